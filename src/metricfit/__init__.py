@@ -1,0 +1,61 @@
+"""Train a classifier for the measure that it will be judged on."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from metricfit._errors import InputError
+from metricfit._version import __version__
+
+if TYPE_CHECKING:
+    from metricfit._estimators.auc import AUCClassifier
+    from metricfit._estimators.knn import RobustKNNClassifier
+    from metricfit._estimators.metric import MetricClassifier
+    from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
+    from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
+    from metricfit._training.audit import audit
+    from metricfit._training.fit import fit
+    from metricfit._training.model import Model, load
+
+__all__ = [
+    "AUCClassifier",
+    "FBetaClassifier",
+    "InputError",
+    "MetricClassifier",
+    "Model",
+    "NoiseCorrectedClassifier",
+    "PartialAUCClassifier",
+    "PrecisionAtKClassifier",
+    "RobustKNNClassifier",
+    "__version__",
+    "audit",
+    "fit",
+    "load",
+]
+
+# Names load on first use, so that `--help` and `predict` do not pay for scikit-learn.
+_HOMES = {
+    "AUCClassifier": "_estimators.auc",
+    "FBetaClassifier": "_estimators.top",
+    "MetricClassifier": "_estimators.metric",
+    "Model": "_training.model",
+    "NoiseCorrectedClassifier": "_estimators.noise_corrected",
+    "PartialAUCClassifier": "_estimators.top",
+    "PrecisionAtKClassifier": "_estimators.top",
+    "RobustKNNClassifier": "_estimators.knn",
+    "audit": "_training.audit",
+    "fit": "_training.fit",
+    "load": "_training.model",
+}
+_MODULES = ("baselines", "boosting", "consistency", "metrics", "noise", "online", "torch")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"metricfit.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"metricfit.{name}")
+    raise AttributeError(f"module 'metricfit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_MODULES])

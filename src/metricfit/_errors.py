@@ -1,0 +1,50 @@
+"""The error for bad input, and the helpers that keep its messages alike."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """The data, a file or an option cannot be used. The message says where and why."""
+
+    __module__ = "metricfit"
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is not installed. The message says how to install it."""
+
+
+def quote(value: object, width: int = 60) -> str:
+    """Show a user's value in a message: quoted, short, and with control characters spelled out."""
+    text = str(value)
+    if len(text) > width:
+        text = text[: width - 3] + "..."
+    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) + '"'
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return ' Did you mean "x"?' for the nearest known name, or nothing when none is near."""
+    by_folded = {k.casefold(): k for k in known}
+    near = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1, cutoff=0.5)
+    return f" Did you mean {quote(by_folded[near[0]])}?" if near else ""
+
+
+def check_choice(option: str, value: object, valid: Iterable[str]) -> str:
+    """Return `value` if it is one of `valid`; otherwise raise an error that lists them."""
+    choices = list(valid)
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{option} cannot be {quote(value)}. Valid values: {', '.join(choices)}.")
+    return value
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra provides it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f'{purpose} needs the "{extra}" extra ({error}). '
+            f'From a checkout of metricfit, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""Turning typed batches into the matrices that learners take."""

@@ -1,0 +1,1 @@
+"""Objectives: a value and a gradient in the scores, each defined once."""

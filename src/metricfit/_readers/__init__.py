@@ -1,0 +1,1 @@
+"""Reading tables of every format as typed batches."""

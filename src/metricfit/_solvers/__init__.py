@@ -1,0 +1,1 @@
+"""Solver state and update rules, over plain arrays."""

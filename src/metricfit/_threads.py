@@ -1,0 +1,69 @@
+"""How many threads to use, and running work on them."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
+
+from metricfit._errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_limit: ContextVar[int | None] = ContextVar("metricfit_threads", default=None)
+
+
+def thread_count() -> int:
+    """The limit set by `limit_threads`, else OMP_NUM_THREADS, else the cores that we may use."""
+    if limit := _limit.get():
+        return limit
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def limit_threads(count: int | None) -> Iterator[None]:
+    """Cap our own threads, and BLAS's at one: work is shared out in blocks by `in_order` instead."""
+    from threadpoolctl import threadpool_limits
+
+    if count is not None and (isinstance(count, bool) or not isinstance(count, int) or count < 1):
+        raise InputError(f"--threads must be a whole number of 1 or more, not {count!r}.")
+    token = _limit.set(count or thread_count())
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        _limit.reset(token)
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> Iterator[R]:
+    """Map `work` over `items` on threads, and yield the results in the items' order.
+
+    At most `ahead` items wait beyond those being worked on, so memory stays bounded. Inside
+    `work` the thread count is one, so nested calls do not multiply threads.
+    """
+    count = thread_count()
+    if count == 1:
+        yield from map(work, items)
+        return
+
+    def alone(item: T) -> R:
+        _limit.set(1)
+        return work(item)
+
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(count)
+    try:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, alone, item))
+            if len(pending) >= count + ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

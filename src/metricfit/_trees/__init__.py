@@ -1,0 +1,1 @@
+"""Growing trees with LightGBM, and scoring them without it."""
