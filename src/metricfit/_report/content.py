@@ -1,0 +1,45 @@
+"""What a report shows, as plain data that the training code fills in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metricfit._types import Array
+    from metricfit.metrics._calibration import Calibration
+    from metricfit.metrics._curve import Curve
+    from metricfit.metrics._spec import Measure
+
+
+@dataclass
+class Content:
+    """The facts of one run. A section whose facts are absent is left out of the report.
+
+    Attributes
+    ----------
+    kind : "fit", "evaluate" or "audit"
+    summary : the object that the command prints with --json
+    source : the data's name, for the heading
+    measure : the measure that matters most; it sets the zoom of the ROC curve
+    curve : held-out scores against the given labels, with weights that undo any sampling
+    corrected : the same against the true labels, where noise rates were applied
+    threshold : rows that score above it are flagged
+    calibration : maps a score to its probability
+    columns : each column's name and importance, on any non-negative scale
+    effects : for an additive model, a column's name, its values (numbers, or the names of
+        categories) and what each adds to the score
+    suspects : an audit's most suspect rows, each a mapping from output column to cell
+    """
+
+    kind: str
+    summary: dict[str, Any]
+    source: str = ""
+    measure: Measure | None = None
+    curve: Curve | None = None
+    corrected: Curve | None = None
+    threshold: float | None = None
+    calibration: Calibration | None = None
+    columns: list[tuple[str, float]] = field(default_factory=list)
+    effects: list[tuple[str, Array, Array]] = field(default_factory=list)
+    suspects: list[dict[str, Any]] = field(default_factory=list)
