@@ -1,0 +1,94 @@
+"""The flags that override what the readers would guess."""
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from metricfit._errors import InputError, check_choice, quote
+
+FORMATS = ("csv", "parquet", "libsvm", "jsonl", "excel")
+KINDS = ("number", "date", "category", "text")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+
+_FORMAT_NAMES = {"tsv": "csv", "svmlight": "libsvm", "ndjson": "jsonl", "xlsx": "excel"}
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ","}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """One field per flag. None, or nothing, leaves the choice to the reader."""
+
+    format: str | None = None
+    sep: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    header_row: int | None = None  # The line that holds the names, from 1; 0 for a table without names.
+    sheet: str | int | None = None  # A name, or a position from 1.
+    missing: tuple[str, ...] = ()
+    types: Mapping[str, str] = field(default_factory=dict)
+    skip_bad_rows: bool = False
+
+    def __post_init__(self) -> None:
+        settled = {
+            "format": _choice("--format", self.format, FORMATS, _FORMAT_NAMES),
+            "decimal": _choice("--decimal", self.decimal, (".", ","), _DECIMAL_NAMES),
+            "date_order": _choice("--date-order", self.date_order, DATE_ORDERS, {}),
+            "sep": _separator(self.sep),
+            "encoding": _encoding(self.encoding),
+            "missing": _words(self.missing),
+            "types": _types(self.types),
+            "skip_bad_rows": bool(self.skip_bad_rows),
+        }
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        row = self.header_row
+        if row is not None and (isinstance(row, bool) or not isinstance(row, int) or row < 0):
+            raise InputError(f"--header-row must be a line number, or 0 for no header, not {quote(row)}.")
+
+
+def _choice(flag: str, value: object, valid: tuple[str, ...], aliases: dict[str, str]) -> str | None:
+    if value is None:
+        return None
+    text = str(value).lower()
+    return check_choice(flag, aliases.get(text, text), valid)
+
+
+def _separator(value: object) -> str | None:
+    if value is None:
+        return None
+    text = _SEPARATOR_NAMES.get(str(value).lower(), str(value))
+    if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
+        raise InputError(f'--sep must be one ASCII character, "tab" or "space", not {quote(value)}.')
+    return text
+
+
+def _encoding(value: object) -> str | None:
+    if value is None:
+        return None
+    try:
+        "a".encode(str(value))  # Refuses codecs that are not text encodings, such as "zlib".
+        return codecs.lookup(str(value)).name
+    except (LookupError, ValueError):
+        raise InputError(f"--encoding {quote(value)} is not known. Try utf-8, utf-16 or cp1252.") from None
+
+
+def _words(value: object) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    return tuple(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else (str(value),)
+
+
+def _types(value: object) -> dict[str, str]:
+    """Accept a mapping, or the command line's COLUMN=KIND strings."""
+    if isinstance(value, Mapping):
+        pairs = [(str(column), kind) for column, kind in value.items()]
+    else:
+        pairs = [text.rpartition("=")[::2] for text in _words(value)]
+    if any(not column for column, _ in pairs):
+        raise InputError(f"--type is written COLUMN=KIND, where KIND is one of {', '.join(KINDS)}.")
+    return {
+        column: check_choice(f"--type for {quote(column)}", str(kind).lower(), KINDS)
+        for column, kind in pairs
+    }
