@@ -1,0 +1,120 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import lightgbm as lgb
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
+
+from metricfit._trees import booster
+from metricfit._trees import grow as growing
+from metricfit._trees.forest import Forest
+from metricfit._trees.grow import Recipe, grow, recipes, unavailable
+
+PLAIN = Recipe("plain", {"num_leaves": 7, "bagging_fraction": 0.7, "bagging_freq": 1}, 32, 128)
+
+
+def table(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 4)).astype(np.float32)
+    X[:, 3] = rng.integers(12, size=rows)
+    y = 2 * X[:, 0] * X[:, 1] + 2 * (X[:, 3] % 3 == 0) + rng.logistic(size=rows) / 2 > 2
+    X[rng.random(rows) < 0.1, 2] = np.nan
+    return X, y
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout):
+    (X, y), (fresh, _) = table(1500), table(300, seed=1)
+    weight = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
+    weight /= np.where(y, weight[y].mean(), weight[~y].mean())
+    grown = grow(PLAIN, layout(X), y, weight, [3], seed=5, held_out=layout(fresh), rounds=20)
+    settings = {**PLAIN.settings, "objective": "binary", "seed": 5, "verbosity": -1, "num_threads": 1}
+    peer = lgb.train(settings, lgb.Dataset(layout(X), y, weight=weight, categorical_feature=[3]), 20)
+    assert grown.rounds == [8, 11, 16, 20]
+    for rounds, scores in zip(grown.rounds, grown.held_out_scores, strict=True):
+        assert_allclose(scores, peer.predict(fresh, raw_score=True, num_iteration=rounds), atol=1e-9)
+        assert_allclose(grown.forest(rounds).score(fresh), scores, atol=1e-12)
+    assert len(grown.forest()) == 20
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "last"),
+    [
+        (range(99), 128),
+        ([0] * 99, 128),
+        (range(0, -99, -1), 32),
+        ([1, 2, 3, 4, 5, 4, 4, 9, 9], 64),
+        ([1, 2, 3, 4, 5, 4, 6, 5, 7], 128),
+    ],
+)
+def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
+    X, y = table(200)
+    verdict = iter(verdicts)
+    grown = grow(PLAIN, X, y, None, [], seed=0, held_out=X[:5], judge=lambda scores: next(verdict))
+    assert grown.rounds[-1] == last
+    assert grown.held_out_scores.shape == (len(grown.rounds), 5)
+
+
+def test_class_weights_shift_the_log_odds_and_nothing_else():
+    X, y = table(500)
+    plain = grow(PLAIN, X, y, None, [3], seed=0, rounds=10).forest()
+    weighted = grow(PLAIN, X, y, np.where(y, 1e-3, 5.0), [3], seed=0, rounds=10).forest()
+    assert_allclose(weighted.score(X), plain.score(X) + np.log(1e-3 / 5))
+
+
+def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed():
+    (X, y), (fresh, truth) = table(2000), table(2000, seed=1)
+    for recipe in recipes(len(y), y.sum(), 4):
+        first, again = (grow(recipe, X, y, None, [3], seed=2**40).forest().score(fresh) for _ in range(2))
+        assert roc_auc_score(truth, first) > 0.92
+        assert_array_equal(first, again)
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        (np.array([[0.0], [1.0]]), [False, True]),
+        (np.arange(4.0)[:, None], [False, False, False, True]),
+        (np.ones((40, 3)), np.arange(40) < 9),
+        (np.full((40, 2), np.nan), np.arange(40) < 9),
+        (sp.csr_matrix((40, 5)), np.arange(40) < 9),
+        (np.zeros((40, 0)), np.arange(40) < 9),
+        (np.arange(40.0)[:, None], np.zeros(40, bool)),
+        (np.arange(40.0)[:, None] * 1e36, np.arange(40) < 9),
+    ],
+)
+def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
+    y = np.asarray(y)
+    for recipe in recipes(len(y), y.sum(), X.shape[1]):
+        grown = grow(recipe, X, y, None, [], seed=0, held_out=X, rounds=12)
+        forest = Forest.from_state(grown.forest().to_state(), X.shape[1])
+        assert np.isfinite(forest.score(X)).all()
+        assert_allclose(forest.score(X), grown.held_out_scores[-1])
+    assert capfd.readouterr() == ("", "")
+
+
+def test_lightgbm_errors_are_raised():
+    with pytest.raises(RuntimeError, match="num_leaves"):
+        grow(replace(PLAIN, settings={"num_leaves": 1}), *table(50), None, [], seed=0)
+
+
+def test_a_library_that_cannot_load_is_reported(monkeypatch):
+    assert unavailable() is None
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    monkeypatch.setitem(sys.modules, "lightgbm.basic", None)
+    monkeypatch.setattr(growing, "library", booster.library.__wrapped__)
+    assert "lightgbm" in unavailable()
+
+
+def test_growing_imports_neither_scikit_learn_nor_pandas():
+    script = """
+import sys, numpy as np
+from metricfit._trees.grow import grow, recipes
+grow(recipes(50, 9, 1)[0], np.arange(50.0)[:, None], np.arange(50) < 9, None, [], seed=0, rounds=3)
+assert not {"sklearn", "pandas"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
