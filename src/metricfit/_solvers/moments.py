@@ -1,0 +1,215 @@
+"""Each class's weight, mean and scatter: a summary of any number of rows that can be merged."""
+
+from copy import deepcopy
+
+import numpy as np
+
+from metricfit._jit import kernel
+from metricfit._solvers.scaling import inverse_scales
+from metricfit._solvers.state import saved_array
+from metricfit._threads import in_order
+from metricfit._types import Array, Matrix, State
+
+_BLOCK_ROWS = 512  # Rows in one matrix product: enough for BLAS to reach its rate, few enough for the cache.
+_SPAN_ROWS = 1 << 16  # Rows in one thread's task. Fixed, so that sums do not depend on the thread count.
+_SINGLE_FROM = 128  # From this width, float32 rows are multiplied in float32 and summed in float64.
+
+
+class ClassMoments:
+    """Moments of the negative rows (index 0) and of the positive rows (index 1).
+
+    `rows` counts the rows with weight, `scatter` is the weighted sum of centred outer products,
+    and `low` and `high` bound each column over both classes.
+    """
+
+    def __init__(self, d: int) -> None:
+        self.rows = np.zeros(2)
+        self.weight = np.zeros(2)
+        self.mean = np.zeros((2, d))
+        self.scatter = np.zeros((2, d, d))
+        self.low = np.full(d, np.inf)
+        self.high = np.full(d, -np.inf)
+
+    @property
+    def d(self) -> int:
+        return len(self.low)
+
+    def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
+        """Add rows."""
+        self.merge(fold_moments(X, y, weight)[0])
+
+    def merge(self, other: "ClassMoments") -> None:
+        """Add another summary's rows, by the update of Chan, Golub and LeVeque."""
+        if other.d != self.d:
+            raise ValueError(f"cannot merge moments of {other.d} columns into moments of {self.d}")
+        for c in np.flatnonzero(other.weight):
+            share = other.weight[c] / (self.weight[c] + other.weight[c])
+            gap = other.mean[c] - self.mean[c]
+            self.scatter[c] += other.scatter[c]
+            if self.weight[c]:
+                self.scatter[c] += np.outer(gap, gap * (self.weight[c] * share))
+            self.mean[c] += gap * share
+            self.weight[c] += other.weight[c]
+        self.rows += other.rows
+        np.minimum(self.low, other.low, out=self.low)
+        np.maximum(self.high, other.high, out=self.high)
+
+    def copy(self) -> "ClassMoments":
+        return deepcopy(self)
+
+    def reindexed(self, positions: Array, d: int) -> "ClassMoments":
+        """The same rows in `d` columns: column j moves to `positions[j]`, and the others hold zeros."""
+        at = np.asarray(positions, dtype=np.intp)
+        wider = ClassMoments(d)
+        wider.rows, wider.weight = self.rows.copy(), self.weight.copy()
+        wider.mean[:, at] = self.mean
+        wider.scatter[:, at[:, None], at] = self.scatter
+        if self.weight.any():
+            wider.low[:] = wider.high[:] = 0.0
+        wider.low[at], wider.high[at] = self.low, self.high
+        return wider
+
+    def inverse_scales(self) -> Array:
+        """One over each column's scale, with both classes counted equally."""
+        within = (np.diagonal(self.scatter, axis1=1, axis2=2) / self.weight[:, None]).mean(axis=0)
+        between = ((self.mean[1] - self.mean[0]) / 2) ** 2
+        return inverse_scales(self.mean.mean(axis=0), within + between, self.low, self.high)
+
+    def to_state(self) -> State:
+        return {name: array.copy() for name, array in vars(self).items()}
+
+    @classmethod
+    def from_state(cls, state: State) -> "ClassMoments":
+        moments = cls(0)
+        moments.mean = saved_array(state, "mean", (2, None))
+        d = moments.mean.shape[1]
+        moments.rows = saved_array(state, "rows", (2,), least=0)
+        moments.weight = saved_array(state, "weight", (2,), least=0)
+        moments.scatter = saved_array(state, "scatter", (2, d, d))
+        moments.low = saved_array(state, "low", (d,), finite=False)
+        moments.high = saved_array(state, "high", (d,), finite=False)
+        return moments
+
+
+def pooled(parts: "list[ClassMoments]") -> ClassMoments:
+    """The moments of all the parts' rows together."""
+    total = parts[0].copy()
+    for part in parts[1:]:
+        total.merge(part)
+    return total
+
+
+def fold_moments(
+    X: Matrix, y: Array, weight: Array | None = None, fold: Array | None = None, folds: int = 1
+) -> list[ClassMoments]:
+    """The moments of each fold, from one read of `X`. `fold` gives each row's fold, below `folds`.
+
+    A NaN or an infinity in a row with weight shows as a mean that is not finite.
+    """
+    rows, d = X.shape
+    group = y.astype(np.uint8) if fold is None else (2 * fold + y).astype(np.uint8)
+    if len(group) != rows or (weight is not None and len(weight) != rows):
+        raise ValueError("X, y and weight must have the same number of rows")
+    if rows and group.max() >= 2 * folds:
+        raise ValueError(f"fold numbers must be below {folds}")
+    dense = isinstance(X, np.ndarray)
+    step = _SPAN_ROWS if dense and X.flags.c_contiguous else max(_BLOCK_ROWS, (1 << 22) // max(d, 1))
+    single = X.dtype == np.float32 and d >= _SINGLE_FROM
+
+    def summarise(start: int) -> list[ClassMoments]:
+        span = slice(start, start + step)
+        block = np.ascontiguousarray(X[span] if dense else X[span].toarray())
+        mass = np.ones(len(block)) if weight is None else np.array(weight[span], dtype=np.float64)
+        with np.errstate(all="ignore"):
+            parts = _span_moments(block, group[span], mass, folds, np.float32 if single else np.float64)
+            if single and not all(_fits_single(part) for part in parts):
+                parts = _span_moments(block, group[span], mass, folds, np.float64)
+        return parts
+
+    spans = in_order(summarise, range(0, rows, step)) if rows > step else iter([summarise(0)])
+    totals = next(spans)
+    for parts in spans:
+        for total, part in zip(totals, parts):
+            with np.errstate(all="ignore"):
+                total.merge(part)
+    return totals
+
+
+def _fits_single(moments: ClassMoments) -> bool:
+    """Whether squares of these columns stay well inside the range of float32."""
+    width = moments.high - moments.low
+    return bool(((width <= 0) | ((width > 1e-12) & (width < 1e15))).all())
+
+
+def _span_moments(X: Array, group: Array, weight: Array, folds: int, dtype: type) -> list[ClassMoments]:
+    """Deal rows into one block per fold and class, and multiply each block by itself as it fills.
+
+    Rows are first shifted to near their class's mean, so that no large numbers are subtracted later.
+    """
+    d, groups = X.shape[1], 2 * folds
+    unit = weight.max(initial=0.0) or 1.0
+    root = np.sqrt(weight / unit)
+    shift = np.zeros((2, d))
+    for c in (0, 1):
+        if len(first := np.flatnonzero(((group & 1) == c) & (root > 0))[:32]):
+            shift[c] = X[first].mean(axis=0, dtype=np.float64)
+    parts = [ClassMoments(d) for _ in range(folds)]
+    blocks: Array = np.empty((groups, min(_BLOCK_ROWS * (4 if d > 256 else 1), len(X) + 1), d), dtype)
+    filled = np.zeros(groups, np.int64)
+    sums, mass = np.zeros((groups, d)), np.zeros(groups)
+    low, high = np.full((folds, d), np.inf), np.full((folds, d), -np.inf)
+
+    def multiply(g: int) -> None:
+        block = blocks[g, : filled[g]]
+        parts[g // 2].scatter[g % 2] += block.T @ block
+        parts[g // 2].rows[g % 2] += len(block)
+        filled[g] = 0
+
+    X = X.view()
+    X.flags.writeable = False  # One compiled signature serves writable and read-only rows.
+    row = 0
+    while (row := _deal(X, group, root, row, shift, blocks, filled, sums, mass, low, high)) < len(X):
+        multiply(int(group[row]))
+    for g in np.flatnonzero(mass):
+        multiply(g)
+        part, c, offset = parts[g // 2], g % 2, sums[g] / mass[g]
+        part.scatter[c] -= np.outer(offset, sums[g])
+        part.scatter[c] *= unit
+        part.weight[c], part.mean[c] = mass[g] * unit, shift[c] + offset
+        part.low, part.high = low[g // 2], high[g // 2]
+    return parts
+
+
+@kernel
+def _deal(
+    X: Array,
+    group: Array,
+    root: Array,
+    start: int,
+    shift: Array,
+    blocks: Array,
+    filled: Array,
+    sums: Array,
+    mass: Array,
+    low: Array,
+    high: Array,
+) -> int:
+    """Copy rows from `start` into their groups' blocks. Return the first row whose block is full."""
+    for i in range(start, X.shape[0]):
+        g, r = group[i], root[i]
+        if r == 0:
+            continue
+        slot = filled[g]
+        if slot == blocks.shape[1]:
+            return i
+        filled[g] = slot + 1
+        mass[g] += r * r
+        c, f = g & 1, g >> 1
+        for j in range(X.shape[1]):
+            value = (X[i, j] - shift[c, j]) * r
+            blocks[g, slot, j] = value
+            sums[g, j] += value * r
+        for j in range(X.shape[1]):
+            low[f, j] = min(low[f, j], X[i, j])
+            high[f, j] = max(high[f, j], X[i, j])
+    return X.shape[0]

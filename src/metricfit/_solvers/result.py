@@ -1,0 +1,31 @@
+"""What every linear solver returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from metricfit._types import Array, Matrix
+
+_BLOCK_CELLS = 1 << 18
+
+
+@dataclass
+class LinearFit:
+    """The scorer `X @ coef + intercept`, for the columns as they were given."""
+
+    coef: Array
+    intercept: float
+    solver: str
+    alpha: float
+    warnings: list[str] = field(default_factory=list)
+
+    def scores(self, X: Matrix) -> Array:
+        """Score rows in float64. Rows in float32 are widened a block at a time, never all at once."""
+        if X.dtype == np.float64:
+            return X @ self.coef + self.intercept
+        rows = X.shape[0]
+        step = max(1, _BLOCK_CELLS * rows // max(X.size, 1))
+        scores = np.empty(rows)
+        for start in range(0, rows, step):
+            scores[start : start + step] = X[start : start + step] @ self.coef
+        return scores + self.intercept

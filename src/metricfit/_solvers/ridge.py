@@ -1,0 +1,45 @@
+"""Factoring a matrix plus a ridge, and choosing the ridge from held-out scores."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from metricfit._types import Array
+
+
+class RidgeFactor:
+    """The Cholesky factor of `matrix + alpha · I`, with more ridge only if rounding demands it."""
+
+    def __init__(self, matrix: Array, alpha: float) -> None:
+        d = len(matrix)
+        ridge = max(alpha, 1e-13 * matrix.diagonal().max(initial=0.0)) or 1e-13
+        for _ in range(30):
+            shifted = matrix.copy()
+            shifted.flat[:: d + 1] += ridge
+            self._lower, failed = lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)
+            if not failed:
+                self._ridge = ridge
+                return
+            ridge *= 10
+        raise np.linalg.LinAlgError("the covariance matrix is not finite")
+
+    def solve(self, vector: Array) -> Array:
+        return lapack.dpotrs(self._lower, vector, lower=True)[0] if len(vector) else vector
+
+    def freedom(self) -> float:
+        """The effective number of parameters: the trace of matrix · (matrix + alpha · I)⁻¹."""
+        inverse = lapack.dtrtri(self._lower, lower=True)[0].ravel("K")
+        return max(0.0, len(self._lower) - self._ridge * float(inverse @ inverse))
+
+
+def likeliest_alpha(alphas: Array, separation: Array, rows: Array) -> float:
+    """Average log(alpha) over a grid, weighting each value by how well it did on held-out rows.
+
+    `separation` is the gap between the classes' mean scores over the root of their summed variances,
+    and `rows` the class counts. With many rows this is the best value of the grid. With few, where
+    the best is mostly luck, it moves to the middle of the values that the data cannot tell apart.
+    """
+    pairs = 1 / (1 / rows[0] + 1 / rows[1])
+    fit = 2 * pairs * np.sign(separation) * np.log1p(separation**2)
+    belief = fit - np.log10(alphas * pairs / 30) ** 2 / 8
+    share = np.exp(belief - belief.max())
+    return float(np.exp(share @ np.log(alphas) / share.sum()))
