@@ -1,0 +1,27 @@
+"""The time and calendar features of a date."""
+
+import numpy as np
+
+from metricfit._features.rows import FIRST_CODE, MISSING_CODE
+from metricfit._types import Array
+
+NUMBER_PARTS = ("time", "day of the month", "hour")
+CODE_PARTS = {
+    "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
+    "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
+}
+_DAY = 86_400
+
+
+def date_features(seconds: Array) -> tuple[Array, Array]:
+    """Numbers and codes for (n, k) seconds since 1970, with each date's parts side by side."""
+    known = ~np.isnan(seconds)
+    whole = np.where(known, seconds, 0).clip(-1e15, 1e15).astype(np.int64)
+    days = (whole // _DAY).astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    numbers = np.stack([seconds, (days - months).astype(float) + 1, whole % _DAY / 3600], axis=2)
+    # 1 January 1970 was a Thursday.
+    codes = np.stack([months.astype(np.int64) % 12, (days.astype(np.int64) + 3) % 7], axis=2) + FIRST_CODE
+    numbers[~known], codes[~known] = np.nan, MISSING_CODE
+    rows, count = seconds.shape
+    return numbers.reshape(rows, count * len(NUMBER_PARTS)), codes.reshape(rows, count * len(CODE_PARTS))

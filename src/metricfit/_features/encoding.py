@@ -1,0 +1,223 @@
+"""From a reader's batch to encoded rows. It is fixed from the first rows, without their labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metricfit._features import dates
+from metricfit._features.rows import (
+    FIRST_CODE,
+    MISSING_CODE,
+    OTHER_CODE,
+    SPARSE_WIDTH,
+    Rows,
+    keep_entries,
+    sparse_block,
+)
+from metricfit._features.saved import saved_array, saved_count
+from metricfit._jit import kernel
+from metricfit._readers.batch import HASH_WIDTH, Batch, Coded
+from metricfit._readers.schema import Schema
+from metricfit._types import Array, Matrix, State
+
+# Values of one column past this many share a code.
+CATEGORY_LIMIT = 10_000
+# Sparse input is kept as plain columns when it is this narrow and at least this full.
+_DENSE_COLUMNS, _DENSE_SHARE = 1024, 0.03
+# Encoded numbers stay within this size, so that their squares fit in float32.
+LARGEST = 1e18
+
+
+@kernel
+def _centre(raw: Array, centre: Array, unit: Array, out: Array) -> None:
+    for i in range(raw.shape[0]):
+        for j in range(raw.shape[1]):
+            value = (raw[i, j] - centre[j]) * unit[j]
+            value = LARGEST if value > LARGEST else value
+            out[i, j] = -LARGEST if value < -LARGEST else value
+
+
+def prefix_length(schema: Schema) -> int:
+    """How many of the first rows fix the encoding."""
+    return int(np.clip(4_000_000 // max(len(schema.features), 1), 500, 20_000))
+
+
+@dataclass
+class Encoding:
+    """A number is stored as (value - centre) * unit in float32, and a category as a code.
+
+    Taking the centre away in float64 keeps the digits of a column with a large offset. Codes are
+    given in the order that values are first seen.
+    """
+
+    schema: Schema
+    dense_from: int  # Sparse columns from here
+    dense_to: int  # up to, and without, here are kept as numbers.
+    centre: Array
+    unit: Array
+    vocabularies: list[dict[str, int]]
+
+    @classmethod
+    def learn(cls, schema: Schema, head: Sequence[Batch]) -> tuple["Encoding", Rows]:
+        """The encoding of a table that starts with `head`, and the prefix that it came from."""
+        length = prefix_length(schema)
+        starts = np.cumsum([0, *(batch.rows for batch in head)])
+        prefix = [(batch, length - start) for batch, start in zip(head, starts) if start < length]
+        span = _dense_span([batch.sparse[:rows] for batch, rows in prefix if batch.sparse is not None])
+        encoding = cls(schema, *span, np.empty(0), np.empty(0), [{} for _ in schema.categories])
+        raw = np.concatenate([encoding._split(batch)[0][:rows] for batch, rows in prefix])
+        encoding.centre, encoding.unit = _centres(raw)
+        # A copy takes the categories, which would otherwise depend on where the last batch ends.
+        scratch = encoding.copy()
+        return encoding, Rows.join([scratch.encode(batch, learn=True)[:rows] for batch, rows in prefix])
+
+    def copy(self) -> "Encoding":
+        return replace(self, vocabularies=[dict(vocabulary) for vocabulary in self.vocabularies])
+
+    def encode(self, batch: Batch, *, learn: bool = False) -> Rows:
+        """Encode a batch. With `learn`, a new category gets a code; without, it is "other"."""
+        raw, date_codes, sparse = self._split(batch)
+        numbers = np.empty(raw.shape, np.float32)
+        _centre(raw, self.centre, self.unit, numbers)
+        codes = np.empty((batch.rows, len(self.vocabularies) + date_codes.shape[1]), np.int32)
+        for j, (coded, vocabulary) in enumerate(zip(batch.categories, self.vocabularies)):
+            if learn:
+                _extend(vocabulary, _by_first_sight(coded, vocabulary))
+            table = [vocabulary.get(value, OTHER_CODE) for value in coded.values]
+            codes[:, j] = np.array([*table, MISSING_CODE], np.int32)[coded.codes]
+        codes[:, len(self.vocabularies) :] = date_codes
+        return Rows(numbers, codes, sparse)
+
+    def _split(self, batch: Batch) -> tuple[Array, Array, Matrix | None]:
+        """The batch's raw numbers, the codes of its dates, and its sparse block."""
+        numbers, codes, block = batch.numbers, np.empty((batch.rows, 0), np.int32), None
+        if self.schema.dates:
+            parts, codes = dates.date_features(batch.dates)
+            numbers = np.hstack([numbers, parts])
+        if batch.hashed is not None and self.schema.texts:
+            block = sparse_block(np.log1p(batch.hashed.data), batch.hashed.indices, batch.hashed.indptr)
+        if batch.sparse is not None:
+            numbers, block = _split_sparse(batch.sparse, self.dense_from, self.dense_to)
+        return numbers, codes, block
+
+    def adopt(self, other: "Encoding") -> list[Array]:
+        """Learn the categories that `other` has seen. Return, per column, our code for each of its codes."""
+        tables = []
+        for ours, theirs in zip(self.vocabularies, other.vocabularies):
+            _extend(ours, list(theirs))
+            known = [ours.get(value, OTHER_CODE) for value in theirs]
+            tables.append(np.array([MISSING_CODE, OTHER_CODE, *known], np.int32))
+        return tables
+
+    def original(self, column: int, encoded: Array | float) -> Array:
+        """Undo the encoding of values of one number column."""
+        return np.asarray(encoded, float) / self.unit[column] + self.centre[column]
+
+    @property
+    def levels(self) -> list[list[str]]:
+        """The name of every code of every coded column."""
+        known = [list(vocabulary) for vocabulary in self.vocabularies]
+        known += list(dates.CODE_PARTS.values()) * len(self.schema.dates)
+        return [["(missing)", "(other)", *values] for values in known]
+
+    # A source is a column of the user's table: a place in `schema.features`, or a LIBSVM index.
+
+    @property
+    def number_sources(self) -> Array:
+        if self.schema.sparse:
+            return np.arange(self.dense_from, self.dense_to)
+        return self._sources(self.schema.numbers, len(dates.NUMBER_PARTS))
+
+    @property
+    def code_sources(self) -> Array:
+        return self._sources(self.schema.categories, len(dates.CODE_PARTS))
+
+    def sparse_sources(self, indices: Array) -> Array:
+        if not self.schema.texts:
+            return indices
+        return self._sources(self.schema.texts, 0).take(indices // HASH_WIDTH, mode="clip")
+
+    def source_name(self, source: int) -> str:
+        return str(source) if self.schema.sparse else self.schema.features[source]
+
+    def _sources(self, names: tuple[str, ...], parts_per_date: int) -> Array:
+        place = {name: j for j, name in enumerate(self.schema.features)}
+        from_dates = [name for name in self.schema.dates for _ in range(parts_per_date)]
+        return np.array([place[name] for name in (*names, *from_dates)], np.int64)
+
+    def to_state(self) -> State:
+        return {
+            "schema": self.schema.to_state(),
+            "dense": [self.dense_from, self.dense_to],
+            "centre": self.centre,
+            "unit": self.unit,
+            "categories": [list(vocabulary) for vocabulary in self.vocabularies],
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Encoding":
+        schema = Schema.from_state(state["schema"])
+        start, stop = (saved_count(end, 0, _DENSE_COLUMNS) for end in state["dense"])
+        vocabularies = [{value: FIRST_CODE + j for j, value in enumerate(v)} for v in state["categories"]]
+        if [list(v) for v in vocabularies] != state["categories"] or len(vocabularies) != len(
+            schema.categories
+        ):
+            raise ValueError("the categories do not match the columns")
+        if not all(isinstance(value, str) for vocabulary in vocabularies for value in vocabulary):
+            raise ValueError("a category is not text")
+        named = len(schema.numbers) + len(schema.dates) * len(dates.NUMBER_PARTS)
+        width = stop - start if schema.sparse else named
+        centre, unit = (saved_array(state[name], np.float64, width) for name in ("centre", "unit"))
+        if not (unit > 0).all():
+            raise ValueError("a column's unit is not positive")
+        return cls(schema, start, stop, centre, unit, vocabularies)
+
+
+def _dense_span(blocks: list[Matrix]) -> tuple[int, int]:
+    indices = np.concatenate([block.indices for block in blocks] or [[]])
+    if not len(indices) or indices.max() >= _DENSE_COLUMNS:
+        return 0, 0
+    start, stop = min(int(indices.min()), 1), int(indices.max()) + 1
+    cells = sum(block.shape[0] for block in blocks) * (stop - start)
+    return (start, stop) if len(indices) >= _DENSE_SHARE * cells else (0, 0)
+
+
+def _split_sparse(block: Matrix, start: int, stop: int) -> tuple[Array, Matrix]:
+    """Columns start to stop as a dense array, and the others as a sparse block."""
+    rows, indices = block.shape[0], block.indices
+    if start == stop:
+        return np.empty((rows, 0), np.float32), sparse_block(block.data, indices, block.indptr)
+    if not len(indices) or (indices.min() >= start and indices.max() < stop):
+        dense = type(block)((block.data, indices - start, block.indptr), shape=(rows, stop - start))
+        return dense.toarray(), sparse_block(block.data[:0].copy(), np.empty(0, int), np.zeros(rows + 1, int))
+    inside = (indices >= start) & (indices < stop)
+    dense = keep_entries(block, inside, indices - start, stop - start)
+    return dense.toarray(), keep_entries(block, ~inside, indices, SPARSE_WIDTH)
+
+
+def _centres(raw: Array) -> tuple[Array, Array]:
+    """Each column's median, and a power of two that brings a typical distance from it near one."""
+    centre, unit = np.zeros(raw.shape[1]), np.ones(raw.shape[1])
+    for j, column in enumerate(raw.T):
+        known = np.sort(column[~np.isnan(column)]).astype(np.float64)
+        if len(known):
+            centre[j] = known[len(known) // 2]
+            away = np.abs(known[known != centre[j]] / 2 - centre[j] / 2)
+            if len(away):
+                unit[j] = 2.0 ** -np.clip(np.frexp(np.median(away))[1] + 1, -1000, 1000)
+    return centre, unit
+
+
+def _by_first_sight(coded: Coded, vocabulary: dict[str, int]) -> list[str]:
+    """The values of a batch that could join the vocabulary, in the order of the rows."""
+    if len(vocabulary) >= CATEGORY_LIMIT or all(value in vocabulary for value in coded.values):
+        return []
+    codes, first = np.unique(coded.codes, return_index=True)
+    return [coded.values[code] for code in codes[np.argsort(first)] if code >= 0]
+
+
+def _extend(vocabulary: dict[str, int], values: list[str]) -> None:
+    for value in values:
+        if len(vocabulary) < CATEGORY_LIMIT:
+            vocabulary.setdefault(value, FIRST_CODE + len(vocabulary))

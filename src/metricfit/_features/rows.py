@@ -1,0 +1,78 @@
+"""Encoded rows: the compact form that the sample keeps and that every model scores."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from metricfit._types import Array, Matrix, State
+
+# The sparse block always has this nominal width. Nothing may allocate by it.
+SPARSE_WIDTH = 2**31 - 1
+
+# Category codes below FIRST_CODE are reserved.
+MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2
+
+
+def sparse_block(data: Array, indices: Array, indptr: Array) -> Matrix:
+    return sp.csr_matrix((data, indices, indptr), shape=(len(indptr) - 1, SPARSE_WIDTH))
+
+
+def keep_entries(block: Matrix, keep: Array, columns: Array, width: int) -> Matrix:
+    """The entries of a CSR matrix where `keep` holds, moved to `columns` (given per entry)."""
+    indptr = np.concatenate([[0], np.cumsum(keep)])[block.indptr]
+    return sp.csr_matrix((block.data[keep], columns[keep], indptr), shape=(block.shape[0], width))
+
+
+def select_columns(block: Matrix, columns: Array) -> Matrix:
+    """`block[:, columns]` for sorted columns, in memory that does not depend on the block's width."""
+    places = np.searchsorted(columns, block.indices)
+    found = np.append(columns, -1)[places] == block.indices
+    return keep_entries(block, found, places, len(columns))
+
+
+@dataclass
+class Rows:
+    numbers: Array  # (n, p) float32, centred and of modest size. NaN is missing.
+    codes: Array  # (n, c) int32 category codes.
+    sparse: Matrix | None = None  # (n, SPARSE_WIDTH) CSR float32: wide LIBSVM columns, or hashed text.
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Array | slice) -> "Rows":
+        return Rows(
+            self.numbers[index] if isinstance(index, slice) else self.numbers.take(index, axis=0),
+            self.codes[index],
+            None if self.sparse is None else self.sparse[index],
+        )
+
+    @property
+    def nbytes(self) -> int:
+        entries = 0 if self.sparse is None else 8 * self.sparse.nnz + 4 * len(self)
+        return self.numbers.nbytes + self.codes.nbytes + entries
+
+    def blocks(self, size: int) -> Iterator["Rows"]:
+        """Consecutive runs of at most `size` rows, and at least one run."""
+        return (self[start : start + size] for start in range(0, max(len(self), 1), size))
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        return Rows(
+            np.concatenate([part.numbers for part in parts]),
+            np.concatenate([part.codes for part in parts]),
+            None if parts[0].sparse is None else sp.vstack([part.sparse for part in parts], format="csr"),
+        )
+
+    def to_state(self) -> State:
+        block = self.sparse
+        sparse = None if block is None else [block.data, block.indices, block.indptr]
+        return {"numbers": self.numbers, "codes": self.codes, "sparse": sparse}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Rows":
+        block = state["sparse"] and sparse_block(*state["sparse"])
+        if block is not None:
+            block.check_format()
+        return cls(state["numbers"], state["codes"], block)
