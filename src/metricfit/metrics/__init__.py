@@ -1,0 +1,1 @@
+"""Measures of a ranking or a decision, exact under ties and weights."""

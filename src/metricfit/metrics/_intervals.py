@@ -1,0 +1,140 @@
+"""95% intervals for every measure."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve, formula, value
+from metricfit.metrics._formulas import Groups
+from metricfit.metrics._resample import Resampled
+from metricfit.metrics._spec import Measure
+
+Z = 1.959963984540054
+AUC = Measure("auc")
+THRESHOLD_FIGURES = ("flagged", "precision", "recall", "fpr")
+# How many degrees of freedom the model of AUC's variance counts for, beside DeLong's estimate.
+_MODEL_FREEDOM = 4.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def as_dict(self) -> dict[str, float]:
+        """The form used in JSON."""
+        return {"value": float(self.value), "low": float(self.low), "high": float(self.high)}
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+def wilson(share: Array, rows: Array, z: float = Z) -> tuple[Array, Array]:
+    """Wilson's limits for proportions."""
+    middle = (share + z**2 / (2 * rows)) / (1 + z**2 / rows)
+    half = z * np.sqrt(np.maximum(share * (1 - share), 0) / rows + z**2 / (4 * rows**2)) / (1 + z**2 / rows)
+    return np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)
+
+
+def effective_rows(curve: Curve) -> tuple[float, float]:
+    """How many equally weighted positives and negatives would tell as much as the curve's."""
+    return curve.positives / curve.row_weights[0], curve.negatives / curve.row_weights[1]
+
+
+def _placements(curve: Curve, auc: float) -> tuple[Array, Array]:
+    """By group, the pull on AUC of a unit of positive weight, and of a unit of negative weight."""
+    groups = curve.groups
+    beaten = 1 - (groups.fp[:-1] + curve.neg / 2) / curve.negatives
+    beating = (groups.tp[:-1] + curve.pos / 2) / curve.positives
+    return (beaten - auc) / curve.positives, (beating - auc) / curve.negatives
+
+
+def delong(curve: Curve, auc: float) -> tuple[float, float]:
+    """DeLong's variance of AUC, and Satterthwaite's degrees of freedom for that variance."""
+    variance = unsteadiness = 0.0
+    classes = _placements(curve, auc), (curve.pos_squares, curve.neg_squares), effective_rows(curve)
+    for pull, squares, rows, row_weight in zip(*classes, curve.row_weights):
+        pull *= pull
+        variance += float(pull @ squares) * rows / max(rows - 1, 1)
+        unsteadiness += float((pull * pull) @ squares) * row_weight**2
+    return variance, 2 * variance**2 / unsteadiness if unsteadiness > 0 else 0.0
+
+
+def _edge(inside: float, outside: float, holds: Callable[[float], bool]) -> float:
+    for _ in range(45):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if holds(middle) else (inside, middle)
+    return inside
+
+
+def _auc_estimate(curve: Curve, widen: float) -> Estimate:
+    """DeLong's interval in score form, as Wilson's is for a proportion.
+
+    The variance follows the supposed AUC as in Newcombe (2006), scaled to DeLong's at the observed one.
+    Where few rows are misordered DeLong's variance is unreliable, and the scale leans towards 1.
+    """
+    auc = value(AUC, curve)
+    positives, negatives = effective_rows(curve)
+
+    def modelled(a: float) -> float:
+        shape = (1 - a) / (2 - a) + a / (1 + a)
+        return a * (1 - a) * (1 + ((positives + negatives) / 2 - 1) * shape) / (positives * negatives)
+
+    variance, freedom = delong(curve, auc)
+    scale = 1.0
+    if modelled(auc) > 0:
+        scale = (freedom * variance / modelled(auc) + _MODEL_FREEDOM) / (freedom + _MODEL_FREEDOM)
+
+    def plausible(a: float) -> bool:
+        return (a - auc) ** 2 <= (Z * widen) ** 2 * scale * modelled(a)
+
+    return Estimate(auc, _edge(auc, 0.0, plausible), _edge(auc, 1.0, plausible))
+
+
+def estimate(
+    measure: Measure, curve: Curve, threshold: float = 0.0, *, seed: int = 0, widen: float = 1.0
+) -> Estimate:
+    """A measure with its interval. `widen` multiplies the standard error."""
+    if measure.kind == "auc":
+        return _auc_estimate(curve, widen)
+    exact = value(measure, curve, threshold)
+    resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
+    return Estimate(exact, *resampled.limits(formula(measure, resampled.curve, threshold), exact))
+
+
+def at_threshold(
+    curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0
+) -> dict[str, dict[str, float]]:
+    """The share flagged, precision, recall and false-positive rate, each with its interval."""
+    resampled = Resampled.of(curve, threshold, seed, widen)
+    figures = {}
+    for name in THRESHOLD_FIGURES:
+        exact = float(np.clip(curve.groups.at_cut(name, curve.cut(threshold)), 0, 1))
+        figure = partial(Groups.at_cut, name=name, cut=resampled.curve.cut(threshold))
+        figures[name] = Estimate(exact, *resampled.limits(figure, exact)).as_dict()
+    return figures
+
+
+def design_effect(y: Array, scores: Array, weight: Array | None, groups: Array) -> float:
+    """By what factor, at least 1, rows that come in groups raise AUC's standard error (Obuchowski 1997)."""
+    curve = Curve.of(y, scores, weight)
+    names, member = np.unique(groups, return_inverse=True)
+    if curve.positives <= 0 or curve.negatives <= 0 or len(names) < 2:
+        return 1.0
+    place = np.searchsorted(-curve.scores, -np.asarray(scores, np.float64)).clip(max=len(curve.scores) - 1)
+    of_positive, of_negative = _placements(curve, value(AUC, curve))
+    pull = np.where(y, of_positive[place], of_negative[place]) * (1.0 if weight is None else weight)
+    together, apart = np.bincount(member, pull) ** 2, float(pull @ pull)
+    if apart == 0 or not together.any():
+        return 1.0
+    # Few groups give an unsteady variance, so Student's quantile, by its series, replaces the normal one.
+    freedom = max(1.0, min(len(names) - 1, 3 * together.sum() ** 2 / (together @ together)))
+    student = 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)
+    return max(1.0, student * math.sqrt(together.sum() * len(names) / (len(names) - 1) / apart))

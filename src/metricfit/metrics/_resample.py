@@ -1,0 +1,92 @@
+"""A Bayesian bootstrap of a curve, at a cost that does not grow with the rows.
+
+Groups are joined into a few hundred bins, and each class's mass in each bin is drawn from the gamma
+distribution with its mean and variance. A plain bootstrap cannot imagine an error that it has not seen,
+so the lower limit comes from draws with most of one extra row of each class in the worst place, and the
+upper limit with them in the best. For a proportion, that lies between Jeffreys and Clopper-Pearson.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve, bin_starts
+from metricfit.metrics._formulas import Groups, ratio
+
+DRAWS = 600
+_UNSEEN_ROWS = 0.7
+# Bins are narrow at the top of the list, where most measures look.
+_SHARES = np.concatenate([np.geomspace(1e-6, 0.1, 20, endpoint=False), np.linspace(0.1, 0.95, 15), [0.99]])
+
+
+def _bins(curve: Curve, cuts: Iterable[int]) -> tuple[Curve, Array]:
+    """The binned curve, and which bins hold several groups."""
+    count = len(curve.scores)
+    totals = curve.groups.tp, curve.groups.fp
+    # Keeping one side of each crossing halves the bins. The other side matters only at a heavy tie.
+    crossing = np.concatenate([np.searchsorted(total, _SHARES * total[-1]) for total in totals])
+    heavy = bin_starts(totals, _SHARES)
+    rows = ratio(curve.pos[heavy] ** 2, curve.pos_squares[heavy])
+    rows += ratio(curve.neg[heavy] ** 2, curve.neg_squares[heavy])
+    heavy = heavy[rows > 3]
+    starts = np.unique(np.concatenate([[0], crossing, heavy, heavy + 1, np.fromiter(cuts, np.int64)]))
+    starts = starts[starts < count]
+    return curve.binned(starts), np.diff(starts, append=count) > 1
+
+
+def _pad(values: Array) -> Array:
+    """Add an empty group at each end, for the unseen rows."""
+    padded = np.zeros((*values.shape[:-1], values.shape[-1] + 2), values.dtype)
+    padded[..., 1:-1] = values
+    return padded
+
+
+def _draw(mass: Array, squares: Array, widen: float, rng: np.random.Generator) -> Array:
+    filled = np.flatnonzero((mass > 0) & (squares > 0))
+    scale = squares[filled] / mass[filled] * widen**2
+    drawn = np.zeros((DRAWS, len(mass)))
+    drawn[:, filled] = rng.standard_gamma(mass[filled] / scale, (DRAWS, len(filled))) * scale
+    return drawn
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """A binned curve, and draws of it with unseen rows that favour it least and most."""
+
+    curve: Curve
+    centre: Groups
+    worst: Groups
+    best: Groups
+
+    @classmethod
+    def of(cls, curve: Curve, threshold: float | None, seed: int, widen: float) -> "Resampled":
+        """Resample, keeping the rows on each side of the threshold apart."""
+        binned, merged = _bins(curve, [] if threshold is None else [curve.cut(threshold)])
+        rng = np.random.default_rng(seed)
+        merged = _pad(merged)
+        padded = Curve(
+            np.concatenate([[np.inf], binned.scores, [-np.inf]]),
+            *(_pad(mass) for mass in (binned.pos, binned.neg, binned.pos_squares, binned.neg_squares)),
+            curve.unit,
+        )
+        pos = _draw(padded.pos, padded.pos_squares, widen, rng)
+        neg = _draw(padded.neg, padded.neg_squares, widen, rng)
+        unseen = rng.standard_gamma(_UNSEEN_ROWS, (DRAWS, 2)) * curve.row_weights * widen**2
+        worst, best = Groups(pos.copy(), neg.copy(), merged), Groups(pos, neg, merged)
+        worst.pos[:, -1], worst.neg[:, 0] = unseen.T
+        best.pos[:, 0], best.neg[:, -1] = unseen.T
+        return cls(padded, replace(padded.groups, merged=merged), worst, best)
+
+    def limits(self, figure: Callable[[Groups], Array], exact: float) -> tuple[float, float]:
+        """95% limits of a figure, moved by what binning did to its `exact` value."""
+        return limits_around(exact, float(figure(self.centre)), figure(self.worst), figure(self.best))
+
+
+def limits_around(exact: float, binned: float, *draws: Array) -> tuple[float, float]:
+    """The widest 95% limits of several sets of draws, within 0 and 1 and on both sides of `exact`."""
+    ordered = np.sort(draws, axis=1)
+    tail = round(0.025 * (DRAWS + 1)) - 1
+    low, high = ordered[:, tail].min() + exact - binned, ordered[:, -1 - tail].max() + exact - binned
+    return float(np.clip(min(low, exact), 0, 1)), float(np.clip(max(high, exact), 0, 1))

@@ -1,0 +1,203 @@
+"""Rules that turn held-out scores into a threshold."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metricfit._errors import InputError, quote
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._formulas import SLACK, f_beta, ratio, steady
+from metricfit.metrics._intervals import wilson
+from metricfit.metrics._spec import (
+    Measure,
+    check_top,
+    parse_measure,
+    parse_number,
+    share_of,
+    spell,
+    spell_top,
+)
+
+_FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, f1 or accuracy"
+# A threshold keeps this part of a gap away from the scores on each side, so rounding cannot move a row.
+_MARGIN = 0.02
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How to set a threshold.
+
+    `kind` is top, fpr, precision, recall, cost, fbeta, accuracy or prbep. `value` is the limit or beta;
+    for top, a count (int) or a share (float); for cost, the costs of a false alarm and of a miss.
+    """
+
+    kind: str
+    value: Any = None
+
+    @property
+    def text(self) -> str:
+        """The spelling that `parse_rule` reads."""
+        if self.value is None:
+            return self.kind
+        if self.kind == "fbeta":
+            return f"f{spell(self.value)}"
+        if self.kind == "cost":
+            return "cost=" + ":".join(map(spell, self.value))
+        return f"{self.kind}={(spell_top if self.kind == 'top' else spell)(self.value)}"
+
+    def as_share(self, rows: float) -> "Rule":
+        """Turn `top=500` of so many rows into a share, which any part of those rows can use."""
+        if self.kind == "top" and isinstance(self.value, int):
+            return Rule("top", share_of(self.value, rows, self.text))
+        return self
+
+
+def parse_rule(text: "str | Rule") -> Rule:
+    """Read a rule such as `fpr=1%` or `cost=1:20`, in any letter case."""
+    if isinstance(text, Rule):
+        return text
+    kind, equals, rest = (part.strip() for part in str(text)[:200].lower().partition("="))
+    number = parse_number(rest)
+    if kind == "top" and number is not None and not (rest.endswith("%") and number > 1):
+        return Rule(kind, check_top(number, "top="))
+    if kind in ("fpr", "precision", "recall") and number is not None:
+        if not (0 < number <= 1 or (number == 0 and kind == "fpr")):
+            raise InputError(f"{kind}= needs a rate above 0 and up to 1, such as 0.05 or 5%. It got {rest}.")
+        return Rule(kind, float(number))
+    if kind == "cost":
+        costs = [float(parse_number(cost) or 0) for cost in rest.split(":")]
+        if len(costs) != 2 or min(costs) <= 0:
+            raise InputError(
+                "cost= needs two costs above 0, a false alarm's and then a miss's, as in cost=1:20. "
+                f"It got {quote(rest)}."
+            )
+        return Rule(kind, tuple(costs))
+    if not equals and (kind in ("accuracy", "prbep") or (kind[:1] == "f" and parse_number(kind[1:]))):
+        return default_rule(parse_measure(kind))
+    raise InputError(f"{quote(text)} is not a threshold rule. Write one like these: {_FORMS}.")
+
+
+def default_rule(measure: Measure) -> Rule:
+    """The rule that a measure implies; the best F1 for AUC and average precision, which imply none."""
+    if measure.kind in ("auc", "ap"):
+        return Rule("fbeta", 1.0)
+    kinds = {"pauc": "fpr", "recall_fpr": "fpr", "recall_precision": "precision", "prec": "top"}
+    return Rule(kinds.get(measure.kind, measure.kind), measure.value)
+
+
+def _threshold_at(curve: Curve, place: float) -> float:
+    """A score that flags the first ⌊place⌋ groups, and lies further down the next gap as `place` grows."""
+    scores, cut = curve.scores, int(place)
+    if 0 < cut < len(scores):
+        part = min(max(place - cut, _MARGIN), 1 - _MARGIN)
+        between = float(scores[cut - 1] * (1 - part) + scores[cut] * part)
+        return between if scores[cut] <= between < scores[cut - 1] else float(scores[cut])
+    end = float(scores[0] if cut == 0 else scores[-1])
+    step = max(float(scores[0] / 2 - scores[-1] / 2) / len(scores), abs(end) * 1e-6) or 1.0
+    return float(np.nan_to_num(end + step if cut == 0 else end - step))
+
+
+def _place_on_average(total: Array, first: int, share: float, row: float) -> float:
+    """Among the cuts that flag as much of `total` as `first` does, where fresh rows flag `share` of it.
+
+    A fresh row outscores the j-th of n with chance j / (n + 1). The aim is 1% deeper than that, so that
+    with plenty of rows the cut is the one with the best recall.
+    """
+    last = int(np.searchsorted(total, total[first], side="right")) - 1
+    if first == 0 or last == len(total) - 1:
+        return last + 0.5
+    part = (1.01 * share * (total[-1] + row) - total[first]) / (total[last + 1] - total[last])
+    return first + min(max(part, 0.0), 1 - 1e-6) * (last + 1 - first)
+
+
+def _place_under(total: Array, share: float, row: float) -> float:
+    within = int(np.searchsorted(total, share * total[-1] * (1 + SLACK), side="right")) - 1
+    return _place_on_average(total, int(np.searchsorted(total, total[within])), share, row)
+
+
+def _place_for_top(curve: Curve, share: float) -> float:
+    """The cut nearest to a share of the rows, flagging at least one group."""
+    total = curve.groups.tp + curve.groups.fp
+    cut = 1 + int(np.abs(total[1:] - share * total[-1]).argmin())
+    if cut == len(curve.scores):
+        return cut
+    return cut + float(
+        np.clip(share + (share * total[-1] - total[cut]) / (total[cut + 1] - total[cut]), 0, 0.99)
+    )
+
+
+def _place_for_recall(curve: Curve, share: float) -> float:
+    tp = steady(curve.groups.tp)
+    first = int(np.searchsorted(tp, share * tp[-1] * (1 - SLACK)))
+    if tp[first] >= tp[-1]:
+        return first + 0.5
+    return _place_on_average(tp, first, share / 1.01, curve.row_weights[0])
+
+
+def _place_for_precision(curve: Curve, limit: float) -> float:
+    tp, flagged = curve.groups.tp, curve.groups.tp + curve.groups.fp
+    surplus = tp - limit * (1 - SLACK) * flagged
+    meets = np.flatnonzero(surplus[1:] >= 0) + 1
+    if not len(meets):
+        precision = np.clip(ratio(tp, flagged)[1:], 0, 1)
+        return 1.5 + int(wilson(precision, flagged[1:] / max(curve.row_weights), 1.0)[0].argmax())
+    # Precision wanders across the limit, and its last crossing is a lucky one. Step back by the number
+    # of cuts on the way there that fell short.
+    peak = meets[surplus[meets].argmax()]
+    crossing = peak + np.count_nonzero(meets > peak)
+    return int(meets[meets <= crossing][-1]) + 0.5
+
+
+def _place_of_best(rule: Rule, curve: Curve) -> float:
+    tp, fp = curve.groups.tp, curve.groups.fp
+    if rule.kind == "fbeta":
+        return 1.5 + int(f_beta(tp, fp, curve.groups.positives, rule.value)[1:].argmax())
+    false_alarm, miss = rule.value or (1.0, 1.0)
+    return 0.5 + int((miss * tp - false_alarm * fp).argmax())
+
+
+def _place(rule: Rule, curve: Curve) -> float:
+    if rule.kind in ("top", "prbep"):
+        return _place_for_top(curve, rule.value or curve.positives / curve.total)
+    if rule.kind == "fpr":
+        return _place_under(steady(curve.groups.fp), rule.value, curve.row_weights[1])
+    if rule.kind == "recall":
+        return _place_for_recall(curve, rule.value)
+    if rule.kind == "precision":
+        return _place_for_precision(curve, rule.value)
+    return _place_of_best(rule, curve)
+
+
+def _shortfall(rule: Rule, curve: Curve, cut: int) -> str | None:
+    """What a user should know about how well the rule could be met."""
+    if cut == 0:
+        return f"The threshold for {rule.text} flags no row: no cut of these scores does better by that rule."
+    if rule.kind == "precision":
+        reached = float(curve.groups.at_cut("precision", cut))
+        if reached < rule.value * (1 - 1e-9):
+            return f"No threshold reaches {rule.text}. The one chosen has a precision of {reached:.3g}."
+    if rule.kind in ("top", "fpr") and rule.value > 0:
+        top = rule.kind == "top"
+        rows = curve.total / max(curve.row_weights) if top else curve.negatives / curve.row_weights[1]
+        reached = float(curve.groups.at_cut("flagged" if top else "fpr", cut))
+        if rule.value * rows < 1:
+            return (
+                f"{rule.text} needs at least {math.ceil(1 / rule.value):,} {'rows' if top else 'negatives'} "
+                f"to set a threshold from, and there are {rows:,.0f}. New rows may exceed it."
+            )
+        if abs(reached - rule.value) > max(0.2 * rule.value, 1.5 / rows):
+            return f"Many rows have the same score, so the threshold for {rule.text} gives {reached:.3g}."
+    return None
+
+
+def choose_threshold(rule: Rule, curve: Curve, notes: list[str] | None = None) -> float:
+    """A finite threshold that keeps to the rule. Which rows it flags depends on their order alone."""
+    curve.require_both_classes("Setting a threshold")
+    rule = rule.as_share(curve.total)
+    place = _place(rule, curve)
+    if notes is not None and (note := _shortfall(rule, curve, int(place))):
+        notes.append(note)
+    return _threshold_at(curve, place)
