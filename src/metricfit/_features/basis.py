@@ -7,8 +7,8 @@ import numpy as np
 from metricfit._features.design import Design
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
-from metricfit._features.saved import saved_array, saved_number
 from metricfit._features.scaling import thinned
+from metricfit._saved import saved_array, saved_number
 from metricfit._types import Array, Matrix, State
 
 _RAMPS_PER_COLUMN, _RAMPS = 8, 768

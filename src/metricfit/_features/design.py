@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import Rows, select_columns
-from metricfit._features.saved import saved_array
 from metricfit._features.scaling import Scaling
+from metricfit._saved import saved_array
 from metricfit._types import Array, Matrix, State
 
 # Up to this many columns a design is dense, and its class moments are kept for every row.

@@ -7,7 +7,7 @@ import numpy as np
 from metricfit._errors import quote
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import OTHER_CODE, Rows
-from metricfit._features.saved import saved_array
+from metricfit._saved import saved_array
 from metricfit._types import Array, State
 
 _EDGES = 9

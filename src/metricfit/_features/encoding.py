@@ -15,10 +15,10 @@ from metricfit._features.rows import (
     keep_entries,
     sparse_block,
 )
-from metricfit._features.saved import saved_array, saved_count
 from metricfit._jit import kernel
 from metricfit._readers.batch import HASH_WIDTH, Batch, Coded
 from metricfit._readers.schema import Schema
+from metricfit._saved import saved_array, saved_count
 from metricfit._types import Array, Matrix, State
 
 # Values of one column past this many share a code.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricfit._features.encoding import LARGEST
-from metricfit._features.saved import saved_array
 from metricfit._jit import kernel
+from metricfit._saved import saved_array
 from metricfit._types import Array, State
 
 _ROWS, _CELLS = 20_000, 4_000_000
