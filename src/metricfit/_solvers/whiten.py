@@ -1,0 +1,195 @@
+"""Coordinates in which one step size suits every direction, and rows seen through them.
+
+Rows are never transformed: the weights and the gradient are, at O(d²) a step. Where that would cost
+more than reading the rows, columns are only scaled, so wide sparse rows stay sparse.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metricfit._jit import kernel
+from metricfit._solvers.design import Design
+from metricfit._solvers.moments import ClassMoments
+from metricfit._solvers.result import LinearFit
+from metricfit._solvers.scaling import class_shares
+from metricfit._solvers.state import saved_array
+from metricfit._types import Array, Matrix, State
+
+_DENSE_UP_TO = 2048
+_SPARSE_UP_TO = 512
+_LEAST_SHRINKAGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Z = ((X − centre) · inverse) @ root. Without `root`, columns are only centred and scaled."""
+
+    centre: Array
+    inverse: Array
+    root: Array | None = None
+
+    @classmethod
+    def of_moments(cls, moments: ClassMoments) -> "Basis":
+        """Whiten the mean of the two class covariances, shrunk by as much as its sample calls for."""
+        from scipy.linalg import lapack
+
+        inverse = moments.inverse_scales()
+        within = (moments.scatter / moments.weight[:, None, None]).mean(axis=0) * inverse * inverse[:, None]
+        shrinkage = np.count_nonzero(inverse) * float((1 / moments.rows).sum()) / 8
+        within.flat[:: moments.d + 1] += np.clip(shrinkage, _LEAST_SHRINKAGE, 1)
+        root = lapack.dtrtri(np.linalg.cholesky(within), lower=True)[0].T
+        return cls(moments.mean.mean(axis=0), inverse, np.ascontiguousarray(root))
+
+    @classmethod
+    def of_rows(cls, X: Matrix, y: Array, weight: Array | None) -> "Basis":
+        """The basis for rows of both classes."""
+        if X.shape[1] > (_DENSE_UP_TO if isinstance(X, np.ndarray) else _SPARSE_UP_TO):
+            design = Design(X, class_shares(y, weight) / 2)
+            return cls(np.asarray(X.T @ (class_shares(y, weight) / 2)), design.inverse)
+        moments = ClassMoments(X.shape[1])
+        moments.update(X, y, weight)
+        return cls.of_moments(moments)
+
+    def coef(self, w: Array) -> Array:
+        """The weights on X that rank as `w` does on Z."""
+        return self.inverse * (w if self.root is None else self.root @ w)
+
+    def weights(self, coef: Array) -> Array:
+        """The weights on Z that rank as `coef` does on X."""
+        scaled = np.divide(coef, self.inverse, out=np.zeros(len(coef)), where=self.inverse > 0)
+        return scaled if self.root is None else np.linalg.solve(self.root, scaled)
+
+    def to_state(self) -> State:
+        return dict(vars(self))
+
+    @classmethod
+    def from_state(cls, state: State, d: int) -> "Basis":
+        centre, inverse = saved_array(state, "centre", (d,)), saved_array(state, "inverse", (d,), least=0)
+        return cls(centre, inverse, None if state.get("root") is None else saved_array(state, "root", (d, d)))
+
+
+class Rows:
+    """The matrix gain · [Z, 1], for `rows @ w` and `rows.T @ c`. The column of ones is optional.
+
+    `take` selects rows without copying them. Products skip the rows where c is zero, which is most
+    of them for an objective that looks at the top of the list.
+    """
+
+    def __init__(self, X: Matrix, basis: Basis, *, intercept: bool = False, gain: float = 1.0) -> None:
+        self.X, self.basis, self.intercept, self.gain = X, basis, intercept, gain
+        dense = isinstance(X, np.ndarray)
+        self._parts = tuple(map(_frozen, (X,) if dense else (X.data, X.indices, X.indptr)))
+        self._score, self._pull = (_score_dense, _pull_dense) if dense else (_score_sparse, _pull_sparse)
+        self.index: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape[0] if self.index is None else len(self.index), self.X.shape[1] + self.intercept
+
+    @property
+    def T(self) -> "_Transposed":
+        return _Transposed(self)
+
+    def take(self, index: Array) -> "Rows":
+        """The rows of X at these positions, which must be in range."""
+        rows = object.__new__(Rows)
+        vars(rows).update(vars(self), index=index)
+        return rows
+
+    def __matmul__(self, w: Array) -> Array:
+        coef, intercept = self._on_x(w)
+        scores = np.empty(self.shape[0])
+        self._score(*self._parts, self._positions(), coef, intercept, scores)
+        return scores
+
+    def pull(self, per_row: Array) -> Array:
+        """selfᵀ @ per_row."""
+        pull = np.zeros(self.X.shape[1])
+        total = self._pull(*self._parts, self._positions(), per_row, pull)
+        pull = (pull - total * self.basis.centre) * self.basis.inverse
+        if self.basis.root is not None:
+            pull = pull @ self.basis.root
+        return self.gain * (np.append(pull, total) if self.intercept else pull)
+
+    def fit(self, w: Array, solver: str, alpha: float) -> LinearFit:
+        """The scorer on X that equals self @ w."""
+        return LinearFit(*self._on_x(w), solver, float(alpha))
+
+    def weights(self, fit: LinearFit) -> Array:
+        """The inverse of `fit`."""
+        w = self.basis.weights(fit.coef)
+        return (
+            np.append(w, fit.intercept + self.basis.centre @ fit.coef) if self.intercept else w
+        ) / self.gain
+
+    def _on_x(self, w: Array) -> tuple[Array, float]:
+        coef = self.basis.coef(self.gain * w[: self.X.shape[1]])
+        return coef, float((self.gain * w[-1] if self.intercept else 0.0) - self.basis.centre @ coef)
+
+    def _positions(self) -> Array:
+        if self.index is None:
+            self.index = np.arange(self.X.shape[0])
+        return self.index
+
+
+@dataclass(frozen=True)
+class _Transposed:
+    rows: Rows
+
+    def __matmul__(self, per_row: Array) -> Array:
+        return self.rows.pull(per_row)
+
+
+def _frozen(array: Array) -> Array:
+    """A read-only view, so that one compiled signature serves writable and read-only rows."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel(reorder=True)
+def _score_dense(X: Array, index: Array, coef: Array, intercept: float, scores: Array) -> None:
+    for i in range(len(index)):
+        row = np.uint64(index[i])
+        total = 0.0
+        for j in range(X.shape[1]):
+            total += X[row, j] * coef[j]
+        scores[i] = total + intercept
+
+
+@kernel(reorder=True)
+def _pull_dense(X: Array, index: Array, per_row: Array, pull: Array) -> float:
+    total = 0.0
+    for i in range(len(index)):
+        row, c = np.uint64(index[i]), per_row[i]
+        if c != 0:
+            total += c
+            for j in range(X.shape[1]):
+                pull[j] += c * X[row, j]
+    return total
+
+
+@kernel(reorder=True)
+def _score_sparse(
+    data: Array, indices: Array, indptr: Array, index: Array, coef: Array, intercept: float, scores: Array
+) -> None:
+    for i in range(len(index)):
+        total = 0.0
+        for k in range(indptr[index[i]], indptr[index[i] + 1]):
+            total += data[k] * coef[np.uint64(indices[k])]
+        scores[i] = total + intercept
+
+
+@kernel
+def _pull_sparse(
+    data: Array, indices: Array, indptr: Array, index: Array, per_row: Array, pull: Array
+) -> float:
+    total = 0.0
+    for i in range(len(index)):
+        c = per_row[i]
+        if c != 0:
+            total += c
+            for k in range(indptr[index[i]], indptr[index[i] + 1]):
+                pull[np.uint64(indices[k])] += c * data[k]
+    return total
