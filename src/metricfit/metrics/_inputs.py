@@ -48,7 +48,8 @@ def check_finite(scores: Array) -> None:
         )
 
 
-def _is_blank(label: Any) -> bool:
+def is_blank(label: Any) -> bool:
+    """Whether a label is None, NaN or the like."""
     try:
         return label is None or bool(label != label)
     except TypeError:  # pandas.NA has no truth value.
@@ -59,10 +60,10 @@ def _spelling(label: Any) -> str:
     return str(label).strip().lower().removesuffix(".0")
 
 
-def _positive_of(distinct: list[Any], pos_label: Any) -> list[Any]:
+def _positive_of(distinct: list[Any], pos_label: Any, name: str) -> list[Any]:
     """Which of the distinct labels are positive."""
-    if any(_is_blank(label) for label in distinct):
-        raise InputError("y holds a missing label (NaN or None). Leave those rows out.")
+    if any(is_blank(label) for label in distinct):
+        raise InputError(f"{name} holds a missing label (NaN or None). Leave those rows out.")
     listed = ", ".join(sorted(quote(label) for label in distinct[:10]))
     if pos_label is not None:
         if pos_label not in distinct and len(distinct) > 1:
@@ -72,18 +73,18 @@ def _positive_of(distinct: list[Any], pos_label: Any) -> list[Any]:
         if {_spelling(label) for label in distinct} <= set(pair):
             return [label for label in distinct if _spelling(label) == pair[1]]
     if len(distinct) == 1:
-        raise InputError(f"y has only one class, {listed}. Both classes are needed.")
+        raise InputError(f"{name} has only one class, {listed}. Both classes are needed.")
     raise InputError(
-        f"y has {len(distinct):,} distinct labels ({listed}), and which is positive is never guessed. "
+        f"{name} has {len(distinct):,} distinct labels ({listed}), and which is positive is never guessed. "
         "Pass pos_label, or use 0 and 1."
     )
 
 
-def check_labels(y: ArrayLike, pos_label: Any = None) -> Array:
+def check_labels(y: ArrayLike, pos_label: Any = None, name: str = "y") -> Array:
     """Labels as booleans. Without `pos_label` they must be 0/1, ±1, true/false or yes/no."""
-    labels = _column(y, "y")
+    labels = _column(y, name)
     if not len(labels):
-        raise InputError("y is empty. At least one row of each class is needed.")
+        raise InputError(f"{name} is empty. At least one row of each class is needed.")
     if pos_label is None and labels.dtype.kind == "b":
         return np.ascontiguousarray(labels)
     if pos_label is None and labels.dtype.kind in "iuf":
@@ -93,7 +94,7 @@ def check_labels(y: ArrayLike, pos_label: Any = None) -> Array:
             return positive
     distinct = list(set(labels.tolist())) if labels.dtype == object else np.unique(labels).tolist()
     positive = np.zeros(len(labels), bool)
-    for label in _positive_of(distinct, pos_label):
+    for label in _positive_of(distinct, pos_label, name):
         positive |= labels == label
     return positive
 

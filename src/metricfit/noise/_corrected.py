@@ -1,0 +1,104 @@
+"""Measures against the true labels, from labels flipped at known or estimated rates.
+
+A row labelled y (0 or 1) counts as u = (y − tau_neg) / (1 − tau_pos − tau_neg) of a positive, and 1 − u of
+a negative. Over the flips, the mean of u is the true label, so every count made from it is unbiased.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve, formula, value
+from metricfit.metrics._formulas import Groups
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, Estimate, Z, at_threshold, estimate
+from metricfit.metrics._resample import DRAWS, Resampled, limits_around
+from metricfit.metrics._spec import Measure
+from metricfit.noise._rates import Rates, check_possible
+
+
+def _unflipped(groups: Groups, tau_pos: Any, tau_neg: Any) -> Groups:
+    rows = groups.pos + groups.neg
+    pos = (groups.pos - tau_neg * rows) / (1 - tau_pos - tau_neg)
+    return Groups(pos, rows - pos, groups.merged)
+
+
+def corrected_curve(curve: Curve, rates: tuple[float, float]) -> Curve:
+    """The expected masses of the true classes. Some are negative: clipping them would bias the counts."""
+    tau_pos, tau_neg = rates
+    if not (tau_pos or tau_neg):
+        return curve
+    check_possible(rates, curve)
+    true = _unflipped(curve.groups, tau_pos, tau_neg)
+    u = (np.array([1.0, 0.0]) - tau_neg) / (1 - tau_pos - tau_neg)
+    pos_squares, neg_squares, own = (
+        factor[0] * curve.pos_squares + factor[1] * curve.neg_squares
+        for factor in (u**2, (1 - u) ** 2, u * (1 - u))
+    )
+    return Curve(curve.scores, true.pos, true.neg, pos_squares, neg_squares, curve.unit, own)
+
+
+def _drawn_rates(rates: Rates, groups: Groups, seed: int) -> list[Array]:
+    """A pair of rates for each draw, spread like their intervals, and leaving some of each true class."""
+    total = groups.positives + groups.negatives
+    limits = groups.negatives / total, groups.positives / total
+    normal = np.random.default_rng([seed, 1]).standard_normal((2, DRAWS)) / Z
+    drawn = []
+    for rate, limit, z in zip((rates.tau_pos, rates.tau_neg), limits, normal):
+        spread = np.where(z > 0, rate.high - rate.value, rate.value - rate.low)
+        drawn.append(np.clip(rate.value + z * spread, 0, 0.999 * limit)[:, None])
+    return drawn
+
+
+def _limits(
+    figure: Callable[[Groups], Array], exact: float, resampled: Resampled, rates: Rates, seed: int
+) -> tuple[float, float]:
+    draws = [
+        figure(_unflipped(groups, *_drawn_rates(rates, groups, seed)))
+        for groups in (resampled.worst, resampled.best)
+    ]
+    binned = float(np.clip(figure(_unflipped(resampled.centre, *rates.applied)), 0, 1))
+    return limits_around(exact, binned, *draws)
+
+
+def _is_void(rates: Rates) -> bool:
+    return rates.refused or rates.tau_pos.high == rates.tau_neg.high == 0
+
+
+def corrected_estimate(
+    measure: Measure, curve: Curve, rates: Rates, threshold: float = 0.0, *, seed: int = 0, widen: float = 1.0
+) -> Estimate:
+    """A measure against the true labels, from a curve of observed ones.
+
+    Estimated rates may be nothing but class overlap, so their interval also holds the observed one.
+    """
+    if _is_void(rates):
+        return estimate(measure, curve, threshold, seed=seed, widen=widen)
+    exact = value(measure, corrected_curve(curve, rates.applied), threshold)
+    resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
+    low, high = _limits(formula(measure, resampled.curve, threshold), exact, resampled, rates, seed)
+    if rates.source == "estimated":
+        observed = estimate(measure, curve, threshold, seed=seed, widen=widen)
+        low, high = min(low, observed.low), max(high, observed.high)
+    return Estimate(exact, low, high)
+
+
+def corrected_at_threshold(
+    curve: Curve, rates: Rates, threshold: float, *, seed: int = 0, widen: float = 1.0
+) -> dict[str, dict[str, float]]:
+    """The figures of `at_threshold` against the true labels."""
+    figures = at_threshold(curve, threshold, seed=seed, widen=widen)
+    if _is_void(rates):
+        return figures
+    true = corrected_curve(curve, rates.applied).groups
+    resampled = Resampled.of(curve, threshold, seed, widen)
+    for name in THRESHOLD_FIGURES:
+        exact = float(np.clip(true.at_cut(name, curve.cut(threshold)), 0, 1))
+        figure = partial(Groups.at_cut, name=name, cut=resampled.curve.cut(threshold))
+        low, high = _limits(figure, exact, resampled, rates, seed)
+        if rates.source == "estimated":
+            low, high = min(low, figures[name]["low"]), max(high, figures[name]["high"])
+        figures[name] = Estimate(exact, low, high).as_dict()
+    return figures

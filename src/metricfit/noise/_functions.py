@@ -1,0 +1,191 @@
+"""The public functions for wrong labels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metricfit._errors import InputError
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._functions import check_threshold
+from metricfit.metrics._inputs import check_labels, check_rows, is_blank
+from metricfit.metrics._intervals import Estimate
+from metricfit.metrics._spec import parse_measure
+from metricfit.noise._corrected import corrected_estimate
+from metricfit.noise._rates import NO_SIGNAL, Rates, checked_curves, parse_rates, settle_curve
+from metricfit.noise._suspects import Suspicion
+
+
+def _check_verified(checked: ArrayLike, rows: int, pos_label: Any) -> Array:
+    """Verified labels as 1 and 0, and -1 where there is none."""
+    labels = np.asarray(checked, dtype=object)
+    if labels.shape != (rows,):
+        raise InputError(
+            f"checked has shape {labels.shape}, but y has {rows:,} rows. Give one entry per row, with NaN or "
+            "None where the label was not verified."
+        )
+    filled = np.array([not is_blank(label) for label in labels])
+    codes = np.full(rows, -1, np.int8)
+    if filled.any():
+        codes[filled] = check_labels(labels[filled], pos_label, "checked")
+    return codes
+
+
+def _settled(rates: Any, curve: Curve, verified: tuple[Curve, Curve] | None = None) -> Rates:
+    settled = rates if isinstance(rates, Rates) else settle_curve(rates, curve, verified)
+    if settled.refused:
+        reason = settled.notes[-1]
+        if reason.startswith(NO_SIGNAL):
+            reason = f"{NO_SIGNAL}: they carry no signal. Give the rates, or use better scores."
+        raise InputError(reason)
+    return settled
+
+
+def estimate_rates(
+    y: ArrayLike,
+    scores: ArrayLike,
+    *,
+    rates: Any = "auto",
+    checked: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    pos_label: Any = None,
+) -> Rates:
+    """Estimate how often each class's labels are wrong.
+
+    The highest scores should all be true positives, so the share labelled negative among them estimates
+    `tau_pos`; the lowest give `tau_neg`. Where classes overlap even there, these are upper bounds.
+
+    Parameters
+    ----------
+    y : array of shape (n_rows,)
+        The observed labels: 0/1, ±1, true/false or yes/no. Any others need `pos_label`.
+    scores : array of shape (n_rows,)
+        From a model that did not train on these rows, such as out-of-fold scores. Only their order matters.
+    rates : "auto" or a pair, default "auto"
+        Fixes a rate that you know. `("auto", 0)` says that no positive label was invented.
+    checked : array of shape (n_rows,), optional
+        Verified labels for a random sample of the rows, and NaN or None elsewhere. They remove the doubt
+        about overlap.
+    sample_weight : array of shape (n_rows,), optional
+    pos_label : optional
+
+    Returns
+    -------
+    Rates
+        `tau_pos` (true positives labelled negative) and `tau_neg`, each with `value`, `low` and `high`;
+        `source`; and `notes` to read. It unpacks as the two values.
+
+    Raises
+    ------
+    InputError
+        If the scores carry no signal.
+
+    Examples
+    --------
+    >>> scores = np.linspace(-1, 1, 20_000)
+    >>> observed = flip(scores > 0, (0.3, 0.1), random_state=0)
+    >>> [round(rate, 1) for rate in estimate_rates(observed, scores)]
+    [0.3, 0.1]
+    """
+    labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
+    verified = None
+    if checked is not None:
+        verified = checked_curves(labels, values, weight, _check_verified(checked, len(labels), pos_label))
+    return _settled(parse_rates(rates), Curve.of(labels, values, weight), verified)
+
+
+def p_wrong(
+    y: ArrayLike,
+    scores: ArrayLike,
+    *,
+    rates: Any = "auto",
+    sample_weight: ArrayLike | None = None,
+    pos_label: Any = None,
+) -> Array:
+    """Each row's chance that its label is wrong, given its label and the rank of its score.
+
+    `rates` is "auto", a pair `(tau_pos, tau_neg)` of which either may be "auto", or the result of
+    `estimate_rates`. Other parameters are as there.
+
+    Examples
+    --------
+    >>> scores = np.linspace(-1, 1, 2000)
+    >>> observed = flip(scores > 0, (0.3, 0.0), random_state=0)
+    >>> suspects = np.argsort(-p_wrong(observed, scores, rates=(0.3, 0.0)))[:100]
+    >>> bool((observed[suspects] != (scores[suspects] > 0)).all())
+    True
+    """
+    labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
+    curve = Curve.of(labels, values, weight)
+    suspicion = Suspicion.of(curve, _settled(rates, curve))
+    return suspicion.p_wrong(labels, suspicion.doubt(labels, values))
+
+
+def corrected(
+    measure: str,
+    y: ArrayLike,
+    scores: ArrayLike,
+    *,
+    rates: Any = "auto",
+    threshold: float | None = None,
+    sample_weight: ArrayLike | None = None,
+    pos_label: Any = None,
+    random_state: int = 0,
+) -> Estimate:
+    """What a measure would be against the true labels.
+
+    `measure` is spelled as on the command line, and `rates` is as in `p_wrong`. F-measures and accuracy
+    flag the scores above `threshold`, as in `metrics.fbeta`. With estimated rates the value is an
+    optimistic limit, and the interval reaches to the observed figure.
+
+    Returns
+    -------
+    Estimate
+        With `value`, and the 95% interval `low` and `high`. `float()` gives the value.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> truth = rng.random(50_000) < 0.5
+    >>> scores = rng.normal(size=50_000) + 1.81 * truth  # Their AUC is 0.9.
+    >>> observed = flip(truth, (0.3, 0.1), random_state=1)
+    >>> round(corrected("auc", observed, scores, rates=(0.3, 0.1)).value, 1)
+    0.9
+    """
+    parsed = parse_measure(measure)
+    labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
+    cut = check_threshold(threshold, values) if parsed.needs_threshold else 0.0
+    curve = Curve.of(labels, values, weight)
+    return corrected_estimate(parsed, curve, _settled(rates, curve), cut, seed=random_state)
+
+
+def flip(y: ArrayLike, rates: Any, *, random_state: Any = None, pos_label: Any = None) -> Array:
+    """A copy of two-class labels, each made wrong at random, for simulations.
+
+    Parameters
+    ----------
+    y : array of shape (n_rows,)
+    rates : pair of floats
+        The chance that a positive becomes negative, then the reverse.
+    random_state : int or numpy.random.Generator, optional
+    pos_label : optional
+        As in `estimate_rates`.
+
+    Examples
+    --------
+    >>> flip([1, 1, 1, 1, 0, 0], (0.5, 0.0), random_state=0).tolist()
+    [1, 0, 0, 0, 0, 0]
+    """
+    tau_pos, tau_neg = parse_rates(rates)
+    if tau_pos is None or tau_neg is None:
+        raise InputError('flip needs both rates as numbers, as in (0.3, 0.1), and cannot take "auto".')
+    positive = check_labels(y, pos_label)
+    labels = np.asarray(y).reshape(-1)
+    names = [np.unique(labels[~positive]), np.unique(labels[positive])]
+    if labels.dtype.kind in "biuf" and pos_label is None:
+        names = [found if len(found) else np.array([code], labels.dtype) for code, found in enumerate(names)]
+    if len(names[0]) != 1 or len(names[1]) != 1:
+        raise InputError(f"flip needs exactly two distinct labels, and y has {sum(map(len, names))}.")
+    wrong = np.random.default_rng(random_state).random(len(labels)) < np.where(positive, tau_pos, tau_neg)
+    return np.concatenate(names)[(positive ^ wrong).astype(np.intp)]
