@@ -1,0 +1,181 @@
+"""The report's charts, as inline SVG.
+
+No text of the user's reaches Matplotlib, which would read dollar signs as mathematics. Column and
+category names are set in HTML, around the charts.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from metricfit._report.content import Content
+from metricfit._report.ranking import Cuts, reliability, smallest_share
+from metricfit._report.sentences import corrected_heading
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+
+_BLUE, _ORANGE, _INK, _GREY = "#1f5fa8", "#c2570c", "#1c2430", "#5b6676"
+_POINTS = 400  # On each line, whatever the number of rows.
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "metricfit",
+    "font.size": 11,
+    "axes.edgecolor": "#b9c1cc",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.labelcolor": _GREY,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "grid.color": "#e8ecf1",
+    "legend.fontsize": 10,
+    "legend.edgecolor": "none",
+    "lines.linewidth": 2,
+    "text.color": _INK,
+    "xtick.color": _GREY,
+    "xtick.major.pad": 7,
+    "xtick.major.size": 0,
+    "ytick.color": _GREY,
+    "ytick.major.pad": 5,
+    "ytick.major.size": 0,
+}
+_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Draw in the report's style, whatever the user's own Matplotlib settings are."""
+    with matplotlib.style.context(["default", _STYLE]):  # type: ignore[list-item, unused-ignore]
+        yield
+
+
+def roc(content: Content, curve: Curve) -> str:
+    """Recall against the false-alarm rate, up to the rates that the measure and threshold concern."""
+    cuts, own = Cuts.of(curve), _own_cut(content, curve)
+    limit = _measured_fpr(content, cuts)
+    reach = max(limit or 0, 0 if own is None else cuts.fpr[own])
+    right = min(1.0, max(2.5 * reach, 0.005)) if reach else 1.0
+    axes = _axes("False-alarm rate: negatives flagged", "Recall: positives found")
+    if limit:
+        axes.axvspan(0, limit, color=_BLUE, alpha=0.08, linewidth=0, label="Measured region")
+    grid, top = np.linspace(0, right, _POINTS), right
+    for line, dashes, label in _versions(content, cuts):
+        recall = np.interp(grid, np.maximum.accumulate(line.fpr), line.recall)
+        axes.plot([0, *grid], [0, *recall], dashes, color=_BLUE, label=label or "Model")
+        top = max(top, recall.max())
+    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1.2, label="Guessing")
+    if own is not None:
+        axes.plot(cuts.fpr[own], cuts.recall[own], "o", color=_INK, label="Threshold", clip_on=False)
+    axes.set(xlim=(0, right), ylim=(0, min(1.02, 1.15 * top)))
+    axes.xaxis.set_major_formatter(_PERCENT)
+    axes.yaxis.set_major_formatter(_PERCENT)
+    axes.legend(loc="best")
+    return _svg(axes, "roc")
+
+
+def alerts(content: Content, curve: Curve) -> str:
+    """Precision and recall against the number of rows flagged, in a table of the size that was read."""
+    cuts, own, rows = Cuts.of(curve), _own_cut(content, curve), content.summary["rows"]
+    axes = _axes("Number of alerts", "")
+    grid = np.geomspace(smallest_share(content), 1, _POINTS)
+    for line, dashes, _ in _versions(content, cuts):
+        hits = np.interp(grid, line.flagged, np.nan_to_num(line.precision) * line.flagged)
+        recall = np.interp(grid, line.flagged, line.recall)
+        for shares, colour, name in ((hits / grid, _ORANGE, "Precision"), (recall, _BLUE, "Recall")):
+            axes.plot(grid * rows, shares, dashes, color=colour, label=name if line is cuts else None)
+    if content.corrected is not None:
+        axes.plot([], [], "--", color=_GREY, label=corrected_heading(content.summary))
+    if own:
+        axes.axvline(cuts.flagged[own] * rows, color=_INK, linewidth=1, label="Threshold")
+    axes.set(xscale="log", ylim=(0, 1.02), xmargin=0)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(_PERCENT)
+    axes.legend(loc="best")
+    return _svg(axes, "alerts")
+
+
+def calibration(curve: Curve, probabilities: Array) -> str:
+    """The share of positives found against the probability that was promised."""
+    promised, found = reliability(curve, probabilities)
+    top = min(1.02, max(1.15 * promised.max(), 1.15 * found.max(), 1e-6))
+    axes = _axes("Probability given by the model", "Share that were positive")
+    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1.2, label="Perfect")
+    axes.plot(promised, found, "o-", color=_BLUE, markersize=5, label="Groups of rows", clip_on=False)
+    axes.set(xlim=(0, top), ylim=(0, top))
+    axes.xaxis.set_major_formatter(_PERCENT)
+    axes.yaxis.set_major_formatter(_PERCENT)
+    axes.legend(loc="upper left")
+    return _svg(axes, "calibration")
+
+
+def effect(name: str, values: Array, added: Array, limits: tuple[float, float]) -> str:
+    """What a number or date column adds to the score. `name` tells the charts of one page apart."""
+    axes = _axes("", "Added to the score", size=(3.9, 2.5))
+    axes.axhline(0, color=_GREY, linewidth=0.8)
+    axes.plot(values, added, color=_BLUE, marker="o" if len(values) < 3 else "")
+    axes.set_ylim(*limits)
+    if values.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=2, maxticks=5)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    return _svg(axes, name)
+
+
+def _own_cut(content: Content, curve: Curve) -> int | None:
+    return None if content.threshold is None else curve.cut(content.threshold)
+
+
+def _measured_fpr(content: Content, cuts: Cuts) -> float | None:
+    """The false-alarm rate up to which the measure looks, if it has one."""
+    measure = content.measure
+    if measure is None or measure.value is None:
+        return None
+    if measure.kind in ("pauc", "recall_fpr"):
+        return float(measure.value)
+    if measure.kind == "prec":
+        share = measure.value / content.summary["rows"] if isinstance(measure.value, int) else measure.value
+        return float(np.interp(share, cuts.flagged, cuts.fpr))
+    return None
+
+
+def _versions(content: Content, cuts: Cuts) -> list[tuple[Cuts, str, str]]:
+    """The observed outcome and, if there is one, the corrected: each with its line style and label."""
+    if content.corrected is None:
+        return [(cuts, "-", "")]
+    return [(cuts, "-", "Observed"), (Cuts.of(content.corrected), "--", corrected_heading(content.summary))]
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def _axes(xlabel: str, ylabel: str, size: tuple[float, float] = (4.9, 3.6)) -> Axes:
+    axes = Figure(figsize=size, layout="constrained").add_subplot()
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.locator_params(nbins=5)
+    return axes
+
+
+def _svg(axes: Axes, name: str) -> str:
+    """The chart as an element for a page: no prologue or namespaces, and ids of its own."""
+    file, figure = io.StringIO(), axes.figure
+    assert isinstance(figure, Figure)
+    figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    match = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', file.getvalue(), re.DOTALL)
+    assert match is not None
+    body = re.sub(r"<style.*?</style>", "", match[2], flags=re.DOTALL)
+    body = re.sub(r'( id="|href="#|url\(#)', rf"\g<1>{name}-", body)
+    return f'<svg {match[1]} role="img" aria-labelledby="{name}-caption">{body}'

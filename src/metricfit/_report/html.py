@@ -1,0 +1,96 @@
+"""The report page and the notebook summary."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from metricfit._files import PathLike, replace_whole
+from metricfit._report import sentences, tables
+from metricfit._report.content import Content
+from metricfit._report.spelling import Summary, percent, span, visible
+from metricfit._version import __version__
+
+_TITLES = {"fit": "Training report", "evaluate": "Evaluation report", "audit": "Label audit"}
+_MOST_SUSPECTS = 25
+
+
+def write_report(content: Content, path: PathLike) -> None:
+    """Write one HTML file that needs no script and no network."""
+    summary = content.summary
+    page = _render(
+        "report.html",
+        summary,
+        kind=content.kind,
+        title=_TITLES[content.kind],
+        source=content.source,
+        version=__version__,
+        tiles=_tiles(summary),
+        suspects=tables.suspects(content.suspects[:_MOST_SUSPECTS]),
+        **_drawn(content),
+    )
+    with replace_whole(path) as file:
+        file.write(page.encode())
+
+
+def summary_html(summary: Summary) -> str:
+    """A fragment for a notebook cell, which leaves the notebook's own styles alone."""
+    return _render("summary.html", summary)
+
+
+def _render(template: str, summary: Summary, **more: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("metricfit._report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
+    )
+    return environment.get_template(template).render(
+        summary=summary,
+        opening=sentences.opening(summary),
+        basis=sentences.basis(summary),
+        noise_limits=sentences.noise_limits(summary),
+        measures=tables.measures(summary),
+        rates=tables.rates(summary),
+        candidates=tables.candidates(summary),
+        **more,
+    )
+
+
+def _drawn(content: Content) -> dict[str, Any]:
+    """The parts that need Matplotlib, which a notebook summary should not wait for."""
+    from metricfit._report import charts, columns, ranking
+
+    parts: dict[str, Any] = dict.fromkeys(("roc", "alerts", "thresholds", "calibration"))
+    with charts.house_style():
+        if (curve := content.curve) is not None:
+            parts["roc"] = charts.roc(content, curve)
+            parts["alerts"] = charts.alerts(content, curve)
+            parts["thresholds"] = ranking.threshold_table(content, curve)
+            if content.calibration is not None:
+                truth = curve if content.corrected is None else content.corrected
+                parts["calibration"] = charts.calibration(truth, content.calibration(truth.scores))
+        parts["importance"] = columns.importance_bars(content.columns)
+        parts["effects"] = columns.effects(content.effects, content.columns)
+    return parts
+
+
+def _tiles(summary: Summary) -> list[tuple[str, str, str]]:
+    """The headline figures: a name, a value and a range for each."""
+    shares = {}
+    if at := summary.get("at_threshold"):
+        shares = {
+            "Rows flagged": at["flagged"],
+            "Flagged rows that are positive": at["precision"],
+            "Positives missed": sentences.missed(at["recall"]),
+        }
+    elif "tau_pos" in summary:
+        shares = {
+            "Positives labelled negative": summary["tau_pos"],
+            "Negatives labelled positive": summary["tau_neg"],
+        }
+    return [
+        (name, percent(share["value"]), "" if share["low"] == share["high"] else span(share, percent))
+        for name, share in shares.items()
+    ]
