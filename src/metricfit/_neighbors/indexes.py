@@ -192,7 +192,7 @@ def choose_index(X: Matrix, scale: Array, k: int) -> Index:
     width = X.shape[1]
     if width <= _NEVER_TREE:
         tree = Tree(X, scale)
-        # For each row read, a tree costs about `width` and a tile about 2 + width / 12.
-        if width <= _ALWAYS_TREE or tree.share_read(X[:32], k) * width < 2 + width / 12:
+        # For each row read, a tree costs about `width` and a tile about 1 + width / 20.
+        if width <= _ALWAYS_TREE or tree.share_read(X[:32], k) * width < 1 + width / 20:
             return tree
     return Tiles(X, scale)

@@ -129,12 +129,12 @@ def _distinct(X: Matrix, scale: Array) -> tuple[Array, Array]:
     return kept, group
 
 
-def _binary_mass(y: Array, weight: Array | None) -> Array:
+def binary_mass(y: Array, weight: Array | None) -> Array:
     weight = np.ones(len(y)) if weight is None else weight
     return np.column_stack([np.where(y, 0.0, weight), np.where(y, weight, 0.0)])
 
 
-def _share(votes: Array, mass: Array) -> Array:
+def share(votes: Array, mass: Array) -> Array:
     """The positive share of each vote. Where no neighbour has weight, that of all the rows."""
     total = votes.sum(axis=-1)
     overall = np.full(total.shape, mass[:, 1].sum() / (mass.sum() or 1.0))
@@ -145,11 +145,11 @@ def positive_share(
     train_X: Matrix, train_y: Array, queries: Matrix, k: int, weight: Array | None = None
 ) -> Array:
     """The weighted share of positives among each query's `k` nearest training rows."""
-    mass = _binary_mass(train_y, weight)
-    return _share(Voters(train_X, mass, k).votes(queries, [k])[:, 0], mass)
+    mass = binary_mass(train_y, weight)
+    return share(Voters(train_X, mass, k).votes(queries, [k])[:, 0], mass)
 
 
 def own_shares(X: Matrix, y: Array, ks: Sequence[int] | Array, weight: Array | None = None) -> Array:
     """`positive_share` for the rows themselves, of shape (n, len(ks)), each left out by position."""
-    mass = _binary_mass(y, weight)
-    return _share(Voters(X, mass, int(max(ks))).own_votes(mass, ks), mass)
+    mass = binary_mass(y, weight)
+    return share(Voters(X, mass, int(max(ks))).own_votes(mass, ks), mass)
