@@ -9,16 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._saved import saved_array
 from metricfit._solvers.design import Design
-from metricfit._solvers.moments import ClassMoments
+from metricfit._solvers.moments import ClassMoments, fold_moments
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.scaling import class_shares
-from metricfit._solvers.state import saved_array
 from metricfit._types import Array, Matrix, State
 
 _DENSE_UP_TO = 2048
 _SPARSE_UP_TO = 512
 _LEAST_SHRINKAGE = 1e-3
+
+
+def can_whiten(X: Matrix) -> bool:
+    """Whether a covariance matrix is cheap enough beside the rows themselves."""
+    return X.shape[1] <= (_DENSE_UP_TO if isinstance(X, np.ndarray) else _SPARSE_UP_TO)
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,10 @@ class Basis:
     @classmethod
     def of_rows(cls, X: Matrix, y: Array, weight: Array | None) -> "Basis":
         """The basis for rows of both classes."""
-        if X.shape[1] > (_DENSE_UP_TO if isinstance(X, np.ndarray) else _SPARSE_UP_TO):
-            design = Design(X, class_shares(y, weight) / 2)
-            return cls(np.asarray(X.T @ (class_shares(y, weight) / 2)), design.inverse)
-        moments = ClassMoments(X.shape[1])
-        moments.update(X, y, weight)
-        return cls.of_moments(moments)
+        if can_whiten(X):
+            return cls.of_moments(fold_moments(X, y, weight)[0])
+        mass, d = class_shares(y, weight) / 2, X.shape[1]
+        return cls(Rows(X, cls(np.zeros(d), np.ones(d))).pull(mass), Design(X, mass).inverse)
 
     def coef(self, w: Array) -> Array:
         """The weights on X that rank as `w` does on Z."""
@@ -65,8 +68,10 @@ class Basis:
 
     @classmethod
     def from_state(cls, state: State, d: int) -> "Basis":
-        centre, inverse = saved_array(state, "centre", (d,)), saved_array(state, "inverse", (d,), least=0)
-        return cls(centre, inverse, None if state.get("root") is None else saved_array(state, "root", (d, d)))
+        centre, inverse = (saved_array(state[name], np.float64, d) for name in ("centre", "inverse"))
+        return cls(
+            centre, inverse, None if state["root"] is None else saved_array(state["root"], np.float64, d, d)
+        )
 
 
 class Rows:

@@ -1,0 +1,289 @@
+"""1PMB on a stream of any length, in constant memory.
+
+Rows are handled in blocks whose ends depend only on how many rows came before, so the chunks in
+which they arrive do not matter. A bounded sample of each class gives the whitening, and fills in
+for a class that a block lacks. On rows sorted by label the method thereby turns into 2PMB.
+"""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from metricfit._errors import InputError
+from metricfit._saved import saved_array, saved_count, saved_number
+from metricfit._solvers.fences import Fences
+from metricfit._solvers.held_rows import Held, Reservoir, joined
+from metricfit._solvers.minibatch import Batch, Dealer, batch_counts, class_rows, smallest_batch
+from metricfit._solvers.moments import ClassMoments
+from metricfit._solvers.result import LinearFit
+from metricfit._solvers.subgradient import Steps, ridge_radius
+from metricfit._solvers.top_problem import Surrogate, hinge_alpha
+from metricfit._solvers.whiten import Basis, Rows
+from metricfit._types import Array, Matrix, State
+from metricfit.metrics._spec import Measure, parse_measure
+
+_FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_CELLS = 4096, 32768, 1 << 21
+_LEAST_STEPS = 48
+_SUSPECT = 5.0  # A gradient this many times the usual length is checked for wild cells.
+
+
+class OnePassStream:
+    """Feed it with `update`, and ask for `result` at any time.
+
+    `moments`, if they are known, fix the whitening and the class ratio from the first row on. The
+    classes may then arrive in any proportion, and weights matter only within a class.
+    """
+
+    def __init__(
+        self,
+        d: int,
+        measure: Measure,
+        *,
+        alpha: float | str = "auto",
+        seed: int = 0,
+        moments: ClassMoments | None = None,
+    ) -> None:
+        self.d, self.measure, self.alpha, self.seed = d, measure, alpha, seed
+        self.sparse: bool | None = None
+        self.waiting: Held | None = None
+        self.samples = (Reservoir(), Reservoir())
+        # By class: the rows and the weight in finished blocks, and the rows at the last whitening.
+        self.counts, self.masses, self.whitened_at = np.zeros((3, 2))
+        self.known = None if moments is None else np.array([moments.rows, moments.weight])
+        self.basis = None if moments is None else Basis.of_moments(moments)
+        self.fences = Fences(np.full(d, -np.inf), np.full(d, np.inf))
+        self.path = Steps.at(np.zeros(d + (measure.kind == "fbeta")))
+        self.trained = 0
+
+    def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
+        """Learn from more rows. A NaN or an infinity raises `InputError`, and changes nothing."""
+        if X.shape != (len(y), self.d) or (weight is not None and len(weight) != len(y)):
+            raise InputError(f"Expected {len(y):,} rows of {self.d:,} columns, but the shape is {X.shape}.")
+        draft = self._draft()
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                draft._take(Held(draft._in_own_format(X), np.asarray(y, bool), weight))
+        except FloatingPointError:
+            raise _not_finite(X) from None
+        vars(self).update(vars(draft))
+
+    def flushed(self) -> "OnePassStream":
+        """A copy that has also learned from the rows still waiting for their block to fill."""
+        if self.waiting is None:
+            return self
+        draft = self._draft()
+        draft._learn(self.waiting)
+        draft.waiting = None
+        return draft
+
+    def result(self) -> LinearFit:
+        """The averaged weights. They are zero until both classes have been seen."""
+        done = self.flushed()
+        if done.basis is None or not done.counts.all():
+            return LinearFit(
+                np.zeros(self.d), 0.0, "1pmb", 0.0 if isinstance(self.alpha, str) else self.alpha
+            )
+        sample, surrogate = done.sample(), done._surrogate()
+        fit = surrogate.rows(sample.X, done.basis).fit(done.path.average, "1pmb", done._alpha(done.basis))
+        return replace(fit, warnings=surrogate.collapse_warnings(fit, *sample))
+
+    def sample(self) -> Held:
+        """A bounded sample of the rows so far, without wild cells, weighted to stand for them all."""
+        done = self.flushed()
+        X, y, _ = sample = joined([part for sample in done.samples for part in sample.parts])
+        scale = done._totals()[1] / np.maximum(np.bincount(y, sample.mass, 2), 1e-300)
+        return Held(done.fences.tame(X), y, sample.mass * np.where(y, scale[1], scale[0]))
+
+    def _draft(self) -> "OnePassStream":
+        draft = copy(self)
+        draft.path = self.path.copy()
+        return draft
+
+    def _in_own_format(self, X: Matrix) -> Matrix:
+        """The first chunk decides between dense and sparse rows."""
+        dense = isinstance(X, np.ndarray)
+        if self.sparse is None:
+            self.sparse = not dense
+        if dense and self.sparse:
+            import scipy.sparse as sp
+
+            return sp.csr_matrix(X)
+        return X if dense or self.sparse else X.toarray()
+
+    def _take(self, chunk: Held) -> None:
+        if chunk.weight is not None and not chunk.weight.all():
+            _require_finite(chunk.X)
+            chunk = chunk.part(chunk.weight > 0)
+        start = 0
+        while start < len(chunk.y):
+            largest = _LARGEST_BLOCK if self.sparse else min(_LARGEST_BLOCK, _BLOCK_CELLS // max(self.d, 1))
+            size = max(_FIRST_BLOCK, min(int(self.counts.sum()), largest))
+            stop = start + size - (0 if self.waiting is None else len(self.waiting.y))
+            block, start = chunk.part(slice(start, stop)), stop
+            if self.waiting is not None or len(block.y) < size:
+                _require_finite(block.X)
+                block = joined([block] if self.waiting is None else [self.waiting, block])
+            self.waiting = block if len(block.y) < size else None
+            if self.waiting is None:
+                self._learn(block)
+
+    def _learn(self, block: Held) -> None:
+        rng = np.random.default_rng([self.seed, int(self.counts.sum())])
+        classes = class_rows(block.y)
+        counts = np.array([len(rows) for rows in classes])
+        self.counts = self.counts + counts
+        self.masses = self.masses + (
+            counts if block.weight is None else np.bincount(block.y, block.weight, 2)
+        )
+        self.samples = (
+            self.samples[0].added(block, classes[0], rng),
+            self.samples[1].added(block, classes[1], rng),
+        )
+        if not self.counts.all():
+            _require_finite(block.X)
+            return
+        if self._needs_whitening(block):
+            self._whiten()
+        surrogate = self._surrogate()
+        wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
+        for label in np.flatnonzero((counts < wanted) & (counts < self.counts)):
+            end, block = len(block.y), joined([block, *self.samples[label].parts])
+            classes[label] = np.append(classes[label], rng.permutation(np.arange(end, len(block.y))))
+        self._train(block, Dealer(classes, block.weight, surrogate.share), counts, surrogate)
+
+    def _needs_whitening(self, block: Held) -> bool:
+        """When a class has grown eightfold (twofold while small), or a constant column has come alive."""
+        if (self.counts >= self.whitened_at * np.where(self.whitened_at < 256, 2, 8)).any():
+            return True
+        if self.known is not None or self.basis is None or self.sparse or self.basis.inverse.all():
+            return False
+        some = block.X[:: 1 + len(block.y) // 64, self.basis.inverse == 0]
+        return bool(((some != some[0]).sum(axis=0) > 3).any())
+
+    def _whiten(self) -> None:
+        most = max(1024, 8 * self.d)
+        parts = [(part, sum(map(len, sample.keys))) for sample in self.samples for part in sample.parts]
+        X, y, weight = joined([part.part(slice(0, None, 1 + count // most)) for part, count in parts])
+        _require_finite(X)
+        self.fences, self.whitened_at = Fences.of_rows(X, y), self.counts
+        if self.known is not None:
+            return
+        old, self.basis = self.basis, Basis.of_rows(self.fences.tame(X), y, weight)
+        if self.sparse and self.basis.inverse.any():
+            # Most columns of wide rows are missing from the sample. They get the usual scale.
+            unseen = np.bincount(X.indices, minlength=self.d) == 0
+            self.basis.inverse[unseen] = np.median(self.basis.inverse[self.basis.inverse > 0])
+        if old is not None:
+            before, after = (self._surrogate().rows(X, basis) for basis in (old, self.basis))
+            for w in (self.path.w, self.path.average):
+                w[:] = after.weights(before.fit(w, "1pmb", 0.0))
+
+    def _train(self, block: Held, dealer: Dealer, fresh: Array, surrogate: Surrogate) -> None:
+        """Deal batches until the first `fresh` rows of each class have been used."""
+        assert self.basis is not None
+        rows, alpha = surrogate.rows(block.X, self.basis), self._alpha(self.basis)
+        smallest, least, radius = smallest_batch(block.X), surrogate.least_rows, ridge_radius(alpha)
+        negatives, positives = fresh.tolist()
+        steps = int(self.path.sums[0])
+        while dealer.dealt[0] < negatives or dealer.dealt[1] < positives or steps < _LEAST_STEPS:
+            batch = dealer.deal(*batch_counts(self.trained, smallest, dealer.counts, least))
+            self.path.advance(self._gradient(rows, batch, surrogate), alpha, radius)
+            self.trained += len(batch.y)
+            steps += 1
+
+    def _gradient(self, rows: Rows, batch: Batch, surrogate: Surrogate) -> Array:
+        def on(rows: Rows) -> Array:
+            scores = rows @ self.path.w
+            # A NaN or an infinity in a row spoils its score, so the rows need no second read.
+            if not np.isfinite(scores.sum()):
+                raise FloatingPointError
+            return rows.pull(surrogate.objective(scores, batch.y, batch.weight)[1])
+
+        steps, _, energy = self.path.sums
+        limit = _SUSPECT**2 * energy / max(steps, 1)
+        gradient = on(rows.take(batch.index))
+        if gradient @ gradient <= limit:
+            return gradient
+        gradient = on(surrogate.rows(self.fences.tame(rows.X[batch.index]), rows.basis))
+        return gradient * np.sqrt(limit / max(limit, gradient @ gradient)) if limit else gradient
+
+    def _totals(self) -> Array:
+        return np.array([self.counts, self.masses]) if self.known is None else self.known
+
+    def _surrogate(self) -> Surrogate:
+        masses, measure = self._totals()[1], self.measure
+        if measure.kind == "prec" and isinstance(measure.value, int):
+            measure = measure.as_share(max(masses.sum(), measure.value))
+        return Surrogate(measure, float(masses[1] / masses.sum()))
+
+    def _alpha(self, basis: Basis) -> float:
+        return hinge_alpha(self.alpha, basis, self._totals()[0])
+
+    def to_state(self) -> State:
+        state = {name: getattr(self, name) for name in ("d", "alpha", "seed", "sparse", "known", "trained")}
+        return state | {
+            "measure": self.measure.key,
+            "tallies": np.array([self.counts, self.masses, self.whitened_at]),
+            "waiting": None if self.waiting is None else self.waiting.to_state(),
+            "samples": [sample.to_state() for sample in self.samples],
+            "basis": None if self.basis is None else self.basis.to_state(),
+            "fences": np.nan_to_num([self.fences.low, self.fences.high]),
+            "path": np.array([self.path.w, self.path.average]),
+            "sums": self.path.sums.copy(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "OnePassStream":
+        low, high = saved_array(state["fences"], np.float64, 2, saved_count(state["d"]))
+        d, sparse = len(low), bool(state["sparse"])
+        alpha = "auto" if state["alpha"] == "auto" else saved_number(state["alpha"], 0)
+        stream = cls(d, parse_measure(state["measure"]), alpha=alpha, seed=saved_count(state["seed"]))
+        stream.sparse, stream.trained = (
+            None if state["sparse"] is None else sparse,
+            saved_count(state["trained"]),
+        )
+        stream.counts, stream.masses, stream.whitened_at = tallies = saved_array(
+            state["tallies"], np.float64, 3, 2
+        )
+        stream.known = None if state["known"] is None else saved_array(state["known"], np.float64, 2, 2)
+        stream.waiting = None if state["waiting"] is None else Held.from_state(state["waiting"], d, sparse)
+        negatives, positives = state["samples"]
+        stream.samples = (
+            Reservoir.from_state(negatives, d, sparse, False),
+            Reservoir.from_state(positives, d, sparse, True),
+        )
+        stream.basis = None if state["basis"] is None else Basis.from_state(state["basis"], d)
+        stream.fences = Fences(low, high)
+        stream.path.w, stream.path.average = saved_array(
+            state["path"], np.float64, 2, len(stream.path.w)
+        ).copy()
+        stream.path.sums = saved_array(state["sums"], np.float64, 3).copy()
+        sampled = [sum(map(len, sample.keys)) > 0 for sample in stream.samples]
+        if (
+            (tallies < 0).any()
+            or (stream.path.sums < 0).any()
+            or sampled != list(stream.counts > 0)
+            or sampled != list(stream.masses > 0)
+            or (stream.known is not None and not (stream.known > 0).all())
+            or (stream.basis is None and (stream.known is not None or stream.whitened_at.any()))
+        ):
+            raise ValueError("the stream's counts do not agree with what it holds")
+        return stream
+
+
+def _require_finite(X: Matrix) -> None:
+    if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
+        raise FloatingPointError
+
+
+def _not_finite(X: Matrix) -> InputError:
+    if isinstance(X, np.ndarray):
+        places = np.argwhere(~np.isfinite(X))
+    else:
+        cells = X.tocoo()
+        places = np.column_stack((cells.row, cells.col))[~np.isfinite(cells.data)]
+    if not len(places):
+        return InputError("X holds values so large that scores overflow. Rescale or remove them.")
+    row, column = places[0]
+    return InputError(f"X[{row}, {column}] is NaN or infinity. Fill in such cells, or drop their rows.")
