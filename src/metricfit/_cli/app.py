@@ -1,0 +1,99 @@
+"""The list of commands, and their help."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from metricfit._cli import commands
+from metricfit._cli.check_loss import check_loss
+from metricfit._cli.demo import demo_command
+from metricfit._cli.exits import quiet_when_the_reader_leaves
+from metricfit._cli.options import option
+from metricfit._version import __version__
+
+_NAME = "metricfit"
+_SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+
+
+class _Command(TyperCommand):
+    """Plain help with the options under headings. Rich's help would take twice as long to appear."""
+
+    def invoke(self, ctx: Any) -> None:
+        with quiet_when_the_reader_leaves():  # Further out, Typer would catch it and exit with status 1.
+            super().invoke(ctx)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [p for p in self.params if p.param_type_name == "argument"]
+        return [*(p.metavar or str(p.name).upper() for p in arguments), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            record = parameter.get_help_record(ctx)
+            if parameter.param_type_name == "option" and record:
+                groups.setdefault(getattr(parameter, "rich_help_panel", None) or "Options", []).append(record)
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"{_NAME} {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Train a classifier for the measure that it will be judged on.
+
+    Start with "metricfit demo". "metricfit COMMAND --help" lists a command's options.
+    """
+
+
+def build() -> Any:
+    """The group of all commands."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=_SETTINGS)
+    app.callback()(_root)
+    functions: list[Callable[..., None]] = [
+        commands.fit,
+        commands.predict,
+        commands.evaluate,
+        commands.audit,
+        check_loss,
+        commands.info,
+        demo_command(_run_step),
+    ]
+    for function in functions:
+        app.command(cls=_Command)(function)
+    return typer.main.get_command(app)
+
+
+def run(arguments: list[str]) -> None:
+    """Run a command line. Ends in SystemExit, except after the help."""
+    group = build()
+    if text := _help(group, arguments):
+        with quiet_when_the_reader_leaves():
+            print(text)
+    else:
+        group.main(arguments, _NAME)
+
+
+def _run_step(arguments: list[str]) -> None:
+    build().main(arguments, _NAME, standalone_mode=False)
+
+
+def _help(group: Any, arguments: list[str]) -> str | None:
+    """The help, if that is all that was asked for. Parsing the flag would load Typer's validators."""
+    *names, last = arguments or ["--help"]
+    if last not in _SETTINGS["help_option_names"] or len(names) > 1 or not set(names) <= set(group.commands):
+        return None
+    context = typer.Context(group, info_name=_NAME, **_SETTINGS)
+    for name in names:
+        context = typer.Context(group.commands[name], parent=context, info_name=name)
+    return context.get_help()

@@ -1,0 +1,206 @@
+"""The commands that work on data and models. Each calls the function that Python users call."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from metricfit._cli.options import (
+    Data,
+    Json,
+    ModelFile,
+    Noise,
+    Raw,
+    Report,
+    Scores,
+    Threshold,
+    given,
+    option,
+    reads_data,
+)
+from metricfit._cli.output import print_json, print_notes, say
+from metricfit._cli.results import print_info, print_result
+from metricfit._cli.waiting import waiting
+from metricfit._errors import InputError
+from metricfit._files import check_output
+from metricfit._report.spelling import counted
+
+_MEASURES = (
+    "auc, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, prbep, f1, f2, accuracy"
+)
+
+
+@reads_data
+def fit(
+    data: Data,
+    output: Annotated[str, option("-o", "--output", metavar="MODEL", help="The model file to write.")],
+    metric: Annotated[
+        str | None, option("--metric", metavar="M", help=f"What to train for: {_MEASURES}. Default: auc.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        option(
+            "--model",
+            metavar="FAMILY",
+            help="linear, additive, kernel, trees or knn. Default: auto, which compares and blends families.",
+        ),
+    ] = None,
+    solver: Annotated[
+        str | None,
+        option(
+            "--solver", metavar="NAME", help="Run one solver alone, such as exact or 1pmb. Default: auto."
+        ),
+    ] = None,
+    threshold: Threshold = None,
+    noise: Noise = None,
+    state: Annotated[
+        str | None,
+        option(
+            "--state",
+            metavar="DIR",
+            help="Keep summaries and sampled rows here, to go on after a kill or to add new files.",
+        ),
+    ] = None,
+    report: Report = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Train a model, and estimate how well it will do.
+
+    DATA is one or more files, a folder, a glob, or - for standard input. Without --threshold, the
+    threshold is what the measure implies, or the best F1 for auc and ap.
+    """
+    options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
+    with waiting(quiet=as_json):
+        from metricfit._training.fit import fit
+
+        trained = fit(_source(data), output=output, report=report, **options)
+    print_result(trained.summary, as_json, model=output, report=report)
+
+
+@reads_data
+def predict(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[
+        str | None,
+        option("-o", "--output", metavar="FILE", help="A CSV or Parquet file. Default: standard output."),
+    ] = None,
+    top: Annotated[
+        int | None, option("--top", metavar="N", min=1, help="Write only the N highest scores, best first.")
+    ] = None,
+    explain: Annotated[
+        int | None,
+        option("--explain", metavar="N", min=0, help="Add the N columns that move each row's score most."),
+    ] = None,
+    raw: Raw = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Score rows with a saved model.
+
+    Writes one row for each row of DATA, in order: row, the ID column if there is one, score,
+    probability and prediction.
+    """
+    output = None if output == "-" else output
+    if as_json and output is None:
+        raise InputError("With --json, standard output holds the summary. Send the rows to a file with -o.")
+    _protect(model, output)
+    with waiting(quiet=as_json, bar=output is not None or not sys.stdout.isatty()):
+        from metricfit._training.model import load
+        from metricfit._training.predict import write_predictions
+
+        options |= given(top=top, explain=explain, raw=raw)
+        result = write_predictions(load(model), _source(data), output, **options)
+    if as_json:
+        print_json(result)
+        return
+    if output is not None:
+        say(f"Scored {counted(result['rows'], 'row')}. Wrote the predictions to {output}.")
+    print_notes(result["notes"])
+
+
+@reads_data
+def evaluate(
+    files: Annotated[list[str], typer.Argument(metavar="[MODEL] DATA...")],
+    metric: Annotated[
+        list[str] | None, option("--metric", metavar="M", help=f"What to measure: {_MEASURES}. Repeatable.")
+    ] = None,
+    scores: Scores = None,
+    threshold: Threshold = None,
+    noise: Noise = None,
+    report: Report = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Measure a model, or any scores, on labelled rows.
+
+    Give MODEL and DATA, or DATA alone with --scores and --target.
+    """
+    options |= given(
+        metric=tuple(metric or ()), scores=scores, threshold=threshold, noise=noise, report=report
+    )
+    if scores is None and len(files) < 2:
+        raise InputError(
+            "evaluate needs a model and data: evaluate MODEL DATA. "
+            "For another model's scores: evaluate DATA --scores COL --target COL."
+        )
+    with waiting(quiet=as_json):
+        if scores is None:
+            from metricfit._training.model import load
+
+            _protect(files[0], report)
+            summary = load(files[0]).evaluate(_source(files[1:]), **options)
+        else:
+            from metricfit._training.evaluate import evaluate_scores
+
+            summary = evaluate_scores(_source(files), target=options.pop("target", None), **options)
+    print_result(summary, as_json, report=report)
+
+
+@reads_data
+def audit(
+    data: Data,
+    output: Annotated[
+        str | None,
+        option(
+            "-o", "--output", metavar="FILE", help="Write every row, most suspect first, as CSV or Parquet."
+        ),
+    ] = None,
+    scores: Scores = None,
+    noise: Noise = None,
+    report: Report = None,
+    raw: Raw = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Estimate how many labels are wrong, and rank the suspects.
+
+    Scores each row with a model that did not learn from it, or uses --scores. The rates are
+    estimated unless --noise gives them.
+    """
+    if output == "-":
+        raise InputError("Standard output holds the audit's summary. Give -o the name of a file.")
+    options |= given(output=output, scores=scores, noise=noise, report=report, raw=raw)
+    with waiting(quiet=as_json):
+        from metricfit._training.audit import audit
+
+        found = audit(_source(data), **options)
+    print_result(found.summary, as_json, found.suspects, rows=output, report=report)
+
+
+def info(model: ModelFile, as_json: Json = False) -> None:
+    """Describe a saved model."""
+    from metricfit._training.model import load
+
+    (print_json if as_json else print_info)(load(model).info())
+
+
+def _source(paths: list[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else paths
+
+
+def _protect(model: str, output: str | None) -> None:
+    """Refuse to write over the model file, which only the command line knows to be an input."""
+    if output is not None:
+        check_output(output, [model])

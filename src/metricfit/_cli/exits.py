@@ -1,0 +1,116 @@
+"""How a command ends: its exit status, and one line instead of a traceback."""
+
+import _thread
+import os
+import select
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from metricfit._cli.output import tell
+from metricfit._errors import InputError, MissingExtraError
+
+SUCCESS, FAILURE, BAD_INPUT = 0, 1, 2
+
+
+class Interrupted(BaseException):
+    """Ctrl-C, or a request to terminate. Unlike KeyboardInterrupt, it passes through Typer."""
+
+
+def guarded(work: Callable[[], None]) -> int:
+    """Run a command, or a part of one, and turn each foreseeable failure into a message and a status."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with _interruptible(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+            work()
+            sys.stdout.flush()
+    except SystemExit as stop:  # From Typer, which has printed the help or the usage error.
+        return SUCCESS if not stop.code else BAD_INPUT if stop.code == BAD_INPUT else FAILURE
+    except (InputError, MissingExtraError) as error:
+        return _fail(BAD_INPUT, f"Error: {error}")
+    except (Interrupted, KeyboardInterrupt):
+        return _fail(FAILURE, "Interrupted. No output file was left half written.")
+    except MemoryError:
+        return _fail(FAILURE, "Error: out of memory. Try a smaller --memory.")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(FAILURE, f"Error: {place}{error.strerror or error}.")
+    return SUCCESS
+
+
+@contextmanager
+def quiet_when_the_reader_leaves() -> Iterator[None]:
+    """End with success when standard output was a pipe whose reader, such as `head`, has had enough."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError as error:
+        if not _reader_has_left():
+            raise OSError(f"a pipe or connection closed early ({error})") from error
+        _discard_output()
+
+
+def _reader_has_left() -> bool:
+    if not hasattr(select, "poll"):
+        return True
+    poll = select.poll()
+    poll.register(1, 0)  # Errors and hang-ups are reported whatever the mask.
+    return bool(poll.poll(0))
+
+
+def _discard_output() -> None:
+    """Python flushes standard output again as it exits, and would report the same failure."""
+    with suppress(OSError, ValueError), open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+def _fail(status: int, message: str) -> int:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+    tell(message)
+    return status
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Make SIGINT and SIGTERM unwind the stack, so that drafts are removed and locks released."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+
+    def stop(number: int, _frame: object) -> None:
+        received.append(number)
+        raise Interrupted
+
+    def raise_again(unraisable: Any) -> None:
+        # While Numba compiles, the signal may land in a callback from LLVM, where exceptions are dropped.
+        if isinstance(unraisable.exc_value, Interrupted):
+            timer = threading.Timer(0.02, _thread.interrupt_main, [received[-1]])
+            timer.daemon = True
+            timer.start()
+        elif not received:
+            earlier_hook(unraisable)
+
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) is not signal.SIG_IGN]
+    earlier = {number: signal.signal(number, stop) for number in numbers}
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, raise_again
+    try:
+        yield
+    except Exception:
+        if received:  # Compiled code wraps the interruption in an error of its own.
+            raise Interrupted from None
+        raise
+    finally:
+        sys.unraisablehook = earlier_hook
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
