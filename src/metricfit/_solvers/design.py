@@ -21,13 +21,14 @@ class Design:
         self.X, self.dense = X, isinstance(X, np.ndarray)
         self.rows, self.d = X.shape
         self._offset = np.zeros(self.d)
-        self.centre, variance, low, high = _column_summary(X, mass)
+        self.centre, variance, low, high = column_summary(X, mass)
         far = (high > low) & (np.abs(low) > _FAR[X.dtype.itemsize] * (high - low))
         if far.any():
             self._offset[far] = low[far]
             self.X = _shifted(X, self._offset.astype(X.dtype))
-            self.centre, variance, low, high = _column_summary(self.X, mass)
+            self.centre, variance, low, high = column_summary(self.X, mass)
         self.inverse = inverse_scales(self.centre, variance, low, high)
+        self.variance = variance * self.inverse**2
 
     def scores(self, w: Array) -> Array:
         """Z @ w."""
@@ -38,9 +39,15 @@ class Design:
         """Zᵀ @ per_row."""
         return (self.X.T @ per_row.astype(self.X.dtype) - self.centre * per_row.sum()) * self.inverse
 
+    def operator(self) -> Matrix:
+        """Z as a SciPy linear operator."""
+        from scipy.sparse.linalg import LinearOperator
+
+        return LinearOperator(self.X.shape, self.scores, self.gradient, dtype=np.float64)
+
     def spread(self, mass: Array) -> tuple[Array, Array]:
         """The mean and variance of each column of Z, under other row weights that sum to 1."""
-        mean, variance, _, _ = _column_summary(self.X, mass)
+        mean, variance, _, _ = column_summary(self.X, mass)
         return (mean - self.centre) * self.inverse, variance * self.inverse**2
 
     def block(self, rows: Array, mean: Array) -> Array:
@@ -70,7 +77,7 @@ def _shifted(X: Matrix, offset: Array) -> Matrix:
     return X
 
 
-def _column_summary(X: Matrix, mass: Array) -> tuple[Array, Array, Array, Array]:
+def column_summary(X: Matrix, mass: Array) -> tuple[Array, Array, Array, Array]:
     """Each column's weighted mean and variance, and its least and greatest value, over rows with mass."""
     d = X.shape[1]
     if isinstance(X, np.ndarray):

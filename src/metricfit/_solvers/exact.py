@@ -13,17 +13,18 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._solvers.moments import ClassMoments, pooled
 from metricfit._solvers.result import LinearFit
-from metricfit._solvers.ridge import RidgeFactor, likeliest_alpha
+from metricfit._solvers.ridge import RidgeFactor, likeliest_alpha, separation
 from metricfit._types import Array
 
 # Used where the folds are too small to hold out both classes.
 FALLBACK_ALPHA = 1.0
+NEEDS_BOTH_CLASSES = "Training for AUC needs at least one positive and one negative row with weight."
 
 
 def solve_exact(moments: ClassMoments, alpha: float) -> LinearFit:
     """Solve for a given ridge. The intercept puts 0 midway between the classes' mean scores."""
     if not moments.weight.all():
-        raise InputError("Training for AUC needs at least one positive and one negative row with weight.")
+        raise InputError(NEEDS_BOTH_CLASSES)
     inverse = moments.inverse_scales()
     covariance, gap = _scaled(moments, inverse)
     v = RidgeFactor(covariance, alpha).solve(gap)
@@ -43,15 +44,35 @@ def choose_alpha(folds: Sequence[ClassMoments]) -> float:
     for k in usable:
         rest = pooled([fold for other, fold in enumerate(folds) if other != k])
         sums += _held_out_sums(rest, folds[k], inverse, alphas)
-    mean, square = sums[1:] / sums[0]
-    spread = np.sqrt(np.maximum((square - mean**2).sum(axis=0), 1e-12))
-    return likeliest_alpha(alphas, (mean[1] - mean[0]) / spread, total.rows)
+    return likeliest_alpha(alphas, separation(sums), total.rows)
+
+
+def fold_count(d: int) -> int:
+    """How many folds of moments to keep. Each costs 16 · d² bytes."""
+    return 5 if d <= 1600 else 2
+
+
+def deal_folds(y: Array, weight: Array | None, folds: int, seen: Array) -> Array:
+    """Deal each class's rows to the folds in turn, going on from `seen` earlier rows of each class."""
+    fold = np.zeros(len(y), np.uint8)
+    for member, start in zip((~y, y), seen):
+        rows = np.flatnonzero(member if weight is None else member & (weight > 0))
+        turn = np.roll(np.arange(folds, dtype=np.uint8), -int(start))
+        fold[rows] = np.tile(turn, len(rows) // folds + 1)[: len(rows)]
+    return fold
+
+
+def solve_folds(folds: Sequence[ClassMoments], alpha: float | str) -> LinearFit:
+    """Solve on all the folds together, choosing the ridge from them if it is "auto"."""
+    return solve_exact(pooled(list(folds)), choose_alpha(folds) if isinstance(alpha, str) else alpha)
 
 
 def _scaled(moments: ClassMoments, inverse: Array) -> tuple[Array, Array]:
     """S₊ + S₋ and δ, in scaled columns."""
     covariance = moments.scatter[0] / moments.weight[0]
     covariance += moments.scatter[1] / moments.weight[1]
+    if not np.isfinite(covariance.diagonal()).all():
+        raise InputError("A column holds values too large to square, beyond 1e150. Rescale it.")
     covariance *= inverse
     covariance *= inverse[:, None]
     return covariance, (moments.mean[1] - moments.mean[0]) * inverse

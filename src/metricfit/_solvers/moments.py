@@ -5,8 +5,8 @@ from copy import deepcopy
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._solvers.scaling import inverse_scales
-from metricfit._solvers.state import saved_array
+from metricfit._saved import saved_array
+from metricfit._solvers.scaling import balanced_inverse_scales
 from metricfit._threads import in_order
 from metricfit._types import Array, Matrix, State
 
@@ -71,9 +71,8 @@ class ClassMoments:
 
     def inverse_scales(self) -> Array:
         """One over each column's scale, with both classes counted equally."""
-        within = (np.diagonal(self.scatter, axis1=1, axis2=2) / self.weight[:, None]).mean(axis=0)
-        between = ((self.mean[1] - self.mean[0]) / 2) ** 2
-        return inverse_scales(self.mean.mean(axis=0), within + between, self.low, self.high)
+        squares = np.diagonal(self.scatter, axis1=1, axis2=2)
+        return balanced_inverse_scales(self.weight, self.mean, squares, self.low, self.high)
 
     def to_state(self) -> State:
         return {name: array.copy() for name, array in vars(self).items()}
@@ -81,17 +80,24 @@ class ClassMoments:
     @classmethod
     def from_state(cls, state: State) -> "ClassMoments":
         moments = cls(0)
-        moments.mean = saved_array(state, "mean", (2, None))
-        d = moments.mean.shape[1]
-        moments.rows = saved_array(state, "rows", (2,), least=0)
-        moments.weight = saved_array(state, "weight", (2,), least=0)
-        moments.scatter = saved_array(state, "scatter", (2, d, d))
-        moments.low = saved_array(state, "low", (d,), finite=False)
-        moments.high = saved_array(state, "high", (d,), finite=False)
+        d = saved_array(state.get("mean"), np.float64, 2, None).shape[1]
+        shapes = {
+            "rows": (2,),
+            "weight": (2,),
+            "mean": (2, d),
+            "scatter": (2, d, d),
+            "low": (d,),
+            "high": (d,),
+        }
+        for name, shape in shapes.items():
+            largest = np.inf if name in ("low", "high") else None
+            setattr(moments, name, saved_array(state.get(name), np.float64, *shape, largest=largest).copy())
+        if min(moments.rows.min(), moments.weight.min()) < 0:
+            raise ValueError("a class has a negative weight")
         return moments
 
 
-def pooled(parts: "list[ClassMoments]") -> ClassMoments:
+def pooled(parts: list[ClassMoments]) -> ClassMoments:
     """The moments of all the parts' rows together."""
     total = parts[0].copy()
     for part in parts[1:]:

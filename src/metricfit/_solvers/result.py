@@ -18,6 +18,8 @@ class LinearFit:
     solver: str
     alpha: float
     warnings: list[str] = field(default_factory=list)
+    # Row numbers and their scores from a fit without them, where the solver made such a fit anyway.
+    held_out: tuple[Array, Array] | None = field(default=None, repr=False)
 
     def scores(self, X: Matrix) -> Array:
         """Score rows in float64. Rows in float32 are widened a block at a time, never all at once."""

@@ -31,15 +31,28 @@ class RidgeFactor:
         return max(0.0, len(self._lower) - self._ridge * float(inverse @ inverse))
 
 
-def likeliest_alpha(alphas: Array, separation: Array, rows: Array) -> float:
+def separation(sums: Array) -> Array:
+    """The gap between the classes' mean scores over the root of their summed variances.
+
+    `sums[k, c]` is the weighted sum of the k-th power of class c's scores, for k = 0, 1, 2.
+    """
+    mean, square = sums[1:] / sums[0]
+    return (mean[1] - mean[0]) / np.sqrt(np.maximum((square - mean**2).sum(axis=0), 1e-12))
+
+
+def effective_pairs(rows: Array) -> float:
+    """How many independent pairs these class counts are worth, when estimating the gap between means."""
+    return float(1 / (1 / rows[0] + 1 / rows[1]))
+
+
+def likeliest_alpha(alphas: Array, separations: Array, rows: Array) -> float:
     """Average log(alpha) over a grid, weighting each value by how well it did on held-out rows.
 
-    `separation` is the gap between the classes' mean scores over the root of their summed variances,
-    and `rows` the class counts. With many rows this is the best value of the grid. With few, where
+    `rows` holds the class counts. With many rows this is the best value of the grid. With few, where
     the best is mostly luck, it moves to the middle of the values that the data cannot tell apart.
     """
-    pairs = 1 / (1 / rows[0] + 1 / rows[1])
-    fit = 2 * pairs * np.sign(separation) * np.log1p(separation**2)
+    pairs = effective_pairs(rows)
+    fit = 2 * pairs * np.sign(separations) * np.log1p(separations**2)
     belief = fit - np.log10(alphas * pairs / 30) ** 2 / 8
     share = np.exp(belief - belief.max())
     return float(np.exp(share @ np.log(alphas) / share.sum()))

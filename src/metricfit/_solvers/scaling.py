@@ -28,3 +28,10 @@ def inverse_scales(mean: Array, variance: Array, low: Array, high: Array) -> Arr
         floor = variance / 2 * (1 / (high - mean) + 1 / (mean - low))
         inverse = 1 / np.maximum(np.sqrt(variance), np.fmin(floor, (high - low) / 2))
     return np.where((high > low) & (variance > 0) & np.isfinite(inverse), inverse, 0.0)
+
+
+def balanced_inverse_scales(weight: Array, mean: Array, squares: Array, low: Array, high: Array) -> Array:
+    """`inverse_scales` from each class's weight, means and centred squares, counting the classes equally."""
+    seen = weight > 0
+    variance = (squares[seen] / weight[seen, None]).mean(axis=0) + mean[seen].var(axis=0)
+    return inverse_scales(mean[seen].mean(axis=0), variance, low, high)

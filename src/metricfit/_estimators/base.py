@@ -1,0 +1,239 @@
+"""What every binary estimator shares: checking rows, labels and weights by scikit-learn's rules."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from metricfit._errors import InputError, quote
+from metricfit._types import Array, Matrix
+
+
+class BinaryClassifier(ClassifierMixin, BaseEstimator):
+    """A classifier of two classes. `classes_` is sorted, and `pos_label` names the positive one.
+
+    As scikit-learn's scorers expect, `decision_function` rises towards `classes_[1]` even where
+    `pos_label` is `classes_[0]`.
+    """
+
+    pos_label: Any = None
+    classes_: Array
+    n_features_in_: int
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
+        return tags
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Put every attribute back if the body fails. Objects that it changed in place are its own care."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _rows(self, X: Any, *, reset: bool, finite: bool = True) -> Matrix:
+        """C-ordered or CSR rows of floats, not copied if they are so already.
+
+        With `finite=False`, the caller looks for NaN and infinity itself while it reads the rows.
+        """
+        if not reset:
+            check_is_fitted(self)
+        if reset or not self._is_ready(X):
+            with as_input_error():
+                X = validate_data(
+                    self,
+                    X,
+                    reset=reset,
+                    accept_sparse="csr",
+                    dtype=[np.float64, np.float32],
+                    order="C",
+                    ensure_all_finite=False,
+                )
+        if sp.issparse(X):
+            _check_indices(X)
+        if finite:
+            check_finite(X)
+        return X
+
+    def _is_ready(self, X: Any) -> bool:
+        """Whether scikit-learn's checks, which cost more than learning from a row, would pass X as it is."""
+        return (
+            type(X) is np.ndarray
+            and X.shape[1:] == (self.n_features_in_,)
+            and len(X) > 0
+            and X.dtype in (np.float64, np.float32)
+            and X.flags.c_contiguous
+            and not hasattr(self, "feature_names_in_")
+        )
+
+    def _training_rows(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, finite: bool = True
+    ) -> tuple[Matrix, Array, Array | None]:
+        """Check the arguments of `fit` and set `classes_`. Return rows, "is positive", and weights."""
+        X = self._rows(X, reset=True, finite=finite)
+        labels = checked_labels(y, X.shape[0])
+        weight = checked_weight(sample_weight, len(labels))
+        if weight is not None and not weight.any():
+            raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
+        self._set_classes(labels)
+        positive = labels == self.classes_[self._positive_index]
+        if weight is not None and not np.bincount(positive, weight, 2).all():
+            raise InputError("Only one class has any sample_weight. Training needs both classes.")
+        return X, positive, weight
+
+    def _set_classes(self, labels: Array) -> None:
+        classes = _distinct(labels)
+        if len(classes) > 2:
+            raise InputError(
+                f"Only binary classification is supported. y has {len(classes)} classes: {_listed(classes)}. "
+                "Pass `y == positive_class`, or wrap the estimator in OneVsRestClassifier."
+            )
+        if len(classes) < 2:
+            raise InputError(f"y has only one class, {_listed(classes)}. Training needs two classes.")
+        if self.pos_label is not None and self.pos_label not in classes.tolist():
+            raise InputError(f"pos_label is {quote(self.pos_label)}, but the classes are {_listed(classes)}.")
+        self.classes_ = classes
+        self._positive_index = 1 if self.pos_label is None else classes.tolist().index(self.pos_label)
+
+    def _known_labels(self, labels: Array) -> Array:
+        """Which labels are positive, once `classes_` is set."""
+        positive = labels == self.classes_[self._positive_index]
+        known = positive | (labels == self.classes_[1 - self._positive_index])
+        if not known.all():
+            row = int(known.argmin())
+            raise InputError(
+                f"y[{row}] is {quote(labels[row])}, but the classes are {_listed(self.classes_)}. "
+                "Name both with `classes=` on the first call to partial_fit."
+            )
+        return positive
+
+    def _two_columns(self, positive: Array) -> Array:
+        """`predict_proba`'s table, from the probability of the positive class."""
+        columns = (1 - positive, positive)
+        return np.column_stack(columns if self._positive_index else columns[::-1])
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """Raise scikit-learn's complaints about input as our own subclass of ValueError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def check_finite(X: Matrix) -> None:
+    """Raise an error that names the first NaN or infinite cell, if there is one."""
+    values = X.data if sp.issparse(X) else X.reshape(-1)
+    with np.errstate(all="ignore"):
+        if np.isfinite(values @ values) or (finite := np.isfinite(values)).all():
+            return
+    at = int(finite.argmin())
+    if sp.issparse(X):
+        row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
+    else:
+        row, column = divmod(at, X.shape[1])
+    raise InputError(
+        f"X contains {'NaN' if np.isnan(values[at]) else 'infinity'} at row {row}, column {column}. "
+        "Fill it in first, or use MetricClassifier, which handles missing cells."
+    )
+
+
+def checked_labels(y: ArrayLike | None, rows: int) -> Array:
+    """One label for each row, as a flat array."""
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    with as_input_error():
+        labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
+    if len(labels) != rows:
+        raise InputError(f"X and y have inconsistent numbers of samples: {rows} rows, {len(labels)} labels.")
+    if labels.dtype.kind == "f" and not (finite := np.isfinite(labels)).all():
+        raise InputError(f"y contains NaN or infinity at row {finite.argmin()}. Drop rows without a label.")
+    return labels
+
+
+def checked_weight(sample_weight: ArrayLike | None, rows: int) -> Array | None:
+    """One finite float64 weight of 0 or more for each row, or None."""
+    if sample_weight is None:
+        return None
+    with as_input_error():
+        weight = np.asarray(sample_weight, dtype=np.float64)
+    if weight.ndim == 0:
+        weight = np.full(rows, weight)
+    if weight.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weight.shape}, but X has {rows} rows.")
+    if not (good := np.isfinite(weight) & (weight >= 0)).all():
+        row = int(good.argmin())
+        raise InputError(f"sample_weight[{row}] is {weight[row]}. Weights must be finite and not negative.")
+    return np.ascontiguousarray(weight)
+
+
+def checked_number(name: str, value: Any, *, auto: bool = False, zero: bool = False) -> Any:
+    """A finite float above 0; or 0 itself, or "auto", where those are allowed."""
+    if auto and isinstance(value, str) and value == "auto":
+        return value
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not number or not 0 <= float(value) < np.inf or (value == 0 and not zero):
+        wanted = ('"auto" or ' if auto else "") + ("a number of 0 or more" if zero else "a number above 0")
+        raise InputError(f"{name} must be {wanted}, not {quote(value)}.")
+    return float(value)
+
+
+def checked_count(name: str, value: Any) -> int:
+    """A whole number of 1 or more."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, not {quote(value)}.")
+    return int(value)
+
+
+def seed_of(random_state: Any) -> int:
+    """A seed for our own generators. None draws a fresh one and leaves NumPy's global state alone."""
+    if random_state is None:
+        random_state = np.random.default_rng()
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    with as_input_error():
+        return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _check_indices(X: Matrix) -> None:
+    """SciPy lets a CSR matrix be built with indices outside its shape, and kernels test no bounds."""
+    unsigned = X.indices.view(f"u{X.indices.itemsize}")
+    if unsigned.max(initial=0) >= X.shape[1] or (np.diff(X.indptr) < 0).any():
+        raise InputError(f"The sparse matrix X holds indices that do not fit its shape, {X.shape}.")
+
+
+def _distinct(labels: Array) -> Array:
+    """The sorted classes. Two numeric ones, the usual case, are found without sorting."""
+    if labels.dtype.kind in "biuf" and len(labels):
+        ends = np.unique([labels.min(), labels.max()])
+        if ((labels == ends[0]) | (labels == ends[-1])).all():
+            labels = ends
+    try:
+        with as_input_error():
+            check_classification_targets(labels)
+        return np.unique(labels)
+    except TypeError:
+        raise InputError("y mixes labels of different types, or has missing ones. Use one type.") from None
+
+
+def _listed(classes: Array) -> str:
+    return ", ".join(map(quote, classes[:6])) + (", ..." if len(classes) > 6 else "")

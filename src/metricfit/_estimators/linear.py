@@ -1,0 +1,228 @@
+"""The base of the linear estimators: a solver's scores, then a calibration and a threshold."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from metricfit._errors import InputError
+from metricfit._estimators.base import (
+    BinaryClassifier,
+    check_finite,
+    checked_labels,
+    checked_number,
+    checked_weight,
+    seed_of,
+)
+from metricfit._solvers.held_out import held_out_scores
+from metricfit._solvers.outliers import tamed
+from metricfit._solvers.result import LinearFit
+from metricfit._types import Array, Matrix
+from metricfit.metrics._calibration import calibrate
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._thresholds import Rule, choose_threshold
+
+Self = TypeVar("Self", bound="LinearClassifier")
+
+
+class Stream(Protocol):
+    """What `partial_fit` feeds. It keeps no reference to the rows that it is given."""
+
+    def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None: ...
+    def result(self) -> LinearFit: ...
+    def sample(self) -> tuple[Matrix, Array, Array]:
+        """Some of the rows seen, their labels, and weights that undo the sampling."""
+
+
+@dataclass
+class _Scorer:
+    """Scores rise towards the positive class, and rows above `threshold` are flagged."""
+
+    fit: LinearFit
+    threshold: float
+    probability: Callable[[Array], Array]
+
+
+class _Latest:
+    """A stream, and its scorer once that is asked for. Pickles hold the stream alone."""
+
+    def __init__(self, stream: Stream, rule: Rule) -> None:
+        self.stream, self.rule = stream, rule
+        self.scorer: _Scorer | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Latest, (self.stream, self.rule)
+
+
+class LinearClassifier(BinaryClassifier):
+    """Subclasses give `_solve` and, for `partial_fit`, `_has_stream` and `_new_stream`."""
+
+    alpha: Any = "auto"
+    random_state: Any = 0
+    # True where the stream raises InputError for NaN and infinity itself, before it changes anything.
+    _stream_checks_finite = False
+
+    def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
+        """Train on checked rows. With few rows it is called again, with weights of 0 on held-out ones."""
+        raise NotImplementedError
+
+    def _has_stream(self) -> bool:
+        """Whether these settings allow `partial_fit`."""
+        return False
+
+    def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Stream:
+        raise NotImplementedError
+
+    def _rule(self, rows: float) -> Rule:
+        """How to set the threshold, for training rows of this total weight."""
+        return Rule("fbeta", 1.0)
+
+    def fit(self: Self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on these rows, forgetting any earlier training.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            Finite numbers, in any units.
+        y : array of shape (n_samples,)
+            Labels of two classes.
+        sample_weight : array of shape (n_samples,), optional
+            Weights of 0 or more.
+        """
+        with self._all_or_nothing():
+            alpha, seed = self._alpha(), seed_of(self.random_state)
+            given, positive, weight = self._training_rows(X, y, sample_weight, finite=False)
+            if (rows := tamed(given, weight)) is None:
+                check_finite(given)
+            fit = self._solve(rows, positive, weight, alpha=alpha, seed=seed)
+
+            def refit(kept: Array) -> LinearFit:
+                return self._solve(rows, positive, kept, alpha=fit.alpha, seed=seed)
+
+            rule = self._rule(len(positive) if weight is None else float(weight.sum()))
+            scores, labels, mass = held_out_scores(fit, rows, positive, weight, refit, seed)
+            self._learned: _Scorer | _Latest = _finish(fit, rule, scores, labels, mass)
+        return self
+
+    @available_if(lambda self: self._has_stream())
+    def partial_fit(
+        self: Self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Train on more rows. How the rows are cut into chunks does not change the model.
+
+        A chunk that raises an error leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`, except that a chunk may hold one class only, or no weight.
+        classes : array of shape (2,), optional
+            Both labels. Needed on the first call, unless that chunk holds both or they are 0 and 1.
+        """
+        with self._all_or_nothing():
+            latest = getattr(self, "_learned", None)
+            rows = self._rows(X, reset=latest is None, finite=not self._stream_checks_finite)
+            labels = checked_labels(y, rows.shape[0])
+            weight = checked_weight(sample_weight, len(labels))
+            if latest is None:
+                self._set_classes(_first_classes(labels, classes))
+            elif classes is not None and set(np.asarray(classes).tolist()) != set(self.classes_.tolist()):
+                raise InputError(f"classes={classes!r} differs from the earlier {self.classes_!r}.")
+            positive = self._known_labels(labels)
+            if not isinstance(latest, _Latest):
+                if latest is not None:
+                    warnings.warn(_STARTS_AFRESH, UserWarning, stacklevel=2)
+                d, seed = rows.shape[1], seed_of(self.random_state)
+                latest = _Latest(self._new_stream(d, alpha=self._alpha(), seed=seed), self._rule(np.inf))
+            latest.stream.update(rows, positive, weight)
+            latest.scorer = None
+            self._learned = latest
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores of shape (n_samples,). Above 0, `predict` gives `classes_[1]`."""
+        scores = self._scores(X) - self._scorer().threshold
+        return scores if self._positive_index else -scores
+
+    def predict(self, X: Any) -> Array:
+        """Labels of shape (n_samples,), at the threshold chosen in training."""
+        above = self.decision_function(X) > 0
+        return self.classes_[above.astype(np.intp)]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities of shape (n_samples, 2), in the order of `classes_`."""
+        scores = self._scores(X)
+        return self._two_columns(self._scorer().probability(scores))
+
+    @property
+    def coef_(self) -> Array:
+        """The weights of `decision_function`, of shape (1, n_features)."""
+        return self._scorer().fit.coef[None, :] * (2 * self._positive_index - 1)
+
+    @property
+    def intercept_(self) -> Array:
+        """The constant of `decision_function`, with the threshold folded in, of shape (1,)."""
+        scorer = self._scorer()
+        return np.array([scorer.fit.intercept - scorer.threshold]) * (2 * self._positive_index - 1)
+
+    @property
+    def alpha_(self) -> float:
+        """The ridge that was used."""
+        return self._scorer().fit.alpha
+
+    @property
+    def solver_(self) -> str:
+        """The solver that was used."""
+        return self._scorer().fit.solver
+
+    def _alpha(self) -> Any:
+        return checked_number("alpha", self.alpha, auto=True, zero=True)
+
+    def _scores(self, X: Any) -> Array:
+        rows = self._rows(X, reset=False)
+        return self._scorer().fit.scores(rows)
+
+    def _scorer(self) -> _Scorer:
+        check_is_fitted(self)
+        learned = self._learned
+        if isinstance(learned, _Scorer):
+            return learned
+        if learned.scorer is None:
+            X, y, weight = learned.stream.sample()
+            if y.any() and not y.all():
+                fit = learned.stream.result()
+                learned.scorer = _finish(fit, learned.rule, fit.scores(X), y, weight)
+            else:  # Nothing can be ranked yet, so every row gets the one class seen.
+                fit = LinearFit(np.zeros(self.n_features_in_), 1.0 if y.any() else -1.0, "none", 0.0)
+                learned.scorer = _Scorer(fit, 0.0, lambda scores: np.heaviside(scores, 0.5))
+        return learned.scorer
+
+
+_STARTS_AFRESH = "partial_fit does not go on from fit: it starts afresh. Use partial_fit for every chunk."
+
+
+def _first_classes(labels: Array, classes: ArrayLike | None) -> Array:
+    if classes is not None:
+        return np.ravel(classes)
+    if (labels != labels[0]).any():
+        return labels
+    if labels.dtype.kind == "b" or (labels.dtype.kind in "iuf" and labels[0] in (0, 1)):
+        return np.array([0, 1], dtype=labels.dtype)
+    raise InputError("The first chunk has only one class. Pass both labels as `classes=`.")
+
+
+def _finish(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Array | None) -> _Scorer:
+    for message in fit.warnings:
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    fit.held_out = None
+    return _Scorer(fit, choose_threshold(rule, Curve.of(y, scores, weight)), calibrate(y, scores, weight))

@@ -1,0 +1,94 @@
+"""Scores to calibrate a linear fit on: like those of new rows, at the least cost that makes them so."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from metricfit._errors import InputError
+from metricfit._solvers.result import LinearFit
+from metricfit._types import Array, Matrix
+
+_SAMPLE_PER_CLASS = 16384
+_ROWS_PER_WEIGHT = 20  # With this many rows of the rarer class per column, training scores barely flatter.
+_FEWEST = 15  # With fewer rows of a class, a fit on part of them says little about the whole.
+
+
+def class_counts(y: Array, weight: Array | None) -> Array:
+    """The numbers of negative and of positive rows that have weight."""
+    rows = len(y) if weight is None else np.count_nonzero(weight)
+    positives = np.count_nonzero(y if weight is None else y & (weight > 0))
+    return np.array([rows - positives, positives])
+
+
+def held_out_parts(y: Array, weight: Array | None, seed: int) -> list[Array]:
+    """Rows to hold out in turn: four stratified folds, or with many rows one tenth of them."""
+    rng = np.random.default_rng(seed)
+    rows = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
+    if class_counts(y, weight).min() >= 5000:
+        return [rows[rng.random(len(rows)) < 0.1]]
+    rows = rng.permutation(rows)
+    rows = rows[np.argsort(y[rows], kind="stable")]
+    return [np.sort(rows[k::4]) for k in range(4)]
+
+
+def without(rows: Array, weight: Array | None, count: int) -> Array:
+    """Weights for `count` rows that leave some out, which spares a copy of the others."""
+    kept = np.ones(count) if weight is None else weight.copy()
+    kept[rows] = 0
+    return kept
+
+
+def held_out_scores(
+    fit: LinearFit, X: Matrix, y: Array, weight: Array | None, refit: Callable[[Array], LinearFit], seed: int
+) -> tuple[Array, Array, Array]:
+    """Scores, labels and weights of some rows. `refit(weight)` trains again with other weights."""
+    mass = np.ones(len(y)) if weight is None else weight
+    held_out = fit.held_out
+    if held_out is None and _FEWEST <= class_counts(y, weight).min() < _ROWS_PER_WEIGHT * X.shape[1]:
+        held_out = _cross_fitted(fit, X, y, weight, refit, seed)
+    if held_out is not None:
+        rows, scores = held_out
+        picked, factor = _class_sample(y[rows], mass[rows], seed)
+        return scores[picked], y[rows[picked]], mass[rows[picked]] * factor
+    rows, factor = _class_sample(y, weight, seed)
+    step = max(1, (1 << 17) * X.shape[0] // max(X.size, 1))
+    scores = np.concatenate([fit.scores(X[rows[i : i + step]]) for i in range(0, len(rows), step)])
+    return scores, y[rows], mass[rows] * factor
+
+
+def _cross_fitted(
+    fit: LinearFit, X: Matrix, y: Array, weight: Array | None, refit: Callable[[Array], LinearFit], seed: int
+) -> tuple[Array, Array] | None:
+    """Each part's scores from a fit without it, brought to the scale of `fit` by the training rows."""
+    parts, wanted, scores = held_out_parts(y, weight, seed), fit.scores(X), []
+    for part in parts:
+        kept = without(part, weight, len(y))
+        try:
+            found = refit(kept).scores(X)
+        except InputError:  # The settings ask for more rows than a part leaves.
+            return None
+        (mean, spread), (wanted_mean, wanted_spread) = (_mean_and_spread(s, kept) for s in (found, wanted))
+        if not spread:
+            return None
+        scores.append((found[part] - mean) * (wanted_spread / spread) + wanted_mean)
+    return np.concatenate(parts), np.concatenate(scores)
+
+
+def _mean_and_spread(scores: Array, weight: Array) -> tuple[float, float]:
+    mean = np.average(scores, weights=weight)
+    return mean, np.sqrt(np.average((scores - mean) ** 2, weights=weight))
+
+
+def _class_sample(y: Array, weight: Array | None, seed: int) -> tuple[Array, Array]:
+    """A bounded number of rows of each class, one from each equal stretch, and how many each stands for."""
+    rng = np.random.default_rng(seed)
+    picked, factors = [], []
+    for member in (~y, y):
+        rows = np.flatnonzero(member if weight is None else member & (weight > 0))
+        factor = max(1.0, len(rows) / _SAMPLE_PER_CLASS)
+        if factor > 1:
+            marks = (np.arange(_SAMPLE_PER_CLASS) + rng.random(_SAMPLE_PER_CLASS)) * factor
+            rows = rows[marks.astype(np.intp).clip(max=len(rows) - 1)]
+        picked.append(rows)
+        factors.append(np.full(len(rows), factor))
+    return np.concatenate(picked), np.concatenate(factors)
