@@ -1,4 +1,4 @@
-"""What every binary estimator shares: checking rows, labels and weights by scikit-learn's rules."""
+"""What every estimator shares: checking rows, labels and weights by scikit-learn's rules."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,20 +17,14 @@ from metricfit._errors import InputError, quote
 from metricfit._types import Array, Matrix
 
 
-class BinaryClassifier(ClassifierMixin, BaseEstimator):
-    """A classifier of two classes. `classes_` is sorted, and `pos_label` names the positive one.
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A classifier of dense or sparse rows."""
 
-    As scikit-learn's scorers expect, `decision_function` rises towards `classes_[1]` even where
-    `pos_label` is `classes_[0]`.
-    """
-
-    pos_label: Any = None
     classes_: Array
     n_features_in_: int
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.sparse = True
         return tags
 
@@ -80,6 +74,21 @@ class BinaryClassifier(ClassifierMixin, BaseEstimator):
             and not hasattr(self, "feature_names_in_")
         )
 
+
+class BinaryClassifier(Classifier):
+    """A classifier of two classes. `classes_` is sorted, and `pos_label` names the positive one.
+
+    As scikit-learn's scorers expect, `decision_function` rises towards `classes_[1]` even where
+    `pos_label` is `classes_[0]`.
+    """
+
+    pos_label: Any = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
     def _training_rows(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, finite: bool = True
     ) -> tuple[Matrix, Array, Array | None]:
@@ -95,8 +104,30 @@ class BinaryClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("Only one class has any sample_weight. Training needs both classes.")
         return X, positive, weight
 
+    def _chunk(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        *,
+        first: bool,
+        finite: bool = True,
+    ) -> tuple[Matrix, Array, Array | None]:
+        """`_training_rows` for `partial_fit`, where a chunk may hold one class or no weight."""
+        rows = self._rows(X, reset=first, finite=finite)
+        labels = checked_labels(y, rows.shape[0])
+        weight = checked_weight(sample_weight, len(labels))
+        if first:
+            self._set_classes(_first_classes(labels, classes))
+        elif classes is not None and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):
+            raise InputError(
+                f"classes holds {_listed(np.ravel(classes))}, but was {_listed(self.classes_)} before."
+            )
+        return rows, self._known_labels(labels), weight
+
     def _set_classes(self, labels: Array) -> None:
-        classes = _distinct(labels)
+        classes = distinct_labels(labels)
         if len(classes) > 2:
             raise InputError(
                 f"Only binary classification is supported. y has {len(classes)} classes: {_listed(classes)}. "
@@ -221,7 +252,7 @@ def _check_indices(X: Matrix) -> None:
         raise InputError(f"The sparse matrix X holds indices that do not fit its shape, {X.shape}.")
 
 
-def _distinct(labels: Array) -> Array:
+def distinct_labels(labels: Array) -> Array:
     """The sorted classes. Two numeric ones, the usual case, are found without sorting."""
     if labels.dtype.kind in "biuf" and len(labels):
         ends = np.unique([labels.min(), labels.max()])
@@ -233,6 +264,16 @@ def _distinct(labels: Array) -> Array:
         return np.unique(labels)
     except TypeError:
         raise InputError("y mixes labels of different types, or has missing ones. Use one type.") from None
+
+
+def _first_classes(labels: Array, classes: ArrayLike | None) -> Array:
+    if classes is not None:
+        return np.ravel(classes)
+    if (labels != labels[0]).any():
+        return labels
+    if labels.dtype.kind == "b" or (labels.dtype.kind in "iuf" and labels[0] in (0, 1)):
+        return np.array([0, 1], dtype=labels.dtype)
+    raise InputError("The first chunk has only one class. Pass both labels as `classes=`.")
 
 
 def _listed(classes: Array) -> str:

@@ -11,13 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._errors import InputError
 from metricfit._estimators.base import (
     BinaryClassifier,
     check_finite,
-    checked_labels,
     checked_number,
-    checked_weight,
     seed_of,
 )
 from metricfit._solvers.held_out import held_out_scores
@@ -131,14 +128,10 @@ class LinearClassifier(BinaryClassifier):
         """
         with self._all_or_nothing():
             latest = getattr(self, "_learned", None)
-            rows = self._rows(X, reset=latest is None, finite=not self._stream_checks_finite)
-            labels = checked_labels(y, rows.shape[0])
-            weight = checked_weight(sample_weight, len(labels))
-            if latest is None:
-                self._set_classes(_first_classes(labels, classes))
-            elif classes is not None and set(np.asarray(classes).tolist()) != set(self.classes_.tolist()):
-                raise InputError(f"classes={classes!r} differs from the earlier {self.classes_!r}.")
-            positive = self._known_labels(labels)
+            finite = not self._stream_checks_finite
+            rows, positive, weight = self._chunk(
+                X, y, classes, sample_weight, first=latest is None, finite=finite
+            )
             if not isinstance(latest, _Latest):
                 if latest is not None:
                     warnings.warn(_STARTS_AFRESH, UserWarning, stacklevel=2)
@@ -209,16 +202,6 @@ class LinearClassifier(BinaryClassifier):
 
 
 _STARTS_AFRESH = "partial_fit does not go on from fit: it starts afresh. Use partial_fit for every chunk."
-
-
-def _first_classes(labels: Array, classes: ArrayLike | None) -> Array:
-    if classes is not None:
-        return np.ravel(classes)
-    if (labels != labels[0]).any():
-        return labels
-    if labels.dtype.kind == "b" or (labels.dtype.kind in "iuf" and labels[0] in (0, 1)):
-        return np.array([0, 1], dtype=labels.dtype)
-    raise InputError("The first chunk has only one class. Pass both labels as `classes=`.")
 
 
 def _finish(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Array | None) -> _Scorer:

@@ -53,6 +53,6 @@ def likeliest_alpha(alphas: Array, separations: Array, rows: Array) -> float:
     """
     pairs = effective_pairs(rows)
     fit = 2 * pairs * np.sign(separations) * np.log1p(separations**2)
-    belief = fit - np.log10(alphas * pairs / 30) ** 2 / 8
+    belief = fit - np.log10(alphas * pairs / 30) ** 2 / 2
     share = np.exp(belief - belief.max())
     return float(np.exp(share @ np.log(alphas) / share.sum()))
