@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from metricfit._saved import saved_array
 from metricfit._types import Array, State
 from metricfit.metrics._curve import Curve, bin_starts
 from metricfit.metrics._formulas import steady
@@ -64,17 +65,11 @@ class Calibration:
 
     @classmethod
     def from_state(cls, state: State) -> "Calibration":
-        arrays = [state.get(name) if isinstance(state, dict) else None for name in ("knots", "log_odds")]
-        checked = []
-        for array in arrays:
-            if not isinstance(array, np.ndarray) or array.dtype != np.float64 or array.ndim != 1:
-                raise ValueError("a calibration needs two float64 vectors")
-            if len(array) < 2 or not (np.abs(array) < 1e300).all() or not (np.diff(array) > 0).all():
-                raise ValueError("a calibration's knots and log-odds must be finite and rising")
-            checked.append(array)
-        if len(checked[0]) != len(checked[1]):
-            raise ValueError("a calibration needs one log-odds for each knot")
-        return cls(*checked)
+        knots = saved_array(state["knots"], np.float64, None, largest=1e300)
+        log_odds = saved_array(state["log_odds"], np.float64, len(knots), largest=1e100)
+        if len(knots) < 2 or (np.diff(knots) < 1e-205).any() or (np.diff(log_odds) <= 0).any():
+            raise ValueError("a calibration's knots and log-odds must rise")
+        return cls(knots, log_odds)
 
 
 @dataclass(frozen=True)
@@ -144,7 +139,9 @@ def _knots(curve: Curve, rates: tuple[float, float]) -> Array:
     pieces = int(np.clip(1.5 * min(effective_rows(curve)) ** (1 / 3), 3, 24))
     spread = 2 * (depth - 0.01).clip(0, 0.98) / 0.98 + ((high - curve.scores) / (high - low)).clip(0, 1)
     inner = np.interp(np.linspace(3, 0, pieces + 1)[1:-1], spread, curve.scores)
-    return np.unique(np.concatenate([[low], inner[(inner > low) & (inner < high)], [high]]))
+    knots = np.concatenate([[low], np.sort(inner[(inner > low) & (inner < high)]), [high]])
+    apart = np.diff(knots) > 1e-4 * (high - low)
+    return np.concatenate([[low], knots[1:][apart]])
 
 
 def calibrate_curve(curve: Curve, rates: tuple[float, float] = (0.0, 0.0)) -> Calibration:

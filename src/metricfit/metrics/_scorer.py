@@ -42,11 +42,11 @@ class _Scorer:
         positive = classes[1] if positive is None else positive
         if positive not in classes:
             raise InputError(f"pos_label is {quote(positive)}, but the estimator's classes are {classes}.")
-        scores = self._scores(estimator, X, classes, positive, classes[-1] if own is None else own)
+        scores = self._scores(estimator, X, classes, positive)
         return measured(self.measure, np.asarray(y) == positive, scores, sample_weight)
 
-    def _scores(self, estimator: Any, X: Any, classes: list[Any], positive: Any, favoured: Any) -> Array:
-        """Scores that rise with `positive`. A two-class `decision_function` rises with `favoured`."""
+    def _scores(self, estimator: Any, X: Any, classes: list[Any], positive: Any) -> Array:
+        """Scores that rise with `positive`. A two-class `decision_function` rises with `classes_[1]`."""
         if self.measure.needs_threshold:
             return np.asarray(estimator.predict(X)) == positive
         if not hasattr(estimator, "decision_function"):
@@ -54,7 +54,7 @@ class _Scorer:
         margins = np.asarray(estimator.decision_function(X))
         if margins.ndim == 2:
             return margins[:, classes.index(positive)]
-        return margins if positive == favoured else -margins
+        return margins if positive == classes[1] else -margins
 
     def _accept_sample_weight(self) -> bool:
         """Asked by scikit-learn's searches when they score several measures."""

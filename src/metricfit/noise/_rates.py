@@ -15,7 +15,9 @@ from metricfit.metrics._intervals import AUC, Estimate, Z, effective_rows, wilso
 from metricfit.metrics._spec import parse_number
 
 # A tail is chosen by this upper confidence limit, in standard errors, of its share of contrary labels.
-_TAIL_Z = 2.5
+_TAIL_Z = 3.0
+# Tails whose limits are within about this many standard errors of the best are averaged with it.
+_TAIL_BLUR = 0.35
 # Choosing the tail leaves its share a little uncertain beyond the binomial.
 _CHOSEN_Z = 2.3
 # How many standard errors above chance the scores must be, and how far flipped rows must stand out.
@@ -139,14 +141,20 @@ def _tail_rate(contrary: Array, agreeing: Array, odds: float) -> Estimate:
 
     The arrays are effective row counts by group, from the extreme inwards, and a contrary row weighs
     `odds` times as much as an agreeing one. A short tail is pure but uncertain, and a long one certain
-    but mixed with the other class, so the lowest upper confidence limit balances the two.
+    but mixed with the other class, so the lowest upper confidence limit balances the two. The very
+    lowest is partly luck, so tails that come close to it share the vote.
     """
     wrong, rows = running(contrary)[1:], running(contrary + agreeing)[1:]
     lengths = np.unique(np.searchsorted(rows, np.geomspace(min(10.0, rows[-1]), rows[-1], 120)))
     lengths = lengths.clip(max=len(rows) - 1)
     shares, rows = (wrong[lengths] / rows[lengths]).clip(0, 1), rows[lengths]
-    best = wilson(shares, rows, _TAIL_Z)[1].argmin()
-    return _weighted_share(shares[best], rows[best], odds, _CHOSEN_Z)
+    limits = wilson(shares, rows, _TAIL_Z)[1]
+    best = limits.argmin()
+    error = max(limits[best] - shares[best], 1e-12) / _TAIL_Z
+    votes = rows * np.exp((limits[best] - limits) / (_TAIL_BLUR * error))
+    # Where the best tail has no contrary label at all, longer ones add nothing but overlap.
+    share = min(1.0, np.average(shares, weights=votes)) if shares[best] else 0.0
+    return _weighted_share(share, rows[best], odds, _CHOSEN_Z)
 
 
 def _lead_over_chance(curve: Curve) -> float:

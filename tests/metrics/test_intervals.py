@@ -1,0 +1,92 @@
+"""Coverage and width of the intervals, by seeded simulation."""
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from metricfit.metrics._curve import Curve, value
+from metricfit.metrics._intervals import AUC, at_threshold, delong, design_effect, estimate
+from metricfit.metrics._spec import parse_measure
+
+NAMES = ["auc", "ap", "pauc@0.1", "prec@0.02", "prbep", "f1", "recall@fpr=0.01", "recall@precision=0.5"]
+
+
+def draw(rng, rows, share, gap, kept=1.0):
+    """Normal scores. Negatives are sampled at the rate `kept`, with weights that undo it."""
+    y = rng.random(int(rows * kept + rows * share)) < share / (share + (1 - share) * kept)
+    return Curve.of(y, rng.normal(size=len(y)) + gap * y, None if kept == 1 else np.where(y, 1, 1 / kept))
+
+
+def test_delong_variance_equals_the_pairwise_definition():
+    rng = np.random.default_rng(0)
+    y = rng.random(200) < 0.3
+    s = (rng.normal(size=200) + y).round(1)
+    wins = (s[y, None] > s[~y]) + (s[y, None] == s[~y]) / 2
+    expected = wins.mean(1).var(ddof=1) / y.sum() + wins.mean(0).var(ddof=1) / (~y).sum()
+    assert delong(Curve.of(y, s), wins.mean())[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("rows", "share", "gap"), [(2000, 0.05, 0), (2000, 0.05, 2), (20_000, 0.1, 3)])
+def test_auc_interval_is_about_as_wide_as_delongs(rows, share, gap):
+    curve = draw(np.random.default_rng(1), rows, share, gap)
+    result = estimate(AUC, curve)
+    assert 0.9 < (result.high - result.low) / (3.92 * delong(curve, result.value)[0] ** 0.5) < 1.2
+
+
+@pytest.mark.parametrize(
+    "case", [(1000, 0.015, 1.5, 1.0), (2000, 0.03, 4.0, 1.0), (50_000, 0.004, 2.5, 0.02)], ids=str
+)
+def test_coverage_with_few_positives_near_one_and_with_sampling_weights(case):
+    rng = np.random.default_rng(2)
+    _, share, gap, _ = case
+    population = draw(rng, 2_000_000, share, gap, kept=0.2)
+    curves = [draw(rng, *case) for _ in range(40)]
+    for measure in map(parse_measure, NAMES):
+        truth = value(measure, population, gap * 0.8)
+        results = [estimate(measure, curve, gap * 0.8) for curve in curves]
+        assert np.mean([result.low <= truth <= result.high for result in results]) >= 0.875, measure
+
+
+def test_a_perfect_ranking_of_few_rows_is_not_certain():
+    curve = Curve.of(np.arange(200) < 5, -np.arange(200.0))
+    for measure in map(parse_measure, NAMES):
+        result = estimate(measure, curve, -4.5)
+        assert result.low < 0.9
+        assert result.value == pytest.approx(1) == result.high
+
+
+@pytest.mark.parametrize("name", ["auc", "pauc@0.1", "f1"])
+def test_widen_multiplies_the_width_and_weights_have_no_scale(name):
+    rng = np.random.default_rng(3)
+    y = rng.random(20_000) < 0.3
+    s, measure = rng.normal(size=len(y)) + y, parse_measure(name)
+    plain, wide = (estimate(measure, Curve.of(y, s), widen=widen) for widen in (1, 2))
+    assert (wide.high - wide.low) / (plain.high - plain.low) == pytest.approx(2, rel=0.15)
+    scaled = estimate(measure, Curve.of(y, s, np.full(len(y), 1024.0)))
+    assert scaled.as_dict() == pytest.approx(plain.as_dict())
+
+
+def test_threshold_figures_are_close_to_exact_binomial_intervals():
+    rng = np.random.default_rng(4)
+    y = rng.random(3000) < 0.2
+    s = rng.normal(size=len(y)) + 1.5 * y
+    figures = at_threshold(Curve.of(y, s), 1.0)
+    for name, events in {
+        "flagged": s > 1,
+        "precision": y[s > 1],
+        "recall": s[y] > 1,
+        "fpr": s[~y] > 1,
+    }.items():
+        low, high = binomtest(int(events.sum()), len(events)).proportion_ci()
+        assert figures[name]["value"] == pytest.approx(events.mean())
+        assert (figures[name]["low"], figures[name]["high"]) == pytest.approx(
+            (low, high), abs=(high - low) / 8
+        )
+
+
+def test_design_effect_of_copied_rows_is_the_root_of_the_copies():
+    rng = np.random.default_rng(5)
+    y = rng.random(2000) < 0.3
+    s, groups = rng.normal(size=len(y)) + y, np.arange(len(y))
+    assert design_effect(y, s, None, groups) == pytest.approx(1, abs=0.01)
+    assert design_effect(y.repeat(9), s.repeat(9), None, groups.repeat(9)) == pytest.approx(3, abs=0.03)
