@@ -1,5 +1,6 @@
 """Each class's weight, mean and scatter: a summary of any number of rows that can be merged."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._saved import saved_array
 from metricfit._solvers.scaling import balanced_inverse_scales
-from metricfit._threads import in_order
+from metricfit._threads import in_order, limit_threads, thread_count
 from metricfit._types import Array, Matrix, State
 
 _BLOCK_ROWS = 512  # Rows in one matrix product: enough for BLAS to reach its rate, few enough for the cache.
@@ -132,11 +133,14 @@ def fold_moments(
                 parts = _span_moments(block, group[span], mass, folds, np.float64)
         return parts
 
-    spans = in_order(summarise, range(0, rows, step)) if rows > step else iter([summarise(0)])
-    totals = next(spans)
-    for parts in spans:
-        for total, part in zip(totals, parts):
-            with np.errstate(all="ignore"):
+    if rows <= step:
+        return summarise(0)
+    # Spans share out the cores better than BLAS can share out one small product.
+    with limit_threads(None) if thread_count() > 1 else nullcontext(), np.errstate(all="ignore"):
+        spans = in_order(summarise, range(0, rows, step))
+        totals = next(spans)
+        for parts in spans:
+            for total, part in zip(totals, parts):
                 total.merge(part)
     return totals
 

@@ -1,0 +1,113 @@
+"""The AUC solvers against scikit-learn's and river's linear models. Quality is test AUC."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.svm import LinearSVC
+
+from benchmarks.data import covtype_resampled
+from benchmarks.speed.harness import Case, Side
+from metricfit import AUCClassifier
+from metricfit._types import Array, Matrix
+from metricfit.metrics import auc
+
+TEST_ROWS = 50_000
+
+
+class Task:
+    """Training rows, and the last TEST_ROWS rows to test on."""
+
+    def __init__(self, X: Matrix, y: Array) -> None:
+        self.X, self.y, self.X_test, self.y_test = (
+            X[:-TEST_ROWS],
+            y[:-TEST_ROWS],
+            X[-TEST_ROWS:],
+            y[-TEST_ROWS:],
+        )
+
+    def side(self, name: str, model: Any, method: str = "fit") -> Side:
+        options = {"classes": [0, 1]} if method == "partial_fit" else {}
+        return Side(
+            name,
+            lambda: getattr(clone(model), method)(self.X, self.y, **options),
+            lambda fitted: auc(self.y_test, fitted.decision_function(self.X_test)),
+            lambda fitted: int(np.max(getattr(fitted, "n_iter_", 1))),
+        )
+
+
+def cases(scale: float) -> Iterator[Case]:
+    yield from dense_cases(int(1_000_000 * scale))
+    yield row_by_row_case(int(100_000 * scale))
+    yield from sparse_cases(int(500_000 * scale))
+
+
+def dense_cases(rows: int) -> Iterator[Case]:
+    task = Task(*covtype_resampled(rows + TEST_ROWS))
+    exact = task.side("exact", AUCClassifier(solver="exact", alpha=1e-3))
+    sgd = task.side("one SGDClassifier epoch", SGDClassifier(loss="log_loss", random_state=0), "partial_fit")
+    logistic = task.side("LogisticRegression", LogisticRegression())
+    block = task.X[:512].copy()
+
+    def products() -> None:
+        """The floor: the matrix products alone, on a block that stays in the cache."""
+        for _ in range(rows // len(block)):
+            block.T @ block
+
+    size = f"{rows:,} × 54"
+    yield Case(f"dense exact, alpha=1e-3, {size}", exact, [sgd], 1.5, products)
+    yield Case(f"dense exact, alpha=1e-3, {size}", exact, [logistic], 15, products)
+    yield Case(f"dense defaults, {size}", task.side("defaults", AUCClassifier()), [logistic], 8, products)
+
+
+def row_by_row_case(rows: int) -> Case:
+    """Both update after every row. river gets its rows as ready-made dicts, and we get a matrix."""
+    from river.linear_model import LogisticRegression as RiverLogisticRegression
+
+    task = Task(*covtype_resampled(rows + TEST_ROWS))
+    examples = [(dict(enumerate(x)), bool(label)) for x, label in zip(task.X.tolist(), task.y)]
+
+    def learn() -> Any:
+        model = RiverLogisticRegression()
+        for x, label in examples:
+            model.learn_one(x, label)
+        return model
+
+    def quality(model: Any) -> float:
+        return auc(task.y_test, task.X_test @ [model.weights[j] for j in range(task.X.shape[1])])
+
+    ours = task.side("opauc", AUCClassifier(solver="opauc"))
+    return Case(f"opauc, row by row, {rows:,} × 54", ours, [Side("river", learn, quality, lambda _: 1)], 10)
+
+
+def documents(rows: int, columns: int, values: int, seed: int = 0) -> tuple[Matrix, Array]:
+    """Synthetic text: word frequencies follow Zipf's law, rows have unit length, and labels are logistic."""
+    rng = np.random.default_rng(seed)
+    ranks = 20 * ((1 + columns / 20) ** rng.random((rows, values), np.float32) - 1)
+    words = rng.permutation(columns).astype(np.int32)[ranks.astype(np.int32).clip(max=columns - 1)]
+    words.sort(axis=1)
+    data = rng.random((rows, values)) + 0.5
+    data /= np.linalg.norm(data, axis=1, keepdims=True)
+    X = sp.csr_matrix((data.ravel(), words.ravel(), np.arange(rows + 1) * values), (rows, columns))
+    X.sum_duplicates()
+    margin = X @ rng.normal(0, 3, columns)
+    return X, (margin - margin.mean() + rng.logistic(size=rows) > 2).astype(int)
+
+
+def sparse_cases(rows: int) -> Iterator[Case]:
+    task = Task(*documents(rows + TEST_ROWS, 100_000, 50))
+    # The peers get ridges that suit these data, so that all sides reach about the same AUC.
+    peers = [
+        task.side("LogisticRegression", LogisticRegression(C=10, max_iter=1000)),
+        task.side("LinearSVC", LinearSVC(C=0.5, random_state=0)),
+    ]
+    v = np.ones(task.X.shape[1])
+    size = f"{rows:,} × 100,000"
+    fixed = task.side("exact", AUCClassifier(solver="exact", alpha=1 / rows))
+    yield Case(f"sparse exact, fixed alpha, {size}", fixed, peers, 2, lambda: task.X @ v)
+    yield Case(
+        f"sparse defaults, {size}", task.side("defaults", AUCClassifier()), peers, None, lambda: task.X @ v
+    )
