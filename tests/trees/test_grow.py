@@ -14,7 +14,7 @@ from metricfit._trees import grow as growing
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import Recipe, grow, recipes, unavailable
 
-PLAIN = Recipe("plain", {"num_leaves": 7, "bagging_fraction": 0.7, "bagging_freq": 1}, 32, 128)
+PLAIN = Recipe("plain", {"bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
 
 
 def table(rows, seed=0):
@@ -32,7 +32,7 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
     weight = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
     weight /= np.where(y, weight[y].mean(), weight[~y].mean())
     grown = grow(PLAIN, layout(X), y, weight, [3], seed=5, held_out=layout(fresh), rounds=20)
-    settings = {**PLAIN.settings, "objective": "binary", "seed": 5, "verbosity": -1, "num_threads": 1}
+    settings = {**PLAIN.settings, "num_leaves": 7, "objective": "binary", "seed": 5, "verbosity": -1}
     peer = lgb.train(settings, lgb.Dataset(layout(X), y, weight=weight, categorical_feature=[3]), 20)
     assert grown.rounds == [8, 11, 16, 20]
     for rounds, scores in zip(grown.rounds, grown.held_out_scores, strict=True):
@@ -47,8 +47,8 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
         (range(99), 128),
         ([0] * 99, 128),
         (range(0, -99, -1), 32),
-        ([1, 2, 3, 4, 5, 4, 4, 9, 9], 64),
-        ([1, 2, 3, 4, 5, 4, 6, 5, 7], 128),
+        ([1, 2, 3, 5, 5, 4, 4, 9, 9], 64),
+        ([9, 2, 3, 4, 5, 4, 6, 5, 7], 128),
     ],
 )
 def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
@@ -57,6 +57,14 @@ def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
     grown = grow(PLAIN, X, y, None, [], seed=0, held_out=X[:5], judge=lambda scores: next(verdict))
     assert grown.rounds[-1] == last
     assert grown.held_out_scores.shape == (len(grown.rounds), 5)
+
+
+def test_trees_grow_with_the_rounds_and_threads_do_not_change_them():
+    X, y = table(6000)
+    recipe = Recipe("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
+    one, two = (grow(recipe, X, y, None, [3], seed=0, threads=n).forest() for n in (1, 2))
+    assert_array_equal(one.trees.sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
+    assert_allclose(one.score(X), two.score(X), atol=1e-9)
 
 
 def test_class_weights_shift_the_log_odds_and_nothing_else():
@@ -91,6 +99,7 @@ def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
     y = np.asarray(y)
     for recipe in recipes(len(y), y.sum(), X.shape[1]):
         grown = grow(recipe, X, y, None, [], seed=0, held_out=X, rounds=12)
+        assert grow(replace(recipe, leaves=40), X, y, None, [], seed=0, rounds=70).rounds[-1] == 70
         forest = Forest.from_state(grown.forest().to_state(), X.shape[1])
         assert np.isfinite(forest.score(X)).all()
         assert_allclose(forest.score(X), grown.held_out_scores[-1])
@@ -98,8 +107,8 @@ def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
 
 
 def test_lightgbm_errors_are_raised():
-    with pytest.raises(RuntimeError, match="num_leaves"):
-        grow(replace(PLAIN, settings={"num_leaves": 1}), *table(50), None, [], seed=0)
+    with pytest.raises(RuntimeError, match="max_bin"):
+        grow(replace(PLAIN, settings={"max_bin": 1}), *table(50), None, [], seed=0)
 
 
 def test_a_library_that_cannot_load_is_reported(monkeypatch):

@@ -75,6 +75,10 @@ class Booster:
         self._handed_over = 0
         self._text = ctypes.create_string_buffer(1 << 20)
 
+    def resize(self, leaves: int) -> None:
+        """Give later trees up to this many leaves."""
+        _call("BoosterResetParameter", self._handle, f"num_leaves={leaves}".encode())
+
     def advance(self, rounds: int) -> Forest:
         """Boost for `rounds` more rounds, and return the new trees. A round that finds no split adds none."""
         flag, total = c_int(), c_int()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from metricfit._saved import saved_number
 from metricfit._threads import in_order
 from metricfit._trees import scoring, shapley
 from metricfit._trees.layout import MOST_LEAVES, NO_TREES, Trees, checked_trees, read_lightgbm, starts_of
@@ -84,10 +85,9 @@ class Forest:
 
     @classmethod
     def from_state(cls, state: State, n_columns: int) -> "Forest":
-        offset: Any = state.get("offset") if isinstance(state, dict) else None
-        if type(offset) not in (int, float) or not abs(offset) < 1e300:
-            raise ValueError("the trees' offset must be a finite number")
-        return cls(checked_trees(state, n_columns), offset)
+        if not isinstance(state, dict):
+            raise ValueError("the trees are missing")
+        return cls(checked_trees(state, n_columns), saved_number(state.get("offset")))
 
     def _each_block(self, X: Matrix, size: int, work: Callable[[Array, slice], None]) -> None:
         """Call `work` with the used columns of each block of rows, as float32 shaped (columns, rows)."""

@@ -13,11 +13,10 @@ from metricfit._types import Array, Matrix
 __all__ = ["Grown", "Recipe", "grow", "recipes", "unavailable"]
 
 _GRID = [round(2 ** (step / 2)) for step in range(6, 40)]  # 8, 11, 16, 23, 32, ...
-_PATIENCE = 2  # Checkpoints without a new best, over which the rounds double.
-_FIXED = {
+_FIXED: dict[str, object] = {
     "objective": "binary",
     "metric": "none",
-    "num_threads": 1,
+    "histogram_pool_size": 64,  # MB. Large trees on many columns would otherwise take gigabytes.
     "verbosity": -1,
     # LightGBM would otherwise choose a layout by timing both, and a seed would not repeat a run.
     "deterministic": True,
@@ -59,19 +58,27 @@ def grow(
     held_out: Matrix | None = None,
     judge: Callable[[Array], float] | None = None,
     rounds: int | None = None,
+    threads: int = 1,
 ) -> Grown:
-    """Boost on one thread. Scores are log odds.
+    """Boost one recipe. Scores are log odds.
 
     With `rounds`, grow that many. Otherwise grow up to the recipe's limit, and stop early once
     `judge`, called on the scores of `held_out` (higher is better), stops gaining.
+
+    LightGBM keeps one thread count for the whole process, so calls that overlap must agree on `threads`.
     """
     last = recipe.most_rounds if rounds is None else max(int(rounds), 1)
     weight, shift = _within_class(y, weight)
-    settings = {**_FIXED, **recipe.settings, "seed": seed % 2**31}
-    reached, stages, history, verdicts = [0], [], [], []
+    settings = _FIXED | recipe.settings
+    settings |= {"num_leaves": recipe.leaves_at(0), "seed": seed % 2**31, "num_threads": threads}
+    stages: list[Forest] = []
+    reached, history, verdicts = [0], [], []
     scores = np.zeros(0 if held_out is None else held_out.shape[0])
     with boosting(settings, X, y, weight, categorical) as booster:
         for checkpoint in [*(r for r in _GRID if r < last), last]:
+            # LightGBM cannot resize when no column can be split.
+            if recipe.leaves_at(checkpoint) > recipe.leaves_at(reached[-1]) and any(map(len, stages)):
+                booster.resize(recipe.leaves_at(checkpoint))
             stage = booster.advance(checkpoint - reached[-1])
             stage.offset += 0.0 if stages else shift
             reached.append(checkpoint)
@@ -87,8 +94,11 @@ def grow(
 
 
 def _stalled(verdicts: list[float]) -> bool:
-    """Whether the latest checkpoints all fall short of an earlier one. A tie is no evidence."""
-    return len(verdicts) > _PATIENCE and max(verdicts[-_PATIENCE:]) < max(verdicts[:-_PATIENCE])
+    """Whether the last two checkpoints both fall short of the mean of the two before.
+
+    A tie is no evidence, and neither is failing to repeat one lucky verdict from long ago.
+    """
+    return len(verdicts) >= 4 and max(verdicts[-2:]) < sum(verdicts[-4:-2]) / 2
 
 
 def _within_class(y: Array, weight: Array | None) -> tuple[Array | None, float]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from metricfit._saved import saved_array
 from metricfit._types import Array, State
 
 MOST_LEAVES = 256  # A row's leaf is kept in a byte.
@@ -53,11 +54,13 @@ def starts_of(lengths: Array) -> Array:
 
 def checked_trees(state: State, n_columns: int) -> Trees:
     """The trees of a saved state, or a ValueError if a kernel could not safely run on them."""
-    for name, dtype in _DTYPES.items():
-        array = state.get(name)
-        if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype != dtype:
-            raise ValueError(f"the trees' {name} must be a vector of {np.dtype(dtype).name}")
-    trees = Trees(**{name: state[name].copy() for name in _DTYPES})
+    # Copies are writable, so that the kernels are compiled for one kind of array only.
+    trees = Trees(
+        *(
+            saved_array(state.get(name), dtype, None, largest=_LARGEST).copy()
+            for name, dtype in _DTYPES.items()
+        )
+    )
 
     def require(holds: Any, problem: str) -> None:
         if not np.all(holds):
@@ -76,8 +79,6 @@ def checked_trees(state: State, n_columns: int) -> Trees:
     require(trees.counts > 0, "have a leaf without rows")
     require(trees.codes >= 0, "have a negative category")
     require(trees.gain >= 0, "have a negative gain")
-    for numbers in (trees.threshold, trees.gain, trees.values):
-        require(np.abs(numbers) <= _LARGEST, "hold a number that is not finite")
     return trees
 
 

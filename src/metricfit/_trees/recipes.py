@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metricfit._trees.layout import MOST_LEAVES
+
+_FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -11,21 +15,74 @@ class Recipe:
 
     name: str
     settings: dict[str, object]
+    leaves: int
     least_rounds: int
     most_rounds: int
+
+    def leaves_at(self, rounds: int) -> int:
+        """Trees grow with the rounds, so that choosing when to stop also chooses their size."""
+        first = max(_FIRST_LEAVES, self.leaves // 5)
+        return min(self.leaves, int(first * max(1, rounds / _FIRST_ROUNDS) ** 1.5))
 
 
 def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     """The tree models for a table, best first. Their average is the default tree model."""
+    # The rarer class limits what can be learned; all the rows set the cost.
     rare = max(min(positives, rows - positives), 1)
-    leaves = int(np.clip(np.sqrt(rare), 8, 255))
+
+    def by_evidence(few: float, many: float) -> float:
+        return round(float(np.interp(np.log(rare), np.log([300, 3000]), [few, many])), 3)
+
+    def by_cost(rate: float) -> float:
+        """Long tables get fewer rounds, and so need longer steps."""
+        return round(rate * float(np.interp(np.log(rows), np.log([30_000, 300_000]), [1, 2])), 3)
+
+    def leaves(factor: float) -> int:
+        return int(np.clip(factor * np.sqrt(rare), _FIRST_LEAVES, MOST_LEAVES - 1))
+
     shared = {
-        "num_leaves": leaves,
-        "learning_rate": 0.06,
-        "min_data_in_leaf": int(np.clip(rare // 10, 2, 10)),
-        "lambda_l2": 1.0,
+        "max_bin": int(np.clip(rows // 32, 63, 255)),
+        "min_data_in_bin": 3 if rows > 100 else 1,
+        "min_data_per_group": int(np.clip(rows // 50, 5, 100)),
+        "cat_smooth": int(np.clip(rows // 200, 2, 20)),
+        "cat_l2": 50,
     }
+    boosted = {
+        "learning_rate": by_cost(by_evidence(0.03, 0.05)),
+        "min_data_in_leaf": min(round(by_evidence(3, 10)), max(rows // 20, 1)),
+        "lambda_l2": by_evidence(2, 1),
+        **_sampling(rows, rare, columns),
+    }
+    randomised = {
+        "extra_trees": True,
+        "learning_rate": by_cost(by_evidence(0.03, 0.08)),
+        "min_data_in_leaf": 3 if rows > 100 else 1,
+        "lambda_l2": by_evidence(1, 0.3),
+        "max_cat_to_onehot": 32,
+    }
+    if rare < 1000:  # With so few rows in a class, the judge is too noisy to stop anything early.
+        least, most = 362, (362, 512)
+    elif rows < 50_000:
+        least, most = 181, (512, 724)
+    else:
+        least, most = 128, (362, 512) if rows < 150_000 else (256, 362)
     return [
-        Recipe("boosted trees", {**shared, "feature_fraction": 0.5}, 64, 362),
-        Recipe("randomised trees", {**shared, "extra_trees": True}, 64, 362),
+        Recipe("boosted trees", shared | boosted, leaves(by_evidence(0.8, 1.5)), least, most[0]),
+        Recipe("randomised trees", shared | randomised, leaves(0.5), least, most[1]),
     ]
+
+
+def _sampling(rows: int, rare: int, columns: int) -> dict[str, float]:
+    """What each tree and split of the boosted model may see."""
+    if rare < 1000 and rows < 20_000:  # Sampling rows doubles the cost of a long table.
+        by_node = 0.3 if columns >= 8 else 0.5
+        return {
+            "bagging_fraction": 0.6 if rows > 50 else 1,
+            "bagging_freq": 1,
+            "feature_fraction_bynode": by_node,
+        }
+    # Half of a few columns would hide their interactions, and LightGBM copies the sampled half of a
+    # wide, sparse table for every tree.
+    if not 8 <= columns <= 150:
+        return {"feature_fraction_bynode": 0.5}
+    return {"feature_fraction": 0.5}
