@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from metricfit._errors import InputError, quote
+from metricfit._solvers.cutting_plane import minimise_cutting_plane
 from metricfit._solvers.ftrl import averaged_leader
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.minibatch import (
@@ -17,6 +18,7 @@ from metricfit._solvers.minibatch import (
     smallest_batch,
     two_pass_batches,
 )
+from metricfit._solvers.outliers import tamed
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.smooth import fit_smooth
 from metricfit._solvers.stamp import stamp
@@ -70,7 +72,7 @@ def fit_top(
     `plugin` from fitting their own.
     """
     check_solver(measure, solver)
-    problem, rng = Problem(X, y, weight, measure), np.random.default_rng(seed)
+    problem, rng = Problem(tamed(X, weight), y, weight, measure), np.random.default_rng(seed)
     if solver == "smooth":
         fit = fit_smooth(problem, start or fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
     elif solver == "plugin":
@@ -104,9 +106,7 @@ def solve(
     elif solver == "subgradient":
         w = minimise_subgradient(rows, y, weight, objective, alpha=alpha, watch=watch)
     else:
-        from metricfit._solvers.cutting_plane import minimise_cutting_plane
-
-        w, converged = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, watch=watch)
+        w, converged, _, _ = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, watch=watch)
         if not converged:
             warnings = [
                 f"The cutting-plane solver stopped before it converged. Raise alpha, now {alpha:.3g}."

@@ -8,7 +8,6 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._objectives.ranked import RankedObjective
 from metricfit._objectives.top import PRBEP, AveragePrecisionAtK, FBeta, PartialAUC
-from metricfit._solvers.fences import Fences
 from metricfit._solvers.moments import ClassMoments, fold_moments
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.whiten import Basis, Rows, can_whiten
@@ -77,18 +76,18 @@ def hinge_alpha(alpha: float | str, basis: Basis, counts: Array) -> float:
 
 
 class Problem:
-    """Training rows made safe for any solver, with what several solvers share computed once."""
+    """Training rows without wild cells, and what several solvers share computed once."""
 
     def __init__(self, X: Matrix, y: Array, weight: Array | None, measure: Measure) -> None:
+        self.positions = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
         if weight is not None and not weight.all():
-            kept = np.flatnonzero(weight)
-            X, y, weight = X[kept], y[kept], weight[kept]
+            X, y, weight = X[self.positions], y[self.positions], weight[self.positions]
         self.counts = np.bincount(y, minlength=2)
         if not self.counts.all():
             raise InputError(
                 f"Training for {measure} needs at least one positive and one negative row with weight."
             )
-        self.X, self.y, self.weight = Fences.of_rows(X, y).tame(X), y, weight
+        self.X, self.y, self.weight = X, y, weight
         mass = np.bincount(y, weight)
         self.measure = measure.as_share(mass.sum())
         self.surrogate = Surrogate(self.measure, float(mass[1] / mass.sum()))

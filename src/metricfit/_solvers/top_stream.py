@@ -12,10 +12,10 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._saved import saved_array, saved_count, saved_number
-from metricfit._solvers.fences import Fences
 from metricfit._solvers.held_rows import Held, Reservoir, joined
 from metricfit._solvers.minibatch import Batch, Dealer, batch_counts, class_rows, smallest_batch
 from metricfit._solvers.moments import ClassMoments
+from metricfit._solvers.outliers import tamed
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.subgradient import Steps, ridge_radius
 from metricfit._solvers.top_problem import Surrogate, hinge_alpha
@@ -52,7 +52,6 @@ class OnePassStream:
         self.counts, self.masses, self.whitened_at = np.zeros((3, 2))
         self.known = None if moments is None else np.array([moments.rows, moments.weight])
         self.basis = None if moments is None else Basis.of_moments(moments)
-        self.fences = Fences(np.full(d, -np.inf), np.full(d, np.inf))
         self.path = Steps.at(np.zeros(d + (measure.kind == "fbeta")))
         self.trained = 0
 
@@ -91,9 +90,11 @@ class OnePassStream:
     def sample(self) -> Held:
         """A bounded sample of the rows so far, without wild cells, weighted to stand for them all."""
         done = self.flushed()
-        X, y, _ = sample = joined([part for sample in done.samples for part in sample.parts])
+        if not (parts := [part for sample in done.samples for part in sample.parts]):
+            return Held(np.empty((0, self.d)), np.empty(0, bool), np.empty(0))
+        X, y, _ = sample = joined(parts)
         scale = done._totals()[1] / np.maximum(np.bincount(y, sample.mass, 2), 1e-300)
-        return Held(done.fences.tame(X), y, sample.mass * np.where(y, scale[1], scale[0]))
+        return Held(tamed(X), y, sample.mass * np.where(y, scale[1], scale[0]))
 
     def _draft(self) -> "OnePassStream":
         draft = copy(self)
@@ -143,7 +144,7 @@ class OnePassStream:
         if not self.counts.all():
             _require_finite(block.X)
             return
-        if self._needs_whitening(block):
+        if self.known is None and self._needs_whitening(block):
             self._whiten()
         surrogate = self._surrogate()
         wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
@@ -156,7 +157,7 @@ class OnePassStream:
         """When a class has grown eightfold (twofold while small), or a constant column has come alive."""
         if (self.counts >= self.whitened_at * np.where(self.whitened_at < 256, 2, 8)).any():
             return True
-        if self.known is not None or self.basis is None or self.sparse or self.basis.inverse.all():
+        if self.basis is None or self.sparse or self.basis.inverse.all():
             return False
         some = block.X[:: 1 + len(block.y) // 64, self.basis.inverse == 0]
         return bool(((some != some[0]).sum(axis=0) > 3).any())
@@ -166,10 +167,7 @@ class OnePassStream:
         parts = [(part, sum(map(len, sample.keys))) for sample in self.samples for part in sample.parts]
         X, y, weight = joined([part.part(slice(0, None, 1 + count // most)) for part, count in parts])
         _require_finite(X)
-        self.fences, self.whitened_at = Fences.of_rows(X, y), self.counts
-        if self.known is not None:
-            return
-        old, self.basis = self.basis, Basis.of_rows(self.fences.tame(X), y, weight)
+        old, self.basis, self.whitened_at = self.basis, Basis.of_rows(tamed(X), y, weight), self.counts
         if self.sparse and self.basis.inverse.any():
             # Most columns of wide rows are missing from the sample. They get the usual scale.
             unseen = np.bincount(X.indices, minlength=self.d) == 0
@@ -205,7 +203,7 @@ class OnePassStream:
         gradient = on(rows.take(batch.index))
         if gradient @ gradient <= limit:
             return gradient
-        gradient = on(surrogate.rows(self.fences.tame(rows.X[batch.index]), rows.basis))
+        gradient = on(surrogate.rows(tamed(rows.X[batch.index]), rows.basis))
         return gradient * np.sqrt(limit / max(limit, gradient @ gradient)) if limit else gradient
 
     def _totals(self) -> Array:
@@ -228,15 +226,14 @@ class OnePassStream:
             "waiting": None if self.waiting is None else self.waiting.to_state(),
             "samples": [sample.to_state() for sample in self.samples],
             "basis": None if self.basis is None else self.basis.to_state(),
-            "fences": np.nan_to_num([self.fences.low, self.fences.high]),
             "path": np.array([self.path.w, self.path.average]),
             "sums": self.path.sums.copy(),
         }
 
     @classmethod
     def from_state(cls, state: State) -> "OnePassStream":
-        low, high = saved_array(state["fences"], np.float64, 2, saved_count(state["d"]))
-        d, sparse = len(low), bool(state["sparse"])
+        d = saved_count(state["d"], high=saved_array(state["path"], np.float64, 2, None).shape[1])
+        sparse = bool(state["sparse"])
         alpha = "auto" if state["alpha"] == "auto" else saved_number(state["alpha"], 0)
         stream = cls(d, parse_measure(state["measure"]), alpha=alpha, seed=saved_count(state["seed"]))
         stream.sparse, stream.trained = (
@@ -254,7 +251,6 @@ class OnePassStream:
             Reservoir.from_state(positives, d, sparse, True),
         )
         stream.basis = None if state["basis"] is None else Basis.from_state(state["basis"], d)
-        stream.fences = Fences(low, high)
         stream.path.w, stream.path.average = saved_array(
             state["path"], np.float64, 2, len(stream.path.w)
         ).copy()

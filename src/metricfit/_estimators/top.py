@@ -1,0 +1,216 @@
+"""Linear classifiers trained for partial AUC, precision at k and F-beta."""
+
+from typing import Any
+
+from metricfit._errors import InputError, quote
+from metricfit._estimators.base import checked_number
+from metricfit._estimators.linear import LinearClassifier
+from metricfit._solvers.held_out import class_counts
+from metricfit._solvers.result import LinearFit
+from metricfit._solvers.top import fit_top
+from metricfit._solvers.top_choice import FEWEST_ROWS, fit_best
+from metricfit._solvers.top_problem import Problem
+from metricfit._solvers.top_stream import OnePassStream
+from metricfit._types import Array, Matrix
+from metricfit.metrics._spec import Measure, parse_measure
+from metricfit.metrics._thresholds import Rule, default_rule
+
+
+class TopClassifier(LinearClassifier):
+    """A linear classifier for the measure that `_measure` names."""
+
+    solver: str
+
+    def _measure(self) -> Measure:
+        raise NotImplementedError
+
+    def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
+        measure = self._measure()
+        if self.solver == "auto":
+            fit = fit_best(Problem(X, y, weight, measure), alpha, seed)
+        else:
+            fit = fit_top(X, y, weight, measure=measure, solver=self.solver, alpha=alpha, seed=seed)
+        negatives, positives = class_counts(y, weight)
+        if min(negatives, positives) < FEWEST_ROWS:
+            fit.warnings.append(
+                f"There are only {positives:,} positive and {negatives:,} negative rows. Training for "
+                f"{measure} needs at least {FEWEST_ROWS} of each, so this model and its threshold are rough."
+            )
+        return fit
+
+    def _has_stream(self) -> bool:
+        return self.solver in ("auto", "1pmb")
+
+    def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Any:
+        return OnePassStream(d, self._measure(), alpha=alpha, seed=seed)
+
+    _stream_checks_finite = True
+
+    def _rule(self, rows: float) -> Rule:
+        rule = default_rule(self._measure())
+        # A stream has no length yet. Its count is of the rows seen whenever the threshold is set.
+        return rule if rows == float("inf") else rule.as_share(rows)
+
+
+class PartialAUCClassifier(TopClassifier):
+    """A linear classifier for the area under the ROC curve up to a false-positive rate.
+
+    `predict` flags about `max_fpr` of the negatives.
+
+    Parameters
+    ----------
+    max_fpr : float, default=0.1
+        The highest false-positive rate that matters, above 0 and up to 1.
+    solver : {"auto", "smooth", "1pmb", "2pmb", "ftrl", "cutting-plane", "subgradient"}, default="auto"
+        "auto" compares logistic regression, the exact AUC solution, "smooth" and "1pmb" on held-out
+        rows. "1pmb" is the quickest, and the one that `partial_fit` uses. "ftrl" keeps its history:
+        every update reads all earlier rows. All but "auto" and "smooth" minimise a hinge surrogate,
+        and warn if its minimum is at zero weights.
+    alpha : "auto" or float, default="auto"
+        The ridge on the whitened weights. For "smooth", the pull towards logistic regression.
+    pos_label : label, optional
+        The positive class. By default it is `classes_[1]`.
+    random_state : int, Generator or None, default=0
+        Seeds the shuffling and the choice of held-out rows.
+
+    Attributes
+    ----------
+    coef_ : array of shape (1, n_features)
+    intercept_ : array of shape (1,)
+    classes_ : array of shape (2,)
+    solver_ : str
+        The solver that ran, or the candidate that "auto" kept.
+    alpha_ : float
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from metricfit import PartialAUCClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.random(4000) < 0.1
+    >>> X = rng.normal(size=(4000, 5)) + y[:, None]
+    >>> model = PartialAUCClassifier(max_fpr=0.1).fit(X, y)
+    >>> print(f"{model.predict(X[~y]).mean():.1f}")
+    0.1
+    """
+
+    def __init__(
+        self,
+        max_fpr: float = 0.1,
+        *,
+        solver: str = "auto",
+        alpha: float | str = "auto",
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.max_fpr = max_fpr
+        self.solver = solver
+        self.alpha = alpha
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def _measure(self) -> Measure:
+        try:
+            return Measure("pauc", self.max_fpr)
+        except InputError:
+            raise InputError(
+                f"max_fpr must be a rate above 0 and up to 1, such as 0.05, not {quote(self.max_fpr)}."
+            ) from None
+
+
+class PrecisionAtKClassifier(TopClassifier):
+    """A linear classifier for the precision among the highest-scoring rows.
+
+    `predict` flags about the same share of rows as `k` is of the training rows.
+
+    Parameters
+    ----------
+    k : int, float or "prbep", default="prbep"
+        The length of the list. An int is a count of the training rows, or of their total weight. A
+        float up to 1 is a share of them. "prbep" or None is the number of positives, where precision
+        equals recall.
+    solver, alpha, pos_label, random_state
+        As in `PartialAUCClassifier`, which also lists the attributes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from metricfit import PrecisionAtKClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.random(4000) < 0.1
+    >>> X = rng.normal(size=(4000, 5)) + y[:, None]
+    >>> model = PrecisionAtKClassifier(k=0.02).fit(X, y)
+    >>> print(f"{model.predict(X).mean():.2f}")
+    0.02
+    """
+
+    def __init__(
+        self,
+        k: int | float | str | None = "prbep",
+        *,
+        solver: str = "auto",
+        alpha: float | str = "auto",
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.k = k
+        self.solver = solver
+        self.alpha = alpha
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def _measure(self) -> Measure:
+        if self.k is None or self.k == "prbep":
+            return Measure("prbep")
+        try:
+            return parse_measure(f"prec@{self.k}") if isinstance(self.k, str) else Measure("prec", self.k)
+        except InputError:
+            raise InputError(
+                'k must be a count such as 500, a share above 0 and up to 1 such as 0.02, or "prbep", '
+                f"not {quote(self.k)}."
+            ) from None
+
+
+class FBetaClassifier(TopClassifier):
+    """A linear classifier for the F-measure of its predictions.
+
+    Parameters
+    ----------
+    beta : float, default=1.0
+        How many times as much recall counts as precision.
+    solver : str, default="auto"
+        Any solver of `PartialAUCClassifier`; "plugin", which is logistic regression with a tuned
+        threshold; or "stamp", which alternates cost-weighted descent with measuring F. "auto" tries
+        "stamp" too.
+    alpha, pos_label, random_state
+        As in `PartialAUCClassifier`, which also lists the attributes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from metricfit import FBetaClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.random(4000) < 0.1
+    >>> X = rng.normal(size=(4000, 5)) + y[:, None]
+    >>> recall = [FBetaClassifier(beta).fit(X, y).predict(X[y]).mean() for beta in (0.5, 2)]
+    >>> print(recall[0] < recall[1])
+    True
+    """
+
+    def __init__(
+        self,
+        beta: float = 1.0,
+        *,
+        solver: str = "auto",
+        alpha: float | str = "auto",
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.beta = beta
+        self.solver = solver
+        self.alpha = alpha
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def _measure(self) -> Measure:
+        return Measure("fbeta", checked_number("beta", self.beta))
