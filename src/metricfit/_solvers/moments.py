@@ -5,15 +5,13 @@ from copy import deepcopy
 
 import numpy as np
 
-from metricfit._jit import kernel
 from metricfit._saved import saved_array
+from metricfit._solvers.products import NARROW, group_products
 from metricfit._solvers.scaling import balanced_inverse_scales
 from metricfit._threads import in_order, limit_threads, thread_count
 from metricfit._types import Array, Matrix, State
 
-_BLOCK_ROWS = 512  # Rows in one matrix product: enough for BLAS to reach its rate, few enough for the cache.
 _SPAN_ROWS = 1 << 16  # Rows in one thread's task. Fixed, so that sums do not depend on the thread count.
-_SINGLE_FROM = 128  # From this width, float32 rows are multiplied in float32 and summed in float64.
 
 
 class ClassMoments:
@@ -120,8 +118,8 @@ def fold_moments(
     if rows and group.max() >= 2 * folds:
         raise ValueError(f"fold numbers must be below {folds}")
     dense = isinstance(X, np.ndarray)
-    step = _SPAN_ROWS if dense and X.flags.c_contiguous else max(_BLOCK_ROWS, (1 << 22) // max(d, 1))
-    single = X.dtype == np.float32 and d >= _SINGLE_FROM
+    step = _SPAN_ROWS if dense and X.flags.c_contiguous else max(512, (1 << 22) // max(d, 1))
+    single = X.dtype == np.float32 and d >= NARROW  # Multiplied in float32, and summed in float64.
 
     def summarise(start: int) -> list[ClassMoments]:
         span = slice(start, start + step)
@@ -152,74 +150,19 @@ def _fits_single(moments: ClassMoments) -> bool:
 
 
 def _span_moments(X: Array, group: Array, weight: Array, folds: int, dtype: type) -> list[ClassMoments]:
-    """Deal rows into one block per fold and class, and multiply each block by itself as it fills.
-
-    Rows are first shifted to near their class's mean, so that no large numbers are subtracted later.
-    """
-    d, groups = X.shape[1], 2 * folds
+    """Rows are first shifted to near their class's mean, so that no large numbers are subtracted later."""
+    d = X.shape[1]
     unit = weight.max(initial=0.0) or 1.0
     root = np.sqrt(weight / unit)
     shift = np.zeros((2, d))
     for c in (0, 1):
         if len(first := np.flatnonzero(((group & 1) == c) & (root > 0))[:32]):
             shift[c] = X[first].mean(axis=0, dtype=np.float64)
+    found = group_products(X, group, 2 * folds, root, shift, dtype)
     parts = [ClassMoments(d) for _ in range(folds)]
-    blocks: Array = np.empty((groups, min(_BLOCK_ROWS * (4 if d > 256 else 1), len(X) + 1), d), dtype)
-    filled = np.zeros(groups, np.int64)
-    sums, mass = np.zeros((groups, d)), np.zeros(groups)
-    low, high = np.full((folds, d), np.inf), np.full((folds, d), -np.inf)
-
-    def multiply(g: int) -> None:
-        block = blocks[g, : filled[g]]
-        parts[g // 2].scatter[g % 2] += block.T @ block
-        parts[g // 2].rows[g % 2] += len(block)
-        filled[g] = 0
-
-    X = X.view()
-    X.flags.writeable = False  # One compiled signature serves writable and read-only rows.
-    row = 0
-    while (row := _deal(X, group, root, row, shift, blocks, filled, sums, mass, low, high)) < len(X):
-        multiply(int(group[row]))
-    for g in np.flatnonzero(mass):
-        multiply(g)
-        part, c, offset = parts[g // 2], g % 2, sums[g] / mass[g]
-        part.scatter[c] -= np.outer(offset, sums[g])
-        part.scatter[c] *= unit
-        part.weight[c], part.mean[c] = mass[g] * unit, shift[c] + offset
-        part.low, part.high = low[g // 2], high[g // 2]
+    for g in np.flatnonzero(found.mass):
+        part, c, offset = parts[g // 2], g % 2, found.sums[g] / found.mass[g]
+        np.multiply(found.outer[g] - np.outer(offset, found.sums[g]), unit, out=part.scatter[c])
+        part.rows[c], part.weight[c], part.mean[c] = found.rows[g], found.mass[g] * unit, shift[c] + offset
+        part.low, part.high = found.low[g // 2], found.high[g // 2]
     return parts
-
-
-@kernel
-def _deal(
-    X: Array,
-    group: Array,
-    root: Array,
-    start: int,
-    shift: Array,
-    blocks: Array,
-    filled: Array,
-    sums: Array,
-    mass: Array,
-    low: Array,
-    high: Array,
-) -> int:
-    """Copy rows from `start` into their groups' blocks. Return the first row whose block is full."""
-    for i in range(start, X.shape[0]):
-        g, r = group[i], root[i]
-        if r == 0:
-            continue
-        slot = filled[g]
-        if slot == blocks.shape[1]:
-            return i
-        filled[g] = slot + 1
-        mass[g] += r * r
-        c, f = g & 1, g >> 1
-        for j in range(X.shape[1]):
-            value = (X[i, j] - shift[c, j]) * r
-            blocks[g, slot, j] = value
-            sums[g, j] += value * r
-        for j in range(X.shape[1]):
-            low[f, j] = min(low[f, j], X[i, j])
-            high[f, j] = max(high[f, j], X[i, j])
-    return X.shape[0]
