@@ -1,5 +1,7 @@
 """The stated limits on input, and the fixed sizes that decide what the readers see."""
 
+from metricfit._errors import InputError
+
 LINE_BYTES = 32 * 2**20  # One record, quoted line breaks included.
 COLUMNS = 50_000  # Named columns. LIBSVM files and SciPy matrices are bound by INDEX instead.
 INDEX = 2**31 - 2  # The largest LIBSVM index.
@@ -10,3 +12,19 @@ WORKBOOK_BYTES = 2 * 2**30  # A workbook, unpacked. It is read whole.
 PREFIX_ROWS = 10_000
 PREFIX_CELLS = 2_000_000
 BLOCK_BYTES = 4 * 2**20
+PREFIX_BLOCK_BYTES = 2**20
+PREFIX_BYTES = 64 * 2**20
+LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that tells day from month.
+
+
+def prefix_rows(columns: int) -> int:
+    """How many rows decide the kinds of a table this wide."""
+    return max(200, min(PREFIX_ROWS, PREFIX_CELLS // max(columns, 1)))
+
+
+def check_columns(count: int, name: str) -> None:
+    if count > COLUMNS:
+        raise InputError(
+            f"{name}: {count:,} columns is past the limit of {COLUMNS:,}. "
+            "Save wider data in the LIBSVM format, or pass a SciPy sparse matrix."
+        )

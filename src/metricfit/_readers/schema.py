@@ -10,7 +10,7 @@ from metricfit._readers import limits
 from metricfit._types import State
 
 ROLE_NAMES = ("target", "id", "weight", "group", "time", "checked", "scores")
-_GROUPS = ("numbers", "dates", "categories", "texts")
+_GROUPS = ("numbers", "dates", "categories", "texts", "undecided", "wide")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Roles:
         if not isinstance(self.positive, str | int | float | None):
             raise InputError(f"--positive must be one label, not {quote(self.positive)}.")
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """The column of each role that has one."""
+        return {role: name for role in ROLE_NAMES if (name := getattr(self, role)) is not None}
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -62,6 +67,8 @@ class Schema:
     positional: bool = False
     # Columns that were blank in the first rows. Each is read both as a number and as a category.
     undecided: tuple[str, ...] = ()
+    # The `texts` that are categories with very many values: hashed whole, not word by word.
+    wide: tuple[str, ...] = ()
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -71,13 +78,13 @@ class Schema:
     def to_state(self) -> State:
         state = asdict(self)
         state["roles"]["ignore"] = list(self.roles.ignore)
-        return state | {name: list(state[name]) for name in (*_GROUPS, "undecided")}
+        return state | {name: list(state[name]) for name in _GROUPS}
 
     @classmethod
     def from_state(cls, state: State) -> "Schema":
         """Rebuild a schema, raising ValueError unless every part has the right shape."""
         try:
-            groups = {name: _names(state[name]) for name in (*_GROUPS, "undecided")}
+            groups = {name: _names(state[name]) for name in _GROUPS}
             flags = {name: state[name] for name in ("sparse", "closed", "positional")}
             roles = Roles(**{**state["roles"], "ignore": _names(state["roles"]["ignore"])})
             dialect, negative = _dialect(state["dialect"]), state["negative"]
@@ -101,15 +108,17 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def _dialect(value: Any) -> State:
-    """Each entry is a scalar, a list of strings, or a mapping from column names to strings."""
+    """Each entry is a scalar, a list of strings, or a mapping from column names."""
     for key, entry in value.items():
         if key in ("decimal", "date_order"):
             valid = (".", ",") if key == "decimal" else ("dmy", "mdy", "ymd")
-            fits = isinstance(entry, dict) and all(isinstance(v, str) and v in valid for v in entry.values())
-        elif key in ("missing", "header"):
+            fits = isinstance(entry, dict) and all(v in valid for v in entry.values())
+        elif key == "typical":
+            fits = isinstance(entry, dict) and all(type(v) is float and v > 0 for v in entry.values())
+        elif key in ("missing", "order", "percent"):
             fits = isinstance(entry, list) and all(isinstance(word, str) for word in entry)
         else:
-            fits = isinstance(entry, str | int | None)
+            fits = isinstance(entry, str | None)
         if not fits:
             raise ValueError(f"the dialect's {key!r} is malformed")
     return dict(value)

@@ -1,0 +1,184 @@
+"""Between Arrow and NumPy through buffers. `pa.array`, `pa.scalar` and `to_numpy` would import pandas."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metricfit._types import Array
+
+Column: TypeAlias = Any  # A pyarrow.Array.
+
+_DTYPES = {
+    pa.from_numpy_dtype(dtype): dtype
+    for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+}
+
+
+def _bits(mask: Array) -> Any:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def _unpacked(buffer: Any, column: Column) -> Array:
+    first, skipped = divmod(column.offset, 8)
+    count = skipped + len(column)
+    return (
+        np.unpackbits(np.frombuffer(buffer, np.uint8)[first:], count=count, bitorder="little")[skipped:] > 0
+    )
+
+
+def strings(values: Sequence[str | None]) -> Column:
+    """A string column from Python strings."""
+    encoded = [b"" if value is None else value.encode("utf-8", "replace") for value in values]
+    offsets = np.zeros(len(encoded) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=offsets[1:])
+    valid = _bits(np.array([value is not None for value in values])) if None in values else None
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
+
+
+def from_numpy(values: Array, missing: Array | None = None) -> Column:
+    """A column from a one-dimensional array, sharing its memory where it can."""
+    if np.ma.isMaskedArray(values):
+        values, missing = np.ma.getdata(values), np.ma.getmaskarray(values)
+    kind = values.dtype.kind
+    if kind not in "biuf":
+        cells = (
+            values.tolist() if missing is None else np.where(missing, None, values.astype(object)).tolist()
+        )
+        return from_objects(cells) if kind in "OUT" else pa.array(values, mask=missing)
+    if values.dtype not in _DTYPES.values() and kind != "b":  # Another byte order, or extended precision.
+        values = values.astype(f"{kind}8")
+    data = _bits(values) if kind == "b" else pa.py_buffer(np.ascontiguousarray(values))
+    valid = None if missing is None else _bits(~missing)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, data])
+
+
+def from_objects(values: Sequence[Any]) -> Column:
+    """A column from Python values. Where their types differ, each is written as text."""
+    types = set(map(type, values)) - {type(None)}
+    if types <= {str}:
+        return strings(values)
+    if types in ({bool}, {int}, {float}):
+        filled = np.array([types.copy().pop()() if value is None else value for value in values])
+        if filled.dtype.kind == np.dtype(types.copy().pop()).kind:
+            return from_numpy(filled, np.array([value is None for value in values]))
+    try:
+        return single(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        return strings([None if value is None else str(value) for value in values])
+
+
+def single(column: Any) -> Column:
+    """One array from an array that may be chunked."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks == 0:
+        return pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks == 1 else concat(column.chunks)
+
+
+def concat(columns: Sequence[Column]) -> Column:
+    """Join columns end to end; as text where their types differ, unless all are numbers."""
+    if len(columns) == 1:
+        return columns[0]
+    types = {column.type for column in columns if column.null_count < len(column)} or {columns[0].type}
+    if len(types) == 1 and not pa.types.is_dictionary(kind := next(iter(types))):
+        return pa.concat_arrays([c if c.type == kind else pa.nulls(len(c), kind) for c in columns])
+    if all(kind in _DTYPES for kind in types):
+        return from_numpy(np.concatenate([floats(column) for column in columns]))
+    joined = pa.concat_arrays([as_text(column) for column in columns])
+    return joined.dictionary_encode() if all(map(pa.types.is_dictionary, types)) else joined
+
+
+def present(column: Column) -> Array:
+    """Which cells are not null."""
+    if column.null_count in (0, len(column)):
+        return np.full(len(column), column.null_count == 0)
+    return _unpacked(column.buffers()[0], column)
+
+
+def to_numpy(column: Column) -> Array:
+    """The values of a number or boolean column. Null cells are false, or hold anything if numbers."""
+    if column.type == pa.bool_():
+        return _unpacked(column.buffers()[1], column) & present(column) if len(column) else np.zeros(0, bool)
+    dtype = _DTYPES[column.type]
+    return np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
+
+
+def is_number(column: Column) -> bool:
+    return column.type in _DTYPES or column.type == pa.bool_()
+
+
+def is_date(column: Column) -> bool:
+    return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
+
+
+def is_nested(column: Column) -> bool:
+    return bool(pa.types.is_nested(getattr(column.type, "storage_type", column.type)))
+
+
+def floats(column: Column) -> Array:
+    """A number or boolean column as float64, with NaN for null."""
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    values = to_numpy(column).astype(np.float64, copy=False)
+    return np.where(present(column), values, np.nan) if column.null_count else values
+
+
+def as_text(column: Column) -> Column:
+    """Any column as strings. Durations become seconds."""
+    kind = column.type
+    if kind == pa.string():
+        return column
+    if pa.types.is_dictionary(kind):
+        return as_text(column.dictionary).take(column.indices)
+    if pa.types.is_duration(kind):
+        column = from_numpy(seconds(column), ~present(column))
+    try:
+        if not isinstance(kind, pa.BaseExtensionType):
+            return column.cast(pa.string())
+    except pa.ArrowException:
+        pass
+    cells = (v.hex() if isinstance(v, bytes) else v for v in column.to_pylist())
+    return strings([None if cell is None else str(cell) for cell in cells])
+
+
+def seconds(column: Column) -> Array:
+    """A date, timestamp or duration column in seconds, with NaN for null."""
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"), safe=False)
+    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[column.type.unit]
+    whole, part = np.divmod(to_numpy(column.view(pa.int64())), per_second)
+    return np.where(present(column), whole + part / per_second, np.nan)
+
+
+def distinct(column: Column) -> tuple[Array, Column]:
+    """Int32 codes (-1 for null) and the distinct values that they index, in order of first appearance."""
+    if pa.types.is_dictionary(column.type):
+        codes, used = distinct(column.indices)
+        return codes, column.dictionary.take(used)
+    if column.null_count == len(column):
+        return np.full(len(column), -1, np.int32), strings([])
+    try:
+        coded = column.dictionary_encode()
+    except pa.ArrowNotImplementedError:
+        coded = as_text(column).dictionary_encode()
+    codes = to_numpy(coded.indices)
+    return np.where(present(coded), codes, np.int32(-1)) if coded.null_count else codes, coded.dictionary
+
+
+def spread(values: Array, codes: Array, missing: Any) -> Array:
+    """Each row's value from each distinct cell's value; `missing` where the code is -1."""
+    return np.append(values, np.array([missing], values.dtype))[codes]
+
+
+def matches(column: Column, pattern: str) -> Array:
+    return to_numpy(pc.match_substring_regex(column, pattern))
+
+
+def take(column: Column, rows: Array) -> Column:
+    """The cells at these positions; null where a position is negative."""
+    return column.take(from_numpy(rows, rows < 0))
