@@ -9,11 +9,11 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metricfit import InputError
-from metricfit._neighbors.indexes import Columns, Tiles, Tree
+from metricfit._neighbors.indexes import Columns, IntegerTiles, Tiles, Tree
 from metricfit._neighbors.vote import Voters, own_shares, positive_share
 from metricfit._threads import limit_threads
 
-INDEXES = [Tree, Tiles, Columns]
+INDEXES = [Tree, Tiles, IntegerTiles, Columns]
 
 
 def brute_votes(X, mass, query, k):

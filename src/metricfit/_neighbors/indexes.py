@@ -1,17 +1,19 @@
 """Three ways to shortlist the rows nearest to a query: a tree, dense tiles and sparse columns."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
 
-from metricfit._neighbors import kernels
+from metricfit._neighbors import kernels, products
 from metricfit._neighbors.kernels import LANES, LIMIT, PRUNE_AT, SIZE, TIE
 from metricfit._types import Array, Matrix
 
 _TILE_ROWS = 512
 # Up to this width a tree always wins, and beyond the next it is not worth building one to find out.
 _ALWAYS_TREE, _NEVER_TREE = 5, 64
+# Integer products repay their compiling and their longer shortlists only from this width and size.
+_INTEGER_WIDTH, _INTEGER_CELLS = 16, 2**17
 
 
 class Shortlists:
@@ -110,37 +112,76 @@ class Tiles:
         reach = (np.maximum(X.max(axis=0) - self.centre, self.centre - X.min(axis=0)) * scale).max()
         # Mid-range in float32, so that squares neither overflow nor vanish.
         self.zoom = 2.0**30 / max(float(reach), 1e-140)
-        # Rounding moves |x|² - 2 q·x by less than this share of |x|² + |q|².
-        self.error = (X.shape[1] + 4) * float(np.finfo(np.float32).eps)
-        self.tiles = [self._tile(X[at : at + _TILE_ROWS]) for at in range(0, len(X), _TILE_ROWS)]
+        self.tiles = []
+        for at in range(0, len(X), _TILE_ROWS):
+            centred, lengths = self._centred(X[at : at + _TILE_ROWS])
+            offsets = np.full(-(-len(lengths) // LANES) * LANES, np.nan, np.float32)
+            offsets[: len(lengths)] = (1 - self.error) * lengths
+            self.tiles.append((len(offsets), self._right(-2 * centred, 4 * lengths, offsets)))
 
-    def _centred(self, X: Array) -> Array:
+    @property
+    def error(self) -> float:
+        """Rounding moves |x|² - 2 q·x by less than this share of |x|² + |q|²."""
+        return (len(self.scale) + 4) * float(np.finfo(np.float32).eps)
+
+    def _centred(self, X: Array) -> tuple[Array, Array]:
         # Clipping can only shorten a distance, so the bound stays a bound.
-        return np.clip((X - self.centre) * self.scale * self.zoom, -(2.0**70), 2.0**70)
+        centred = np.clip((X - self.centre) * self.scale * self.zoom, -(2.0**70), 2.0**70)
+        return centred, np.einsum("ij,ij->i", centred, centred)
 
-    def _tile(self, X: Array) -> Array:
-        centred = self._centred(X)
-        tile = np.full((X.shape[1] + 1, -(-len(X) // LANES) * LANES), np.nan, np.float32)
-        tile[:-1, : len(X)] = -2 * centred.T
-        tile[-1, : len(X)] = (1 - self.error) * np.einsum("ij,ij->i", centred, centred)
+    def _right(self, rows: Array, lengths: Array, offsets: Array) -> Any:
+        tile = np.zeros((rows.shape[1] + 1, len(offsets)), np.float32)
+        tile[:-1, : len(rows)], tile[-1] = rows.T, offsets
         return tile
+
+    def _left(self, queries: Array, lengths: Array) -> Any:
+        return np.column_stack([queries, np.ones(len(queries))]).astype(np.float32)
+
+    def _multiply(self, left: Any, right: Any, out: Array) -> None:
+        with np.errstate(invalid="ignore"):
+            np.matmul(left, right, out=out[: len(left)])
 
     def search(self, queries: Array, lists: Shortlists) -> Array:
         queries = np.ascontiguousarray(queries, float)
-        centred = self._centred(queries)
-        lengths = np.einsum("ij,ij->i", centred, centred)
-        left = np.ones((len(queries), queries.shape[1] + 1), np.float32)
-        left[:, :-1] = centred
-        pruning = lists.keep, 12 * self.error * lengths + 1e-20, 6 * self.error
-        room = np.empty(len(queries) * _TILE_ROWS, np.float32)
-        for number, tile in enumerate(self.tiles):
-            keys = room[: len(queries) * tile.shape[1]].reshape(len(queries), -1)
-            with np.errstate(invalid="ignore"):
-                np.matmul(left, tile, out=keys)
-            kernels.offer_tile(keys, number * _TILE_ROWS, *lists.arrays, *pruning)
+        centred, lengths = self._centred(queries)
+        left = self._left(centred, lengths)
+        # A key is at most 2·error·(|x|² + |q|²) short, and |x| is near |q| wherever that matters.
+        pruning = lists.keep, 8 * self.error * lengths + 1e-20, 3 * self.error
+        room = np.empty((len(queries) + products.HEIGHT, _TILE_ROWS), np.float32)
+        for number, (width, right) in enumerate(self.tiles):
+            keys = room if width == _TILE_ROWS else np.empty((len(room), width), np.float32)
+            self._multiply(left, right, keys)
+            kernels.offer_tile(keys[: len(queries)], number * _TILE_ROWS, *lists.arrays, *pruning)
         kernels.prune_all(*lists.arrays, *pruning)
         kernels.measure_dense(queries, self.X, self.scale, *lists.arrays)
         return (lists.state[:, LIMIT] + (1 - self.error) * lengths - 1e-25) / self.zoom**2
+
+
+class IntegerTiles(Tiles):
+    """`Tiles` with rows rounded to 16 bits: twice as quick, but with looser bounds."""
+
+    @property
+    def error(self) -> float:
+        # Rounding moves a row by up to half a step in each column.
+        moved = len(self.scale) ** 0.5 / 2 / products.LENGTH
+        return (1 + moved) ** 2 - 1 + 8 * float(np.finfo(np.float32).eps)
+
+    def _right(self, rows: Array, lengths: Array, offsets: Array) -> Any:
+        pairs, factors = products.rounded(rows, lengths, products.WIDTH)
+        panels = pairs.reshape(-1, products.WIDTH, pairs.shape[1]).transpose(0, 2, 1)
+        return np.ascontiguousarray(panels), factors, offsets
+
+    def _left(self, queries: Array, lengths: Array) -> Any:
+        return products.rounded(queries, lengths, products.HEIGHT)
+
+    def _multiply(self, left: Any, right: Any, out: Array) -> None:
+        products.multiply(*left, *right, out)
+
+    def is_sharp(self, queries: Array, keep: int) -> bool:
+        """Whether the bounds are tight next to the distances of the `keep`-th neighbours."""
+        lists = Shortlists(len(queries), keep)
+        floors = self.search(queries, lists) * self.zoom**2
+        return bool(np.mean(floors > 50 * self.error * self._centred(queries)[1]) >= 0.9)
 
 
 class Columns:
@@ -195,4 +236,8 @@ def choose_index(X: Matrix, scale: Array, k: int) -> Index:
         # For each row read, a tree costs about `width` and a tile about 1 + width / 20.
         if width <= _ALWAYS_TREE or tree.share_read(X[:32], k) * width < 1 + width / 20:
             return tree
+    if products.is_quick() and X.size >= _INTEGER_CELLS and width >= _INTEGER_WIDTH:
+        integers = IntegerTiles(X, scale)
+        if integers.is_sharp(X[:32], k + 1):
+            return integers
     return Tiles(X, scale)

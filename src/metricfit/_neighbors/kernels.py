@@ -194,23 +194,28 @@ def sparse_keys(queries: tuple, first: int, columns: tuple, lengths: Array, tile
 
 @kernel
 def measure_sparse(queries: tuple, X: tuple, scale: Array, keys: Array, rows: Array, state: Array) -> None:
-    """`measure_dense` for rows in CSR form, with sorted columns."""
+    """`measure_dense` for rows in CSR form: the row's own columns, then the query's that it lacks."""
     q_values, q_columns, q_starts = queries
     values, columns, starts = X
+    # By column: the query's value, and the last candidate that had the column too.
+    spread, shared = np.zeros(len(scale)), np.zeros(len(scale), np.int64)
+    candidate = 0
     for q in range(len(keys)):
+        for a in range(q_starts[q], q_starts[q + 1]):
+            spread[q_columns[a]] = q_values[a]
         for i in range(int(state[q, SIZE])):
-            a, a_end = q_starts[q], q_starts[q + 1]
-            b, b_end = starts[rows[q, i]], starts[rows[q, i] + 1]
+            candidate += 1
             total = 0.0
-            while a < a_end or b < b_end:
-                mine = q_columns[a] if a < a_end else len(scale)
-                theirs = columns[b] if b < b_end else len(scale)
-                step = (q_values[a] if mine <= theirs else 0.0) - (values[b] if theirs <= mine else 0.0)
-                step *= scale[min(mine, theirs)]
-                total += step * step
-                a += mine <= theirs
-                b += theirs <= mine
+            for b in range(np.uint64(starts[rows[q, i]]), np.uint64(starts[rows[q, i] + 1])):
+                j = np.uint64(columns[b])
+                total += ((values[b] - spread[j]) * scale[j]) ** 2
+                shared[j] = candidate
+            for a in range(np.uint64(q_starts[q]), np.uint64(q_starts[q + 1])):
+                j = np.uint64(q_columns[a])
+                total += (q_values[a] * scale[j]) ** 2 * (shared[j] != candidate)
             keys[q, i] = total
+        for a in range(q_starts[q], q_starts[q + 1]):
+            spread[q_columns[a]] = 0.0
 
 
 @kernel
