@@ -24,6 +24,13 @@ def quote(value: object, width: int = 60) -> str:
     return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) + '"'
 
 
+def listed(names: Iterable[object], most: int = 5) -> str:
+    """Quote the first few distinct names, and count the rest."""
+    distinct = list(dict.fromkeys(names))
+    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return ", ".join(map(quote, distinct[:most])) + rest
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return ' Did you mean "x"?' for the nearest known name, or nothing when none is near."""
     by_folded = {k.casefold(): k for k in known}

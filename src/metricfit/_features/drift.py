@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metricfit._errors import quote
+from metricfit._errors import listed, quote
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import OTHER_CODE, Rows
 from metricfit._saved import saved_array
@@ -62,39 +62,40 @@ class Profile:
 class Watch:
     """A mergeable count of the rows being scored, by band, and of categories never seen in training."""
 
-    def __init__(self, encoding: Encoding, profile: Profile) -> None:
+    def __init__(self, encoding: Encoding, profile: Profile | None) -> None:
+        """Without a profile, it counts only the categories."""
         self._encoding, self._profile = encoding, profile
-        self._counts = np.zeros_like(profile.counts)
+        self._counts = np.zeros(profile.counts.shape if profile else 0, np.int64)
         self._unseen = np.zeros(len(encoding.vocabularies), np.int64)
 
     def update(self, rows: Rows) -> None:
         self._unseen += (rows.codes[:, : len(self._unseen)] == OTHER_CODE).sum(axis=0)
-        # A fixed stride keeps every part of a sorted file equally represented.
-        stride = 1 if len(rows) <= _ROWS_PER_BATCH else 7
-        self._counts += stride * _count(rows[::stride], self._profile.edges)
+        if self._profile:
+            # A prime stride is unlikely to keep step with a pattern in the rows.
+            stride = 1 if len(rows) <= _ROWS_PER_BATCH else 11
+            self._counts += stride * _count(rows[::stride], self._profile.edges)
 
     def merge(self, other: "Watch") -> None:
         self._counts += other._counts
         self._unseen += other._unseen
 
-    def notes(self, *, drift: bool = True) -> list[str]:
+    def notes(self) -> list[str]:
         notes = [
             f"Column {quote(name)} has a category not seen in training in {count:,} of the rows. "
             "Those rows were scored on their other columns."
             for name, count in zip(self._encoding.schema.categories, self._unseen)
             if count
         ]
-        if drift and (names := self._drifted()):
-            more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        if self._profile and (names := self._drifted(self._profile.counts)):
             notes.append(
-                f"Drift since training in {', '.join(map(quote, names[:5]))}{more}: the values are spread "
+                f"Drift since training in {listed(names)}: the values are spread "
                 "differently now, so the figures from training may no longer hold."
             )
         return notes
 
-    def _drifted(self) -> list[str]:
+    def _drifted(self, then: Array) -> list[str]:
         """Columns whose stability index is large, beyond what chance gives. Worst first."""
-        then, now = self._profile.counts, self._counts
+        now = self._counts
         used = then + now > 0
         sizes = [np.maximum(counts.sum(axis=1, keepdims=True), 1) for counts in (then, now)]
         p, q = ((counts + 0.5) / size for counts, size in zip((then, now), sizes))
@@ -102,4 +103,4 @@ class Watch:
         chance = (2 * used.sum(axis=1) + 20) * (1 / sizes[0] + 1 / sizes[1])[:, 0]
         sources = np.concatenate([self._encoding.number_sources, self._encoding.code_sources])
         worst = [j for j in np.argsort(-index) if index[j] > _LARGE_SHIFT + chance[j]]
-        return list(dict.fromkeys(self._encoding.source_name(sources[j]) for j in worst))
+        return [self._encoding.source_name(sources[j]) for j in worst]

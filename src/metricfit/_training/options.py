@@ -64,6 +64,6 @@ class DataOptions:
             scheduler,
         )
 
-    def open(self, data: Any) -> Table:
+    def open(self, data: Any, **opening: Any) -> Table:
         """Open the data, in blocks small enough for the memory allowed."""
-        return open_table(data, self.read, block_bytes=min(max(self.memory // 32, 2**20), 2**23))
+        return open_table(data, self.read, block_bytes=min(max(self.memory // 32, 2**20), 2**23), **opening)

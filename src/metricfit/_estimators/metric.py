@@ -1,0 +1,125 @@
+"""`metricfit.fit` as a scikit-learn estimator."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from metricfit._errors import InputError
+from metricfit._estimators.base import (
+    BinaryClassifier,
+    as_input_error,
+    checked_labels,
+    checked_weight,
+    seed_of,
+)
+from metricfit._training.fit import read
+from metricfit._training.goal import Goal
+from metricfit._training.options import DataOptions
+from metricfit._training.spread import working_on
+from metricfit._types import Array
+
+
+class MetricClassifier(BinaryClassifier):
+    """Compare linear, additive, kernel and tree models by a measure, and keep the best blend.
+
+    `X` may be a matrix, dense or sparse, or a frame with categories, dates, text and missing cells.
+    The parameters are those of `metricfit.fit`.
+
+    Attributes
+    ----------
+    model_ : Model
+        The trained model. Its `summary` holds the held-out figures, and it can be saved.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> ring = np.hypot(*X.T) > 1.5
+    >>> MetricClassifier(metric="f1").fit(X, ring).predict([[0, 0], [2, 1]]).tolist()
+    [False, True]
+    """
+
+    def __init__(
+        self,
+        metric: str = "auc",
+        model: str = "auto",
+        *,
+        solver: str = "auto",
+        threshold: str | None = None,
+        noise: Any = None,
+        memory: int | str = "1GB",
+        threads: int | None = None,
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.metric = metric
+        self.model = model
+        self.solver = solver
+        self.threshold = threshold
+        self.noise = noise
+        self.memory = memory
+        self.threads = threads
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> "MetricClassifier":
+        """Train. Rows with the same entry in `groups` are never split between training and testing."""
+        goal = Goal.of(self.metric, self.model, self.solver, self.noise, self.threshold, checked=False)
+        with self._all_or_nothing():
+            X = self._table(X, reset=True)
+            labels = checked_labels(y, X.shape[0])
+            self._set_classes(labels)
+            if groups is not None and np.shape(groups) != labels.shape:
+                raise InputError(f"groups has shape {np.shape(groups)}, but X has {len(labels)} rows.")
+            beside = {
+                "target": self._known_labels(labels),
+                "weight": checked_weight(sample_weight, len(labels)),
+                "group": None if groups is None else np.asarray(groups),
+            }
+            if beside["weight"] is not None and not beside["weight"].any():
+                raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
+            roles = {role: f"({role})" for role, column in beside.items() if column is not None}
+            options = DataOptions.of(
+                memory=self.memory, threads=self.threads, seed=seed_of(self.random_state), **roles
+            )
+            with working_on(X, options, extra={name: beside[role] for role, name in roles.items()}) as opened:
+                self.model_ = read(*opened, options, goal).run()
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores less the threshold, rising towards `classes_[1]`."""
+        margin = self._scores(X) - self.model_.threshold
+        # A row exactly at the threshold is not flagged, whichever class is the positive one.
+        return margin if self._positive_index else np.where(margin == 0, np.finfo(float).tiny, -margin)
+
+    def predict(self, X: Any) -> Array:
+        """The positive class where the score passes the threshold."""
+        above = self.decision_function(X) > 0
+        return self.classes_[above.astype(int)]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities, in the order of `classes_`."""
+        X = self._table(X, reset=False)
+        return self._two_columns(self.model_.predict_proba(X, threads=self.threads)[:, 1])
+
+    def _scores(self, X: Any) -> Array:
+        X = self._table(X, reset=False)
+        return self.model_.decision_function(X, threads=self.threads)
+
+    def _table(self, X: Any, *, reset: bool) -> Any:
+        """A frame goes to the readers as it is; anything else must be a matrix of numbers."""
+        if not reset:
+            check_is_fitted(self)
+        if not hasattr(X, "columns"):
+            return self._rows(X, reset=reset, finite=False)
+        with as_input_error():
+            return validate_data(self, X, reset=reset, skip_check_array=True)

@@ -1,0 +1,80 @@
+"""From held-out scores to the threshold, the probabilities and the figures that `fit` reports."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from metricfit._training.contest import PLAIN_FROM, Contest, Outcome
+from metricfit._types import Array
+from metricfit.metrics._calibration import Calibration, calibrate_curve
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import AUC, at_threshold, design_effect, estimate
+from metricfit.metrics._spec import Measure
+from metricfit.metrics._thresholds import Rule, choose_threshold
+from metricfit.noise._corrected import corrected_at_threshold, corrected_curve, corrected_estimate
+from metricfit.noise._rates import Rates
+
+# Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
+# rows. Its plain intervals therefore cover the saved model's true value too seldom.
+_REFIT_WIDENING = 1.25
+
+
+@dataclass
+class Figures:
+    threshold: float
+    calibration: Calibration
+    curve: Curve  # The scores that the figures come from.
+    corrected: Curve | None
+    summary: dict[str, Any]
+
+
+def measure_up(
+    contest: Contest, outcome: Outcome, asked: Measure, rule: Rule, rates: Rates | None, notes: list[str]
+) -> Figures:
+    """`asked` is the measure as the user wrote it, and `rule` has any count turned into a share."""
+    judge, material = contest.judge, contest.material
+    applied = rates.applied if rates else (0.0, 0.0)
+    own = Curve.of(judge.y, outcome.scores, judge.weight)
+    threshold = choose_threshold(rule, corrected_curve(own, applied), notes)
+    ranked = own if outcome.honest is outcome.scores else Curve.of(judge.y, outcome.honest, judge.weight)
+    decided, cut = ranked, threshold
+    if np.bincount(judge.y).min() < PLAIN_FROM:
+        decided, cut = (
+            Curve.of(judge.y, _margins(contest, outcome.honest, rule, applied, threshold), judge.weight),
+            0.0,
+        )
+
+    widen = _REFIT_WIDENING if contest.plan.refit else 1.0
+    if material.data.group is not None:
+        widen *= design_effect(judge.y, outcome.honest, judge.weight, material.data.group[contest.held])
+    how: dict[str, Any] = {"seed": material.seed, "widen": widen}
+    measures = {asked.key: material.measure, "auc": AUC}
+    cases = {key: (m, decided if m.needs_threshold else ranked) for key, m in measures.items()}
+    summary: dict[str, Any] = {
+        "metrics": {key: estimate(m, curve, cut, **how).as_dict() for key, (m, curve) in cases.items()},
+        "at_threshold": at_threshold(decided, cut, **how),
+    }
+    if rates:
+        summary |= rates.as_dict()
+        summary["corrected"] = {
+            key: corrected_estimate(m, curve, rates, cut, **how).as_dict()
+            for key, (m, curve) in cases.items()
+        }
+        summary["corrected_at_threshold"] = corrected_at_threshold(decided, rates, cut, **how)
+    corrected = corrected_curve(ranked, applied) if any(applied) else None
+    return Figures(threshold, calibrate_curve(own, applied), ranked, corrected, summary)
+
+
+def _margins(
+    contest: Contest, scores: Array, rule: Rule, rates: tuple[float, float], fallback: float
+) -> Array:
+    """Each score less a threshold that was set without the row's part, so that it flatters nothing."""
+    margins, parts = scores - fallback, contest.parts
+    for part in np.unique(parts):
+        others = np.flatnonzero(parts != part)
+        judge = replace(contest.judge, rates=rates)[others]
+        if judge.able:
+            cut = choose_threshold(rule, judge.curve(scores[others]))
+            margins[parts == part] = scores[parts == part] - cut
+    return margins

@@ -1,0 +1,76 @@
+"""Class moments per fold, over a basis that gains a column for each new category."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from metricfit._features.basis import Basis
+from metricfit._features.design import count_keys, recoded_keys
+from metricfit._features.encoding import Encoding
+from metricfit._solvers.moments import ClassMoments, fold_moments
+from metricfit._training.labelled import FOLDS, Labelled
+from metricfit._types import Array, State
+
+# Ramps and landmarks take a design past its own limit. Beyond this width, the exact solver iterates instead.
+MOMENTS_LIMIT = 2_400
+
+
+class FoldedMoments:
+    """What the exact AUC solution needs from every row, for any choice of training folds.
+
+    With `room`, the design grows to that many columns, and past them the moments are given up and
+    `folds` is empty. Without, the basis is fixed.
+    """
+
+    def __init__(self, basis: Basis, room: int | None = None) -> None:
+        self.basis, self.room = basis, room
+        fits = room is None or basis.width <= room
+        self.folds = [ClassMoments(basis.width) for _ in range(FOLDS if fits else 0)]
+
+    def update(self, new: Labelled) -> None:
+        if self.room is not None and self.folds:
+            self._widen(count_keys(new.rows)[0])
+        # Wide blocks are long too, or adding up their moments would cost more than the product.
+        size = max(self.basis.block_rows(), 8 * self.basis.width)
+        for block in new.blocks(size) if self.folds else ():
+            self._add(fold_moments(self.basis.matrix(block.rows), block.y, block.weight, block.fold, FOLDS))
+
+    def merge(self, other: "FoldedMoments", tables: list[Array] | None = None) -> None:
+        """Add another's rows. `tables` turn its category codes into ours."""
+        theirs = recoded_keys(other.basis.design.keys, tables or [])
+        if not other.folds or len(np.unique(theirs)) < len(theirs):
+            self.folds = []
+        self._widen(theirs)
+        if self.folds:
+            self._add(other.folds if self.room is None else self._moved(other.folds, theirs))
+
+    def _add(self, parts: list[ClassMoments]) -> None:
+        for fold, part in zip(self.folds, parts):
+            fold.merge(part)
+
+    def _widen(self, keys: Array) -> None:
+        design = self.basis.design
+        keys = np.union1d(design.keys, keys)
+        if self.room is None or not self.folds or len(keys) == len(design.keys):
+            return
+        self.basis = Basis(replace(design, keys=keys))
+        self.folds = self._moved(self.folds, design.keys) if self.basis.width <= self.room else []
+
+    def _moved(self, folds: list[ClassMoments], keys: Array) -> list[ClassMoments]:
+        """Moments whose columns have these keys, laid out as ours are."""
+        design = self.basis.design
+        places = np.r_[: design.n_numbers, design.n_numbers + np.searchsorted(design.keys, keys)]
+        return [fold.reindexed(places, design.width) for fold in folds]
+
+    def to_state(self) -> State:
+        return {
+            "basis": self.basis.to_state(),
+            "room": self.room,
+            "folds": [f.to_state() for f in self.folds],
+        }
+
+    @classmethod
+    def from_state(cls, state: State, encoding: Encoding) -> "FoldedMoments":
+        moments = cls(Basis.from_state(state["basis"], encoding), room=-1)
+        moments.room, moments.folds = state["room"], [ClassMoments.from_state(f) for f in state["folds"]]
+        return moments

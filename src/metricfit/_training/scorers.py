@@ -1,0 +1,222 @@
+"""The fitted parts of a model. Each maps encoded rows to scores, and is saved as plain arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from metricfit._errors import InputError
+from metricfit._features.basis import Basis
+from metricfit._features.design import SPARSE, Design, key_sources, saved_keys, split_keys
+from metricfit._features.encoding import LARGEST, Encoding
+from metricfit._features.rows import SPARSE_WIDTH, Rows, select_columns
+from metricfit._saved import saved_array, saved_count, saved_number
+from metricfit._threads import in_order
+from metricfit._trees.forest import Forest
+from metricfit._types import Array, Matrix, State
+
+
+def _by_source(terms: Matrix, sources: Array) -> Matrix:
+    """Add up the terms that come from one column of the user's table."""
+    terms = sp.coo_matrix(terms)
+    return sp.csr_matrix((terms.data, (terms.row, sources[terms.col])), shape=(terms.shape[0], SPARSE_WIDTH))
+
+
+def _cannot_explain(family: str) -> InputError:
+    return InputError(
+        f"This model has a {family} part, whose score does not split by column, so --explain cannot be used. "
+        "To get reasons, fit with --model trees, additive or linear."
+    )
+
+
+@dataclass
+class LinearScorer:
+    kind: ClassVar[str] = "linear"
+    basis: Basis
+    coef: Array
+    intercept: float
+    typical: Array  # Each column's mean, from which a row's terms are measured.
+
+    def score(self, rows: Rows) -> Array:
+        def one(block: Rows) -> Array:
+            X = self.basis.matrix(block)
+            # Unlike BLAS, einsum gives a row the same sum wherever it stands in a block.
+            return np.einsum("ij,j->i", X, self.coef) if isinstance(X, np.ndarray) else X @ self.coef
+
+        return np.concatenate(list(in_order(one, rows.blocks(self.basis.block_rows())))) + self.intercept
+
+    def scaled(self, factor: float, shift: float = 0.0) -> "LinearScorer":
+        return replace(self, coef=self.coef * factor, intercept=self.intercept * factor + shift)
+
+    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
+        """Each row's terms by source column, and the base to which they add."""
+        if self.basis.landmarks is not None:
+            raise _cannot_explain("kernel")
+        X, sources = self.basis.matrix(rows), self.basis.sources(encoding)
+        if not isinstance(X, np.ndarray):
+            return _by_source(X.multiply(self.coef), sources), self.intercept
+        return _by_source((X - self.typical) * self.coef, sources), self.intercept + self.typical @ self.coef
+
+    @property
+    def rows_held(self) -> int:
+        return len(self.basis.landmarks or ())
+
+    def describe(self) -> str:
+        if self.rows_held:
+            return f"kernel model, which holds {self.rows_held:,} encoded training rows as landmarks"
+        return f"{'additive' if len(self.basis.ramps) else 'linear'} model of {self.basis.width:,} weights"
+
+    def to_state(self) -> State:
+        return vars(self) | {"basis": self.basis.to_state()}
+
+    @classmethod
+    def from_state(cls, state: State, encoding: Encoding) -> "LinearScorer":
+        basis = Basis.from_state(state["basis"], encoding)
+        coef, typical = (
+            saved_array(state[name], np.float64, basis.width, largest=1e100) for name in ("coef", "typical")
+        )
+        return cls(basis, coef, saved_number(state["intercept"]), typical)
+
+
+def tree_matrix(rows: Rows, keys: Array) -> Matrix:
+    """What trees split on: numbers, category codes, then the sparse columns that have these keys."""
+    dense = np.hstack([rows.numbers, rows.codes], dtype=np.float32) if rows.codes.shape[1] else rows.numbers
+    if not len(keys):
+        return dense
+    block = select_columns(rows.sparse, split_keys(keys)[2])
+    block.data = block.data.clip(-LARGEST, LARGEST)
+    return sp.hstack([sp.csr_matrix(dense), block], format="csr", dtype=np.float32)
+
+
+@dataclass
+class TreeScorer:
+    kind: ClassVar[str] = "trees"
+    rows_held: ClassVar[int] = 0
+    keys: Array
+    forest: Forest
+
+    def score(self, rows: Rows) -> Array:
+        return np.concatenate([self.forest.score(tree_matrix(b, self.keys)) for b in rows.blocks(2**17)])
+
+    def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":
+        return TreeScorer(self.keys, Forest.weighted_sum([self.forest], [factor], shift))
+
+    def sources(self, encoding: Encoding) -> Array:
+        return np.concatenate(
+            [encoding.number_sources, encoding.code_sources, key_sources(self.keys, encoding)]
+        )
+
+    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
+        terms = self.forest.contributions(tree_matrix(rows, self.keys))
+        return _by_source(terms[:, :-1], self.sources(encoding)), float(terms[0, -1]) if len(terms) else 0.0
+
+    def describe(self) -> str:
+        return f"{len(self.forest):,} trees"
+
+    def to_state(self) -> State:
+        return {"keys": self.keys, "forest": self.forest.to_state()}
+
+    @classmethod
+    def from_state(cls, state: State, encoding: Encoding) -> "TreeScorer":
+        keys = saved_keys(state["keys"], encoding)
+        if (split_keys(keys)[0] != SPARSE).any():
+            raise ValueError("trees refer to a column that is not sparse")
+        width = len(encoding.centre) + len(encoding.code_sources) + len(keys)
+        return cls(keys, Forest.from_state(state["forest"], width))
+
+
+@dataclass
+class NeighborScorer:
+    """`factor` times the share of positives among the k nearest training rows, plus `shift`."""
+
+    kind: ClassVar[str] = "knn"
+    design: Design
+    points: Array
+    mass: Array  # Each point's weight, in the column of its class.
+    k: int
+    factor: float = 1.0
+    shift: float = 0.0
+
+    @cached_property
+    def _voters(self) -> Any:
+        from metricfit._neighbors.vote import Voters
+
+        return Voters(self.points, self.mass, self.k)
+
+    def shares(self, rows: Rows, ks: Sequence[int]) -> Array:
+        """Shaped (len(ks), rows)."""
+        from metricfit._neighbors.vote import share
+
+        votes = (self._voters.votes(self.design.matrix(block), ks) for block in rows.blocks(2**14))
+        return np.concatenate([share(vote, self.mass) for vote in votes]).T
+
+    def score(self, rows: Rows) -> Array:
+        return self.shares(rows, [self.k])[0] * self.factor + self.shift
+
+    def scaled(self, factor: float, shift: float = 0.0) -> "NeighborScorer":
+        return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
+
+    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
+        raise _cannot_explain("nearest-neighbour")
+
+    @property
+    def rows_held(self) -> int:
+        return len(self.points)
+
+    def describe(self) -> str:
+        return (
+            f"vote of the {self.k} nearest neighbours, which holds {self.rows_held:,} encoded training rows"
+        )
+
+    def to_state(self) -> State:
+        plain = {name: getattr(self, name) for name in ("points", "mass", "k", "factor", "shift")}
+        return plain | {"design": self.design.to_state()}
+
+    @classmethod
+    def from_state(cls, state: State, encoding: Encoding) -> "NeighborScorer":
+        design = Design.from_state(state["design"], encoding)
+        points = saved_array(state["points"], np.float32, None, design.width, largest=1e19)
+        mass = saved_array(state["mass"], np.float64, len(points), 2, largest=1e100)
+        if (mass < 0).any() or not design.dense or not design.width:
+            raise ValueError("the neighbours have a negative weight, or no columns")
+        k = saved_count(state["k"], 1, len(points))
+        return cls(design, points, mass, k, saved_number(state["factor"]), saved_number(state["shift"]))
+
+
+Scorer = LinearScorer | TreeScorer | NeighborScorer
+_KINDS: dict[str, Any] = {kind.kind: kind for kind in (LinearScorer, TreeScorer, NeighborScorer)}
+
+
+@dataclass
+class Blend:
+    """The sum of its parts' scores."""
+
+    parts: list[Scorer]
+
+    @classmethod
+    def of(cls, parts: Sequence[Scorer]) -> "Blend":
+        """Join the tree models into one forest, which is scored in one sweep."""
+        trees = [part for part in parts if isinstance(part, TreeScorer)]
+        others = [part for part in parts if not isinstance(part, TreeScorer)]
+        forest = Forest.weighted_sum([part.forest for part in trees], np.ones(len(trees)))
+        return cls([*others, TreeScorer(trees[0].keys, forest)] if trees else [*others])
+
+    def score(self, rows: Rows) -> Array:
+        return sum((part.score(rows) for part in self.parts), np.zeros(len(rows)))
+
+    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
+        """A CSR matrix of each row's terms by source column, and the base. They add up to the score."""
+        terms, bases = zip(*(part.contributions(rows, encoding) for part in self.parts))
+        return sum(terms[1:], terms[0]), sum(bases)
+
+    def to_state(self) -> list[State]:
+        return [{"kind": part.kind, **part.to_state()} for part in self.parts]
+
+    @classmethod
+    def from_state(cls, state: list[State], encoding: Encoding) -> "Blend":
+        if not isinstance(state, list) or not state:
+            raise ValueError("the model has no scorer")
+        return cls([_KINDS[part["kind"]].from_state(part, encoding) for part in state])
