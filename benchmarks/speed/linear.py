@@ -50,12 +50,12 @@ def dense_cases(rows: int) -> Iterator[Case]:
     exact = task.side("exact", AUCClassifier(solver="exact", alpha=1e-3))
     sgd = task.side("one SGDClassifier epoch", SGDClassifier(loss="log_loss", random_state=0), "partial_fit")
     logistic = task.side("LogisticRegression", LogisticRegression())
-    block = task.X[:512].copy()
+    square = np.ones((512, 512))
 
     def products() -> None:
-        """The floor: the matrix products alone, on a block that stays in the cache."""
-        for _ in range(rows // len(block)):
-            block.T @ block
+        """The floor: as many multiplications as the two scatter matrices need, at BLAS's best rate."""
+        for _ in range(max(1, round(rows * 54 * 55 / 2 / 512**3))):
+            square @ square
 
     size = f"{rows:,} × 54"
     yield Case(f"dense exact, alpha=1e-3, {size}", exact, [sgd], 1.5, products)
@@ -99,14 +99,14 @@ def documents(rows: int, columns: int, values: int, seed: int = 0) -> tuple[Matr
 
 def sparse_cases(rows: int) -> Iterator[Case]:
     task = Task(*documents(rows + TEST_ROWS, 100_000, 50))
-    # The peers get ridges that suit these data, so that all sides reach about the same AUC.
+    # Every side gets a ridge that suits these data. LinearSVC's dual form is its faster one here.
     peers = [
-        task.side("LogisticRegression", LogisticRegression(C=10, max_iter=1000)),
-        task.side("LinearSVC", LinearSVC(C=0.5, random_state=0)),
+        task.side("LogisticRegression", LogisticRegression(C=10)),
+        task.side("LinearSVC", LinearSVC(C=0.5, dual=True, random_state=0)),
     ]
     v = np.ones(task.X.shape[1])
     size = f"{rows:,} × 100,000"
-    fixed = task.side("exact", AUCClassifier(solver="exact", alpha=1 / rows))
+    fixed = task.side("exact", AUCClassifier(solver="exact", alpha=200 / rows))
     yield Case(f"sparse exact, fixed alpha, {size}", fixed, peers, 2, lambda: task.X @ v)
     yield Case(
         f"sparse defaults, {size}", task.side("defaults", AUCClassifier()), peers, None, lambda: task.X @ v

@@ -40,10 +40,13 @@ def choose_alpha(folds: Sequence[ClassMoments]) -> float:
         return FALLBACK_ALPHA
     inverse = total.inverse_scales()
     alphas = np.logspace(2, -6, 17 if total.d <= 256 else 9)
-    sums = np.zeros((3, 2, len(alphas)))
+    sums, tested = np.zeros((3, 2, len(alphas))), np.zeros(2)
     for k in usable:
         rest = pooled([fold for other, fold in enumerate(folds) if other != k])
         sums += _held_out_sums(rest, folds[k], inverse, alphas)
+        tested += folds[k].rows
+        if total.d > 256 and tested.min() >= 1000:  # More folds would cost seconds and change little.
+            break
     return likeliest_alpha(alphas, separation(sums), total.rows)
 
 

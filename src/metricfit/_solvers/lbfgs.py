@@ -48,8 +48,10 @@ class Curvature:
         block = design.block(rows, self._mean)
         block *= np.sqrt(np.where(share > 1e-20, share, 0)).astype(block.dtype)[:, None]
         matrix = np.multiply(block.T @ block, self.total, dtype=np.float64)
-        # The sample can miss a rare column altogether; the diagonal is known from all rows.
-        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), self._diagonal))
+        # The sample can miss a rare column, whose diagonal is known from all rows. Mending the others too
+        # would add noise that swamps the small eigenvalues of correlated columns.
+        missed = np.flatnonzero(matrix.diagonal() < self._diagonal / 2)
+        matrix[missed, missed] = self._diagonal[missed]
         return matrix
 
     def _factored(self, matrix: Array, alpha: float) -> RidgeFactor:
@@ -66,8 +68,8 @@ class Curvature:
             step = self._factored(self._matrix, alpha).solve(centred)
         return np.append(step, gradient[-1] / self.total - self._mean @ step)
 
-    def freedom(self, alpha: float) -> float:
-        """The effective number of weights under this ridge."""
+    def freedom(self, alpha: float) -> tuple[float, float]:
+        """The effective number of weights under this ridge, and the rate at which it falls with alpha."""
         if self._matrix is not None:
             return self._factored(self._matrix, alpha).freedom()
         # For independent columns, having few rows acts as a ridge larger by 1 / (1 − freedom / rows).
@@ -77,7 +79,7 @@ class Curvature:
             middle = (low + high) / 2
             found = (diagonal / (diagonal + alpha / (1 - middle / self._rows))).sum()
             low, high = (middle, high) if found > middle else (low, middle)
-        return high
+        return high, float((diagonal / (diagonal + alpha) ** 2).sum() * (1 - low / self._rows))
 
 
 class Descent:

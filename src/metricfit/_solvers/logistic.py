@@ -1,4 +1,4 @@
-"""Ridge logistic regression, with the ridge chosen by the evidence rule of MacKay (1992).
+"""Ridge logistic regression, which chooses its ridge from its own Hessian, with no held-out rows.
 
 mean of  ln(1 + eˢ) − y · s  +  (alpha / 2) · ‖w‖²      in scaled columns, with a free intercept
 """
@@ -11,7 +11,7 @@ from metricfit._solvers.lbfgs import Curvature, Descent
 from metricfit._solvers.result import LinearFit
 from metricfit._types import Array, Matrix
 
-_ROUNDS = 10  # Fresh estimates of the Hessian, at most.
+_ROUNDS = 10  # Of a few steps each, between which the Hessian and the ridge may change.
 _LAST_STEPS = 300
 
 
@@ -48,17 +48,20 @@ def fit_logistic(
         alpha = start.alpha if start and start.alpha > 0 else 10 * float(mass @ mass)
     # A gain this far below the sampling error of the loss changes no prediction that matters.
     tolerance = min(1e-7, 1e-2 * float(mass @ mass)) if automatic else 1e-9
+    moved = np.inf
     for round_ in range(_ROUNDS):
-        small = np.exp(-np.abs(descent.scores).clip(max=30))
-        h = mass * small / (1 + small) ** 2
-        curvature = Curvature(design, h)
+        if moved > 0.2:  # The mean square change of the scores, since the Hessian was estimated.
+            anchor = descent.scores
+            small = np.exp(-np.abs(anchor).clip(max=30))
+            h = mass * small / (1 + small) ** 2
+            curvature = Curvature(design, h)
         settled = not automatic
         if automatic and (round_ or start):
-            previous, alpha = alpha, _evidence_alpha(descent, curvature, mass, h, alpha)
+            previous, alpha = alpha, _next_alpha(descent, curvature, mass, h, alpha)
             settled = abs(np.log(alpha / previous)) < 0.25
-        before = descent.scores
         converged = descent.run(curvature, alpha, 3 + round_, tolerance)
-        if settled and (converged or h @ (descent.scores - before) ** 2 < 0.05 * curvature.total):
+        moved = float(h @ (descent.scores - anchor) ** 2) / curvature.total
+        if settled and (converged or moved < 0.2):
             break
     converged = converged or descent.run(curvature, alpha, _LAST_STEPS, tolerance)
     fit = design.unscaled(descent.w, descent.point[-1], "logistic", alpha)
@@ -67,13 +70,18 @@ def fit_logistic(
     return fit
 
 
-def _evidence_alpha(descent: Descent, curvature: Curvature, mass: Array, h: Array, alpha: float) -> float:
-    """One step towards the ridge at which the weights are as large as their prior expects.
+def _next_alpha(descent: Descent, curvature: Curvature, mass: Array, h: Array, alpha: float) -> float:
+    """One step towards a ridge between the best evidence (MacKay 1992) and the least expected loss (AIC).
 
-    Unequal weights and soft labels make the gradient noisier than the likelihood assumes, so the
-    worth of one row is measured from the residuals instead of being taken as 1 / n.
+    The evidence is steadier with few rows. With many it shrinks too much where the signal lies in
+    directions of little variance, as in kernel features. Unequal weights and soft labels make the gradient
+    noisier than the likelihood assumes, so a row's worth is measured from the residuals, not taken as 1 / n.
     """
     row_worth = max(float(mass @ h), float(descent.slopes @ descent.slopes)) / curvature.total
-    size = max(float(descent.w @ descent.w), 1e-300)
-    wanted = row_worth * curvature.freedom(alpha) / size
+    w = np.append(descent.w, 0.0)
+    freedom, fall = curvature.freedom(alpha)
+    by_evidence = freedom / max(float(w @ w), 1e-100)
+    by_loss = fall / max(float(w @ curvature.solve(w, alpha)), 1e-100)
+    trust = 0.75 / (1 + 100 * row_worth / curvature.total)
+    wanted = row_worth * by_evidence ** (1 - trust) * by_loss**trust
     return float(np.clip(np.clip(wanted, alpha / 30, alpha * 30), 1e-3 * row_worth, 1e4 * row_worth))

@@ -25,10 +25,12 @@ class RidgeFactor:
     def solve(self, vector: Array) -> Array:
         return lapack.dpotrs(self._lower, vector, lower=True)[0] if len(vector) else vector
 
-    def freedom(self) -> float:
-        """The effective number of parameters: the trace of matrix · (matrix + alpha · I)⁻¹."""
-        inverse = lapack.dtrtri(self._lower, lower=True)[0].ravel("K")
-        return max(0.0, len(self._lower) - self._ridge * float(inverse @ inverse))
+    def freedom(self) -> tuple[float, float]:
+        """The effective number of parameters, tr(matrix · (matrix + alpha · I)⁻¹), and its rate of fall."""
+        lower = lapack.dpotri(self._lower, lower=True)[0]
+        diagonal, cells = lower.diagonal(), lower.ravel("K")
+        trace, trace_of_square = float(diagonal.sum()), float(2 * cells @ cells - diagonal @ diagonal)
+        return max(0.0, len(lower) - self._ridge * trace), max(0.0, trace - self._ridge * trace_of_square)
 
 
 def separation(sums: Array) -> Array:
