@@ -65,7 +65,10 @@ def joined(parts: Sequence[Held]) -> Held:
 
 @dataclass(frozen=True)
 class Reservoir:
-    """A uniform sample of one class: the rows whose random key is below `rate`, which halves when full."""
+    """A uniform sample of one class: the rows whose random key is below `rate`, which halves when full.
+
+    Each part is in the order of its keys, so that halving copies no dense rows.
+    """
 
     parts: tuple[Held, ...] = ()
     keys: tuple[Array, ...] = ()
@@ -77,14 +80,14 @@ class Reservoir:
         if count == 0:
             return self
         parts = (*self.parts, block.part(rng.choice(rows, count, replace=False)))
-        keys = (*self.keys, rate * rng.random(count))
-        if sum(map(len, keys)) > _CAPACITY:
-            while sum(np.count_nonzero(some < rate) for some in keys) > _CAPACITY:
-                rate /= 2
-            parts = tuple(part.part(some < rate) for part, some in zip(parts, keys))
-            keys = tuple(some[some < rate] for some in keys)
+        keys = (*self.keys, np.sort(rate * (1 - rng.random(count))))
+        while sum(map(len, keys)) > _CAPACITY:
+            rate /= 2
+            keys = tuple(some[: np.searchsorted(some, rate)] for some in keys)
+            parts = tuple(part.part(slice(len(some))) for part, some in zip(parts, keys))
         if len(parts) > 64:
-            parts, keys = (joined(parts),), (np.concatenate(keys),)
+            order = np.concatenate(keys).argsort()
+            parts, keys = (joined(parts).part(order),), (np.concatenate(keys)[order],)
         return Reservoir(parts, keys, rate)
 
     def to_state(self) -> State:
@@ -94,6 +97,6 @@ class Reservoir:
     def from_state(cls, state: State, d: int, sparse: bool, label: bool) -> "Reservoir":
         parts = tuple(Held.from_state(part, d, sparse) for part in state["parts"])
         keys = tuple(saved_array(k, np.float64, len(p.y)) for p, k in zip(parts, state["keys"], strict=True))
-        if any((part.y != label).any() for part in parts) or any((some < 0).any() for some in keys):
+        if any((part.y != label).any() for part in parts) or any((some <= 0).any() for some in keys):
             raise ValueError("a class's sample holds rows that cannot be in it")
         return cls(parts, keys, saved_number(state["rate"], 1e-100, 1))

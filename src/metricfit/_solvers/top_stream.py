@@ -46,7 +46,7 @@ class OnePassStream:
     ) -> None:
         self.d, self.measure, self.alpha, self.seed = d, measure, alpha, seed
         self.sparse: bool | None = None
-        self.waiting: Held | None = None
+        self.waiting: tuple[Held, ...] = ()
         self.samples = (Reservoir(), Reservoir())
         # By class: the rows and the weight in finished blocks, and the rows at the last whitening.
         self.counts, self.masses, self.whitened_at = np.zeros((3, 2))
@@ -69,11 +69,11 @@ class OnePassStream:
 
     def flushed(self) -> "OnePassStream":
         """A copy that has also learned from the rows still waiting for their block to fill."""
-        if self.waiting is None:
+        if not self.waiting:
             return self
         draft = self._draft()
-        draft._learn(self.waiting)
-        draft.waiting = None
+        draft._learn(joined(self.waiting))
+        draft.waiting = ()
         return draft
 
     def result(self) -> LinearFit:
@@ -120,14 +120,21 @@ class OnePassStream:
         while start < len(chunk.y):
             largest = _LARGEST_BLOCK if self.sparse else min(_LARGEST_BLOCK, _BLOCK_CELLS // max(self.d, 1))
             size = max(_FIRST_BLOCK, min(int(self.counts.sum()), largest))
-            stop = start + size - (0 if self.waiting is None else len(self.waiting.y))
-            block, start = chunk.part(slice(start, stop)), stop
-            if self.waiting is not None or len(block.y) < size:
-                _require_finite(block.X)
-                block = joined([block] if self.waiting is None else [self.waiting, block])
-            self.waiting = block if len(block.y) < size else None
-            if self.waiting is None:
-                self._learn(block)
+            room = max(1, size - sum(len(part.y) for part in self.waiting))
+            part, start = chunk.part(slice(start, start + room)), start + room
+            if len(part.y) < room:
+                self._wait(part)
+            else:
+                self._learn(joined([*self.waiting, part]) if self.waiting else part)
+                self.waiting = ()
+
+    def _wait(self, part: Held) -> None:
+        """Keep a copy. Only parts of like size are joined, so single rows do not cost a whole block each."""
+        _require_finite(part.X)
+        parts = [*self.waiting, joined([part])]
+        while len(parts) > 1 and len(parts[-2].y) <= 2 * len(parts[-1].y):
+            parts[-2:] = [joined(parts[-2:])]
+        self.waiting = tuple(parts)
 
     def _learn(self, block: Held) -> None:
         rng = np.random.default_rng([self.seed, int(self.counts.sum())])
@@ -144,8 +151,8 @@ class OnePassStream:
         if not self.counts.all():
             _require_finite(block.X)
             return
-        if self.known is None and self._needs_whitening(block):
-            self._whiten()
+        if self.known is None:
+            self._keep_whitened(block)
         surrogate = self._surrogate()
         wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
         for label in np.flatnonzero((counts < wanted) & (counts < self.counts)):
@@ -153,14 +160,17 @@ class OnePassStream:
             classes[label] = np.append(classes[label], rng.permutation(np.arange(end, len(block.y))))
         self._train(block, Dealer(classes, block.weight, surrogate.share), counts, surrogate)
 
-    def _needs_whitening(self, block: Held) -> bool:
-        """When a class has grown eightfold (twofold while small), or a constant column has come alive."""
+    def _keep_whitened(self, block: Held) -> None:
+        """Whiten anew when a class has grown eightfold (twofold while small), or a column has come alive."""
+        if self.basis is not None and not self.sparse and not self.basis.inverse.all():
+            some = block.X[:: 1 + len(block.y) // 64, self.basis.inverse == 0]
+            if ((some != some[0]).sum(axis=0) > 8).any():
+                self._whiten()
+                # The past knew nothing of that column: count it as a few steps, and look again soon.
+                self.path.sums[::2] *= min(1, 8 / max(self.path.sums[0], 1))
+                self.trained, self.whitened_at = 0, self.counts / 6
         if (self.counts >= self.whitened_at * np.where(self.whitened_at < 256, 2, 8)).any():
-            return True
-        if self.basis is None or self.sparse or self.basis.inverse.all():
-            return False
-        some = block.X[:: 1 + len(block.y) // 64, self.basis.inverse == 0]
-        return bool(((some != some[0]).sum(axis=0) > 3).any())
+            self._whiten()
 
     def _whiten(self) -> None:
         most = max(1024, 8 * self.d)
@@ -223,7 +233,7 @@ class OnePassStream:
         return state | {
             "measure": self.measure.key,
             "tallies": np.array([self.counts, self.masses, self.whitened_at]),
-            "waiting": None if self.waiting is None else self.waiting.to_state(),
+            "waiting": [part.to_state() for part in self.waiting],
             "samples": [sample.to_state() for sample in self.samples],
             "basis": None if self.basis is None else self.basis.to_state(),
             "path": np.array([self.path.w, self.path.average]),
@@ -244,7 +254,7 @@ class OnePassStream:
             state["tallies"], np.float64, 3, 2
         )
         stream.known = None if state["known"] is None else saved_array(state["known"], np.float64, 2, 2)
-        stream.waiting = None if state["waiting"] is None else Held.from_state(state["waiting"], d, sparse)
+        stream.waiting = tuple(Held.from_state(part, d, sparse) for part in state["waiting"])
         negatives, positives = state["samples"]
         stream.samples = (
             Reservoir.from_state(negatives, d, sparse, False),
@@ -282,4 +292,4 @@ def _not_finite(X: Matrix) -> InputError:
     if not len(places):
         return InputError("X holds values so large that scores overflow. Rescale or remove them.")
     row, column = places[0]
-    return InputError(f"X[{row}, {column}] is NaN or infinity. Fill in such cells, or drop their rows.")
+    return InputError(f"X contains NaN or infinity at row {row}, column {column}. Fill it in first.")

@@ -5,8 +5,12 @@ more than reading the rows, columns are only scaled, so wide sparse rows stay sp
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from metricfit._jit import kernel
 from metricfit._saved import saved_array
@@ -153,9 +157,26 @@ def _frozen(array: Array) -> Array:
     return view
 
 
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    """Ask the processor to start loading an address. It is only a hint, and cannot fault."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return types.void(address), emit
+
+
 @kernel(reorder=True)
 def _score_dense(X: Array, index: Array, coef: Array, intercept: float, scores: Array) -> None:
     for i in range(len(index)):
+        # The processor cannot guess which rows come next, and waiting for them doubles the time.
+        ahead = np.int64(X.ctypes.data) + index[min(i + 12, len(index) - 1)] * X.strides[0]
+        for line in range(0, min(X.strides[0], 512), 64):
+            _prefetch(ahead + line)
         row = np.uint64(index[i])
         total = 0.0
         for j in range(X.shape[1]):
