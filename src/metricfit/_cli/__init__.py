@@ -13,4 +13,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         run(list(sys.argv[1:] if arguments is None else arguments))
 
-    return guarded(work)
+    return guarded(work, own_process=arguments is None)

@@ -21,8 +21,8 @@ class Interrupted(BaseException):
     """Ctrl-C, or a request to terminate. Unlike KeyboardInterrupt, it passes through Typer."""
 
 
-def guarded(work: Callable[[], None]) -> int:
-    """Run a command, or a part of one, and turn each foreseeable failure into a message and a status."""
+def guarded(work: Callable[[], None], *, own_process: bool) -> int:
+    """Run a command, and turn each foreseeable failure into a message and a status."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -36,7 +36,10 @@ def guarded(work: Callable[[], None]) -> int:
     except (InputError, MissingExtraError) as error:
         return _fail(BAD_INPUT, f"Error: {error}")
     except (Interrupted, KeyboardInterrupt):
-        return _fail(FAILURE, "Interrupted. No output file was left half written.")
+        _fail(FAILURE, "Interrupted. No output file was left half written.")
+        if own_process and threading.active_count() > 1:
+            os._exit(FAILURE)  # Python would wait for the threads, and trees can grow for minutes.
+        return FAILURE
     except MemoryError:
         return _fail(FAILURE, "Error: out of memory. Try a smaller --memory.")
     except OSError as error:

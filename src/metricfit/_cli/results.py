@@ -39,10 +39,10 @@ def _print_summary(summary: Summary, suspects: Sequence[Summary] = ()) -> None:
 
     for sentence in sentences.opening(summary):
         say(sentence)
-    if "metrics" in summary:
-        print_table(tables.measures(summary))
+    print_table(tables.measures(summary))
+    if not sentences.is_audit(summary):  # An audit's opening is its rates.
         print_table(tables.rates(summary))
-        print_table(tables.candidates(summary))
+    print_table(tables.candidates(summary))
     print_table(tables.suspects(suspects[:_MOST_SUSPECTS]))
     say()
     if "chosen" in summary:
@@ -59,6 +59,8 @@ def _lines(facts: Mapping[str, Any], indent: str) -> Iterator[str]:
         name = f"{indent}{visible(key).replace('_', ' ')}:"
         if value is None or (isinstance(value, Mapping | list | tuple) and not value):
             continue
+        if isinstance(value, list) and isinstance(value[0], Mapping):
+            value = dict(enumerate(value, 1))
         if isinstance(value, Mapping):
             yield name
             yield from _lines(value, indent + "  ")

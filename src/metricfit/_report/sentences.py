@@ -5,9 +5,13 @@ from metricfit._report.spelling import Summary, count, counted, known, percent, 
 from metricfit.metrics._spec import Measure
 
 
+def is_audit(summary: Summary) -> bool:
+    return "expected_wrong" in summary
+
+
 def opening(summary: Summary) -> list[str]:
     """What a reader who stops after one paragraph should know."""
-    if "metrics" not in summary:
+    if is_audit(summary):
         return [_the_table(summary), *_wrong_labels(summary)]
     return [_the_table(summary), *_alerts(summary), *_true_alerts(summary)]
 
@@ -106,11 +110,10 @@ def _wrong_labels(summary: Summary) -> list[str]:
         f"are labelled {label}."
         for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive"))
     ]
-    if known(summary.get("expected_wrong")):
-        sentences.append(
-            f"At those rates, about {counted(summary['expected_wrong'], 'label')} would be wrong."
-        )
-    return sentences
+    return [
+        *sentences,
+        f"That makes {bound.lower() or 'about '}{counted(summary['expected_wrong'], 'wrong label')}.",
+    ]
 
 
 def meaning(measure: Measure) -> str:
