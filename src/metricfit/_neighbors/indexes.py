@@ -9,7 +9,7 @@ from metricfit._neighbors import kernels, products
 from metricfit._neighbors.kernels import LANES, LIMIT, PRUNE_AT, SIZE, TIE
 from metricfit._types import Array, Matrix
 
-_TILE_ROWS = 512
+_TILE_ROWS = 7 * LANES  # Not a power of two, at which a tile's lines would compete for the same cache.
 # Up to this width a tree always wins, and beyond the next it is not worth building one to find out.
 _ALWAYS_TREE, _NEVER_TREE = 5, 64
 # Integer products repay their compiling and their longer shortlists only from this width and size.
@@ -147,7 +147,7 @@ class Tiles:
         left = self._left(centred, lengths)
         # A key is at most 2·error·(|x|² + |q|²) short, and |x| is near |q| wherever that matters.
         pruning = lists.keep, 8 * self.error * lengths + 1e-20, 3 * self.error
-        room = np.empty((len(queries) + products.HEIGHT, _TILE_ROWS), np.float32)
+        room = products.aligned((len(queries) + products.HEIGHT, _TILE_ROWS), np.float32)
         for number, (width, right) in enumerate(self.tiles):
             keys = room if width == _TILE_ROWS else np.empty((len(room), width), np.float32)
             self._multiply(left, right, keys)
@@ -168,8 +168,9 @@ class IntegerTiles(Tiles):
 
     def _right(self, rows: Array, lengths: Array, offsets: Array) -> Any:
         pairs, factors = products.rounded(rows, lengths, products.WIDTH)
-        panels = pairs.reshape(-1, products.WIDTH, pairs.shape[1]).transpose(0, 2, 1)
-        return np.ascontiguousarray(panels), factors, offsets
+        panels = products.aligned((len(pairs) // products.WIDTH, pairs.shape[1], products.WIDTH), np.int32)
+        panels[:] = pairs.reshape(len(panels), products.WIDTH, -1).transpose(0, 2, 1)
+        return panels, factors, offsets
 
     def _left(self, queries: Array, lengths: Array) -> Any:
         return products.rounded(queries, lengths, products.HEIGHT)

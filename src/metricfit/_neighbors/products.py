@@ -11,8 +11,10 @@ from numba.extending import intrinsic
 from metricfit._jit import kernel
 from metricfit._types import Array
 
-# One step multiplies HEIGHT queries by WIDTH rows: 16 vectors of sums, which all stay in registers.
-HEIGHT, WIDTH, _VECTOR = 4, 64, 16
+# One step multiplies HEIGHT queries by WIDTH rows: 24 vectors of sums, which all stay in registers.
+HEIGHT, WIDTH, _VECTOR = 6, 64, 16
+_WORD = ir.IntType(32)
+_WORDS = ir.VectorType(_WORD, _VECTOR)
 # Rows are scaled to this length before rounding, so that no product of two overflows 32 bits.
 LENGTH = 32000.0
 
@@ -23,6 +25,13 @@ def is_quick() -> bool:
         return bool(binding.get_host_cpu_features().get("avx512bw"))
     except RuntimeError:
         return False
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> Array:
+    """An empty array that starts on a line of cache, so that no vector of it straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def rounded(X: Array, lengths: Array, multiple: int) -> tuple[Array, Array]:
@@ -37,66 +46,73 @@ def rounded(X: Array, lengths: Array, multiple: int) -> tuple[Array, Array]:
     return whole.view(np.int32), factors
 
 
+def _vector_at(builder: Any, start: Any, part: int, element: Any) -> Any:
+    """A pointer to the `part`-th vector after `start`."""
+    first = builder.gep(start, [ir.IntType(64)(part * _VECTOR)])
+    return builder.bitcast(first, ir.VectorType(element, _VECTOR).as_pointer())
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    one = builder.insert_element(ir.VectorType(value.type, _VECTOR)(None), value, _WORD(0))
+    return builder.shuffle_vector(one, one, _WORDS(None))
+
+
+def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    """Multiply the int16 halves of two vectors and add each word's two. LLVM makes it one instruction."""
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * _VECTOR) for bits in (16, 32))
+    product = builder.mul(*(builder.sext(builder.bitcast(packed, narrow), wide) for packed in (a, b)))
+    lanes = (_WORDS(list(range(first, 2 * _VECTOR, 2))) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(product, product, picked) for picked in lanes))
+
+
 @intrinsic
-def _step(_: Any, left: Any, first: Any, panel: Any, sums: Any) -> Any:
-    """sums[q, i] = left[first + q] · panel[:, i], each int32 read as two int16."""
+def _step(
+    _: Any, left: Any, left_factors: Any, panel: Any, factors: Any, offsets: Any, out: Any, stride: Any
+) -> Any:
+    """`multiply` for HEIGHT queries and one panel. Lines of the flat `out` are `stride` apart."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        queries, rows, out = (
-            context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 2, 3)
-        )
-        pairs = builder.extract_value(queries.shape, 1)
-        word, index = ir.IntType(32), pairs.type
-        vector = ir.VectorType(word, _VECTOR)
-
-        def vector_at(start: Any, part: int) -> Any:
-            return builder.bitcast(builder.gep(start, [index(part * _VECTOR)]), vector.as_pointer())
-
-        def widened(packed: Any) -> Any:
-            halves = builder.bitcast(packed, ir.VectorType(ir.IntType(16), 2 * _VECTOR))
-            return builder.sext(halves, ir.VectorType(word, 2 * _VECTOR))
-
-        parts = WIDTH // _VECTOR
-        totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(HEIGHT * parts)]
+        arrays = [
+            context.make_array(kind)(context, builder, at) for kind, at in zip(signature.args, args[:6])
+        ]
+        left, left_factors, panel, factors, offsets, out = (array.data for array in arrays)
+        pairs = builder.extract_value(arrays[0].shape, 1)
+        index, real, parts = pairs.type, ir.FloatType(), range(WIDTH // _VECTOR)
+        sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in parts] for _ in range(HEIGHT)]
         with cgutils.for_range(builder, pairs) as loop:
-            line = builder.gep(rows.data, [builder.mul(loop.index, index(WIDTH))])
-            theirs = [widened(builder.load(vector_at(line, part), align=4)) for part in range(parts)]
+            line = builder.gep(panel, [builder.mul(loop.index, index(WIDTH))])
+            theirs = [builder.load(_vector_at(builder, line, part, _WORD), align=4) for part in parts]
             for q in range(HEIGHT):
-                at = builder.add(builder.mul(builder.add(args[1], index(q)), pairs), loop.index)
-                one = builder.insert_element(
-                    vector(None), builder.load(builder.gep(queries.data, [at])), word(0)
-                )
-                mine = widened(builder.shuffle_vector(one, one, vector(None)))
-                for total, other in zip(totals[q * parts :], theirs):
-                    # LLVM turns "multiply, then add the even lanes to the odd" into one instruction.
-                    product = builder.mul(mine, other)
-                    even, odd = (
-                        builder.shuffle_vector(product, product, vector(list(range(lane, 2 * _VECTOR, 2))))
-                        for lane in (0, 1)
+                at = builder.add(builder.mul(index(q), pairs), loop.index)
+                mine = _repeated(builder, builder.load(builder.gep(left, [at])))
+                for total, other in zip(sums[q], theirs):
+                    builder.store(
+                        builder.add(builder.load(total), _pair_products(builder, mine, other)), total
                     )
-                    builder.store(builder.add(builder.load(total), builder.add(even, odd)), total)
-        for part, total in enumerate(totals):
-            builder.store(builder.load(total), vector_at(out.data, part), align=4)
+        for q in range(HEIGHT):
+            mine = _repeated(builder, builder.load(builder.gep(left_factors, [index(q)])))
+            line = builder.gep(out, [builder.mul(index(q), args[6])])
+            for part in parts:
+                factor, offset = (
+                    builder.load(_vector_at(builder, a, part, real), align=4) for a in (factors, offsets)
+                )
+                product = builder.fmul(builder.sitofp(builder.load(sums[q][part]), factor.type), factor)
+                key = builder.fadd(builder.fmul(product, mine), offset)
+                builder.store(key, _vector_at(builder, line, part, real), align=4)
         return context.get_dummy_value()
 
-    return types.none(left, types.intp, panel, sums), emit
+    return types.none(left, left_factors, panel, factors, offsets, out, types.intp), emit
 
 
 @kernel(reorder=True)
 def multiply(
     left: Array, left_factors: Array, panels: Array, factors: Array, offsets: Array, out: Array
 ) -> None:
-    """out[q, i] = offsets[i] + left_factors[q] · factors[i] · (left[q] · row i).
+    """out[q, i] = offsets[i] + left_factors[q] · factors[i] · (left[q] · row i), for C-ordered arrays.
 
     `panels` holds the rows by column, in shape (rows / WIDTH, pairs, WIDTH).
     """
-    sums = np.empty((HEIGHT, WIDTH), np.int32)
     for number in range(len(panels)):
-        panel, start = panels[number], np.uint64(number * WIDTH)
-        for first in range(0, len(left), HEIGHT):
-            _step(left, first, panel, sums)
-            for q in range(HEIGHT):
-                factor = left_factors[first + q]
-                for i in range(WIDTH):
-                    at = start + np.uint64(i)
-                    out[first + q, at] = offsets[at] + factor * (factors[at] * np.float32(sums[q, i]))
+        panel, at = panels[number], number * WIDTH
+        for q in range(0, len(left), HEIGHT):
+            _step(left[q:], left_factors[q:], panel, factors[at:], offsets[at:], out[q, at:], out.shape[1])
