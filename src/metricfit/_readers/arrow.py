@@ -39,6 +39,13 @@ def strings(values: Sequence[str | None]) -> Column:
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
 
 
+def substrings(data: bytearray, spans: Array) -> Column:
+    """The strings between each row's int32 start and end, which must rise. Raises unless they are UTF-8."""
+    buffers = [None, pa.py_buffer(spans), pa.py_buffer(data)]
+    with_gaps = pa.Array.from_buffers(pa.binary(), spans.size - 1, buffers)
+    return with_gaps.take(from_numpy(np.arange(0, spans.size, 2))).cast(pa.string())
+
+
 def from_numpy(values: Array, missing: Array | None = None) -> Column:
     """A column from a one-dimensional array, sharing its memory where it can."""
     if np.ma.isMaskedArray(values):

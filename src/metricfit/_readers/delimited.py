@@ -1,6 +1,9 @@
-"""CSV and its relatives. Each block takes the fastest of three readers that can handle it.
+"""CSV and its relatives. Each block takes the first of these readers that can handle it.
 
-1. Arrow, with the number columns typed. 2. Arrow, with every column as text. 3. `dialect.records`.
+1. A compiled kernel, for the short, plain numbers of a large file.
+2. Arrow, with the number columns typed.
+3. Arrow, with every column as text.
+4. `dialect.records`, in Python, for ragged rows, stray quotes and bytes that are not UTF-8.
 """
 
 from collections.abc import Collection
@@ -68,15 +71,19 @@ class Delimited(FileSource):
             null_values=_NULLS,
         )
         size = max(block_bytes, 512 * len(layout.header))  # Arrow pays for each column of each block.
+        seen = 0
+        simple = bool(wanted.matrix) and wanted.plain.issuperset(wanted.matrix) and layout.sep in ",;\t|"
         with self.origin.open(consume=consume) as (file, raw):
             file, _ = as_utf8(file, self.options.encoding, self.name)
             for block in blocks(file, size, self.name, sep=layout.sep, skip_lines=layout.skip_lines):
-                yield Job(partial(self._parse, block, wanted, typed), raw.tell())
+                seen += len(block.data)
+                compiled = simple and max(seen, self.origin.size or 0) > limits.COMPILED_BYTES
+                yield Job(partial(self._parse, block, wanted, typed, compiled), raw.tell())
 
-    def _parse(self, block: Block, wanted: Wanted, typed: csv.ConvertOptions) -> Chunk:
+    def _parse(self, block: Block, wanted: Wanted, typed: csv.ConvertOptions, compiled: bool) -> Chunk:
         total = block.last and self._drop_total(block)
-        chunk = None
-        if block.regular and block.data and self.layout.sep != " ":
+        chunk = self._compiled(block, wanted) if compiled and not block.quoted and not total else None
+        if chunk is None and block.regular and block.data and self.layout.sep != " ":
             chunk = self._typed(block, wanted, typed) or self._as_text(block, wanted)
         chunk = chunk or self._forgiving(block, wanted)
         if total:
@@ -92,10 +99,32 @@ class Delimited(FileSource):
         block.data = block.data[: max(len(block.data) - 2**16, 0) + start]
         return True
 
+    def _compiled(self, block: Block, wanted: Wanted) -> Chunk | None:
+        from metricfit._readers.kernels import SKIP, parse_delimited
+
+        width = len(self.layout.header)
+        if block.newline != ord("\n") or block.data[-1] != ord("\n") or block.lines * width > len(block.data):
+            return None
+        texts = sorted(set(wanted.columns) - set(wanted.matrix))
+        slots = np.full(width, SKIP)
+        slots[list(wanted.matrix)], slots[texts] = range(len(wanted.matrix)), SKIP - 1 - np.arange(len(texts))
+        matrix = np.empty((block.lines, len(wanted.matrix)))
+        spans = np.empty((len(texts), block.lines, 2), np.int32)
+        if not parse_delimited(
+            np.frombuffer(block.data, np.uint8), ord(self.layout.sep), slots, matrix, spans
+        ):
+            return None
+        try:
+            columns = {at: arrow.substrings(block.data, span) for at, span in zip(texts, spans)}
+        except pa.ArrowInvalid:
+            return None
+        return Chunk(block.lines, columns, partial(self._place, block), matrix)
+
     def _arrow(self, block: Block, convert: csv.ConvertOptions) -> pa.Table | None:
+        # Arrow is quickest on pieces that fit the cache. A line that spans three is left to Python.
         read = csv.ReadOptions(
             use_threads=False,
-            block_size=len(block.data) + 1,
+            block_size=max(2**18, 4096 * len(self.layout.header)),
             column_names=[str(at) for at in range(len(self.layout.header))],
         )
         # Empty lines are kept, as rows of empty cells, so that a row's number gives its line.

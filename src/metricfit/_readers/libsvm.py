@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from metricfit._errors import quote
 from metricfit._readers import arrow, limits
 from metricfit._readers.blocks import Block, as_utf8, blocks, decode
-from metricfit._readers.libsvm_kernel import ODD, POWERS, UNSORTED, parse_lines
+from metricfit._readers.kernels import ODD, UNSORTED, parse_libsvm
 from metricfit._readers.source import Chunk, FileSource, Job, Jobs, Wanted
 from metricfit._readers.words import MISSING, fold
 from metricfit._types import Array
@@ -75,9 +75,7 @@ class Libsvm(FileSource):
             data = data + b"\n"
         rows, labels = np.empty((block.lines + 1, 5), np.int64), np.empty(block.lines + 1)
         indices, values = np.empty(len(data) // 4 + 1, np.int32), np.empty(len(data) // 4 + 1, np.float32)
-        count = parse_lines(
-            np.frombuffer(data, np.uint8), limits.INDEX, POWERS, rows, labels, indices, values
-        )
+        count = parse_libsvm(np.frombuffer(data, np.uint8), limits.INDEX, rows, labels, indices, values)
         ends, lines, starts, qids, states = rows[:count].T
         indptr, labels = np.append(0, ends), labels[:count]
         indices, values = indices[: indptr[-1]], values[: indptr[-1]]
@@ -114,9 +112,7 @@ class Libsvm(FileSource):
 def _label_column(labels: Array) -> arrow.Column:
     blank = np.isnan(labels)
     whole = np.where(blank | (np.abs(labels) > 2**53), 0, labels).round()
-    # The parser is exact to a float32, so 0.1 is rounded as one to get its spelling back.
-    exact = whole.astype(np.int64) if ((whole == labels) | blank).all() else labels.astype(np.float32)
-    return arrow.from_numpy(exact, blank)
+    return arrow.from_numpy(whole.astype(np.int64) if ((whole == labels) | blank).all() else labels, blank)
 
 
 def _sort_rows(indptr: Array, indices: Array, values: Array) -> Array:

@@ -12,6 +12,7 @@ WORKBOOK_BYTES = 2 * 2**30  # A workbook, unpacked. It is read whole.
 PREFIX_ROWS = 10_000
 PREFIX_CELLS = 2_000_000
 BLOCK_BYTES = 4 * 2**20
+COMPILED_BYTES = 32 * 2**20  # From this size on, a compiled parser repays its loading.
 PREFIX_BLOCK_BYTES = 2**20
 PREFIX_BYTES = 64 * 2**20
 LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that tells day from month.
