@@ -115,6 +115,7 @@ class _Parser:
         if re.match(r"[A-Za-z_]", self.token):
             whole = len(self.tokens) == 2 or "(" not in self.text
             hint = suggest(self.token, (*_FUNCTIONS, *(self.names if whole else ())))
+            hint = " Write the margin as t." if len(self.token) == 1 else hint
             named = f" Named losses: {', '.join(self.names)}." if whole and self.names else ""
             self.fail(f"{quote(self.token)} is not a known name.{hint} {_ALLOWED}{named}")
         self.unexpected("a number, t or a function")

@@ -1,0 +1,75 @@
+"""The `check-loss` command."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from metricfit._cli.options import Json, option
+from metricfit._cli.output import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from metricfit._report.tables import Table
+    from metricfit.consistency import Counterexample, LossCheck
+
+
+def check_loss(
+    loss: Annotated[str, typer.Argument(metavar="LOSS")],
+    task: Annotated[
+        str, option("--task", metavar="TASK", help="binary, auc, multiclass or multilabel. Default: binary.")
+    ] = "binary",
+    strategy: Annotated[
+        str | None,
+        option(
+            "--strategy",
+            metavar="FORM",
+            help="For several classes or labels: pairwise, one-vs-all or weighted. Default: all that apply.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Tell whether minimising a loss leads to the best value of a measure.
+
+    LOSS is a name, such as hinge, square, logistic or exponential, or a formula in the margin t, such
+    as 'max(0, 1 - t)'. A formula may use + - * / ^, exp, log, sqrt, abs, max and min.
+    """
+    from metricfit import consistency
+    from metricfit.consistency._tasks import TASKS
+
+    check = consistency.check_loss(loss, task=task, strategy=strategy)
+    if as_json:
+        print_json(check.as_dict())
+        return
+    say(f"{check.loss} for {check.task}: {check.verdict}")
+    for form in check.forms or [check]:
+        say()
+        if form.strategy:
+            say(f"{form.strategy} ({TASKS[form.task][form.strategy]}): {form.verdict}")
+        _explain(form)
+    say("\nConsistency speaks of all scorers and unlimited data. It promises nothing for a linear model.")
+
+
+def _explain(check: "LossCheck") -> None:
+    say(check.reason)
+    if found := check.counterexample:
+        for table in _tables(found):
+            print_table(table)
+
+
+def _tables(found: "Counterexample") -> list["Table"]:
+    from metricfit._report.tables import Table
+
+    def numbered(header: list[str], *columns: list[str]) -> Table:
+        return Table("", header, [[str(number), *cells] for number, cells in enumerate(zip(*columns), 1)])
+
+    given, scores = found.distribution, [f"{score:.6g}" for score in found.minimiser]
+    chances = [f"{p:.15g}" for p in given.get("eta") or given["probability"]]
+    if "eta" in given:
+        masses = [f"{mass:.4g}" for mass in given["mass"]]
+        return [numbered(["Point", "Mass", "Pr(positive)", "Minimiser's score"], masses, chances, scores)]
+    if "labels" not in given:
+        return [numbered(["Class", "Probability", "Minimiser's score"], chances, scores)]
+    sets = [", ".join(str(i) for i, relevant in enumerate(y, 1) if relevant) for y in given["labels"]]
+    return [
+        Table("", ["Relevant labels", "Probability"], list(zip(sets, chances))),
+        numbered(["Label", "Minimiser's score"], scores),
+    ]
