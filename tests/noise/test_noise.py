@@ -171,3 +171,11 @@ def test_a_rate_above_the_share_of_its_label_is_an_error():
     _, scores, observed = draw(share=0.05, rates=(0, 0))
     with pytest.raises(InputError, match="none would truly be positive"):
         noise.corrected("auc", observed, scores, rates=(0, 0.2))
+
+
+def test_a_given_rate_that_the_ranking_rules_out_is_noted():
+    _, scores, observed = draw(rates=(0.05, 0))
+    assert "allow at most" in " ".join(settle_rates((0.3, 0), observed, scores).notes)
+    assert "allow at most" not in " ".join(settle_rates((0.05, 0), observed, scores).notes)
+    capped = noise.corrected("prec@0.1", observed, scores, rates=(0.3, 0))
+    assert capped.low < capped.value == 1

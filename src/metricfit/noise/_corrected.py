@@ -59,7 +59,8 @@ def _limits(
         figure(_unflipped(groups, *_drawn_rates(rates, groups, seed)))
         for groups in (resampled.worst, resampled.best)
     ]
-    binned = float(np.clip(figure(_unflipped(resampled.centre, *rates.applied)), 0, 1))
+    # Left unclipped, this keeps the interval its width where the corrected figure had to be capped.
+    binned = float(figure(_unflipped(resampled.centre, *rates.applied)))
     return limits_around(exact, binned, *draws)
 
 

@@ -32,7 +32,7 @@ def _check_verified(checked: ArrayLike, rows: int, pos_label: Any) -> Array:
     return codes
 
 
-def _settled(rates: Any, curve: Curve, verified: tuple[Curve, Curve] | None = None) -> Rates:
+def _settled(rates: Any, curve: Curve, verified: list[Curve] | None = None) -> Rates:
     settled = rates if isinstance(rates, Rates) else settle_curve(rates, curve, verified)
     if settled.refused:
         reason = settled.notes[-1]

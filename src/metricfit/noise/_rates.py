@@ -176,13 +176,17 @@ def _tail_rates(curve: Curve) -> tuple[Estimate, Estimate] | None:
     )
 
 
-def checked_curves(y: Array, scores: Array, weight: Array | None, checked: Array) -> tuple[Curve, Curve]:
-    """A curve for each verified class, positives first, in which "positive" means wrongly labelled."""
-    of_positives, of_negatives = (
-        Curve.of(y[rows] != truth, scores[rows], None if weight is None else weight[rows])
-        for truth, rows in ((True, checked == 1), (False, checked == 0))
-    )
-    return of_positives, of_negatives
+def checked_rows(
+    y: Array, scores: Array, weight: Array | None, checked: Array
+) -> Iterator[tuple[Array, Array, Array | None]]:
+    """For the verified positives, then the negatives: which labels are wrong, the scores and the weights."""
+    for truth, rows in ((True, checked == 1), (False, checked == 0)):
+        yield y[rows] != truth, scores[rows], None if weight is None else weight[rows]
+
+
+def checked_curves(y: Array, scores: Array, weight: Array | None, checked: Array) -> list[Curve]:
+    """A curve for each class of `checked_rows`, in which "positive" means wrongly labelled."""
+    return [Curve.of(*rows) for rows in checked_rows(y, scores, weight, checked)]
 
 
 def _counted_rate(verified: Curve) -> Estimate:
@@ -219,6 +223,12 @@ def _settle_one(
                 f"{_NAMES[side]} was given as {given:g}, but the checked rows put it between "
                 f"{counted.low:.3g} and {counted.high:.3g}."
             )
+        elif tail is not None and given > tail.high + (tail.high - tail.value):
+            notes.append(
+                f"{_NAMES[side]} was given as {given:g}, but the labels at the {('top', 'bottom')[side]} of "
+                f"the ranking allow at most {tail.high:.3g}. The rate is too high, or wrong labels depend on "
+                "the features. Either way, corrected figures are too good."
+            )
         return Estimate(given, given, given), "given"
     if counted is None:
         if verified is not None:
@@ -232,15 +242,15 @@ def _settle_one(
     return counted, "checked"
 
 
-def settle_curve(spec: Any, curve: Curve, verified: tuple[Curve, Curve] | None = None) -> Rates:
+def settle_curve(spec: Any, curve: Curve, verified: list[Curve] | None = None) -> Rates:
     """Settle the rates for a curve of observed labels. `verified` comes from `checked_curves`."""
     given = parse_rates(spec)
     curve.require_both_classes("Correcting for wrong labels")
     check_possible(given, curve)
-    tails = _tail_rates(curve) if None in given else None
+    tails = _tail_rates(curve)
     notes: list[str] = []
     (tau_pos, first), (tau_neg, second) = (
-        _settle_one(side, given[side], tails and tails[side], verified and verified[side], notes)
+        _settle_one(side, given[side], tails and tails[side], verified[side] if verified else None, notes)
         for side in (0, 1)
     )
     source = next(name for name in ("estimated", "checked", "given") if name in (first, second))
