@@ -57,7 +57,7 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
         return work(item)
 
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(count)
+    pool, interrupted = ThreadPoolExecutor(count), False
     try:
         for item in items:
             pending.append(pool.submit(copy_context().run, alone, item))
@@ -65,5 +65,9 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except BaseException as error:
+        # After an interrupt nobody wants to wait for a long task to end.
+        interrupted = not isinstance(error, Exception | GeneratorExit)
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not interrupted, cancel_futures=True)

@@ -8,16 +8,16 @@ import numpy as np
 from metricfit._training.contest import PLAIN_FROM, Contest, Outcome
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration, calibrate_curve
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import AUC, at_threshold, design_effect, estimate
+from metricfit.metrics._curve import Curve, value
+from metricfit.metrics._intervals import AUC, at_threshold, delong, design_effect, estimate
 from metricfit.metrics._spec import Measure
 from metricfit.metrics._thresholds import Rule, choose_threshold
 from metricfit.noise._corrected import corrected_at_threshold, corrected_curve, corrected_estimate
 from metricfit.noise._rates import Rates
 
 # Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
-# rows. Its plain intervals therefore cover the saved model's true value too seldom.
-_REFIT_WIDENING = 1.25
+# rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
+_WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.25, 1.45
 
 
 @dataclass
@@ -45,7 +45,7 @@ def measure_up(
             0.0,
         )
 
-    widen = _REFIT_WIDENING if contest.plan.refit else 1.0
+    widen = _widening(ranked) if contest.plan.refit else 1.0
     if material.data.group is not None:
         widen *= design_effect(judge.y, outcome.honest, judge.weight, material.data.group[contest.held])
     how: dict[str, Any] = {"seed": material.seed, "widen": widen}
@@ -64,6 +64,13 @@ def measure_up(
         summary["corrected_at_threshold"] = corrected_at_threshold(decided, rates, cut, **how)
     corrected = corrected_curve(ranked, applied) if any(applied) else None
     return Figures(threshold, calibrate_curve(own, applied), ranked, corrected, summary)
+
+
+def _widening(curve: Curve) -> float:
+    """By how much to widen an interval from cross-validation: most where AUC is near chance."""
+    auc = value(AUC, curve)
+    nearness = np.exp(-((auc - 0.5) ** 2) / max(32 * delong(curve, auc)[0], 1e-12))
+    return float(_WIDENING + (_WIDENING_WITHOUT_SIGNAL - _WIDENING) * nearness)
 
 
 def _margins(

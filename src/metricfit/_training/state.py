@@ -27,8 +27,8 @@ from metricfit._training.summary import Summary
 from metricfit._types import State
 
 _KIND, _VERSION = "metricfit state file", 1
-# Checkpoints come at most this often, and take at most about a tenth of the time.
-_CHECKPOINT_SECONDS = 1.0
+# Between checkpoints pass at least so many seconds, and so many times what the last one took.
+_CHECKPOINT_SECONDS, _CHECKPOINT_COST = 0.5, 10
 
 
 @dataclass
@@ -182,7 +182,7 @@ class Ledger:
         for _ in self._steps(waiting, workers):
             if (now := time.monotonic()) >= due:
                 self._save()
-                due = time.monotonic() + max(_CHECKPOINT_SECONDS, 10 * (time.monotonic() - now))
+                due = time.monotonic() + max(_CHECKPOINT_SECONDS, _CHECKPOINT_COST * (time.monotonic() - now))
 
     def _steps(self, waiting: list[tuple[_Entry, Piece]], workers: Workers) -> Iterator[None]:
         """Read the files, pausing wherever the summary and the ledger agree."""

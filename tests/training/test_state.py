@@ -1,0 +1,110 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import metricfit
+from metricfit._training import state
+from tests.training.tables import linear, mixed, noted
+
+FRESH = mixed(500, 9)
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("days")
+    for day in (1, 2):
+        frame = mixed(45_000, day)
+        frame.loc[40_000:, "shop"] = f"new {day}"
+        frame.to_csv(folder / f"day{day}.csv", index=False)
+    return folder
+
+
+@pytest.fixture
+def days(originals, tmp_path):
+    return [shutil.copy(originals / f"day{day}.csv", tmp_path) for day in (1, 2)]
+
+
+def fit(data, folder=None, **options):
+    return linear(data, state=folder, memory="200KB", **options)
+
+
+def assert_same(first, second):
+    np.testing.assert_allclose(first.decision_function(FRESH), second.decision_function(FRESH), atol=1e-6)
+    assert first.summary["rows"] == second.summary["rows"]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_new_file_is_added_without_reading_the_old(days, tmp_path):
+    both = fit(days)
+    fit(days[0], tmp_path / "s")
+    status = os.stat(days[0])
+    with open(days[0], "r+b") as file:
+        file.write(b"\0" * status.st_size)
+    os.utime(days[0], ns=(status.st_atime_ns, status.st_mtime_ns))
+    added = fit(days, tmp_path / "s")
+    assert_same(added, both)
+    assert noted(added, "already counted")
+    os.remove(days[0])
+    assert_same(fit(days[1], tmp_path / "s"), both)
+
+
+def test_a_file_given_twice_is_counted_once(days, tmp_path):
+    copy = shutil.copy(days[0], tmp_path / "copy.csv")
+    model = fit([days[0], days[0], copy], tmp_path / "s")
+    assert model.summary["rows"] == 45_000 and noted(model, "copy.csv", "counted once")
+    os.utime(days[0], (0, 0))
+    assert fit(days[0], tmp_path / "s").summary["rows"] == 45_000
+
+
+@pytest.mark.parametrize("saves", range(1, 8))
+def test_a_fit_stopped_at_any_checkpoint_goes_on(days, tmp_path, monkeypatch, saves):
+    write, left = state.write_archive, iter(range(saves - 1, -1, -1))
+
+    def write_then_stop(*arguments):
+        write(*arguments)
+        if not next(left):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(state, "_CHECKPOINT_SECONDS", 0)
+        patch.setattr(state, "_CHECKPOINT_COST", 0)
+        patch.setattr(state, "write_archive", write_then_stop)
+        fit(days, tmp_path / "s")
+    assert_same(fit(days, tmp_path / "s"), fit(days))
+
+
+def test_refusals_leave_the_state_untouched(days, tmp_path, monkeypatch):
+    folder = tmp_path / "s"
+    fit(days[0], folder)
+    before = contents(folder)
+    monkeypatch.setattr(state, "_CHECKPOINT_SECONDS", 0)
+    for options, message in [
+        ({"seed": 1}, "--seed 0, not 1"),
+        ({"ignore": "a"}, "--ignore"),
+        ({"metric": "f1"}, "--metric"),
+    ]:
+        with pytest.raises(metricfit.InputError, match=f"options have changed.*{message}"):
+            fit(days[0], folder, **options)
+    for day, message in [(days[1], "day2.csv, line 45,?002"), (days[0], "has changed since")]:
+        with open(day, "a") as file:
+            file.write("1,2\n")
+        with pytest.raises(metricfit.InputError, match=message):
+            fit(day, folder)
+    with state.locked(folder), pytest.raises(metricfit.InputError, match="another fit is running"):
+        fit(days[0], folder)
+    with pytest.raises(metricfit.InputError, match="needs local files"):
+        fit(FRESH, folder)
+    assert contents(folder) == before
+
+
+def test_a_damaged_state_is_refused(days, tmp_path):
+    fit(days[0], tmp_path / "s")
+    saved = tmp_path / "s" / "summary.npz"
+    saved.write_bytes(saved.read_bytes()[:-100])
+    with pytest.raises(metricfit.InputError, match="not a whole metricfit state file"):
+        fit(days[0], tmp_path / "s")
