@@ -18,7 +18,7 @@ from metricfit._version import __version__
 FORMAT_VERSION = 1
 # The most that a model file may hold, unpacked.
 SIZE_LIMIT = 2**30
-_KIND = "metricfit model file"
+KIND = "metricfit model file"
 
 _log = logging.getLogger("metricfit")
 
@@ -102,7 +102,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model file. An earlier file at `path` stays whole until the new one is."""
         state = {"model": self._fitted.to_state(), "summary": self._summary, "written_by": self._written_by}
-        write_archive(path, _KIND, FORMAT_VERSION, state, SIZE_LIMIT)
+        write_archive(path, KIND, FORMAT_VERSION, state, SIZE_LIMIT)
 
     def __repr__(self) -> str:
         summary = self._summary
@@ -117,10 +117,10 @@ class Model:
 
 def load(path: PathLike) -> Model:
     """Open a model file. It holds only arrays and JSON, so loading never runs code."""
-    _, state = read_archive(path, _KIND, FORMAT_VERSION, SIZE_LIMIT)
+    _, state = read_archive(path, KIND, FORMAT_VERSION, SIZE_LIMIT)
     try:
         return Model(
             Fitted.from_state(state["model"]), check_summary(state["summary"]), str(state["written_by"])
         )
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-        raise damaged(path, _KIND, error) from None
+        raise damaged(path, KIND, error) from None

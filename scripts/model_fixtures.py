@@ -1,0 +1,92 @@
+"""Write the model files, rows and expected scores of a new format version to tests/fixtures.
+
+Run it once, when the version is raised. The fixtures of a released version never change.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import metricfit
+from metricfit._training.model import FORMAT_VERSION
+
+FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
+SCORED_ROWS = 20
+
+
+def table(rows: int, seed: int) -> pd.DataFrame:
+    """A synthetic table with a column of every kind."""
+    rng = np.random.default_rng(seed)
+    y = rng.random(rows) < 0.4
+    words = rng.choice(["late", "paid", "twice", "parcel", "refund", "card"], (rows, 4))
+    return pd.DataFrame(
+        {
+            "case": [f"{n:04d}" for n in range(rows)],
+            "amount": np.where(rng.random(rows) < 0.1, np.nan, (rng.lognormal(3 + y, 1)).round(2)),
+            "age": rng.integers(18, 60, rows) + 10 * y,
+            "shop": np.where(
+                y & (rng.random(rows) < 0.5), "web", rng.choice(["north", "south", "web"], rows)
+            ),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 9000, rows), "h"),
+            "remark": [
+                " ".join([*some, "urgent" * int(bad and some[0] < "q")]).strip()
+                for some, bad in zip(words, y)
+            ],
+            "outcome": np.where(y, "fraud", "ok"),
+        }
+    )
+
+
+def libsvm(rows: int, seed: int, far: int) -> str:
+    rng = np.random.default_rng(seed)
+    lines = (
+        f"{y} 1:{rng.normal(y):.3f} 2:{rng.normal():.3f} {far + rng.integers(3) + y}:1\n"
+        for y in rng.integers(0, 2, rows)
+    )
+    return "".join(lines)
+
+
+def main() -> None:
+    if FOLDER.exists():
+        sys.exit(f"{FOLDER} exists. Raise FORMAT_VERSION first.")
+    FOLDER.mkdir(parents=True)
+    new = table(SCORED_ROWS, 1)
+    new.loc[0, ["shop", "amount"]] = "never seen", 1e9
+    new.to_csv(FOLDER / "rows.csv", index=False)
+    roles: dict[str, Any] = {
+        "target": "outcome",
+        "positive": "fraud",
+        "id": "case",
+        "types": {"remark": "text"},
+    }
+    cases = {
+        family: (metricfit.fit(table(80, 0), model=family, **roles), "rows.csv")
+        for family in ("additive", "kernel", "trees", "knn")
+    }
+    cases["linear"] = (
+        metricfit.fit(table(80, 0), model="linear", metric="f1", noise="0.1,0", **roles),
+        "rows.csv",
+    )
+    for name, far in (("narrow", 3), ("wide", 500_000)):
+        path = FOLDER / f"{name}.libsvm"
+        path.write_text(libsvm(80, 0, far))
+        cases[name] = metricfit.fit(path, model="linear"), path.name
+        path.write_text(libsvm(SCORED_ROWS, 1, far))
+    expected = {}
+    for name, (model, rows) in cases.items():
+        model.save(FOLDER / f"{name}.mfit")
+        expected[f"{name}.mfit"] = {
+            "rows": rows,
+            "scores": model.decision_function(FOLDER / rows).tolist(),
+            "probabilities": model.predict_proba(FOLDER / rows)[:, 1].tolist(),
+            "predictions": model.predict(FOLDER / rows).tolist(),
+        }
+    (FOLDER / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
