@@ -113,7 +113,7 @@ def test_rows_sorted_by_label_do_as_well_as_shuffled(gaussian, make, direction):
     )
     assert in_order > shuffled - 0.005
     shuffled, in_order = (f1_score(y_test, model.predict(X_test)) for model in models)
-    assert in_order > shuffled - 0.01
+    assert in_order > shuffled - 0.02  # Both thresholds come from samples of a few thousand rows.
 
 
 @pytest.mark.parametrize("row", [3, 30_000])

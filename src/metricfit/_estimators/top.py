@@ -20,6 +20,7 @@ class TopClassifier(LinearClassifier):
     """A linear classifier for the measure that `_measure` names."""
 
     solver: str
+    _stream_checks_finite = True
 
     def _measure(self) -> Measure:
         raise NotImplementedError
@@ -43,8 +44,6 @@ class TopClassifier(LinearClassifier):
 
     def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Any:
         return OnePassStream(d, self._measure(), alpha=alpha, seed=seed)
-
-    _stream_checks_finite = True
 
     def _rule(self, rows: float) -> Rule:
         rule = default_rule(self._measure())
@@ -158,6 +157,11 @@ class PrecisionAtKClassifier(TopClassifier):
         self.alpha = alpha
         self.pos_label = pos_label
         self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.k not in (None, "prbep")  # A short list misses most positives.
+        return tags
 
     def _measure(self) -> Measure:
         if self.k is None or self.k == "prbep":

@@ -89,13 +89,9 @@ class FBeta(RankedObjective):
     needs_both_classes = False
 
     def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
-        n = pos.mass.sum() + neg.mass.sum()
-        ends = np.concatenate(([0.0], np.cumsum(neg.mass)))
-        sums = np.concatenate(([0.0], np.cumsum(neg.mass * neg.score)))
-        value, hits, wrong = _worst_labelling(*pos, neg.score, ends, sums, float(self.beta) ** 2, whole)
-        pos_slope = np.full(len(pos.mass), -1 / n)
-        pos_slope[:hits] = 0
-        return value, pos_slope, neg.top(wrong) / n
+        pos_slope, neg_slope = np.zeros(len(pos.mass)), np.zeros(len(neg.mass))
+        value = _worst_labelling(*pos, *neg, float(self.beta) ** 2, whole, pos_slope, neg_slope)
+        return value, pos_slope, neg_slope
 
 
 def _structural(pos: Ranked, neg: Ranked, k: float) -> tuple[float, Array, Array]:
@@ -157,9 +153,9 @@ def _partial_hinge(a: Array, wa: Array, b: Array, wb: Array, max_fpr: float, ga:
 
 @kernel
 def _worst_labelling(
-    a: Array, wa: Array, b: Array, ends: Array, sums: Array, beta2: float, whole: bool
-) -> tuple[float, int, float]:
-    """The F-beta surrogate, with its maximiser's number of positive groups and weight of negatives.
+    a: Array, wa: Array, b: Array, wb: Array, beta2: float, whole: bool, ga: Array, gb: Array
+) -> float:
+    """The F-beta surrogate. Its maximiser flags the top positives and the top negatives.
 
     For given hits the value is concave in the false alarms. Its peak first rises with the hits and
     then falls, so one pointer follows it in O(P + N) moves.
@@ -168,6 +164,9 @@ def _worst_labelling(
     for i in range(len(a)):
         P += wa[i]
         missed_sum += wa[i] * a[i]
+    ends, sums = np.zeros(len(b) + 1), np.zeros(len(b) + 1)
+    for j in range(len(b)):
+        ends[j + 1], sums[j + 1] = ends[j] + wb[j], sums[j] + wb[j] * b[j]
     n = P + ends[len(b)]
     best, best_groups, best_wrong = -np.inf, 0, 0.0
     hits, j = 0.0, 0
@@ -190,4 +189,8 @@ def _worst_labelling(
         if i < len(a):
             hits += wa[i]
             missed_sum -= wa[i] * a[i]
-    return best, best_groups, best_wrong
+    for i in range(best_groups, len(a)):
+        ga[i] = -1 / n
+    for j in range(len(b)):
+        gb[j] = min(max(best_wrong - ends[j], 0.0) / wb[j], 1.0) / n
+    return best

@@ -119,7 +119,7 @@ class Rows:
         pull = (pull - total * self.basis.centre) * self.basis.inverse
         if self.basis.root is not None:
             pull = pull @ self.basis.root
-        return self.gain * (np.append(pull, total) if self.intercept else pull)
+        return self.gain * (np.concatenate((pull, [total])) if self.intercept else pull)
 
     def fit(self, w: Array, solver: str, alpha: float) -> LinearFit:
         """The scorer on X that equals self @ w."""
