@@ -15,6 +15,8 @@ from metricfit._version import __version__
 
 _NAME = "metricfit"
 _SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+# A formula may begin with a minus sign, and must not be read as a run of one-letter flags.
+_FORMULAS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
 class _Command(TyperCommand):
@@ -70,7 +72,7 @@ def build() -> Any:
         demo_command(_run_step),
     ]
     for function in functions:
-        app.command(cls=_Command)(function)
+        app.command(cls=_Command, context_settings=_FORMULAS if function is check_loss else {})(function)
     return typer.main.get_command(app)
 
 
@@ -95,5 +97,6 @@ def _help(group: Any, arguments: list[str]) -> str | None:
         return None
     context = typer.Context(group, info_name=_NAME, **_SETTINGS)
     for name in names:
-        context = typer.Context(group.commands[name], parent=context, info_name=name)
+        command = group.commands[name]
+        context = typer.Context(command, parent=context, info_name=name, **command.context_settings)
     return context.get_help()
