@@ -19,7 +19,12 @@ FRESH = mixed(500, 9).assign(shop=["web", "only 1", "only 3", "north"] * 125)
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with distributed.LocalCluster(**options) as workers, distributed.Client(workers) as client:
         yield client
 

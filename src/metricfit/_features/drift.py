@@ -26,7 +26,7 @@ def _count(rows: Rows, edges: Array) -> Array:
         bands += rows.numbers > edge
     bands[np.isnan(rows.numbers)] = _BANDS - 1
     bands = np.hstack([bands, np.minimum(rows.codes, _CODE_BANDS - 1)])
-    width = bands.shape[1]
+    width = rows.numbers.shape[1] + rows.codes.shape[1]
     cells = (bands + _CODE_BANDS * np.arange(width)).ravel()
     return np.bincount(cells, minlength=width * _CODE_BANDS).reshape(width, _CODE_BANDS)
 

@@ -134,7 +134,8 @@ def _client(options: DataOptions, stack: ExitStack) -> Any:
         n_workers=thread_count(),
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
         memory_limit=0,
         silence_logs=logging.CRITICAL,
     )

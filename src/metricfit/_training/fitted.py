@@ -29,8 +29,9 @@ class Fitted:
         schema = self.encoding.schema
         given = {role: name for role, name in asdict(roles).items() if name not in (None, ())}
         given |= {} if ids else {"id": None}
-        changed = {"closed": False, "negative": None} if "positive" in given else {}
-        return replace(schema, roles=replace(schema.roles, **given), **changed)
+        if "positive" in given:
+            schema = replace(schema, closed=False, negative=None)
+        return replace(schema, roles=replace(schema.roles, **given))
 
     def watch(self, *, drift: bool = True) -> Watch:
         return Watch(self.encoding, self.profile if drift else None)

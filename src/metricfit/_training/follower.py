@@ -32,7 +32,7 @@ class Follower:
         self._summary, self._measure, self._solver, self._seed = summary, measure, solver, seed
         self._rng = np.random.default_rng(seed)
         self._stream: Any = None
-        self._pooled_at = np.zeros(2)
+        self._pooled_at = np.zeros(2, np.int64)
         self.rows = 0
 
     def __call__(self, new: Labelled) -> None:

@@ -1,7 +1,7 @@
 """Encoded rows with their labels, and the seeded hash that deals them into folds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class Labelled:
         if np.allclose(factors, 1, rtol=1e-12, atol=0):
             return self
         weight = factors[self.y.view(np.uint8)] * (1 if self.weight is None else self.weight)
-        return Labelled(**self._parts() | {"weight": weight})
+        return replace(self, weight=weight)
 
     def subset(self, where: Array, most: int) -> "Labelled":
         """At most `most` of the rows in a mask, drawn by class, with weights that undo the draw."""
@@ -102,7 +102,7 @@ class Labelled:
 
     @classmethod
     def from_state(cls, state: State) -> "Labelled":
-        return cls(**state | {"rows": Rows.from_state(state["rows"])})
+        return replace(cls(**state), rows=Rows.from_state(state["rows"]))
 
 
 def cutoffs(y: Array, priority: Array, most: int) -> Array:

@@ -21,7 +21,7 @@ def check_summary(summary: Any) -> dict[str, Any]:
     for candidate in _list(summary["candidates"]):
         texts.append(candidate["name"])
         for number in (
-            candidate["value"] or 0,
+            candidate["value"],
             candidate["seconds"],
             candidate["weight"],
             int(candidate["dropped"]),

@@ -144,10 +144,9 @@ class Ledger:
         given: dict[int, Part] = {}
         self._repeats = []
         for part in self._table.parts:
-            number = self._enter(part)
-            if given.setdefault(number, part) is not part or self._entries[number].path != os.path.realpath(
-                part.path
-            ):
+            path = os.path.realpath(str(part.path))
+            number = self._enter(path, part.name)
+            if given.setdefault(number, part) is not part or self._entries[number].path != path:
                 self._repeats.append(
                     f"{part.name} has the same bytes as a file already given, and was counted once."
                 )
@@ -160,16 +159,15 @@ class Ledger:
         unread = [(number, entry) for number, entry in enumerate(self._entries) if not entry.done]
         return [(entry, Piece(given[number], number << PART_BITS)) for number, entry in unread]
 
-    def _enter(self, part: Part) -> int:
+    def _enter(self, path: str, name: str) -> int:
         """The number of a file in the ledger. One whose size and time are as recorded is not opened."""
-        path = os.path.realpath(part.path)
         status = os.stat(path)
         known = next((entry for entry in self._entries if entry.path == path), None)
         untouched = known and (known.size, known.modified) == (status.st_size, status.st_mtime_ns)
         digest = known.sha256 if known and untouched else _file_digest(path)
         if known and known.sha256 != digest:
             raise InputError(
-                f"{part.name}: this file has changed since it was counted in {self._folder}, and its old "
+                f"{name}: this file has changed since it was counted in {self._folder}, and its old "
                 "rows cannot be taken out. Put new rows in a new file, or use a new --state folder."
             )
         digests = [entry.sha256 for entry in self._entries]

@@ -1,0 +1,70 @@
+"""Time and peak memory of whole `fit` processes as rows, columns and categories grow.
+
+python -m benchmarks.scale [rows] [auto] [shape] [sparse]
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.data import SCRATCH
+from benchmarks.processes import Finished, parquet_file, run_metricfit
+from benchmarks.tables import header, row
+
+COLUMNS = ["Seconds", "Peak, MB", "Time / first", "Peak / first", "Passes", "Held-out AUC"]
+
+
+def fit(path: Path, *flags: str) -> Finished:
+    target = ["--target", "y"] if path.suffix == ".parquet" else []
+    return run_metricfit("fit", path, *target, "-o", SCRATCH / "scale.mfit", "--json", *flags)
+
+
+def growth(name: str, files: dict[int, Path], *flags: str) -> None:
+    """One row per file, beside the first."""
+    fit(next(iter(files.values())), *flags)  # Compiles what is needed.
+    header([f"{name}, with {' '.join(flags)}", *COLUMNS])
+    first = None
+    for size, path in files.items():
+        run = fit(path, *flags)
+        first = first or run
+        costs = run.seconds, round(run.peak_mb), run.seconds / first.seconds, run.peak_mb / first.peak_mb
+        row([f"{size:,}", *costs, run.result["passes"], f"{run.result['metrics']['auc']['value']:.4f}"], 2)
+
+
+def sparse_file(columns: int, rows: int = 100_000) -> Path:
+    """Rows of 50 values. Five of them come from a thousand columns whose use depends on the label."""
+    rng, path = np.random.default_rng(0), SCRATCH / f"sparse-{columns}.libsvm"
+    y = rng.integers(2, size=(rows, 1))
+    indices = np.hstack([rng.integers(1, 800, (rows, 5)) + 200 * y, rng.integers(1000, columns, (rows, 45))])
+    SCRATCH.mkdir(exist_ok=True)
+    with open(path, "w") as file:
+        file.writelines(
+            f"{label} {':1 '.join(map(str, sorted(set(at))))}:1\n"
+            for (label,), at in zip(y, indices.tolist())
+        )
+    return path
+
+
+def main(parts: list[str]) -> None:
+    linear = "--model", "linear", "--memory", "100MB"
+    if "rows" in parts:
+        growth("Rows of 20 columns", {n: parquet_file(n) for n in (200_000, 2_000_000, 20_000_000)}, *linear)
+    if "auto" in parts:
+        # The first is too small to matter: it shows what the interpreter and the libraries take.
+        growth("Rows of 20 columns", {n: parquet_file(n) for n in (1_000, 20_000_000)}, "--memory", "200MB")
+    if "shape" in parts:
+        growth("Columns of 200,000 rows", {d: parquet_file(200_000, d) for d in (50, 500)}, *linear)
+        files = {c: parquet_file(2_000_000, 5, c) for c in (10, 100, 1_000, 10_000, 100_000, 1_000_000)}
+        growth("Categories in 2,000,000 rows", files, *linear)
+    if "sparse" in parts:
+        growth(
+            "Columns of 100,000 sparse rows",
+            {d: sparse_file(d) for d in (100_000, 1_000_000)},
+            "--model",
+            "linear",
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["rows", "auto", "shape", "sparse"])
