@@ -1,0 +1,137 @@
+"""One callable for each job, which tells the four calling conventions apart by their arguments."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from metricfit._errors import InputError, check_choice, quote
+from metricfit._objectives.pairwise import loss_name
+from metricfit._types import Array
+from metricfit.boosting import _derivatives
+from metricfit.metrics._functions import check_threshold, measured
+from metricfit.metrics._inputs import check_rows
+from metricfit.metrics._spec import Measure, parse_measure
+
+
+def _rows(first: Any, second: Any, weight: Any) -> tuple[Any, Any, Any]:
+    """Labels, scores and weights, from a native (scores, data) or from scikit-learn's (labels, scores)."""
+    if not hasattr(second, "get_label"):
+        return first, second, weight
+    weight = second.get_weight()  # Without weights LightGBM gives None, and XGBoost an empty array.
+    return second.get_label(), first, weight if weight is not None and len(weight) else None
+
+
+@dataclass(frozen=True, repr=False)
+class _Objective:
+    measure: Measure
+    loss: str
+    ridge: float
+
+    # LightGBM passes weights to a callable of three parameters, and XGBoost to one named sample_weight.
+    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[Array, Array]:
+        y, scores, given = check_rows(*_rows(first, second, sample_weight))
+        scores = scores.astype(np.float64)
+        weight = np.ones(len(y)) if given is None else given.astype(np.float64)
+        if not (weight[y].any() and weight[~y].any()):
+            raise InputError(f"Training for {self.measure} needs rows of both classes, with weights above 0.")
+        if self.measure.needs_threshold:
+            return _derivatives.deciding(self.measure, scores, y, weight)
+        return _derivatives.ranking(self.measure, self.loss, self.ridge, scores, y, weight)
+
+    def __repr__(self) -> str:
+        return f"objective({self.measure.key!r}, loss={self.loss!r}, ridge={self.ridge!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class _EvalMetric:
+    measure: Measure
+    threshold: float | None
+
+    @property
+    def __name__(self) -> str:
+        """The name in XGBoost, which stops early at a minimum unless it begins with "auc" or "pre"."""
+        key = self.measure.key
+        return key if key.startswith(("auc", "pre")) else f"prefer_high_{key}"
+
+    # To a callable of four parameters, LightGBM's estimators pass weights and groups by position.
+    def __call__(self, first: Any, second: Any, *weight_and_group: Any, sample_weight: Any = None) -> Any:
+        y, scores, weight = _rows(first, second, weight_and_group[0] if weight_and_group else sample_weight)
+        threshold = self.threshold
+        if threshold is None and self.measure.needs_threshold:
+            threshold = 0.5 if np.min(scores) >= 0 and np.max(scores) <= 1 else 0.0
+        value = measured(self.measure, y, scores, weight, threshold=threshold)
+        if weight_and_group or hasattr(second, "get_field"):  # LightGBM's estimators, or its Dataset.
+            return self.measure.key, value, True
+        return (self.__name__, value) if hasattr(second, "get_label") else value
+
+    def __repr__(self) -> str:
+        return f"eval_metric({self.measure.key!r}, threshold={self.threshold!r})"
+
+
+def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _Objective:
+    """A training objective for LightGBM or XGBoost, in their native or scikit-learn interfaces.
+
+    Measures of a ranking get a loss on pairs of a positive and a negative, with most weight on the
+    negatives that the measure depends on. Their scores rank rows, and are no log odds. F-beta and
+    accuracy get log loss with class costs, for the rule `raw score > 0`. Row weights are used.
+
+    Parameters
+    ----------
+    measure : str
+        Such as "auc", "pauc@0.1", "prec@2%" or "f1".
+    loss : {"logistic", "exponential", "squared_hinge", "square", "hinge"}
+        The loss of a pair. The hinge has no curvature, so the size of its gradient stands in for its Hessian.
+    ridge : float
+        A penalty on the variance of a ranking's scores. It keeps trees from isolating rare positives.
+
+    Returns
+    -------
+    callable
+        Gives the gradient and the diagonal of the Hessian. It can be pickled.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from lightgbm import LGBMClassifier
+    >>> X = np.arange(200.0)[:, None]
+    >>> model = LGBMClassifier(objective=objective("pauc@0.1"), verbosity=-1).fit(X, X[:, 0] > 150)
+    >>> int(model.booster_.predict([[10.0], [190.0]]).argmax())
+    1
+    """
+    parsed = parse_measure(measure)
+    loss = check_choice(
+        "loss", loss_name(loss) or loss, ["logistic"] if parsed.needs_threshold else _derivatives.CURVATURES
+    )
+    if not isinstance(ridge, Real) or not 0 <= ridge < np.inf:
+        raise InputError(f"ridge must be a number of 0 or more, not {quote(ridge)}.")
+    return _Objective(parsed, loss, float(ridge))
+
+
+def eval_metric(measure: str, *, threshold: float | None = None) -> _EvalMetric:
+    """An evaluation measure for LightGBM or XGBoost, in their native or scikit-learn interfaces.
+
+    Higher is better, and early stopping knows it. XGBoost reads that from the name, so there a measure
+    other than "auc" and "prec@k" is called, for example, "prefer_high_pauc@0.1". Row weights are used.
+
+    Parameters
+    ----------
+    measure : str
+        Such as "auc", "pauc@0.1", "prec@2%" or "f1".
+    threshold : float, optional
+        For F-beta and accuracy. Boosters hand over probabilities with their own objectives and raw
+        scores with a custom one, so the default is 0.5 if all lie between 0 and 1, and otherwise 0.
+
+    Returns
+    -------
+    callable
+        Gives the measure in the form that its caller expects. It can be pickled.
+
+    Examples
+    --------
+    >>> eval_metric("auc")([1, 0, 1, 0], [0.9, 0.8, 0.7, 0.1])
+    0.75
+    """
+    checked = None if threshold is None else check_threshold(threshold, np.zeros(1))
+    return _EvalMetric(parse_measure(measure), checked)

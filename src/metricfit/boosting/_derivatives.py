@@ -1,0 +1,70 @@
+"""The gradient and diagonal Hessian that boosting uses for each measure."""
+
+import numpy as np
+
+from metricfit._objectives.pairwise import SmoothPairwiseObjective, pairwise_objective
+from metricfit._objectives.ranked import list_length
+from metricfit._objectives.top_pairs import top_weights
+from metricfit._types import Array
+from metricfit.metrics._spec import Measure
+
+# Each loss's second derivative where all scores are equal; for the hinge, its stand-in.
+CURVATURES = {"logistic": 0.25, "exponential": 1.0, "squared_hinge": 2.0, "square": 2.0, "hinge": 1.0}
+_REST = 0.3  # The weight left to all negatives. With none, trees stop learning what lies below the cut.
+_FEWEST_NEGATIVES = 50  # Fewer at the top would take turns to be pushed down, one tree each.
+
+
+def ranking(
+    measure: Measure, loss: str, ridge: float, scores: Array, y: Array, weight: Array
+) -> tuple[Array, Array]:
+    """The derivatives of c·(pairwise loss / φ″(0) + ridge · variance of the scores).
+
+    c = PN / 2n gives the Hessian the same sum at the start as log loss has, so that a booster's
+    usual settings keep their meaning.
+    """
+    total, positives = weight.sum(), weight[y].sum()
+    scale = positives * (total - positives) / (2 * total)
+    share = _negatives_that_count(measure, y, weight)
+    paired = weight if share >= 1 else top_weights(scores, y, weight, share, _REST)
+    objective = pairwise_objective(loss)
+    gradient = objective(scores, y, paired)[1]
+    if isinstance(objective, SmoothPairwiseObjective):
+        hessian = np.maximum(objective.hessian_diagonal(scores, y, paired), 0)
+    else:
+        hessian = np.abs(gradient)
+    mass = weight / total
+    return (
+        scale * (gradient / CURVATURES[loss] + 2 * ridge * mass * (scores - mass @ scores)),
+        scale * (hessian / CURVATURES[loss] + 2 * ridge * mass * (1 - mass)),
+    )
+
+
+def _negatives_that_count(measure: Measure, y: Array, weight: Array) -> float:
+    """The share of the negatives, from the top, that the measure depends on."""
+    positives, negatives, limit = weight[y].sum(), weight[~y].sum(), measure.value or 0
+    if measure.kind == "auc":
+        share = 1.0
+    elif measure.kind == "pauc":
+        share = limit
+    elif measure.kind == "recall_fpr":
+        share = 2 * limit  # Rows on both sides of the cut can cross it.
+    elif measure.kind == "prec":
+        share = list_length(limit, positives + negatives, whole=False) / negatives
+    else:
+        share = positives / negatives
+    return max(share, _FEWEST_NEGATIVES / np.count_nonzero(weight[~y]))
+
+
+def deciding(measure: Measure, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+    """The derivatives of log loss, with class costs that make `scores > 0` the measure's best rule.
+
+    F_β ≥ v exactly when (1 + β² − v)·TP − v·FP ≥ vβ²P. The costs are those at the v reached so far.
+    """
+    if measure.kind == "fbeta":
+        beta2, positives, flagged = (measure.value or 1) ** 2, weight[y].sum(), scores > 0
+        now = weight[flagged & y].sum() / (beta2 * positives + weight[flagged].sum())
+        flagging_all = positives / (beta2 * positives + weight.sum())
+        threshold = max(now, flagging_all)  # v / (1 + β²)
+        weight = weight * 2 * np.where(y, 1 - threshold, threshold)
+    probability = 0.5 + 0.5 * np.tanh(scores / 2)
+    return weight * (probability - y), weight * probability * (1 - probability)
