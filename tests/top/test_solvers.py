@@ -167,8 +167,9 @@ def test_smooth_beats_logistic_regression_where_the_top_differs(text):
 
 def test_thinning_keeps_the_smooth_solution(monkeypatch):
     X, y = crescent(60_000, 0)
+    monkeypatch.setattr(smooth, "_MOST_ROWS", 60_000)
     whole = fit_top(X, y, measure=PAUC, solver="smooth")
-    monkeypatch.setattr(smooth, "_CELLS", 1000)
+    monkeypatch.setattr(smooth, "_MOST_ROWS", 10_000)
     thinned = fit_top(X, y, measure=PAUC, solver="smooth")
     assert not np.array_equal(whole.coef, thinned.coef)
     assert value(PAUC, Curve.of(y, thinned.scores(X))) > value(PAUC, Curve.of(y, whole.scores(X))) - 0.003

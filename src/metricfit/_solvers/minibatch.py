@@ -19,7 +19,7 @@ _BUFFER = 1 << 16
 
 
 class Batch(NamedTuple):
-    index: Array
+    positions: Array
     y: Array
     weight: Array | None
 

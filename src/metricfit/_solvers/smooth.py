@@ -21,15 +21,14 @@ _TEMPERATURES = (0.12, 0.05)  # Warmer ones reward blurring the scores where rec
 _ANCHOR = 15.0
 _STEPS = 30
 _LEAST_FALSE_ALARMS = 20  # A band of fewer negatives would be fitted to those rows.
-_CELLS = 1 << 23  # More values than this are thinned before each temperature.
-_LEAST_ROWS = 20_000
+_MOST_ROWS = 50_000  # Of each class at one temperature.
 
 
 def fit_smooth(problem: Problem, start: LinearFit, alpha: float | str, rng: np.random.Generator) -> LinearFit:
     """Improve on `start` for the problem's measure."""
     rows, y, weight = Rows(problem.X, problem.basis), problem.y, problem.weight
     if isinstance(alpha, str):
-        alpha = 2 * _ANCHOR / problem.counts.min()
+        alpha = 2 * _ANCHOR / min(problem.counts.min(), _MOST_ROWS)
     anchor = rows.weights(start)
     if not anchor.any():
         return rows.fit(anchor, "smooth", alpha)
@@ -70,14 +69,13 @@ def _thinned(
     problem: Problem, scores: Array, curve: Curve, objective: SmoothBands, rng: np.random.Generator
 ) -> tuple[Array, Array | None]:
     """A weighted sample of the rows, richest in those that can still cross a band."""
-    X, y = problem.X, problem.y
-    if X.size <= _CELLS:
+    y = problem.y
+    if len(y) <= _MOST_ROWS and problem.X.size <= 100 * _MOST_ROWS:
         return np.arange(len(y)), problem.weight
     lowest = min(3 * objective.edges[-1], 0.999) * curve.negatives
     far = ~y & (scores < curve.scores[np.searchsorted(curve.groups.fp[1:], lowest)])
-    chance = np.where(far, 0.1, 1.0)
-    room = max(_LEAST_ROWS, _CELLS * len(y) / X.size) / 2
-    chance *= np.minimum(1, room / np.bincount(y, chance))[y.astype(np.intp)]
+    chance = np.where(far, 0.2, 1.0)
+    chance *= np.minimum(1, _MOST_ROWS / np.bincount(y, chance))[y.astype(np.intp)]
     kept = np.flatnonzero(rng.random(len(y)) < chance)
     return kept, (1 if problem.weight is None else problem.weight[kept]) / chance[kept]
 

@@ -29,7 +29,7 @@ def stamp(rows: Rows, batches: Iterator[Batch], beta: float, share: float, alpha
     """Weights whose sign classifies. `rows` has an intercept, and `share` of their weight is positive."""
     path = Steps.at(np.zeros(rows.shape[1]))
     # At level 0 false alarms are free and the best classifier flags every row, so begin from there.
-    level, length = float(f_beta(share, 1 - share, share, beta)), _FIRST_STAGE
+    level, length = float(f_beta(np.array(share), np.array(1 - share), np.array(share), beta)), _FIRST_STAGE
     while stage := list(islice(batches, length)):
         if length > _FIRST_STAGE:
             level = max(level / 2, _level(rows, stage[: 4 * _FIRST_STAGE], path.average, beta))

@@ -12,6 +12,7 @@ from metricfit._solvers.result import LinearFit
 from metricfit._solvers.smooth import fit_smooth
 from metricfit._solvers.top import solve, top_solvers, with_threshold
 from metricfit._solvers.top_problem import Problem, hinge_alpha
+from metricfit._solvers.whiten import can_whiten
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, value
 
@@ -26,7 +27,7 @@ def fit_best(problem: Problem, alpha: float | str, seed: int) -> LinearFit:
     rng = np.random.default_rng(seed)
     if problem.counts.min() < FEWEST_ROWS:
         return _candidate("logistic", problem, alpha, rng, None)
-    names = ["logistic", *["exact"] * (problem.moments is not None)]
+    names = ["logistic", *["exact"] * can_whiten(problem.X)]
     names += [name for name in ("smooth", "stamp", "1pmb") if name in top_solvers(problem.measure)]
     totals, folds, logistic = np.zeros(len(names)), [], None
     for train, held, weight in _folds(problem, rng):

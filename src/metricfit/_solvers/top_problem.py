@@ -16,6 +16,7 @@ from metricfit.metrics._spec import Measure
 
 # A batch aims at this many positives, and as many rows within the top of its list.
 _ENOUGH = 16
+_WHITENING_ROWS = 16384  # Of each class.
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,15 @@ class Problem:
 
     @cached_property
     def basis(self) -> Basis:
-        return Basis.of_moments(self.moments) if self.moments else Basis.of_rows(self.X, self.y, self.weight)
+        """Whitening need not be exact, so of many rows a sample is enough."""
+        X, y, weight = self.X, self.y, self.weight
+        if not can_whiten(X):
+            return Basis.of_rows(X, y, weight)
+        if self.counts.max() <= 4 * _WHITENING_ROWS and self.moments is not None:
+            return Basis.of_moments(self.moments)
+        chance = (_WHITENING_ROWS / self.counts)[y.astype(np.intp)]
+        kept = np.flatnonzero(np.random.default_rng(0).random(len(y)) < chance)
+        return Basis.of_rows(X[kept], y[kept], None if weight is None else weight[kept])
 
     @cached_property
     def rows(self) -> Rows:

@@ -210,10 +210,10 @@ class OnePassStream:
 
         steps, _, energy = self.path.sums
         limit = _SUSPECT**2 * energy / max(steps, 1)
-        gradient = on(rows.take(batch.index))
+        gradient = on(rows.take(batch.positions))
         if gradient @ gradient <= limit:
             return gradient
-        gradient = on(surrogate.rows(tamed(rows.X[batch.index]), rows.basis))
+        gradient = on(surrogate.rows(tamed(rows.X[batch.positions]), rows.basis))
         return gradient * np.sqrt(limit / max(limit, gradient @ gradient)) if limit else gradient
 
     def _totals(self) -> Array:

@@ -89,7 +89,8 @@ class Rows:
         self.X, self.basis, self.intercept, self.gain = X, basis, intercept, gain
         dense = isinstance(X, np.ndarray)
         self._parts = tuple(map(_frozen, (X,) if dense else (X.data, X.indices, X.indptr)))
-        self._score, self._pull = (_score_dense, _pull_dense) if dense else (_score_sparse, _pull_sparse)
+        self._score: Any = _score_dense if dense else _score_sparse
+        self._pull: Any = _pull_dense if dense else _pull_sparse
         self.index: Array | None = None
 
     @property

@@ -76,7 +76,7 @@ def batch_gap(
     game = Game.of(estimator, X, y, radius)
     n = len(game.y)
     if batch_sizes is None:
-        batch_sizes = [size for size in 4 ** np.arange(3, 10) if 4 * size <= n] or [max(1, n // 4)]
+        batch_sizes = [4**power for power in range(3, 10) if 4 * 4**power <= n] or [max(1, n // 4)]
     given = batch_sizes if isinstance(batch_sizes, Iterable) else [batch_sizes]
     sizes = [checked_count("Each batch size", size) for size in given]
     if not sizes or max(sizes) > n:
