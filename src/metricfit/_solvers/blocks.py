@@ -145,7 +145,7 @@ def feed(stream: BlockStream, X: Matrix, y: Array, weight: Array | None, seed: i
     if np.count_nonzero(y[1:] != y[:-1]) >= positives * (1 - positives / len(y)):
         stream.update(X, y, weight)
     else:
-        order = np.random.default_rng(seed).permutation(len(y))
+        order = np.random.default_rng([seed, 4]).permutation(len(y))
         for rows in np.array_split(order, 1 + X.size // (1 << 19)):
             stream.update(X[rows], y[rows], None if weight is None else weight[rows])
     return stream.result()

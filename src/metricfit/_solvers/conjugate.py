@@ -48,8 +48,8 @@ class _System:
         direction = inverse * residual
         size = residual @ direction
         for _ in range(_MOST_STEPS):
-            if size <= goal:
-                return True
+            if not size > goal:
+                return bool(size <= goal)
             scores, product = self._times(direction)
             length = size / (direction @ product + alpha * direction @ direction)
             self.v += length * direction

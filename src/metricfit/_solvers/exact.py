@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from metricfit._errors import InputError
+from metricfit._solvers.held_out import class_rows
 from metricfit._solvers.moments import ClassMoments, pooled
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.ridge import RidgeFactor, likeliest_alpha, separation
@@ -58,8 +59,7 @@ def fold_count(d: int) -> int:
 def deal_folds(y: Array, weight: Array | None, folds: int, seen: Array) -> Array:
     """Deal each class's rows to the folds in turn, going on from `seen` earlier rows of each class."""
     fold = np.zeros(len(y), np.uint8)
-    for member, start in zip((~y, y), seen):
-        rows = np.flatnonzero(member if weight is None else member & (weight > 0))
+    for rows, start in zip(class_rows(y, weight), seen):
         turn = np.roll(np.arange(folds, dtype=np.uint8), -int(start))
         fold[rows] = np.tile(turn, len(rows) // folds + 1)[: len(rows)]
     return fold

@@ -20,15 +20,31 @@ def class_counts(y: Array, weight: Array | None) -> Array:
     return np.array([rows - positives, positives])
 
 
+def class_rows(y: Array, weight: Array | None) -> list[Array]:
+    """The positions of the negative and of the positive rows that have weight."""
+    return [np.flatnonzero(member if weight is None else member & (weight > 0)) for member in (~y, y)]
+
+
 def held_out_parts(y: Array, weight: Array | None, seed: int) -> list[Array]:
     """Rows to hold out in turn: four stratified folds, or with many rows one tenth of them."""
-    rng = np.random.default_rng(seed)
-    rows = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
-    if class_counts(y, weight).min() >= 5000:
-        return [rows[rng.random(len(rows)) < 0.1]]
-    rows = rng.permutation(rows)
-    rows = rows[np.argsort(y[rows], kind="stable")]
+    rng, classes = _generator(seed), class_rows(y, weight)
+    if min(map(len, classes)) >= 5000:
+        return [np.sort(np.concatenate([_spread_over(rows, len(rows) // 10, rng) for rows in classes]))]
+    rows = np.concatenate([rng.permutation(rows) for rows in classes])
     return [np.sort(rows[k::4]) for k in range(4)]
+
+
+def _generator(seed: int) -> np.random.Generator:
+    """Not default_rng(seed), which may be the very stream that made the caller's labels."""
+    return np.random.default_rng([seed, 2])
+
+
+def _spread_over(rows: Array, count: int, rng: np.random.Generator) -> Array:
+    """At most `count` of the rows: one from each equal stretch."""
+    if len(rows) <= count:
+        return rows
+    edges = np.arange(count + 1) * len(rows) // count
+    return rows[rng.integers(edges[:-1], edges[1:])]
 
 
 def without(rows: Array, weight: Array | None, count: int) -> Array:
@@ -80,15 +96,8 @@ def _mean_and_spread(scores: Array, weight: Array) -> tuple[float, float]:
 
 
 def _class_sample(y: Array, weight: Array | None, seed: int) -> tuple[Array, Array]:
-    """A bounded number of rows of each class, one from each equal stretch, and how many each stands for."""
-    rng = np.random.default_rng(seed)
-    picked, factors = [], []
-    for member in (~y, y):
-        rows = np.flatnonzero(member if weight is None else member & (weight > 0))
-        factor = max(1.0, len(rows) / _SAMPLE_PER_CLASS)
-        if factor > 1:
-            marks = (np.arange(_SAMPLE_PER_CLASS) + rng.random(_SAMPLE_PER_CLASS)) * factor
-            rows = rows[marks.astype(np.intp).clip(max=len(rows) - 1)]
-        picked.append(rows)
-        factors.append(np.full(len(rows), factor))
+    """A bounded number of rows of each class, and how many rows each stands for."""
+    rng, classes = _generator(seed), class_rows(y, weight)
+    picked = [_spread_over(rows, _SAMPLE_PER_CLASS, rng) for rows in classes]
+    factors = [np.full(len(some), len(rows) / len(some)) for rows, some in zip(classes, picked)]
     return np.concatenate(picked), np.concatenate(factors)

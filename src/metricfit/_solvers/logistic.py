@@ -47,7 +47,7 @@ def fit_logistic(
     if isinstance(alpha, str):
         alpha = start.alpha if start and start.alpha > 0 else 10 * float(mass @ mass)
     # A gain this far below the sampling error of the loss changes no prediction that matters.
-    tolerance = min(1e-7, 1e-2 * float(mass @ mass)) if automatic else 1e-9
+    tolerance = min(1e-7, 1e-2 * float(mass @ mass)) if automatic or X.dtype == np.float32 else 1e-9
     moved = np.inf
     for round_ in range(_ROUNDS):
         if moved > 0.2:  # The mean square change of the scores, since the Hessian was estimated.

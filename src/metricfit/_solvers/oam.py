@@ -26,7 +26,7 @@ class OAM:
         self.seen, self.w = np.zeros(2), np.zeros(d)
 
     def learn(self, X: Array, y: Array, weight: Array) -> None:
-        draws = np.random.default_rng([self.seed, int(self.seen.sum())]).random(len(X))
+        draws = np.random.default_rng([self.seed, int(self.seen.sum()), 3]).random(len(X))
         self.scales.update(X, y, weight)
         label = y.astype(np.intp)
         relative = weight * self.scales.rows[label] / self.scales.weight[label]

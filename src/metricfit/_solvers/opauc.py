@@ -37,7 +37,7 @@ class OPAUC:
         self.pace = np.zeros(2)  # The steps taken, and the running maximum.
 
     def learn(self, X: Array, y: Array, weight: Array) -> None:
-        rng = np.random.default_rng([self.seed, int(abs(self.scales.rows.sum()))])
+        rng = np.random.default_rng([self.seed, int(abs(self.scales.rows.sum())), 3])
         draws = rng.standard_normal((len(X), self.rank or 0)) / np.sqrt(self.rank or 1)
         self.scales.update(X, y, weight)
         step = 0.0 if isinstance(self.step, str) else self.step
