@@ -30,8 +30,8 @@ class Finding:
 
 def by_metricfit(X: Array, y: Array) -> Finding:
     found = metricfit.audit(pd.DataFrame(X).add_prefix("x").assign(label=y), target="label")
-    suspicion = np.empty(len(y))
-    suspicion[found.to_arrow()["row"].to_numpy() - 1] = -np.arange(len(y))
+    ranked, suspicion = found.to_arrow(), np.empty(len(y))
+    suspicion[ranked["row"].to_numpy() - 1] = ranked["p_wrong"].to_numpy()
     return Finding(suspicion, (found.tau_pos.value, found.tau_neg.value))
 
 
@@ -59,7 +59,7 @@ def compare(X: Array, truth: Array, rates: tuple[float, float], seed: int) -> li
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", default=SETS)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
     asked = parser.parse_args()
 
     header(["Data", "Rates", "AP", "cleanlab's", "tau_pos", "cleanlab's", "tau_neg", "cleanlab's"])

@@ -4,17 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from metricfit.metrics._curve import Curve, value
+from benchmarks.intervals import CASES, NAMES, coverage, draw
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import AUC, at_threshold, delong, design_effect, estimate
 from metricfit.metrics._spec import parse_measure
-
-NAMES = ["auc", "ap", "pauc@0.1", "prec@0.02", "prbep", "f1", "recall@fpr=0.01", "recall@precision=0.5"]
-
-
-def draw(rng, rows, share, gap, kept=1.0):
-    """Normal scores. Negatives are sampled at the rate `kept`, with weights that undo it."""
-    y = rng.random(int(rows * kept + rows * share)) < share / (share + (1 - share) * kept)
-    return Curve.of(y, rng.normal(size=len(y)) + gap * y, None if kept == 1 else np.where(y, 1, 1 / kept))
 
 
 def test_delong_variance_equals_the_pairwise_definition():
@@ -33,18 +26,10 @@ def test_auc_interval_is_about_as_wide_as_delongs(rows, share, gap):
     assert 0.9 < (result.high - result.low) / (3.92 * delong(curve, result.value)[0] ** 0.5) < 1.2
 
 
-@pytest.mark.parametrize(
-    "case", [(1000, 0.015, 1.5, 1.0), (2000, 0.03, 4.0, 1.0), (50_000, 0.004, 2.5, 0.02)], ids=str
-)
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("2,000")])
 def test_coverage_with_few_positives_near_one_and_with_sampling_weights(case):
-    rng = np.random.default_rng(2)
-    _, share, gap, _ = case
-    population = draw(rng, 2_000_000, share, gap, kept=0.2)
-    curves = [draw(rng, *case) for _ in range(40)]
-    for measure in map(parse_measure, NAMES):
-        truth = value(measure, population, gap * 0.8)
-        results = [estimate(measure, curve, gap * 0.8) for curve in curves]
-        assert np.mean([result.low <= truth <= result.high for result in results]) >= 0.875, measure
+    found = coverage(case, repeats=40)
+    assert min(found[name] for name in NAMES) >= 0.875
 
 
 def test_a_perfect_ranking_of_few_rows_is_not_certain():

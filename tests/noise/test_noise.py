@@ -179,3 +179,8 @@ def test_a_given_rate_that_the_ranking_rules_out_is_noted():
     assert "allow at most" not in " ".join(settle_rates((0.05, 0), observed, scores).notes)
     capped = noise.corrected("prec@0.1", observed, scores, rates=(0.3, 0))
     assert capped.low < capped.value == 1
+
+
+def test_flips_are_independent_of_labels_drawn_from_the_same_seed():
+    truth = np.random.default_rng(0).random(20_000) < 0.1
+    assert noise.flip(truth, RATES, random_state=0)[truth].mean() == pytest.approx(0.7, abs=0.04)

@@ -63,16 +63,21 @@ class _ShortRecipe(Recipe):
 
 def _recipes(data: Labelled, columns: int) -> list[Recipe]:
     """`fit`'s trees, more firmly regularised since the labels are in doubt, and in fewer, longer steps."""
-    rows = len(data)
-    rounds, step, bins = (64, 0.2, 63) if rows > _LONG else (181, 0.1, 255)
+    rows, positives = len(data), int(data.counts()[1])
+    rounds, step, own = 181, 0.1, {}
+    if rows > _LONG:
+        # Long steps would chase wrong labels, so a leaf must first outweigh the spread of a few rows' labels.
+        spread = float(np.sqrt(positives * (rows - positives))) / rows
+        rounds, step = 64, 0.22
+        own = {"lambda_l1": 6 * spread, "max_bin": 63, "bin_construct_sample_cnt": 20_000}
     leaves = int(np.clip(np.sqrt(rows) / 3, 4, 63))
     short: list[Recipe] = []
-    for recipe in recipes(rows, int(data.counts()[1]), columns):
+    for recipe in recipes(rows, positives, columns):
         settings = recipe.settings | {
             "learning_rate": step * (1.4 if recipe.settings.get("extra_trees") else 1),
             "min_data_in_leaf": int(np.clip(rows // 30, 2, 10)),
             "lambda_l2": 5.0,
-            "max_bin": bins,
+            **own,
         }
         short.append(_ShortRecipe(recipe.name, settings, leaves, 16, rounds))
     return short

@@ -16,6 +16,8 @@ from metricfit.noise._corrected import corrected_estimate
 from metricfit.noise._rates import NO_SIGNAL, Rates, checked_curves, parse_rates, settle_curve
 from metricfit.noise._suspects import Suspicion
 
+_FLIP_STREAM = 0xF11B
+
 
 def _check_verified(checked: ArrayLike, rows: int, pos_label: Any) -> Array:
     """Verified labels as 1 and 0, and -1 where there is none."""
@@ -174,8 +176,10 @@ def flip(y: ArrayLike, rates: Any, *, random_state: Any = None, pos_label: Any =
 
     Examples
     --------
-    >>> flip([1, 1, 1, 1, 0, 0], (0.5, 0.0), random_state=0).tolist()
-    [1, 0, 0, 0, 0, 0]
+    >>> y = np.arange(10_000) % 2
+    >>> observed = flip(y, (0.3, 0.0), random_state=0)
+    >>> print(observed[y == 1].mean().round(1), observed[y == 0].mean())
+    0.7 0.0
     """
     tau_pos, tau_neg = parse_rates(rates)
     if tau_pos is None or tau_neg is None:
@@ -187,5 +191,8 @@ def flip(y: ArrayLike, rates: Any, *, random_state: Any = None, pos_label: Any =
         names = [found if len(found) else np.array([code], labels.dtype) for code, found in enumerate(names)]
     if len(names[0]) != 1 or len(names[1]) != 1:
         raise InputError(f"flip needs exactly two distinct labels, and y has {sum(map(len, names))}.")
+    if isinstance(random_state, int | np.integer):
+        # Labels drawn from the same seed would otherwise share their random numbers with the flips.
+        random_state = [random_state, _FLIP_STREAM]
     wrong = np.random.default_rng(random_state).random(len(labels)) < np.where(positive, tau_pos, tau_neg)
     return np.concatenate(names)[(positive ^ wrong).astype(np.intp)]
