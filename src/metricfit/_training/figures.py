@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from metricfit._training.contest import PLAIN_FROM, Contest, Outcome
+from metricfit._training.estimates import estimates
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration, calibrate_curve
 from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._intervals import AUC, at_threshold, delong, design_effect, estimate
+from metricfit.metrics._intervals import AUC, delong, design_effect
 from metricfit.metrics._spec import Measure
 from metricfit.metrics._thresholds import Rule, choose_threshold
-from metricfit.noise._corrected import corrected_at_threshold, corrected_curve, corrected_estimate
+from metricfit.noise._corrected import corrected_curve
 from metricfit.noise._rates import Rates
 
 # Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
@@ -48,20 +49,8 @@ def measure_up(
     widen = _widening(ranked) if contest.plan.refit else 1.0
     if material.data.group is not None:
         widen *= design_effect(judge.y, outcome.honest, judge.weight, material.data.group[contest.held])
-    how: dict[str, Any] = {"seed": material.seed, "widen": widen}
     measures = {asked.key: material.measure, "auc": AUC}
-    cases = {key: (m, decided if m.needs_threshold else ranked) for key, m in measures.items()}
-    summary: dict[str, Any] = {
-        "metrics": {key: estimate(m, curve, cut, **how).as_dict() for key, (m, curve) in cases.items()},
-        "at_threshold": at_threshold(decided, cut, **how),
-    }
-    if rates:
-        summary |= rates.as_dict()
-        summary["corrected"] = {
-            key: corrected_estimate(m, curve, rates, cut, **how).as_dict()
-            for key, (m, curve) in cases.items()
-        }
-        summary["corrected_at_threshold"] = corrected_at_threshold(decided, rates, cut, **how)
+    summary = estimates(measures, decided, cut, rates, ranked, seed=material.seed, widen=widen)
     corrected = corrected_curve(ranked, applied) if any(applied) else None
     return Figures(threshold, calibrate_curve(own, applied), ranked, corrected, summary)
 

@@ -82,15 +82,10 @@ def make_plan(data: Labelled, *, linear: bool, most_folds: int = FOLDS, reserve:
     while count < len(folds) and not reserve and inside[folds[:count]].sum(axis=0).min() < _FEWEST:
         count += 1
     folds = folds[:count]
-    method = f"{FOLDS}-fold cross-validation" + (
-        f" ({len(folds)} of the folds)" if len(folds) < FOLDS else ""
-    )
-    plan = Plan(
-        folds,
-        [np.flatnonzero(data.fold == k) for k in folds],
-        not reserve,
-        "reserved rows" if reserve else method,
-    )
+    method = f"{len(folds)} of {FOLDS} cross-validation folds"
+    if reserve or len(folds) == FOLDS:
+        method = "reserved rows" if reserve else f"{FOLDS}-fold cross-validation"
+    plan = Plan(folds, [np.flatnonzero(data.fold == k) for k in folds], not reserve, method)
     return _checked(data, plan, "--group")
 
 

@@ -1,7 +1,7 @@
 """Scoring a table: as an array, or as rows written in the input's order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Scored:
-    """Rows with their scores, and any further output columns in Arrow form."""
+    """Some of a run of rows, with their scores and any further output columns in Arrow form."""
 
+    read: int  # The rows of the whole run,
+    flagged: int  # and how many of them are above the threshold.
+    row: Array  # Each kept row's place in the run, from 0.
     scores: Array
-    ids: Any = None
+    ids: Any
     reasons: dict[str, Any] = field(default_factory=dict)
-    row: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
     def best(self, count: int) -> "_Scored":
         """The highest rows, best first. Ties keep their order."""
@@ -41,12 +43,17 @@ class _Scored:
         order = order[~np.isnan(self.scores[order])]
         ids = None if self.ids is None else arrow.take(self.ids, order)
         reasons = {name: arrow.take(column, order) for name, column in self.reasons.items()}
-        return _Scored(self.scores[order], ids, reasons, self.row[order])
+        return _Scored(self.read, self.flagged, self.row[order], self.scores[order], ids, reasons)
 
     def then(self, later: "_Scored") -> "_Scored":
-        ids = None if self.ids is None or later.ids is None else arrow.concat([self.ids, later.ids])
-        reasons = {name: arrow.concat([column, later.reasons[name]]) for name, column in self.reasons.items()}
-        return _Scored(np.r_[self.scores, later.scores], ids, reasons, np.r_[self.row, later.row])
+        return _Scored(
+            self.read + later.read,
+            self.flagged + later.flagged,
+            np.r_[self.row, self.read + later.row],
+            np.r_[self.scores, later.scores],
+            None if self.ids is None or later.ids is None else arrow.concat([self.ids, later.ids]),
+            {name: arrow.concat([column, later.reasons[name]]) for name, column in self.reasons.items()},
+        )
 
 
 @dataclass
@@ -56,16 +63,14 @@ class _Scoring:
     fitted: Fitted
     schema: Schema
     explain: int = 0
-    tally: Tally = field(default_factory=Tally)
+    top: int | None = None
 
     def __post_init__(self) -> None:
-        self.watch: Watch = self.fitted.watch(drift=False)
+        self.tally, self.watch = Tally(), self.fitted.watch(drift=False)
 
     def over(self, table: Table, workers: Workers) -> Iterator[_Scored]:
         if workers.remote:
-            for scored, tally, watch in workers.each(
-                partial(_score_piece, self.fitted, self.schema, self.explain), pieces_of(table.parts)
-            ):
+            for scored, tally, watch in workers.each(partial(_score_piece, self), pieces_of(table.parts)):
                 self.tally.merge(tally)
                 self.watch.merge(watch)
                 yield from scored
@@ -75,31 +80,32 @@ class _Scoring:
             yield self.of(batch)
 
     def of(self, batch: Batch) -> _Scored:
-        reasons = largest_terms(self.fitted, batch, self.explain) if self.explain else {}
-        return _Scored(self.fitted.score(batch, self.watch), batch.ids, reasons)
+        scores = self.fitted.score(batch, self.watch)
+        flagged = int((scores > self.fitted.threshold).sum())
+        scored = _Scored(batch.rows, flagged, np.arange(batch.rows), scores, batch.ids)
+        if self.top is not None:
+            scored = scored.best(self.top)
+        if self.explain:
+            rows = self.fitted.encoding.encode(batch)[scored.row]
+            scored.reasons = largest_terms(self.fitted, rows, np.isnan(scored.scores), self.explain)
+        return scored
 
     def notes(self) -> list[str]:
         return self.tally.notes(self.schema) + self.watch.notes()
 
 
-def _score_piece(
-    fitted: Fitted, schema: Schema, explain: int, piece: Piece
-) -> tuple[list[_Scored], Tally, Watch]:
-    run = _Scoring(fitted, schema, explain)
-    return (
-        [run.of(batch) for _, batch in piece.batches(schema, run.tally, labelled=False)],
-        run.tally,
-        run.watch,
-    )
+def _score_piece(like: _Scoring, piece: Piece) -> tuple[list[_Scored], Tally, Watch]:
+    run = replace(like)
+    scored = [run.of(batch) for _, batch in piece.batches(run.schema, run.tally, labelled=False)]
+    return scored, run.tally, run.watch
 
 
 def scores_of(fitted: Fitted, data: Any, options: DataOptions) -> tuple[Array, list[str]]:
     """Every row's score, and notes on the rows."""
     run = _Scoring(fitted, fitted.schema_with(options.roles, ids=False))
     with working_on(data, options) as (table, workers):
-        return np.concatenate(
-            [np.empty(0), *(scored.scores for scored in run.over(table, workers))]
-        ), run.notes()
+        scores = [scored.scores for scored in run.over(table, workers)]
+    return np.concatenate(scores or [[]]), run.notes()
 
 
 def write_predictions(
@@ -117,27 +123,25 @@ def write_predictions(
         if count is not None and count < least:
             raise InputError(f"{flag} must be a whole number of {least} or more, not {quote(count)}.")
     fitted, settings = model._fitted, DataOptions.of(**options)
-    run = _Scoring(fitted, fitted.schema_with(settings.roles), explain)
+    run = _Scoring(fitted, fitted.schema_with(settings.roles), explain, top)
     rows, flagged, best = 0, 0, None
     with working_on(data, settings) as (table, workers):
         if output is not None:
             check_output(output, table.paths)
         with open_writer(output, raw=raw) as writer:
             for scored in run.over(table, workers):
-                scored.row = np.arange(rows + 1, rows + 1 + len(scored.scores))
-                rows += len(scored.scores)
-                flagged += int((scored.scores > fitted.threshold).sum())
                 if top is None:
-                    writer.write(_columns(fitted, run.schema, scored))
+                    writer.write(_columns(run, scored, rows))
                 else:
-                    best = (best.then(scored.best(top)) if best else scored).best(top)
+                    best = best.then(scored).best(top) if best else scored
+                rows, flagged = rows + scored.read, flagged + scored.flagged
             if best:
-                writer.write(_columns(fitted, run.schema, best))
+                writer.write(_columns(run, best, 0))
     return {"rows": rows, "flagged": flagged, "notes": [*run.notes(), *writer.notes]}
 
 
-def _columns(fitted: Fitted, schema: Schema, scored: _Scored) -> dict[str, Any]:
-    unread = np.isnan(scored.scores)
+def _columns(run: _Scoring, scored: _Scored, before: int) -> dict[str, Any]:
+    fitted, unread = run.fitted, np.isnan(scored.scores)
     results = {
         "score": arrow.from_numpy(scored.scores, unread),
         "probability": arrow.from_numpy(fitted.calibration(np.nan_to_num(scored.scores)), unread),
@@ -146,8 +150,8 @@ def _columns(fitted: Fitted, schema: Schema, scored: _Scored) -> dict[str, Any]:
         ),
         **scored.reasons,
     }
-    columns: dict[str, Any] = {"row": scored.row}
+    columns: dict[str, Any] = {"row": before + 1 + scored.row}
     if scored.ids is not None:
-        name = str(schema.roles.id)
+        name = str(run.schema.roles.id)
         columns[f"{name}_id" if name in (*columns, *results) else name] = scored.ids
     return columns | results

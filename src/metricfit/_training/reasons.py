@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from metricfit._features.rows import Rows
 from metricfit._readers import arrow
-from metricfit._readers.batch import Batch
 from metricfit._training.fitted import Fitted
+from metricfit._types import Array
 
 _BLOCK_ROWS = 4096
 # A LIBSVM model has no list of columns to bound the number of reasons.
 _MOST_IF_SPARSE = 1024
 
 
-def largest_terms(fitted: Fitted, batch: Batch, count: int) -> dict[str, Any]:
+def largest_terms(fitted: Fitted, rows: Rows, unread: Array, count: int) -> dict[str, Any]:
     """Output columns: `reason_N` and `contribution_N`, largest in size first, then `base`.
 
     All of a row's contributions and the base add up to its score. A row with fewer than `count`
@@ -21,9 +22,9 @@ def largest_terms(fitted: Fitted, batch: Batch, count: int) -> dict[str, Any]:
     """
     encoding = fitted.encoding
     count = min(count, len(encoding.schema.features) or _MOST_IF_SPARSE)
-    sources, terms = np.full((count, batch.rows), -1), np.zeros((count, batch.rows))
+    sources, terms = np.full((count, len(rows)), -1), np.zeros((count, len(rows)))
     base = 0.0
-    for number, block in enumerate(encoding.encode(batch).blocks(_BLOCK_ROWS)):
+    for number, block in enumerate(rows.blocks(_BLOCK_ROWS)):
         matrix, base = fitted.blend.contributions(block, encoding)
         matrix.eliminate_zeros()
         row = np.repeat(np.arange(len(block)), np.diff(matrix.indptr))
@@ -32,8 +33,7 @@ def largest_terms(fitted: Fitted, batch: Batch, count: int) -> dict[str, Any]:
         order = np.lexsort((-np.abs(matrix.data), row))[kept]
         at = rank[kept], row[kept] + number * _BLOCK_ROWS
         sources[at], terms[at] = matrix.indices[order], matrix.data[order]
-    if batch.bad is not None:
-        sources[:, batch.bad] = -1
+    sources[:, unread] = -1
     used = np.unique(sources[sources >= 0])
     names = arrow.strings([encoding.source_name(source) for source in used])
     columns = {}
@@ -42,4 +42,4 @@ def largest_terms(fitted: Fitted, batch: Batch, count: int) -> dict[str, Any]:
             names, np.where(source < 0, -1, np.searchsorted(used, source))
         )
         columns[f"contribution_{place}"] = arrow.from_numpy(term, source < 0)
-    return columns | {"base": arrow.from_numpy(np.full(batch.rows, base), batch.bad)}
+    return columns | {"base": arrow.from_numpy(np.full(len(rows), base), unread)}

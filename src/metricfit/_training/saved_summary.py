@@ -39,6 +39,8 @@ def check_summary(summary: Any) -> dict[str, Any]:
             raise ValueError("a measure is misspelled")
         estimates += [summary[measures][summary["metric"]], *summary[measures].values()]
         estimates += [summary[figures][name] for name in (*_FIGURES, *summary[figures])]
+    for key in (key for key in summary["metrics"] if "mcclish" in summary and key.startswith("pauc")):
+        estimates.append(summary["mcclish"][key])
     for estimate in estimates:
         for name in ("value", "low", "high", *estimate):
             saved_number(estimate[name], 0, 1)

@@ -181,6 +181,7 @@ class Training:
             "rows": int(seen.sum()),
             "positives": int(seen[1]),
             "positive_label": positive,
+            **({"weighted": True} if self.summary.encoding.schema.roles.weight else {}),
             "metric": self.goal.measure.key,
             **figures.summary,
             "threshold": figures.threshold,
