@@ -53,6 +53,15 @@ def test_the_opening_gives_alerts_hits_and_misses_with_ranges(content, rows):
     assert low < 4 * (y & ~flagged).sum() < high
 
 
+def test_weighted_shares_are_not_passed_off_as_row_counts(content):
+    content.summary["weighted"] = True
+    _, alerts, _, misses = sentences.opening(content.summary)
+    assert all("by weight" in sentence and "about" not in sentence for sentence in (alerts, misses))
+    table = ranking.threshold_table(content, content.curve)
+    assert "Alerts" not in table.header
+    assert {len(row) for row in table.rows} == {len(table.header)}
+
+
 def test_each_listed_threshold_does_what_its_row_says(content, rows):
     y, scores = rows
     table = ranking.threshold_table(content, content.curve)
@@ -82,7 +91,7 @@ def test_corrected_figures_are_marked_only_when_the_rates_are_estimates(content,
     header = tables.measures(summary).header
     assert header[1] == "Observed"
     assert ("optimistic" in header[2]) == marked
-    assert ("upper bounds" in sentences.noise_limits(summary)[0]) == marked
+    assert ("upper bounds" in sentences.rates_basis(summary)) == marked
 
 
 def test_partial_auc_comes_with_its_mcclish_value():

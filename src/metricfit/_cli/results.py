@@ -50,7 +50,7 @@ def _print_summary(summary: Summary, suspects: Sequence[Summary] = ()) -> None:
     if summary.get("threshold") is not None:
         rule = f" ({summary['threshold_rule']})" if summary.get("threshold_rule") else ""
         say(f"Threshold: score above {summary['threshold']:.6g}{rule}.")
-    for sentence in (sentences.basis(summary), *sentences.noise_limits(summary)):
+    for sentence in filter(None, (sentences.basis(summary), sentences.rates_basis(summary))):
         say(sentence)
 
 

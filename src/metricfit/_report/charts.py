@@ -83,7 +83,9 @@ def roc(content: Content, curve: Curve) -> str:
 def alerts(content: Content, curve: Curve) -> str:
     """Precision and recall against the number of rows flagged, in a table of the size that was read."""
     cuts, own, rows = Cuts.of(curve), _own_cut(content, curve), content.summary["rows"]
-    axes = _axes("Number of alerts", "")
+    axes = _axes(
+        "Number of alerts" + (", in rows of average weight" if content.summary.get("weighted") else ""), ""
+    )
     grid = np.geomspace(smallest_share(content), 1, _POINTS)
     for line, dashes, _ in _versions(content, cuts):
         hits = np.interp(grid, line.flagged, np.nan_to_num(line.precision) * line.flagged)

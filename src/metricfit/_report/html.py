@@ -50,7 +50,7 @@ def _render(template: str, summary: Summary, **more: Any) -> str:
         summary=summary,
         opening=sentences.opening(summary),
         basis=sentences.basis(summary),
-        noise_limits=sentences.noise_limits(summary),
+        rates_basis=sentences.rates_basis(summary),
         measures=tables.measures(summary),
         rates=tables.rates(summary),
         candidates=tables.candidates(summary),
@@ -81,15 +81,13 @@ def _tiles(summary: Summary) -> list[tuple[str, str, str]]:
     shares = {}
     if at := summary.get("at_threshold"):
         shares = {
-            "Rows flagged": at["flagged"],
+            "Weight flagged" if summary.get("weighted") else "Rows flagged": at["flagged"],
             "Flagged rows that are positive": at["precision"],
             "Positives missed": sentences.missed(at["recall"]),
         }
     elif "tau_pos" in summary:
-        shares = {
-            "Positives labelled negative": summary["tau_pos"],
-            "Negatives labelled positive": summary["tau_neg"],
-        }
+        bound = ", at most" if sentences.rates_are_estimated(summary) else ""
+        shares = {name + bound: summary[key] for key, name in tables.RATE_NAMES.items()}
     return [
         (name, percent(share["value"]), "" if share["low"] == share["high"] else span(share, percent))
         for name, share in shares.items()

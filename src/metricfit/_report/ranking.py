@@ -12,7 +12,7 @@ from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 
 _BUDGETS = (0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
-_FEWEST_ALERTS = 5  # A precision from fewer rows than this says nothing.
+_FEWEST_ALERTS = 20  # A precision from fewer rows than this says nothing.
 _CALIBRATION_BINS = 12
 
 
@@ -34,6 +34,13 @@ class Cuts:
             shares = flagged / flagged[-1], hits / flagged, hits / hits[-1], alarms / alarms[-1]
         return cls(*(np.clip(share, 0, 1) for share in shares))
 
+    def reaching(self, share: float) -> int:
+        """The first entry that flags at least this share."""
+        return min(int(np.searchsorted(self.flagged, share * (1 - 1e-9))), len(self.flagged) - 1)
+
+    def at(self, entry: int) -> dict[str, float]:
+        return {name: shares[entry] for name, shares in vars(self).items()}
+
 
 def smallest_share(content: Content) -> float:
     """The shortest list worth showing, as a share of the rows."""
@@ -42,35 +49,45 @@ def smallest_share(content: Content) -> float:
 
 
 def threshold_table(content: Content, curve: Curve) -> Table:
-    """A range of alert budgets, with the model's own threshold marked among them."""
-    cuts, rows = Cuts.of(curve), content.summary["rows"]
-    budgets = np.array([share for share in _BUDGETS if share >= smallest_share(content)])
-    entries = np.searchsorted(cuts.flagged, budgets * (1 - 1e-9))
-    lines = {int(i): _between(curve.scores[i], curve.scores[i - 1]) for i in entries if i < len(curve.scores)}
+    """A range of alert budgets, with the threshold in use marked among them."""
+    summary, cuts = content.summary, Cuts.of(curve)
+    true = None if content.corrected is None else Cuts.of(content.corrected)
+
+    def cells(figures: dict[str, float], corrected: dict[str, float] | None, threshold: str) -> list[str]:
+        return [
+            percent(figures["flagged"]),
+            *([] if summary.get("weighted") else [count(figures["flagged"] * summary["rows"])]),
+            *(percent(figures[name]) for name in ("precision", "recall", "fpr")),
+            threshold,
+            *(percent(corrected[name]) for name in ("precision", "recall") if corrected and true),
+        ]
+
+    rows = {}
+    for budget in _BUDGETS:
+        i = cuts.reaching(budget)
+        if budget >= smallest_share(content) and i < len(curve.scores):
+            corrected = true and true.at(true.reaching(cuts.flagged[i]))
+            rows[cuts.flagged[i]] = cells(
+                cuts.at(i), corrected, _between(curve.scores[i], curve.scores[i - 1])
+            )
     own = None
     if content.threshold is not None:
-        own = curve.cut(content.threshold)
-        lines[own] = f"{content.threshold:.6g}"
-    header = ["Rows flagged", "Alerts", "Precision", "Recall", "False-alarm rate", "Score above"]
-    body = {
-        i: [
-            percent(cuts.flagged[i]),
-            count(cuts.flagged[i] * rows),
-            *(percent(share[i]) for share in (cuts.precision, cuts.recall, cuts.fpr)),
-            lines[i],
-        ]
-        for i in sorted(lines)
-    }
-    if content.corrected is not None:
-        true = Cuts.of(content.corrected)
-        header += [
-            f"{name}, {corrected_heading(content.summary).lower()}" for name in ("Precision", "Recall")
-        ]
-        for i, cells in body.items():
-            at = min(np.searchsorted(true.flagged, cuts.flagged[i] * (1 - 1e-9)), len(true.flagged) - 1)
-            cells += [percent(true.precision[at]), percent(true.recall[at])]
+        # The figures of the opening sentences, which allow for the threshold having been fitted.
+        figures, corrected = (
+            {name: estimate["value"] for name, estimate in summary.get(key, {}).items()}
+            for key in ("at_threshold", "corrected_at_threshold")
+        )
+        own = figures["flagged"]
+        rows = {share: row for share, row in rows.items() if abs(share - own) > 0.1 * own}
+        rows[own] = cells(figures, corrected, f"{content.threshold:.6g}")
+    shares = sorted(rows)
+    header = [
+        *(["Weight flagged"] if summary.get("weighted") else ["Rows flagged", "Alerts"]),
+        *("Precision", "Recall", "False-alarm rate", "Score above"),
+        *(f"{name}, {corrected_heading(summary).lower()}" for name in ("Precision", "Recall") if true),
+    ]
     return Table(
-        "Thresholds", header, list(body.values()), marked=None if own is None else list(body).index(own)
+        "Thresholds", header, [rows[s] for s in shares], marked=None if own is None else shares.index(own)
     )
 
 

@@ -18,13 +18,15 @@ def opening(summary: Summary) -> list[str]:
 
 def basis(summary: Summary) -> str:
     """Where the figures come from, and what the ranges mean."""
-    held_out = summary.get("held_out")
-    if not held_out:
-        return "Ranges are 95% intervals."
-    return (
-        f"These figures come from {counted(held_out['rows'], 'row')}, {count(held_out['positives'])} of "
-        f"them positive, held out from training ({held_out['method']}). Ranges are 95% intervals."
-    )
+    parts = ["Ranges are 95% intervals."]
+    if held_out := summary.get("held_out"):
+        parts.append(
+            f"The figures come from {counted(held_out['rows'], 'row')} held out from training, "
+            f"{count(held_out['positives'])} of them positive: {held_out['method']}."
+        )
+    if summary.get("weighted"):
+        parts.append("Each row counts by its weight.")
+    return " ".join(parts)
 
 
 def rates_are_estimated(summary: Summary) -> bool:
@@ -36,20 +38,15 @@ def corrected_heading(summary: Summary) -> str:
     return "Corrected (optimistic limit)" if rates_are_estimated(summary) else "Corrected"
 
 
-def noise_limits(summary: Summary) -> list[str]:
-    """How far the noise rates, and what is corrected by them, can be trusted."""
+def rates_basis(summary: Summary) -> str:
+    """How far the noise rates can be trusted. The notes say more."""
     if "tau_pos" not in summary:
-        return []
-    if rates_are_estimated(summary):
-        source = "Classes that overlap look like wrong labels, so estimated rates are upper bounds"
-        if "corrected" in summary:
-            source += " and the corrected figures are optimistic limits"
-        source += ". To settle the rates, verify a random sample of rows and name that column with --checked."
-    elif summary["rates_source"] == "checked":
-        source = "The rates come from the checked rows, which are taken to be a random sample."
-    else:
-        source = "The rates were given, not measured here."
-    return [source, "The method assumes that a label's chance of being wrong depends on its class alone."]
+        return ""
+    return {
+        "given": "The rates were given, not measured here.",
+        "checked": "The rates come from the checked rows, which are taken to be a random sample.",
+        "estimated": "Estimated rates are upper bounds: classes that overlap look like wrong labels.",
+    }[summary.get("rates_source", "estimated")]
 
 
 def _the_table(summary: Summary) -> str:
@@ -70,10 +67,6 @@ def missed(recall: Summary) -> Summary:
     return {"value": value, "low": low, "high": high}
 
 
-def _how_many(share: Summary, total: float) -> str:
-    return ranged(share, lambda value: count(value * total))
-
-
 def _alerts(summary: Summary) -> list[str]:
     at = summary.get("at_threshold")
     if not at:
@@ -81,14 +74,18 @@ def _alerts(summary: Summary) -> list[str]:
     subject = "The model flags" if "chosen" in summary else "The threshold flags"
     if not at["flagged"]["value"]:
         return [f"{subject} no row, so every positive is missed."]
-    rows, positives, misses = summary["rows"], summary["positives"], missed(at["recall"])
+
+    def of(share: Summary, key: str) -> str:
+        if summary.get("weighted"):
+            return f"{ranged(share, percent)} of the {key}, by weight"
+        number = ranged(share, lambda value: count(value * summary[key]))
+        return f"{ranged(share, percent)} of the {key}: about {number} of the {count(summary[key])}"
+
     real = "are labelled positive" if "corrected" in summary else "are real positives"
     return [
-        f"{subject} {ranged(at['flagged'], percent)} of the rows: "
-        f"about {_how_many(at['flagged'], rows)} in a table of this size.",
+        f"{subject} {of(at['flagged'], 'rows')}.",
         f"Of the flagged rows, {ranged(at['precision'], percent)} {real}.",
-        f"It misses {ranged(misses, percent)} of the positives: "
-        f"about {_how_many(misses, positives)} of the {count(positives)}.",
+        f"It misses {of(missed(at['recall']), 'positives')}.",
     ]
 
 
@@ -106,8 +103,8 @@ def _true_alerts(summary: Summary) -> list[str]:
 def _wrong_labels(summary: Summary) -> list[str]:
     bound = "Up to " if rates_are_estimated(summary) else ""
     sentences = [
-        f"{bound if summary[key]['value'] else ''}{ranged(summary[key], percent)} of the true {truth}s "
-        f"are labelled {label}."
+        f"{bound if summary[key]['low'] != summary[key]['high'] else ''}{ranged(summary[key], percent)} "
+        f"of the true {truth}s are labelled {label}."
         for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive"))
     ]
     return [

@@ -8,6 +8,8 @@ from metricfit._report.spelling import Summary, decimal, known, percent, ranged
 from metricfit.metrics._curve import mcclish
 from metricfit.metrics._spec import parse_measure
 
+RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives labelled positive"}
+
 
 @dataclass(frozen=True)
 class Table:
@@ -47,11 +49,9 @@ def rates(summary: Summary) -> Table | None:
     """The two noise rates."""
     if "tau_pos" not in summary:
         return None
-    rows = [
-        ["Positives labelled negative (tau_pos)", ranged(summary["tau_pos"], percent)],
-        ["Negatives labelled positive (tau_neg)", ranged(summary["tau_neg"], percent)],
-    ]
-    return Table("Wrong labels", ["Wrong labels", f"Rate, {summary.get('rates_source', 'estimated')}"], rows)
+    rows = [[name, ranged(summary[key], percent)] for key, name in RATE_NAMES.items()]
+    header = ["Wrong labels", f"Rate, {summary.get('rates_source', 'estimated')}"]
+    return Table("Wrong labels", header, rows, hints=list(RATE_NAMES))
 
 
 def candidates(summary: Summary) -> Table | None:
@@ -78,12 +78,12 @@ def suspects(rows: Sequence[Summary]) -> Table | None:
     """The rows whose labels are most likely to be wrong."""
     if not rows:
         return None
-    names = {"row": "Row", "label": "Label", "p_wrong": "Chance that it is wrong"}
-    cells = [
-        [
-            percent(cell) if key == "p_wrong" else "" if cell is None else str(cell)
-            for key, cell in row.items()
-        ]
-        for row in rows
-    ]
+    names = {"row": "Row", "label": "Label", "p_wrong": "Chance it is wrong, at these rates"}
+    cells = [[_suspect_cell(key, cell) for key, cell in row.items()] for row in rows]
     return Table("Most suspect rows", [names.get(key, key) for key in rows[0]], cells)
+
+
+def _suspect_cell(key: str, cell: object) -> str:
+    if key == "p_wrong" and isinstance(cell, float):
+        return "over 99%" if cell > 0.99 else percent(cell)  # The rates are never known well enough for more.
+    return "" if cell is None else str(cell)

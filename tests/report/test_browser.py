@@ -1,0 +1,109 @@
+"""The reports of real runs, opened in Chromium."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import metricfit
+from metricfit._report.spelling import percent
+from scripts.browser import chromium, find_chromium
+
+SCRIPT = "<script>document.title='run'</script>"
+MATHS = r"$\frac{a$ costs $x^2$"
+IMAGE = '<img src="picture.png">'
+LABEL = "<b>bad</b> {{ 7 * 7 }}"
+LONG = "wide_" * 30
+
+
+@pytest.fixture(scope="module")
+def browser():
+    pytest.importorskip("playwright", reason="Playwright is not installed")
+    if find_chromium() is None:
+        pytest.skip("Chromium is not on PATH")
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def runs(browser, tmp_path_factory):
+    """Each kind of report with its summary, from a table whose names and values are markup."""
+    folder, rng = tmp_path_factory.mktemp("reports"), np.random.default_rng(0)
+    a, b, c = rng.normal(size=(3, 3000))
+    kind = rng.choice([IMAGE, "plain"], 3000)
+    true = 3 * a + b + c + 2 * (kind == IMAGE) + rng.logistic(size=3000) / 3 > 3
+    label = np.where(true & (rng.random(3000) > 0.2), LABEL, "fine")
+    ids = [f"{IMAGE}{row}" for row in range(3000)]
+    data = folder / "<i>table.csv"
+    pd.DataFrame({SCRIPT: a, MATHS: b, LONG: c, "kind": kind, "id": ids, "y": label}).to_csv(
+        data, index=False
+    )
+    roles = {"target": "y", "positive": LABEL, "id": "id"}
+    model = metricfit.fit(
+        data, **roles, metric="pauc@0.1", model="additive", noise="auto,0", report=folder / "fit.html"
+    )
+    summaries = {
+        "fit": model.summary,
+        "evaluate": model.evaluate(data, report=folder / "evaluate.html"),
+        "audit": metricfit.audit(data, **roles, scores=SCRIPT, report=folder / "audit.html").summary,
+    }
+    return {name: ((folder / f"{name}.html").as_uri(), summary) for name, summary in summaries.items()}
+
+
+@pytest.mark.parametrize("kind", ["fit", "evaluate", "audit"])
+def test_a_report_stands_alone_and_fits_any_screen(browser, runs, kind):
+    address, _ = runs[kind]
+    requests, complaints = [], []
+    # Without its content security policy, so that the test sees what the page itself would do.
+    with browser.new_page(bypass_csp=True) as page:
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        assert requests == [address]
+        assert page.locator("script, img, b:text-is('bad')").count() == 0
+        assert "<i>table.csv" in page.inner_text("h1")
+        assert LABEL in page.inner_text("#summary")
+    with browser.new_page() as page:
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.goto(address)
+        ids = page.evaluate("[...document.querySelectorAll('[id]')].map(element => element.id)")
+        assert len(ids) == len(set(ids))
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert all(chart.bounding_box()["width"] > 250 for chart in page.locator("svg").all())
+    assert complaints == []
+
+
+@pytest.mark.parametrize("kind", ["fit", "evaluate"])
+def test_a_report_shows_the_figures_of_its_run(browser, runs, kind):
+    address, summary = runs[kind]
+    with browser.new_page() as page:
+        page.goto(address)
+        for part in ("value", "low", "high"):
+            assert percent(summary["at_threshold"]["precision"][part]) in page.inner_text("#summary")
+            assert f"{summary['metrics']['pauc@0.1'][part]:.3f}" in page.inner_text("#ranking")
+        assert percent(summary["at_threshold"]["recall"]["value"]) in page.inner_text("#thresholds .marked")
+        assert page.locator("#ranking svg, #calibration svg").count() == 3
+        assert page.locator("#notes li").count() == len(summary["notes"])
+
+
+def test_a_training_report_shows_candidates_noise_and_effects_under_their_own_names(browser, runs):
+    address, summary = runs["fit"]
+    with browser.new_page() as page:
+        page.goto(address)
+        names = page.locator("#candidates tbody th").all_inner_texts()
+        assert names == [candidate["name"] for candidate in summary["candidates"]]
+        assert "optimistic limit" in page.inner_text("#ranking table")
+        assert percent(summary["tau_pos"]["value"]) in page.inner_text("#noise")
+        assert set(page.locator(".effects figcaption").all_inner_texts()) == {SCRIPT, MATHS, LONG, "kind"}
+        assert page.locator(".effects svg").count() == 3
+        assert IMAGE in page.inner_text(".effects")
+
+
+def test_an_audit_report_shows_rates_and_suspects(browser, runs):
+    address, summary = runs["audit"]
+    with browser.new_page() as page:
+        page.goto(address)
+        assert percent(summary["tau_pos"]["value"]) in page.inner_text("#summary")
+        assert IMAGE in page.inner_text("#suspects")
+        assert "upper bounds" in page.inner_text("#noise")
