@@ -122,6 +122,7 @@ def test_a_bad_chunk_leaves_every_byte(gaussian, model):
         ((holed, y), {}, "NaN at row 2999, column 2"),
         ((sp.csr_matrix(holed), y), {}, "NaN at row 2999, column 2"),
         ((X, np.arange(3000) % 3), {}, "class"),
+        ((X * 1e200, y), {}, "beyond 1e"),
         ((X, y[1:]), {}, "inconsistent"),
         ((X, y), {"sample_weight": -np.ones(3000)}, "not negative"),
     ]
@@ -144,6 +145,22 @@ def test_state_has_a_fixed_size_and_owns_its_data(gaussian, model):
     assert len(state) == pytest.approx(size, abs=64)
     X[:], y[:] = 0, False
     assert pickle.dumps(fitted) == state
+
+
+@pytest.mark.parametrize("model", STREAMS, ids=repr)
+def test_partial_fit_goes_on_from_fit(gaussian, model):
+    X, y = gaussian(4096)
+    resumed = clone(model).fit(X[:2048], y[:2048])
+    before = resumed.predict(X)
+    assert (resumed.partial_fit(X[2048:2049], y[2048:2049]).predict(X) == before).mean() > 0.98
+    resumed.partial_fit(X[2049:], y[2049:])
+    np.testing.assert_allclose(resumed.coef_, clone(model).fit(X, y).coef_, rtol=1e-6)
+
+
+def test_partial_fit_says_when_it_cannot_go_on_from_fit():
+    X, y = sp.eye(4, 600), [0, 1, 0, 1]
+    with pytest.warns(UserWarning, match="starts afresh"):
+        AUCClassifier().fit(X, y).partial_fit(X, y)
 
 
 def test_one_class_so_far_predicts_that_class():
@@ -242,6 +259,14 @@ def test_only_streaming_solvers_offer_partial_fit():
     with pytest.raises(InputError, match="opauc-sketch"):
         AUCClassifier(solver="exact").partial_fit(sp.eye(2, 5000), [0, 1])
     assert AUCClassifier().partial_fit(sp.eye(2, 5000), [0, 1]).solver_ == "opauc-sketch"
+
+
+@pytest.mark.filterwarnings("ignore:overflow", "ignore:invalid value")
+@pytest.mark.parametrize("model", ALL, ids=repr)
+def test_values_too_large_to_square_are_refused(gaussian, model):
+    X, y = gaussian(50)
+    with pytest.raises(InputError, match="Column 0 holds values beyond"):
+        clone(model).fit(X * 1e200, y)
 
 
 def test_sparse_indices_outside_the_shape_are_refused():

@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from metricfit._errors import InputError, quote
+from metricfit._solvers.scaling import LARGEST
 from metricfit._types import Array, Matrix
 
 
@@ -115,7 +116,9 @@ class BinaryClassifier(Classifier):
         finite: bool = True,
     ) -> tuple[Matrix, Array, Array | None]:
         """`_training_rows` for `partial_fit`, where a chunk may hold one class or no weight."""
-        rows = self._rows(X, reset=first, finite=finite)
+        rows = self._rows(X, reset=first, finite=False)
+        if finite:
+            check_finite(rows, LARGEST)
         labels = checked_labels(y, rows.shape[0])
         weight = checked_weight(sample_weight, len(labels))
         if first:
@@ -169,17 +172,19 @@ def as_input_error() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
-def check_finite(X: Matrix) -> None:
-    """Raise an error that names the first NaN or infinite cell, if there is one."""
+def check_finite(X: Matrix, largest: float = np.inf) -> None:
+    """Raise an error that names the first cell that is NaN, infinite or as large as `largest`."""
     values = X.data if sp.issparse(X) else X.reshape(-1)
     with np.errstate(all="ignore"):
-        if np.isfinite(values @ values) or (finite := np.isfinite(values)).all():
+        if float(values @ values) ** 0.5 < largest or (finite := np.abs(values) < np.float64(largest)).all():
             return
     at = int(finite.argmin())
     if sp.issparse(X):
         row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
     else:
         row, column = divmod(at, X.shape[1])
+    if np.isfinite(values[at]):
+        raise InputError(f"X contains a value beyond {largest:g} at row {row}, column {column}. Rescale it.")
     raise InputError(
         f"X contains {'NaN' if np.isnan(values[at]) else 'infinity'} at row {row}, column {column}. "
         "Fill it in first, or use MetricClassifier, which handles missing cells."

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from metricfit._estimators.base import (
     checked_number,
     seed_of,
 )
+from metricfit._solvers.blocks import BlockStream, SampledStream
 from metricfit._solvers.held_out import held_out_scores
 from metricfit._solvers.outliers import tamed
 from metricfit._solvers.result import LinearFit
@@ -26,6 +28,9 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
 Self = TypeVar("Self", bound="LinearClassifier")
+
+_ROWS_TO_RECALIBRATE = 50  # Until partial_fit has seen this many of each class, fit's calibration stays.
+_STARTS_AFRESH = "fit kept nothing to go on from, so partial_fit starts afresh. Use it for every chunk."
 
 
 class Stream(Protocol):
@@ -49,12 +54,25 @@ class _Scorer:
 class _Latest:
     """A stream, and its scorer once that is asked for. Pickles hold the stream alone."""
 
-    def __init__(self, stream: Stream, rule: Rule) -> None:
+    def __init__(self, stream: Stream, rule: Rule, earlier: _Scorer | None = None) -> None:
         self.stream, self.rule = stream, rule
+        self.earlier = earlier  # What `fit` learned, if the stream goes on from it.
         self.scorer: _Scorer | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Latest, (self.stream, self.rule)
+        return _Latest, (self.stream, self.rule, self.earlier)
+
+    def fresh_scorer(self, d: int) -> _Scorer:
+        X, y, weight = self.stream.sample()
+        rarer = min(np.count_nonzero(y), np.count_nonzero(~y))
+        if self.earlier and rarer < _ROWS_TO_RECALIBRATE:
+            return replace(self.earlier, fit=self.stream.result())
+        if rarer:
+            fit = self.stream.result()
+            return _finish(fit, self.rule, fit.scores(X), y, weight)
+        # Nothing can be ranked yet, so every row gets the one class seen.
+        fit = LinearFit(np.zeros(d), 1.0 if y.any() else -1.0, "none", 0.0)
+        return _Scorer(fit, 0.0, lambda scores: np.heaviside(scores, 0.5))
 
 
 class LinearClassifier(BinaryClassifier):
@@ -133,10 +151,7 @@ class LinearClassifier(BinaryClassifier):
                 X, y, classes, sample_weight, first=latest is None, finite=finite
             )
             if not isinstance(latest, _Latest):
-                if latest is not None:
-                    warnings.warn(_STARTS_AFRESH, UserWarning, stacklevel=2)
-                d, seed = rows.shape[1], seed_of(self.random_state)
-                latest = _Latest(self._new_stream(d, alpha=self._alpha(), seed=seed), self._rule(np.inf))
+                latest = self._start_stream(latest)
             latest.stream.update(rows, positive, weight)
             latest.scorer = None
             self._learned = latest
@@ -178,6 +193,15 @@ class LinearClassifier(BinaryClassifier):
         """The solver that was used."""
         return self._scorer().fit.solver
 
+    def _start_stream(self, earlier: _Scorer | None) -> _Latest:
+        d, seed, rule = self.n_features_in_, seed_of(self.random_state), self._rule(np.inf)
+        if earlier and earlier.fit.learner:
+            stream = SampledStream(BlockStream(deepcopy(earlier.fit.learner), d), d, seed)
+            return _Latest(stream, rule, replace(earlier, fit=replace(earlier.fit, learner=None)))
+        if earlier:
+            warnings.warn(_STARTS_AFRESH, UserWarning, stacklevel=3)
+        return _Latest(self._new_stream(d, alpha=self._alpha(), seed=seed), rule)
+
     def _alpha(self) -> Any:
         return checked_number("alpha", self.alpha, auto=True, zero=True)
 
@@ -191,17 +215,8 @@ class LinearClassifier(BinaryClassifier):
         if isinstance(learned, _Scorer):
             return learned
         if learned.scorer is None:
-            X, y, weight = learned.stream.sample()
-            if y.any() and not y.all():
-                fit = learned.stream.result()
-                learned.scorer = _finish(fit, learned.rule, fit.scores(X), y, weight)
-            else:  # Nothing can be ranked yet, so every row gets the one class seen.
-                fit = LinearFit(np.zeros(self.n_features_in_), 1.0 if y.any() else -1.0, "none", 0.0)
-                learned.scorer = _Scorer(fit, 0.0, lambda scores: np.heaviside(scores, 0.5))
+            learned.scorer = learned.fresh_scorer(self.n_features_in_)
         return learned.scorer
-
-
-_STARTS_AFRESH = "partial_fit does not go on from fit: it starts afresh. Use partial_fit for every chunk."
 
 
 def _finish(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Array | None) -> _Scorer:

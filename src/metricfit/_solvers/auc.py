@@ -4,6 +4,8 @@ Every solver minimises  mean over pairs of φ(s₊ − s₋) + (alpha / 2) · �
 The square loss counts half, as in Gao, Jin, Zhu and Zhou (2013).
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from metricfit._errors import InputError, check_choice, quote
@@ -35,6 +37,7 @@ STREAM_SOLVERS = ("exact", "opauc", "opauc-sketch")
 # Not a pairwise loss: logistic regression in which each class has half the weight.
 UNI_LOG = "uni-log"
 
+_NARROW = 512  # Up to this width, moments are always used, and are small enough to keep with the fit.
 _DEFAULT_LOSS = {"lbfgs": "logistic", "cutting-plane": "hinge", "subgradient": "hinge"}
 _SMOOTH = ("lbfgs", "cutting-plane", "subgradient")
 _SOLVERS_OF = {"square": AUC_SOLVERS, "hinge": ("cutting-plane", "subgradient"), UNI_LOG: ("lbfgs",)}
@@ -75,7 +78,7 @@ def fit_auc(
     rank: int = DEFAULT_RANK,
 ) -> LinearFit:
     """Train on finite dense or CSR rows. `q` is for the q-norm hinge; `step` and `rank` are for OPAUC."""
-    solver, loss = pair_up(solver, loss)
+    solver, loss = pair_up(solver, "hinge" if q == 1 and loss_name(loss) == "q-norm" else loss)
     if not class_counts(y, weight).all():
         raise InputError(NEEDS_BOTH_CLASSES)
     if solver == "exact":
@@ -90,7 +93,7 @@ def fit_auc(
     objective = pairwise_objective(loss, q=q)  # type: ignore[arg-type]
     design = Design(X, class_shares(y, weight) / 2)
     if solver == "lbfgs" and isinstance(objective, SmoothPairwiseObjective):
-        return _fit_smooth(design, y, weight, objective, alpha, _fit_exact(X, y, weight, "auto", seed))
+        return _fit_smooth(design, y, weight, objective, alpha, _fit_exact(X, y, weight, alpha, seed))
     if isinstance(alpha, str):
         alpha = max(_fit_exact(X, y, weight, "auto", seed).alpha / 2, 1e-4)
     return _fit_kinked(design, y, weight, objective, alpha, solver)
@@ -115,15 +118,15 @@ def auc_stream(
             f'In partial_fit the "exact" solver keeps d × d matrices, so it takes up to {WIDEST_FULL} '
             f'columns, not {d}. Use fit, or the solver "opauc-sketch".'
         )
-    return BlockStream(_FoldMoments(d, alpha), d)
+    folds = fold_count(d) if isinstance(alpha, str) else 1
+    return BlockStream(_FoldMoments([ClassMoments(d) for _ in range(folds)], alpha), d)
 
 
 class _FoldMoments:
     """The exact solver as a learner of blocks. Its folds are the ones that `_fit_exact` would deal."""
 
-    def __init__(self, d: int, alpha: float | str) -> None:
-        self.alpha = alpha
-        self.folds = [ClassMoments(d) for _ in range(fold_count(d) if isinstance(alpha, str) else 1)]
+    def __init__(self, folds: list[ClassMoments], alpha: float | str) -> None:
+        self.folds, self.alpha = folds, alpha
 
     def learn(self, X: Array, y: Array, weight: Array) -> None:
         fold = deal_folds(y, None, len(self.folds), np.sum([part.rows for part in self.folds], axis=0))
@@ -138,12 +141,12 @@ def _fit_exact(X: Matrix, y: Array, weight: Array | None, alpha: float | str, se
     rows, d = X.shape
     # Moments cost about (rows + d) · d² operations at the rate of a matrix product. Conjugate gradients
     # cost about a hundred reads of the stored values, each operation some forty times dearer.
-    if d > 512 and (d > WIDEST_FULL or (rows + 10 * d) * d**2 > 4000 * X.size):
+    if d > _NARROW and (d > WIDEST_FULL or (rows + 10 * d) * d**2 > 4000 * X.size):
         return solve_conjugate(Design(X, class_shares(y, weight) / 2), y, weight, alpha, seed)
-    if not isinstance(alpha, str):
-        return solve_folds(fold_moments(X, y, weight), alpha)
-    folds = fold_count(d)
-    return solve_folds(fold_moments(X, y, weight, deal_folds(y, weight, folds, np.zeros(2)), folds), alpha)
+    count = fold_count(d) if isinstance(alpha, str) else 1
+    fold = deal_folds(y, weight, count, np.zeros(2)) if count > 1 else None
+    learner = _FoldMoments(fold_moments(X, y, weight, fold, count), alpha)
+    return replace(learner.result(), learner=learner if d <= _NARROW else None)
 
 
 def _fit_smooth(
@@ -188,7 +191,7 @@ def _fit_kinked(
     else:
         w, converged, _, _ = minimise_cutting_plane(design.operator(), y, weight, checked, alpha=alpha)
     return _reported(
-        design.unscaled(w, 0.0, "subgradient" if solver == "subgradient" else "cutting-plane", alpha),
+        design.unscaled(w, 0.0, solver, alpha),
         converged,
     )
 

@@ -1,6 +1,7 @@
 """Feeding a learner in blocks of fixed size, so that the caller's chunking cannot change the model."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -52,12 +53,15 @@ class BlockStream:
                 self._fences = self._teach(self.learner, self._X)
 
     def result(self) -> LinearFit:
-        """The fit on every row so far. Rows still waiting in the ring go to a copy of the learner."""
+        return self.caught_up().result()
+
+    def caught_up(self) -> Learner:
+        """A learner that has seen every row so far. Rows still waiting in the ring go to a copy."""
         learner = self.learner
         if waiting := int(self._seen[0] % len(self._X)):
             learner = deepcopy(learner)
             self._teach(learner, self._X[:waiting].copy())
-        return learner.result()
+        return learner
 
     def _teach(self, learner: Learner, X: Array) -> Fences:
         fences = self._fences
@@ -148,4 +152,5 @@ def feed(stream: BlockStream, X: Matrix, y: Array, weight: Array | None, seed: i
         order = np.random.default_rng([seed, 4]).permutation(len(y))
         for rows in np.array_split(order, 1 + X.size // (1 << 19)):
             stream.update(X[rows], y[rows], None if weight is None else weight[rows])
-    return stream.result()
+    learner = stream.caught_up()
+    return replace(learner.result(), learner=learner)

@@ -74,8 +74,6 @@ def _scaled(moments: ClassMoments, inverse: Array) -> tuple[Array, Array]:
     """S₊ + S₋ and δ, in scaled columns."""
     covariance = moments.scatter[0] / moments.weight[0]
     covariance += moments.scatter[1] / moments.weight[1]
-    if not np.isfinite(covariance.diagonal()).all():
-        raise InputError("A column holds values too large to square, beyond 1e150. Rescale it.")
     covariance *= inverse
     covariance *= inverse[:, None]
     return covariance, (moments.mean[1] - moments.mean[0]) * inverse

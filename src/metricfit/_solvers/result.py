@@ -1,6 +1,7 @@
 """What every linear solver returns."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class LinearFit:
     warnings: list[str] = field(default_factory=list)
     # Row numbers and their scores from a fit without them, where the solver made such a fit anyway.
     held_out: tuple[Array, Array] | None = field(default=None, repr=False)
+    # A learner of blocks that has seen these rows and can take more, where the solver has a small one.
+    learner: Any = field(default=None, repr=False)
 
     def scores(self, X: Matrix) -> Array:
         """Score rows in float64. Rows in float32 are widened a block at a time, never all at once."""

@@ -5,7 +5,10 @@ Every solver minimises  mean loss + (alpha / 2) · Σ (scale_j · coef_j)².
 
 import numpy as np
 
+from metricfit._errors import InputError
 from metricfit._types import Array
+
+LARGEST = 1e140  # Sums of squares of larger values may overflow.
 
 
 def class_shares(y: Array, weight: Array | None) -> Array:
@@ -25,6 +28,8 @@ def inverse_scales(mean: Array, variance: Array, low: Array, high: Array) -> Arr
     penalised like a common one instead of being blown up. A bell-shaped column never reaches it.
     """
     with np.errstate(all="ignore"):
+        if (large := np.flatnonzero(np.isfinite(high) & (high - low > LARGEST))).size:
+            raise InputError(f"Column {large[0]} holds values beyond {LARGEST:g}. Rescale it.")
         floor = variance / 2 * (1 / (high - mean) + 1 / (mean - low))
         inverse = 1 / np.maximum(np.sqrt(variance), np.fmin(floor, (high - low) / 2))
     return np.where((high > low) & (variance > 0) & np.isfinite(inverse), inverse, 0.0)
