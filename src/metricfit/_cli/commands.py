@@ -140,10 +140,10 @@ def evaluate(
     options |= given(
         metric=tuple(metric or ()), scores=scores, threshold=threshold, noise=noise, report=report
     )
-    if scores is None and len(files) < 2:
+    if len(files) < 2 if scores is None else files[0].endswith(".mfit"):
         raise InputError(
-            "evaluate needs a model and data: evaluate MODEL DATA. "
-            "For another model's scores: evaluate DATA --scores COL --target COL."
+            "evaluate measures either a saved model (evaluate MODEL DATA) "
+            "or another model's scores (evaluate DATA --scores COL --target COL)."
         )
     with waiting(quiet=as_json):
         if scores is None:

@@ -43,7 +43,7 @@ def _print_summary(summary: Summary, suspects: Sequence[Summary] = ()) -> None:
     if not sentences.is_audit(summary):  # An audit's opening is its rates.
         print_table(tables.rates(summary))
     print_table(tables.candidates(summary))
-    print_table(tables.suspects(suspects[:_MOST_SUSPECTS]))
+    print_table(tables.suspects(summary, suspects[:_MOST_SUSPECTS]))
     say()
     if "chosen" in summary:
         say(f"Model: {summary['chosen']}. Passes over the data: {summary['passes']}.")

@@ -10,7 +10,7 @@ from metricfit._types import Array
 
 _MOST_COLUMNS = 15
 _MOST_EFFECTS = 12
-_MOST_CATEGORIES = 10
+_MOST_CATEGORIES = 12
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def write_report(content: Content, path: PathLike) -> None:
         source=content.source,
         version=__version__,
         tiles=_tiles(summary),
-        suspects=tables.suspects(content.suspects[:_MOST_SUSPECTS]),
+        suspects=tables.suspects(summary, content.suspects[:_MOST_SUSPECTS]),
         **_drawn(content),
     )
     with replace_whole(path) as file:
@@ -85,7 +85,7 @@ def _tiles(summary: Summary) -> list[tuple[str, str, str]]:
             "Flagged rows that are positive": at["precision"],
             "Positives missed": sentences.missed(at["recall"]),
         }
-    elif "tau_pos" in summary:
+    elif tables.rates(summary):
         bound = ", at most" if sentences.rates_are_estimated(summary) else ""
         shares = {name + bound: summary[key] for key, name in tables.RATE_NAMES.items()}
     return [

@@ -34,6 +34,12 @@ def rates_are_estimated(summary: Summary) -> bool:
     return summary.get("rates_source", "estimated") == "estimated"
 
 
+def rates_are_unknown(summary: Summary) -> bool:
+    """Whether the scores were too weak to estimate a rate, which then stands at 0 and means nothing."""
+    rates = [summary[key] for key in ("tau_pos", "tau_neg") if key in summary]
+    return rates_are_estimated(summary) and any(rate["high"] - rate["low"] >= 1 for rate in rates)
+
+
 def corrected_heading(summary: Summary) -> str:
     return "Corrected (optimistic limit)" if rates_are_estimated(summary) else "Corrected"
 
@@ -42,6 +48,8 @@ def rates_basis(summary: Summary) -> str:
     """How far the noise rates can be trusted. The notes say more."""
     if "tau_pos" not in summary:
         return ""
+    if rates_are_unknown(summary):
+        return "Nothing is corrected for wrong labels, because their rates could not be estimated."
     return {
         "given": "The rates were given, not measured here.",
         "checked": "The rates come from the checked rows, which are taken to be a random sample.",
@@ -91,7 +99,7 @@ def _alerts(summary: Summary) -> list[str]:
 
 def _true_alerts(summary: Summary) -> list[str]:
     at = summary.get("corrected_at_threshold")
-    if not at or not at["flagged"]["value"]:
+    if not at or not at["flagged"]["value"] or rates_are_unknown(summary):
         return []
     best = "at best " if rates_are_estimated(summary) else ""
     return [
@@ -101,16 +109,16 @@ def _true_alerts(summary: Summary) -> list[str]:
 
 
 def _wrong_labels(summary: Summary) -> list[str]:
-    bound = "Up to " if rates_are_estimated(summary) else ""
-    sentences = [
-        f"{bound if summary[key]['low'] != summary[key]['high'] else ''}{ranged(summary[key], percent)} "
-        f"of the true {truth}s are labelled {label}."
-        for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive"))
-    ]
-    return [
-        *sentences,
-        f"That makes {bound.lower() or 'about '}{counted(summary['expected_wrong'], 'wrong label')}.",
-    ]
+    if rates_are_unknown(summary):
+        return ["The scores say too little about the labels to tell how many are wrong, or which."]
+    estimated, sentences = rates_are_estimated(summary), []
+    for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive")):
+        rate = summary[key]
+        bound = "Up to " if estimated and rate["value"] > rate["low"] else ""
+        sentences.append(f"{bound}{ranged(rate, percent)} of the true {truth}s are labelled {label}.")
+    wrong = summary["expected_wrong"]
+    fewer = ", and perhaps far fewer" if estimated and wrong > 1 else ""
+    return [*sentences, f"That makes about {counted(wrong, 'wrong label')}{fewer}."]
 
 
 def meaning(measure: Measure) -> str:

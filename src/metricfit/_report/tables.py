@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from metricfit._report.sentences import corrected_heading, meaning
+from metricfit._report.sentences import corrected_heading, meaning, rates_are_unknown
 from metricfit._report.spelling import Summary, decimal, known, percent, ranged
 from metricfit.metrics._curve import mcclish
 from metricfit.metrics._spec import parse_measure
@@ -27,7 +27,7 @@ def measures(summary: Summary) -> Table | None:
     if not summary.get("metrics"):
         return None
     sides = {"Value (95% interval)": summary["metrics"]}
-    if summary.get("corrected"):
+    if summary.get("corrected") and not rates_are_unknown(summary):
         sides = {"Observed": summary["metrics"], corrected_heading(summary): summary["corrected"]}
     rows, hints = [], []
     for key in summary["metrics"]:
@@ -47,7 +47,7 @@ def _on_mcclish_scale(estimate: Summary, limit: float) -> str:
 
 def rates(summary: Summary) -> Table | None:
     """The two noise rates."""
-    if "tau_pos" not in summary:
+    if "tau_pos" not in summary or rates_are_unknown(summary):
         return None
     rows = [[name, ranged(summary[key], percent)] for key, name in RATE_NAMES.items()]
     header = ["Wrong labels", f"Rate, {summary.get('rates_source', 'estimated')}"]
@@ -62,7 +62,8 @@ def candidates(summary: Summary) -> Table | None:
         [c["name"], decimal(c.get("value")), f"{c['seconds']:.1f}", _outcome(c)]
         for c in summary["candidates"]
     ]
-    return Table("Candidates", ["Candidate", summary.get("metric", "Score"), "Seconds", "Outcome"], rows)
+    measure = summary["metric"] + (", corrected" if rates(summary) else "")
+    return Table("Candidates", ["Candidate", measure, "Seconds", "Outcome"], rows)
 
 
 def _outcome(candidate: Summary) -> str:
@@ -74,9 +75,9 @@ def _outcome(candidate: Summary) -> str:
     return "not used"
 
 
-def suspects(rows: Sequence[Summary]) -> Table | None:
+def suspects(summary: Summary, rows: Sequence[Summary]) -> Table | None:
     """The rows whose labels are most likely to be wrong."""
-    if not rows:
+    if not rows or rates_are_unknown(summary):
         return None
     names = {"row": "Row", "label": "Label", "p_wrong": "Chance it is wrong, at these rates"}
     cells = [[_suspect_cell(key, cell) for key, cell in row.items()] for row in rows]
