@@ -43,7 +43,7 @@ ALLOWED = dict.fromkeys(("fourclass", "german", "splice", "magic04", "a9a", "w8a
     "diabetes": 0.01
 }
 ALLOWED_FOR_OPAUC = 0.01
-SOLVERS = {
+SOLVERS: dict[str, dict[str, Any]] = {
     "OPAUC": {"solver": "opauc"},
     "SVM-perf": {"solver": "cutting-plane"},
     "SVM-OR": {"solver": "subgradient"},

@@ -68,7 +68,7 @@ def row_by_row_case(rows: int) -> Case:
     from river.linear_model import LogisticRegression as RiverLogisticRegression
 
     task = Task(*covtype_resampled(rows + TEST_ROWS))
-    examples = [(dict(enumerate(x)), bool(label)) for x, label in zip(task.X.tolist(), task.y)]
+    examples: list[Any] = [(dict(enumerate(x)), bool(label)) for x, label in zip(task.X.tolist(), task.y)]
 
     def learn() -> Any:
         model = RiverLogisticRegression()

@@ -16,9 +16,9 @@ from sklearn.utils.metaestimators import available_if
 from metricfit import MetricClassifier
 from metricfit._estimators.linear import LinearClassifier
 
-# Arguments that are required, or that keep hundreds of small fits quick.
+# Settings that keep hundreds of small fits quick. Other estimators run with their defaults.
 ARGUMENTS = {
-    "NoiseCorrectedClassifier": {"estimator": LogisticRegression()},
+    "NoiseCorrectedClassifier": {"estimator": LogisticRegression(), "cv": 2},
     "MetricClassifier": {"model": "linear"},
 }
 # The first of these settings that an estimator has is searched over.

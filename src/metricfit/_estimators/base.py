@@ -36,8 +36,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _rows(self, X: Any, *, reset: bool, finite: bool = True) -> Matrix:

@@ -47,7 +47,7 @@ def minimise_cutting_plane(
     def cut(w: Array) -> float:
         loss, slopes = objective(np.asarray(rows @ w, dtype=np.float64), y, weight)
         gradient = np.asarray(rows.T @ slopes, dtype=np.float64)
-        bundle.add(gradient, loss - gradient @ w)
+        bundle.add(gradient, loss - float(gradient @ w))
         return float(loss + alpha / 2 * w @ w)
 
     best = np.zeros(rows.shape[1])

@@ -37,7 +37,7 @@ def choose_alpha(folds: Sequence[ClassMoments]) -> float:
     """Cross-validate the ridge from the folds' moments alone, without reading a row again."""
     total = pooled(list(folds))
     usable = [k for k, fold in enumerate(folds) if fold.weight.any() and (fold.rows < total.rows).all()]
-    if not usable or not sum(folds[k].weight for k in usable).all():
+    if not usable or not np.sum([folds[k].weight for k in usable], axis=0).all():
         return FALLBACK_ALPHA
     inverse = total.inverse_scales()
     alphas = np.logspace(2, -6, 17 if total.d <= 256 else 9)

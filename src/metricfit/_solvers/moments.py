@@ -160,7 +160,7 @@ def _span_moments(X: Array, group: Array, weight: Array, folds: int, dtype: type
             shift[c] = X[first].mean(axis=0, dtype=np.float64)
     found = group_products(X, group, 2 * folds, root, shift, dtype)
     parts = [ClassMoments(d) for _ in range(folds)]
-    for g in np.flatnonzero(found.mass):
+    for g in np.flatnonzero(found.mass).tolist():
         part, c, offset = parts[g // 2], g % 2, found.sums[g] / found.mass[g]
         np.multiply(found.outer[g] - np.outer(offset, found.sums[g]), unit, out=part.scatter[c])
         part.rows[c], part.weight[c], part.mean[c] = found.rows[g], found.mass[g] * unit, shift[c] + offset

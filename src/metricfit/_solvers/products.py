@@ -55,7 +55,7 @@ def group_products(X: Array, group: Array, groups: int, root: Array, shift: Arra
     row = 0
     while (row := _deal(X, group, root, shift, row, *state)) < len(X):
         multiply(int(group[row]))
-    for g in np.flatnonzero(filled):
+    for g in np.flatnonzero(filled).tolist():
         multiply(g)
     if narrow:
         outer = np.tril(outer) + np.tril(outer, -1).transpose(0, 2, 1)

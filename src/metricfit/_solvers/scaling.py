@@ -14,7 +14,7 @@ LARGEST = 1e140  # Sums of squares of larger values may overflow.
 def class_shares(y: Array, weight: Array | None) -> Array:
     """Each row's share of its class's weight. The rows of a class without weight get 0."""
     if weight is None:
-        positives = np.count_nonzero(y)
+        positives = int(np.count_nonzero(y))
         return np.where(y, 1 / max(positives, 1), 1 / max(len(y) - positives, 1))
     negative, positive = np.bincount(y, weight, 2)
     return weight / np.where(y, positive or 1.0, negative or 1.0)
