@@ -66,7 +66,7 @@ def threshold_table(content: Content, curve: Curve) -> Table:
     for budget in _BUDGETS:
         i = cuts.reaching(budget)
         if budget >= smallest_share(content) and i < len(curve.scores):
-            corrected = true and true.at(true.reaching(cuts.flagged[i]))
+            corrected = true.at(true.reaching(cuts.flagged[i])) if true else None
             rows[cuts.flagged[i]] = cells(
                 cuts.at(i), corrected, _between(curve.scores[i], curve.scores[i - 1])
             )

@@ -1,0 +1,169 @@
+"""What only a real process shows: signals, pipes, full disks, locales and imports."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import metricfit
+from metricfit._cli.waiting import COMPILING
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and terminals")
+
+COMMAND = [sys.executable, "-m", "metricfit"]
+QUICK = ["--target", "fraud", "--model", "linear", "--solver", "exact"]
+
+
+def run(*arguments, command=COMMAND, env=None, **more):
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    line = [*command, *map(str, arguments)]
+    return subprocess.run(line, env=os.environ | (env or {}), text=True, timeout=300, **streams | more)
+
+
+def imported(*arguments):
+    result = run(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert result.returncode == 0, result.stderr[-500:]
+    return {line.rpartition("|")[2].strip().split(".")[0] for line in result.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"]])
+def test_help_loads_nothing_heavy(arguments):
+    modules = imported(*arguments)
+    assert "typer" in modules
+    assert not modules & {"numpy", "numba", "pyarrow", "rich", "pydantic", "sympy"}
+
+
+def test_predict_with_trees_loads_neither_scikit_learn_nor_lightgbm(payments, tmp_path):
+    metricfit.fit(payments, target="fraud", model="trees").save(tmp_path / "trees.mfit")
+    modules = imported("predict", tmp_path / "trees.mfit", payments)
+    assert "numpy" in modules
+    assert not modules & {"sklearn", "lightgbm", "matplotlib", "sympy"}
+
+
+def test_standard_input_is_data(cli, payments, model):
+    assert (
+        run("predict", model, "-", input=payments.read_text()).stdout == cli("predict", model, payments).out
+    )
+
+
+@pytest.mark.parametrize("arguments", ["predict MODEL DATA", "evaluate MODEL DATA", "--help"])
+def test_a_closed_pipe_is_a_quiet_exit(payments, model, arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = run(*({"DATA": payments, "MODEL": model}.get(w, w) for w in arguments.split()), stdout=writer)
+    os.close(writer)
+    assert (result.returncode, result.stderr.replace(COMPILING, "").strip()) == (0, "")
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_signal_while_writing_leaves_the_earlier_file_whole(payments, model, tmp_path, name):
+    output = tmp_path / "scores.csv"
+    output.write_text("earlier")
+    header, rows = payments.read_bytes().split(b"\n", 1)
+    with subprocess.Popen(
+        [*COMMAND, "predict", model, "-", "-o", output, "--memory", "1MB"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Background jobs ignore it.
+    ) as process:
+        process.stdin.write(header + b"\n")
+        deadline = time.monotonic() + 120
+        while not any(draft.stat().st_size for draft in tmp_path.glob(".*.tmp")):
+            assert time.monotonic() < deadline
+            process.stdin.write(rows)
+        process.send_signal(getattr(signal, name))
+        process.wait(60)  # With the pipe still open, as when its writer has stalled.
+        message = process.stderr.read().decode()
+    assert output.read_text() == "earlier"
+    if name != "SIGKILL":
+        assert (process.returncode, os.listdir(tmp_path)) == (1, ["scores.csv"])
+        assert "Interrupted" in message
+        assert "Traceback" not in message
+
+
+@pytest.mark.parametrize("command", ["fit", "predict"])
+def test_a_write_that_fails_midway_leaves_the_earlier_file_whole(cli, payments, model, tmp_path, command):
+    import resource
+
+    output = tmp_path / "output"
+    arguments = [command, *([payments, *QUICK] if command == "fit" else [model, payments]), "-o", output]
+    assert cli(*arguments).status == 0
+    earlier = output.read_bytes()
+    limit = (len(earlier) // 2,) * 2
+    result = run(
+        *arguments,
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
+    )
+    assert (result.returncode, result.stderr) == (1, f"Error: {output}: File too large.\n")
+    assert (output.read_bytes(), os.listdir(tmp_path)) == (earlier, ["output"])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_behind_standard_output_is_one_line(model):
+    with open("/dev/full", "w") as full:
+        result = run("info", model, stdout=full)
+    assert (result.returncode, result.stderr) == (1, "Error: No space left on device.\n")
+
+
+def test_an_ascii_locale_takes_and_prints_any_text(tmp_path):
+    rows = "".join(f"{i},{'größe' if i % 3 == i // 30 else '正常'}\n" for i in range(90))
+    (tmp_path / "é.csv").write_text(f"wert,prüfung\n{rows}", "utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": ""}
+    options = ["--scores", "wert", "--target", "prüfung", "--positive", "größe", "--report", "ü.html"]
+    result = run("evaluate", "é.csv", *options, env=ascii_only, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "30 of them" in result.stdout
+    assert result.stdout.isascii()
+    assert "größe" in (tmp_path / "ü.html").read_text("utf-8")
+
+
+@pytest.fixture
+def install(tmp_path):
+    """A copy of the package with nothing compiled, and the arguments of a command that needs a kernel."""
+    package = tmp_path / "site" / "metricfit"
+    shutil.copytree(Path(metricfit.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "rows.libsvm").write_text("".join(f"{i % 2} 1:{i % 2 + i / 50}\n" for i in range(100)))
+    metricfit.fit(tmp_path / "rows.libsvm", model="linear", solver="exact").save(tmp_path / "m.mfit")
+    env = {"PYTHONPATH": str(package.parent), "NUMBA_CACHE_DIR": ""}
+    return package, env, ["predict", tmp_path / "m.mfit", tmp_path / "rows.libsvm"]
+
+
+def test_only_the_first_run_says_that_it_compiles(install):
+    _, env, arguments = install
+    assert [run(*arguments, env=env).stderr.count(COMPILING) for _ in range(2)] == [1, 0]
+
+
+def test_an_install_where_nothing_can_be_written_works(cli, install):
+    package, env, arguments = install
+    # A file in the place of each cache folder stops root too, which permissions would not.
+    for folder in {file.parent for file in package.rglob("*.py")}:
+        (folder / "__pycache__").touch()
+    result = run(*arguments, env=env | {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull})
+    assert (result.returncode, result.stdout) == (0, cli(*arguments).out), result.stderr
+
+
+def test_a_terminal_gets_a_progress_bar_and_json_stays_clean(payments, tmp_path):
+    import pty
+
+    screen, terminal = pty.openpty()
+    line = [*COMMAND, "fit", payments, *QUICK, "-o", tmp_path / "m.mfit", "--json"]
+    env = os.environ | {"TERM": "xterm", "TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1"}
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=terminal, env=env) as process:
+        os.close(terminal)
+        drawn = b""
+        with suppress(OSError):  # Linux ends a terminal's output with an error.
+            while chunk := os.read(screen, 4096):
+                drawn += chunk
+        os.close(screen)
+        assert json.load(process.stdout)["rows"] == 3000
+    assert b"0:00:0" in drawn
+    assert drawn.rfind(b"\x1b[?25h") > drawn.rfind(b"\x1b[?25l"), "the cursor is shown again"
