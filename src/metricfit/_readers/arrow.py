@@ -182,6 +182,11 @@ def spread(values: Array, codes: Array, missing: Any) -> Array:
     return np.append(values, np.array([missing], values.dtype))[codes]
 
 
+def blanks_as_null(text: Column) -> Column:
+    blank = to_numpy(pc.binary_length(text)) == 0
+    return take(text, np.where(blank, -1, np.arange(len(text)))) if blank.any() else text
+
+
 def matches(column: Column, pattern: str) -> Array:
     return to_numpy(pc.match_substring_regex(column, pattern))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from metricfit._readers import arrow
+from metricfit._readers import arrow, numbers
 from metricfit._readers.words import fold, normalise
 from metricfit._types import Array
 
@@ -118,6 +118,7 @@ def read(cell: str) -> Reading | None:
 
 
 def _cast(text: arrow.Column) -> Array | None:
+    text = arrow.blanks_as_null(text)
     for zone in (None, "UTC"):
         try:
             return arrow.seconds(text.cast(pa.timestamp("us", zone)))
@@ -139,7 +140,7 @@ def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
         if reading := read(cell):
             found.dates += count
             if len(set(reading)) > 1:
-                open_readings.append(reading)
+                open_readings.append((*reading, count))
                 if reading.dmy is not None and reading.mdy is not None:
                     found.two_ways = cell if reading.dmy != reading.mdy else found.two_ways or cell
         elif normalise(cell) not in missing:
@@ -150,7 +151,8 @@ def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
 
 
 def _settle_order(found: Survey, values: Array) -> None:
-    dmy, mdy, ymd = np.isfinite(values).sum(axis=0)
+    """`values` has a row for each distinct cell: its three readings and its count."""
+    dmy, mdy, ymd = values[:, 3] @ np.isfinite(values[:, :3])
     if ymd > max(dmy, mdy):
         found.order = "ymd"
     elif dmy != mdy:
@@ -169,36 +171,44 @@ class Parsed(NamedTuple):
     contrary: Array | None = None
 
 
-def _from_number(value: float) -> float | None:
-    """Dates that a spreadsheet or a database turned into numbers."""
-    if 10_000 <= value < 80_000:
-        return float(round((value - 25_569) * _DAY))  # Days since the end of 1899.
-    if 19_000_101 <= value < 21_000_000 and (reading := read(f"{value:.0f}")):
-        return reading.ymd
-    return next((value / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= value / unit < 1e10), None)
+def from_numbers(values: Array) -> Array:
+    """Dates that a spreadsheet or a database turned into numbers; NaN for any other number."""
+    seconds = np.full(len(values), np.nan)
+    serial = (values >= 10_000) & (values < 80_000)  # Days since the end of 1899.
+    seconds[serial] = np.round((values[serial] - 25_569) * _DAY)
+    for unit in (1, 1e3, 1e6, 1e9):
+        epoch = (values >= 1e8 * unit) & (values < 1e10 * unit)
+        seconds[epoch] = values[epoch] / unit
+    compact = (values >= 19_000_101) & (values < 21_000_000)
+    days, codes = np.unique(values[compact], return_inverse=True)
+    readings = (read(f"{day:.12g}") for day in days)
+    seconds[compact] = np.array([reading and reading.ymd for reading in readings], float)[codes]
+    return seconds
 
 
 def parse(column: arrow.Column, order: str | None, missing: Collection[str]) -> Parsed:
     """Read a column of any type that is known to hold dates."""
     if arrow.is_date(column):
         return Parsed(arrow.seconds(column))
+    if (plain := numbers.plain_values(column)) is not None:
+        values = from_numbers(plain)
+        words = np.isnan(values) & ~np.isnan(plain)
+        return Parsed(values, words if words.any() else None)
     codes, cells = arrow.distinct(arrow.as_text(column))
-    if (values := _cast(cells)) is not None:
-        return Parsed(arrow.spread(values, codes, np.nan))
+    if (iso := _cast(cells)) is not None:
+        return Parsed(arrow.spread(iso, codes, np.nan))
     values = np.full(len(cells), np.nan)
-    words, contrary = np.zeros((2, len(cells)), bool)
+    others, contrary = np.zeros((2, len(cells)), bool)
     for at, cell in enumerate(cells.to_pylist()):
         if reading := read(cell):
             possible = {reading.dmy, reading.mdy} - {None}
             value = getattr(reading, order) if order else possible.pop() if len(possible) == 1 else None
-            contrary[at] = value is None
-        elif (key := normalise(cell)) in missing:
-            continue
+            values[at], contrary[at] = np.nan if value is None else value, value is None
         else:
-            value = (
-                _from_number(float(key.replace(",", "."))) if re.fullmatch(r"\d+([.,]\d+)?", key) else None
-            )
-            words[at] = value is None
-        values[at] = np.nan if value is None else value
-    flagged = (arrow.spread(mask, codes, False) if mask.any() else None for mask in (words, contrary))
+            others[at] = normalise(cell) not in missing
+    if others.any():
+        rest = arrow.take(cells, np.flatnonzero(others))
+        values[others] = from_numbers(numbers.parse(rest, numbers.Style("."), missing).values)
+    masks = others & np.isnan(values), contrary
+    flagged = (arrow.spread(mask, codes, False) if mask.any() else None for mask in masks)
     return Parsed(arrow.spread(values, codes, np.nan), *flagged)

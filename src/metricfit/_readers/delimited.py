@@ -121,6 +121,8 @@ class Delimited(FileSource):
         return Chunk(block.lines, columns, partial(self._place, block), matrix)
 
     def _arrow(self, block: Block, convert: csv.ConvertOptions) -> pa.Table | None:
+        if block.lines * len(self.layout.header) > 4 * len(block.data):
+            return None  # Mostly empty lines, each of which Arrow would widen to a whole row.
         # Arrow is quickest on pieces that fit the cache. A line that spans three is left to Python.
         read = csv.ReadOptions(
             use_threads=False,

@@ -150,7 +150,9 @@ def _find_header(rows: list[Record], width: int, data: list[bool], hints: set[st
         return len(names & hints), abs(len(rows[at].cells) - width) <= 1, min(filled, width)
 
     named = [at for at in range(len(data)) if (not data[at] or at == first_data) and merit(at)[0]]
-    if named and len(rows[best := max(named, key=merit)].cells) > min(1, width - 1):
+    # A label may be spelled like its column, so a row of data can hold an expected name too.
+    best = max(named, key=lambda at: (merit(at)[:2], min(merit(at)[2], width - 1), not data[at]), default=0)
+    if named and len(rows[best].cells) > min(1, width - 1):
         # A first row of numbers is a header only if it has a word that is expected, or every expected name.
         words = any(loose(cell) in hints and not _is_value(cell) for cell in rows[best].cells)
         if words or merit(best)[0] >= min(len(hints), width):
@@ -191,6 +193,7 @@ def detect(text: str, options: ReadOptions, expected: Collection[str], name: str
     if not rows:
         where = f" from line {first_line} on" if options.header_row else ""
         raise InputError(f"{name}: the file is empty{where}. Check the step that wrote it.")
+    limits.check_columns(max(len(row.cells) for row in rows), name)
     width = _usual_width(rows)
     data, valued = _look_like_data(rows, width)
     at = _find_header(rows, width, data, hints) if options.header_row is None else 0

@@ -111,5 +111,8 @@ class Partitioned(Source):
         )
         return chunk
 
+    def row_count(self) -> int | None:
+        return self.inner.row_count()
+
     def split(self, count: int) -> list[tuple[Source, int]]:
         return [(Partitioned(piece, self.values), before) for piece, before in self.inner.split(count)]

@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._readers import arrow, limits, names
+from metricfit._readers import arrow, names
 from metricfit._readers.source import Chunk, Job, Jobs, Source, Wanted, by_row, rows_per_block
-from metricfit._readers.streams import Replay
 from metricfit._types import Array
 
 # Gives some rows of one column.
@@ -78,6 +77,9 @@ class InMemory(Source):
 
     def names(self, expected: Collection[str]) -> list[str]:
         return names.tidy(self._header, self.name)
+
+    def row_count(self) -> int:
+        return self.rows
 
     def block_rows(self, wanted: Wanted, block_bytes: int) -> int:
         return rows_per_block(block_bytes, wanted)
@@ -166,51 +168,3 @@ def frame_source(data: Any, name: str, extra: Mapping[str, Any]) -> InMemory | N
     if isinstance(data, np.ndarray) or (hasattr(data, "__array__") and package != "dask"):
         return DenseMatrix(data, extra)
     return None
-
-
-class Frames(Source):
-    """Frames that come one after another, and whose columns may be in any order."""
-
-    format = "frame"
-
-    def __init__(self, name: str, frames: Iterable[Any] | Callable[[], Any]) -> None:
-        """`frames` is an iterator, or a function that makes one frame whenever it is called."""
-        self.name, self.rereadable = name, callable(frames)
-        self._frames = frames if callable(frames) else Replay(frames, name)
-        self._names: list[str] | None = None
-
-    def _sources(self, consume: bool) -> Iterator[InMemory]:
-        frames = self._frames.items(consume=consume) if isinstance(self._frames, Replay) else [self._frames()]
-        for frame in frames:
-            if (source := frame_source(frame, self.name, {})) is None:
-                raise InputError(f"{self.name} must yield frames, but it yielded a {type(frame).__name__}.")
-            yield source
-
-    def names(self, expected: Collection[str]) -> list[str]:
-        if self._names is None:
-            if (first := next(self._sources(consume=False), None)) is None:
-                raise InputError(f"{self.name} is empty. An iterator can be read only once.")
-            self._names, self.positional, self.sparse = first.names(()), first.positional, first.sparse
-            limits.check_columns(len(self._names), self.name)
-        return self._names
-
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        known, before = self.names(()), 0
-        for source in self._sources(consume):
-            own = source.names(())
-            if own == known:
-                yield from source.jobs(wanted, block_bytes, consume=consume, before=before)
-            else:
-                finder = names.Finder(own, f"{self.name}, from row {before + 1}")
-                moved = {at: finder.find(known[at], "the first frame has it") for at in wanted.columns}
-                for job in source.jobs(
-                    Wanted(list(moved.values())), block_bytes, consume=consume, before=before
-                ):
-                    yield Job(partial(_renumbered, job, moved))
-            before += source.rows
-
-
-def _renumbered(job: Job, moved: dict[int, int]) -> Chunk:
-    chunk = job.parse()
-    chunk.columns = {at: chunk.columns[own] for at, own in moved.items()}
-    return chunk

@@ -48,7 +48,7 @@ class JsonLines(FileSource):
 
     def _records(self, block: Block) -> Iterator[tuple[int, dict[str, Any] | None]]:
         for line, text in enumerate(decode(block.data)[0].split(chr(block.newline)), block.first_line):
-            if not text.strip() or text.startswith("```"):
+            if not text.strip() or text.startswith(("```", "#", "//")):
                 continue
             try:
                 record = _DECODER.decode(text)
@@ -66,14 +66,15 @@ class JsonLines(FileSource):
     def names(self, expected: Collection[str]) -> list[str]:
         if self._types is None:
             types: dict[str, set[type]] = {}
-            rows = 0
-            for block, position in self._blocks(limits.PREFIX_BLOCK_BYTES, consume=False):
+            rows = size = 0
+            for block, _ in self._blocks(limits.PREFIX_BLOCK_BYTES, consume=False):
+                size += len(block.data)
                 for _, record in self._records(block):
                     rows += 1
                     for key, value in (record or {}).items():
                         types.setdefault(key, set()).add(type(value))
                 limits.check_columns(len(types), self.name)
-                if rows >= limits.prefix_rows(len(types)) or position > limits.PREFIX_BYTES:
+                if rows >= limits.prefix_rows(len(types)) or size > limits.PREFIX_BYTES:
                     break
             if not types:
                 raise InputError(f"{self.name}: the file is empty. Check the step that wrote it.")
@@ -86,9 +87,9 @@ class JsonLines(FileSource):
             yield Job(partial(self._parse, block, wanted, schema), position)
 
     def _arrow_schema(self, wanted: Wanted) -> pa.Schema:
-        fields = []
+        fields, whole = [], set(wanted.columns) - wanted.plain  # An ID or a label must keep every digit.
         for at, (key, types) in enumerate((self._types or {}).items()):
-            number = pa.float64() if at in wanted.plain or at not in wanted.columns else pa.int64()
+            number = pa.int64() if at in whole else pa.float64()
             fields.append((key, number if _Number in types else pa.bool_() if bool in types else pa.string()))
         return pa.schema(fields)
 

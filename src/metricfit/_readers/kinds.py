@@ -17,6 +17,7 @@ _ID_NAME = re.compile(
     r"|^(?:index|idx|row|row.?num(?:ber)?|unnamed: 0|#)$)"
     r"|[a-z](?:Id|ID)$"
 )
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|datetime|timestamp|when|dob)(?![a-z])|ed_at$)|[a-z]Date$")
 
 
 def kind_of(name: str, column: arrow.Column, missing: Collection[str]) -> str:
@@ -28,32 +29,33 @@ def kind_of(name: str, column: arrow.Column, missing: Collection[str]) -> str:
     if arrow.is_date(column):
         return "date"
     if arrow.is_number(column):
-        return _number_kind(name, arrow.floats(column))
+        return _number_kind(name, column, arrow.floats(column))
     survey = numbers.survey(column, missing)
     if survey.numbers + survey.words == 0:
         return "blank"
     if survey.is_numeric and not pa.types.is_dictionary(column.type):
         style = numbers.Style(survey.decimal or ".", unit=survey.unit)
-        return _number_kind(name, numbers.parse(column, style, missing).values)
+        return _number_kind(name, column, numbers.parse(column, style, missing).values)
     if not survey.is_numeric and dates.survey(column, missing).is_dates:
         return "date"
     return text_kind(column, missing)
 
 
-def _number_kind(name: str, values: Array) -> str:
+def _number_kind(name: str, column: arrow.Column, values: Array) -> str:
     values = values[~np.isnan(values)]
     if not len(values):
         return "blank"
+    if _DATE_NAME.search(name) and values.min() >= 20_000 and not np.isnan(dates.from_numbers(values)).any():
+        return "date"
     if len(values) < _ENOUGH or not np.isfinite(values).all() or (values != np.round(values)).any():
         return "number"
-    ordered = np.sort(values)
-    # Above 2**53 neighbouring codes fall on one float, so there length alone marks a code.
-    long = ordered[0] >= 1e14 and ordered[-1] < 1e20 and np.ptp(np.floor(np.log10(ordered[[0, -1]]))) <= 1
-    if long and _ID_NAME.search(name):
-        return "id"
-    running = np.mean(np.diff(ordered) == 1) >= 0.9
-    all_differ = np.mean(np.diff(ordered) > 0) >= 0.99
-    return "id" if running or (all_differ and _ID_NAME.search(name)) else "number"
+    if values.min() >= 1e14 and not pa.types.is_floating(column.type):
+        # Neighbouring codes this long fall on one float, so they are compared as they were written.
+        cells = arrow.as_text(arrow.distinct(column)[1])
+        return "id" if arrow.matches(cells, r"^ *\d+ *$").sum() >= 0.99 * len(values) else "number"
+    steps = np.diff(np.sort(values))
+    named = _ID_NAME.search(name) and np.mean(steps > 0) >= 0.99
+    return "id" if named or np.mean(steps == 1) >= 0.9 else "number"
 
 
 def text_kind(column: arrow.Column, missing: Collection[str]) -> str:

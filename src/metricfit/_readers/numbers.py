@@ -127,16 +127,37 @@ def _value(digits: str, power: str, sign: int) -> float | None:
     return sign * float(re.sub("[, ']", "", digits) + power)
 
 
-def _cast(text: arrow.Column) -> Array | None:
+def plain_values(column: arrow.Column) -> Array | None:
+    """The values of a column whose cells are all blank or numbers as programs write them; else None."""
+    if arrow.is_number(column):
+        return arrow.floats(column)
+    text = arrow.blanks_as_null(arrow.as_text(column))
     try:
+        text[:8].cast(pa.float64())  # Arrow is slow to fail on many cells.
         return arrow.floats(text.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
 
 
+def _survey_plain(text: arrow.Column) -> Survey | None:
+    """A shortcut for plain numbers, unless every point among them has three digits after it."""
+    if (values := plain_values(text)) is None:
+        return None
+    text = text.drop_null()
+    point = arrow.to_numpy(pc.find_substring(text, "."))
+    decimals = (arrow.to_numpy(pc.binary_length(text)) - point - 1)[point >= 0]
+    proofs = int(np.count_nonzero(decimals != 3))
+    if len(decimals) and not proofs:
+        return None
+    return Survey(numbers=int(np.count_nonzero(~np.isnan(values))), only=Counter({".": proofs}))
+
+
 def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
     """Count the numbers and words of a text column, and the evidence on how the numbers are written."""
-    codes, cells = arrow.distinct(arrow.as_text(column))
+    column = arrow.as_text(column)
+    if found := _survey_plain(column):
+        return found
+    codes, cells = arrow.distinct(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(cells))
     point, comma = (arrow.matches(cells, _COMMON[decimal]) for decimal in ".,")
     common = point | comma
@@ -188,7 +209,7 @@ def parse(column: arrow.Column, style: Style, missing: Collection[str]) -> Parse
     if arrow.is_number(column):
         return Parsed(arrow.floats(column))
     text = arrow.as_text(column)
-    if style.decimal != "," and (values := _cast(text)) is not None:
+    if style.decimal != "," and (values := plain_values(text)) is not None:
         return Parsed(values)
     codes, cells = arrow.distinct(text)
     values, common = _parse_common(cells, style.decimal)

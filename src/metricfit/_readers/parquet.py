@@ -26,7 +26,9 @@ class Parquet(FileSource):
         with self.origin.open(consume=consume, seekable=True) as (file, raw):
             # By its path, Arrow reads a file without taking Python's lock.
             source = pa.OSFile(self.origin.path) if file is raw and self.origin.path else file
-            with pq.ParquetFile(source, pre_buffer=False, buffer_size=2**16) as opened:
+            with pq.ParquetFile(
+                source, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
+            ) as opened:
                 yield opened
 
     def names(self, expected: Collection[str]) -> list[str]:
@@ -57,11 +59,18 @@ class Parquet(FileSource):
             rows = min(rows, max(128, 4 * block_bytes * group.num_rows // group.total_byte_size))
         return rows
 
+    def _group_sizes(self) -> list[int]:
+        with self._open() as file:
+            groups = range(file.num_row_groups) if self._groups is None else self._groups
+            return [file.metadata.row_group(group).num_rows for group in groups]
+
+    def row_count(self) -> int | None:
+        return sum(self._group_sizes()) if self.origin.pipe is None else None
+
     def split(self, count: int) -> list[tuple[Source, int]]:
         if self.origin.pipe is not None or self._groups is not None:
             return [(self, 0)]
-        with self._open() as file:
-            sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        sizes = self._group_sizes()
         starts = np.cumsum([0, *sizes])
         owners = np.minimum((starts[:-1] + starts[1:]) * count // max(2 * starts[-1], 1), count - 1)
         pieces: list[tuple[Source, int]] = []

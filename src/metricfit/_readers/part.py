@@ -1,8 +1,9 @@
 """One file, frame or pipe of a table, with its own format and dialect."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
+from functools import cached_property, partial
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
@@ -13,9 +14,11 @@ from metricfit._readers import arrow, limits
 from metricfit._readers.batch import Batch
 from metricfit._readers.convert import Converter
 from metricfit._readers.formats import open_source
+from metricfit._readers.frames import PandasFrame
 from metricfit._readers.options import ReadOptions
 from metricfit._readers.plan import Plan, Planner, locate
 from metricfit._readers.schema import Schema
+from metricfit._readers.sequences import Partition
 from metricfit._readers.source import Chunk, Job, Source, Wanted
 from metricfit._readers.streams import Origin
 from metricfit._readers.tally import Tally
@@ -53,6 +56,21 @@ class Part:
             self._source = open_source(self.origin, self.options)
         return self._source
 
+    @cached_property
+    def rows(self) -> int | None:
+        """The number of rows, where it is known without reading them."""
+        return self.source.row_count()
+
+    @property
+    def delayed(self) -> Any:
+        """For a partition of a Dask frame, the task that computes it."""
+        return self._source.delayed if isinstance(self._source, Partition) else None
+
+    @property
+    def filled(self) -> Callable[[Any], "Part"]:
+        """A picklable function from the computed `delayed` to a part that reads it."""
+        return partial(_of_frame, self.name, self.options, self.block_bytes)
+
     def split(self, n: int) -> list[tuple["Part", int]]:
         """Up to `n` parts that share out this one's rows, each with the number of rows before it."""
         pieces = self.source.split(n)
@@ -68,19 +86,7 @@ class Part:
     def sample(self, expected: Collection[str]) -> Sample:
         """The first rows of every column. How many does not depend on the memory or the threads."""
         if self._sample is None:
-            source = self._whole or self.source
-            names = source.names(expected)
-            count, chunks, rows, complete = limits.prefix_rows(len(names)), [], 0, True
-            with closing(
-                source.jobs(Wanted(list(range(len(names)))), limits.PREFIX_BLOCK_BYTES, consume=False)
-            ) as jobs:
-                for job in jobs:
-                    chunks.append(job.parse())
-                    rows += chunks[-1].rows
-                    if rows > count or job.position > limits.PREFIX_BYTES:
-                        complete = False
-                        break
-            self._sample = Sample(names, _joined(chunks, len(names), min(rows, count), self.name), complete)
+            self._sample = _sample(self._whole or self.source, expected)
         return self._sample
 
     def _look_ahead(self, at: int) -> Iterator[arrow.Column]:
@@ -138,6 +144,27 @@ class Part:
                 tally.merge(chunk.tally)
                 if batch.rows:
                     yield batch
+
+
+def _of_frame(name: str, options: ReadOptions, block_bytes: int, frame: Any) -> Part:
+    return Part(PandasFrame(name, frame, {}), options, block_bytes)
+
+
+def _sample(source: Source, expected: Collection[str]) -> Sample:
+    names = source.names(expected)
+    count, chunks, rows, size, complete = limits.prefix_rows(len(names)), [], 0, 0, True
+    everything = Wanted(list(range(len(names))))
+    with closing(source.jobs(everything, limits.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
+        for job in jobs:
+            chunks.append(chunk := job.parse())
+            rows += chunk.rows
+            size += sum(column.nbytes for column in chunk.columns.values())
+            size += 0 if chunk.sparse is None else 8 * chunk.sparse.nnz
+            chunk.sparse = None
+            if rows > count or size > limits.PREFIX_BYTES:
+                complete = False
+                break
+    return Sample(names, _joined(chunks, len(names), min(rows, count), source.name), complete)
 
 
 def _skip(jobs: Iterator[Job], rows: int) -> tuple[int, Iterator[Job]]:

@@ -126,8 +126,7 @@ class Planner:
         shared = self.source.decimal or (signs.pop() if len(signs) == 1 else None)
         for at, survey in surveys.items():
             self._check_kind(at, survey.numbers, survey.words, "numbers")
-            own = survey.decimal if self.source.decimal is None or not survey.two_ways else None
-            decimal = self.options.decimal or own or shared or self._last_resort(at, survey)
+            decimal = self.options.decimal or survey.decimal or shared or self._last_resort(at, survey)
             style = numbers.Style(decimal, unit=survey.unit)
             self.plan.styles[at] = self._with_percent(at, style) if survey.percent else style
         self._remark_on_numbers(surveys)

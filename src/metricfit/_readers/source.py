@@ -77,6 +77,10 @@ class Source(ABC):
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         """Jobs for all the rows, in order. A pipe can be read again unless `consume` is set."""
 
+    def row_count(self) -> int | None:
+        """The number of rows, where it is known without reading them."""
+        return None
+
     def with_sparsity(self, sparse: bool) -> "Source | None":
         """The same rows as sparse rows, or as named columns, where that is possible."""
         return None

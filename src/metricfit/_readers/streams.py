@@ -74,7 +74,9 @@ class Pieces(io.RawIOBase):
 def pieces_of(file: Any, first: bytes = b"") -> Iterator[bytes]:
     """The rest of a file, after `first`. Text is encoded as UTF-8."""
     yield first
-    while piece := file.read(_PIECE):
+    # `read` waits in C for all the bytes, and so misses a signal while a pipe's writer is silent.
+    read = file.read1 if isinstance(file, io.BufferedReader) else file.read
+    while piece := read(_PIECE):
         yield piece.encode("utf-8", "replace") if isinstance(piece, str) else piece
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,13 @@ import pyarrow as pa
 from metricfit._errors import InputError
 from metricfit._readers import limits
 from metricfit._readers.batch import Batch
-from metricfit._readers.frames import Frames, frame_source, library
+from metricfit._readers.frames import frame_source, library
 from metricfit._readers.infer import infer, no_rows
 from metricfit._readers.locations import origins
 from metricfit._readers.options import ReadOptions
 from metricfit._readers.part import Part
 from metricfit._readers.schema import Roles, Schema
+from metricfit._readers.sequences import Frames, partitions
 from metricfit._readers.source import Source
 from metricfit._readers.streams import Origin
 from metricfit._readers.tally import Tally
@@ -104,8 +104,8 @@ def _sources(data: Any, name: str) -> Iterable[Origin | Source]:
         return origins(os.fsdecode(data))
     if (source := frame_source(data, name, {})) is not None:
         return [source]
-    if library(data) == "dask" and hasattr(data, "partitions"):
-        return [Frames(f"partition {n}", partial(_partition, data, n)) for n in range(data.npartitions)]
+    if library(data) == "dask" and hasattr(data, "columns"):
+        return partitions(data)
     if library(data) == "polars" and hasattr(data, "collect"):
         return _sources(data.collect(), name)
     if library(data) == "pyarrow" and hasattr(data, "to_batches"):
@@ -121,7 +121,3 @@ def _sources(data: Any, name: str) -> Iterable[Origin | Source]:
         "Polars or Dask frame, "
         "an Arrow table, a matrix, or an iterator of frames."
     )
-
-
-def _partition(frame: Any, number: int) -> Any:
-    return frame.partitions[number].compute()

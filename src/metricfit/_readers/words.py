@@ -77,11 +77,11 @@ def missing_words(declared: Iterable[str]) -> frozenset[str]:
 
 
 def coded(column: arrow.Column, missing: Collection[str]) -> Coded:
-    """A column of any type as normalised categories."""
+    """A column of any type as normalised categories. A closing full stop makes no new one."""
     codes, cells = arrow.distinct(column)
     values: dict[str, int] = {}
     keys = (normalise(cell or "") for cell in arrow.as_text(cells).to_pylist())
-    merged = [-1 if key in missing else values.setdefault(key, len(values)) for key in keys]
+    merged = [-1 if key in missing else values.setdefault(key.removesuffix("."), len(values)) for key in keys]
     return Coded(arrow.spread(np.array(merged, np.int32), codes, -1), list(values))
 
 
