@@ -6,14 +6,14 @@ from fractions import Fraction
 from itertools import pairwise
 
 from metricfit._objectives.formula_parser import Step
-from metricfit.consistency._algebra import Algebra, Sum, Undecided, lone
+from metricfit.consistency._algebra import Algebra, Sum, Undecided, evident_sign, lone
 from metricfit.consistency._intervals import Interval, between, exactly, formula_value, sign_of
 from metricfit.consistency._operations import Undefined
 from metricfit.consistency._pieces import Hole, Piece, half_line, show_place
 from metricfit.consistency._shape import Facts
 from metricfit.consistency._signs import HALF_LINE, Point, Signs
 
-# Work for one question. A named loss needs under a tenth of it.
+# The work allowed for one question: a second or so.
 BUDGET = 1_500_000
 GAVE_UP = (Undecided, Undefined, RecursionError)
 
@@ -75,7 +75,9 @@ class ProvedShape:
             for u in (cell.inside(), cell.start.high + (cell.inside() - cell.start.high) / 2**40):
                 if sign_of(algebra.enclose(bend, exactly(u))) < 0:
                     return self.facts.fail("convex", f"it bends downward at {show_place(side, u)}")
-        for side, (cell, bend) in bends:
+        for (side, (cell, bend)), piece in zip(bends, self._pieces[1] + self._pieces[-1]):
+            if self._convex_terms(piece.value):
+                continue
             for part, sign in signs.pattern(bend, cell):
                 if sign < 0:
                     return self.facts.fail(
@@ -86,6 +88,12 @@ class ProvedShape:
             if jump:
                 self.facts.fail("differentiable", f"it has a kink at {show_place(side, point.low)}")
         self.kinks = [point for _, point, jump in jumps if jump and point.low]
+
+    def _convex_terms(self, value: Sum) -> bool:
+        """Whether each term is plainly convex, which spares a long sum its common denominator."""
+        algebra = self._algebra
+        bends = (algebra.derivative(algebra.derivative((term,))) for term in value)
+        return all(evident_sign(algebra.reduced(bend)) in (0, 1) for bend in bends)
 
     def _jumps(self) -> list[tuple[int, Point, int]]:
         """Where pieces meet, with the sign of the change in slope."""

@@ -59,6 +59,6 @@ def open_condition(facts: Facts, task: str, strategy: str | None) -> str:
         if getattr(facts, condition) is None:
             return f"It is open whether the loss is {_WORDS[condition]}: no proof was found."
         if not getattr(facts, condition):
-            needs = "The known theorems need a loss that is"
+            needs = "The theorems used here need a loss that is"
             return f"{needs} {_WORDS[condition]}, but {facts.failures[condition]}."
     return "No theorem makes a convex pairwise loss consistent for ranking labels."
