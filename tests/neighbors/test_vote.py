@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metricfit import InputError
-from metricfit._neighbors.indexes import Columns, IntegerTiles, Tiles, Tree
+from metricfit._neighbors.indexes import Columns, IntegerTiles, Shortlists, Tiles, Tree
 from metricfit._neighbors.vote import Voters, own_shares, positive_share
 from metricfit._threads import limit_threads
 
@@ -74,6 +74,30 @@ def test_more_ties_than_a_shortlist_holds(index):
     mass = np.arange(700.0)[:, None]
     votes = voters_with(index, X, mass).votes(np.zeros((1, 700)), [2])
     assert_allclose(votes.ravel(), 2 * mass.mean())
+
+
+@pytest.mark.parametrize("index", INDEXES)
+def test_distances_that_differ_only_in_float64_are_told_apart(index):
+    rng = np.random.default_rng(5)
+    query, directions = rng.normal(size=(1, 101)), rng.normal(size=(900, 101))
+    radii = 1 + 1e-10 * np.arange(900)
+    X = query + directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
+    votes = voters_with(index, X, np.eye(900)[:, :20]).votes(query, [10])
+    assert_array_equal(votes.ravel(), np.arange(20) < 10)
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_row_left_off_a_shortlist_lies_under_its_floor(index, dtype):
+    rng = np.random.default_rng(6)
+    X = (rng.normal(size=(1030, 33)) * rng.lognormal(sigma=2, size=(1030, 1))).astype(dtype)
+    voters, lists = voters_with(index, X[30:], np.ones((1000, 1))), Shortlists(30, 5)
+    floors = voters.index.search(voters._checked(X[:30]), lists)
+    rows = voters.X.toarray() if voters.sparse else voters.X
+    for query, floor, keys, listed in zip(X[:30].astype(float), floors, *lists.sorted()):
+        distances, listed = ((rows - query) ** 2).sum(axis=1), listed[np.isfinite(keys)]
+        assert_allclose(keys[: len(listed)], distances[listed], rtol=1e-13)
+        assert np.delete(distances, listed).min() >= floor * (1 - 1e-13)
 
 
 @pytest.mark.parametrize("index", INDEXES)

@@ -176,7 +176,8 @@ class IntegerTiles(Tiles):
         return products.rounded(queries, lengths, products.HEIGHT)
 
     def _multiply(self, left: Any, right: Any, out: Array) -> None:
-        products.multiply(*left, *right, out)
+        (queries, query_factors), (panels, factors, offsets) = left, right
+        products.multiply(queries, query_factors, panels, factors, offsets, out)
 
     def is_sharp(self, queries: Array, keep: int) -> bool:
         """Whether the bounds are tight next to the distances of the `keep`-th neighbours."""
@@ -208,8 +209,8 @@ class Columns:
         for first in range(0, len(lengths), len(room)):
             tile = room[: len(lengths) - first]
             kernels.sparse_keys(parts, first, self.columns, self.lengths, tile)
-            theirs = (array[first:] for array in lists.arrays)
-            kernels.offer_tile(tile, 0, *theirs, lists.keep, margin[first:], share)
+            keys, rows, state = (array[first:] for array in lists.arrays)
+            kernels.offer_tile(tile, 0, keys, rows, state, lists.keep, margin[first:], share)
         kernels.prune_all(*lists.arrays, lists.keep, margin, share)
         kernels.measure_sparse(_parts(queries), _parts(self.X), self.scale, *lists.arrays)
         errors = self.error + np.diff(queries.indptr) * np.finfo(float).eps

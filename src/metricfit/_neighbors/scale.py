@@ -31,7 +31,7 @@ def _columns(X: Matrix) -> Iterator[tuple[int, Array, Array]]:
         X = sp.csc_matrix(X, copy=True)
         X.sum_duplicates()
         X.eliminate_zeros()
-        for column in np.flatnonzero(np.diff(X.indptr)):
+        for column in map(int, np.flatnonzero(np.diff(X.indptr))):
             part = slice(X.indptr[column], X.indptr[column + 1])
             yield column, X.indices[part], X.data[part]
     else:
@@ -46,4 +46,4 @@ def _range(distinct: Array) -> float:
         away = np.abs(distinct - distinct[len(distinct) // 2])
         usual = np.sort(away)[max(int(0.9 * (len(away) - 1)), 1)]
         distinct = distinct[away / _WILD <= usual]
-    return float(distinct[-1] - distinct[0])
+    return float(distinct[-1]) - float(distinct[0])

@@ -50,15 +50,18 @@ class Voters:
         if self.sparse:
             X = sp.csr_matrix(X, dtype=float, copy=True)
             X.sum_duplicates()
-            largest = np.abs(X.data * self.scale[X.indices]).max(initial=0)
+            sizes, scale = np.abs(X.data), self.scale[X.indices]
         else:
             X = X.toarray() if sp.issparse(X) else np.asarray(X)
             X = X if X.dtype == np.float32 else X.astype(float, copy=False)
-            largest = (np.maximum(X.max(axis=0, initial=0), -X.min(axis=0, initial=0)) * self.scale).max()
-        if not largest <= _LARGEST:
+            sizes, scale = np.maximum(X.max(axis=0, initial=0), -X.min(axis=0, initial=0)), self.scale
+        # Even in a column that does not count, a difference must not overflow.
+        fits = sizes <= _LARGEST / np.maximum(scale, 1e-160)
+        if not fits.all():
+            column = X.indices[fits.argmin()] if self.sparse else fits.argmin()
             raise InputError(
-                f"A feature of size {largest:.3g} is too large to measure distances with. "
-                f"Values must be finite and, once scaled, under {_LARGEST:g}."
+                f"Column {column} holds a value of size {sizes[fits.argmin()]:.3g}, too large to measure "
+                f"distances with. Values must be finite and, once scaled, under {_LARGEST:g}."
             )
         return X
 
