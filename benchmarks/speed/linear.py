@@ -41,7 +41,7 @@ class Task:
 
 def cases(scale: float) -> Iterator[Case]:
     yield from dense_cases(int(1_000_000 * scale))
-    yield row_by_row_case(int(100_000 * scale))
+    yield row_by_row_case(int(1_000_000 * scale))
     yield from sparse_cases(int(500_000 * scale))
 
 
@@ -64,11 +64,15 @@ def dense_cases(rows: int) -> Iterator[Case]:
 
 
 def row_by_row_case(rows: int) -> Case:
-    """Both update after every row. river gets its rows as ready-made dicts, and we get a matrix."""
+    """Both update after every row. river gets ready-made dicts; to fit those in memory, rows repeat."""
     from river.linear_model import LogisticRegression as RiverLogisticRegression
 
-    task = Task(*covtype_resampled(rows + TEST_ROWS))
-    examples: list[Any] = [(dict(enumerate(x)), bool(label)) for x, label in zip(task.X.tolist(), task.y)]
+    X, y = covtype_resampled(2 * TEST_ROWS)
+    order = np.arange(rows) % TEST_ROWS
+    kept = np.r_[order, TEST_ROWS : 2 * TEST_ROWS]
+    task = Task(X[kept], y[kept])
+    distinct = [(dict(enumerate(x)), bool(label)) for x, label in zip(X[:TEST_ROWS].tolist(), y)]
+    examples: list[Any] = [distinct[row] for row in order]
 
     def learn() -> Any:
         model = RiverLogisticRegression()

@@ -3,7 +3,6 @@ import pytest
 import scipy.sparse as sp
 
 from metricfit import InputError
-from metricfit._solvers import opauc
 from metricfit._solvers.oam import OAM
 from metricfit._solvers.opauc import OPAUC, OPAUCStream
 from metricfit._solvers.reservoir import ClassReservoir
@@ -28,29 +27,18 @@ def slow_opauc(Z, y, weight, alpha, draws=None):
 
 
 def test_opauc_worked_numbers():
-    learner, found = OPAUC(1, 0.0, 0.1, None, 0), []
-    state = (
-        learner.totals,
-        learner.mean,
-        learner.second,
-        learner.drawn,
-        learner.w,
-        learner.average,
-        learner.pace,
-    )
+    learner, found, one = OPAUC(1, 0.0, 0.1, None, 0), [], np.ones(1)
     for x, label in ((2.0, True), (0.0, False), (4.0, True), (1.0, False)):
-        opauc._learn(
-            np.array([[x]]), np.array([label]), np.ones(1), np.ones((1, 0)), np.ones(1), 0.0, 0.1, *state
-        )
+        learner.take_steps(np.array([[x]]), np.array([label]), one, np.ones((1, 0)), one, 0.0, 0.1)
         found.append(learner.w[0])
     assert found == pytest.approx([0, 0.2, 0.28, 0.34])
 
 
-@pytest.mark.parametrize("rank", [None, 4])
-def test_opauc_matches_its_slow_twin(gaussian, rank):
-    X, y = gaussian(120)
+@pytest.mark.parametrize(("columns", "rank"), [(6, None), (17, None), (17, 4), (6, 11)])
+def test_opauc_matches_its_slow_twin(gaussian, columns, rank):
+    X, y = gaussian(120, columns)
     weight = np.random.default_rng(0).random(120) + 0.1
-    learner = OPAUC(6, 0.05, "auto", rank, seed=3)
+    learner = OPAUC(columns, 0.05, "auto", rank, seed=3)
     learner.learn(X, y, weight)
     draws = rank and np.random.default_rng([3, 0, 3]).standard_normal((120, rank)) / np.sqrt(rank)
     inverse = learner.scales.inverse()

@@ -66,7 +66,7 @@ class BlockStream:
     def _teach(self, learner: Learner, X: Array) -> Fences:
         fences = self._fences
         if not fences.hold(X):
-            fences = Fences.of(self._X[: self._seen[0]])
+            fences = Fences.of(self._X[: self._seen[0]]).filled_from(fences)
             fences.pull_in(X)
         learner.learn(X, self._y[: len(X)], self._weight[: len(X)])
         return fences

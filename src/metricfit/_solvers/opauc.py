@@ -15,6 +15,7 @@ from metricfit._jit import kernel
 from metricfit._saved import saved_array, saved_count, saved_number
 from metricfit._solvers.blocks import BlockStream, RunningScales
 from metricfit._solvers.exact import NEEDS_BOTH_CLASSES
+from metricfit._solvers.lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.ridge import effective_pairs
 from metricfit._types import Array, State
@@ -41,9 +42,19 @@ class OPAUC:
         draws = rng.standard_normal((len(X), self.rank or 0)) / np.sqrt(self.rank or 1)
         self.scales.update(X, y, weight)
         step = 0.0 if isinstance(self.step, str) else self.step
-        classes = self.totals, self.mean, self.second, self.drawn
-        path = self.w, self.average, self.pace
-        _learn(X, y, weight, draws, self.scales.inverse(), self._alpha(), step, *classes, *path)
+        self.take_steps(X, y, weight, draws, self.scales.inverse(), self._alpha(), step)
+
+    def take_steps(
+        self, X: Array, y: Array, weight: Array, draws: Array, inverse: Array, alpha: float, step: float
+    ) -> None:
+        """Run the kernel on copies of the state that are padded to whole vectors. A step of 0 is "auto"."""
+        _, height, d = self.second.shape
+        second, vectors = aligned_zeros((2, height + height % 2, padded(d))), aligned_zeros((7, padded(d)))
+        second[:, :height, :d] = self.second
+        vectors[:5, :d] = *self.mean, self.w, self.average, inverse
+        _learn(X, y, weight, draws, alpha, step, self.totals, self.drawn, self.pace, second, vectors)
+        self.second[:], self.mean[:] = second[:, :height, :d], vectors[:2, :d]
+        self.w[:], self.average[:] = vectors[2:4, :d]
 
     def result(self) -> LinearFit:
         if not self.scales.weight.all():
@@ -104,20 +115,25 @@ def _learn(
     y: Array,
     weight: Array,
     draws: Array,
-    inverse: Array,
     alpha: float,
     step: float,
     totals: Array,
-    mean: Array,
-    second: Array,
     drawn: Array,
-    w: Array,
-    average: Array,
     pace: Array,
+    second: Array,
+    vectors: Array,
 ) -> None:
-    """One step for each row. Moments are in the columns' own units and `w` in scaled ones."""
-    d, sketched = X.shape[1], draws.shape[1] > 0
-    u, coef, product = np.empty(d), np.empty(d), np.empty(d)
+    """One step for each row. Moments are in the columns' own units and `w` in scaled ones.
+
+    `vectors` holds the two class means, w, its average, the inverse scales, and two rows of scratch.
+    """
+    w, average, inverse, gap, product = vectors[2], vectors[3], vectors[4], vectors[5], vectors[6]
+    d, height, width = X.shape[1], second.shape[1], second.shape[2]
+    u, added, taken = np.zeros(width), np.zeros(max(height, width)), np.zeros(max(height, width))
+    traces = np.zeros(2)  # Of each class's scatter in scaled columns. Not used with a sketch.
+    for c in range(2):
+        for j in range(min(d, height)):
+            traces[c] += second[c, j, j] * inverse[j] ** 2
     for i in range(len(X)):
         own = 1 if y[i] else 0
         other = 1 - own
@@ -125,52 +141,66 @@ def _learn(
         totals[own, 1] += weight[i]
         share = weight[i] / totals[own, 1]
         for j in range(d):
-            u[j] = X[i, j] - mean[own, j]
-            mean[own, j] += share * u[j]
-        for r in range(second.shape[1]):
-            if sketched:
+            gap[j] = X[i, j]
+        size = margin = trace = 0.0
+        for j in range(width):
+            u[j] = (gap[j] - vectors[other, j]) * inverse[j]
+            size += u[j] * u[j]
+            margin += u[j] * w[j]
+
+        for j in range(width):
+            gap[j] -= vectors[own, j]
+            vectors[own, j] += share * gap[j]
+        if draws.shape[1]:
+            for r in range(draws.shape[1]):
                 draw = np.sqrt(weight[i]) * draws[i, r]
-                factor = (1 - share) * draw - share * drawn[own, r]
+                added[r] = (1 - share) * draw - share * drawn[own, r]
                 drawn[own, r] += draw
-            else:
-                factor = (1 - share) * weight[i] * u[r]
-            for j in range(d):
-                second[own, r, j] += factor * u[j]
+                along = 0.0
+                for j in range(width):
+                    along += second[other, r, j] * inverse[j] * w[j]
+                    trace += (second[other, r, j] * inverse[j]) ** 2
+                taken[r] = along
+        else:
+            kept, growth = (1 - share) * weight[i], 0.0
+            for j in range(width):
+                added[j], taken[j] = kept * gap[j], w[j] * inverse[j]
+                growth += (gap[j] * inverse[j]) ** 2
+            traces[own] += kept * growth
+            trace = traces[other]
+        _add_and_multiply(second, own, added, gap, taken, product)
         if totals[other, 1] == 0:
             continue
 
-        size = margin = 0.0
-        for j in range(d):
-            u[j] = (X[i, j] - mean[other, j]) * inverse[j]
-            coef[j] = w[j] * inverse[j]
-            size += u[j] * u[j]
-            margin += u[j] * w[j]
-        trace = _multiply(second[other], sketched, coef, inverse, product) / totals[other, 1]
         importance = share * totals[own, 0]  # The row's weight over its class's mean weight.
+        residual, per_weight = margin - (2 * own - 1), 1 / totals[other, 1]
         pace[0] += 1
-        pace[1] = max(pace[1], importance * (size + trace))
+        pace[1] = max(pace[1], importance * (size + trace * per_weight))
         rate = importance * (step if step > 0 else 1 / max(importance * alpha + pace[1], 1e-300))
-        residual, per_weight, later = margin - (2 * own - 1), 1 / totals[other, 1], 2 / (pace[0] + 1)
-        for j in range(d):
+        later = 2 / (pace[0] + 1)
+        for j in range(width):
             w[j] -= rate * (alpha * w[j] + residual * u[j] + product[j] * inverse[j] * per_weight)
             average[j] += later * (w[j] - average[j])
 
 
-@kernel(reorder=True)
-def _multiply(second: Array, sketched: bool, coef: Array, inverse: Array, product: Array) -> float:
-    """Put scatter @ coef in `product`, and return the scatter's trace in scaled columns."""
-    d, trace = len(coef), 0.0
-    for j in range(d):
-        product[j] = 0.0
-    for r in range(len(second)):
-        if sketched:
-            factor = 0.0
-            for j in range(d):
-                factor += second[r, j] * coef[j]
-                trace += (second[r, j] * inverse[j]) ** 2
-        else:
-            factor = coef[r]
-            trace += second[r, r] * inverse[r] ** 2
-        for j in range(d):
-            product[j] += factor * second[r, j]
-    return trace
+@kernel(inline=True)
+def _add_and_multiply(
+    second: Array, own: int, added: Array, gap: Array, taken: Array, product: Array
+) -> None:
+    """second[own] += outer(added, gap), and product = taken @ second[1 − own].
+
+    Even and odd rows have a sum each, so that one addition need not wait for the last.
+    """
+    _, height, width = second.shape
+    for j in range(0, width, LANES):
+        change = load(gap, j)
+        even = odd = add_scaled(change, -1.0, change)
+        mine, theirs = own * height * width + j, (1 - own) * height * width + j
+        for pair in range(height // 2):
+            r = 2 * pair
+            store(second, mine, add_scaled(load(second, mine), added[r], change))
+            store(second, mine + width, add_scaled(load(second, mine + width), added[r + 1], change))
+            even = add_scaled(even, taken[r], load(second, theirs))
+            odd = add_scaled(odd, taken[r + 1], load(second, theirs + width))
+            mine, theirs = mine + 2 * width, theirs + 2 * width
+        store(product, j, add_scaled(even, 1.0, odd))

@@ -36,6 +36,11 @@ class Fences:
             reach = distance[np.arange(len(columns)), len(sample) - 1 - skipped]
             return cls(median, reach, reach * np.where(away >= _ENOUGH, 50.0, 1e4))
 
+    def filled_from(self, earlier: "Fences") -> "Fences":
+        """These fences, but the earlier limit for a column that merely rests at its earlier median."""
+        resting = (self.limit == 0) & (self.median == earlier.median)
+        return Fences(self.median, self.reach, np.where(resting, earlier.limit, self.limit))
+
     def hold(self, X: Array) -> bool:
         """Whether every cell is finite and inside."""
         X = X.view()

@@ -5,19 +5,15 @@ that for wide rows. On narrow ones it spends most of its time repacking, so a ke
 on the block as it lies.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from metricfit._jit import kernel
+from metricfit._solvers.lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._types import Array
 
 NARROW = 128  # Rows with fewer columns use our kernel.
-_TILE = 8
 
 
 class Products(NamedTuple):
@@ -38,9 +34,10 @@ def group_products(X: Array, group: Array, groups: int, root: Array, shift: Arra
     """`root` is the square root of each row's weight. Wide blocks are multiplied in `dtype`."""
     d = X.shape[1]
     narrow = d < NARROW
-    width = (d // _TILE + 1) * _TILE if narrow else d + 1  # A last column of roots yields the plain sums.
-    blocks = _aligned((groups, 64 if narrow else min(2048, len(X) + 1), width), float if narrow else dtype)
-    outer = _aligned((groups, width, width), float)
+    width = padded(d + 1) if narrow else d + 1  # A last column of roots yields the plain sums.
+    height = 64 if narrow else min(2048, len(X) + 1)
+    blocks = aligned_zeros((groups, height, width), float if narrow else dtype)
+    outer = aligned_zeros((groups, width, width))
     filled, rows, mass = np.zeros(groups, np.int64), np.zeros(groups), np.zeros(groups)
     low, high = np.full((groups // 2, d), np.inf), np.full((groups // 2, d), -np.inf)
 
@@ -62,50 +59,25 @@ def group_products(X: Array, group: Array, groups: int, root: Array, shift: Arra
     return Products(outer[:, :d, :d], outer[:, d, :d], mass, rows, low, high)
 
 
-def _aligned(shape: tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start on a cache line, so that no vector load spans two."""
-    size = int(np.prod(shape))
-    spare: Array = np.zeros(size + 16, dtype)
-    skip = -spare.ctypes.data % 64 // spare.itemsize
-    return spare[skip : skip + size].reshape(shape)
-
-
-@intrinsic
-def _add_tile(typing_context: Any, block: Any, outer: Any, i: Any, j: Any) -> Any:
-    """outer[i : i + 8, j : j + 8] += block[:, i : i + 8].T @ block[:, j : j + 8], for C-ordered arrays.
-
-    The compiler vectorises only innermost loops, so the eight sums, one vector each, are spelled out.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, sums = (
-            context.make_array(t)(context, builder, a) for t, a in zip(signature.args, arguments[:2])
-        )
-        first_row, first_column = arguments[2:]
-        count, width = cgutils.unpack_tuple(builder, rows.shape)
-        vector, wide = (ir.VectorType(context.get_value_type(t.dtype), _TILE) for t in signature.args[:2])
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), _TILE), None)
-
-        def cell(array: Any, row: Any, column: Any, kind: Any = None) -> Any:
-            pointer = builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
-            return pointer if kind is None else builder.bitcast(pointer, kind.as_pointer())
-
-        places = [builder.add(first_row, first_row.type(k)) for k in range(_TILE)]
-        totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in places]
-        with cgutils.for_range(builder, count) as loop:
-            right = builder.load(cell(rows, loop.index, first_column, vector), align=4)
-            for place, total in zip(places, totals):
-                left = builder.load(cell(rows, loop.index, place))
-                left = builder.insert_element(vector(None), left, ir.IntType(32)(0))
-                product = builder.fmul(builder.shuffle_vector(left, left, lanes), right, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for place, total in zip(places, totals):
-            target = cell(sums, place, first_column, wide)
-            value = builder.load(total) if vector == wide else builder.fpext(builder.load(total), wide)
-            builder.store(builder.fadd(builder.load(target, align=8), value), target, align=8)
-        return context.get_dummy_value()
-
-    return types.void(block, outer, types.intp, types.intp), generate
+@kernel
+def _add_tile(block: Array, outer: Array, top: int, left: int) -> None:
+    """outer[top : top + 8, left : left + 8] += the same tile of block.T @ block, summed in registers."""
+    width = block.shape[1]
+    at = top * width + left
+    s0, s1 = load(outer, at), load(outer, at + width)
+    s2, s3 = load(outer, at + 2 * width), load(outer, at + 3 * width)
+    s4, s5 = load(outer, at + 4 * width), load(outer, at + 5 * width)
+    s6, s7 = load(outer, at + 6 * width), load(outer, at + 7 * width)
+    top = max(top, 0)  # Tells the compiler that no index counts from the end.
+    for i in range(len(block)):
+        x = load(block, i * width + left)
+        s0, s1 = add_scaled(s0, block[i, top], x), add_scaled(s1, block[i, top + 1], x)
+        s2, s3 = add_scaled(s2, block[i, top + 2], x), add_scaled(s3, block[i, top + 3], x)
+        s4, s5 = add_scaled(s4, block[i, top + 4], x), add_scaled(s5, block[i, top + 5], x)
+        s6, s7 = add_scaled(s6, block[i, top + 6], x), add_scaled(s7, block[i, top + 7], x)
+    for total in (s0, s1, s2, s3, s4, s5, s6, s7):
+        store(outer, at, total)
+        at += width
 
 
 @kernel
@@ -136,8 +108,8 @@ def _deal(
             if len(outer) == 0:
                 return i
             block, total = blocks[g], outer[g]
-            for top in range(0, d + 1, _TILE):
-                for left in range(0, top + 1, _TILE):
+            for top in range(0, d + 1, LANES):
+                for left in range(0, top + 1, LANES):
                     _add_tile(block, total, top, left)
             filled[g] = 0
         slot, c, pair = filled[g], g & 1, g >> 1

@@ -1,0 +1,82 @@
+"""Eight float64 values as one number, for kernels whose loops are too short to be vectorised well.
+
+The compiler vectorises only innermost loops, and on some fifty columns its checks and leftovers cost
+more than the work. LLVM splits these vectors to fit whatever registers the processor has. Numba's
+cache does not notice edits to this file: delete the `__pycache__` beside it after one.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+from metricfit._types import Array
+
+LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="metricfit_lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Any) -> None:
+        super().__init__(manager, lanes, _VECTOR)
+
+
+def padded(count: int) -> int:
+    """The least multiple of LANES that is at least `count`."""
+    return -(-count // LANES) * LANES
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type = float) -> Array:
+    """Zeros that start on a cache line, so that no load of padded rows spans two."""
+    size = int(np.prod(shape))
+    spare: Array = np.zeros(size + 16, dtype)
+    skip = -spare.ctypes.data % 64 // spare.itemsize
+    return spare[skip : skip + size].reshape(shape)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, cell: Any) -> Any:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [cell])
+    return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), LANES).as_pointer())
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, cell: Any) -> Any:
+    """array.flat[cell : cell + 8] of a C-ordered array of floats. No bounds are checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = builder.load(_address(context, builder, array, *arguments), align=4)
+        return values if array.dtype == types.float64 else builder.fpext(values, _VECTOR)
+
+    return _Lanes()(array, types.intp), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, cell: Any, values: Any) -> Any:
+    """array.flat[cell : cell + 8] = values, in a C-ordered float64 array. No bounds are checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=8)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, values), generate
+
+
+@intrinsic
+def add_scaled(typing_context: Any, total: Any, factor: Any, values: Any) -> Any:
+    """total + factor · values, where `factor` is one number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        one = builder.insert_element(_VECTOR(None), arguments[1], ir.IntType(32)(0))
+        every = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANES)(None))
+        product = builder.fmul(every, arguments[2], flags=["contract"])
+        return builder.fadd(arguments[0], product, flags=["contract"])
+
+    return total(total, types.float64, values), generate
