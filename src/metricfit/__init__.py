@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from metricfit._estimators.metric import MetricClassifier
     from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
     from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
-    from metricfit._training.audit import audit
+    from metricfit._training.audit import Audit, audit
     from metricfit._training.fit import fit
     from metricfit._training.model import Model, load
 
 __all__ = [
     "AUCClassifier",
+    "Audit",
     "FBetaClassifier",
     "InputError",
     "MetricClassifier",
@@ -35,6 +36,7 @@ __all__ = [
 # Names load on first use, so that `--help` and `predict` do not pay for scikit-learn.
 _HOMES = {
     "AUCClassifier": "_estimators.auc",
+    "Audit": "_training.audit",
     "FBetaClassifier": "_estimators.top",
     "MetricClassifier": "_estimators.metric",
     "Model": "_training.model",

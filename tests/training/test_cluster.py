@@ -68,6 +68,15 @@ def test_a_dask_frame_uses_the_active_client(client, shards):
     np.testing.assert_allclose(model.decision_function(frame), model.decision_function(shards))
 
 
+def test_a_dask_frame_gives_the_model_of_the_whole_frame(client):
+    frame = mixed(30_000).sort_values("y", ignore_index=True)
+    shared, whole = pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=5), exact(frame)
+    assert_same(exact(shared), whole)
+    # Dask does not know the lengths of persisted partitions, so the rows fall in other folds.
+    scores = [model.decision_function(FRESH) for model in (exact(shared.persist()), whole)]
+    assert np.corrcoef(scores)[0, 1] > 0.999
+
+
 def die_once(marker, work, piece):
     if piece.start and not os.path.exists(marker):
         open(marker, "w").close()

@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any
 
 from metricfit._errors import InputError, import_extra, quote
-from metricfit._readers.table import Table
+from metricfit._readers.table import Part, Table
 from metricfit._threads import limit_threads, thread_count
 from metricfit._training.options import DataOptions
 from metricfit._training.progress import advance
@@ -28,6 +28,12 @@ def _run(work: Callable[[Piece], R], piece: Piece) -> R | InputError:
             return work(piece)
     except InputError as error:
         return InputError(str(error))
+
+
+def _run_on_frame(
+    work: Callable[[Piece], R], fill: Callable[[Any], Part], frame: Any, start: int
+) -> R | InputError:
+    return _run(work, Piece(fill(frame), start))
 
 
 def _merge(*results: Any) -> Any:
@@ -63,7 +69,7 @@ class DaskWorkers(Workers):
         pending: deque[Any] = deque()
         sent = self._send(work)
         for done, piece in enumerate(pieces):
-            pending.append(self._client.submit(_run, sent, piece, pure=False))
+            pending.append(self._submit(sent, piece))
             if len(pending) > 2 * self._slots:
                 advance("Reading on the cluster", done - len(pending) + 1, len(pieces))
                 yield _value(pending.popleft())
@@ -74,13 +80,20 @@ class DaskWorkers(Workers):
         """Neighbouring results are merged on the workers, as a tree. Only the root comes back."""
         advance("Reading on the cluster")
         sent = self._send(work)
-        level = [self._client.submit(_run, sent, piece, pure=False) for piece in self._split(pieces, 1)]
+        level = [self._submit(sent, piece) for piece in self._split(pieces, 1)]
         while len(level) > 1:
             pairs = (level[at : at + 2] for at in range(0, len(level), 2))
             level = [
                 self._client.submit(_merge, *pair, pure=False) if len(pair) > 1 else pair[0] for pair in pairs
             ]
         return _value(level[0])
+
+    def _submit(self, sent: Any, piece: Piece) -> Any:
+        part = piece.part
+        if part.delayed is None:
+            return self._client.submit(_run, sent, piece, pure=False)
+        frame = self._client.compute(part.delayed)
+        return self._client.submit(_run_on_frame, sent, part.filled, frame, piece.start, pure=False)
 
     def _send(self, work: Callable[[Piece], Any]) -> Any:
         """The work as a task of its own: a large model travels once, and survives a lost worker."""

@@ -13,8 +13,8 @@ from metricfit._threads import limit_threads
 from metricfit._training.options import DataOptions
 from metricfit._training.progress import advance
 
-# A row's position is its part's number in the high bits, and its place in that part in the low.
-PART_BITS = 40
+# More rows than any one file has.
+_FAR = 2**40
 
 
 class Mergeable(Protocol):
@@ -40,8 +40,20 @@ class Piece:
             start += batch.rows
 
 
-def pieces_of(parts: Sequence[Part], first: int = 0) -> list[Piece]:
-    return [Piece(part, number << PART_BITS) for number, part in enumerate(parts, first)]
+def position_after(piece: Piece) -> int:
+    """Where the next part's positions start.
+
+    Rows are numbered straight on where a part's length is known, so that the way a table is cut
+    into parts changes nothing. A text file would have to be read first, so the count jumps instead.
+    """
+    return piece.start + (_FAR if piece.part.rows is None else piece.part.rows)
+
+
+def pieces_of(parts: Sequence[Part]) -> list[Piece]:
+    pieces = [Piece(parts[0], 0)]
+    for part in parts[1:]:
+        pieces.append(Piece(part, position_after(pieces[-1])))
+    return pieces
 
 
 class Workers:

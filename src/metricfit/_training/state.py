@@ -22,7 +22,7 @@ from metricfit._training.archive import damaged, read_archive, write_archive
 from metricfit._training.options import DataOptions
 from metricfit._training.progress import advance
 from metricfit._training.reading import Needs, empty_summary, read_into, read_on_workers
-from metricfit._training.spread import PART_BITS, Piece, Workers
+from metricfit._training.spread import Piece, Workers, position_after
 from metricfit._training.summary import Summary
 from metricfit._types import State
 
@@ -37,6 +37,8 @@ class _Entry:
     size: int
     modified: int
     sha256: str
+    start: int  # The position of its first row,
+    end: int  # and of the next file's.
     rows: int = 0
     done: bool = False
 
@@ -145,7 +147,7 @@ class Ledger:
         self._repeats = []
         for part in self._table.parts:
             path = os.path.realpath(str(part.path))
-            number = self._enter(path, part.name)
+            number = self._enter(path, part)
             if given.setdefault(number, part) is not part or self._entries[number].path != path:
                 self._repeats.append(
                     f"{part.name} has the same bytes as a file already given, and was counted once."
@@ -157,9 +159,9 @@ class Ledger:
                     f"file again, or delete {self._progress} to give up that fit's work."
                 )
         unread = [(number, entry) for number, entry in enumerate(self._entries) if not entry.done]
-        return [(entry, Piece(given[number], number << PART_BITS)) for number, entry in unread]
+        return [(entry, Piece(given[number], entry.start)) for number, entry in unread]
 
-    def _enter(self, path: str, name: str) -> int:
+    def _enter(self, path: str, part: Part) -> int:
         """The number of a file in the ledger. One whose size and time are as recorded is not opened."""
         status = os.stat(path)
         known = next((entry for entry in self._entries if entry.path == path), None)
@@ -167,12 +169,14 @@ class Ledger:
         digest = known.sha256 if known and untouched else _file_digest(path)
         if known and known.sha256 != digest:
             raise InputError(
-                f"{name}: this file has changed since it was counted in {self._folder}, and its old "
+                f"{part.name}: this file has changed since it was counted in {self._folder}, and its old "
                 "rows cannot be taken out. Put new rows in a new file, or use a new --state folder."
             )
         digests = [entry.sha256 for entry in self._entries]
         if digest not in digests:
-            self._entries.append(_Entry(path, status.st_size, status.st_mtime_ns, digest))
+            start = self._entries[-1].end if self._entries else 0
+            end = position_after(Piece(part, start))
+            self._entries.append(_Entry(path, status.st_size, status.st_mtime_ns, digest, start, end))
         return [*digests, digest].index(digest)
 
     def _read(self, waiting: list[tuple[_Entry, Piece]], workers: Workers) -> None:
