@@ -192,7 +192,20 @@ def test_one_spelling(text, key):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "roc", "pauc", "pauc@0", "pauc@5", "pauc@nan", "prec@0", "prec@2.5", "prec@200%", "f0", "f-1"],
+    [
+        "",
+        "roc",
+        "pauc",
+        "pauc@0",
+        "pauc@1e-40",
+        "pauc@5",
+        "pauc@nan",
+        "prec@0",
+        "prec@2.5",
+        "prec@200%",
+        "f0",
+        "f-1",
+    ],
 )
 def test_bad_spellings(text):
     with pytest.raises(InputError):

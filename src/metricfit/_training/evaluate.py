@@ -1,9 +1,9 @@
 """Measuring a model, or a column of scores, on labelled rows, in one pass."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,17 @@ from metricfit._readers.schema import Schema
 from metricfit._readers.table import Table
 from metricfit._readers.tally import Tally
 from metricfit._report.content import Content
+from metricfit._training.estimates import estimates
 from metricfit._training.evidence import Evidence, source_name
 from metricfit._training.fitted import Fitted
 from metricfit._training.options import DataOptions
 from metricfit._training.spread import Piece, Workers, pieces_of, report_reading, working_on
-from metricfit.metrics._curve import Curve, mcclish
-from metricfit.metrics._intervals import AUC, at_threshold, estimate
-from metricfit.metrics._spec import Measure, parse_measure, parse_number, spell
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import AUC
+from metricfit.metrics._spec import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule
-from metricfit.noise._corrected import corrected_at_threshold, corrected_curve, corrected_estimate
-from metricfit.noise._rates import Rates, parse_rates
+from metricfit.noise._corrected import corrected_curve
+from metricfit.noise._rates import parse_rates
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ def _parse_threshold(threshold: Any) -> Rule | float | None:
     """A rule, or a plain number on the scale of the scores."""
     if threshold is None:
         return None
-    number = parse_number(threshold) if isinstance(threshold, str) else threshold
-    if isinstance(number, Real) and np.isfinite(float(number)):
-        return float(number)
+    with suppress(TypeError, ValueError):
+        if np.isfinite(number := float(threshold)):
+            return number
     return parse_rule(threshold)
 
 
@@ -109,7 +110,7 @@ def _read(table: Table, workers: Workers, schema: Schema, fitted: Fitted | None,
 def _own_threshold(request: _Request, curve: Curve, notes: list[str]) -> tuple[float, str]:
     """A threshold that no model brought, and how it was set."""
     if isinstance(request.threshold, float):
-        return request.threshold, spell(request.threshold)
+        return request.threshold, f"{request.threshold:g}"
     if request.threshold is None and len(curve.scores) == 2:
         return float(curve.scores.mean()), "the higher of the two scores"
     deciding = [measure for measure in request.measures if measure.needs_threshold]
@@ -121,24 +122,6 @@ def _own_threshold(request: _Request, curve: Curve, notes: list[str]) -> tuple[f
             "optimistic. To fix it beforehand, give --threshold a number."
         )
     return threshold, rule.text
-
-
-def _figures(
-    measures: list[Measure], curve: Curve, rates: Rates | None, threshold: float, **how: Any
-) -> dict[str, Any]:
-    metrics = {m.key: estimate(m, curve, threshold, **how).as_dict() for m in measures}
-    figures: dict[str, Any] = {"metrics": metrics, "at_threshold": at_threshold(curve, threshold, **how)}
-    for m in measures:
-        if m.kind == "pauc" and m.value:
-            rescaled = {end: mcclish(area, m.value) for end, area in metrics[m.key].items()}
-            figures.setdefault("mcclish", {})[m.key] = rescaled
-    if rates:
-        figures |= rates.as_dict()
-        figures["corrected"] = {
-            m.key: corrected_estimate(m, curve, rates, threshold, **how).as_dict() for m in measures
-        }
-        figures["corrected_at_threshold"] = corrected_at_threshold(curve, rates, threshold, **how)
-    return figures
 
 
 def _conclude(
@@ -154,11 +137,11 @@ def _conclude(
     notes += rates.notes if rates else []
     true = corrected_curve(curve, rates.applied) if rates else curve
     threshold, rule = saved if saved and request.threshold is None else _own_threshold(request, true, notes)
-    how = {"seed": request.options.seed, "widen": evidence.groups.widening()}
+    how: dict[str, Any] = {"seed": request.options.seed, "widen": evidence.groups.widening()}
     summary = {
         **evidence.counts(positive),
         "metric": request.measures[0].key,
-        **_figures(request.measures, curve, rates, threshold, **how),
+        **estimates({m.key: m for m in request.measures}, curve, threshold, rates, **how),
         "threshold": threshold,
         "threshold_rule": rule,
         "notes": notes,

@@ -67,7 +67,7 @@ class Evidence:
         self.scores = ScoreSummary(memory // 2)
         self.groups = GroupSample()
         self._verified = [ScoreSummary(memory // 8), ScoreSummary(memory // 8)]
-        self.has_checked = False
+        self.has_checked = self.weighted = False
         self.unscored = 0
 
     def update(self, batch: Batch, scores: Array, start: int) -> None:
@@ -75,9 +75,10 @@ class Evidence:
         assert batch.y is not None
         labelled = batch.y >= 0
         at = np.flatnonzero(labelled & np.isfinite(scores))
-        self.unscored += np.count_nonzero(labelled) - len(at)
+        self.unscored += int(np.count_nonzero(labelled)) - len(at)
         rows = batch.y[at] == 1, scores[at], None if batch.weight is None else batch.weight[at]
         self.scores.update(*rows)
+        self.weighted |= batch.weight is not None
         if batch.group is not None:
             self.groups.update(*rows, batch.group[at], start + at)
         if batch.checked is not None:
@@ -90,6 +91,7 @@ class Evidence:
             ours.merge(theirs)
         self.groups.merge(other.groups)
         self.has_checked |= other.has_checked
+        self.weighted |= other.weighted
         self.unscored += other.unscored
 
     def rates(self, spec: Any, curve: Curve) -> Rates:
@@ -98,11 +100,8 @@ class Evidence:
 
     def counts(self, positive_label: Any) -> dict[str, Any]:
         """The keys that open every summary."""
-        return {
-            "rows": self.scores.rows,
-            "positives": self.scores.positives,
-            "positive_label": positive_label,
-        }
+        counts = {"rows": self.scores.rows, "positives": self.scores.positives}
+        return counts | {"positive_label": positive_label} | ({"weighted": True} if self.weighted else {})
 
     def notes(self, curve: Curve, positive_label: Any) -> list[str]:
         """What to know before trusting figures from these rows."""

@@ -109,7 +109,11 @@ def _maximise(likelihood: _Likelihood, start: Array, penalty: float) -> tuple[Ar
 
     def at(parameters: Array) -> tuple[float, Array, Array]:
         loss, gradient, information = likelihood.at(parameters)
-        return loss + parameters @ prior @ parameters / 2, gradient + prior @ parameters, information + prior
+        return (
+            loss + float(parameters @ prior @ parameters) / 2,
+            gradient + prior @ parameters,
+            information + prior,
+        )
 
     parameters, (loss, gradient, curvature) = start, at(start)
     for _ in range(60):

@@ -13,7 +13,7 @@ def _split(y: Array, scores: Array, out: Array) -> int:
     for i in range(len(y)):
         # Writing both ends costs less than a branch that cannot be predicted.
         out[front] = out[back] = scores[i]
-        positive = np.int64(y[i])
+        positive = int(y[i])
         front += 1 - positive
         back -= positive
     return front

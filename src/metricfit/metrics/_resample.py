@@ -68,7 +68,10 @@ class Resampled:
         merged = _pad(merged)
         padded = Curve(
             np.concatenate([[np.inf], binned.scores, [-np.inf]]),
-            *(_pad(mass) for mass in (binned.pos, binned.neg, binned.pos_squares, binned.neg_squares)),
+            _pad(binned.pos),
+            _pad(binned.neg),
+            _pad(binned.pos_squares),
+            _pad(binned.neg_squares),
             curve.unit,
         )
         pos = _draw(padded.pos, padded.pos_squares, widen, rng)

@@ -1,6 +1,5 @@
 """The one spelling of each measure, and its parser."""
 
-import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,14 +22,14 @@ _NUMBER = re.compile(r"([+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,3})
 
 
 def parse_number(text: str) -> int | float | None:
-    """Read `500` as an int, and `0.05` or `5%` as the same float. None if it is no finite number."""
+    """Read `500` as an int, and `0.05` or `5%` as the same float. None if it is no usable number."""
     match = _NUMBER.fullmatch(text.strip().lower())
     if match is None:
         return None
-    if match[0].isdecimal():
-        return int(match[0])
     number = float(Decimal(match[1]).scaleb(-2 if match[2] else 0))
-    return number if math.isfinite(number) else None
+    if number and not 1e-12 <= abs(number) <= 1e15:
+        return None
+    return int(number) if match[0].isdecimal() else number
 
 
 def spell(number: float) -> str:

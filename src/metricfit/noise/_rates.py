@@ -258,7 +258,7 @@ def settle_curve(spec: Any, curve: Curve, verified: list[Curve] | None = None) -
     if tau_pos is None or tau_neg is None:
         notes.append(f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or pass --checked.")
         return replace(rates, refused=True)
-    if any(rate >= limit for rate, limit in zip(rates, rate_limits(curve))):
+    if any(rate >= limit * (1 - 1e-9) for rate, limit in zip(rates, rate_limits(curve))):
         notes.append(
             f"Rates of {tau_pos.value:.3g} and {tau_neg.value:.3g} would leave no true row of one class, so "
             "nothing was corrected. Check more rows, and choose them at random."

@@ -7,6 +7,7 @@ import numpy as np
 from metricfit._types import Array
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import effective_rows
 from metricfit.noise._rates import Rates, rate_limits
 
 
@@ -29,6 +30,9 @@ class Suspicion:
         mass = curve.pos + curve.neg
         ranks = np.log(np.cumsum(mass[::-1])[::-1] - mass / 2) - np.log(np.cumsum(mass) - mass / 2)
         chances = calibrate_curve(replace(curve, scores=ranks), (tau_pos, tau_neg))(ranks)
+        # n rows of a class cannot show that it is certain to within much less than 1 / n.
+        at_top, at_bottom = (0.5 / (rows + 2) for rows in effective_rows(curve))
+        chances = at_bottom + (1 - at_top - at_bottom) * chances
         return cls(curve.scores[::-1].copy(), chances[::-1].copy(), (tau_pos, tau_neg))
 
     def doubt(self, y: Array, scores: Array) -> Array:
