@@ -1,5 +1,6 @@
 """Timing us and our peers by turns, on the same data and under the same thread limit."""
 
+import ctypes
 import gc
 import os
 import subprocess
@@ -148,6 +149,9 @@ def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
 def _watching_memory(timing: Timing) -> Iterator[None]:
     """Record the peak of this process's growth in resident memory, plus all of its children's."""
     process, done = psutil.Process(), threading.Event()
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):  # glibc keeps freed memory, which would hide growth.
+        ctypes.CDLL(None).malloc_trim(0)
     before = process.memory_info().rss
 
     def watch() -> None:
