@@ -1,11 +1,14 @@
 """The AUC solvers against scikit-learn's and river's linear models. Quality is test AUC."""
 
+import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.svm import LinearSVC
 
@@ -101,17 +104,28 @@ def documents(rows: int, columns: int, values: int, seed: int = 0) -> tuple[Matr
     return X, (margin - margin.mean() + rng.logistic(size=rows) > 2).astype(int)
 
 
+def stopped_early(task: Task, model: Any, ladder: tuple[int, ...], goal: float) -> Any:
+    """The model with the fewest iterations of `ladder` that bring it within 0.001 of our test AUC."""
+    for iterations in ladder:
+        fitted = clone(model).set_params(max_iter=iterations).fit(task.X, task.y)
+        if auc(task.y_test, fitted.decision_function(task.X_test)) >= goal - 0.001:
+            break
+    return clone(fitted)
+
+
 def sparse_cases(rows: int) -> Iterator[Case]:
+    """Every side gets a ridge that suits these data, and the peers stop as soon as they match our AUC.
+
+    LinearSVC's dual form is its faster one here. A peer that never matches runs for 100 iterations.
+    """
+    warnings.simplefilter("ignore", ConvergenceWarning)
     task = Task(*documents(rows + TEST_ROWS, 100_000, 50))
-    # Every side gets a ridge that suits these data. LinearSVC's dual form is its faster one here.
-    peers = [
-        task.side("LogisticRegression", LogisticRegression(C=10)),
-        task.side("LinearSVC", LinearSVC(C=0.5, dual=True, random_state=0)),
-    ]
-    v = np.ones(task.X.shape[1])
+    fixed = AUCClassifier(solver="exact", alpha=1e-3)
+    goal = auc(task.y_test, clone(fixed).fit(task.X, task.y).decision_function(task.X_test))
+    logistic = stopped_early(task, LogisticRegression(C=10), (25, 100), goal)
+    svc = stopped_early(task, LinearSVC(C=0.5, dual=True, random_state=0), (2, 3, 4, 5, 6, 8, 12, 100), goal)
+    peers = [task.side("LogisticRegression", logistic), task.side("LinearSVC", svc)]
+    read = partial(task.X.dot, np.ones(task.X.shape[1]))
     size = f"{rows:,} × 100,000"
-    fixed = task.side("exact", AUCClassifier(solver="exact", alpha=200 / rows))
-    yield Case(f"sparse exact, fixed alpha, {size}", fixed, peers, 2, lambda: task.X @ v)
-    yield Case(
-        f"sparse defaults, {size}", task.side("defaults", AUCClassifier()), peers, None, lambda: task.X @ v
-    )
+    yield Case(f"sparse exact, alpha=1e-3, {size}", task.side("exact", fixed), peers, 2, read)
+    yield Case(f"sparse defaults, {size}", task.side("defaults", AUCClassifier()), peers, None, read)

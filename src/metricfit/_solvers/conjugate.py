@@ -1,6 +1,6 @@
 """The exact AUC solution by conjugate gradients, for rows too wide for a d × d matrix.
 
-(S₊ + S₋) v is Zᵀ(t − the mean of t in each class), with t = Z v: two reads of the stored values.
+(S₊ + S₋) v is Zᵀ(t − the mean of t in each class), with t = Z v: one read of the stored values.
 """
 
 import numpy as np
@@ -21,20 +21,19 @@ class _System:
     """(S₊ + S₋ + alpha · I) v = δ for some rows, and a point v whose scores and product are kept up."""
 
     def __init__(self, design: Design, y: Array, weight: Array | None, v: Array | None = None) -> None:
-        self.design, self._y = design, y
-        self._shares = class_shares(y, weight)
-        self._positive = self._shares * y
-        self._negative = self._shares - self._positive
-        self.gap = design.gradient(self._positive - self._negative)
+        self.design, self._shares = design, class_shares(y, weight)
+        self._means = design.gradient(self._shares * ~y), design.gradient(self._shares * y)
+        self.gap = self._means[1] - self._means[0]
         self.v, self.scores, self._product = np.zeros(design.d), np.zeros(design.rows), np.zeros(design.d)
         if v is not None:
             self.v = v.copy()
             self.scores, self._product = self._times(v)
 
     def _times(self, v: Array) -> tuple[Array, Array]:
-        t = self.design.scores(v)
-        means = np.where(self._y, self._positive @ t, self._negative @ t)
-        return t, self.design.gradient(self._shares * (t - means))
+        scores, product = self.design.round_trip(v, self._shares)
+        for mean in self._means:
+            product -= (mean @ v) * mean
+        return scores, product
 
     def solve(self, alpha: float, tolerance: float) -> bool:
         """Improve v until the preconditioned residual is `tolerance` times that of v = 0."""
@@ -62,7 +61,7 @@ class _System:
         return False
 
     def centred_scores(self) -> Array:
-        return self.scores - (self._positive + self._negative) @ self.scores / 2
+        return self.scores - self._shares @ self.scores / 2
 
 
 def solve_conjugate(

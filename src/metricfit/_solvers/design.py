@@ -39,6 +39,15 @@ class Design:
         """Zᵀ @ per_row."""
         return (self.X.T @ per_row.astype(self.X.dtype) - self.centre * per_row.sum()) * self.inverse
 
+    def round_trip(self, w: Array, mass: Array) -> tuple[Array, Array]:
+        """t = Z @ w and Zᵀ @ (mass · t). Sparse rows are read once for both."""
+        if self.dense:
+            scores = self.scores(w)
+            return scores, self.gradient(mass * scores)
+        X, coef, scores, back = self.X, w * self.inverse, np.empty(self.rows), np.zeros(self.d)
+        _round_trip(X.data, X.indices, X.indptr, coef, float(self.centre @ coef), mass, scores, back)
+        return scores, (back - self.centre * (mass @ scores)) * self.inverse
+
     def operator(self) -> Matrix:
         """Z as a SciPy linear operator."""
         from scipy.sparse.linalg import LinearOperator
@@ -124,3 +133,25 @@ def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: 
                 table[j, 2] = min(table[j, 2], value)
                 table[j, 3] = max(table[j, 3], value)
                 table[j, 4] += 1
+
+
+@kernel(reorder=True)
+def _round_trip(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    coef: Array,
+    offset: float,
+    mass: Array,
+    scores: Array,
+    back: Array,
+) -> None:
+    """Indices are cast to unsigned, which spares the test for ones that count from the end."""
+    for i in range(len(mass)):
+        first, last, score = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), -offset
+        for k in range(first, last):
+            score += data[k] * coef[np.uint64(indices[k])]
+        scores[i] = score
+        pull = mass[i] * score
+        for k in range(first, last):
+            back[np.uint64(indices[k])] += pull * data[k]
