@@ -120,12 +120,12 @@ def sparse_cases(rows: int) -> Iterator[Case]:
     """
     warnings.simplefilter("ignore", ConvergenceWarning)
     task = Task(*documents(rows + TEST_ROWS, 100_000, 50))
-    fixed = AUCClassifier(solver="exact", alpha=1e-3)
+    fixed = AUCClassifier(solver="exact", alpha=500 / rows)
     goal = auc(task.y_test, clone(fixed).fit(task.X, task.y).decision_function(task.X_test))
     logistic = stopped_early(task, LogisticRegression(C=10), (25, 100), goal)
     svc = stopped_early(task, LinearSVC(C=0.5, dual=True, random_state=0), (2, 3, 4, 5, 6, 8, 12, 100), goal)
     peers = [task.side("LogisticRegression", logistic), task.side("LinearSVC", svc)]
     read = partial(task.X.dot, np.ones(task.X.shape[1]))
     size = f"{rows:,} × 100,000"
-    yield Case(f"sparse exact, alpha=1e-3, {size}", task.side("exact", fixed), peers, 2, read)
+    yield Case(f"sparse exact, alpha={fixed.alpha:g}, {size}", task.side("exact", fixed), peers, 2, read)
     yield Case(f"sparse defaults, {size}", task.side("defaults", AUCClassifier()), peers, None, read)

@@ -13,8 +13,8 @@ from metricfit.metrics import auc
 
 STREAMS = [
     *(AUCClassifier(solver=solver) for solver in ("exact", "opauc", "opauc-sketch")),
-    OAMClassifier(),
-    OAMClassifier("gra"),
+    # With the default buffers of 100 rows, the draw alone moves OAM's AUC by more than the tolerances below.
+    *(OAMClassifier(variant, buffer_size=1000) for variant in ("seq", "gra")),
 ]
 ALL = [
     *STREAMS,
