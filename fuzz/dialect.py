@@ -85,11 +85,10 @@ def _read(data: bytes, options: ReadOptions, block_bytes: int) -> dict[str, list
         return None
     assert Schema.from_state(schema.to_state()) == schema
     assert Tally.from_state(tally.to_state()).notes(schema) == tally.notes(schema)
-    values = np.concatenate([np.column_stack([batch.y, batch.numbers, batch.dates]) for batch in batches])
+    values = np.concatenate([np.c_[batch.y, batch.numbers, batch.dates] for batch in batches])
     assert not np.isinf(values).any()
-    columns = dict(
-        zip(["label", *schema.numbers, *schema.dates], np.where(np.isnan(values), None, values).T.tolist())
-    )
+    cells = np.ma.masked_invalid(values).T.tolist()
+    columns = dict(zip(["label", *schema.numbers, *schema.dates], cells))
     for j, name in enumerate(schema.categories):
         coded = [batch.categories[j] for batch in batches]
         columns[name] = [[*words, None][code] for codes, words in coded for code in codes]

@@ -52,9 +52,7 @@ def from_numpy(values: Array, missing: Array | None = None) -> Column:
         values, missing = np.ma.getdata(values), np.ma.getmaskarray(values)
     kind = values.dtype.kind
     if kind not in "biuf":
-        cells = (
-            values.tolist() if missing is None else np.where(missing, None, values.astype(object)).tolist()
-        )
+        cells = np.ma.array(values, mask=np.ma.nomask if missing is None else missing).tolist()
         return from_objects(cells) if kind in "OUT" else pa.array(values, mask=missing)
     if values.dtype not in _DTYPES.values() and kind != "b":  # Another byte order, or extended precision.
         values = values.astype(f"{kind}8")

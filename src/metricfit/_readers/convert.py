@@ -60,9 +60,11 @@ class Converter:
 
     def _count_missing(self, chunk: Chunk, missing: Array, names: Sequence[str]) -> None:
         counts = np.count_nonzero(missing if chunk.bad is None else missing[~chunk.bad], axis=0)
-        for j in np.flatnonzero(counts):
-            if self.plan.features[names[j]] not in self.undecided:
-                chunk.tally.count("missing", counts[j], names[j])
+        for j in np.flatnonzero(counts).tolist():
+            at = self.plan.features[names[j]]
+            strays = sum(chunk.tally.counts[kind, self.names[at]] for kind in ("words", "not dates"))
+            if at not in self.undecided:
+                chunk.tally.count("missing", counts[j] - strays, names[j])
 
     def _number(self, chunk: Chunk, at: int) -> Array:
         column = chunk.columns[at]

@@ -227,6 +227,8 @@ def _padded(header: list[str], body: list[Record]) -> list[str]:
     """Make the header as wide as the rows, where they differ only by trailing separators."""
     header = [re.sub(r"^# +", "", header[0]) or header[0], *header[1:]]  # NumPy writes it as a comment.
     width = _usual_width(body) if body else len(header)
+    if header[0] == "#" and len(header) == width + 1 and header[-1].strip():
+        return header[1:]
     full = [row.cells for row in body if len(row.cells) == width]
     if width > len(header) and not any("".join(cells[len(header) :]).strip() for cells in full):
         return header + [""] * (width - len(header))

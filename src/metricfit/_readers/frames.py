@@ -39,11 +39,12 @@ def _from_pandas(series: Any, rows: slice) -> arrow.Column:
 def slicer(values: Any) -> Slicer:
     """A slicer for a column of any library."""
     if library(values) == "pandas":
-        if not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"):
+        if not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufc"):
             return partial(_from_pandas, sys.modules["pandas"].Series(values))
         values = values.to_numpy()
     elif library(values) == "polars":
-        values = values.to_arrow()
+        exportable = str(values.dtype) not in ("Int128", "UInt128", "Object")
+        values = values.to_arrow() if exportable else arrow.from_objects(values.to_list())
     elif isinstance(values, list | tuple | range):
         values = arrow.from_objects(list(values))
     if isinstance(values, pa.Array | pa.ChunkedArray):

@@ -35,7 +35,8 @@ class Prefix:
 
 
 def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:
-    first, names, pieces, rows, complete = None, [], [], 0, True
+    pieces: list[list[arrow.Column]] = []
+    first, names, rows, complete = None, [], 0, True
     for part in parts:
         if first is not None and rows >= limits.prefix_rows(len(names)):
             complete = False
@@ -89,7 +90,7 @@ def infer(parts: list[Part], roles: Roles, options: ReadOptions, notes: list[str
         positional=source.positional,
     )
     if not schema.features:
-        raise InputError(f"{source.name}: no column is left to learn from. " + " ".join(notes[-2:]))
+        raise InputError(" ".join([f"{source.name}: no column is left to learn from.", *notes[-2:]]))
     schema.dialect["order"] = prefix.names[: len(prefix.names) - source.added]
     schema.dialect.update(_spellings(prefix.first, schema))
     return schema

@@ -3,6 +3,8 @@
 Their text must end with a line feed: that, and not a test at each byte, keeps them within bounds.
 """
 
+from typing import Any
+
 import numpy as np
 
 from metricfit._jit import F, kernel
@@ -13,6 +15,7 @@ SKIP = -1
 
 # Positions are unsigned, which spares every access a test for a negative index.
 _U = np.uint64
+_signed: Any = np.int64  # Numba's `int` would keep an unsigned value unsigned.
 _ZERO, _ONE, _TEN = _U(0), _U(1), _U(10)
 _DIGIT = _U(ord("0"))
 _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _COLON, _E = b"\n\r #+-.:e"
@@ -59,7 +62,7 @@ def _short_number(text: Array, at: np.uint64) -> tuple[np.uint64, float]:
         decimals = at - start
     if count + decimals - _ONE >= _U(15):
         return at, np.nan
-    return at, np.int64(whole) / _POWERS[decimals] * _SIGNS[negative]
+    return at, _signed(whole) / _POWERS[decimals] * _SIGNS[negative]
 
 
 @_parser
@@ -73,7 +76,7 @@ def _any_number(text: Array, at: np.uint64) -> tuple[np.uint64, float]:
         if digit < _TEN:
             room = whole < _U(10**17)
             whole = whole * _TEN + digit if room else whole
-            power += (not room) - np.int64(after_point)
+            power += (not room) - _signed(after_point)
             count += 1
         elif text[at] == _POINT and not after_point:
             after_point = True
@@ -84,11 +87,11 @@ def _any_number(text: Array, at: np.uint64) -> tuple[np.uint64, float]:
         down = text[at + _ONE] == _MINUS
         start = at + _ONE + _U(down | (text[at + _ONE] == _PLUS))
         at, exponent = _digits(text, start, _ZERO)
-        count *= start < at <= start + _U(3)
-        power += -np.int64(exponent) if down else np.int64(exponent)
+        count = count if start < at <= start + _U(3) else 0
+        power += -_signed(exponent) if down else _signed(exponent)
     if count == 0 or not -64 <= power <= 64:
         return at, np.nan
-    value = np.int64(whole) * _POWERS[power] if power > 0 else np.int64(whole) / _POWERS[-power]
+    value = _signed(whole) * _POWERS[power] if power > 0 else _signed(whole) / _POWERS[-power]
     return at, value * _SIGNS[negative] if value <= _LARGEST else np.nan
 
 
@@ -100,7 +103,7 @@ def _qid(text: Array, at: np.uint64) -> tuple[np.uint64, int]:
             return at, -1
         at += _ONE
     end, value = _digits(text, at, _ZERO)
-    return end, np.int64(value) if at < end <= at + _U(18) and text[end] <= _SPACE else -1
+    return end, _signed(value) if at < end <= at + _U(18) and text[end] <= _SPACE else -1
 
 
 @_parser
@@ -127,8 +130,8 @@ def _entries(
             at, value = _any_number(text, start)
             if text[at] > _SPACE or np.isnan(value):
                 return at, filled, ODD
-        state |= np.int64(index) <= previous
-        previous = np.int64(index)
+        state |= _signed(index) <= previous
+        previous = _signed(index)
         indices[filled], values[filled] = index, value
         filled += _ONE
         at += _U(text[at] == _SPACE)

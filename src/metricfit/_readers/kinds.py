@@ -60,7 +60,7 @@ def _number_kind(name: str, column: arrow.Column, values: Array) -> str:
 
 def text_kind(column: arrow.Column, missing: Collection[str]) -> str:
     codes, values = words.coded(column, missing)
-    filled = np.count_nonzero(codes >= 0)
+    filled = int(np.count_nonzero(codes >= 0))
     share = len(values) / max(filled, 1)
     if len(values) < _ENOUGH:
         return "category"

@@ -32,6 +32,7 @@ def key(label: Any) -> str:
 def distinct(column: arrow.Column) -> tuple[Array, list[Any], Array]:
     """Each row's code, the labels as JSON scalars in the user's spelling, and their counts."""
     codes, cells = arrow.distinct(column)
+    values: list[Any]
     if cells.type == "float":  # Widened to a double, a float32's 0.1 would be another number.
         values = [float(cell) for cell in arrow.as_text(cells).to_pylist()]
     elif arrow.is_number(cells):
@@ -157,6 +158,10 @@ def choose_pair(seen: Seen, positive: Any, where: str) -> tuple[Any, Any]:
     if all(leading) and strays <= sum(count for _, count in seen) / 100 and not is_mixed(seen):
         negative = next(iter(negatives), None)
         return negative, positives[0] if positives else _spelled(_OPPOSITE.get(key(negative), "1"))
+    if len(seen) > 100:
+        raise InputError(
+            f"{where} holds {with_counts(seen, 3)}. Check that --target names a column of classes."
+        )
     rarest = shlex.quote(str(seen[min(len(seen), 10) - 1][0])[:60])
     raise InputError(
         f"{where} holds {with_counts(seen)}, so the positive label is not clear. "

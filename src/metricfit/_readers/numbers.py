@@ -32,7 +32,7 @@ _GROUPED = r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+|(?:'\d{3})+)(?:\.\d*)?|[1-9]
 _DIGITS = {False: re.compile(f"{_PLAIN}|{_GROUPED}"), True: re.compile(_PLAIN)}  # By: is there an exponent?
 _CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?|(-?\d+) days")
 _WORDS = {"true": 1.0, "false": 0.0} | {
-    sign + word: np.inf for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
+    sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
 }
 _SIGNS = str.maketrans("–—‐’", "---'")
 _SWAP = str.maketrans(".,", ",.")
@@ -87,7 +87,9 @@ class Survey:
     @property
     def is_numeric(self) -> bool:
         """Whether the words are strays among numbers, and not the other way round."""
-        few_words = self.distinct_words <= 3 and (self.numbers >= self.words or self.distinct_numbers >= 20)
+        few_words = self.distinct_words <= 3 and (
+            self.distinct_numbers >= 10 or self.words <= min(2, self.numbers)
+        )
         return self.numbers > 0 and (few_words or self.numbers >= 4 * self.words)
 
     @property

@@ -117,7 +117,7 @@ def _sources(data: Any, name: str) -> Iterable[Origin | Source]:
     if isinstance(data, Iterable) and not isinstance(data, bytes):
         return [Frames("the iterator", iter(data))]
     raise InputError(
-        f"A {type(data).__name__} is not a table. Give a path, a list of paths, a pandas, "
+        f"This {type(data).__name__} is not a table. Give a path, a list of paths, a pandas, "
         "Polars or Dask frame, "
         "an Arrow table, a matrix, or an iterator of frames."
     )

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsInt
 
 from metricfit._errors import InputError, quote
 from metricfit._readers import labels
@@ -32,8 +32,8 @@ class Tally:
     remarks: list[str] = field(default_factory=list)
     bytes_read: int = 0
 
-    def count(self, kind: str, count: int, column: str = "", example: str | None = None) -> None:
-        if count:
+    def count(self, kind: str, count: SupportsInt, column: str = "", example: str | None = None) -> None:
+        if int(count):
             self.counts[kind, column] += int(count)
             if example is not None:
                 self.examples.setdefault((kind, column), example)
