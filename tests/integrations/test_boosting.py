@@ -97,7 +97,12 @@ def test_the_gradient_is_that_of_the_documented_sum_over_pairs():
     def value(s):
         top = np.clip(0.1 * N - np.arange(N), 0, 1) / (0.1 * N)
         pairs = np.logaddexp(0, np.sort(s[~y])[::-1] - s[y][:, None]).mean(axis=0)
-        return P * N / (2 * len(y)) * (pairs @ (0.7 * top + 0.3 / N) / 0.25 + 0.05 * s.var())
+        return (
+            P
+            * N
+            / (2 * len(y))
+            * (pairs @ (0.7 * top + 0.3 / N) / 0.25 + 0.05 * ((N - P) / len(y)) ** 2 * s.var())
+        )
 
     direction = np.random.default_rng(1).normal(size=len(y))
     slope = (value(scores + 1e-7 * direction) - value(scores - 1e-7 * direction)) / 2e-7

@@ -84,7 +84,8 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _
     loss : {"logistic", "exponential", "squared_hinge", "square", "hinge"}
         The loss of a pair. The hinge has no curvature, so the size of its gradient stands in for its Hessian.
     ridge : float
-        A penalty on the variance of a ranking's scores. It keeps trees from isolating rare positives.
+        A penalty on the variance of a ranking's scores, which keeps trees from isolating rare
+        positives. It fades as the classes become balanced.
 
     Returns
     -------

@@ -17,7 +17,7 @@ _FEWEST_NEGATIVES = 50  # Fewer at the top would take turns to be pushed down, o
 def ranking(
     measure: Measure, loss: str, ridge: float, scores: Array, y: Array, weight: Array
 ) -> tuple[Array, Array]:
-    """The derivatives of c·(pairwise loss / φ″(0) + ridge · variance of the scores).
+    """The derivatives of c·(pairwise loss / φ″(0) + ridge · ((N − P) / n)² · the scores' variance).
 
     c = PN / 2n gives the Hessian the same sum at the start as log loss has, so that a booster's
     usual settings keep their meaning.
@@ -32,7 +32,7 @@ def ranking(
         hessian = np.maximum(objective.hessian_diagonal(scores, y, paired), 0)
     else:
         hessian = np.abs(gradient)
-    mass = weight / total
+    mass, ridge = weight / total, ridge * (1 - 2 * positives / total) ** 2
     return (
         scale * (gradient / CURVATURES[loss] + 2 * ridge * mass * (scores - mass @ scores)),
         scale * (hessian / CURVATURES[loss] + 2 * ridge * mass * (1 - mass)),
