@@ -1,4 +1,7 @@
-"""Reading: LIBSVM, a clean CSV file, and the whole `fit` process against one pass of Vowpal Wabbit."""
+"""Reading: LIBSVM, a clean CSV file, and the whole `fit` process against one pass of Vowpal Wabbit.
+
+Vowpal Wabbit parses on a second thread whatever the thread limit: its Python package has no way to stop that.
+"""
 
 from collections.abc import Iterator
 from functools import cache, partial

@@ -87,8 +87,9 @@ class Libsvm(FileSource):
             parsed = self._parse_odd(chunk, odd, texts, lines[odd] + block.first_line)
             labels[odd], qids[odd] = [line.label for line in parsed], [line.qid for line in parsed]
             indptr, indices, values = _replace_rows(indptr, indices, values, odd, parsed)
-        width = int(indices.max(initial=0)) + 1
-        chunk.sparse = sp.csr_matrix((values, indices, indptr.astype(np.int32)), (count, width))
+        # Filled in afterwards, because SciPy's constructor would copy these views of larger arrays.
+        chunk.sparse = matrix = sp.csr_matrix((count, int(indices.max(initial=0)) + 1), dtype=np.float32)
+        matrix.data, matrix.indices, matrix.indptr = values, indices, indptr.astype(np.int32)
         chunk.sparse.has_canonical_format = True
         chunk.columns = {0: _label_column(labels), 1: arrow.from_numpy(qids, qids < 0)}
         return chunk

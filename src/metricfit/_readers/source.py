@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._readers import arrow
+from metricfit._readers import arrow, limits
 from metricfit._readers.options import ReadOptions
 from metricfit._readers.streams import Origin
 from metricfit._readers.tally import Tally
@@ -108,8 +108,9 @@ def by_row(name: str, before: int) -> Callable[[int], str]:
 
 
 def rows_per_block(block_bytes: int, wanted: Wanted) -> int:
-    """How many rows of a typed format fill a block."""
-    return max(128, block_bytes // (8 * max(len(wanted.columns), 4)))
+    """How many rows of a typed format fill a block. Larger blocks are slow to turn into rows."""
+    row_bytes = 8 * max(len(wanted.columns), 4)
+    return max(128, min(block_bytes // row_bytes, max(4096, limits.BLOCK_BYTES // row_bytes)))
 
 
 def mask(flags: list[bool]) -> Array | None:
