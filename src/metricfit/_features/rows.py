@@ -53,6 +53,10 @@ class Rows:
         entries = 0 if self.sparse is None else 8 * self.sparse.nnz + 4 * len(self)
         return self.numbers.nbytes + self.codes.nbytes + entries
 
+    def block_rows(self) -> int:
+        """How many rows hold few enough cells for work on them to stay in the cache."""
+        return int(np.clip(2**18 // max(self.numbers.shape[1] + self.codes.shape[1], 1), 64, 8192))
+
     def blocks(self, size: int) -> Iterator["Rows"]:
         """Consecutive runs of at most `size` rows, and at least one run."""
         return (self[start : start + size] for start in range(0, max(len(self), 1), size))

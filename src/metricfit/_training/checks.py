@@ -17,6 +17,8 @@ _LEAK_AUC = 0.99
 _DUPLICATE_SHARE = 0.1
 # In widths of a column's usual range.
 _FAR = 100
+# In standard deviations of a column.
+_COARSEST_STEP = 0.1
 
 
 def number_names(encoding: Encoding, columns: Array) -> str:
@@ -41,6 +43,17 @@ def outliers(encoding: Encoding, scaling: Scaling, extremes: Array) -> list[str]
     return [
         f"Extreme values, such as {example:.4g}, lie far outside the usual range of "
         f"{number_names(encoding, columns)}. These outliers were compressed, so they cannot rule the model."
+    ]
+
+
+def lost_digits(encoding: Encoding, scaling: Scaling) -> list[str]:
+    """Name the columns that lie so far from the first rows' centre that float32 blurs their values."""
+    columns = np.flatnonzero(np.spacing(np.abs(scaling.shift)) * scaling.factor > _COARSEST_STEP)
+    if not len(columns):
+        return []
+    return [
+        f"The first rows are blank or far from the later ones in {number_names(encoding, columns)}, so small "
+        "differences between the later values may have been lost. Shuffle the rows, or subtract the offset."
     ]
 
 
@@ -98,8 +111,12 @@ def leaks(encoding: Encoding, material: Material) -> list[str]:
     ]
 
 
-def _fingerprints(rows: Rows) -> Array:
+def fingerprints(rows: Rows) -> Array:
     """A 64-bit hash of each row's features."""
+    return np.concatenate([_fingerprints(block) for block in rows.blocks(rows.block_rows())])
+
+
+def _fingerprints(rows: Rows) -> Array:
     cells = np.hstack([rows.numbers.view(np.uint32), rows.codes.view(np.uint32)])
     factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64) | np.uint64(1)
     prints = cells.astype(np.uint64) @ factors
@@ -111,9 +128,8 @@ def _fingerprints(rows: Rows) -> Array:
 
 def duplicates(data: Labelled) -> list[str]:
     """Warn when many rows have a twin in another fold, which the model may simply remember."""
-    prints = np.concatenate([_fingerprints(block) for block in data.rows.blocks(4096)])
     # With the fold in the lowest bits, one sort puts twins side by side and in order of fold.
-    ordered = np.sort(prints << np.uint64(3) | data.fold)
+    ordered = np.sort(fingerprints(data.rows) << np.uint64(3) | data.fold)
     kind = ordered >> np.uint64(3)
     starts = np.flatnonzero(np.r_[True, kind[1:] != kind[:-1], True])
     share = np.diff(starts)[ordered[starts[:-1]] != ordered[starts[1:] - 1]].sum() / len(data)

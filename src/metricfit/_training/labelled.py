@@ -12,7 +12,7 @@ from metricfit._types import Array, State
 
 FOLDS = 5
 # A verified label is too dear to leave out of the sample while other rows stay.
-_CHECKED_PRIORITY = 1e-6
+CHECKED_PRIORITY = 1e-6
 
 
 def mixed(values: Array, seed: int) -> Array:
@@ -42,7 +42,7 @@ class Labelled:
         bits = mixed(np.arange(start, start + batch.rows), seed)
         priority = (bits >> np.uint64(11)) * 2.0**-53
         if batch.checked is not None:
-            priority[batch.checked >= 0] *= _CHECKED_PRIORITY
+            priority[batch.checked >= 0] *= CHECKED_PRIORITY
         dealt = bits if batch.group is None else mixed(batch.group, seed)
         fold = (dealt.astype(np.uint16) % FOLDS).astype(np.uint8)
         roles = batch.weight, batch.time, batch.group, batch.checked

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metricfit._training.labelled import Labelled, cutoffs
+from metricfit._training.labelled import CHECKED_PRIORITY, Labelled, cutoffs
 from metricfit._types import Array, State
 
 _SMALLEST = 5_000
@@ -76,6 +76,16 @@ class Sample:
         """The rows held, with weights that make them stand for all the rows seen."""
         self.chunks = [Labelled.join(self.chunks)]
         return self.chunks[0].reweighted(self.mass)
+
+    def checked_weight(self) -> Array:
+        """Weights for `rows` under which the checked ones stand for all the checked rows seen.
+
+        Checked rows are kept ahead of others, so the weights of `rows` would count those of the
+        commoner class many times over.
+        """
+        held = Labelled.join(self.chunks)
+        chance = np.minimum(self.cutoff / CHECKED_PRIORITY, 1)[held.y.view(np.uint8)]
+        return (1 if held.weight is None else held.weight) / chance
 
     def to_state(self) -> State:
         kept = {name: getattr(self, name) for name in ("budget", "capacity", "seen", "mass", "cutoff")}

@@ -28,8 +28,10 @@ from metricfit._training.plan import evened, make_plan, require_both_classes, sp
 from metricfit._training.reading import second_pass
 from metricfit._training.spread import Workers
 from metricfit._training.summary import Summary
+from metricfit._training.ties import allow_for_ties
 from metricfit._types import Array
-from metricfit.noise._rates import Rates, settle_rates
+from metricfit.metrics._curve import Curve
+from metricfit.noise._rates import Rates, checked_curves, settle_curve
 
 _PROFILE_ROWS = 10_000
 # A leaking column is looked for only in a model this good.
@@ -60,7 +62,12 @@ class Training:
         outcome = contest.finish(rates.applied if rates else (0.0, 0.0), self.notes)
         rates = self._rates(contest, outcome.honest) if goal.noise else None
         self.notes += rates.notes if rates else []
-        figures = self._figures = measure_up(contest, outcome, goal.measure, rule, rates, self.notes)
+        outcome, met = allow_for_ties(
+            contest, outcome, rule, rates.applied if rates else (0.0, 0.0), self.notes
+        )
+        # A stand-in for the user's rule has nothing to tell them.
+        notes = self.notes if met is rule else []
+        figures = self._figures = measure_up(contest, outcome, goal.measure, met, rates, notes)
 
         self._check(figures)
         profile = Profile.learn(_plain_sample(self._material.data, summary.sample.cutoff))
@@ -136,18 +143,17 @@ class Training:
             return summary.moments if summary.moments.folds else None
         family = self.goal.family if self.goal.family in LINEAR_FAMILIES else "linear"
         basis = learn_basis(family, material, material.data.subset(material.data.fold == FOLDS - 1, 4096))
+        source = self.source if basis.design.dense and basis.width <= MOMENTS_LIMIT else None
         if len(misled) and family == "linear":
             names = checks.number_names(summary.encoding, misled)
             remedy = (
-                "The data was read a second time."
-                if self.source
-                else "Their scale was learned from the sample."
+                "The data was read a second time." if source else "Their scale was learned from the sample."
             )
             self.notes.append(f"The first rows are unlike the later ones in {names}. {remedy}")
-        if self.source is None or not basis.design.dense or basis.width > MOMENTS_LIMIT:
+        if source is None:
             return None
         self.passes = 2
-        return second_pass(summary.encoding, basis, cut, *self.source, self.options.seed)
+        return second_pass(summary.encoding, basis, cut, *source, self.options.seed)
 
     def _sample_note(self, exact: bool, followed: bool) -> str:
         kept = f"a sample of {len(self._material.data):,} of the {self.summary.sample.seen.sum():,} rows"
@@ -160,9 +166,13 @@ class Training:
         return f"The model was trained on {kept}. A larger --memory keeps more."
 
     def _rates(self, contest: Contest, scores: Array) -> Rates:
-        checked = self._material.data.checked
-        judge, verified = contest.judge, None if checked is None else checked[contest.held]
-        return settle_rates(self.goal.noise, judge.y, scores, judge.weight, verified)
+        checked, judge, held = self._material.data.checked, contest.judge, contest.held
+        verified = None
+        if checked is not None:
+            verified = checked_curves(
+                judge.y, scores, self.summary.sample.checked_weight()[held], checked[held]
+            )
+        return settle_curve(self.goal.noise, Curve.of(judge.y, scores, judge.weight), verified)
 
     def _check(self, figures: Figures) -> None:
         summary, material = self.summary, self._material
@@ -170,6 +180,7 @@ class Training:
             self.notes += checks.leaks(summary.encoding, material)
         self.notes += checks.few_rows(summary.sample.seen)
         self.notes += checks.outliers(summary.encoding, material.scaling, summary.extremes)
+        self.notes += checks.lost_digits(summary.encoding, material.scaling)
         self.notes += checks.full_vocabularies(summary.encoding)
         self.notes += checks.duplicates(material.data)
 
