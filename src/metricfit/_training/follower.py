@@ -13,6 +13,7 @@ from metricfit._solvers.result import LinearFit
 from metricfit._solvers.top_stream import OnePassStream
 from metricfit._training.labelled import Labelled
 from metricfit._training.summary import Summary
+from metricfit._types import Array
 from metricfit.metrics._spec import Measure
 
 STREAMING_SOLVERS = ("opauc", "opauc-sketch", "1pmb")
@@ -32,19 +33,23 @@ class Follower:
         self._summary, self._measure, self._solver, self._seed = summary, measure, solver, seed
         self._rng = np.random.default_rng(seed)
         self._stream: Any = None
+        self._too_wide = False
         self._pooled_at = np.zeros(2, np.int64)
         self.rows = 0
 
     def __call__(self, new: Labelled) -> None:
         sample = self._summary.sample
-        if sample.complete or sample.seen.min() < _ENOUGH:
+        if self._too_wide or sample.complete or sample.seen.min() < _ENOUGH:
             return
         if (sample.seen > 2 * self._pooled_at).any():
             self._refresh_pool()
         if self._stream is None:
             self._begin()
-        else:
-            self._feed(new)
+            # It began on the sample, which may have dropped most of this batch already.
+            new = new[np.flatnonzero(new.priority >= sample.cutoff[new.y.view(np.uint8)])]
+        if self._stream is not None:
+            self.rows += np.count_nonzero(new.fold)
+            self._feed(new, sample.mass / sample.seen)
 
     def finish(self, design: Design) -> tuple[Basis, LinearFit] | None:
         """The fit, unless the stream never began or lacks columns that `design`, the sample's, has."""
@@ -66,7 +71,8 @@ class Follower:
     def _begin(self) -> None:
         held = self._summary.sample.rows()
         self._basis = Basis(Design(self._summary.scaling, count_keys(held.rows)[0]))
-        if self._basis.width > DENSE_LIMIT:
+        self._too_wide = self._basis.width > DENSE_LIMIT
+        if self._too_wide:
             return
         if self._solver == "1pmb":
             moments, pool = ClassMoments(self._basis.width), self._pool
@@ -74,25 +80,26 @@ class Follower:
             self._stream = OnePassStream(self._basis.width, self._measure, seed=self._seed, moments=moments)
         else:
             self._stream = auc_stream(self._basis.width, solver=self._solver, seed=self._seed)
+        self.rows += np.count_nonzero(held.fold)
         order = self._rng.permutation(len(held))
         for start in range(0, len(order), _POOL_ROWS):
             self._feed(held[order[start : start + _POOL_ROWS]])
 
-    def _feed(self, new: Labelled) -> None:
+    def _feed(self, new: Labelled, usual: Array | None = None) -> None:
+        """`usual` is each class's mean weight in the file, if `new` is a batch and not a fair draw."""
         own, seen = new[np.flatnonzero(new.fold > 0)], self._summary.sample.seen
-        self.rows += len(own)
         # Each class is filled up to its share of the file so far, and to a tenth of the batch at least.
         wanted = np.maximum(seen / seen.sum(), 0.1) * len(own)
-        parts = [own]
+        parts = [_plainly_weighted(own, usual)]
         for label, lacking in enumerate(np.maximum(wanted - own.counts(), 0).astype(int)):
             if len(choices := np.flatnonzero(self._pool.y == label)):
-                parts.append(self._pool[self._rng.choice(choices, lacking)])
-        mixed = Labelled.join([_plainly_weighted(part) for part in parts])
+                parts.append(_plainly_weighted(self._pool[self._rng.choice(choices, lacking)]))
+        mixed = Labelled.join(parts)
         for block in mixed[self._rng.permutation(len(mixed))].blocks(self._basis.block_rows()):
             self._stream.update(self._basis.matrix(block.rows), block.y, block.weight)
 
 
-def _plainly_weighted(rows: Labelled) -> Labelled:
-    """The rows with weights that average 1 in each class, whatever sampling they came from."""
-    weighted = rows.reweighted(rows.counts().astype(float))
+def _plainly_weighted(rows: Labelled, usual: Array | None = None) -> Labelled:
+    """The rows with weights in units of each class's `usual` one, by default its mean among these rows."""
+    weighted = rows.reweighted(rows.counts().astype(float) if usual is None else rows.masses() / usual)
     return weighted if weighted.weight is not None else replace(weighted, weight=np.ones(len(rows)))
