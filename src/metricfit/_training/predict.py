@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from metricfit._errors import InputError, quote
 from metricfit._features.drift import Watch
@@ -51,7 +52,7 @@ class _Scored:
             self.flagged + later.flagged,
             np.r_[self.row, self.read + later.row],
             np.r_[self.scores, later.scores],
-            None if self.ids is None or later.ids is None else arrow.concat([self.ids, later.ids]),
+            None if self.ids is None else arrow.concat([self.ids, later.ids]),
             {name: arrow.concat([column, later.reasons[name]]) for name, column in self.reasons.items()},
         )
 
@@ -69,6 +70,17 @@ class _Scoring:
         self.tally, self.watch = Tally(), self.fitted.watch(drift=False)
 
     def over(self, table: Table, workers: Workers) -> Iterator[_Scored]:
+        """Runs that all have IDs, or none: the first decides, as the output can have only one header."""
+        first = None
+        for scored in self._runs(table, workers):
+            first = first or scored
+            if first.ids is None:
+                scored.ids = None
+            elif scored.ids is None:
+                scored.ids = pa.nulls(len(scored.row), first.ids.type)
+            yield scored
+
+    def _runs(self, table: Table, workers: Workers) -> Iterator[_Scored]:
         if workers.remote:
             for scored, tally, watch in workers.each(partial(_score_piece, self), pieces_of(table.parts)):
                 self.tally.merge(tally)
