@@ -57,12 +57,25 @@ def split_by_time(data: Labelled, cut: float) -> Labelled:
 
 
 def evened(data: Labelled) -> Labelled:
-    """With few rows of a class, deal each class evenly among the folds, unless groups forbid it."""
-    if data.group is not None or data.counts().min() >= _FEW:
+    """With few rows of a class, or few groups, deal them evenly among the folds."""
+    if data.group is not None:
+        return _evened_groups(data, data.group)
+    if data.counts().min() >= _FEW:
         return data
     fold = np.empty(len(data), np.uint8)
     fold[np.lexsort((data.priority, data.y))] = np.arange(len(data)) % FOLDS
     return replace(data, fold=fold)
+
+
+def _evened_groups(data: Labelled, group: Array) -> Labelled:
+    """Left to chance, a few groups could all fall in one fold, and so could all that have a rare label."""
+    _, first, member = np.unique(group, return_index=True, return_inverse=True)
+    rare = np.bincount(member, data.y == data.counts().argmin())
+    if np.count_nonzero(rare) >= _FEW:
+        return data
+    fold = np.empty(len(first), np.uint8)
+    fold[np.lexsort((data.priority[first], -rare))] = np.arange(len(first)) % FOLDS
+    return replace(data, fold=fold[member])
 
 
 def make_plan(data: Labelled, *, linear: bool, most_folds: int = FOLDS, reserve: bool = False) -> Plan:
@@ -102,8 +115,10 @@ def _checked(data: Labelled, plan: Plan, flag: str) -> Plan:
         return plan
     both = data.time is not None and data.group is not None
     how = "--time and --group (late rows of groups not seen earlier)" if both else flag
+    # Past --memory the groups are dealt by their hash alone.
+    luck = "try another --seed, " * (data.time is None)
     raise InputError(
         f"With {how}, the rows held out have {held[1]:,} positives and {held[0]:,} negatives, of "
-        f"{data.counts()[1]:,} and {data.counts()[0]:,} in all. Both they and the training rows need at "
-        "least 1 of each class. Add data, or leave the option out."
+        f"{data.counts()[1]:,} and {data.counts()[0]:,} in the sample. Both they and the training rows "
+        f"need at least 1 of each class. Add data, {luck}or leave the option out."
     )
