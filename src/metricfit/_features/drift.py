@@ -1,6 +1,7 @@
 """How the rows being scored differ from those that a model was trained on."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -21,6 +22,10 @@ _LARGE_SHIFT = 0.25
 
 def _count(rows: Rows, edges: Array) -> Array:
     """Rows per band: (number columns + coded columns, _CODE_BANDS)."""
+    return reduce(np.add, (_count_block(block, edges) for block in rows.blocks(rows.block_rows())))
+
+
+def _count_block(rows: Rows, edges: Array) -> Array:
     bands = np.zeros(rows.numbers.shape, np.int64)
     for edge in edges:
         bands += rows.numbers > edge

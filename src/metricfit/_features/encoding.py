@@ -27,6 +27,7 @@ CATEGORY_LIMIT = 10_000
 _DENSE_COLUMNS, _DENSE_SHARE = 1024, 0.03
 # Encoded numbers stay within this size, so that their squares fit in float32.
 LARGEST = 1e18
+_PREFIX_CELLS = 4_000_000
 
 
 @kernel
@@ -40,7 +41,7 @@ def _centre(raw: Array, centre: Array, unit: Array, out: Array) -> None:
 
 def prefix_length(schema: Schema) -> int:
     """How many of the first rows fix the encoding."""
-    return int(np.clip(4_000_000 // max(len(schema.features), 1), 500, 20_000))
+    return int(np.clip(_PREFIX_CELLS // max(len(schema.features), 1), 500, 20_000))
 
 
 @dataclass
@@ -62,9 +63,8 @@ class Encoding:
     def learn(cls, schema: Schema, head: Sequence[Batch]) -> tuple["Encoding", Rows]:
         """The encoding of a table that starts with `head`, and the prefix that it came from."""
         length = prefix_length(schema)
-        starts = np.cumsum([0, *(batch.rows for batch in head)])
-        prefix = [(batch, length - start) for batch, start in zip(head, starts) if start < length]
-        span = _dense_span([batch.sparse[:rows] for batch, rows in prefix if batch.sparse is not None])
+        span = _dense_span([b.sparse[:rows] for b, rows in _first(head, length) if b.sparse is not None])
+        prefix = _first(head, min(length, _PREFIX_CELLS // max(span[1] - span[0], 1)))
         encoding = cls(schema, *span, np.empty(0), np.empty(0), [{} for _ in schema.categories])
         raw = np.concatenate([encoding._split(batch)[0][:rows] for batch, rows in prefix])
         encoding.centre, encoding.unit = _centres(raw)
@@ -172,6 +172,12 @@ class Encoding:
         if not (unit > 0).all():
             raise ValueError("a column's unit is not positive")
         return cls(schema, start, stop, centre, unit, vocabularies)
+
+
+def _first(head: Sequence[Batch], length: int) -> list[tuple[Batch, int]]:
+    """The batches that hold the first `length` rows, each with how many rows are still wanted."""
+    starts = np.cumsum([0, *(batch.rows for batch in head)])
+    return [(batch, length - start) for batch, start in zip(head, starts) if start < length]
 
 
 def _dense_span(blocks: list[Matrix]) -> tuple[int, int]:

@@ -13,6 +13,8 @@ from metricfit._types import Array, State
 
 # Ramps and landmarks take a design past its own limit. Beyond this width, the exact solver iterates instead.
 MOMENTS_LIMIT = 2_400
+# Past this width, the working copies of all folds' moments at once would outweigh the rows.
+_WIDE = 512
 
 
 class FoldedMoments:
@@ -30,10 +32,20 @@ class FoldedMoments:
     def update(self, new: Labelled) -> None:
         if self.room is not None and self.folds:
             self._widen(count_keys(new.rows)[0])
-        # Wide blocks are long too, or adding up their moments would cost more than the product.
-        size = max(self.basis.block_rows(), 8 * self.basis.width)
-        for block in new.blocks(size) if self.folds else ():
+        if self.basis.width > _WIDE:
+            self._update_by_fold(new)
+            return
+        for block in new.blocks(self.basis.block_rows()) if self.folds else ():
             self._add(fold_moments(self.basis.matrix(block.rows), block.y, block.weight, block.fold, FOLDS))
+
+    def _update_by_fold(self, new: Labelled) -> None:
+        # Wide blocks are long too, or adding up their moments would cost more than the product.
+        size = max(self.basis.block_rows(), 2 * self.basis.width)
+        for k, fold in enumerate(self.folds):
+            own = np.flatnonzero(new.fold == k)
+            for start in range(0, len(own), size):
+                block = new[own[start : start + size]]
+                fold.update(self.basis.matrix(block.rows), block.y, block.weight)
 
     def merge(self, other: "FoldedMoments", tables: list[Array] | None = None) -> None:
         """Add another's rows. `tables` turn its category codes into ours."""

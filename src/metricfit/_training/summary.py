@@ -18,6 +18,7 @@ from metricfit._types import Array, State
 
 # A row's label, fold and priority, and a weight that undoes the sampling.
 _ROW_OVERHEAD = 18
+_ROLE_BYTES = {"weight": 8, "time": 8, "group": 8, "checked": 1}
 
 
 @kernel
@@ -47,7 +48,8 @@ class Summary:
     ) -> "Summary":
         """An empty summary. The sample takes half of `memory`, and training on it takes the rest."""
         budget = memory // 2
-        capacity = int(budget / (prefix.nbytes / len(prefix) + _ROW_OVERHEAD))
+        beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in encoding.schema.roles.columns)
+        capacity = int(budget / (prefix.nbytes / len(prefix) + beside))
         if most_rows and prefix.numbers.shape[1] + len(count_keys(prefix)[0]) <= DENSE_LIMIT // 2:
             capacity = min(capacity, most_rows)
         extremes = np.zeros((2, prefix.numbers.shape[1]), np.float32)
