@@ -19,7 +19,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _draft_path(path: Path) -> Path:
-    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
 
 
 def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> None:

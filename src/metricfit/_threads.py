@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import TypeVar
+from numbers import Integral
+from threading import Lock
+from typing import Any, TypeVar
 
 from metricfit._errors import InputError
 
@@ -26,16 +28,42 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class _SerialBlas:
+    """Holds BLAS at one thread. The setting is the whole process's, so the last caller out restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers = Lock(), 0
+        self._before: dict[str, tuple[Any, int]] = {}
+
+    def __enter__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        with self._lock:
+            for library in libraries:
+                self._before.setdefault(library.filepath, (library, library.num_threads))
+                library.set_num_threads(1)
+            self._callers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            while self._before and not self._callers:
+                library, count = self._before.popitem()[1]
+                library.set_num_threads(count)
+
+
+_serial_blas = _SerialBlas()
+
+
 @contextmanager
 def limit_threads(count: int | None) -> Iterator[None]:
     """Cap our own threads, and BLAS's at one: work is shared out in blocks by `in_order` instead."""
-    from threadpoolctl import threadpool_limits
-
-    if count is not None and (isinstance(count, bool) or not isinstance(count, int) or count < 1):
+    if count is not None and (isinstance(count, bool) or not isinstance(count, Integral) or count < 1):
         raise InputError(f"--threads must be a whole number of 1 or more, not {count!r}.")
-    token = _limit.set(count or thread_count())
+    token = _limit.set(int(count or thread_count()))
     try:
-        with threadpool_limits(1, user_api="blas"):
+        with _serial_blas:
             yield
     finally:
         _limit.reset(token)

@@ -167,6 +167,11 @@ class Ledger:
         known = next((entry for entry in self._entries if entry.path == path), None)
         untouched = known and (known.size, known.modified) == (status.st_size, status.st_mtime_ns)
         digest = known.sha256 if known and untouched else _file_digest(path)
+        if known and known.sha256 != digest and not known.done:
+            raise InputError(
+                f"{part.name}: this file has changed since a fit stopped before it had read all of it. "
+                f"Delete {self._progress} to give up that fit's work. Files of finished fits stay counted."
+            )
         if known and known.sha256 != digest:
             raise InputError(
                 f"{part.name}: this file has changed since it was counted in {self._folder}, and its old "
