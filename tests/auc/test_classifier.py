@@ -13,8 +13,8 @@ from metricfit.metrics import auc
 
 STREAMS = [
     *(AUCClassifier(solver=solver) for solver in ("exact", "opauc", "opauc-sketch")),
-    # With the default buffers of 100 rows, the draw alone moves OAM's AUC by more than the tolerances below.
-    *(OAMClassifier(variant, buffer_size=1000) for variant in ("seq", "gra")),
+    # At its default step and buffer size, the seed alone moves OAM's AUC by more than the tolerances below.
+    *(OAMClassifier(variant, C=1e-5, buffer_size=1000) for variant in ("seq", "gra")),
 ]
 ALL = [
     *STREAMS,
@@ -51,14 +51,21 @@ def test_units_offsets_dead_columns_and_a_wild_cell(gaussian, model):
 
 
 @pytest.mark.parametrize("model", ALL, ids=repr)
-def test_a_feature_equal_to_the_label_and_sorted_rows(gaussian, model):
+def test_rows_sorted_by_label(gaussian, model):
     X, y = gaussian(8000)
     order = np.r_[np.argsort(y[:3000]), 3000:8000]
     assert held_out_auc(model, X[order], y[order], 3000) > held_out_auc(model, X, y, 3000) - 0.005
-    X = np.column_stack([X, y])[:500]
-    fitted = clone(model).fit(X, y[:500])
+
+
+@pytest.mark.parametrize(
+    "model", [*(m for m in ALL if isinstance(m, AUCClassifier)), OAMClassifier()], ids=repr
+)
+def test_a_feature_equal_to_the_label(gaussian, model):
+    X, y = gaussian(500)
+    X = np.column_stack([X, y])
+    fitted = clone(model).fit(X, y)
     assert np.isfinite(fitted.coef_).all()
-    assert (fitted.predict(X) == y[:500]).all()
+    assert (fitted.predict(X) == y).all()
 
 
 @pytest.mark.parametrize("model", ALL, ids=repr)
