@@ -1,7 +1,7 @@
 """Our AUC solvers beside the table of Gao, Jin, Zhu and Zhou (2013), "One-Pass AUC Optimization", ICML.
 
 The figures in published/auc.csv are theirs. Their protocol is five folds, five times over, with every
-setting tuned by an inner five-fold search. `--full` follows it and takes days. The default is cut:
+setting tuned by an inner five-fold search. `--full` follows it, very slowly. The default is cut:
 
 - sets of up to 5,000 rows: five folds, five times; settings from a coarse grid, by three inner folds;
 - larger sets: five folds once (three of the five on covtype and mnist); settings from a coarser grid,
