@@ -78,7 +78,7 @@ def train(interface, goal, measure, training, held_out, rounds=15, patience=None
 @pytest.mark.parametrize(
     ("measure", "loss"),
     [(measure, "logistic") for measure in [*MEASURES, "f2", "accuracy"]]
-    + [(measure, loss) for measure in MEASURES[:2] for loss in ("square", "exponential", "squared_hinge")],
+    + [(measure, loss) for measure in MEASURES[:2] for loss in ("exponential", "squared_hinge")],
 )
 def test_the_hessian_is_the_derivative_of_the_gradient(measure, loss):
     y, scores, weight = rows()
@@ -118,7 +118,7 @@ def test_the_hinge_on_top_weights_is_the_partial_auc_surrogate_also_under_ties()
     assert_allclose(gradient, expected[1], atol=1e-12)
 
 
-@pytest.mark.parametrize("loss", ["logistic", "exponential", "squared_hinge", "square", "hinge"])
+@pytest.mark.parametrize("loss", ["logistic", "exponential", "squared_hinge"])
 def test_the_hessian_starts_with_the_sum_of_log_loss(loss):
     y, scores, weight = rows()
     share = np.average(y, weights=weight)
@@ -171,7 +171,9 @@ class TestInterface:
         assert values[-1] > 1.5 * f1_score(y, np.ones_like(y), sample_weight=weight)
 
 
-@pytest.mark.parametrize("goal", [*map(objective, MEASURES), objective("pauc@0.1", loss="hinge")], ids=repr)
+@pytest.mark.parametrize(
+    "goal", [*map(objective, MEASURES), objective("pauc@0.1", loss="squared_hinge")], ids=repr
+)
 def test_every_objective_ranks_about_as_well_as_log_loss(goal):
     data = table(2000, 0), table(2000, 1)
     restored = pickle.loads(pickle.dumps(goal))
@@ -197,7 +199,7 @@ def test_a_given_threshold_is_used():
     [
         (lambda: objective("logloss"), "not a measure"),
         (lambda: objective("auc", loss="cubic"), "squared_hinge"),
-        (lambda: objective("f1", loss="square"), "logistic"),
+        (lambda: objective("f1", loss="exponential"), "logistic"),
         (lambda: objective("auc", ridge=-1), "ridge"),
         (lambda: eval_metric("f1", threshold="half"), "threshold"),
         (lambda: objective("auc")(np.zeros(4), np.zeros(4)), "both classes"),

@@ -81,8 +81,8 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _
     ----------
     measure : str
         Such as "auc", "pauc@0.1", "prec@2%" or "f1".
-    loss : {"logistic", "exponential", "squared_hinge", "square", "hinge"}
-        The loss of a pair. The hinge has no curvature, so the size of its gradient stands in for its Hessian.
+    loss : {"logistic", "exponential", "squared_hinge"}
+        The loss of a pair.
     ridge : float
         A penalty on the variance of a ranking's scores, which keeps trees from isolating rare
         positives. It fades as the classes become balanced.

@@ -1,5 +1,7 @@
 """The gradient and diagonal Hessian that boosting uses for each measure."""
 
+from typing import cast
+
 import numpy as np
 
 from metricfit._objectives.pairwise import SmoothPairwiseObjective, pairwise_objective
@@ -8,8 +10,9 @@ from metricfit._objectives.top_pairs import top_weights
 from metricfit._types import Array
 from metricfit.metrics._spec import Measure
 
-# Each loss's second derivative where all scores are equal; for the hinge, its stand-in.
-CURVATURES = {"logistic": 0.25, "exponential": 1.0, "squared_hinge": 2.0, "square": 2.0, "hinge": 1.0}
+# Each loss's second derivative where all scores are equal. The square loss and the plain hinge are left
+# out: with trees they fall about 0.01 short of log loss.
+CURVATURES = {"logistic": 0.25, "exponential": 1.0, "squared_hinge": 2.0}
 _REST = 0.3  # The weight left to all negatives. With none, trees stop learning what lies below the cut.
 _FEWEST_NEGATIVES = 50  # Fewer at the top would take turns to be pushed down, one tree each.
 
@@ -26,12 +29,9 @@ def ranking(
     scale = positives * (total - positives) / (2 * total)
     share = _negatives_that_count(measure, y, weight)
     paired = weight if share >= 1 else top_weights(scores, y, weight, share, _REST)
-    objective = pairwise_objective(loss)
+    objective = cast(SmoothPairwiseObjective, pairwise_objective(loss))
     gradient = objective(scores, y, paired)[1]
-    if isinstance(objective, SmoothPairwiseObjective):
-        hessian = np.maximum(objective.hessian_diagonal(scores, y, paired), 0)
-    else:
-        hessian = np.abs(gradient)
+    hessian = np.maximum(objective.hessian_diagonal(scores, y, paired), 0)
     mass, ridge = weight / total, ridge * (1 - 2 * positives / total) ** 2
     return (
         scale * (gradient / CURVATURES[loss] + 2 * ridge * mass * (scores - mass @ scores)),
@@ -42,16 +42,14 @@ def ranking(
 def _negatives_that_count(measure: Measure, y: Array, weight: Array) -> float:
     """The share of the negatives, from the top, that the measure depends on."""
     positives, negatives, limit = weight[y].sum(), weight[~y].sum(), measure.value or 0
-    if measure.kind == "auc":
-        share = 1.0
-    elif measure.kind == "pauc":
-        share = limit
+    # A measure of one cut gains from a band at least as heavy as the positives: narrower ones overfit.
+    share = positives / negatives
+    if measure.kind in ("auc", "pauc"):
+        share = limit or 1.0
     elif measure.kind == "recall_fpr":
-        share = 2 * limit  # Rows on both sides of the cut can cross it.
+        share = max(share, 2 * limit)  # Rows on both sides of the cut can cross it.
     elif measure.kind == "prec":
-        share = list_length(limit, positives + negatives, whole=False) / negatives
-    else:
-        share = positives / negatives
+        share = max(share, list_length(limit, positives + negatives, whole=False) / negatives)
     return max(share, _FEWEST_NEGATIVES / np.count_nonzero(weight[~y]))
 
 
