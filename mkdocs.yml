@@ -1,0 +1,54 @@
+site_name: metricfit
+site_description: Train a classifier for the measure that it will be judged on
+strict: true
+use_directory_urls: false  # The built manual also opens from a folder, without a server.
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+  palette:
+    primary: blue grey
+    accent: blue
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+nav:
+  - Home: index.md
+  - Guide:
+      - walkthrough.md
+      - measures.md
+      - training.md
+      - wrong-labels.md
+      - large-data.md
+      - files.md
+      - torch.md
+      - boosting.md
+      - consistency.md
+  - Methods:
+      - methods/auc.md
+      - methods/top.md
+      - methods/online.md
+      - methods/trees.md
+      - methods/neighbors.md
+      - methods/noise-baselines.md
+      - methods/consistency.md
+  - Benchmarks:
+      - benchmarks/top.md
+      - benchmarks/wrong-labels.md
+      - benchmarks/consistency.md
+      - benchmarks/integrations.md
+  - Reference:
+      - commands.md
+      - api.md
+      - model-file.md
