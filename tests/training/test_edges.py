@@ -15,6 +15,8 @@ from metricfit._threads import limit_threads
 from metricfit._training import follower, state
 from metricfit._training.options import DataOptions
 from metricfit._training.predict import write_predictions
+from metricfit._training.reading import Needs, empty_summary, first_pass
+from metricfit._training.spread import Workers
 from tests.training.tables import auc_on, gaussian, linear, noted
 
 
@@ -175,3 +177,12 @@ def test_the_prefix_of_sparse_rows_kept_as_plain_columns_is_bounded_in_cells():
     table = options.open(sp.vstack([X] * 100, format="csr"), extra={"y": np.arange(5000) % 2})
     schema = table.infer(options.roles, [])
     assert Encoding.learn(schema, table.head(schema, 20_000))[1].numbers.shape == (4000, 1000)
+
+
+def test_the_sample_keeps_to_its_share_of_memory_with_weights_times_and_groups():
+    frame = gaussian(30_000, columns=1).assign(w=2.0, t=np.arange(30_000), g=np.arange(30_000))
+    options = DataOptions.of(target="y", weight="w", time="t", group="g", memory="800kB")
+    table = options.open(frame)
+    summary = empty_summary(table, options, Needs(False, None), [])
+    first_pass(summary, table, Workers(), 0)
+    assert 0.7 * 400_000 < summary.sample.rows().nbytes <= 400_000

@@ -48,7 +48,7 @@ class Follower:
             # It began on the sample, which may have dropped most of this batch already.
             new = new[np.flatnonzero(new.priority >= sample.cutoff[new.y.view(np.uint8)])]
         if self._stream is not None:
-            self.rows += np.count_nonzero(new.fold)
+            self.rows += int(np.count_nonzero(new.fold))
             self._feed(new, sample.mass / sample.seen)
 
     def finish(self, design: Design) -> tuple[Basis, LinearFit] | None:
@@ -80,7 +80,7 @@ class Follower:
             self._stream = OnePassStream(self._basis.width, self._measure, seed=self._seed, moments=moments)
         else:
             self._stream = auc_stream(self._basis.width, solver=self._solver, seed=self._seed)
-        self.rows += np.count_nonzero(held.fold)
+        self.rows += int(np.count_nonzero(held.fold))
         order = self._rng.permutation(len(held))
         for start in range(0, len(order), _POOL_ROWS):
             self._feed(held[order[start : start + _POOL_ROWS]])

@@ -117,7 +117,7 @@ def scores_of(fitted: Fitted, data: Any, options: DataOptions) -> tuple[Array, l
     run = _Scoring(fitted, fitted.schema_with(options.roles, ids=False))
     with working_on(data, options) as (table, workers):
         scores = [scored.scores for scored in run.over(table, workers)]
-    return np.concatenate(scores or [[]]), run.notes()
+    return np.concatenate(scores or [np.empty(0)]), run.notes()
 
 
 def write_predictions(
