@@ -113,7 +113,9 @@ def read(cell: str) -> Reading | None:
         text, clock = text[: time.start()] + (time["year"] or ""), _time_of_day(time)
     day = _day(text)
     if clock is None or day is None or day == (None, None, None):
-        return None
+        # Whatever Arrow reads in a tidy column must also be read in an untidy one.
+        iso = _cast(arrow.strings([cell])) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
+        return None if iso is None else Reading(*iso.tolist() * 3)
     return Reading(*(None if value is None else value + clock for value in day))
 
 
