@@ -67,8 +67,8 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     else:
         least, most = 128, (362, 512) if rows < 150_000 else (256, 362)
     return [
-        Recipe("boosted trees", shared | boosted, leaves(by_evidence(0.8, 1.5)), least, most[0]),
-        Recipe("randomised trees", shared | randomised, leaves(0.5), least, most[1]),
+        Recipe("boosted trees", {**shared, **boosted}, leaves(by_evidence(0.8, 1.5)), least, most[0]),
+        Recipe("randomised trees", {**shared, **randomised}, leaves(0.5), least, most[1]),
     ]
 
 

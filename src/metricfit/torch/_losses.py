@@ -92,6 +92,8 @@ class AUCLoss(_Loss):
     """
 
     _shown = ("loss", "running", "decay")
+    running: bool
+    decay: float
     moments: Tensor
 
     def __init__(self, loss: str = "square", *, running: bool = False, decay: float = 0.9) -> None:

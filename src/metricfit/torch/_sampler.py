@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from metricfit._errors import InputError, quote
+from metricfit._types import Array
 from metricfit.torch._inputs import positives
 
 
@@ -33,6 +34,9 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
     >>> [sum(labels[row] for row in rows) for rows in sampler]
     [1, 1]
     """
+
+    _classes: list[tuple[Array, int]]  # Each class's rows, and how many of them a batch holds.
+    _rng: np.random.Generator | None
 
     def __init__(
         self, labels: Any, batch_size: int, *, positive_share: float = 0.5, random_state: int | None = None
