@@ -46,6 +46,7 @@ RARE = {
 MEASURES = ("auc", "pauc@0.1", "prec@0.02")
 PEERS = ("Logistic", "LightGBM", "CatBoost")
 LARGE_ROWS, ALLOWED_SHORTFALL = 5000, 0.01
+LONG_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ def run_ours(split: Split, measure: str, options: argparse.Namespace) -> tuple[A
 
 def run_set(name: str, options: argparse.Namespace) -> Outcome:
     values, seconds = [], []
-    for split in list(splits(name, options.folds, options.rows))[: options.first]:
+    every = list(splits(name, options.folds, options.rows))
+    for split in every[: options.first if len(every[0].train) >= LONG_ROWS else None]:
         peers = [run_peer(peer, split, options.threads, options.cache) for peer in PEERS]
         for measure in options.measures:
             runs = [run_ours(split, measure, options), *peers]
@@ -182,7 +184,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sets", nargs="+", choices=[*names, "main", "rare"], default=names, metavar="SET")
     parser.add_argument("--measures", nargs="+", default=MEASURES)
     parser.add_argument("--folds", type=int, default=3)
-    parser.add_argument("--first", type=int, help="run only so many of the folds")
+    parser.add_argument(
+        "--first", type=int, help=f"run only so many folds where they train on {LONG_ROWS:,} rows"
+    )
     parser.add_argument("--rows", type=int, help="cut longer sets to a random sample of so many rows")
     parser.add_argument("--model", default="auto")
     parser.add_argument("--threads", type=int, default=thread_count())

@@ -35,7 +35,7 @@ def simulated(rows: int, share: float, seed: int, signal: float = 1.0) -> Table:
 # Name: rows, the share of positives, and the strength of the signal.
 CASES = {
     "100-positives": (2_000, 0.05, 1.0),
-    "2000-positives": (10_000, 0.2, 1.0),
+    "2000-positives": (8_000, 0.25, 1.0),
     "random-labels": (1_000, 0.1, 0.0),
 }
 

@@ -15,7 +15,7 @@ from metricfit._solvers.exact import choose_alpha, solve_exact
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.moments import pooled
 from metricfit._solvers.result import LinearFit
-from metricfit._training.folded import MOMENTS_LIMIT, FoldedMoments
+from metricfit._training.folded import FoldedMoments, moments_fit
 from metricfit._training.judge import Judge
 from metricfit._training.labelled import Labelled
 from metricfit._training.material import Material
@@ -107,7 +107,7 @@ class LinearCandidate(Candidate):
         # A held-out row that served as a landmark would be scored unlike a fresh one.
         if basis is None or self.family == "kernel":
             basis = self._basis = learn_basis(self.family, material, material.training(without, 4096))
-        if self.solver == "exact" and basis.width <= MOMENTS_LIMIT and basis.design.dense:
+        if self.solver == "exact" and moments_fit(basis, material.memory):
             moments = FoldedMoments(basis)
             moments.update(material.training(without if self.family == "kernel" else None, self.most_rows))
             self.moments = None if self.family == "kernel" else moments

@@ -1,20 +1,28 @@
 """Class moments per fold, over a basis that gains a column for each new category."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from metricfit._features.basis import Basis
-from metricfit._features.design import count_keys, recoded_keys
+from metricfit._features.design import DENSE_LIMIT, count_keys, recoded_keys
 from metricfit._features.encoding import Encoding
 from metricfit._solvers.moments import ClassMoments, fold_moments
 from metricfit._training.labelled import FOLDS, Labelled
 from metricfit._types import Array, State
 
-# Ramps and landmarks take a design past its own limit. Beyond this width, the exact solver iterates instead.
-MOMENTS_LIMIT = 2_400
+# Training from moments holds two sets of them: 8 bytes a cell, for each class and fold.
+_BYTES_PER_CELL = 2 * 8 * 2 * FOLDS
+_WIDEST = 2_400
 # Past this width, the working copies of all folds' moments at once would outweigh the rows.
 _WIDE = 512
+
+
+def moments_fit(basis: Basis, memory: int) -> bool:
+    """Whether the exact solver can afford moments of this basis. Otherwise it iterates on the sample."""
+    room = min(math.isqrt(memory // _BYTES_PER_CELL), _WIDEST)
+    return basis.design.dense and basis.width <= max(room, DENSE_LIMIT)
 
 
 class FoldedMoments:

@@ -9,7 +9,7 @@ from metricfit._training.labelled import FOLDS, Labelled
 from metricfit._types import Array
 
 # Folds are held out until they hold this many rows of the rarer class. Linear fits are cheap.
-_ENOUGH, _ENOUGH_IF_LINEAR = 2_000, 20_000
+_ENOUGH, _ENOUGH_IF_LINEAR = 1_200, 20_000
 # With this many rows of the rarer class, the saved model can do without a fold.
 _PLENTY = 25_000
 # Below this many, chance would leave the folds uneven enough to matter.

@@ -15,7 +15,7 @@ from metricfit._training.candidates import Candidate, FittedCandidate, learn_bas
 from metricfit._training.contest import Contest, Outcome
 from metricfit._training.figures import Figures, measure_up
 from metricfit._training.fitted import Fitted
-from metricfit._training.folded import MOMENTS_LIMIT, FoldedMoments
+from metricfit._training.folded import FoldedMoments, moments_fit
 from metricfit._training.follower import Follower
 from metricfit._training.goal import Goal
 from metricfit._training.labelled import FOLDS, Labelled
@@ -143,7 +143,7 @@ class Training:
             return summary.moments if summary.moments.folds else None
         family = self.goal.family if self.goal.family in LINEAR_FAMILIES else "linear"
         basis = learn_basis(family, material, material.data.subset(material.data.fold == FOLDS - 1, 4096))
-        source = self.source if basis.design.dense and basis.width <= MOMENTS_LIMIT else None
+        source = self.source if moments_fit(basis, material.memory) else None
         if len(misled) and family == "linear":
             names = checks.number_names(summary.encoding, misled)
             remedy = (
