@@ -1,11 +1,12 @@
 """The command line. Nothing heavy is imported until a command needs it."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
+    """Run one command and return its exit status. Without `arguments`, the process is taken to end next."""
     from metricfit._cli.exits import guarded
 
     def work() -> None:
@@ -13,4 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         run(list(sys.argv[1:] if arguments is None else arguments))
 
-    return guarded(work, own_process=arguments is None)
+    status = guarded(work, own_process=arguments is None)
+    if arguments is None:
+        gc.freeze()  # Collecting Numba's objects at exit would take a quarter of a small predict's time.
+    return status
