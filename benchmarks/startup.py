@@ -1,0 +1,53 @@
+"""How long a whole process takes on a small table: `python -m benchmarks.startup`.
+
+Each command is timed beside a bare import of what its users would otherwise load, so that the ratio
+carries over to other machines. The first `fit` starts with an empty cache of compiled code.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import tables
+from metricfit._cli.demo import write_payments
+
+_PEER = ["-c", "import pandas, sklearn.linear_model"]
+_FIT = "fit rows.csv --target fraud --id payment"
+
+
+def seconds(arguments: list[str], folder: str) -> float:
+    env = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "compiled"))}
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], cwd=folder, env=env, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    repeats = parser.parse_args().repeats
+    cases = [
+        ("`--help`", "--help", repeats, 0.2),
+        ("`fit --help`", "fit --help", repeats, 0.2),
+        ("First `fit`, compiling included", f"{_FIT} -o auto.mfit", 1, 20),
+        ("Second `fit`", f"{_FIT} -o auto.mfit", 1, None),
+        ("`fit --model linear`", f"{_FIT} --model linear -o linear.mfit", 1, None),
+        ("`predict`, default model", "predict auto.mfit rows.csv", repeats, 1),
+        ("`predict`, linear model", "predict linear.mfit rows.csv", repeats, 1),
+    ]
+    tables.header(["2,000 rows", "Median seconds", "Aim", "Times an import of pandas and scikit-learn"])
+    with tempfile.TemporaryDirectory() as folder:
+        write_payments(Path(folder, "rows.csv"), 2000, seed=0)
+        peer = statistics.median(seconds(_PEER, folder) for _ in range(repeats))
+        for name, line, runs, aim in cases:
+            ours = statistics.median(seconds(["-m", "metricfit", *line.split()], folder) for _ in range(runs))
+            tables.row([name, ours, f"{aim:g}" if aim else "", ours / peer], digits=2)
+
+
+if __name__ == "__main__":
+    main()
