@@ -161,3 +161,10 @@ def test_limits_are_named(save, frame, monkeypatch):
     for tail in ("x" * 2**21, '1,2,3,"never closed\n' + "1,2,3,a,0\n" * 2**18):
         with pytest.raises(InputError, match=r"line 302: .*limit of 1 MiB"):
             read(save(as_text(frame) + tail))
+
+
+@pytest.mark.parametrize("blank", ['""', ""])
+def test_an_empty_line_of_a_single_column_is_a_missing_cell(save, frame, blank):
+    model = fit(frame[["rate", "y"]])
+    scores = model.decision_function(save(f"rate\n0.5\n{blank}\n0.25\n\n\n"))
+    np.testing.assert_allclose(scores, model.decision_function({"rate": [0.5, None, 0.25]}))

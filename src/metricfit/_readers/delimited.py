@@ -81,14 +81,25 @@ class Delimited(FileSource):
                 yield Job(partial(self._parse, block, wanted, typed, compiled), raw.tell())
 
     def _parse(self, block: Block, wanted: Wanted, typed: csv.ConvertOptions, compiled: bool) -> Chunk:
+        if block.last and self._one_column:
+            block.data = block.data.rstrip()
         total = block.last and self._drop_total(block)
-        chunk = self._compiled(block, wanted) if compiled and not block.quoted and not total else None
+        chunk = (
+            self._compiled(block, wanted)
+            if compiled and block.data and not block.quoted and not total
+            else None
+        )
         if chunk is None and block.regular and block.data and self.layout.sep != " ":
             chunk = self._typed(block, wanted, typed) or self._as_text(block, wanted)
         chunk = chunk or self._forgiving(block, wanted)
         if total:
             chunk.tally.remark("The last row was taken for a row of totals, and skipped.")
         return chunk
+
+    @property
+    def _one_column(self) -> bool:
+        """Then an empty line is a row with a missing cell, unless it is at the end."""
+        return len(self.layout.header) == 1
 
     def _drop_total(self, block: Block) -> bool:
         tail = block.data[-(2**16) :].rstrip(b"\r\n " + self.layout.sep.encode())
@@ -159,7 +170,7 @@ class Delimited(FileSource):
         if (table := self._arrow(block, csv.ConvertOptions(column_types=types))) is None:
             return None
         columns = [arrow.single(column) for column in table.columns]
-        empty = _rows_equal_to([""] * len(header), columns)
+        empty = np.arange(0) if self._one_column else _rows_equal_to([""] * len(header), columns)
         repeats = _rows_equal_to(header, columns) if self._may_repeat() else empty[:0]
         kept = np.delete(np.arange(table.num_rows), np.append(empty, repeats))
         whole = len(kept) == table.num_rows
@@ -184,7 +195,7 @@ class Delimited(FileSource):
         lines, empty, repeats = [], 0, 0
         for record in dialect.records(text, self.layout.sep, block.first_line):
             cells = record.cells
-            if record.is_blank:
+            if record.is_blank and (record.cells != [""] or not self._one_column):
                 empty += 1
             elif (
                 may_repeat and all(c.strip("\ufeff ") == name for c, name in zip(cells, header)) and cells[1:]

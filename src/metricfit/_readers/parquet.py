@@ -1,7 +1,8 @@
 """Parquet, a block of rows at a time, however large its row groups are."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from copy import copy
 from functools import partial
 from typing import Any
@@ -13,6 +14,18 @@ import pyarrow.parquet as pq
 from metricfit._readers import names
 from metricfit._readers.source import Chunk, FileSource, Job, Jobs, Source, Wanted, by_row, rows_per_block
 from metricfit._threads import thread_count
+
+
+def _one_ahead(batches: Iterator[Any]) -> Generator[Any, None, None]:
+    """Decode the next batch on another thread while this one is used. Batches must be decoded in order."""
+    if thread_count() == 1:
+        yield from batches
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 class Parquet(FileSource):
@@ -43,13 +56,16 @@ class Parquet(FileSource):
         chosen = [fields[at] for at in wanted.columns]
         with self._open(consume) as file:
             groups = range(file.num_row_groups) if self._groups is None else self._groups
-            threads = 1 < pa.cpu_count() <= thread_count()
             rows, done = self._rows_per_block(file, wanted, block_bytes), self._before
-            for batch in file.iter_batches(rows, groups, chosen, use_threads=threads) if groups else ():
-                columns = {at: batch.column(name) for at, name in zip(wanted.columns, chosen)}
-                chunk = partial(Chunk, batch.num_rows, columns, by_row(self.name, done))
-                done += batch.num_rows
-                yield Job(chunk, (self.origin.size or 0) * (done - self._before) // file.metadata.num_rows)
+            batches = file.iter_batches(rows, groups, chosen, use_threads=False) if groups else iter(())
+            with closing(_one_ahead(batches)) as decoded:
+                for batch in decoded:
+                    columns = {at: batch.column(name) for at, name in zip(wanted.columns, chosen)}
+                    chunk = partial(Chunk, batch.num_rows, columns, by_row(self.name, done))
+                    done += batch.num_rows
+                    yield Job(
+                        chunk, (self.origin.size or 0) * (done - self._before) // file.metadata.num_rows
+                    )
 
     @staticmethod
     def _rows_per_block(file: Any, wanted: Wanted, block_bytes: int) -> int:
