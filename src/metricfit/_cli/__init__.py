@@ -14,6 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         run(list(sys.argv[1:] if arguments is None else arguments))
 
+    if arguments is None:
+        gc.set_threshold(100_000)  # Imports make many objects and next to no garbage.
     status = guarded(work, own_process=arguments is None)
     if arguments is None:
         gc.freeze()  # Collecting Numba's objects at exit would take a quarter of a small predict's time.

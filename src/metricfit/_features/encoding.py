@@ -30,13 +30,28 @@ LARGEST = 1e18
 _PREFIX_CELLS = 4_000_000
 
 
+@kernel(inline=True)
+def _bounded(value: float) -> float:
+    value = LARGEST if value > LARGEST else value
+    return -LARGEST if value < -LARGEST else value
+
+
 @kernel
-def _centre(raw: Array, centre: Array, unit: Array, out: Array) -> None:
+def _centre_rows(raw: Array, centre: Array, unit: Array, out: Array) -> None:
     for i in range(raw.shape[0]):
         for j in range(raw.shape[1]):
-            value = (raw[i, j] - centre[j]) * unit[j]
-            value = LARGEST if value > LARGEST else value
-            out[i, j] = -LARGEST if value < -LARGEST else value
+            out[i, j] = _bounded((raw[i, j] - centre[j]) * unit[j])
+
+
+@kernel
+def _centre_columns(raw: Array, centre: Array, unit: Array, out: Array) -> None:
+    """The same for a matrix stored by column, in tiles whose rows stay in the cache."""
+    for start in range(0, raw.shape[0], 128):
+        tile = out[start : start + 128]
+        for j in range(raw.shape[1]):
+            column, own_centre, own_unit = raw[start : start + 128, j], centre[j], unit[j]
+            for i in range(len(column)):
+                tile[i, j] = _bounded((column[i] - own_centre) * own_unit)
 
 
 def prefix_length(schema: Schema) -> int:
@@ -79,7 +94,8 @@ class Encoding:
         """Encode a batch. With `learn`, a new category gets a code; without, it is "other"."""
         raw, date_codes, sparse = self._split(batch)
         numbers = np.empty(raw.shape, np.float32)
-        _centre(raw, self.centre, self.unit, numbers)
+        centre = _centre_columns if raw.strides[0] == raw.itemsize else _centre_rows
+        centre(raw, self.centre, self.unit, numbers)
         codes = np.empty((batch.rows, len(self.vocabularies) + date_codes.shape[1]), np.int32)
         for j, (coded, vocabulary) in enumerate(zip(batch.categories, self.vocabularies)):
             if learn:

@@ -12,7 +12,7 @@ from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
 from metricfit.noise._rates import parse_rates
 
 # The exact solver learns from the moments. Its sample serves only the threshold and the figures.
-_SAMPLE_FOR_EXACT = 400_000
+_SAMPLE_FOR_EXACT = 200_000
 
 
 @dataclass(frozen=True)
