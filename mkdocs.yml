@@ -44,7 +44,9 @@ nav:
       - methods/noise-baselines.md
       - methods/consistency.md
   - Benchmarks:
+      - benchmarks/auc.md
       - benchmarks/top.md
+      - benchmarks/neighbors.md
       - benchmarks/wrong-labels.md
       - benchmarks/consistency.md
       - benchmarks/integrations.md
@@ -52,3 +54,4 @@ nav:
       - commands.md
       - api.md
       - model-file.md
+      - architecture.md
