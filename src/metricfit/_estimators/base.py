@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from metricfit._errors import InputError, quote
 from metricfit._solvers.scaling import LARGEST
 from metricfit._types import Array, Matrix
+from metricfit.metrics._weights import check_weights
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -214,10 +215,7 @@ def checked_weight(sample_weight: ArrayLike | None, rows: int) -> Array | None:
         weight = np.full(rows, weight)
     if weight.shape != (rows,):
         raise InputError(f"sample_weight has shape {weight.shape}, but X has {rows} rows.")
-    if not (good := np.isfinite(weight) & (weight >= 0)).all():
-        row = int(good.argmin())
-        raise InputError(f"sample_weight[{row}] is {weight[row]}. Weights must be finite and not negative.")
-    return np.ascontiguousarray(weight)
+    return check_weights(np.ascontiguousarray(weight))
 
 
 def checked_number(name: str, value: Any, *, auto: bool = False, zero: bool = False) -> Any:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError, quote
 from metricfit._types import Array
+from metricfit.metrics._weights import check_weights
 
 _CONVENTIONS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
 
@@ -108,11 +109,4 @@ def check_rows(
     check_finite(values)
     if sample_weight is None:
         return labels, values, None
-    weight = _numbers(sample_weight, "sample_weight", len(labels))
-    usable = np.isfinite(weight) & (weight >= 0)
-    if not usable.all():
-        first = int(usable.argmin())
-        raise InputError(
-            f"sample_weight is {weight[first]} at position {first:,}. Weights must be finite and 0 or more."
-        )
-    return labels, values, weight
+    return labels, values, check_weights(_numbers(sample_weight, "sample_weight", len(labels)))

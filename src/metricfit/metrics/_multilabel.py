@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError
 from metricfit._types import Array
+from metricfit.metrics._weights import check_weights
 
 
 def ranking_loss(y: ArrayLike, scores: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
@@ -101,6 +102,6 @@ def _mean(losses: Array, sample_weight: ArrayLike | None) -> float:
     weight = np.ones(len(losses)) if sample_weight is None else np.asarray(sample_weight, dtype=float)
     if weight.shape != losses.shape:
         raise InputError(f"sample_weight has shape {weight.shape}. Give one weight for each of the rows.")
-    if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.any()):
-        raise InputError("sample_weight must be finite, not negative, and not all zero.")
+    if not check_weights(weight).any():
+        raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
     return float(np.average(losses, weights=weight))
