@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from metricfit import InputError
+from metricfit import InputError, metrics
 from metricfit._solvers.oam import OAM
 from metricfit._solvers.opauc import OPAUC, OPAUCStream
 from metricfit._solvers.reservoir import ClassReservoir
+from metricfit._solvers.waking import Sleepers
 
 
 def slow_opauc(Z, y, weight, alpha, draws=None):
@@ -53,6 +54,32 @@ def test_the_sketch_has_the_scatter_as_its_mean(gaussian):
     learner.learn(X, y, np.ones(200))
     sketch = learner.second[1]
     np.testing.assert_allclose(sketch.T @ sketch / y.sum(), np.cov(X[y].T, bias=True), atol=0.06)
+
+
+@pytest.mark.parametrize("rank", [None, 50])
+@pytest.mark.parametrize("asleep", [20_000, 32_000])
+def test_opauc_learns_a_column_that_wakes_late(gaussian, rank, asleep):
+    X, y = gaussian(60_000)
+    rng = np.random.default_rng(1)
+    X[:, 0] = rng.normal(size=len(y)) + 1.5 * y
+    X[:asleep, 0] = 0
+
+    def quality(rows):
+        stream = OPAUCStream(6, rank=rank)
+        stream.update(X[rows], y[rows])
+        return metrics.auc(y[40_000:], stream.result().scores(X[40_000:]))
+
+    assert quality(np.arange(40_000)) > quality(rng.permutation(40_000)) - 0.005
+
+
+def test_only_a_column_that_starts_to_separate_the_classes_wakes():
+    rng, row = np.random.default_rng(0), np.arange(20_480)
+    y, late = rng.random(len(row)) < 0.3, row >= 10_240
+    useful, useless = rng.normal(size=len(y)) + y, rng.normal(size=len(y))
+    X = np.column_stack([useful, late * useless, row >= 11_000, late & y & (row % 100 == 0), late * useful])
+    sleepers = Sleepers(5)
+    woken = [sleepers.woken_by(X[rows], y[rows]).tolist() for rows in np.split(row, 10)]
+    assert woken == [[]] * 5 + [[4]] + [[]] * 4
 
 
 def test_a_diverged_run_is_an_error(gaussian):

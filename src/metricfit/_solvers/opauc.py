@@ -5,7 +5,8 @@ Each row updates its own class's moments. With the other class's mean c and cova
     w ← w − γ · (alpha · w − y · u + u (u·w) + S w)
 
 We take the steps in scaled columns, default to γ = 1 / (alpha + the running maximum of ‖u‖² + tr S),
-and return an average of the iterates in which step t counts t times.
+and return an average of the iterates in which step t counts t times. When a column that was constant
+starts to tell the classes apart, the past is discounted: it says that the column is useless.
 """
 
 import numpy as np
@@ -18,10 +19,13 @@ from metricfit._solvers.exact import NEEDS_BOTH_CLASSES
 from metricfit._solvers.lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.ridge import effective_pairs
+from metricfit._solvers.waking import Sleepers
 from metricfit._types import Array, State
 
 WIDEST_FULL = 4096
 DEFAULT_RANK = 50
+# What the past counts as once a column wakes: rows of each class in the moments, and steps in the average.
+_PAST_ROWS, _PAST_STEPS = 32, 512
 
 
 class OPAUC:
@@ -29,7 +33,7 @@ class OPAUC:
 
     def __init__(self, d: int, alpha: float | str, step: float | str, rank: int | None, seed: int) -> None:
         self.alpha, self.step, self.rank, self.seed = alpha, step, rank, seed
-        self.scales = RunningScales(d)
+        self.scales, self.sleepers = RunningScales(d), Sleepers(d)
         self.totals = np.zeros((2, 2))  # Each class's rows and weight.
         self.mean = np.zeros((2, d))
         self.second = np.zeros((2, rank or d, d))
@@ -40,9 +44,23 @@ class OPAUC:
     def learn(self, X: Array, y: Array, weight: Array) -> None:
         rng = np.random.default_rng([self.seed, int(abs(self.scales.rows.sum())), 3])
         draws = rng.standard_normal((len(X), self.rank or 0)) / np.sqrt(self.rank or 1)
+        if len(woken := self.sleepers.woken_by(X, y)):
+            self._discount_past(woken)
         self.scales.update(X, y, weight)
         step = 0.0 if isinstance(self.step, str) else self.step
         self.take_steps(X, y, weight, draws, self.scales.inverse(), self._alpha(), step)
+
+    def _discount_past(self, woken: Array) -> None:
+        """Keep the means, covariances and other columns' weights, but let new rows soon outweigh them."""
+        kept = _PAST_ROWS / np.maximum(self.totals[:, :1], _PAST_ROWS)
+        self.totals *= kept
+        self.second *= (np.sqrt(kept) if self.rank else kept)[:, :, None]
+        self.drawn *= np.sqrt(kept)
+        self.scales.weight *= kept[:, 0]
+        self.scales.squares *= kept
+        self.w[:] = self.average
+        self.w[woken] = self.average[woken] = 0
+        self.pace[:] = min(self.pace[0], _PAST_STEPS), 0
 
     def take_steps(
         self, X: Array, y: Array, weight: Array, draws: Array, inverse: Array, alpha: float, step: float
