@@ -64,10 +64,10 @@ def test_the_published_algorithm_against_its_definition():
 @pytest.mark.parametrize("rates", [(0, 0), (0.3, 0.1), (0.1, 0.3), (0.25, 0.25), (0.6, 0)])
 def test_rates_are_found(rates):
     X, y = halves(5000)
-    model = RobustKNNClassifier().fit(X, flip(y, rates, random_state=1))
-    assert_allclose(model.estimated_rates_, rates, atol=0.04)
-    assert_allclose(model.noise_rates_, rates, atol=0.07)
-    assert model.score(*halves(2000, seed=1)) > 0.96
+    models = [RobustKNNClassifier().fit(X, flip(y, rates, random_state=seed)) for seed in range(4)]
+    assert_allclose(np.mean([model.estimated_rates_ for model in models], axis=0), rates, atol=0.04)
+    assert_allclose(np.mean([model.noise_rates_ for model in models], axis=0), rates, atol=0.07)
+    assert np.mean([model.score(*halves(2000, seed=1)) for model in models]) > 0.96
 
 
 def test_one_rate_can_be_given():
