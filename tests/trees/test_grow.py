@@ -59,12 +59,35 @@ def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
     assert grown.held_out_scores.shape == (len(grown.rounds), 5)
 
 
-def test_trees_grow_with_the_rounds_and_threads_do_not_change_them():
+def test_trees_grow_with_the_rounds():
     X, y = table(6000)
     recipe = Recipe("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
-    one, two = (grow(recipe, X, y, None, [3], seed=0, threads=n).forest() for n in (1, 2))
-    assert_array_equal(one.trees.sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
+    sizes = grow(recipe, X, y, None, [3], seed=0).forest().trees.sizes
+    assert_array_equal(sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
+
+
+def test_threads_do_not_change_the_trees():
+    X, y = table(100_000)
+    one, two = (grow(PLAIN, X, y, None, [3], seed=0, rounds=3, threads=n).forest() for n in (1, 2))
     assert_allclose(one.score(X), two.score(X), atol=1e-9)
+
+
+def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_words():
+    def wide(seed):
+        X, y = table(2000, seed)
+        rng = np.random.default_rng(seed)
+        word = rng.random(2000) < 0.01
+        places = rng.integers(2000, size=90_000), rng.integers(3000, size=90_000)
+        noise = sp.csr_matrix((np.ones(90_000), places), (2000, 3000))
+        return sp.hstack([noise, X, word[:, None] * 1.0], format="csr"), y | word
+
+    (X, y), (fresh, truth) = wide(0), wide(1)
+    recipe = Recipe("plain", {"min_data_in_leaf": 5}, 16, 1, 32)
+    grown = grow(recipe, X, y, None, [3003], seed=0, held_out=fresh)
+    trees = grown.forest().trees
+    assert {3000, 3001, 3003, 3004} <= set(trees.column)
+    assert set(trees.column[trees.code_counts > 0]) == {3003}
+    assert roc_auc_score(truth, grown.held_out_scores[-1]) > 0.85
 
 
 def test_class_weights_shift_the_log_odds_and_nothing_else():

@@ -8,11 +8,14 @@ import numpy as np
 from metricfit._trees.booster import boosting, library
 from metricfit._trees.forest import Forest
 from metricfit._trees.recipes import Recipe, recipes
+from metricfit._trees.screen import useful_columns
 from metricfit._types import Array, Matrix
 
 __all__ = ["Grown", "Recipe", "grow", "recipes", "unavailable"]
 
 _GRID = [round(2 ** (step / 2)) for step in range(6, 40)]  # 8, 11, 16, 23, 32, ...
+# Threads meet several times a split. On short tables that gains little, and on a busy machine it stalls.
+_ROWS_FOR_THREADS = 100_000
 _FIXED: dict[str, object] = {
     "objective": "binary",
     "metric": "none",
@@ -69,11 +72,14 @@ def grow(
     """
     last = recipe.most_rounds if rounds is None else max(int(rounds), 1)
     weight, shift = _within_class(y, weight)
+    threads = threads if len(y) >= _ROWS_FOR_THREADS else 1
     settings = _FIXED | recipe.settings
     settings |= {"num_leaves": recipe.leaves_at(0), "seed": seed % 2**31, "num_threads": threads}
     stages: list[Forest] = []
     reached, history, verdicts = [0], [], []
     scores = np.zeros(0 if held_out is None else held_out.shape[0])
+    if (kept := useful_columns(X, y, categorical)) is not None:
+        X, categorical = X[:, kept], np.searchsorted(kept, categorical).tolist()
     with boosting(settings, X, y, weight, categorical) as booster:
         for checkpoint in [*(r for r in _GRID if r < last), last]:
             # LightGBM cannot resize when no column can be split.
@@ -81,6 +87,8 @@ def grow(
                 booster.resize(recipe.leaves_at(checkpoint))
             stage = booster.advance(checkpoint - reached[-1])
             stage.offset += 0.0 if stages else shift
+            if kept is not None:
+                stage.trees.column[:] = kept[stage.trees.column]
             reached.append(checkpoint)
             stages.append(stage)
             if held_out is not None:
