@@ -34,4 +34,4 @@ def check_weights(weight: Array) -> Array:
         if 0 < weight[row] < np.inf
         else "Weights must be finite and not negative."
     )
-    raise InputError(f"sample_weight[{row}] is {weight[row]}. {remedy}")
+    raise InputError(f"sample_weight is {weight[row]} at position {row:,}. {remedy}")
