@@ -12,9 +12,10 @@ from sklearn.metrics import roc_auc_score
 from metricfit import InputError
 from metricfit._objectives.top import PartialAUC
 from metricfit._solvers import smooth
+from metricfit._solvers.arrays import class_rows
 from metricfit._solvers.ftrl import leaders
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.minibatch import Batch, Dealer, batch_counts, class_rows, descend, two_pass_batches
+from metricfit._solvers.minibatch import Batch, Dealer, batch_counts, descend, two_pass_batches
 from metricfit._solvers.stamp import class_costs
 from metricfit._solvers.subgradient import FIRST_MOVE, minimise_subgradient
 from metricfit._solvers.top import SURROGATE_SOLVERS, fit_top, top_solvers

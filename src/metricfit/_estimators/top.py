@@ -5,7 +5,7 @@ from typing import Any
 from metricfit._errors import InputError, quote
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier
-from metricfit._solvers.held_out import class_counts
+from metricfit._solvers.arrays import class_counts
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.top import fit_top
 from metricfit._solvers.top_choice import FEWEST_ROWS, fit_best

@@ -17,12 +17,12 @@ from metricfit._objectives.pairwise import (
     loss_name,
     pairwise_objective,
 )
+from metricfit._solvers.arrays import class_counts
 from metricfit._solvers.blocks import BlockStream, feed
 from metricfit._solvers.conjugate import solve_conjugate
 from metricfit._solvers.cutting_plane import minimise_cutting_plane
 from metricfit._solvers.design import Design
 from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, deal_folds, fold_count, solve_folds
-from metricfit._solvers.held_out import class_counts
 from metricfit._solvers.lbfgs import Curvature, Descent
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.moments import ClassMoments, fold_moments
@@ -190,10 +190,7 @@ def _fit_kinked(
         w, converged = minimise_subgradient(design.operator(), y, weight, checked, alpha=alpha), True
     else:
         w, converged, _, _ = minimise_cutting_plane(design.operator(), y, weight, checked, alpha=alpha)
-    return _reported(
-        design.unscaled(w, 0.0, solver, alpha),
-        converged,
-    )
+    return _reported(design.unscaled(w, 0.0, solver, alpha), converged)
 
 
 def _reported(fit: LinearFit, converged: bool) -> LinearFit:

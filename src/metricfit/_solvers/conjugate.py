@@ -5,9 +5,10 @@
 
 import numpy as np
 
+from metricfit._solvers.arrays import class_counts
 from metricfit._solvers.design import Design
 from metricfit._solvers.exact import FALLBACK_ALPHA
-from metricfit._solvers.held_out import class_counts, held_out_parts, without
+from metricfit._solvers.held_out import held_out_parts, without
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.ridge import effective_pairs, likeliest_alpha, separation
 from metricfit._solvers.scaling import class_shares

@@ -3,6 +3,7 @@
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._solvers.arrays import read_only
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.scaling import inverse_scales
 from metricfit._types import Array, Matrix
@@ -92,9 +93,7 @@ def column_summary(X: Matrix, mass: Array) -> tuple[Array, Array, Array, Array]:
     if isinstance(X, np.ndarray):
         shift = X[mass.argmax()].astype(np.float64)
         first, second, low, high = np.zeros(d), np.zeros(d), shift.copy(), shift.copy()
-        X = X.view()
-        X.flags.writeable = False  # One compiled signature serves writable and read-only rows.
-        _sum_dense(X, mass, shift, first, second, low, high)
+        _sum_dense(read_only(X), mass, shift, first, second, low, high)
         return shift + first, np.maximum(second - first**2, 0), low, high
     table = np.tile([0.0, 0.0, np.inf, -np.inf, 0.0], (d, 1))
     _sum_sparse(X.data, X.indices, X.indptr, mass, table)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._solvers.held_out import class_rows
+from metricfit._solvers.arrays import class_rows
 from metricfit._solvers.moments import ClassMoments, pooled
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.ridge import RidgeFactor, likeliest_alpha, separation

@@ -5,24 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from metricfit._errors import InputError
+from metricfit._solvers.arrays import class_counts, class_rows
 from metricfit._solvers.result import LinearFit
 from metricfit._types import Array, Matrix
 
 _SAMPLE_PER_CLASS = 16384
 _ROWS_PER_WEIGHT = 20  # With this many rows of the rarer class per column, training scores barely flatter.
 _FEWEST = 15  # With fewer rows of a class, a fit on part of them says little about the whole.
-
-
-def class_counts(y: Array, weight: Array | None) -> Array:
-    """The numbers of negative and of positive rows that have weight."""
-    rows = len(y) if weight is None else np.count_nonzero(weight)
-    positives = np.count_nonzero(y if weight is None else y & (weight > 0))
-    return np.array([rows - positives, positives])
-
-
-def class_rows(y: Array, weight: Array | None) -> list[Array]:
-    """The positions of the negative and of the positive rows that have weight."""
-    return [np.flatnonzero(member if weight is None else member & (weight > 0)) for member in (~y, y)]
 
 
 def held_out_parts(y: Array, weight: Array | None, seed: int) -> list[Array]:

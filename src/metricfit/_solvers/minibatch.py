@@ -54,12 +54,6 @@ class Dealer:
         return rows[first : first + count] if over <= 0 else np.concatenate((rows[first:], rows[:over]))
 
 
-def class_rows(y: Array, rng: np.random.Generator | None = None) -> list[Array]:
-    """The positions of the negatives and of the positives, shuffled if there is an `rng`."""
-    classes = [np.flatnonzero(~y), np.flatnonzero(y)]
-    return classes if rng is None else [rng.permutation(rows) for rows in classes]
-
-
 def smallest_batch(X: Matrix) -> int:
     """A step costs O(d), so a batch of sparse rows should hold at least d values."""
     return max(_SMALLEST, X.shape[1] * X.shape[0] // max(X.size, X.shape[0]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._solvers.arrays import read_only
 from metricfit._types import Array, Matrix
 
 _SAMPLE_ROWS = 2048
@@ -43,9 +44,7 @@ class Fences:
 
     def hold(self, X: Array) -> bool:
         """Whether every cell is finite and inside."""
-        X = X.view()
-        X.flags.writeable = False  # One compiled signature serves writable and read-only rows.
-        return _count_outside(X, self.median, np.minimum(self.limit, np.finfo(float).max)) == 0
+        return _count_outside(read_only(X), self.median, np.minimum(self.limit, np.finfo(float).max)) == 0
 
     def pull_in(self, X: Array) -> None:
         """Move wild cells, in place, to three times their column's reach."""

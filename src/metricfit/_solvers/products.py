@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._solvers.arrays import read_only
 from metricfit._solvers.lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._types import Array
 
@@ -46,8 +47,7 @@ def group_products(X: Array, group: Array, groups: int, root: Array, shift: Arra
         outer[g] += block.T @ block
         filled[g] = 0
 
-    X = X.view()
-    X.flags.writeable = False  # One compiled signature serves writable and read-only rows.
+    X = read_only(X)
     state = blocks, filled, outer if narrow else outer[:0], rows, mass, low, high
     row = 0
     while (row := _deal(X, group, root, shift, row, *state)) < len(X):

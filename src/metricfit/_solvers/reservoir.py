@@ -1,4 +1,8 @@
-"""A uniform sample of each class from a stream, the same however the stream is cut into chunks."""
+"""A uniform sample of each class from a stream, the same however the stream is cut into chunks.
+
+It draws a key for every row and overwrites its slots. 1PMB can afford neither, and must be able to
+undo a chunk, so it has the immutable `held_rows.Reservoir` instead.
+"""
 
 import numpy as np
 import scipy.sparse as sp

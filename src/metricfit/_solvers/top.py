@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from metricfit._errors import InputError, quote
+from metricfit._solvers.arrays import class_rows
 from metricfit._solvers.cutting_plane import minimise_cutting_plane
 from metricfit._solvers.ftrl import averaged_leader
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.minibatch import (
     Batch,
     Dealer,
-    class_rows,
     descend,
     one_pass_batches,
     smallest_batch,
@@ -117,7 +117,7 @@ def solve(
 def _batches(
     problem: Problem, scheme: Callable[..., Iterator[Batch]], rng: np.random.Generator | None
 ) -> Iterator[Batch]:
-    dealer = Dealer(class_rows(problem.y, rng), problem.weight, problem.surrogate.share)
+    dealer = Dealer(class_rows(problem.y, rng=rng), problem.weight, problem.surrogate.share)
     return scheme(dealer, smallest_batch(problem.X), problem.surrogate.least_rows)
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from metricfit._solvers.arrays import class_rows
 from metricfit._solvers.exact import solve_exact
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.minibatch import class_rows
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.smooth import fit_smooth
 from metricfit._solvers.top import solve, top_solvers, with_threshold
@@ -63,7 +63,7 @@ def _candidate(
 
 def _folds(problem: Problem, rng: np.random.Generator) -> Iterator[tuple[Array, Array, Array]]:
     """Training rows, held-out rows, and weights for all rows that undo the cap on each class."""
-    classes = [rows[:_MOST_ROWS] for rows in class_rows(problem.y, rng)]
+    classes = [rows[:_MOST_ROWS] for rows in class_rows(problem.y, rng=rng)]
     weight = (problem.counts / [len(rows) for rows in classes])[problem.y.astype(np.intp)]
     weight *= 1 if problem.weight is None else problem.weight
     rows = np.concatenate(classes)

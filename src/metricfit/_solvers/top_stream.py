@@ -12,8 +12,9 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._saved import saved_array, saved_count, saved_number
+from metricfit._solvers.arrays import class_rows
 from metricfit._solvers.held_rows import Held, Reservoir, joined
-from metricfit._solvers.minibatch import Batch, Dealer, batch_counts, class_rows, smallest_batch
+from metricfit._solvers.minibatch import Batch, Dealer, batch_counts, smallest_batch
 from metricfit._solvers.moments import ClassMoments
 from metricfit._solvers.outliers import tamed
 from metricfit._solvers.result import LinearFit

@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from metricfit._jit import kernel
 from metricfit._saved import saved_array
+from metricfit._solvers.arrays import read_only
 from metricfit._solvers.design import Design
 from metricfit._solvers.moments import ClassMoments, fold_moments
 from metricfit._solvers.result import LinearFit
@@ -88,7 +89,8 @@ class Rows:
     def __init__(self, X: Matrix, basis: Basis, *, intercept: bool = False, gain: float = 1.0) -> None:
         self.X, self.basis, self.intercept, self.gain = X, basis, intercept, gain
         dense = isinstance(X, np.ndarray)
-        self._parts = tuple(map(_frozen, (X,) if dense else (X.data, X.indices, X.indptr)))
+        parts = (X,) if dense else (X.data, X.indices, X.indptr)
+        self._parts = tuple(read_only(np.ascontiguousarray(part)) for part in parts)
         self._score: Any = _score_dense if dense else _score_sparse
         self._pull: Any = _pull_dense if dense else _pull_sparse
         self.index: Array | None = None
@@ -149,13 +151,6 @@ class _Transposed:
 
     def __matmul__(self, per_row: Array) -> Array:
         return self.rows.pull(per_row)
-
-
-def _frozen(array: Array) -> Array:
-    """A read-only view, so that one compiled signature serves writable and read-only rows."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @intrinsic
