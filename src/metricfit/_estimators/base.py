@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, listed, quote
 from metricfit._solvers.scaling import LARGEST
 from metricfit._types import Array, Matrix
 from metricfit.metrics._weights import check_weights
@@ -126,7 +126,7 @@ class BinaryClassifier(Classifier):
             self._set_classes(_first_classes(labels, classes))
         elif classes is not None and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):
             raise InputError(
-                f"classes holds {_listed(np.ravel(classes))}, but was {_listed(self.classes_)} before."
+                f"classes holds {listed(np.ravel(classes))}, but was {listed(self.classes_)} before."
             )
         return rows, self._known_labels(labels), weight
 
@@ -134,13 +134,13 @@ class BinaryClassifier(Classifier):
         classes = distinct_labels(labels)
         if len(classes) > 2:
             raise InputError(
-                f"Only binary classification is supported. y has {len(classes)} classes: {_listed(classes)}. "
+                f"Only binary classification is supported. y has {len(classes)} classes: {listed(classes)}. "
                 "Pass `y == positive_class`, or wrap the estimator in OneVsRestClassifier."
             )
         if len(classes) < 2:
-            raise InputError(f"y has only one class, {_listed(classes)}. Training needs two classes.")
+            raise InputError(f"y has only one class, {listed(classes)}. Training needs two classes.")
         if self.pos_label is not None and self.pos_label not in classes.tolist():
-            raise InputError(f"pos_label is {quote(self.pos_label)}, but the classes are {_listed(classes)}.")
+            raise InputError(f"pos_label is {quote(self.pos_label)}, but the classes are {listed(classes)}.")
         self.classes_ = classes
         self._positive_index = 1 if self.pos_label is None else classes.tolist().index(self.pos_label)
 
@@ -151,7 +151,7 @@ class BinaryClassifier(Classifier):
         if not known.all():
             row = int(known.argmin())
             raise InputError(
-                f"y[{row}] is {quote(labels[row])}, but the classes are {_listed(self.classes_)}. "
+                f"y[{row}] is {quote(labels[row])}, but the classes are {listed(self.classes_)}. "
                 "Name both with `classes=` on the first call to partial_fit."
             )
         return positive
@@ -277,7 +277,3 @@ def _first_classes(labels: Array, classes: ArrayLike | None) -> Array:
     if labels.dtype.kind == "b" or (labels.dtype.kind in "iuf" and labels[0] in (0, 1)):
         return np.array([0, 1], dtype=labels.dtype)
     raise InputError("The first chunk has only one class. Pass both labels as `classes=`.")
-
-
-def _listed(classes: Array) -> str:
-    return ", ".join(map(quote, classes[:6])) + (", ..." if len(classes) > 6 else "")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, listed, quote
 from metricfit._types import Array
 from metricfit.metrics._weights import check_weights
 
@@ -65,18 +65,18 @@ def _positive_of(distinct: list[Any], pos_label: Any, name: str) -> list[Any]:
     """Which of the distinct labels are positive."""
     if any(is_blank(label) for label in distinct):
         raise InputError(f"{name} holds a missing label (NaN or None). Leave those rows out.")
-    listed = ", ".join(sorted(quote(label) for label in distinct[:10]))
+    shown = listed(sorted(distinct, key=str), 10)
     if pos_label is not None:
         if pos_label not in distinct and len(distinct) > 1:
-            raise InputError(f"pos_label is {quote(pos_label)}, but the labels are {listed}.")
+            raise InputError(f"pos_label is {quote(pos_label)}, but the labels are {shown}.")
         return [label for label in distinct if label == pos_label]
     for pair in _CONVENTIONS:
         if {_spelling(label) for label in distinct} <= set(pair):
             return [label for label in distinct if _spelling(label) == pair[1]]
     if len(distinct) == 1:
-        raise InputError(f"{name} has only one class, {listed}. Both classes are needed.")
+        raise InputError(f"{name} has only one class, {shown}. Both classes are needed.")
     raise InputError(
-        f"{name} has {len(distinct):,} distinct labels ({listed}), and which is positive is never guessed. "
+        f"{name} has {len(distinct):,} distinct labels ({shown}), and which is positive is never guessed. "
         "Pass pos_label, or use 0 and 1."
     )
 
