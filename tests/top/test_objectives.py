@@ -6,18 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from metricfit._objectives.smooth import SmoothPrecisionAtK, smooth_partial_auc, smooth_recall_at_fpr
+from metricfit._objectives.smooth import smooth_partial_auc, smooth_recall_at_fpr
 from metricfit._objectives.top import PRBEP, AveragePrecisionAtK, FBeta, PartialAUC, StructuralPrecisionAtK
 
 Y = np.array([1, 1, 1, 0, 0, 0], bool)
 S = np.array([2, 1, -1, 1.5, 0, -2])
 CONVEX = [PartialAUC(0.3), StructuralPrecisionAtK(0.2), AveragePrecisionAtK(0.2), PRBEP(), FBeta(2.0)]
-SMOOTH = [
-    smooth_partial_auc(0.3),
-    smooth_recall_at_fpr(0.2),
-    SmoothPrecisionAtK(0.2),
-    SmoothPrecisionAtK(None),
-]
+SMOOTH = [smooth_partial_auc(0.3), smooth_recall_at_fpr(0.2)]
 
 
 def sample(seed, n=9, ties=False):
@@ -130,5 +125,3 @@ def test_smooth_forms_tend_to_the_measures():
     negatives = -np.sort(-s[~y])
     objective = smooth_partial_auc(10 / len(negatives), 1e-7, bands=10)
     assert objective(s, y)[0] == pytest.approx((s[y, None] < negatives[:10]).mean())
-    evenly = np.argsort(np.argsort(s)).astype(float)
-    assert SmoothPrecisionAtK(20, 1e-7)(evenly, y)[0] == pytest.approx(1 - y[evenly >= 40].mean())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metricfit._objectives.ranked import Ranked, RankedObjective, list_length
+from metricfit._objectives.ranked import Ranked, RankedObjective
 from metricfit._types import Array
 
 TEMPERATURE = 0.2
@@ -48,41 +48,8 @@ def smooth_partial_auc(max_fpr: float, temperature: float = TEMPERATURE, bands: 
 
 def smooth_recall_at_fpr(max_fpr: float, temperature: float = TEMPERATURE) -> SmoothBands:
     """One band around the cut: a smoothed 1 − recall at that false-positive rate."""
-    return SmoothBands(_around(max_fpr, 1.0), (1.0,), temperature)
-
-
-@dataclass(frozen=True)
-class SmoothPrecisionAtK(RankedObjective):
-    """Σ over negatives of σ((s − t) / T), divided by the same sum over all rows: a smoothed 1 − precision.
-
-    t is the mean score of one band of rows around rank k. An int `k` is a count, a float is a share
-    of the rows, and None is the number of positives (PRBEP).
-    """
-
-    k: float | None
-    temperature: float = TEMPERATURE
-
-    def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
-        scores, place = np.unique(-np.concatenate((pos.score, neg.score)), return_inverse=True)
-        rows = Ranked(-scores, np.bincount(place, np.concatenate((pos.mass, neg.mass))))
-        total = rows.mass.sum()
-        k = pos.mass.sum() if self.k is None else list_length(self.k, total, whole)
-        edges = np.array(_around(k, total))
-        cut = _band_means(rows, edges)[0]
-        pos_listed, pos_slope = _sigmoid(pos.score - cut, self.temperature)
-        neg_listed, neg_slope = _sigmoid(neg.score - cut, self.temperature)
-        listed = pos.mass @ pos_listed + neg.mass @ neg_listed
-        value = neg.mass @ neg_listed / listed
-        pos_slope *= -value / listed
-        neg_slope *= (1 - value) / listed
-        pull = -(pos.mass @ pos_slope + neg.mass @ neg_slope)
-        through_cut = _band_slopes(rows, edges, np.array([pull]))[place]
-        return value, pos_slope + through_cut[: len(pos.mass)], neg_slope + through_cut[len(pos.mass) :]
-
-
-def _around(cut: float, total: float) -> tuple[float, float]:
-    reach = _REACH * max(min(cut, total - cut), 1e-6 * cut)
-    return cut - reach, min(cut + reach, total)
+    reach = _REACH * max(min(max_fpr, 1 - max_fpr), 1e-6 * max_fpr)
+    return SmoothBands((max_fpr - reach, min(max_fpr + reach, 1.0)), (1.0,), temperature)
 
 
 def _sigmoid(margin: Array, temperature: float) -> tuple[Array, Array]:
