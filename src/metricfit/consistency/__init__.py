@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from metricfit.consistency._check import check_loss
 from metricfit.consistency._gap import BayesGap, bayes_gap
 from metricfit.consistency._problems import PROBLEMS, Problem
-from metricfit.consistency._psi import PsiTransform, psi_transform
+from metricfit.consistency._psi import psi_transform
 from metricfit.consistency._results import Counterexample, LossCheck
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ __all__ = [
     "Counterexample",
     "LossCheck",
     "Problem",
-    "PsiTransform",
     "SurrogateClassifier",
     "bayes_gap",
     "check_loss",
