@@ -7,7 +7,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from metricfit import InputError
-from metricfit.consistency import PROBLEMS, Problem, bayes_gap
+from metricfit.consistency import Problem, bayes_gap
+from metricfit.consistency._problems import PROBLEMS
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

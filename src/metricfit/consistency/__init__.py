@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from metricfit.consistency._check import check_loss
 from metricfit.consistency._gap import BayesGap, bayes_gap
-from metricfit.consistency._problems import PROBLEMS, Problem
+from metricfit.consistency._problems import Problem
 from metricfit.consistency._psi import psi_transform
 from metricfit.consistency._results import Counterexample, LossCheck
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from metricfit.consistency._surrogate import SurrogateClassifier
 
 __all__ = [
-    "PROBLEMS",
     "BayesGap",
     "Counterexample",
     "LossCheck",
