@@ -15,7 +15,7 @@ from metricfit._types import Array, Matrix
 from metricfit.boosting import eval_metric, objective
 
 ROUNDS = 100
-LOSSES = ("logistic", "exponential", "squared_hinge")
+LOSSES = ("logistic", "exponential")
 ALLOWED_SHORTFALL = 0.01
 # Trains with an objective, or with log loss for None, and returns the test rows' raw scores.
 Trainer = Callable[[Any], Array]

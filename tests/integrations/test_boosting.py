@@ -78,7 +78,7 @@ def train(interface, goal, measure, training, held_out, rounds=15, patience=None
 @pytest.mark.parametrize(
     ("measure", "loss"),
     [(measure, "logistic") for measure in [*MEASURES, "f2", "accuracy"]]
-    + [(measure, loss) for measure in MEASURES[:2] for loss in ("exponential", "squared_hinge")],
+    + [(measure, loss) for measure in MEASURES[:2] for loss in ("exponential",)],
 )
 def test_the_hessian_is_the_derivative_of_the_gradient(measure, loss):
     y, scores, weight = rows()
@@ -101,7 +101,7 @@ def test_the_gradient_is_that_of_the_documented_sum_over_pairs():
             P
             * N
             / (2 * len(y))
-            * (pairs @ (0.7 * top + 0.3 / N) / 0.25 + 0.05 * ((N - P) / len(y)) ** 2 * s.var())
+            * (pairs @ (0.4 * top + 0.6 / N) / 0.25 + 0.05 * ((N - P) / len(y)) ** 2 * s.var())
         )
 
     direction = np.random.default_rng(1).normal(size=len(y))
@@ -118,7 +118,7 @@ def test_the_hinge_on_top_weights_is_the_partial_auc_surrogate_also_under_ties()
     assert_allclose(gradient, expected[1], atol=1e-12)
 
 
-@pytest.mark.parametrize("loss", ["logistic", "exponential", "squared_hinge"])
+@pytest.mark.parametrize("loss", ["logistic", "exponential"])
 def test_the_hessian_starts_with_the_sum_of_log_loss(loss):
     y, scores, weight = rows()
     share = np.average(y, weights=weight)
@@ -172,7 +172,7 @@ class TestInterface:
 
 
 @pytest.mark.parametrize(
-    "goal", [*map(objective, MEASURES), objective("pauc@0.1", loss="squared_hinge")], ids=repr
+    "goal", [*map(objective, MEASURES), objective("pauc@0.1", loss="exponential")], ids=repr
 )
 def test_every_objective_ranks_about_as_well_as_log_loss(goal):
     data = table(2000, 0), table(2000, 1)
@@ -198,7 +198,7 @@ def test_a_given_threshold_is_used():
     ("call", "words"),
     [
         (lambda: objective("logloss"), "not a measure"),
-        (lambda: objective("auc", loss="cubic"), "squared_hinge"),
+        (lambda: objective("auc", loss="cubic"), "exponential"),
         (lambda: objective("f1", loss="exponential"), "logistic"),
         (lambda: objective("auc", ridge=-1), "ridge"),
         (lambda: eval_metric("f1", threshold="half"), "threshold"),

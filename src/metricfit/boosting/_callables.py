@@ -73,7 +73,7 @@ class _EvalMetric:
 def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _Objective:
     """A training objective for LightGBM or XGBoost, in their native or scikit-learn interfaces.
 
-    Measures of a ranking get a loss on pairs of a positive and a negative, with most weight on the
+    Measures of a ranking get a loss on pairs of a positive and a negative, with more weight on the
     negatives that the measure depends on. Their scores rank rows, and are no log odds. F-beta and
     accuracy get log loss with class costs, for the rule `raw score > 0`. Row weights are used.
 
@@ -81,7 +81,7 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _
     ----------
     measure : str
         Such as "auc", "pauc@0.1", "prec@2%" or "f1".
-    loss : {"logistic", "exponential", "squared_hinge"}
+    loss : {"logistic", "exponential"}
         The loss of a pair.
     ridge : float
         A penalty on the variance of a ranking's scores, which keeps trees from isolating rare

@@ -10,10 +10,10 @@ from metricfit._objectives.top_pairs import top_weights
 from metricfit._types import Array
 from metricfit.metrics._spec import Measure
 
-# Each loss's second derivative where all scores are equal. The square loss and the plain hinge are left
-# out: with trees they fall about 0.01 short of log loss.
-CURVATURES = {"logistic": 0.25, "exponential": 1.0, "squared_hinge": 2.0}
-_REST = 0.3  # The weight left to all negatives. With none, trees stop learning what lies below the cut.
+# Each loss's second derivative where all scores are equal. The square and hinge losses are left
+# out: with trees they can fall 0.01 or more short of log loss.
+CURVATURES = {"logistic": 0.25, "exponential": 1.0}
+_REST = 0.6  # The weight left to all negatives. With little, long steps chase whichever rows are on top.
 _FEWEST_NEGATIVES = 50  # Fewer at the top would take turns to be pushed down, one tree each.
 
 
