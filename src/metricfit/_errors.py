@@ -24,7 +24,7 @@ def quote(value: object, width: int = 60) -> str:
     return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) + '"'
 
 
-def listed(names: Iterable[object], most: int = 5) -> str:
+def listed(names: Iterable[object], most: int = 8) -> str:
     """Quote the first few distinct names, and count the rest."""
     distinct = list(dict.fromkeys(names))
     rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import metricfit
 from metricfit import AUCClassifier, FBetaClassifier, InputError, PartialAUCClassifier, metrics, noise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -17,6 +18,12 @@ def quality(model, rows=X):
     return lambda weight: metrics.auc(Y, model.fit(rows, Y, weight).decision_function(rows))
 
 
+def fit_and_evaluate(weight):
+    table = {"a": X[:, 0], "b": X[:, 1], "y": Y, "w": weight}
+    model = metricfit.fit(table, target="y", weight="w", model="linear", solver="exact")
+    return model.evaluate(table, weight="w")["metrics"]["auc"]["low"]
+
+
 USES = {
     "exact": quality(AUCClassifier()),
     "float32": quality(AUCClassifier(), np.c_[X, rng.normal(size=(1500, 100))].astype(np.float32)),
@@ -27,6 +34,7 @@ USES = {
     "AP interval": lambda weight: metrics.interval("ap", Y, X[:, 0], sample_weight=weight).low,
     "rates": lambda weight: noise.estimate_rates(Y, X.sum(axis=1), sample_weight=weight).tau_pos.high,
     "labels": lambda weight: metrics.hamming_loss(X > 0, X > 1, sample_weight=weight),
+    "fit": fit_and_evaluate,
 }
 every_use = pytest.mark.parametrize("use", USES.values(), ids=USES)
 

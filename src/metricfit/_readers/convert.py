@@ -13,6 +13,7 @@ from metricfit._readers.plan import Plan, two_ways
 from metricfit._readers.source import Chunk
 from metricfit._readers.tally import Tally
 from metricfit._types import Array, Matrix
+from metricfit.metrics._weights import WEIGHT_RANGE, screen_weights
 
 
 class Converter:
@@ -177,10 +178,10 @@ class Converter:
         values = (
             self._date(chunk, at) if at in self.plan.orders else self._number(chunk, at).astype(np.float64)
         )
-        wrong = ~np.isfinite(values) | ((values < 0) & (role == "weight"))
+        values, wrong = screen_weights(values) if role == "weight" else (values, ~np.isfinite(values))
         if (wrong & used).any():
             need = {
-                "weight": "a finite weight of 0 or more",
+                "weight": f"a usable weight ({WEIGHT_RANGE})",
                 "time": "a date or a number",
                 "scores": "a finite score",
             }

@@ -7,10 +7,9 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from metricfit._errors import InputError, import_extra, quote, suggest
+from metricfit._errors import InputError, import_extra, listed, quote, suggest
 from metricfit._readers import limits
 from metricfit._readers.delimited import Delimited
-from metricfit._readers.names import listed
 from metricfit._readers.options import ReadOptions
 from metricfit._readers.streams import Origin
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, listed, quote
 from metricfit._readers import arrow, kinds, labels, limits, numbers
-from metricfit._readers.names import Finder, listed
+from metricfit._readers.names import Finder
 from metricfit._readers.options import ReadOptions
 from metricfit._readers.part import Part
 from metricfit._readers.schema import Roles, Schema

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from metricfit._errors import InputError
+from metricfit._errors import InputError, quote
 from metricfit._readers import arrow, limits, names
 from metricfit._readers.blocks import Block, as_utf8, blocks, decode
 from metricfit._readers.source import Chunk, FileSource, Job, Jobs, Wanted, mask
@@ -124,5 +124,5 @@ class JsonLines(FileSource):
         bad = mask([record is None for _, record in parsed])
         chunk = Chunk(len(rows), columns, self.by_line([line for line, _ in parsed]), bad=bad)
         for key in late[:5]:
-            chunk.tally.remark(f"The key {names.listed([key])} is not in the first rows, so it was not read.")
+            chunk.tally.remark(f"The key {quote(key)} is not in the first rows, so it was not read.")
         return chunk

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from metricfit._errors import InputError, quote, suggest
+from metricfit._errors import InputError, listed, quote, suggest
 from metricfit._readers import limits
 from metricfit._readers.words import fold
 
@@ -26,12 +26,6 @@ def tidy(header: Sequence[object], source: str) -> list[str]:
             )
         names[name] = number
     return list(names)
-
-
-def listed(names: Iterable[object], most: int = 8) -> str:
-    shown = list(names)
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(map(quote, shown[:most])) + more
 
 
 class Finder:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, listed, quote
 from metricfit._readers import arrow, dates, numbers
-from metricfit._readers.names import Finder, listed
+from metricfit._readers.names import Finder
 from metricfit._readers.options import ReadOptions
 from metricfit._readers.schema import Schema
 from metricfit._readers.source import Chunk, Source, Wanted
