@@ -35,8 +35,8 @@ def simulated(rows: int, share: float, seed: int, signal: float = 1.0) -> Table:
 # Name: rows, the share of positives, and the strength of the signal.
 CASES = {
     "100-positives": (2_000, 0.05, 1.0),
-    "2000-positives": (8_000, 0.25, 1.0),
-    "random-labels": (1_000, 0.1, 0.0),
+    "2000-positives": (6_000, 1 / 3, 1.0),
+    "random-labels": (500, 0.2, 0.0),
 }
 
 
@@ -115,7 +115,7 @@ def main() -> None:
         )
         row([case, asked.tables, *runs[:, :3].mean(axis=0), runs[0::2, 3].mean(), runs[1::2, 3].mean()], 3)
     if "splits" in asked.cases:
-        tables = max(asked.tables // 10, 1)
+        tables = max(asked.tables // 20, 1)
         header(["Case", "Tables", "Optimism, plain split", "Optimism with the flag"])
         grouped = split_optimism(
             lambda seed: entities(300, seed), simulated(10_000, 0.3, 0), "group", "person", tables

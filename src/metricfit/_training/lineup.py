@@ -10,9 +10,10 @@ from metricfit._training.folded import FoldedMoments
 from metricfit._training.material import Material
 from metricfit._training.pairing import LINEAR_FAMILIES, solvers_for
 from metricfit._trees.grow import recipes, unavailable
+from metricfit._trees.recipes import symmetric_recipes
 from metricfit._types import Array
 
-_PRIOR = {"trees": 0.5, "kernel": 0.2, "linear": 0.2, "additive": 0.1, "knn": 0.1}
+_PRIOR = {"trees": 0.7, "kernel": 0.15, "linear": 0.1, "additive": 0.05, "knn": 0.1}
 # Beside trees, which gain most from more rows, the other families train on at most this many.
 _ROWS_BESIDE_TREES = {"linear": 100_000, "additive": 30_000, "kernel": 20_000}
 # With fewer rows of a class, `auto` could not tell a rich model from a lucky one.
@@ -70,10 +71,9 @@ def _rich(material: Material, notes: list[str]) -> list[Candidate]:
 def _trees(material: Material) -> list[Candidate]:
     data = material.data
     columns = data.rows.numbers.shape[1] + data.rows.codes.shape[1] + len(material.tree_keys)
-    return [
-        TreeCandidate(r.name, "trees", material, r)
-        for r in recipes(len(data), int(data.counts()[1]), columns)
-    ]
+    shape = len(data), int(data.counts()[1]), columns
+    chosen = recipes(*shape) + ([] if len(material.tree_keys) else symmetric_recipes(*shape))
+    return [TreeCandidate(recipe.name, "trees", material, recipe) for recipe in chosen]
 
 
 def prior_shares(candidates: list[Candidate]) -> Array:

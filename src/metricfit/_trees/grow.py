@@ -1,6 +1,7 @@
-"""Growing one tree model with LightGBM, stopped by the user's measure."""
+"""Growing one tree model, stopped by the user's measure."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from metricfit._trees.booster import boosting, library
 from metricfit._trees.forest import Forest
 from metricfit._trees.recipes import Recipe, recipes
 from metricfit._trees.screen import useful_columns
+from metricfit._trees.symmetric import SymmetricBooster
 from metricfit._types import Array, Matrix
 
 __all__ = ["Grown", "Recipe", "grow", "recipes", "unavailable"]
@@ -80,7 +82,8 @@ def grow(
     scores = np.zeros(0 if held_out is None else held_out.shape[0])
     if (kept := useful_columns(X, y, categorical)) is not None:
         X, categorical = X[:, kept], np.searchsorted(kept, categorical).tolist()
-    with boosting(settings, X, y, weight, categorical) as booster:
+    problem = settings, X, y, weight, categorical
+    with nullcontext(SymmetricBooster(*problem)) if recipe.symmetric else boosting(*problem) as booster:
         for checkpoint in [*(r for r in _GRID if r < last), last]:
             # LightGBM cannot resize when no column can be split.
             if recipe.leaves_at(checkpoint) > recipe.leaves_at(reached[-1]) and any(map(len, stages)):

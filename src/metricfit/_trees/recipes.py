@@ -18,6 +18,7 @@ class Recipe:
     leaves: int
     least_rounds: int
     most_rounds: int
+    symmetric: bool = False  # Grown by `SymmetricBooster`, whose settings these then are.
 
     def leaves_at(self, rounds: int) -> int:
         """Trees grow with the rounds, so that choosing when to stop also chooses their size."""
@@ -70,6 +71,18 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         Recipe("boosted trees", {**shared, **boosted}, leaves(by_evidence(0.8, 1.5)), least, most[0]),
         Recipe("randomised trees", {**shared, **randomised}, leaves(0.5), least, most[1]),
     ]
+
+
+def symmetric_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
+    """A third model for a small, dense table. On larger ones it adds too little for its time."""
+    if rows > 20_000 or rows * columns > 2_000_000:
+        return []
+    evidence = np.log(max(min(positives, rows - positives), 1))
+    settings: dict[str, object] = {
+        "learning_rate": float(np.interp(evidence, np.log([300, 3000]), [0.03, 0.08])),
+        "column_share": float(np.clip(16 / max(columns, 1), 0.2, 0.5)),
+    }
+    return [Recipe("symmetric trees", settings, _FIRST_LEAVES, 362, 362, symmetric=True)]
 
 
 def _sampling(rows: int, rare: int, columns: int) -> dict[str, float]:

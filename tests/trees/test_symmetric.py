@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from metricfit._trees import symmetric
+from metricfit._trees.forest import Forest
+from metricfit._trees.grow import grow
+from metricfit._trees.recipes import symmetric_recipes
+
+SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5}
+
+
+def table(rows, seed=0):
+    """Two numbers that act together, one whose gaps matter, a category, a constant and an empty column."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack(
+        [rng.normal(size=(rows, 3)), rng.integers(2, 14, rows), np.ones(rows), np.full(rows, np.nan)]
+    )
+    X[rng.random(rows) < 0.2, 2] = np.nan
+    signal = 2 * X[:, 0] * X[:, 1] + 2 * np.isnan(X[:, 2]) + 2 * (X[:, 3] % 5 == 0)
+    return X.astype(np.float32), signal + rng.logistic(size=rows) > 2
+
+
+def test_the_best_question_is_that_of_a_full_search():
+    rng = np.random.default_rng(0)
+    bins, leaf = rng.integers(7, size=(5, 200), dtype=np.uint8), rng.integers(4, size=200, dtype=np.uint8)
+    pull, mass = rng.normal(size=200), rng.random(200)
+
+    def fit(parts):
+        return (np.bincount(parts, pull) ** 2 / (np.bincount(parts, mass) + symmetric._RIDGE)).sum()
+
+    gain, feature, last = max(
+        (fit(2 * leaf + (bins[f] > b)) - fit(leaf), f, b) for f in range(5) for b in range(6)
+    )
+    scratch = np.zeros(5 * symmetric._BINS), np.empty((2, symmetric._BINS, 32))
+    found = symmetric._best_question(bins, np.full(5, 7), np.arange(5), leaf, 4, pull, mass, *scratch)
+    assert found == pytest.approx((feature, last, gain))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_saved_trees_give_the_scores_of_training(weighted):
+    X, y = table(500)
+    booster = symmetric.SymmetricBooster(SETTINGS, X, y, np.linspace(0.1, 3, 500) if weighted else None, [3])
+    forest = Forest.weighted_sum([booster.advance(10), booster.advance(20)], [1, 1])
+    forest = Forest.from_state(forest.to_state(), X.shape[1])
+    np.testing.assert_allclose(forest.score(X), booster._scores, atol=1e-12)
+    np.testing.assert_allclose(forest.contributions(X).sum(axis=1), booster._scores, atol=1e-9)
+
+
+def test_it_learns_products_gaps_and_categories():
+    (X, y), (fresh, truth) = table(2000), table(4000, 1)
+    (recipe,) = symmetric_recipes(len(y), y.sum(), X.shape[1])
+    assert roc_auc_score(truth, grow(recipe, X, y, None, [3], seed=0).forest().score(fresh)) > 0.84
+
+
+def test_columns_without_a_question_give_the_base_rate():
+    X, y = table(100)
+    forest = symmetric.SymmetricBooster(SETTINGS, X[:, 4:], y, None, []).advance(5)
+    np.testing.assert_allclose(forest.score(X[:, 4:]), np.log(y.mean() / (1 - y.mean())))
