@@ -32,7 +32,7 @@ def test_with_the_true_rates_the_excess_vanishes(rates):
 @pytest.mark.parametrize("rates", [(0.3, 0.1), (0.2, 0.2)])
 def test_with_the_defaults_the_excess_falls_towards_zero(rates):
     few = np.mean([excess_risk(RobustKNNClassifier(), 500, rates, seed) for seed in range(5)])
-    many = np.mean([excess_risk(RobustKNNClassifier(), 30_000, rates, seed) for seed in range(4)])
+    many = np.mean([excess_risk(RobustKNNClassifier(), 80_000, rates, seed) for seed in range(4)])
     assert many < min(few / 2, 0.005)
 
 

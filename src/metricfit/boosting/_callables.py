@@ -97,7 +97,8 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _
     >>> import numpy as np
     >>> from lightgbm import LGBMClassifier
     >>> X = np.arange(200.0)[:, None]
-    >>> model = LGBMClassifier(objective=objective("pauc@0.1"), verbosity=-1).fit(X, X[:, 0] > 150)
+    >>> model = LGBMClassifier(objective=objective("pauc@0.1"), n_jobs=1, verbosity=-1)
+    >>> model = model.fit(X, X[:, 0] > 150)
     >>> int(model.booster_.predict([[10.0], [190.0]]).argmax())
     1
     """
