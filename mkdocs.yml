@@ -44,6 +44,9 @@ nav:
       - methods/noise-baselines.md
       - methods/consistency.md
   - Benchmarks:
+      - benchmarks/accuracy.md
+      - benchmarks/speed.md
+      - benchmarks/scale.md
       - benchmarks/auc.md
       - benchmarks/top.md
       - benchmarks/neighbors.md
