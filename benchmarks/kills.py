@@ -6,8 +6,8 @@ python -m benchmarks.kills [KILLS]
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -47,15 +47,17 @@ def main(kills: int) -> None:
         unbroken = run_metricfit(*arguments("unbroken"))
         scores = metricfit.load(folder / "unbroken.mfit").decision_function(fresh)
         stages: Counter[str] = Counter()
-        worst = 0.0
+        worst, window = 0.0, unbroken.seconds
         while stages.total() < kills:
             run = f"run{rng.integers(2**32)}"
             process = subprocess.Popen(
                 [*COMMAND, *arguments(run)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             )
-            time.sleep(rng.uniform(0, unbroken.seconds))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(rng.uniform(0, window))
             process.kill()
             if process.wait() == 0:
+                window *= 0.85  # It ended before the kill, so runs have become quicker.
                 continue
             stages[stage(folder / run)] += 1
             if run_metricfit(*arguments(run)).result["rows"] != unbroken.result["rows"]:
