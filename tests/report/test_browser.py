@@ -63,7 +63,7 @@ def test_a_report_stands_alone_and_fits_any_screen(browser, runs, kind):
         assert LABEL in page.inner_text("#summary")
     with browser.new_page() as page:
         page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
+        page.on("pageerror", lambda error: complaints.append(error))
         page.goto(address)
         ids = page.evaluate("[...document.querySelectorAll('[id]')].map(element => element.id)")
         assert len(ids) == len(set(ids))

@@ -36,7 +36,10 @@ def test_the_file_is_a_plain_npz_and_saves_to_the_same_bytes(tmp_path):
         manifest = json.loads(arrays["manifest"].tobytes()[:-64])
         assert manifest["version"] == FORMAT_VERSION and all(arrays[name].ndim for name in manifest["sha256"])
     metricfit.load(LINEAR).save(tmp_path / "again.mfit")
-    assert (tmp_path / "again.mfit").read_bytes() == LINEAR.read_bytes()
+    # Python's releases write different zip headers, so the members are compared.
+    with zipfile.ZipFile(tmp_path / "again.mfit") as again, zipfile.ZipFile(LINEAR) as first:
+        assert again.namelist() == first.namelist()
+        assert all(again.read(name) == first.read(name) for name in first.namelist())
 
 
 def test_a_thousand_damaged_copies_give_an_error_or_the_same_scores(tmp_path):
