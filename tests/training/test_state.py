@@ -1,5 +1,7 @@
+import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from metricfit._training import state
 from tests.training.tables import linear, mixed, noted
 
 FRESH = mixed(500, 9)
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +111,22 @@ def test_a_damaged_state_is_refused(days, tmp_path):
     saved.write_bytes(saved.read_bytes()[:-100])
     with pytest.raises(metricfit.InputError, match="not a whole metricfit state file"):
         fit(days[0], tmp_path / "s")
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [
+        pytest.param(folder / name, case, id=f"{folder.name}/{name}")
+        for folder in sorted(FIXTURES.glob("state-*"))
+        for name, case in json.loads((folder / "expected.json").read_text()).items()
+    ],
+)
+def test_a_folder_of_every_format_version_takes_a_new_file(saved, expected, tmp_path):
+    folder, new = shutil.copytree(saved, tmp_path / "state"), saved.with_suffix(".csv")
+    for _ in range(2):  # The second run opens what the first one saved.
+        model = metricfit.fit(new, state=folder, **expected["options"])
+        assert (model.summary["rows"], model.summary["positives"]) == (
+            expected["rows"],
+            expected["positives"],
+        )
+        np.testing.assert_allclose(model.decision_function(new), expected["scores"], atol=1e-4)
