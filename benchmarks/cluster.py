@@ -13,10 +13,10 @@ from distributed import Client, LocalCluster
 import metricfit
 from benchmarks.processes import parquet_file
 from benchmarks.tables import header, row
-from metricfit._training.fit import read
-from metricfit._training.goal import Goal
-from metricfit._training.options import DataOptions
-from metricfit._training.spread import working_on
+from metricfit._execution.executor import working_on
+from metricfit._workflows.fit import read
+from metricfit._workflows.goal import Goal
+from metricfit._workflows.options import DataOptions
 
 ROWS, REPEATS, MEMORY = 20_000_000, 5, "20MB"
 

@@ -15,8 +15,8 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from benchmarks import data, tables
-from metricfit._solvers.top import solve, with_threshold
-from metricfit._solvers.top_problem import Problem
+from metricfit._solvers.top.fit import solve, with_threshold
+from metricfit._solvers.top.problem import Problem
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, value
 from metricfit.metrics._spec import parse_measure
@@ -111,7 +111,7 @@ def main() -> None:
         for measure in MEASURES:
             problem = Problem(X, y, None, parse_measure(measure))
             if arguments.scaled:
-                problem.basis = replace(problem.basis, root=None)
+                problem.whitening = replace(problem.whitening, root=None)
             runs = {solver: race(problem, solver, X_test, y_test) for solver in SOLVERS}
             results.setdefault(name, {})[measure] = runs
             tables.row([name, measure, *cells(runs)])

@@ -5,7 +5,9 @@ import random
 import numpy as np
 
 from fuzz.runner import mutated, run
-from metricfit._readers import arrow, dates, kinds, numbers, words
+from metricfit._io import arrow
+from metricfit._io.cells import dates, numbers, words
+from metricfit._io.inference import kinds
 
 NUMBERS = ["12", "-0.5", "1,234.5", "1.234,5", "1 234", "$1,200", "(3.5)", "4-", "5%", "1e-3", "7 kg", "1:30"]
 DATES = ["2024-02-29", "2024-01-31T10:00:00Z", "31/01/2024 9:05 pm", "Jan 5, 2024", "1.2.24", "2024-03 "]

@@ -12,12 +12,12 @@ import numpy as np
 
 from fuzz.runner import mutated, run
 from metricfit import InputError
-from metricfit._readers import limits
-from metricfit._readers.delimited import Delimited
-from metricfit._readers.options import ReadOptions
-from metricfit._readers.schema import Roles, Schema
-from metricfit._readers.table import open_table
-from metricfit._readers.tally import Tally
+from metricfit._io import limits
+from metricfit._io.formats.delimited import Delimited
+from metricfit._io.options import ReadOptions
+from metricfit._io.schema import Roles, Schema
+from metricfit._io.table import open_table
+from metricfit._io.tally import Tally
 
 TOKENS = [
     *(bytes([byte]) for byte in b',;\t|"\n .-%(e19\0\xe9'),

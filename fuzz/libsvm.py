@@ -8,12 +8,12 @@ import numpy as np
 
 from fuzz.runner import mutated, run
 from metricfit import InputError
-from metricfit._readers import arrow
-from metricfit._readers.blocks import decode
-from metricfit._readers.libsvm import Libsvm, Line, parse_line
-from metricfit._readers.options import ReadOptions
-from metricfit._readers.source import Wanted
-from metricfit._readers.streams import Origin
+from metricfit._io import arrow
+from metricfit._io.bytes.blocks import decode
+from metricfit._io.bytes.streams import Origin
+from metricfit._io.formats.libsvm import Libsvm, Line, parse_line
+from metricfit._io.options import ReadOptions
+from metricfit._io.source import Wanted
 
 TOKENS = [
     *(bytes([byte]) for byte in b" \t\n:#-+.e09\0\xff"),

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import metricfit
-from metricfit._training.audit import Audit
+from metricfit._workflows.audit.run import Audit
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import metricfit
-from metricfit._training import state
+from metricfit._summaries import ledger as state
 from scripts.model_fixtures import table
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"state-{state._VERSION}"

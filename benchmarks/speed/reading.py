@@ -20,11 +20,11 @@ import metricfit
 from benchmarks import data
 from benchmarks.speed.harness import Case, Side, run_command
 from metricfit._files import replace_whole
-from metricfit._readers.limits import BLOCK_BYTES
-from metricfit._readers.options import ReadOptions
-from metricfit._readers.schema import Roles, Schema
-from metricfit._readers.table import open_table
-from metricfit._readers.tally import Tally
+from metricfit._io.limits import BLOCK_BYTES
+from metricfit._io.options import ReadOptions
+from metricfit._io.schema import Roles, Schema
+from metricfit._io.table import open_table
+from metricfit._io.tally import Tally
 from metricfit._threads import in_order
 from metricfit._types import Array
 

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from metricfit._estimators.metric import MetricClassifier
     from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
     from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
-    from metricfit._training.audit import Audit, audit
-    from metricfit._training.fit import fit
-    from metricfit._training.model import Model, load
+    from metricfit._workflows.audit.run import Audit, audit
+    from metricfit._workflows.fit import fit
+    from metricfit._workflows.model import Model, load
 
 __all__ = [
     "AUCClassifier",
@@ -36,17 +36,17 @@ __all__ = [
 # Names load on first use, so that `--help` and `predict` do not pay for scikit-learn.
 _HOMES = {
     "AUCClassifier": "_estimators.auc",
-    "Audit": "_training.audit",
+    "Audit": "_workflows.audit.run",
     "FBetaClassifier": "_estimators.top",
     "MetricClassifier": "_estimators.metric",
-    "Model": "_training.model",
+    "Model": "_workflows.model",
     "NoiseCorrectedClassifier": "_estimators.noise_corrected",
     "PartialAUCClassifier": "_estimators.top",
     "PrecisionAtKClassifier": "_estimators.top",
     "RobustKNNClassifier": "_estimators.knn",
-    "audit": "_training.audit",
-    "fit": "_training.fit",
-    "load": "_training.model",
+    "audit": "_workflows.audit.run",
+    "fit": "_workflows.fit",
+    "load": "_workflows.model",
 }
 _MODULES = ("baselines", "boosting", "consistency", "metrics", "noise", "online", "torch")
 

@@ -8,16 +8,16 @@ from sklearn.svm import LinearSVC
 
 from metricfit import InputError
 from metricfit._objectives.pairwise import pairwise_objective
-from metricfit._solvers import cutting_plane
-from metricfit._solvers.auc import fit_auc
-from metricfit._solvers.design import Design
+from metricfit._solvers.auc.fit import fit_auc
+from metricfit._solvers.linalg.scaled import ScaledMatrix
+from metricfit._solvers.linalg.scaling import class_shares
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.scaling import class_shares
+from metricfit._solvers.optimise import cutting_plane
 from metricfit.metrics import auc
 
 
 def inverse_scales(X, y, weight=None):
-    return Design(X, class_shares(y, weight) / 2).inverse
+    return ScaledMatrix(X, class_shares(y, weight) / 2).inverse
 
 
 def scaled_pairs(X, y):

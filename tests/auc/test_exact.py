@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from metricfit._solvers.auc import fit_auc
-from metricfit._solvers.conjugate import solve_conjugate
-from metricfit._solvers.design import Design
-from metricfit._solvers.exact import choose_alpha, solve_exact
-from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
-from metricfit._solvers.scaling import class_shares
+from metricfit._solvers.auc.conjugate import solve_conjugate
+from metricfit._solvers.auc.exact import choose_alpha, solve_exact
+from metricfit._solvers.auc.fit import fit_auc
+from metricfit._solvers.linalg.moments import ClassMoments, fold_moments, pooled
+from metricfit._solvers.linalg.scaled import ScaledMatrix
+from metricfit._solvers.linalg.scaling import class_shares
 from metricfit._threads import limit_threads
 from metricfit.metrics import auc
 
@@ -89,7 +89,7 @@ def test_exact_is_ridge_regression_on_every_pair(gaussian):
     expected = np.linalg.solve(gaps.T * mass @ gaps + ridge, mass @ gaps)
     np.testing.assert_allclose(solve_exact(moments, 0.3).coef, expected)
     for rows in (X, sp.csr_matrix(X)):
-        fit = solve_conjugate(Design(rows, class_shares(y, weight) / 2), y, weight, 0.3, seed=0)
+        fit = solve_conjugate(ScaledMatrix(rows, class_shares(y, weight) / 2), y, weight, 0.3, seed=0)
         np.testing.assert_allclose(fit.coef, expected, rtol=1e-6)
 
 

@@ -3,10 +3,10 @@ import pytest
 import scipy.sparse as sp
 
 from metricfit import InputError, metrics
-from metricfit._solvers.oam import OAM
-from metricfit._solvers.opauc import OPAUC, OPAUCStream
-from metricfit._solvers.reservoir import ClassReservoir
-from metricfit._solvers.waking import Sleepers
+from metricfit._solvers.auc.opauc import OPAUC, OPAUCStream
+from metricfit._solvers.baselines.oam import OAM
+from metricfit._solvers.streams.reservoir import ClassReservoir
+from metricfit._solvers.streams.waking import Sleepers
 
 
 def slow_opauc(Z, y, weight, alpha, draws=None):

@@ -8,7 +8,7 @@ import pytest
 
 import metricfit
 from metricfit import InputError, metrics, noise
-from metricfit._training import cross_fit
+from metricfit._selection import cross_fit
 
 
 def table(rows=3000, rates=(0.3, 0.1), seed=0):

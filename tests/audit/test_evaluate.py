@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import metricfit
 from metricfit import InputError, metrics, noise
-from metricfit._training import evidence
-from metricfit._training.evaluate import evaluate_scores
+from metricfit._summaries import scores as evidence
+from metricfit._workflows.evaluate import evaluate_scores
 
 
 def table(rows=2000, seed=0):

@@ -14,8 +14,8 @@ from sklearn.metrics import roc_auc_score
 
 import metricfit
 from metricfit._cli.app import build
-from metricfit._readers.options import ReadOptions
-from metricfit._readers.schema import Roles
+from metricfit._io.options import ReadOptions
+from metricfit._io.schema import Roles
 
 QUICK = ("--model", "linear", "--solver", "exact")
 

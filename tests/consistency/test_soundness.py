@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metricfit._objectives.formula import parse_loss
-from metricfit.consistency._proved import ProvedShape
-from metricfit.consistency._sampled import SampledShape
+from metricfit.consistency._shapes.proved import ProvedShape
+from metricfit.consistency._shapes.sampled import SampledShape
 from metricfit.consistency._tasks import TASKS
 from metricfit.consistency._theorems import proof
 from metricfit.consistency._verdicts import refute

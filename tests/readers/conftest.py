@@ -3,7 +3,7 @@ import itertools
 import pandas as pd
 import pytest
 
-from metricfit._readers import limits
+from metricfit._io import limits
 from tests.readers.tables import as_text, customers, fit
 
 

@@ -9,10 +9,10 @@ import pandas as pd
 import scipy.sparse as sp
 
 import metricfit
-from metricfit._readers.options import ReadOptions
-from metricfit._readers.schema import ROLE_NAMES, Roles
-from metricfit._readers.table import open_table
-from metricfit._readers.tally import Tally
+from metricfit._io.options import ReadOptions
+from metricfit._io.schema import ROLE_NAMES, Roles
+from metricfit._io.table import open_table
+from metricfit._io.tally import Tally
 
 
 def customers(rows=300, seed=0):

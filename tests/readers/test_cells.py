@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from metricfit import InputError
-from metricfit._readers import limits
-from metricfit._readers.batch import HASH_WIDTH
+from metricfit._io import limits
+from metricfit._io.batch import HASH_WIDTH
 from tests.readers.tables import assert_holds, customers, fit, noted, read
 
 SWAP = str.maketrans(".,", ",.")

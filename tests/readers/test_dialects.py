@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from metricfit import InputError
-from metricfit._readers import limits
-from metricfit._training.predict import write_predictions
+from metricfit._io import limits
+from metricfit._workflows.predict import write_predictions
 from tests.readers.tables import as_text, assert_holds, customers, fit, noted, read, rows_of
 
 SAVED = {

@@ -18,10 +18,10 @@ import pytest
 import scipy.sparse as sp
 
 from metricfit import InputError
-from metricfit._readers.options import ReadOptions
-from metricfit._readers.schema import Roles
-from metricfit._readers.table import open_table
-from metricfit._readers.tally import Tally
+from metricfit._io.options import ReadOptions
+from metricfit._io.schema import Roles
+from metricfit._io.table import open_table
+from metricfit._io.tally import Tally
 from tests.readers.tables import as_text, assert_holds, customers, fit, noted, read
 
 

@@ -45,7 +45,7 @@ def test_control_characters_are_spelled_out_and_letters_kept():
 def test_the_opening_gives_alerts_hits_and_misses_with_ranges(content, rows):
     y, scores = rows
     flagged = scores > content.threshold
-    _, alerts, hits, misses = sentences.opening(content.summary)
+    _, alerts, hits, misses = sentences.opening(content.result)
     assert f"about {count(4 * flagged.sum())} (" in alerts
     assert f"{percent(y[flagged].mean())} (" in hits
     assert f"about {count(4 * (y & ~flagged).sum())} (" in misses
@@ -54,8 +54,8 @@ def test_the_opening_gives_alerts_hits_and_misses_with_ranges(content, rows):
 
 
 def test_weighted_shares_are_not_passed_off_as_row_counts(content):
-    content.summary["weighted"] = True
-    _, alerts, _, misses = sentences.opening(content.summary)
+    content.result["weighted"] = True
+    _, alerts, _, misses = sentences.opening(content.result)
     assert all("by weight" in sentence and "about" not in sentence for sentence in (alerts, misses))
     table = ranking.threshold_table(content, content.curve)
     assert "Alerts" not in table.header
@@ -86,7 +86,7 @@ def test_true_probabilities_lie_on_the_diagonal_and_inflated_ones_below_it():
 
 @pytest.mark.parametrize(("source", "marked"), [("estimated", True), ("given", False), ("checked", False)])
 def test_corrected_figures_are_marked_only_when_the_rates_are_estimates(content, source, marked):
-    summary = content.summary
+    summary = content.result
     summary |= {"tau_pos": RATE, "tau_neg": RATE, "corrected": summary["metrics"], "rates_source": source}
     header = tables.measures(summary).header
     assert header[1] == "Observed"
@@ -124,7 +124,7 @@ def test_equal_scores_flagged_wholly_or_not_at_all_give_a_page(content, tmp_path
     y, scores = np.array([True, False, False]), np.zeros(3)
     curve = Curve.of(y, scores)
     summary = {"rows": 3, "positives": 1, "metrics": {}, "at_threshold": at_threshold(curve, threshold)}
-    flat = replace(content, summary=summary, curve=curve, threshold=threshold, effects=[])
+    flat = replace(content, result=summary, curve=curve, threshold=threshold, effects=[])
     write_report(replace(flat, calibration=calibrate(y, scores)), tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text("utf-8")
     assert not re.search(r"\bnan\b", page)
@@ -132,8 +132,8 @@ def test_equal_scores_flagged_wholly_or_not_at_all_give_a_page(content, tmp_path
 
 
 def test_the_notebook_summary_escapes_users_text(content):
-    content.summary["notes"] = ["<img src=x onerror=alert(1)>"]
-    fragment = summary_html(content.summary)
+    content.result["notes"] = ["<img src=x onerror=alert(1)>"]
+    fragment = summary_html(content.result)
     assert "<img" not in fragment
     assert "<img src=x onerror=alert(1)>" in html.unescape(fragment)
     assert "70% of the blend" in fragment

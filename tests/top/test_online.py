@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricfit import AUCClassifier, FBetaClassifier, InputError, PartialAUCClassifier, PrecisionAtKClassifier
-from metricfit._solvers.whiten import Basis, Rows
+from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
 from metricfit.online import batch_gap, regret_curve
 from metricfit.online._game import Game
 
@@ -37,13 +37,15 @@ def test_an_additive_loss_charges_each_row_its_own_loss(stream):
         return ((scores - y) ** 2).sum() / max(len(y), 1), 2 * (scores - y) / max(len(y), 1)
 
     (X, y), w = stream(60), np.linspace(-1, 1, 5)
-    game = Game(Rows(X, Basis(np.zeros(5), np.ones(5))), y, mean_square, 3.0, np.random.default_rng(0))
+    game = Game(
+        WhitenedMatrix(X, Whitening(np.zeros(5), np.ones(5))), y, mean_square, 3.0, np.random.default_rng(0)
+    )
     assert_allclose([game.penalty(w, t, t + 1)[0] for t in range(60)], (X @ w - y) ** 2)
 
 
 def test_sorted_scores_are_lipschitz_at_every_position(stream):
     X, _ = stream(500)
-    rows = Rows(X / np.linalg.norm(X, axis=1).max(), Basis(np.zeros(5), np.ones(5)))
+    rows = WhitenedMatrix(X / np.linalg.norm(X, axis=1).max(), Whitening(np.zeros(5), np.ones(5)))
     rng = np.random.default_rng(0)
     for distance in np.logspace(-3, 1, 100):
         w, move = rng.normal(size=5), distance * rng.normal(size=5)

@@ -11,15 +11,15 @@ from sklearn.metrics import roc_auc_score
 
 from metricfit import InputError
 from metricfit._objectives.top import PartialAUC
-from metricfit._solvers import smooth
-from metricfit._solvers.arrays import class_rows
-from metricfit._solvers.ftrl import leaders
+from metricfit._solvers.linalg.arrays import class_rows
+from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.minibatch import Batch, Dealer, batch_counts, descend, two_pass_batches
-from metricfit._solvers.stamp import class_costs
-from metricfit._solvers.subgradient import FIRST_MOVE, minimise_subgradient
-from metricfit._solvers.top import SURROGATE_SOLVERS, fit_top, top_solvers
-from metricfit._solvers.whiten import Basis, Rows
+from metricfit._solvers.optimise.subgradient import FIRST_MOVE, minimise_subgradient
+from metricfit._solvers.top import smooth
+from metricfit._solvers.top.fit import SURROGATE_SOLVERS, fit_top, top_solvers
+from metricfit._solvers.top.ftrl import leaders
+from metricfit._solvers.top.minibatch import BatchDealer, MiniBatch, batch_counts, descend, two_pass_batches
+from metricfit._solvers.top.stamp import class_costs
 from metricfit.metrics._curve import Curve, value
 from metricfit.metrics._spec import parse_measure
 
@@ -38,7 +38,7 @@ PAUC = parse_measure("pauc@0.1")
 
 
 def whitened(X, y):
-    return Rows(X, Basis.of_rows(X, y, None))
+    return WhitenedMatrix(X, Whitening.of_rows(X, y, None))
 
 
 def explicit(rows):
@@ -65,11 +65,11 @@ def test_a_wrong_pairing_lists_the_valid_solvers(gaussian):
 @pytest.mark.parametrize("kind", [np.asarray, sp.csr_matrix])
 def test_rows_equal_the_whitened_matrix(gaussian, kind):
     X, y = gaussian(20_000, share=0.3)
-    basis, rng = Basis.of_rows(kind(X), y, None), np.random.default_rng(0)
-    Z = (X - basis.centre) * basis.inverse @ basis.root
+    whitening, rng = Whitening.of_rows(kind(X), y, None), np.random.default_rng(0)
+    Z = (X - whitening.centre) * whitening.inverse @ whitening.root
     assert_allclose((np.cov(Z[y].T) + np.cov(Z[~y].T)) / 2, np.eye(10), atol=0.15)
     index, w, c = rng.integers(len(y), size=50), rng.normal(size=11), rng.normal(size=50).clip(min=0)
-    rows = Rows(kind(X), basis, intercept=True, gain=3.0).take(index)
+    rows = WhitenedMatrix(kind(X), whitening, intercept=True, gain=3.0).take(index)
     Z = 3 * np.column_stack((Z[index], np.ones(50)))
     assert_allclose(rows @ w, Z @ w)
     assert_allclose(rows.T @ c, Z.T @ c)
@@ -89,7 +89,7 @@ def test_one_pass_equals_its_numpy_twin(gaussian):
         w = w * min(1, np.sqrt(2 / alpha) / np.linalg.norm(w))
         reach = max(reach, np.linalg.norm(w))
         iterates.append(w)
-    found = descend(rows, [Batch(index, y[index], None) for index in batches], objective, alpha)
+    found = descend(rows, [MiniBatch(index, y[index], None) for index in batches], objective, alpha)
     assert_allclose(found, np.average(iterates, axis=0, weights=np.arange(1, 31)))
 
 
@@ -103,9 +103,12 @@ def test_batches_that_hold_every_row_give_the_subgradient_iterates(gaussian):
 
     minimise_subgradient(rows, y, None, recording, alpha=0.01, steps=8)
     full, seen[:] = seen[:8], []
-    descend(rows, repeat(Batch(np.arange(120), y, None), 8), recording, 0.01)
+    descend(rows, repeat(MiniBatch(np.arange(120), y, None), 8), recording, 0.01)
     descend(
-        rows, islice(two_pass_batches(Dealer(class_rows(y), None, y.mean()), 128, (1, 1)), 8), recording, 0.01
+        rows,
+        islice(two_pass_batches(BatchDealer(class_rows(y), None, y.mean()), 128, (1, 1)), 8),
+        recording,
+        0.01,
     )
     assert_allclose(seen, full + full, atol=1e-12)
 

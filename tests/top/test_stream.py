@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import f1_score, roc_auc_score
 
 from metricfit import FBetaClassifier, InputError, PartialAUCClassifier, PrecisionAtKClassifier
-from metricfit._solvers.moments import fold_moments
-from metricfit._solvers.top_stream import OnePassStream
+from metricfit._solvers.linalg.moments import fold_moments
+from metricfit._solvers.top.stream import OnePassStream
 from metricfit.metrics import partial_auc
 from metricfit.metrics._spec import parse_measure
 
@@ -80,7 +80,12 @@ def test_saved_state_resumes_and_is_checked(gaussian, kind):
     for each in (stream, resumed):
         each.update(X[9000:], y[9000:])
     assert_array_equal(stream.result().coef, resumed.result().coef)
-    for change in ({"d": 9}, {"path": state["path"][:, 1:]}, {"basis": None}, {"tallies": -state["tallies"]}):
+    for change in (
+        {"d": 9},
+        {"path": state["path"][:, 1:]},
+        {"whitening": None},
+        {"tallies": -state["tallies"]},
+    ):
         with pytest.raises(ValueError):
             OnePassStream.from_state(state | change)
 

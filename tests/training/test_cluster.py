@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._training import cluster
-from metricfit._training.predict import write_predictions
+from metricfit._execution import cluster
+from metricfit._workflows.predict import write_predictions
 from tests.training.tables import linear, mixed
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")

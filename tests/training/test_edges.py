@@ -10,13 +10,14 @@ import scipy.sparse as sp
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import metricfit
+from metricfit._execution.executor import Workers
+from metricfit._families import streaming as follower
 from metricfit._features.encoding import Encoding
+from metricfit._summaries import ledger as state
+from metricfit._summaries.passes import Needs, empty_summary, first_pass
 from metricfit._threads import limit_threads
-from metricfit._training import follower, state
-from metricfit._training.options import DataOptions
-from metricfit._training.predict import write_predictions
-from metricfit._training.reading import Needs, empty_summary, first_pass
-from metricfit._training.spread import Workers
+from metricfit._workflows.options import DataOptions
+from metricfit._workflows.predict import write_predictions
 from tests.training.tables import auc_on, gaussian, linear, noted
 
 

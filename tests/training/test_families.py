@@ -5,8 +5,8 @@ import scipy.sparse as sp
 from sklearn.metrics import roc_auc_score
 
 import metricfit
-from metricfit._training import lineup
-from metricfit._training.predict import write_predictions
+from metricfit._families import lineup
+from metricfit._workflows.predict import write_predictions
 from tests.training.tables import auc_on, gaussian, linear, mixed, noted
 
 FAMILIES = ("linear", "additive", "kernel", "trees", "knn", "auto")

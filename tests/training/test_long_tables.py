@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import metricfit
-from metricfit._training.pairing import solvers_for
+from metricfit._families.pairing import solvers_for
 from metricfit.metrics._spec import parse_measure
 from tests.training.tables import auc_on, gaussian, linear, mixed, noted
 

@@ -10,9 +10,9 @@ import pytest
 
 import metricfit
 from fuzz import model_file
-from metricfit._training import model as model_module
-from metricfit._training.archive import read_archive, write_archive
-from metricfit._training.model import FORMAT_VERSION, KIND
+from metricfit._model.archive import read_archive, write_archive
+from metricfit._workflows import model as model_module
+from metricfit._workflows.model import FORMAT_VERSION, KIND
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit._training import state
+from metricfit._summaries import ledger as state
 from tests.training.tables import linear, mixed, noted
 
 FRESH = mixed(500, 9)

@@ -8,7 +8,7 @@ from metricfit._cli.options import Json, option
 from metricfit._cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from metricfit._report.tables import Table
+    from metricfit._report.tables import TextTable
     from metricfit.consistency import Counterexample, LossCheck
 
 
@@ -55,11 +55,11 @@ def _explain(check: "LossCheck") -> None:
             print_table(table)
 
 
-def _tables(found: "Counterexample") -> list["Table"]:
-    from metricfit._report.tables import Table
+def _tables(found: "Counterexample") -> list["TextTable"]:
+    from metricfit._report.tables import TextTable
 
-    def numbered(header: list[str], *columns: list[str]) -> Table:
-        return Table("", header, [[str(number), *cells] for number, cells in enumerate(zip(*columns), 1)])
+    def numbered(header: list[str], *columns: list[str]) -> TextTable:
+        return TextTable("", header, [[str(number), *cells] for number, cells in enumerate(zip(*columns), 1)])
 
     given, scores = found.distribution, [f"{score:.6g}" for score in found.minimiser]
     chances = [f"{p:.15g}" for p in given.get("eta") or given["probability"]]
@@ -70,6 +70,6 @@ def _tables(found: "Counterexample") -> list["Table"]:
         return [numbered(["Class", "Probability", "Minimiser's score"], chances, scores)]
     sets = [", ".join(str(i) for i, relevant in enumerate(y, 1) if relevant) for y in given["labels"]]
     return [
-        Table("", ["Relevant labels", "Probability"], list(zip(sets, chances))),
+        TextTable("", ["Relevant labels", "Probability"], list(zip(sets, chances))),
         numbered(["Label", "Minimiser's score"], scores),
     ]

@@ -72,7 +72,7 @@ def fit(
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
     with waiting(quiet=as_json):
-        from metricfit._training.fit import fit
+        from metricfit._workflows.fit import fit
 
         trained = fit(_source(data), output=output, report=report, **options)
     print_result(trained.summary, as_json, model=output, report=report)
@@ -107,8 +107,8 @@ def predict(
         raise InputError("With --json, standard output holds the summary. Send the rows to a file with -o.")
     _protect(model, output)
     with waiting(quiet=as_json, bar=output is not None or not sys.stdout.isatty()):
-        from metricfit._training.model import load
-        from metricfit._training.predict import write_predictions
+        from metricfit._workflows.model import load
+        from metricfit._workflows.predict import write_predictions
 
         options |= given(top=top, explain=explain, raw=raw)
         result = write_predictions(load(model), _source(data), output, **options)
@@ -147,12 +147,12 @@ def evaluate(
         )
     with waiting(quiet=as_json):
         if scores is None:
-            from metricfit._training.model import load
+            from metricfit._workflows.model import load
 
             _protect(files[0], report)
             summary = load(files[0]).evaluate(_source(files[1:]), **options)
         else:
-            from metricfit._training.evaluate import evaluate_scores
+            from metricfit._workflows.evaluate import evaluate_scores
 
             summary = evaluate_scores(_source(files), target=options.pop("target", None), **options)
     print_result(summary, as_json, report=report)
@@ -183,7 +183,7 @@ def audit(
         raise InputError("Standard output holds the audit's summary. Give -o the name of a file.")
     options |= given(output=output, scores=scores, noise=noise, report=report, raw=raw)
     with waiting(quiet=as_json):
-        from metricfit._training.audit import audit
+        from metricfit._workflows.audit.run import audit
 
         found = audit(_source(data), **options)
     print_result(found.summary, as_json, found.suspects, rows=output, report=report)
@@ -191,7 +191,7 @@ def audit(
 
 def info(model: ModelFile, as_json: Json = False) -> None:
     """Describe a saved model."""
-    from metricfit._training.model import load
+    from metricfit._workflows.model import load
 
     (print_json if as_json else print_info)(load(model).info())
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from metricfit._report.spelling import visible
 
 if TYPE_CHECKING:
-    from metricfit._report.tables import Table
+    from metricfit._report.tables import TextTable
 
 _WIDEST = 100
 _PIPE_WIDTH = 1000  # In a pipe or a file, a table's row stays on one line.
@@ -40,7 +40,7 @@ def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(_plain(result), indent=2, allow_nan=False))
 
 
-def print_table(table: "Table | None") -> None:
+def print_table(table: "TextTable | None") -> None:
     """Print a table after an empty line, or nothing when there is none."""
     if table is None:
         return

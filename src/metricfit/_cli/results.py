@@ -4,53 +4,53 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from metricfit._cli.output import print_json, print_notes, print_table, say
-from metricfit._report.spelling import Summary, visible
+from metricfit._report.spelling import Result, visible
 
 _LONGEST_LIST = 20
 _MOST_SUSPECTS = 10
 
 
 def print_result(
-    summary: Summary, as_json: bool, suspects: Sequence[Summary] = (), **written: str | None
+    result: Result, as_json: bool, suspects: Sequence[Result] = (), **written: str | None
 ) -> None:
     """The result of `fit`, `evaluate` or `audit`. `written` names the output files by what they hold."""
     if as_json:
-        print_json(summary)
+        print_json(result)
         return
-    _print_summary(summary, suspects)
+    _print_summary(result, suspects)
     if files := [f"the {what} to {path}" for what, path in written.items() if path is not None]:
         say(f"Wrote {' and '.join(files)}.")
-    print_notes(summary["notes"])
+    print_notes(result["notes"])
 
 
 def print_info(info: Mapping[str, Any]) -> None:
     """A model's facts as an indented list, then the result of its training."""
     for line in _lines({key: value for key, value in info.items() if key not in ("summary", "notes")}, ""):
         say(line)
-    summary = info.get("summary", {})
-    if summary:
+    result = info.get("summary", {})
+    if result:
         say()
-        _print_summary(summary)
-    print_notes(dict.fromkeys([*info.get("notes", ()), *summary.get("notes", ())]))
+        _print_summary(result)
+    print_notes(dict.fromkeys([*info.get("notes", ()), *result.get("notes", ())]))
 
 
-def _print_summary(summary: Summary, suspects: Sequence[Summary] = ()) -> None:
+def _print_summary(result: Result, suspects: Sequence[Result] = ()) -> None:
     from metricfit._report import sentences, tables  # These load NumPy, which --help does without.
 
-    for sentence in sentences.opening(summary):
+    for sentence in sentences.opening(result):
         say(sentence)
-    print_table(tables.measures(summary))
-    if not sentences.is_audit(summary):  # An audit's opening is its rates.
-        print_table(tables.rates(summary))
-    print_table(tables.candidates(summary))
-    print_table(tables.suspects(summary, suspects[:_MOST_SUSPECTS]))
+    print_table(tables.measures(result))
+    if not sentences.is_audit(result):  # An audit's opening is its rates.
+        print_table(tables.rates(result))
+    print_table(tables.candidates(result))
+    print_table(tables.suspects(result, suspects[:_MOST_SUSPECTS]))
     say()
-    if "chosen" in summary:
-        say(f"Model: {summary['chosen']}. Passes over the data: {summary['passes']}.")
-    if summary.get("threshold") is not None:
-        rule = f" ({summary['threshold_rule']})" if summary.get("threshold_rule") else ""
-        say(f"Threshold: score above {summary['threshold']:.6g}{rule}.")
-    for sentence in filter(None, (sentences.basis(summary), sentences.rates_basis(summary))):
+    if "chosen" in result:
+        say(f"Model: {result['chosen']}. Passes over the data: {result['passes']}.")
+    if result.get("threshold") is not None:
+        rule = f" ({result['threshold_rule']})" if result.get("threshold_rule") else ""
+        say(f"Threshold: score above {result['threshold']:.6g}{rule}.")
+    for sentence in filter(None, (sentences.basis(result), sentences.rates_basis(result))):
         say(sentence)
 
 

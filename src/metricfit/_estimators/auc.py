@@ -6,10 +6,10 @@ from metricfit._errors import InputError
 from metricfit._estimators.base import checked_count, checked_number
 from metricfit._estimators.linear import LinearClassifier, Stream
 from metricfit._objectives.formula import LossLike
-from metricfit._solvers.auc import STREAM_SOLVERS, auc_stream, fit_auc, pair_up
-from metricfit._solvers.blocks import SampledStream
-from metricfit._solvers.opauc import DEFAULT_RANK
+from metricfit._solvers.auc.fit import STREAM_SOLVERS, auc_stream, fit_auc, pair_up
+from metricfit._solvers.auc.opauc import DEFAULT_RANK
 from metricfit._solvers.result import LinearFit
+from metricfit._solvers.streams.blocks import SampledStream
 from metricfit._types import Array, Matrix
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError, check_choice
 from metricfit._estimators.base import BinaryClassifier, checked_number
-from metricfit._solvers.confidence import Belief
+from metricfit._solvers.baselines.confidence import Belief
 from metricfit._types import Array, Matrix
 
 Self = TypeVar("Self", bound="_ConfidenceWeighted")

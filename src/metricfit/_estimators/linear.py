@@ -18,10 +18,10 @@ from metricfit._estimators.base import (
     checked_number,
     seed_of,
 )
-from metricfit._solvers.blocks import BlockStream, SampledStream
 from metricfit._solvers.held_out import held_out_scores
-from metricfit._solvers.outliers import tamed
+from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.result import LinearFit
+from metricfit._solvers.streams.blocks import BlockStream, SampledStream
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
@@ -113,7 +113,7 @@ class LinearClassifier(BinaryClassifier):
         with self._all_or_nothing():
             alpha, seed = self._alpha(), seed_of(self.random_state)
             given, positive, weight = self._training_rows(X, y, sample_weight, finite=False)
-            if (rows := tamed(given, weight)) is None:
+            if (rows := clip_outliers(given, weight)) is None:
                 check_finite(given)
             fit = self._solve(rows, positive, weight, alpha=alpha, seed=seed)
 

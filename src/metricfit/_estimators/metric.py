@@ -14,11 +14,11 @@ from metricfit._estimators.base import (
     checked_weight,
     seed_of,
 )
-from metricfit._training.fit import read
-from metricfit._training.goal import Goal
-from metricfit._training.options import DataOptions
-from metricfit._training.spread import working_on
+from metricfit._execution.executor import working_on
 from metricfit._types import Array
+from metricfit._workflows.fit import read
+from metricfit._workflows.goal import Goal
+from metricfit._workflows.options import DataOptions
 
 
 class MetricClassifier(BinaryClassifier):

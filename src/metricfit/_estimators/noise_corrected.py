@@ -23,8 +23,8 @@ from metricfit._estimators.base import (
     checked_labels,
     seed_of,
 )
+from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.outliers import tamed
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
@@ -260,7 +260,7 @@ class _Logistic(ClassifierMixin, BaseEstimator):
     """`fit_logistic` on rows that are already checked, with labels that may be soft."""
 
     def fit(self, X: Matrix, y: Array, sample_weight: Array | None = None) -> "_Logistic":
-        self._fit = fit_logistic(tamed(X, sample_weight), y, sample_weight)
+        self._fit = fit_logistic(clip_outliers(X, sample_weight), y, sample_weight)
         for message in self._fit.warnings:
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.coef_, self.intercept_ = self._fit.coef[None, :], np.array([self._fit.intercept])

@@ -5,9 +5,9 @@ from typing import Any
 from metricfit._errors import check_choice
 from metricfit._estimators.base import checked_count, checked_number
 from metricfit._estimators.linear import LinearClassifier, Stream
-from metricfit._solvers.blocks import BlockStream, SampledStream, feed
-from metricfit._solvers.oam import OAM
+from metricfit._solvers.baselines.oam import OAM
 from metricfit._solvers.result import LinearFit
+from metricfit._solvers.streams.blocks import BlockStream, SampledStream, feed
 from metricfit._types import Array, Matrix
 
 

@@ -5,12 +5,12 @@ from typing import Any
 from metricfit._errors import InputError, quote
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier
-from metricfit._solvers.arrays import class_counts
+from metricfit._selection.linear import FEWEST_ROWS, fit_best
+from metricfit._solvers.linalg.arrays import class_counts
 from metricfit._solvers.result import LinearFit
-from metricfit._solvers.top import fit_top
-from metricfit._solvers.top_choice import FEWEST_ROWS, fit_best
-from metricfit._solvers.top_problem import Problem
-from metricfit._solvers.top_stream import OnePassStream
+from metricfit._solvers.top.fit import fit_top
+from metricfit._solvers.top.problem import Problem
+from metricfit._solvers.top.stream import OnePassStream
 from metricfit._types import Array, Matrix
 from metricfit.metrics._spec import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule

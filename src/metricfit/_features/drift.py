@@ -64,7 +64,7 @@ class Profile:
         return cls(saved_array(state["edges"], np.float32, _EDGES, width), counts)
 
 
-class Watch:
+class DriftCounts:
     """A mergeable count of the rows being scored, by band, and of categories never seen in training."""
 
     def __init__(self, encoding: Encoding, profile: Profile | None) -> None:
@@ -80,7 +80,7 @@ class Watch:
             stride = 1 if len(rows) <= _ROWS_PER_BATCH else 11
             self._counts += stride * _count(rows[::stride], self._profile.edges)
 
-    def merge(self, other: "Watch") -> None:
+    def merge(self, other: "DriftCounts") -> None:
         self._counts += other._counts
         self._unseen += other._unseen
 

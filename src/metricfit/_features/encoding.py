@@ -15,9 +15,9 @@ from metricfit._features.rows import (
     keep_entries,
     sparse_block,
 )
+from metricfit._io.batch import HASH_WIDTH, Batch, Coded
+from metricfit._io.schema import Schema
 from metricfit._jit import kernel
-from metricfit._readers.batch import HASH_WIDTH, Batch, Coded
-from metricfit._readers.schema import Schema
 from metricfit._saved import saved_array, saved_count
 from metricfit._types import Array, Matrix, State
 

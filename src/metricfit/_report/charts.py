@@ -82,9 +82,9 @@ def roc(content: Content, curve: Curve) -> str:
 
 def alerts(content: Content, curve: Curve) -> str:
     """Precision and recall against the number of rows flagged, in a table of the size that was read."""
-    cuts, own, rows = Cuts.of(curve), _own_cut(content, curve), content.summary["rows"]
+    cuts, own, rows = Cuts.of(curve), _own_cut(content, curve), content.result["rows"]
     axes = _axes(
-        "Number of alerts" + (", in rows of average weight" if content.summary.get("weighted") else ""), ""
+        "Number of alerts" + (", in rows of average weight" if content.result.get("weighted") else ""), ""
     )
     grid = np.geomspace(smallest_share(content), 1, _POINTS)
     for line, dashes, _ in _versions(content, cuts):
@@ -93,7 +93,7 @@ def alerts(content: Content, curve: Curve) -> str:
         for shares, colour, name in ((hits / grid, _ORANGE, "Precision"), (recall, _BLUE, "Recall")):
             axes.plot(grid * rows, shares, dashes, color=colour, label=name if line is cuts else None)
     if content.corrected is not None:
-        axes.plot([], [], "--", color=_GREY, label=corrected_heading(content.summary))
+        axes.plot([], [], "--", color=_GREY, label=corrected_heading(content.result))
     if own:
         axes.axvline(cuts.flagged[own] * rows, color=_INK, linewidth=1, label="Threshold")
     axes.set(xscale="log", ylim=(0, 1.02), xmargin=0)
@@ -145,7 +145,7 @@ def _measured_fpr(content: Content, cuts: Cuts) -> float | None:
     if measure.kind in ("pauc", "recall_fpr"):
         return float(measure.value)
     if measure.kind == "prec":
-        share = measure.value / content.summary["rows"] if isinstance(measure.value, int) else measure.value
+        share = measure.value / content.result["rows"] if isinstance(measure.value, int) else measure.value
         return float(np.interp(share, cuts.flagged, cuts.fpr))
     return None
 
@@ -154,7 +154,7 @@ def _versions(content: Content, cuts: Cuts) -> list[tuple[Cuts, str, str]]:
     """The observed outcome and, if there is one, the corrected: each with its line style and label."""
     if content.corrected is None:
         return [(cuts, "-", "")]
-    return [(cuts, "-", "Observed"), (Cuts.of(content.corrected), "--", corrected_heading(content.summary))]
+    return [(cuts, "-", "Observed"), (Cuts.of(content.corrected), "--", corrected_heading(content.result))]
 
 
 def _short(value: float) -> str:

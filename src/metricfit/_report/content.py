@@ -19,7 +19,7 @@ class Content:
     Attributes
     ----------
     kind : "fit", "evaluate" or "audit"
-    summary : the object that the command prints with --json
+    result : the object that the command prints with --json
     source : the data's name, for the heading
     measure : the measure that matters most; it sets the zoom of the ROC curve
     curve : held-out scores against the given labels, with weights that undo any sampling
@@ -33,7 +33,7 @@ class Content:
     """
 
     kind: str
-    summary: dict[str, Any]
+    result: dict[str, Any]
     source: str = ""
     measure: Measure | None = None
     curve: Curve | None = None

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from metricfit._files import PathLike, replace_whole
 from metricfit._report import sentences, tables
 from metricfit._report.content import Content
-from metricfit._report.spelling import Summary, percent, span, visible
+from metricfit._report.spelling import Result, percent, span, visible
 from metricfit._version import __version__
 
 _TITLES = {"fit": "Training report", "evaluate": "Evaluation report", "audit": "Label audit"}
@@ -16,28 +16,28 @@ _MOST_SUSPECTS = 25
 
 def write_report(content: Content, path: PathLike) -> None:
     """Write one HTML file that needs no script and no network."""
-    summary = content.summary
+    result = content.result
     page = _render(
         "report.html",
-        summary,
+        result,
         kind=content.kind,
         title=_TITLES[content.kind],
         source=content.source,
         version=__version__,
-        tiles=_tiles(summary),
-        suspects=tables.suspects(summary, content.suspects[:_MOST_SUSPECTS]),
+        tiles=_tiles(result),
+        suspects=tables.suspects(result, content.suspects[:_MOST_SUSPECTS]),
         **_drawn(content),
     )
     with replace_whole(path) as file:
         file.write(page.encode())
 
 
-def summary_html(summary: Summary) -> str:
+def summary_html(result: Result) -> str:
     """A fragment for a notebook cell, which leaves the notebook's own styles alone."""
-    return _render("summary.html", summary)
+    return _render("summary.html", result)
 
 
-def _render(template: str, summary: Summary, **more: Any) -> str:
+def _render(template: str, result: Result, **more: Any) -> str:
     environment = Environment(
         loader=PackageLoader("metricfit._report"),
         autoescape=True,
@@ -47,13 +47,13 @@ def _render(template: str, summary: Summary, **more: Any) -> str:
         finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
     )
     return environment.get_template(template).render(
-        summary=summary,
-        opening=sentences.opening(summary),
-        basis=sentences.basis(summary),
-        rates_basis=sentences.rates_basis(summary),
-        measures=tables.measures(summary),
-        rates=tables.rates(summary),
-        candidates=tables.candidates(summary),
+        result=result,
+        opening=sentences.opening(result),
+        basis=sentences.basis(result),
+        rates_basis=sentences.rates_basis(result),
+        measures=tables.measures(result),
+        rates=tables.rates(result),
+        candidates=tables.candidates(result),
         **more,
     )
 
@@ -76,18 +76,18 @@ def _drawn(content: Content) -> dict[str, Any]:
     return parts
 
 
-def _tiles(summary: Summary) -> list[tuple[str, str, str]]:
+def _tiles(result: Result) -> list[tuple[str, str, str]]:
     """The headline figures: a name, a value and a range for each."""
     shares = {}
-    if at := summary.get("at_threshold"):
+    if at := result.get("at_threshold"):
         shares = {
-            "Weight flagged" if summary.get("weighted") else "Rows flagged": at["flagged"],
+            "Weight flagged" if result.get("weighted") else "Rows flagged": at["flagged"],
             "Flagged rows that are positive": at["precision"],
             "Positives missed": sentences.missed(at["recall"]),
         }
-    elif tables.rates(summary):
-        bound = ", at most" if sentences.rates_are_estimated(summary) else ""
-        shares = {name + bound: summary[key] for key, name in tables.RATE_NAMES.items()}
+    elif tables.rates(result):
+        bound = ", at most" if sentences.rates_are_estimated(result) else ""
+        shares = {name + bound: result[key] for key, name in tables.RATE_NAMES.items()}
     return [
         (name, percent(share["value"]), "" if share["low"] == share["high"] else span(share, percent))
         for name, share in shares.items()

@@ -7,7 +7,7 @@ import numpy as np
 from metricfit._report.content import Content
 from metricfit._report.sentences import corrected_heading
 from metricfit._report.spelling import count, percent
-from metricfit._report.tables import Table
+from metricfit._report.tables import TextTable
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 
@@ -44,19 +44,19 @@ class Cuts:
 
 def smallest_share(content: Content) -> float:
     """The shortest list worth showing, as a share of the rows."""
-    measured = (content.summary.get("held_out") or content.summary)["rows"]
+    measured = (content.result.get("held_out") or content.result)["rows"]
     return min(_FEWEST_ALERTS / max(measured, 1), 0.1)
 
 
-def threshold_table(content: Content, curve: Curve) -> Table:
+def threshold_table(content: Content, curve: Curve) -> TextTable:
     """A range of alert budgets, with the threshold in use marked among them."""
-    summary, cuts = content.summary, Cuts.of(curve)
+    result, cuts = content.result, Cuts.of(curve)
     true = None if content.corrected is None else Cuts.of(content.corrected)
 
     def cells(figures: dict[str, float], corrected: dict[str, float] | None, threshold: str) -> list[str]:
         return [
             percent(figures["flagged"]),
-            *([] if summary.get("weighted") else [count(figures["flagged"] * summary["rows"])]),
+            *([] if result.get("weighted") else [count(figures["flagged"] * result["rows"])]),
             *(percent(figures[name]) for name in ("precision", "recall", "fpr")),
             threshold,
             *(percent(corrected[name]) for name in ("precision", "recall") if corrected and true),
@@ -74,7 +74,7 @@ def threshold_table(content: Content, curve: Curve) -> Table:
     if content.threshold is not None:
         # The figures of the opening sentences, which allow for the threshold having been fitted.
         figures, corrected = (
-            {name: estimate["value"] for name, estimate in summary.get(key, {}).items()}
+            {name: estimate["value"] for name, estimate in result.get(key, {}).items()}
             for key in ("at_threshold", "corrected_at_threshold")
         )
         own = figures["flagged"]
@@ -82,11 +82,11 @@ def threshold_table(content: Content, curve: Curve) -> Table:
         rows[own] = cells(figures, corrected, f"{content.threshold:.6g}")
     shares = sorted(rows)
     header = [
-        *(["Weight flagged"] if summary.get("weighted") else ["Rows flagged", "Alerts"]),
+        *(["Weight flagged"] if result.get("weighted") else ["Rows flagged", "Alerts"]),
         *("Precision", "Recall", "False-alarm rate", "Score above"),
-        *(f"{name}, {corrected_heading(summary).lower()}" for name in ("Precision", "Recall") if true),
+        *(f"{name}, {corrected_heading(result).lower()}" for name in ("Precision", "Recall") if true),
     ]
-    return Table(
+    return TextTable(
         "Thresholds", header, [rows[s] for s in shares], marked=None if own is None else shares.index(own)
     )
 

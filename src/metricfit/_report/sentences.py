@@ -1,67 +1,67 @@
-"""A run's summary in plain sentences, for the report, the notebook and the terminal."""
+"""A run's result in plain sentences, for the report, the notebook and the terminal."""
 
 from metricfit._errors import quote
-from metricfit._report.spelling import Summary, count, counted, known, percent, ranged
+from metricfit._report.spelling import Result, count, counted, known, percent, ranged
 from metricfit.metrics._spec import Measure
 
 
-def is_audit(summary: Summary) -> bool:
-    return "expected_wrong" in summary
+def is_audit(result: Result) -> bool:
+    return "expected_wrong" in result
 
 
-def opening(summary: Summary) -> list[str]:
+def opening(result: Result) -> list[str]:
     """What a reader who stops after one paragraph should know."""
-    if is_audit(summary):
-        return [_the_table(summary), *_wrong_labels(summary)]
-    return [_the_table(summary), *_alerts(summary), *_true_alerts(summary)]
+    if is_audit(result):
+        return [_the_table(result), *_wrong_labels(result)]
+    return [_the_table(result), *_alerts(result), *_true_alerts(result)]
 
 
-def basis(summary: Summary) -> str:
+def basis(result: Result) -> str:
     """Where the figures come from, and what the ranges mean."""
     parts = ["Ranges are 95% intervals."]
-    if held_out := summary.get("held_out"):
+    if held_out := result.get("held_out"):
         parts.append(
             f"The figures come from {counted(held_out['rows'], 'row')} held out from training, "
             f"{count(held_out['positives'])} of them positive: {held_out['method']}."
         )
-    if summary.get("weighted"):
+    if result.get("weighted"):
         parts.append("Each row counts by its weight.")
     return " ".join(parts)
 
 
-def rates_are_estimated(summary: Summary) -> bool:
+def rates_are_estimated(result: Result) -> bool:
     """Whether the noise rates are upper bounds, which makes the corrected figures optimistic."""
-    return summary.get("rates_source", "estimated") == "estimated"
+    return result.get("rates_source", "estimated") == "estimated"
 
 
-def rates_are_unknown(summary: Summary) -> bool:
+def rates_are_unknown(result: Result) -> bool:
     """Whether the scores were too weak to estimate a rate, which then stands at 0 and means nothing."""
-    rates = [summary[key] for key in ("tau_pos", "tau_neg") if key in summary]
-    return rates_are_estimated(summary) and any(rate["high"] - rate["low"] >= 1 for rate in rates)
+    rates = [result[key] for key in ("tau_pos", "tau_neg") if key in result]
+    return rates_are_estimated(result) and any(rate["high"] - rate["low"] >= 1 for rate in rates)
 
 
-def corrected_heading(summary: Summary) -> str:
-    return "Corrected (optimistic limit)" if rates_are_estimated(summary) else "Corrected"
+def corrected_heading(result: Result) -> str:
+    return "Corrected (optimistic limit)" if rates_are_estimated(result) else "Corrected"
 
 
-def rates_basis(summary: Summary) -> str:
+def rates_basis(result: Result) -> str:
     """How far the noise rates can be trusted. The notes say more."""
-    if "tau_pos" not in summary:
+    if "tau_pos" not in result:
         return ""
-    if rates_are_unknown(summary):
+    if rates_are_unknown(result):
         return "Nothing is corrected for wrong labels, because their rates could not be estimated."
     return {
         "given": "The rates were given, not measured here.",
         "checked": "The rates come from the checked rows, which are taken to be a random sample.",
         "estimated": "Estimated rates are upper bounds: classes that overlap look like wrong labels.",
-    }[summary.get("rates_source", "estimated")]
+    }[result.get("rates_source", "estimated")]
 
 
-def _the_table(summary: Summary) -> str:
-    rows, positives = summary["rows"], summary.get("positives")
+def _the_table(result: Result) -> str:
+    rows, positives = result["rows"], result.get("positives")
     if not rows or positives is None:
         return f"The table has {counted(rows, 'row')}."
-    label = summary.get("positive_label")
+    label = result.get("positive_label")
     verb, labelled = "is" if positives == 1 else "are", "" if label is None else f", labelled {quote(label)}"
     return (
         f"The table has {counted(rows, 'row')}, and {count(positives)} of them "
@@ -69,27 +69,27 @@ def _the_table(summary: Summary) -> str:
     )
 
 
-def missed(recall: Summary) -> Summary:
+def missed(recall: Result) -> Result:
     """The share of positives that are not flagged."""
     value, low, high = (1 - recall[key] if known(recall[key]) else None for key in ("value", "high", "low"))
     return {"value": value, "low": low, "high": high}
 
 
-def _alerts(summary: Summary) -> list[str]:
-    at = summary.get("at_threshold")
+def _alerts(result: Result) -> list[str]:
+    at = result.get("at_threshold")
     if not at:
         return []
-    subject = "The model flags" if "chosen" in summary else "The threshold flags"
+    subject = "The model flags" if "chosen" in result else "The threshold flags"
     if not at["flagged"]["value"]:
         return [f"{subject} no row, so every positive is missed."]
 
-    def of(share: Summary, key: str) -> str:
-        if summary.get("weighted"):
+    def of(share: Result, key: str) -> str:
+        if result.get("weighted"):
             return f"{ranged(share, percent)} of the {key}, by weight"
-        number = ranged(share, lambda value: count(value * summary[key]))
-        return f"{ranged(share, percent)} of the {key}: about {number} of the {count(summary[key])}"
+        number = ranged(share, lambda value: count(value * result[key]))
+        return f"{ranged(share, percent)} of the {key}: about {number} of the {count(result[key])}"
 
-    real = "are labelled positive" if "corrected" in summary else "are real positives"
+    real = "are labelled positive" if "corrected" in result else "are real positives"
     return [
         f"{subject} {of(at['flagged'], 'rows')}.",
         f"Of the flagged rows, {ranged(at['precision'], percent)} {real}.",
@@ -97,26 +97,26 @@ def _alerts(summary: Summary) -> list[str]:
     ]
 
 
-def _true_alerts(summary: Summary) -> list[str]:
-    at = summary.get("corrected_at_threshold")
-    if not at or not at["flagged"]["value"] or rates_are_unknown(summary):
+def _true_alerts(result: Result) -> list[str]:
+    at = result.get("corrected_at_threshold")
+    if not at or not at["flagged"]["value"] or rates_are_unknown(result):
         return []
-    best = "at best " if rates_are_estimated(summary) else ""
+    best = "at best " if rates_are_estimated(result) else ""
     return [
         f"Allowing for wrong labels, {best}{ranged(at['precision'], percent)} of the flagged rows are real "
         f"positives, and {ranged(missed(at['recall']), percent)} of the real positives are missed."
     ]
 
 
-def _wrong_labels(summary: Summary) -> list[str]:
-    if rates_are_unknown(summary):
+def _wrong_labels(result: Result) -> list[str]:
+    if rates_are_unknown(result):
         return ["The scores say too little about the labels to tell how many are wrong, or which."]
-    estimated, sentences = rates_are_estimated(summary), []
+    estimated, sentences = rates_are_estimated(result), []
     for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive")):
-        rate = summary[key]
+        rate = result[key]
         bound = "Up to " if estimated and rate["value"] > rate["low"] else ""
         sentences.append(f"{bound}{ranged(rate, percent)} of the true {truth}s are labelled {label}.")
-    wrong = summary["expected_wrong"]
+    wrong = result["expected_wrong"]
     fewer = ", and perhaps far fewer" if estimated and wrong > 1 else ""
     return [*sentences, f"That makes about {counted(wrong, 'wrong label')}{fewer}."]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 # The object that a command prints with --json.
-Summary: TypeAlias = Mapping[str, Any]
+Result: TypeAlias = Mapping[str, Any]
 
 NO_VALUE = "n/a"
 
@@ -42,13 +42,13 @@ def percent(share: Any) -> str:
     return f"{100 * max(share, 0):.{digits}f}%"
 
 
-def span(estimate: Summary, spell: Callable[[Any], str] = decimal) -> str:
+def span(estimate: Result, spell: Callable[[Any], str] = decimal) -> str:
     """An estimate's interval."""
     low, high = estimate.get("low"), estimate.get("high")
     return f"{spell(low)} to {spell(high)}" if known(low) and known(high) else NO_VALUE
 
 
-def ranged(estimate: Summary, spell: Callable[[Any], str] = decimal) -> str:
+def ranged(estimate: Result, spell: Callable[[Any], str] = decimal) -> str:
     """An estimate, followed by its interval unless it is exact."""
     interval = span(estimate, spell)
     exact = interval == NO_VALUE or estimate["low"] == estimate["high"]

@@ -1,10 +1,10 @@
-"""A run's summary as tables of text, for the report, the notebook and the terminal."""
+"""A run's result as tables of text, for the report, the notebook and the terminal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from metricfit._report.sentences import corrected_heading, meaning, rates_are_unknown
-from metricfit._report.spelling import Summary, decimal, known, percent, ranged
+from metricfit._report.spelling import Result, decimal, known, percent, ranged
 from metricfit.metrics._curve import mcclish
 from metricfit.metrics._spec import parse_measure
 
@@ -12,7 +12,7 @@ RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives la
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Cells of plain text. The first column names the row."""
 
     title: str
@@ -22,15 +22,15 @@ class Table:
     marked: int | None = None  # The row that stands out.
 
 
-def measures(summary: Summary) -> Table | None:
+def measures(result: Result) -> TextTable | None:
     """Each measure with its interval, beside its corrected value where there is one."""
-    if not summary.get("metrics"):
+    if not result.get("metrics"):
         return None
-    sides = {"Value (95% interval)": summary["metrics"]}
-    if summary.get("corrected") and not rates_are_unknown(summary):
-        sides = {"Observed": summary["metrics"], corrected_heading(summary): summary["corrected"]}
+    sides = {"Value (95% interval)": result["metrics"]}
+    if result.get("corrected") and not rates_are_unknown(result):
+        sides = {"Observed": result["metrics"], corrected_heading(result): result["corrected"]}
     rows, hints = [], []
-    for key in summary["metrics"]:
+    for key in result["metrics"]:
         estimates = [side.get(key) for side in sides.values()]
         rows.append([key, *(ranged(e) if e else "" for e in estimates)])
         measure = parse_measure(key)
@@ -38,35 +38,34 @@ def measures(summary: Summary) -> Table | None:
         if measure.kind == "pauc" and (limit := measure.value):
             rows.append([f"{key}, McClish", *(_on_mcclish_scale(e, limit) if e else "" for e in estimates)])
             hints.append("The same, rescaled so that guessing gives 0.5")
-    return Table("Measures", ["Measure", *sides], rows, hints)
+    return TextTable("Measures", ["Measure", *sides], rows, hints)
 
 
-def _on_mcclish_scale(estimate: Summary, limit: float) -> str:
+def _on_mcclish_scale(estimate: Result, limit: float) -> str:
     return ranged(estimate, lambda v: decimal(mcclish(v, limit) if known(v) else None))
 
 
-def rates(summary: Summary) -> Table | None:
+def rates(result: Result) -> TextTable | None:
     """The two noise rates."""
-    if "tau_pos" not in summary or rates_are_unknown(summary):
+    if "tau_pos" not in result or rates_are_unknown(result):
         return None
-    rows = [[name, ranged(summary[key], percent)] for key, name in RATE_NAMES.items()]
-    header = ["Wrong labels", f"Rate, {summary.get('rates_source', 'estimated')}"]
-    return Table("Wrong labels", header, rows, hints=list(RATE_NAMES))
+    rows = [[name, ranged(result[key], percent)] for key, name in RATE_NAMES.items()]
+    header = ["Wrong labels", f"Rate, {result.get('rates_source', 'estimated')}"]
+    return TextTable("Wrong labels", header, rows, hints=list(RATE_NAMES))
 
 
-def candidates(summary: Summary) -> Table | None:
+def candidates(result: Result) -> TextTable | None:
     """Each candidate's held-out score, its time and its part in the saved model."""
-    if not summary.get("candidates"):
+    if not result.get("candidates"):
         return None
     rows = [
-        [c["name"], decimal(c.get("value")), f"{c['seconds']:.1f}", _outcome(c)]
-        for c in summary["candidates"]
+        [c["name"], decimal(c.get("value")), f"{c['seconds']:.1f}", _outcome(c)] for c in result["candidates"]
     ]
-    measure = summary["metric"] + (", corrected" if rates(summary) else "")
-    return Table("Candidates", ["Candidate", measure, "Seconds", "Outcome"], rows)
+    measure = result["metric"] + (", corrected" if rates(result) else "")
+    return TextTable("Candidates", ["Candidate", measure, "Seconds", "Outcome"], rows)
 
 
-def _outcome(candidate: Summary) -> str:
+def _outcome(candidate: Result) -> str:
     weight, dropped = candidate.get("weight"), candidate.get("dropped")
     if weight:
         return "chosen" if weight > 1 - 1e-9 else f"{weight:.0%} of the blend"
@@ -75,13 +74,13 @@ def _outcome(candidate: Summary) -> str:
     return "not used"
 
 
-def suspects(summary: Summary, rows: Sequence[Summary]) -> Table | None:
+def suspects(result: Result, rows: Sequence[Result]) -> TextTable | None:
     """The rows whose labels are most likely to be wrong."""
-    if not rows or rates_are_unknown(summary):
+    if not rows or rates_are_unknown(result):
         return None
     names = {"row": "Row", "label": "Label", "p_wrong": "Chance it is wrong, at these rates"}
     cells = [[_suspect_cell(key, cell) for key, cell in row.items()] for row in rows]
-    return Table("Most suspect rows", [names.get(key, key) for key in rows[0]], cells)
+    return TextTable("Most suspect rows", [names.get(key, key) for key in rows[0]], cells)
 
 
 def _suspect_cell(key: str, cell: object) -> str:

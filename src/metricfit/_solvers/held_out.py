@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._solvers.arrays import class_counts, class_rows
+from metricfit._solvers.linalg.arrays import class_counts, class_rows
 from metricfit._solvers.result import LinearFit
 from metricfit._types import Array, Matrix
 

@@ -6,8 +6,8 @@ mean of  ln(1 + eˢ) − y · s  +  (alpha / 2) · ‖w‖²      in scaled colu
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._solvers.design import Design
-from metricfit._solvers.lbfgs import Curvature, Descent
+from metricfit._solvers.linalg.scaled import ScaledMatrix
+from metricfit._solvers.optimise.lbfgs import Curvature, Descent
 from metricfit._solvers.result import LinearFit
 from metricfit._types import Array, Matrix
 
@@ -34,15 +34,15 @@ def fit_logistic(
         raise InputError("Logistic regression needs both positive and negative rows with weight.")
     hard = target.clip(0, 1)
     share = float(mass @ hard)
-    design = Design(X, mass * (hard / share + (1 - hard) / (1 - share)) / 2)
+    matrix = ScaledMatrix(X, mass * (hard / share + (1 - hard) / (1 - share)) / 2)
 
     def loss(scores: Array) -> tuple[float, Array]:
         small = np.exp(-np.abs(scores))
         value = mass @ (np.maximum(scores, 0) + np.log1p(small) - target * scores)
         return float(value), mass * (np.where(scores > 0, 1, small) / (1 + small) - target)
 
-    w, intercept = design.scaled(start) if start else (np.zeros(design.d), np.log(base / (1 - base)))
-    descent = Descent(design, loss, w, intercept)
+    w, intercept = matrix.scaled(start) if start else (np.zeros(matrix.d), np.log(base / (1 - base)))
+    descent = Descent(matrix, loss, w, intercept)
     automatic = isinstance(alpha, str)
     if isinstance(alpha, str):
         alpha = start.alpha if start and start.alpha > 0 else 10 * float(mass @ mass)
@@ -54,7 +54,7 @@ def fit_logistic(
             anchor = descent.scores
             small = np.exp(-np.abs(anchor).clip(max=30))
             h = mass * small / (1 + small) ** 2
-            curvature = Curvature(design, h)
+            curvature = Curvature(matrix, h)
         settled = not automatic
         if automatic and (round_ or start):
             previous, alpha = alpha, _next_alpha(descent, curvature, mass, h, alpha)
@@ -64,7 +64,7 @@ def fit_logistic(
         if settled and (converged or moved < 0.2):
             break
     converged = converged or descent.run(curvature, alpha, _LAST_STEPS, tolerance)
-    fit = design.unscaled(descent.w, descent.point[-1], "logistic", alpha)
+    fit = matrix.unscaled(descent.w, descent.point[-1], "logistic", alpha)
     if not converged:
         fit.warnings.append(f"Logistic regression stopped before it converged. Raise alpha, now {alpha:.3g}.")
     return fit

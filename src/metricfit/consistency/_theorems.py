@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from metricfit.consistency._shape import Facts
+from metricfit.consistency._shapes.shape import Facts
 
 _WORDS = {
     "defined": "defined for every t",

@@ -5,15 +5,15 @@ from contextlib import suppress
 from itertools import islice
 
 from metricfit._objectives.formula import Loss
-from metricfit.consistency._label_search import misranked_labels
-from metricfit.consistency._proved import GAVE_UP, ProvedShape
+from metricfit.consistency._counterexamples.label_search import misranked_labels
+from metricfit.consistency._counterexamples.search import Candidate, at_kinks, uncalibrated
+from metricfit.consistency._counterexamples.verify import verified
 from metricfit.consistency._results import Counterexample, LossCheck
-from metricfit.consistency._sampled import SampledShape
-from metricfit.consistency._search import Candidate, at_kinks, uncalibrated
-from metricfit.consistency._shape import Shape
+from metricfit.consistency._shapes.proved import GAVE_UP, ProvedShape
+from metricfit.consistency._shapes.sampled import SampledShape
+from metricfit.consistency._shapes.shape import Shape
 from metricfit.consistency._tasks import TASKS
 from metricfit.consistency._theorems import open_condition, proof
-from metricfit.consistency._verify import verified
 
 _MAX_CANDIDATES = 12
 _FAULTS = {

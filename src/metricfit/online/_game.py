@@ -10,10 +10,10 @@ from sklearn.base import clone
 from metricfit._errors import InputError
 from metricfit._estimators.base import checked_number, seed_of
 from metricfit._estimators.top import TopClassifier
-from metricfit._solvers.outliers import tamed
-from metricfit._solvers.subgradient import Objective, minimise_subgradient
-from metricfit._solvers.top_problem import Problem
-from metricfit._solvers.whiten import Rows
+from metricfit._solvers.linalg.outliers import clip_outliers
+from metricfit._solvers.linalg.whiten import WhitenedMatrix
+from metricfit._solvers.optimise.subgradient import Objective, minimise_subgradient
+from metricfit._solvers.top.problem import Problem
 from metricfit._types import Array
 
 RADIUS = 3.0
@@ -21,9 +21,9 @@ RADIUS = 3.0
 
 @dataclass(frozen=True)
 class Game:
-    """Rows in their order of arrival, a surrogate, and the ball in which weights are played."""
+    """WhitenedMatrix in their order of arrival, a surrogate, and the ball in which weights are played."""
 
-    rows: Rows
+    rows: WhitenedMatrix
     y: Array
     objective: Objective
     radius: float
@@ -38,7 +38,7 @@ class Game:
                 f"not {type(estimator).__name__}."
             )
         X, positive, _ = clone(estimator)._training_rows(X, y, None)
-        problem = Problem(tamed(X), positive, None, estimator._measure())
+        problem = Problem(clip_outliers(X), positive, None, estimator._measure())
         rng = np.random.default_rng(seed_of(estimator.random_state))
         return cls(problem.rows, positive, problem.surrogate.objective, checked_number("radius", radius), rng)
 

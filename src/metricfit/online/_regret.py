@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import check_choice
 from metricfit._estimators.base import checked_count
-from metricfit._solvers.ftrl import leaders
-from metricfit._solvers.subgradient import Steps
+from metricfit._solvers.optimise.subgradient import Steps
+from metricfit._solvers.top.ftrl import leaders
 from metricfit._types import Array
 from metricfit.online._game import RADIUS, Game
 

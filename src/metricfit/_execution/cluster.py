@@ -1,0 +1,176 @@
+"""Doing a command's reading on Dask workers."""
+
+import logging
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from typing import Any
+
+from metricfit._errors import InputError, import_extra, quote
+from metricfit._execution.executor import Piece, R, S, Workers
+from metricfit._execution.progress import advance
+from metricfit._io.table import Part, Table
+from metricfit._threads import limit_threads, thread_count
+from metricfit._version import __version__
+from metricfit._workflows.options import DataOptions
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 60
+_PURPOSE = "Running on a cluster"
+
+
+def _run(work: Callable[[Piece], R], piece: Piece) -> R | InputError:
+    """One task. Bad input is returned, not raised, so that the worker logs no traceback for it."""
+    try:
+        with limit_threads(1):
+            return work(piece)
+    except InputError as error:
+        return InputError(str(error))
+
+
+def _run_on_frame(
+    work: Callable[[Piece], R], fill: Callable[[Any], Part], frame: Any, start: int
+) -> R | InputError:
+    return _run(work, Piece(fill(frame), start))
+
+
+def _merge(*results: Any) -> Any:
+    """Dask may hand the same results to a second attempt, so they are merged as copies."""
+    errors = [result for result in results if isinstance(result, InputError)]
+    if errors:
+        return errors[0]
+    total = deepcopy(results[0])
+    with limit_threads(1):
+        for result in results[1:]:
+            total.merge(deepcopy(result))
+    return total
+
+
+def _value(future: Any) -> Any:
+    result = future.result()
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+class DaskWorkers(Workers):
+    """Each task reads its own piece on one thread. Dask runs a lost task again, with the same result."""
+
+    remote = True
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._slots = max(sum(client.nthreads().values()), 1)
+
+    def each(self, work: Callable[[Piece], R], pieces: Sequence[Piece]) -> Iterator[R]:
+        pieces = self._split(pieces, 16)
+        pending: deque[Any] = deque()
+        sent = self._send(work)
+        for done, piece in enumerate(pieces):
+            pending.append(self._submit(sent, piece))
+            if len(pending) > 2 * self._slots:
+                advance("Reading on the cluster", done - len(pending) + 1, len(pieces))
+                yield _value(pending.popleft())
+        while pending:
+            yield _value(pending.popleft())
+
+    def merged(self, work: Callable[[Piece], S], pieces: Sequence[Piece]) -> S:
+        """Neighbouring results are merged on the workers, as a tree. Only the root comes back."""
+        advance("Reading on the cluster")
+        sent = self._send(work)
+        level = [self._submit(sent, piece) for piece in self._split(pieces, 1)]
+        while len(level) > 1:
+            pairs = (level[at : at + 2] for at in range(0, len(level), 2))
+            level = [
+                self._client.submit(_merge, *pair, pure=False) if len(pair) > 1 else pair[0] for pair in pairs
+            ]
+        return _value(level[0])
+
+    def _submit(self, sent: Any, piece: Piece) -> Any:
+        part = piece.part
+        if part.delayed is None:
+            return self._client.submit(_run, sent, piece, pure=False)
+        frame = self._client.compute(part.delayed)
+        return self._client.submit(_run_on_frame, sent, part.filled, frame, piece.start, pure=False)
+
+    def _send(self, work: Callable[[Piece], Any]) -> Any:
+        """The work as a task of its own: a large model travels once, and survives a lost worker."""
+        return self._client.submit(pickle.loads, pickle.dumps(work), pure=False)
+
+    def _split(self, pieces: Sequence[Piece], per_slot: int) -> list[Piece]:
+        count = -(-per_slot * self._slots // len(pieces))
+        return [
+            Piece(part, piece.start + first) for piece in pieces for part, first in piece.part.split(count)
+        ]
+
+
+def _check_versions(client: Any) -> None:
+    # This travels as source, so it runs on a worker that has no metricfit.
+    def installed() -> str | None:
+        try:
+            return __import__("metricfit").__version__
+        except ImportError:
+            return None
+
+    for worker, version in client.run(installed).items():
+        if version != __version__:
+            has = f"metricfit {version}" if version else "no metricfit"
+            raise InputError(
+                f"Version mismatch: the Dask worker at {worker} has {has}, not {__version__}. "
+                "Install the same version everywhere."
+            )
+
+
+def _join(distributed: Any, address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {quote(address)} ({error}). Check the address, and that "
+            "`dask scheduler` is running there."
+        ) from None
+
+
+def _client(options: DataOptions, stack: ExitStack) -> Any:
+    """The client that the options name, or else the active one, if any."""
+    distributed = import_extra("distributed", "dask", _PURPOSE)
+    if options.scheduler is None:
+        try:
+            return distributed.default_client()
+        except ValueError:
+            return None
+    if options.scheduler != "local":
+        return stack.enter_context(_join(distributed, options.scheduler))
+    cluster = distributed.LocalCluster(
+        n_workers=thread_count(),
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+    return stack.enter_context(distributed.Client(stack.enter_context(cluster), set_as_default=False))
+
+
+@contextmanager
+def connected(table: Table, options: DataOptions) -> Iterator[Workers]:
+    if not table.rereadable:
+        raise InputError(
+            "Dask workers cannot read a pipe or an iterator. Give files, or leave out --scheduler."
+        )
+    with ExitStack() as stack:
+        client = _client(options, stack)
+        if client is None:
+            yield Workers()
+            return
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError:
+            raise InputError(
+                f"The Dask scheduler had no worker for {_WORKER_SECONDS} s. Start one with `dask worker`."
+            ) from None
+        _check_versions(client)
+        yield DaskWorkers(client)

@@ -1,0 +1,123 @@
+"""Holding and sorting more rows than fit in memory, in temporary files that vanish with the process."""
+
+import os
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from metricfit._io import arrow
+from metricfit._types import Array
+
+T = TypeVar("T")
+
+_MOST_RUNS = 32
+_SMALLEST_RUN = 2**20
+
+
+class Spool(Generic[T]):
+    """Copies of objects, in order. They move to disk past `memory` bytes, and go when `files` closes."""
+
+    def __init__(self, memory: int, files: ExitStack) -> None:
+        self._file = files.enter_context(SpooledTemporaryFile(max(memory, 1), prefix="metricfit-"))  # noqa: SIM115
+        self._count = 0
+
+    def append(self, item: T) -> None:
+        self._file.seek(0, os.SEEK_END)
+        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        self._count += 1
+
+    def drain(self) -> Iterator[T]:
+        """Yield the objects once, then give their space back."""
+        self._file.seek(0)
+        for _ in range(self._count):
+            yield pickle.load(self._file)  # This process wrote the file, and it has no name.
+        self._file.close()
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """Rows as Arrow columns, and the number that each is sorted by."""
+
+    key: Array
+    columns: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    @property
+    def nbytes(self) -> int:
+        return self.key.nbytes + sum(column.nbytes for column in self.columns.values())
+
+    def take(self, rows: Array) -> "Keyed":
+        return Keyed(
+            self.key[rows], {name: arrow.take(column, rows) for name, column in self.columns.items()}
+        )
+
+    def slice(self, start: int, stop: int) -> "Keyed":
+        return Keyed(
+            self.key[start:stop], {name: column[start:stop] for name, column in self.columns.items()}
+        )
+
+
+def _sorted(chunks: Sequence[Keyed], block_bytes: int) -> Iterator[Keyed]:
+    """The rows of several chunks by rising key, ties in the order given, in blocks."""
+    columns = {name: arrow.concat([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
+    joined = Keyed(np.concatenate([chunk.key for chunk in chunks]), columns)
+    order = np.argsort(joined.key, kind="stable")
+    size = max(1, len(joined) * block_bytes // max(joined.nbytes, 1))
+    for start in range(0, len(joined), size):
+        yield joined.take(order[start : start + size])
+
+
+def _merged(runs: Sequence[Spool[Keyed]], block_bytes: int) -> Iterator[Keyed]:
+    """Merge sorted runs, holding one block of each. Ties come in the order of the runs."""
+    readers = [run.drain() for run in runs]
+    heads = {number: next(reader) for number, reader in enumerate(readers)}
+    while heads:
+        # No row still on disk can come before the block that ends first.
+        bound, first = min((head.key[-1], number) for number, head in heads.items())
+        ready = []
+        for number, head in list(heads.items()):
+            cut = int(np.searchsorted(head.key, bound, side="right" if number <= first else "left"))
+            ready.append(head.slice(0, cut))
+            rest = head.slice(cut, len(head)) if cut < len(head) else next(readers[number], None)
+            if rest is None:
+                del heads[number]
+            else:
+                heads[number] = rest
+        yield from _sorted(ready, block_bytes)
+
+
+def sort_on_disk(chunks: Iterable[Keyed], memory: int, files: ExitStack) -> Iterator[Keyed]:
+    """A stable sort by key, in about `memory` bytes. Rows that fit never touch the disk."""
+    run_bytes = max(memory // 4, _SMALLEST_RUN)
+    block_bytes = run_bytes // _MOST_RUNS
+    runs: list[Spool[Keyed]] = []
+
+    def spooled(blocks: Iterable[Keyed]) -> Spool[Keyed]:
+        run: Spool[Keyed] = Spool(0, files)
+        for block in blocks:
+            run.append(block)
+        return run
+
+    held: list[Keyed] = []
+    size = 0
+    for chunk in filter(len, chunks):
+        if size > run_bytes:
+            runs.append(spooled(_sorted(held, block_bytes)))
+            held, size = [], 0
+        if len(runs) == _MOST_RUNS:
+            runs = [spooled(_merged(runs, block_bytes))]
+        held.append(chunk)
+        size += chunk.nbytes
+    if runs:
+        runs.append(spooled(_sorted(held, block_bytes)))
+        held.clear()
+        yield from _merged(runs, block_bytes)
+    elif held:
+        yield from _sorted(held, block_bytes)

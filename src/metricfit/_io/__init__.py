@@ -1,0 +1,1 @@
+"""From files and frames to batches of typed columns, and back to files."""

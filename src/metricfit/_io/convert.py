@@ -1,0 +1,217 @@
+"""From a chunk of raw columns to a batch of arrays, counting and refusing as it goes."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from metricfit._errors import InputError, quote
+from metricfit._io import arrow, limits
+from metricfit._io.batch import Batch, Coded
+from metricfit._io.cells import dates, labels, numbers, words
+from metricfit._io.plan import Plan, two_ways
+from metricfit._io.source import Chunk
+from metricfit._io.tally import Tally
+from metricfit._types import Array, Matrix
+from metricfit.metrics._weights import WEIGHT_RANGE, screen_weights
+
+
+class Converter:
+    """Holds only what a plan fixes, so that one can serve several threads."""
+
+    def __init__(self, plan: Plan, names: Sequence[str]) -> None:
+        self.plan, self.schema, self.names = plan, plan.schema, names
+        declared = plan.missing - words.MISSING
+        self.rule = labels.LabelRule(plan.schema, declared)
+        readings = filter(None, map(numbers.read, declared))
+        self.sentinels = [reading.point for reading in readings if reading.point is not None]
+        self.undecided = {plan.features[name] for name in plan.schema.undecided}
+
+    def batch(self, chunk: Chunk) -> Batch:
+        """Convert a chunk, adding to its tally."""
+        schema, at = self.schema, self.plan.features
+        batch = Batch(
+            chunk.rows, self._numbers(chunk), np.empty((chunk.rows, len(schema.dates))), bad=chunk.bad
+        )
+        for j, name in enumerate(schema.dates):
+            batch.dates[:, j] = self._date(chunk, at[name])
+        self._count_missing(chunk, np.isnan(batch.dates), schema.dates)
+        batch.categories = [self._category(chunk, at[name]) for name in schema.categories]
+        batch.hashed = self._hashed(chunk) if schema.texts else None
+        batch.sparse = chunk.sparse if schema.sparse else None
+        if chunk.bad is not None:
+            chunk.tally.count("bad rows", int(chunk.bad.sum()), example=chunk.place(int(chunk.bad.argmax())))
+        self._add_roles(batch, chunk)
+        return batch
+
+    def _where(self, chunk: Chunk, at: int, rows: Array) -> tuple[str, str]:
+        """The place and the text of the first flagged cell."""
+        row = int(rows.argmax())
+        cell = arrow.as_text(chunk.columns[at][row : row + 1])[0].as_py()
+        return chunk.place(row), cell or ""
+
+    def _refuse(self, chunk: Chunk, at: int, rows: Array, problem: str) -> InputError:
+        place, cell = self._where(chunk, at, rows)
+        return InputError(f"{place}, column {quote(self.names[at])}: {quote(cell)} {problem}")
+
+    def _count_words(self, chunk: Chunk, at: int, rows: Array | None, kind: str) -> None:
+        if rows is not None and at not in self.undecided:
+            place, cell = self._where(chunk, at, rows)
+            chunk.tally.count(kind, int(rows.sum()), self.names[at], f"{quote(cell)} at {place}")
+
+    def _count_missing(self, chunk: Chunk, missing: Array, names: Sequence[str]) -> None:
+        counts = np.count_nonzero(missing if chunk.bad is None else missing[~chunk.bad], axis=0)
+        for j in np.flatnonzero(counts).tolist():
+            at = self.plan.features[names[j]]
+            strays = sum(chunk.tally.counts[kind, self.names[at]] for kind in ("words", "not dates"))
+            if at not in self.undecided:
+                chunk.tally.count("missing", counts[j] - strays, names[j])
+
+    def _number(self, chunk: Chunk, at: int) -> Array:
+        column = chunk.columns[at]
+        if arrow.is_number(column):
+            return arrow.floats(column) if column.null_count else arrow.to_numpy(column)
+        parsed = numbers.parse(column, self.plan.styles.get(at, numbers.Style()), self.plan.missing)
+        if parsed.unsettled is not None:
+            # The first rows held no sign at all. These rows may show what it means.
+            if not (decimal := numbers.survey(column, self.plan.missing).decimal):
+                place, cell = self._where(chunk, at, parsed.unsettled)
+                raise InputError(two_ways(place, self.names[at], cell))
+            parsed = numbers.parse(column, numbers.Style(decimal), self.plan.missing)
+        self._count_words(chunk, at, parsed.words, "words")
+        return parsed.values
+
+    def _numbers(self, chunk: Chunk) -> Array:
+        positions = [self.plan.features[name] for name in self.schema.numbers]
+        values = chunk.matrix
+        if values is None:
+            narrow = positions and all(chunk.columns[at].type == pa.float32() for at in positions)
+            values = np.empty((chunk.rows, len(positions)), np.float32 if narrow else np.float64, order="F")
+            for j, at in enumerate(positions):
+                values[:, j] = self._number(chunk, at)
+        elif values.dtype not in (np.float32, np.float64):
+            values = values.astype(np.float64)
+        usable = np.isfinite(values)
+        for sentinel in self.sentinels:
+            usable &= values != sentinel
+        if usable.all():
+            return values
+        self._count_missing(chunk, ~usable, self.schema.numbers)
+        return np.where(usable, values, values.dtype.type(np.nan))
+
+    def _date(self, chunk: Chunk, at: int) -> Array:
+        order = self.plan.orders[at]
+        parsed = dates.parse(chunk.columns[at], order, self.plan.missing)
+        if parsed.contrary is not None:
+            problem = (
+                f"is not in the order ({order}) of the other dates"
+                if order
+                else "could be day or month first"
+            )
+            advice = "Give the order with --date-order dmy or --date-order mdy, or fix the cell."
+            raise self._refuse(chunk, at, parsed.contrary, f"{problem}. {advice}")
+        self._count_words(chunk, at, parsed.words, "not dates")
+        return parsed.values
+
+    def _category(self, chunk: Chunk, at: int) -> Coded:
+        column = chunk.columns[at]
+        if at in self.undecided:  # Its numbers are among the batch's numbers.
+            rows = numbers.parse(column, self.plan.styles.get(at, numbers.Style()), self.plan.missing).words
+            if rows is None:
+                return Coded(np.full(chunk.rows, -1, np.int32), [])
+            column = arrow.take(column, np.where(rows, np.arange(chunk.rows), -1))
+        return words.coded(column, self.plan.missing)
+
+    def _hashed(self, chunk: Chunk) -> Matrix:
+        import scipy.sparse as sp
+
+        parts = [
+            words.hashed(self._category(chunk, self.plan.features[name]), whole=name in self.schema.wide)
+            for name in self.schema.texts
+        ]
+        return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
+
+    def _add_roles(self, batch: Batch, chunk: Chunk) -> None:
+        roles = self.plan.roles
+        if "id" in roles:
+            ids = chunk.columns[roles["id"]]
+            batch.ids = ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
+        used = np.ones(chunk.rows, bool) if chunk.bad is None else ~chunk.bad
+        if "target" in roles:
+            batch.labels, batch.y = chunk.columns[roles["target"]], self._labels(chunk, "target")
+            chunk.tally.count("blank labels", np.count_nonzero(used & (batch.y < 0)))
+            used = batch.y >= 0
+        if "checked" in roles:
+            batch.checked = self._labels(chunk, "checked")
+        if "group" in roles:
+            batch.group = self._groups(chunk, roles["group"])
+        for role in ("weight", "time", "scores"):
+            if role in roles:
+                setattr(batch, role, self._required(chunk, role, used))
+
+    def _groups(self, chunk: Chunk, at: int) -> Array:
+        groups = words.coded(chunk.columns[at], self.plan.missing)
+        chunk.tally.count("blank groups", np.count_nonzero(groups.codes < 0), self.names[at])
+        return words.group_hashes(groups)
+
+    def _labels(self, chunk: Chunk, role: str) -> Array:
+        at = self.plan.roles[role]
+        codes, values, counts = labels.distinct(chunk.columns[at])
+        sides = np.empty(len(values), np.int8)
+        for code, label in enumerate(values):
+            key = labels.key(label)
+            if (side := self.rule.side(key)) is None:
+                place = chunk.place(int((codes == code).argmax()))
+                raise InputError(f"{place}, column {quote(self.names[at])}: {self.rule.refusal(label)}")
+            if role == "checked" and side == 0 and self.rule.is_foreign(key):
+                raise self._refuse(
+                    chunk, at, codes == code, "is not one of the labels. Spell it as the target does."
+                )
+            sides[code] = side
+            if role == "target" and side >= 0:
+                chunk.tally.labels[json.dumps(label)] += int(counts[code])
+        return arrow.spread(sides, codes, -1)
+
+    def _required(self, chunk: Chunk, role: str, used: Array) -> Array:
+        """A number that every used row must have."""
+        at = self.plan.roles[role]
+        values = (
+            self._date(chunk, at) if at in self.plan.orders else self._number(chunk, at).astype(np.float64)
+        )
+        values, wrong = screen_weights(values) if role == "weight" else (values, ~np.isfinite(values))
+        if (wrong & used).any():
+            need = {
+                "weight": f"a usable weight ({WEIGHT_RANGE})",
+                "time": "a date or a number",
+                "scores": "a finite score",
+            }
+            problem = (
+                f"is not {need[role]}, which --{role} needs in every row. Fix the cell, or remove the row."
+            )
+            raise self._refuse(chunk, at, wrong & used, problem)
+        return np.where(wrong, 0.0, values)
+
+    def check_labels(self, before: Tally, chunk: Chunk) -> None:
+        """Refuse what shows only beside the earlier rows: a second negative label, or a flood of labels."""
+        fresh = [text for text in chunk.tally.labels if text not in before.labels]
+        if not fresh:
+            return
+        at = self.plan.roles["target"]
+        if len(before.labels) + len(fresh) > limits.LABELS:
+            raise InputError(
+                f"{chunk.place(chunk.rows - 1)}: by here, column {quote(self.names[at])} has more "
+                "distinct labels "
+                f"than the limit of {limits.LABELS:,}. Check that --target names a column of classes."
+            )
+        seen = [(json.loads(text), 0) for text in (*before.labels, *fresh)]
+        if self.rule.closed and labels.is_mixed(seen):
+            keys = [
+                key for key in dict.fromkeys(labels.key(label) for label, _ in seen) if key in ("0", "-1")
+            ]
+            codes, values, _ = labels.distinct(chunk.columns[at])
+            rows = arrow.spread(np.array([labels.key(label) == keys[1] for label in values]), codes, False)
+            place = chunk.place(int(rows.argmax()))
+            raise InputError(
+                f"{place}, column {quote(self.names[at])}: {self.rule.refusal(keys[1], keys[0])}"
+            )

@@ -1,0 +1,118 @@
+"""Telling a file's format from its first bytes, and from its name where they do not tell."""
+
+import re
+from collections.abc import Collection
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+
+from metricfit._errors import InputError
+from metricfit._io import arrow
+from metricfit._io.bytes.blocks import as_utf8, decode
+from metricfit._io.bytes.streams import Origin, peek, suffix
+from metricfit._io.options import ReadOptions
+from metricfit._io.source import Chunk, Job, Jobs, Source, Wanted
+
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LIBSVM_LINE = re.compile(r"(?:[-+.\d][-+.\de]*(?: |$))?(?:(?:qid|\d+):[^\s,;:]*(?: |$))*")
+_BY_SUFFIX = {
+    ".libsvm": "libsvm",
+    ".svm": "libsvm",
+    ".svmlight": "libsvm",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+}
+
+
+def detect_format(origin: Origin, options: ReadOptions) -> str:
+    with origin.open() as (file, _):
+        head, file = peek(file, 8)
+        if head.startswith(b"PAR1") and not head[4:].decode("latin-1").isprintable():
+            return "parquet"
+        if head.startswith(_WORKBOOK):
+            return "excel"
+        text = decode(as_utf8(file, options.encoding, origin.name)[0].read(2**16))[0]
+    if not text:
+        raise InputError(f"{origin.name}: the file is empty. Check the step that wrote it.")
+    if re.match(r"\s*\[\s*\{", text):
+        raise InputError(f"{origin.name}: this is a JSON array. Write one object on each line (JSON Lines).")
+    if re.match(r'\s*\{\s*["}]', text):
+        return "jsonl"
+    if options.sep is None and _is_libsvm(text):
+        return "libsvm"
+    return _BY_SUFFIX.get(suffix(origin.name), "csv")
+
+
+def _is_libsvm(text: str) -> bool:
+    lines = [" ".join(line[:2000].partition("#")[0].split()[:20]) for line in text.splitlines()]
+    fitting = [line for line in lines if line and _LIBSVM_LINE.fullmatch(line)]
+    filled = [line for line in lines if line]
+    return (
+        any(":" in line for line in fitting) and fitting[0] == filled[0] and len(fitting) >= len(filled) / 2
+    )
+
+
+def open_source(origin: Origin, options: ReadOptions) -> Source:
+    """The reader for a file. Each is imported on use: most runs need only one."""
+    format = options.format or detect_format(origin, options)
+    source: Source
+    if format == "parquet":
+        from metricfit._io.formats.parquet import Parquet
+
+        source = Parquet(origin, options)
+    elif format == "libsvm":
+        from metricfit._io.formats.libsvm import Libsvm
+
+        return Libsvm(origin, options)
+    elif format == "jsonl":
+        from metricfit._io.formats.jsonl import JsonLines
+
+        source = JsonLines(origin, options)
+    elif format == "excel":
+        from metricfit._io.formats.excel import open_sheet
+
+        source = open_sheet(origin, options)
+    else:
+        from metricfit._io.formats.delimited import Delimited
+
+        source = Delimited(origin, options)
+    return Partitioned(source, origin.partition) if origin.partition else source
+
+
+class Partitioned(Source):
+    """A file under folders named key=value, each of which adds a constant column."""
+
+    def __init__(self, inner: Source, values: dict[str, str]) -> None:
+        self.inner, self.values = inner, values
+        self.name, self.format, self.decimal = inner.name, inner.format, inner.decimal
+        self._added: dict[int, str] = {}
+
+    def names(self, expected: Collection[str]) -> list[str]:
+        own = self.inner.names(expected)
+        self.separator, self.remarks = self.inner.separator, self.inner.remarks
+        keys = [key for key in self.values if key not in own]
+        self._added = {at: self.values[key] for at, key in enumerate(keys, len(own))}
+        return own + keys
+
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        own = Wanted(
+            [at for at in wanted.columns if at not in self._added] or [0], wanted.plain - set(self._added)
+        )
+        with closing(self.inner.jobs(own, block_bytes, consume=consume)) as jobs:
+            for job in jobs:
+                yield Job(partial(self._extended, job), job.position)
+
+    def _extended(self, job: Job) -> Chunk:
+        chunk = job.parse()
+        rows = np.zeros(chunk.rows, np.int32) if chunk.bad is None else -chunk.bad.astype(np.int32)
+        chunk.columns.update(
+            {at: arrow.take(arrow.strings([value]), rows) for at, value in self._added.items()}
+        )
+        return chunk
+
+    def row_count(self) -> int | None:
+        return self.inner.row_count()
+
+    def split(self, count: int) -> list[tuple[Source, int]]:
+        return [(Partitioned(piece, self.values), before) for piece, before in self.inner.split(count)]

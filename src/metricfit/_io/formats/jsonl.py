@@ -1,0 +1,128 @@
+"""JSON Lines: one object on each line. Nested objects become columns such as "address.city"."""
+
+import json
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from metricfit._errors import InputError, quote
+from metricfit._io import arrow, limits, names
+from metricfit._io.bytes.blocks import Block, as_utf8, blocks, decode
+from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, mask
+
+
+class _Number(str):
+    """A JSON number, kept as it was written, so that a long ID loses no digit."""
+
+
+_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number)
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    cells = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            cells.update(_flat(value, f"{prefix}{key}."))
+        else:
+            cells[prefix + key] = value
+    return cells
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else value  # type: ignore[no-any-return]
+
+
+class JsonLines(FileSource):
+    format = "jsonl"
+    decimal = "."
+    _types: dict[str, set[type]] | None = None  # The keys of the first rows, and the types of their values.
+
+    def _blocks(self, size: int, consume: bool) -> Iterator[tuple[Block, int]]:
+        with self.origin.open(consume=consume) as (file, raw):
+            for block in blocks(as_utf8(file, self.options.encoding, self.name)[0], size, self.name):
+                yield block, raw.tell()
+
+    def _records(self, block: Block) -> Iterator[tuple[int, dict[str, Any] | None]]:
+        for line, text in enumerate(decode(block.data)[0].split(chr(block.newline)), block.first_line):
+            if not text.strip() or text.startswith(("```", "#", "//")):
+                continue
+            try:
+                record = _DECODER.decode(text)
+                cells = _flat(record) if isinstance(record, dict) else None
+                problem = "this is not a JSON object"
+            except (ValueError, RecursionError) as error:
+                cells, problem = (
+                    None,
+                    f"this is not one whole JSON object ({getattr(error, 'msg', 'too deep')})",
+                )
+            if cells is None:
+                self.refuse_row(line, problem)
+            yield line, cells
+
+    def names(self, expected: Collection[str]) -> list[str]:
+        if self._types is None:
+            types: dict[str, set[type]] = {}
+            rows = size = 0
+            for block, _ in self._blocks(limits.PREFIX_BLOCK_BYTES, consume=False):
+                size += len(block.data)
+                for _, record in self._records(block):
+                    rows += 1
+                    for key, value in (record or {}).items():
+                        types.setdefault(key, set()).add(type(value))
+                limits.check_columns(len(types), self.name)
+                if rows >= limits.prefix_rows(len(types)) or size > limits.PREFIX_BYTES:
+                    break
+            if not types:
+                raise InputError(f"{self.name}: the file is empty. Check the step that wrote it.")
+            self._types = types
+        return names.tidy(list(self._types), self.name)
+
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        schema = self._arrow_schema(wanted)
+        for block, position in self._blocks(block_bytes, consume):
+            yield Job(partial(self._parse, block, wanted, schema), position)
+
+    def _arrow_schema(self, wanted: Wanted) -> pa.Schema:
+        fields, whole = [], set(wanted.columns) - wanted.plain  # An ID or a label must keep every digit.
+        for at, (key, types) in enumerate((self._types or {}).items()):
+            number = pa.int64() if at in whole else pa.float64()
+            fields.append((key, number if _Number in types else pa.bool_() if bool in types else pa.string()))
+        return pa.schema(fields)
+
+    def _parse(self, block: Block, wanted: Wanted, schema: pa.Schema) -> Chunk:
+        return self._typed(block, wanted, schema) or self._forgiving(block, wanted)
+
+    def _typed(self, block: Block, wanted: Wanted, schema: pa.Schema) -> Chunk | None:
+        """Arrow's reader, for flat objects with the keys and the types of the first rows."""
+        from pyarrow import json as arrow_json
+
+        if not wanted.plain:
+            return None
+        read = arrow_json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
+        parse = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+        try:
+            table = arrow_json.read_json(pa.py_buffer(block.data), read, parse)
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        if table.num_rows != block.lines + (block.data[-1] != block.newline):
+            return None
+        columns = {at: arrow.single(table.column(at)) for at in wanted.columns}
+        columns = {at: c if at in wanted.plain else arrow.as_text(c) for at, c in columns.items()}
+        return Chunk(table.num_rows, columns, lambda row: f"{self.name}, line {block.first_line + row}")
+
+    def _forgiving(self, block: Block, wanted: Wanted) -> Chunk:
+        keys = list(self._types or {})
+        parsed = list(self._records(block))
+        rows = [record or {} for _, record in parsed]
+        late = sorted(set().union(*rows) - set(keys))
+        columns = {at: arrow.strings([_text(row.get(keys[at])) for row in rows]) for at in wanted.columns}
+        bad = mask([record is None for _, record in parsed])
+        chunk = Chunk(len(rows), columns, self.by_line([line for line, _ in parsed]), bad=bad)
+        for key in late[:5]:
+            chunk.tally.remark(f"The key {quote(key)} is not in the first rows, so it was not read.")
+        return chunk

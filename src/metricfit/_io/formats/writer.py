@@ -1,0 +1,168 @@
+"""Writing rows as CSV or Parquet, so that an earlier file stays whole and no cell runs as a formula."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metricfit._errors import InputError
+from metricfit._files import PathLike, replace_whole
+from metricfit._io import arrow
+from metricfit._io.bytes.streams import suffix
+from metricfit._io.formats.frames import slicer
+
+_FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
+_NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".zst", ".zstd")
+
+
+def _scalar(text: str) -> Any:
+    return arrow.strings([text])[0]
+
+
+def _joined(*parts: Any, sep: str = "") -> arrow.Column:
+    columns = (_scalar(part) if isinstance(part, str) else part for part in parts)
+    return pc.binary_join_element_wise(*columns, _scalar(sep), null_handling="replace")
+
+
+def _column(values: Any) -> arrow.Column:
+    """A column in which NaN is null, so that it is written as an empty cell."""
+    column = slicer(values)(slice(None))
+    if pa.types.is_floating(column.type):
+        return arrow.from_numpy(arrow.to_numpy(column), np.isnan(arrow.floats(column)))
+    return column
+
+
+class CsvWriter:
+    def __init__(self, write: Callable[[Any], object], sep: str, raw: bool) -> None:
+        self._write, self._sep, self._raw = write, sep, raw
+        self._started, self._escaped = False, 0
+
+    @property
+    def notes(self) -> list[str]:
+        if not self._escaped:
+            return []
+        return [
+            f"Escaped {self._escaped:,} cell{'s' * (self._escaped != 1)} with a leading "
+            "apostrophe, so that a "
+            "spreadsheet cannot run them as formulas. --raw writes them as they came."
+        ]
+
+    def write(self, columns: Mapping[str, Any]) -> None:
+        if not self._started:
+            self._started = True
+            self._write_rows([arrow.strings([name]) for name in columns])
+        self._write_rows([_column(values) for values in columns.values()])
+
+    def _write_rows(self, columns: list[arrow.Column]) -> None:
+        if len(columns[0]):
+            lines = _joined(_joined(*map(self._cells, columns), sep=self._sep), "\n")
+            _, offsets, data = lines.buffers()
+            self._write(data[: np.frombuffer(offsets, np.int32)[len(lines)]])
+
+    def _cells(self, column: arrow.Column) -> arrow.Column:
+        if column.type == pa.bool_():
+            return pc.if_else(column, _scalar("True"), _scalar("False"))
+        text = arrow.as_text(column)
+        if arrow.is_number(column):
+            return text
+        codes, cells = arrow.distinct(text)
+        if not self._raw and (risky := arrow.matches(cells, _FORMULA)).any():
+            risky &= ~arrow.matches(cells, _NUMBER)
+            self._escaped += int(arrow.spread(risky, codes, False).sum())
+            cells = pc.if_else(arrow.from_numpy(risky), _joined("'", cells), cells)
+        # A semicolon is quoted too: a spreadsheet that splits there would find a new cell after it.
+        if (special := arrow.matches(cells, '[",;\t\r\n]')).any():
+            quoted = _joined('"', pc.replace_substring(cells, '"', '""'), '"')
+            cells = pc.if_else(arrow.from_numpy(special), quoted, cells)
+        return arrow.take(cells, codes)
+
+
+class ParquetWriter:
+    """Gathers small batches into row groups. Cells are written verbatim."""
+
+    _GROUP_BYTES = 2**24
+
+    def __init__(self, file: Any) -> None:
+        self.notes: list[str] = []
+        self._file, self._writer = file, None
+        self._waiting: list[dict[str, arrow.Column]] = []
+        self._bytes = 0
+
+    def write(self, columns: Mapping[str, Any]) -> None:
+        self._waiting.append({name: _column(values) for name, values in columns.items()})
+        self._bytes += sum(column.nbytes for column in self._waiting[-1].values())
+        if self._bytes >= self._GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        import pyarrow.parquet as pq
+
+        if not self._waiting and self._writer:
+            return
+        names = list(self._waiting[0]) if self._waiting else []
+        columns = [arrow.concat([batch[name] for batch in self._waiting]) for name in names]
+        table = pa.Table.from_arrays([arrow.as_text(c) if c.type == pa.null() else c for c in columns], names)
+        writer = self._writer = self._writer or pq.ParquetWriter(self._file, table.schema)
+        try:
+            table = table.cast(writer.schema)
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"A column changes its type between input files ({error}). Write CSV instead."
+            ) from None
+        writer.write_table(table)
+        self._waiting, self._bytes = [], 0
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+@contextmanager
+def open_writer(path: PathLike | None, *, raw: bool = False) -> Iterator[CsvWriter | ParquetWriter]:
+    """Write to `path` in the format that its name implies, or as CSV to standard output."""
+    if path is None or path == "-":
+        sys.stdout.flush()
+        stream = getattr(sys.stdout, "buffer", None)
+        yield CsvWriter(
+            stream.write if stream else lambda data: sys.stdout.write(bytes(data).decode()), ",", raw
+        )
+        sys.stdout.flush()
+        return
+    name = os.fspath(path).lower()
+    if name.endswith(_NOT_WRITTEN):
+        raise InputError(
+            f"{path}: rows are written as CSV or Parquet. End the name with .csv, .tsv or .parquet."
+        )
+    with replace_whole(path) as file, ExitStack() as stack:
+        if not name.endswith((".parquet", ".pq")):
+            sep = "\t" if suffix(name) in (".tsv", ".tab") else ","
+            yield CsvWriter(_packed(file, name, stack).write, sep, raw)
+            return
+        writer = ParquetWriter(file)
+        try:
+            yield writer
+            writer.flush()
+        except BaseException:
+            with suppress(Exception):  # The draft is discarded, and the first error is the one to report.
+                writer.close()
+            raise
+        writer.close()
+
+
+def _packed(file: Any, name: str, stack: ExitStack) -> Any:
+    if name.endswith(".gz"):
+        import gzip
+
+        return stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0))
+    if name.endswith((".bz2", ".xz")):
+        import bz2
+        import lzma
+
+        return stack.enter_context((bz2.BZ2File if name.endswith(".bz2") else lzma.LZMAFile)(file, "wb"))
+    return file

@@ -1,0 +1,1 @@
+"""Deciding, from the training rows, what each column is."""

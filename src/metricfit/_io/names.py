@@ -1,0 +1,76 @@
+"""Column names: tidying a header, and finding the column that a user or a model means."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from metricfit._errors import InputError, listed, quote, suggest
+from metricfit._io import limits
+from metricfit._io.cells.words import fold
+
+
+def loose(name: str) -> str:
+    """A name without its case, spaces and punctuation: "Hours per week" meets "hours-per-week"."""
+    return re.sub(r"[\W_]+", "", fold(name)) or fold(name)
+
+
+def tidy(header: Sequence[object], source: str) -> list[str]:
+    """Trim the names, name the nameless, and refuse repeats."""
+    limits.check_columns(len(header), source)
+    names: dict[str, int] = {}
+    for number, cell in enumerate(header, 1):
+        name = str(cell).strip().strip("\ufeff") or f"column{number}"
+        if name in names:
+            raise InputError(
+                f"{source}: the header has a duplicate: columns {names[name]} and {number} are both named "
+                f"{quote(name)}. Rename one."
+            )
+        names[name] = number
+    return list(names)
+
+
+class Finder:
+    """Finds columns by their exact name, then without letter case, then without punctuation."""
+
+    def __init__(self, names: Sequence[str], source: str) -> None:
+        self.names, self.source = names, source
+        self._indexes: dict[Callable[[str], str], dict[str, list[int]]] = {}
+
+    def _matches(self, name: str, key: Callable[[str], str]) -> list[int]:
+        if key not in self._indexes:
+            self._indexes[key] = {}
+            for at, known in enumerate(self.names):
+                self._indexes[key].setdefault(key(known), []).append(at)
+        return self._indexes[key].get(key(name), [])
+
+    def find_all(self, wanted: Iterable[str]) -> dict[str, int]:
+        """The positions of those names that are there. No column answers to two names."""
+        wanted = list(dict.fromkeys(wanted))
+        found: dict[str, int] = {}
+        taken: set[int] = set()
+        for key in (str.strip, fold, loose):
+            for name in wanted:
+                free = [] if name in found else [at for at in self._matches(name, key) if at not in taken]
+                if len(free) > 1:
+                    raise InputError(
+                        f"{self.source}: {quote(name)} could be any of "
+                        f"{listed(self.names[at] for at in free)}. Spell it exactly."
+                    )
+                if free:
+                    found[name] = free[0]
+                    taken.add(free[0])
+        return found
+
+    def find(self, name: str, purpose: str) -> int:
+        if not (found := self.find_all([name])):
+            raise self.absent([name], purpose)
+        return found[name]
+
+    def absent(self, names: Sequence[str], purpose: str, taken: Iterable[int] = ()) -> InputError:
+        used = set(taken)
+        near = suggest(names[0], (name for at, name in enumerate(self.names) if at not in used))
+        hint = near or f" The columns are {listed(self.names, 12)}."
+        if self.names and self.names[0] == "column1" and not near:
+            hint += " If the file has a header, give its line with --header-row."
+        elif len(self.names) == 1:
+            hint += " If the file has more columns, give its separator with --sep."
+        return InputError(f"{self.source}: there is no column {listed(names)} ({purpose}).{hint}")

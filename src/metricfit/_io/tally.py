@@ -1,0 +1,122 @@
+"""What was met while reading, as counts that merge, and the notes that tell the user of it."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, SupportsInt
+
+from metricfit._errors import InputError, quote
+from metricfit._io.cells import labels
+from metricfit._io.schema import Schema
+from metricfit._types import State
+
+_MOST_REMARKS = 30
+_MOST_COLUMNS = 5
+_SENTENCES = {
+    "blank labels": "Skipped {count} row{s} with a blank label.",
+    "bad rows": "Skipped {count} bad row{s}, the first at {example}.",
+    "empty rows": "Skipped {count} empty row{s}.",
+    "repeated headers": "Skipped {count} repeat{s} of the header.",
+    "blank groups": "Column {column}: {count} row{s} without a group were kept together as one group.",
+    "missing entries": "Took {count} missing or infinite value{s} for zero.",
+    "words": "Column {column}: took {count} cell{s} that held no number for missing, the first {example}.",
+    "not dates": "Column {column}: took {count} cell{s} that held no date for missing, the first {example}.",
+}
+
+
+@dataclass
+class Tally:
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # By kind and column.
+    examples: dict[tuple[str, str], str] = field(default_factory=dict)  # The first of each.
+    labels: Counter[str] = field(default_factory=Counter)  # By the JSON of each spelling.
+    remarks: list[str] = field(default_factory=list)
+    bytes_read: int = 0
+
+    def count(self, kind: str, count: SupportsInt, column: str = "", example: str | None = None) -> None:
+        if int(count):
+            self.counts[kind, column] += int(count)
+            if example is not None:
+                self.examples.setdefault((kind, column), example)
+
+    def remark(self, sentence: str) -> None:
+        if sentence not in self.remarks and len(self.remarks) < _MOST_REMARKS:
+            self.remarks.append(sentence)
+
+    def merge(self, other: "Tally") -> "Tally":
+        """Add the counts of later rows to these, in place."""
+        self.counts.update(other.counts)
+        self.examples = other.examples | self.examples
+        self.labels.update(other.labels)
+        self.bytes_read += other.bytes_read
+        for sentence in other.remarks:
+            self.remark(sentence)
+        return self
+
+    def total(self, kind: str) -> int:
+        return sum(count for (what, _), count in self.counts.items() if what == kind)
+
+    def spellings(self) -> list[tuple[Any, int]]:
+        """Each label as it was written, with its count, the commonest first."""
+        ranked = sorted(self.labels.items(), key=lambda item: (-item[1], item[0]))
+        return [(json.loads(text), count) for text, count in ranked]
+
+    def label_pair(self, schema: Schema) -> tuple[Any, Any]:
+        """The negative and the positive label, in the user's commonest spelling of each."""
+        rule, seen = labels.LabelRule(schema), labels.grouped(self.spellings())
+        sides = [[value for value, _ in seen if rule.side(labels.key(value)) == side] for side in (0, 1)]
+        if seen and not sides[1]:
+            raise InputError(labels.never_positive(schema.roles.target, schema.roles.positive, seen))
+        negative, positive = (next(iter(side), known) for side, known in zip(sides, rule.pair))
+        return labels.alike(negative, positive)
+
+    def notes(self, schema: Schema) -> list[str]:
+        notes = list(self.remarks)
+        for kind, sentence in _SENTENCES.items():
+            found = [(column, count) for (what, column), count in self.counts.items() if what == kind]
+            for column, count in found[:_MOST_COLUMNS]:
+                example = self.examples.get((kind, column))
+                s = "s" * (count != 1)
+                notes.append(sentence.format(count=f"{count:,}", s=s, column=quote(column), example=example))
+            if len(found) > _MOST_COLUMNS:
+                notes.append(f"The same holds for {len(found) - _MOST_COLUMNS:,} more columns.")
+        return notes + self._missing_note() + self._label_note(schema)
+
+    def _missing_note(self) -> list[str]:
+        found = sorted((-count, column) for (kind, column), count in self.counts.items() if kind == "missing")
+        if not found:
+            return []
+        shown = ", ".join(f"{-count:,} in {quote(column)}" for count, column in found[:_MOST_COLUMNS])
+        more = f", and the rest in {len(found) - _MOST_COLUMNS:,} more columns" * (len(found) > _MOST_COLUMNS)
+        total = self.total("missing")
+        cells = "cell" if total == 1 else "cells"
+        return [f"Treated {total:,} blank, unknown or infinite {cells} as missing: {shown}{more}."]
+
+    def _label_note(self, schema: Schema) -> list[str]:
+        rule = labels.LabelRule(schema)
+        negatives = [pair for pair in labels.grouped(self.spellings()) if rule.side(labels.key(pair[0])) == 0]
+        if len(negatives) < 2:
+            return []
+        return [f"These labels all count as negative: {labels.with_counts(negatives, 30)}."]
+
+    def to_state(self) -> State:
+        return {
+            "counts": [[*key, count, self.examples.get(key)] for key, count in self.counts.items()],
+            "labels": [list(item) for item in self.labels.items()],
+            "remarks": list(self.remarks),
+            "bytes_read": self.bytes_read,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Tally":
+        try:
+            tally = cls(
+                remarks=[str(remark) for remark in state["remarks"]], bytes_read=int(state["bytes_read"])
+            )
+            for kind, column, count, example in state["counts"]:
+                tally.count(str(kind), int(count), str(column), example)
+            tally.labels.update({str(text): int(count) for text, count in state["labels"]})
+            if not all(isinstance(value, str | int | float) for value, _ in tally.spellings()):
+                raise ValueError("a label is not a single value")
+        except (KeyError, TypeError, OverflowError) as error:
+            raise ValueError(f"the tally is incomplete ({error!r})") from None
+        return tally

@@ -1,0 +1,1 @@
+"""What is saved: the scorers, the steps around them, and the file."""

@@ -1,1 +1,0 @@
-"""Reading tables of every format as typed batches."""

@@ -1,0 +1,70 @@
+"""Comparing scores on held-out rows by the user's measure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve, value
+from metricfit.metrics._spec import Measure
+from metricfit.metrics._thresholds import choose_threshold, default_rule
+from metricfit.noise._corrected import corrected_curve
+from metricfit.noise._rates import rate_limits
+
+_STEADY = Measure("auc"), Measure("ap")
+_DRAWS = 16
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """Labels, and the measure to hold scores to. With flip `rates`, it aims at the true labels."""
+
+    measure: Measure
+    y: Array
+    weight: Array | None
+    rates: tuple[float, float] = (0.0, 0.0)
+
+    def __getitem__(self, index: Array) -> "Criterion":
+        return Criterion(
+            self.measure, self.y[index], None if self.weight is None else self.weight[index], self.rates
+        )
+
+    @property
+    def able(self) -> bool:
+        """Whether its rows have both classes."""
+        return bool(self.y.any() and not self.y.all())
+
+    def value(self, scores: Array) -> float:
+        """The measure, at its best threshold if it needs one."""
+        return self._value(self.curve(scores))
+
+    def steadied(self, scores: Array) -> float:
+        """The measure plus AUC and average precision, which decide where it is noisy or saturated."""
+        curve = self.curve(scores)
+        return self._value(curve) + sum(value(measure, curve) for measure in _STEADY)
+
+    def lead(self, first: Array, second: Array, *, steadied: bool = False) -> float:
+        """By how many standard errors the first scores beat the second, from a paired Bayesian bootstrap."""
+        figure = Criterion.steadied if steadied else Criterion.value
+        gap = figure(self, first) - figure(self, second)
+        if gap == 0:
+            return 0.0
+        rng, gaps = np.random.default_rng(0), []
+        for _ in range(_DRAWS):
+            weight = rng.standard_exponential(len(self.y)) * (1 if self.weight is None else self.weight)
+            drawn = Criterion(self.measure, self.y, weight, self.rates)
+            gaps.append(figure(drawn, first) - figure(drawn, second))
+        # A gap that rests on one or two rows can look the same in every draw.
+        floor = 0.1 / min(np.count_nonzero(self.y), np.count_nonzero(~self.y))
+        return gap / max(float(np.std(gaps, ddof=1)), floor)
+
+    def curve(self, scores: Array) -> Curve:
+        curve = Curve.of(self.y, scores, self.weight)
+        # A part of the rows may by chance hold too few of one label for the rates to apply.
+        if any(self.rates) and all(rate < limit for rate, limit in zip(self.rates, rate_limits(curve))):
+            return corrected_curve(curve, self.rates)
+        return curve
+
+    def _value(self, curve: Curve) -> float:
+        cut = choose_threshold(default_rule(self.measure), curve) if self.measure.needs_threshold else 0.0
+        return value(self.measure, curve, cut)

@@ -1,0 +1,95 @@
+"""The minimiser of the pairwise square loss, in closed form from class moments.
+
+    J(w) = ½ · mean over pairs (1 − w·(x₊ − x₋))² + (alpha / 2) · ‖w‖²      in scaled columns
+    v = (S₊ + S₋ + alpha · I)⁻¹ δ,   w = v / (1 + δ·v)
+
+where δ is the gap between the class means and S are the class covariances (Gao, Jin, Zhu and Zhou 2013).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from metricfit._errors import InputError
+from metricfit._solvers.linalg.arrays import class_rows
+from metricfit._solvers.linalg.moments import ClassMoments, pooled
+from metricfit._solvers.linalg.ridge import RidgeFactor, likeliest_alpha, separation
+from metricfit._solvers.result import LinearFit
+from metricfit._types import Array
+
+# Used where the folds are too small to hold out both classes.
+FALLBACK_ALPHA = 1.0
+NEEDS_BOTH_CLASSES = "Training for AUC needs at least one positive and one negative row with weight."
+
+
+def solve_exact(moments: ClassMoments, alpha: float) -> LinearFit:
+    """Solve for a given ridge. The intercept puts 0 midway between the classes' mean scores."""
+    if not moments.weight.all():
+        raise InputError(NEEDS_BOTH_CLASSES)
+    inverse = moments.inverse_scales()
+    covariance, gap = _scaled(moments, inverse)
+    v = RidgeFactor(covariance, alpha).solve(gap)
+    coef = v / (1 + gap @ v) * inverse
+    return LinearFit(coef, float(-moments.mean.mean(axis=0) @ coef), "exact", alpha)
+
+
+def choose_alpha(folds: Sequence[ClassMoments]) -> float:
+    """Cross-validate the ridge from the folds' moments alone, without reading a row again."""
+    total = pooled(list(folds))
+    usable = [k for k, fold in enumerate(folds) if fold.weight.any() and (fold.rows < total.rows).all()]
+    if not usable or not np.sum([folds[k].weight for k in usable], axis=0).all():
+        return FALLBACK_ALPHA
+    inverse = total.inverse_scales()
+    alphas = np.logspace(2, -6, 17 if total.d <= 256 else 9)
+    sums, tested = np.zeros((3, 2, len(alphas))), np.zeros(2)
+    for k in usable:
+        rest = pooled([fold for other, fold in enumerate(folds) if other != k])
+        sums += _held_out_sums(rest, folds[k], inverse, alphas)
+        tested += folds[k].rows
+        if total.d > 256 and tested.min() >= 1000:  # More folds would cost seconds and change little.
+            break
+    return likeliest_alpha(alphas, separation(sums), total.rows)
+
+
+def fold_count(d: int) -> int:
+    """How many folds of moments to keep. Each costs 16 · d² bytes."""
+    return 5 if d <= 1600 else 2
+
+
+def deal_folds(y: Array, weight: Array | None, folds: int, seen: Array) -> Array:
+    """Deal each class's rows to the folds in turn, going on from `seen` earlier rows of each class."""
+    fold = np.zeros(len(y), np.uint8)
+    for rows, start in zip(class_rows(y, weight), seen):
+        turn = np.roll(np.arange(folds, dtype=np.uint8), -int(start))
+        fold[rows] = np.tile(turn, len(rows) // folds + 1)[: len(rows)]
+    return fold
+
+
+def solve_folds(folds: Sequence[ClassMoments], alpha: float | str) -> LinearFit:
+    """Solve on all the folds together, choosing the ridge from them if it is "auto"."""
+    return solve_exact(pooled(list(folds)), choose_alpha(folds) if isinstance(alpha, str) else alpha)
+
+
+def _scaled(moments: ClassMoments, inverse: Array) -> tuple[Array, Array]:
+    """S₊ + S₋ and δ, in scaled columns."""
+    covariance = moments.scatter[0] / moments.weight[0]
+    covariance += moments.scatter[1] / moments.weight[1]
+    covariance *= inverse
+    covariance *= inverse[:, None]
+    return covariance, (moments.mean[1] - moments.mean[0]) * inverse
+
+
+def _held_out_sums(train: ClassMoments, test: ClassMoments, inverse: Array, alphas: Array) -> Array:
+    """Sums of the 0th, 1st and 2nd powers of held-out scores, by class and by alpha.
+
+    Scores are centred and scaled by the training rows, so that folds can be added up even when
+    some hold no positive.
+    """
+    covariance, gap = _scaled(train, inverse)
+    V = np.array([RidgeFactor(covariance, alpha).solve(gap) for alpha in alphas])
+    spread = np.sqrt(np.maximum(V @ gap, 1e-300))
+    V *= inverse / spread[:, None]
+    mean = (test.mean - train.mean.mean(axis=0)) @ V.T
+    scatter = ((V @ test.scatter) * V).sum(axis=2)
+    weight = test.weight[:, None] * np.ones_like(mean)
+    return np.array([weight, weight * mean, scatter + weight * mean**2])

@@ -1,0 +1,1 @@
+"""Scaling, whitening, moments and products of matrices."""

@@ -1,0 +1,156 @@
+"""A matrix seen with centred and scaled columns, without making a copy of it."""
+
+import numpy as np
+
+from metricfit._jit import kernel
+from metricfit._solvers.linalg.arrays import read_only
+from metricfit._solvers.linalg.scaling import inverse_scales
+from metricfit._solvers.result import LinearFit
+from metricfit._types import Array, Matrix
+
+# A column this many of its own ranges away from zero would lose digits in a matrix product.
+_FAR = {4: 1e2, 8: 1e5}
+
+
+class ScaledMatrix:
+    """Z = (X − centre) / scale, for dense or CSR rows. `mass` weights the rows and sums to 1.
+
+    Rows are copied only when a column lies so far from zero that products would cancel.
+    """
+
+    def __init__(self, X: Matrix, mass: Array) -> None:
+        self.X, self.dense = X, isinstance(X, np.ndarray)
+        self.rows, self.d = X.shape
+        self._offset = np.zeros(self.d)
+        self.centre, variance, low, high = column_summary(X, mass)
+        far = (high > low) & (np.abs(low) > _FAR[X.dtype.itemsize] * (high - low))
+        if far.any():
+            self._offset[far] = low[far]
+            self.X = _shifted(X, self._offset.astype(X.dtype))
+            self.centre, variance, low, high = column_summary(self.X, mass)
+        self.inverse = inverse_scales(self.centre, variance, low, high)
+        self.variance = variance * self.inverse**2
+
+    def scores(self, w: Array) -> Array:
+        """Z @ w."""
+        coef = w * self.inverse
+        return np.subtract(self.X @ coef.astype(self.X.dtype), self.centre @ coef, dtype=np.float64)
+
+    def gradient(self, per_row: Array) -> Array:
+        """Zᵀ @ per_row."""
+        return (self.X.T @ per_row.astype(self.X.dtype) - self.centre * per_row.sum()) * self.inverse
+
+    def round_trip(self, w: Array, mass: Array) -> tuple[Array, Array]:
+        """t = Z @ w and Zᵀ @ (mass · t). Sparse rows are read once for both."""
+        if self.dense:
+            scores = self.scores(w)
+            return scores, self.gradient(mass * scores)
+        X, coef, scores, back = self.X, w * self.inverse, np.empty(self.rows), np.zeros(self.d)
+        _round_trip(X.data, X.indices, X.indptr, coef, float(self.centre @ coef), mass, scores, back)
+        return scores, (back - self.centre * (mass @ scores)) * self.inverse
+
+    def operator(self) -> Matrix:
+        """Z as a SciPy linear operator."""
+        from scipy.sparse.linalg import LinearOperator
+
+        return LinearOperator(self.X.shape, self.scores, self.gradient, dtype=np.float64)
+
+    def spread(self, mass: Array) -> tuple[Array, Array]:
+        """The mean and variance of each column of Z, under other row weights that sum to 1."""
+        mean, variance, _, _ = column_summary(self.X, mass)
+        return (mean - self.centre) * self.inverse, variance * self.inverse**2
+
+    def block(self, rows: Array, mean: Array) -> Array:
+        """Some rows of Z − mean, dense and in the precision of X."""
+        block = self.X[rows] if self.dense else self.X[rows].toarray()
+        shift = np.divide(mean, self.inverse, out=np.zeros(self.d), where=self.inverse > 0)
+        block -= (self.centre + shift).astype(block.dtype)
+        block *= self.inverse.astype(block.dtype)
+        return block
+
+    def scaled(self, fit: LinearFit) -> tuple[Array, float]:
+        """The weights and intercept on Z that score as `fit` does on X."""
+        w = np.divide(fit.coef, self.inverse, out=np.zeros(self.d), where=self.inverse > 0)
+        return w, fit.intercept + float((self.centre + self._offset) @ fit.coef)
+
+    def unscaled(self, w: Array, intercept: float, solver: str, alpha: float) -> LinearFit:
+        """The scorer on X that equals Z @ w + intercept."""
+        coef = w * self.inverse
+        return LinearFit(coef, float(intercept - (self.centre + self._offset) @ coef), solver, float(alpha))
+
+
+def _shifted(X: Matrix, offset: Array) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return X - offset
+    X = X.copy()
+    X.data -= offset[X.indices]  # A column far from zero is stored in every row that counts.
+    return X
+
+
+def column_summary(X: Matrix, mass: Array) -> tuple[Array, Array, Array, Array]:
+    """Each column's weighted mean and variance, and its least and greatest value, over rows with mass."""
+    d = X.shape[1]
+    if isinstance(X, np.ndarray):
+        shift = X[mass.argmax()].astype(np.float64)
+        first, second, low, high = np.zeros(d), np.zeros(d), shift.copy(), shift.copy()
+        _sum_dense(read_only(X), mass, shift, first, second, low, high)
+        return shift + first, np.maximum(second - first**2, 0), low, high
+    table = np.tile([0.0, 0.0, np.inf, -np.inf, 0.0], (d, 1))
+    _sum_sparse(X.data, X.indices, X.indptr, mass, table)
+    first, second, low, high, stored = table.T
+    has_zero = stored < np.count_nonzero(mass)
+    low, high = np.where(has_zero, np.minimum(low, 0), low), np.where(has_zero, np.maximum(high, 0), high)
+    return first.copy(), np.maximum(second - first**2, 0), low, high
+
+
+@kernel
+def _sum_dense(
+    X: Array, mass: Array, shift: Array, first: Array, second: Array, low: Array, high: Array
+) -> None:
+    for i in range(X.shape[0]):
+        m = mass[i]
+        if m > 0:
+            for j in range(X.shape[1]):
+                value = X[i, j] - shift[j]
+                first[j] += m * value
+                second[j] += m * value * value
+            for j in range(X.shape[1]):
+                low[j] = min(low[j], X[i, j])
+                high[j] = max(high[j], X[i, j])
+
+
+@kernel
+def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: Array) -> None:
+    """A column's five numbers lie side by side in `table`, so that a cell costs one cache miss."""
+    for i in range(len(mass)):
+        m = mass[i]
+        if m > 0:
+            for k in range(indptr[i], indptr[i + 1]):
+                j, value = np.uint64(indices[k]), np.float64(data[k])
+                table[j, 0] += m * value
+                table[j, 1] += m * value * value
+                table[j, 2] = min(table[j, 2], value)
+                table[j, 3] = max(table[j, 3], value)
+                table[j, 4] += 1
+
+
+@kernel(reorder=True)
+def _round_trip(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    coef: Array,
+    offset: float,
+    mass: Array,
+    scores: Array,
+    back: Array,
+) -> None:
+    """Indices are cast to unsigned, which spares the test for ones that count from the end."""
+    for i in range(len(mass)):
+        first, last, score = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), -offset
+        for k in range(first, last):
+            score += data[k] * coef[np.uint64(indices[k])]
+        scores[i] = score
+        pull = mass[i] * score
+        for k in range(first, last):
+            back[np.uint64(indices[k])] += pull * data[k]

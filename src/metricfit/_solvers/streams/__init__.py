@@ -1,0 +1,1 @@
+"""What learners of a stream share: fixed blocks, and a sample of each class."""

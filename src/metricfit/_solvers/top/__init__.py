@@ -1,0 +1,1 @@
+"""Linear solvers for the measures that look at the top of the list."""

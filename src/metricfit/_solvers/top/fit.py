@@ -1,0 +1,127 @@
+"""The linear solvers for measures that look at the top of the list, and which measures each serves."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from metricfit._errors import InputError, quote
+from metricfit._solvers.linalg.arrays import class_rows
+from metricfit._solvers.linalg.outliers import clip_outliers
+from metricfit._solvers.linalg.whiten import WhitenedMatrix
+from metricfit._solvers.logistic import fit_logistic
+from metricfit._solvers.optimise.cutting_plane import minimise_cutting_plane
+from metricfit._solvers.optimise.subgradient import Callback, minimise_subgradient
+from metricfit._solvers.result import LinearFit
+from metricfit._solvers.top.ftrl import averaged_leader
+from metricfit._solvers.top.minibatch import (
+    BatchDealer,
+    MiniBatch,
+    descend,
+    one_pass_batches,
+    smallest_batch,
+    two_pass_batches,
+)
+from metricfit._solvers.top.problem import Problem, hinge_alpha
+from metricfit._solvers.top.smooth import fit_smooth
+from metricfit._solvers.top.stamp import stamp
+from metricfit._types import Array, Matrix
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._spec import Measure
+from metricfit.metrics._thresholds import choose_threshold, default_rule
+
+SURROGATE_SOLVERS = ("1pmb", "2pmb", "ftrl", "cutting-plane", "subgradient")
+_SOLVERS = {
+    "pauc": ("smooth", *SURROGATE_SOLVERS),
+    "recall_fpr": ("smooth", *SURROGATE_SOLVERS),
+    "prec": ("smooth", *SURROGATE_SOLVERS),
+    "prbep": ("smooth", *SURROGATE_SOLVERS),
+    "fbeta": ("smooth", "plugin", "stamp", *SURROGATE_SOLVERS),
+    "accuracy": ("smooth", "plugin"),
+    "ap": ("smooth",),
+    "recall_precision": ("smooth",),
+}
+
+
+def top_solvers(measure: Measure) -> tuple[str, ...]:
+    """The solvers that can train for a measure, the most useful first. AUC has its own."""
+    return _SOLVERS.get(measure.kind, ())
+
+
+def check_solver(measure: Measure, solver: object) -> None:
+    """Refuse a solver that cannot train for the measure."""
+    if solver not in top_solvers(measure):
+        valid = ", ".join(("auto", *top_solvers(measure)))
+        raise InputError(f"The solver {quote(solver)} cannot train for {measure}. Valid solvers: {valid}.")
+
+
+def fit_top(
+    X: Matrix,
+    y: Array,
+    weight: Array | None = None,
+    *,
+    measure: Measure,
+    solver: str,
+    alpha: float | str = "auto",
+    seed: int = 0,
+    start: LinearFit | None = None,
+) -> LinearFit:
+    """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row.
+
+    `start` is a logistic regression on the same rows, if one is at hand. It saves `smooth` and
+    `plugin` from fitting their own.
+    """
+    check_solver(measure, solver)
+    problem, rng = Problem(clip_outliers(X, weight), y, weight, measure), np.random.default_rng(seed)
+    if solver == "smooth":
+        fit = fit_smooth(problem, start or fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
+    elif solver == "plugin":
+        fit = replace(start or fit_logistic(problem.X, problem.y, problem.weight, alpha=alpha), solver=solver)
+    else:
+        fit = solve(problem, solver, alpha, rng)
+    return with_threshold(fit, problem) if measure.needs_threshold else fit
+
+
+def solve(
+    problem: Problem,
+    solver: str,
+    alpha: float | str,
+    rng: np.random.Generator | None,
+    watch: Callback | None = None,
+) -> LinearFit:
+    """Run `stamp` or one of `SURROGATE_SOLVERS` from w = 0. Without `rng`, rows keep their order."""
+    rows, y, weight, objective = problem.rows, problem.y, problem.weight, problem.surrogate.objective
+    alpha, warnings = hinge_alpha(alpha, problem.whitening, problem.counts), []
+    if solver == "stamp":
+        rows = WhitenedMatrix(problem.X, problem.whitening, intercept=True)
+        batches = _batches(problem, one_pass_batches, rng)
+        w = stamp(rows, batches, float(problem.measure.value or 1), problem.surrogate.share, alpha / 4)
+        return rows.fit(w, solver, alpha)
+    if solver in ("1pmb", "2pmb"):
+        batches = _batches(problem, one_pass_batches if solver == "1pmb" else two_pass_batches, rng)
+        w = descend(rows, batches, objective, alpha, watch)
+    elif solver == "ftrl":
+        order = np.arange(len(y)) if rng is None else rng.permutation(len(y))
+        w = averaged_leader(rows, order, y, weight, objective, alpha)
+    elif solver == "subgradient":
+        w = minimise_subgradient(rows, y, weight, objective, alpha=alpha, watch=watch)
+    else:
+        w, converged, _, _ = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, watch=watch)
+        if not converged:
+            warnings = [
+                f"The cutting-plane solver stopped before it converged. Raise alpha, now {alpha:.3g}."
+            ]
+    return problem.checked(replace(rows.fit(w, solver, alpha), warnings=warnings))
+
+
+def _batches(
+    problem: Problem, scheme: Callable[..., Iterator[MiniBatch]], rng: np.random.Generator | None
+) -> Iterator[MiniBatch]:
+    dealer = BatchDealer(class_rows(problem.y, rng=rng), problem.weight, problem.surrogate.share)
+    return scheme(dealer, smallest_batch(problem.X), problem.surrogate.least_rows)
+
+
+def with_threshold(fit: LinearFit, problem: Problem) -> LinearFit:
+    """The fit, shifted so that 0 is the measure's threshold on the problem's rows."""
+    curve = Curve.of(problem.y, fit.scores(problem.X), problem.weight)
+    return replace(fit, intercept=fit.intercept - choose_threshold(default_rule(problem.measure), curve))

@@ -1,0 +1,302 @@
+"""1PMB on a stream of any length, in constant memory.
+
+WhitenedMatrix are handled in blocks whose ends depend only on how many rows came before, so the chunks in
+which they arrive do not matter. A bounded sample of each class gives the whitening, and fills in
+for a class that a block lacks. On rows sorted by label the method thereby turns into 2PMB.
+"""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from metricfit._errors import InputError
+from metricfit._saved import saved_array, saved_count, saved_number
+from metricfit._solvers.linalg.arrays import class_rows
+from metricfit._solvers.linalg.moments import ClassMoments
+from metricfit._solvers.linalg.outliers import clip_outliers
+from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
+from metricfit._solvers.optimise.subgradient import Steps, ridge_radius
+from metricfit._solvers.result import LinearFit
+from metricfit._solvers.streams.held_rows import Held, Reservoir, joined
+from metricfit._solvers.top.minibatch import BatchDealer, MiniBatch, batch_counts, smallest_batch
+from metricfit._solvers.top.problem import Surrogate, hinge_alpha
+from metricfit._types import Array, Matrix, State
+from metricfit.metrics._spec import Measure, parse_measure
+
+_FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_CELLS = 4096, 32768, 1 << 21
+_LEAST_STEPS = 48
+_SUSPECT = 5.0  # A gradient this many times the usual length is checked for wild cells.
+
+
+class OnePassStream:
+    """Feed it with `update`, and ask for `result` at any time.
+
+    `moments`, if they are known, fix the whitening and the class ratio from the first row on. The
+    classes may then arrive in any proportion, and weights matter only within a class.
+    """
+
+    def __init__(
+        self,
+        d: int,
+        measure: Measure,
+        *,
+        alpha: float | str = "auto",
+        seed: int = 0,
+        moments: ClassMoments | None = None,
+    ) -> None:
+        self.d, self.measure, self.alpha, self.seed = d, measure, alpha, seed
+        self.sparse: bool | None = None
+        self.waiting: tuple[Held, ...] = ()
+        self.samples = (Reservoir(), Reservoir())
+        # By class: the rows and the weight in finished blocks, and the rows at the last whitening.
+        self.counts, self.masses, self.whitened_at = np.zeros((3, 2))
+        self.known = None if moments is None else np.array([moments.rows, moments.weight])
+        self.whitening = None if moments is None else Whitening.of_moments(moments)
+        self.path = Steps.at(np.zeros(d + (measure.kind == "fbeta")))
+        self.trained = 0
+
+    def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
+        """Learn from more rows. A NaN or an infinity raises `InputError`, and changes nothing."""
+        if X.shape != (len(y), self.d) or (weight is not None and len(weight) != len(y)):
+            raise InputError(f"Expected {len(y):,} rows of {self.d:,} columns, but the shape is {X.shape}.")
+        draft = self._draft()
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                draft._take(Held(draft._in_own_format(X), np.asarray(y, bool), weight))
+        except FloatingPointError:
+            raise _not_finite(X) from None
+        vars(self).update(vars(draft))
+
+    def flushed(self) -> "OnePassStream":
+        """A copy that has also learned from the rows still waiting for their block to fill."""
+        if not self.waiting:
+            return self
+        draft = self._draft()
+        draft._learn(joined(self.waiting))
+        draft.waiting = ()
+        return draft
+
+    def result(self) -> LinearFit:
+        """The averaged weights. They are zero until both classes have been seen."""
+        done = self.flushed()
+        if done.whitening is None or not done.counts.all():
+            return LinearFit(
+                np.zeros(self.d), 0.0, "1pmb", 0.0 if isinstance(self.alpha, str) else self.alpha
+            )
+        sample, surrogate = done.sample(), done._surrogate()
+        fit = surrogate.rows(sample.X, done.whitening).fit(
+            done.path.average, "1pmb", done._alpha(done.whitening)
+        )
+        return replace(fit, warnings=surrogate.collapse_warnings(fit, *sample))
+
+    def sample(self) -> Held:
+        """A bounded sample of the rows so far, without wild cells, weighted to stand for them all."""
+        done = self.flushed()
+        if not (parts := [part for sample in done.samples for part in sample.parts]):
+            return Held(np.empty((0, self.d)), np.empty(0, bool), np.empty(0))
+        X, y, _ = sample = joined(parts)
+        scale = done._totals()[1] / np.maximum(np.bincount(y, sample.mass, 2), 1e-300)
+        return Held(clip_outliers(X), y, sample.mass * np.where(y, scale[1], scale[0]))
+
+    def _draft(self) -> "OnePassStream":
+        draft = copy(self)
+        draft.path = self.path.copy()
+        return draft
+
+    def _in_own_format(self, X: Matrix) -> Matrix:
+        """The first chunk decides between dense and sparse rows."""
+        dense = isinstance(X, np.ndarray)
+        if self.sparse is None:
+            self.sparse = not dense
+        if dense and self.sparse:
+            import scipy.sparse as sp
+
+            return sp.csr_matrix(X)
+        return X if dense or self.sparse else X.toarray()
+
+    def _take(self, chunk: Held) -> None:
+        if chunk.weight is not None and not chunk.weight.all():
+            _require_finite(chunk.X)
+            chunk = chunk.part(chunk.weight > 0)
+        start = 0
+        while start < len(chunk.y):
+            largest = _LARGEST_BLOCK if self.sparse else min(_LARGEST_BLOCK, _BLOCK_CELLS // max(self.d, 1))
+            size = max(_FIRST_BLOCK, min(int(self.counts.sum()), largest))
+            room = max(1, size - sum(len(part.y) for part in self.waiting))
+            part, start = chunk.part(slice(start, start + room)), start + room
+            if len(part.y) < room:
+                self._wait(part)
+            else:
+                self._learn(joined([*self.waiting, part]) if self.waiting else part)
+                self.waiting = ()
+
+    def _wait(self, part: Held) -> None:
+        """Keep a copy. Only parts of like size are joined, so single rows do not cost a whole block each."""
+        _require_finite(part.X)
+        parts = [*self.waiting, joined([part])]
+        while len(parts) > 1 and len(parts[-2].y) <= 2 * len(parts[-1].y):
+            parts[-2:] = [joined(parts[-2:])]
+        self.waiting = tuple(parts)
+
+    def _learn(self, block: Held) -> None:
+        rng = np.random.default_rng([self.seed, int(self.counts.sum())])
+        classes = class_rows(block.y)
+        counts = np.array([len(rows) for rows in classes])
+        self.counts = self.counts + counts
+        self.masses = self.masses + (
+            counts if block.weight is None else np.bincount(block.y, block.weight, 2)
+        )
+        self.samples = (
+            self.samples[0].added(block, classes[0], rng),
+            self.samples[1].added(block, classes[1], rng),
+        )
+        if not self.counts.all():
+            _require_finite(block.X)
+            return
+        if self.known is None:
+            self._keep_whitened(block)
+        surrogate = self._surrogate()
+        wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
+        for label in np.flatnonzero((counts < wanted) & (counts < self.counts)):
+            end, block = len(block.y), joined([block, *self.samples[label].parts])
+            classes[label] = np.append(classes[label], rng.permutation(np.arange(end, len(block.y))))
+        self._train(block, BatchDealer(classes, block.weight, surrogate.share), counts, surrogate)
+
+    def _keep_whitened(self, block: Held) -> None:
+        """Whiten anew when a class has grown eightfold (twofold while small), or a column has come alive."""
+        if self.whitening is not None and not self.sparse and not self.whitening.inverse.all():
+            some = block.X[:: 1 + len(block.y) // 64, self.whitening.inverse == 0]
+            if ((some != some[0]).sum(axis=0) > 8).any():
+                self._whiten()
+                # The past knew nothing of that column: count it as a few steps, and look again soon.
+                self.path.sums[::2] *= min(1, 8 / max(self.path.sums[0], 1))
+                self.trained, self.whitened_at = 0, self.counts / 6
+        if (self.counts >= self.whitened_at * np.where(self.whitened_at < 256, 2, 8)).any():
+            self._whiten()
+
+    def _whiten(self) -> None:
+        most = max(1024, 8 * self.d)
+        parts = [(part, sum(map(len, sample.keys))) for sample in self.samples for part in sample.parts]
+        X, y, weight = joined([part.part(slice(0, None, 1 + count // most)) for part, count in parts])
+        _require_finite(X)
+        old, self.whitening, self.whitened_at = (
+            self.whitening,
+            Whitening.of_rows(clip_outliers(X), y, weight),
+            self.counts,
+        )
+        if self.sparse and self.whitening.inverse.any():
+            # Most columns of wide rows are missing from the sample. They get the usual scale.
+            unseen = np.bincount(X.indices, minlength=self.d) == 0
+            self.whitening.inverse[unseen] = np.median(self.whitening.inverse[self.whitening.inverse > 0])
+        if old is not None:
+            before, after = (self._surrogate().rows(X, whitening) for whitening in (old, self.whitening))
+            for w in (self.path.w, self.path.average):
+                w[:] = after.weights(before.fit(w, "1pmb", 0.0))
+
+    def _train(self, block: Held, dealer: BatchDealer, fresh: Array, surrogate: Surrogate) -> None:
+        """Deal batches until the first `fresh` rows of each class have been used."""
+        assert self.whitening is not None
+        rows, alpha = surrogate.rows(block.X, self.whitening), self._alpha(self.whitening)
+        smallest, least, radius = smallest_batch(block.X), surrogate.least_rows, ridge_radius(alpha)
+        negatives, positives = fresh.tolist()
+        steps = int(self.path.sums[0])
+        while dealer.dealt[0] < negatives or dealer.dealt[1] < positives or steps < _LEAST_STEPS:
+            batch = dealer.deal(*batch_counts(self.trained, smallest, dealer.counts, least))
+            self.path.advance(self._gradient(rows, batch, surrogate), alpha, radius)
+            self.trained += len(batch.y)
+            steps += 1
+
+    def _gradient(self, rows: WhitenedMatrix, batch: MiniBatch, surrogate: Surrogate) -> Array:
+        def on(rows: WhitenedMatrix) -> Array:
+            scores = rows @ self.path.w
+            # A NaN or an infinity in a row spoils its score, so the rows need no second read.
+            if not np.isfinite(scores.sum()):
+                raise FloatingPointError
+            return rows.pull(surrogate.objective(scores, batch.y, batch.weight)[1])
+
+        steps, _, energy = self.path.sums
+        limit = _SUSPECT**2 * energy / max(steps, 1)
+        gradient = on(rows.take(batch.positions))
+        if gradient @ gradient <= limit:
+            return gradient
+        gradient = on(surrogate.rows(clip_outliers(rows.X[batch.positions]), rows.whitening))
+        return gradient * np.sqrt(limit / max(limit, gradient @ gradient)) if limit else gradient
+
+    def _totals(self) -> Array:
+        return np.array([self.counts, self.masses]) if self.known is None else self.known
+
+    def _surrogate(self) -> Surrogate:
+        masses, measure = self._totals()[1], self.measure
+        if measure.kind == "prec" and isinstance(measure.value, int):
+            measure = measure.as_share(max(masses.sum(), measure.value))
+        return Surrogate(measure, float(masses[1] / masses.sum()))
+
+    def _alpha(self, whitening: Whitening) -> float:
+        return hinge_alpha(self.alpha, whitening, self._totals()[0])
+
+    def to_state(self) -> State:
+        state = {name: getattr(self, name) for name in ("d", "alpha", "seed", "sparse", "known", "trained")}
+        return state | {
+            "measure": self.measure.key,
+            "tallies": np.array([self.counts, self.masses, self.whitened_at]),
+            "waiting": [part.to_state() for part in self.waiting],
+            "samples": [sample.to_state() for sample in self.samples],
+            "whitening": None if self.whitening is None else self.whitening.to_state(),
+            "path": np.array([self.path.w, self.path.average]),
+            "sums": self.path.sums.copy(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "OnePassStream":
+        d = saved_count(state["d"], high=saved_array(state["path"], np.float64, 2, None).shape[1])
+        sparse = bool(state["sparse"])
+        alpha = "auto" if state["alpha"] == "auto" else saved_number(state["alpha"], 0)
+        stream = cls(d, parse_measure(state["measure"]), alpha=alpha, seed=saved_count(state["seed"]))
+        stream.sparse, stream.trained = (
+            None if state["sparse"] is None else sparse,
+            saved_count(state["trained"]),
+        )
+        stream.counts, stream.masses, stream.whitened_at = tallies = saved_array(
+            state["tallies"], np.float64, 3, 2
+        )
+        stream.known = None if state["known"] is None else saved_array(state["known"], np.float64, 2, 2)
+        stream.waiting = tuple(Held.from_state(part, d, sparse) for part in state["waiting"])
+        negatives, positives = state["samples"]
+        stream.samples = (
+            Reservoir.from_state(negatives, d, sparse, False),
+            Reservoir.from_state(positives, d, sparse, True),
+        )
+        stream.whitening = None if state["whitening"] is None else Whitening.from_state(state["whitening"], d)
+        stream.path.w, stream.path.average = saved_array(
+            state["path"], np.float64, 2, len(stream.path.w)
+        ).copy()
+        stream.path.sums = saved_array(state["sums"], np.float64, 3).copy()
+        sampled = [sum(map(len, sample.keys)) > 0 for sample in stream.samples]
+        if (
+            (tallies < 0).any()
+            or (stream.path.sums < 0).any()
+            or sampled != list(stream.counts > 0)
+            or sampled != list(stream.masses > 0)
+            or (stream.known is not None and not (stream.known > 0).all())
+            or (stream.whitening is None and (stream.known is not None or stream.whitened_at.any()))
+        ):
+            raise ValueError("the stream's counts do not agree with what it holds")
+        return stream
+
+
+def _require_finite(X: Matrix) -> None:
+    if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
+        raise FloatingPointError
+
+
+def _not_finite(X: Matrix) -> InputError:
+    if isinstance(X, np.ndarray):
+        places = np.argwhere(~np.isfinite(X))
+    else:
+        cells = X.tocoo()
+        places = np.column_stack((cells.row, cells.col))[~np.isfinite(cells.data)]
+    if not len(places):
+        return InputError("X holds values so large that scores overflow. Rescale or remove them.")
+    row, column = places[0]
+    return InputError(f"X contains NaN or infinity at row {row}, column {column}. Fill it in first.")

@@ -1,0 +1,133 @@
+"""What `evaluate` and `audit` keep from scored, labelled rows. It merges, and its memory is bounded."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from metricfit._errors import quote
+from metricfit._io.batch import Batch
+from metricfit._io.table import Table
+from metricfit._summaries.labelled import mixed
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve, value
+from metricfit.metrics._intervals import AUC, design_effect, estimate
+from metricfit.metrics._summary import ScoreSummary
+from metricfit.noise._rates import Rates, checked_rows, settle_curve
+
+_GROUPED_ROWS = 200_000
+_FEWEST_GROUPS = 200
+_FEW_OF_A_CLASS = 100
+
+
+class GroupSample:
+    """The rows of a random share of the groups; and of a few large groups, a random share of their rows."""
+
+    def __init__(self) -> None:
+        self._chunks: list[list[Array]] = []  # Labels, scores, weights, and a lot for the group and the row.
+        self._shares = np.ones(2)
+
+    def update(self, y: Array, scores: Array, weight: Array | None, group: Array, positions: Array) -> None:
+        lots = (mixed(values, 0) * 2.0**-64 for values in (group, positions))
+        self._keep([y, scores, np.ones(len(y)) if weight is None else weight, *lots])
+
+    def merge(self, other: "GroupSample") -> None:
+        self._shares = np.minimum(self._shares, other._shares)
+        for chunk in other._chunks:
+            self._keep(chunk)
+
+    def widening(self) -> float:
+        """By what factor the groups raise a standard error."""
+        if not self._chunks:
+            return 1.0
+        y, scores, weight, group, _ = self._joined()
+        # The variance that groups add grows with their size, so thinning their rows hid some of it.
+        return math.sqrt(1 + (design_effect(y, scores, weight, group) ** 2 - 1) / self._shares[1])
+
+    def _drawn(self, chunk: list[Array]) -> list[Array]:
+        kept = (chunk[3] <= self._shares[0]) & (chunk[4] <= self._shares[1])
+        return [column[kept] for column in chunk]
+
+    def _joined(self) -> list[Array]:
+        self._chunks = [self._drawn([np.concatenate(parts) for parts in zip(*self._chunks)])]
+        return self._chunks[0]
+
+    def _keep(self, chunk: list[Array]) -> None:
+        self._chunks.append(self._drawn(chunk))
+        if len(self._chunks) > 100 or sum(len(held[0]) for held in self._chunks) > 2 * _GROUPED_ROWS:
+            while len((joined := self._joined())[0]) > _GROUPED_ROWS:
+                self._shares[int(len(np.unique(joined[3])) < 2 * _FEWEST_GROUPS)] /= 2
+
+
+class Evidence:
+    """The scores by label, the same for the checked rows, and a sample of the groups."""
+
+    def __init__(self, memory: int) -> None:
+        self.scores = ScoreSummary(memory // 2)
+        self.groups = GroupSample()
+        self._verified = [ScoreSummary(memory // 8), ScoreSummary(memory // 8)]
+        self.has_checked = self.weighted = False
+        self.unscored = 0
+
+    def update(self, batch: Batch, scores: Array, start: int) -> None:
+        """Add the rows that have both a label and a score. `start` is the batch's position."""
+        assert batch.y is not None
+        labelled = batch.y >= 0
+        at = np.flatnonzero(labelled & np.isfinite(scores))
+        self.unscored += int(np.count_nonzero(labelled)) - len(at)
+        rows = batch.y[at] == 1, scores[at], None if batch.weight is None else batch.weight[at]
+        self.scores.update(*rows)
+        self.weighted |= batch.weight is not None
+        if batch.group is not None:
+            self.groups.update(*rows, batch.group[at], start + at)
+        if batch.checked is not None:
+            self.has_checked = True
+            for summary, verified in zip(self._verified, checked_rows(*rows, batch.checked[at])):
+                summary.update(*verified)
+
+    def merge(self, other: "Evidence") -> None:
+        for ours, theirs in zip([self.scores, *self._verified], [other.scores, *other._verified]):
+            ours.merge(theirs)
+        self.groups.merge(other.groups)
+        self.has_checked |= other.has_checked
+        self.weighted |= other.weighted
+        self.unscored += other.unscored
+
+    def rates(self, spec: Any, curve: Curve) -> Rates:
+        """The flip rates for `curve`, which is that of `self.scores`."""
+        return settle_curve(spec, curve, [summary.curve() for summary in self._verified if self.has_checked])
+
+    def counts(self, positive_label: Any) -> dict[str, Any]:
+        """The keys that open every summary."""
+        counts = {"rows": self.scores.rows, "positives": self.scores.positives}
+        return counts | {"positive_label": positive_label} | ({"weighted": True} if self.weighted else {})
+
+    def notes(self, curve: Curve, positive_label: Any) -> list[str]:
+        """What to know before trusting figures from these rows."""
+        notes = []
+        if self.unscored:
+            notes.append(f"{self.unscored:,} labelled rows got no finite score, and were left out.")
+        if (auc := value(AUC, curve)) < 0.5 and (auc < 0.4 or estimate(AUC, curve).high < 0.5):
+            notes.append(
+                f"The scores rank the wrong way round (AUC {auc:.3f}): the positive label, "
+                f"{quote(positive_label)}, may be wrong, or low scores may mean positive. Check --positive."
+            )
+        positives = self.scores.positives
+        for count, name in ((positives, "positive"), (self.scores.rows - positives, "negative")):
+            if count < _FEW_OF_A_CLASS:
+                notes.append(
+                    f"Only {count:,} of the rows are {name}. That is few, so the intervals are wide."
+                )
+        if error := self.scores.error:
+            notes.append(
+                "The scores did not fit in --memory, so close ones were grouped. True- and false-positive "
+                f"rates are within {error:.2g} of exact, and AUC within {2 * error:.2g}."
+            )
+        return notes
+
+
+def source_name(table: Table) -> str:
+    """The data's name, for a heading or an error."""
+    names = [os.path.basename(part.name) for part in table.parts]
+    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")

@@ -1,0 +1,1 @@
+"""Consistency by experiment: learners on problems whose best classifier is known."""

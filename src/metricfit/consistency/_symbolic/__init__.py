@@ -1,0 +1,1 @@
+"""Exact algebra and interval arithmetic on formulas."""
