@@ -26,7 +26,7 @@ from benchmarks.speed.harness import thread_limit
 from metricfit._threads import thread_count
 from metricfit._types import Array
 from metricfit.metrics._functions import measured
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._measure import parse_measure
 
 SETS = (
     *("diabetes", "german.numer", "heart", "ionosphere", "splice", "mammography", "magic04"),

@@ -13,10 +13,10 @@ from distributed import Client, LocalCluster
 import metricfit
 from benchmarks.processes import parquet_file
 from benchmarks.tables import header, row
-from metricfit._execution.executor import working_on
-from metricfit._workflows.fit import read
+from metricfit._execution.opening import open_dataset
+from metricfit._execution.options import DataOptions
 from metricfit._workflows.goal import Goal
-from metricfit._workflows.options import DataOptions
+from metricfit._workflows.steps import summarise
 
 ROWS, REPEATS, MEMORY = 20_000_000, 5, "20MB"
 
@@ -30,8 +30,8 @@ def seconds_to_fit(client: Client, rows: int) -> float:
 
 def summary_bytes(client: Client, rows: int) -> int:
     options = DataOptions.of(target="y", memory=MEMORY, scheduler=client.scheduler.address)
-    with working_on(parquet_file(rows), options) as opened:
-        summary = read(*opened, options, Goal.of("auc", "linear", "exact", None, None, checked=False)).summary
+    with open_dataset(parquet_file(rows), options) as dataset:
+        summary, _ = summarise(dataset, Goal.of("auc", "linear", "exact", None, None, checked=False))
     return len(pickle.dumps(summary))
 
 

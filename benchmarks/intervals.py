@@ -8,11 +8,22 @@ import argparse
 import numpy as np
 
 from benchmarks.tables import header, row
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._intervals import AUC, estimate
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import estimate
+from metricfit.metrics._measure import AUC, parse_measure, value
 
-NAMES = ("auc", "ap", "pauc@0.1", "prec@0.02", "prbep", "f1", "recall@fpr=0.01", "recall@precision=0.5")
+NAMES = (
+    "auc",
+    "ks",
+    "lift@0.05",
+    "ap",
+    "pauc@0.1",
+    "prec@0.02",
+    "prbep",
+    "f1",
+    "recall@fpr=0.01",
+    "recall@precision=0.5",
+)
 # Rows, the share of positives, the gap between the class means, and the share of negatives sampled.
 CASES = {
     "15 positives": (1000, 0.015, 1.5, 1.0),

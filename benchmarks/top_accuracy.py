@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import data, tables
 from metricfit import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import parse_measure, value
 from metricfit.metrics._thresholds import choose_threshold, parse_rule
 
 # Every binary task of 5,000 rows or more.

@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import data, tables
 from metricfit._solvers.top.fit import solve, with_threshold
-from metricfit._solvers.top.problem import Problem
+from metricfit._solvers.top.problem import TopProblem
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import parse_measure, value
 
 SETS = ("ijcnn1", "letter", "w8a", "covtype")
 MEASURES = ("pauc@0.1", "prbep", "f1")
@@ -40,7 +40,7 @@ class Run:
         return float(self.seconds[self.values >= target].min(initial=np.inf))
 
 
-def race(problem: Problem, solver: str, X_test: Array, y_test: Array) -> Run:
+def race(problem: TopProblem, solver: str, X_test: Array, y_test: Array) -> Run:
     """Record the answer after every step, then score the first dozen and ever fewer of the rest."""
     trail: list[tuple[float, Array]] = []
 
@@ -109,7 +109,7 @@ def main() -> None:
         X, y = data.task(name)
         X, X_test, y, y_test = train_test_split(X, y.astype(bool), test_size=0.3, stratify=y, random_state=0)
         for measure in MEASURES:
-            problem = Problem(X, y, None, parse_measure(measure))
+            problem = TopProblem(X, y, None, parse_measure(measure))
             if arguments.scaled:
                 problem.whitening = replace(problem.whitening, root=None)
             runs = {solver: race(problem, solver, X_test, y_test) for solver in SOLVERS}

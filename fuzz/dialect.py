@@ -79,12 +79,12 @@ def _read(data: bytes, options: ReadOptions, block_bytes: int) -> dict[str, list
     """Each column's values, or None if the data is refused."""
     try:
         table, tally = open_table(io.BytesIO(data), options, block_bytes=block_bytes), Tally()
-        schema = table.infer(Roles(target="label"), [])
-        batches = list(table.batches(schema, tally, labelled=True, training=True))
+        schema = table.infer(Roles(target="label"))[0]
+        batches = list(table.parts[0].batches(schema, tally, labelled=True, training=True))
     except InputError:
         return None
     assert Schema.from_state(schema.to_state()) == schema
-    assert Tally.from_state(tally.to_state()).notes(schema) == tally.notes(schema)
+    assert Tally.from_state(tally.to_state()).findings(schema) == tally.findings(schema)
     values = np.concatenate([np.c_[batch.y, batch.numbers, batch.dates] for batch in batches])
     assert not np.isinf(values).any()
     cells = np.ma.masked_invalid(values).T.tolist()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fuzz.runner import mutated, run
 from metricfit import InputError
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import parse_rule
 from metricfit.noise._rates import parse_rates
 
@@ -21,7 +21,21 @@ SPELLINGS = [
         "prec@500",
         "prec@0.02",
     ),
-    *("prbep", "f1", "f0.5", "accuracy", "top=2%", "fpr=1%", "recall=0.8", "cost=1:20", "auto,0", "0.1,0.2"),
+    *(
+        "ks",
+        "gini",
+        "lift@5%",
+        "prbep",
+        "f1",
+        "f0.5",
+        "accuracy",
+        "top=2%",
+        "fpr=1%",
+        "recall=0.8",
+        "cost=1:20",
+        "auto,0",
+        "0.1,0.2",
+    ),
 ]
 TOKENS = [token.encode() for token in [*"@=%.,:-+eE 0159_٣²\0", "inf", "nan", "e308", "e-320", "e999"]]
 

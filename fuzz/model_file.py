@@ -15,7 +15,7 @@ import numpy as np
 import metricfit
 from fuzz.runner import run
 from metricfit._model.archive import read_archive, write_archive
-from metricfit._workflows.model import FORMAT_VERSION, KIND
+from metricfit._model.file import FORMAT_VERSION, KIND
 from metricfit._workflows.predict import write_predictions
 
 FIXTURES = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"

@@ -24,10 +24,12 @@ These names are public, and all others are private. `help(name)` gives the param
 - `data` is a path, a list of paths, a pandas, Polars or Dask frame, an Arrow table, or an iterator of frames.
 - `**options` are the [data options](commands.md#data-options) of the command line, with underscores:
   `date_order="dmy"` for `--date-order dmy`, and `types={"zip": "category"}` for `--type zip=category`.
+  They are typed, and `help` and editors list them by name.
 - Estimators follow scikit-learn's rules. `classes_[1]` is positive unless `pos_label` says otherwise, and
   `predict` is `decision_function > 0`. Only their constructors are listed here.
 - `fit` and `load` return a `Model`, and `audit` returns an `Audit`.
-- Bad input raises `metricfit.InputError`, a `ValueError`.
+- Bad input raises `metricfit.InputError`, a `ValueError`. What changes how far a result can be trusted is a
+  `metricfit.DataWarning`, and one of the result's [findings](findings.md).
 """
 
 
@@ -49,7 +51,12 @@ def signature(thing: Any) -> str:
     """The parameters and their defaults, without annotations."""
     if isinstance(thing, property) or (inspect.isclass(thing) and issubclass(thing, Exception)):
         return ""
-    parameters = inspect.signature(thing).parameters.values()
+    parameters = list(inspect.signature(thing).parameters.values())
+    if shared := getattr(thing, "data_options", ()):
+        parameters = [
+            *parameters[: -len(shared)],
+            inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD),
+        ]
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"]))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import metricfit
-from metricfit._workflows.model import FORMAT_VERSION
+from metricfit._model.file import FORMAT_VERSION
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
 SCORED_ROWS = 20

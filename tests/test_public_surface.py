@@ -5,9 +5,11 @@ What is in the record must keep working. After adding to the surface on purpose,
     METRICFIT_RECORD=1 pytest tests/test_public_surface.py
 """
 
+import inspect
 import json
 import os
 import pkgutil
+import typing
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ import metricfit
 from metricfit._cli import main
 from metricfit._cli.app import build
 from metricfit._cli.demo import write_payments
+from metricfit._execution.options import DataOptions
 from scripts.api_reference import public_names, signature
 
 RECORD = Path(__file__).with_name("public_surface.txt")
@@ -62,6 +65,25 @@ def test_modules():
 def test_names_and_signatures():
     pytest.importorskip("torch", reason="PyTorch is not installed")
     check("python", [f"{module}.{name}{signature(thing)}" for module, name, thing in public_names()])
+
+
+def test_data_options():
+    """Each is a keyword in Python, with the default that is really used, and a flag."""
+    methods = [
+        getattr(metricfit.Model, name)
+        for name in ("decision_function", "predict_proba", "predict", "evaluate")
+    ]
+    check("option", metricfit.Model.predict.data_options)
+    flags = {parameter.name for parameter in build().commands["evaluate"].params}
+    for function in (metricfit.fit, metricfit.audit, metricfit.evaluate, *methods):
+        parameters = inspect.signature(function).parameters
+        assert set(metricfit.Model.predict.data_options) <= parameters.keys() & flags
+        assert all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values())
+        assert (
+            DataOptions.of(**{name: parameters[name].default for name in function.data_options})
+            == DataOptions.of()
+        )
+        assert "seed" in typing.get_type_hints(function)
 
 
 def test_flags():

@@ -70,8 +70,8 @@ def written(kind: str, rows: int, seed: int = 0) -> Path:
 def read(path: Path, schema: Schema | None = None) -> int:
     """Read every batch, as `fit` does, and return the number of rows."""
     table = open_table(path, ReadOptions())
-    schema = schema or table.infer(Roles(target="y"), [])
-    return sum(batch.rows for batch in table.batches(schema, Tally(), labelled=True, training=True))
+    schema = schema or table.infer(Roles(target="y"))[0]
+    return sum(batch.rows for batch in table.parts[0].batches(schema, Tally(), labelled=True, training=True))
 
 
 def bare_arrow(path: Path) -> int:

@@ -9,6 +9,7 @@ from benchmarks.data import covtype_resampled
 from benchmarks.speed.harness import Case, Side
 from metricfit._threads import thread_count
 from metricfit._trees.forest import Forest
+from metricfit._trees.layout import read_lightgbm
 from metricfit.metrics import auc
 
 TRAINING_ROWS = 30_000
@@ -19,7 +20,7 @@ def cases(scale: float) -> Iterator[Case]:
     X = X.astype(np.float32)
     settings = {"objective": "binary", "num_leaves": 63, "verbosity": -1, "num_threads": thread_count()}
     booster = lgb.train(settings, lgb.Dataset(X[:TRAINING_ROWS], y[:TRAINING_ROWS]), 200)
-    forest = Forest.from_booster(booster)
+    forest = Forest(*read_lightgbm(booster.model_to_string()))
     X, y = X[TRAINING_ROWS:], y[TRAINING_ROWS:]
     few, threads = X[: max(len(X) // 1000, 1)], thread_count()
     yield Case(

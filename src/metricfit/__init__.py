@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from metricfit._errors import InputError
+from metricfit._findings import DataWarning
 from metricfit._version import __version__
 
 if TYPE_CHECKING:
@@ -13,12 +14,14 @@ if TYPE_CHECKING:
     from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
     from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
     from metricfit._workflows.audit.run import Audit, audit
+    from metricfit._workflows.evaluate import evaluate
     from metricfit._workflows.fit import fit
     from metricfit._workflows.model import Model, load
 
 __all__ = [
     "AUCClassifier",
     "Audit",
+    "DataWarning",
     "FBetaClassifier",
     "InputError",
     "MetricClassifier",
@@ -29,6 +32,7 @@ __all__ = [
     "RobustKNNClassifier",
     "__version__",
     "audit",
+    "evaluate",
     "fit",
     "load",
 ]
@@ -45,6 +49,7 @@ _HOMES = {
     "PrecisionAtKClassifier": "_estimators.top",
     "RobustKNNClassifier": "_estimators.knn",
     "audit": "_workflows.audit.run",
+    "evaluate": "_workflows.evaluate",
     "fit": "_workflows.fit",
     "load": "_workflows.model",
 }

@@ -47,6 +47,15 @@ def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> None:
         raise InputError(f"{path}: cannot write here ({error.strerror}). Choose another folder.") from None
 
 
+def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike]) -> None:
+    """`check_output` for each output that was asked for, against the inputs and the other outputs."""
+    others = list(inputs)
+    for path in outputs:
+        if path is not None:
+            check_output(path, others)
+            others.append(path)
+
+
 @contextmanager
 def replace_whole(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once it is complete and on disk."""

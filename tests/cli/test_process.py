@@ -59,7 +59,11 @@ def test_a_closed_pipe_is_a_quiet_exit(payments, model, arguments):
     os.close(reader)
     result = run(*({"DATA": payments, "MODEL": model}.get(w, w) for w in arguments.split()), stdout=writer)
     os.close(writer)
-    assert (result.returncode, result.stderr.replace(COMPILING, "").strip()) == (0, "")
+    # A warning about the data is printed before the result, and so before the pipe is found closed.
+    told = [
+        line for line in result.stderr.splitlines() if not line.startswith((COMPILING, "Warning: Only 94"))
+    ]
+    assert (result.returncode, told) == (0, [])
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])

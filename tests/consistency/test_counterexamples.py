@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from metricfit._objectives.formula import parse_loss
 from metricfit.consistency import check_loss
 from metricfit.consistency._counterexamples.cases import auc_case, class_case, label_case
-from metricfit.consistency._counterexamples.search import Candidate
+from metricfit.consistency._counterexamples.search import PossibleCounterexample
 from metricfit.consistency._counterexamples.verify import verified
 from metricfit.consistency._shapes.proved import ProvedShape
 from metricfit.metrics import auc, hamming_loss, ranking_loss
@@ -98,7 +98,7 @@ def fractions(*values):
 
 def confirm(loss, case, scores, cause):
     shape = ProvedShape(parse_loss(loss).steps)
-    return verified(shape, Candidate(case, fractions(*scores), cause, Fraction(1)))
+    return verified(shape, PossibleCounterexample(case, fractions(*scores), cause, Fraction(1)))
 
 
 AUC_CASE = auc_case(fractions(0.4, 0.45, 0.55))

@@ -7,18 +7,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import label_ranking_loss
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metricfit import AUCClassifier, InputError
 from metricfit.consistency import SurrogateClassifier, check_loss
 from metricfit.metrics import auc, hamming_loss, ranking_loss
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
-
-
-@parametrize_with_checks([SurrogateClassifier(), SurrogateClassifier("squared_hinge", strategy="one-vs-all")])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 def table(classes=2):

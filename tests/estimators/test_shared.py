@@ -13,8 +13,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_classifiers_train, parametrize_with_checks
 from sklearn.utils.metaestimators import available_if
 
-from metricfit import MetricClassifier
+from metricfit import MetricClassifier, NoiseCorrectedClassifier, RobustKNNClassifier
 from metricfit._estimators.linear import LinearClassifier
+from metricfit.baselines import NHERDClassifier
+from metricfit.consistency import SurrogateClassifier
 
 # Settings that keep hundreds of small fits quick. Other estimators run with their defaults.
 ARGUMENTS = {
@@ -41,6 +43,14 @@ def public_estimators():
 
 
 ESTIMATORS = list(public_estimators())
+# Settings that take another path through the code.
+VARIANTS = [
+    SurrogateClassifier("squared_hinge", strategy="one-vs-all"),
+    NHERDClassifier(covariance="diagonal"),
+    NoiseCorrectedClassifier(cv=2),
+    NoiseCorrectedClassifier(LogisticRegression(), method="costs", cv=2),
+    RobustKNNClassifier(3, published=True),
+]
 
 
 TUNED = [e for e in ESTIMATORS if isinstance(e, LinearClassifier | MetricClassifier)]
@@ -67,7 +77,8 @@ def test_every_estimator_is_found():
     assert {"AUCClassifier", "OAMClassifier", "SurrogateClassifier"} <= {type(e).__name__ for e in ESTIMATORS}
 
 
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+@pytest.mark.filterwarnings("ignore:The noise rates could not")
+@parametrize_with_checks(ESTIMATORS + VARIANTS, expected_failed_checks=expected_failures)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

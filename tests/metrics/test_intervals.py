@@ -6,8 +6,8 @@ from scipy.stats import binomtest
 
 from benchmarks.intervals import CASES, NAMES, coverage, draw
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import AUC, at_threshold, delong, design_effect, estimate
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._intervals import at_threshold, delong, design_effect, estimate
+from metricfit.metrics._measure import AUC, parse_measure
 
 
 def test_delong_variance_equals_the_pairwise_definition():
@@ -36,8 +36,9 @@ def test_a_perfect_ranking_of_few_rows_is_not_certain():
     curve = Curve.of(np.arange(200) < 5, -np.arange(200.0))
     for measure in map(parse_measure, NAMES):
         result = estimate(measure, curve, -4.5)
-        assert result.low < 0.9
-        assert result.value == pytest.approx(1) == result.high
+        best = 20 if measure.kind == "lift" else 1  # All 5 positives are among the top 10 rows.
+        assert result.low < 0.9 * best
+        assert result.value == pytest.approx(best) == result.high
 
 
 @pytest.mark.parametrize("name", ["auc", "pauc@0.1", "f1"])

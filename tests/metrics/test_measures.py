@@ -7,11 +7,15 @@ import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy.stats import ks_2samp
 from sklearn import metrics as sk
+from sklearn.metrics import roc_auc_score
 
 from metricfit import InputError, metrics
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._fast import roc_area
-from metricfit.metrics._spec import Measure, parse_measure
+from metricfit.metrics._measure import Measure, parse_measure
+from metricfit.metrics._thresholds import choose_threshold, parse_rule
 
 Y, S = [1, 0, 1, 1, 0, 0], [4, 3, 3, 2, 1, 0]
 MEASURES = [
@@ -216,3 +220,35 @@ def test_a_count_becomes_a_share():
     assert parse_measure("prec@500").as_share(10_000) == Measure("prec", 0.05)
     with pytest.raises(InputError, match="at least 500 rows"):
         parse_measure("prec@500").as_share(499)
+
+
+@pytest.mark.parametrize("gap", [1.0, 0.0, -1.0])
+def test_ks_gini_and_lift_match_scipy_scikit_learn_and_a_count(gap):
+    rng = np.random.default_rng(0)
+    y, weight = rng.random(400) < 0.3, rng.integers(1, 4, 400)
+    scores = rng.normal(size=400) + gap * y
+    tied, (Y_, S_) = scores.round(1), (np.repeat(y, weight), np.repeat(scores.round(1), weight))
+    assert metrics.interval("ks", y, tied, sample_weight=weight).value == pytest.approx(
+        ks_2samp(S_[Y_], S_[~Y_]).statistic
+    )
+    assert metrics.interval("gini", y, tied, sample_weight=weight).value == pytest.approx(
+        2 * roc_auc_score(Y_, S_) - 1
+    )
+    for text in ("lift@5%", "lift@20"):
+        assert metrics.interval(text, y, scores).value == pytest.approx(
+            y[np.argsort(-scores)[:20]].mean() / y.mean()
+        )
+
+
+def test_the_ks_rule_cuts_where_the_classes_are_furthest_apart():
+    rng = np.random.default_rng(0)
+    y = rng.random(400) < 0.3
+    scores = rng.normal(size=400) + y
+    flagged = scores > choose_threshold(parse_rule("KS"), Curve.of(y, scores))
+    assert flagged[y].mean() - flagged[~y].mean() == pytest.approx(ks_2samp(scores[y], scores[~y]).statistic)
+
+
+def test_the_interval_of_ks_reaches_zero_without_signal():
+    rng = np.random.default_rng(0)
+    lows = [metrics.interval("ks", np.arange(600) < 150, rng.normal(size=600)).low for _ in range(100)]
+    assert np.mean(np.equal(lows, 0)) >= 0.9

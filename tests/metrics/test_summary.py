@@ -5,8 +5,8 @@ import pickle
 import numpy as np
 import pytest
 
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import parse_measure, value
 from metricfit.metrics._summary import ScoreSummary
 
 MEASURES = [

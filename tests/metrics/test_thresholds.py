@@ -6,8 +6,8 @@ from scipy.stats import norm
 
 from metricfit import InputError
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._spec import parse_measure
-from metricfit.metrics._thresholds import choose_threshold, default_rule, parse_rule
+from metricfit.metrics._measure import parse_measure
+from metricfit.metrics._thresholds import choose_threshold, default_rule, parse_rule, threshold_findings
 
 RULES = [
     "top=0.02",
@@ -28,8 +28,8 @@ def draw(seed, rows=2000, share=0.05, gap=2.0):
     return y, rng.normal(size=rows) + gap * y
 
 
-def flagged(rule, y, s, notes=None):
-    return s > choose_threshold(parse_rule(rule), Curve.of(y, s), notes)
+def flagged(rule, y, s):
+    return s > choose_threshold(parse_rule(rule), Curve.of(y, s))
 
 
 def test_limits_hold_on_the_rows_that_set_them():
@@ -96,9 +96,8 @@ def test_rules_that_cannot_be_met_say_so():
         ("top=0.0001", s, "at least 10,000 rows"),
         ("top=2%", np.sign(s), "same score"),
     ]:
-        notes = []
-        flagged(rule, y, scores, notes)
-        assert words in " ".join(notes)
+        (finding,) = threshold_findings(parse_rule(rule), Curve.of(y, scores))
+        assert words in finding.message
 
 
 @pytest.mark.parametrize(

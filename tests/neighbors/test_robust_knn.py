@@ -8,7 +8,6 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metricfit import InputError, RobustKNNClassifier
 from metricfit.noise import flip
@@ -17,11 +16,6 @@ from metricfit.noise import flip
 def halves(rows, seed=0, columns=2):
     X = np.random.default_rng(seed).normal(size=(rows, columns))
     return X, (X[:, 0] + X[:, 1] > 0).astype(int)
-
-
-@parametrize_with_checks([RobustKNNClassifier(), RobustKNNClassifier(3, published=True)])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 @pytest.mark.parametrize("columns", [2, 70])

@@ -9,11 +9,11 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metricfit import InputError
-from metricfit._neighbors.indexes import Columns, IntegerTiles, Shortlists, Tiles, Tree
-from metricfit._neighbors.vote import Voters, own_shares, positive_share
+from metricfit._neighbors.indexes import IntegerTiles, Shortlists, SparseColumns, Tiles, Tree
+from metricfit._neighbors.vote import Voters, binary_mass, share
 from metricfit._threads import limit_threads
 
-INDEXES = [Tree, Tiles, IntegerTiles, Columns]
+INDEXES = [Tree, Tiles, IntegerTiles, SparseColumns]
 
 
 def brute_votes(X, mass, query, k):
@@ -26,7 +26,7 @@ def brute_votes(X, mass, query, k):
 
 def voters_with(index, X, mass, scale=None):
     voters = Voters(X, mass, 5, scale)
-    voters.sparse = index is Columns
+    voters.sparse = index is SparseColumns
     voters.X = sp.csr_matrix(voters.X, dtype=float) if voters.sparse else voters.X
     voters.index = index(voters.X, voters.scale)
     return voters
@@ -118,6 +118,16 @@ def test_each_row_is_left_out_by_position(index, X):
     assert_allclose(voters_with(index, X, mass).own_votes(mass, ks), expected, atol=1e-12)
 
 
+def positive_share(X, y, queries, k, weight=None):
+    mass = binary_mass(y, weight)
+    return share(Voters(X, mass, k).votes(queries, [k])[:, 0], mass)
+
+
+def own_shares(X, y, ks):
+    mass = binary_mass(y, None)
+    return share(Voters(X, mass, max(ks)).own_votes(mass, ks), mass)
+
+
 def test_identical_rows_with_opposite_labels_see_each_other():
     X, y = np.array([[0.0], [0.0], [5.0]]), np.array([True, False, True])
     assert_array_equal(own_shares(X, y, [1]).ravel(), [0, 1, 0.5])
@@ -151,7 +161,7 @@ def test_the_index_follows_the_rows():
     assert isinstance(Voters(flat, mass, 5).index, Tree)
     assert isinstance(Voters(flat @ rng.normal(size=(2, 12)), mass, 5).index, Tree)
     assert isinstance(Voters(rng.normal(size=(8000, 30)), mass, 5).index, Tiles)
-    assert isinstance(Voters(sp.eye(8000, format="csr"), mass, 5).index, Columns)
+    assert isinstance(Voters(sp.eye(8000, format="csr"), mass, 5).index, SparseColumns)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])

@@ -7,7 +7,7 @@ from metricfit import InputError
 from metricfit.metrics._calibration import Calibration, calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import estimate
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule, parse_rule
 from metricfit.noise._corrected import corrected_at_threshold, corrected_curve, corrected_estimate
 from metricfit.noise._rates import settle_rates
@@ -40,7 +40,7 @@ def test_everything_is_finite_and_in_order(seed):
         rates = settle_rates("auto", y, scores, weight, checked)
     true = corrected_curve(curve, rates.applied)
     for rule in (parse_rule("recall=0.9"), parse_rule("cost=1:5"), default_rule(measure)):
-        threshold = choose_threshold(rule, true, [])
+        threshold = choose_threshold(rule, true)
         assert np.isfinite(threshold)
     results = [rates.tau_pos, rates.tau_neg, estimate(measure, curve, threshold)]
     results.append(corrected_estimate(measure, curve, rates, threshold))

@@ -8,8 +8,9 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from metricfit import InputError, metrics, noise
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._intervals import AUC, Estimate
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import Estimate
+from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._thresholds import choose_threshold, parse_rule
 from metricfit.noise._corrected import corrected_at_threshold, corrected_curve
 from metricfit.noise._rates import Rates, parse_rates, settle_rates

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+from metricfit._findings import Finding, reported
 from metricfit._report.content import Content
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import at_threshold, estimate
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._measure import parse_measure
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +25,7 @@ def content(rows):
         "rows": 20000,
         "positives": 4 * int(y.sum()),
         "positive_label": "fraud",
-        "notes": ['Column "amount" has 12 missing cells.'],
+        **reported([Finding.info("missing-cells", 'Column "amount" has 12 missing cells.')]),
         "metric": measure.key,
         "metrics": {key: estimate(parse_measure(key), curve).as_dict() for key in (measure.key, "auc")},
         "threshold": threshold,

@@ -84,7 +84,7 @@ def test_a_report_shows_the_figures_of_its_run(browser, runs, kind):
             assert f"{summary['metrics']['pauc@0.1'][part]:.3f}" in page.inner_text("#ranking")
         assert percent(summary["at_threshold"]["recall"]["value"]) in page.inner_text("#thresholds .marked")
         assert page.locator("#ranking svg, #calibration svg").count() == 3
-        assert page.locator("#notes li").count() == len(summary["notes"])
+        assert page.locator("#warnings li, #notes li").count() == len(summary["notes"])
 
 
 def test_a_training_report_shows_candidates_noise_and_effects_under_their_own_names(browser, runs):

@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 import pytest
 
+from metricfit._findings import Finding, reported
 from metricfit._report import ranking, sentences, tables
 from metricfit._report.columns import effects, importance_bars
 from metricfit._report.html import summary_html, write_report
@@ -123,7 +124,13 @@ def test_the_page_is_the_same_whatever_the_users_matplotlib_settings(content, tm
 def test_equal_scores_flagged_wholly_or_not_at_all_give_a_page(content, tmp_path, threshold):
     y, scores = np.array([True, False, False]), np.zeros(3)
     curve = Curve.of(y, scores)
-    summary = {"rows": 3, "positives": 1, "metrics": {}, "at_threshold": at_threshold(curve, threshold)}
+    summary = {
+        "rows": 3,
+        "positives": 1,
+        "metrics": {},
+        "findings": [],
+        "at_threshold": at_threshold(curve, threshold),
+    }
     flat = replace(content, result=summary, curve=curve, threshold=threshold, effects=[])
     write_report(replace(flat, calibration=calibrate(y, scores)), tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text("utf-8")
@@ -132,7 +139,9 @@ def test_equal_scores_flagged_wholly_or_not_at_all_give_a_page(content, tmp_path
 
 
 def test_the_notebook_summary_escapes_users_text(content):
-    content.result["notes"] = ["<img src=x onerror=alert(1)>"]
+    content.result |= reported(
+        make("leak", "<img src=x onerror=alert(1)>") for make in (Finding.info, Finding.warning)
+    )
     fragment = summary_html(content.result)
     assert "<img" not in fragment
     assert "<img src=x onerror=alert(1)>" in html.unescape(fragment)

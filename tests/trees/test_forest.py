@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from metricfit._threads import limit_threads
 from metricfit._trees.forest import Forest
+from metricfit._trees.layout import read_lightgbm
 
 CATEGORICAL = [4, 5]
 
@@ -20,6 +21,10 @@ def table(rows, seed):
     X[rng.random(rows) < 0.1, 2] = np.nan
     X[rng.random(rows) < 0.05, 5] = np.nan
     return X, signal + rng.normal(size=rows) > 0.5
+
+
+def forest_of(booster):
+    return Forest(*read_lightgbm(booster.model_to_string()))
 
 
 def train(X, y, rounds=25, **settings):
@@ -64,7 +69,7 @@ def booster():
 def test_scores_and_contributions_equal_lightgbm(layout, settings):
     X, y = table(3000, seed=0)
     booster = train(layout(X), y, **settings)
-    forest = Forest.from_booster(booster)
+    forest = forest_of(booster)
     rows = awkward_rows(forest)
     scores = forest.score(layout(rows))
     assert_allclose(scores, booster.predict(layout(rows), raw_score=True), rtol=0, atol=1e-12)
@@ -77,12 +82,12 @@ def test_contributions_sum_to_the_score_on_paths_through_very_many_columns():
     X = sp.random(4000, 400, density=0.004, format="csr", dtype=np.float32, random_state=0)
     booster = train(X, X.getnnz(axis=1) > 0, rounds=2, num_leaves=200, min_data_in_leaf=2)
     assert booster.trees_to_dataframe().node_depth.max() > 100
-    forest = Forest.from_booster(booster)
+    forest = forest_of(booster)
     assert_allclose(forest.contributions(X[:50]).sum(axis=1), booster.predict(X[:50], raw_score=True))
 
 
 def test_a_weighted_sum_scores_and_explains_like_its_parts(booster):
-    first, second = Forest.from_booster(booster), Forest.from_booster(train(*table(2000, seed=1)))
+    first, second = forest_of(booster), forest_of(train(*table(2000, seed=1)))
     both = Forest.weighted_sum([first, second, first], [0.3, -2.0, 0.0], offset=1.5)
     X = awkward_rows(both)[::10]
     assert len(both) == len(first) + len(second)
@@ -92,13 +97,8 @@ def test_a_weighted_sum_scores_and_explains_like_its_parts(booster):
     assert_allclose(both.contributions(X), expected, atol=1e-12)
 
 
-def test_importance_is_the_share_of_gain(booster):
-    gain = booster.feature_importance("gain")
-    assert_allclose(Forest.from_booster(booster).importance(8), gain / gain.sum(), rtol=1e-4)
-
-
 def test_threads_batches_and_memory_order_change_nothing(booster):
-    forest = Forest.from_booster(booster)
+    forest = forest_of(booster)
     X = awkward_rows(forest)
     with limit_threads(3):
         scores = forest.score(np.asfortranarray(X, float))
@@ -109,10 +109,9 @@ def test_threads_batches_and_memory_order_change_nothing(booster):
 
 def test_a_booster_without_splits_is_a_constant():
     X, y = np.ones((50, 2), np.float32), np.arange(50) < 10
-    forest = Forest.from_state(Forest.from_booster(train(X, y)).to_state(), 2)
+    forest = Forest.from_state(forest_of(train(X, y)).to_state(), 2)
     assert_allclose(forest.score(X), np.log(10 / 40))
     assert_allclose(forest.contributions(X[:1]), [[0, 0, np.log(10 / 40)]])
-    assert_array_equal(forest.importance(2), 0)
 
 
 @pytest.mark.parametrize(
@@ -126,11 +125,11 @@ def test_a_booster_without_splits_is_a_constant():
 )
 def test_boosters_that_would_score_differently_are_refused(settings):
     with pytest.raises(ValueError, match="converted"):
-        Forest.from_booster(train(*table(3000, seed=0), rounds=2, **settings))
+        forest_of(train(*table(3000, seed=0), rounds=2, **settings))
 
 
 def test_state_round_trips(booster):
-    forest = Forest.from_booster(booster)
+    forest = forest_of(booster)
     X = awkward_rows(forest)
     assert_array_equal(Forest.from_state(forest.to_state(), 8).score(X), forest.score(X))
 
@@ -152,14 +151,14 @@ def test_state_round_trips(booster):
     ],
 )
 def test_a_damaged_entry_is_rejected(booster, name, value):
-    state = Forest.from_booster(booster).to_state()
+    state = forest_of(booster).to_state()
     state[name][0] = value
     with pytest.raises(ValueError, match=r"the trees|an array|a number"):
         Forest.from_state(state, 8)
 
 
 def test_absent_and_misshapen_parts_are_rejected(booster):
-    state = Forest.from_booster(booster).to_state()
+    state = forest_of(booster).to_state()
     for name, good in state.items():
         array = np.atleast_1d(good)
         for bad in (None, "text", np.nan, array[:-1], array[None], array.astype(complex), array.tolist()):
@@ -169,7 +168,7 @@ def test_absent_and_misshapen_parts_are_rejected(booster):
 
 def test_any_state_that_is_accepted_gives_finite_scores_that_its_contributions_sum_to(booster):
     rng = np.random.default_rng(0)
-    original = Forest.from_booster(booster)
+    original = forest_of(booster)
     X = awkward_rows(original)[::100]
     accepted = 0
     for _ in range(150):

@@ -12,7 +12,8 @@ from sklearn.metrics import roc_auc_score
 from metricfit._trees import booster
 from metricfit._trees import grow as growing
 from metricfit._trees.forest import Forest
-from metricfit._trees.grow import Recipe, grow, recipes, unavailable
+from metricfit._trees.grow import grow, unavailable
+from metricfit._trees.recipes import Recipe, recipes
 
 PLAIN = Recipe("plain", {"bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
 
@@ -54,7 +55,7 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
 def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
     X, y = table(200)
     verdict = iter(verdicts)
-    grown = grow(PLAIN, X, y, None, [], seed=0, held_out=X[:5], judge=lambda scores: next(verdict))
+    grown = grow(PLAIN, X, y, None, [], seed=0, held_out=X[:5], merit=lambda scores: next(verdict))
     assert grown.rounds[-1] == last
     assert grown.held_out_scores.shape == (len(grown.rounds), 5)
 
@@ -145,7 +146,8 @@ def test_a_library_that_cannot_load_is_reported(monkeypatch):
 def test_growing_imports_neither_scikit_learn_nor_pandas():
     script = """
 import sys, numpy as np
-from metricfit._trees.grow import grow, recipes
+from metricfit._trees.grow import grow
+from metricfit._trees.recipes import recipes
 grow(recipes(50, 9, 1)[0], np.arange(50.0)[:, None], np.arange(50) < 9, None, [], seed=0, rounds=3)
 assert not {"sklearn", "pandas"} & set(sys.modules)
 """

@@ -6,6 +6,7 @@ import typer
 
 from metricfit._cli.options import Json, option
 from metricfit._cli.output import print_json, print_table, say
+from metricfit._findings import reported
 
 if TYPE_CHECKING:
     from metricfit._report.tables import TextTable
@@ -37,7 +38,7 @@ def check_loss(
 
     check = consistency.check_loss(loss, task=task, strategy=strategy)
     if as_json:
-        print_json(check.as_dict())
+        print_json({**check.as_dict(), **reported([])})
         return
     say(f"{check.loss} for {check.task}: {check.verdict}")
     for form in check.forms or [check]:

@@ -8,7 +8,7 @@ import typer
 from metricfit._cli.options import (
     Data,
     Json,
-    ModelFile,
+    ModelPath,
     Noise,
     Raw,
     Report,
@@ -18,15 +18,17 @@ from metricfit._cli.options import (
     option,
     reads_data,
 )
-from metricfit._cli.output import print_json, print_notes, say
+from metricfit._cli.output import print_findings, print_json, say
 from metricfit._cli.results import print_info, print_result
 from metricfit._cli.waiting import waiting
 from metricfit._errors import InputError
 from metricfit._files import check_output
 from metricfit._report.spelling import counted
 
+# Spelled out, since the definitions need NumPy and --help does without it. A test keeps the two alike.
 _MEASURES = (
-    "auc, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, prbep, f1, f2, accuracy"
+    "auc, gini, ks, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, lift@5%, prbep, "
+    "f1, f2, f0.5, accuracy"
 )
 
 
@@ -68,7 +70,7 @@ def fit(
     """Train a model, and estimate how well it will do.
 
     DATA is one or more files, a folder, a glob, or - for standard input. Without --threshold, the
-    threshold is what the measure implies, or the best F1 for auc and ap.
+    threshold is what the measure implies, or the best F1 for auc, gini and ap.
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
     with waiting(quiet=as_json):
@@ -80,7 +82,7 @@ def fit(
 
 @reads_data
 def predict(
-    model: ModelFile,
+    model: ModelPath,
     data: Data,
     output: Annotated[
         str | None,
@@ -115,9 +117,10 @@ def predict(
     if as_json:
         print_json(result)
         return
+    print_findings(result, "warning")
     if output is not None:
         say(f"Scored {counted(result['rows'], 'row')}. Wrote the predictions to {output}.")
-    print_notes(result["notes"])
+    print_findings(result, "info")
 
 
 @reads_data
@@ -150,12 +153,12 @@ def evaluate(
             from metricfit._workflows.model import load
 
             _protect(files[0], report)
-            summary = load(files[0]).evaluate(_source(files[1:]), **options)
+            result = load(files[0]).evaluate(_source(files[1:]), **options)
         else:
-            from metricfit._workflows.evaluate import evaluate_scores
+            from metricfit._workflows.evaluate import evaluate
 
-            summary = evaluate_scores(_source(files), target=options.pop("target", None), **options)
-    print_result(summary, as_json, report=report)
+            result = evaluate(_source(files), **options)
+    print_result(result, as_json, report=report)
 
 
 @reads_data
@@ -189,7 +192,7 @@ def audit(
     print_result(found.summary, as_json, found.suspects, rows=output, report=report)
 
 
-def info(model: ModelFile, as_json: Json = False) -> None:
+def info(model: ModelPath, as_json: Json = False) -> None:
     """Describe a saved model."""
     from metricfit._workflows.model import load
 

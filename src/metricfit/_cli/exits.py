@@ -13,6 +13,7 @@ from typing import Any
 
 from metricfit._cli.output import tell
 from metricfit._errors import InputError, MissingExtraError
+from metricfit._findings import DataWarning
 
 SUCCESS, FAILURE, BAD_INPUT = 0, 1, 2
 
@@ -29,6 +30,7 @@ def guarded(work: Callable[[], None], *, own_process: bool) -> int:
     try:
         with _interruptible(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+            warnings.simplefilter("ignore", DataWarning)  # The commands print the findings themselves.
             work()
             sys.stdout.flush()
     except SystemExit as stop:  # From Typer, which has printed the help or the usage error.

@@ -17,7 +17,7 @@ def option(*names: str, metavar: str | None = None, help: str, group: str | None
 
 
 Data = Annotated[list[str], typer.Argument(metavar="DATA...")]
-ModelFile = Annotated[str, typer.Argument(metavar="MODEL")]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL")]
 Json = Annotated[bool, option("--json", help="Print the result as one JSON object, and nothing else.")]
 Raw = Annotated[bool, option("--raw", help="Write text that a spreadsheet would run as a formula unescaped.")]
 Report = Annotated[

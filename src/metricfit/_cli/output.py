@@ -5,11 +5,12 @@ import math
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 from metricfit._report.spelling import visible
+from metricfit._results import Level
 
 if TYPE_CHECKING:
     from metricfit._report.tables import TextTable
@@ -29,10 +30,12 @@ def tell(text: str) -> None:
         sys.stderr.write(_wrapped(text, sys.stderr) + "\n")
 
 
-def print_notes(notes: Iterable[str]) -> None:
+def print_findings(result: Mapping[str, Any], level: Level) -> None:
+    """Print a result's warnings, which go before it, or its information, which goes after."""
     sys.stdout.flush()  # Keeps the order when both streams go to one file.
-    for note in notes:
-        tell(f"Note: {note}")
+    for finding in result["findings"]:
+        if finding["level"] == level:
+            tell(f"{'Warning' if level == 'warning' else 'Note'}: {finding['message']}")
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from metricfit._cli.output import print_json, print_notes, print_table, say
+from metricfit._cli.output import print_findings, print_json, print_table, say
 from metricfit._report.spelling import Result, visible
 
 _LONGEST_LIST = 20
@@ -17,24 +17,23 @@ def print_result(
     if as_json:
         print_json(result)
         return
-    _print_summary(result, suspects)
+    print_findings(result, "warning")
+    _print_figures(result, suspects)
     if files := [f"the {what} to {path}" for what, path in written.items() if path is not None]:
         say(f"Wrote {' and '.join(files)}.")
-    print_notes(result["notes"])
+    print_findings(result, "info")
 
 
 def print_info(info: Mapping[str, Any]) -> None:
     """A model's facts as an indented list, then the result of its training."""
-    for line in _lines({key: value for key, value in info.items() if key not in ("summary", "notes")}, ""):
+    apart = ("summary", "findings", "notes")
+    for line in _lines({key: value for key, value in info.items() if key not in apart}, ""):
         say(line)
-    result = info.get("summary", {})
-    if result:
-        say()
-        _print_summary(result)
-    print_notes(dict.fromkeys([*info.get("notes", ()), *result.get("notes", ())]))
+    say()
+    print_result(info["summary"], as_json=False)
 
 
-def _print_summary(result: Result, suspects: Sequence[Result] = ()) -> None:
+def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
     from metricfit._report import sentences, tables  # These load NumPy, which --help does without.
 
     for sentence in sentences.opening(result):

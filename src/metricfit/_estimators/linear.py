@@ -25,7 +25,7 @@ from metricfit._solvers.streams.blocks import BlockStream, SampledStream
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._thresholds import Rule, choose_threshold
+from metricfit.metrics._thresholds import BEST_F1, Rule, choose_threshold
 
 Self = TypeVar("Self", bound="LinearClassifier")
 
@@ -96,7 +96,7 @@ class LinearClassifier(BinaryClassifier):
 
     def _rule(self, rows: float) -> Rule:
         """How to set the threshold, for training rows of this total weight."""
-        return Rule("fbeta", 1.0)
+        return BEST_F1
 
     def fit(self: Self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on these rows, forgetting any earlier training.

@@ -14,11 +14,13 @@ from metricfit._estimators.base import (
     checked_weight,
     seed_of,
 )
-from metricfit._execution.executor import working_on
+from metricfit._execution.opening import open_dataset
+from metricfit._execution.options import DataOptions
+from metricfit._findings import raise_warnings
 from metricfit._types import Array
-from metricfit._workflows.fit import read
 from metricfit._workflows.goal import Goal
-from metricfit._workflows.options import DataOptions
+from metricfit._workflows.model import Model
+from metricfit._workflows.steps import train
 
 
 class MetricClassifier(BinaryClassifier):
@@ -91,8 +93,10 @@ class MetricClassifier(BinaryClassifier):
             options = DataOptions.of(
                 memory=self.memory, threads=self.threads, seed=seed_of(self.random_state), **roles
             )
-            with working_on(X, options, extra={name: beside[role] for role, name in roles.items()}) as opened:
-                self.model_ = read(*opened, options, goal).run()
+            with open_dataset(X, options, {name: beside[role] for role, name in roles.items()}) as dataset:
+                trained = train(dataset, goal).model
+            raise_warnings(trained.result)
+            self.model_ = Model(trained)
         return self
 
     def decision_function(self, X: Any) -> Array:

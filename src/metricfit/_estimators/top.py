@@ -9,10 +9,10 @@ from metricfit._selection.linear import FEWEST_ROWS, fit_best
 from metricfit._solvers.linalg.arrays import class_counts
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.top.fit import fit_top
-from metricfit._solvers.top.problem import Problem
+from metricfit._solvers.top.problem import TopProblem
 from metricfit._solvers.top.stream import OnePassStream
 from metricfit._types import Array, Matrix
-from metricfit.metrics._spec import Measure, parse_measure
+from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule
 
 
@@ -28,7 +28,7 @@ class TopClassifier(LinearClassifier):
     def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
         measure = self._measure()
         if self.solver == "auto":
-            fit = fit_best(Problem(X, y, weight, measure), alpha, seed)
+            fit = fit_best(TopProblem(X, y, weight, measure), alpha, seed)
         else:
             fit = fit_top(X, y, weight, measure=measure, solver=self.solver, alpha=alpha, seed=seed)
         negatives, positives = class_counts(y, weight)

@@ -6,19 +6,37 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 from metricfit._errors import InputError, import_extra, quote
-from metricfit._execution.executor import Piece, R, S, Workers
+from metricfit._execution.options import DataOptions
 from metricfit._execution.progress import advance
+from metricfit._execution.scan import AfterBatch, Executor, Piece, Summary
 from metricfit._io.table import Part, Table
 from metricfit._threads import limit_threads, thread_count
 from metricfit._version import __version__
-from metricfit._workflows.options import DataOptions
+
+R = TypeVar("R")
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 _PURPOSE = "Running on a cluster"
+
+
+def _summarise(like: Summary, piece: Piece) -> Summary:
+    summary = like.blank()
+    deque(piece.read_into(summary), maxlen=0)
+    summary.finish()
+    return summary
+
+
+def _with_outputs(like: Summary, piece: Piece) -> tuple[Summary, list[Any]]:
+    summary = like.blank()
+    outputs = [output for _, output in piece.read_into(summary)]
+    summary.finish()
+    return summary, outputs
 
 
 def _run(work: Callable[[Piece], R], piece: Piece) -> R | InputError:
@@ -55,30 +73,36 @@ def _value(future: Any) -> Any:
     return result
 
 
-class DaskWorkers(Workers):
+class DaskExecutor(Executor):
     """Each task reads its own piece on one thread. Dask runs a lost task again, with the same result."""
-
-    remote = True
 
     def __init__(self, client: Any) -> None:
         self._client = client
         self._slots = max(sum(client.nthreads().values()), 1)
 
-    def each(self, work: Callable[[Piece], R], pieces: Sequence[Piece]) -> Iterator[R]:
+    def fill(self, summary: Summary, pieces: Sequence[Piece], stage: str, after: AfterBatch | None) -> None:
+        advance(f"{stage} on the cluster")
+        summary.merge(self._merged(partial(_summarise, summary.blank()), pieces))
+
+    def outputs(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
+        for filled, outputs in self._each(partial(_with_outputs, summary.blank()), pieces, stage):
+            summary.merge(filled)
+            yield from outputs
+
+    def _each(self, work: Callable[[Piece], R], pieces: Sequence[Piece], stage: str) -> Iterator[R]:
         pieces = self._split(pieces, 16)
         pending: deque[Any] = deque()
         sent = self._send(work)
         for done, piece in enumerate(pieces):
             pending.append(self._submit(sent, piece))
             if len(pending) > 2 * self._slots:
-                advance("Reading on the cluster", done - len(pending) + 1, len(pieces))
+                advance(f"{stage} on the cluster", done - len(pending) + 1, len(pieces))
                 yield _value(pending.popleft())
         while pending:
             yield _value(pending.popleft())
 
-    def merged(self, work: Callable[[Piece], S], pieces: Sequence[Piece]) -> S:
+    def _merged(self, work: Callable[[Piece], Summary], pieces: Sequence[Piece]) -> Summary:
         """Neighbouring results are merged on the workers, as a tree. Only the root comes back."""
-        advance("Reading on the cluster")
         sent = self._send(work)
         level = [self._submit(sent, piece) for piece in self._split(pieces, 1)]
         while len(level) > 1:
@@ -102,7 +126,9 @@ class DaskWorkers(Workers):
     def _split(self, pieces: Sequence[Piece], per_slot: int) -> list[Piece]:
         count = -(-per_slot * self._slots // len(pieces))
         return [
-            Piece(part, piece.start + first) for piece in pieces for part, first in piece.part.split(count)
+            replace(piece, part=part, start=piece.start + first)
+            for piece in pieces
+            for part, first in piece.part.split(1 if piece.skip else count)
         ]
 
 
@@ -156,7 +182,7 @@ def _client(options: DataOptions, stack: ExitStack) -> Any:
 
 
 @contextmanager
-def connected(table: Table, options: DataOptions) -> Iterator[Workers]:
+def connected(table: Table, options: DataOptions) -> Iterator[Executor]:
     if not table.rereadable:
         raise InputError(
             "Dask workers cannot read a pipe or an iterator. Give files, or leave out --scheduler."
@@ -164,7 +190,7 @@ def connected(table: Table, options: DataOptions) -> Iterator[Workers]:
     with ExitStack() as stack:
         client = _client(options, stack)
         if client is None:
-            yield Workers()
+            yield Executor()
             return
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
@@ -173,4 +199,4 @@ def connected(table: Table, options: DataOptions) -> Iterator[Workers]:
                 f"The Dask scheduler had no worker for {_WORKER_SECONDS} s. Start one with `dask worker`."
             ) from None
         _check_versions(client)
-        yield DaskWorkers(client)
+        yield DaskExecutor(client)

@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from metricfit._families.family import SimpleCandidate
+from metricfit._families.linear_fit import solver_findings, standardised
+from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis
 from metricfit._features.design import DENSE_LIMIT, Design, count_keys
+from metricfit._model.scorers import LinearScorer
 from metricfit._solvers.auc.fit import auc_stream
 from metricfit._solvers.linalg.moments import ClassMoments
-from metricfit._solvers.result import LinearFit
 from metricfit._solvers.top.stream import OnePassStream
-from metricfit._summaries.labelled import LabelledRows
+from metricfit._splits import Split
+from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._summaries.table import TableSummary
 from metricfit._types import Array
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._measure import Measure
 
 STREAMING_SOLVERS = ("opauc", "opauc-sketch", "1pmb")
 # Rows of each class that the sample must hold before a solver can be steered by it.
@@ -22,20 +26,34 @@ _ENOUGH = 200
 _POOL_ROWS = 50_000
 
 
+class _Streamed(SimpleCandidate):
+    """A fit that was made during the pass, on every fold but one."""
+
+    refits = False
+
+    def __init__(self, name: str, training: TrainingSet, scorer: LinearScorer) -> None:
+        super().__init__(name, training)
+        self._scorer = scorer
+
+    def fit(self, split: Split) -> LinearScorer:
+        return self._scorer
+
+
 class StreamingFit:
-    """Feeds a stream every row outside fold 0, from the moment that the sample first drops a row.
+    """Feeds a stream every row outside one fold, from the moment that the sample first drops a row.
 
     Each batch is shuffled together with rows drawn from the sample, as many as it takes to even out
     the classes. A file sorted by label therefore never shows the solver one class for long.
     """
 
-    def __init__(self, summary: TableSummary, measure: Measure, solver: str, seed: int) -> None:
-        self._summary, self._measure, self._solver, self._seed = summary, measure, solver, seed
-        self._rng = np.random.default_rng(seed)
+    def __init__(self, summary: TableSummary, measure: Measure, solver: str) -> None:
+        self._summary, self._measure, self._solver, self._seed = summary, measure, solver, summary.seed
+        self._rng = np.random.default_rng(summary.seed)
         self._stream: Any = None
         self._too_wide = False
+        self._left_out: int | None = None
         self._pooled_at = np.zeros(2, np.int64)
-        self.rows = 0
+        self._rows = 0
 
     def __call__(self, new: LabelledRows) -> None:
         sample = self._summary.sample
@@ -43,33 +61,45 @@ class StreamingFit:
             return
         if (sample.seen > 2 * self._pooled_at).any():
             self._refresh_pool()
+        if self._left_out is None:
+            return
         if self._stream is None:
             self._begin()
             # It began on the sample, which may have dropped most of this batch already.
             new = new[np.flatnonzero(new.priority >= sample.cutoff[new.y.view(np.uint8)])]
         if self._stream is not None:
-            self.rows += int(np.count_nonzero(new.fold))
+            self._rows += int(np.count_nonzero(new.fold != self._left_out))
             self._feed(new, sample.mass / sample.seen)
 
-    def finish(self, design: Design) -> tuple[Basis, LinearFit] | None:
-        """The fit, unless the stream never began or lacks columns that `design`, the sample's, has."""
-        if self._stream is None or design.scaling is not self._summary.scaling:
+    def candidate(self, training: TrainingSet) -> SimpleCandidate | None:
+        """The fit, unless the stream never began, lacks columns that the sample has, or cannot be tested."""
+        learned_from, design = frozenset(range(FOLDS)) - {self._left_out}, training.design
+        if self._stream is None or training.misled or not training.can_test_without(learned_from):
             return None
         if not np.isin(design.keys, self._basis.design.keys).all():
             return None
         # A last look at both classes as they are over the whole file.
         self._refresh_pool()
         self._feed(self._pool)
-        return self._basis, self._stream.result()
+        fit = self._stream.result()
+        found = _Streamed(
+            f"linear {self._solver}", training, standardised(self._basis, fit, training.reference)
+        )
+        found.learned_from, found.findings = learned_from, solver_findings(fit)
+        found.beyond_sample = f"The solver saw {self._rows:,} rows as they came"
+        return found
 
     def _refresh_pool(self) -> None:
         sample = self._summary.sample
-        held = sample.rows()
-        self._pool = held.subset(held.fold > 0, _POOL_ROWS)
-        self._pooled_at = sample.seen.copy()
+        held, self._pooled_at = sample.weighted_rows(), sample.seen.copy()
+        if self._left_out is None:
+            # With few groups a fold can be empty, or hold every row.
+            counts = held.fold_counts()
+            self._left_out = next((k for k in held.folds_to_spare() if counts[k].all()), None)
+        self._pool = held.subset(held.fold != self._left_out, _POOL_ROWS)
 
     def _begin(self) -> None:
-        held = self._summary.sample.rows()
+        held = self._summary.sample.weighted_rows()
         self._basis = Basis(Design(self._summary.scaling, count_keys(held.rows)[0]))
         self._too_wide = self._basis.width > DENSE_LIMIT
         if self._too_wide:
@@ -80,14 +110,14 @@ class StreamingFit:
             self._stream = OnePassStream(self._basis.width, self._measure, seed=self._seed, moments=moments)
         else:
             self._stream = auc_stream(self._basis.width, solver=self._solver, seed=self._seed)
-        self.rows += int(np.count_nonzero(held.fold))
+        self._rows += int(np.count_nonzero(held.fold != self._left_out))
         order = self._rng.permutation(len(held))
         for start in range(0, len(order), _POOL_ROWS):
             self._feed(held[order[start : start + _POOL_ROWS]])
 
     def _feed(self, new: LabelledRows, usual: Array | None = None) -> None:
         """`usual` is each class's mean weight in the file, if `new` is a batch and not a fair draw."""
-        own, seen = new[np.flatnonzero(new.fold > 0)], self._summary.sample.seen
+        own, seen = new[np.flatnonzero(new.fold != self._left_out)], self._summary.sample.seen
         # Each class is filled up to its share of the file so far, and to a tenth of the batch at least.
         wanted = np.maximum(seen / seen.sum(), 0.1) * len(own)
         parts = [_plainly_weighted(own, usual)]

@@ -1,30 +1,77 @@
-"""What the candidates of one fit share."""
+"""The rows that the candidates of one fit share, and what is worked out from them once."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from metricfit._features.design import DENSE_LIMIT, SPARSE, Design, commonest, count_keys, split_keys
+from metricfit._features.design import DENSE_LIMIT, Design, commonest, count_keys
 from metricfit._features.rows import Rows
 from metricfit._features.scaling import Scaling
-from metricfit._summaries.labelled import LabelledRows, thin
+from metricfit._objectives.boosting import derivatives
+from metricfit._sampling import thin
+from metricfit._splits import Split
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._summaries.moments import FoldMoments
+from metricfit._summaries.passes import Rescan, RowSummary
 from metricfit._types import Array
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._measure import Measure
 
 _REFERENCE_ROWS = 4_000
 _FEWEST_ROWS = 5_000
-_TREE_SPARSE_COLUMNS = 2_000
 
 
 @dataclass
 class TrainingSet:
     data: LabelledRows  # The sample, weighted to stand for every row.
+    complete: bool  # Whether that is every row.
+    testable: list[int]  # The folds that may be held out, in the order that they would be.
     scaling: Scaling  # Learned from the sample.
     linear_scaling: Scaling  # The prefix's unless that misled, so a linear model is the same in any memory.
     measure: Measure
     memory: int
     seed: int
+    misled: list[str] = field(default_factory=list)  # The columns that the prefix's scaling distorts.
+    # The ways to the rows that the sample dropped. Each is here only if its folds are those of `data`.
+    moments: FoldMoments | None = None
+    observers: Mapping[str, Any] = field(default_factory=dict)
+    rescan: Rescan | None = None
+
+    @cached_property
+    def whole(self) -> Split:
+        return Split.whole(len(self.data))
+
+    def training_rows(self, split: Split, most: int | None = None) -> LabelledRows:
+        """A split's training rows, or `most` of them with weights that undo the draw."""
+        most = most or len(self.data)
+        return (
+            self.data
+            if split is self.whole and len(self.data) <= most
+            else self.data.subset(split.train, most)
+        )
+
+    def test_rows(self, split: Split) -> Rows:
+        return self.data.rows[split.test]
+
+    def scan(self, summary: RowSummary) -> bool:
+        """Give an empty summary every row of the table, each in its fold. False if they are out of reach."""
+        if self.complete:
+            summary.update(self.data)
+        elif self.rescan:
+            self.rescan(summary)
+        return self.complete or self.rescan is not None
+
+    def objective(self, scores: Array, rows: LabelledRows) -> tuple[Array, Array]:
+        """Each row's gradient and Hessian, of the loss that `metricfit.boosting` has for the measure."""
+        return derivatives(
+            self.measure, scores, rows.y, np.ones(len(rows)) if rows.weight is None else rows.weight
+        )
+
+    def can_test_without(self, folds: frozenset[int]) -> bool:
+        """Whether rows of both classes can still be held out, if a candidate learns from these folds."""
+        return bool(self.data.fold_counts()[[k for k in self.testable if k not in folds]].sum(axis=0).all())
 
     @cached_property
     def key_counts(self) -> tuple[Array, Array]:
@@ -40,26 +87,9 @@ class TrainingSet:
         return Design(self.scaling, commonest(*self.key_counts, DENSE_LIMIT - len(self.scaling.shift)))
 
     @cached_property
-    def tree_keys(self) -> Array:
-        """The sparse columns that trees may split on."""
-        return self.common_sparse_keys(_TREE_SPARSE_COLUMNS)
-
-    def common_sparse_keys(self, most: int) -> Array:
-        keys, counts = self.key_counts
-        sparse = split_keys(keys)[0] == SPARSE
-        return commonest(keys[sparse], counts[sparse], most)
-
-    @cached_property
     def reference(self) -> Rows:
         """Rows on which each linear fit is standardised, so that all folds' scores have one scale."""
-        data = self.data
-        return data.rows[thin(data.y, data.priority, np.ones(len(data), bool), _REFERENCE_ROWS)]
-
-    def training(self, without: int | None, most: int) -> LabelledRows:
-        """Up to `most` rows outside a fold."""
-        if without is None and len(self.data) <= most:
-            return self.data
-        return self.data.subset(self.data.fold != without, most)
+        return self.data.rows[thin(self.data.y, self.data.priority, self.whole.train, _REFERENCE_ROWS)]
 
     def rows_that_fit(self, width: int) -> int:
         """How many dense float32 rows of this width one fit may hold."""

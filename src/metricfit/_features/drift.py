@@ -8,6 +8,7 @@ import numpy as np
 from metricfit._errors import listed, quote
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import OTHER_CODE, Rows
+from metricfit._findings import Finding
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
 
@@ -84,19 +85,24 @@ class DriftCounts:
         self._counts += other._counts
         self._unseen += other._unseen
 
-    def notes(self) -> list[str]:
-        notes = [
-            f"Column {quote(name)} has a category not seen in training in {count:,} of the rows. "
-            "Those rows were scored on their other columns."
+    def findings(self) -> list[Finding]:
+        findings = [
+            Finding.warning(
+                "unseen-category",
+                f"Column {quote(name)} has a category not seen in training in {count:,} of the rows. "
+                "Those rows were scored on their other columns.",
+                [name],
+            )
             for name, count in zip(self._encoding.schema.categories, self._unseen)
             if count
         ]
         if self._profile and (names := self._drifted(self._profile.counts)):
-            notes.append(
+            message = (
                 f"Drift since training in {listed(names)}: the values are spread "
                 "differently now, so the figures from training may no longer hold."
             )
-        return notes
+            findings.append(Finding.warning("column-drift", message, names))
+        return findings
 
     def _drifted(self, then: Array) -> list[str]:
         """Columns whose stability index is large, beyond what chance gives. Worst first."""

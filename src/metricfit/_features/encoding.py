@@ -157,6 +157,9 @@ class Encoding:
     def source_name(self, source: int) -> str:
         return str(source) if self.schema.sparse else self.schema.features[source]
 
+    def number_names(self, columns: Array) -> list[str]:
+        return [self.source_name(source) for source in self.number_sources[columns]]
+
     def _sources(self, names: tuple[str, ...], parts_per_date: int) -> Array:
         place = {name: j for j, name in enumerate(self.schema.features)}
         from_dates = [name for name in self.schema.dates for _ in range(parts_per_date)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from metricfit._sampling import mixed
 from metricfit._types import Array, Matrix, State
 
 # The sparse block always has this nominal width. Nothing may allocate by it.
@@ -80,3 +81,18 @@ class Rows:
         if block is not None:
             block.check_format()
         return cls(state["numbers"], state["codes"], block)
+
+
+def fingerprints(rows: Rows) -> Array:
+    """A 64-bit hash of each row's features."""
+    return np.concatenate([_fingerprints(block) for block in rows.blocks(rows.block_rows())])
+
+
+def _fingerprints(rows: Rows) -> Array:
+    cells = np.hstack([rows.numbers.view(np.uint32), rows.codes.view(np.uint32)])
+    factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64) | np.uint64(1)
+    prints = cells.astype(np.uint64) @ factors
+    if rows.sparse is not None:
+        entries = mixed(rows.sparse.indices.astype(np.int64) << 32 | rows.sparse.data.view(np.uint32), 0)
+        prints += np.diff(np.concatenate([np.zeros(1, np.uint64), entries.cumsum()])[rows.sparse.indptr])
+    return prints

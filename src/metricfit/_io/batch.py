@@ -36,4 +36,6 @@ class Batch:
     checked: Array | None = None  # int8, like y.
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
+    source: str = ""  # The name of its file or frame.
+    start: int = 0  # The position of its first row in the whole table.
     bad: Array | None = None  # bool: rows that could not be read, kept in place with every cell missing.

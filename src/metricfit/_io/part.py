@@ -124,7 +124,11 @@ class Part:
         skip_rows: int = 0,
         consume: bool = True,
     ) -> Generator[Batch, None, None]:
-        """The rows after the first `skip_rows`. `tally` always counts up to the last batch yielded."""
+        """The rows after the first `skip_rows`. `tally` always counts up to the last batch yielded.
+
+        Only the ID is read unless `labelled`. Unless `training`, the ID, weight, group and checked
+        columns may be absent, and the time is not read.
+        """
         plan = self.plan(schema, labelled=labelled, training=training)
         converter = Converter(plan, self.sample([]).names)
         if consume:

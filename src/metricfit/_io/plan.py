@@ -133,7 +133,7 @@ class Planner:
         self._remark_on_numbers(surveys)
         return {at for at, survey in surveys.items() if survey.plain and self.plan.styles[at].decimal != ","}
 
-    def _remark_on_numbers(self, surveys: dict[int, numbers.Survey]) -> None:
+    def _remark_on_numbers(self, surveys: dict[int, numbers.NumberSurvey]) -> None:
         groups: dict[str, list[str]] = {}
         for at, survey in surveys.items():
             style = self.plan.styles[at]
@@ -148,11 +148,11 @@ class Planner:
                 groups.setdefault(f"The unit {quote(style.unit)} was dropped in", []).append(self.names[at])
         self.plan.remarks += [f"{start} {listed(names, 5)}." for start, names in groups.items()]
 
-    def _has_doubt(self, survey: numbers.Survey) -> bool:
+    def _has_doubt(self, survey: numbers.NumberSurvey) -> bool:
         """Cells such as 1.234 are in doubt only where decimal commas are at home: between semicolons."""
         return any("," in cell or self.source.separator == ";" for cell in survey.two_ways)
 
-    def _likely_decimal(self, at: int, survey: numbers.Survey) -> str | None:
+    def _likely_decimal(self, at: int, survey: numbers.NumberSurvey) -> str | None:
         """Evidence short of proof, for a column in which every sign could be either kind."""
         if not self._has_doubt(survey):
             return None
@@ -166,7 +166,7 @@ class Planner:
             return near[0] if len(near) == 1 else None
         return None
 
-    def _last_resort(self, at: int, survey: numbers.Survey) -> str | None:
+    def _last_resort(self, at: int, survey: numbers.NumberSurvey) -> str | None:
         if not self._has_doubt(survey):
             return None
         trained = self.trained.get("decimal", {}).get(self.trained_name.get(at))

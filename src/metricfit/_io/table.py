@@ -1,7 +1,7 @@
 """The way in: any kind of data, as a table that gives a schema and then batches."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError
+from metricfit._findings import Finding
 from metricfit._io import limits
 from metricfit._io.batch import Batch
 from metricfit._io.bytes.locations import origins
 from metricfit._io.bytes.streams import Origin
-from metricfit._io.formats.frames import frame_source, library
+from metricfit._io.formats.frames import library
+from metricfit._io.formats.in_memory import frame_source
 from metricfit._io.formats.sequences import Frames, partitions
-from metricfit._io.inference.infer import infer, no_rows
+from metricfit._io.inference.infer import infer
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part
 from metricfit._io.schema import Roles, Schema
@@ -28,29 +30,16 @@ class Table:
         self.parts, self.options = parts, options
         self.rereadable = all(part.rereadable for part in parts)
         self.paths = [part.path for part in parts if part.path is not None]
-        sizes = [part.size for part in parts if part.size is not None]
-        self.size = sum(sizes) if len(sizes) == len(parts) else None
 
-    def infer(self, roles: Roles, notes: list[str], *, features: bool = True) -> Schema:
-        """Decide the schema from the first rows, and add to `notes` what kinds the columns were given."""
-        return infer(self.parts, roles, self.options, notes, features)
+    @property
+    def name(self) -> str:
+        """For a heading or an error."""
+        more = len(self.parts) - 1
+        return os.path.basename(self.parts[0].name) + (f" and {more:,} more" if more else "")
 
-    def batches(
-        self, schema: Schema, tally: Tally, *, labelled: bool, training: bool = False
-    ) -> Iterator[Batch]:
-        """The rows of all parts, in order.
-
-        Only the ID is read unless `labelled`. Unless `training`, the ID, weight, group and checked
-        columns may be absent, and the time is not read.
-        """
-        empty = True
-        for part in self.parts:
-            with closing(part.batches(schema, tally, labelled=labelled, training=training)) as batches:
-                for batch in batches:
-                    empty = False
-                    yield batch
-        if empty:
-            raise no_rows(self.parts)
+    def infer(self, roles: Roles, *, features: bool = True) -> tuple[Schema, list[Finding]]:
+        """Decide the schema from the first rows, and say what kinds the columns were given."""
+        return infer(self.parts, roles, self.options, features)
 
     def head(self, schema: Schema, rows: int) -> list[Batch]:
         """The first labelled batches, with `rows` rows or more if there are. A pipe is not used up."""

@@ -1,4 +1,4 @@
-"""What was met while reading, as counts that merge, and the notes that tell the user of it."""
+"""What was met while reading, as counts that merge, and the findings that tell the user of it."""
 
 import json
 from collections import Counter
@@ -6,21 +6,36 @@ from dataclasses import dataclass, field
 from typing import Any, SupportsInt
 
 from metricfit._errors import InputError, quote
+from metricfit._findings import Finding
 from metricfit._io.cells import labels
 from metricfit._io.schema import Schema
+from metricfit._results import Level
 from metricfit._types import State
 
 _MOST_REMARKS = 30
 _MOST_COLUMNS = 5
-_SENTENCES = {
-    "blank labels": "Skipped {count} row{s} with a blank label.",
-    "bad rows": "Skipped {count} bad row{s}, the first at {example}.",
-    "empty rows": "Skipped {count} empty row{s}.",
-    "repeated headers": "Skipped {count} repeat{s} of the header.",
-    "blank groups": "Column {column}: {count} row{s} without a group were kept together as one group.",
-    "missing entries": "Took {count} missing or infinite value{s} for zero.",
-    "words": "Column {column}: took {count} cell{s} that held no number for missing, the first {example}.",
-    "not dates": "Column {column}: took {count} cell{s} that held no date for missing, the first {example}.",
+# By kind of count: the finding's code, its level and its message.
+_FINDINGS: dict[str, tuple[str, Level, str]] = {
+    "blank labels": ("blank-labels", "info", "Skipped {count} row{s} with a blank label."),
+    "bad rows": ("bad-rows", "warning", "Skipped {count} bad row{s}, the first at {example}."),
+    "empty rows": ("skipped-lines", "info", "Skipped {count} empty row{s}."),
+    "repeated headers": ("skipped-lines", "info", "Skipped {count} repeat{s} of the header."),
+    "blank groups": (
+        "blank-groups",
+        "info",
+        "Column {column}: {count} row{s} without a group were kept together as one group.",
+    ),
+    "missing entries": ("missing-cells", "info", "Took {count} missing or infinite value{s} for zero."),
+    "words": (
+        "unreadable-cells",
+        "warning",
+        "Column {column}: took {count} cell{s} that held no number for missing, the first {example}.",
+    ),
+    "not dates": (
+        "unreadable-cells",
+        "warning",
+        "Column {column}: took {count} cell{s} that held no date for missing, the first {example}.",
+    ),
 }
 
 
@@ -69,19 +84,19 @@ class Tally:
         negative, positive = (next(iter(side), known) for side, known in zip(sides, rule.pair))
         return labels.alike(negative, positive)
 
-    def notes(self, schema: Schema) -> list[str]:
-        notes = list(self.remarks)
-        for kind, sentence in _SENTENCES.items():
+    def findings(self, schema: Schema) -> list[Finding]:
+        findings = [Finding.info("dialect", remark) for remark in self.remarks]
+        for kind, (code, level, sentence) in _FINDINGS.items():
             found = [(column, count) for (what, column), count in self.counts.items() if what == kind]
             for column, count in found[:_MOST_COLUMNS]:
-                example = self.examples.get((kind, column))
-                s = "s" * (count != 1)
-                notes.append(sentence.format(count=f"{count:,}", s=s, column=quote(column), example=example))
-            if len(found) > _MOST_COLUMNS:
-                notes.append(f"The same holds for {len(found) - _MOST_COLUMNS:,} more columns.")
-        return notes + self._missing_note() + self._label_note(schema)
+                example, s = self.examples.get((kind, column)), "s" * (count != 1)
+                message = sentence.format(count=f"{count:,}", s=s, column=quote(column), example=example)
+                findings.append(Finding(code, level, (column,) if column else (), message))
+            if rest := tuple(column for column, _ in found[_MOST_COLUMNS:]):
+                findings.append(Finding(code, level, rest, f"The same holds for {len(rest):,} more columns."))
+        return findings + self._missing_cells() + self._negative_labels(schema)
 
-    def _missing_note(self) -> list[str]:
+    def _missing_cells(self) -> list[Finding]:
         found = sorted((-count, column) for (kind, column), count in self.counts.items() if kind == "missing")
         if not found:
             return []
@@ -89,14 +104,19 @@ class Tally:
         more = f", and the rest in {len(found) - _MOST_COLUMNS:,} more columns" * (len(found) > _MOST_COLUMNS)
         total = self.total("missing")
         cells = "cell" if total == 1 else "cells"
-        return [f"Treated {total:,} blank, unknown or infinite {cells} as missing: {shown}{more}."]
+        message = f"Treated {total:,} blank, unknown or infinite {cells} as missing: {shown}{more}."
+        return [Finding.info("missing-cells", message, [column for _, column in found])]
 
-    def _label_note(self, schema: Schema) -> list[str]:
+    def _negative_labels(self, schema: Schema) -> list[Finding]:
         rule = labels.LabelRule(schema)
         negatives = [pair for pair in labels.grouped(self.spellings()) if rule.side(labels.key(pair[0])) == 0]
         if len(negatives) < 2:
             return []
-        return [f"These labels all count as negative: {labels.with_counts(negatives, 30)}."]
+        return [
+            Finding.info(
+                "negative-labels", f"These labels all count as negative: {labels.with_counts(negatives, 30)}."
+            )
+        ]
 
     def to_state(self) -> State:
         return {

@@ -21,7 +21,13 @@ _PIECE = 2**22
 
 
 def write_archive(path: PathLike, kind: str, version: int, state: State, limit: float = math.inf) -> None:
-    """Replace `path` atomically. The same state always gives the same bytes."""
+    """Replace `path` atomically."""
+    with replace_whole(path) as file:
+        pack(file, path, kind, version, state, limit)
+
+
+def pack(file: BinaryIO, path: PathLike, kind: str, version: int, state: State, limit: float) -> None:
+    """Write to an open file, which `path` names in errors. The same state always gives the same bytes."""
     arrays: dict[str, Array] = {}
     tree = _flatten(state, arrays)
     checksums = {name: _digest(array) for name, array in arrays.items()}
@@ -30,7 +36,7 @@ def write_archive(path: PathLike, kind: str, version: int, state: State, limit: 
     # The manifest is an array too, so that `numpy.load` opens the whole file. Its own checksum follows it.
     arrays[_MANIFEST] = np.frombuffer(text + hashlib.sha256(text).hexdigest().encode(), np.uint8)
     _check_sizes(path, sum(array.nbytes + 128 for array in arrays.values()), len(text) + 256, limit)
-    with replace_whole(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
@@ -40,12 +46,13 @@ def read_archive(path: PathLike, kind: str, newest: int, limit: float = math.inf
     """The format version and the state. Nothing in the file is run, and nothing unchecked is returned."""
     try:
         with open(path, "rb") as file:
-            return _read(path, file, kind, newest, limit)
+            return unpack(file, path, kind, newest, limit)
     except OSError as error:
         raise InputError(f"{path}: cannot read the {kind} ({error.strerror}).") from None
 
 
-def _read(path: PathLike, file: BinaryIO, kind: str, newest: int, limit: float) -> tuple[int, State]:
+def unpack(file: BinaryIO, path: PathLike, kind: str, newest: int, limit: float) -> tuple[int, State]:
+    """`read_archive` for an open file."""
     if file.read(2) != b"PK":
         raise InputError(f"{path}: this is not a {kind}.")
     try:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from metricfit._families.training_set import TrainingSet
-from metricfit._features.design import split_keys
+from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.rows import SPARSE_WIDTH, Rows, keep_entries
 from metricfit._model.predictor import Predictor
 from metricfit._types import Array
@@ -13,15 +12,19 @@ _SPARSE_SOURCES = 100
 _EFFECTS = 8
 
 
-def importance(fitted: Predictor, material: TrainingSet) -> list[tuple[str, float]]:
+def importance(predictor: Predictor, reference: Rows, seed: int) -> list[tuple[str, float]]:
     """How far scores move, on average, when a column is shuffled, or a sparse one emptied. Largest first."""
-    encoding = fitted.encoding
-    sparse = encoding.sparse_sources(split_keys(material.common_sparse_keys(_SPARSE_SOURCES))[2])
+    encoding = predictor.encoding
+    keys, counts = count_keys(reference)
+    is_sparse = split_keys(keys)[0] == SPARSE
+    sparse = encoding.sparse_sources(
+        split_keys(commonest(keys[is_sparse], counts[is_sparse], _SPARSE_SOURCES))[2]
+    )
     sources = np.unique(np.concatenate([encoding.number_sources, encoding.code_sources, sparse]))
-    rng = np.random.default_rng(material.seed)
+    rng = np.random.default_rng(seed)
     count = int(np.clip(_SCORED_ROWS // max(len(sources), 1), 50, 2000))
-    rows = material.reference[rng.permutation(len(material.reference))[:count]]
-    scores, moves = fitted.blend.score(rows), []
+    rows = reference[rng.permutation(len(reference))[:count]]
+    scores, moves = predictor.blend.score(rows), []
     for source in sources:
         changed = Rows(
             np.where(encoding.number_sources == source, np.roll(rows.numbers, 1, axis=0), rows.numbers),
@@ -30,13 +33,13 @@ def importance(fitted: Predictor, material: TrainingSet) -> list[tuple[str, floa
         if (block := rows.sparse) is not None:
             kept = encoding.sparse_sources(block.indices) != source
             changed.sparse = keep_entries(block, kept, block.indices, SPARSE_WIDTH)
-        moves.append(float(np.abs(fitted.blend.score(changed) - scores).mean()))
+        moves.append(float(np.abs(predictor.blend.score(changed) - scores).mean()))
     return [(encoding.source_name(sources[j]), moves[j]) for j in np.argsort(moves)[::-1]]
 
 
-def effects(fitted: Predictor, material: TrainingSet, names: list[str]) -> list[tuple[str, Array, Array]]:
+def effects(predictor: Predictor, rows: Rows, names: list[str]) -> list[tuple[str, Array, Array]]:
     """For an additive model: what each value of the named number and category columns adds to the score."""
-    encoding, rows, found = fitted.encoding, material.reference, []
+    encoding, found = predictor.encoding, []
     schema = encoding.schema
     numbers = [
         encoding.source_name(s)
@@ -49,22 +52,22 @@ def effects(fitted: Predictor, material: TrainingSet, names: list[str]) -> list[
             if len(known):
                 values = np.unique(np.quantile(known, np.linspace(0.005, 0.995, 100), method="nearest"))
                 found.append(
-                    (name, encoding.original(j, values), _varied(fitted, rows, "numbers", j, values))
+                    (name, encoding.original(j, values), _varied(predictor, rows, "numbers", j, values))
                 )
         elif name in schema.categories:
             j = schema.categories.index(name)
             counts = np.bincount(rows.codes[:, j])
             codes = np.argsort(-counts)[: min(np.count_nonzero(counts), 12)]
             found.append(
-                (name, np.array(encoding.levels[j])[codes], _varied(fitted, rows, "codes", j, codes))
+                (name, np.array(encoding.levels[j])[codes], _varied(predictor, rows, "codes", j, codes))
             )
     return found[:_EFFECTS]
 
 
-def _varied(fitted: Predictor, rows: Rows, block: str, column: int, values: Array) -> Array:
+def _varied(predictor: Predictor, rows: Rows, block: str, column: int, values: Array) -> Array:
     """One row's score at each value of a column, less its mean over the values that the rows have."""
     cells = np.concatenate([values, getattr(rows, block)[:, column]])
     copies = rows[np.zeros(len(cells), int)]
     getattr(copies, block)[:, column] = cells
-    scores = fitted.blend.score(copies)
+    scores = predictor.blend.score(copies)
     return scores[: len(values)] - scores[len(values) :].mean()

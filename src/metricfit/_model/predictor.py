@@ -33,14 +33,14 @@ class Predictor:
             schema = replace(schema, closed=False, negative=None)
         return replace(schema, roles=replace(schema.roles, **given))
 
-    def watch(self, *, drift: bool = True) -> DriftCounts:
+    def drift_counts(self, *, drift: bool = True) -> DriftCounts:
         return DriftCounts(self.encoding, self.profile if drift else None)
 
-    def score(self, batch: Batch, watch: DriftCounts | None = None) -> Array:
+    def score(self, batch: Batch, counts: DriftCounts | None = None) -> Array:
         """One score per row; NaN for a row that could not be read."""
         rows = self.encoding.encode(batch)
-        if watch is not None:
-            watch.update(rows)
+        if counts is not None:
+            counts.update(rows)
         scores = self.blend.score(rows)
         return scores if batch.bad is None else np.where(batch.bad, np.nan, scores)
 

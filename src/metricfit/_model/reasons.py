@@ -14,18 +14,18 @@ _BLOCK_ROWS = 4096
 _MOST_IF_SPARSE = 1024
 
 
-def largest_terms(fitted: Predictor, rows: Rows, unread: Array, count: int) -> dict[str, Any]:
+def largest_terms(predictor: Predictor, rows: Rows, unread: Array, count: int) -> dict[str, Any]:
     """Output columns: `reason_N` and `contribution_N`, largest in size first, then `base`.
 
     All of a row's contributions and the base add up to its score. A row with fewer than `count`
     contributions other than 0 has empty cells.
     """
-    encoding = fitted.encoding
+    encoding = predictor.encoding
     count = min(count, len(encoding.schema.features) or _MOST_IF_SPARSE)
     sources, terms = np.full((count, len(rows)), -1), np.zeros((count, len(rows)))
     base = 0.0
     for number, block in enumerate(rows.blocks(_BLOCK_ROWS)):
-        matrix, base = fitted.blend.contributions(block, encoding)
+        matrix, base = predictor.blend.contributions(block, encoding)
         matrix.eliminate_zeros()
         row = np.repeat(np.arange(len(block)), np.diff(matrix.indptr))
         rank = np.arange(len(row)) - matrix.indptr[row]

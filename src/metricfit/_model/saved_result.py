@@ -1,24 +1,25 @@
-"""The shape of a fit's summary, checked when it comes from a model file."""
+"""The shape of a fit's result, checked when it comes from a model file."""
 
 from typing import Any
 
+from metricfit._findings import Finding, reported
+from metricfit._results import FitResult
 from metricfit._saved import saved_count, saved_number
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._intervals import THRESHOLD_FIGURES
+from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import parse_rule
 
-_FIGURES = ("flagged", "precision", "recall", "fpr")
+_NOISE_KEYS = {"corrected", "corrected_at_threshold", "tau_pos", "tau_neg", "rates_source"}
 
 
-def check_summary(summary: Any) -> dict[str, Any]:
-    """Return the summary if everything that prints it will find what it expects. Otherwise raise."""
-    for count in (summary["rows"], summary["positives"], summary["passes"]):
+def checked_result(result: Any) -> FitResult:
+    """Return the result if everything that prints it will find what it expects. Otherwise raise."""
+    held = result["held_out"]
+    for count in (result["rows"], result["positives"], result["passes"], held["rows"], held["positives"]):
         saved_count(count, high=2**62)
-    held = summary["held_out"]
-    for count in (held["rows"], held["positives"]):
-        saved_count(count, high=2**62)
-    saved_number(summary["threshold"])
-    texts = [summary["chosen"], summary["threshold_rule"], held["method"], *_list(summary["notes"])]
-    for candidate in _list(summary["candidates"]):
+    saved_number(result["threshold"])
+    texts = [result["chosen"], result["threshold_rule"], held["method"]]
+    for candidate in _list(result["candidates"]):
         texts.append(candidate["name"])
         for number in (
             candidate["value"],
@@ -27,29 +28,36 @@ def check_summary(summary: Any) -> dict[str, Any]:
             int(candidate["dropped"]),
         ):
             saved_number(number)
-    noisy = not {"corrected", "corrected_at_threshold", "tau_pos", "tau_neg", "rates_source"}.isdisjoint(
-        summary
-    )
-    estimates = [summary["tau_pos"], summary["tau_neg"]] if noisy else []
-    texts += [summary["rates_source"]] if noisy else []
-    for measures, figures in [("metrics", "at_threshold"), ("corrected", "corrected_at_threshold")][
-        : 1 + noisy
-    ]:
-        if [parse_measure(key).key for key in summary[measures]] != list(summary["metrics"]):
-            raise ValueError("a measure is misspelled")
-        estimates += [summary[measures][summary["metric"]], *summary[measures].values()]
-        estimates += [summary[figures][name] for name in (*_FIGURES, *summary[figures])]
-    for key in (key for key in summary["metrics"] if "mcclish" in summary and key.startswith("pauc")):
-        estimates.append(summary["mcclish"][key])
-    for estimate in estimates:
-        for name in ("value", "low", "high", *estimate):
-            saved_number(estimate[name], 0, 1)
+    _check_figures(result, "metrics", "at_threshold")
+    if not _NOISE_KEYS.isdisjoint(result):
+        _check_figures(result, "corrected", "corrected_at_threshold")
+        _check_interval(result["tau_pos"])
+        _check_interval(result["tau_neg"])
+        texts.append(result["rates_source"])
+    for key in result["metrics"]:
+        if "mcclish" in result and parse_measure(key).has_mcclish_scale:
+            _check_interval(result["mcclish"][key])
     if not all(isinstance(text, str) for text in texts) or not isinstance(
-        summary["positive_label"], str | int | float
+        result["positive_label"], str | int | float
     ):
         raise ValueError("a text of the summary is not text")
-    parse_rule(summary["threshold_rule"])
-    return summary
+    parse_rule(result["threshold_rule"])
+    return result | reported(map(Finding.from_state, _list(result.get("findings", result["notes"]))))
+
+
+def _check_figures(result: Any, measures: str, at_threshold: str) -> None:
+    keys = list(result["metrics"])
+    if [parse_measure(key).key for key in result[measures]] != keys or result["metric"] not in keys:
+        raise ValueError("a measure is misspelled")
+    for key in keys:
+        _check_interval(result[measures][key], *parse_measure(key).definition.limits)
+    for name in (*THRESHOLD_FIGURES, *result[at_threshold]):
+        _check_interval(result[at_threshold][name])
+
+
+def _check_interval(interval: Any, low: float = 0, high: float = 1) -> None:
+    for name in ("value", "low", "high", *interval):
+        saved_number(interval[name], low, high)
 
 
 def _list(value: Any) -> list[Any]:

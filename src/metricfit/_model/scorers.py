@@ -1,5 +1,6 @@
 """The fitted parts of a model. Each maps encoded rows to scores, and is saved as plain arrays."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,8 +33,45 @@ def _cannot_explain(family: str) -> InputError:
     )
 
 
+class Scorer(ABC):
+    """One part of a model. Defining a subclass is enough for model files to hold it, under its `kind`."""
+
+    kinds: ClassVar[dict[str, type["Scorer"]]] = {}
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        Scorer.kinds[cls.kind] = cls
+
+    @abstractmethod
+    def score(self, rows: Rows) -> Array: ...
+
+    @abstractmethod
+    def scaled(self, factor: float, shift: float = 0.0) -> "Scorer":
+        """The scorer of `factor` times the score, plus `shift`."""
+
+    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
+        """Each row's terms by source column, and the base to which they add."""
+        raise _cannot_explain(self.kind)
+
+    @property
+    def rows_held(self) -> int:
+        """How many training rows it holds."""
+        return 0
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def to_state(self) -> State: ...
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, state: State, encoding: Encoding) -> "Scorer":
+        """Raise ValueError unless every shape, index and range is right."""
+
+
 @dataclass
-class LinearScorer:
+class LinearScorer(Scorer):
     kind: ClassVar[str] = "linear"
     basis: Basis
     coef: Array
@@ -52,7 +90,6 @@ class LinearScorer:
         return replace(self, coef=self.coef * factor, intercept=self.intercept * factor + shift)
 
     def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
-        """Each row's terms by source column, and the base to which they add."""
         if self.basis.landmarks is not None:
             raise _cannot_explain("kernel")
         X, sources = self.basis.matrix(rows), self.basis.sources(encoding)
@@ -92,17 +129,29 @@ def tree_matrix(rows: Rows, keys: Array) -> Matrix:
 
 
 @dataclass
-class TreeScorer:
+class TreeScorer(Scorer):
     kind: ClassVar[str] = "trees"
-    rows_held: ClassVar[int] = 0
-    keys: Array
+    dense: int  # How many of the forest's columns are numbers and codes.
+    keys: Array  # Of the sparse columns that follow them.
     forest: Forest
+
+    @classmethod
+    def joined(cls, parts: Sequence["TreeScorer"]) -> "TreeScorer":
+        """The sum of the parts as one forest, on only the sparse columns that it splits."""
+        dense = parts[0].dense
+        columns = [part.forest.trees.column for part in parts]
+        split_on = [part.keys[own[own >= dense] - dense] for part, own in zip(parts, columns)]
+        keys = np.unique(np.concatenate(split_on))
+        forest = Forest.weighted_sum([part.forest for part in parts], np.ones(len(parts)))
+        column = forest.trees.column
+        column[column >= dense] = dense + np.searchsorted(keys, np.concatenate(split_on))
+        return cls(dense, keys, forest)
 
     def score(self, rows: Rows) -> Array:
         return np.concatenate([self.forest.score(tree_matrix(b, self.keys)) for b in rows.blocks(2**17)])
 
     def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":
-        return TreeScorer(self.keys, Forest.weighted_sum([self.forest], [factor], shift))
+        return replace(self, forest=Forest.weighted_sum([self.forest], [factor], shift))
 
     def sources(self, encoding: Encoding) -> Array:
         return np.concatenate(
@@ -124,12 +173,12 @@ class TreeScorer:
         keys = saved_keys(state["keys"], encoding)
         if (split_keys(keys)[0] != SPARSE).any():
             raise ValueError("trees refer to a column that is not sparse")
-        width = len(encoding.centre) + len(encoding.code_sources) + len(keys)
-        return cls(keys, Forest.from_state(state["forest"], width))
+        dense = len(encoding.centre) + len(encoding.code_sources)
+        return cls(dense, keys, Forest.from_state(state["forest"], dense + len(keys)))
 
 
 @dataclass
-class NeighborScorer:
+class NeighborScorer(Scorer):
     """`factor` times the share of positives among the k nearest training rows, plus `shift`."""
 
     kind: ClassVar[str] = "knn"
@@ -186,10 +235,6 @@ class NeighborScorer:
         return cls(design, points, mass, k, saved_number(state["factor"]), saved_number(state["shift"]))
 
 
-Scorer = LinearScorer | TreeScorer | NeighborScorer
-_KINDS: dict[str, Any] = {kind.kind: kind for kind in (LinearScorer, TreeScorer, NeighborScorer)}
-
-
 @dataclass
 class Blend:
     """The sum of its parts' scores."""
@@ -198,11 +243,9 @@ class Blend:
 
     @classmethod
     def of(cls, parts: Sequence[Scorer]) -> "Blend":
-        """Join the tree models into one forest, which is scored in one sweep."""
         trees = [part for part in parts if isinstance(part, TreeScorer)]
         others = [part for part in parts if not isinstance(part, TreeScorer)]
-        forest = Forest.weighted_sum([part.forest for part in trees], np.ones(len(trees)))
-        return cls([*others, TreeScorer(trees[0].keys, forest)] if trees else [*others])
+        return cls([*others, TreeScorer.joined(trees)] if trees else others)
 
     def score(self, rows: Rows) -> Array:
         return sum((part.score(rows) for part in self.parts), np.zeros(len(rows)))
@@ -219,4 +262,4 @@ class Blend:
     def from_state(cls, state: list[State], encoding: Encoding) -> "Blend":
         if not isinstance(state, list) or not state:
             raise ValueError("the model has no scorer")
-        return cls([_KINDS[part["kind"]].from_state(part, encoding) for part in state])
+        return cls([Scorer.kinds[part["kind"]].from_state(part, encoding) for part in state])

@@ -186,7 +186,7 @@ class IntegerTiles(Tiles):
         return bool(np.mean(floors > 50 * self.error * self._centred(queries)[1]) >= 0.9)
 
 
-class Columns:
+class SparseColumns:
     """Sparse rows held by column, so that a query touches only the values that it shares a column with."""
 
     def __init__(self, X: Matrix, scale: Array) -> None:
@@ -231,7 +231,7 @@ def choose_index(X: Matrix, scale: Array, k: int) -> Index:
     A tree's worth depends on how many dimensions the rows really fill, so a few of them try it out.
     """
     if sp.issparse(X):
-        return Columns(X, scale)
+        return SparseColumns(X, scale)
     width = X.shape[1]
     if width <= _NEVER_TREE:
         tree = Tree(X, scale)

@@ -142,17 +142,3 @@ def share(votes: Array, mass: Array) -> Array:
     total = votes.sum(axis=-1)
     overall = np.full(total.shape, mass[:, 1].sum() / (mass.sum() or 1.0))
     return np.divide(votes[..., 1], total, out=overall, where=total > 0)
-
-
-def positive_share(
-    train_X: Matrix, train_y: Array, queries: Matrix, k: int, weight: Array | None = None
-) -> Array:
-    """The weighted share of positives among each query's `k` nearest training rows."""
-    mass = binary_mass(train_y, weight)
-    return share(Voters(train_X, mass, k).votes(queries, [k])[:, 0], mass)
-
-
-def own_shares(X: Matrix, y: Array, ks: Sequence[int] | Array, weight: Array | None = None) -> Array:
-    """`positive_share` for the rows themselves, of shape (n, len(ks)), each left out by position."""
-    mass = binary_mass(y, weight)
-    return share(Voters(X, mass, int(max(ks))).own_votes(mass, ks), mass)

@@ -140,14 +140,10 @@ def _own_cut(content: Content, curve: Curve) -> int | None:
 def _measured_fpr(content: Content, cuts: Cuts) -> float | None:
     """The false-alarm rate up to which the measure looks, if it has one."""
     measure = content.measure
-    if measure is None or measure.value is None:
-        return None
-    if measure.kind in ("pauc", "recall_fpr"):
-        return float(measure.value)
-    if measure.kind == "prec":
-        share = measure.value / content.result["rows"] if isinstance(measure.value, int) else measure.value
-        return float(np.interp(share, cuts.flagged, cuts.fpr))
-    return None
+    if measure is None or measure.top is None:
+        return measure.max_fpr if measure else None
+    share = measure.top / content.result["rows"] if measure.is_count else measure.top
+    return float(np.interp(share, cuts.flagged, cuts.fpr))
 
 
 def _versions(content: Content, cuts: Cuts) -> list[tuple[Cuts, str, str]]:

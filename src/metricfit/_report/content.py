@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
     from metricfit._types import Array
     from metricfit.metrics._calibration import Calibration
     from metricfit.metrics._curve import Curve
-    from metricfit.metrics._spec import Measure
+    from metricfit.metrics._measure import Measure
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Content:
     """
 
     kind: str
-    result: dict[str, Any]
+    result: Mapping[str, Any]
     source: str = ""
     measure: Measure | None = None
     curve: Curve | None = None

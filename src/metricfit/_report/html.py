@@ -48,6 +48,8 @@ def _render(template: str, result: Result, **more: Any) -> str:
     )
     return environment.get_template(template).render(
         result=result,
+        warnings=[f["message"] for f in result["findings"] if f["level"] == "warning"],
+        notes=[f["message"] for f in result["findings"] if f["level"] == "info"],
         opening=sentences.opening(result),
         basis=sentences.basis(result),
         rates_basis=sentences.rates_basis(result),

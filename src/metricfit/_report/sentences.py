@@ -2,7 +2,7 @@
 
 from metricfit._errors import quote
 from metricfit._report.spelling import Result, count, counted, known, percent, ranged
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._measure import Measure
 
 
 def is_audit(result: Result) -> bool:
@@ -123,16 +123,7 @@ def _wrong_labels(result: Result) -> list[str]:
 
 def meaning(measure: Measure) -> str:
     """What a measure says."""
-    share = f"{100 * (measure.value or 0):g}%"
-    top = counted(measure.value, "row") if isinstance(measure.value, int) else f"{share} of rows"
-    return {
-        "auc": "Chance that a positive row outranks a negative one; guessing gives 0.5",
-        "ap": "Precision, averaged over the positives from the top of the list down",
-        "pauc": f"Mean share of positives found, at false-alarm rates up to {share}",
-        "recall_fpr": f"Share of positives found, at a false-alarm rate of at most {share}",
-        "recall_precision": f"Share of positives found, at a precision of at least {share}",
-        "prec": f"Share of the top {top} that are positive",
-        "prbep": "Precision when as many rows are flagged as there are positives",
-        "fbeta": "Balance of precision and recall at the threshold",
-        "accuracy": "Share of rows that are classed rightly at the threshold",
-    }[measure.kind]
+    parameter = f"{100 * (measure.value or 0):g}%"
+    if measure.top is not None:
+        parameter = counted(measure.top, "row") if measure.is_count else f"{parameter} of rows"
+    return measure.definition.words.format(parameter)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from metricfit._report.sentences import corrected_heading, meaning, rates_are_unknown
 from metricfit._report.spelling import Result, decimal, known, percent, ranged
-from metricfit.metrics._curve import mcclish
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._measure import mcclish, parse_measure
 
 RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives labelled positive"}
 
@@ -35,7 +34,7 @@ def measures(result: Result) -> TextTable | None:
         rows.append([key, *(ranged(e) if e else "" for e in estimates)])
         measure = parse_measure(key)
         hints.append(meaning(measure))
-        if measure.kind == "pauc" and (limit := measure.value):
+        if measure.has_mcclish_scale and (limit := measure.value):
             rows.append([f"{key}, McClish", *(_on_mcclish_scale(e, limit) if e else "" for e in estimates)])
             hints.append("The same, rescaled so that guessing gives 0.5")
     return TextTable("Measures", ["Measure", *sides], rows, hints)

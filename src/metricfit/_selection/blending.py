@@ -24,69 +24,80 @@ class Choice:
 
 
 class HeldOutScores:
-    """Every candidate's held-out scores, shaped (settings, rows), standardised without labels."""
+    """Every candidate's held-out scores, shaped (settings, rows). They are blended once standardised."""
 
     def __init__(self, scores: Sequence[Array], prior: Array) -> None:
         self.means = [s.mean(axis=1) for s in scores]
         self.spreads = [np.where((sd := s.std(axis=1)) > 1e-12, sd, 1.0) for s in scores]
-        self.scores = [(s - m[:, None]) / sd[:, None] for s, m, sd in zip(scores, self.means, self.spreads)]
-        self.prior = prior / prior.sum()
+        self.scores, self.prior = scores, prior / prior.sum()
 
     def picked(self, settings: Sequence[int], rows: Array | slice = slice(None)) -> Array:
-        return np.array([scores[setting, rows] for scores, setting in zip(self.scores, settings)])
+        """Each candidate's standardised scores at one setting."""
+        each = zip(self.scores, self.means, self.spreads, settings)
+        return np.array([(scores[at, rows] - mean[at]) / spread[at] for scores, mean, spread, at in each])
 
     def blended(self, choice: Choice) -> Array:
         return np.einsum("c,ci->i", choice.shares, self.picked(choice.settings))
 
-    def choose(self, judge: Criterion, rows: Array) -> Choice:
+    def rescaling(self, choice: Choice, candidate: int) -> tuple[float, float]:
+        """The factor and the shift that turn one candidate's own scores into its part of the blend."""
+        setting = choice.settings[candidate]
+        factor = choice.shares[candidate] / self.spreads[candidate][setting]
+        return float(factor), float(-factor * self.means[candidate][setting])
+
+    def choose(self, criterion: Criterion, rows: Array) -> Choice:
         """Choose by the given rows alone."""
-        judge = judge[rows]
-        if not judge.able:
+        criterion = criterion[rows]
+        if not criterion.able:
             return Choice([len(scores) // 2 for scores in self.scores], self.prior)
-        settings = [_best_setting(scores[:, rows], judge) for scores in self.scores]
+        settings = [_best_setting(scores[:, rows], criterion) for scores in self.scores]
         if len(settings) == 1:
             return Choice(settings, self.prior)
         scores = self.picked(settings, rows)
-        return Choice(settings, _challenged(_pruned(_stacked(scores, judge, self.prior)), scores, judge))
+        return Choice(
+            settings, _challenged(_pruned(_stacked(scores, criterion, self.prior)), scores, criterion)
+        )
 
-    def hopeless(self, judge: Criterion, rows: Array) -> list[bool]:
+    def hopeless(self, criterion: Criterion, rows: Array) -> list[bool]:
         """Which candidates add nothing to the blend, and fall far behind it."""
-        choice, judge = self.choose(judge, rows), judge[rows]
+        choice, criterion = self.choose(criterion, rows), criterion[rows]
         scores = self.picked(choice.settings, rows)
         return [
-            judge.able and not share and judge.lead(choice.shares @ scores, own, steadied=True) > _HOPELESS
+            criterion.able
+            and not share
+            and criterion.lead(choice.shares @ scores, own, steadied=True) > _HOPELESS
             for share, own in zip(choice.shares, scores)
         ]
 
-    def cross_fitted(self, judge: Criterion, rows: Array, part: Array, final: Array) -> Array:
+    def cross_fitted(self, criterion: Criterion, rows: Array, part: Array, final: Array) -> Array:
         """Each row's score under a choice made without its part, moved by rank to the scale of `final`."""
         if len(self.scores) == 1 and len(self.scores[0]) == 1:
             return final
         scale, honest = np.sort(final), np.empty(len(final))
         for k in np.unique(part):
-            blended = self.blended(self.choose(judge, rows[part[rows] != k]))
+            blended = self.blended(self.choose(criterion, rows[part[rows] != k]))
             ordered, own = np.sort(blended), blended[part == k]
             honest[part == k] = scale[(ordered.searchsorted(own) + ordered.searchsorted(own, "right")) // 2]
         return honest
 
 
-def _best_setting(scores: Array, judge: Criterion) -> int:
+def _best_setting(scores: Array, criterion: Criterion) -> int:
     """Settings come in order, so each borrows strength from its neighbours."""
     if len(scores) == 1:
         return 0
-    merit = np.pad([judge.steadied(one) for one in scores], 1, mode="edge")
+    merit = np.pad([criterion.merit(one) for one in scores], 1, mode="edge")
     return int(np.convolve(merit, [1, 2, 1], mode="valid").argmax())
 
 
-def _stacked(scores: Array, judge: Criterion, prior: Array) -> Array:
+def _stacked(scores: Array, criterion: Criterion, prior: Array) -> Array:
     """Shares from a non-negative logistic regression on the scores, drawn towards the prior shares.
 
     The likelihood uses every row, so it is far steadier than a measure at the top of the list.
     """
-    count, y = len(scores), judge.y
+    count, y = len(scores), criterion.y
     X = np.vstack([scores, np.ones(len(y))])
     # Weights that only undo sampling would hide how many rows of the rarer class there are.
-    weight = np.ones(len(y)) if judge.weight is None else judge.weight
+    weight = np.ones(len(y)) if criterion.weight is None else criterion.weight
     weight = weight / (np.bincount(y, weight) / np.bincount(y))[y.view(np.uint8)]
     away = np.hstack([np.eye(count) - prior[:, None], np.zeros((count, 1))])
 
@@ -126,8 +137,8 @@ def _pruned(shares: Array) -> Array:
     return shares / shares.sum()
 
 
-def _challenged(shares: Array, scores: Array, judge: Criterion) -> Array:
+def _challenged(shares: Array, scores: Array, criterion: Criterion) -> Array:
     """Move to one candidate, or half way to it, where the user's measure clearly prefers that."""
     alone = np.eye(len(shares))
-    best = max([shares, *alone, *(shares + alone) / 2], key=lambda rival: judge.value(rival @ scores))
-    return _pruned(best) if judge.lead(best @ scores, shares @ scores) > _CONVINCING else shares
+    best = max([shares, *alone, *(shares + alone) / 2], key=lambda rival: criterion.value(rival @ scores))
+    return _pruned(best) if criterion.lead(best @ scores, shares @ scores) > _CONVINCING else shares

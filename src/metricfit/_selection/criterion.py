@@ -1,12 +1,12 @@
 """Comparing scores on held-out rows by the user's measure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 from metricfit.noise._corrected import corrected_curve
 from metricfit.noise._rates import rate_limits
@@ -25,9 +25,7 @@ class Criterion:
     rates: tuple[float, float] = (0.0, 0.0)
 
     def __getitem__(self, index: Array) -> "Criterion":
-        return Criterion(
-            self.measure, self.y[index], None if self.weight is None else self.weight[index], self.rates
-        )
+        return replace(self, y=self.y[index], weight=None if self.weight is None else self.weight[index])
 
     @property
     def able(self) -> bool:
@@ -36,23 +34,30 @@ class Criterion:
 
     def value(self, scores: Array) -> float:
         """The measure, at its best threshold if it needs one."""
-        return self._value(self.curve(scores))
+        return _at_best_cut(self.measure, self.curve(scores))
 
     def steadied(self, scores: Array) -> float:
         """The measure plus AUC and average precision, which decide where it is noisy or saturated."""
         curve = self.curve(scores)
-        return self._value(curve) + sum(value(measure, curve) for measure in _STEADY)
+        return _at_best_cut(self.measure.for_comparing, curve) + sum(
+            value(measure, curve) for measure in _STEADY
+        )
+
+    def merit(self, scores: Array) -> float:
+        """What a candidate's setting, such as its number of rounds, is chosen by."""
+        return self.steadied(scores)
 
     def lead(self, first: Array, second: Array, *, steadied: bool = False) -> float:
         """By how many standard errors the first scores beat the second, from a paired Bayesian bootstrap."""
         figure = Criterion.steadied if steadied else Criterion.value
-        gap = figure(self, first) - figure(self, second)
+        alike = replace(self, measure=self.measure.for_comparing)
+        gap = figure(alike, first) - figure(alike, second)
         if gap == 0:
             return 0.0
         rng, gaps = np.random.default_rng(0), []
         for _ in range(_DRAWS):
             weight = rng.standard_exponential(len(self.y)) * (1 if self.weight is None else self.weight)
-            drawn = Criterion(self.measure, self.y, weight, self.rates)
+            drawn = replace(alike, weight=weight)
             gaps.append(figure(drawn, first) - figure(drawn, second))
         # A gap that rests on one or two rows can look the same in every draw.
         floor = 0.1 / min(np.count_nonzero(self.y), np.count_nonzero(~self.y))
@@ -65,6 +70,14 @@ class Criterion:
             return corrected_curve(curve, self.rates)
         return curve
 
-    def _value(self, curve: Curve) -> float:
-        cut = choose_threshold(default_rule(self.measure), curve) if self.measure.needs_threshold else 0.0
-        return value(self.measure, curve, cut)
+
+class LogLossCriterion(Criterion):
+    """Chooses settings by log loss, a steady judge under wrong labels. The scores must be log-odds."""
+
+    def merit(self, scores: Array) -> float:
+        return -float(np.average(np.logaddexp(0.0, np.where(self.y, -scores, scores)), weights=self.weight))
+
+
+def _at_best_cut(measure: Measure, curve: Curve) -> float:
+    cut = choose_threshold(default_rule(measure), curve) if measure.needs_threshold else 0.0
+    return value(measure, curve, cut)

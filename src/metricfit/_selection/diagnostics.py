@@ -1,18 +1,25 @@
-"""Notes on what in the training data could make the model, or its figures, mislead."""
+"""Findings on what in the training data could make the model, or its figures, mislead."""
+
+from collections.abc import Collection
 
 import numpy as np
 
 from metricfit._errors import listed
+from metricfit._families.candidate import Candidate
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.encoding import CATEGORY_LIMIT, Encoding
-from metricfit._features.rows import Rows
+from metricfit._features.rows import fingerprints
 from metricfit._features.scaling import Scaling
-from metricfit._summaries.labelled import LabelledRows, mixed
+from metricfit._findings import Finding
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._summaries.scores import FEW_OF_A_CLASS
+from metricfit._summaries.table import TableSummary
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import AUC, value
 
-_FEW = 100
+# A leaking column is looked for only in a model this good.
+_SUSPICIOUS_AUC = 0.98
 _LEAK_AUC = 0.99
 _DUPLICATE_SHARE = 0.1
 # In widths of a column's usual range.
@@ -21,63 +28,88 @@ _FAR = 100
 _COARSEST_STEP = 0.1
 
 
-def number_names(encoding: Encoding, columns: Array) -> str:
-    return listed([encoding.source_name(source) for source in encoding.number_sources[columns]])
+def diagnose(summary: TableSummary, training: TrainingSet, auc: float) -> list[Finding]:
+    """`auc` is the model's, on held-out rows."""
+    encoding = summary.encoding
+    return [
+        *(_leaks(encoding, training) if auc >= _SUSPICIOUS_AUC else []),
+        *_few_rows(summary.sample.seen),
+        *_outliers(encoding, training.scaling, summary.extremes),
+        *_lost_digits(encoding, training.scaling),
+        *_full_vocabularies(encoding),
+        *_duplicates(training.data),
+    ]
 
 
-def few_rows(counts: Array) -> list[str]:
-    if counts.min() >= _FEW:
+def what_trained_on_what(summary: TableSummary, candidates: Collection[Candidate]) -> list[Finding]:
+    """Past the memory allowed, say which models had only the sample."""
+    sample = summary.sample
+    if sample.complete:
+        return []
+    kept = f"a sample of {len(sample):,} of the {sample.seen.sum():,} rows"
+    beyond = [candidate.beyond_sample for candidate in candidates if candidate.beyond_sample]
+    if not beyond:
+        message = f"The model was trained on {kept}. A larger --memory keeps more."
+    elif len(beyond) == len(candidates):
+        message = f"{'. '.join(beyond)}. The threshold and the figures come from {kept}."
+    else:
+        message = f"{'. '.join(beyond)}, and the others from {kept} (see --memory)."
+    return [Finding.info("sampled", message)]
+
+
+def _few_rows(counts: Array) -> list[Finding]:
+    if counts.min() >= FEW_OF_A_CLASS:
         return []
     kind = "positives" if counts[1] <= counts[0] else "negatives"
-    return [
+    message = (
         f"There are only {counts.min()} {kind}. With so few, the figures and the threshold are uncertain."
-    ]
+    )
+    return [Finding.warning("few-rows", message)]
 
 
-def outliers(encoding: Encoding, scaling: Scaling, extremes: Array) -> list[str]:
+def _outliers(encoding: Encoding, scaling: Scaling, extremes: Array) -> list[Finding]:
     overshoot = scaling.overshoot(extremes)
     columns = np.flatnonzero(overshoot.max(axis=0) > _FAR)
-    if not len(columns):
+    if not (names := encoding.number_names(columns)):
         return []
     example = float(encoding.original(columns[0], extremes[overshoot[:, columns[0]].argmax(), columns[0]]))
-    return [
+    message = (
         f"Extreme values, such as {example:.4g}, lie far outside the usual range of "
-        f"{number_names(encoding, columns)}. These outliers were compressed, so they cannot rule the model."
-    ]
+        f"{listed(names)}. These outliers were compressed, so they cannot rule the model."
+    )
+    return [Finding.info("outliers", message, names)]
 
 
-def lost_digits(encoding: Encoding, scaling: Scaling) -> list[str]:
+def _lost_digits(encoding: Encoding, scaling: Scaling) -> list[Finding]:
     """Name the columns that lie so far from the first rows' centre that float32 blurs their values."""
     columns = np.flatnonzero(np.spacing(np.abs(scaling.shift)) * scaling.factor > _COARSEST_STEP)
-    if not len(columns):
+    if not (names := encoding.number_names(columns)):
         return []
-    return [
-        f"The first rows are blank or far from the later ones in {number_names(encoding, columns)}, so small "
-        "differences between the later values may have been lost. Shuffle the rows, or subtract the offset."
-    ]
+    message = (
+        f"The first rows are blank or far from the later ones in {listed(names)}, so small differences "
+        "between the later values may have been lost. Shuffle the rows, or subtract the offset."
+    )
+    return [Finding.warning("lost-digits", message, names)]
 
 
-def full_vocabularies(encoding: Encoding) -> list[str]:
-    full = [
-        name
-        for name, seen in zip(encoding.schema.categories, encoding.vocabularies)
-        if len(seen) >= CATEGORY_LIMIT
-    ]
-    if not full:
+def _full_vocabularies(encoding: Encoding) -> list[Finding]:
+    vocabularies = zip(encoding.schema.categories, encoding.vocabularies)
+    if not (full := [name for name, seen in vocabularies if len(seen) >= CATEGORY_LIMIT]):
         return []
-    return [
+    message = (
         f"{listed(full)} reached the limit of {CATEGORY_LIMIT:,} categories, so later values share one. "
         "To hash them all instead, pass --type COLUMN=text."
-    ]
+    )
+    return [Finding.info("category-limit", message, full)]
 
 
 def _separation(y: Array, scores: Array) -> float:
-    return abs(value(Measure("auc"), Curve.of(y, scores)) - 0.5) + 0.5
+    return abs(value(AUC, Curve.of(y, scores)) - 0.5) + 0.5
 
 
-def leaks(encoding: Encoding, material: TrainingSet) -> list[str]:
+def _leaks(encoding: Encoding, training: TrainingSet) -> list[Finding]:
     """Name the columns that on their own all but give the label away."""
-    data = material.training(None, 5_000)
+    data = training.training_rows(training.whole, 5_000)
     rows, y, suspects = data.rows, data.y, []
     for source, column in zip(encoding.number_sources, rows.numbers.T):
         gaps = np.isnan(column)
@@ -95,7 +127,7 @@ def leaks(encoding: Encoding, material: TrainingSet) -> list[str]:
                 for w in (y, np.ones(len(y)))
             )
             rates[half == side] = ((next(seen) + y.mean()) / (next(seen) + 1))[codes[half == side]]
-        if value(Measure("auc"), Curve.of(y, rates)) >= _LEAK_AUC:
+        if value(AUC, Curve.of(y, rates)) >= _LEAK_AUC:
             suspects.append(source)
     if rows.sparse is not None and rows.sparse.nnz:
         indices, column = np.unique(rows.sparse.indices, return_inverse=True)
@@ -105,28 +137,15 @@ def leaks(encoding: Encoding, material: TrainingSet) -> list[str]:
         )
     if not suspects or data.counts().min() < 10:
         return []
-    return [
-        f"Possible leak: {listed([encoding.source_name(s) for s in suspects])} alone all but gives the label "
-        "away. If it is not known before the outcome, leave it out with --ignore."
-    ]
+    names = [encoding.source_name(source) for source in suspects]
+    message = (
+        f"Possible leak: {listed(names)} alone all but gives the label away. "
+        "If it is not known before the outcome, leave it out with --ignore."
+    )
+    return [Finding.warning("leak", message, names)]
 
 
-def fingerprints(rows: Rows) -> Array:
-    """A 64-bit hash of each row's features."""
-    return np.concatenate([_fingerprints(block) for block in rows.blocks(rows.block_rows())])
-
-
-def _fingerprints(rows: Rows) -> Array:
-    cells = np.hstack([rows.numbers.view(np.uint32), rows.codes.view(np.uint32)])
-    factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64) | np.uint64(1)
-    prints = cells.astype(np.uint64) @ factors
-    if rows.sparse is not None:
-        entries = mixed(rows.sparse.indices.astype(np.int64) << 32 | rows.sparse.data.view(np.uint32), 0)
-        prints += np.diff(np.concatenate([np.zeros(1, np.uint64), entries.cumsum()])[rows.sparse.indptr])
-    return prints
-
-
-def duplicates(data: LabelledRows) -> list[str]:
+def _duplicates(data: LabelledRows) -> list[Finding]:
     """Warn when many rows have a twin in another fold, which the model may simply remember."""
     # With the fold in the lowest bits, one sort puts twins side by side and in order of fold.
     ordered = np.sort(fingerprints(data.rows) << np.uint64(3) | data.fold)
@@ -135,7 +154,8 @@ def duplicates(data: LabelledRows) -> list[str]:
     share = np.diff(starts)[ordered[starts[:-1]] != ordered[starts[1:] - 1]].sum() / len(data)
     if share < _DUPLICATE_SHARE:
         return []
-    return [
+    message = (
         f"{share:.0%} of the rows have a duplicate in another fold. If these are repeats of one case, the "
         "figures may be too good: remove the repeats, or name the case with --group."
-    ]
+    )
+    return [Finding.warning("duplicates", message)]

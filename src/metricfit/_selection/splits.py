@@ -1,124 +1,168 @@
 """Which rows are held out, and whether the saved model then trains on them too."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from metricfit._errors import InputError
+from metricfit._families.candidate import Candidate
+from metricfit._splits import Split, deal
 from metricfit._summaries.labelled import FOLDS, LabelledRows
+from metricfit._summaries.passes import Refold
+from metricfit._summaries.table import FEWEST_OF_A_CLASS
+from metricfit._trees.recipes import LONG_FOR_QUICK
 from metricfit._types import Array
 
-# Folds are held out until they hold this many rows of the rarer class. Linear fits are cheap.
-_ENOUGH, _ENOUGH_IF_LINEAR = 1_200, 20_000
+# Folds are held out until they hold this many rows of the rarer class.
+_ENOUGH, _ENOUGH_IF_CHEAP = 1_200, 20_000
 # With this many rows of the rarer class, the saved model can do without a fold.
 _PLENTY = 25_000
 # Below this many, chance would leave the folds uneven enough to matter.
 _FEW = 1_000
-_FEWEST = 2
+_LATEST = 0  # The fold of the latest rows, with --time.
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`scored[k]` are the positions of the rows that judge a model trained without fold `folds[k]`."""
+class Folds:
+    """The sample's rows in their final folds."""
 
-    folds: list[int]
-    scored: list[Array]
-    refit: bool
+    rows: LabelledRows
+    testable: list[int]  # The folds that may be held out, in order.
+    by_hash: bool = (
+        False  # Whether each row is still in the fold of its hash, as rows outside the sample are.
+    )
+    refold: Refold | None = None  # If not, how to place those other rows, where that can be done.
+
+
+@dataclass(frozen=True)
+class Validation:
+    splits: list[Split]
+    refit: bool  # Whether the saved model trains on every row. If not, it is that of the first split.
     method: str
 
-
-def require_both_classes(counts: Array, labels: tuple[object, object]) -> None:
-    if counts.min() < _FEWEST:
-        raise InputError(
-            f"Training needs at least {_FEWEST} rows of each class, and the data has {counts[1]:,} "
-            f"positive (label {labels[1]!r}) and {counts[0]:,} negative. Check the target and --positive."
-        )
+    @property
+    def tested(self) -> Array:
+        """The positions of the held-out rows, split by split."""
+        return np.concatenate([split.test for split in self.splits])
 
 
-def time_cut(data: LabelledRows) -> float:
+def hashed_folds(rows: LabelledRows) -> Folds:
+    return Folds(rows, rows.folds_to_spare(), by_hash=True)
+
+
+def assign_folds(rows: LabelledRows, complete: bool) -> Folds:
+    """By time if there is one. Otherwise by the hash, unless that is uneven and can be improved on."""
+    if rows.time is not None:
+        refold = partial(_by_time, _time_cut(rows, rows.time))
+        return Folds(refold(rows), [_LATEST], refold=refold)
+    hashed = hashed_folds(rows)
+    if not complete and rows.fold_counts()[hashed.testable].sum(axis=0).all():
+        return hashed
+    fold = _stratified(rows) if rows.group is None else _stratified_groups(rows, rows.group)
+    return hashed if fold is None else replace(hashed_folds(replace(rows, fold=fold)), by_hash=False)
+
+
+def _time_cut(rows: LabelledRows, time: Array) -> float:
     """The time from which rows are the test part: about the latest fifth."""
-    assert data.time is not None
-    known = np.flatnonzero(~np.isnan(data.time))
-    order = known[np.argsort(data.time[known])]
-    times = data.time[order]
+    known = np.flatnonzero(~np.isnan(time))
+    order = known[np.argsort(time[known])]
+    times = time[order]
     if not len(times) or times[0] == times[-1]:
         raise InputError("--time needs a column with at least two different times.")
-    total = np.cumsum(np.ones(len(order)) if data.weight is None else data.weight[order])
+    total = np.cumsum(np.ones(len(order)) if rows.weight is None else rows.weight[order])
     cut = times[np.searchsorted(total, total[-1] * (1 - 1 / FOLDS))]
     return float(max(cut, times[times > times[0]][0]))
 
 
-def split_by_time(data: LabelledRows, cut: float) -> LabelledRows:
-    """Put the latest rows in fold 0, and share the earlier ones among the others."""
-    assert data.time is not None
-    spare = (data.priority * 2**20).astype(int) if data.group is None else data.group >> np.uint64(32)
-    earlier = np.where(data.fold > 0, data.fold, 1 + spare % (FOLDS - 1))
-    return replace(data, fold=np.where(data.time >= cut, 0, earlier).astype(np.uint8))
+def _by_time(cut: float, rows: LabelledRows) -> LabelledRows:
+    """Put the latest rows in their own fold, and share the earlier ones among the others."""
+    assert rows.time is not None
+    others = np.delete(np.arange(FOLDS), _LATEST)
+    spare = (rows.priority * 2**20).astype(int) if rows.group is None else rows.group >> np.uint64(32)
+    earlier = np.where(rows.fold != _LATEST, rows.fold, others[spare % len(others)])
+    return replace(rows, fold=np.where(rows.time >= cut, _LATEST, earlier).astype(np.uint8))
 
 
-def evened(data: LabelledRows) -> LabelledRows:
-    """With few rows of a class, or few groups, deal them evenly among the folds."""
-    if data.group is not None:
-        return _evened_groups(data, data.group)
-    if data.counts().min() >= _FEW:
-        return data
-    fold = np.empty(len(data), np.uint8)
-    fold[np.lexsort((data.priority, data.y))] = np.arange(len(data)) % FOLDS
-    return replace(data, fold=fold)
+def _stratified(rows: LabelledRows) -> Array | None:
+    """With few rows of a class, folds among which they are dealt evenly."""
+    return (
+        deal([np.lexsort((rows.priority, rows.y))], FOLDS, len(rows)) if rows.counts().min() < _FEW else None
+    )
 
 
-def _evened_groups(data: LabelledRows, group: Array) -> LabelledRows:
+def _stratified_groups(rows: LabelledRows, group: Array) -> Array | None:
     """Left to chance, a few groups could all fall in one fold, and so could all that have a rare label."""
     _, first, member = np.unique(group, return_index=True, return_inverse=True)
-    rare = np.bincount(member, data.y == data.counts().argmin())
+    rare = np.bincount(member, rows.y == rows.counts().argmin())
     if np.count_nonzero(rare) >= _FEW:
-        return data
-    fold = np.empty(len(first), np.uint8)
-    fold[np.lexsort((data.priority[first], -rare))] = np.arange(len(first)) % FOLDS
-    return replace(data, fold=fold[member])
+        return None
+    return deal([np.lexsort((rows.priority[first], -rare))], FOLDS, len(first))[member]
 
 
-def make_plan(data: LabelledRows, *, linear: bool, most_folds: int = FOLDS, reserve: bool = False) -> Plan:
-    """Hold out as few folds as give a steady estimate. With `reserve`, hold out one for good."""
-    if data.time is not None:
-        return _checked(data, Plan([0], [_latest(data)], False, "the latest rows"), "--time")
-    rare = int(data.counts().min())
-    wanted = int(np.ceil(FOLDS * (_ENOUGH_IF_LINEAR if linear else _ENOUGH) / rare))
-    if data.checked is not None:
-        wanted = FOLDS  # Each verified label then has a held-out score beside it.
-    elif rare >= _PLENTY and not linear:
-        reserve = True
-    inside = np.bincount(2 * data.fold + data.y, minlength=2 * FOLDS).reshape(FOLDS, 2)
-    usable = [k for k in range(FOLDS) if inside[k].any() and (inside[k] < inside.sum(axis=0)).all()]
-    folds = [k for k in usable if k < most_folds]
-    count = 1 if reserve else wanted
-    while count < len(folds) and not reserve and inside[folds[:count]].sum(axis=0).min() < _FEWEST:
+def plan_validation(
+    rows: LabelledRows, testable: list[int], candidates: Collection[Candidate], *, cheap: bool
+) -> Validation:
+    """Hold out as few folds as give a steady estimate, and none that a candidate has learned from."""
+    folds = [k for k in testable if not any(k in candidate.learned_from for candidate in candidates)]
+    if rows.time is not None:
+        new = None if rows.group is None else ~np.isin(rows.group, rows.group[rows.fold != _LATEST])
+        splits = [Split.without([k], rows.fold, new) for k in folds]
+        return _checked(rows, Validation(splits, False, "the latest rows"))
+    counts, rare = rows.fold_counts(), int(rows.counts().min())
+    plenty = rare >= _PLENTY and not cheap and rows.checked is None
+    if plenty or not all(candidate.refits for candidate in candidates):
+        reserved = sorted(folds, key=lambda k: not counts[k].all())[:1]
+        return _checked(
+            rows, Validation([Split.without([k], rows.fold) for k in reserved], False, "reserved rows")
+        )
+    # With verified labels every fold is held out, so that each has a held-out score beside it.
+    count = (
+        FOLDS
+        if rows.checked is not None
+        else int(np.ceil(FOLDS * (_ENOUGH_IF_CHEAP if cheap else _ENOUGH) / rare))
+    )
+    while count < len(folds) and counts[folds[:count]].sum(axis=0).min() < FEWEST_OF_A_CLASS:
         count += 1
-    folds = folds[:count]
-    method = f"{len(folds)} of {FOLDS} cross-validation folds"
-    if reserve or len(folds) == FOLDS:
-        method = "reserved rows" if reserve else f"{FOLDS}-fold cross-validation"
-    plan = Plan(folds, [np.flatnonzero(data.fold == k) for k in folds], not reserve, method)
-    return _checked(data, plan, "--group")
+    splits = [Split.without([k], rows.fold) for k in folds[:count]]
+    method = f"{len(splits)} of {FOLDS} cross-validation folds"
+    return _checked(
+        rows, Validation(splits, True, f"{FOLDS}-fold cross-validation" if len(splits) == FOLDS else method)
+    )
 
 
-def _latest(data: LabelledRows) -> Array:
-    late = data.fold == 0
-    if data.group is not None:
-        late &= ~np.isin(data.group, data.group[data.fold > 0])
-    return np.flatnonzero(late)
+def plan_out_of_fold(rows: LabelledRows) -> Validation:
+    """Splits that between them leave out every fold, so that any row has a model that never saw it."""
+    # On a long table, three models on fewer rows lose little against five.
+    parts = [[0, 1], [2, 3], [4]] if len(rows) > LONG_FOR_QUICK else [[k] for k in range(FOLDS)]
+    counts = rows.fold_counts()
+    filled = [part for part in parts if counts[part].any()]
+    filled[0] += [k for part in parts if not counts[part].any() for k in part]
+    splits = [Split.without(part, rows.fold) for part in filled]
+    if not _trainable(rows, splits):
+        negatives, positives = rows.counts()
+        raise InputError(
+            f"To score each row without its own label, audit needs each class in at least 2 of {FOLDS} "
+            f"random folds, and there are only {positives:,} positive and {negatives:,} negative rows"
+            f"{'' if rows.group is None else ', in too few groups'}. Add data, or give --scores."
+        )
+    return Validation(splits, False, "out-of-fold scores")
 
 
-def _checked(data: LabelledRows, plan: Plan, flag: str) -> Plan:
-    held = np.bincount(data.y[np.concatenate(plan.scored or [np.empty(0, int)])], minlength=2)
-    if held.all() and all(len(np.unique(data.y[data.fold != k])) == 2 for k in plan.folds):
-        return plan
-    both = data.time is not None and data.group is not None
-    how = "--time and --group (late rows of groups not seen earlier)" if both else flag
-    # Past --memory the groups are dealt by their hash alone.
-    luck = "try another --seed, " * (data.time is None)
+def _trainable(rows: LabelledRows, splits: list[Split]) -> bool:
+    return all(np.bincount(rows.y[split.train], minlength=2).all() for split in splits)
+
+
+def _checked(rows: LabelledRows, validation: Validation) -> Validation:
+    held = np.bincount(rows.y[validation.tested] if validation.splits else np.empty(0, int), minlength=2)
+    if held.all() and _trainable(rows, validation.splits):
+        return validation
+    how = "--group" if rows.time is None else "--time"
+    if rows.time is not None and rows.group is not None:
+        how = "--time and --group (late rows of groups not seen earlier)"
     raise InputError(
         f"With {how}, the rows held out have {held[1]:,} positives and {held[0]:,} negatives, of "
-        f"{data.counts()[1]:,} and {data.counts()[0]:,} in the sample. Both they and the training rows "
-        f"need at least 1 of each class. Add data, {luck}or leave the option out."
+        f"{rows.counts()[1]:,} and {rows.counts()[0]:,} in the sample. Both they and the training rows "
+        "need at least 1 of each class. Add data, or leave the option out."
     )

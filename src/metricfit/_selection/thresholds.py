@@ -1,76 +1,64 @@
-"""From held-out scores to the threshold, the probabilities and the figures that `fit` reports."""
+"""Setting the saved model's threshold from held-out scores.
 
-from dataclasses import dataclass, replace
-from typing import Any
+Each fold's model gives identical rows a slightly different score, so a cut of held-out scores can pass
+among them. The saved model gives them one score, and would flag all of them or none.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from metricfit._selection.estimates import estimates
-from metricfit._selection.search import PLAIN_FROM, ModelSearch, Outcome
+from metricfit._features.rows import fingerprints
+from metricfit._findings import Finding
+from metricfit._model.scorers import Blend
+from metricfit._selection.search import ModelSearch
 from metricfit._types import Array
-from metricfit.metrics._calibration import Calibration, calibrate_curve
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._intervals import AUC, delong, design_effect
-from metricfit.metrics._spec import Measure
-from metricfit.metrics._thresholds import Rule, choose_threshold
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._thresholds import Rule, choose_threshold, threshold_findings
 from metricfit.noise._corrected import corrected_curve
-from metricfit.noise._rates import Rates
 
-# Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
-# rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
-_WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.25, 1.45
-
-
-@dataclass
-class Figures:
-    threshold: float
-    calibration: Calibration
-    curve: Curve  # The scores that the figures come from.
-    corrected: Curve | None
-    summary: dict[str, Any]
+_CROWD = 20
+# How far the flagged share may move, as a part of itself, before the threshold is set again.
+_TOLERANCE = 0.1
+_FLAG_NONE = Rule("cost", (1.0, 0.0))
 
 
-def measure_up(
-    contest: ModelSearch, outcome: Outcome, asked: Measure, rule: Rule, rates: Rates | None, notes: list[str]
-) -> Figures:
-    """`asked` is the measure as the user wrote it, and `rule` has any count turned into a share."""
-    judge, material = contest.judge, contest.material
-    applied = rates.applied if rates else (0.0, 0.0)
-    own = Curve.of(judge.y, outcome.scores, judge.weight)
-    threshold = choose_threshold(rule, corrected_curve(own, applied), notes)
-    ranked = own if outcome.honest is outcome.scores else Curve.of(judge.y, outcome.honest, judge.weight)
-    decided, cut = ranked, threshold
-    if np.bincount(judge.y).min() < PLAIN_FROM:
-        decided, cut = (
-            Curve.of(judge.y, _margins(contest, outcome.honest, rule, applied, threshold), judge.weight),
-            0.0,
-        )
-
-    widen = _widening(ranked) if contest.plan.refit else 1.0
-    if material.data.group is not None:
-        widen *= design_effect(judge.y, outcome.honest, judge.weight, material.data.group[contest.held])
-    measures = {asked.key: material.measure, "auc": AUC}
-    summary = estimates(measures, decided, cut, rates, ranked, seed=material.seed, widen=widen)
-    corrected = corrected_curve(ranked, applied) if any(applied) else None
-    return Figures(threshold, calibrate_curve(own, applied), ranked, corrected, summary)
+@dataclass(frozen=True)
+class Threshold:
+    value: float
+    rule: Rule  # One that flags the share that the saved model will: the user's, unless ties got in its way.
+    curve: Curve  # The held-out scores that it was set on.
+    findings: list[Finding]
 
 
-def _widening(curve: Curve) -> float:
-    """By how much to widen an interval from cross-validation: most where AUC is near chance."""
-    auc = value(AUC, curve)
-    nearness = np.exp(-((auc - 0.5) ** 2) / max(32 * delong(curve, auc)[0], 1e-12))
-    return float(_WIDENING + (_WIDENING_WITHOUT_SIGNAL - _WIDENING) * nearness)
+def set_threshold(
+    search: ModelSearch, scores: Array, blend: Blend, rule: Rule, rates: tuple[float, float]
+) -> Threshold:
+    """`scores` are the held-out scores of `blend`, and `rule` has any count turned into a share."""
+    y, weight = search.criterion.y, search.criterion.weight
+    curve, met = Curve.of(y, scores, weight), rule
+    true = corrected_curve(curve, rates)
+    threshold = choose_threshold(rule, true)
+    tied = _as_saved(search, scores, blend) if search.validation.refit else scores
+    promised, given = (np.average(some > threshold, weights=weight) for some in (scores, tied))
+    if abs(given - promised) > _TOLERANCE * min(promised, 1 - promised):
+        curve = Curve.of(y, tied, weight)
+        true = corrected_curve(curve, rates)
+        share = float(np.average(tied > choose_threshold(rule, true), weights=weight))
+        met = Rule("top", share) if share else _FLAG_NONE
+        threshold = choose_threshold(met, true)
+    return Threshold(threshold, met, curve, threshold_findings(rule, true))
 
 
-def _margins(
-    contest: ModelSearch, scores: Array, rule: Rule, rates: tuple[float, float], fallback: float
-) -> Array:
-    """Each score less a threshold that was set without the row's part, so that it flatters nothing."""
-    margins, parts = scores - fallback, contest.parts
-    for part in np.unique(parts):
-        others = np.flatnonzero(parts != part)
-        judge = replace(contest.judge, rates=rates)[others]
-        if judge.able:
-            cut = choose_threshold(rule, judge.curve(scores[others]))
-            margins[parts == part] = scores[parts == part] - cut
-    return margins
+def _as_saved(search: ModelSearch, scores: Array, blend: Blend) -> Array:
+    """The held-out scores, with those of each crowd of identical rows replaced by the saved model's."""
+    rows, tested = search.training.data.rows, search.tested
+    _, first, kind, sizes = np.unique(
+        fingerprints(rows)[tested], return_index=True, return_inverse=True, return_counts=True
+    )
+    crowds = sizes >= _CROWD
+    if not crowds.any():
+        return scores
+    saved = np.zeros(len(sizes))
+    saved[crowds] = blend.score(rows[tested[first[crowds]]])
+    return np.where(crowds[kind], saved[kind], scores)

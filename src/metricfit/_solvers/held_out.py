@@ -7,6 +7,7 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._solvers.linalg.arrays import class_counts, class_rows
 from metricfit._solvers.result import LinearFit
+from metricfit._splits import Split, deal
 from metricfit._types import Array, Matrix
 
 _SAMPLE_PER_CLASS = 16384
@@ -14,13 +15,14 @@ _ROWS_PER_WEIGHT = 20  # With this many rows of the rarer class per column, trai
 _FEWEST = 15  # With fewer rows of a class, a fit on part of them says little about the whole.
 
 
-def held_out_parts(y: Array, weight: Array | None, seed: int) -> list[Array]:
-    """Rows to hold out in turn: four stratified folds, or with many rows one tenth of them."""
+def held_out_splits(y: Array, weight: Array | None, seed: int) -> list[Split]:
+    """Four stratified folds in turn, or with many rows a single split that holds out a tenth."""
     rng, classes = _generator(seed), class_rows(y, weight)
     if min(map(len, classes)) >= 5000:
-        return [np.sort(np.concatenate([_spread_over(rows, len(rows) // 10, rng) for rows in classes]))]
-    rows = np.concatenate([rng.permutation(rows) for rows in classes])
-    return [np.sort(rows[k::4]) for k in range(4)]
+        tenth = [_spread_over(rows, len(rows) // 10, rng) for rows in classes]
+        return [Split.without([0], deal(tenth, 1, len(y)))]
+    fold = deal([rng.permutation(rows) for rows in classes], 4, len(y))
+    return [Split.without([k], fold) for k in range(4)]
 
 
 def _generator(seed: int) -> np.random.Generator:
@@ -34,13 +36,6 @@ def _spread_over(rows: Array, count: int, rng: np.random.Generator) -> Array:
         return rows
     edges = np.arange(count + 1) * len(rows) // count
     return rows[rng.integers(edges[:-1], edges[1:])]
-
-
-def without(rows: Array, weight: Array | None, count: int) -> Array:
-    """Weights for `count` rows that leave some out, which spares a copy of the others."""
-    kept = np.ones(count) if weight is None else weight.copy()
-    kept[rows] = 0
-    return kept
 
 
 def held_out_scores(
@@ -65,9 +60,9 @@ def _cross_fitted(
     fit: LinearFit, X: Matrix, y: Array, weight: Array | None, refit: Callable[[Array], LinearFit], seed: int
 ) -> tuple[Array, Array] | None:
     """Each part's scores from a fit without it, brought to the scale of `fit` by the training rows."""
-    parts, wanted, scores = held_out_parts(y, weight, seed), fit.scores(X), []
-    for part in parts:
-        kept = without(part, weight, len(y))
+    splits, wanted, scores = held_out_splits(y, weight, seed), fit.scores(X), []
+    for split in splits:
+        kept = split.weights(weight)
         try:
             found = refit(kept).scores(X)
         except InputError:  # The settings ask for more rows than a part leaves.
@@ -75,8 +70,8 @@ def _cross_fitted(
         (mean, spread), (wanted_mean, wanted_spread) = (_mean_and_spread(s, kept) for s in (found, wanted))
         if not spread:
             return None
-        scores.append((found[part] - mean) * (wanted_spread / spread) + wanted_mean)
-    return np.concatenate(parts), np.concatenate(scores)
+        scores.append((found[split.test] - mean) * (wanted_spread / spread) + wanted_mean)
+    return np.concatenate([split.test for split in splits]), np.concatenate(scores)
 
 
 def _mean_and_spread(scores: Array, weight: Array) -> tuple[float, float]:

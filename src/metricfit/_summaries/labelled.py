@@ -8,20 +8,12 @@ import numpy as np
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._io.batch import Batch
+from metricfit._sampling import mixed, thin
 from metricfit._types import Array, State
 
 FOLDS = 5
 # A verified label is too dear to leave out of the sample while other rows stay.
 CHECKED_PRIORITY = 1e-6
-
-
-def mixed(values: Array, seed: int) -> Array:
-    """SplitMix64 (Steele, Lea and Flood 2014): evenly spread bits from 64-bit values."""
-    bits = (values.astype(np.uint64) + np.uint64(1 + (seed << 32))) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    return bits ^ bits >> np.uint64(31)
 
 
 @dataclass
@@ -36,10 +28,10 @@ class LabelledRows:
     checked: Array | None = None
 
     @classmethod
-    def of(cls, batch: Batch, encoding: Encoding, start: int, seed: int) -> "LabelledRows":
-        """The rows of a batch that have a label and some weight. `start` is the first row's position."""
+    def of(cls, batch: Batch, encoding: Encoding, seed: int) -> "LabelledRows":
+        """The rows of a batch that have a label and some weight."""
         assert batch.y is not None
-        bits = mixed(np.arange(start, start + batch.rows), seed)
+        bits = mixed(np.arange(batch.start, batch.start + batch.rows), seed)
         priority = (bits >> np.uint64(11)) * 2.0**-53
         if batch.checked is not None:
             priority[batch.checked >= 0] *= CHECKED_PRIORITY
@@ -72,6 +64,15 @@ class LabelledRows:
         """The weight of the negatives and of the positives."""
         return self.counts().astype(float) if self.weight is None else np.bincount(self.y, self.weight, 2)
 
+    def fold_counts(self) -> Array:
+        """Negatives and positives in each fold, shaped (FOLDS, 2)."""
+        return np.bincount(2 * self.fold + self.y, minlength=2 * FOLDS).reshape(FOLDS, 2)
+
+    def folds_to_spare(self) -> list[int]:
+        """The folds that hold rows, and without which both classes are left."""
+        counts = self.fold_counts()
+        return [k for k, inside in enumerate(counts) if inside.any() and (inside < counts.sum(axis=0)).all()]
+
     def blocks(self, size: int) -> Iterator["LabelledRows"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
@@ -103,24 +104,3 @@ class LabelledRows:
     @classmethod
     def from_state(cls, state: State) -> "LabelledRows":
         return replace(cls(**state), rows=Rows.from_state(state["rows"]))
-
-
-def cutoffs(y: Array, priority: Array, most: int) -> Array:
-    """Per class, the priority below which rows fit in `most` places. The rarer class gets up to half."""
-    limits = np.ones(2)
-    for label in (0, 1):
-        own = priority[y == label]
-        quota = max(most // 2, most - (len(y) - len(own)))
-        if len(own) > quota:
-            own.partition(quota)
-            limits[label] = own[quota]
-    return limits
-
-
-def thin(y: Array, priority: Array, where: Array, most: int) -> Array:
-    """The positions of at most `most` rows of a mask, by `cutoffs`."""
-    at = np.flatnonzero(where)
-    if len(at) <= most:
-        return at
-    y, priority = y[at], priority[at]
-    return at[priority < cutoffs(y, priority, most)[y.view(np.uint8)]]

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -16,15 +17,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from metricfit._errors import InputError
-from metricfit._execution.executor import Piece, Workers, position_after
-from metricfit._execution.progress import advance
+from metricfit._execution.scan import Dataset, Piece, scan
 from metricfit._files import PathLike
-from metricfit._io.table import Part, Table
+from metricfit._findings import Finding
+from metricfit._io.batch import Batch
+from metricfit._io.table import Part
 from metricfit._model.archive import damaged, read_archive, write_archive
-from metricfit._summaries.passes import Needs, empty_summary, read_into, read_on_workers
-from metricfit._summaries.table import TableSummary
+from metricfit._summaries.table import Needs, TableSummary
 from metricfit._types import State
-from metricfit._workflows.options import DataOptions
 
 _KIND, _VERSION = "metricfit state file", 1
 # Between checkpoints pass at least so many seconds, and so many times what the last one took.
@@ -75,11 +75,11 @@ def locked(folder: PathLike) -> Iterator[Path]:
 class Ledger:
     """The summary in a locked folder, and the files that it has counted."""
 
-    def __init__(self, folder: Path, table: Table, options: DataOptions, needs: Needs, goal: State) -> None:
-        """`goal` holds the options of `fit` that must not change, beside those in `options`."""
+    def __init__(self, folder: Path, dataset: Dataset, needs: Needs, goal: State) -> None:
+        """`goal` holds the options of `fit` that must not change, beside those of the dataset."""
         self._whole, self._progress = folder / "summary.npz", folder / "progress.npz"
-        self._folder, self._table, self._seed = folder, table, options.seed
-        if not all(part.path and os.path.isfile(part.path) for part in table.parts):
+        self._folder, self._dataset, options = folder, dataset, dataset.options
+        if not all(part.path and os.path.isfile(part.path) for part in dataset.table.parts):
             raise InputError(
                 "--state needs local files: it cannot tell whether it has counted a pipe, frame or URL."
             )
@@ -91,34 +91,31 @@ class Ledger:
         }
         self._settings: State = json.loads(json.dumps(fixed | goal))
         self._entries: list[_Entry] = []
-        self.notes: list[str] = []  # What was decided about the columns.
         latest = self._progress if self._progress.exists() else self._whole
-        self.summary = (
-            self._load(latest) if latest.exists() else empty_summary(table, options, needs, self.notes)
-        )
+        self.summary = self._load(latest) if latest.exists() else TableSummary.start(dataset, needs)
 
-    def catch_up(self, workers: Workers) -> list[str]:
-        """Read what has not been counted yet, and return notes on what was not read again."""
+    def catch_up(self) -> list[Finding]:
+        """Read what has not been counted yet, and say what was not read again."""
         before = sum(entry.done for entry in self._entries)
-        waiting = self._waiting()
+        waiting, repeats = self._waiting()
         try:
-            self._read(waiting, workers)
+            self._read(waiting)
         except InputError:
             self._progress.unlink(missing_ok=True)
             raise
-        self.summary.settle()
         if waiting or self._progress.exists():
             self._save()
             os.replace(self._progress, self._whole)
-        notes = [f"Files already counted in --state, and not read again: {before:,}."] if before else []
-        return notes + self._repeats
+        counted = [f"Files already counted in --state, and not read again: {before:,}."] if before else []
+        return [Finding.info("already-counted", message) for message in counted + repeats]
 
     def _load(self, path: Path) -> TableSummary:
         _, state = read_archive(path, _KIND, _VERSION)
         try:
             changed = [name for name, value in state["settings"].items() if self._settings.get(name) != value]
-            self._entries, self.notes = [_Entry(**entry) for entry in state["ledger"]], state["notes"]
-            summary = TableSummary.from_state(state["summary"])
+            self._entries = [_Entry(**entry) for entry in state["ledger"]]
+            summary = TableSummary.from_state(state["summary"], self._dataset.options.seed)
+            summary.inferred = [Finding.from_state(finding) for finding in state["notes"]]
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise damaged(path, _KIND, error) from None
         if changed:
@@ -136,20 +133,20 @@ class Ledger:
         state = {
             "settings": self._settings,
             "ledger": ledger,
-            "notes": self.notes,
+            "notes": [finding.as_dict() for finding in self.summary.inferred],
             "summary": self.summary.to_state(),
         }
         write_archive(self._progress, _KIND, _VERSION, state)
 
-    def _waiting(self) -> list[tuple[_Entry, Piece]]:
-        """Enter new files in the ledger, and pair each unfinished entry with its rows."""
+    def _waiting(self) -> tuple[dict[Piece, _Entry], list[str]]:
+        """Enter new files in the ledger. Return each entry's unread rows, and notes on repeated files."""
         given: dict[int, Part] = {}
-        self._repeats = []
-        for part in self._table.parts:
+        repeats = []
+        for part in self._dataset.table.parts:
             path = os.path.realpath(str(part.path))
             number = self._enter(path, part)
             if given.setdefault(number, part) is not part or self._entries[number].path != path:
-                self._repeats.append(
+                repeats.append(
                     f"{part.name} has the same bytes as a file already given, and was counted once."
                 )
         for number, entry in enumerate(self._entries):
@@ -159,7 +156,7 @@ class Ledger:
                     f"file again, or delete {self._progress} to give up that fit's work."
                 )
         unread = [(number, entry) for number, entry in enumerate(self._entries) if not entry.done]
-        return [(entry, Piece(given[number], entry.start)) for number, entry in unread]
+        return {Piece(given[number], entry.start, entry.rows): entry for number, entry in unread}, repeats
 
     def _enter(self, path: str, part: Part) -> int:
         """The number of a file in the ledger. One whose size and time are as recorded is not opened."""
@@ -180,28 +177,22 @@ class Ledger:
         digests = [entry.sha256 for entry in self._entries]
         if digest not in digests:
             start = self._entries[-1].end if self._entries else 0
-            end = position_after(Piece(part, start))
+            end = Piece(part, start).end
             self._entries.append(_Entry(path, status.st_size, status.st_mtime_ns, digest, start, end))
         return [*digests, digest].index(digest)
 
-    def _read(self, waiting: list[tuple[_Entry, Piece]], workers: Workers) -> None:
-        due = time.monotonic() + _CHECKPOINT_SECONDS
-        for _ in self._steps(waiting, workers):
+    def _read(self, waiting: dict[Piece, _Entry]) -> None:
+        unfinished, due = deque(waiting.values()), time.monotonic() + _CHECKPOINT_SECONDS
+
+        def checkpoint(piece: Piece, batch: Batch) -> None:
+            nonlocal due
+            while unfinished[0] is not waiting[piece]:
+                unfinished.popleft().done = True
+            unfinished[0].rows += batch.rows
             if (now := time.monotonic()) >= due:
                 self._save()
                 due = time.monotonic() + max(_CHECKPOINT_SECONDS, _CHECKPOINT_COST * (time.monotonic() - now))
 
-    def _steps(self, waiting: list[tuple[_Entry, Piece]], workers: Workers) -> Iterator[None]:
-        """Read the files, pausing wherever the summary and the ledger agree."""
-        counted = self.summary.tally.bytes_read
-        for at, (entry, piece) in enumerate(waiting):
-            if workers.remote and not entry.rows:
-                read_on_workers(self.summary, [piece for _, piece in waiting[at:]], workers, self._seed)
-                for later, _ in waiting[at:]:
-                    later.done = True
-                return
-            for rows, _ in read_into(self.summary, piece, self._seed, entry.rows):
-                entry.rows = rows
-                advance("Reading", self.summary.tally.bytes_read - counted, sum(e.size for e, _ in waiting))
-                yield
+        scan(self._dataset, self.summary, pieces=list(waiting), after_batch=checkpoint)
+        for entry in unfinished:
             entry.done = True

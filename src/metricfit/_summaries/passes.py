@@ -1,94 +1,62 @@
-"""The passes of `fit` over the data: the first fills a summary, and a second may redo the moments."""
+"""Reading the training rows again, for a learner that could not learn from them the first time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
-from metricfit._errors import InputError
-from metricfit._execution.executor import Piece, Workers, pieces_of, report_reading
-from metricfit._execution.progress import advance
-from metricfit._features.basis import Basis
-from metricfit._features.encoding import Encoding, prefix_length
-from metricfit._io.table import Table
+from metricfit._execution.scan import Dataset, Summary, scan
+from metricfit._features.encoding import Encoding
+from metricfit._io.batch import Batch
 from metricfit._io.tally import Tally
-from metricfit._selection.splits import split_by_time
 from metricfit._summaries.labelled import LabelledRows
-from metricfit._summaries.moments import FoldMoments
-from metricfit._summaries.table import TableSummary
-from metricfit._workflows.options import DataOptions
+
+# Moves rows from the folds of their hash to those in which the sample's rows lie. It is pickled.
+Refold = Callable[[LabelledRows], LabelledRows]
 
 
-@dataclass(frozen=True)
-class Needs:
-    """What the candidates need from the pass."""
+class RowSummary(Protocol):
+    """A summary of encoded, labelled rows. It is given empty, and copied for each worker."""
 
-    moments: bool
-    most_rows: int | None  # A cap on the sample, where moments of every row can be kept.
-
-
-def empty_summary(table: Table, options: DataOptions, needs: Needs, notes: list[str]) -> TableSummary:
-    """Fix the schema and the encoding from the first rows."""
-    schema = table.infer(options.roles, notes)
-    head = [batch for batch in table.head(schema, prefix_length(schema)) if batch.rows]
-    if not head:
-        raise InputError(f"{table.parts[0].name}: there are no rows to train on.")
-    return TableSummary.start(*Encoding.learn(schema, head), options.memory, needs.most_rows, needs.moments)
+    def update(self, new: LabelledRows) -> None: ...
+    def merge(self, other: Any) -> None: ...
 
 
-def read_into(
-    summary: TableSummary, piece: Piece, seed: int, skip: int = 0
-) -> Iterator[tuple[int, LabelledRows]]:
-    """Add a piece to a summary. After each batch, yield how many of its rows are done, and the new ones."""
-    schema = summary.encoding.schema
-    for start, batch in piece.batches(schema, summary.tally, labelled=True, training=True, skip_rows=skip):
-        new = LabelledRows.of(batch, summary.encoding, start, seed)
-        summary.update(new)
-        yield start - piece.start + batch.rows, new
+@dataclass
+class _Encoded(Summary):
+    training = True
+
+    inner: RowSummary
+    encoding: Encoding
+    seed: int
+    refold: Refold | None
+    tally: Tally = field(default_factory=Tally)
+
+    def __post_init__(self) -> None:
+        self.schema = self.encoding.schema
+
+    def update(self, batch: Batch) -> None:
+        new = LabelledRows.of(batch, self.encoding, self.seed)
+        self.inner.update(self.refold(new) if self.refold else new)
+
+    def blank(self) -> "_Encoded":
+        return replace(self, inner=deepcopy(self.inner), encoding=self.encoding.copy(), tally=Tally())
+
+    def merge(self, other: "_Encoded") -> None:
+        self.inner.merge(other.inner)
+        self.tally.merge(other.tally)
 
 
-def _summarise(blank: TableSummary, seed: int, piece: Piece) -> TableSummary:
-    summary = deepcopy(blank)
-    for _ in read_into(summary, piece, seed):
-        pass
-    summary.settle()
-    return summary
+@dataclass
+class Rescan:
+    """Further passes over a table that can be read again."""
 
+    dataset: Dataset
+    encoding: Encoding
+    refold: Refold | None
+    passes: int = 0
 
-def read_on_workers(summary: TableSummary, pieces: list[Piece], workers: Workers, seed: int) -> None:
-    summary.merge(workers.merged(partial(_summarise, summary.blank(), seed), pieces))
-
-
-def first_pass(
-    summary: TableSummary,
-    table: Table,
-    workers: Workers,
-    seed: int,
-    follow: Callable[[LabelledRows], None] | None = None,
-) -> None:
-    """Read every row into the summary. `follow` sees each batch, unless the work is on a cluster."""
-    if workers.remote:
-        read_on_workers(summary, pieces_of(table.parts), workers, seed)
-        return
-    for piece in pieces_of(table.parts):
-        for _, new in read_into(summary, piece, seed):
-            report_reading(table, summary.tally)
-            if follow:
-                follow(new)
-    summary.settle()
-
-
-def _moments_of(encoding: Encoding, basis: Basis, cut: float | None, seed: int, piece: Piece) -> FoldMoments:
-    moments, encoding = FoldMoments(basis), encoding.copy()
-    for start, batch in piece.batches(encoding.schema, Tally(), labelled=True, training=True):
-        new = LabelledRows.of(batch, encoding, start, seed)
-        moments.update(new if cut is None else split_by_time(new, cut))
-    return moments
-
-
-def second_pass(
-    encoding: Encoding, basis: Basis, cut: float | None, table: Table, workers: Workers, seed: int
-) -> FoldMoments:
-    """The moments of every row, on a basis and with a time cut that were learned from the sample."""
-    advance("Reading again")
-    return workers.merged(partial(_moments_of, encoding, basis, cut, seed), pieces_of(table.parts))
+    def __call__(self, summary: RowSummary) -> None:
+        self.passes += 1
+        encoded = _Encoded(summary, self.encoding.copy(), self.dataset.options.seed, self.refold)
+        scan(self.dataset, encoded, stage="Reading again")

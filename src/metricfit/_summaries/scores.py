@@ -1,24 +1,25 @@
 """What `evaluate` and `audit` keep from scored, labelled rows. It merges, and its memory is bounded."""
 
 import math
-import os
 from typing import Any
 
 import numpy as np
 
 from metricfit._errors import quote
+from metricfit._findings import Finding
 from metricfit._io.batch import Batch
-from metricfit._io.table import Table
-from metricfit._summaries.labelled import mixed
+from metricfit._results import Counts, Label
+from metricfit._sampling import mixed
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, value
-from metricfit.metrics._intervals import AUC, design_effect, estimate
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import design_effect, estimate
+from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._summary import ScoreSummary
 from metricfit.noise._rates import Rates, checked_rows, settle_curve
 
 _GROUPED_ROWS = 200_000
 _FEWEST_GROUPS = 200
-_FEW_OF_A_CLASS = 100
+FEW_OF_A_CLASS = 100
 
 
 class GroupSample:
@@ -60,7 +61,7 @@ class GroupSample:
                 self._shares[int(len(np.unique(joined[3])) < 2 * _FEWEST_GROUPS)] /= 2
 
 
-class Evidence:
+class ScoredRows:
     """The scores by label, the same for the checked rows, and a sample of the groups."""
 
     def __init__(self, memory: int) -> None:
@@ -70,8 +71,8 @@ class Evidence:
         self.has_checked = self.weighted = False
         self.unscored = 0
 
-    def update(self, batch: Batch, scores: Array, start: int) -> None:
-        """Add the rows that have both a label and a score. `start` is the batch's position."""
+    def update(self, batch: Batch, scores: Array) -> None:
+        """Add the rows that have both a label and a score."""
         assert batch.y is not None
         labelled = batch.y >= 0
         at = np.flatnonzero(labelled & np.isfinite(scores))
@@ -80,13 +81,13 @@ class Evidence:
         self.scores.update(*rows)
         self.weighted |= batch.weight is not None
         if batch.group is not None:
-            self.groups.update(*rows, batch.group[at], start + at)
+            self.groups.update(*rows, batch.group[at], batch.start + at)
         if batch.checked is not None:
             self.has_checked = True
             for summary, verified in zip(self._verified, checked_rows(*rows, batch.checked[at])):
                 summary.update(*verified)
 
-    def merge(self, other: "Evidence") -> None:
+    def merge(self, other: "ScoredRows") -> None:
         for ours, theirs in zip([self.scores, *self._verified], [other.scores, *other._verified]):
             ours.merge(theirs)
         self.groups.merge(other.groups)
@@ -98,36 +99,32 @@ class Evidence:
         """The flip rates for `curve`, which is that of `self.scores`."""
         return settle_curve(spec, curve, [summary.curve() for summary in self._verified if self.has_checked])
 
-    def counts(self, positive_label: Any) -> dict[str, Any]:
-        """The keys that open every summary."""
-        counts = {"rows": self.scores.rows, "positives": self.scores.positives}
-        return counts | {"positive_label": positive_label} | ({"weighted": True} if self.weighted else {})
+    def counts(self, positive_label: Label) -> Counts:
+        """The keys that open every result."""
+        counts = Counts(rows=self.scores.rows, positives=self.scores.positives, positive_label=positive_label)
+        return {**counts, "weighted": True} if self.weighted else counts
 
-    def notes(self, curve: Curve, positive_label: Any) -> list[str]:
+    def findings(self, curve: Curve, positive_label: Label) -> list[Finding]:
         """What to know before trusting figures from these rows."""
-        notes = []
+        findings = []
         if self.unscored:
-            notes.append(f"{self.unscored:,} labelled rows got no finite score, and were left out.")
+            message = f"{self.unscored:,} labelled rows got no finite score, and were left out."
+            findings.append(Finding.warning("unscored-rows", message))
         if (auc := value(AUC, curve)) < 0.5 and (auc < 0.4 or estimate(AUC, curve).high < 0.5):
-            notes.append(
+            message = (
                 f"The scores rank the wrong way round (AUC {auc:.3f}): the positive label, "
                 f"{quote(positive_label)}, may be wrong, or low scores may mean positive. Check --positive."
             )
+            findings.append(Finding.warning("reversed-scores", message))
         positives = self.scores.positives
         for count, name in ((positives, "positive"), (self.scores.rows - positives, "negative")):
-            if count < _FEW_OF_A_CLASS:
-                notes.append(
-                    f"Only {count:,} of the rows are {name}. That is few, so the intervals are wide."
-                )
+            if count < FEW_OF_A_CLASS:
+                message = f"Only {count:,} of the rows are {name}. That is few, so the intervals are wide."
+                findings.append(Finding.warning("few-rows", message))
         if error := self.scores.error:
-            notes.append(
+            message = (
                 "The scores did not fit in --memory, so close ones were grouped. True- and false-positive "
                 f"rates are within {error:.2g} of exact, and AUC within {2 * error:.2g}."
             )
-        return notes
-
-
-def source_name(table: Table) -> str:
-    """The data's name, for a heading or an error."""
-    names = [os.path.basename(part.name) for part in table.parts]
-    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+            findings.append(Finding.info("binned-scores", message))
+        return findings

@@ -1,21 +1,27 @@
 """All that `fit` keeps from its pass over the data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from metricfit._errors import InputError
+from metricfit._execution.scan import Dataset, Summary
 from metricfit._features.basis import Basis
 from metricfit._features.design import DENSE_LIMIT, Design, count_keys
-from metricfit._features.encoding import Encoding
-from metricfit._features.rows import Rows
+from metricfit._features.encoding import Encoding, prefix_length
 from metricfit._features.scaling import Scaling
+from metricfit._findings import Finding
+from metricfit._io.batch import Batch
 from metricfit._io.tally import Tally
 from metricfit._jit import kernel
+from metricfit._results import Label
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments
-from metricfit._summaries.sample import ClassSample
+from metricfit._summaries.sample import TableSample
 from metricfit._types import Array, State
 
+FEWEST_OF_A_CLASS = 2
 # A row's label, fold and priority, and a weight that undoes the sampling.
 _ROW_OVERHEAD = 18
 _ROLE_BYTES = {"weight": 8, "time": 8, "group": 8, "checked": 1}
@@ -30,47 +36,74 @@ def _stretch(numbers: Array, low: Array, high: Array) -> None:
             high[j] = value if value > high[j] else high[j]
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What the first pass must keep."""
+
+    moments: bool = False  # Class moments of every row, beside the sample.
+    most_rows: int | None = None  # A cap on the sample, where the table is narrow enough for moments.
+
+
 @dataclass
-class TableSummary:
+class TableSummary(Summary):
     """A sample of the rows, and class moments of all of them once the sample has had to drop any."""
+
+    training = True
 
     encoding: Encoding
     scaling: Scaling  # From the prefix.
-    sample: ClassSample
+    sample: TableSample
     extremes: Array  # (2, p): each number column's lowest and highest value.
     wants_moments: bool
+    seed: int
     moments: FoldMoments | None = None
     tally: Tally = field(default_factory=Tally)
+    inferred: list[Finding] = field(default_factory=list)  # What was decided about the columns.
+    # By name, whatever else wants each batch once it is in the sample. They run in this process only.
+    observers: dict[str, Callable[[LabelledRows], None]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.schema = self.encoding.schema
 
     @classmethod
-    def start(
-        cls, encoding: Encoding, prefix: Rows, memory: int, most_rows: int | None, moments: bool
-    ) -> "TableSummary":
-        """An empty summary. The sample takes half of `memory`, and training on it takes the rest."""
-        budget = memory // 2
-        beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in encoding.schema.roles.columns)
+    def start(cls, dataset: Dataset, needs: Needs) -> "TableSummary":
+        """An empty summary, whose schema and encoding come from the first rows.
+
+        The sample takes half of the memory allowed, and training on it takes the rest.
+        """
+        table, options = dataset.table, dataset.options
+        schema, inferred = table.infer(options.roles)
+        head = [batch for batch in table.head(schema, prefix_length(schema)) if batch.rows]
+        if not head:
+            raise InputError(f"{table.parts[0].name}: there are no rows to train on.")
+        encoding, prefix = Encoding.learn(schema, head)
+        budget = options.memory // 2
+        beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in schema.roles.columns)
         capacity = int(budget / (prefix.nbytes / len(prefix) + beside))
-        if most_rows and prefix.numbers.shape[1] + len(count_keys(prefix)[0]) <= DENSE_LIMIT // 2:
-            capacity = min(capacity, most_rows)
+        if needs.most_rows and prefix.numbers.shape[1] + len(count_keys(prefix)[0]) <= DENSE_LIMIT // 2:
+            capacity = min(capacity, needs.most_rows)
         extremes = np.zeros((2, prefix.numbers.shape[1]), np.float32)
-        return cls(encoding, Scaling.learn(prefix.numbers), ClassSample(budget, capacity), extremes, moments)
+        sample, scaling = TableSample(capacity, budget), Scaling.learn(prefix.numbers)
+        return cls(encoding, scaling, sample, extremes, needs.moments, options.seed, inferred=inferred)
 
     def blank(self) -> "TableSummary":
-        """An empty summary that can be merged into this one."""
-        sample = ClassSample(self.sample.budget, self.sample.capacity)
-        extremes = np.zeros_like(self.extremes)
-        return TableSummary(self.encoding.copy(), self.scaling, sample, extremes, self.wants_moments)
+        sample, extremes = TableSample(self.sample.capacity, self.sample.budget), np.zeros_like(self.extremes)
+        return TableSummary(
+            self.encoding.copy(), self.scaling, sample, extremes, self.wants_moments, self.seed
+        )
 
-    def update(self, new: LabelledRows) -> None:
+    def update(self, batch: Batch) -> None:
+        new = LabelledRows.of(batch, self.encoding, self.seed)
         _stretch(new.rows.numbers, *self.extremes)
         if self.moments is not None:
             self.moments.update(new)
         self.sample.update(new)
         if self.sample.overfull():
-            self.settle()
+            self.finish()
+        for observer in self.observers.values():
+            observer(new)
 
     def merge(self, other: "TableSummary") -> None:
-        """Add the summary of later data, which is used up."""
         tables = self.encoding.adopt(other.encoding)
         if self.moments is not None or other.moments is not None:
             self._count_held()
@@ -86,9 +119,9 @@ class TableSummary:
         self.extremes[0] = np.minimum(self.extremes[0], other.extremes[0])
         self.extremes[1] = np.maximum(self.extremes[1], other.extremes[1])
         self.tally.merge(other.tally)
-        self.settle()
+        self.finish()
 
-    def settle(self) -> None:
+    def finish(self) -> None:
         """Bring the sample down to its capacity."""
         if self.sample.overfull(slack=1):
             self._count_held()
@@ -101,20 +134,35 @@ class TableSummary:
             for chunk in self.sample.chunks:
                 self.moments.update(chunk)
 
+    def findings(self) -> list[Finding]:
+        return self.inferred + self.tally.findings(self.schema)
+
+    def labels(self) -> tuple[Label, Label]:
+        """The negative and the positive label, as the user wrote them. Training needs a few rows of each."""
+        labels, counts = self.tally.label_pair(self.schema), self.sample.seen
+        if counts.min() < FEWEST_OF_A_CLASS:
+            raise InputError(
+                f"Training needs at least {FEWEST_OF_A_CLASS} rows of each class, and the data has "
+                f"{counts[1]:,} positive (label {labels[1]!r}) and {counts[0]:,} negative. "
+                "Check the target and --positive."
+            )
+        return labels
+
     def to_state(self) -> State:
         parts = ("encoding", "scaling", "sample", "moments", "tally")
         saved = {name: None if (part := getattr(self, name)) is None else part.to_state() for name in parts}
         return saved | {"extremes": self.extremes, "wants_moments": self.wants_moments}
 
     @classmethod
-    def from_state(cls, state: State) -> "TableSummary":
+    def from_state(cls, state: State, seed: int) -> "TableSummary":
         encoding = Encoding.from_state(state["encoding"])
         return cls(
             encoding,
             Scaling.from_state(state["scaling"], len(encoding.centre)),
-            ClassSample.from_state(state["sample"]),
+            TableSample.from_state(state["sample"]),
             state["extremes"].copy(),
             state["wants_moments"],
+            seed,
             state["moments"] and FoldMoments.from_state(state["moments"], encoding),
             Tally.from_state(state["tally"]),
         )

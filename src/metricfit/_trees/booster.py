@@ -4,9 +4,11 @@ Its Python package imports scikit-learn and pandas, which takes longer than fitt
 """
 
 import ctypes
+import ctypes.util
 import importlib.util
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_int, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -19,18 +21,26 @@ from metricfit._trees.layout import read_lightgbm
 from metricfit._types import Array, Matrix
 
 _FLOAT32, _INT64 = 0, 3  # LightGBM's codes for these types.
+_SUFFIXES = (".so", ".dylib", ".dll")
 
 
 @cache
 def library() -> ctypes.CDLL:
     """LightGBM's shared library. Raises ImportError or OSError if it cannot be loaded."""
     spec = importlib.util.find_spec("lightgbm")
-    for folder in (spec and spec.submodule_search_locations) or ():
-        for file in Path(folder).glob("*/lib_lightgbm.*"):
-            with suppress(OSError):
-                return ctypes.CDLL(str(file))
-    # Other layouts, such as conda's: the package knows where its library is, or says what is wrong.
-    return ctypes.CDLL(importlib.import_module("lightgbm.basic")._LIB._name)
+    if spec is None:
+        raise ImportError("the lightgbm package is not installed")
+    # A wheel holds the library in the package. Conda puts it with the environment's other libraries.
+    folders = [
+        Path(package, name) for package in spec.submodule_search_locations or () for name in ("lib", "bin")
+    ]
+    folders += [Path(sys.prefix, "lib"), Path(sys.prefix, "Library", "bin")]
+    files = (
+        str(file) for folder in folders for file in folder.glob("lib_lightgbm.*") if file.suffix in _SUFFIXES
+    )
+    if found := next(files, None) or ctypes.util.find_library("_lightgbm"):
+        return ctypes.CDLL(found)
+    raise OSError("its shared library, lib_lightgbm, was not found")
 
 
 def _call(name: str, *arguments: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from metricfit._saved import saved_number
 from metricfit._threads import in_order
 from metricfit._trees import scoring, shapley
-from metricfit._trees.layout import MOST_LEAVES, NO_TREES, Trees, checked_trees, read_lightgbm, starts_of
+from metricfit._trees.layout import MOST_LEAVES, NO_TREES, Trees, checked_trees, starts_of
 from metricfit._types import Array, Matrix, State
 
 
@@ -26,11 +26,6 @@ class Forest:
 
     def __len__(self) -> int:
         return len(self.trees.sizes)
-
-    @classmethod
-    def from_booster(cls, booster: Any) -> "Forest":
-        """The raw scores of a LightGBM booster."""
-        return cls(*read_lightgbm(booster.model_to_string()))
 
     @classmethod
     def weighted_sum(cls, forests: Sequence["Forest"], weights: Any, offset: float = 0.0) -> "Forest":
@@ -74,11 +69,6 @@ class Forest:
 
         self._each_block(X, shapley.BLOCK_ROWS, work)
         return result
-
-    def importance(self, d: int) -> Array:
-        """Each column's share of the training loss that the splits removed."""
-        gains = np.bincount(self.trees.column, self.trees.gain, minlength=d)
-        return gains / (gains.sum() or 1.0)
 
     def to_state(self) -> State:
         return {"offset": self.offset, **self.trees._asdict()}

@@ -8,12 +8,10 @@ import numpy as np
 
 from metricfit._trees.booster import boosting, library
 from metricfit._trees.forest import Forest
-from metricfit._trees.recipes import Recipe, recipes
+from metricfit._trees.recipes import Recipe
 from metricfit._trees.screen import useful_columns
 from metricfit._trees.symmetric import SymmetricBooster
 from metricfit._types import Array, Matrix
-
-__all__ = ["Grown", "Recipe", "grow", "recipes", "unavailable"]
 
 _GRID = [round(2 ** (step / 2)) for step in range(6, 40)]  # 8, 11, 16, 23, 32, ...
 # Threads meet several times a split. On short tables that gains little, and on a busy machine it stalls.
@@ -61,14 +59,14 @@ def grow(
     *,
     seed: int,
     held_out: Matrix | None = None,
-    judge: Callable[[Array], float] | None = None,
+    merit: Callable[[Array], float] | None = None,
     rounds: int | None = None,
     threads: int = 1,
 ) -> Grown:
     """Boost one recipe. Scores are log odds.
 
     With `rounds`, grow that many. Otherwise grow up to the recipe's limit, and stop early once
-    `judge`, called on the scores of `held_out` (higher is better), stops gaining.
+    `merit`, called on the scores of `held_out` (higher is better), stops gaining.
 
     LightGBM keeps one thread count for the whole process, so calls that overlap must agree on `threads`.
     """
@@ -97,8 +95,8 @@ def grow(
             if held_out is not None:
                 scores = scores + stage.score(held_out)
             history.append(scores)
-            if judge is not None and held_out is not None and rounds is None:
-                verdicts.append(judge(scores))
+            if merit is not None and held_out is not None and rounds is None:
+                verdicts.append(merit(scores))
                 if checkpoint >= recipe.least_rounds and _stalled(verdicts):
                     break
     return Grown(reached[1:], np.array(history), stages)

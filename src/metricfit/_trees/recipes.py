@@ -7,6 +7,8 @@ import numpy as np
 from metricfit._trees.layout import MOST_LEAVES
 
 _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
+# Past this many rows, a quick fit takes longer steps, fewer splits of the rows and fewer families.
+LONG_FOR_QUICK = 30_000
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,11 @@ class Recipe:
     least_rounds: int
     most_rounds: int
     symmetric: bool = False  # Grown by `SymmetricBooster`, whose settings these then are.
+    growing: bool = True  # Otherwise trees have their full size from the first round.
 
     def leaves_at(self, rounds: int) -> int:
         """Trees grow with the rounds, so that choosing when to stop also chooses their size."""
-        first = max(_FIRST_LEAVES, self.leaves // 5)
+        first = max(_FIRST_LEAVES, self.leaves // 5) if self.growing else self.leaves
         return min(self.leaves, int(first * max(1, rounds / _FIRST_ROUNDS) ** 1.5))
 
 
@@ -61,7 +64,7 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         "lambda_l2": by_evidence(1, 0.3),
         "max_cat_to_onehot": 32,
     }
-    if rare < 1000:  # With so few rows in a class, the judge is too noisy to stop anything early.
+    if rare < 1000:  # With so few rows in a class, held-out rows are too noisy to stop anything early.
         least, most = 362, (362, 512)
     elif rows < 50_000:
         least, most = 181, (512, 724)
@@ -71,6 +74,27 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         Recipe("boosted trees", {**shared, **boosted}, leaves(by_evidence(0.8, 1.5)), least, most[0]),
         Recipe("randomised trees", {**shared, **randomised}, leaves(0.5), least, most[1]),
     ]
+
+
+def quick_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
+    """The same two models in fewer, longer steps, and more firmly regularised, as suits labels in doubt."""
+    rounds, step, own = 181, 0.1, {}
+    if rows > LONG_FOR_QUICK:
+        # Long steps would chase wrong labels, so a leaf must first outweigh the spread of a few rows' labels.
+        spread = float(np.sqrt(positives * (rows - positives))) / rows
+        rounds, step = 64, 0.22
+        own = {"lambda_l1": 6 * spread, "max_bin": 63, "bin_construct_sample_cnt": 20_000}
+    leaves = int(np.clip(np.sqrt(rows) / 3, 4, 63))
+    quick = []
+    for recipe in recipes(rows, positives, columns):
+        settings = recipe.settings | {
+            "learning_rate": step * (1.4 if recipe.settings.get("extra_trees") else 1),
+            "min_data_in_leaf": int(np.clip(rows // 30, 2, 10)),
+            "lambda_l2": 5.0,
+            **own,
+        }
+        quick.append(Recipe(recipe.name, settings, leaves, 16, rounds, growing=False))
+    return quick
 
 
 def symmetric_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:

@@ -13,10 +13,13 @@ def useful_columns(X: Matrix, y: Array, categorical: Sequence[int]) -> Array | N
     Every split searches every column, so thousands of rare words would take most of the time. This keeps
     the fullest columns, and those whose presence or sum is most closely tied to the label.
     """
-    limit = int(np.clip(X.shape[0] // 16, 600, 4000))
+    limit = int(np.clip(X.shape[0] // 16, 600, 2000))
     if isinstance(X, np.ndarray) or X.shape[1] <= limit or not X.nnz:
         return None
-    present, column = np.unique(X.indices, return_inverse=True)
+    present = np.flatnonzero(np.bincount(X.indices))
+    place = np.zeros(X.shape[1], np.intp)
+    place[present] = np.arange(len(present))
+    column = place[X.indices]
     surprise = np.repeat(y - y.mean(), np.diff(X.indptr))
     values = np.nan_to_num(X.data).astype(np.float64)
     counts = np.bincount(column)

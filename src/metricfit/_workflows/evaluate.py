@@ -1,34 +1,40 @@
-"""Measuring a model, or a column of scores, on labelled rows, in one pass."""
+"""`evaluate`: measuring a model, or a column of scores, on labelled rows, in one pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.executor import Piece, Workers, pieces_of, report_reading, working_on
-from metricfit._files import PathLike, check_output
+from metricfit._execution.opening import open_dataset
+from metricfit._execution.options import DataOptions
+from metricfit._execution.scan import Dataset, Summary, scan
+from metricfit._files import PathLike, check_outputs
+from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._io.batch import Batch
 from metricfit._io.schema import Schema
-from metricfit._io.table import Table
 from metricfit._io.tally import Tally
+from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._report.content import Content
+from metricfit._results import EvaluateResult, FitResult
 from metricfit._selection.estimates import estimates
-from metricfit._summaries.scores import Evidence, source_name
-from metricfit._workflows.options import DataOptions
+from metricfit._summaries.scores import ScoredRows
+from metricfit._workflows.keywords import Column, DataKeywords, Noise, with_keywords
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import AUC
-from metricfit.metrics._spec import Measure, parse_measure
-from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule
+from metricfit.metrics._measure import AUC, Measure, parse_measure
+from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule, threshold_findings
 from metricfit.noise._corrected import corrected_curve
 from metricfit.noise._rates import parse_rates
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 @dataclass(frozen=True)
-class _Request:
+class Request:
     """What was asked for, parsed before any data is read."""
 
     measures: list[Measure]
@@ -38,14 +44,15 @@ class _Request:
     options: DataOptions
 
     @classmethod
-    def of(cls, metric: Any, threshold: Any, noise: Any, report: PathLike | None, options: Any) -> "_Request":
+    def of(
+        cls, metric: Any, threshold: Any, noise: Any, report: PathLike | None, options: DataOptions
+    ) -> "Request":
         names = () if metric is None else [metric] if isinstance(metric, str | Measure) else metric
         if not np.iterable(names):
             raise InputError(f"metric must be a measure or a list of them, not {quote(metric)}.")
-        settings = DataOptions.of(**options)
-        rates = None if noise is None and settings.roles.checked is None else parse_rates(noise)
+        rates = None if noise is None and options.roles.checked is None else parse_rates(noise)
         return cls(
-            [parse_measure(name) for name in names], _parse_threshold(threshold), rates, report, settings
+            [parse_measure(name) for name in names], _parse_threshold(threshold), rates, report, options
         )
 
 
@@ -59,154 +66,163 @@ def _parse_threshold(threshold: Any) -> Rule | float | None:
     return parse_rule(threshold)
 
 
-class _Pass:
-    """The evidence of some pieces of the table, and what was noticed while reading them."""
+@dataclass
+class _Evaluation(Summary):
+    """A predictor's scores, or else a column's, by label; and what was noticed while reading them."""
 
-    def __init__(self, schema: Schema, fitted: Predictor | None, options: DataOptions) -> None:
-        self.schema, self.fitted, self._named = schema, fitted, options.roles
-        self.evidence, self.tally = Evidence(options.memory), Tally()
-        self.watch = fitted.watch() if fitted else None
+    schema: Schema
+    predictor: Predictor | None
+    options: DataOptions
 
-    def read(self, piece: Piece) -> Iterator[None]:
-        """Add a piece, pausing after each batch."""
-        for start, batch in piece.batches(self.schema, self.tally, labelled=True):
-            # A column that only the model's training named may be absent. One named now may not.
-            for role in ("weight", "group", "checked"):
-                if (name := getattr(self._named, role)) is not None and getattr(batch, role) is None:
-                    raise InputError(f"{piece.part.name}: there is no column {quote(name)} for --{role}.")
-            scores = self.fitted.score(batch, self.watch) if self.fitted else batch.scores
-            assert scores is not None
-            self.evidence.update(batch, scores, start)
-            yield
+    def __post_init__(self) -> None:
+        self.scored, self.tally = ScoredRows(self.options.memory), Tally()
+        self.drift = self.predictor.drift_counts() if self.predictor else None
 
-    def merge(self, other: "_Pass") -> None:
-        self.evidence.merge(other.evidence)
+    def update(self, batch: Batch) -> None:
+        # A column that only the model's training named may be absent. One named now may not.
+        for role in ("weight", "group", "checked"):
+            if (name := getattr(self.options.roles, role)) is not None and getattr(batch, role) is None:
+                raise InputError(f"{batch.source}: there is no column {quote(name)} for --{role}.")
+        scores = self.predictor.score(batch, self.drift) if self.predictor else batch.scores
+        assert scores is not None
+        self.scored.update(batch, scores)
+
+    def blank(self) -> "_Evaluation":
+        return replace(self)
+
+    def merge(self, other: "_Evaluation") -> None:
+        self.scored.merge(other.scored)
         self.tally.merge(other.tally)
-        if self.watch and other.watch:
-            self.watch.merge(other.watch)
+        if self.drift and other.drift:
+            self.drift.merge(other.drift)
+
+    def finish(self) -> None:
+        self.predictor = None
 
 
-def _read_apart(blank: Callable[[], _Pass], piece: Piece) -> _Pass:
-    done = blank()
-    for _ in done.read(piece):
-        pass
-    done.fitted = None  # The model need not travel back.
-    return done
-
-
-def _read(
-    table: Table, workers: Workers, schema: Schema, fitted: Predictor | None, request: _Request
-) -> _Pass:
-    if request.report is not None:
-        check_output(request.report, table.paths)
-    blank = partial(_Pass, schema, fitted, request.options)
-    if workers.remote:
-        return workers.merged(partial(_read_apart, blank), pieces_of(table.parts))
-    done = blank()
-    for piece in pieces_of(table.parts):
-        for _ in done.read(piece):
-            report_reading(table, done.tally)
-    return done
-
-
-def _own_threshold(request: _Request, curve: Curve, notes: list[str]) -> tuple[float, str]:
+def _own_threshold(
+    request: Request, measures: list[Measure], curve: Curve
+) -> tuple[float, str, list[Finding]]:
     """A threshold that no model brought, and how it was set."""
     if isinstance(request.threshold, float):
-        return request.threshold, f"{request.threshold:g}"
+        return request.threshold, f"{request.threshold:g}", []
     if request.threshold is None and len(curve.scores) == 2:
-        return float(curve.scores.mean()), "the higher of the two scores"
-    deciding = [measure for measure in request.measures if measure.needs_threshold]
-    rule = request.threshold or default_rule((deciding or request.measures)[0])
-    threshold = choose_threshold(rule, curve, notes)
+        return float(curve.scores.mean()), "the higher of the two scores", []
+    deciding = [measure for measure in measures if measure.needs_threshold]
+    rule = request.threshold or default_rule((deciding or measures)[0])
+    findings = threshold_findings(rule, curve)
     if deciding or request.threshold:
-        notes.append(
+        message = (
             f"The threshold was set by {rule.text} on these same rows, so figures at it may be a little "
             "optimistic. To fix it beforehand, give --threshold a number."
         )
-    return threshold, rule.text
+        findings.append(Finding.info("threshold-fitted", message))
+    return choose_threshold(rule, curve), rule.text, findings
 
 
-def _conclude(
-    done: _Pass, request: _Request, content: Content, notes: list[str], saved: tuple[float, str] | None = None
-) -> dict[str, Any]:
-    """The summary, and the report if one was asked for. `saved` is a model's threshold and its rule."""
-    evidence, curve = done.evidence, done.evidence.scores.curve()
-    curve.require_both_classes(f"{content.source}: {request.measures[0].key}")
-    positive = done.tally.label_pair(done.schema)[1]
-    notes += done.tally.notes(done.schema) + evidence.notes(curve, positive)
-    notes += done.watch.notes() if done.watch else []
-    rates = None if request.noise is None else evidence.rates(request.noise, curve)
-    notes += rates.notes if rates else []
+def _default_measures(trained: FitResult | None, total: float) -> tuple[list[Measure], list[Finding]]:
+    """A model's own measure, as a share if it is a count of more rows than there are; and AUC."""
+    measure = parse_measure(trained["metric"]) if trained else AUC
+    if not trained or not isinstance(measure.value, int) or measure.value <= total:
+        return list(dict.fromkeys([measure, AUC])), []
+    share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
+    message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
+    return [share, AUC], [Finding.info("count-as-share", message)]
+
+
+def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
+    check_outputs([request.report], dataset.table.paths)
+    done = _Evaluation(schema, model.predictor if model else None, request.options)
+    scan(dataset, done)
+    scored, curve = done.scored, done.scored.scores.curve()
+    measures, findings = request.measures, list[Finding]()
+    if not measures:
+        measures, findings = _default_measures(model.result if model else None, curve.total)
+    curve.require_both_classes(f"{dataset.table.name}: {measures[0].key}")
+    positive = done.tally.label_pair(schema)[1]
+    findings += done.tally.findings(schema) + scored.findings(curve, positive)
+    findings += done.drift.findings() if done.drift else []
+    rates = None if request.noise is None else scored.rates(request.noise, curve)
+    findings += rates.findings if rates else []
     true = corrected_curve(curve, rates.applied) if rates else curve
-    threshold, rule = saved if saved and request.threshold is None else _own_threshold(request, true, notes)
-    how: dict[str, Any] = {"seed": request.options.seed, "widen": evidence.groups.widening()}
-    summary = {
-        **evidence.counts(positive),
-        "metric": request.measures[0].key,
-        **estimates({m.key: m for m in request.measures}, curve, threshold, rates, **how),
+    if model and request.threshold is None:
+        threshold, rule = model.predictor.threshold, model.result["threshold_rule"]
+    else:
+        threshold, rule, of_threshold = _own_threshold(request, measures, true)
+        findings += of_threshold
+    by_key, widen = {measure.key: measure for measure in measures}, scored.groups.widening()
+    result: EvaluateResult = {
+        **scored.counts(positive),
+        "metric": measures[0].key,
+        **estimates(by_key, curve, threshold, rates, seed=request.options.seed, widen=widen),
         "threshold": threshold,
         "threshold_rule": rule,
-        "notes": notes,
+        **reported(findings),
     }
     if request.report is not None:
         from metricfit._report.html import write_report
 
-        shown = replace(content, result=summary, measure=request.measures[0], threshold=threshold)
-        write_report(replace(shown, curve=curve, corrected=None if true is curve else true), request.report)
-    return summary
+        corrected, calibration = (
+            None if true is curve else true,
+            model.predictor.calibration if model else None,
+        )
+        content = Content(
+            "evaluate", result, dataset.table.name, measures[0], curve, corrected, threshold, calibration
+        )
+        write_report(content, request.report)
+    raise_warnings(result)
+    return result
 
 
-def _own_measure(trained: dict[str, Any], total: float, notes: list[str]) -> Measure:
-    """The model's measure; as a share, if it is a count of more rows than there are."""
-    measure = parse_measure(trained["metric"])
-    if measure.kind != "prec" or not isinstance(measure.value, int) or measure.value <= total:
-        return measure
-    share = Measure("prec", min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
-    notes.append(f"There are too few rows for {measure.key}, so the same share is measured: {share.key}.")
-    return share
-
-
-def evaluate_model(
-    fitted: Predictor,
-    trained: dict[str, Any],
-    data: Any,
-    *,
-    metric: Any = None,
-    noise: Any = None,
-    threshold: Any = None,
-    report: PathLike | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Measure a model: by default by its own measure and AUC. `trained` is the summary of its fit."""
-    request = _Request.of(metric, threshold, noise, report, options)
+def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateResult:
+    """Measure a model: by default by its own measure and AUC."""
     if request.options.roles.scores is not None:
         raise InputError("--scores measures another model's scores, so it cannot be used with a model file.")
-    notes: list[str] = []
-    with working_on(data, request.options) as (table, workers):
-        done = _read(table, workers, fitted.schema_with(request.options.roles, ids=False), fitted, request)
-    if not request.measures:
-        own = _own_measure(trained, done.evidence.scores.curve().total, notes)
-        request = replace(request, measures=list(dict.fromkeys([own, AUC])))
-    content = Content("evaluate", {}, source_name(table), calibration=fitted.calibration)
-    return _conclude(done, request, content, notes, (fitted.threshold, trained["threshold_rule"]))
+    with open_dataset(data, request.options) as dataset:
+        return _measure(
+            dataset, model.predictor.schema_with(request.options.roles, ids=False), model, request
+        )
 
 
-def evaluate_scores(
+@with_keywords(DataKeywords)
+def evaluate(
     data: Any,
     *,
-    scores: str,
-    target: str | None = None,
-    metric: Any = None,
-    noise: Any = None,
-    threshold: Any = None,
+    scores: Column,
+    target: Column | None = None,
+    metric: str | Sequence[str] | None = None,
+    noise: Noise | None = None,
+    threshold: str | float | None = None,
     report: PathLike | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Measure a column of another model's scores: by default by AUC."""
-    request = _Request.of(
-        metric or AUC, threshold, noise, report, options | {"scores": scores, "target": target}
+    **options: "Unpack[DataKeywords]",
+) -> EvaluateResult:
+    """Measure a column of any model's scores, and return what `evaluate --json` prints.
+
+    Parameters
+    ----------
+    data
+        In any form that `fit` takes. It may be longer than memory.
+    scores, target
+        The columns of scores and of labels.
+    metric
+        A measure, or several. By default it is "auc".
+    noise
+        "auto", or the rates of wrong labels, to get corrected figures too.
+    threshold
+        A number on the scale of the scores, or a rule such as "top=2%".
+    report
+        Where to write the HTML report.
+    **options
+        The data options of the command line.
+
+    Examples
+    --------
+    >>> rows = {"old": [0.1, 0.4, 0.35, 0.8] * 100, "fraud": [0, 0, 1, 1] * 100}
+    >>> evaluate(rows, scores="old", target="fraud")["metrics"]["auc"]["value"]
+    0.75
+    """
+    request = Request.of(
+        metric, threshold, noise, report, DataOptions.of(scores=scores, target=target, **options)
     )
-    notes: list[str] = []
-    with working_on(data, request.options) as (table, workers):
-        done = _read(table, workers, table.infer(request.options.roles, notes, features=False), None, request)
-    return _conclude(done, request, Content("evaluate", {}, source_name(table)), notes)
+    with open_dataset(data, request.options) as dataset:
+        return _measure(dataset, dataset.table.infer(request.options.roles, features=False)[0], None, request)

@@ -1,33 +1,37 @@
-"""`metricfit.fit`: read the data once, then train on what was kept."""
+"""`metricfit.fit`: check the options, train, and write the outputs."""
 
-import os
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from metricfit._execution.executor import Workers, working_on
-from metricfit._families.streaming import STREAMING_SOLVERS, StreamingFit
-from metricfit._files import PathLike, check_output
-from metricfit._io.table import Table
-from metricfit._summaries.passes import empty_summary, first_pass
+from metricfit._execution.opening import open_dataset
+from metricfit._execution.options import DataOptions
+from metricfit._files import PathLike, check_outputs
+from metricfit._findings import raise_warnings
 from metricfit._workflows.goal import Goal
+from metricfit._workflows.keywords import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._workflows.model import Model
-from metricfit._workflows.options import DataOptions
-from metricfit._workflows.train import Training
+from metricfit._workflows.steps import Trained, train
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_COLUMNS_WITH_EFFECTS = 20
 
 
+@with_keywords(TrainingKeywords)
 def fit(
     data: Any,
     *,
-    target: str | None = None,
+    target: Column | None = None,
     metric: str = "auc",
     model: str = "auto",
     solver: str = "auto",
-    noise: Any = None,
+    noise: Noise | None = None,
     threshold: str | None = None,
     state: PathLike | None = None,
     report: PathLike | None = None,
     output: PathLike | None = None,
-    **options: Any,
+    **options: "Unpack[TrainingKeywords]",
 ) -> Model:
     """Train a classifier for a measure, set its threshold, and estimate how well it will do.
 
@@ -66,36 +70,41 @@ def fit(
     """
     settings = DataOptions.of(target=target, **options)
     goal = Goal.of(metric, model, solver, noise, threshold, settings.roles.checked is not None)
-    with working_on(data, settings) as (table, workers), ExitStack() as held:
-        outputs = [path for path in (output, report) if path is not None]
-        for at, path in enumerate(outputs):
-            check_output(path, [*table.paths, *outputs[:at]])
-        if state is None:
-            training = read(table, workers, settings, goal)
-        else:
-            from metricfit._summaries.ledger import Ledger, locked
+    with open_dataset(data, settings) as dataset, ExitStack() as held:
+        check_outputs([output, report], dataset.table.paths)
+        folder = None
+        if state is not None:
+            from metricfit._summaries.ledger import locked
 
-            ledger = Ledger(
-                held.enter_context(locked(state)), table, settings, goal.needs(settings), goal.settings()
-            )
-            notes = ledger.notes + ledger.catch_up(workers)
-            training = Training(ledger.summary, goal, settings, notes)
-        trained = training.run()
+            folder = held.enter_context(locked(state))
+        trained = train(dataset, goal, folder)
         if output is not None:
-            trained.save(output)
+            trained.model.write(output)
         if report is not None:
-            training.write_report(report, ", ".join(map(os.path.basename, table.paths[:3])))
-    return trained
+            _write_report(trained, goal, dataset.table.name, report)
+    raise_warnings(trained.model.result)
+    return Model(trained.model)
 
 
-def read(table: Table, workers: Workers, options: DataOptions, goal: Goal) -> Training:
-    """Make the pass over the data."""
-    notes: list[str] = []
-    summary = empty_summary(table, options, goal.needs(options), notes)
-    follower = None
-    # A count such as prec@500 becomes a share only when the number of rows is known.
-    streams = goal.solver in STREAMING_SOLVERS and not isinstance(goal.measure.value, int)
-    if streams and goal.family == "linear" and options.roles.time is None:
-        follower = StreamingFit(summary, goal.measure, goal.solver, options.seed)
-    first_pass(summary, table, workers, options.seed, follower)
-    return Training(summary, goal, options, notes, (table, workers) if table.rereadable else None, follower)
+def _write_report(trained: Trained, goal: Goal, source: str, path: PathLike) -> None:
+    from metricfit._model.influence import effects, importance
+    from metricfit._report.content import Content
+    from metricfit._report.html import write_report
+
+    predictor, training, figures = trained.model.predictor, trained.training, trained.figures
+    columns = importance(predictor, training.reference, training.seed)
+    content = Content(
+        "fit",
+        trained.model.result,
+        source,
+        training.measure,
+        figures.curve,
+        figures.corrected,
+        predictor.threshold,
+        predictor.calibration,
+        columns,
+    )
+    if all(family.shows_effects for family in goal.families.members):
+        names = [name for name, _ in columns[:_COLUMNS_WITH_EFFECTS]]
+        content.effects = effects(predictor, training.reference, names)
+    write_report(content, path)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError, check_choice, quote
+from metricfit._objectives.boosting import CURVATURES, RIDGE, derivatives
 from metricfit._objectives.pairwise import loss_name
 from metricfit._types import Array
-from metricfit.boosting import _derivatives
 from metricfit.metrics._functions import check_threshold, measured
 from metricfit.metrics._inputs import check_rows
-from metricfit.metrics._spec import Measure, parse_measure
+from metricfit.metrics._measure import Measure, parse_measure
 
 
 def _rows(first: Any, second: Any, weight: Any) -> tuple[Any, Any, Any]:
@@ -36,9 +36,7 @@ class _Objective:
         weight = np.ones(len(y)) if given is None else given.astype(np.float64)
         if not (weight[y].any() and weight[~y].any()):
             raise InputError(f"Training for {self.measure} needs rows of both classes, with weights above 0.")
-        if self.measure.needs_threshold:
-            return _derivatives.deciding(self.measure, scores, y, weight)
-        return _derivatives.ranking(self.measure, self.loss, self.ridge, scores, y, weight)
+        return derivatives(self.measure, scores, y, weight, loss=self.loss, ridge=self.ridge)
 
     def __repr__(self) -> str:
         return f"objective({self.measure.key!r}, loss={self.loss!r}, ridge={self.ridge!r})"
@@ -70,7 +68,7 @@ class _EvalMetric:
         return f"eval_metric({self.measure.key!r}, threshold={self.threshold!r})"
 
 
-def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _Objective:
+def objective(measure: str, *, loss: str = "logistic", ridge: float = RIDGE) -> _Objective:
     """A training objective for LightGBM or XGBoost, in their native or scikit-learn interfaces.
 
     Measures of a ranking get a loss on pairs of a positive and a negative, with more weight on the
@@ -104,7 +102,7 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = 0.05) -> _
     """
     parsed = parse_measure(measure)
     loss = check_choice(
-        "loss", loss_name(loss) or loss, ["logistic"] if parsed.needs_threshold else _derivatives.CURVATURES
+        "loss", loss_name(loss) or loss, ["logistic"] if parsed.needs_threshold else CURVATURES
     )
     if not isinstance(ridge, Real) or not 0 <= ridge < np.inf:
         raise InputError(f"ridge must be a number of 0 or more, not {quote(ridge)}.")

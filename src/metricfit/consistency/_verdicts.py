@@ -6,7 +6,7 @@ from itertools import islice
 
 from metricfit._objectives.formula import Loss
 from metricfit.consistency._counterexamples.label_search import misranked_labels
-from metricfit.consistency._counterexamples.search import Candidate, at_kinks, uncalibrated
+from metricfit.consistency._counterexamples.search import PossibleCounterexample, at_kinks, uncalibrated
 from metricfit.consistency._counterexamples.verify import verified
 from metricfit.consistency._results import Counterexample, LossCheck
 from metricfit.consistency._shapes.proved import GAVE_UP, ProvedShape
@@ -70,7 +70,9 @@ def refute(loss: Loss, shape: Shape, task: str, strategy: str | None) -> tuple[s
     return None
 
 
-def _searches(loss: Loss, shape: Shape, task: str, strategy: str | None) -> Iterator[Iterator[Candidate]]:
+def _searches(
+    loss: Loss, shape: Shape, task: str, strategy: str | None
+) -> Iterator[Iterator[PossibleCounterexample]]:
     facts = shape.facts
     if not facts.defined:
         return
@@ -83,7 +85,7 @@ def _searches(loss: Loss, shape: Shape, task: str, strategy: str | None) -> Iter
         yield misranked_labels(shape)
 
 
-def _explain(shape: Shape, candidate: Candidate, found: Counterexample) -> str:
+def _explain(shape: Shape, candidate: PossibleCounterexample, found: Counterexample) -> str:
     faults = shape.facts.failures
     cause = faults.get("calibrated") or (faults.get("differentiable") if candidate.cause == "tie" else None)
     digits = next(n for n in range(4, 19) if f"{found.best:.{n}g}" != f"{found.reached:.{n}g}")

@@ -1,7 +1,6 @@
 """Scored rows as tie groups. Every measure, interval, threshold and plot is computed from these."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +8,8 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._types import Array
-from metricfit.metrics._formulas import SLACK, Groups
+from metricfit.metrics._formulas import Groups
 from metricfit.metrics._inputs import check_finite
-from metricfit.metrics._spec import Measure, share_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,44 +134,3 @@ def bin_starts(totals: Sequence[Array], shares: Array) -> Array:
     crossing = np.concatenate([np.searchsorted(total, shares * total[-1]) for total in totals])
     starts = np.unique(np.concatenate([[0], crossing - 1, crossing]))
     return starts[(starts >= 0) & (starts < count)]
-
-
-def top_share(measure: Measure, curve: Curve) -> float:
-    """The share of the curve's weight that `prec@k` looks at."""
-    assert measure.value is not None
-    if isinstance(measure.value, int):
-        return share_of(measure.value, curve.total, measure.key)
-    if not curve.unit:
-        return measure.value
-    rows = math.ceil(measure.value * curve.total / curve.unit * (1 - SLACK))
-    return min(1.0, rows * curve.unit / curve.total)
-
-
-def formula(measure: Measure, curve: Curve, threshold: float = 0.0) -> Callable[[Groups], Array]:
-    """The measure as a function of masses that are laid out like the curve's."""
-    number = float(measure.value or 0.0)
-    if measure.kind == "prec":
-        share = top_share(measure, curve)
-        return lambda groups: groups.precision_in_top(share * (groups.positives + groups.negatives))
-    formulas: dict[str, Callable[[Groups], Array]] = {
-        "auc": Groups.auc,
-        "ap": Groups.average_precision,
-        "pauc": lambda groups: groups.partial_auc(number),
-        "recall_fpr": lambda groups: groups.recall_at_fpr(number),
-        "recall_precision": lambda groups: groups.recall_at_precision(number),
-        "prbep": lambda groups: groups.precision_in_top(groups.positives),
-        "fbeta": lambda groups: groups.at_cut("fbeta", curve.cut(threshold), number),
-        "accuracy": lambda groups: groups.at_cut("accuracy", curve.cut(threshold)),
-    }
-    return formulas[measure.kind]
-
-
-def value(measure: Measure, curve: Curve, threshold: float = 0.0) -> float:
-    """The measure on a curve. A row is flagged if its score is above the threshold."""
-    curve.require_both_classes(measure.key)
-    return min(1.0, max(0.0, float(formula(measure, curve, threshold)(curve.groups))))
-
-
-def mcclish(pauc: float, max_fpr: float) -> float:
-    """Partial AUC rescaled so that chance is 1/2, as scikit-learn's `max_fpr` reports it."""
-    return (1 + (2 * pauc - max_fpr) / (2 - max_fpr)) / 2

@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError, quote
 from metricfit._types import Array
-from metricfit.metrics import _curve
+from metricfit.metrics import _measure
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._inputs import check_rows
-from metricfit.metrics._intervals import AUC, Estimate, estimate
-from metricfit.metrics._spec import Measure, parse_measure
+from metricfit.metrics._intervals import Estimate, estimate
+from metricfit.metrics._measure import AUC, Measure, parse_measure
 
 # Below this, loading a compiled kernel would cost more than it saves.
 _KERNEL_ROWS = 100_000
@@ -42,12 +42,12 @@ def measured(
     """Any measure of unchecked input, by the quickest route."""
     labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
     long = len(labels) >= _KERNEL_ROWS and weight is None
-    if long and measure.kind in ("auc", "pauc") and labels.any() and not labels.all():
+    if long and measure.definition.roc_area and labels.any() and not labels.all():
         from metricfit.metrics._fast import roc_area
 
         return roc_area(labels, values, measure.value or 1.0)
     cut = check_threshold(threshold, values) if measure.needs_threshold else 0.0
-    return _curve.value(measure, Curve.of(labels, values, weight), cut)
+    return _measure.value(measure, Curve.of(labels, values, weight), cut)
 
 
 def auc(
@@ -94,7 +94,7 @@ def partial_auc(
     0.5
     """
     area = measured(Measure("pauc", max_fpr), y, scores, sample_weight, pos_label)
-    return _curve.mcclish(area, float(max_fpr)) if mcclish else area
+    return _measure.mcclish(area, float(max_fpr)) if mcclish else area
 
 
 def average_precision(

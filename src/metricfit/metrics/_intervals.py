@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
 
+from metricfit._results import Interval
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, formula, value
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import Groups
+from metricfit.metrics._measure import AUC, Measure, formula, value
 from metricfit.metrics._resample import Resampled
-from metricfit.metrics._spec import Measure
 
 Z = 1.959963984540054
-AUC = Measure("auc")
 THRESHOLD_FIGURES = ("flagged", "precision", "recall", "fpr")
 # How many degrees of freedom the model of AUC's variance counts for, beside DeLong's estimate.
 _MODEL_FREEDOM = 4.0
@@ -28,7 +28,7 @@ class Estimate:
     low: float
     high: float
 
-    def as_dict(self) -> dict[str, float]:
+    def as_dict(self) -> Interval:
         """The form used in JSON."""
         return {"value": float(self.value), "low": float(self.low), "high": float(self.high)}
 
@@ -102,16 +102,14 @@ def estimate(
     measure: Measure, curve: Curve, threshold: float = 0.0, *, seed: int = 0, widen: float = 1.0
 ) -> Estimate:
     """A measure with its interval. `widen` multiplies the standard error."""
-    if measure.kind == "auc":
-        return _auc_estimate(curve, widen)
+    if rescaled := measure.definition.of_auc:
+        return Estimate(*map(rescaled, astuple(_auc_estimate(curve, widen))))
     exact = value(measure, curve, threshold)
     resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
-    return Estimate(exact, *resampled.limits(formula(measure, resampled.curve, threshold), exact))
+    return Estimate(exact, *resampled.limits(formula(measure, resampled.curve, threshold), exact, measure))
 
 
-def at_threshold(
-    curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0
-) -> dict[str, dict[str, float]]:
+def at_threshold(curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0) -> dict[str, Interval]:
     """The share flagged, precision, recall and false-positive rate, each with its interval."""
     resampled = Resampled.of(curve, threshold, seed, widen)
     figures = {}

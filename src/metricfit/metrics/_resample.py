@@ -14,6 +14,7 @@ import numpy as np
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, bin_starts
 from metricfit.metrics._formulas import Groups, ratio
+from metricfit.metrics._measure import Measure
 
 DRAWS = 600
 _UNSEEN_ROWS = 0.7
@@ -59,6 +60,7 @@ class Resampled:
     centre: Groups
     worst: Groups
     best: Groups
+    noise: float  # √(1/P + 1/N), for the effective numbers of rows.
 
     @classmethod
     def of(cls, curve: Curve, threshold: float | None, seed: int, widen: float) -> "Resampled":
@@ -80,16 +82,31 @@ class Resampled:
         worst, best = Groups(pos.copy(), neg.copy(), merged), Groups(pos, neg, merged)
         worst.pos[:, -1], worst.neg[:, 0] = unseen.T
         best.pos[:, 0], best.neg[:, -1] = unseen.T
-        return cls(padded, replace(padded.groups, merged=merged), worst, best)
+        noise = widen * float(
+            np.sqrt(ratio(np.array(curve.row_weights), np.array([curve.positives, curve.negatives])).sum())
+        )
+        return cls(padded, replace(padded.groups, merged=merged), worst, best, noise)
 
-    def limits(self, figure: Callable[[Groups], Array], exact: float) -> tuple[float, float]:
+    def limits(
+        self, figure: Callable[[Groups], Array], exact: float, measure: Measure | None = None
+    ) -> tuple[float, float]:
         """95% limits of a figure, moved by what binning did to its `exact` value."""
-        return limits_around(exact, float(figure(self.centre)), figure(self.worst), figure(self.best))
+        return self.limits_around(
+            exact, float(figure(self.centre)), [figure(self.worst), figure(self.best)], measure
+        )
 
+    def limits_around(
+        self, exact: float, binned: float, draws: list[Array], measure: Measure | None
+    ) -> tuple[float, float]:
+        """The widest 95% limits of several sets of draws, on both sides of `exact`.
 
-def limits_around(exact: float, binned: float, *draws: Array) -> tuple[float, float]:
-    """The widest 95% limits of several sets of draws, within 0 and 1 and on both sides of `exact`."""
-    ordered = np.sort(draws, axis=1)
-    tail = round(0.025 * (DRAWS + 1)) - 1
-    low, high = ordered[:, tail].min() + exact - binned, ordered[:, -1 - tail].max() + exact - binned
-    return float(np.clip(min(low, exact), 0, 1)), float(np.clip(max(high, exact), 0, 1))
+        They lie within the limits of the measure, or without one, of a share.
+        """
+        ordered = np.sort(draws, axis=1)
+        tail = round(0.025 * (DRAWS + 1)) - 1
+        low, high = ordered[:, tail].min() + exact - binned, ordered[:, -1 - tail].max() + exact - binned
+        if measure and (by_chance := measure.definition.by_chance):
+            # Draws overshoot a maximum as it overshoots the truth, so the upper limit is mirrored too.
+            low = min(low, 2 * exact - high) if exact > by_chance * self.noise else 0.0
+        bounds = measure.definition.limits if measure else (0, 1)
+        return float(np.clip(min(low, exact), *bounds)), float(np.clip(max(high, exact), *bounds))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from metricfit._errors import InputError, quote
 from metricfit._types import Array
 from metricfit.metrics._functions import measured
-from metricfit.metrics._spec import Measure, parse_measure
+from metricfit.metrics._measure import Measure, parse_measure
 
 
 def _own_positive(estimator: Any) -> Any:

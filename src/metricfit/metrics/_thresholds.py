@@ -7,21 +7,15 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError, quote
+from metricfit._findings import Finding
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import SLACK, f_beta, ratio, steady
+from metricfit.metrics._formulas import SLACK, ratio, steady
 from metricfit.metrics._intervals import wilson
-from metricfit.metrics._spec import (
-    Measure,
-    check_top,
-    parse_measure,
-    parse_number,
-    share_of,
-    spell,
-    spell_top,
-)
+from metricfit.metrics._measure import Measure, find_measure
+from metricfit.metrics._spelling import check_top, parse_number, share_of, spell, spell_top
 
-_FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, f1 or accuracy"
+_FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, f1, ks or accuracy"
 # A threshold keeps this part of a gap away from the scores on each side, so rounding cannot move a row.
 _MARGIN = 0.02
 
@@ -30,8 +24,8 @@ _MARGIN = 0.02
 class Rule:
     """How to set a threshold.
 
-    `kind` is top, fpr, precision, recall, cost, fbeta, accuracy or prbep. `value` is the limit or beta;
-    for top, a count (int) or a share (float); for cost, the costs of a false alarm and of a miss.
+    `kind` is top, fpr, precision, recall, cost, prbep or best. `value` is the limit; for top, a count (int)
+    or a share (float); for cost, the costs of a false alarm and of a miss; for best, the measure to maximise.
     """
 
     kind: str
@@ -42,8 +36,8 @@ class Rule:
         """The spelling that `parse_rule` reads."""
         if self.value is None:
             return self.kind
-        if self.kind == "fbeta":
-            return f"f{spell(self.value)}"
+        if self.kind == "best":
+            return self.value.key
         if self.kind == "cost":
             return "cost=" + ":".join(map(spell, self.value))
         return f"{self.kind}={(spell_top if self.kind == 'top' else spell)(self.value)}"
@@ -75,17 +69,18 @@ def parse_rule(text: "str | Rule") -> Rule:
                 f"It got {quote(rest)}."
             )
         return Rule(kind, tuple(costs))
-    if not equals and (kind in ("accuracy", "prbep") or (kind[:1] == "f" and parse_number(kind[1:]))):
-        return default_rule(parse_measure(kind))
+    if not equals and (measure := find_measure(kind)) and (rule := default_rule(measure)).text == measure.key:
+        return rule
     raise InputError(f"{quote(text)} is not a threshold rule. Write one like these: {_FORMS}.")
 
 
+BEST_F1 = Rule("best", Measure("fbeta", 1.0))
+
+
 def default_rule(measure: Measure) -> Rule:
-    """The rule that a measure implies; the best F1 for AUC and average precision, which imply none."""
-    if measure.kind in ("auc", "ap"):
-        return Rule("fbeta", 1.0)
-    kinds = {"pauc": "fpr", "recall_fpr": "fpr", "recall_precision": "precision", "prec": "top"}
-    return Rule(kinds.get(measure.kind, measure.kind), measure.value)
+    """The rule that a measure implies. One that implies none, such as AUC, gets the best F1."""
+    kind = measure.definition.threshold
+    return BEST_F1 if kind == "f1" else Rule(kind, measure if kind == "best" else measure.value)
 
 
 def _threshold_at(curve: Curve, place: float) -> float:
@@ -152,11 +147,11 @@ def _place_for_precision(curve: Curve, limit: float) -> float:
 
 
 def _place_of_best(rule: Rule, curve: Curve) -> float:
-    tp, fp = curve.groups.tp, curve.groups.fp
-    if rule.kind == "fbeta":
-        return 1.5 + int(f_beta(tp, fp, curve.groups.positives, rule.value)[1:].argmax())
-    false_alarm, miss = rule.value or (1.0, 1.0)
-    return 0.5 + int((miss * tp - false_alarm * fp).argmax())
+    groups = curve.groups
+    if rule.kind == "cost":
+        false_alarm, miss = rule.value
+        return 0.5 + int((miss * groups.tp - false_alarm * groups.fp).argmax())
+    return 0.5 + int(rule.value.definition.by_cut(groups, rule.value.value).argmax())
 
 
 def _place(rule: Rule, curve: Curve) -> float:
@@ -193,11 +188,13 @@ def _shortfall(rule: Rule, curve: Curve, cut: int) -> str | None:
     return None
 
 
-def choose_threshold(rule: Rule, curve: Curve, notes: list[str] | None = None) -> float:
+def choose_threshold(rule: Rule, curve: Curve) -> float:
     """A finite threshold that keeps to the rule. Which rows it flags depends on their order alone."""
     curve.require_both_classes("Setting a threshold")
-    rule = rule.as_share(curve.total)
-    place = _place(rule, curve)
-    if notes is not None and (note := _shortfall(rule, curve, int(place))):
-        notes.append(note)
-    return _threshold_at(curve, place)
+    return _threshold_at(curve, _place(rule.as_share(curve.total), curve))
+
+
+def threshold_findings(rule: Rule, curve: Curve) -> list[Finding]:
+    """A warning if `choose_threshold` cannot keep to the rule."""
+    shortfall = _shortfall(rule.as_share(curve.total), curve, curve.cut(choose_threshold(rule, curve)))
+    return [Finding.warning("threshold-unmet", shortfall)] if shortfall else []

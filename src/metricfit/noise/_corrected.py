@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from metricfit._results import Interval
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, formula, value
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import Groups
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, Estimate, Z, at_threshold, estimate
-from metricfit.metrics._resample import DRAWS, Resampled, limits_around
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._measure import Measure, formula, value
+from metricfit.metrics._resample import DRAWS, Resampled
 from metricfit.noise._rates import Rates, check_possible
 
 
@@ -53,7 +54,12 @@ def _drawn_rates(rates: Rates, groups: Groups, seed: int) -> list[Array]:
 
 
 def _limits(
-    figure: Callable[[Groups], Array], exact: float, resampled: Resampled, rates: Rates, seed: int
+    figure: Callable[[Groups], Array],
+    exact: float,
+    resampled: Resampled,
+    rates: Rates,
+    seed: int,
+    measure: Measure | None = None,
 ) -> tuple[float, float]:
     draws = [
         figure(_unflipped(groups, *_drawn_rates(rates, groups, seed)))
@@ -61,7 +67,7 @@ def _limits(
     ]
     # Left unclipped, this keeps the interval its width where the corrected figure had to be capped.
     binned = float(figure(_unflipped(resampled.centre, *rates.applied)))
-    return limits_around(exact, binned, *draws)
+    return resampled.limits_around(exact, binned, draws, measure)
 
 
 def _is_void(rates: Rates) -> bool:
@@ -79,7 +85,7 @@ def corrected_estimate(
         return estimate(measure, curve, threshold, seed=seed, widen=widen)
     exact = value(measure, corrected_curve(curve, rates.applied), threshold)
     resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
-    low, high = _limits(formula(measure, resampled.curve, threshold), exact, resampled, rates, seed)
+    low, high = _limits(formula(measure, resampled.curve, threshold), exact, resampled, rates, seed, measure)
     if rates.source == "estimated":
         observed = estimate(measure, curve, threshold, seed=seed, widen=widen)
         low, high = min(low, observed.low), max(high, observed.high)
@@ -88,7 +94,7 @@ def corrected_estimate(
 
 def corrected_at_threshold(
     curve: Curve, rates: Rates, threshold: float, *, seed: int = 0, widen: float = 1.0
-) -> dict[str, dict[str, float]]:
+) -> dict[str, Interval]:
     """The figures of `at_threshold` against the true labels."""
     figures = at_threshold(curve, threshold, seed=seed, widen=widen)
     if _is_void(rates):

@@ -11,7 +11,7 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._functions import check_threshold
 from metricfit.metrics._inputs import check_labels, check_rows, is_blank
 from metricfit.metrics._intervals import Estimate
-from metricfit.metrics._spec import parse_measure
+from metricfit.metrics._measure import parse_measure
 from metricfit.noise._corrected import corrected_estimate
 from metricfit.noise._rates import NO_SIGNAL, Rates, checked_curves, parse_rates, settle_curve
 from metricfit.noise._suspects import Suspicion

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError, quote
+from metricfit._findings import Finding
+from metricfit._results import NoiseRates
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, value
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import running
-from metricfit.metrics._intervals import AUC, Estimate, Z, effective_rows, wilson
-from metricfit.metrics._spec import parse_number
+from metricfit.metrics._intervals import Estimate, Z, effective_rows, wilson
+from metricfit.metrics._measure import AUC, value
+from metricfit.metrics._spelling import parse_number
 
 # A tail is chosen by this upper confidence limit, in standard errors, of its share of contrary labels.
 _TAIL_Z = 3.0
@@ -30,11 +33,15 @@ NO_SIGNAL = (
     "The scores do not rank the labels clearly better than chance, so the rates of wrong labels cannot be "
     "estimated"
 )
-_UPPER_BOUND = (
+_UPPER_BOUND = Finding.warning(
+    "noise-upper-bound",
     "Overlapping classes look like wrong labels, so an estimated rate is an upper bound, and figures "
-    "corrected by it are optimistic limits. To settle it, verify a random sample of rows and pass --checked."
+    "corrected by it are optimistic limits. To settle it, verify a random sample of rows and pass --checked.",
 )
-_ASSUMPTION = "The correction assumes that the chance of a wrong label depends on the true class alone."
+_ASSUMPTION = Finding.info(
+    "noise-assumption",
+    "The correction assumes that the chance of a wrong label depends on the true class alone.",
+)
 
 
 @dataclass(frozen=True)
@@ -48,11 +55,16 @@ class Rates:
     tau_pos: Estimate
     tau_neg: Estimate
     source: str
-    notes: list[str] = field(default_factory=list, repr=False, compare=False)
+    findings: list[Finding] = field(default_factory=list, repr=False, compare=False)
     refused: bool = field(default=False, repr=False)
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.tau_pos.value, self.tau_neg.value))
+
+    @property
+    def notes(self) -> list[str]:
+        """What to know before trusting the rates."""
+        return [finding.message for finding in self.findings]
 
     @property
     def applied(self) -> tuple[float, float]:
@@ -68,7 +80,7 @@ class Rates:
         )
         return tau_pos, tau_neg
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> NoiseRates:
         """The keys that `--json` prints."""
         return {
             "tau_pos": self.tau_pos.as_dict(),
@@ -195,51 +207,52 @@ def _counted_rate(verified: Curve) -> Estimate:
     return _weighted_share(wrong / (wrong + right), wrong + right, odds, Z)
 
 
-def _dependence(verified: Curve, rows: str) -> list[str]:
+def _dependence(verified: Curve, rows: str) -> list[Finding]:
     """Within a true class, flips that ignore the features are unrelated to the scores."""
     if min(verified.positives, verified.negatives) <= 0:
         return []
     lead = _lead_over_chance(verified)
     if abs(lead) < _CONTRADICTION_Z:
         return []
-    return [
+    message = (
         f"The checked rows contradict the assumption that wrong labels do not depend on the features: among "
         f"verified {rows}, those with a wrong label score {'higher' if lead > 0 else 'lower'} than the rest. "
         "Corrected figures and chances may be biased. Trust figures measured on the checked rows."
-    ]
+    )
+    return [Finding.warning("noise-depends-on-row", message)]
+
+
+def _contradiction(side: int, given: float, tail: Estimate | None, counted: Estimate | None) -> list[Finding]:
+    """A warning if the data speaks against a rate that the user gave."""
+    if counted is not None and not counted.low <= given <= counted.high:
+        against = f"the checked rows put it between {counted.low:.3g} and {counted.high:.3g}."
+    elif tail is not None and given > tail.high + (tail.high - tail.value):
+        against = (
+            f"the labels at the {('top', 'bottom')[side]} of the ranking allow at most {tail.high:.3g}. The "
+            "rate is too high, or wrong labels depend on the features. Either way, corrected figures are "
+            "too good."
+        )
+    else:
+        return []
+    return [Finding.warning("noise-contradicted", f"{_NAMES[side]} was given as {given:g}, but {against}")]
 
 
 def _settle_one(
-    side: int, given: float | None, tail: Estimate | None, verified: Curve | None, notes: list[str]
-) -> tuple[Estimate | None, str]:
+    side: int, given: float | None, tail: Estimate | None, verified: Curve | None
+) -> tuple[Estimate | None, str, list[Finding]]:
     """One rate and its source, from the best evidence there is."""
-    counted = None
+    counted, findings = None, []
     if verified is not None and verified.total > 0:
-        counted = _counted_rate(verified)
-        notes += _dependence(verified, _CLASSES[side])
+        counted, findings = _counted_rate(verified), _dependence(verified, _CLASSES[side])
     if given is not None:
-        if counted is not None and not counted.low <= given <= counted.high:
-            notes.append(
-                f"{_NAMES[side]} was given as {given:g}, but the checked rows put it between "
-                f"{counted.low:.3g} and {counted.high:.3g}."
-            )
-        elif tail is not None and given > tail.high + (tail.high - tail.value):
-            notes.append(
-                f"{_NAMES[side]} was given as {given:g}, but the labels at the {('top', 'bottom')[side]} of "
-                f"the ranking allow at most {tail.high:.3g}. The rate is too high, or wrong labels depend on "
-                "the features. Either way, corrected figures are too good."
-            )
-        return Estimate(given, given, given), "given"
+        return Estimate(given, given, given), "given", findings + _contradiction(side, given, tail, counted)
     if counted is None:
-        if verified is not None:
-            notes.append(
-                f"The checked rows hold no true {_CLASSES[side]}, so they cannot settle {_NAMES[side]}."
-            )
-        return tail, "estimated"
+        unsettled = f"The checked rows hold no true {_CLASSES[side]}, so they cannot settle {_NAMES[side]}."
+        return tail, "estimated", [] if verified is None else [Finding.warning("noise-unsettled", unsettled)]
     if tail is not None and counted.low <= tail.high < counted.high:
         # The tail's bound holds whatever the overlap, and with few checked rows it is the tighter one.
         counted = Estimate(max(counted.low, min(counted.value, tail.value)), counted.low, tail.high)
-    return counted, "checked"
+    return counted, "checked", findings
 
 
 def settle_curve(spec: Any, curve: Curve, verified: list[Curve] | None = None) -> Rates:
@@ -248,24 +261,27 @@ def settle_curve(spec: Any, curve: Curve, verified: list[Curve] | None = None) -
     curve.require_both_classes("Correcting for wrong labels")
     check_possible(given, curve)
     tails = _tail_rates(curve)
-    notes: list[str] = []
-    (tau_pos, first), (tau_neg, second) = (
-        _settle_one(side, given[side], tails and tails[side], verified[side] if verified else None, notes)
-        for side in (0, 1)
+    (tau_pos, tau_neg), sources, (of_pos, of_neg) = zip(
+        *(
+            _settle_one(side, given[side], tails and tails[side], verified[side] if verified else None)
+            for side in (0, 1)
+        )
     )
-    source = next(name for name in ("estimated", "checked", "given") if name in (first, second))
-    rates = Rates(tau_pos or _UNKNOWN, tau_neg or _UNKNOWN, source, notes)
+    source = next(name for name in ("estimated", "checked", "given") if name in sources)
+    rates = Rates(tau_pos or _UNKNOWN, tau_neg or _UNKNOWN, source, of_pos + of_neg)
     if tau_pos is None or tau_neg is None:
-        notes.append(f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or pass --checked.")
-        return replace(rates, refused=True)
-    if any(rate >= limit * (1 - 1e-9) for rate, limit in zip(rates, rate_limits(curve))):
-        notes.append(
+        refusal = f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or pass --checked."
+    elif any(rate >= limit * (1 - 1e-9) for rate, limit in zip(rates, rate_limits(curve))):
+        refusal = (
             f"Rates of {tau_pos.value:.3g} and {tau_neg.value:.3g} would leave no true row of one class, so "
             "nothing was corrected. Check more rows, and choose them at random."
         )
-        return replace(rates, refused=True)
-    notes += [_UPPER_BOUND] * (source == "estimated") + [_ASSUMPTION] * any(rates)
-    return rates
+    else:
+        caveats = [_UPPER_BOUND] * (source == "estimated") + [_ASSUMPTION] * any(rates)
+        return replace(rates, findings=rates.findings + caveats)
+    return replace(
+        rates, findings=[*rates.findings, Finding.warning("noise-unsettled", refusal)], refused=True
+    )
 
 
 def settle_rates(

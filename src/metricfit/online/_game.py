@@ -13,7 +13,7 @@ from metricfit._estimators.top import TopClassifier
 from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.linalg.whiten import WhitenedMatrix
 from metricfit._solvers.optimise.subgradient import Objective, minimise_subgradient
-from metricfit._solvers.top.problem import Problem
+from metricfit._solvers.top.problem import TopProblem
 from metricfit._types import Array
 
 RADIUS = 3.0
@@ -38,7 +38,7 @@ class Game:
                 f"not {type(estimator).__name__}."
             )
         X, positive, _ = clone(estimator)._training_rows(X, y, None)
-        problem = Problem(clip_outliers(X), positive, None, estimator._measure())
+        problem = TopProblem(clip_outliers(X), positive, None, estimator._measure())
         rng = np.random.default_rng(seed_of(estimator.random_state))
         return cls(problem.rows, positive, problem.surrogate.objective, checked_number("radius", radius), rng)
 

@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.pairwise import loss_name
 from metricfit._objectives.ranked import list_length
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._measure import Measure
 from metricfit.noise._rates import parse_rates
 from metricfit.torch import _formulas
 from metricfit.torch._inputs import batch

@@ -44,7 +44,7 @@ _EPOCH = date(1970, 1, 1).toordinal()
 _DAY = 86_400.0
 
 
-class Reading(NamedTuple):
+class DateReading(NamedTuple):
     """A cell's value under each order of day, month and year; None where that gives no date."""
 
     dmy: float | None
@@ -53,7 +53,7 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Survey:
+class DateSurvey:
     """What the cells of a text column look like. Counts are of rows."""
 
     dates: int = 0
@@ -75,7 +75,7 @@ def _midnight(year: str, month: int, day: int) -> float | None:
         return None
 
 
-def _day(text: str) -> Reading | None:
+def _day(text: str) -> DateReading | None:
     value = None
     if parts := _NUMERIC.fullmatch(text):
         a, mark, b, c = parts.groups()
@@ -83,12 +83,12 @@ def _day(text: str) -> Reading | None:
             value = _midnight(a, int(b), int(c))
         elif mark != "." or len(c) == 4 or len(a + b + c) == 6:  # 1.2.10 is a version.
             short = _midnight(a, int(b), int(c)) if len(c) < 4 else None
-            return Reading(_midnight(c, int(b), int(a)), _midnight(c, int(a), int(b)), short)
+            return DateReading(_midnight(c, int(b), int(a)), _midnight(c, int(a), int(b)), short)
     elif parts := _YEAR_FIRST.fullmatch(text):
         value = _midnight(parts[1], int(parts[2] or parts[4]), int(parts[5] or 1))
     elif parts := next(filter(None, (form.fullmatch(text) for form in _NAMED)), None):
         value = _midnight(parts["y"], _MONTHS.get(parts["m"], 0), int(parts["d"] or 1))
-    return Reading(value, value, value)
+    return DateReading(value, value, value)
 
 
 def _time_of_day(time: re.Match[str]) -> float | None:
@@ -102,7 +102,7 @@ def _time_of_day(time: re.Match[str]) -> float | None:
     return minutes * 60 + float((time["second"] or "0").replace(",", "."))
 
 
-def read(cell: str) -> Reading | None:
+def read(cell: str) -> DateReading | None:
     """Every reading of one cell, or None if it is not a date."""
     if not 6 <= len(cell) <= 80:
         return None
@@ -116,8 +116,8 @@ def read(cell: str) -> Reading | None:
     if clock is None or day is None or day == (None, None, None):
         # Whatever Arrow reads in a tidy column must also be read in an untidy one.
         iso = _cast(arrow.strings([cell])) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
-        return None if iso is None else Reading(*iso.tolist() * 3)
-    return Reading(*(None if value is None else value + clock for value in day))
+        return None if iso is None else DateReading(*iso.tolist() * 3)
+    return DateReading(*(None if value is None else value + clock for value in day))
 
 
 def _cast(text: arrow.Column) -> Array | None:
@@ -130,15 +130,15 @@ def _cast(text: arrow.Column) -> Array | None:
     return None
 
 
-def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
+def survey(column: arrow.Column, missing: Collection[str]) -> DateSurvey:
     """Count the dates and the words of a text column, and look for the order of day and month."""
     if arrow.is_date(column):
-        return Survey(dates=len(column) - column.null_count)
+        return DateSurvey(dates=len(column) - column.null_count)
     codes, cells = arrow.distinct(arrow.as_text(column))
     counts = np.bincount(codes[codes >= 0], minlength=len(cells))
     if _cast(cells) is not None:
-        return Survey(dates=int(counts.sum()))
-    found, open_readings = Survey(), []
+        return DateSurvey(dates=int(counts.sum()))
+    found, open_readings = DateSurvey(), []
     for cell, count in zip(cells.to_pylist(), counts.tolist()):
         if reading := read(cell):
             found.dates += count
@@ -153,7 +153,7 @@ def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
     return found
 
 
-def _settle_order(found: Survey, values: Array) -> None:
+def _settle_order(found: DateSurvey, values: Array) -> None:
     """`values` has a row for each distinct cell: its three readings and its count."""
     dmy, mdy, ymd = values[:, 3] @ np.isfinite(values[:, :3])
     if ymd > max(dmy, mdy):
@@ -166,7 +166,7 @@ def _settle_order(found: Survey, values: Array) -> None:
         found.likelier = "dmy" if "." in found.two_ways[:3] or spans[0] < spans[1] / 4 else "mdy"
 
 
-class Parsed(NamedTuple):
+class ParsedDates(NamedTuple):
     """A column's values, NaN where missing, and the rows that hold a word or a date in another order."""
 
     values: Array
@@ -189,17 +189,17 @@ def from_numbers(values: Array) -> Array:
     return seconds
 
 
-def parse(column: arrow.Column, order: str | None, missing: Collection[str]) -> Parsed:
+def parse(column: arrow.Column, order: str | None, missing: Collection[str]) -> ParsedDates:
     """Read a column of any type that is known to hold dates."""
     if arrow.is_date(column):
-        return Parsed(arrow.seconds(column))
+        return ParsedDates(arrow.seconds(column))
     if (plain := numbers.plain_values(column)) is not None:
         values = from_numbers(plain)
         words = np.isnan(values) & ~np.isnan(plain)
-        return Parsed(values, words if words.any() else None)
+        return ParsedDates(values, words if words.any() else None)
     codes, cells = arrow.distinct(arrow.as_text(column))
     if (iso := _cast(cells)) is not None:
-        return Parsed(arrow.spread(iso, codes, np.nan))
+        return ParsedDates(arrow.spread(iso, codes, np.nan))
     values = np.full(len(cells), np.nan)
     others, contrary = np.zeros((2, len(cells)), bool)
     for at, cell in enumerate(cells.to_pylist()):
@@ -214,4 +214,4 @@ def parse(column: arrow.Column, order: str | None, missing: Collection[str]) -> 
         values[others] = from_numbers(numbers.parse(rest, numbers.Style("."), missing).values)
     masks = others & np.isnan(values), contrary
     flagged = (arrow.spread(mask, codes, False) if mask.any() else None for mask in masks)
-    return Parsed(arrow.spread(values, codes, np.nan), *flagged)
+    return ParsedDates(arrow.spread(values, codes, np.nan), *flagged)

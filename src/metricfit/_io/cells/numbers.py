@@ -47,7 +47,7 @@ _COMMON = {
 }
 
 
-class Reading(NamedTuple):
+class NumberReading(NamedTuple):
     """A cell's value if the decimal sign is a point, and if it is a comma; None where it cannot be."""
 
     point: float | None
@@ -70,7 +70,7 @@ class Style:
 
 
 @dataclass
-class Survey:
+class NumberSurvey:
     """What the cells of a text column look like. Counts are of rows."""
 
     numbers: int = 0
@@ -97,17 +97,17 @@ class Survey:
         return max(".,", key=self.only.__getitem__) if any(self.only.values()) else None
 
 
-def read(cell: str) -> Reading | None:
+def read(cell: str) -> NumberReading | None:
     """Both readings of one cell, or None if it is not a number."""
     if len(cell) > 80 or (not cell.isascii() and any(c.isdigit() and not c.isdecimal() for c in cell)):
         return None  # Folding would turn 10² into 102.
     text = fold(cell).translate(_SIGNS)
     if text in _WORDS:
-        return Reading(_WORDS[text], _WORDS[text])
+        return NumberReading(_WORDS[text], _WORDS[text])
     if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, seconds, whole_days = (float(part or 0) for part in clock.groups())
         value = (((days + whole_days) * 24 + hours) * 60 + minutes) * 60 + seconds
-        return Reading(value, value)
+        return NumberReading(value, value)
     if not (shape := _SHAPE.fullmatch(text)):
         return None
     marks = shape["before"] + (shape["between"] or "") + shape["after"] + shape["end"]
@@ -119,7 +119,9 @@ def read(cell: str) -> Reading | None:
         for digits in (shape["digits"], shape["digits"].translate(_SWAP))
     )
     return (
-        None if point is None and comma is None else Reading(point, comma, "%" in marks, shape["unit"] or "")
+        None
+        if point is None and comma is None
+        else NumberReading(point, comma, "%" in marks, shape["unit"] or "")
     )
 
 
@@ -141,7 +143,7 @@ def plain_values(column: arrow.Column) -> Array | None:
         return None
 
 
-def _survey_plain(text: arrow.Column) -> Survey | None:
+def _survey_plain(text: arrow.Column) -> NumberSurvey | None:
     """A shortcut for plain numbers, unless every point among them has three digits after it."""
     if (values := plain_values(text)) is None:
         return None
@@ -151,10 +153,10 @@ def _survey_plain(text: arrow.Column) -> Survey | None:
     proofs = int(np.count_nonzero(decimals != 3))
     if len(decimals) and not proofs:
         return None
-    return Survey(numbers=int(np.count_nonzero(~np.isnan(values))), only=Counter({".": proofs}))
+    return NumberSurvey(numbers=int(np.count_nonzero(~np.isnan(values))), only=Counter({".": proofs}))
 
 
-def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
+def survey(column: arrow.Column, missing: Collection[str]) -> NumberSurvey:
     """Count the numbers and words of a text column, and the evidence on how the numbers are written."""
     column = arrow.as_text(column)
     if found := _survey_plain(column):
@@ -163,7 +165,7 @@ def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
     counts = np.bincount(codes[codes >= 0], minlength=len(cells))
     point, comma = (arrow.matches(cells, _COMMON[decimal]) for decimal in ".,")
     common = point | comma
-    found = Survey(numbers=int(counts[common].sum()), distinct_numbers=int(common.sum()))
+    found = NumberSurvey(numbers=int(counts[common].sum()), distinct_numbers=int(common.sum()))
     found.only.update({".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())})
     marked = arrow.matches(cells, "[.,]")
     found.small_integers = bool(arrow.matches(cells, r"^ *-?\d{1,3} *$").any())
@@ -174,7 +176,7 @@ def survey(column: arrow.Column, missing: Collection[str]) -> Survey:
     return found
 
 
-def _survey_rest(found: Survey, cells: list[str], counts: list[int], missing: Collection[str]) -> None:
+def _survey_rest(found: NumberSurvey, cells: list[str], counts: list[int], missing: Collection[str]) -> None:
     readings = [(c, n, read(c)) for c, n in zip(cells, counts) if normalise(c) not in missing]
     units: Counter[str] = Counter()
     for _, count, reading in readings:
@@ -198,7 +200,7 @@ def _survey_rest(found: Survey, cells: list[str], counts: list[int], missing: Co
             found.only["," if reading.point is None else "."] += count
 
 
-class Parsed(NamedTuple):
+class ParsedNumbers(NamedTuple):
     """A column's values, NaN where missing, and the rows that hold a word or that read both ways."""
 
     values: Array
@@ -206,13 +208,13 @@ class Parsed(NamedTuple):
     unsettled: Array | None = None
 
 
-def parse(column: arrow.Column, style: Style, missing: Collection[str]) -> Parsed:
+def parse(column: arrow.Column, style: Style, missing: Collection[str]) -> ParsedNumbers:
     """Read a column of any type as float64. Infinities are left in."""
     if arrow.is_number(column):
-        return Parsed(arrow.floats(column))
+        return ParsedNumbers(arrow.floats(column))
     text = arrow.as_text(column)
     if style.decimal != "," and (values := plain_values(text)) is not None:
-        return Parsed(values)
+        return ParsedNumbers(values)
     codes, cells = arrow.distinct(text)
     values, common = _parse_common(cells, style.decimal)
     words, unsettled = np.zeros((2, len(cells)), bool)
@@ -229,7 +231,7 @@ def parse(column: arrow.Column, style: Style, missing: Collection[str]) -> Parse
         value = reading.comma if by_comma else reading.point
         values[at] = (value or 0.0) / (style.percent if reading.percent else 1)
     flagged = (arrow.spread(mask, codes, False) if mask.any() else None for mask in (words, unsettled))
-    return Parsed(arrow.spread(values, codes, np.nan), *flagged)
+    return ParsedNumbers(arrow.spread(values, codes, np.nan), *flagged)
 
 
 def _parse_common(cells: arrow.Column, decimal: str | None) -> tuple[Array, Array]:

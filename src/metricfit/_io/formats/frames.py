@@ -147,25 +147,3 @@ class PandasFrame(InMemory):
         # Trying one row first avoids a copy of the whole frame where its columns are stored apart.
         shared = np.shares_memory(block.iloc[:1].to_numpy(), self._frame.iloc[:1, run.start].to_numpy())
         return block.to_numpy() if shared else None  # type: ignore[no-any-return]
-
-
-def frame_source(data: Any, name: str, extra: Mapping[str, Any]) -> InMemory | None:
-    """The source for a frame or a matrix; None for anything else."""
-    from metricfit._io.formats.matrices import DenseMatrix, SparseMatrix
-
-    package = library(data)
-    if package == "pandas" and hasattr(data, "columns"):
-        return PandasFrame(name, data, extra)
-    if package == "polars" and hasattr(data, "get_columns"):
-        return Columns(name, data.columns, data.get_columns(), extra)
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return Columns(name, data.schema.names, data.columns, extra)
-    if isinstance(data, Mapping):
-        return Columns(name, list(data), list(data.values()), extra)
-    if package == "scipy" and hasattr(data, "tocsr"):
-        return SparseMatrix(data, extra)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return Columns(name, list(data.dtype.names), [data[field] for field in data.dtype.names], extra)
-    if isinstance(data, np.ndarray) or (hasattr(data, "__array__") and package != "dask"):
-        return DenseMatrix(data, extra)
-    return None

@@ -7,7 +7,8 @@ from typing import Any
 from metricfit._errors import InputError
 from metricfit._io import names
 from metricfit._io.bytes.streams import Replay
-from metricfit._io.formats.frames import InMemory, PandasFrame, frame_source
+from metricfit._io.formats.frames import InMemory, PandasFrame
+from metricfit._io.formats.in_memory import frame_source
 from metricfit._io.source import Chunk, Job, Jobs, Source, Wanted
 
 

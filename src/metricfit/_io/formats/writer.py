@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from metricfit._errors import InputError
 from metricfit._files import PathLike, replace_whole
+from metricfit._findings import Finding
 from metricfit._io import arrow
 from metricfit._io.bytes.streams import suffix
 from metricfit._io.formats.frames import slicer
@@ -44,14 +45,12 @@ class CsvWriter:
         self._started, self._escaped = False, 0
 
     @property
-    def notes(self) -> list[str]:
-        if not self._escaped:
-            return []
-        return [
-            f"Escaped {self._escaped:,} cell{'s' * (self._escaped != 1)} with a leading "
-            "apostrophe, so that a "
-            "spreadsheet cannot run them as formulas. --raw writes them as they came."
-        ]
+    def findings(self) -> list[Finding]:
+        message = (
+            f"Escaped {self._escaped:,} cell{'s' * (self._escaped != 1)} with a leading apostrophe, so that "
+            "a spreadsheet cannot run them as formulas. --raw writes them as they came."
+        )
+        return [Finding.info("escaped-cells", message)] if self._escaped else []
 
     def write(self, columns: Mapping[str, Any]) -> None:
         if not self._started:
@@ -89,7 +88,7 @@ class ParquetWriter:
     _GROUP_BYTES = 2**24
 
     def __init__(self, file: Any) -> None:
-        self.notes: list[str] = []
+        self.findings: list[Finding] = []
         self._file, self._writer = file, None
         self._waiting: list[dict[str, arrow.Column]] = []
         self._bytes = 0

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from metricfit._errors import InputError, listed, quote
+from metricfit._findings import Finding
 from metricfit._io import arrow, limits
 from metricfit._io.cells import labels, numbers
 from metricfit._io.cells.words import missing_words
@@ -66,16 +67,22 @@ def no_rows(parts: list[Part]) -> InputError:
     )
 
 
-def infer(parts: list[Part], roles: Roles, options: ReadOptions, notes: list[str], features: bool) -> Schema:
+def infer(
+    parts: list[Part], roles: Roles, options: ReadOptions, features: bool
+) -> tuple[Schema, list[Finding]]:
     prefix = read_prefix(parts, [*roles.columns.values(), *roles.ignore, *options.types])
     source, finder = prefix.first.source, Finder(prefix.names, prefix.first.name)
     roles = _resolve(roles, finder, source.format)
     schema = _with_labels(Schema(roles, sparse=source.sparse and features), prefix, options)
     schema.dialect.update(format=source.format, sep=source.separator, missing=list(options.missing))
     if source.sparse or not features:
-        return schema
+        return schema, []
     by_kind = _sort_columns(prefix, roles, finder, options)
-    notes += [text.format(listed(by_kind[kind])) for kind, text in _NOTES.items() if by_kind[kind]]
+    findings = [
+        Finding.info("column-kind", text.format(listed(names)), names)
+        for kind, text in _NOTES.items()
+        if (names := by_kind[kind])
+    ]
 
     def of_kind(*wanted: str) -> tuple[str, ...]:
         chosen = {name for kind in wanted for name in by_kind[kind]}
@@ -92,10 +99,14 @@ def infer(parts: list[Part], roles: Roles, options: ReadOptions, notes: list[str
         positional=source.positional,
     )
     if not schema.features:
-        raise InputError(" ".join([f"{source.name}: no column is left to learn from.", *notes[-2:]]))
+        raise InputError(
+            " ".join(
+                [f"{source.name}: no column is left to learn from.", *(f.message for f in findings[-2:])]
+            )
+        )
     schema.dialect["order"] = prefix.names[: len(prefix.names) - source.added]
     schema.dialect.update(_spellings(prefix.first, schema))
-    return schema
+    return schema, findings
 
 
 def _resolve(roles: Roles, finder: Finder, format: str) -> Roles:

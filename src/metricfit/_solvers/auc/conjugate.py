@@ -6,7 +6,7 @@
 import numpy as np
 
 from metricfit._solvers.auc.exact import FALLBACK_ALPHA
-from metricfit._solvers.held_out import held_out_parts, without
+from metricfit._solvers.held_out import held_out_splits
 from metricfit._solvers.linalg.arrays import class_counts
 from metricfit._solvers.linalg.ridge import effective_pairs, likeliest_alpha, separation
 from metricfit._solvers.linalg.scaled import ScaledMatrix
@@ -100,8 +100,9 @@ def _try_ridges(
     matrix: ScaledMatrix, y: Array, weight: Array | None, alphas: Array, seed: int
 ) -> tuple[float, Array, tuple[Array, Array]]:
     """Lower the ridge until held-out rows rank worse. Return it, a solution, and those rows' scores."""
-    parts = held_out_parts(y, weight, seed)
-    systems = [_System(matrix, y, without(part, weight, len(y))) for part in parts]
+    splits = held_out_splits(y, weight, seed)
+    systems = [_System(matrix, y, split.weights(weight)) for split in splits]
+    parts = [split.test for split in splits]
     rows = np.concatenate(parts)
     labels, mass = y[rows], np.ones(len(rows)) if weight is None else weight[rows]
     tried, found = [], []

@@ -15,6 +15,7 @@ from metricfit._solvers.linalg.arrays import class_rows
 from metricfit._solvers.linalg.moments import ClassMoments, pooled
 from metricfit._solvers.linalg.ridge import RidgeFactor, likeliest_alpha, separation
 from metricfit._solvers.result import LinearFit
+from metricfit._splits import deal
 from metricfit._types import Array
 
 # Used where the folds are too small to hold out both classes.
@@ -58,11 +59,7 @@ def fold_count(d: int) -> int:
 
 def deal_folds(y: Array, weight: Array | None, folds: int, seen: Array) -> Array:
     """Deal each class's rows to the folds in turn, going on from `seen` earlier rows of each class."""
-    fold = np.zeros(len(y), np.uint8)
-    for rows, start in zip(class_rows(y, weight), seen):
-        turn = np.roll(np.arange(folds, dtype=np.uint8), -int(start))
-        fold[rows] = np.tile(turn, len(rows) // folds + 1)[: len(rows)]
-    return fold
+    return deal(class_rows(y, weight), folds, len(y), seen) % folds
 
 
 def solve_folds(folds: Sequence[ClassMoments], alpha: float | str) -> LinearFit:

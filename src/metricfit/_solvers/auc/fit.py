@@ -31,8 +31,8 @@ from metricfit._solvers.optimise.subgradient import minimise_subgradient
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.streams.blocks import BlockStream, feed
 from metricfit._types import Array, Matrix
+from metricfit.metrics._definitions import AUC_SOLVERS
 
-AUC_SOLVERS = ("exact", "opauc", "opauc-sketch", "lbfgs", "cutting-plane", "subgradient")
 STREAM_SOLVERS = ("exact", "opauc", "opauc-sketch")
 # Not a pairwise loss: logistic regression in which each class has half the weight.
 UNI_LOG = "uni-log"

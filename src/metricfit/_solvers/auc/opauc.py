@@ -13,14 +13,13 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._jit import kernel
-from metricfit._saved import saved_array, saved_count, saved_number
 from metricfit._solvers.auc.exact import NEEDS_BOTH_CLASSES
 from metricfit._solvers.linalg.lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._solvers.linalg.ridge import effective_pairs
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.streams.blocks import BlockStream, RunningScales
 from metricfit._solvers.streams.waking import Sleepers
-from metricfit._types import Array, State
+from metricfit._types import Array
 
 WIDEST_FULL = 4096
 DEFAULT_RANK = 50
@@ -107,24 +106,6 @@ class OPAUCStream(BlockStream):
                 f'not {d}. Use "opauc-sketch" or "exact".'
             )
         super().__init__(OPAUC(d, alpha, step, rank, seed), d)
-        self._settings = {"alpha": alpha, "step": step, "rank": rank, "seed": seed}
-
-    def to_state(self) -> State:
-        return {**self._settings, "progress": self.progress()}
-
-    @classmethod
-    def from_state(cls, state: State) -> "OPAUCStream":
-        progress, rank = state.get("progress"), state.get("rank")
-        second = progress.get("learner.second") if isinstance(progress, dict) else None
-        _, height, d = saved_array(second, np.float64, 2, None, None).shape
-        if height != (d if rank is None else saved_count(rank, 1)):
-            raise ValueError("the stream's rank does not match its arrays")
-        alpha, step = (
-            "auto" if state.get(k) == "auto" else saved_number(state.get(k), 0) for k in ("alpha", "step")
-        )
-        stream = cls(d, alpha=alpha, step=step, rank=rank, seed=saved_count(state.get("seed")))
-        stream.restore(progress)
-        return stream
 
 
 @kernel(reorder=True)

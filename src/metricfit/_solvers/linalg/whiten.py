@@ -13,13 +13,12 @@ from numba import types
 from numba.extending import intrinsic
 
 from metricfit._jit import kernel
-from metricfit._saved import saved_array
 from metricfit._solvers.linalg.arrays import read_only
 from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
 from metricfit._solvers.linalg.scaled import ScaledMatrix
 from metricfit._solvers.linalg.scaling import class_shares
 from metricfit._solvers.result import LinearFit
-from metricfit._types import Array, Matrix, State
+from metricfit._types import Array, Matrix
 
 _DENSE_UP_TO = 2048
 _SPARSE_UP_TO = 512
@@ -67,16 +66,6 @@ class Whitening:
         """The weights on Z that rank as `coef` does on X."""
         scaled = np.divide(coef, self.inverse, out=np.zeros(len(coef)), where=self.inverse > 0)
         return scaled if self.root is None else np.linalg.solve(self.root, scaled)
-
-    def to_state(self) -> State:
-        return dict(vars(self))
-
-    @classmethod
-    def from_state(cls, state: State, d: int) -> "Whitening":
-        centre, inverse = (saved_array(state[name], np.float64, d) for name in ("centre", "inverse"))
-        return cls(
-            centre, inverse, None if state["root"] is None else saved_array(state["root"], np.float64, d, d)
-        )
 
 
 class WhitenedMatrix:

@@ -16,7 +16,7 @@ _MOST_PLANES = 150
 _PLANE_CELLS = 20_000_000
 
 
-class Planes(NamedTuple):
+class CuttingPlaneResult(NamedTuple):
     """The best weights, whether the bound met their value, and both after each iteration."""
 
     w: Array
@@ -35,7 +35,7 @@ def minimise_cutting_plane(
     tolerance: float = 1e-3,
     steps: int = 1000,
     watch: Callback | None = None,
-) -> Planes:
+) -> CuttingPlaneResult:
     """Start from w = 0, and stop within `tolerance` times the best value of the optimum.
 
     `rows` needs only `shape`, `rows @ w` and `rows.T @ c`. After each iteration `watch` gets the
@@ -65,7 +65,7 @@ def minimise_cutting_plane(
             hold /= 4
         bounds.append(max(bounds[-1], bound))
         if value - bounds[-1] <= slack:
-            return Planes(best, True, [*values, value], bounds)
+            return CuttingPlaneResult(best, True, [*values, value], bounds)
         found = cut(w)
         if found < value:
             best = w
@@ -76,11 +76,11 @@ def minimise_cutting_plane(
             hold = 1.3 * max(hold, alpha / 10)
         if watch is not None and watch(best):
             break
-    return Planes(best, False, values, bounds)
+    return CuttingPlaneResult(best, False, values, bounds)
 
 
 class _Bundle:
-    """Planes  gradient · w + offset  that lie below the objective, and their multipliers."""
+    """CuttingPlaneResult  gradient · w + offset  that lie below the objective, and their multipliers."""
 
     def __init__(self, d: int) -> None:
         capacity = min(_MOST_PLANES, max(10, _PLANE_CELLS // max(d, 1)))

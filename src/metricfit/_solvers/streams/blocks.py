@@ -2,17 +2,16 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from metricfit._saved import saved_array, saved_count
 from metricfit._solvers.linalg.outliers import Fences
 from metricfit._solvers.linalg.scaled import column_summary
 from metricfit._solvers.linalg.scaling import balanced_inverse_scales
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.streams.reservoir import ClassReservoir
-from metricfit._types import Array, Matrix, State
+from metricfit._types import Array, Matrix
 
 
 class Learner(Protocol):
@@ -70,31 +69,6 @@ class BlockStream:
             fences.pull_in(X)
         learner.learn(X, self._y[: len(X)], self._weight[: len(X)])
         return fences
-
-    def _arrays(self) -> dict[str, Array]:
-        return _arrays_of(self, "")
-
-    def progress(self) -> State:
-        """Every array that training changes, by name."""
-        return {name: array.copy() for name, array in self._arrays().items()}
-
-    def restore(self, progress: Any) -> None:
-        """Take over the `progress` of a stream with the same settings."""
-        if not isinstance(progress, dict):
-            raise ValueError("the stream's arrays are missing")
-        for name, array in self._arrays().items():
-            array[...] = saved_array(progress.get(name), array.dtype.type, *array.shape, largest=np.inf)
-        saved_count(int(self._seen[0]))
-
-
-def _arrays_of(holder: Any, prefix: str) -> dict[str, Array]:
-    arrays = {}
-    for name, value in vars(holder).items():
-        if isinstance(value, np.ndarray):
-            arrays[prefix + name.lstrip("_")] = value
-        elif hasattr(value, "__dict__"):
-            arrays.update(_arrays_of(value, f"{prefix}{name.lstrip('_')}."))
-    return arrays
 
 
 class SampledStream:

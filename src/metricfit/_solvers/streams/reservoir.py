@@ -1,7 +1,7 @@
 """A uniform sample of each class from a stream, the same however the stream is cut into chunks.
 
-It draws a key for every row and overwrites its slots. 1PMB can afford neither, and must be able to
-undo a chunk, so it has the immutable `held_rows.Reservoir` instead.
+It overwrites slots that are allocated at the start, so that a stream's state has one size from its first
+row on. `_sampling.ClassSample` is the one that grows, merges and can be undone.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""The linear solvers for measures that look at the top of the list, and which measures each serves."""
+"""The linear solvers for measures that look at the top of the list."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -22,36 +22,19 @@ from metricfit._solvers.top.minibatch import (
     smallest_batch,
     two_pass_batches,
 )
-from metricfit._solvers.top.problem import Problem, hinge_alpha
+from metricfit._solvers.top.problem import TopProblem, hinge_alpha
 from metricfit._solvers.top.smooth import fit_smooth
 from metricfit._solvers.top.stamp import stamp
 from metricfit._types import Array, Matrix
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._measure import Measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule
-
-SURROGATE_SOLVERS = ("1pmb", "2pmb", "ftrl", "cutting-plane", "subgradient")
-_SOLVERS = {
-    "pauc": ("smooth", *SURROGATE_SOLVERS),
-    "recall_fpr": ("smooth", *SURROGATE_SOLVERS),
-    "prec": ("smooth", *SURROGATE_SOLVERS),
-    "prbep": ("smooth", *SURROGATE_SOLVERS),
-    "fbeta": ("smooth", "plugin", "stamp", *SURROGATE_SOLVERS),
-    "accuracy": ("smooth", "plugin"),
-    "ap": ("smooth",),
-    "recall_precision": ("smooth",),
-}
-
-
-def top_solvers(measure: Measure) -> tuple[str, ...]:
-    """The solvers that can train for a measure, the most useful first. AUC has its own."""
-    return _SOLVERS.get(measure.kind, ())
 
 
 def check_solver(measure: Measure, solver: object) -> None:
     """Refuse a solver that cannot train for the measure."""
-    if solver not in top_solvers(measure):
-        valid = ", ".join(("auto", *top_solvers(measure)))
+    if solver not in measure.definition.solvers:
+        valid = ", ".join(("auto", *measure.definition.solvers))
         raise InputError(f"The solver {quote(solver)} cannot train for {measure}. Valid solvers: {valid}.")
 
 
@@ -64,26 +47,21 @@ def fit_top(
     solver: str,
     alpha: float | str = "auto",
     seed: int = 0,
-    start: LinearFit | None = None,
 ) -> LinearFit:
-    """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row.
-
-    `start` is a logistic regression on the same rows, if one is at hand. It saves `smooth` and
-    `plugin` from fitting their own.
-    """
+    """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row."""
     check_solver(measure, solver)
-    problem, rng = Problem(clip_outliers(X, weight), y, weight, measure), np.random.default_rng(seed)
+    problem, rng = TopProblem(clip_outliers(X, weight), y, weight, measure), np.random.default_rng(seed)
     if solver == "smooth":
-        fit = fit_smooth(problem, start or fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
+        fit = fit_smooth(problem, fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
     elif solver == "plugin":
-        fit = replace(start or fit_logistic(problem.X, problem.y, problem.weight, alpha=alpha), solver=solver)
+        fit = replace(fit_logistic(problem.X, problem.y, problem.weight, alpha=alpha), solver=solver)
     else:
         fit = solve(problem, solver, alpha, rng)
     return with_threshold(fit, problem) if measure.needs_threshold else fit
 
 
 def solve(
-    problem: Problem,
+    problem: TopProblem,
     solver: str,
     alpha: float | str,
     rng: np.random.Generator | None,
@@ -115,13 +93,13 @@ def solve(
 
 
 def _batches(
-    problem: Problem, scheme: Callable[..., Iterator[MiniBatch]], rng: np.random.Generator | None
+    problem: TopProblem, scheme: Callable[..., Iterator[MiniBatch]], rng: np.random.Generator | None
 ) -> Iterator[MiniBatch]:
     dealer = BatchDealer(class_rows(problem.y, rng=rng), problem.weight, problem.surrogate.share)
     return scheme(dealer, smallest_batch(problem.X), problem.surrogate.least_rows)
 
 
-def with_threshold(fit: LinearFit, problem: Problem) -> LinearFit:
+def with_threshold(fit: LinearFit, problem: TopProblem) -> LinearFit:
     """The fit, shifted so that 0 is the measure's threshold on the problem's rows."""
     curve = Curve.of(problem.y, fit.scores(problem.X), problem.weight)
     return replace(fit, intercept=fit.intercept - choose_threshold(default_rule(problem.measure), curve))

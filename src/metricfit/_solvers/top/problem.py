@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from metricfit._errors import InputError
+from metricfit._objectives.by_aim import objectives_for
 from metricfit._objectives.ranked import RankedObjective
-from metricfit._objectives.top import PRBEP, AveragePrecisionAtK, FBeta, PartialAUC
 from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
 from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening, can_whiten
 from metricfit._solvers.result import LinearFit
 from metricfit._types import Array, Matrix
-from metricfit.metrics._spec import Measure
+from metricfit.metrics._measure import Measure
 
 # A batch aims at this many positives, and as many rows within the top of its list.
 _ENOUGH = 16
@@ -28,27 +28,18 @@ class Surrogate:
 
     @cached_property
     def objective(self) -> RankedObjective:
-        value = float(self.measure.value or 0)
-        if self.measure.kind == "prec":
-            return AveragePrecisionAtK(value)
-        if self.measure.kind == "fbeta":
-            return FBeta(value)
-        return PRBEP() if self.measure.kind == "prbep" else PartialAUC(self.depth)
-
-    @property
-    def depth(self) -> float:
-        """About what share of the negatives lies in the top of the list."""
-        value = float(self.measure.value or 0)
-        if self.measure.kind == "pauc":
-            return value
-        if self.measure.kind == "recall_fpr":  # The mean recall up to twice a rate is near the recall at it.
-            return min(max(2 * value, 1e-4), 1.0)
-        return min(value, self.share) if self.measure.kind == "prec" else self.share
+        convex = objectives_for(self.measure).convex
+        if convex is None:
+            raise ValueError(
+                f"{self.measure} has no convex surrogate, so it cannot list a solver that needs one"
+            )
+        return convex(float(self.measure.value or 0))
 
     @property
     def least_rows(self) -> tuple[int, int]:
         """The negatives and the positives that a batch needs for its gradient to have little bias."""
-        return int(min(_ENOUGH / self.depth, 1 << 16)), _ENOUGH
+        depth = objectives_for(self.measure).depth(float(self.measure.value or 0), self.share)
+        return int(min(_ENOUGH / depth, 1 << 16)), _ENOUGH
 
     def rows(self, X: Matrix, whitening: Whitening) -> WhitenedMatrix:
         """F-beta's surrogate divides scores by n, so its rows get a gain that restores a margin near 1."""
@@ -76,7 +67,7 @@ def hinge_alpha(alpha: float | str, whitening: Whitening, counts: Array) -> floa
     return float(np.clip(np.sqrt(np.count_nonzero(whitening.inverse)) * (1 / counts).sum(), 1e-4, 1))
 
 
-class Problem:
+class TopProblem:
     """Training rows without wild cells, and what several solvers share computed once."""
 
     def __init__(self, X: Matrix, y: Array, weight: Array | None, measure: Measure) -> None:

@@ -8,14 +8,13 @@ highest where the ROC curve is highest at that cut, so its band is placed anew a
 
 import numpy as np
 
-from metricfit._objectives.smooth import SmoothBands, smooth_partial_auc, smooth_recall_at_fpr
+from metricfit._objectives.by_aim import objectives_for
+from metricfit._objectives.smooth import SmoothBands
 from metricfit._solvers.linalg.whiten import WhitenedMatrix
 from metricfit._solvers.result import LinearFit
-from metricfit._solvers.top.problem import Problem
+from metricfit._solvers.top.problem import TopProblem
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._spec import Measure
-from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 _TEMPERATURES = (0.12, 0.05)  # Warmer ones reward blurring the scores where recall is below a half.
 _ANCHOR = 15.0
@@ -24,7 +23,9 @@ _LEAST_FALSE_ALARMS = 20  # A band of fewer negatives would be fitted to those r
 _MOST_ROWS = 50_000  # Of each class at one temperature.
 
 
-def fit_smooth(problem: Problem, start: LinearFit, alpha: float | str, rng: np.random.Generator) -> LinearFit:
+def fit_smooth(
+    problem: TopProblem, start: LinearFit, alpha: float | str, rng: np.random.Generator
+) -> LinearFit:
     """Improve on `start` for the problem's measure."""
     rows, y, weight = WhitenedMatrix(problem.X, problem.whitening), problem.y, problem.weight
     if isinstance(alpha, str):
@@ -33,30 +34,15 @@ def fit_smooth(problem: Problem, start: LinearFit, alpha: float | str, rng: np.r
     if not anchor.any():
         return rows.fit(anchor, "smooth", alpha)
     w = anchor = anchor / np.linalg.norm(anchor)
+    bands = objectives_for(problem.measure).bands
     for temperature in _TEMPERATURES:
         scores = rows @ w
         curve = Curve.of(y, scores, weight)
-        objective = bands_for(problem.measure, curve, temperature * _spread(curve))
+        least = min(0.25, _LEAST_FALSE_ALARMS * curve.row_weights[1] / curve.negatives)
+        objective = bands(problem.measure, curve, least, temperature * _spread(curve))
         kept, kept_weight = _thinned(problem, scores, curve, objective, rng)
         w = _minimise(rows.take(kept), y[kept], kept_weight, objective, w, anchor, alpha)
     return rows.fit(w, "smooth", alpha)
-
-
-def bands_for(measure: Measure, curve: Curve, temperature: float) -> SmoothBands:
-    """The false-positive rates that decide `measure` on this curve, and how much each counts."""
-    least = min(0.25, _LEAST_FALSE_ALARMS * curve.row_weights[1] / curve.negatives)
-    if measure.kind == "pauc":
-        return smooth_partial_auc(max(float(measure.value or 0), least), temperature)
-    recall, rate = curve.groups.tp / curve.positives, curve.groups.fp / curve.negatives
-    if measure.kind == "ap":
-        # Raising recall r by δ at the rate f raises average precision by about r·δ·df / (share flagged)².
-        edges = np.append(0, np.geomspace(least, 1, 8))
-        middles = (edges[1:] + edges[:-1]) / 2
-        hits = np.maximum(np.interp(middles, rate, recall), 1e-3)
-        worth = hits * np.diff(edges) / (hits * curve.positives + middles * curve.negatives) ** 2
-        return SmoothBands(tuple(edges), tuple(worth / worth.sum()), temperature)
-    cut = rate[curve.cut(choose_threshold(default_rule(measure), curve))]
-    return smooth_recall_at_fpr(float(np.clip(cut, least, 1 - least)), temperature)
 
 
 def _spread(curve: Curve) -> float:
@@ -66,7 +52,7 @@ def _spread(curve: Curve) -> float:
 
 
 def _thinned(
-    problem: Problem, scores: Array, curve: Curve, objective: SmoothBands, rng: np.random.Generator
+    problem: TopProblem, scores: Array, curve: Curve, objective: SmoothBands, rng: np.random.Generator
 ) -> tuple[Array, Array | None]:
     """A weighted sample of the rows, richest in those that can still cross a band."""
     y = problem.y

@@ -11,21 +11,22 @@ from dataclasses import replace
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._saved import saved_array, saved_count, saved_number
+from metricfit._sampling import ClassSample
 from metricfit._solvers.linalg.arrays import class_rows
 from metricfit._solvers.linalg.moments import ClassMoments
 from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
 from metricfit._solvers.optimise.subgradient import Steps, ridge_radius
 from metricfit._solvers.result import LinearFit
-from metricfit._solvers.streams.held_rows import Held, Reservoir, joined
+from metricfit._solvers.streams.held_rows import Held
 from metricfit._solvers.top.minibatch import BatchDealer, MiniBatch, batch_counts, smallest_batch
 from metricfit._solvers.top.problem import Surrogate, hinge_alpha
-from metricfit._types import Array, Matrix, State
-from metricfit.metrics._spec import Measure, parse_measure
+from metricfit._types import Array, Matrix
+from metricfit.metrics._measure import Measure
 
 _FIRST_BLOCK, _LARGEST_BLOCK, _BLOCK_CELLS = 4096, 32768, 1 << 21
 _LEAST_STEPS = 48
+_SAMPLE_ROWS = 4096  # Of each class. Up to twice as many are held between evictions.
 _SUSPECT = 5.0  # A gradient this many times the usual length is checked for wild cells.
 
 
@@ -48,12 +49,12 @@ class OnePassStream:
         self.d, self.measure, self.alpha, self.seed = d, measure, alpha, seed
         self.sparse: bool | None = None
         self.waiting: tuple[Held, ...] = ()
-        self.samples = (Reservoir(), Reservoir())
+        self.samples: list[ClassSample[Held]] = [ClassSample(_SAMPLE_ROWS), ClassSample(_SAMPLE_ROWS)]
         # By class: the rows and the weight in finished blocks, and the rows at the last whitening.
         self.counts, self.masses, self.whitened_at = np.zeros((3, 2))
         self.known = None if moments is None else np.array([moments.rows, moments.weight])
         self.whitening = None if moments is None else Whitening.of_moments(moments)
-        self.path = Steps.at(np.zeros(d + (measure.kind == "fbeta")))
+        self.path = Steps.at(np.zeros(d + Surrogate(measure, 0.5).objective.needs_intercept))
         self.trained = 0
 
     def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
@@ -73,7 +74,7 @@ class OnePassStream:
         if not self.waiting:
             return self
         draft = self._draft()
-        draft._learn(joined(self.waiting))
+        draft._learn(Held.join(self.waiting))
         draft.waiting = ()
         return draft
 
@@ -85,23 +86,24 @@ class OnePassStream:
                 np.zeros(self.d), 0.0, "1pmb", 0.0 if isinstance(self.alpha, str) else self.alpha
             )
         sample, surrogate = done.sample(), done._surrogate()
-        fit = surrogate.rows(sample.X, done.whitening).fit(
+        fit = surrogate.rows(sample[0], done.whitening).fit(
             done.path.average, "1pmb", done._alpha(done.whitening)
         )
         return replace(fit, warnings=surrogate.collapse_warnings(fit, *sample))
 
-    def sample(self) -> Held:
+    def sample(self) -> tuple[Matrix, Array, Array]:
         """A bounded sample of the rows so far, without wild cells, weighted to stand for them all."""
         done = self.flushed()
-        if not (parts := [part for sample in done.samples for part in sample.parts]):
-            return Held(np.empty((0, self.d)), np.empty(0, bool), np.empty(0))
-        X, y, _ = sample = joined(parts)
+        if not (parts := [part for sample in done.samples for part in sample.chunks]):
+            return np.empty((0, self.d)), np.empty(0, bool), np.empty(0)
+        sample = Held.join(parts)
+        X, y = sample.X, sample.y
         scale = done._totals()[1] / np.maximum(np.bincount(y, sample.mass, 2), 1e-300)
-        return Held(clip_outliers(X), y, sample.mass * np.where(y, scale[1], scale[0]))
+        return clip_outliers(X), y, sample.mass * np.where(y, scale[1], scale[0])
 
     def _draft(self) -> "OnePassStream":
         draft = copy(self)
-        draft.path = self.path.copy()
+        draft.path, draft.samples = self.path.copy(), [sample.copy() for sample in self.samples]
         return draft
 
     def _in_own_format(self, X: Matrix) -> Matrix:
@@ -118,25 +120,25 @@ class OnePassStream:
     def _take(self, chunk: Held) -> None:
         if chunk.weight is not None and not chunk.weight.all():
             _require_finite(chunk.X)
-            chunk = chunk.part(chunk.weight > 0)
+            chunk = chunk[chunk.weight > 0]
         start = 0
         while start < len(chunk.y):
             largest = _LARGEST_BLOCK if self.sparse else min(_LARGEST_BLOCK, _BLOCK_CELLS // max(self.d, 1))
             size = max(_FIRST_BLOCK, min(int(self.counts.sum()), largest))
             room = max(1, size - sum(len(part.y) for part in self.waiting))
-            part, start = chunk.part(slice(start, start + room)), start + room
+            part, start = chunk[start : start + room], start + room
             if len(part.y) < room:
                 self._wait(part)
             else:
-                self._learn(joined([*self.waiting, part]) if self.waiting else part)
+                self._learn(Held.join([*self.waiting, part]) if self.waiting else part)
                 self.waiting = ()
 
     def _wait(self, part: Held) -> None:
         """Keep a copy. Only parts of like size are joined, so single rows do not cost a whole block each."""
         _require_finite(part.X)
-        parts = [*self.waiting, joined([part])]
+        parts = [*self.waiting, Held.join([part])]
         while len(parts) > 1 and len(parts[-2].y) <= 2 * len(parts[-1].y):
-            parts[-2:] = [joined(parts[-2:])]
+            parts[-2:] = [Held.join(parts[-2:])]
         self.waiting = tuple(parts)
 
     def _learn(self, block: Held) -> None:
@@ -147,10 +149,8 @@ class OnePassStream:
         self.masses = self.masses + (
             counts if block.weight is None else np.bincount(block.y, block.weight, 2)
         )
-        self.samples = (
-            self.samples[0].added(block, classes[0], rng),
-            self.samples[1].added(block, classes[1], rng),
-        )
+        for label, rows in enumerate(classes):
+            self._offer(block, rows, label, rng)
         if not self.counts.all():
             _require_finite(block.X)
             return
@@ -158,10 +158,19 @@ class OnePassStream:
             self._keep_whitened(block)
         surrogate = self._surrogate()
         wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
-        for label in np.flatnonzero((counts < wanted) & (counts < self.counts)):
-            end, block = len(block.y), joined([block, *self.samples[label].parts])
+        for label in np.flatnonzero((counts < wanted) & (counts < self.counts)).tolist():
+            end, block = len(block.y), Held.join([block, *self.samples[label].chunks])
             classes[label] = np.append(classes[label], rng.permutation(np.arange(end, len(block.y))))
         self._train(block, BatchDealer(classes, block.weight, surrogate.share), counts, surrogate)
+
+    def _offer(self, block: Held, rows: Array, label: int, rng: np.random.Generator) -> None:
+        """Offer one class's rows to its sample. Only the few that it would keep are given a priority."""
+        sample = self.samples[label]
+        if count := rng.binomial(len(rows), cutoff := sample.cutoff[label]):
+            drawn = block[rng.choice(rows, count, replace=False)]
+            sample.offer(replace(drawn, priority=cutoff * rng.random(count)))
+        if sample.overfull(slack=2):
+            sample.trim()
 
     def _keep_whitened(self, block: Held) -> None:
         """Whiten anew when a class has grown eightfold (twofold while small), or a column has come alive."""
@@ -177,8 +186,10 @@ class OnePassStream:
 
     def _whiten(self) -> None:
         most = max(1024, 8 * self.d)
-        parts = [(part, sum(map(len, sample.keys))) for sample in self.samples for part in sample.parts]
-        X, y, weight = joined([part.part(slice(0, None, 1 + count // most)) for part, count in parts])
+        some = Held.join(
+            [part[:: 1 + len(sample) // most] for sample in self.samples for part in sample.chunks]
+        )
+        X, y, weight = some.X, some.y, some.weight
         _require_finite(X)
         old, self.whitening, self.whitened_at = (
             self.whitening,
@@ -228,61 +239,12 @@ class OnePassStream:
 
     def _surrogate(self) -> Surrogate:
         masses, measure = self._totals()[1], self.measure
-        if measure.kind == "prec" and isinstance(measure.value, int):
+        if isinstance(measure.value, int):
             measure = measure.as_share(max(masses.sum(), measure.value))
         return Surrogate(measure, float(masses[1] / masses.sum()))
 
     def _alpha(self, whitening: Whitening) -> float:
         return hinge_alpha(self.alpha, whitening, self._totals()[0])
-
-    def to_state(self) -> State:
-        state = {name: getattr(self, name) for name in ("d", "alpha", "seed", "sparse", "known", "trained")}
-        return state | {
-            "measure": self.measure.key,
-            "tallies": np.array([self.counts, self.masses, self.whitened_at]),
-            "waiting": [part.to_state() for part in self.waiting],
-            "samples": [sample.to_state() for sample in self.samples],
-            "whitening": None if self.whitening is None else self.whitening.to_state(),
-            "path": np.array([self.path.w, self.path.average]),
-            "sums": self.path.sums.copy(),
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> "OnePassStream":
-        d = saved_count(state["d"], high=saved_array(state["path"], np.float64, 2, None).shape[1])
-        sparse = bool(state["sparse"])
-        alpha = "auto" if state["alpha"] == "auto" else saved_number(state["alpha"], 0)
-        stream = cls(d, parse_measure(state["measure"]), alpha=alpha, seed=saved_count(state["seed"]))
-        stream.sparse, stream.trained = (
-            None if state["sparse"] is None else sparse,
-            saved_count(state["trained"]),
-        )
-        stream.counts, stream.masses, stream.whitened_at = tallies = saved_array(
-            state["tallies"], np.float64, 3, 2
-        )
-        stream.known = None if state["known"] is None else saved_array(state["known"], np.float64, 2, 2)
-        stream.waiting = tuple(Held.from_state(part, d, sparse) for part in state["waiting"])
-        negatives, positives = state["samples"]
-        stream.samples = (
-            Reservoir.from_state(negatives, d, sparse, False),
-            Reservoir.from_state(positives, d, sparse, True),
-        )
-        stream.whitening = None if state["whitening"] is None else Whitening.from_state(state["whitening"], d)
-        stream.path.w, stream.path.average = saved_array(
-            state["path"], np.float64, 2, len(stream.path.w)
-        ).copy()
-        stream.path.sums = saved_array(state["sums"], np.float64, 3).copy()
-        sampled = [sum(map(len, sample.keys)) > 0 for sample in stream.samples]
-        if (
-            (tallies < 0).any()
-            or (stream.path.sums < 0).any()
-            or sampled != list(stream.counts > 0)
-            or sampled != list(stream.masses > 0)
-            or (stream.known is not None and not (stream.known > 0).all())
-            or (stream.whitening is None and (stream.known is not None or stream.whitened_at.any()))
-        ):
-            raise ValueError("the stream's counts do not agree with what it holds")
-        return stream
 
 
 def _require_finite(X: Matrix) -> None:

@@ -1,130 +1,115 @@
 """The passes of `audit`: every row of the table in order, with a score that its label had no part in."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from metricfit._execution.executor import Piece, Workers, pieces_of, report_reading
+from metricfit._execution.scan import Dataset, Summary, scan, scan_each
 from metricfit._execution.spill import Spool
-from metricfit._families.training_set import TrainingSet
+from metricfit._families.family import Task
+from metricfit._families.registry import Families
 from metricfit._features.encoding import Encoding
-from metricfit._features.scaling import Scaling
+from metricfit._findings import Finding
 from metricfit._io.batch import Batch
 from metricfit._io.schema import Schema
-from metricfit._io.table import Table
 from metricfit._io.tally import Tally
-from metricfit._selection.cross_fit import CrossFit, cross_fit
-from metricfit._selection.splits import require_both_classes
+from metricfit._model.scorers import Blend
+from metricfit._selection.criterion import LogLossCriterion
+from metricfit._selection.search import ModelSearch
+from metricfit._selection.splits import hashed_folds, plan_out_of_fold
 from metricfit._summaries.labelled import LabelledRows
-from metricfit._summaries.passes import Needs, empty_summary, first_pass
-from metricfit._summaries.table import TableSummary
+from metricfit._summaries.table import Needs, TableSummary
+from metricfit._threads import in_order
 from metricfit._types import Array
-from metricfit._workflows.options import DataOptions
-from metricfit.metrics._intervals import AUC
+from metricfit._workflows.steps import prepare
+from metricfit.metrics._measure import AUC
 
 # The fold models gain little from more rows than these.
 _TRAINING_ROWS = 500_000
 
-Placed = tuple[int, Batch]  # A batch, after the position of its first row.
-
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredBatches:
     """Batches that hold scores and no features. `tally` is complete once they have all been read."""
 
     schema: Schema
     tally: Tally
-    batches: Iterator[Placed]
+    batches: Iterator[Batch]
+    findings: list[Finding] = field(default_factory=list)
 
 
-def _bare(batch: Batch, scores: Array | None) -> Batch:
-    nothing = np.empty((batch.rows, 0))
-    return replace(
-        batch, numbers=nothing, dates=nothing, categories=[], sparse=None, hashed=None, scores=scores
-    )
+@dataclass
+class _GivenScores(Summary):
+    schema: Schema
+    tally: Tally = field(default_factory=Tally)
 
-
-def _with_given_scores(schema: Schema, piece: Piece, tally: Tally) -> Iterator[Placed]:
-    for start, batch in piece.batches(schema, tally, labelled=True):
-        yield start, _bare(batch, batch.scores)
-
-
-def _out_of_fold(
-    models: CrossFit, encoding: Encoding, seed: int, placed: Iterable[Placed]
-) -> Iterator[Placed]:
-    encoding = encoding.copy()
-    for start, batch in placed:
-        assert batch.y is not None
-        scores = np.full(batch.rows, np.nan)
-        # A row of zero weight teaches nothing, but it can still be suspected.
-        scores[batch.y >= 0] = models.score(
-            LabelledRows.of(replace(batch, weight=None), encoding, start, seed)
+    def update(self, batch: Batch) -> Batch:
+        nothing, scores = np.empty((batch.rows, 0)), self._scores(batch)
+        return replace(
+            batch, numbers=nothing, dates=nothing, categories=[], sparse=None, hashed=None, scores=scores
         )
-        yield start, _bare(batch, scores)
+
+    def _scores(self, batch: Batch) -> Array | None:
+        return batch.scores
+
+    def blank(self) -> Summary:
+        return replace(self, tally=Tally())
+
+    def merge(self, other: "_GivenScores") -> None:
+        self.tally.merge(other.tally)
 
 
-def _read_again(
-    models: CrossFit, encoding: Encoding, seed: int, piece: Piece, tally: Tally
-) -> Iterator[Placed]:
-    placed = piece.batches(encoding.schema, tally, labelled=True, training=True)
-    return _out_of_fold(models, encoding, seed, placed)
+@dataclass(kw_only=True)
+class _OutOfFoldScores(_GivenScores):
+    training = True
+
+    encoding: Encoding
+    seed: int
+    models: dict[frozenset[int], Blend]  # By the folds that each was trained without.
+
+    def _scores(self, batch: Batch) -> Array:
+        assert batch.y is not None
+        # A row of zero weight teaches nothing, but it can still be suspected.
+        rows = LabelledRows.of(replace(batch, weight=None), self.encoding, self.seed)
+        scores, labelled = np.full(batch.rows, np.nan), np.flatnonzero(batch.y >= 0)
+
+        def fill(left_out: frozenset[int]) -> None:
+            if len(own := np.flatnonzero(np.isin(rows.fold, list(left_out)))):
+                scores[labelled[own]] = self.models[left_out].score(rows.rows[own])
+
+        list(in_order(fill, self.models))
+        return scores
+
+    def blank(self) -> Summary:
+        return replace(self, tally=Tally(), encoding=self.encoding.copy())
+
+    def finish(self) -> None:
+        self.models = {}
 
 
-def _listed(read: Callable[[Piece, Tally], Iterator[Placed]], piece: Piece) -> tuple[list[Placed], Tally]:
-    tally = Tally()
-    return list(read(piece, tally)), tally
-
-
-def _every_piece(
-    read: Callable[[Piece, Tally], Iterator[Placed]], table: Table, workers: Workers, tally: Tally
-) -> Iterator[Placed]:
-    if workers.remote:
-        for placed, counted in workers.each(partial(_listed, read), pieces_of(table.parts)):
-            tally.merge(counted)
-            yield from placed
-        return
-    for piece in pieces_of(table.parts):
-        for item in read(piece, tally):
-            report_reading(table, tally, "Scoring")
-            yield item
-
-
-def _read_and_copy(summary: TableSummary, table: Table, seed: int, copy: Spool[Placed]) -> None:
-    """The first pass over data that cannot be read twice."""
-    for piece in pieces_of(table.parts):
-        for start, batch in piece.batches(
-            summary.encoding.schema, summary.tally, labelled=True, training=True
-        ):
-            copy.append((start, batch))
-            summary.update(LabelledRows.of(batch, summary.encoding, start, seed))
-            report_reading(table, summary.tally)
-    summary.settle()
-
-
-def scored_rows(
-    table: Table, workers: Workers, options: DataOptions, files: ExitStack, notes: list[str]
-) -> Scored:
+def scored_batches(dataset: Dataset, files: ExitStack) -> ScoredBatches:
     """Read the user's scores in one pass; or train on a sample from one pass, and score in a second."""
+    options, rereadable = dataset.options, dataset.table.rereadable
     if options.roles.scores is not None:
-        schema, tally = table.infer(options.roles, notes, features=False), Tally()
-        return Scored(schema, tally, _every_piece(partial(_with_given_scores, schema), table, workers, tally))
+        given = _GivenScores(dataset.table.infer(options.roles, features=False)[0])
+        return ScoredBatches(given.schema, given.tally, scan_each(dataset, given, stage="Reading"))
 
-    summary = empty_summary(table, options, Needs(moments=False, most_rows=_TRAINING_ROWS), notes)
-    encoding, seed = summary.encoding, options.seed
-    copy: Spool[Placed] = Spool(options.memory // 8, files)
-    if table.rereadable:
-        first_pass(summary, table, workers, seed)
-    else:
-        _read_and_copy(summary, table, seed, copy)
-    require_both_classes(summary.sample.seen, summary.tally.label_pair(encoding.schema))
-    data = summary.sample.rows()
-    scaling = Scaling.learn(data.rows.numbers)
-    models = cross_fit(TrainingSet(data, scaling, scaling, AUC, options.memory, seed), notes)
-    if table.rereadable:
-        batches = _every_piece(partial(_read_again, models, encoding, seed), table, workers, Tally())
-    else:
-        batches = _out_of_fold(models, encoding, seed, copy.drain())
-    return Scored(encoding.schema, summary.tally, batches)
+    summary = TableSummary.start(dataset, Needs(most_rows=_TRAINING_ROWS))
+    copy: Spool[Batch] = Spool(options.memory // 8, files)
+    scan(dataset, summary, after_batch=None if rereadable else lambda _, batch: copy.append(batch))
+    summary.labels()
+    training = prepare(summary, hashed_folds(summary.sample.weighted_rows()), AUC, options)
+    validation = plan_out_of_fold(training.data)
+    candidates = Families.of("auto", Task(AUC, quick=True)).propose(training)
+    search = ModelSearch(training, candidates, validation, LogLossCriterion)
+    choice = search.choose()
+    models = {split.left_out: search.blend(choice, at) for at, split in enumerate(validation.splits)}
+    scoring = _OutOfFoldScores(
+        summary.schema, encoding=summary.encoding.copy(), seed=options.seed, models=models
+    )
+    batches = (
+        scan_each(dataset, scoring, stage="Scoring") if rereadable else map(scoring.update, copy.drain())
+    )
+    return ScoredBatches(summary.schema, summary.tally, batches, summary.inferred + candidates.findings)

@@ -8,7 +8,7 @@ import numpy as np
 
 from metricfit._types import Array
 from metricfit.consistency._counterexamples.cases import label_case
-from metricfit.consistency._counterexamples.search import Candidate
+from metricfit.consistency._counterexamples.search import PossibleCounterexample
 from metricfit.consistency._shapes.shape import Shape
 from metricfit.consistency._symbolic.intervals import to_float
 from metricfit.consistency._symbolic.signs import HALF_LINE, Point
@@ -19,7 +19,7 @@ _REACH = 6.0
 _TRIES = 12
 
 
-def misranked_labels(shape: Shape) -> Iterator[Candidate]:
+def misranked_labels(shape: Shape) -> Iterator[PossibleCounterexample]:
     """Screen every distribution in tenths on three label sets, then solve the worst ones accurately."""
     scale = _natural_scale(shape)
     at_zero = -shape.slope(1, HALF_LINE.start, 1)
@@ -41,7 +41,7 @@ def misranked_labels(shape: Shape) -> Iterator[Candidate]:
         if exact is not None:
             chances = {tuple(y.tolist()): Fraction(int(n), 10) for y, n in zip(_LABEL_SETS, tenths[row]) if n}
             found = [scale * Fraction(f"{x:.9f}") for x in exact]
-            yield Candidate(label_case(chances, "pairwise"), found, "order", scale)
+            yield PossibleCounterexample(label_case(chances, "pairwise"), found, "order", scale)
 
 
 def _distributions() -> Array:

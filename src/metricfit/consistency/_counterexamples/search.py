@@ -29,7 +29,7 @@ _MAX_KINKS = 4
 _SMALLEST = 1e-14
 
 
-class Candidate(NamedTuple):
+class PossibleCounterexample(NamedTuple):
     """Scores that are held to minimise a case's surrogate risk, and why they miss the measure.
 
     `cause` is "tie" or "wrong side" if the search has shown that they do, and "order" if it has only
@@ -42,7 +42,9 @@ class Candidate(NamedTuple):
     scale: Fraction
 
 
-def uncalibrated(loss: Loss, shape: Shape, task: str, strategy: str | None) -> Iterator[Candidate]:
+def uncalibrated(
+    loss: Loss, shape: Shape, task: str, strategy: str | None
+) -> Iterator[PossibleCounterexample]:
     """Two outcomes, of which the likelier does not get the higher score. This defeats every task."""
     for share, score in _failing_shares(loss, shape):
         zero = Fraction(0)
@@ -55,7 +57,7 @@ def uncalibrated(loss: Loss, shape: Shape, task: str, strategy: str | None) -> I
             case = class_case([share, 1 - share], str(strategy))
         else:
             case = label_case({(1, 0): share, (0, 1): 1 - share}, str(strategy))
-        yield Candidate(case, scores, "wrong side" if score else "tie", -score or Fraction(1))
+        yield PossibleCounterexample(case, scores, "wrong side" if score else "tie", -score or Fraction(1))
 
 
 def _failing_shares(loss: Loss, shape: Shape) -> Iterator[tuple[Fraction, Fraction]]:
@@ -81,7 +83,7 @@ def _failing_shares(loss: Loss, shape: Shape) -> Iterator[tuple[Fraction, Fracti
             yield share, score
 
 
-def at_kinks(shape: Shape, task: str, strategy: str | None) -> Iterator[Candidate]:
+def at_kinks(shape: Shape, task: str, strategy: str | None) -> Iterator[PossibleCounterexample]:
     """Two outcomes that differ in probability but are both held at a kink, so that their scores tie."""
     for kink in sorted(shape.kinks)[:_MAX_KINKS]:
         slope = cache(lambda side, toward, k=kink: shape.slope(side, k if side else HALF_LINE.start, toward))
@@ -93,7 +95,9 @@ def at_kinks(shape: Shape, task: str, strategy: str | None) -> Iterator[Candidat
             for gap in _decreasing(high - low):
                 case = build(gap)
                 if case and _only_minimiser(case, multiples, slope):
-                    found.append(Candidate(case, [m * kink.low for m in multiples], "tie", kink.low))
+                    found.append(
+                        PossibleCounterexample(case, [m * kink.low for m in multiples], "tie", kink.low)
+                    )
                     break
         yield from sorted(found, key=lambda candidate: -candidate.case.gap(candidate.scores))
 

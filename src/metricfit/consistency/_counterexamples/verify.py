@@ -6,7 +6,7 @@ from itertools import product
 from math import isfinite
 
 from metricfit.consistency._counterexamples.cases import Scores
-from metricfit.consistency._counterexamples.search import Candidate
+from metricfit.consistency._counterexamples.search import PossibleCounterexample
 from metricfit.consistency._results import Counterexample
 from metricfit.consistency._shapes.shape import Shape
 from metricfit.consistency._symbolic.intervals import Interval, exactly, to_float
@@ -15,7 +15,7 @@ _STEPS = [Fraction(10) ** k for k in (-9, -6, -3, -1, 0, 2)]
 _NEAR = Fraction(1, 1000)
 
 
-def verified(shape: Shape, candidate: Candidate) -> Counterexample | None:
+def verified(shape: Shape, candidate: PossibleCounterexample) -> Counterexample | None:
     """The counterexample, if its scores minimise the surrogate risk and fall short in the measure."""
     case, scores = candidate.case, candidate.scores
     value = cache(shape.value)

@@ -100,7 +100,7 @@ def bayes_gap(
     from scipy.stats import t as student
 
     from metricfit._estimators.base import checked_count, checked_number, seed_of
-    from metricfit.consistency._learners.trial import Trial, checked_rates
+    from metricfit.consistency._learners.trial import GapTrial, checked_rates
 
     if isinstance(problem, str):
         problem = PROBLEMS[check_choice("problem", problem, PROBLEMS)]
@@ -111,7 +111,7 @@ def bayes_gap(
     counts = [checked_count("Each size", n) for n in (sizes if isinstance(sizes, Iterable) else [sizes])]
     if not counts or checked_count("repeats", repeats) < 2:
         raise InputError("bayes_gap needs one or more sizes, and repeats of 2 or more for its intervals.")
-    trial = Trial(
+    trial = GapTrial(
         estimator,
         problem,
         checked_rates(noise_rates),

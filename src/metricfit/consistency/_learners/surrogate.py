@@ -24,8 +24,8 @@ from metricfit._types import Array, Matrix
 from metricfit.consistency._learners.descent import Margins, descend
 from metricfit.consistency._tasks import strategy_name
 from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._multilabel import label_matrix
-from metricfit.metrics._spec import parse_measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 _MERGED_CELLS = 2**20

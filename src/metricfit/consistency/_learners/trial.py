@@ -27,7 +27,7 @@ def checked_rates(noise_rates: Any) -> tuple[float, float] | None:
 
 
 @dataclass(frozen=True)
-class Trial:
+class GapTrial:
     estimator: Any
     problem: Problem
     rates: tuple[float, float] | None

@@ -10,7 +10,7 @@ from metricfit.consistency._shapes.shape import Facts
 from metricfit.consistency._symbolic.algebra import Algebra, Sum, Undecided, evident_sign, lone
 from metricfit.consistency._symbolic.intervals import Interval, between, exactly, formula_value, sign_of
 from metricfit.consistency._symbolic.operations import Undefined
-from metricfit.consistency._symbolic.pieces import Hole, Piece, half_line, show_place
+from metricfit.consistency._symbolic.pieces import Hole, SmoothPiece, half_line, show_place
 from metricfit.consistency._symbolic.signs import HALF_LINE, Point, Signs
 
 # The work allowed for one question: a second or so.
@@ -29,8 +29,8 @@ class ProvedShape:
         self.kinks: list[Point] = []
         self._algebra = Algebra()
         self._signs = Signs(self._algebra)
-        self._pieces: dict[int, list[Piece]] = {}
-        self._slopes: dict[int, list[Piece]] = {}
+        self._pieces: dict[int, list[SmoothPiece]] = {}
+        self._slopes: dict[int, list[SmoothPiece]] = {}
         self._ask(self._cut)
         if self.facts.defined:
             self._ask(self._convex)
@@ -58,12 +58,12 @@ class ProvedShape:
         """A continuous function is convex if each piece is, and its slope never drops where pieces meet."""
         algebra, signs = self._algebra, self._signs
         self._slopes = {
-            side: [Piece(cell, algebra.derivative(value)) for cell, value in pieces]
+            side: [SmoothPiece(cell, algebra.derivative(value)) for cell, value in pieces]
             for side, pieces in self._pieces.items()
         }
         jumps = self._jumps()
         bends = [
-            (side, Piece(cell, algebra.derivative(slope)))
+            (side, SmoothPiece(cell, algebra.derivative(slope)))
             for side, slopes in self._slopes.items()
             for cell, slope in slopes
         ]
@@ -150,7 +150,7 @@ class ProvedShape:
             return
         algebra, signs = self._algebra, self._signs
         pieces = [
-            Piece(cell, algebra.derivative(slope)) for cell, slope in self._slopes[1] + self._slopes[-1]
+            SmoothPiece(cell, algebra.derivative(slope)) for cell, slope in self._slopes[1] + self._slopes[-1]
         ]
         first = signs.value_at(pieces[0].value, Point.of(pieces[0].cell.inside()))
         self.facts.quadratic = not any(algebra.reduced(algebra.subtract(bend, first)) for _, bend in pieces)

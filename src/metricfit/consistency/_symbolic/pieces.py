@@ -12,7 +12,7 @@ from metricfit.consistency._symbolic.operations import Operations, Undefined
 from metricfit.consistency._symbolic.signs import HALF_LINE, Cell, Point, Signs, on_parts
 
 
-class Piece(NamedTuple):
+class SmoothPiece(NamedTuple):
     """An expression in u that equals the formula on a cell, its ends included."""
 
     cell: Cell
@@ -27,7 +27,7 @@ def show_place(side: int, u: Fraction) -> str:
     return f"t = {to_float(exactly(side * u)):.6g}"
 
 
-def half_line(signs: Signs, steps: Sequence[Step], side: int) -> list[Piece]:
+def half_line(signs: Signs, steps: Sequence[Step], side: int) -> list[SmoothPiece]:
     """The pieces of the formula at t = side·u, for u from 0 upward."""
     cells: list[tuple[Cell, list[Sum]]] = [(HALF_LINE, [])]
     for step in steps:
@@ -37,7 +37,7 @@ def half_line(signs: Signs, steps: Sequence[Step], side: int) -> list[Piece]:
             for cell, results in cells
             for part, result in on_parts(cell, partial(_step, signs, side, step, results))
         ]
-    return [Piece(cell, results[-1]) for cell, results in cells]
+    return [SmoothPiece(cell, results[-1]) for cell, results in cells]
 
 
 def _step(signs: Signs, side: int, step: Step, results: list[Sum], cell: Cell) -> Sum:

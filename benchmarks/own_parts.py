@@ -1,0 +1,166 @@
+"""The parts that we wrote ourselves, each against the library that could stand in for it, on one thread.
+
+Run with `python -m benchmarks.own_parts`. A time is the median of three runs that take turns.
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+import metricfit
+from benchmarks import accuracy, data
+from benchmarks.speed.harness import thread_limit
+from benchmarks.tables import header, row
+from metricfit import metrics
+from metricfit._families import trees
+from metricfit._selection import blending
+from metricfit._selection.criterion import Criterion
+from metricfit._solvers.logistic import fit_logistic
+from metricfit._types import Array
+from metricfit.metrics._measure import AUC
+
+Row = list[Any]
+_SMALL_FIT = """
+import numpy as np
+X = np.random.default_rng(0).normal(size=(1000, 10)).astype(np.float32)
+y, settings = X[:, 0] * X[:, 1] > 0, {"objective": "binary", "num_threads": 1, "verbosity": -1}
+"""
+_BY_C = """
+from metricfit._trees.booster import boosting
+with boosting(settings, X, y, None, []) as booster:
+    booster.advance(100)
+"""
+_BY_PACKAGE = """
+import lightgbm
+from metricfit._trees.forest import Forest
+from metricfit._trees.layout import read_lightgbm
+Forest(*read_lightgbm(lightgbm.train(settings, lightgbm.Dataset(X, y), 100).model_to_string()))
+"""
+
+
+def race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> tuple[list[float], list[Any]]:
+    """Each side's median seconds, and its result."""
+    results, seconds = [ours(), theirs()], np.zeros((3, 2))
+    for turn, side in np.ndindex(seconds.shape):
+        start = time.perf_counter()
+        (ours, theirs)[side]()
+        seconds[turn, side] = time.perf_counter() - start
+    return np.median(seconds, axis=0).tolist(), results
+
+
+def stacked_by_scipy(scores: Array, criterion: Criterion, prior: Array) -> Array:
+    """The problem that `blending` solves, whose penalty is fixed at the size of the last solution."""
+    y, count = criterion.y, len(scores)
+    X, away = (
+        np.vstack([scores, np.ones(len(y))]),
+        np.hstack([np.eye(count) - prior[:, None], np.zeros((count, 1))]),
+    )
+
+    def cost(w: Array, penalty: Array) -> tuple[float, Array]:
+        odds = w @ X
+        return (np.logaddexp(0, odds) - y * odds).sum() + w @ penalty @ w / 2, X @ (
+            expit(odds) - y
+        ) + penalty @ w
+
+    w = np.append(prior, np.log(y.mean() / (1 - y.mean())))
+    for _ in range(2):
+        penalty = 20 / max(w[:-1].sum(), 1) ** 2 * away.T @ away + np.diag([0.01] * count + [1e-6])
+        bounds = [(0, None)] * count + [(None, None)]
+        w = minimize(cost, w, (penalty,), "L-BFGS-B", jac=True, bounds=bounds, options={"ftol": 1e-6}).x
+    return (w[:-1] + 0.01 * prior) / (w[:-1] + 0.01 * prior).sum()
+
+
+def stacker() -> Iterator[Row]:
+    for rows in (1000, 40_000):
+        rng = np.random.default_rng(0)
+        y = rng.random(rows) < 0.2
+        scores = (
+            1.5 * y + rng.normal(size=rows) + rng.normal(size=(7, rows)) * np.linspace(0.2, 1, 7)[:, None]
+        )
+        problem = scores / scores.std(axis=1)[:, None], Criterion(AUC, y, None), np.full(7, 1 / 7)
+        seconds, shares = race(
+            lambda p=problem: blending._stacked(*p), lambda p=problem: stacked_by_scipy(*p)
+        )
+        quality = "AUC {:.4f} / {:.4f}".format(*(metrics.auc(y, each @ problem[0]) for each in shares))
+        yield [f"Shares of 7 candidates, {rows:,} rows", "SciPy's L-BFGS-B", *seconds, quality]
+
+
+def logistic() -> Iterator[Row]:
+    for name in ("magic04", "a9a", "covtype"):
+        X, y = data.task(name)
+        X, alpha = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1), 1e-5
+        for solver in ("lbfgs", "newton-cholesky"):
+            peer = LogisticRegression(C=1 / (alpha * len(y)), solver=solver, max_iter=5000)
+            seconds, (ours, theirs) = race(
+                lambda X=X, y=y, alpha=alpha: fit_logistic(X, y == 1, alpha=alpha),
+                lambda X=X, y=y, p=peer: p.fit(X, y),
+            )
+            losses = (
+                np.logaddexp(0, s * (1 - 2 * y)).mean() for s in (ours.scores(X), theirs.decision_function(X))
+            )
+            yield [
+                f"L-BFGS, {name}",
+                f"scikit-learn, `{solver}`",
+                *seconds,
+                "Log loss {:.4f} / {:.4f}".format(*losses),
+            ]
+
+
+def c_interface() -> Iterator[Row]:
+    def process(code: str) -> Callable[[], Any]:
+        return lambda: subprocess.run([sys.executable, "-c", _SMALL_FIT + code], check=True)
+
+    seconds, _ = race(process(_BY_C), process(_BY_PACKAGE))
+    yield [
+        "LightGBM's C interface: a new process, 100 trees, 1,000 rows",
+        "Its Python package",
+        *seconds,
+        "The same trees",
+    ]
+
+
+def symmetric_trees() -> None:
+    """The default fit with them and without, on the accuracy benchmark's small, very imbalanced tasks."""
+
+    def scored(split: accuracy.Split) -> tuple[Array, float]:
+        training = split.frame.iloc[split.train].assign(y=split.y[split.train])
+        model, seconds = accuracy.timed(metricfit.fit, training, target="y", metric="pauc@0.1")
+        return model.decision_function(split.frame.iloc[split.test]), seconds
+
+    figures = []
+    for split in (split for name in accuracy.RARE for split in accuracy.rare_splits(name, 3)):
+        with patch.object(trees, "symmetric_recipes", lambda *_: []):
+            without = scored(split)
+        runs = scored(split), without, accuracy.run_peer("CatBoost", split, 1, cache=False)
+        y, weight = split.y[split.test], split.test_weight
+        figures.append(
+            [[metrics.partial_auc(y, scores, sample_weight=weight), spent] for scores, spent in runs]
+        )
+    header(["Model", "Mean `pauc@0.1`", "Less the first row", "Its standard error", "Mean seconds"])
+    table = np.array(figures)
+    for at, name in enumerate(("Default `fit`", "Without symmetric trees", "CatBoost")):
+        gaps = table[:, at, 0] - table[:, 0, 0]
+        error = gaps.std(ddof=1) / np.sqrt(len(gaps))
+        row([name, table[:, at, 0].mean(), gaps.mean(), error, f"{table[:, at, 1].mean():.1f}"])
+
+
+def main() -> None:
+    with thread_limit(1):
+        header(["Ours", "Library", "Ours, ms", "Library, ms", "Speed", "Result, ours / library"])
+        for name, peer, ours, theirs, quality in (*stacker(), *logistic(), *c_interface()):
+            row(
+                [name, peer, f"{1000 * ours:,.1f}", f"{1000 * theirs:,.1f}", f"{theirs / ours:.1f}×", quality]
+            )
+        symmetric_trees()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""The one loop over a table's rows, which fills a summary here or on a cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from metricfit._execution.options import DataOptions
+from metricfit._execution.progress import advance
+from metricfit._io.batch import Batch
+from metricfit._io.schema import Schema
+from metricfit._io.table import Part, Table
+from metricfit._io.tally import Tally
+
+# More rows than any one file has.
+_FAR = 2**40
+
+
+class Summary(ABC):
+    """What is kept from a pass over the rows. It takes batches, and merges with the summary of later rows."""
+
+    schema: Schema
+    tally: Tally
+    labelled: ClassVar[bool] = True  # Whether it reads the label and the other roles, or only the ID.
+    training: ClassVar[bool] = False  # Whether every role's column must be there.
+
+    @abstractmethod
+    def update(self, batch: Batch) -> Any:
+        """Take a batch. What it returns is what `scan_each` yields."""
+
+    @abstractmethod
+    def blank(self) -> "Summary":
+        """An empty summary with the same settings, for a worker to fill. It is pickled."""
+
+    @abstractmethod
+    def merge(self, other: Any) -> None:
+        """Add a filled `blank`, tally included. That one is used up."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Shed what need not be kept, or travel back from a worker, once the rows have been read."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows that one worker reads. `start` is the position of the part's first; `skip` were read before."""
+
+    part: Part
+    start: int
+    skip: int = 0
+
+    @property
+    def end(self) -> int:
+        """Where the next part's positions start.
+
+        Rows are numbered straight on where a part's length is known, so that the way a table is cut
+        into parts changes nothing. A text file would have to be read first, so the count jumps instead.
+        """
+        return self.start + (_FAR if self.part.rows is None else self.part.rows)
+
+    def read_into(self, summary: Summary) -> Iterator[tuple[Batch, Any]]:
+        """Give the summary each batch, and yield the batch with what it returned."""
+        start = self.start + self.skip
+        for batch in self.part.batches(
+            summary.schema,
+            summary.tally,
+            labelled=summary.labelled,
+            training=summary.training,
+            skip_rows=self.skip,
+        ):
+            batch.source, batch.start = self.part.name, start
+            start += batch.rows
+            yield batch, summary.update(batch)
+
+
+AfterBatch = Callable[[Piece, Batch], None]
+
+
+class Executor:
+    """Reads in this process. `cluster.DaskExecutor` has the same methods."""
+
+    def fill(self, summary: Summary, pieces: Sequence[Piece], stage: str, after: AfterBatch | None) -> None:
+        for piece, batch, _ in self._steps(summary, pieces, stage):
+            if after:
+                after(piece, batch)
+
+    def outputs(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
+        return (output for _, _, output in self._steps(summary, pieces, stage))
+
+    @staticmethod
+    def _steps(summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[tuple[Piece, Batch, Any]]:
+        sizes, before = [piece.part.size for piece in pieces], summary.tally.bytes_read
+        total = None if None in sizes else sum(filter(None, sizes))
+        for piece in pieces:
+            for batch, output in piece.read_into(summary):
+                advance(stage, summary.tally.bytes_read - before, total)
+                yield piece, batch, output
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """An open table, with the options that it was opened under and whatever will read it."""
+
+    table: Table
+    options: DataOptions
+    executor: Executor
+
+    @property
+    def pieces(self) -> list[Piece]:
+        pieces = [Piece(self.table.parts[0], 0)]
+        for part in self.table.parts[1:]:
+            pieces.append(Piece(part, pieces[-1].end))
+        return pieces
+
+
+def scan(
+    dataset: Dataset,
+    summary: Summary,
+    *,
+    stage: str = "Reading",
+    pieces: Sequence[Piece] | None = None,
+    after_batch: AfterBatch | None = None,
+) -> None:
+    """Add every row, or those of `pieces`, to the summary. `after_batch` is not called on a cluster."""
+    if pieces := dataset.pieces if pieces is None else pieces:
+        dataset.executor.fill(summary, pieces, stage, after_batch)
+    summary.finish()
+
+
+def scan_each(dataset: Dataset, summary: Summary, *, stage: str) -> Iterator[Any]:
+    """Scan every row, and yield what the summary makes of each batch, in the order of the rows."""
+    return dataset.executor.outputs(summary, dataset.pieces, stage)

@@ -1,0 +1,28 @@
+"""The additive family: the linear one, with ramps between the quantiles of each number."""
+
+from metricfit._families.family import Proposal, Task
+from metricfit._families.linear import BasisFamily
+from metricfit._families.linear_fit import Features
+from metricfit._families.training_set import TrainingSet
+from metricfit._features.basis import Basis, Ramps
+from metricfit._features.design import DENSE_LIMIT
+
+
+def additive_basis(training: TrainingSet) -> Basis:
+    design = training.narrow_design
+    return Basis(design, Ramps.learn(design, training.data.rows))
+
+
+class AdditiveFamily(BasisFamily):
+    name = "additive"
+    prior_share = 0.05
+    can_be_quick = False
+    shows_effects = True
+    features = Features(lambda training, _: additive_basis(training))
+    rows_in_auto = 30_000
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        if task.alone:
+            return super().propose(training, task)
+        bends = training.design.width <= DENSE_LIMIT and len(Ramps.learn(training.design, training.reference))
+        return Proposal([self._candidate(training, task, "logistic")] if bends else [])

@@ -1,0 +1,82 @@
+"""What a family of models declares, and the simplest way to give it a candidate."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from metricfit._families.candidate import Candidate, Merit, Trial
+from metricfit._families.training_set import TrainingSet
+from metricfit._findings import Finding
+from metricfit._model.scorers import Scorer
+from metricfit._splits import Split
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._summaries.table import Needs, TableSummary
+from metricfit.metrics._measure import Measure
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is asked of the families."""
+
+    measure: Measure  # As the user wrote it. `TrainingSet.measure` has any count turned into a share.
+    solver: str = "auto"
+    alone: bool = False  # Whether this is the only family, and so can take all the time.
+    # Whether a rougher model will do, as for `audit`. A candidate with settings must then give log-odds.
+    quick: bool = False
+
+
+@dataclass
+class Proposal:
+    candidates: list[Candidate]  # The simplest first.
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Family(ABC):
+    """A kind of model. Every family gets the sample of the rows, and asks for whatever more it needs."""
+
+    name: ClassVar[str]  # As given to --model.
+    prior_share: ClassVar[float] = 0.1  # Where its candidates, together, start from in a blend.
+    in_auto: ClassVar[bool] = True
+    can_be_quick: ClassVar[bool] = True
+    cheap: ClassVar[bool] = False  # Whether fitting it on every fold costs little.
+    # With fewer rows of a class, `auto` could not tell a good model of this family from a lucky one.
+    fewest_rows: ClassVar[int] = 10
+    shows_effects: ClassVar[bool] = False  # Whether the report plots each column's effect.
+
+    def solvers(self, measure: Measure) -> tuple[str, ...]:
+        """What --solver may name."""
+        return ()
+
+    def unavailable(self) -> str | None:
+        """What it needs and this machine lacks, if anything."""
+        return None
+
+    def needs(self, task: Task) -> Needs:
+        """What the first pass must keep for it."""
+        return Needs()
+
+    def observer(self, task: Task, summary: TableSummary) -> Callable[[LabelledRows], None] | None:
+        """What to call with each batch of the first pass. It comes back in `TrainingSet.observers`."""
+        return None
+
+    @abstractmethod
+    def propose(self, training: TrainingSet, task: Task) -> Proposal: ...
+
+
+class SimpleCandidate(Candidate):
+    """A candidate with no setting to choose."""
+
+    def __init__(self, name: str, training: TrainingSet) -> None:
+        super().__init__(name)
+        self.training = training
+
+    @abstractmethod
+    def fit(self, split: Split) -> Scorer: ...
+
+    def trial(self, split: Split, merit: Merit | None, threads: int) -> Trial:
+        scorer = self.fit(split)
+        return Trial(scorer.score(self.training.test_rows(split))[None], lambda _: scorer)
+
+    def refit(self, setting: int, threads: int) -> Scorer:
+        return self.fit(self.training.whole)

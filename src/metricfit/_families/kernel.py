@@ -1,0 +1,34 @@
+"""The kernel family: the additive one, with each row's closeness to some landmark rows."""
+
+from dataclasses import replace
+
+from metricfit._families.additive import additive_basis
+from metricfit._families.family import Proposal, Task
+from metricfit._families.linear import BasisFamily
+from metricfit._families.linear_fit import Features
+from metricfit._families.training_set import TrainingSet
+from metricfit._features.basis import Basis, Landmarks
+from metricfit._features.design import DENSE_LIMIT
+from metricfit._splits import Split
+
+_LANDMARK_POOL = 4096
+
+
+def _kernel_basis(training: TrainingSet, split: Split) -> Basis:
+    basis, pool = additive_basis(training), training.training_rows(split, _LANDMARK_POOL)
+    return replace(basis, landmarks=Landmarks.learn(basis.design, pool.rows, pool.y, training.seed))
+
+
+class KernelFamily(BasisFamily):
+    name = "kernel"
+    prior_share = 0.15
+    can_be_quick = False
+    features = Features(_kernel_basis, holds_rows=True)
+    rows_in_auto = 20_000
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        if task.alone:
+            return super().propose(training, task)
+        return Proposal(
+            [self._candidate(training, task, "exact")] if training.design.width <= DENSE_LIMIT else []
+        )

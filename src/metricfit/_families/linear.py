@@ -1,0 +1,106 @@
+"""The linear family: one weight for each number, category, missing cell and sparse column."""
+
+from typing import ClassVar
+
+from metricfit._errors import listed
+from metricfit._families.candidate import Candidate
+from metricfit._families.family import Family, Proposal, Task
+from metricfit._families.linear_fit import Features, LinearCandidate
+from metricfit._families.streaming import STREAMING_SOLVERS, StreamingFit
+from metricfit._families.training_set import TrainingSet
+from metricfit._features.basis import Basis
+from metricfit._findings import Finding
+from metricfit._splits import Split
+from metricfit._summaries.moments import FoldMoments, moments_fit
+from metricfit._summaries.table import Needs, TableSummary
+from metricfit._trees.recipes import LONG_FOR_QUICK
+from metricfit.metrics._measure import Measure
+
+# The exact solver learns from the moments. Its sample serves only the threshold and the figures.
+_SAMPLE_FOR_EXACT = 200_000
+
+
+class BasisFamily(Family):
+    """A family of linear models on some basis."""
+
+    features: ClassVar[Features]
+    # Beside trees, which gain most from more rows, it trains on at most this many.
+    rows_in_auto: ClassVar[int]
+
+    def solvers(self, measure: Measure) -> tuple[str, ...]:
+        return measure.definition.solvers
+
+    def _solvers_to_try(self, task: Task) -> list[str]:
+        if task.quick:
+            return ["logistic"]
+        usual = ["logistic", "exact", self.solvers(task.measure)[0]]
+        return list(dict.fromkeys(usual)) if task.solver == "auto" else [task.solver]
+
+    def _candidate(self, training: TrainingSet, task: Task, solver: str) -> LinearCandidate:
+        most = len(training.data) if task.alone else self.rows_in_auto
+        return LinearCandidate(f"{self.name} {solver}", training, self.features, solver, most)
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        candidates = {
+            solver: self._candidate(training, task, solver) for solver in self._solvers_to_try(task)
+        }
+        if "exact" in candidates and not training.complete:
+            self._reach_every_row(training, candidates["exact"])
+        return Proposal(list(candidates.values()))
+
+    def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
+        """Give the exact solver moments of every row, from a further pass, if that can be done."""
+        source, learned_from = training.whole, frozenset[int]()
+        if self.features.holds_rows:
+            # One basis must serve every split, so its rows come from a fold that is then never held out.
+            filled = [k for k, counts in enumerate(training.data.fold_counts()) if counts.any()]
+            spare = [k for k in filled if training.can_test_without(frozenset([k]))]
+            if not spare:
+                return
+            source = Split.without(set(filled) - {spare[-1]}, training.data.fold)
+            learned_from = frozenset(spare[-1:])
+        basis = self.features.learn(training, source)
+        if training.rescan and moments_fit(basis, training.memory):
+            training.scan(moments := FoldMoments(basis))
+            exact.use_every_row(moments, learned_from)
+
+
+class LinearFamily(BasisFamily):
+    name = "linear"
+    cheap = True
+    fewest_rows = 0
+    features = Features(lambda training, _: Basis(training.design), narrow=True)
+    rows_in_auto = 100_000
+
+    def needs(self, task: Task) -> Needs:
+        return Needs(
+            "exact" in self._solvers_to_try(task), _SAMPLE_FOR_EXACT if task.solver == "exact" else None
+        )
+
+    def observer(self, task: Task, summary: TableSummary) -> StreamingFit | None:
+        # A count such as prec@500 becomes a share only when the number of rows is known.
+        streams = task.solver in STREAMING_SOLVERS and not task.measure.is_count
+        return StreamingFit(summary, task.measure, task.solver) if streams else None
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        if task.quick and not task.alone and len(training.data) > LONG_FOR_QUICK and training.design.dense:
+            return Proposal([])  # It would add little to the trees.
+        stream: StreamingFit | None = training.observers.get(self.name)
+        streamed: Candidate | None = stream.candidate(training) if stream else None
+        if streamed:
+            return Proposal([streamed])
+        proposal = super().propose(training, task)
+        if training.misled and not training.complete and self.needs(task).moments:
+            again = any(candidate.beyond_sample for candidate in proposal.candidates)
+            remedy = (
+                "The data was read a second time." if again else "Their scale was learned from the sample."
+            )
+            message = f"The first rows are unlike the later ones in {listed(training.misled)}. {remedy}"
+            proposal.findings.append(Finding.info("unlike-first-rows", message, training.misled))
+        return proposal
+
+    def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
+        if training.moments is None or training.misled:
+            super()._reach_every_row(training, exact)
+        elif training.moments.folds:
+            exact.use_every_row(training.moments, frozenset())

@@ -1,0 +1,47 @@
+"""The family of nearest neighbours."""
+
+from dataclasses import replace
+
+from metricfit._families.candidate import Candidate, Merit, Trial
+from metricfit._families.family import Family, Proposal, Task
+from metricfit._families.training_set import TrainingSet
+from metricfit._model.scorers import NeighborScorer
+from metricfit._splits import Split
+
+_MOST_ROWS = 100_000
+_COUNTS = (3, 5, 9, 15, 25, 41, 65, 101, 161, 255)
+
+
+class NeighborCandidate(Candidate):
+    """Its settings are numbers of neighbours."""
+
+    def __init__(self, name: str, training: TrainingSet) -> None:
+        super().__init__(name)
+        self._training = training
+
+    def trial(self, split: Split, merit: Merit | None, threads: int) -> Trial:
+        scorer = self._scorer(split, _COUNTS[-1])
+        counts = [min(k, scorer.k) for k in _COUNTS]
+        shares = scorer.shares(self._training.test_rows(split), counts)
+        return Trial(shares, lambda setting: replace(scorer, k=counts[setting]))
+
+    def refit(self, setting: int, threads: int) -> NeighborScorer:
+        return self._scorer(self._training.whole, _COUNTS[setting])
+
+    def _scorer(self, split: Split, k: int) -> NeighborScorer:
+        from metricfit._neighbors.vote import binary_mass
+
+        training = self._training
+        design = training.narrow_design
+        rows = training.training_rows(split, min(_MOST_ROWS, training.rows_that_fit(2 * design.width)))
+        return NeighborScorer(
+            design, design.matrix(rows.rows), binary_mass(rows.y, rows.weight), min(k, len(rows))
+        )
+
+
+class NeighborFamily(Family):
+    name = "knn"
+    in_auto = False
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        return Proposal([NeighborCandidate(self.name, training)])

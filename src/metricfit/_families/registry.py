@@ -1,0 +1,96 @@
+"""The list of families, and the choice among them that `--model` and `--solver` make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from metricfit._errors import InputError, check_choice, quote
+from metricfit._families.additive import AdditiveFamily
+from metricfit._families.candidate import Candidate
+from metricfit._families.family import Family, Task
+from metricfit._families.kernel import KernelFamily
+from metricfit._families.linear import LinearFamily
+from metricfit._families.neighbors import NeighborFamily
+from metricfit._families.training_set import TrainingSet
+from metricfit._families.trees import TreeFamily
+from metricfit._findings import Finding
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._summaries.table import Needs, TableSummary
+
+# The simplest first.
+FAMILIES: list[Family] = [LinearFamily(), AdditiveFamily(), KernelFamily(), TreeFamily(), NeighborFamily()]
+
+
+@dataclass
+class Candidates:
+    """What the families proposed: each candidate with its family, the simplest first."""
+
+    families: dict[Candidate, Family] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Families:
+    """The families that a command will try, and what it asks of them."""
+
+    model: str  # "auto", or the name of the only one.
+    members: list[Family]
+    task: Task
+
+    @classmethod
+    def of(cls, model: str, task: Task) -> "Families":
+        """Check the pairing. A named solver runs alone, by default in the simplest family that has it."""
+        check_choice("--model", model, ["auto", *(family.name for family in FAMILIES)])
+        if task.solver != "auto":
+            model = _family_of_solver(model, task)
+        if model == "auto":
+            return cls(model, [f for f in FAMILIES if f.in_auto and (f.can_be_quick or not task.quick)], task)
+        family = next(family for family in FAMILIES if family.name == model)
+        if lacking := family.unavailable():
+            raise InputError(f"--model {model} needs {lacking}. Reinstall it.")
+        return cls(model, [family], task)
+
+    def needs(self) -> Needs:
+        each = [family.needs(self._asked_of(self.members)) for family in self.members]
+        caps = [needs.most_rows for needs in each if needs.most_rows]
+        return Needs(any(needs.moments for needs in each), max(caps) if len(caps) == len(each) else None)
+
+    def observers(self, summary: TableSummary) -> dict[str, Callable[[LabelledRows], None]]:
+        task = self._asked_of(self.members)
+        return {family.name: found for family in self.members if (found := family.observer(task, summary))}
+
+    def propose(self, training: TrainingSet) -> Candidates:
+        found, able = Candidates(), []
+        for family in self.members:
+            if self.model == "auto" and training.data.counts().min() < family.fewest_rows:
+                continue
+            if lacking := family.unavailable():
+                message = f"The {family.name} family was not tried: it needs {lacking}."
+                found.findings.append(Finding.warning("family-unavailable", message))
+            else:
+                able.append(family)
+        for family in able:
+            proposal = family.propose(training, self._asked_of(able))
+            found.families |= dict.fromkeys(proposal.candidates, family)
+            found.findings += proposal.findings
+        return found
+
+    def _asked_of(self, families: list[Family]) -> Task:
+        return replace(self.task, alone=len(families) == 1)
+
+
+def _family_of_solver(model: str, task: Task) -> str:
+    able = [family.name for family in FAMILIES if task.solver in family.solvers(task.measure)]
+    if not able:
+        valid = dict.fromkeys(
+            ["auto", *(name for family in FAMILIES for name in family.solvers(task.measure))]
+        )
+        raise InputError(
+            f"--solver {quote(task.solver)} cannot train for {task.measure}. "
+            f"Valid solvers: {', '.join(valid)}."
+        )
+    if model not in ("auto", *able):
+        raise InputError(
+            f"--solver {task.solver} does not apply to --model {model}. "
+            f"It goes with these models: {', '.join(able)}."
+        )
+    return able[0] if model == "auto" else model

@@ -1,0 +1,72 @@
+"""What a command noticed about the data, and how that reaches the user."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from metricfit._results import FindingDict, Findings, Level
+
+
+class DataWarning(UserWarning):
+    """Something in the data changes how far a result can be trusted. The result lists it under `findings`."""
+
+    __module__ = "metricfit"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A warning changes how far a result can be trusted. All else is information.
+
+    Programs match on `code`, so a code is kept for ever. `docs/findings.md` lists them.
+    """
+
+    code: str
+    level: Level
+    columns: tuple[str, ...]
+    message: str
+
+    @classmethod
+    def info(cls, code: str, message: str, columns: Iterable[str] = ()) -> "Finding":
+        return cls(code, "info", tuple(dict.fromkeys(columns)), message)
+
+    @classmethod
+    def warning(cls, code: str, message: str, columns: Iterable[str] = ()) -> "Finding":
+        return cls(code, "warning", tuple(dict.fromkeys(columns)), message)
+
+    def as_dict(self) -> FindingDict:
+        return {
+            "code": self.code,
+            "level": self.level,
+            "columns": list(self.columns),
+            "message": self.message,
+        }
+
+    @classmethod
+    def from_state(cls, state: Any) -> "Finding":
+        """From `as_dict`, or from the plain note that format 1 saved."""
+        if isinstance(state, str):
+            return cls.info("note", state)
+        code, level, columns, message = (state[key] for key in ("code", "level", "columns", "message"))
+        texts = [code, message, *columns]
+        if level not in ("info", "warning") or not isinstance(columns, list) or {*map(type, texts)} != {str}:
+            raise ValueError("a finding is malformed")
+        return cls(code, level, tuple(columns), message)
+
+
+def reported(findings: Iterable[Finding]) -> Findings:
+    """The keys of a result: each finding once, warnings first."""
+    ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "warning")
+    return {"findings": [f.as_dict() for f in ordered], "notes": [f.message for f in ordered]}
+
+
+def raise_warnings(result: Findings) -> None:
+    """Issue a `DataWarning` for each warning, at the line of the user's code that called us."""
+    frame, depth = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, depth = frame.f_back, depth + 1
+    for finding in result["findings"]:
+        if finding["level"] == "warning":
+            warnings.warn(finding["message"], DataWarning, stacklevel=depth)

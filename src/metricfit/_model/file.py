@@ -1,0 +1,54 @@
+"""The model file: a predictor, and the result of the fit that made it."""
+
+import io
+from dataclasses import dataclass
+
+from metricfit._files import PathLike
+from metricfit._model.archive import damaged, pack, read_archive, unpack, write_archive
+from metricfit._model.predictor import Predictor
+from metricfit._model.saved_result import checked_result
+from metricfit._results import FitResult
+from metricfit._types import State
+from metricfit._version import __version__
+
+FORMAT_VERSION = 1
+# The most that a model file may hold, unpacked.
+SIZE_LIMIT = 2**30
+KIND = "metricfit model file"
+_IN_MEMORY = "the pickled model"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    predictor: Predictor
+    result: FitResult
+    written_by: str = __version__
+
+    def write(self, path: PathLike) -> None:
+        write_archive(path, KIND, FORMAT_VERSION, self._to_state(), SIZE_LIMIT)
+
+    def to_bytes(self) -> bytes:
+        file = io.BytesIO()
+        pack(file, _IN_MEMORY, KIND, FORMAT_VERSION, self._to_state(), SIZE_LIMIT)
+        return file.getvalue()
+
+    @classmethod
+    def read(cls, path: PathLike) -> "ModelFile":
+        return cls._from_state(path, *read_archive(path, KIND, FORMAT_VERSION, SIZE_LIMIT))
+
+    @classmethod
+    def from_bytes(cls, saved: bytes) -> "ModelFile":
+        return cls._from_state(
+            _IN_MEMORY, *unpack(io.BytesIO(saved), _IN_MEMORY, KIND, FORMAT_VERSION, SIZE_LIMIT)
+        )
+
+    def _to_state(self) -> State:
+        return {"model": self.predictor.to_state(), "summary": self.result, "written_by": self.written_by}
+
+    @classmethod
+    def _from_state(cls, path: PathLike, version: int, state: State) -> "ModelFile":
+        try:
+            predictor = Predictor.from_state(state["model"])
+            return cls(predictor, checked_result(state["summary"]), str(state["written_by"]))
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+            raise damaged(path, KIND, error) from None

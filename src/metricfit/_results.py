@@ -1,0 +1,107 @@
+"""The dicts that the commands return, and print with `--json`. Their keys are public."""
+
+from typing import Literal, TypeAlias, TypedDict
+
+Level: TypeAlias = Literal["info", "warning"]
+Label: TypeAlias = str | int | float
+
+
+class FindingDict(TypedDict):
+    code: str
+    level: Level
+    columns: list[str]
+    message: str
+
+
+class Findings(TypedDict):
+    findings: list[FindingDict]
+    notes: list[str]  # The findings' messages.
+
+
+class Interval(TypedDict):
+    """A figure with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class NoiseRates(TypedDict, total=False):
+    tau_pos: Interval
+    tau_neg: Interval
+    rates_source: str
+
+
+class _Corrected(NoiseRates, total=False):
+    corrected: dict[str, Interval]
+
+
+class _Weighted(TypedDict, total=False):
+    weighted: bool
+
+
+class Counts(_Weighted):
+    rows: int
+    positives: int
+    positive_label: Label
+
+
+class _SomeEstimates(_Corrected, total=False):
+    mcclish: dict[str, Interval]
+    corrected_at_threshold: dict[str, Interval]
+
+
+class Estimates(_SomeEstimates):
+    metrics: dict[str, Interval]
+    at_threshold: dict[str, Interval]
+
+
+class EvaluateResult(Counts, Estimates, Findings):
+    metric: str
+    threshold: float
+    threshold_rule: str
+
+
+class CandidateResult(TypedDict):
+    name: str
+    value: float
+    seconds: float
+    weight: float
+    dropped: bool
+
+
+class HeldOutCounts(TypedDict):
+    rows: int
+    positives: int
+    method: str
+
+
+class FitResult(EvaluateResult):
+    chosen: str
+    candidates: list[CandidateResult]
+    held_out: HeldOutCounts
+    passes: int
+
+
+class AuditResult(Counts, _Corrected, Findings):
+    expected_wrong: float
+    metric: str
+    metrics: dict[str, Interval]
+
+
+class PredictResult(Findings):
+    rows: int
+    flagged: int
+
+
+class InfoResult(Findings):
+    format_version: int
+    written_by: str
+    target: str | None
+    positive_label: Label
+    negative_label: Label
+    threshold: float
+    columns: dict[str, list[str]]
+    parts: list[str]
+    holds_training_rows: bool
+    summary: FitResult

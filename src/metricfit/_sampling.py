@@ -1,0 +1,125 @@
+"""Drawing rows at random in a way that does not depend on how they arrive.
+
+Each row has a priority, uniform in [0, 1), and a sample is the rows of lowest priority in each class.
+"""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from metricfit._types import Array
+
+# Rows are let in past the capacity by this factor, so that evictions are rare.
+SLACK = 1.25
+_SMALL_CHUNK = 4096
+
+
+def mixed(values: Array, seed: int) -> Array:
+    """SplitMix64 (Steele, Lea and Flood 2014): evenly spread bits from 64-bit values."""
+    bits = (values.astype(np.uint64) + np.uint64(1 + (seed << 32))) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return bits ^ bits >> np.uint64(31)
+
+
+def cutoffs(y: Array, priority: Array, most: int) -> Array:
+    """Per class, the priority below which rows fit in `most` places. The rarer class gets up to half."""
+    limits = np.ones(2)
+    for label in (0, 1):
+        own = priority[y == label]
+        quota = max(most // 2, most - (len(y) - len(own)))
+        if len(own) > quota:
+            own.partition(quota)
+            limits[label] = own[quota]
+    return limits
+
+
+def thin(y: Array, priority: Array, where: Array, most: int) -> Array:
+    """The positions of at most `most` rows of a mask, by `cutoffs`."""
+    at = np.flatnonzero(where)
+    if len(at) <= most:
+        return at
+    y, priority = y[at], priority[at]
+    return at[priority < cutoffs(y, priority, most)[y.view(np.uint8)]]
+
+
+class Sampled(Protocol):
+    """Rows that nothing writes to, so that copies of a sample can share them."""
+
+    @property
+    def y(self) -> Array: ...
+    @property
+    def priority(self) -> Any: ...
+    @property
+    def nbytes(self) -> int: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: Array) -> Any: ...
+    @staticmethod
+    def join(parts: Sequence[Any]) -> Any: ...
+
+
+C = TypeVar("C", bound=Sampled)
+
+
+class ClassSample(Generic[C]):
+    """The rows of lowest priority in each class, in the order that they were offered."""
+
+    def __init__(self, capacity: int, budget: float = math.inf, fewest: int = 0) -> None:
+        """It keeps `capacity` rows. If they far outgrow `budget` bytes it keeps less, down to `fewest`."""
+        self.capacity, self.budget, self.fewest = max(capacity, fewest), budget, fewest
+        self.chunks: list[C] = []
+        self.cutoff = np.ones(2)  # By class. A row of this priority or more is not kept.
+        self._rows = self._bytes = 0
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def copy(self) -> "ClassSample[C]":
+        twin = copy(self)
+        twin.chunks = list(self.chunks)
+        return twin
+
+    def offer(self, new: C) -> None:
+        kept = np.flatnonzero(new.priority < self.cutoff[new.y.view(np.uint8)])
+        if not len(kept):
+            return
+        chunks = self.chunks
+        chunks.append(new if len(kept) == len(new) else new[kept])
+        self._rows += len(kept)
+        self._bytes += chunks[-1].nbytes
+        # Late in a long file each batch adds a few rows. Joining chunks of like size bounds their number.
+        while len(chunks) > 1 and len(chunks[-2]) <= min(2 * len(chunks[-1]), _SMALL_CHUNK - len(chunks[-1])):
+            chunks[-2:] = [new.join(chunks[-2:])]
+
+    def merge(self, other: "ClassSample[C]") -> None:
+        """Add the rows of a sample of later data."""
+        self.capacity = min(self.capacity, other.capacity)
+        self.refill(np.minimum(self.cutoff, other.cutoff), [*self.chunks, *other.chunks])
+
+    def overfull(self, slack: float = SLACK) -> bool:
+        # Sparse rows can grow longer than those from which the capacity was worked out.
+        bloated = self._bytes > 1.6 * self.budget and self._rows > SLACK * self.fewest
+        return bloated or self._rows > slack * self.capacity
+
+    def trim(self) -> None:
+        """Evict rows down to the capacity."""
+        if self._bytes > 1.6 * self.budget:
+            self.capacity = max(min(self.capacity, int(self._rows * self.budget // self._bytes)), self.fewest)
+        y, priority = (np.concatenate([getattr(c, name) for c in self.chunks]) for name in ("y", "priority"))
+        self.refill(np.minimum(self.cutoff, cutoffs(y, priority, self.capacity)), self.chunks)
+
+    def refill(self, cutoff: Array, chunks: list[C]) -> None:
+        """Start again from these chunks under new cutoffs, letting go of each before the next is copied."""
+        self.cutoff, self.chunks, self._rows, self._bytes = cutoff, [], 0, 0
+        chunks.reverse()
+        while chunks:
+            self.offer(chunks.pop())
+
+    def rows(self) -> C:
+        """All the rows held, of which there must be some."""
+        self.chunks = [self.chunks[0].join(self.chunks)]
+        return self.chunks[0]

@@ -1,0 +1,53 @@
+"""Which rows a model trains on, and which it is scored on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from metricfit._types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Rows to train on, and other rows to score.
+
+    `left_out` are the folds of the scored rows. A learner that works from a summary of each fold, or
+    from rows beyond those at hand, must do without them.
+    """
+
+    train: Array  # A mask.
+    test: Array  # Positions.
+    left_out: frozenset[int]
+
+    def __post_init__(self) -> None:
+        if self.train[self.test].any():
+            raise ValueError("a split would score rows that it trains on")
+
+    @classmethod
+    def without(cls, folds: Iterable[int], fold: Array, scored: Array | None = None) -> "Split":
+        """Train outside some folds, and score their rows, or those of them in the mask `scored`."""
+        left_out = frozenset(map(int, folds))
+        inside = np.isin(fold, list(left_out))
+        return cls(~inside, np.flatnonzero(inside if scored is None else inside & scored), left_out)
+
+    @classmethod
+    def whole(cls, rows: int) -> "Split":
+        """Train on every row, and score none."""
+        return cls(np.ones(rows, bool), np.empty(0, np.intp), frozenset())
+
+    def weights(self, weight: Array | None) -> Array:
+        """Weights that are 0 outside the training rows, which spares a copy of those."""
+        return self.train * (1.0 if weight is None else weight)
+
+
+def deal(runs: Sequence[Array], folds: int, size: int, starts: Iterable[int] | None = None) -> Array:
+    """The fold of each of `size` rows, after dealing each run of positions to the folds in turn.
+
+    A run goes on where the last one stopped, or from its own place in `starts`. A row in no run gets `folds`.
+    """
+    fold = np.full(size, folds, np.uint8)
+    for rows, start in zip(runs, np.cumsum([0, *map(len, runs)]) if starts is None else starts):
+        turn = np.roll(np.arange(folds, dtype=np.uint8), -int(start))
+        fold[rows] = np.tile(turn, len(rows) // folds + 1)[: len(rows)]
+    return fold

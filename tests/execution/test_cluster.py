@@ -1,0 +1,136 @@
+"""A real cluster of two worker processes, on the loopback interface."""
+
+import os
+import socket
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import metricfit
+from metricfit._execution import cluster
+from metricfit._workflows.predict import write_predictions
+from tests.tables import linear, mixed
+
+distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
+FRESH = mixed(500, 9).assign(shop=["web", "only 1", "only 3", "north"] * 125)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with distributed.LocalCluster(**options) as workers, distributed.Client(workers) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    """Sorted by label, and each with a category that no other has."""
+    folder, frame = tmp_path_factory.mktemp("shards"), mixed(100_000).sort_values("y", ignore_index=True)
+    for n in range(4):
+        shard = frame[n * 25_000 : (n + 1) * 25_000].copy()
+        shard.loc[shard.index[-2000:], "shop"] = f"only {n}"
+        shard.to_parquet(folder / f"{n}.parquet", row_group_size=5000)
+    return folder
+
+
+def exact(data, **options):
+    return linear(data, solver="exact", memory="500KB", **options)
+
+
+def assert_same(first, second):
+    ours, theirs = first.decision_function(FRESH), second.decision_function(FRESH)
+    assert np.abs(ours - theirs).max() < 1e-4 * theirs.std()
+    assert first.threshold == pytest.approx(second.threshold, abs=1e-3)
+    assert first.summary["rows"] == second.summary["rows"]
+
+
+def test_workers_give_the_single_machine_model(client, shards, tmp_path):
+    address = client.scheduler.address
+    assert_same(exact(shards, scheduler=address), exact(shards))
+    assert_same(exact(shards / "3.parquet", scheduler=address), exact(shards / "3.parquet"))
+    assert_same(exact(shards, scheduler=address, state=tmp_path), exact(shards))
+    assert_same(exact(shards, scheduler=address, model="additive"), exact(shards, model="additive"))
+
+
+def test_a_dask_frame_uses_the_active_client(client, shards):
+    frame = pytest.importorskip("dask.dataframe").read_parquet(shards)
+    with distributed.get_task_stream(client) as stream:
+        model = exact(frame)
+    assert any(str(task["key"]).startswith("_merge") for task in stream.data)
+    assert_same(model, exact(shards))
+    np.testing.assert_allclose(model.decision_function(frame), model.decision_function(shards))
+
+
+def test_a_dask_frame_gives_the_model_of_the_whole_frame(client):
+    frame = mixed(30_000).sort_values("y", ignore_index=True)
+    shared, whole = pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=5), exact(frame)
+    assert_same(exact(shared), whole)
+    # Dask does not know the lengths of persisted partitions, so the rows fall in other folds.
+    scores = [model.decision_function(FRESH) for model in (exact(shared.persist()), whole)]
+    assert np.corrcoef(scores)[0, 1] > 0.999
+
+
+def die_once(marker, work, piece):
+    if piece.start and not os.path.exists(marker):
+        open(marker, "w").close()
+        os._exit(1)
+    return work(piece)
+
+
+def test_killing_a_worker_changes_nothing(client, shards, tmp_path, monkeypatch):
+    merged = cluster.DaskExecutor._merged
+    monkeypatch.setattr(
+        cluster.DaskExecutor,
+        "_merged",
+        lambda self, work, pieces: merged(self, partial(die_once, tmp_path / "died", work), pieces),
+    )
+    assert_same(exact(shards, scheduler=client.scheduler.address), exact(shards))
+    assert (tmp_path / "died").exists()
+    client.wait_for_workers(2)
+
+
+def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
+    model, outputs = exact(shards), []
+    for name, options in [("here", {}), ("there", {"scheduler": client.scheduler.address})]:
+        write_predictions(model, shards, tmp_path / f"p{name}.parquet", explain=2, **options)
+        metricfit.audit(shards / "3.parquet", target="y", output=tmp_path / f"a{name}.parquet", **options)
+        audited = pd.read_parquet(tmp_path / f"a{name}.parquet").sort_values("row", ignore_index=True)
+        outputs.append(
+            (pd.read_parquet(tmp_path / f"p{name}.parquet"), audited, model.evaluate(shards, **options))
+        )
+    here, there = outputs
+    pd.testing.assert_frame_equal(here[0], there[0])
+    pd.testing.assert_frame_equal(here[1], there[1], atol=1e-6)
+    assert there[2]["metrics"]["auc"] == pytest.approx(here[2]["metrics"]["auc"])
+
+
+def test_a_bad_row_on_a_worker_gives_the_usual_error(client, tmp_path):
+    for name, tail in [("a", ""), ("b", "1,2\n")]:
+        (tmp_path / f"{name}.csv").write_text(mixed(25_000).to_csv(index=False) + tail)
+    with pytest.raises(metricfit.InputError, match=r"b\.csv, line 25,?002"):
+        exact(tmp_path, scheduler=client.scheduler.address)
+
+
+def test_a_version_mismatch_is_named(client, shards, monkeypatch):
+    monkeypatch.setattr(cluster, "__version__", "99.0")
+    with pytest.raises(metricfit.InputError, match=f"has metricfit {metricfit.__version__}, not 99.0"):
+        exact(shards, scheduler=client.scheduler.address)
+
+
+def test_an_unreachable_scheduler_is_named(shards, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        with pytest.raises(metricfit.InputError, match="Cannot reach a Dask scheduler"):
+            exact(shards, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+def test_scheduler_local_starts_its_own_workers(shards):
+    assert_same(exact(shards, scheduler="local", threads=2), exact(shards))

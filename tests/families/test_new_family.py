@@ -1,0 +1,57 @@
+"""The manual's recipe for a family: one file, and one entry in the list."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import metricfit
+from metricfit._cli import main
+from metricfit._families import registry, trees
+from tests.families.toy_family import PeakFamily
+from tests.tables import linear, noted, piped
+
+
+@pytest.fixture(autouse=True)
+def registered(monkeypatch):
+    monkeypatch.setattr(registry, "FAMILIES", [*registry.FAMILIES, PeakFamily()])
+
+
+def peaked(rows, seed=0):
+    """The positives lie in a narrow band of the second column."""
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(size=(2, rows))
+    return pd.DataFrame({"a": a, "b": b, "y": (np.abs(b - 0.2) < 0.3).astype(int)})
+
+
+def test_fit_saves_it_and_predict_loads_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    peaked(1000).to_csv("past.csv", index=False)
+    peaked(500, 1).to_csv("new.csv", index=False)
+    assert (
+        main(["fit", "past.csv", "--target", "y", "--model", "peak", "-o", "m.mfit", "--report", "r.html"])
+        == 0
+    )
+    assert main(["predict", "m.mfit", "new.csv", "-o", "scored.csv"]) == 0
+    assert (pd.read_csv("scored.csv")["prediction"] == peaked(500, 1)["y"]).mean() > 0.97
+    assert metricfit.load("m.mfit").info()["parts"] == ["distance from a peak"]
+
+
+def test_auto_blends_it_with_the_others():
+    candidates = metricfit.fit(peaked(600), target="y").summary["candidates"]
+    assert candidates[-1]["name"] == "peak" and candidates[-1]["weight"] > 0 and len(candidates) > 5
+
+
+def test_its_scan_reaches_the_rows_that_the_sample_dropped():
+    frame = peaked(30_000)
+    twice, once = (linear(data, model="peak", memory="10kB") for data in (frame, piped(frame)))
+    assert twice.summary["passes"] == 2 and noted(twice, f"all {frame['y'].sum():,} positives")
+    assert once.summary["passes"] == 1 and noted(once, "trained on a sample")
+
+
+def test_audit_scores_rows_with_it(monkeypatch):
+    monkeypatch.setattr(trees, "unavailable", lambda: "not wanted")  # A linear model cannot find a band.
+    frame = peaked(2000)
+    frame.loc[:19, "y"] = 1 - frame.loc[:19, "y"]
+    found = metricfit.audit(frame, target="y")
+    assert found.summary["metrics"]["auc"]["value"] > 0.95
+    assert sum(suspect["row"] <= 20 for suspect in found.suspects) >= 15

@@ -1,0 +1,79 @@
+"""A whole family in one file: it scores a row by one column's distance from that column's best value.
+
+It learns from every row through a scan, and picks its column by the measure's objective.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metricfit._families.family import Family, Proposal, SimpleCandidate
+from metricfit._model.scorers import Scorer
+from metricfit._saved import saved_count, saved_number
+from metricfit._summaries.labelled import FOLDS
+
+
+@dataclass
+class PeakScorer(Scorer):
+    kind = "peak"
+    column: int
+    peak: float
+    factor: float = 1.0
+    shift: float = 0.0
+
+    def score(self, rows):
+        return self.shift - self.factor * np.abs(np.nan_to_num(rows.numbers[:, self.column]) - self.peak)
+
+    def scaled(self, factor, shift=0.0):
+        return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
+
+    def describe(self):
+        return "distance from a peak"
+
+    def to_state(self):
+        return vars(self)
+
+    @classmethod
+    def from_state(cls, state, encoding):
+        column = saved_count(state["column"], high=len(encoding.centre) - 1)
+        return cls(column, *(saved_number(state[name]) for name in ("peak", "factor", "shift")))
+
+
+class PositiveSums:
+    """By fold, the sum of each column over the positives, and their count."""
+
+    def __init__(self, columns):
+        self.sums, self.counts = np.zeros((FOLDS, columns)), np.zeros(FOLDS)
+
+    def update(self, new):
+        np.add.at(self.sums, new.fold[new.y], np.nan_to_num(new.rows.numbers[new.y]))
+        np.add.at(self.counts, new.fold[new.y], 1)
+
+    def merge(self, other):
+        self.sums += other.sums
+        self.counts += other.counts
+
+
+class PeakCandidate(SimpleCandidate):
+    def __init__(self, training):
+        super().__init__("peak", training)
+        self.positives = PositiveSums(training.data.rows.numbers.shape[1])
+        if training.scan(self.positives):
+            self.beyond_sample = f"The peak came from all {self.positives.counts.sum():,.0f} positives"
+        else:
+            self.positives.update(training.data)
+
+    def fit(self, split):
+        folds = [k for k in range(FOLDS) if k not in split.left_out]
+        peaks = self.positives.sums[folds].sum(axis=0) / self.positives.counts[folds].sum()
+        rows = self.training.training_rows(split)
+        gradient, _ = self.training.objective(np.zeros(len(rows)), rows)
+        scorers = [PeakScorer(column, float(peak)) for column, peak in enumerate(peaks)]
+        return min(scorers, key=lambda scorer: gradient @ scorer.score(rows.rows))
+
+
+class PeakFamily(Family):
+    name = "peak"
+
+    def propose(self, training, task):
+        return Proposal([PeakCandidate(training)])

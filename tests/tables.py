@@ -1,0 +1,42 @@
+"""Synthetic tables for the tests of `fit`."""
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+import metricfit
+
+
+def gaussian(rows, seed=0, *, columns=5, share=0.2, gap=0.6):
+    rng = np.random.default_rng(seed)
+    y = (rng.random(rows) < share).astype(int)
+    X = rng.normal(size=(rows, columns)) + gap * y[:, None] * np.linspace(1.5, 0.2, columns)
+    return pd.DataFrame(X, columns=[f"x{j}" for j in range(columns)]).assign(y=y)
+
+
+def mixed(rows, seed=0):
+    """Numbers with gaps, a category and a date. The label depends on a bend and on a product."""
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.normal(size=(3, rows))
+    shop = rng.choice(["north", "south", "east", "web"], rows)
+    day = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 700, rows), "D")
+    log_odds = -3.5 + a + 1.2 * np.abs(b) + 1.5 * a * c + 1.5 * (shop == "web") + (day.day_of_week > 4)
+    y = (rng.random(rows) < 1 / (1 + np.exp(-log_odds))).astype(int)
+    c[rng.random(rows) < 0.05] = np.nan
+    return pd.DataFrame({"a": a, "b": b, "c": c, "shop": shop, "day": day, "y": y})
+
+
+def linear(data, **options):
+    return metricfit.fit(data, **{"target": "y", "model": "linear", **options})
+
+
+def auc_on(model, frame):
+    return roc_auc_score(frame["y"], model.decision_function(frame))
+
+
+def noted(model, *words):
+    return any(all(word in note for word in words) for note in model.summary["notes"])
+
+
+def piped(frame, size=3000):
+    return (frame[start : start + size] for start in range(0, len(frame), size))
