@@ -53,8 +53,10 @@ nav:
       - benchmarks/wrong-labels.md
       - benchmarks/consistency.md
       - benchmarks/integrations.md
+      - benchmarks/own-parts.md
   - Reference:
       - commands.md
       - api.md
+      - findings.md
       - model-file.md
       - architecture.md

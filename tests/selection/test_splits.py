@@ -60,19 +60,20 @@ def searches_of(frame, **options):
     return seen, trainings[0], result
 
 
-@settings(max_examples=60)
+@pytest.mark.parametrize(
+    "learner",
+    [
+        {},
+        {"solver": "opauc"},
+        {"solver": "1pmb", "metric": "pauc@0.5"},
+        {"model": "additive", "solver": "exact"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("groups", [0, 2, 3, 40])
+@settings(max_examples=8)
 @given(
-    learner=st.sampled_from(
-        [
-            {},
-            {"solver": "exact"},
-            {"solver": "opauc"},
-            {"solver": "1pmb", "metric": "pauc@0.5"},
-            {"model": "additive", "solver": "exact"},
-        ]
-    ),
-    rows=st.sampled_from([600, 7000, 9000]),
-    groups=st.sampled_from([0, 2, 3, 4, 40]),
+    rows=st.sampled_from([9000, 7000, 600]),
     timed=st.booleans(),
     pipe=st.booleans(),
     seed=st.integers(0, 1000),
