@@ -45,12 +45,12 @@ _INTEGERS = [0, 1, -1, 2, 127, 255, 2**15, 2**31 - 1, -(2**31), 2**32, 2**60, 3 
 
 
 @cache
-def _originals() -> list[tuple[Any, Path]]:
-    """Each fixture's state, and rows that it can score."""
-    expected = json.loads((FIXTURES / "expected.json").read_text())
+def _originals() -> list[tuple[int, Any, Path]]:
+    """The format version and the state of each fixture of every version, and rows that it can score."""
     return [
-        (read_archive(FIXTURES / name, KIND, FORMAT_VERSION)[1], FIXTURES / case["rows"])
-        for name, case in expected.items()
+        (*read_archive(listing.parent / name, KIND, FORMAT_VERSION), listing.parent / case["rows"])
+        for listing in sorted(FIXTURES.parent.glob("format-*/expected.json"))
+        for name, case in json.loads(listing.read_text()).items()
     ]
 
 
@@ -85,6 +85,9 @@ def _mutate(rng: random.Random, state: Any) -> None:
         with np.errstate(all="ignore"):
             holder[key] = _changed_array(rng, holder[key])
         return
+    if rng.random() < 0.4:  # The schema is small beside the rest, and has the most rules.
+        with suppress(LookupError, TypeError):
+            places = list(_places(state["model"]["encoding"]["schema"])) or places
     (holder, key), (other, other_key) = rng.choice(places), rng.choice(places)
     if rng.random() < 0.15:
         del holder[key]
@@ -93,12 +96,12 @@ def _mutate(rng: random.Random, state: Any) -> None:
 
 
 def case(rng: random.Random) -> None:
-    original, rows = rng.choice(_originals())
+    version, original, rows = rng.choice(_originals())
     state = copy.deepcopy(original)
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
         _mutate(rng, state)
     with tempfile.TemporaryDirectory() as folder, suppress(metricfit.InputError):
-        write_archive(Path(folder) / "m.mfit", KIND, FORMAT_VERSION, state)
+        write_archive(Path(folder) / "m.mfit", KIND, version, state)
         model = metricfit.load(Path(folder) / "m.mfit")
         json.dumps(model.info(), allow_nan=False)
         assert repr(model) and model._repr_html_()

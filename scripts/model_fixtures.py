@@ -41,6 +41,26 @@ def table(rows: int, seed: int) -> pd.DataFrame:
     )
 
 
+def spelled(rows: int, seed: int) -> str:
+    """A synthetic export in which every column needs a rule of the reading plan."""
+    rng = np.random.default_rng(seed)
+    y = rng.random(rows) < 0.4
+    born = pd.Timestamp("1950-01-01") + pd.to_timedelta(rng.integers(0, 9000, rows) + 4000 * y, "D")
+    frame = pd.DataFrame(
+        {
+            "pay": [f"{pay:,}".replace(",", ".") for pay in rng.integers(500, 9000, rows) + 2000 * y],
+            "rate": [f"{rate:.1f}%".replace(".", ",") for rate in rng.uniform(0, 30, rows) + 5 * y],
+            "load": [f"{load} kg" for load in rng.integers(50, 90, rows) + 10 * y],
+            "marker": [str(level) if level > 2 else "<3" for level in rng.integers(0, 20, rows) + 4 * y],
+            "score": np.where(rng.random(rows) < 0.2, -7, rng.integers(0, 50, rows) + 20 * y),
+            "born": born.strftime("%d/%m/%y"),
+            "grade": np.array(["None", "", "a", "a.", "01", "1"])[rng.integers(0, 5, rows) + y],
+            "outcome": np.where(y, "fraud", "ok"),
+        }
+    )
+    return frame.to_csv(index=False, sep=";", lineterminator="\n")
+
+
 def libsvm(rows: int, seed: int, far: int) -> str:
     rng = np.random.default_rng(seed)
     lines = (
@@ -76,6 +96,11 @@ def main() -> None:
         path.write_text(libsvm(80, 0, far))
         cases[name] = metricfit.fit(path, model="linear"), path.name
         path.write_text(libsvm(SCORED_ROWS, 1, far))
+    path = FOLDER / "spelled.csv"
+    path.write_text(spelled(200, 0))
+    told = {"target": "outcome", "positive": "fraud", "missing": "-7"}
+    cases["spelled"] = metricfit.fit(path, model="linear", **told), path.name
+    path.write_text(spelled(SCORED_ROWS, 1))
     expected = {}
     for name, (model, rows) in cases.items():
         model.save(FOLDER / f"{name}.mfit")

@@ -16,11 +16,11 @@ class MissingExtraError(ImportError):
     """An optional dependency is not installed. The message says how to install it."""
 
 
-def quote(value: object, width: int = 60) -> str:
-    """Show a user's value in a message: quoted, short, and with control characters spelled out."""
+def quote(value: object, width: int = 200) -> str:
+    """Show a user's value in a message: quoted, with control characters spelled out, and cut if very long."""
     text = str(value)
     if len(text) > width:
-        text = text[: width - 3] + "..."
+        text = text[: width // 2] + "..." + text[3 - width // 2 :]
     return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) + '"'
 
 

@@ -1,29 +1,67 @@
 """Writing an output so that the earlier one stays whole, whatever happens."""
 
 import os
+import re
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, cast
 
 from metricfit._errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+def _descriptor(path: PathLike) -> int | None:
+    """The open file that a name such as /dev/stdout stands for."""
+    found = re.fullmatch(r"/dev/(?:std(out|err)|fd/(\d+))|/proc/self/fd/(\d+)", os.path.abspath(path))
+    return None if found is None else {"out": 1, "err": 2}.get(found[1]) or int(found[2] or found[3])
+
+
 def _is_stream(path: Path) -> bool:
-    """Whether the path is a device or a named pipe, which is written to and never replaced."""
-    return path.exists() and not path.is_file() and not path.is_dir()
+    """Whether the path is a device, a named pipe or an open file, which is written to and never replaced."""
+    return path.exists() and (_descriptor(path) is not None or not (path.is_file() or path.is_dir()))
+
+
+def _is_same(target: PathLike | int, other: PathLike | int) -> bool:
+    try:
+        ours, theirs = os.stat(target), os.stat(other)
+    except OSError:
+        named = not isinstance(target, int) and not isinstance(other, int)
+        return named and os.path.realpath(target) == os.path.realpath(other)  # type: ignore[arg-type]
+    return stat.S_ISREG(ours.st_mode) and os.path.samestat(ours, theirs)
+
+
+class _Appending:
+    """A file that cannot seek, since what is written to a stream may go to its end whatever the position."""
+
+    closed = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.write, self.flush, self.isatty = file.write, file.flush, file.isatty
 
 
 def _draft_path(path: Path) -> Path:
     return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
 
 
-def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> None:
-    """Refuse, before any work, an output that cannot be written or that is one of `others`."""
+def check_standard_output(inputs: Iterable[PathLike | int]) -> None:
+    if any(_is_same(1, other) for other in inputs):
+        raise InputError("Standard output goes to a file that is also an input. Choose another name.")
+
+
+def check_output(path: PathLike, others: Iterable[PathLike | int] = ()) -> None:
+    """Refuse, before any work, an output that cannot be written or that is one of `others`.
+
+    A number among those is an open file's descriptor.
+    """
+    if any(_is_same(path, other) for other in others):
+        raise InputError(
+            f"{path}: this is also an input or another output of the command. Choose another name."
+        )
     if _is_stream(Path(path)):
         return
     target = Path(path).resolve()
@@ -31,12 +69,6 @@ def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> None:
         raise InputError(f"{path}: this is a folder. Give the name of a file to write.")
     if not target.parent.is_dir():
         raise InputError(f"{path}: the folder {Path(path).parent} does not exist. Create it first.")
-    for other in others:
-        linked = target.exists() and os.path.exists(other) and target.samefile(other)
-        if linked or Path(other).resolve() == target:
-            raise InputError(
-                f"{path}: this is also an input or another output of the command. Choose another name."
-            )
     if target.exists() and not os.access(target, os.W_OK):
         raise InputError(f"{path}: this file is read-only. Choose another name.")
     draft = _draft_path(target)
@@ -47,7 +79,7 @@ def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> None:
         raise InputError(f"{path}: cannot write here ({error.strerror}). Choose another folder.") from None
 
 
-def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike]) -> None:
+def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | int]) -> None:
     """`check_output` for each output that was asked for, against the inputs and the other outputs."""
     others = list(inputs)
     for path in outputs:
@@ -60,8 +92,9 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike]
 def replace_whole(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once it is complete and on disk."""
     if _is_stream(Path(path)):
-        with open(path, "wb") as stream:
-            yield stream
+        descriptor = _descriptor(path)
+        with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+            yield cast(BinaryIO, _Appending(stream))
         return
     check_output(path)
     target = Path(path).resolve()

@@ -94,6 +94,12 @@ class PredictResult(Findings):
     flagged: int
 
 
+class ColumnReading(TypedDict):
+    column: str
+    kind: str
+    rule: str
+
+
 class InfoResult(Findings):
     format_version: int
     written_by: str
@@ -102,6 +108,7 @@ class InfoResult(Findings):
     negative_label: Label
     threshold: float
     columns: dict[str, list[str]]
+    reading: list[ColumnReading]
     parts: list[str]
     holds_training_rows: bool
     summary: FitResult

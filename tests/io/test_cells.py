@@ -162,7 +162,7 @@ def test_dates_in_two_orders_are_refused(save, frame):
 
 
 def test_case_padding_and_unicode_form_make_one_category(save, frame):
-    forms = [str.upper, " {} ".format, lambda c: unicodedata.normalize("NFD", c), "{}.\xa0".format]
+    forms = [str.upper, " {} ".format, lambda c: unicodedata.normalize("NFD", c), "{}\xa0".format]
     varied = frame.assign(city=[forms[row % 4](city) for row, city in enumerate(frame.city)])
     assert_holds(read(save(varied)), frame)
 

@@ -99,7 +99,7 @@ def test_a_dask_frame_is_read_by_partition(frame):
     assert_holds(read(spread), frame)
     parts = open_table(spread, ReadOptions()).parts
     assert [part.rows for part in parts] == [100] * 3
-    assert pickle.loads(pickle.dumps(parts[1].filled))(parts[1].delayed.compute()).rows == 100
+    assert pickle.loads(pickle.dumps(parts[1].filled))(parts[1].partition.tasks.frame(1)).rows == 100
     assert open_table(spread[spread.age > 50], ReadOptions()).parts[0].rows is None
 
 

@@ -11,6 +11,7 @@ from metricfit._cli.check_loss import check_loss
 from metricfit._cli.demo import demo_command
 from metricfit._cli.exits import quiet_when_the_reader_leaves
 from metricfit._cli.options import option
+from metricfit._cli.repeats import note_repeats
 from metricfit._version import __version__
 
 _NAME = "metricfit"
@@ -21,6 +22,12 @@ _FORMULAS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 class _Command(TyperCommand):
     """Plain help with the options under headings. Rich's help would take twice as long to appear."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        note_repeats(self.make_parser(ctx).parse_args(given)[2])
+        return rest
 
     def invoke(self, ctx: Any) -> None:
         with quiet_when_the_reader_leaves():  # Further out, Typer would catch it and exit with status 1.
@@ -43,7 +50,8 @@ class _Command(TyperCommand):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"{_NAME} {__version__}")
+        with quiet_when_the_reader_leaves():
+            print(f"{_NAME} {__version__}")
         raise typer.Exit
 
 

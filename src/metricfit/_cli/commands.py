@@ -19,6 +19,7 @@ from metricfit._cli.options import (
     reads_data,
 )
 from metricfit._cli.output import print_findings, print_json, say
+from metricfit._cli.repeats import with_repeats
 from metricfit._cli.results import print_info, print_result
 from metricfit._cli.waiting import waiting
 from metricfit._errors import InputError
@@ -77,7 +78,7 @@ def fit(
         from metricfit._workflows.fit import fit
 
         trained = fit(_source(data), output=output, report=report, **options)
-    print_result(trained.summary, as_json, model=output, report=report)
+    print_result(with_repeats(trained.summary), as_json, model=output, report=report)
 
 
 @reads_data
@@ -113,7 +114,7 @@ def predict(
         from metricfit._workflows.predict import write_predictions
 
         options |= given(top=top, explain=explain, raw=raw)
-        result = write_predictions(load(model), _source(data), output, **options)
+        result = with_repeats(write_predictions(load(model), _source(data), output, **options))
     if as_json:
         print_json(result)
         return
@@ -158,7 +159,7 @@ def evaluate(
             from metricfit._workflows.evaluate import evaluate
 
             result = evaluate(_source(files), **options)
-    print_result(result, as_json, report=report)
+    print_result(with_repeats(result), as_json, report=report)
 
 
 @reads_data
@@ -189,7 +190,7 @@ def audit(
         from metricfit._workflows.audit.run import audit
 
         found = audit(_source(data), **options)
-    print_result(found.summary, as_json, found.suspects, rows=output, report=report)
+    print_result(with_repeats(found.summary), as_json, found.suspects, rows=output, report=report)
 
 
 def info(model: ModelPath, as_json: Json = False) -> None:

@@ -73,7 +73,13 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
     "date_order": (str, "--date-order", "ORDER", _READING, "dmy, mdy or ymd."),
     "header_row": (int, "--header-row", "N", _READING, "The line of column names, from 1; 0 for none."),
     "sheet": (str, "--sheet", "NAME", _READING, "A workbook's sheet, by name or by position from 1."),
-    "missing": (list[str], "--missing", "TEXT", _READING, "Another spelling of a missing cell. Repeatable."),
+    "missing": (
+        list[str],
+        "--missing",
+        "TEXT",
+        _READING,
+        "Another spelling of a missing cell; COL=TEXT for one column. Repeatable.",
+    ),
     "types": (
         list[str],
         "--type",

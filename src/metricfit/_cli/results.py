@@ -26,9 +26,12 @@ def print_result(
 
 def print_info(info: Mapping[str, Any]) -> None:
     """A model's facts as an indented list, then the result of its training."""
-    apart = ("summary", "findings", "notes")
+    apart = ("columns", "reading", "summary", "findings", "notes")
     for line in _lines({key: value for key, value in info.items() if key not in apart}, ""):
         say(line)
+    say("columns:")
+    for entry in info["reading"]:
+        say(f"  {visible(entry['column'])}: {entry['kind']}. {entry['rule']}".rstrip())
     say()
     print_result(info["summary"], as_json=False)
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from metricfit._errors import InputError, import_extra, quote
 from metricfit._execution.options import DataOptions
 from metricfit._execution.progress import advance
-from metricfit._execution.scan import AfterBatch, Executor, Piece, Summary
+from metricfit._execution.scan import AfterBatch, Executor, Piece, Summary, read_into
 from metricfit._io.table import Part, Table
 from metricfit._threads import limit_threads, thread_count
 from metricfit._version import __version__
@@ -27,14 +27,14 @@ _PURPOSE = "Running on a cluster"
 
 def _summarise(like: Summary, piece: Piece) -> Summary:
     summary = like.blank()
-    deque(piece.read_into(summary), maxlen=0)
+    deque(read_into(summary, [piece]), maxlen=0)
     summary.finish()
     return summary
 
 
 def _with_outputs(like: Summary, piece: Piece) -> tuple[Summary, list[Any]]:
     summary = like.blank()
-    outputs = [output for _, output in piece.read_into(summary)]
+    outputs = [step.output for step in read_into(summary, [piece])]
     summary.finish()
     return summary, outputs
 
@@ -114,9 +114,9 @@ class DaskExecutor(Executor):
 
     def _submit(self, sent: Any, piece: Piece) -> Any:
         part = piece.part
-        if part.delayed is None:
+        if part.partition is None:
             return self._client.submit(_run, sent, piece, pure=False)
-        frame = self._client.compute(part.delayed)
+        frame = part.partition.tasks.future(part.partition.number, self._client)
         return self._client.submit(_run_on_frame, sent, part.filled, frame, piece.start, pure=False)
 
     def _send(self, work: Callable[[Piece], Any]) -> Any:
@@ -199,4 +199,6 @@ def connected(table: Table, options: DataOptions) -> Iterator[Executor]:
                 f"The Dask scheduler had no worker for {_WORKER_SECONDS} s. Start one with `dask worker`."
             ) from None
         _check_versions(client)
+        for tasks in {part.partition.tasks for part in table.parts if part.partition}:
+            tasks.start_on(client)
         yield DaskExecutor(client)

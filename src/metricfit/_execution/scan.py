@@ -1,13 +1,18 @@
 """The one loop over a table's rows, which fills a summary here or on a cluster."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from metricfit._execution.options import DataOptions
 from metricfit._execution.progress import advance
 from metricfit._io.batch import Batch
+from metricfit._io.bundles import Bundle, bundles
 from metricfit._io.schema import Schema
 from metricfit._io.table import Part, Table
 from metricfit._io.tally import Tally
@@ -57,43 +62,54 @@ class Piece:
         """
         return self.start + (_FAR if self.part.rows is None else self.part.rows)
 
-    def read_into(self, summary: Summary) -> Iterator[tuple[Batch, Any]]:
-        """Give the summary each batch, and yield the batch with what it returned."""
-        start = self.start + self.skip
-        for batch in self.part.batches(
-            summary.schema,
-            summary.tally,
-            labelled=summary.labelled,
-            training=summary.training,
-            skip_rows=self.skip,
-        ):
-            batch.source, batch.start = self.part.name, start
-            start += batch.rows
-            yield batch, summary.update(batch)
+
+class Scanned(NamedTuple):
+    """A batch, the piece that it ends in, its rows from that piece, and what the summary made of it."""
+
+    batch: Batch
+    piece: Piece
+    rows: int
+    output: Any
 
 
-AfterBatch = Callable[[Piece, Batch], None]
+def read_into(summary: Summary, pieces: Sequence[Piece]) -> Iterator[Scanned]:
+    """Give the summary each batch of the pieces."""
+    reading = {"labelled": summary.labelled, "training": summary.training}
+    for resumed, group in groupby(pieces, lambda piece: piece.skip > 0):
+        left = deque(group)
+        parts = [piece.part for piece in left]
+        for part, rows in map(Bundle, parts) if resumed else bundles(parts, summary.schema, **reading):
+            members = [left.popleft() for _ in rows or [0]]
+            last = members[-1]
+            start = last.start + last.skip
+            for batch in part.batches(summary.schema, summary.tally, skip_rows=last.skip, **reading):
+                runs = zip([piece.start for piece in members[:-1]] + [start], rows or [batch.rows])
+                batch.positions = np.concatenate([np.arange(first, first + count) for first, count in runs])
+                batch.source, start = part.name, start + batch.rows
+                yield Scanned(batch, last, rows[-1] if rows else batch.rows, summary.update(batch))
+
+
+AfterBatch = Callable[[Scanned], None]
 
 
 class Executor:
     """Reads in this process. `cluster.DaskExecutor` has the same methods."""
 
     def fill(self, summary: Summary, pieces: Sequence[Piece], stage: str, after: AfterBatch | None) -> None:
-        for piece, batch, _ in self._steps(summary, pieces, stage):
+        for step in self._steps(summary, pieces, stage):
             if after:
-                after(piece, batch)
+                after(step)
 
     def outputs(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
-        return (output for _, _, output in self._steps(summary, pieces, stage))
+        return (step.output for step in self._steps(summary, pieces, stage))
 
     @staticmethod
-    def _steps(summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[tuple[Piece, Batch, Any]]:
+    def _steps(summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Scanned]:
         sizes, before = [piece.part.size for piece in pieces], summary.tally.bytes_read
         total = None if None in sizes else sum(filter(None, sizes))
-        for piece in pieces:
-            for batch, output in piece.read_into(summary):
-                advance(stage, summary.tally.bytes_read - before, total)
-                yield piece, batch, output
+        for step in read_into(summary, pieces):
+            advance(stage, summary.tally.bytes_read - before, total)
+            yield step
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Running a linear solver on a basis. The linear, additive and kernel families differ only in the basis."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -47,7 +48,12 @@ def standardised(basis: Basis, fit: LinearFit, reference: Rows) -> LinearScorer:
 
 
 def solver_findings(fit: LinearFit) -> set[Finding]:
-    return {Finding.warning("solver", message) for message in fit.warnings}
+    """The solver's warnings, without their advice on `alpha`, which only the estimators have."""
+    advised = (
+        re.sub(r"Raise alpha.*", "Leave out columns that repeat others, or try another --model.", m)
+        for m in fit.warnings
+    )
+    return {Finding.warning("solver", message) for message in advised}
 
 
 class LinearCandidate(SimpleCandidate):

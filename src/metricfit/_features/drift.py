@@ -19,6 +19,8 @@ _CODE_BANDS = 64
 _ROWS_PER_BATCH = 2000
 # A population stability index above this is by custom a large shift.
 _LARGE_SHIFT = 0.25
+# New rows always bring a few new categories.
+_MANY_UNSEEN = 0.01
 
 
 def _count(rows: Rows, edges: Array) -> Array:
@@ -73,8 +75,10 @@ class DriftCounts:
         self._encoding, self._profile = encoding, profile
         self._counts = np.zeros(profile.counts.shape if profile else 0, np.int64)
         self._unseen = np.zeros(len(encoding.vocabularies), np.int64)
+        self._rows = 0
 
     def update(self, rows: Rows) -> None:
+        self._rows += len(rows)
         self._unseen += (rows.codes[:, : len(self._unseen)] == OTHER_CODE).sum(axis=0)
         if self._profile:
             # A prime stride is unlikely to keep step with a pattern in the rows.
@@ -84,14 +88,16 @@ class DriftCounts:
     def merge(self, other: "DriftCounts") -> None:
         self._counts += other._counts
         self._unseen += other._unseen
+        self._rows += other._rows
 
     def findings(self) -> list[Finding]:
         findings = [
-            Finding.warning(
+            Finding(
                 "unseen-category",
+                "warning" if count >= _MANY_UNSEEN * self._rows else "info",
+                (name,),
                 f"Column {quote(name)} has a category not seen in training in {count:,} of the rows. "
                 "Those rows were scored on their other columns.",
-                [name],
             )
             for name, count in zip(self._encoding.schema.categories, self._unseen)
             if count

@@ -1,7 +1,7 @@
 """From a reader's batch to encoded rows. It is fixed from the first rows, without their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from metricfit._features.rows import (
     sparse_block,
 )
 from metricfit._io.batch import HASH_WIDTH, Batch, Coded
+from metricfit._io.cells.words import aliases, loosely
 from metricfit._io.schema import Schema
 from metricfit._jit import kernel
 from metricfit._saved import saved_array, saved_count
@@ -27,6 +28,8 @@ CATEGORY_LIMIT = 10_000
 _DENSE_COLUMNS, _DENSE_SHARE = 1024, 0.03
 # Encoded numbers stay within this size, so that their squares fit in float32.
 LARGEST = 1e18
+# In a vocabulary, it records that training saw blank cells. Their code is MISSING_CODE all the same.
+_BLANK = ""
 _PREFIX_CELLS = 4_000_000
 
 
@@ -73,6 +76,8 @@ class Encoding:
     centre: Array
     unit: Array
     vocabularies: list[dict[str, int]]
+    # By column: the size of its vocabulary, and the `aliases` of that.
+    _aliases: dict[int, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def learn(cls, schema: Schema, head: Sequence[Batch]) -> tuple["Encoding", Rows]:
@@ -100,10 +105,28 @@ class Encoding:
         for j, (coded, vocabulary) in enumerate(zip(batch.categories, self.vocabularies)):
             if learn:
                 _extend(vocabulary, _by_first_sight(coded, vocabulary))
-            table = [vocabulary.get(value, OTHER_CODE) for value in coded.values]
-            codes[:, j] = np.array([*table, MISSING_CODE], np.int32)[coded.codes]
+            codes[:, j] = self._codes_of(j, coded, learning=learn)[coded.codes]
         codes[:, len(self.vocabularies) :] = date_codes
         return Rows(numbers, codes, sparse)
+
+    def _codes_of(self, column: int, coded: Coded, *, learning: bool) -> Array:
+        """The code of each of a batch's values, and last that of a blank cell.
+
+        An unknown value takes the code of the one known value that it can be another spelling of.
+        """
+        vocabulary = self.vocabularies[column]
+        table = [vocabulary.get(value, OTHER_CODE) for value in coded.values] + [MISSING_CODE]
+        unknown = [at for at, code in enumerate(table) if code == OTHER_CODE]
+        unknown += [len(coded.values)] * (_BLANK not in vocabulary and bool((coded.codes < 0).any()))
+        if unknown and not learning and self.schema.categories[column] not in self.schema.plan.loose:
+            if self._aliases.get(column, (0, {}))[0] != len(vocabulary):
+                self._aliases[column] = len(vocabulary), aliases(vocabulary)
+            known = self._aliases[column][1] if vocabulary else {}
+            for at in unknown:
+                spelling = loosely(coded.values[at]) if at < len(coded.values) else _BLANK
+                meant = known.get(spelling, spelling and None)
+                table[at] = OTHER_CODE if meant is None else vocabulary[meant] if meant else MISSING_CODE
+        return np.array(table, np.int32)
 
     def _split(self, batch: Batch) -> tuple[Array, Array, Matrix | None]:
         """The batch's raw numbers, the codes of its dates, and its sparse block."""
@@ -236,10 +259,12 @@ def _centres(raw: Array) -> tuple[Array, Array]:
 
 def _by_first_sight(coded: Coded, vocabulary: dict[str, int]) -> list[str]:
     """The values of a batch that could join the vocabulary, in the order of the rows."""
-    if len(vocabulary) >= CATEGORY_LIMIT or all(value in vocabulary for value in coded.values):
+    values = [*coded.values, _BLANK]
+    present = values if _BLANK in vocabulary or (coded.codes < 0).any() else coded.values
+    if len(vocabulary) >= CATEGORY_LIMIT or all(value in vocabulary for value in present):
         return []
     codes, first = np.unique(coded.codes, return_index=True)
-    return [coded.values[code] for code in codes[np.argsort(first)] if code >= 0]
+    return [values[code] for code in codes[np.argsort(first)]]
 
 
 def _extend(vocabulary: dict[str, int], values: list[str]) -> None:

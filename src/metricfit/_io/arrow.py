@@ -1,6 +1,11 @@
 """Between Arrow and NumPy through buffers. `pa.array`, `pa.scalar` and `to_numpy` would import pandas."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +20,11 @@ _DTYPES = {
     pa.from_numpy_dtype(dtype): dtype
     for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 }
+
+
+# A column in which some cells came as numbers and some as text. `text` spells every cell, and `number` is
+# filled where the cell was a number, so that no rule for reading text is ever applied to it.
+_MIXED = pa.struct([("text", pa.string()), ("number", pa.float64())])
 
 
 def _bits(mask: Array) -> Any:
@@ -62,7 +72,7 @@ def from_numpy(values: Array, missing: Array | None = None) -> Column:
 
 
 def from_objects(values: Sequence[Any]) -> Column:
-    """A column from Python values. Where their types differ, each is written as text."""
+    """A column from Python values, which is mixed where their types differ."""
     types = set(map(type, values)) - {type(None)}
     if types <= {str}:
         return strings(values)
@@ -70,32 +80,94 @@ def from_objects(values: Sequence[Any]) -> Column:
         filled = np.array([types.copy().pop()() if value is None else value for value in values])
         if filled.dtype.kind == np.dtype(types.copy().pop()).kind:
             return from_numpy(filled, np.array([value is None for value in values]))
+    if len(types) == 1:
+        with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+            return single(pa.array(values, from_pandas=True))
+    values = [None if _is_blank(value) else value for value in values]
+    if (types := set(map(type, values)) - {type(None)}) <= {str}:
+        return strings(values)
+    if len(types) == 1 or not types & {str, date}:  # Beside a date, Arrow would drop a time of day.
+        with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+            return single(pa.array(values))
+    text = strings([None if value is None else str(value) for value in values])
+    return mixed(text, np.array([_number(value) for value in values], float))
+
+
+def _is_blank(value: Any) -> bool:
+    """Whether it is NaN, or pandas' NA or NaT."""
+    return type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, Real) and value != value)
+
+
+def _number(value: Any) -> float:
     try:
-        return single(pa.array(values, from_pandas=True))
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):
-        return strings([None if value is None else str(value) for value in values])
+        return float(value) if isinstance(value, Real | Decimal | np.bool_) else math.nan
+    except (OverflowError, ValueError):
+        return math.nan
+
+
+def mixed(text: Column, numbers: Array) -> Column:
+    """A column of text, but for the cells whose number is not NaN."""
+    if (untyped := np.isnan(numbers)).all():
+        return text
+    fields = [text, from_numpy(numbers, untyped)]
+    return pa.StructArray.from_arrays(fields, fields=list(_MIXED), mask=from_numpy(~present(text)))
+
+
+def typed_numbers(column: Column) -> Array | None:
+    """The cells that came as numbers, with NaN for the others; None if the column's type holds none."""
+    if is_number(column):
+        return floats(column)
+    if pa.types.is_decimal(column.type):  # Arrow's direct cast is not correctly rounded.
+        return floats(column.cast(pa.string()).cast(pa.float64()))
+    if pa.types.is_dictionary(column.type) and not pa.types.is_string(column.type.value_type):
+        return typed_numbers(column.dictionary_decode())
+    return floats(column.flatten()[1]) if column.type == _MIXED else None
+
+
+def without_numbers(column: Column) -> tuple[Column, Array | None]:
+    """The cells that came as text, with null for the others; and `typed_numbers`."""
+    text, numbers = as_text(column), typed_numbers(column)
+    if numbers is None:
+        return text, None
+    return take(text, np.where(np.isnan(numbers), np.arange(len(text)), -1)), numbers
 
 
 def single(column: Any) -> Column:
-    """One array from an array that may be chunked."""
-    if not isinstance(column, pa.ChunkedArray):
-        return column
-    if column.num_chunks == 0:
-        return pa.nulls(0, column.type)
-    return column.chunk(0) if column.num_chunks == 1 else concat(column.chunks)
+    """One array from an array that may be chunked, in a type that Arrow's functions take."""
+    if isinstance(column, pa.ChunkedArray):
+        return concat([single(chunk) for chunk in column.chunks] or [pa.nulls(0, column.type)])
+    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string_view():
+        return pa.DictionaryArray.from_arrays(column.indices, single(column.dictionary))
+    return column.cast(pa.string()) if column.type == pa.string_view() else column
 
 
 def concat(columns: Sequence[Column]) -> Column:
-    """Join columns end to end; as text where their types differ, unless all are numbers."""
+    """Join columns end to end. Where their types differ, every cell keeps its value."""
     if len(columns) == 1:
         return columns[0]
     types = {column.type for column in columns if column.null_count < len(column)} or {columns[0].type}
     if len(types) == 1 and not pa.types.is_dictionary(kind := next(iter(types))):
         return pa.concat_arrays([c if c.type == kind else pa.nulls(len(c), kind) for c in columns])
     if all(kind in _DTYPES for kind in types):
-        return from_numpy(np.concatenate([floats(column) for column in columns]))
-    joined = pa.concat_arrays([as_text(column) for column in columns])
-    return joined.dictionary_encode() if all(map(pa.types.is_dictionary, types)) else joined
+        for wide in (pa.int64(), pa.uint64(), pa.float64())[2 * any(map(pa.types.is_floating, types)) :]:
+            with suppress(pa.ArrowException):  # A cast that would change a value fails.
+                return pa.concat_arrays([column.cast(wide) for column in columns])
+    if all(map(pa.types.is_dictionary, types)):
+        return concat([_decoded(column) for column in columns]).dictionary_encode()
+    numbers = [np.full(len(c), np.nan) if (n := typed_numbers(c)) is None else n for c in columns]
+    return mixed(pa.concat_arrays([as_text(column) for column in columns]), np.concatenate(numbers))
+
+
+def _decoded(column: Column) -> Column:
+    plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    return plain if is_number(plain) else as_text(plain)
+
+
+def verbatim(column: Column) -> Column:
+    """A column as an output holds it."""
+    if pa.types.is_dictionary(column.type):
+        return column.dictionary_decode()
+    return as_text(column) if column.type == _MIXED else column
 
 
 def present(column: Column) -> Array:
@@ -122,7 +194,7 @@ def is_date(column: Column) -> bool:
 
 
 def is_nested(column: Column) -> bool:
-    return bool(pa.types.is_nested(getattr(column.type, "storage_type", column.type)))
+    return column.type != _MIXED and pa.types.is_nested(getattr(column.type, "storage_type", column.type))
 
 
 def floats(column: Column) -> Array:
@@ -138,6 +210,8 @@ def as_text(column: Column) -> Column:
     kind = column.type
     if kind == pa.string():
         return column
+    if kind == _MIXED:
+        return column.flatten()[0]
     if pa.types.is_dictionary(kind):
         return as_text(column.dictionary).take(column.indices)
     if pa.types.is_duration(kind):
@@ -168,7 +242,7 @@ def distinct(column: Column) -> tuple[Array, Column]:
     if column.null_count == len(column):
         return np.full(len(column), -1, np.int32), strings([])
     try:
-        coded = column.dictionary_encode()
+        coded = (as_text(column) if column.type == _MIXED else column).dictionary_encode()
     except pa.ArrowNotImplementedError:
         coded = as_text(column).dictionary_encode()
     codes = to_numpy(coded.indices)

@@ -37,5 +37,5 @@ class Batch:
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
     source: str = ""  # The name of its file or frame.
-    start: int = 0  # The position of its first row in the whole table.
+    positions: Any = None  # Each row's position in the whole table.
     bad: Array | None = None  # bool: rows that could not be read, kept in place with every cell missing.

@@ -10,7 +10,9 @@ from metricfit._errors import InputError, quote
 from metricfit._io import arrow, limits
 from metricfit._io.batch import Batch, Coded
 from metricfit._io.cells import dates, labels, numbers, words
-from metricfit._io.plan import Plan, two_ways
+from metricfit._io.cells.parsed import Parsed
+from metricfit._io.file_plan import FilePlan
+from metricfit._io.overrides import ORDER_WORDS, two_ways, weighed
 from metricfit._io.source import Chunk
 from metricfit._io.tally import Tally
 from metricfit._types import Array, Matrix
@@ -20,12 +22,9 @@ from metricfit.metrics._weights import WEIGHT_RANGE, screen_weights
 class Converter:
     """Holds only what a plan fixes, so that one can serve several threads."""
 
-    def __init__(self, plan: Plan, names: Sequence[str]) -> None:
-        self.plan, self.schema, self.names = plan, plan.schema, names
-        declared = plan.missing - words.MISSING
-        self.rule = labels.LabelRule(plan.schema, declared)
-        readings = filter(None, map(numbers.read, declared))
-        self.sentinels = [reading.point for reading in readings if reading.point is not None]
+    def __init__(self, plan: FilePlan) -> None:
+        self.plan, self.schema, self.names = plan, plan.schema, plan.names
+        self.rule = labels.LabelRule(plan.schema, plan.declared.get(plan.roles.get("target", -1), ()))
         self.undecided = {plan.features[name] for name in plan.schema.undecided}
 
     def batch(self, chunk: Chunk) -> Batch:
@@ -37,7 +36,7 @@ class Converter:
         for j, name in enumerate(schema.dates):
             batch.dates[:, j] = self._date(chunk, at[name])
         self._count_missing(chunk, np.isnan(batch.dates), schema.dates)
-        batch.categories = [self._category(chunk, at[name]) for name in schema.categories]
+        batch.categories = [self._category(chunk, name) for name in schema.categories]
         batch.hashed = self._hashed(chunk) if schema.texts else None
         batch.sparse = chunk.sparse if schema.sparse else None
         if chunk.bad is not None:
@@ -55,10 +54,17 @@ class Converter:
         place, cell = self._where(chunk, at, rows)
         return InputError(f"{place}, column {quote(self.names[at])}: {quote(cell)} {problem}")
 
-    def _count_words(self, chunk: Chunk, at: int, rows: Array | None, kind: str) -> None:
-        if rows is not None and at not in self.undecided:
+    def _count_odd(self, chunk: Chunk, at: int, parsed: Parsed) -> None:
+        for kind, rows in parsed.odd.items():
+            if kind == "words" and at in self.undecided:
+                continue
             place, cell = self._where(chunk, at, rows)
-            chunk.tally.count(kind, int(rows.sum()), self.names[at], f"{quote(cell)} at {place}")
+            example = f"{quote(cell)} at {place}"
+            if kind == "two orders":
+                example += f", read {ORDER_WORDS[self.plan.dates[at].rule.order or '']}"
+            elif kind in ("two ways", "other sign", "percent sign", "no percent sign", "other unit"):
+                example += f", read as {parsed.values[rows.argmax()]:.12g}"
+            chunk.tally.count(kind, int(rows.sum()), self.names[at], example)
 
     def _count_missing(self, chunk: Chunk, missing: Array, names: Sequence[str]) -> None:
         counts = np.count_nonzero(missing if chunk.bad is None else missing[~chunk.bad], axis=0)
@@ -69,65 +75,69 @@ class Converter:
                 chunk.tally.count("missing", counts[j] - strays, names[j])
 
     def _number(self, chunk: Chunk, at: int) -> Array:
-        column = chunk.columns[at]
-        if arrow.is_number(column):
+        column, style, declared = chunk.columns[at], self.plan.numbers[at], self.plan.declared[at]
+        if arrow.is_number(column) and not style.rule.has_percent:
             return arrow.floats(column) if column.null_count else arrow.to_numpy(column)
-        parsed = numbers.parse(column, self.plan.styles.get(at, numbers.Style()), self.plan.missing)
-        if parsed.unsettled is not None:
-            # The first rows held no sign at all. These rows may show what it means.
-            if not (decimal := numbers.survey(column, self.plan.missing).decimal):
-                place, cell = self._where(chunk, at, parsed.unsettled)
+        parsed = numbers.parse(column, style.rule, declared, style.watched)
+        if "two ways" in parsed.odd and not style.settled:
+            style = weighed(style, numbers.survey(column, declared), by_size=not self.plan.training)
+            if not style.settled:
+                place, cell = self._where(chunk, at, parsed.odd["two ways"])
                 raise InputError(two_ways(place, self.names[at], cell))
-            parsed = numbers.parse(column, numbers.Style(decimal), self.plan.missing)
-        self._count_words(chunk, at, parsed.words, "words")
+            parsed = numbers.parse(column, style.rule, declared, style.watched)
+        self._count_odd(chunk, at, parsed)
         return parsed.values
 
     def _numbers(self, chunk: Chunk) -> Array:
         positions = [self.plan.features[name] for name in self.schema.numbers]
         values = chunk.matrix
         if values is None:
-            narrow = positions and all(chunk.columns[at].type == pa.float32() for at in positions)
-            values = np.empty((chunk.rows, len(positions)), np.float32 if narrow else np.float64, order="F")
+            narrow = [chunk.columns[at].type == pa.float32() for at in positions]
+            dtype = np.float32 if narrow and all(narrow) else np.float64
+            values = np.empty((chunk.rows, len(positions)), dtype, order="F")
             for j, at in enumerate(positions):
                 values[:, j] = self._number(chunk, at)
-        elif values.dtype not in (np.float32, np.float64):
-            values = values.astype(np.float64)
+        else:
+            narrow = [values.dtype == np.float32] * len(positions)
+            values = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
         usable = np.isfinite(values)
-        for sentinel in self.sentinels:
-            usable &= values != sentinel
+        for j, at in enumerate(positions):
+            if declared := self.plan.declared[at]:
+                usable[:, j] &= ~numbers.is_declared(values[:, j], declared, narrow=narrow[j])
         if usable.all():
             return values
         self._count_missing(chunk, ~usable, self.schema.numbers)
         return np.where(usable, values, values.dtype.type(np.nan))
 
     def _date(self, chunk: Chunk, at: int) -> Array:
-        order = self.plan.orders[at]
-        parsed = dates.parse(chunk.columns[at], order, self.plan.missing)
-        if parsed.contrary is not None:
+        rule, rival = self.plan.dates[at]
+        parsed = dates.parse(chunk.columns[at], rule, self.plan.declared[at], rival)
+        if "contrary" in parsed.odd:
             problem = (
-                f"is not in the order ({order}) of the other dates"
-                if order
+                f"is not in the order ({rule.order}) of the other dates"
+                if rule.order
                 else "could be day or month first"
             )
             advice = "Give the order with --date-order dmy or --date-order mdy, or fix the cell."
-            raise self._refuse(chunk, at, parsed.contrary, f"{problem}. {advice}")
-        self._count_words(chunk, at, parsed.words, "not dates")
+            raise self._refuse(chunk, at, parsed.odd["contrary"], f"{problem}. {advice}")
+        self._count_odd(chunk, at, parsed)
         return parsed.values
 
-    def _category(self, chunk: Chunk, at: int) -> Coded:
-        column = chunk.columns[at]
+    def _category(self, chunk: Chunk, name: str) -> Coded:
+        at = self.plan.features[name]
+        column, declared = chunk.columns[at], self.plan.declared[at]
         if at in self.undecided:  # Its numbers are among the batch's numbers.
-            rows = numbers.parse(column, self.plan.styles.get(at, numbers.Style()), self.plan.missing).words
+            rows = numbers.parse(column, self.plan.numbers[at].rule, declared).odd.get("words")
             if rows is None:
                 return Coded(np.full(chunk.rows, -1, np.int32), [])
             column = arrow.take(column, np.where(rows, np.arange(chunk.rows), -1))
-        return words.coded(column, self.plan.missing)
+        return words.coded(column, declared, self.schema.plan.loose.get(name))
 
     def _hashed(self, chunk: Chunk) -> Matrix:
         import scipy.sparse as sp
 
         parts = [
-            words.hashed(self._category(chunk, self.plan.features[name]), whole=name in self.schema.wide)
+            words.hashed(self._category(chunk, name), whole=name in self.schema.wide)
             for name in self.schema.texts
         ]
         return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
@@ -135,11 +145,13 @@ class Converter:
     def _add_roles(self, batch: Batch, chunk: Chunk) -> None:
         roles = self.plan.roles
         if "id" in roles:
-            ids = chunk.columns[roles["id"]]
-            batch.ids = ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
+            batch.ids = arrow.verbatim(chunk.columns[roles["id"]])
         used = np.ones(chunk.rows, bool) if chunk.bad is None else ~chunk.bad
         if "target" in roles:
-            batch.labels, batch.y = chunk.columns[roles["target"]], self._labels(chunk, "target")
+            batch.labels, batch.y = (
+                arrow.verbatim(chunk.columns[roles["target"]]),
+                self._labels(chunk, "target"),
+            )
             chunk.tally.count("blank labels", np.count_nonzero(used & (batch.y < 0)))
             used = batch.y >= 0
         if "checked" in roles:
@@ -151,13 +163,13 @@ class Converter:
                 setattr(batch, role, self._required(chunk, role, used))
 
     def _groups(self, chunk: Chunk, at: int) -> Array:
-        groups = words.coded(chunk.columns[at], self.plan.missing)
+        groups = words.coded(chunk.columns[at], self.plan.declared[at], apart=())
         chunk.tally.count("blank groups", np.count_nonzero(groups.codes < 0), self.names[at])
         return words.group_hashes(groups)
 
     def _labels(self, chunk: Chunk, role: str) -> Array:
         at = self.plan.roles[role]
-        codes, values, counts = labels.distinct(chunk.columns[at])
+        codes, values, counts = labels.distinct(chunk.columns[at], typed=self.plan.typed)
         sides = np.empty(len(values), np.int8)
         for code, label in enumerate(values):
             key = labels.key(label)
@@ -177,7 +189,7 @@ class Converter:
         """A number that every used row must have."""
         at = self.plan.roles[role]
         values = (
-            self._date(chunk, at) if at in self.plan.orders else self._number(chunk, at).astype(np.float64)
+            self._date(chunk, at) if at in self.plan.dates else self._number(chunk, at).astype(np.float64)
         )
         values, wrong = screen_weights(values) if role == "weight" else (values, ~np.isfinite(values))
         if (wrong & used).any():
@@ -209,7 +221,7 @@ class Converter:
             keys = [
                 key for key in dict.fromkeys(labels.key(label) for label, _ in seen) if key in ("0", "-1")
             ]
-            codes, values, _ = labels.distinct(chunk.columns[at])
+            codes, values, _ = labels.distinct(chunk.columns[at], typed=self.plan.typed)
             rows = arrow.spread(np.array([labels.key(label) == keys[1] for label in values]), codes, False)
             place = chunk.place(int(rows.argmax()))
             raise InputError(

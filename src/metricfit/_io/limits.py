@@ -7,6 +7,7 @@ COLUMNS = 50_000  # Named columns. LIBSVM files and SciPy matrices are bound by 
 INDEX = 2**31 - 2  # The largest LIBSVM index.
 LABELS = 1_000  # Distinct values of the target.
 WORKBOOK_BYTES = 2 * 2**30  # A workbook, unpacked. It is read whole.
+EMPTY_SHEET_CELLS = 5_000_000  # Up to its farthest cell, in a sheet with more such cells than bytes.
 
 # Column kinds are decided from this prefix, whatever the memory and the threads.
 PREFIX_ROWS = 10_000
@@ -15,7 +16,9 @@ BLOCK_BYTES = 4 * 2**20
 COMPILED_BYTES = 32 * 2**20  # From this size on, a compiled parser repays its loading.
 PREFIX_BLOCK_BYTES = 2**20
 PREFIX_BYTES = 64 * 2**20
-LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that tells day from month.
+POOLED_PARTS = 128  # Of the files after the prefix, so many add their first rows to it.
+LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that settles a decimal sign or a day order.
+SMALL_BYTES = 2**17  # Files up to this size are converted several at a time.
 
 
 def prefix_rows(columns: int) -> int:

@@ -13,12 +13,22 @@ def loose(name: str) -> str:
     return re.sub(r"[\W_]+", "", fold(name)) or fold(name)
 
 
+def _symbols(name: str) -> set[str]:
+    """The punctuation that can be all that tells two columns apart, as in "chg_$" and "chg_%"."""
+    return set(re.findall(r"[$€£¥%#+<>=&*^]|-$", name))
+
+
+def _may_be(name: str, other: str) -> bool:
+    ours, theirs = _symbols(name), _symbols(other)
+    return not (ours and theirs) or ours == theirs
+
+
 def tidy(header: Sequence[object], source: str) -> list[str]:
     """Trim the names, name the nameless, and refuse repeats."""
     limits.check_columns(len(header), source)
     names: dict[str, int] = {}
     for number, cell in enumerate(header, 1):
-        name = str(cell).strip().strip("\ufeff") or f"column{number}"
+        name = str(cell).encode(errors="replace").decode().strip().strip("\ufeff") or f"column{number}"
         if name in names:
             raise InputError(
                 f"{source}: the header has a duplicate: columns {names[name]} and {number} are both named "
@@ -42,14 +52,22 @@ class Finder:
                 self._indexes[key].setdefault(key(known), []).append(at)
         return self._indexes[key].get(key(name), [])
 
-    def find_all(self, wanted: Iterable[str]) -> dict[str, int]:
-        """The positions of those names that are there. No column answers to two names."""
+    def find_all(self, wanted: Iterable[str], others: Iterable[str] = ()) -> dict[str, int]:
+        """The positions of those names that are there.
+
+        No column answers to two names, nor to a looser spelling if it is one of the `others`.
+        """
         wanted = list(dict.fromkeys(wanted))
+        others = set(others) - set(wanted)
         found: dict[str, int] = {}
         taken: set[int] = set()
         for key in (str.strip, fold, loose):
             for name in wanted:
                 free = [] if name in found else [at for at in self._matches(name, key) if at not in taken]
+                if key is not str.strip:
+                    free = [
+                        at for at in free if self.names[at] not in others and _may_be(name, self.names[at])
+                    ]
                 if len(free) > 1:
                     raise InputError(
                         f"{self.source}: {quote(name)} could be any of "
@@ -64,6 +82,19 @@ class Finder:
         if not (found := self.find_all([name])):
             raise self.absent([name], purpose)
         return found[name]
+
+    def sort_missing(self, entries: Iterable[str]) -> tuple[list[str], dict[int, list[str]]]:
+        """Sort what `--missing` names into words for every column, and COL=TEXT by the column's position."""
+        everywhere: list[str] = []
+        within: dict[int, list[str]] = {}
+        for entry in entries:
+            splits = [(entry[: sign.start()], entry[sign.end() :]) for sign in re.finditer("(?<=.)=", entry)]
+            found = [(at, text) for name, text in splits for at in self.find_all([name]).values()]
+            if found:
+                within.setdefault(found[0][0], []).append(found[0][1])
+            else:
+                everywhere.append(entry)
+        return everywhere, within
 
     def absent(self, names: Sequence[str], purpose: str, taken: Iterable[int] = ()) -> InputError:
         used = set(taken)

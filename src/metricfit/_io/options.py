@@ -37,7 +37,7 @@ class ReadOptions:
             "date_order": _choice("--date-order", self.date_order, DATE_ORDERS, {}),
             "sep": _separator(self.sep),
             "encoding": _encoding(self.encoding),
-            "missing": _words(self.missing),
+            "missing": _missing(self.missing),
             "types": _types(self.types),
             "skip_bad_rows": bool(self.skip_bad_rows),
         }
@@ -78,6 +78,13 @@ def _words(value: object) -> tuple[str, ...]:
     if value is None:
         return ()
     return tuple(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else (str(value),)
+
+
+def _missing(value: object) -> tuple[str, ...]:
+    """Accept words, or a mapping from a column to its own, which is spelled COLUMN=TEXT."""
+    if isinstance(value, Mapping):
+        return tuple(f"{column}={word}" for column, words in value.items() for word in _words(words))
+    return _words(value)
 
 
 def _types(value: object) -> dict[str, str]:

@@ -1,34 +1,28 @@
 """One file, frame or pipe of a table, with its own format and dialect."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import accumulate, islice
-from typing import Any, NamedTuple
-
-import pyarrow as pa
+from itertools import islice
+from typing import Any
 
 from metricfit._errors import InputError
 from metricfit._io import arrow, limits
 from metricfit._io.batch import Batch
 from metricfit._io.bytes.streams import Origin
+from metricfit._io.columns import find_columns, locate
 from metricfit._io.convert import Converter
-from metricfit._io.formats.detect import open_source
+from metricfit._io.file_plan import FilePlan
+from metricfit._io.formats.detect import Nothing, open_source
 from metricfit._io.formats.frames import PandasFrame
-from metricfit._io.formats.sequences import Partition
+from metricfit._io.formats.pandas_types import as_printed
+from metricfit._io.formats.partitions import Partition
 from metricfit._io.options import ReadOptions
-from metricfit._io.plan import Plan, Planner, locate
 from metricfit._io.schema import Schema
-from metricfit._io.source import Chunk, Job, Source, Wanted
+from metricfit._io.source import Chunk, Head, Job, Source, Wanted, joined
 from metricfit._io.tally import Tally
 from metricfit._threads import in_order
-
-
-class Head(NamedTuple):
-    names: list[str]
-    chunk: Chunk
-    complete: bool  # Whether these are all of the part's rows.
 
 
 class Part:
@@ -42,6 +36,7 @@ class Part:
         self.rereadable = data.pipe is None if isinstance(data, Origin) else data.rereadable
         self._source = data if isinstance(data, Source) else None
         self._sample: Head | None = None
+        self.alone = True  # Whether it is the table's only part, and so must have columns.
         self._whole: Source | None = (
             None  # For a piece of a file, the file: its first rows settle the dialect.
         )
@@ -53,7 +48,7 @@ class Part:
     def source(self) -> Source:
         if self._source is None:
             assert self.origin is not None
-            self._source = open_source(self.origin, self.options)
+            self._source = open_source(self.origin, self.options, may_be_empty=not self.alone)
         return self._source
 
     @cached_property
@@ -62,13 +57,13 @@ class Part:
         return self.source.row_count()
 
     @property
-    def delayed(self) -> Any:
-        """For a partition of a Dask frame, the task that computes it."""
-        return self._source.delayed if isinstance(self._source, Partition) else None
+    def partition(self) -> Partition | None:
+        """The partition of a Dask frame that this part is, if it is one."""
+        return self._source if isinstance(self._source, Partition) else None
 
     @property
     def filled(self) -> Callable[[Any], "Part"]:
-        """A picklable function from the computed `delayed` to a part that reads it."""
+        """A picklable function from the computed `partition` to a part that reads it."""
         return partial(_of_frame, self.name, self.options, self.block_bytes)
 
     def split(self, n: int) -> list[tuple["Part", int]]:
@@ -83,27 +78,52 @@ class Part:
             parts.append((part, before))
         return parts
 
+    @property
+    def is_small(self) -> bool:
+        return self.size is not None and self.size <= limits.SMALL_BYTES and self._whole is None
+
     def sample(self, expected: Collection[str]) -> Head:
         """The first rows of every column. How many does not depend on the memory or the threads."""
         if self._sample is None:
-            self._sample = _sample(self._whole or self.source, expected)
+            self._sample = _sample(self._whole or self.source, expected, None, limits.PREFIX_BLOCK_BYTES)
         return self._sample
 
-    def _look_ahead(self, at: int) -> Iterator[arrow.Column]:
+    def glance(self, expected: Collection[str], rows: int) -> Head:
+        """Fewer rows than `sample` gives, more cheaply."""
+        names, chunk, complete = self._sample or _sample(self.source, expected, rows, limits.SMALL_BYTES // 2)
+        return Head(names, chunk.first(rows), complete and chunk.rows <= rows)
+
+    def forget(self) -> None:
+        self._sample = None
+
+    def look_ahead(self, at: int) -> Iterator[arrow.Column]:
         """One column, from further on. What is read of a pipe stays in memory, so there it stops sooner."""
         blocks = limits.LOOK_AHEAD_BLOCKS if self.rereadable else limits.LOOK_AHEAD_BLOCKS // 8
         source = self._whole or self.source
         with closing(source.jobs(Wanted([at]), limits.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
             yield from (job.parse().columns[at] for job in islice(jobs, blocks))
 
-    def plan(self, schema: Schema, *, labelled: bool, training: bool) -> Plan:
-        expected = [*schema.features, *schema.roles.columns.values()]
-        self.source.names(expected)
-        if (schema.sparse or schema.features) and self.source.sparse != schema.sparse:
+    def head(self, schema: Schema) -> Head:
+        """The `sample`, once the source has been fitted to the schema."""
+        names = self.source.names(schema.needed)
+        if (
+            (schema.sparse or schema.features)
+            and self.source.sparse != schema.sparse
+            and not isinstance(self.source, Nothing)
+        ):
             self._source, self._sample = self._adapted(schema.sparse), None
-        names, chunk, _ = self.sample(expected)
-        plan = locate(schema, names, self.source, labelled=labelled, training=training)
-        return Planner(plan, names, chunk, self.source, self.options).complete(self._look_ahead)
+        elif absent := set(schema.features).difference(names):
+            absent -= set(find_columns(schema, names, self.name)[1])
+            if 0 < len(absent) < len(schema.features) and self.source.expect(sorted(absent)):
+                self._sample = None
+        return self.sample(schema.needed)
+
+    def plan(self, schema: Schema, *, labelled: bool, training: bool) -> FilePlan:
+        head = self.head(schema)
+        head = head._replace(chunk=_printed(head.chunk, schema))
+        placed = locate(schema, head.names, self.source, labelled=labelled, training=training)
+        look_ahead = (lambda at: ()) if head.complete else self.look_ahead
+        return FilePlan(schema, placed, head, self.source, self.options, look_ahead, training=training)
 
     def _adapted(self, sparse: bool) -> Source:
         if (source := self.source.with_sparsity(sparse)) is None:
@@ -129,15 +149,17 @@ class Part:
         Only the ID is read unless `labelled`. Unless `training`, the ID, weight, group and checked
         columns may be absent, and the time is not read.
         """
+        if not self.alone and (head := self.head(schema)).complete and not head.chunk.rows:
+            tally.remark(*self.source.remarks)  # Spark and Hive write a file for an empty partition too.
+            return
         plan = self.plan(schema, labelled=labelled, training=training)
-        converter = Converter(plan, self.sample([]).names)
+        converter = Converter(plan)
         if consume:
-            self._sample = None
-        for remark in (*self.source.remarks, *plan.remarks):
-            tally.remark(remark)
+            self.forget()
+        tally.remark(*self.source.remarks, *plan.findings)
 
         def work(job: Job) -> tuple[Batch, Chunk, int]:
-            chunk = job.parse()
+            chunk = _printed(job.parse(), schema)
             return converter.batch(chunk), chunk, job.position
 
         with closing(self.source.jobs(plan.wanted, self.block_bytes, consume=consume)) as jobs:
@@ -154,11 +176,17 @@ def _of_frame(name: str, options: ReadOptions, block_bytes: int, frame: Any) -> 
     return Part(PandasFrame(name, frame, {}), options, block_bytes)
 
 
-def _sample(source: Source, expected: Collection[str]) -> Head:
+def _printed(chunk: Chunk, schema: Schema) -> Chunk:
+    if not schema.plan.printed:
+        return chunk
+    return replace(chunk, columns={at: as_printed(column) for at, column in chunk.columns.items()})
+
+
+def _sample(source: Source, expected: Collection[str], count: int | None, block_bytes: int) -> Head:
     names = source.names(expected)
-    count, chunks, rows, size, complete = limits.prefix_rows(len(names)), [], 0, 0, True
+    count, chunks, rows, size, complete = count or limits.prefix_rows(len(names)), [], 0, 0, True
     everything = Wanted(list(range(len(names))))
-    with closing(source.jobs(everything, limits.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
+    with closing(source.jobs(everything, block_bytes, consume=False)) as jobs:
         for job in jobs:
             chunks.append(chunk := job.parse())
             rows += chunk.rows
@@ -168,7 +196,8 @@ def _sample(source: Source, expected: Collection[str]) -> Head:
             if rows > count or size > limits.PREFIX_BYTES:
                 complete = False
                 break
-    return Head(names, _joined(chunks, len(names), min(rows, count), source.name), complete)
+    whole = joined(chunks, len(names), source.name)
+    return Head(names, whole if complete else whole.first(count), complete)
 
 
 def _skip(jobs: Iterator[Job], rows: int) -> tuple[int, Iterator[Job]]:
@@ -181,18 +210,3 @@ def _skip(jobs: Iterator[Job], rows: int) -> tuple[int, Iterator[Job]]:
             started = [Job(lambda rest=rest: rest, position)]  # type: ignore[misc]
         rows -= min(rows, chunk.rows)
     return position, (job for some in (started, jobs) for job in some)
-
-
-def _joined(chunks: list[Chunk], width: int, rows: int, name: str) -> Chunk:
-    chunks = [chunk for chunk in chunks if chunk.rows]
-    if not chunks:
-        return Chunk(0, dict.fromkeys(range(width), pa.nulls(0, pa.string())), lambda row: name)
-    starts = [0, *accumulate(chunk.rows for chunk in chunks)]
-    places = [chunk.place for chunk in chunks]
-
-    def place(row: int) -> str:
-        at = bisect_right(starts, row) - 1
-        return places[at](row - starts[at])
-
-    columns = {at: arrow.concat([chunk.columns[at] for chunk in chunks])[:rows] for at in range(width)}
-    return Chunk(rows, columns, place)

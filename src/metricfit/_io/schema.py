@@ -1,4 +1,4 @@
-"""What each column is for. It is decided once, from the first rows, and saved in the model."""
+"""What each column is for. It is decided once, in training, and saved in the model."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from metricfit._errors import InputError, quote
 from metricfit._io import limits
+from metricfit._io.plan import ReadingPlan
 from metricfit._types import State
 
 ROLE_NAMES = ("target", "id", "weight", "group", "time", "checked", "scores")
@@ -58,8 +59,7 @@ class Schema:
     categories: tuple[str, ...] = ()
     texts: tuple[str, ...] = ()
     sparse: bool = False
-    # How the training file was written. A later file falls back on it only where its own cells cannot tell.
-    dialect: State = field(default_factory=dict)
+    plan: ReadingPlan = field(default_factory=ReadingPlan)
     # The negative label. With `closed`, no positive label was given, so any third label is an error.
     negative: Any = None
     closed: bool = False
@@ -75,6 +75,11 @@ class Schema:
         """Every feature's name, once."""
         return tuple(dict.fromkeys(self.numbers + self.dates + self.categories + self.texts))
 
+    @property
+    def needed(self) -> list[str]:
+        """The names of the features and of the roles' columns."""
+        return [*self.features, *self.roles.columns.values()]
+
     def to_state(self) -> State:
         state = asdict(self)
         state["roles"]["ignore"] = list(self.roles.ignore)
@@ -87,7 +92,7 @@ class Schema:
             groups = {name: _names(state[name]) for name in _GROUPS}
             flags = {name: state[name] for name in ("sparse", "closed", "positional")}
             roles = Roles(**{**state["roles"], "ignore": _names(state["roles"]["ignore"])})
-            dialect, negative = _dialect(state["dialect"]), state["negative"]
+            plan, negative = ReadingPlan.from_state(state["plan"]), state["negative"]
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"the schema is incomplete ({error!r})") from None
         if not all(isinstance(flag, bool) for flag in flags.values()):
@@ -96,7 +101,9 @@ class Schema:
             raise ValueError("the negative label is not a single value")
         if flags["sparse"] and any(groups.values()):
             raise ValueError("a sparse schema has named columns")
-        return cls(roles, dialect=dialect, negative=negative, **groups, **flags)  # type: ignore[arg-type]
+        if not (set(groups["numbers"]) <= set(plan.numbers) and set(groups["dates"]) <= set(plan.dates)):
+            raise ValueError("a column has no rule in the reading plan")
+        return cls(roles, plan=plan, negative=negative, **groups, **flags)  # type: ignore[arg-type]
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -105,20 +112,3 @@ def _names(value: Any) -> tuple[str, ...]:
     if len(value) > limits.COLUMNS or len(set(value)) < len(value):
         raise ValueError("column names are repeated, or too many")
     return tuple(value)
-
-
-def _dialect(value: Any) -> State:
-    """Each entry is a scalar, a list of strings, or a mapping from column names."""
-    for key, entry in value.items():
-        if key in ("decimal", "date_order"):
-            valid = (".", ",") if key == "decimal" else ("dmy", "mdy", "ymd")
-            fits = isinstance(entry, dict) and all(v in valid for v in entry.values())
-        elif key == "typical":
-            fits = isinstance(entry, dict) and all(type(v) is float and v > 0 for v in entry.values())
-        elif key in ("missing", "order", "percent"):
-            fits = isinstance(entry, list) and all(isinstance(word, str) for word in entry)
-        else:
-            fits = isinstance(entry, str | None)
-        if not fits:
-            raise ValueError(f"the dialect's {key!r} is malformed")
-    return dict(value)

@@ -1,11 +1,14 @@
 """What each format provides: column names, and jobs that parse runs of rows into Arrow columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from metricfit._errors import InputError
 from metricfit._io import arrow, limits
@@ -21,6 +24,7 @@ class Wanted(NamedTuple):
     columns: list[int]
     plain: frozenset[int] = frozenset()  # Those that a text format should try to read as float64 at once.
     matrix: tuple[int, ...] = ()  # Those that may come as `Chunk.matrix` instead, in this order.
+    wary: bool = False  # Whether a point in the `plain` columns may be other than a decimal sign.
 
 
 @dataclass
@@ -35,6 +39,10 @@ class Chunk:
     bad: Array | None = None
     tally: Tally = field(default_factory=Tally)
 
+    def first(self, count: int) -> "Chunk":
+        """The first rows of the columns alone."""
+        return Chunk(min(count, self.rows), {at: c[:count] for at, c in self.columns.items()}, self.place)
+
     def after(self, count: int) -> "Chunk":
         """The rows after the first `count`, which have been seen, and counted, before."""
         arrays = {name: getattr(self, name) for name in ("matrix", "sparse", "bad")}
@@ -46,6 +54,36 @@ class Chunk:
             tally=Tally(),
             **{name: None if array is None else array[count:] for name, array in arrays.items()},
         )
+
+
+class Head(NamedTuple):
+    """The first rows of every column."""
+
+    names: list[str]
+    chunk: Chunk
+    complete: bool  # Whether these are all of the rows.
+
+
+def joined(chunks: Sequence[Chunk], width: int, name: str) -> Chunk:
+    """Chunks of all the columns, end to end."""
+    tally = Tally()
+    for chunk in chunks:
+        tally.merge(chunk.tally)
+    chunks = [chunk for chunk in chunks if chunk.rows]
+    if not chunks:
+        return Chunk(0, dict.fromkeys(range(width), pa.nulls(0, pa.string())), lambda row: name, tally=tally)
+    starts = [0, *accumulate(chunk.rows for chunk in chunks)]
+    places = [chunk.place for chunk in chunks]
+
+    def place(row: int) -> str:
+        at = bisect_right(starts, row) - 1
+        return places[at](row - starts[at])
+
+    columns = {at: arrow.concat([chunk.columns[at] for chunk in chunks]) for at in range(width)}
+    whole = Chunk(starts[-1], columns, place, tally=tally)
+    if any(chunk.bad is not None for chunk in chunks):
+        whole.bad = np.concatenate([np.zeros(c.rows, bool) if c.bad is None else c.bad for c in chunks])
+    return whole
 
 
 class Job(NamedTuple):
@@ -62,11 +100,13 @@ class Source(ABC):
     name: str
     format: str
     sparse = False
+    typed = True  # Whether a cell that comes as text was meant as text.
     rereadable = True
     added = 0  # How many of the last columns were put beside the data by the caller.
     positional = False  # Whether the columns have no names of their own.
     separator: str | None = None
-    decimal: str | None = None  # The decimal sign, where the format fixes it.
+    indexes: frozenset[int] = frozenset()  # The columns that hold a frame's stored index.
+    omitted: tuple[str, ...] = ()  # The names that `expect` added.
     remarks: tuple[str, ...] = ()  # What was guessed, known once `names` has been called.
 
     @abstractmethod
@@ -76,6 +116,10 @@ class Source(ABC):
     @abstractmethod
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         """Jobs for all the rows, in order. A pipe can be read again unless `consume` is set."""
+
+    def expect(self, names: Sequence[str]) -> bool:
+        """Add these columns, if the format leaves out a cell that is missing. Say whether it does."""
+        return False
 
     def row_count(self) -> int | None:
         """The number of rows, where it is known without reading them."""

@@ -1,6 +1,7 @@
 """The way in: any kind of data, as a table that gives a schema and then batches."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any
@@ -8,15 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import InputError
+from metricfit._errors import InputError, listed
 from metricfit._findings import Finding
 from metricfit._io import limits
 from metricfit._io.batch import Batch
+from metricfit._io.bundles import bundles
 from metricfit._io.bytes.locations import origins
 from metricfit._io.bytes.streams import Origin
 from metricfit._io.formats.frames import library
 from metricfit._io.formats.in_memory import frame_source
-from metricfit._io.formats.sequences import Frames, partitions
+from metricfit._io.formats.partitions import partitions
+from metricfit._io.formats.sequences import Frames
 from metricfit._io.inference.infer import infer
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part
@@ -26,16 +29,28 @@ from metricfit._io.tally import Tally
 
 
 class Table:
-    def __init__(self, parts: list[Part], options: ReadOptions) -> None:
-        self.parts, self.options = parts, options
+    def __init__(self, parts: list[Part], options: ReadOptions, skipped: Iterable[Finding] = ()) -> None:
+        self.parts, self.options, self._skipped = parts, options, list(skipped)
+        for part in parts:
+            part.alone = len(parts) == 1
         self.rereadable = all(part.rereadable for part in parts)
-        self.paths = [part.path for part in parts if part.path is not None]
+        files = (part.origin.path or part.origin.descriptor for part in parts if part.origin)
+        self.files = [
+            file for file in files if file is not None
+        ]  # Each a path, or an open file's descriptor.
 
     @property
     def name(self) -> str:
         """For a heading or an error."""
         more = len(self.parts) - 1
         return os.path.basename(self.parts[0].name) + (f" and {more:,} more" if more else "")
+
+    def findings(self) -> list[Finding]:
+        """On the files that were not read, and those that were given more than once."""
+        paths = Counter(os.path.realpath(file) for file in self.files if isinstance(file, str))
+        repeated = [path for path, count in paths.items() if count > 1]
+        message = f"Given more than once: {listed(repeated)}."
+        return self._skipped + ([Finding.warning("repeated-file", message)] if repeated else [])
 
     def infer(self, roles: Roles, *, features: bool = True) -> tuple[Schema, list[Finding]]:
         """Decide the schema from the first rows, and say what kinds the columns were given."""
@@ -44,7 +59,7 @@ class Table:
     def head(self, schema: Schema, rows: int) -> list[Batch]:
         """The first labelled batches, with `rows` rows or more if there are. A pipe is not used up."""
         head, tally = [], Tally()
-        for part in self.parts:
+        for part, _ in bundles(self.parts, schema, labelled=True, training=True, consume=False):
             with closing(part.batches(schema, tally, labelled=True, training=True, consume=False)) as batches:
                 for batch in batches:
                     head.append(batch)
@@ -78,10 +93,18 @@ def open_table(
         return Table([Part(source, options, block_bytes)], options)
     items = data if isinstance(data, list | tuple) else [data]
     names = ["the frame"] if len(items) == 1 else [f"frame {n + 1}" for n in range(len(items))]
-    found = [each for item, name in zip(items, names) for each in _sources(item, name)]
+    found: list[Origin | Source] = []
+    skipped: list[Finding] = []
+    for item, name in zip(items, names):
+        is_name = isinstance(item, str | os.PathLike)
+        more, findings = (
+            origins(os.fsdecode(item), first=not found) if is_name else (_sources(item, name), [])
+        )
+        found += more
+        skipped += findings
     if not found:
         raise InputError("No data was given.")
-    return Table([Part(each, options, block_bytes) for each in found], options)
+    return Table([Part(each, options, block_bytes) for each in found], options, skipped)
 
 
 def _is_record(item: Any) -> bool:
@@ -89,8 +112,6 @@ def _is_record(item: Any) -> bool:
 
 
 def _sources(data: Any, name: str) -> Iterable[Origin | Source]:
-    if isinstance(data, str | os.PathLike):
-        return origins(os.fsdecode(data))
     if (source := frame_source(data, name, {})) is not None:
         return [source]
     if library(data) == "dask" and hasattr(data, "columns"):

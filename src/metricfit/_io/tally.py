@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, SupportsInt
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._io.cells import labels
 from metricfit._io.schema import Schema
@@ -36,6 +36,32 @@ _FINDINGS: dict[str, tuple[str, Level, str]] = {
         "warning",
         "Column {column}: took {count} cell{s} that held no date for missing, the first {example}.",
     ),
+    "two ways": (
+        "ambiguous-cells",
+        "warning",
+        "Column {column}: {count} cell{s} could have decimals or thousands, the first {example}. "
+        "Say which is the decimal sign with --decimal.",
+    ),
+    "two orders": (
+        "ambiguous-cells",
+        "warning",
+        "Column {column}: the order of day and month is ambiguous in {count} cell{s}, the first {example}. "
+        "Set it with --date-order.",
+    ),
+}
+_FINDINGS |= {
+    kind: (
+        "contrary-cells",
+        "warning",
+        "Column {column}: {count} cell{s} had " + what + ", the first {example}.",
+    )
+    for kind, what in {
+        "other sign": "another decimal sign than the rest",
+        "percent sign": "a percent sign, which the training data did not",
+        "no percent sign": "no percent sign, and a value far above the training data's percentages",
+        "other unit": "another unit or currency than the training data",
+        "other zone": "a time zone where the training data had none, or the reverse",
+    }.items()
 }
 
 
@@ -44,7 +70,7 @@ class Tally:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # By kind and column.
     examples: dict[tuple[str, str], str] = field(default_factory=dict)  # The first of each.
     labels: Counter[str] = field(default_factory=Counter)  # By the JSON of each spelling.
-    remarks: list[str] = field(default_factory=list)
+    remarks: list[Finding] = field(default_factory=list)
     bytes_read: int = 0
 
     def count(self, kind: str, count: SupportsInt, column: str = "", example: str | None = None) -> None:
@@ -53,9 +79,12 @@ class Tally:
             if example is not None:
                 self.examples.setdefault((kind, column), example)
 
-    def remark(self, sentence: str) -> None:
-        if sentence not in self.remarks and len(self.remarks) < _MOST_REMARKS:
-            self.remarks.append(sentence)
+    def remark(self, *remarks: Finding | str) -> None:
+        """Keep each finding once. A plain sentence is information on the dialect."""
+        for remark in remarks:
+            found = Finding.info("dialect", remark) if isinstance(remark, str) else remark
+            if found not in self.remarks and sum(r.code == found.code for r in self.remarks) < _MOST_REMARKS:
+                self.remarks.append(found)
 
     def merge(self, other: "Tally") -> "Tally":
         """Add the counts of later rows to these, in place."""
@@ -63,8 +92,7 @@ class Tally:
         self.examples = other.examples | self.examples
         self.labels.update(other.labels)
         self.bytes_read += other.bytes_read
-        for sentence in other.remarks:
-            self.remark(sentence)
+        self.remark(*other.remarks)
         return self
 
     def total(self, kind: str) -> int:
@@ -85,7 +113,7 @@ class Tally:
         return labels.alike(negative, positive)
 
     def findings(self, schema: Schema) -> list[Finding]:
-        findings = [Finding.info("dialect", remark) for remark in self.remarks]
+        findings = list(self.remarks)
         for kind, (code, level, sentence) in _FINDINGS.items():
             found = [(column, count) for (what, column), count in self.counts.items() if what == kind]
             for column, count in found[:_MOST_COLUMNS]:
@@ -93,7 +121,7 @@ class Tally:
                 message = sentence.format(count=f"{count:,}", s=s, column=quote(column), example=example)
                 findings.append(Finding(code, level, (column,) if column else (), message))
             if rest := tuple(column for column, _ in found[_MOST_COLUMNS:]):
-                findings.append(Finding(code, level, rest, f"The same holds for {len(rest):,} more columns."))
+                findings.append(Finding(code, level, rest, f"The same holds for {listed(rest)}."))
         return findings + self._missing_cells() + self._negative_labels(schema)
 
     def _missing_cells(self) -> list[Finding]:
@@ -122,7 +150,7 @@ class Tally:
         return {
             "counts": [[*key, count, self.examples.get(key)] for key, count in self.counts.items()],
             "labels": [list(item) for item in self.labels.items()],
-            "remarks": list(self.remarks),
+            "remarks": [finding.as_dict() for finding in self.remarks],
             "bytes_read": self.bytes_read,
         }
 
@@ -130,7 +158,7 @@ class Tally:
     def from_state(cls, state: State) -> "Tally":
         try:
             tally = cls(
-                remarks=[str(remark) for remark in state["remarks"]], bytes_read=int(state["bytes_read"])
+                remarks=list(map(Finding.from_state, state["remarks"])), bytes_read=int(state["bytes_read"])
             )
             for kind, column, count, example in state["counts"]:
                 tally.count(str(kind), int(count), str(column), example)

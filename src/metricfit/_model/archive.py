@@ -42,16 +42,23 @@ def pack(file: BinaryIO, path: PathLike, kind: str, version: int, state: State, 
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
-def read_archive(path: PathLike, kind: str, newest: int, limit: float = math.inf) -> tuple[int, State]:
-    """The format version and the state. Nothing in the file is run, and nothing unchecked is returned."""
+def read_archive(
+    path: PathLike, kind: str, newest: int, limit: float = math.inf, *, arrays: bool = True
+) -> tuple[int, State]:
+    """The format version and the state. Nothing in the file is run, and nothing unchecked is returned.
+
+    Without `arrays`, only the manifest is read, and a name stands for each array.
+    """
     try:
         with open(path, "rb") as file:
-            return unpack(file, path, kind, newest, limit)
+            return unpack(file, path, kind, newest, limit, arrays=arrays)
     except OSError as error:
         raise InputError(f"{path}: cannot read the {kind} ({error.strerror}).") from None
 
 
-def unpack(file: BinaryIO, path: PathLike, kind: str, newest: int, limit: float) -> tuple[int, State]:
+def unpack(
+    file: BinaryIO, path: PathLike, kind: str, newest: int, limit: float, *, arrays: bool = True
+) -> tuple[int, State]:
     """`read_archive` for an open file."""
     if file.read(2) != b"PK":
         raise InputError(f"{path}: this is not a {kind}.")
@@ -67,10 +74,12 @@ def unpack(file: BinaryIO, path: PathLike, kind: str, newest: int, limit: float)
                     f"{path}: this {kind} has format version {manifest['version']}, and this release reads "
                     f"versions up to {newest}. Upgrade metricfit."
                 )
-            arrays = {name: _member(archive, name) for name in manifest["sha256"]}
-        if any(_digest(arrays[name]) != digest for name, digest in manifest["sha256"].items()):
+            if not arrays:
+                return manifest["version"], manifest["state"]
+            members = {name: _member(archive, name) for name in manifest["sha256"]}
+        if any(_digest(members[name]) != digest for name, digest in manifest["sha256"].items()):
             raise ValueError("an array's checksum does not match")
-        return manifest["version"], _unflatten(manifest["state"], arrays)
+        return manifest["version"], _unflatten(manifest["state"], members)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # The zip, NPY and JSON parsers each have many ways to refuse bytes.

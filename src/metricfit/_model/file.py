@@ -4,6 +4,7 @@ import io
 from dataclasses import dataclass
 
 from metricfit._files import PathLike
+from metricfit._model import migrations
 from metricfit._model.archive import damaged, pack, read_archive, unpack, write_archive
 from metricfit._model.predictor import Predictor
 from metricfit._model.saved_result import checked_result
@@ -11,7 +12,7 @@ from metricfit._results import FitResult
 from metricfit._types import State
 from metricfit._version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The most that a model file may hold, unpacked.
 SIZE_LIMIT = 2**30
 KIND = "metricfit model file"
@@ -23,6 +24,7 @@ class ModelFile:
     predictor: Predictor
     result: FitResult
     written_by: str = __version__
+    version: int = FORMAT_VERSION  # Of the file that it was read from.
 
     def write(self, path: PathLike) -> None:
         write_archive(path, KIND, FORMAT_VERSION, self._to_state(), SIZE_LIMIT)
@@ -48,7 +50,8 @@ class ModelFile:
     @classmethod
     def _from_state(cls, path: PathLike, version: int, state: State) -> "ModelFile":
         try:
+            state = migrations.model_state(version, state)
             predictor = Predictor.from_state(state["model"])
-            return cls(predictor, checked_result(state["summary"]), str(state["written_by"]))
+            return cls(predictor, checked_result(state["summary"]), str(state["written_by"]), version)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise damaged(path, KIND, error) from None

@@ -1,6 +1,7 @@
 """Findings on what in the training data could make the model, or its figures, mislead."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from metricfit._errors import listed
 from metricfit._families.candidate import Candidate
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.encoding import CATEGORY_LIMIT, Encoding
-from metricfit._features.rows import fingerprints
+from metricfit._features.rows import Rows, fingerprints
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
 from metricfit._summaries.labelled import LabelledRows
@@ -21,7 +22,7 @@ from metricfit.metrics._measure import AUC, value
 # A leaking column is looked for only in a model this good.
 _SUSPICIOUS_AUC = 0.98
 _LEAK_AUC = 0.99
-_DUPLICATE_SHARE = 0.1
+_DUPLICATE_SHARE, _FEWEST_TWINS, _AGREEING_TWINS = 0.1, 30, 0.9
 # In widths of a column's usual range.
 _FAR = 100
 # In standard deviations of a column.
@@ -146,16 +147,36 @@ def _leaks(encoding: Encoding, training: TrainingSet) -> list[Finding]:
 
 
 def _duplicates(data: LabelledRows) -> list[Finding]:
-    """Warn when many rows have a twin in another fold, which the model may simply remember."""
-    # With the fold in the lowest bits, one sort puts twins side by side and in order of fold.
-    ordered = np.sort(fingerprints(data.rows) << np.uint64(3) | data.fold)
-    kind = ordered >> np.uint64(3)
-    starts = np.flatnonzero(np.r_[True, kind[1:] != kind[:-1], True])
-    share = np.diff(starts)[ordered[starts[:-1]] != ordered[starts[1:] - 1]].sum() / len(data)
-    if share < _DUPLICATE_SHARE:
+    """Warn when a model could learn the rarer class's labels by remembering twins from other folds.
+
+    A table of few columns has equal rows by chance, and they flatter nothing: new rows have such twins too.
+    """
+    rare = data.y == (2 * data.y.sum() <= len(data))
+    kind, twinned = _twins(data.rows, data.fold)
+    if (share := twinned[rare].mean()) < _DUPLICATE_SHARE or len(
+        np.unique(kind[rare & twinned])
+    ) < _FEWEST_TWINS:
+        return []
+    own = kind[rare & twinned]
+    agreeing = (np.bincount(kind, rare)[own] - 1) / (np.bincount(kind)[own] - 1)
+    if agreeing.mean() < _AGREEING_TWINS:
+        return []
+    rng = np.random.default_rng(0)
+    numbers, codes = (rng.permuted(block, axis=0) for block in (data.rows.numbers, data.rows.codes))
+    has_cells = numbers.shape[1] + codes.shape[1] > 0
+    if (
+        has_cells
+        and _twins(replace(data.rows, numbers=numbers, codes=codes), data.fold)[1].mean() > share / 2
+    ):
         return []
     message = (
-        f"{share:.0%} of the rows have a duplicate in another fold. If these are repeats of one case, the "
-        "figures may be too good: remove the repeats, or name the case with --group."
+        f"{twinned.mean():.0%} of the rows have a duplicate in another fold, nearly always with the same "
+        "label, so the figures may be too good. Remove the repeats, or name the case with --group."
     )
     return [Finding.warning("duplicates", message)]
+
+
+def _twins(rows: Rows, fold: Array) -> tuple[Array, Array]:
+    """A number that equal rows share, and whether each row has an equal in another fold."""
+    _, first, kind = np.unique(fingerprints(rows), return_index=True, return_inverse=True)
+    return kind, (np.bincount(kind, fold != fold[first][kind]) > 0)[kind]

@@ -31,7 +31,7 @@ class LabelledRows:
     def of(cls, batch: Batch, encoding: Encoding, seed: int) -> "LabelledRows":
         """The rows of a batch that have a label and some weight."""
         assert batch.y is not None
-        bits = mixed(np.arange(batch.start, batch.start + batch.rows), seed)
+        bits = mixed(batch.positions, seed)
         priority = (bits >> np.uint64(11)) * 2.0**-53
         if batch.checked is not None:
             priority[batch.checked >= 0] *= CHECKED_PRIORITY

@@ -17,16 +17,17 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from metricfit._errors import InputError
-from metricfit._execution.scan import Dataset, Piece, scan
+from metricfit._execution.scan import Dataset, Piece, Scanned, scan
 from metricfit._files import PathLike
 from metricfit._findings import Finding
-from metricfit._io.batch import Batch
 from metricfit._io.table import Part
+from metricfit._model import migrations
 from metricfit._model.archive import damaged, read_archive, write_archive
 from metricfit._summaries.table import Needs, TableSummary
 from metricfit._types import State
 
-_KIND, _VERSION = "metricfit state file", 1
+_KIND, _VERSION = "metricfit state file", 2
+_WHOLE, _PROGRESS = "summary.npz", "progress.npz"
 # Between checkpoints pass at least so many seconds, and so many times what the last one took.
 _CHECKPOINT_SECONDS, _CHECKPOINT_COST = 0.5, 10
 
@@ -72,12 +73,27 @@ def locked(folder: PathLike) -> Iterator[Path]:
         yield folder
 
 
+def _saved_entries(path: Path) -> list[_Entry]:
+    if not path.exists():
+        return []
+    try:
+        return [_Entry(**entry) for entry in read_archive(path, _KIND, _VERSION, arrays=False)[1]["ledger"]]
+    except (TypeError, LookupError) as error:
+        raise damaged(path, _KIND, error) from None
+
+
+def kept_files(folder: Path) -> list[PathLike]:
+    """What no output may replace: the folder's own files, and those that it has counted."""
+    own = [folder / name for name in (_WHOLE, _PROGRESS)]
+    return [*own, folder / "lock", *(str(entry.path) for path in own for entry in _saved_entries(path))]
+
+
 class Ledger:
     """The summary in a locked folder, and the files that it has counted."""
 
     def __init__(self, folder: Path, dataset: Dataset, needs: Needs, goal: State) -> None:
         """`goal` holds the options of `fit` that must not change, beside those of the dataset."""
-        self._whole, self._progress = folder / "summary.npz", folder / "progress.npz"
+        self._whole, self._progress = folder / _WHOLE, folder / _PROGRESS
         self._folder, self._dataset, options = folder, dataset, dataset.options
         if not all(part.path and os.path.isfile(part.path) for part in dataset.table.parts):
             raise InputError(
@@ -91,8 +107,19 @@ class Ledger:
         }
         self._settings: State = json.loads(json.dumps(fixed | goal))
         self._entries: list[_Entry] = []
+        self._stale = self._drop_stale_progress()
         latest = self._progress if self._progress.exists() else self._whole
         self.summary = self._load(latest) if latest.exists() else TableSummary.start(dataset, needs)
+
+    def _drop_stale_progress(self) -> list[str]:
+        """A checkpoint must go on from the summary. One that does not is older, and would lose files."""
+        if not self._progress.exists():
+            return []
+        whole = [entry.sha256 for entry in _saved_entries(self._whole)]
+        if [entry.sha256 for entry in _saved_entries(self._progress) if entry.done][: len(whole)] == whole:
+            return []
+        self._progress.unlink()
+        return [f"{self._progress} was older than {self._whole}, and was given up."]
 
     def catch_up(self) -> list[Finding]:
         """Read what has not been counted yet, and say what was not read again."""
@@ -107,11 +134,12 @@ class Ledger:
             self._save()
             os.replace(self._progress, self._whole)
         counted = [f"Files already counted in --state, and not read again: {before:,}."] if before else []
-        return [Finding.info("already-counted", message) for message in counted + repeats]
+        return [Finding.info("already-counted", message) for message in self._stale + counted + repeats]
 
     def _load(self, path: Path) -> TableSummary:
-        _, state = read_archive(path, _KIND, _VERSION)
+        version, state = read_archive(path, _KIND, _VERSION)
         try:
+            state = migrations.folder_state(version, state)
             changed = [name for name, value in state["settings"].items() if self._settings.get(name) != value]
             self._entries = [_Entry(**entry) for entry in state["ledger"]]
             summary = TableSummary.from_state(state["summary"], self._dataset.options.seed)
@@ -184,11 +212,11 @@ class Ledger:
     def _read(self, waiting: dict[Piece, _Entry]) -> None:
         unfinished, due = deque(waiting.values()), time.monotonic() + _CHECKPOINT_SECONDS
 
-        def checkpoint(piece: Piece, batch: Batch) -> None:
+        def checkpoint(step: Scanned) -> None:
             nonlocal due
-            while unfinished[0] is not waiting[piece]:
+            while unfinished[0] is not waiting[step.piece]:
                 unfinished.popleft().done = True
-            unfinished[0].rows += batch.rows
+            unfinished[0].rows += step.rows
             if (now := time.monotonic()) >= due:
                 self._save()
                 due = time.monotonic() + max(_CHECKPOINT_SECONDS, _CHECKPOINT_COST * (time.monotonic() - now))

@@ -81,7 +81,7 @@ class ScoredRows:
         self.scores.update(*rows)
         self.weighted |= batch.weight is not None
         if batch.group is not None:
-            self.groups.update(*rows, batch.group[at], batch.start + at)
+            self.groups.update(*rows, batch.group[at], batch.positions[at])
         if batch.checked is not None:
             self.has_checked = True
             for summary, verified in zip(self._verified, checked_rows(*rows, batch.checked[at])):
@@ -104,13 +104,20 @@ class ScoredRows:
         counts = Counts(rows=self.scores.rows, positives=self.scores.positives, positive_label=positive_label)
         return {**counts, "weighted": True} if self.weighted else counts
 
-    def findings(self, curve: Curve, positive_label: Label) -> list[Finding]:
-        """What to know before trusting figures from these rows."""
+    def findings(self, curve: Curve, positive_label: Label, *, learned: bool = False) -> list[Finding]:
+        """What to know before trusting figures from these rows.
+
+        Scores that were `learned` from these very labels cannot speak against them.
+        """
         findings = []
         if self.unscored:
             message = f"{self.unscored:,} labelled rows got no finite score, and were left out."
             findings.append(Finding.warning("unscored-rows", message))
-        if (auc := value(AUC, curve)) < 0.5 and (auc < 0.4 or estimate(AUC, curve).high < 0.5):
+        if (
+            not learned
+            and (auc := value(AUC, curve)) < 0.5
+            and (auc < 0.4 or estimate(AUC, curve).high < 0.5)
+        ):
             message = (
                 f"The scores rank the wrong way round (AUC {auc:.3f}): the positive label, "
                 f"{quote(positive_label)}, may be wrong, or low scores may mean positive. Check --positive."

@@ -23,6 +23,7 @@ from metricfit._results import EvaluateResult, FitResult
 from metricfit._selection.estimates import estimates
 from metricfit._summaries.scores import ScoredRows
 from metricfit._workflows.keywords import Column, DataKeywords, Noise, with_keywords
+from metricfit._workflows.options import on_options
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule, threshold_findings
@@ -131,7 +132,7 @@ def _default_measures(trained: FitResult | None, total: float) -> tuple[list[Mea
 
 
 def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
-    check_outputs([request.report], dataset.table.paths)
+    check_outputs([request.report], dataset.table.files)
     done = _Evaluation(schema, model.predictor if model else None, request.options)
     scan(dataset, done)
     scored, curve = done.scored, done.scored.scores.curve()
@@ -141,6 +142,7 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     curve.require_both_classes(f"{dataset.table.name}: {measures[0].key}")
     positive = done.tally.label_pair(schema)[1]
     findings += done.tally.findings(schema) + scored.findings(curve, positive)
+    findings += on_options(dataset, schema, "evaluate", model.predictor.encoding.schema if model else None)
     findings += done.drift.findings() if done.drift else []
     rates = None if request.noise is None else scored.rates(request.noise, curve)
     findings += rates.findings if rates else []

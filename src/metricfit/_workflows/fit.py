@@ -71,12 +71,13 @@ def fit(
     settings = DataOptions.of(target=target, **options)
     goal = Goal.of(metric, model, solver, noise, threshold, settings.roles.checked is not None)
     with open_dataset(data, settings) as dataset, ExitStack() as held:
-        check_outputs([output, report], dataset.table.paths)
+        check_outputs([output, report], dataset.table.files)
         folder = None
         if state is not None:
-            from metricfit._summaries.ledger import locked
+            from metricfit._summaries.ledger import kept_files, locked
 
             folder = held.enter_context(locked(state))
+            check_outputs([output, report], kept_files(folder))
         trained = train(dataset, goal, folder)
         if output is not None:
             trained.model.write(output)

@@ -29,7 +29,7 @@ class DataKeywords(TypedDict, total=False):
     date_order: str | None
     header_row: int | None
     sheet: str | int | None
-    missing: str | Sequence[str] | None
+    missing: str | Sequence[str] | Mapping[str, str | float | Sequence[str | float]] | None
     types: Mapping[str, str] | Sequence[str] | None
     skip_bad_rows: bool
     memory: int | str

@@ -11,7 +11,8 @@ from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._files import PathLike
 from metricfit._findings import raise_warnings, reported
-from metricfit._model.file import FORMAT_VERSION, ModelFile
+from metricfit._model.file import ModelFile
+from metricfit._model.reading import describe
 from metricfit._results import EvaluateResult, FitResult, InfoResult
 from metricfit._types import Array
 from metricfit._workflows.keywords import Noise, ScoringKeywords, with_keywords
@@ -98,18 +99,19 @@ class Model:
         return evaluate_model(self._file, data, request)
 
     def info(self) -> InfoResult:
-        """What `info --json` prints: the columns, the parts, and whether any training rows are inside."""
+        """What `info --json` prints: how each column is read, the parts, and whether rows are inside."""
         predictor, result = self._file.predictor, self.summary
         schema = predictor.encoding.schema
         kinds = ("numbers", "dates", "categories", "texts")
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": self._file.version,
             "written_by": f"metricfit {self._file.written_by}",
             "target": schema.roles.target,
             "positive_label": predictor.labels[1],
             "negative_label": predictor.labels[0],
             "threshold": predictor.threshold,
             "columns": {kind: list(names) for kind in kinds if (names := getattr(schema, kind))},
+            "reading": describe(schema, predictor.encoding.vocabularies),
             "parts": [part.describe() for part in predictor.blend.parts],
             "holds_training_rows": any(part.rows_held for part in predictor.blend.parts),
             "summary": result,

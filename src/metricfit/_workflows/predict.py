@@ -7,7 +7,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
-from metricfit._files import PathLike, check_outputs
+from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import reported
 from metricfit._io import arrow
 from metricfit._io.formats.writer import open_writer
@@ -39,7 +39,9 @@ def write_predictions(
     run = Scoring(predictor, predictor.schema_with(settings.roles), explain, top)
     rows, flagged, best, id_name = 0, 0, None, str(run.schema.roles.id)
     with open_dataset(data, settings) as dataset:
-        check_outputs([output], dataset.table.paths)
+        check_outputs([output], dataset.table.files)
+        if output is None:
+            check_standard_output(dataset.table.files)
         with open_writer(output, raw=raw) as writer:
             for scored in run.over(dataset):
                 if top is None:

@@ -11,12 +11,13 @@ from metricfit._execution.scan import Dataset, Summary, scan_each
 from metricfit._findings import Finding
 from metricfit._io import arrow
 from metricfit._io.batch import Batch
-from metricfit._io.inference.infer import no_rows
+from metricfit._io.inference.prefix import no_rows
 from metricfit._io.schema import Schema
 from metricfit._io.tally import Tally
 from metricfit._model.predictor import Predictor
 from metricfit._model.reasons import largest_terms
 from metricfit._types import Array
+from metricfit._workflows.options import on_absent_id, on_options
 
 
 @dataclass
@@ -63,10 +64,12 @@ class Scoring(Summary):
     def __post_init__(self) -> None:
         assert self.predictor is not None
         self.tally, self._drift = Tally(), self.predictor.drift_counts(drift=False)
+        self._given: list[Finding] = []
 
     def over(self, dataset: Dataset) -> Iterator[Scored]:
         """Runs that all have IDs, or none: the first decides, as the output can have only one header."""
-        first = None
+        assert self.predictor is not None
+        first, trained, asked = None, self.predictor.encoding.schema, dataset.options.roles.id
         for scored in scan_each(dataset, self, stage="Scoring"):
             first = first or scored
             if first.ids is None:
@@ -76,6 +79,9 @@ class Scoring(Summary):
             yield scored
         if first is None:
             raise no_rows(dataset.table.parts)
+        self._given = on_options(dataset, self.schema, "predict", trained)
+        if asked is not None and self.schema.roles.id and first.ids is None:
+            self._given.append(on_absent_id(asked))
 
     def update(self, batch: Batch) -> Scored:
         predictor = self.predictor
@@ -101,4 +107,4 @@ class Scoring(Summary):
         self.predictor = None
 
     def findings(self) -> list[Finding]:
-        return self.tally.findings(self.schema) + self._drift.findings()
+        return self._given + self.tally.findings(self.schema) + self._drift.findings()

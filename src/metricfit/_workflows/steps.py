@@ -23,6 +23,7 @@ from metricfit._summaries.passes import Rescan
 from metricfit._summaries.table import Needs, TableSummary
 from metricfit._types import Array
 from metricfit._workflows.goal import Goal
+from metricfit._workflows.options import on_options
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import Measure
@@ -61,6 +62,7 @@ def train(dataset: Dataset, goal: Goal, state: Path | None = None) -> Trained:
     figures = estimate_figures(search, selection.honest, threshold, goal.measure, rates)
 
     findings = [
+        *on_options(dataset, summary.schema, "fit"),
         *read,
         *candidates.findings,
         *what_trained_on_what(summary, candidates.families),

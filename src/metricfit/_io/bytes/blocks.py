@@ -162,12 +162,19 @@ def _cut(block: Block, sep: str | None) -> int:
 
 
 def quoted_field(sep: str) -> str:
-    """The pattern of a field in quotes, perhaps padded. Any other quote is an ordinary character."""
+    """The pattern of a field in quotes, perhaps padded. Any other quote is an ordinary character.
+
+    Its text is in group 1 if quotes within are doubled, in group 2 if a backslash escapes them, as Spark
+    and MySQL write, and in group 3 if the field is never closed.
+    """
     pad = "" if sep == " " else " *"
-    return rf'{pad}"([^"]*(?:""[^"]*)*)(?:"{pad}(?![^{re.escape(sep)}\r\n])|(\Z))'
+    doubled, escaped = r'[^"]*(?:""[^"]*)*', r'[^"\\]*(?:\\[\s\S][^"\\]*)*'
+    close = rf'"{pad}(?![^{re.escape(sep)}\r\n])'
+    return rf'{pad}"(?:({doubled}){close}|({escaped}){close}|({doubled}|{escaped})\Z)'
 
 
 def _quoted_spans(data: bytearray, end: int, sep: str) -> tuple[Array, Array]:
     pattern = re.compile(rf"(?<![^{re.escape(sep)}\r\n]){quoted_field(sep)}".encode())
-    spans = np.array([field.span(1) for field in pattern.finditer(data, 0, end)], np.int64).reshape(-1, 2)
+    found = [field.span(field.lastindex or 0) for field in pattern.finditer(data, 0, end)]
+    spans = np.array(found, np.int64).reshape(-1, 2)
     return spans[:, 0] - 1, spans[:, 1]

@@ -1,20 +1,21 @@
 """Bytes from a file, a URL or a pipe, unpacked. Compression is known by its first bytes, not by the name."""
 
 import io
-import os
 import shutil
 import sys
 import tempfile
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
+from metricfit._io.bytes.listing import table_names
 
 T = TypeVar("T")
 
@@ -82,19 +83,24 @@ def pieces_of(file: Any, first: bytes = b"") -> Iterator[bytes]:
 
 @dataclass
 class Origin:
-    """Where one table's bytes are: a local `path`, a `url`, a `pipe`, or `data` in memory."""
+    """Where one table's bytes are: a local `path`, a `url` or a `pipe`."""
 
     name: str
     path: str | None = None
     url: str | None = None
     pipe: Replay[bytes] | None = None
-    data: bytes | None = None
+    descriptor: int | None = None  # Of the open file that a pipe reads.
     size: int | None = None
     partition: dict[str, str] = field(default_factory=dict)  # From folders named key=value.
 
     @classmethod
     def of_stream(cls, file: Any, name: str) -> "Origin":
-        return cls(name, pipe=Replay(pieces_of(file), name))
+        origin = cls(name, pipe=Replay(pieces_of(file), name))
+        with suppress(AttributeError, OSError, ValueError):
+            origin.descriptor = (
+                file.fileno() if isinstance(file, io.TextIOWrapper | io.BufferedIOBase | io.FileIO) else None
+            )
+        return origin
 
     @classmethod
     def of_device(cls, path: str) -> "Origin":
@@ -113,8 +119,6 @@ class Origin:
     def _raw(self, consume: bool) -> Any:
         if self.pipe is not None:
             return Pieces(self.pipe.items(consume=consume))
-        if self.data is not None:
-            return io.BytesIO(self.data)
         if self.url is not None:
             system, path = file_system(self.url)
             return system.open_input_file(path)
@@ -175,16 +179,34 @@ def _unpack(file: Any, stack: ExitStack, name: str) -> Any:
     if head.startswith(b"BZh") and head[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
         import bz2
 
-        return stack.enter_context(bz2.BZ2File(file))
+        return Pieces(_every_stream(file, bz2.BZ2Decompressor))
     if head.startswith(b"\xfd7zXZ\0"):
         import lzma
 
-        return stack.enter_context(lzma.LZMAFile(file))
+        return Pieces(_every_stream(file, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ)))
     if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
         return Pieces(pieces_of(pa.CompressedInputStream(Pieces(pieces_of(file)), "zstd")))
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _zip_member(file if file.seekable() else _spooled(file, stack), stack, name)
     return file
+
+
+def _every_stream(file: Any, start: Callable[[], Any]) -> Iterator[bytes]:
+    """Unpack streams that follow one another. Python's readers stop in silence at padding or damage."""
+    unpacker, packed = None, b""
+    while True:
+        if unpacker is None or unpacker.needs_input:
+            packed = packed or file.read(_PIECE)
+            if not packed and unpacker is None:
+                return
+            if not packed:
+                raise EOFError("it ends before the end of its packed data")
+        if unpacker is None:
+            if not (packed := packed.lstrip(b"\0")):
+                continue
+            unpacker = start()
+        yield unpacker.decompress(packed, _PIECE)
+        packed, unpacker = (unpacker.unused_data, None) if unpacker.eof else (b"", unpacker)
 
 
 def _zip_member(file: Any, stack: ExitStack, name: str) -> Any:
@@ -205,43 +227,6 @@ def _zip_member(file: Any, stack: ExitStack, name: str) -> Any:
         return stack.enter_context(archive.open(members[0]))
     except RuntimeError as error:  # A password, or a method that Python lacks.
         raise InputError(f"{name}: cannot be unpacked ({error}). Unpack it first.") from None
-
-
-_PACKED = (".gz", ".bz2", ".zst", ".zstd", ".xz")
-_TABLES = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".psv",
-    ".parquet",
-    ".pq",
-    ".parq",
-    ".libsvm",
-    ".svm",
-    ".svmlight",
-    ".jsonl",
-)
-_TABLES += (".ndjson", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".zip")  # type: ignore[assignment]
-_NOT_TABLES = (".md", ".pdf", ".html", ".mfit", ".crc", ".names", ".py", ".png", ".yaml", ".yml", ".log")
-
-
-def suffix(name: str) -> str:
-    """The lower-case ending of a name, under any ending for compression."""
-    stem, ending = os.path.splitext(name.lower())
-    return os.path.splitext(stem)[1] if ending in _PACKED else ending
-
-
-def table_names(names: list[str]) -> list[str]:
-    """Of the relative names in a folder or an archive, those that are tables."""
-
-    def hidden(step: str) -> bool:
-        return step.startswith((".", "_", "~$")) and "=" not in step
-
-    shown = [
-        name for name in names if not any(map(hidden, name.split("/"))) and suffix(name) not in _NOT_TABLES
-    ]
-    shown = [name for name in shown if not os.path.basename(name).lower().startswith(("readme", "license"))]
-    return [name for name in shown if suffix(name) in _TABLES] or shown
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 
 from metricfit._errors import InputError, quote
 from metricfit._io import arrow
-from metricfit._io.cells.words import missing_words, normalise
+from metricfit._io.cells.words import MISSING, declared_words, normalise
 from metricfit._io.schema import Schema
 from metricfit._types import Array
 
@@ -29,8 +29,11 @@ def key(label: Any) -> str:
     return normalise(str(label))
 
 
-def distinct(column: arrow.Column) -> tuple[Array, list[Any], Array]:
-    """Each row's code, the labels as JSON scalars in the user's spelling, and their counts."""
+def distinct(column: arrow.Column, *, typed: bool) -> tuple[Array, list[Any], Array]:
+    """Each row's code, the labels as JSON scalars in the user's spelling, and their counts.
+
+    Where the format has types, text stays text. Where it has none, "1" is the number.
+    """
     codes, cells = arrow.distinct(column)
     values: list[Any]
     if cells.type == "float":  # Widened to a double, a float32's 0.1 would be another number.
@@ -38,7 +41,12 @@ def distinct(column: arrow.Column) -> tuple[Array, list[Any], Array]:
     elif arrow.is_number(cells):
         values = cells.to_pylist()
     else:
-        values = [_spelled(cell or "") for cell in arrow.as_text(cells).to_pylist()]
+        known = arrow.typed_numbers(column)
+        numbers = set() if known is None else set(np.unique(codes[~np.isnan(known)]).tolist())
+        texts = ((cell or "").strip() for cell in arrow.as_text(cells).to_pylist())
+        values = [
+            text if typed and code not in numbers else _spelled(text) for code, text in enumerate(texts)
+        ]
     values = [str(v) if isinstance(v, float) and not math.isfinite(v) else v for v in values]
     return codes, values, np.bincount(codes + 1, minlength=len(values) + 1)[1:]
 
@@ -98,7 +106,8 @@ class LabelRule:
         self._positives = next((words for words in _SYNONYMS if self._positive in words), {self._positive})
         if self._negative is not None:
             self._positives = self._positives - {self._negative}
-        self._blank = missing_words([*missing, *schema.dialect.get("missing", ())])
+        own = schema.plan.missing_in.get(schema.roles.target or "", ())
+        self._blank = MISSING | declared_words([*missing, *schema.plan.missing, *own])
         self._blank -= {self._positive, self._negative}
         if self._negative is None and not self.closed:
             self._blank -= _MAYBE_BLANK
@@ -134,8 +143,16 @@ class LabelRule:
 
 
 def real(seen: Seen, positive: Any, missing: Iterable[str]) -> list[tuple[Any, int]]:
-    """The labels that are not blanks, grouped."""
-    blank = missing_words(missing) - {key(positive) if positive is not None else None}
+    """The labels that are not blanks, grouped. `missing` never takes one of a conventional pair."""
+    left, every = (
+        _real(seen, positive, declared) for declared in (declared_words(missing), frozenset[str]())
+    )
+    keys = {key(label) for label, _ in every}
+    return every if len(left) < 2 == len(every) and keys & _NEGATIVE and keys & _POSITIVE else left
+
+
+def _real(seen: Seen, positive: Any, declared: frozenset[str]) -> list[tuple[Any, int]]:
+    blank = (MISSING | declared) - {key(positive) if positive is not None else None}
     labels = [pair for pair in grouped(seen) if key(pair[0]) not in blank - _MAYBE_BLANK]
     sure = [pair for pair in labels if key(pair[0]) not in blank]
     conventional = any(key(label) in _POSITIVE | _NEGATIVE for label, _ in sure)

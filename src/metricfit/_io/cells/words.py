@@ -8,41 +8,23 @@ from collections.abc import Collection, Iterable
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from metricfit._io import arrow
 from metricfit._io.batch import HASH_WIDTH, Coded
 from metricfit._types import Array, Matrix
 
 # In normalised spelling. They include all that pandas takes for missing, so a frame and its file agree.
-MISSING = (
-    frozenset(
-        [
-            "",
-            "?",
-            ".",
-            "-",
-            "--",
-            "–",
-            "—",
-            "\\n",
-            "na",
-            "n/a",
-            "n.a.",
-            "<na>",
-            "nan",
-            "-nan",
-            "nat",
-            "null",
-            "(null)",
-        ]
-    )
-    | frozenset(
-        ["none", "#n/a", "#n/a n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
-    )
-    | frozenset(["1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"])
+MISSING = frozenset(
+    "|?|.|-|--|–|—|\\n|na|n/a|n.a.|<na>|nan|-nan|nat|null|(null)|none|#n/a|#n/a n/a|#na|#div/0!|#value!|#ref!"  # noqa: SIM905
+    "|#num!|#name?|#null!|1.#ind|-1.#ind|1.#qnan|-1.#qnan".split("|")
+)
+FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "0"), False
 )
 
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_LINE_BREAK = re.compile(r"[\r\n]+")
 _WHOLE = re.compile(r"([-+]?)([0-9]+)(?:[.,]0{0,2}|\.0+)?")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]{1,2}")
@@ -50,12 +32,17 @@ _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]{1,2}")
 _TOKEN = re.compile("[\u3040-\u30ff\u3400-\u9fff]|[^\\W\u3040-\u30ff\u3400-\u9fff]+")
 
 
-def fold(text: str) -> str:
-    """Remove differences of letter case, padding and Unicode form."""
+def exact(text: str) -> str:
+    """Remove differences of letter case, surrounding spaces and Unicode form. A line break is a space."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).replace("−", "-")
-        text = unicodedata.normalize("NFKC", text.casefold())
-    return " ".join(text.lower().split())
+        text = _LINE_BREAK.sub(" ", unicodedata.normalize("NFKC", text.casefold()))
+    return text.lower().strip()
+
+
+def fold(text: str) -> str:
+    """`exact`, with one space between words."""
+    return " ".join(exact(text).split())
 
 
 def normalise(text: str) -> str:
@@ -72,17 +59,54 @@ def normalise(text: str) -> str:
     return text
 
 
-def missing_words(declared: Iterable[str]) -> frozenset[str]:
-    return MISSING | {normalise(word) for word in declared}
+def declared_words(words: Iterable[str]) -> frozenset[str]:
+    """What `--missing` names, in the spelling that the functions for cells take as `declared`."""
+    return frozenset(map(normalise, words))
 
 
-def coded(column: arrow.Column, missing: Collection[str]) -> Coded:
-    """A column of any type as normalised categories. A closing full stop makes no new one."""
+def is_missing(cell: str, declared: Collection[str]) -> bool:
+    return (key := normalise(cell)) in MISSING or key in declared
+
+
+def loosely(cell: str) -> str:
+    """One spelling for all that another program may have made of a value. A missing one is empty."""
+    return "" if (key := normalise(cell)) in MISSING else key.removesuffix(".")
+
+
+def coded(column: arrow.Column, declared: Collection[str], apart: Collection[str] | None = None) -> Coded:
+    """A column of any type as categories: exact ones, or loose ones but for those that `apart` lists."""
     codes, cells = arrow.distinct(column)
+    texts = [cell or "" for cell in arrow.as_text(cells).to_pylist()]
+    if apart is None and pa.types.is_floating(cells.type):  # Arrow writes a long code with an exponent.
+        texts = [f"{float(text):.0f}" if re.search(r"e\+1\d$", text) else text for text in texts]
+    if apart is None:
+        keys = list(map(exact, texts))
+    else:
+        keys = [exact(text) if apart and exact(text) in apart else loosely(text) for text in texts]
+    if declared:
+        keys = ["" if normalise(text) in declared else key for text, key in zip(texts, keys)]
     values: dict[str, int] = {}
-    keys = (normalise(cell or "") for cell in arrow.as_text(cells).to_pylist())
-    merged = [-1 if key in missing else values.setdefault(key.removesuffix("."), len(values)) for key in keys]
+    merged = [values.setdefault(key, len(values)) if key else -1 for key in keys]
     return Coded(arrow.spread(np.array(merged, np.int32), codes, -1), list(values))
+
+
+def alike(values: Iterable[str]) -> dict[str, list[str]]:
+    """Exact values by their loose spelling."""
+    groups: dict[str, list[str]] = {}
+    for value in values:
+        groups.setdefault(loosely(value), []).append(value)
+    return groups
+
+
+def aliases(values: Collection[str]) -> dict[str, str]:
+    """From a loose spelling to the one of these values that it can mean. The empty one is a blank cell."""
+    found = {key: same[0] for key, same in alike(values).items() if len(same) == 1}
+    sides = [
+        [found[word] for word in FLAGS if FLAGS[word] is side and word in found] for side in (False, True)
+    ]
+    if all(len(side) == 1 for side in sides):
+        found = {word: sides[side][0] for word, side in FLAGS.items()} | found
+    return found | {"": ""} if "" in values else found
 
 
 def group_hashes(groups: Coded) -> Array:

@@ -3,7 +3,7 @@
 1. A compiled kernel, for the short, plain numbers of a large file.
 2. Arrow, with the number columns typed.
 3. Arrow, with every column as text.
-4. `dialect.records`, in Python, for ragged rows, stray quotes and bytes that are not UTF-8.
+4. `records.py`, in Python, for ragged rows, stray quotes and bytes that are not UTF-8.
 """
 
 from collections.abc import Collection
@@ -18,6 +18,7 @@ from metricfit._errors import InputError
 from metricfit._io import arrow, limits, names
 from metricfit._io.bytes.blocks import Block, as_utf8, blocks, decode
 from metricfit._io.formats import dialect
+from metricfit._io.formats.records import Record, records
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, mask
 
 _NULLS = ["", "?", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-", "."]
@@ -26,6 +27,7 @@ WINDOWS_REMARK = "Some text is not UTF-8, and was read as Windows-1252 (--encodi
 
 class Delimited(FileSource):
     format = "csv"
+    typed = False
     _layout: dialect.Layout | None = None
 
     def names(self, expected: Collection[str]) -> list[str]:
@@ -34,6 +36,7 @@ class Delimited(FileSource):
             self._layout = dialect.detect(text, self.options, expected, self.name)
             self.separator, self.positional = self._layout.sep, not self._layout.has_header
             self.remarks += self._layout.remarks
+            self.indexes = self._layout.indexes
             if repaired:
                 self.remarks += (WINDOWS_REMARK,)
             elif encoding and not self.options.encoding:
@@ -49,7 +52,7 @@ class Delimited(FileSource):
                 enough = data.count(block.newline) > (self.options.header_row or 0) + 12
                 if enough or len(data) > limits.LINE_BYTES / 4:
                     break
-        if len(data) - len(data.translate(None, bytes([*range(1, 9), *range(14, 26)]))) > len(data) / 50:
+        if len(data) - len(data.translate(None, bytes([*range(2, 9), *range(14, 26)]))) > len(data) / 50:
             raise InputError(
                 f"{self.name}: this is not a table in a format that metricfit reads. "
                 "Save it as CSV, Parquet, LIBSVM, JSON Lines or Excel."
@@ -82,19 +85,21 @@ class Delimited(FileSource):
                 yield Job(partial(self._parse, block, wanted, typed, compiled), raw.tell())
 
     def _parse(self, block: Block, wanted: Wanted, typed: csv.ConvertOptions, compiled: bool) -> Chunk:
+        size = len(block.data)
         if block.last and self._one_column:
             block.data = block.data.rstrip()
+        if block.last:
+            self._drop_footer(block)
         total = block.last and self._drop_total(block)
-        chunk = (
-            self._compiled(block, wanted)
-            if compiled and block.data and not block.quoted and not total
-            else None
-        )
+        if wanted.wary and b"." in block.data:
+            wanted, compiled = Wanted(wanted.columns), False
+        compiled = compiled and bool(block.data) and not block.quoted and len(block.data) == size
+        chunk = self._compiled(block, wanted) if compiled else None
         if chunk is None and block.regular and block.data and self.layout.sep != " ":
             chunk = self._typed(block, wanted, typed) or self._as_text(block, wanted)
         chunk = chunk or self._forgiving(block, wanted)
         if total:
-            chunk.tally.remark("The last row was taken for a row of totals, and skipped.")
+            chunk.tally.remark(dialect.TOTALS_REMARK)
         return chunk
 
     @property
@@ -102,10 +107,19 @@ class Delimited(FileSource):
         """Then an empty line is a row with a missing cell, unless it is at the end."""
         return len(self.layout.header) == 1
 
+    @staticmethod
+    def _drop_footer(block: Block) -> None:
+        while True:
+            tail = block.data[-256:].rstrip()
+            start = tail.rfind(block.newline) + 1
+            if not dialect.FOOTER.fullmatch(tail[start:].decode("latin-1").strip()):
+                return
+            block.data = block.data[: max(len(block.data) - 256, 0) + start]
+
     def _drop_total(self, block: Block) -> bool:
         tail = block.data[-(2**16) :].rstrip(b"\r\n " + self.layout.sep.encode())
         start = tail.rfind(block.newline) + 1
-        last = next(dialect.records(decode(tail[start:])[0], self.layout.sep), None)
+        last = next(records(decode(tail[start:])[0], self.layout.sep), None)
         if last is None or not dialect.is_total(last.cells, self.layout):
             return False
         block.data = block.data[: max(len(block.data) - 2**16, 0) + start]
@@ -133,7 +147,7 @@ class Delimited(FileSource):
         return Chunk(block.lines, columns, partial(self._place, block), matrix)
 
     def _arrow(self, block: Block, convert: csv.ConvertOptions) -> pa.Table | None:
-        if block.lines * len(self.layout.header) > 4 * len(block.data):
+        if block.lines * len(self.layout.header) > 1.5 * len(block.data):
             return None  # Mostly empty lines, each of which Arrow would widen to a whole row.
         # Arrow is quickest on pieces that fit the cache. A line that spans three is left to Python.
         read = csv.ReadOptions(
@@ -172,7 +186,7 @@ class Delimited(FileSource):
             return None
         columns = [arrow.single(column) for column in table.columns]
         empty = np.arange(0) if self._one_column else _rows_equal_to([""] * len(header), columns)
-        repeats = _rows_equal_to(header, columns) if self._may_repeat() else empty[:0]
+        repeats = _rows_equal_to(header, columns) if self.layout.may_repeat else empty[:0]
         kept = np.delete(np.arange(table.num_rows), np.append(empty, repeats))
         whole = len(kept) == table.num_rows
         chunk = Chunk(
@@ -184,20 +198,19 @@ class Delimited(FileSource):
         chunk.tally.count("repeated headers", len(repeats))
         return chunk
 
-    def _may_repeat(self) -> bool:
-        """Whether a row that equals the header must be a header, as when files are joined end to end."""
-        return self.layout.has_header and any(any(map(str.isalpha, name)) for name in self.layout.header[1:])
-
     def _forgiving(self, block: Block, wanted: Wanted) -> Chunk:
         text, repaired = decode(block.data)
-        used, may_repeat = self.layout.used, self._may_repeat()
+        used, may_repeat = self.layout.used, self.layout.may_repeat
         header = [name.strip() for name in self.layout.header[:used]]
         rows: list[list[str] | None] = []
-        lines, empty, repeats = [], 0, 0
-        for record in dialect.records(text, self.layout.sep, block.first_line):
+        lines, empty, repeats = list[int](), 0, 0
+        for record in records(text, self.layout.sep, block.first_line):
             cells = record.cells
-            if record.is_blank and (record.cells != [""] or not self._one_column):
-                empty += 1
+            if record.cells == [""] and self._one_column:
+                lines += range(record.line, record.end_line + 1)
+                rows += [cells] * (len(lines) - len(rows))
+            elif record.is_blank:
+                empty += record.end_line - record.line + 1
             elif (
                 may_repeat and all(c.strip("\ufeff ") == name for c, name in zip(cells, header)) and cells[1:]
             ):
@@ -213,7 +226,7 @@ class Delimited(FileSource):
             chunk.tally.remark(WINDOWS_REMARK)
         return chunk
 
-    def _fits(self, record: dialect.Record) -> bool:
+    def _fits(self, record: Record) -> bool:
         """Whether a row has the header's width, give or take trailing separators."""
         cells, width, used = record.cells, len(self.layout.header), self.layout.used
         if len(cells) == width:

@@ -1,7 +1,7 @@
 """Telling a file's format from its first bytes, and from its name where they do not tell."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -10,7 +10,9 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._io import arrow
 from metricfit._io.bytes.blocks import as_utf8, decode
-from metricfit._io.bytes.streams import Origin, peek, suffix
+from metricfit._io.bytes.listing import suffix
+from metricfit._io.bytes.streams import Origin, peek
+from metricfit._io.formats.others import refuse_other_format
 from metricfit._io.options import ReadOptions
 from metricfit._io.source import Chunk, Job, Jobs, Source, Wanted
 
@@ -25,21 +27,21 @@ _BY_SUFFIX = {
 }
 
 
-def detect_format(origin: Origin, options: ReadOptions) -> str:
+def detect_format(origin: Origin, options: ReadOptions) -> str | None:
+    """None for a file that is empty."""
     with origin.open() as (file, _):
-        head, file = peek(file, 8)
-        if head.startswith(b"PAR1") and not head[4:].decode("latin-1").isprintable():
+        head, file = peek(file, 512)
+        if head.startswith(b"PAR1") and not head[4:8].decode("latin-1").isprintable():
             return "parquet"
         if head.startswith(_WORKBOOK):
             return "excel"
         text = decode(as_utf8(file, options.encoding, origin.name)[0].read(2**16))[0]
     if not text:
-        raise InputError(f"{origin.name}: the file is empty. Check the step that wrote it.")
-    if re.match(r"\s*\[\s*\{", text):
-        raise InputError(f"{origin.name}: this is a JSON array. Write one object on each line (JSON Lines).")
+        return None
+    refuse_other_format(origin.name, head, text)
     if re.match(r'\s*\{\s*["}]', text):
         return "jsonl"
-    if options.sep is None and _is_libsvm(text):
+    if options.sep is None and ":" in text and _is_libsvm(text):
         return "libsvm"
     return _BY_SUFFIX.get(suffix(origin.name), "csv")
 
@@ -53,9 +55,13 @@ def _is_libsvm(text: str) -> bool:
     )
 
 
-def open_source(origin: Origin, options: ReadOptions) -> Source:
+def open_source(origin: Origin, options: ReadOptions, *, may_be_empty: bool = False) -> Source:
     """The reader for a file. Each is imported on use: most runs need only one."""
-    format = options.format or detect_format(origin, options)
+    format = None if origin.size == 0 else options.format or detect_format(origin, options)
+    if format is None and may_be_empty:
+        return Nothing(origin.name)
+    if format is None:
+        raise InputError(f"{origin.name}: the file is empty. Check the step that wrote it.")
     source: Source
     if format == "parquet":
         from metricfit._io.formats.parquet import Parquet
@@ -70,9 +76,9 @@ def open_source(origin: Origin, options: ReadOptions) -> Source:
 
         source = JsonLines(origin, options)
     elif format == "excel":
-        from metricfit._io.formats.excel import open_sheet
+        from metricfit._io.formats.excel import Sheet
 
-        source = open_sheet(origin, options)
+        source = Sheet(origin, options)
     else:
         from metricfit._io.formats.delimited import Delimited
 
@@ -80,25 +86,46 @@ def open_source(origin: Origin, options: ReadOptions) -> Source:
     return Partitioned(source, origin.partition) if origin.partition else source
 
 
+class Nothing(Source):
+    """An empty file among others."""
+
+    format = "empty"
+
+    def __init__(self, name: str) -> None:
+        self.name, self.remarks = name, (f"{name} is empty.",)
+
+    def names(self, expected: Collection[str]) -> list[str]:
+        return []
+
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        yield from ()
+
+
+def _folder_value(text: str) -> arrow.Column:
+    """A folder's name has no type, so a whole number in it is a number."""
+    number = float(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text) else np.nan
+    return arrow.mixed(arrow.strings([text]), np.array([number]))
+
+
 class Partitioned(Source):
     """A file under folders named key=value, each of which adds a constant column."""
 
     def __init__(self, inner: Source, values: dict[str, str]) -> None:
         self.inner, self.values = inner, values
-        self.name, self.format, self.decimal = inner.name, inner.format, inner.decimal
+        self.name, self.format, self.typed = inner.name, inner.format, inner.typed
         self._added: dict[int, str] = {}
 
     def names(self, expected: Collection[str]) -> list[str]:
         own = self.inner.names(expected)
         self.separator, self.remarks = self.inner.separator, self.inner.remarks
+        self.indexes, self.omitted = self.inner.indexes, self.inner.omitted
         keys = [key for key in self.values if key not in own]
         self._added = {at: self.values[key] for at, key in enumerate(keys, len(own))}
         return own + keys
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        own = Wanted(
-            [at for at in wanted.columns if at not in self._added] or [0], wanted.plain - set(self._added)
-        )
+        columns = [at for at in wanted.columns if at not in self._added] or [0]
+        own = Wanted(columns, wanted.plain - set(self._added), wary=wanted.wary)
         with closing(self.inner.jobs(own, block_bytes, consume=consume)) as jobs:
             for job in jobs:
                 yield Job(partial(self._extended, job), job.position)
@@ -107,9 +134,12 @@ class Partitioned(Source):
         chunk = job.parse()
         rows = np.zeros(chunk.rows, np.int32) if chunk.bad is None else -chunk.bad.astype(np.int32)
         chunk.columns.update(
-            {at: arrow.take(arrow.strings([value]), rows) for at, value in self._added.items()}
+            {at: arrow.take(_folder_value(value), rows) for at, value in self._added.items()}
         )
         return chunk
+
+    def expect(self, names: Sequence[str]) -> bool:
+        return self.inner.expect(names)
 
     def row_count(self) -> int | None:
         return self.inner.row_count()

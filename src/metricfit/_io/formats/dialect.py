@@ -2,38 +2,40 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import pairwise
 
 from metricfit._errors import InputError, quote
 from metricfit._io import limits
-from metricfit._io.bytes.blocks import quoted_field
 from metricfit._io.cells import dates, numbers
 from metricfit._io.cells.words import MISSING, fold
+from metricfit._io.formats.records import LINE, Record, records
 from metricfit._io.names import loose
 from metricfit._io.options import ReadOptions
 
-SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+SEPARATORS = {
+    ",": "commas",
+    ";": "semicolons",
+    "\t": "tabs",
+    "|": "bars",
+    " ": "spaces",
+    "\x01": "Hive's Ctrl-A",
+}
+TOTALS_REMARK = "The last row was taken for a row of totals, and skipped."
 _RECORDS = 200  # How many records are looked at,
 _CELLS = 60  # and how many cells of each.
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+# What a database's client prints after the rows.
+FOOTER = re.compile(r"\(\d+ rows?(?: affected)?\)|\d+ rows? (?:in set.*|selected\.?)|\+-[-+]+\+")
+# A cell of a row of units, or of types. "-" may stand beside such cells.
+_UNIT = re.compile(
+    r"[(\[].+[)\]]|.*[%/°²³].*|in .+|units?|count|number|numeric|(?:int|float)\d*|integer|double|real"
+    r"|bool(?:ean)?|days?|seconds?|minutes?|percent|continuous|discrete"
+)
+_PLAIN = re.compile(r" *-?\d+(?:\.\d+)? *")
 _TOTALS = re.compile(r"(?:grand )?totals?:?|sum:?|summe|gesamt")
-
-
-class Record(NamedTuple):
-    line: int
-    end_line: int
-    cells: list[str]
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether it is empty, only separators, or the fence of a Markdown code block."""
-        first = self.cells[0]
-        fence = len(self.cells) == 1 and first.startswith(("```", "\x1a"))
-        return fence or not (first.strip() or "".join(self.cells).strip())
 
 
 @dataclass(frozen=True)
@@ -46,35 +48,26 @@ class Layout:
     numbered: bool = False  # Whether the first column holds numbers or dates.
     remarks: tuple[str, ...] = ()
 
+    @property
+    def may_repeat(self) -> bool:
+        """Whether a row that equals the header must be a header, as when files are joined end to end."""
+        return self.has_header and any(any(map(str.isalpha, name)) for name in self.header[1:])
 
-def records(text: str, sep: str, line: int = 1) -> Iterator[Record]:
-    """Split text into records, forgiving what Arrow does not: any width, padded quotes, stray quotes."""
-    field = re.compile(quoted_field(sep))
-    bare = re.compile(rf"[^{re.escape(sep)}\r\n]*")
-    at = 0
-    while at < len(text) and (whole := _LINE.match(text, at)):
-        if '"' not in whole[1]:
-            yield Record(line, line, whole[1].split(sep) if sep != " " else whole[1].split() or [""])
-            at, line = whole.end(), line + 1
-            continue
-        cells, first = [], line
-        while True:
-            if (cell := field.match(text, at)) and cell[2] is None:
-                cells.append(cell[1].replace('""', '"'))
-                line += cell[1].count("\n")
-            elif (cell := bare.match(text, at)) and (cell[0] or sep != " "):
-                cells.append(cell[0])
-            at = cell.end() + 1 if cell else len(text) + 1
-            if text[at - 1 : at] != sep:
-                break
-        yield Record(first, line, cells or [""])
-        at, line = at + (text[at - 1 : at + 1] == "\r\n"), line + 1
+    @property
+    def indexes(self) -> frozenset[int]:
+        """pandas and R write the index first, under no name."""
+        return frozenset([0] if self.has_header and self.used > 1 and not self.header[0].strip() else [])
 
 
 def _is_value(cell: str) -> bool:
     """Whether a cell is a number or a date."""
+    return len(cell) <= 80 and (bool(_PLAIN.fullmatch(cell)) or _is_spelled_value(cell))
+
+
+@lru_cache(4096)
+def _is_spelled_value(cell: str) -> bool:
     reading = numbers.read(cell)
-    return not reading.unit if reading else dates.read(cell) is not None
+    return not (reading.unit or reading.bound) if reading else dates.read(cell) is not None
 
 
 def is_total(cells: list[str], layout: Layout) -> bool:
@@ -86,8 +79,30 @@ def is_total(cells: list[str], layout: Layout) -> bool:
 
 
 def _rows(text: str, sep: str, first_line: int) -> list[Record]:
-    kept = (r for r in records(text, sep) if r.line >= first_line and not r.is_blank)
-    return list(islice(kept, _RECORDS))
+    return first_records(records(text, sep), first_line)
+
+
+def first_records(every: Iterable[Record], first_line: int) -> list[Record]:
+    """The records that a layout is worked out from. A rule under one of them counts among its lines."""
+    kept: list[Record] = []
+    for record in every:
+        if record.line < first_line or record.is_blank or FOOTER.fullmatch(record.cells[0].strip()):
+            continue
+        if 0 < len(kept) < 5 and _is_rule(record, kept[-1]):
+            kept[-1] = kept[-1]._replace(end_line=record.end_line)
+        elif len(kept) < _RECORDS:
+            kept.append(record)
+        else:
+            break
+    return kept
+
+
+def _is_rule(record: Record, above: Record) -> bool:
+    """Whether it is the dashes that a database's client or Markdown draws under the names."""
+    if "".join(record.cells).strip("-+:| "):
+        return False
+    widths = [len(cell) for cell in record.cells]
+    return max(widths) > 2 or (max(widths) > 1 and widths == [len(cell) for cell in above.cells])
 
 
 def _usual_width(rows: list[Record]) -> int:
@@ -105,10 +120,13 @@ def _fitness(rows: list[Record], sep: str) -> float:
     even = [row.cells for row in rows if len(row.cells) == width] or [rows[0].cells]
     cells = [cell for row in even[:5] + even[-5:] for cell in row[:_CELLS]]
     tidy = sum(not re.search("[,;\t|]", cell) or _is_value(cell) for cell in cells) / len(cells)
-    return len(even) / len(rows) + tidy / 2 + (sep == ",") * 1e-6
+    short_header = sep == " " and len(rows[0].cells) == width - 1 > 1  # As R writes it.
+    return (len(even) + short_header) / len(rows) + tidy / 2 + (sep == ",") * 1e-6
 
 
 def _separator(text: str, first_line: int, hints: set[str]) -> str:
+    if text.count("\x01") >= max(text.count("\n"), 1):
+        return "\x01"
     present = [sep for sep in ",;\t|" if sep in text]
     fitness = {sep: _fitness(_rows(text, sep, first_line), sep) for sep in present}
     best = max(fitness, key=fitness.__getitem__, default=",")
@@ -177,9 +195,17 @@ def _units_rows(below: list[Record], data: list[bool], valued: list[bool]) -> in
         ]
         if any(other.cells[j : j + 1] == [cell] for j, cell in words for other in later):
             return 0
-        if all(fold(cell) in MISSING - {"-", ""} for cell, value in cells if value):
+        if not _gives_units([fold(cell) for cell, value in cells if value]):
             return 0
     return count
+
+
+def _gives_units(cells: list[str]) -> bool:
+    """Whether the words above the numbers are units or descriptions, and not strays in a row of data."""
+    words = {cell for cell in cells if cell not in MISSING}
+    if any(_UNIT.fullmatch(word) or numbers.is_unit(word) for word in words):
+        return True
+    return len(words) == len(cells) and len(words) + any(" " in word for word in words) >= 3
 
 
 def detect(text: str, options: ReadOptions, expected: Collection[str], name: str) -> Layout:
@@ -190,14 +216,30 @@ def detect(text: str, options: ReadOptions, expected: Collection[str], name: str
     stated = declared[1] if declared and declared[1].isascii() and declared[1] not in '"\r\0' else None
     _check_width(text, options.sep or stated, name)
     sep = options.sep or stated or _separator(text, first_line, hints)
-    rows = _rows(text, sep, first_line)
+    return arrange(_rows(text, sep, first_line), sep, options, expected, name, quoted=text.startswith('"'))
+
+
+def arrange(
+    rows: list[Record],
+    sep: str,
+    options: ReadOptions,
+    expected: Collection[str],
+    name: str,
+    *,
+    quoted: bool = False,
+) -> Layout:
+    """Find the header and the start of the data among the `first_records`."""
     if not rows:
-        where = f" from line {first_line} on" if options.header_row else ""
+        where = f" from line {options.header_row} on" if options.header_row else ""
         raise InputError(f"{name}: the file is empty{where}. Check the step that wrote it.")
     limits.check_columns(max(len(row.cells) for row in rows), name)
     width = _usual_width(rows)
     data, valued = _look_like_data(rows, width)
-    at = _find_header(rows, width, data, hints) if options.header_row is None else 0
+    at = (
+        _find_header(rows, width, data, {loose(hint) for hint in expected})
+        if options.header_row is None
+        else 0
+    )
     remarks = [] if sep == "," else [f"Fields are separated by {SEPARATORS.get(sep, quote(sep))} (--sep)."]
     if at is None or options.header_row == 0:
         start = data.index(True) if at is None and any(data) else 0
@@ -213,13 +255,16 @@ def detect(text: str, options: ReadOptions, expected: Collection[str], name: str
         remarks.append(f"Line {rows[at + 1].line} was taken for units, and skipped (--header-row keeps it).")
     body = rows[at + 1 + units :]
     header = _padded(rows[at].cells, body)
+    if _has_row_names(header, body, quoted):
+        header = ["", *header]
+        remarks.append("The header is one name short, so the first field of each row was taken for its name.")
     skip = rows[at + units].end_line
     return Layout(sep, header, _used(header, body), skip, True, valued[0], tuple(remarks))
 
 
 def _check_width(text: str, sep: str | None, name: str) -> None:
     """Refuse a table that is too wide before any work is done on its cells."""
-    line = _LINE.match(text.lstrip())
+    line = LINE.match(text.lstrip())
     first = re.sub(r'"[^"]*"', "", line[1] if line else "")
     limits.check_columns(max(first.count(mark) for mark in sep or ",;\t|") + 1, name)
 
@@ -234,6 +279,16 @@ def _padded(header: list[str], body: list[Record]) -> list[str]:
     if width > len(header) and not any("".join(cells[len(header) :]).strip() for cells in full):
         return header + [""] * (width - len(header))
     return header if "".join(header[width:]).strip() else header[:width]
+
+
+def _has_row_names(header: list[str], body: list[Record], quoted: bool) -> bool:
+    """Whether each row starts with a name that has no cell in the header, as R's `write.table` has it."""
+    names = [row.cells[0] for row in body]
+    if not body or any(len(row.cells) != len(header) + 1 for row in body) or len(set(names)) < len(names):
+        return False
+    if not all(name.isdecimal() and len(name) < 19 for name in names):
+        return quoted and not any(map(_is_value, names))
+    return quoted or (len(names) > 2 and all(int(a) < int(b) for a, b in pairwise(names)))
 
 
 def _used(header: list[str], body: list[Record]) -> int:

@@ -1,79 +1,112 @@
-"""Workbooks. One sheet is written out as CSV in memory, so that titles and units are handled in one place."""
+"""One sheet of a workbook. It is held in memory, and its header is found as a text file's is."""
 
-import csv
-import io
-import zipfile
-from dataclasses import replace
+import math
+from collections.abc import Collection
 from datetime import timedelta
+from functools import cached_property, partial
 from typing import Any
 
-from metricfit._errors import InputError, import_extra, listed, quote, suggest
-from metricfit._io import limits
-from metricfit._io.bytes.streams import Origin
-from metricfit._io.formats.delimited import Delimited
-from metricfit._io.options import ReadOptions
+import numpy as np
+
+from metricfit._errors import InputError, import_extra, listed, quote
+from metricfit._io import arrow, names
+from metricfit._io.formats import dialect, workbook
+from metricfit._io.formats.records import Record
+from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, rows_per_block
 
 
-def open_sheet(origin: Origin, options: ReadOptions) -> Delimited:
-    calamine = import_extra("python_calamine", "excel", f"Reading the workbook {origin.name}")
-    with origin.open(seekable=True) as (file, _):
-        _check_size(file, origin.name)
-        try:
-            book = calamine.CalamineWorkbook.from_filelike(file)
-            name = _sheet_name(book, options.sheet, origin.name)
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-        except calamine.CalamineError as error:
-            raise InputError(
-                f"{origin.name}: the workbook cannot be read ({error}). Save it again."
-            ) from None
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_text(cell) for cell in row] for row in rows)
-    data = text.getvalue().encode("utf-8", "replace")
-    source = Delimited(Origin(origin.name, data=data), replace(options, sep=",", encoding=None))
-    source.format = "excel"
-    # Typed cells were written with a point, whatever the text cells use.
-    source.decimal = "."
-    if len(book.sheet_names) > 1 and options.sheet is None:
-        source.remarks = (f"The sheet {quote(name)} was read, of {listed(book.sheet_names)} (--sheet).",)
-    return source
+class Sheet(FileSource):
+    format = "excel"
+    _layout: dialect.Layout | None = None
 
+    @cached_property
+    def _rows(self) -> list[list[Any]]:
+        calamine = import_extra("python_calamine", "excel", f"Reading the workbook {self.name}")
+        with self.origin.open(seekable=True) as (file, _):
+            workbook.check_size(file, self.name)
+            try:
+                book = calamine.CalamineWorkbook.from_filelike(file)
+                asked = self.options.sheet
+                sheets = (
+                    book.sheet_names
+                    if asked is None
+                    else [workbook.sheet_name(book.sheet_names, asked, self.name)]
+                )
+                workbook.check_reach(file, sheets, self.name)
+                name = (
+                    sheets[0]
+                    if len(sheets) == 1
+                    else max(sheets, key=partial(workbook.cell_count, book), default="")
+                )
+                rows: list[list[Any]] = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            except calamine.CalamineError as error:
+                if "password" in f"{type(error).__name__} {error}".lower():
+                    raise InputError(
+                        f"{self.name}: the workbook is locked with a password. Save a copy without one."
+                    ) from None
+                raise InputError(
+                    f"{self.name}: the workbook cannot be read ({error}). Save it again."
+                ) from None
+        if len(sheets) > 1:
+            self.remarks += (f"The sheet {quote(name)} was read, of {listed(sheets)} (--sheet).",)
+        return rows
 
-def _check_size(file: Any, name: str) -> None:
-    if zipfile.is_zipfile(file):
-        size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-        if size > limits.WORKBOOK_BYTES:
-            raise InputError(
-                f"{name}: unpacked, this workbook is past the limit of {limits.WORKBOOK_BYTES >> 30} GiB. "
-                "Save the sheet as CSV."
+    def names(self, expected: Collection[str]) -> list[str]:
+        if self._layout is None:
+            every = (Record(line, line, _texts(row)) for line, row in enumerate(self._rows, 1) if row)
+            first = dialect.first_records(every, self.options.header_row or 1)
+            self._layout = dialect.arrange(first, ",", self.options, expected, self.name)
+            self.positional, self.indexes = not self._layout.has_header, self._layout.indexes
+            self.remarks += self._layout.remarks
+        return names.tidy(self._layout.header[: self._layout.used], self.name)
+
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        layout, rows = self._layout, self._rows
+        assert layout is not None, "names() comes first"
+        end = next((at + 1 for at in reversed(range(len(rows))) if not _is_empty(rows[at])), 0)
+        total = end > layout.skip_lines and dialect.is_total(_texts(rows[end - 1]), layout)
+        step = rows_per_block(block_bytes, wanted)
+        for start in range(layout.skip_lines, end, step):
+            stop = min(start + step, end)
+            job = partial(self._chunk, layout, wanted, range(start, stop), total and stop == end)
+            yield Job(job, (self.origin.size or 0) * stop // end)
+
+    def _chunk(self, layout: dialect.Layout, wanted: Wanted, span: range, total: bool) -> Chunk:
+        rows, header = self._rows, [name.strip() for name in layout.header]
+        filled = [at for at in span[: len(span) - total] if len(header) == 1 or not _is_empty(rows[at])]
+        kept = [
+            at
+            for at in filled
+            if not (
+                layout.may_repeat
+                and isinstance(rows[at][1], str)
+                and [t.strip() for t in _texts(rows[at])] == header
             )
-    file.seek(0)
+        ]
+        columns = {column: _column([rows[at][column] for at in kept]) for column in wanted.columns}
+        chunk = Chunk(len(kept), columns, self.by_line([at + 1 for at in kept]))
+        chunk.tally.count("empty rows", len(span) - total - len(filled))
+        chunk.tally.count("repeated headers", len(filled) - len(kept))
+        chunk.tally.remark(*[dialect.TOTALS_REMARK] * total)
+        return chunk
 
 
-def _sheet_name(book: Any, asked: str | int | None, source: str) -> str:
-    """The sheet that was asked for, by name or position; otherwise the one with most cells."""
-    names: list[str] = book.sheet_names
-    if asked is None and names:
-        return names[0] if len(names) == 1 else max(names, key=lambda name: _cells(book, name))
-    text = str(asked)
-    for name in names:
-        if name.strip().casefold() == text.strip().casefold():
-            return name
-    if text.isdecimal() and 1 <= int(text) <= len(names):
-        return names[int(text) - 1]
-    raise InputError(
-        f"{source}: there is no sheet {quote(text)}.{suggest(text, names)} The sheets are {listed(names)}."
-    )
+def _is_empty(row: list[Any]) -> bool:
+    return all(isinstance(cell, str) and not cell.strip() for cell in row)
 
 
-def _cells(book: Any, name: str) -> int:
-    sheet = book.get_sheet_by_name(name)
-    return int(sheet.height * sheet.width)
+def _column(cells: list[Any]) -> arrow.Column:
+    """A date is spelled as in ISO 8601, which has one reading."""
+    cells = [cell.total_seconds() if isinstance(cell, timedelta) else cell for cell in cells]
+    numbers = [cell if type(cell) in (int, float) else math.nan for cell in cells]
+    return arrow.mixed(arrow.strings([_text(cell) for cell in cells]), np.array(numbers, float))
+
+
+def _texts(row: list[Any]) -> list[str]:
+    return [_text(cell).replace("\r", " ").replace("\n", " ") for cell in row]
 
 
 def _text(cell: Any) -> str:
-    if isinstance(cell, timedelta):
-        cell = cell.total_seconds()
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() and abs(cell) < 1e19 else repr(cell)
-    # Without line breaks, a line's number is its row's number in the sheet.
-    return str(cell).replace("\r", " ").replace("\n", " ")
+    return str(cell)

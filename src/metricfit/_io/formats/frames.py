@@ -3,6 +3,7 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -26,14 +27,15 @@ def library(data: Any) -> str:
 
 def _from_pandas(series: Any, rows: slice) -> arrow.Column:
     part = series.iloc[rows]
-    if not part.dtype.name.startswith(("period", "interval")):
-        try:
-            return arrow.single(
-                pa.array(np.asarray(part) if hasattr(part, "sparse") else part, from_pandas=True)
-            )
-        except (pa.ArrowException, OverflowError, TypeError, ValueError):
-            pass
-    return arrow.strings([None if blank else str(value) for value, blank in zip(part, part.isna())])
+    if part.dtype.name.startswith(("period", "interval")):
+        return arrow.strings([None if blank else str(value) for value, blank in zip(part, part.isna())])
+    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        column = arrow.single(
+            pa.array(np.asarray(part) if hasattr(part, "sparse") else part, from_pandas=True)
+        )
+        if part.dtype != object or not arrow.is_date(column):  # Beside a date, Arrow drops a time of day.
+            return column
+    return arrow.from_objects(part.tolist())
 
 
 def slicer(values: Any) -> Slicer:
@@ -64,6 +66,7 @@ class InMemory(Source):
 
     def __init__(self, name: str, rows: int, header: list[Any], extra: Mapping[str, Any]) -> None:
         self.name, self.rows, self.added = name, rows, len(extra)
+        self.indexes = frozenset([0] if header[:1] == [""] else [])  # From a CSV file that pandas wrote.
         self._header, self._extra = [*header, *extra], dict(enumerate(extra.values(), len(header)))
         for key, values in extra.items():
             if len(values) != rows:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from metricfit._io.formats.frames import Columns, InMemory, PandasFrame, library
 from metricfit._io.formats.matrices import DenseMatrix, SparseMatrix
+from metricfit._io.formats.pandas_types import stored_indexes
 
 
 def frame_source(data: Any, name: str, extra: Mapping[str, Any]) -> InMemory | None:
@@ -18,7 +19,9 @@ def frame_source(data: Any, name: str, extra: Mapping[str, Any]) -> InMemory | N
     if package == "polars" and hasattr(data, "get_columns"):
         return Columns(name, data.columns, data.get_columns(), extra)
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return Columns(name, data.schema.names, data.columns, extra)
+        source = Columns(name, data.schema.names, data.columns, extra)
+        source.indexes = stored_indexes(data.schema, data.schema.names)
+        return source
     if isinstance(data, Mapping):
         return Columns(name, list(data), list(data.values()), extra)
     if package == "scipy" and hasattr(data, "tocsr"):

@@ -1,15 +1,19 @@
 """JSON Lines: one object on each line. Nested objects become columns such as "address.city"."""
 
 import json
-from collections.abc import Collection, Iterator
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
 from metricfit._io import arrow, limits, names
 from metricfit._io.bytes.blocks import Block, as_utf8, blocks, decode
+from metricfit._io.cells import numbers
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, mask
 
 
@@ -32,13 +36,24 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _text(value: Any) -> str | None:
     if isinstance(value, list):
-        return " ".join(map(str, value))
+        words = " ".join(map(str, value))
+        return f"[{', '.join(map(str, value))}]" if len(value) > 1 and numbers.read(words) else words
     return str(value).lower() if isinstance(value, bool) else value  # type: ignore[no-any-return]
+
+
+def _column(values: list[Any]) -> arrow.Column:
+    typed = [float(value) if type(value) is _Number else math.nan for value in values]
+    return arrow.mixed(arrow.strings([_text(value) for value in values]), np.array(typed, float))
+
+
+def _as_written(column: arrow.Column) -> arrow.Column:
+    """Whole numbers and flags from Arrow's reader, as `_column` gives them."""
+    text = arrow.as_text(column)
+    return arrow.mixed(text, arrow.floats(column)) if column.type == pa.int64() else text
 
 
 class JsonLines(FileSource):
     format = "jsonl"
-    decimal = "."
     _types: dict[str, set[type]] | None = None  # The keys of the first rows, and the types of their values.
 
     def _blocks(self, size: int, consume: bool) -> Iterator[tuple[Block, int]]:
@@ -47,7 +62,9 @@ class JsonLines(FileSource):
                 yield block, raw.tell()
 
     def _records(self, block: Block) -> Iterator[tuple[int, dict[str, Any] | None]]:
-        for line, text in enumerate(decode(block.data)[0].split(chr(block.newline)), block.first_line):
+        line, end = block.first_line, 0
+        for found in re.finditer(f"[^{chr(block.newline)}]+", decode(block.data)[0]):
+            text, line, end = found[0], line + found.start() - end, found.end()
             if not text.strip() or text.startswith(("```", "#", "//")):
                 continue
             try:
@@ -81,6 +98,12 @@ class JsonLines(FileSource):
             self._types = types
         return names.tidy(list(self._types), self.name)
 
+    def expect(self, names: Sequence[str]) -> bool:
+        assert self._types is not None, "names() comes first"
+        self._types |= {name: set() for name in names}
+        self.omitted = tuple(names)
+        return True
+
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         schema = self._arrow_schema(wanted)
         for block, position in self._blocks(block_bytes, consume):
@@ -90,6 +113,9 @@ class JsonLines(FileSource):
         fields, whole = [], set(wanted.columns) - wanted.plain  # An ID or a label must keep every digit.
         for at, (key, types) in enumerate((self._types or {}).items()):
             number = pa.int64() if at in whole else pa.float64()
+            key = key.encode(
+                errors="replace"
+            ).decode()  # JSON allows half a surrogate pair, and Arrow does not.
             fields.append((key, number if _Number in types else pa.bool_() if bool in types else pa.string()))
         return pa.schema(fields)
 
@@ -112,7 +138,7 @@ class JsonLines(FileSource):
         if table.num_rows != block.lines + (block.data[-1] != block.newline):
             return None
         columns = {at: arrow.single(table.column(at)) for at in wanted.columns}
-        columns = {at: c if at in wanted.plain else arrow.as_text(c) for at, c in columns.items()}
+        columns = {at: c if at in wanted.plain else _as_written(c) for at, c in columns.items()}
         return Chunk(table.num_rows, columns, lambda row: f"{self.name}, line {block.first_line + row}")
 
     def _forgiving(self, block: Block, wanted: Wanted) -> Chunk:
@@ -120,7 +146,7 @@ class JsonLines(FileSource):
         parsed = list(self._records(block))
         rows = [record or {} for _, record in parsed]
         late = sorted(set().union(*rows) - set(keys))
-        columns = {at: arrow.strings([_text(row.get(keys[at])) for row in rows]) for at in wanted.columns}
+        columns = {at: _column([row.get(keys[at]) for row in rows]) for at in wanted.columns}
         bad = mask([record is None for _, record in parsed])
         chunk = Chunk(len(rows), columns, self.by_line([line for line, _ in parsed]), bad=bad)
         for key in late[:5]:

@@ -1,19 +1,24 @@
 """Parquet, a block of rows at a time, however large its row groups are."""
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from metricfit._io import names
+from metricfit._io import arrow, names
+from metricfit._io.formats.pandas_types import register_types, stored_indexes
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Source, Wanted, by_row, rows_per_block
 from metricfit._threads import thread_count
+
+_TEXT = (pa.string(), pa.large_string())
 
 
 def _one_ahead(batches: Iterator[Any]) -> Generator[Any, None, None]:
@@ -28,6 +33,28 @@ def _one_ahead(batches: Iterator[Any]) -> Generator[Any, None, None]:
             yield batch
 
 
+def _spans(coded: list[arrow.Column], rows: int, most_bytes: int) -> Iterator[slice]:
+    """Runs of a batch's rows whose text, spelled out, takes about `most_bytes` at most."""
+    lengths = [arrow.to_numpy(pc.binary_length(column.dictionary)) for column in coded]
+    if rows * sum(int(each.max(initial=0)) for each in lengths) <= most_bytes:
+        yield slice(0, rows)
+        return
+    sizes = np.zeros(rows, np.int64)
+    for column, each in zip(coded, lengths):
+        sizes += arrow.spread(each, np.where(arrow.present(column), arrow.to_numpy(column.indices), -1), 0)
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most_bytes)) + 1
+    yield from (slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), rows]))
+
+
+def _decoded(
+    columns: dict[int, arrow.Column], coded: set[int], span: slice, place: Callable[[int], str]
+) -> Chunk:
+    cut = {
+        at: c[span].dictionary_decode() if at in coded else arrow.single(c[span]) for at, c in columns.items()
+    }
+    return Chunk(span.stop - span.start, cut, place)
+
+
 class Parquet(FileSource):
     format = "parquet"
     _groups: list[int] | None = None  # The row groups of this piece of the file.
@@ -35,50 +62,60 @@ class Parquet(FileSource):
     _fields: list[str] | None = None
 
     @contextmanager
-    def _open(self, consume: bool = False) -> Iterator[Any]:
-        with self.origin.open(consume=consume, seekable=True) as (file, raw):
-            # By its path, Arrow reads a file without taking Python's lock.
-            source = pa.OSFile(self.origin.path) if file is raw and self.origin.path else file
-            with pq.ParquetFile(
-                source, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
-            ) as opened:
-                yield opened
+    def _open(self, consume: bool = False, coded: Sequence[str] = ()) -> Iterator[Any]:
+        with self.origin.open(consume=consume, seekable=True) as (file, raw), ExitStack() as stack:
+            # By its path, Arrow reads a file without taking Python's lock. It takes only paths in UTF-8.
+            path = self.origin.path
+            source = (
+                stack.enter_context(pa.OSFile(path)) if file is raw and path and path.isprintable() else file
+            )
+            yield pq.ParquetFile(
+                source,
+                pre_buffer=False,
+                buffer_size=2**16,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # Nanoseconds end in 2262.
+                read_dictionary=list(coded) or None,
+            )
 
     def names(self, expected: Collection[str]) -> list[str]:
         if self._fields is None:
             with self._open() as file:
-                # pandas stores an unnamed index as a column.
-                self._fields = [f for f in file.schema_arrow.names if not f.startswith("__index_level_")]
+                schema, metadata = file.schema_arrow, file.metadata
+                groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+            register_types(schema)
+            # pandas stores an unnamed index as a column.
+            self._fields = [name for name in schema.names if not name.startswith("__index_level_")]
+            self.indexes = stored_indexes(schema, self._fields)
+            self._sizes = [group.num_rows for group in groups]
+            self._row_bytes = max((g.total_byte_size / g.num_rows for g in groups if g.num_rows), default=0)
+            self._coded = {field.name for field in schema if field.type in _TEXT}
         return names.tidy(self._fields, self.name)
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        fields = self._fields or []
-        chosen = [fields[at] for at in wanted.columns]
-        with self._open(consume) as file:
-            groups = range(file.num_row_groups) if self._groups is None else self._groups
-            rows, done = self._rows_per_block(file, wanted, block_bytes), self._before
-            batches = file.iter_batches(rows, groups, chosen, use_threads=False) if groups else iter(())
-            with closing(_one_ahead(batches)) as decoded:
+        self.names(())
+        chosen = {at: (self._fields or [])[at] for at in wanted.columns}
+        # Text is read as codes, since a long string that is stored once may stand in every row.
+        coded = {at for at, name in chosen.items() if name in self._coded}
+        rows = min(rows_per_block(block_bytes, wanted), int(4 * block_bytes / max(self._row_bytes, 1)) + 1)
+        groups = [group for group in self._own_groups() if self._sizes[group]]
+        with self._open(consume, [chosen[at] for at in coded]) as file:
+            names_read, done = list(chosen.values()), self._before
+            batches = file.iter_batches(rows, groups, names_read, use_threads=False) if groups else iter(())
+            with closing(_one_ahead(batches) if sum(self._sizes) > rows else (b for b in batches)) as decoded:
                 for batch in decoded:
-                    columns = {at: batch.column(name) for at, name in zip(wanted.columns, chosen)}
-                    chunk = partial(Chunk, batch.num_rows, columns, by_row(self.name, done))
-                    done += batch.num_rows
-                    yield Job(
-                        chunk, (self.origin.size or 0) * (done - self._before) // file.metadata.num_rows
-                    )
+                    columns = {at: batch.column(name) for at, name in chosen.items()}
+                    for span in _spans([columns[at] for at in coded], batch.num_rows, 4 * block_bytes):
+                        chunk = partial(_decoded, columns, coded, span, by_row(self.name, done))
+                        done += span.stop - span.start
+                        yield Job(chunk, (self.origin.size or 0) * (done - self._before) // sum(self._sizes))
 
-    @staticmethod
-    def _rows_per_block(file: Any, wanted: Wanted, block_bytes: int) -> int:
-        """Fewer than for numbers alone, where long text makes the rows heavy."""
-        rows = rows_per_block(block_bytes, wanted)
-        if file.num_row_groups and (group := file.metadata.row_group(0)).total_byte_size:
-            rows = min(rows, max(128, 4 * block_bytes * group.num_rows // group.total_byte_size))
-        return rows
+    def _own_groups(self) -> Sequence[int]:
+        return range(len(self._sizes)) if self._groups is None else self._groups
 
     def _group_sizes(self) -> list[int]:
-        with self._open() as file:
-            groups = range(file.num_row_groups) if self._groups is None else self._groups
-            return [file.metadata.row_group(group).num_rows for group in groups]
+        self.names(())
+        return [self._sizes[group] for group in self._own_groups()]
 
     def row_count(self) -> int | None:
         return sum(self._group_sizes()) if self.origin.pipe is None else None

@@ -1,4 +1,4 @@
-"""Frames that arrive one at a time: from an iterator, or as the partitions of a Dask frame."""
+"""Frames that arrive one at a time: from an iterator."""
 
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 from metricfit._errors import InputError
 from metricfit._io import names
 from metricfit._io.bytes.streams import Replay
-from metricfit._io.formats.frames import InMemory, PandasFrame
+from metricfit._io.formats.frames import InMemory
 from metricfit._io.formats.in_memory import frame_source
 from metricfit._io.source import Chunk, Job, Jobs, Source, Wanted
 
@@ -55,41 +55,3 @@ def _renumbered(job: Job, moved: dict[int, int]) -> Chunk:
     chunk = job.parse()
     chunk.columns = {at: chunk.columns[own] for at, own in moved.items()}
     return chunk
-
-
-class Partition(Source):
-    """One partition of a Dask frame. Once computed, it is kept until its rows have been consumed."""
-
-    format = "frame"
-
-    def __init__(self, name: str, header: list[Any], delayed: Any, rows: int | None) -> None:
-        self.name, self.delayed, self._header, self._rows = name, delayed, header, rows
-        self._computed: PandasFrame | None = None
-
-    def names(self, expected: Collection[str]) -> list[str]:
-        return names.tidy(self._header, self.name)
-
-    def row_count(self) -> int | None:
-        return self._rows
-
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        frame = self._computed or PandasFrame(self.name, self.delayed.compute()[self._header], {})
-        self._computed = None if consume else frame
-        return frame.jobs(wanted, block_bytes, consume=consume)
-
-
-def partitions(frame: Any) -> list[Partition]:
-    tasks, header = frame.to_delayed(), list(frame.columns)
-    lengths = _lengths(frame)
-    known = lengths if len(lengths) == len(tasks) else [None] * len(tasks)
-    return [Partition(f"partition {n}", header, task, known[n]) for n, task in enumerate(tasks)]
-
-
-def _lengths(frame: Any) -> list[Any]:
-    """The partitions' lengths, if Dask knows them without computing. It has no public way to ask."""
-    try:
-        from dask.dataframe.dask_expr._expr import Lengths
-
-        return [int(length) for length in Lengths(frame.expr).simplify().value]
-    except Exception:
-        return []

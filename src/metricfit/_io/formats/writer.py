@@ -1,6 +1,7 @@
 """Writing rows as CSV or Parquet, so that an earlier file stays whole and no cell runs as a formula."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,11 +15,12 @@ from metricfit._errors import InputError
 from metricfit._files import PathLike, replace_whole
 from metricfit._findings import Finding
 from metricfit._io import arrow
-from metricfit._io.bytes.streams import suffix
+from metricfit._io.bytes.listing import suffix
 from metricfit._io.formats.frames import slicer
 
 _FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
 _NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
+_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".zst", ".zstd")
 
 
@@ -33,15 +35,15 @@ def _joined(*parts: Any, sep: str = "") -> arrow.Column:
 
 def _column(values: Any) -> arrow.Column:
     """A column in which NaN is null, so that it is written as an empty cell."""
-    column = slicer(values)(slice(None))
+    column = arrow.verbatim(slicer(values)(slice(None)))
     if pa.types.is_floating(column.type):
         return arrow.from_numpy(arrow.to_numpy(column), np.isnan(arrow.floats(column)))
     return column
 
 
 class CsvWriter:
-    def __init__(self, write: Callable[[Any], object], sep: str, raw: bool) -> None:
-        self._write, self._sep, self._raw = write, sep, raw
+    def __init__(self, write: Callable[[Any], object], sep: str, raw: bool, terminal: bool) -> None:
+        self._write, self._sep, self._raw, self._terminal = write, sep, raw, terminal
         self._started, self._escaped = False, 0
 
     @property
@@ -71,6 +73,9 @@ class CsvWriter:
         if arrow.is_number(column):
             return text
         codes, cells = arrow.distinct(text)
+        if self._terminal and arrow.matches(cells, _CONTROL).any():
+            spelled = (re.sub(_CONTROL, lambda sign: repr(sign[0])[1:-1], cell) for cell in cells.to_pylist())
+            cells = arrow.strings(list(spelled))
         if not self._raw and (risky := arrow.matches(cells, _FORMULA)).any():
             risky &= ~arrow.matches(cells, _NUMBER)
             self._escaped += int(arrow.spread(risky, codes, False).sum())
@@ -105,7 +110,7 @@ class ParquetWriter:
         if not self._waiting and self._writer:
             return
         names = list(self._waiting[0]) if self._waiting else []
-        columns = [arrow.concat([batch[name] for batch in self._waiting]) for name in names]
+        columns = [arrow.verbatim(arrow.concat([batch[name] for batch in self._waiting])) for name in names]
         table = pa.Table.from_arrays([arrow.as_text(c) if c.type == pa.null() else c for c in columns], names)
         writer = self._writer = self._writer or pq.ParquetWriter(self._file, table.schema)
         try:
@@ -128,9 +133,8 @@ def open_writer(path: PathLike | None, *, raw: bool = False) -> Iterator[CsvWrit
     if path is None or path == "-":
         sys.stdout.flush()
         stream = getattr(sys.stdout, "buffer", None)
-        yield CsvWriter(
-            stream.write if stream else lambda data: sys.stdout.write(bytes(data).decode()), ",", raw
-        )
+        write = stream.write if stream else lambda data: sys.stdout.write(bytes(data).decode())
+        yield CsvWriter(write, ",", raw, sys.stdout.isatty())
         sys.stdout.flush()
         return
     name = os.fspath(path).lower()
@@ -141,7 +145,7 @@ def open_writer(path: PathLike | None, *, raw: bool = False) -> Iterator[CsvWrit
     with replace_whole(path) as file, ExitStack() as stack:
         if not name.endswith((".parquet", ".pq")):
             sep = "\t" if suffix(name) in (".tsv", ".tab") else ","
-            yield CsvWriter(_packed(file, name, stack).write, sep, raw)
+            yield CsvWriter(_packed(file, name, stack).write, sep, raw, file.isatty())
             return
         writer = ParquetWriter(file)
         try:

@@ -1,112 +1,64 @@
-"""Deciding the schema from the first rows of a table."""
+"""Deciding the schema, with its reading plan, from the prefix of a table."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
 
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
-from metricfit._io import arrow, limits
+from metricfit._io import arrow
 from metricfit._io.cells import labels, numbers
-from metricfit._io.cells.words import missing_words
-from metricfit._io.inference import kinds
+from metricfit._io.cells.words import declared_words
+from metricfit._io.file_plan import holds_dates
+from metricfit._io.inference import kinds, rules
+from metricfit._io.inference.prefix import Prefix, read_prefix
 from metricfit._io.names import Finder
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part
+from metricfit._io.plan import LEFT_OUT, ReadingPlan
 from metricfit._io.schema import Roles, Schema
-from metricfit._types import State
 
 _NOTES = {
     "date": "Read as dates: {}.",
-    "category": "Read as categories: {}.",
+    "category": "Read as categories (--type overrides it): {}.",
     "text": "Read as free text, and hashed word by word: {}.",
     "wide": "Hashed, for having very many categories: {}.",
     "undecided": "Blank in the first rows, so read as both numbers and categories (--type settles it): {}.",
     "id": "Left out as ID-like, since nearly every value differs (--id writes it out, --type keeps it): {}.",
+    "index": "Left out, for being a frame's stored index (--id writes it out, --type keeps it): {}.",
     "blank": "Left out, for being blank: {}.",
     "nested": "Left out, for holding lists or records: {}.",
 }
-
-
-@dataclass
-class Prefix:
-    """The first rows of a table, across as many of its parts as that takes."""
-
-    first: Part
-    names: list[str]
-    columns: list[arrow.Column]
-    complete: bool  # Whether these are all of the table's rows.
-
-
-def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:
-    pieces: list[list[arrow.Column]] = []
-    first, names, rows, complete = None, [], 0, True
-    for part in parts:
-        if first is not None and rows >= limits.prefix_rows(len(names)):
-            complete = False
-            break
-        sample = part.sample(expected)
-        complete &= sample.complete
-        if not sample.chunk.rows:
-            continue
-        if first is None:
-            first, names, pieces = part, sample.names, [[] for _ in sample.names]
-        found = Finder(sample.names, part.name).find_all(names)
-        for name, piece in zip(names, pieces):
-            if name in found:
-                piece.append(sample.chunk.columns[found[name]])
-        rows += sample.chunk.rows
-    if first is None:
-        raise no_rows(parts)
-    count = limits.prefix_rows(len(names))
-    return Prefix(first, names, [arrow.concat(piece)[:count] for piece in pieces], complete and rows <= count)
-
-
-def no_rows(parts: list[Part]) -> InputError:
-    return InputError(
-        f"{parts[0].name}: there are no rows of data, only a header at most. Check what wrote it."
-    )
 
 
 def infer(
     parts: list[Part], roles: Roles, options: ReadOptions, features: bool
 ) -> tuple[Schema, list[Finding]]:
     prefix = read_prefix(parts, [*roles.columns.values(), *roles.ignore, *options.types])
-    source, finder = prefix.first.source, Finder(prefix.names, prefix.first.name)
+    source, names = prefix.first.source, list(prefix.columns)
+    finder = Finder(names, source.name)
     roles = _resolve(roles, finder, source.format)
-    schema = _with_labels(Schema(roles, sparse=source.sparse and features), prefix, options)
-    schema.dialect.update(format=source.format, sep=source.separator, missing=list(options.missing))
-    if source.sparse or not features:
-        return schema, []
-    by_kind = _sort_columns(prefix, roles, finder, options)
-    findings = [
-        Finding.info("column-kind", text.format(listed(names)), names)
-        for kind, text in _NOTES.items()
-        if (names := by_kind[kind])
-    ]
-
-    def of_kind(*wanted: str) -> tuple[str, ...]:
-        chosen = {name for kind in wanted for name in by_kind[kind]}
-        return tuple(name for name in prefix.names if name in chosen)
-
-    schema = replace(
-        schema,
-        numbers=of_kind("number", "undecided"),
-        dates=of_kind("date"),
-        categories=of_kind("category", "undecided"),
-        texts=of_kind("text", "wide"),
-        undecided=of_kind("undecided"),
-        wide=of_kind("wide"),
-        positional=source.positional,
+    everywhere, within = finder.sort_missing(options.missing)
+    plan = ReadingPlan(
+        missing=everywhere,
+        missing_in={names[at]: texts for at, texts in within.items()},
+        sep=source.separator if len(prefix.separators) == 1 else None,
     )
-    if not schema.features:
-        raise InputError(
-            " ".join(
-                [f"{source.name}: no column is left to learn from.", *(f.message for f in findings[-2:])]
-            )
-        )
-    schema.dialect["order"] = prefix.names[: len(prefix.names) - source.added]
-    schema.dialect.update(_spellings(prefix.first, schema))
-    return schema, findings
+    declared = {name: declared_words([*everywhere, *plan.missing_in.get(name, ())]) for name in names}
+    schema = Schema(roles, sparse=source.sparse and features, plan=plan)
+    schema, findings = _with_labels(schema, prefix, declared[roles.target or ""]), list[Finding]()
+    told = {
+        names[finder.find(name, "--type")]: kind
+        for name, kind in options.types.items()
+        if features and not source.sparse
+    }
+    if features and not source.sparse:
+        schema, findings = _with_features(schema, prefix, told, declared)
+    schema, assumed = _with_rules(schema, prefix, options, declared)
+    schema, coded = _with_sentinels(schema, prefix, told, declared)
+    return schema, findings + assumed + coded
 
 
 def _resolve(roles: Roles, finder: Finder, format: str) -> Roles:
@@ -130,10 +82,10 @@ def _resolve(roles: Roles, finder: Finder, format: str) -> Roles:
     return replace(roles, ignore=tuple(ignore), **found)
 
 
-def _with_labels(schema: Schema, prefix: Prefix, options: ReadOptions) -> Schema:
+def _with_labels(schema: Schema, prefix: Prefix, declared: Collection[str]) -> Schema:
     roles = schema.roles
-    _, values, counts = labels.distinct(prefix.columns[prefix.names.index(roles.target or "")])
-    seen = labels.real(list(zip(values, counts.tolist())), roles.positive, options.missing)
+    _, values, counts = labels.distinct(prefix.columns[roles.target or ""], typed=prefix.first.source.typed)
+    seen = labels.real(list(zip(values, counts.tolist())), roles.positive, declared)
     where = (
         f"{prefix.first.name}: {'' if prefix.complete else 'in its first rows, '}column {quote(roles.target)}"
     )
@@ -149,45 +101,115 @@ def _with_labels(schema: Schema, prefix: Prefix, options: ReadOptions) -> Schema
     return schema
 
 
-def _sort_columns(prefix: Prefix, roles: Roles, finder: Finder, options: ReadOptions) -> dict[str, list[str]]:
-    missing = missing_words(options.missing)
+def _with_features(
+    schema: Schema, prefix: Prefix, told: dict[str, str], declared: rules.Declared
+) -> tuple[Schema, list[Finding]]:
+    source, names = prefix.first.source, list(prefix.columns)
+    by_kind = _sort_columns(prefix, schema.roles, told, declared)
+    findings = [
+        Finding.info("column-kind", text.format(listed(by_kind[kind])), by_kind[kind])
+        for kind, text in _NOTES.items()
+        if by_kind[kind]
+    ]
+
+    def of_kind(*wanted: str) -> tuple[str, ...]:
+        chosen = {name for kind in wanted for name in by_kind[kind]}
+        return tuple(name for name in names if name in chosen)
+
+    loose: dict[str, list[str]] = {name: [] for name in of_kind("text", "undecided")}
+    loose |= {name: rules.kept_apart(prefix.columns[name], declared[name]) for name in by_kind["wide"]}
+    left_out = {name: kind for kind in LEFT_OUT for name in by_kind[kind]}
+    schema = replace(
+        schema,
+        numbers=of_kind("number", "undecided"),
+        dates=of_kind("date"),
+        categories=of_kind("category", "undecided"),
+        texts=of_kind("text", "wide"),
+        undecided=of_kind("undecided"),
+        wide=of_kind("wide"),
+        positional=source.positional,
+        plan=replace(schema.plan, loose=loose, left_out=left_out, order=names[: len(names) - source.added]),
+    )
+    if not schema.features:
+        reasons = [finding.message for finding in findings[-2:]]
+        raise InputError(" ".join([f"{source.name}: no column is left to learn from.", *reasons]))
+    return schema, findings
+
+
+def _sort_columns(
+    prefix: Prefix, roles: Roles, told: dict[str, str], declared: rules.Declared
+) -> dict[str, list[str]]:
     taken = {*roles.columns.values(), *roles.ignore}
-    declared = {finder.names[finder.find(name, "--type")]: kind for name, kind in options.types.items()}
     by_kind: dict[str, list[str]] = defaultdict(list)
-    for name, column in zip(prefix.names, prefix.columns):
+    for at, (name, column) in enumerate(prefix.columns.items()):
         if name in taken:
             continue
-        kind = declared.get(name) or kinds.kind_of(name, column, missing)
-        if declared.get(name) == "category" and len(arrow.distinct(column)[1]) > kinds.WIDE:
+        kind = told.get(name) or _guessed_kind(prefix, at, name, declared[name])
+        if told.get(name) == "category" and len(arrow.distinct(column)[1]) > kinds.WIDE:
             kind = "wide"
-        elif kind == "blank" and not prefix.complete:
-            kind = "undecided"
-        elif kind == "id" and prefix.first.source.format == "matrix" and arrow.is_number(column):
-            kind = "number"  # Whoever builds a matrix has chosen its columns.
         by_kind[kind].append(name)
     if not any(by_kind[kind] for kind in ("number", "date", "category", "text", "wide", "undecided")):
         # With nothing else to learn from, a run of numbers is meant as a feature.
-        columns = dict(zip(prefix.names, prefix.columns))
         by_kind["number"] = [
-            name for name in by_kind["id"] if numbers.survey(columns[name], missing).is_numeric
+            n for n in by_kind["id"] if numbers.survey(prefix.columns[n], declared[n]).is_numeric
         ]
         by_kind["id"] = [name for name in by_kind["id"] if name not in by_kind["number"]]
     return by_kind
 
 
-def _spellings(part: Part, schema: Schema) -> State:
-    """How the first part writes its cells, and their sizes: what a later file may fall back on."""
-    plan, sample = part.plan(schema, labelled=True, training=True), part.sample([]).chunk
-    styles = {name: plan.styles.get(plan.features[name], numbers.Style()) for name in schema.numbers}
-    sizes = {
-        name: numbers.typical(
-            numbers.parse(sample.columns[plan.features[name]][:1000], style, plan.missing).values
+def _guessed_kind(prefix: Prefix, at: int, name: str, declared: Collection[str]) -> str:
+    source, column = prefix.first.source, prefix.columns[name]
+    if kinds.INDEX_NAME.fullmatch(name) or (
+        at in source.indexes and not _is_measurement(source.typed, column)
+    ):
+        return "index"
+    kind = kinds.kind_of(name, column, declared)
+    if source.format == "matrix" and arrow.is_number(column) and kind not in ("blank", "date"):
+        return "number"  # Whoever builds a matrix has chosen its columns.
+    if (
+        kind == "number"
+        and len(prefix.heads) > 1
+        and kinds.is_counter(column[: prefix.heads[0][1].chunk.rows])
+    ):
+        return "id"
+    return "undecided" if kind == "blank" and not prefix.complete else kind
+
+
+def _is_measurement(typed: bool, column: arrow.Column) -> bool:
+    """Whether a text file's nameless first column has fractions, which no row number has."""
+    values = None if typed else numbers.plain_values(column)
+    return values is not None and bool((np.nan_to_num(values) % 1).any())
+
+
+def _with_rules(
+    schema: Schema, prefix: Prefix, options: ReadOptions, declared: rules.Declared
+) -> tuple[Schema, list[Finding]]:
+    roles = schema.roles
+    numeric, dated = [*schema.numbers, *filter(None, (roles.weight, roles.scores))], list(schema.dates)
+    if roles.time is not None:
+        (dated if holds_dates(prefix.columns[roles.time], declared[roles.time]) else numeric).append(
+            roles.time
         )
-        for name, style in styles.items()
-    }
-    return {
-        "decimal": {name: style.decimal for name, style in styles.items() if style.decimal},
-        "date_order": {name: order for name in schema.dates if (order := plan.orders[plan.features[name]])},
-        "typical": {name: float(f"{size:.0e}") for name, size in sizes.items() if size},
-        "percent": [n for n in styles if plan.features[n] in plan.percent and styles[n].percent == 100],
-    }
+    number_rules, on_numbers = rules.number_rules(prefix, numeric, declared, options.decimal)
+    date_rules, on_dates = rules.date_rules(prefix, dated, declared, options.date_order)
+    return replace(
+        schema, plan=replace(schema.plan, numbers=number_rules, dates=date_rules)
+    ), on_numbers + on_dates
+
+
+def _with_sentinels(
+    schema: Schema, prefix: Prefix, told: dict[str, str], declared: rules.Declared
+) -> tuple[Schema, list[Finding]]:
+    missing_in, findings = dict(schema.plan.missing_in), []
+    for name in schema.numbers:
+        if name in told or not (
+            codes := rules.sentinels(prefix.columns[name], schema.plan.numbers[name], declared[name])
+        ):
+            continue
+        missing_in[name] = [*missing_in.get(name, ()), *codes]
+        message = (
+            f"Column {quote(name)}: {listed(codes)} is far from every other value, and was taken for a code "
+            f"for missing, as with --missing. --type {quote(name + '=number')} keeps it."
+        )
+        findings.append(Finding.info("missing-code", message, [name]))
+    return replace(schema, plan=replace(schema.plan, missing_in=missing_in)), findings

@@ -21,6 +21,7 @@ from metricfit._summaries.scores import ScoredRows
 from metricfit._workflows.audit.ranking import SHOWN, Ranking
 from metricfit._workflows.audit.scoring import scored_batches
 from metricfit._workflows.keywords import Column, Noise, TrainingKeywords, with_keywords
+from metricfit._workflows.options import on_options
 from metricfit.metrics._intervals import Estimate, estimate
 from metricfit.metrics._measure import AUC
 from metricfit.noise._corrected import corrected_curve, corrected_estimate
@@ -122,7 +123,7 @@ def audit(
     """
     settings, given = DataOptions.of(target=target, **options), parse_rates(noise)
     with open_dataset(data, settings) as dataset, ExitStack() as files:
-        check_outputs([output, report], dataset.table.paths)
+        check_outputs([output, report], dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, raw=raw))
         source, scored = scored_batches(dataset, files), ScoredRows(settings.memory // 2)
         waiting: Spool[Batch] = Spool(settings.memory // 8, files)
@@ -139,7 +140,12 @@ def audit(
             if writer:
                 writer.write(block.columns)
 
-    findings = source.findings + source.tally.findings(source.schema) + scored.findings(curve, positive)
+    findings = (
+        source.findings
+        + source.tally.findings(source.schema)
+        + scored.findings(curve, positive, learned=settings.roles.scores is None)
+    )
+    findings += on_options(dataset, source.schema, "audit")
     seed, widen = settings.seed, scored.groups.widening()
     result: AuditResult = {
         **scored.counts(positive),

@@ -98,7 +98,7 @@ def scored_batches(dataset: Dataset, files: ExitStack) -> ScoredBatches:
 
     summary = TableSummary.start(dataset, Needs(most_rows=_TRAINING_ROWS))
     copy: Spool[Batch] = Spool(options.memory // 8, files)
-    scan(dataset, summary, after_batch=None if rereadable else lambda _, batch: copy.append(batch))
+    scan(dataset, summary, after_batch=None if rereadable else lambda step: copy.append(step.batch))
     summary.labels()
     training = prepare(summary, hashed_folds(summary.sample.weighted_rows()), AUC, options)
     validation = plan_out_of_fold(training.data)
