@@ -1,9 +1,11 @@
 import pickle
+import warnings
 
 import lightgbm as lgb
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.metrics import f1_score, roc_auc_score
 
@@ -29,12 +31,13 @@ def table(n, seed):
     return X, (3 * X[:, 0] + X[:, 1] + rng.logistic(size=n) > 3).astype(int), rng.integers(1, 4, n) * 1.0
 
 
-def train(interface, goal, measure, training, held_out, rounds=15, patience=None):
+def train(interface, goal, measure, training, held_out, rounds=15, patience=None, rate=None):
     """The held-out raw scores, the measure's name and history, and the number of rounds kept."""
     (X, y, weight), (X_test, y_test, weight_test) = training, held_out
     if interface.startswith("lightgbm"):
         history = {}
         settings = {"objective": goal or "binary", "metric": "none", "verbosity": -1, "n_jobs": 1}
+        settings |= {"learning_rate": rate} if rate else {}
         callbacks = [
             lgb.record_evaluation(history),
             *([lgb.early_stopping(patience, verbose=False)] if patience else []),
@@ -50,15 +53,16 @@ def train(interface, goal, measure, training, held_out, rounds=15, patience=None
     else:
         xgb = pytest.importorskip("xgboost", reason="the xgboost extra is not installed")
         settings = {"max_depth": 3, "n_jobs": 1, "disable_default_eval_metric": True}
+        settings |= {"learning_rate": rate} if rate else {}
         valid = xgb.DMatrix(X_test, y_test, weight=weight_test)
         if interface == "xgboost":
             history = {}
             booster = xgb.train(
-                settings if goal else {**settings, "objective": "binary:logistic"},
+                settings if callable(goal) else {**settings, "objective": goal or "binary:logistic"},
                 xgb.DMatrix(X, y, weight=weight),
                 rounds,
                 evals=[(valid, "valid")],
-                obj=goal,
+                obj=goal if callable(goal) else None,
                 custom_metric=measure,
                 evals_result=history,
                 early_stopping_rounds=patience,
@@ -187,6 +191,92 @@ def test_a_high_beta_flags_more_rows():
         (train("lightgbm", objective(f), eval_metric(f), data, data)[0] > 0).sum() for f in ("f0.5", "f4")
     ]
     assert flagged[1] > 1.3 * flagged[0]
+
+
+def upwards(first, second):
+    """Somebody else's objective: least squares towards 0.4 and 0.9, so that raw scores stay in (0, 1)."""
+    y, scores = (second.get_label(), first) if hasattr(second, "get_label") else (first, second)
+    return scores - (0.4 + 0.5 * y), np.ones(len(y))
+
+
+def unweighted(n, seed):
+    return *table(n, seed)[:2], None
+
+
+@pytest.mark.filterwarnings("ignore:.*eval_set.*deprecated", "error:.*cannot tell their scale")
+class TestScale:
+    @pytest.mark.parametrize("interface", INTERFACES)
+    def test_raw_scores_between_0_and_1_are_cut_at_0(self, interface):
+        _, y, _ = held_out = unweighted(600, 1)
+        data = unweighted(900, 0), held_out
+        scores, _, values, _ = train(interface, upwards, eval_metric("f1"), *data, rate=0.3)
+        assert 0 < scores.min() < 0.5 < scores.max() < 1
+        assert values[-1] == pytest.approx(f1_score(y, np.ones_like(y)), abs=1e-5)
+
+    @pytest.mark.parametrize("interface", INTERFACES)
+    @pytest.mark.parametrize("goal", [None, objective("f1")], ids=repr)
+    @pytest.mark.parametrize("rounds", [1, 4])
+    def test_the_first_small_steps(self, interface, goal, rounds):
+        _, y, _ = held_out = unweighted(600, 1)
+        data = unweighted(900, 0), held_out
+        scores, _, values, _ = train(interface, goal, eval_metric("accuracy"), *data, rounds, rate=0.03)
+        assert values[-1] == pytest.approx(np.mean((scores > 0) == y), abs=1e-5)
+
+    @pytest.mark.parametrize(
+        ("interface", "goal", "negative", "cut"),
+        [
+            ("lightgbm", "binary", -1, 0),
+            ("lightgbm", "cross_entropy", 0, 0),
+            ("lightgbm", "cross_entropy_lambda", 0, 0),
+            ("lightgbm", "regression", 0, 0.5),
+            ("lightgbm", "regression", -1, 0),
+            ("lightgbm-sklearn", "l2", 0, 0.5),
+            ("xgboost", "binary:logitraw", 0, 0),
+            ("xgboost", "binary:hinge", 0, 0),
+            ("xgboost", "reg:logistic", 0, 0),
+            ("xgboost", "reg:squarederror", 0, 0.5),
+            ("xgboost", "reg:squarederror", -1, 0),
+            ("xgboost-sklearn", "binary:logitraw", 0, 0),
+        ],
+    )
+    def test_built_in_objectives(self, interface, goal, negative, cut):
+        data = [(X, np.where(y, 1, negative), None) for X, y, _ in (table(900, 0), table(600, 1))]
+        scores, _, values, _ = train(interface, goal, eval_metric("f1"), *data, rate=0.3)
+        assert values[-1] == pytest.approx(f1_score(data[1][1] == 1, scores > cut), abs=1e-5)
+        assert values[-1] > 0.6
+
+    def test_cross_validation(self):
+        xgb = pytest.importorskip("xgboost", reason="the xgboost extra is not installed")
+        X, y, _ = table(600, 0)
+        folds, measure = [(np.arange(400), np.arange(400, 600))], eval_metric("accuracy")
+        settings = {"objective": upwards, "verbosity": -1, "n_jobs": 1}
+        light = lgb.cv(settings, lgb.Dataset(X, y), 2, folds, feval=measure)
+        extreme = xgb.cv(
+            {"nthread": 1}, xgb.DMatrix(X, y), 2, folds=folds, obj=upwards, custom_metric=measure
+        )
+        all_flagged = pytest.approx([y[400:].mean()] * 2, abs=1e-5)
+        assert light["valid accuracy-mean"] == all_flagged
+        assert list(extreme["test-prefer_high_accuracy-mean"]) == all_flagged
+
+    @pytest.mark.parametrize("interface", ["lightgbm", "xgboost"])
+    def test_inside_a_function_of_the_users(self, interface):
+        _, y, _ = held_out = unweighted(600, 1)
+        data, measure = (unweighted(900, 0), held_out), eval_metric("f1")
+        values = train(interface, upwards, lambda scores, rows: [measure(scores, rows)], *data)[2]
+        assert values[-1] == pytest.approx(f1_score(y, np.ones_like(y)), abs=1e-5)
+        with pytest.warns(UserWarning, match="threshold=0.5"):
+            scores, _, values, _ = train(interface, objective("f1"), lambda s, d: measure(expit(s), d), *data)
+        assert values[-1] == pytest.approx(f1_score(y, scores > 0), abs=1e-5)
+
+
+def test_without_a_booster_a_scale_that_matters_is_assumed_aloud():
+    measure, y = eval_metric("accuracy"), [1, 1, 0, 0]
+    with pytest.warns(UserWarning, match="threshold=0 for raw scores") as caught:
+        assert measure(y, [0.9, 0.6, 0.4, 0.1]) == 1
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert measure(y, [2, 0.3, -0.3, -1]) == measure(y, y) == 1
 
 
 def test_a_given_threshold_is_used():

@@ -10,6 +10,7 @@ from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.boosting import CURVATURES, RIDGE, derivatives
 from metricfit._objectives.pairwise import loss_name
 from metricfit._types import Array
+from metricfit.boosting._scale import default_threshold
 from metricfit.metrics._functions import check_threshold, measured
 from metricfit.metrics._inputs import check_rows
 from metricfit.metrics._measure import Measure, parse_measure
@@ -58,7 +59,7 @@ class _EvalMetric:
         y, scores, weight = _rows(first, second, weight_and_group[0] if weight_and_group else sample_weight)
         threshold = self.threshold
         if threshold is None and self.measure.needs_threshold:
-            threshold = 0.5 if np.min(scores) >= 0 and np.max(scores) <= 1 else 0.0
+            threshold = default_threshold(y, scores)
         value = measured(self.measure, y, scores, weight, threshold=threshold)
         if weight_and_group or hasattr(second, "get_field"):  # LightGBM's estimators, or its Dataset.
             return self.measure.key, value, True
@@ -120,8 +121,9 @@ def eval_metric(measure: str, *, threshold: float | None = None) -> _EvalMetric:
     measure : str
         Such as "auc", "pauc@0.1", "prec@2%" or "f1".
     threshold : float, optional
-        For F-beta and accuracy. Boosters hand over probabilities with their own objectives and raw
-        scores with a custom one, so the default is 0.5 if all lie between 0 and 1, and otherwise 0.
+        For F-beta and accuracy. The default follows the objective of the booster that calls: 0 for raw
+        scores, as a custom objective gives, and 0.5 for probabilities. Give one if you call the measure
+        on scores of your own.
 
     Returns
     -------
