@@ -1,5 +1,7 @@
 """The measures as scikit-learn scorers."""
 
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,19 +13,34 @@ from metricfit.metrics._functions import measured
 from metricfit.metrics._measure import Measure, parse_measure
 
 
-def _own_positive(estimator: Any) -> Any:
-    """The `pos_label` of the estimator, or of the one at the end of a pipeline or a search."""
-    while getattr(estimator, "pos_label", None) is None:
-        if hasattr(estimator, "steps"):
-            estimator = estimator.steps[-1][1]
-        elif hasattr(estimator, "best_estimator_"):
-            estimator = estimator.best_estimator_
-        else:
-            return None
-    return estimator.pos_label
+def _layers(estimator: Any) -> Iterator[Any]:
+    """The estimator, then each fitted one inside it that was given the same labels."""
+    yield estimator
+    if hasattr(estimator, "steps"):
+        inside = [estimator.steps[-1][1]]
+    elif hasattr(estimator, "calibrated_classifiers_"):
+        inside = [estimator.calibrated_classifiers_[0].estimator]
+    else:
+        inside = [getattr(estimator, name, None) for name in ("best_estimator_", "estimator_", "estimator")]
+    for inner in inside:
+        if hasattr(inner, "classes_") and np.array_equal(inner.classes_, estimator.classes_):
+            yield from _layers(inner)
+            return
+
+
+def _decisions(estimator: Any, X: Any, classes: list[Any]) -> Array:
+    """The predicted labels. With a custom objective, LightGBM's `predict` gives raw scores in their place."""
+    predicted = np.asarray(estimator.predict(X))
+    custom = any(callable(getattr(layer, "objective_", None)) for layer in _layers(estimator))
+    # A wrapper such as a calibrator has made labels of them already.
+    if not custom or predicted.dtype.kind != "f" or set(np.unique(predicted).tolist()) <= set(classes):
+        return predicted
+    return np.asarray(classes)[predicted.argmax(axis=1) if predicted.ndim == 2 else (predicted > 0) * 1]
 
 
 class _Scorer:
+    _sign = 1  # TunedThresholdClassifierCV builds a scorer of its own from this, `_kwargs` and `_score_func`.
+
     def __init__(self, measure: Measure, pos_label: Any) -> None:
         self.measure = measure
         self.pos_label = pos_label
@@ -35,26 +52,45 @@ class _Scorer:
 
     def __call__(self, estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         classes = np.asarray(estimator.classes_).tolist()
-        own = _own_positive(estimator)
-        positive = next((label for label in (self.pos_label, own) if label is not None), None)
+        positive = self._positive(estimator, classes)
+        scores = self._scores(estimator, X, classes, positive)
+        return measured(self.measure, np.asarray(y) == positive, scores, sample_weight)
+
+    def _positive(self, estimator: Any, classes: list[Any]) -> Any:
+        named = (getattr(owner, "pos_label", None) for owner in (self, *_layers(estimator)))
+        positive = next((label for label in named if label is not None), None)
         if positive is None and len(classes) != 2:
             raise InputError(f"{self!r} needs two classes, or a pos_label. The estimator has {len(classes)}.")
         positive = classes[1] if positive is None else positive
         if positive not in classes:
             raise InputError(f"pos_label is {quote(positive)}, but the estimator's classes are {classes}.")
-        scores = self._scores(estimator, X, classes, positive)
-        return measured(self.measure, np.asarray(y) == positive, scores, sample_weight)
+        return positive
 
     def _scores(self, estimator: Any, X: Any, classes: list[Any], positive: Any) -> Array:
         """Scores that rise with `positive`. A two-class `decision_function` rises with `classes_[1]`."""
         if self.measure.needs_threshold:
-            return np.asarray(estimator.predict(X)) == positive
-        if not hasattr(estimator, "decision_function"):
-            return np.asarray(estimator.predict_proba(X))[:, classes.index(positive)]
-        margins = np.asarray(estimator.decision_function(X))
-        if margins.ndim == 2:
-            return margins[:, classes.index(positive)]
-        return margins if positive == classes[1] else -margins
+            return _decisions(estimator, X, classes) == positive
+        method = "decision_function" if hasattr(estimator, "decision_function") else "predict_proba"
+        scores = np.asarray(getattr(estimator, method)(X))
+        if scores.ndim == 2:
+            return scores[:, classes.index(positive)]
+        return scores if positive == classes[1] else -scores
+
+    @property
+    def _kwargs(self) -> dict[str, Any]:
+        return {} if self.pos_label is None else {"pos_label": self.pos_label}
+
+    def _score_func(
+        self, y: ArrayLike, predicted: ArrayLike, *, sample_weight: ArrayLike | None = None, **_: Any
+    ) -> float:
+        """The measure of predicted labels, which TunedThresholdClassifierCV asks for at each threshold."""
+        # It does not pass the estimator, whose `pos_label` decides which class is measured.
+        estimator = sys._getframe(1).f_locals.get("estimator")
+        classes = np.asarray(getattr(estimator, "classes_", np.unique(y))).tolist()
+        positive = self._positive(estimator, classes)
+        return measured(
+            self.measure, np.asarray(y) == positive, np.asarray(predicted) == positive, sample_weight
+        )
 
     def _accept_sample_weight(self) -> bool:
         """Asked by scikit-learn's searches when they score several measures."""
@@ -72,6 +108,8 @@ class _Scorer:
         request.score.add_request(param="sample_weight", alias=self._weight_request)
         return request
 
+    _get_metadata_request = get_metadata_routing  # Its name for the threshold tuner of scikit-learn 1.6.
+
 
 def scorer(measure: str, *, pos_label: Any = None) -> _Scorer:
     """A `scoring=` argument for scikit-learn's searches and cross-validation.
@@ -82,7 +120,8 @@ def scorer(measure: str, *, pos_label: Any = None) -> _Scorer:
         Spelled as on the command line, such as "pauc@0.05". A count, as in "prec@500", is of the rows
         being scored, so under cross-validation a share is usually what you want.
     pos_label : optional
-        The positive class. By default it is the estimator's own `pos_label`, or else `classes_[1]`.
+        The positive class. By default it is the estimator's own `pos_label`, also inside a pipeline, a
+        search or a calibrator, or else `classes_[1]`.
 
     Examples
     --------
