@@ -3,17 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import approx_fprime
 from scipy.special import expit
+from sklearn import config_context, get_config
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-from metricfit import InputError, NoiseCorrectedClassifier
+from metricfit import InputError, NoiseCorrectedClassifier, boosting
 from metricfit._estimators.noise_corrected import METHODS, importance_weights, label_costs, unbiased_labels
 from metricfit.noise import flip
 
@@ -99,6 +101,31 @@ def test_a_pipeline_gets_its_frame_and_pos_label_orders_the_rates(method):
     model.fit(frame, np.where(noisy, "bad", "good"))
     assert_allclose(model.noise_rates_, RATES, atol=0.06)
     assert model.score(frame, np.where(chance > 0.5, "bad", "good")) > 0.94
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("request_", [None, True])
+def test_metadata_routing_leaves_a_pipelines_correction_as_it_is(method, request_):
+    X, chance, noisy = logistic_rows(2000)
+
+    def fitted(last):
+        pipeline = make_pipeline(StandardScaler(), make_pipeline(last))
+        return NoiseCorrectedClassifier(pipeline, method=method, noise_rates=RATES).fit(X, noisy)
+
+    with config_context(enable_metadata_routing=True):
+        routed = fitted(LogisticRegression().set_fit_request(sample_weight=request_))
+        assert routed.score(X, chance > 0.5) > 0.94
+        assert get_config()["enable_metadata_routing"]
+    assert_array_equal(routed.predict_proba(X), fitted(LogisticRegression()).predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_lightgbm_with_a_custom_objective_predicts_labels():
+    X, chance, noisy = logistic_rows(2000)
+    booster = LGBMClassifier(objective=boosting.objective("accuracy"), num_leaves=3, n_jobs=1, verbosity=-1)
+    assert (
+        NoiseCorrectedClassifier(booster, noise_rates=RATES, cv=2).fit(X, noisy).score(X, chance > 0.5) > 0.93
+    )
 
 
 def test_scores_without_signal_correct_nothing():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -40,6 +41,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
     ----------
     estimator : classifier or pipeline whose `fit` takes `sample_weight`, optional
         It gets X as you give it. By default, a logistic regression that sets its own scales and ridge.
+        In a pipeline only the last step gets the weights, with or without metadata routing.
     method : "importance", "costs" or "unbiased", default="importance"
         "importance" weighs each row by the ratio of its label's true and observed chances (Liu & Tao
         2016). "costs" gives each label one weight, which moves the boundary and needs no probabilities.
@@ -116,7 +118,8 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
     def predict(self, X: Any) -> Array:
         """The predicted true class of each row."""
         X = self._checked(X, reset=False)
-        return self.classes_[np.asarray(self.estimator_.predict(X), np.intp)]
+        # 0 and 1, or the raw scores that LightGBM gives in their place with a custom objective.
+        return self.classes_[(np.asarray(self.estimator_.predict(X)) > 0).astype(np.intp)]
 
     @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> Array:
@@ -206,8 +209,12 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
 
     def _fitted(self, X: Any, codes: Array, weight: Array | None) -> Any:
         model = _Logistic() if self.estimator is None else clone(self.estimator)
-        weighted = {} if weight is None else {_last_step(model)[0] + "sample_weight": weight}
-        return model.fit(X, codes, **weighted)
+        if weight is None:
+            return model.fit(X, codes)
+        prefix = _last_step(model)[0]
+        # The weights are for the last step alone, whatever the steps request. Routing refuses such names.
+        with config_context(enable_metadata_routing=False if prefix else None):
+            return model.fit(X, codes, **{prefix + "sample_weight": weight})
 
     def _fit_unbiased(self, X: Any, soft: Array) -> Any:
         if self.estimator is None:
@@ -253,7 +260,8 @@ def _last_step(estimator: Any) -> tuple[str, Any]:
 def _scores(model: Any, X: Any) -> Array:
     if hasattr(model, "decision_function"):
         return model.decision_function(X)
-    return model.predict_proba(X)[:, 1] if hasattr(model, "predict_proba") else model.predict(X)
+    scores = model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
+    return scores[:, 1] if np.ndim(scores) == 2 else scores
 
 
 class _Logistic(ClassifierMixin, BaseEstimator):
