@@ -1,4 +1,5 @@
 import copy
+import json
 import subprocess
 import sys
 
@@ -182,6 +183,24 @@ def test_running_moments_are_saved_and_survive_evaluation_and_overflow():
     assert value == pytest.approx(value_and_gradient(restored, [0.3], [1])[0], rel=1e-6)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_running_moments_count_a_checkpointed_batch_once(reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    scores, y = batch(30)
+    plain, checked = AUCLoss(running=True), AUCLoss(running=True)
+
+    def checkpointed(s, labels):
+        return checkpoint(checked, s, labels, use_reentrant=reentrant)
+
+    for rows in np.split(np.arange(30), 3):
+        given = torch.tensor(scores[rows], requires_grad=True)
+        checkpointed(given, y[rows]).backward()
+        assert_allclose(given.grad, value_and_gradient(plain, scores[rows], y[rows])[1], atol=1e-12)
+        assert_allclose(checked.moments, plain.moments, atol=1e-12)
+    assert checked.moments[:, 0].sum().item() == pytest.approx(10 * (1 + 0.9 + 0.81))
+
+
 def test_labels_and_scores_come_in_the_usual_forms():
     import pandas as pd
 
@@ -249,6 +268,58 @@ def test_the_sampler_repeats_with_a_seed_and_changes_with_the_epoch():
     assert orders[0] == orders[1] != orders[2]
 
 
+@pytest.mark.parametrize("replicas", [2, 4, 30])
+@pytest.mark.parametrize("seed", [None, 5])
+def test_replicas_share_out_each_epoch(replicas, seed):
+    y = np.arange(100) < 10
+    samplers = [
+        BalancedBatchSampler(y, 8, random_state=seed, num_replicas=replicas, rank=rank)
+        for rank in range(replicas)
+    ]
+    epochs = [np.array([list(sampler) for sampler in samplers]) for _ in range(2)]
+    for batches in epochs:
+        assert batches.shape == (replicas, len(samplers[0]), 8) == (replicas, -(-23 // replicas), 8)
+        assert (y[batches].sum(axis=2) == 4).all()
+        drawn = np.bincount(batches.ravel(), minlength=100)
+        assert drawn.min() == 1 and np.ptp(drawn[y]) <= 1 and np.ptp(drawn[~y]) <= 1
+    assert (epochs[0] != epochs[1]).any()
+
+
+@pytest.mark.parametrize("options", [{}, {"random_state": 3}, {"num_replicas": 2, "rank": 1}])
+def test_set_epoch_fixes_the_order_whatever_came_before(options):
+    running, resumed = (BalancedBatchSampler(np.arange(100) < 10, 8, **options) for _ in range(2))
+    orders = []
+    for epoch in range(2):
+        running.set_epoch(epoch)
+        orders.append(list(running))
+    resumed.set_epoch(1)
+    assert orders[0] != orders[1] == list(resumed) == list(resumed)
+
+
+TWO_RANKS = """
+import json, torch, torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from metricfit.torch import BalancedBatchSampler
+
+y, drawn = torch.arange(32) < 16, []
+for rank in range(2):
+    torch.manual_seed(rank)
+    dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=2)
+    drawn.append([list(BalancedBatchSampler(y, 8, **more)) for more in ({}, {"num_replicas": 1})])
+    dist.destroy_process_group()
+print(json.dumps(drawn))
+"""
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="this PyTorch has no process groups")
+def test_the_process_group_gives_the_rank_unless_the_rows_are_already_divided():
+    output = subprocess.check_output([sys.executable, "-c", TWO_RANKS])
+    (first, alone), (second, also_alone) = json.loads(output)
+    assert len(first) == len(second) == 2
+    for batches in (first + second, alone, also_alone):
+        assert sorted(np.ravel(batches)) == list(range(32))
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -270,6 +341,10 @@ def test_the_sampler_repeats_with_a_seed_and_changes_with_the_epoch():
         (lambda: BalancedBatchSampler([0, 1], 1), "batch_size"),
         (lambda: BalancedBatchSampler([0, 1], 2, positive_share=1), "positive_share"),
         (lambda: BalancedBatchSampler([0, 1], 2, random_state=-1), "random_state"),
+        (lambda: BalancedBatchSampler([0, 1], 2, num_replicas=0), "num_replicas must"),
+        (lambda: BalancedBatchSampler([0, 1], 2, num_replicas=2), "Give both"),
+        (lambda: BalancedBatchSampler([0, 1], 2, num_replicas=2, rank=2), "from 0 to 1"),
+        (lambda: BalancedBatchSampler([0, 1], 2).set_epoch(-1), "epoch"),
     ],
 )
 def test_bad_input_is_named(call, words):

@@ -95,6 +95,7 @@ class AUCLoss(_Loss):
     running: bool
     decay: float
     moments: Tensor
+    _past: Tensor | None = None  # The decayed moments that the latest batch joined.
 
     def __init__(self, loss: str = "square", *, running: bool = False, decay: float = 0.9) -> None:
         super().__init__()
@@ -118,10 +119,15 @@ class AUCLoss(_Loss):
         """The square loss of all rows so far, of which only this batch's have a gradient."""
         if not len(a) + len(b):
             return None
-        past = self.moments.to(a) * a.new_tensor([self.decay, 1, 1])
+        # Gradient checkpointing repeats the call during the backward pass, and must get the same result.
+        repeated = torch._C._current_graph_task_id() != -1
+        if not repeated or self._past is None:
+            self._past = self.moments.to(a) * a.new_tensor([self.decay, 1, 1])
+        past = self._past
         pos, neg = _formulas.with_rows(past[0], a), _formulas.with_rows(past[1], b)
         moments = torch.stack([pos, neg]).detach()
-        if moments.float().isfinite().all():  # One overflow in mixed precision must not spoil later batches.
+        # One overflow in mixed precision must not spoil later batches.
+        if not repeated and moments.float().isfinite().all():
             self.moments = moments
         return (1 - pos[1] + neg[1]) ** 2 + pos[2] + neg[2] if moments[:, 0].all() else None
 
