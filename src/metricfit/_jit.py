@@ -1,14 +1,73 @@
 """The one way to compile a kernel."""
 
-from collections.abc import Callable
+import hashlib
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast, overload
 
 import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Lets sums be reordered, which vector code needs, without assuming that NaN and infinity are absent.
 _REORDER = {"reassoc", "contract", "nsz"}
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def _intact(path: str) -> bool:
+    """Whether the file can be read, and ends with the digest of the rest."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except OSError:
+        return False
+    return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """Numba's files, each with a digest: damaged machine code would crash or miscount, and raise nothing."""
+
+    @contextmanager
+    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
+        content = io.BytesIO()
+        yield content
+        with super()._open_for_write(path) as file:
+            file.write(content.getvalue() + hashlib.sha256(content.getvalue()).digest())
+
+    def _load_index(self) -> dict[Any, str]:
+        return super()._load_index() if _intact(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _intact(self._data_path(name)) else None
+
+    # The index is written before the code. If the second write fails, or two processes race, the index names
+    # a file that holds other code. So the code is stored with what it was compiled for.
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, ((self._version, self._source_stamp, key), data))
+
+    def load(self, key: Any) -> Any:
+        compiled_for, data = super().load(key) or (None, None)
+        return data if compiled_for == (self._version, self._source_stamp, key) else None
+
+
+class _Cache(FunctionCache):
+    """A cache that can only save time: what cannot be loaded is compiled, and what cannot be saved is not."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name = f"{self._impl.filename_base}.checked"  # Numba's own class could not read these files.
+        self._cache_file = _CheckedFiles(self.cache_path, name, self._impl.locator.get_source_stamp())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # Unpickling can raise anything.
+            return super().load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # Saving reads the index too.
+            super().save_overload(signature, compiled)
 
 
 @overload
@@ -28,9 +87,9 @@ def kernel(function: F | None = None, /, *, reorder: bool = False, inline: bool 
             "fastmath": _REORDER if reorder else False,
             "inline": "always" if inline else "never",
         }
-        try:
-            return cast(F, numba.njit(cache=True, **options)(python))
-        except RuntimeError:  # No folder for the cache can be written.
-            return cast(F, numba.njit(**options)(python))
+        compiled = numba.njit(**options)(python)
+        with suppress(RuntimeError, OSError):  # No folder for the cache can be written.
+            compiled._cache = _Cache(python)  # As `cache=True` does, with Numba's own class.
+        return cast(F, compiled)
 
     return compile_ if function is None else compile_(function)
