@@ -54,7 +54,9 @@ def test_standard_input_is_data(cli, payments, model):
 
 
 @pytest.mark.parametrize("arguments", ["predict MODEL DATA", "evaluate MODEL DATA", "--help"])
-def test_a_closed_pipe_is_a_quiet_exit(payments, model, arguments):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_is_a_quiet_exit(payments, model, monkeypatch, arguments, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     reader, writer = os.pipe()
     os.close(reader)
     result = run(*({"DATA": payments, "MODEL": model}.get(w, w) for w in arguments.split()), stdout=writer)
@@ -64,6 +66,73 @@ def test_a_closed_pipe_is_a_quiet_exit(payments, model, arguments):
         line for line in result.stderr.splitlines() if not line.startswith((COMPILING, "Warning: Only 94"))
     ]
     assert (result.returncode, told) == (0, [])
+
+
+def closing(redirections):
+    return ["sh", "-c", f'exec "$@" {redirections}', "sh", *COMMAND]
+
+
+@pytest.mark.parametrize("arguments", ["predict MODEL DATA", "info MODEL", "info MODEL --json", "--help"])
+def test_a_closed_stream_leaves_the_other_as_it_is(cli, payments, model, arguments):
+    words = [{"DATA": payments, "MODEL": model}.get(word, word) for word in arguments.split()]
+    expected = cli(*words)
+    no_output, no_errors = (run(*words, command=closing(which)) for which in (">&-", "2>&-"))
+    assert (no_output.returncode, no_output.stderr.replace(COMPILING + "\n", "")) == (0, expected.err)
+    assert (no_errors.returncode, no_errors.stdout.split()) == (0, expected.out.split())
+
+
+def test_with_every_stream_closed_a_file_is_still_written(cli, payments, model, tmp_path):
+    result = run("predict", model, payments, "-o", tmp_path / "out.csv", command=closing("<&- >&- 2>&-"))
+    assert result.returncode == 0
+    assert (tmp_path / "out.csv").read_text() == cli("predict", model, payments).out
+
+
+@pytest.mark.parametrize("arguments", ["info absent.mfit", "info --no-such-flag"])
+@pytest.mark.parametrize("which", [">&-", "2>&-"])
+def test_an_error_keeps_its_status_and_its_stream_when_one_is_closed(arguments, which):
+    result = run(*arguments.split(), command=closing(which))
+    assert (result.returncode, result.stdout) == (2, "")
+    assert ("Error: " in result.stderr) == (which == ">&-")
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stream", "status"), [("info absent.mfit", "stderr", 2), ("--version", "stdout", 0)]
+)
+def test_text_left_in_the_buffer_of_a_closed_pipe_does_not_change_the_status(arguments, stream, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = run(*arguments.split(), env={"PYTHONUNBUFFERED": ""}, **{stream: writer})
+    os.close(writer)
+    assert (result.returncode, result.stdout or result.stderr or "") == (status, "")
+
+
+AS_ON_WINDOWS = """
+import errno, select, sys
+from metricfit._cli.exits import guarded, quiet_when_the_reader_leaves
+
+def work():
+    with quiet_when_the_reader_leaves():
+        raise OSError(errno.EINVAL, "Invalid argument", *sys.argv[2:])
+
+sys.platform = sys.argv[1]
+del select.poll
+sys.exit(guarded(work, own_process=True))
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "output", "message"),
+    [
+        (["win32"], subprocess.PIPE, ""),
+        (["win32", "a?.csv"], subprocess.PIPE, "Error: a?.csv: Invalid argument.\n"),
+        (["win32"], subprocess.DEVNULL, "Error: Invalid argument.\n"),
+        (["linux"], subprocess.PIPE, "Error: Invalid argument.\n"),
+    ],
+)
+def test_the_error_that_windows_gives_for_a_closed_pipe_is_a_quiet_exit(arguments, output, message):
+    result = run(*arguments, command=[sys.executable, "-c", AS_ON_WINDOWS], stdout=output)
+    assert (result.returncode, result.stderr) == (1 if message else 0, message)
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])

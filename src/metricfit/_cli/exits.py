@@ -1,15 +1,17 @@
 """How a command ends: its exit status, and one line instead of a traceback."""
 
 import _thread
+import errno
 import os
 import select
 import signal
+import stat
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO
 
 from metricfit._cli.output import tell
 from metricfit._errors import InputError, MissingExtraError
@@ -24,17 +26,39 @@ class Interrupted(BaseException):
 
 def guarded(work: Callable[[], None], *, own_process: bool) -> int:
     """Run a command, and turn each foreseeable failure into a message and a status."""
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    if own_process:
+        _fill_closed_descriptors()
+    with ExitStack() as stack:
+        for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
+            if stream is None:  # It was closed before Python started, as by `>&-`.
+                stack.enter_context(redirect(stack.enter_context(open(os.devnull, "w", errors="replace"))))
+            elif hasattr(stream, "reconfigure"):
+                stream.reconfigure(errors="backslashreplace")
+        status = _status_of(work, own_process)
+        _flush_or_discard(sys.stderr)
+    return status
+
+
+def _fill_closed_descriptors() -> None:
+    """Otherwise a file that we open could get number 1 or 2, and with it whatever a C library prints."""
+    with suppress(OSError):
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(descriptor, True)
+        os.close(descriptor)
+
+
+def _status_of(work: Callable[[], None], own_process: bool) -> int:
     try:
         with _interruptible(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             warnings.simplefilter("ignore", DataWarning)  # The commands print the findings themselves.
-            work()
-            sys.stdout.flush()
-    except SystemExit as stop:  # From Typer, which has printed the help or the usage error.
-        return SUCCESS if not stop.code else BAD_INPUT if stop.code == BAD_INPUT else FAILURE
+            try:
+                work()
+            except SystemExit as stop:  # From Typer, which has printed the help or the usage error.
+                if stop.code:
+                    return BAD_INPUT if stop.code == BAD_INPUT else FAILURE
+            with quiet_when_the_reader_leaves():
+                sys.stdout.flush()
     except (InputError, MissingExtraError) as error:
         return _fail(BAD_INPUT, f"Error: {error}")
     except (Interrupted, KeyboardInterrupt):
@@ -56,10 +80,20 @@ def quiet_when_the_reader_leaves() -> Iterator[None]:
     try:
         yield
         sys.stdout.flush()
-    except BrokenPipeError as error:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError) and not _is_broken_pipe_on_windows(error):
+            raise
         if not _reader_has_left():
             raise OSError(f"a pipe or connection closed early ({error})") from error
-        _discard_output()
+        _discard(sys.stdout)
+
+
+def _is_broken_pipe_on_windows(error: OSError) -> bool:
+    """There, a write to a pipe without a reader fails with EINVAL. So does a bad file name, but named."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None:
+        with suppress(OSError, ValueError):
+            return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return False
 
 
 def _reader_has_left() -> bool:
@@ -70,17 +104,21 @@ def _reader_has_left() -> bool:
     return bool(poll.poll(0))
 
 
-def _discard_output() -> None:
-    """Python flushes standard output again as it exits, and would report the same failure."""
+def _discard(stream: TextIO) -> None:
+    """Python flushes the stream again as it exits, and would report the same failure with status 120."""
     with suppress(OSError, ValueError), open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _flush_or_discard(stream: TextIO) -> None:
+    try:
+        stream.flush()
+    except OSError:
+        _discard(stream)
 
 
 def _fail(status: int, message: str) -> int:
-    try:
-        sys.stdout.flush()
-    except OSError:
-        _discard_output()
+    _flush_or_discard(sys.stdout)
     tell(message)
     return status
 

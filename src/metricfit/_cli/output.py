@@ -60,7 +60,9 @@ def print_table(table: "TextTable | None") -> None:
         grid.add_column(Text(visible(name)), overflow="fold")
     for row in table.rows:
         grid.add_row(*(Text(visible(cell)) for cell in row))
-    with console.capture() as drawn:  # Rich's own writing would exit with status 1 on a closed pipe.
+    # On a closed pipe, Rich's own writing would exit with status 1. So would its flush after a capture.
+    sys.stdout.flush()
+    with console.capture() as drawn:
         console.print(grid)
     print("", *(line.rstrip() for line in drawn.get().splitlines()), sep="\n")
 
