@@ -34,7 +34,7 @@ def _spread_over(rows: Array, count: int, rng: np.random.Generator) -> Array:
     """At most `count` of the rows: one from each equal stretch."""
     if len(rows) <= count:
         return rows
-    edges = np.arange(count + 1) * len(rows) // count
+    edges = np.arange(count + 1, dtype=np.int64) * len(rows) // count
     return rows[rng.integers(edges[:-1], edges[1:])]
 
 

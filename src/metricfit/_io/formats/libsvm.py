@@ -118,7 +118,7 @@ def _label_column(labels: Array) -> arrow.Column:
 
 def _sort_rows(indptr: Array, indices: Array, values: Array) -> Array:
     """Sort each row's entries in place, and return the rows that repeat an index."""
-    rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+    rows = np.repeat(np.arange(len(indptr) - 1, dtype=np.int64), np.diff(indptr))
     keys = rows << 32 | indices
     order = np.argsort(keys, kind="stable")
     indices[:], values[:] = indices[order], values[order]
