@@ -2,6 +2,7 @@
 
 import csv
 import io
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -50,18 +51,33 @@ def noted(result, *words):
     return any(all(word in note for word in words) for note in notes)
 
 
-def all_batches(table, schema, tally):
+def scored(model, data, **options):
+    """The scores, and the text of the warnings that came with them."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", metricfit.DataWarning)
+        scores = model.decision_function(data, **options)
+    return scores, " ".join(str(w.message) for w in caught if w.category is metricfit.DataWarning)
+
+
+def codes(result, level="warning"):
+    summary = result if isinstance(result, dict) else result.summary
+    return {finding["code"] for finding in summary["findings"] if finding["level"] == level}
+
+
+def all_batches(table, schema, tally, training=True):
     return (
-        batch for part in table.parts for batch in part.batches(schema, tally, labelled=True, training=True)
+        batch
+        for part in table.parts
+        for batch in part.batches(schema, tally, labelled=True, training=training)
     )
 
 
-def read(data, schema=None, block_bytes=2**20, target="y", **options):
+def read(data, schema=None, block_bytes=2**20, target="y", training=True, **options):
     """Every batch, joined. `columns` holds each feature by name."""
     roles = {name: options.pop(name) for name in (*ROLE_NAMES, "positive", "ignore") if name in options}
     table, tally = open_table(data, ReadOptions(**options), block_bytes=block_bytes), Tally()
     schema, findings = (schema, []) if schema else table.infer(Roles(target=target, **roles))
-    batches = list(all_batches(table, schema, tally))
+    batches = list(all_batches(table, schema, tally, training))
     findings += tally.findings(schema)
     whole = SimpleNamespace(schema=schema, tally=tally, batches=batches, notes=[f.message for f in findings])
     for name in ("numbers", "dates", "y", "weight", "time", "group", "checked", "scores"):

@@ -91,17 +91,16 @@ class DriftCounts:
         self._rows += other._rows
 
     def findings(self) -> list[Finding]:
-        findings = [
-            Finding(
-                "unseen-category",
-                "warning" if count >= _MANY_UNSEEN * self._rows else "info",
-                (name,),
+        findings = []
+        for name, count in zip(self._encoding.schema.categories, self._unseen):
+            message = (
                 f"Column {quote(name)} has a category not seen in training in {count:,} of the rows. "
-                "Those rows were scored on their other columns.",
+                "Those rows were scored on their other columns."
             )
-            for name, count in zip(self._encoding.schema.categories, self._unseen)
-            if count
-        ]
+            if count >= max(_MANY_UNSEEN * self._rows, 1):
+                findings.append(Finding.warning("unseen-category", message, [name]))
+            elif count:
+                findings.append(Finding.info("unseen-category", message, [name]))
         if self._profile and (names := self._drifted(self._profile.counts)):
             message = (
                 f"Drift since training in {listed(names)}: the values are spread "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import datetime
 from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeAlias
@@ -86,7 +86,8 @@ def from_objects(values: Sequence[Any]) -> Column:
     values = [None if _is_blank(value) else value for value in values]
     if (types := set(map(type, values)) - {type(None)}) <= {str}:
         return strings(values)
-    if len(types) == 1 or not types & {str, date}:  # Beside a date, Arrow would drop a time of day.
+    # Beside a date, Arrow would drop a time of day, and take a number for microseconds.
+    if len(types) == 1 or any(all(issubclass(kind, family) for kind in types) for family in (Real, datetime)):
         with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
             return single(pa.array(values))
     text = strings([None if value is None else str(value) for value in values])

@@ -80,7 +80,7 @@ class Converter:
             return arrow.floats(column) if column.null_count else arrow.to_numpy(column)
         parsed = numbers.parse(column, style.rule, declared, style.watched)
         if "two ways" in parsed.odd and not style.settled:
-            style = weighed(style, numbers.survey(column, declared), by_size=not self.plan.training)
+            style = weighed(style, numbers.survey(column, declared), scoring=not self.plan.training)
             if not style.settled:
                 place, cell = self._where(chunk, at, parsed.odd["two ways"])
                 raise InputError(two_ways(place, self.names[at], cell))

@@ -92,8 +92,8 @@ class FilePlan:
         proofs = overrides.decimal_proofs(rules, surveys)
         for at in () if flag else rules:
             style = overrides.number_style(rules[at], proofs.get(at), sep, self.schema.plan.sep)
-            if at in surveys and not proofs[at]:
-                style = overrides.weighed(style, surveys[at], by_size=not self.training)
+            if at in surveys and proofs[at] in (None, rules[at].decimal):
+                style = overrides.weighed(style, surveys[at], scoring=not self.training)
             self.numbers[at] = style
         for at, survey in surveys.items():
             if not survey.numbers or survey.unit:

@@ -85,24 +85,40 @@ def number_style(
     planned = rule.decimal or (None if ";" in (sep, trained_sep) else ".")
     unsure = planned is None or (sep != trained_sep and _AT_HOME.get(sep or "", planned) != planned)
     if proof:
-        return NumberStyle(replace(rule, decimal=proof), "" if unsure or proof == planned else ".,")
+        contrary = ".," if rule.decimal else "." * (trained_sep != ";")
+        return NumberStyle(replace(rule, decimal=proof), contrary * (proof != (rule.decimal or ".")))
     if unsure or rule.decimal is None:
         return NumberStyle(rule, ".," if unsure else ",", settled=False)
     return NumberStyle(rule)
 
 
-def weighed(style: NumberStyle, survey: numbers.NumberSurvey, *, by_size: bool) -> NumberStyle:
+def weighed(style: NumberStyle, survey: numbers.NumberSurvey, *, scoring: bool) -> NumberStyle:
     """The style after a look at cells that read two ways. It stays unsettled if they give no hint."""
-    if not style.settled and survey.decimal:
-        return NumberStyle(replace(style.rule, decimal=survey.decimal))
-    sized = _sign_by_size(style.rule, survey.two_ways) if by_size else None
+    rule = style.rule
     if style.settled:
-        overturned = len(survey.two_ways) >= _CLEAR and sized not in (None, style.rule.decimal)
-        return NumberStyle(replace(style.rule, decimal=sized), ".,") if overturned else style
+        return _checked_by_size(style, survey) if scoring else style
+    if survey.decimal:
+        return NumberStyle(replace(rule, decimal=survey.decimal), style.watched * scoring)
     if not any(sign in cell for cell in survey.two_ways for sign in style.watched):
         return style
-    sign = survey.likely_decimal or sized or style.rule.decimal
-    return NumberStyle(replace(style.rule, decimal=sign), ".,") if sign else style
+    sign = (
+        survey.likely_decimal or (_sign_by_size(rule, survey.two_ways) if scoring else None) or rule.decimal
+    )
+    return NumberStyle(replace(rule, decimal=sign), ".,") if sign else style
+
+
+def _checked_by_size(style: NumberStyle, survey: numbers.NumberSurvey) -> NumberStyle:
+    """Many cells that the plan makes 1,000 times too large or small overturn it. A few get a warning."""
+    rule = style.rule
+    other = "." if rule.decimal == "," else ","
+    if (
+        len(survey.two_ways) >= _CLEAR
+        and not survey.decimal
+        and _sign_by_size(rule, survey.two_ways) == other
+    ):
+        return NumberStyle(replace(rule, decimal=other), ".,")
+    thousands = [] if rule.grouped else [cell for cell in survey.two_ways if other in cell]
+    return NumberStyle(rule, other) if _sign_by_size(rule, thousands) == other else style
 
 
 def _sign_by_size(rule: NumberRule, cells: list[str]) -> str | None:

@@ -16,6 +16,7 @@ LEFT_OUT = ("id", "index", "blank", "nested")
 @dataclass(frozen=True)
 class NumberRule:
     decimal: str | None = None  # None: no training cell had a sign that tells.
+    grouped: bool = True  # Whether training had thousands separators, as far as is known.
     percent: float = 100.0  # What a cell with a percent sign is divided by,
     has_percent: bool = False  # and whether training saw one.
     unit: str = ""
@@ -27,7 +28,7 @@ class NumberRule:
     def __post_init__(self) -> None:
         _check(self.decimal in (None, ".", ","), self.percent in (1, 100))
         _check(isinstance(self.unit, str), isinstance(self.currency, str))
-        _check(*(isinstance(flag, bool) for flag in (self.has_percent, self.bounds, self.flag)))
+        _check(*(isinstance(flag, bool) for flag in (self.grouped, self.has_percent, self.bounds, self.flag)))
         if self.typical is not None:
             saved_number(self.typical, 5e-324, 1.8e308)
 

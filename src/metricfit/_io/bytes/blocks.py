@@ -164,13 +164,13 @@ def _cut(block: Block, sep: str | None) -> int:
 def quoted_field(sep: str) -> str:
     """The pattern of a field in quotes, perhaps padded. Any other quote is an ordinary character.
 
-    Its text is in group 1 if quotes within are doubled, in group 2 if a backslash escapes them, as Spark
-    and MySQL write, and in group 3 if the field is never closed.
+    Its text is in group 1 if a backslash escapes the quotes within, as Spark and MySQL write, in group 2
+    if they are doubled, and in group 3 if the field is never closed.
     """
     pad = "" if sep == " " else " *"
-    doubled, escaped = r'[^"]*(?:""[^"]*)*', r'[^"\\]*(?:\\[\s\S][^"\\]*)*'
+    doubled, escaped = r'[^"]*(?:""[^"]*)*', r'(?=[^"]*\\")[^"\\]*(?:\\[\s\S][^"\\]*)*'
     close = rf'"{pad}(?![^{re.escape(sep)}\r\n])'
-    return rf'{pad}"(?:({doubled}){close}|({escaped}){close}|({doubled}|{escaped})\Z)'
+    return rf'{pad}"(?:({escaped}){close}|({doubled}){close}|({doubled}|{escaped})\Z)'
 
 
 def _quoted_spans(data: bytearray, end: int, sep: str) -> tuple[Array, Array]:

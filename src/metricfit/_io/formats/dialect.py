@@ -86,14 +86,14 @@ def first_records(every: Iterable[Record], first_line: int) -> list[Record]:
     """The records that a layout is worked out from. A rule under one of them counts among its lines."""
     kept: list[Record] = []
     for record in every:
-        if record.line < first_line or record.is_blank or FOOTER.fullmatch(record.cells[0].strip()):
+        if record.line < first_line or record.is_blank:
             continue
         if 0 < len(kept) < 5 and _is_rule(record, kept[-1]):
             kept[-1] = kept[-1]._replace(end_line=record.end_line)
-        elif len(kept) < _RECORDS:
-            kept.append(record)
-        else:
+        elif len(kept) == _RECORDS:
             break
+        elif not FOOTER.fullmatch(record.cells[0].strip()):
+            kept.append(record)
     return kept
 
 

@@ -33,7 +33,7 @@ def _from_pandas(series: Any, rows: slice) -> arrow.Column:
         column = arrow.single(
             pa.array(np.asarray(part) if hasattr(part, "sparse") else part, from_pandas=True)
         )
-        if part.dtype != object or not arrow.is_date(column):  # Beside a date, Arrow drops a time of day.
+        if part.dtype != object or not pa.types.is_temporal(column.type):  # Arrow bends other objects to fit.
             return column
     return arrow.from_objects(part.tolist())
 

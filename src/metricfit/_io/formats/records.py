@@ -7,6 +7,7 @@ from typing import NamedTuple
 from metricfit._io.bytes.blocks import quoted_field
 
 LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
+_ESCAPE = re.compile(r'\\(["\\])')
 _EMPTY_LINES = re.compile(r"[\r\n]+")
 
 
@@ -41,9 +42,7 @@ def records(text: str, sep: str, line: int = 1) -> Iterator[Record]:
         cells, first = [], line
         while True:
             if (cell := field.match(text, at)) and cell.lastindex != 3:
-                cells.append(
-                    cell[1].replace('""', '"') if cell[2] is None else re.sub(r'\\(["\\])', r"\1", cell[2])
-                )
+                cells.append(_ESCAPE.sub(r"\1", cell[1]) if cell[1] else cell[2].replace('""', '"'))
                 line += cells[-1].count("\n")
             elif (cell := bare.match(text, at)) and (cell[0] or sep != " "):
                 cells.append(cell[0])

@@ -35,9 +35,7 @@ def number_rules(
             sign = _last_resort(prefix, name, survey, declared[name])
         elif sign is None and survey.two_ways:
             sign = "."
-        rule = rules[name] = _number_rule(
-            column, survey, None if arrow.is_number(column) else sign, declared[name]
-        )
+        rule = rules[name] = _number_rule(column, survey, sign if _has_text(column) else None, declared[name])
         found = {
             overrides.decimal_remark(sign, None, survey): True,
             f"5% is read as {5 / rule.percent:g} in": rule.has_percent,
@@ -46,6 +44,10 @@ def number_rules(
         }
         starts += [(start, name) for start, holds in found.items() if holds]
     return rules, overrides.remarks(starts)
+
+
+def _has_text(column: arrow.Column) -> bool:
+    return not arrow.is_number(column) and bool(arrow.matches(arrow.without_numbers(column)[0], r"\d").any())
 
 
 def _has_doubt(survey: numbers.NumberSurvey, prefix: Prefix) -> bool:
@@ -67,7 +69,8 @@ def _number_rule(
     column: arrow.Column, survey: numbers.NumberSurvey, sign: str | None, declared: Collection[str]
 ) -> NumberRule:
     currency = max(survey.currencies, key=survey.currencies.__getitem__, default="")
-    rule = NumberRule(sign, has_percent=survey.percent > 0, unit=survey.unit, currency=currency)
+    grouped = any(sign not in cell for cell in survey.two_ways) if sign else False
+    rule = NumberRule(sign, grouped, has_percent=survey.percent > 0, unit=survey.unit, currency=currency)
     values = numbers.parse(column, rule, declared).values
     values = np.where(numbers.is_declared(values, declared), np.nan, values)
     if survey.percent:
