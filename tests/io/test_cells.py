@@ -203,10 +203,13 @@ def test_wide_categories_and_free_text_are_hashed_stably(save):
     assert fit(frame).summary["metrics"]["auc"]["value"] > 0.99
 
 
-@pytest.mark.parametrize("late", [["0.5", "2"], ["red", "blue"]])
-def test_a_column_that_starts_blank_is_not_lost(save, short_prefix, late):
+@pytest.mark.parametrize("blocks", [0, 16])
+@pytest.mark.parametrize(("late", "kind"), [(["0.5", "2"], "number"), (["red", "blue"], "category")])
+def test_a_column_that_starts_blank_is_not_lost(save, short_prefix, monkeypatch, late, kind, blocks):
+    monkeypatch.setattr(limits, "BLANK_BLOCKS", blocks)
     frame = customers(900)
     frame["late"] = [""] * 300 + [late[y] for y in frame.y[300:]]
     model = fit(save(frame))
     assert noted(model, '"late"', "Blank in the first rows")
+    assert model.info()["reading"][-1]["kind"] == (kind if blocks else "number or category")
     assert model.evaluate(frame[300:])["metrics"]["auc"]["value"] > 0.98

@@ -18,6 +18,7 @@ PREFIX_BLOCK_BYTES = 2**20
 PREFIX_BYTES = 64 * 2**20
 POOLED_PARTS = 128  # Of the files after the prefix, so many add their first rows to it.
 LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that settles a decimal sign or a day order.
+BLANK_BLOCKS = 16  # How far it is searched for the first cells of a column that starts blank.
 SMALL_BYTES = 2**17  # Files up to this size are converted several at a time.
 
 

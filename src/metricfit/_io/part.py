@@ -96,12 +96,12 @@ class Part:
     def forget(self) -> None:
         self._sample = None
 
-    def look_ahead(self, at: int) -> Iterator[arrow.Column]:
-        """One column, from further on. What is read of a pipe stays in memory, so there it stops sooner."""
-        blocks = limits.LOOK_AHEAD_BLOCKS if self.rereadable else limits.LOOK_AHEAD_BLOCKS // 8
+    def look_ahead(self, positions: list[int], blocks: int = limits.LOOK_AHEAD_BLOCKS) -> Iterator[Chunk]:
+        """Some columns, from further on. What is read of a pipe stays in memory, so there it stops sooner."""
+        blocks = blocks if self.rereadable else min(blocks, limits.LOOK_AHEAD_BLOCKS // 8)
         source = self._whole or self.source
-        with closing(source.jobs(Wanted([at]), limits.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
-            yield from (job.parse().columns[at] for job in islice(jobs, blocks))
+        with closing(source.jobs(Wanted(positions), limits.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
+            yield from (job.parse() for job in islice(jobs, blocks))
 
     def head(self, schema: Schema) -> Head:
         """The `sample`, once the source has been fitted to the schema."""
@@ -122,7 +122,10 @@ class Part:
         head = self.head(schema)
         head = head._replace(chunk=_printed(head.chunk, schema))
         placed = locate(schema, head.names, self.source, labelled=labelled, training=training)
-        look_ahead = (lambda at: ()) if head.complete else self.look_ahead
+
+        def look_ahead(at: int) -> Iterator[arrow.Column]:
+            return (chunk.columns[at] for chunk in (() if head.complete else self.look_ahead([at])))
+
         return FilePlan(schema, placed, head, self.source, self.options, look_ahead, training=training)
 
     def _adapted(self, sparse: bool) -> Source:

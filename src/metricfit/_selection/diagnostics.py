@@ -170,8 +170,9 @@ def _duplicates(data: LabelledRows) -> list[Finding]:
     ):
         return []
     message = (
-        f"{twinned.mean():.0%} of the rows have a duplicate in another fold, nearly always with the same "
-        "label, so the figures may be too good. Remove the repeats, or name the case with --group."
+        f"{share:.0%} of the {'positives' if data.y[rare][0] else 'negatives'} have a duplicate in another "
+        "fold, nearly always with the same label, so the figures may be too good. Remove the repeats, or "
+        "name the case with --group."
     )
     return [Finding.warning("duplicates", message)]
 

@@ -25,6 +25,7 @@ _NOTES = {
     "category": "Read as categories (--type overrides it): {}.",
     "text": "Read as free text, and hashed word by word: {}.",
     "wide": "Hashed, for having very many categories: {}.",
+    "late": "Blank in the first rows, so judged by later ones: {}.",
     "undecided": "Blank in the first rows, so read as both numbers and categories (--type settles it): {}.",
     "id": "Left out as ID-like, since nearly every value differs (--id writes it out, --type keeps it): {}.",
     "index": "Left out, for being a frame's stored index (--id writes it out, --type keeps it): {}.",
@@ -141,10 +142,16 @@ def _sort_columns(
 ) -> dict[str, list[str]]:
     taken = {*roles.columns.values(), *roles.ignore}
     by_kind: dict[str, list[str]] = defaultdict(list)
-    for at, (name, column) in enumerate(prefix.columns.items()):
-        if name in taken:
-            continue
-        kind = told.get(name) or _guessed_kind(prefix, at, name, declared[name])
+    places = {name: at for at, name in enumerate(prefix.columns) if name not in taken}
+    guess = {
+        name: _guessed_kind(prefix, at, name, declared[name])
+        for name, at in places.items()
+        if name not in told
+    }
+    by_kind["late"] = prefix.fill([name for name, kind in guess.items() if kind == "undecided"], declared)
+    guess |= {name: _guessed_kind(prefix, places[name], name, declared[name]) for name in by_kind["late"]}
+    for name in places:
+        kind, column = told.get(name) or guess[name], prefix.columns[name]
         if told.get(name) == "category" and len(arrow.distinct(column)[1]) > kinds.WIDE:
             kind = "wide"
         by_kind[kind].append(name)

@@ -1,12 +1,14 @@
 """The rows that a table's schema is decided from: its first ones, and the first few of its later files."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._io import arrow, limits
+from metricfit._io.cells import numbers
+from metricfit._io.cells.words import is_missing
 from metricfit._io.formats.pandas_types import as_printed
 from metricfit._io.names import Finder
 from metricfit._io.part import Part
@@ -34,8 +36,24 @@ class Prefix:
         parts = [part for part in self.parts if part.origin and (part.rereadable or part is self.first)]
         placed = [(part, at) for part in parts for at in _position(part, self.expected, name)]
         yield from (part.glance(self.expected, 200).chunk.columns[at] for part, at in placed)
-        blocks = (column for part, at in placed or self._in_first(name) for column in part.look_ahead(at))
+        blocks = (c.columns[at] for part, at in placed or self._in_first(name) for c in part.look_ahead([at]))
         yield from (column for _, column in zip(range(limits.LOOK_AHEAD_BLOCKS), blocks))
+
+    def fill(self, blank: list[str], declared: Mapping[str, Collection[str]]) -> list[str]:
+        """Put later cells of the first file in the place of these columns, and return those that got some."""
+        places = Finder(self.heads[0][1].names, self.first.name).find_all(blank)
+        found: dict[str, list[arrow.Column]] = {}
+        most = limits.prefix_rows(len(self.columns))
+        for chunk in self.first.look_ahead(sorted(places.values()), limits.BLANK_BLOCKS) if places else ():
+            for name, at in list(places.items()):
+                if name in found or not is_blank(chunk.columns[at], declared[name]):
+                    found.setdefault(name, []).append(as_printed(chunk.columns[at]))
+                    if len(found[name]) > 1 and sum(map(len, found[name])) >= most:
+                        del places[name]
+            if not places:
+                break
+        self.columns |= {name: arrow.concat(pieces) for name, pieces in found.items()}
+        return list(found)
 
     def _in_first(self, name: str) -> list[tuple[Part, int]]:
         return [(self.first, at) for at in _position(self.first, self.expected, name)]
@@ -47,6 +65,17 @@ class Prefix:
                 if cell in (cells := arrow.as_text(head.chunk.columns[at]).to_pylist()):
                     return head.chunk.place(cells.index(cell))
         return self.first.name
+
+
+def is_blank(column: arrow.Column, declared: Collection[str]) -> bool:
+    if column.null_count == len(column) or arrow.is_nested(column):
+        return column.null_count == len(column)
+    if arrow.is_number(column):
+        values = arrow.floats(column)
+        return bool((np.isnan(values) | numbers.is_declared(values, declared)).all())
+    return all(
+        is_missing(cell or "", declared) for cell in arrow.as_text(arrow.distinct(column)[1]).to_pylist()
+    )
 
 
 def _position(part: Part, expected: list[str], name: str) -> list[int]:

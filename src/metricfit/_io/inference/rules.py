@@ -46,6 +46,10 @@ def number_rules(
     return rules, overrides.remarks(starts)
 
 
+def _says_true(column: arrow.Column) -> bool:
+    return bool(arrow.matches(arrow.as_text(column[:1000]), "(?i)true").any())
+
+
 def _has_text(column: arrow.Column) -> bool:
     return not arrow.is_number(column) and bool(arrow.matches(arrow.without_numbers(column)[0], r"\d").any())
 
@@ -83,7 +87,7 @@ def _number_rule(
     if not survey.percent and size and size > 1:
         rule = replace(rule, percent=1.0)
     known = values[~np.isnan(values)]
-    is_flag = len(known) > 0 and bool(((known == 0) | (known == 1)).all())
+    is_flag = bool(np.isin(known, (0, 1)).all() and ((known == 0).any() or _says_true(column)))
     return replace(rule, flag=is_flag, typical=size and min(float(f"{size:.0e}"), 1e308))
 
 
