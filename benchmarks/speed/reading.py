@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -30,6 +31,12 @@ from metricfit._types import Array
 
 NAMES = [f"x{j + 1}" for j in range(54)]
 TEST_ROWS, TEST_SEED = 20_000, 1
+# How pandas writes and reads each kind of small file.
+_SMALL = {
+    "csv": (partial(pd.DataFrame.to_csv, index=False), pd.read_csv),
+    "parquet": (partial(pd.DataFrame.to_parquet, index=False), pd.read_parquet),
+    "jsonl": (partial(pd.DataFrame.to_json, orient="records", lines=True), partial(pd.read_json, lines=True)),
+}
 
 
 @cache
@@ -65,6 +72,28 @@ def written(kind: str, rows: int, seed: int = 0) -> Path:
             for start in range(0, rows, 100_000):
                 file.write(_lines(X[start : start + 100_000], y[start : start + 100_000], kind))
     return path
+
+
+def small_files(kind: str, count: int) -> Path:
+    """A folder of five-row files, each with six numbers, a category and a date."""
+    folder = data.SCRATCH / f"small-{count}-{kind}"
+    if not (folder / f"{count - 1}.{kind}").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        X, y = _rows(5 * count, 0)
+        frame = pd.DataFrame(X[:, :6], columns=NAMES[:6]).astype(float).round(4).assign(y=y)
+        frame["shop"] = np.resize(list("abcdefg"), len(y))
+        frame["day"] = np.resize(pd.date_range("2024-01-01", periods=300).strftime("%Y-%m-%d"), len(y))
+        for at in range(count):
+            _SMALL[kind][0](frame[5 * at : 5 * at + 5], folder / f"{at}.{kind}")
+    return folder
+
+
+def _small_fit(kind: str, count: int) -> Any:
+    return metricfit.fit(small_files(kind, count), target="y", model="linear", solver="exact")
+
+
+def _small_read(kind: str, count: int) -> Any:
+    return pd.concat(map(_SMALL[kind][1], small_files(kind, count).iterdir()))
 
 
 def read(path: Path, schema: Schema | None = None) -> int:
@@ -158,6 +187,13 @@ def cases(scale: float) -> Iterator[Case]:
         target=0.91,
         floor=partial(_late, _scan, "csv", long),
     )
+    for kind in _SMALL:
+        count = int(3000 * scale)
+        yield Case(
+            f"exact fit from {count:,} five-row files, {kind}",
+            Side("metricfit", partial(_small_fit, kind, count)),
+            [Side("pandas, only reading them", partial(_small_read, kind, count))],
+        )
     for kind, name, target in (("libsvm", "LIBSVM", 2), ("csv", "CSV", 1.2), ("parquet", "Parquet", 4)):
         title = f"Whole process: exact fit from {name}, {long:,} × 54"
         yield Case(title, _whole_fit(kind, long), [_vowpal_wabbit(long)], target)

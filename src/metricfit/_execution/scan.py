@@ -28,6 +28,7 @@ class Summary(ABC):
     tally: Tally
     labelled: ClassVar[bool] = True  # Whether it reads the label and the other roles, or only the ID.
     training: ClassVar[bool] = False  # Whether every role's column must be there.
+    ids: ClassVar[bool] = True  # Whether it reads the ID, which can cost more than all the features.
 
     @abstractmethod
     def update(self, batch: Batch) -> Any:
@@ -82,7 +83,9 @@ def read_into(summary: Summary, pieces: Sequence[Piece]) -> Iterator[Scanned]:
             members = [left.popleft() for _ in rows or [0]]
             last = members[-1]
             start = last.start + last.skip
-            for batch in part.batches(summary.schema, summary.tally, skip_rows=last.skip, **reading):
+            for batch in part.batches(
+                summary.schema, summary.tally, ids=summary.ids, skip_rows=last.skip, **reading
+            ):
                 runs = zip([piece.start for piece in members[:-1]] + [start], rows or [batch.rows])
                 batch.positions = np.concatenate([np.arange(first, first + count) for first, count in runs])
                 batch.source, start = part.name, start + batch.rows

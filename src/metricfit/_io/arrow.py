@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from itertools import accumulate
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from metricfit._errors import InputError
 from metricfit._types import Array
 
 Column: TypeAlias = Any  # A pyarrow.Array.
@@ -41,12 +43,17 @@ def _unpacked(buffer: Any, column: Column) -> Array:
 
 def strings(values: Sequence[str | None]) -> Column:
     """A string column from Python strings."""
-    encoded = [b"" if value is None else value.encode("utf-8", "replace") for value in values]
-    offsets = np.zeros(len(encoded) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=offsets[1:])
-    valid = _bits(np.array([value is not None for value in values])) if None in values else None
-    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
+    gaps = None in values
+    texts: Sequence[Any] = [value or "" for value in values] if gaps else values
+    data = "".join(texts).encode("utf-8", "replace")
+    ends = list(accumulate(map(len, texts), initial=0))
+    if ends[-1] != len(data):
+        ends = list(accumulate((len(text.encode("utf-8", "replace")) for text in texts), initial=0))
+    if len(data) >= 2**31:
+        raise InputError("A column holds over 2 GiB of text. Pass the rows in several frames, or as a file.")
+    valid = _bits(np.array([value is not None for value in values])) if gaps else None
+    buffers = [valid, pa.py_buffer(np.array(ends, np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
 def substrings(data: bytearray, spans: Array) -> Column:
@@ -110,8 +117,9 @@ def mixed(text: Column, numbers: Array) -> Column:
     """A column of text, but for the cells whose number is not NaN."""
     if (untyped := np.isnan(numbers)).all():
         return text
-    fields = [text, from_numpy(numbers, untyped)]
-    return pa.StructArray.from_arrays(fields, fields=list(_MIXED), mask=from_numpy(~present(text)))
+    fields = [text, from_numpy(numbers, untyped if untyped.any() else None)]
+    valid = _bits(present(text)) if text.null_count else None
+    return pa.Array.from_buffers(_MIXED, len(text), [valid], children=fields)
 
 
 def typed_numbers(column: Column) -> Array | None:

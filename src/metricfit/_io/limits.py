@@ -19,7 +19,13 @@ PREFIX_BYTES = 64 * 2**20
 POOLED_PARTS = 128  # Of the files after the prefix, so many add their first rows to it.
 LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that settles a decimal sign or a day order.
 BLANK_BLOCKS = 16  # How far it is searched for the first cells of a column that starts blank.
+FEW_CELLS = 128  # Python splits so few sooner than Arrow starts.
 SMALL_BYTES = 2**17  # Files up to this size are converted several at a time.
+
+
+def prefix_block(file_bytes: int | None) -> int:
+    """The size of the blocks in which a file's first rows are read."""
+    return SMALL_BYTES if file_bytes is not None and file_bytes < SMALL_BYTES else PREFIX_BLOCK_BYTES
 
 
 def prefix_rows(columns: int) -> int:

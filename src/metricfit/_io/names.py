@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from metricfit._errors import InputError, listed, quote, suggest
 from metricfit._io import limits
 from metricfit._io.cells.words import fold
 
 
+@lru_cache(4096)
 def loose(name: str) -> str:
     """A name without its case, spaces and punctuation: "Hours per week" meets "hours-per-week"."""
     return re.sub(r"[\W_]+", "", fold(name)) or fold(name)

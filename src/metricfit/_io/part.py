@@ -85,7 +85,7 @@ class Part:
     def sample(self, expected: Collection[str]) -> Head:
         """The first rows of every column. How many does not depend on the memory or the threads."""
         if self._sample is None:
-            self._sample = _sample(self._whole or self.source, expected, None, limits.PREFIX_BLOCK_BYTES)
+            self._sample = _sample(self._whole or self.source, expected, None, limits.prefix_block(self.size))
         return self._sample
 
     def glance(self, expected: Collection[str], rows: int) -> Head:
@@ -118,10 +118,12 @@ class Part:
                 self._sample = None
         return self.sample(schema.needed)
 
-    def plan(self, schema: Schema, *, labelled: bool, training: bool) -> FilePlan:
+    def plan(self, schema: Schema, *, labelled: bool, training: bool, ids: bool = True) -> FilePlan:
         head = self.head(schema)
         head = head._replace(chunk=_printed(head.chunk, schema))
         placed = locate(schema, head.names, self.source, labelled=labelled, training=training)
+        if not ids:
+            placed.roles.pop("id", None)
 
         def look_ahead(at: int) -> Iterator[arrow.Column]:
             return (chunk.columns[at] for chunk in (() if head.complete else self.look_ahead([at])))
@@ -144,6 +146,7 @@ class Part:
         *,
         labelled: bool,
         training: bool = False,
+        ids: bool = True,
         skip_rows: int = 0,
         consume: bool = True,
     ) -> Generator[Batch, None, None]:
@@ -155,7 +158,7 @@ class Part:
         if not self.alone and (head := self.head(schema)).complete and not head.chunk.rows:
             tally.remark(*self.source.remarks)  # Spark and Hive write a file for an empty partition too.
             return
-        plan = self.plan(schema, labelled=labelled, training=training)
+        plan = self.plan(schema, labelled=labelled, training=training, ids=ids)
         converter = Converter(plan)
         if consume:
             self.forget()

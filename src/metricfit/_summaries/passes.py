@@ -24,7 +24,7 @@ class RowSummary(Protocol):
 
 @dataclass
 class _Encoded(Summary):
-    training = True
+    training, ids = True, False
 
     inner: RowSummary
     encoding: Encoding

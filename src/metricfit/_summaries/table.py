@@ -48,7 +48,7 @@ class Needs:
 class TableSummary(Summary):
     """A sample of the rows, and class moments of all of them once the sample has had to drop any."""
 
-    training = True
+    training, ids = True, False
 
     encoding: Encoding
     scaling: Scaling  # From the prefix.

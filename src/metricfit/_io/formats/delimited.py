@@ -95,7 +95,8 @@ class Delimited(FileSource):
             wanted, compiled = Wanted(wanted.columns), False
         compiled = compiled and bool(block.data) and not block.quoted and len(block.data) == size
         chunk = self._compiled(block, wanted) if compiled else None
-        if chunk is None and block.regular and block.data and self.layout.sep != " ":
+        few = not wanted.plain and block.lines * len(self.layout.header) <= limits.FEW_CELLS
+        if chunk is None and block.regular and block.data and self.layout.sep != " " and not few:
             chunk = self._typed(block, wanted, typed) or self._as_text(block, wanted)
         chunk = chunk or self._forgiving(block, wanted)
         if total:

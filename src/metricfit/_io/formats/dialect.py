@@ -34,6 +34,7 @@ _UNIT = re.compile(
     r"[(\[].+[)\]]|.*[%/°²³].*|in .+|units?|count|number|numeric|(?:int|float)\d*|integer|double|real"
     r"|bool(?:ean)?|days?|seconds?|minutes?|percent|continuous|discrete"
 )
+_SEPARATOR = re.compile("[,;\t|]")
 _PLAIN = re.compile(r" *-?\d+(?:\.\d+)? *")
 _TOTALS = re.compile(r"(?:grand )?totals?:?|sum:?|summe|gesamt")
 
@@ -57,6 +58,11 @@ class Layout:
     def indexes(self) -> frozenset[int]:
         """pandas and R write the index first, under no name."""
         return frozenset([0] if self.has_header and self.used > 1 and not self.header[0].strip() else [])
+
+
+@lru_cache(4096)
+def _is_missing(cell: str) -> bool:
+    return fold(cell) in MISSING
 
 
 def _is_value(cell: str) -> bool:
@@ -119,7 +125,7 @@ def _fitness(rows: list[Record], sep: str) -> float:
         return 0.0
     even = [row.cells for row in rows if len(row.cells) == width] or [rows[0].cells]
     cells = [cell for row in even[:5] + even[-5:] for cell in row[:_CELLS]]
-    tidy = sum(not re.search("[,;\t|]", cell) or _is_value(cell) for cell in cells) / len(cells)
+    tidy = sum(not _SEPARATOR.search(cell) or _is_value(cell) for cell in cells) / len(cells)
     short_header = sep == " " and len(rows[0].cells) == width - 1 > 1  # As R writes it.
     return (len(even) + short_header) / len(rows) + tidy / 2 + (sep == ",") * 1e-6
 
@@ -145,13 +151,13 @@ def _look_like_data(rows: list[Record], width: int) -> tuple[list[bool], list[bo
     later = full[len(full) // 2 :][-20:]
     shown = range(min(width, _CELLS))
     valued = [
-        2 * sum(_is_value(row[j]) for row in later) > sum(fold(row[j]) not in MISSING for row in later)
+        2 * sum(_is_value(row[j]) for row in later) > sum(not _is_missing(row[j]) for row in later)
         for j in shown
     ]
     seen = [Counter(row[j].strip() for row in full) for j in shown]
 
     def like(cells: list[str]) -> bool:
-        filled = [(j, cell.strip()) for j, cell in zip(shown, cells) if fold(cell) not in MISSING]
+        filled = [(j, cell.strip()) for j, cell in zip(shown, cells) if not _is_missing(cell)]
         votes = [_is_value(cell) if valued[j] else seen[j][cell] > 1 for j, cell in filled]
         values = [vote for vote, (j, _) in zip(votes, filled) if valued[j]]
         return len(cells) >= width - 1 and any(2 * sum(poll) > len(poll) for poll in (values or votes, votes))
@@ -190,9 +196,7 @@ def _units_rows(below: list[Record], data: list[bool], valued: list[bool]) -> in
         ):
             return 0
         later = below[count:]
-        words = [
-            (j, cell) for j, (cell, value) in enumerate(cells) if not value and fold(cell) not in MISSING
-        ]
+        words = [(j, cell) for j, (cell, value) in enumerate(cells) if not value and not _is_missing(cell)]
         if any(other.cells[j : j + 1] == [cell] for j, cell in words for other in later):
             return 0
         if not _gives_units([fold(cell) for cell, value in cells if value]):

@@ -74,11 +74,12 @@ class Sheet(FileSource):
     def _chunk(self, layout: dialect.Layout, wanted: Wanted, span: range, total: bool) -> Chunk:
         rows, header = self._rows, [name.strip() for name in layout.header]
         filled = [at for at in span[: len(span) - total] if len(header) == 1 or not _is_empty(rows[at])]
+        may_repeat = layout.may_repeat
         kept = [
             at
             for at in filled
             if not (
-                layout.may_repeat
+                may_repeat
                 and isinstance(rows[at][1], str)
                 and [t.strip() for t in _texts(rows[at])] == header
             )
@@ -92,11 +93,18 @@ class Sheet(FileSource):
 
 
 def _is_empty(row: list[Any]) -> bool:
-    return all(isinstance(cell, str) and not cell.strip() for cell in row)
+    return not row or (isinstance(row[0], str) and all(isinstance(c, str) and not c.strip() for c in row))
 
 
 def _column(cells: list[Any]) -> arrow.Column:
     """A date is spelled as in ISO 8601, which has one reading."""
+    types = set(map(type, cells))
+    if types == {str}:
+        return arrow.strings(cells)
+    if types <= {float, str} and not any(cell for cell in cells if type(cell) is str):
+        values = np.array([math.nan if cell == "" else cell for cell in cells] if str in types else cells)
+        if not (np.abs(values) >= 1e10).any():  # Arrow would spell them with an exponent.
+            return arrow.mixed(arrow.as_text(arrow.from_numpy(values + 0.0, np.isnan(values))), values)
     cells = [cell.total_seconds() if isinstance(cell, timedelta) else cell for cell in cells]
     numbers = [cell if type(cell) in (int, float) else math.nan for cell in cells]
     return arrow.mixed(arrow.strings([_text(cell) for cell in cells]), np.array(numbers, float))

@@ -25,6 +25,8 @@ _DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_consta
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    if not prefix and dict not in map(type, record.values()):
+        return record
     cells = {}
     for key, value in record.items():
         if isinstance(value, dict):
@@ -42,8 +44,12 @@ def _text(value: Any) -> str | None:
 
 
 def _column(values: list[Any]) -> arrow.Column:
+    types = set(map(type, values)) - {type(None)}
+    if types <= {str}:
+        return arrow.strings(values)
     typed = [float(value) if type(value) is _Number else math.nan for value in values]
-    return arrow.mixed(arrow.strings([_text(value) for value in values]), np.array(typed, float))
+    texts = values if types <= {str, _Number} else [_text(value) for value in values]
+    return arrow.mixed(arrow.strings(texts), np.array(typed, float))
 
 
 def _as_written(column: arrow.Column) -> arrow.Column:
@@ -84,12 +90,16 @@ class JsonLines(FileSource):
         if self._types is None:
             types: dict[str, set[type]] = {}
             rows = size = 0
-            for block, _ in self._blocks(limits.PREFIX_BLOCK_BYTES, consume=False):
+            for block, _ in self._blocks(limits.prefix_block(self.origin.size), consume=False):
                 size += len(block.data)
+                shapes: dict[tuple[tuple[str, ...], tuple[type, ...]], None] = {}
                 for _, record in self._records(block):
                     rows += 1
-                    for key, value in (record or {}).items():
-                        types.setdefault(key, set()).add(type(value))
+                    if record:
+                        shapes[tuple(record), tuple(map(type, record.values()))] = None
+                for keys, kinds in shapes:
+                    for key, kind in zip(keys, kinds):
+                        types.setdefault(key, set()).add(kind)
                 limits.check_columns(len(types), self.name)
                 if rows >= limits.prefix_rows(len(types)) or size > limits.PREFIX_BYTES:
                     break
