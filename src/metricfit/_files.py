@@ -21,6 +21,10 @@ def _descriptor(path: PathLike) -> int | None:
     return None if found is None else {"out": 1, "err": 2}.get(found[1]) or int(found[2] or found[3])
 
 
+def is_standard_output(path: PathLike | None) -> bool:
+    return path is not None and _descriptor(path) == 1
+
+
 def _is_stream(path: Path) -> bool:
     """Whether the path is a device, a named pipe or an open file, which is written to and never replaced."""
     return path.exists() and (_descriptor(path) is not None or not (path.is_file() or path.is_dir()))

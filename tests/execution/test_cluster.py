@@ -134,3 +134,14 @@ def test_an_unreachable_scheduler_is_named(shards, monkeypatch):
 
 def test_scheduler_local_starts_its_own_workers(shards):
     assert_same(exact(shards, scheduler="local", threads=2), exact(shards))
+
+
+def test_a_shuffle_upstream_runs_once_on_the_workers(client, tmp_path):
+    def logged(part):
+        (tmp_path / os.urandom(8).hex()).touch()
+        return part
+
+    dd, frame = pytest.importorskip("dask.dataframe"), mixed(3000)
+    spread = dd.from_pandas(frame, npartitions=6).map_partitions(logged, meta=frame[:0])
+    assert linear(spread.shuffle("a"), solver="exact").summary["rows"] == 3000
+    assert len(list(tmp_path.iterdir())) == 6

@@ -4,6 +4,7 @@ import gzip
 import io
 import pickle
 import sqlite3
+import struct
 import tarfile
 from contextlib import closing
 from datetime import datetime, timezone
@@ -150,3 +151,19 @@ def test_a_binary_format_that_is_not_read_is_named(tmp_path, format):
 def test_a_format_is_named_by_its_start(save, content, name):
     with pytest.raises(InputError, match=name):
         read(save(content))
+
+
+def test_a_locked_workbook_is_named(tmp_path):
+    end, free = 0xFFFFFFFE, 0xFFFFFFFF
+
+    def entry(name, kind, child):
+        spelled = (name + "\0").encode("utf-16-le")
+        return struct.pack("<64sHBB3I36xIQ", spelled, len(spelled), kind, 1, free, free, child, end, 0)
+
+    magic = bytes.fromhex("d0cf11e0a1b11ae1")
+    header = struct.pack("<8s16x5H6x10I", magic, 0x3E, 3, 0xFFFE, 9, 6, 0, 1, 1, 0, 4096, end, 0, end, 0, 0)
+    sectors = struct.pack("<2I", 0xFFFFFFFD, end).ljust(512, b"\xff")
+    listing = (entry("Root Entry", 5, 1) + entry("EncryptedPackage", 2, free)).ljust(512, b"\0")
+    (tmp_path / "t.xlsx").write_bytes(header.ljust(512, b"\xff") + sectors + listing)
+    with pytest.raises(InputError, match="locked with a password"):
+        read(tmp_path / "t.xlsx")

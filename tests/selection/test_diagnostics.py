@@ -1,10 +1,13 @@
 """Warnings about the training data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import metricfit
+from metricfit._families import linear_fit
 from tests.tables import auc_on, gaussian, linear, noted
 
 
@@ -21,3 +24,26 @@ def test_a_leaking_column(leak):
 def test_duplicates_across_folds_are_noted():
     frame = gaussian(500)
     assert noted(linear(pd.concat([frame, frame])), "duplicate") and not noted(linear(frame), "duplicate")
+
+
+def test_equal_rows_in_a_table_of_few_values_are_no_duplicates():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(0, 4, (3000, 4)), columns=list("abcd"))
+    for y in (frame.a + frame.b > 4, frame.a + rng.normal(size=3000) > 3):
+        assert not noted(linear(frame.assign(y=y)), "duplicate")
+
+
+def test_a_long_name_is_given_whole_so_that_it_can_be_ignored():
+    name, frame = "whether_the_loan_was_in_the_end_written_off_" * 2, gaussian(600)
+    assert noted(linear(frame.assign(**{name: frame.y})), "leak", f'"{name}"')
+
+
+def test_fit_never_advises_an_option_that_only_the_estimators_have(monkeypatch):
+    def stalled(*arguments, **options):
+        fit = solve(*arguments, **options)
+        return replace(fit, warnings=("Conjugate gradients stopped before they converged. Raise alpha.",))
+
+    solve = linear_fit.solve_exact
+    monkeypatch.setattr(linear_fit, "solve_exact", stalled)
+    model = linear(gaussian(600), solver="exact")
+    assert noted(model, "stopped before", "--model") and not noted(model, "alpha")

@@ -152,3 +152,14 @@ def test_a_file_mended_after_a_stop_does_not_cost_the_whole_state(tmp_path, monk
         linear(new, state=folder)
     (folder / "progress.npz").unlink()
     assert linear(new, state=folder).summary["rows"] == 250
+
+
+def test_a_checkpoint_older_than_the_summary_is_given_up(days, tmp_path):
+    folder = tmp_path / "s"
+    fit(days[0], folder)
+    old = (folder / "summary.npz").read_bytes()
+    both = fit(days[1], folder)
+    (folder / "progress.npz").write_bytes(old)
+    again = fit(days[0], folder)
+    assert_same(again, both)
+    assert noted(again, "progress.npz", "given up")

@@ -142,3 +142,14 @@ def test_ranks_better_than_cleanlab(real_data):
 
     ours, theirs, *_ = compare(*real_data.task("mammography"), (0.3, 0.0), seed=0)
     assert ours > theirs
+
+
+def test_only_given_scores_are_said_to_be_reversed():
+    def codes(table, **options):
+        return {f["code"] for f in metricfit.audit(table, target="y", **options).summary["findings"]}
+
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        table = {"a": rng.normal(size=1000), "y": rng.integers(0, 2, 1000)}
+        assert "reversed-scores" not in codes(table)
+    assert "reversed-scores" in codes(table | {"a": table["a"] - table["y"]}, scores="a")

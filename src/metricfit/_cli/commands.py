@@ -23,7 +23,7 @@ from metricfit._cli.repeats import with_repeats
 from metricfit._cli.results import print_info, print_result
 from metricfit._cli.waiting import waiting
 from metricfit._errors import InputError
-from metricfit._files import check_output
+from metricfit._files import check_output, is_standard_output
 from metricfit._report.spelling import counted
 
 # Spelled out, since the definitions need NumPy and --help does without it. A test keeps the two alike.
@@ -119,7 +119,7 @@ def predict(
         print_json(result)
         return
     print_findings(result, "warning")
-    if output is not None:
+    if output is not None and not is_standard_output(output):
         say(f"Scored {counted(result['rows'], 'row')}. Wrote the predictions to {output}.")
     print_findings(result, "info")
 

@@ -28,7 +28,7 @@ class Summary(ABC):
     tally: Tally
     labelled: ClassVar[bool] = True  # Whether it reads the label and the other roles, or only the ID.
     training: ClassVar[bool] = False  # Whether every role's column must be there.
-    ids: ClassVar[bool] = True  # Whether it reads the ID, which can cost more than all the features.
+    ids: bool = True  # Whether it reads the ID, which can cost more than all the features.
 
     @abstractmethod
     def update(self, batch: Batch) -> Any:

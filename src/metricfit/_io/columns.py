@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._io.cells.words import fold
-from metricfit._io.names import Finder
+from metricfit._io.names import Finder, loose
 from metricfit._io.schema import Schema
 from metricfit._io.source import Source
 
@@ -22,7 +22,10 @@ class Placement:
 def find_columns(schema: Schema, names: list[str], source: str) -> tuple[Finder, dict[str, int]]:
     """A column that training had and left out is never taken for another."""
     finder = Finder(names, source)
-    return finder, finder.find_all(schema.needed, others=schema.plan.order)
+    order = schema.plan.order
+    respelled = {loose(name) for name in schema.roles.columns.values() if name not in order}
+    others = [name for name in order if loose(name) not in respelled] if respelled else order
+    return finder, finder.find_all(schema.needed, others=others)
 
 
 def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, training: bool) -> Placement:

@@ -25,7 +25,8 @@ SMALL_BYTES = 2**17  # Files up to this size are converted several at a time.
 
 def prefix_block(file_bytes: int | None) -> int:
     """The size of the blocks in which a file's first rows are read."""
-    return SMALL_BYTES if file_bytes is not None and file_bytes < SMALL_BYTES else PREFIX_BLOCK_BYTES
+    small = file_bytes is not None and file_bytes < SMALL_BYTES
+    return min(SMALL_BYTES, PREFIX_BLOCK_BYTES) if small else PREFIX_BLOCK_BYTES
 
 
 def prefix_rows(columns: int) -> int:

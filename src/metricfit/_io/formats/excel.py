@@ -40,7 +40,7 @@ class Sheet(FileSource):
                 )
                 rows: list[list[Any]] = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
             except calamine.CalamineError as error:
-                if "password" in f"{type(error).__name__} {error}".lower():
+                if "password" in f"{type(error).__name__} {error}".lower() or workbook.is_locked(file):
                     raise InputError(
                         f"{self.name}: the workbook is locked with a password. Save a copy without one."
                     ) from None
@@ -60,36 +60,45 @@ class Sheet(FileSource):
             self.remarks += self._layout.remarks
         return names.tidy(self._layout.header[: self._layout.used], self.name)
 
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+    @cached_property
+    def _body(self) -> Chunk:
+        """Every row of data, converted once, since a fit reads the first rows three times."""
         layout, rows = self._layout, self._rows
         assert layout is not None, "names() comes first"
+        header, may_repeat = [name.strip() for name in layout.header], layout.may_repeat
         end = next((at + 1 for at in reversed(range(len(rows))) if not _is_empty(rows[at])), 0)
         total = end > layout.skip_lines and dialect.is_total(_texts(rows[end - 1]), layout)
-        step = rows_per_block(block_bytes, wanted)
-        for start in range(layout.skip_lines, end, step):
-            stop = min(start + step, end)
-            job = partial(self._chunk, layout, wanted, range(start, stop), total and stop == end)
-            yield Job(job, (self.origin.size or 0) * stop // end)
+        span = range(layout.skip_lines, end - total)
+        filled = [at for at in span if len(header) == 1 or not _is_empty(rows[at])]
+        kept = [at for at in filled if not (may_repeat and _is_header(rows[at], header))]
+        columns = {column: _column([rows[at][column] for at in kept]) for column in range(layout.used)}
+        body = Chunk(len(kept), columns, self.by_line([at + 1 for at in kept]))
+        body.tally.count("empty rows", len(span) - len(filled))
+        body.tally.count("repeated headers", len(filled) - len(kept))
+        body.tally.remark(*[dialect.TOTALS_REMARK] * total)
+        return body
 
-    def _chunk(self, layout: dialect.Layout, wanted: Wanted, span: range, total: bool) -> Chunk:
-        rows, header = self._rows, [name.strip() for name in layout.header]
-        filled = [at for at in span[: len(span) - total] if len(header) == 1 or not _is_empty(rows[at])]
-        may_repeat = layout.may_repeat
-        kept = [
-            at
-            for at in filled
-            if not (
-                may_repeat
-                and isinstance(rows[at][1], str)
-                and [t.strip() for t in _texts(rows[at])] == header
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        rows, step = self._body.rows, rows_per_block(block_bytes, wanted)
+        for start in range(0, max(rows, 1), step):
+            stop = min(start + step, rows)
+            yield Job(
+                partial(self._chunk, wanted, start, stop), (self.origin.size or 0) * stop // max(rows, 1)
             )
-        ]
-        columns = {column: _column([rows[at][column] for at in kept]) for column in wanted.columns}
-        chunk = Chunk(len(kept), columns, self.by_line([at + 1 for at in kept]))
-        chunk.tally.count("empty rows", len(span) - total - len(filled))
-        chunk.tally.count("repeated headers", len(filled) - len(kept))
-        chunk.tally.remark(*[dialect.TOTALS_REMARK] * total)
+
+    def _chunk(self, wanted: Wanted, start: int, stop: int) -> Chunk:
+        body = self._body
+        columns = {at: body.columns[at][start:stop] for at in wanted.columns}
+        chunk = Chunk(stop - start, columns, lambda row: body.place(start + row))
+        if not start:
+            chunk.tally.merge(body.tally)
         return chunk
+
+
+def _is_header(row: list[Any], header: list[str]) -> bool:
+    return isinstance(row[1], str) and all(
+        text.strip() == name for text, name in zip(map(_line, row), header)
+    )
 
 
 def _is_empty(row: list[Any]) -> bool:
@@ -111,7 +120,11 @@ def _column(cells: list[Any]) -> arrow.Column:
 
 
 def _texts(row: list[Any]) -> list[str]:
-    return [_text(cell).replace("\r", " ").replace("\n", " ") for cell in row]
+    return list(map(_line, row))
+
+
+def _line(cell: Any) -> str:
+    return _text(cell).replace("\r", " ").replace("\n", " ")
 
 
 def _text(cell: Any) -> str:

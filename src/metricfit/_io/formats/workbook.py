@@ -23,6 +23,12 @@ def check_size(file: Any, name: str) -> None:
     file.seek(0)
 
 
+def is_locked(file: Any) -> bool:
+    """Excel wraps a locked workbook in a compound file, as a stream with this name."""
+    file.seek(0)
+    return "EncryptedPackage".encode("utf-16-le") in file.read()
+
+
 def check_reach(file: Any, sheets: list[str], source: str) -> None:
     """Refuse a sheet whose farthest cell makes it huge and all but empty: every cell up to there is held."""
     if not zipfile.is_zipfile(file):

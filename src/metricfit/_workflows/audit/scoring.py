@@ -97,6 +97,7 @@ def scored_batches(dataset: Dataset, files: ExitStack) -> ScoredBatches:
         return ScoredBatches(given.schema, given.tally, scan_each(dataset, given, stage="Reading"))
 
     summary = TableSummary.start(dataset, Needs(most_rows=_TRAINING_ROWS))
+    summary.ids = not rereadable
     copy: Spool[Batch] = Spool(options.memory // 8, files)
     scan(dataset, summary, after_batch=None if rereadable else lambda step: copy.append(step.batch))
     summary.labels()
