@@ -47,3 +47,8 @@ def test_fit_never_advises_an_option_that_only_the_estimators_have(monkeypatch):
     monkeypatch.setattr(linear_fit, "solve_exact", stalled)
     model = linear(gaussian(600), solver="exact")
     assert noted(model, "stopped before", "--model") and not noted(model, "alpha")
+
+
+def test_categories_that_look_alike_are_named():
+    frame = gaussian(600).assign(shop=["north", "north.", "south"] * 200, kind=["a", "None", ""] * 200)
+    assert noted(linear(frame), '"shop"', '"north."', "kept apart") and not noted(linear(frame), '"none"')

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from metricfit._errors import listed
+from metricfit._errors import listed, quote
 from metricfit._families.candidate import Candidate
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.encoding import CATEGORY_LIMIT, Encoding
 from metricfit._features.rows import Rows, fingerprints
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
+from metricfit._io.cells.words import alike
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.scores import FEW_OF_A_CLASS
 from metricfit._summaries.table import TableSummary
@@ -38,6 +39,7 @@ def diagnose(summary: TableSummary, training: TrainingSet, auc: float) -> list[F
         *_outliers(encoding, training.scaling, summary.extremes),
         *_lost_digits(encoding, training.scaling),
         *_full_vocabularies(encoding),
+        *_look_alikes(encoding),
         *_duplicates(training.data),
     ]
 
@@ -102,6 +104,18 @@ def _full_vocabularies(encoding: Encoding) -> list[Finding]:
         "To hash them all instead, pass --type COLUMN=text."
     )
     return [Finding.info("category-limit", message, full)]
+
+
+def _look_alikes(encoding: Encoding) -> list[Finding]:
+    findings = []
+    for name, vocabulary in zip(encoding.schema.categories, encoding.vocabularies):
+        if same := next((same for key, same in alike(vocabulary).items() if key and len(same) > 1), None):
+            message = (
+                f"Column {quote(name)}: values that look alike, such as {listed(same)}, were kept apart. "
+                "If they mean the same, spell them the same."
+            )
+            findings.append(Finding.info("column-kind", message, [name]))
+    return findings
 
 
 def _separation(y: Array, scores: Array) -> float:
