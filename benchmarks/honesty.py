@@ -1,130 +1,187 @@
-"""What `fit` reports, against what its saved model does on fresh rows.
+"""Every figure that `fit` and `evaluate` print, against what the saved model does on fresh rows.
 
-python -m benchmarks.honesty [--tables 200] [--cases NAME...] [--model auto]
+python -m benchmarks.honesty [--runs 200] [--model linear] [--tables KIND...] [--cells RULE...] [--each]
 """
 
 import argparse
-from collections.abc import Callable
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
+from typing import Any, TypeVar
 
 import numpy as np
 
 import metricfit
 from benchmarks.tables import header, row
-from metricfit._threads import in_order
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import Z, delong
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, Z
+from metricfit.metrics._measure import mcclish, parse_measure, value
 
+R = TypeVar("R")
 Table = dict[str, Array]
-FRESH_ROWS = 40_000
-# Each table sets its threshold by one of the rules, in turn.
-RULES = {"top=2%": 0.02, "fpr=1%": 0.01}
-
-
-def simulated(rows: int, share: float, seed: int, signal: float = 1.0) -> Table:
-    """Six columns. Positives are shifted in three, spread in one, and have two that move together."""
-    rng = np.random.default_rng([seed, rows])
-    y = rng.permutation(rows) < round(share * rows)
-    X = rng.normal(size=(rows, 6))
-    X[y, :3] += signal * np.array([0.8, 0.5, 0.3])
-    X[y, 3] *= 1 + 0.7 * signal
-    X[y, 4] = (X[y, 4] + signal * X[y, 5]) / np.hypot(1, signal)
-    return {**{f"x{j}": column for j, column in enumerate(X.T)}, "y": y}
-
-
-# Name: rows, the share of positives, and the strength of the signal.
-CASES = {
-    "100-positives": (2_000, 0.05, 1.0),
-    "2000-positives": (6_000, 1 / 3, 1.0),
-    "random-labels": (500, 0.2, 0.0),
+ROWS, GROUPS, FRESH_ROWS = 3_000, 60, 100_000
+KINDS = ("shuffled", "grouped", "weighted")
+# Each threshold rule, with the measure that `fit` is given beside it.
+CELLS = {
+    "top=5%": "prec@5%",
+    "top=100": "lift@5%",
+    "fpr=2%": "pauc@0.1",
+    "precision=0.4": "recall@precision=0.4",
+    "recall=0.8": "ap",
+    "cost=1:10": "recall@fpr=0.05",
+    "prbep": "prbep",
+    "f1": "f1",
+    "f2": "f2",
+    "ks": "ks",
+    "accuracy": "accuracy",
+}
+MEASURES = ["auc", "gini", *CELLS.values()]
+ROLES: dict[str, dict[str, Any]] = {
+    "shuffled": {},
+    "grouped": {"group": "group"},
+    "weighted": {"weight": "weight"},
 }
 
 
-def one_table(case: str, model: str, seed: int) -> list[float]:
-    """Whether the interval covers, the optimism, the width over DeLong's, and the rule's rate over aim."""
-    rows, share, signal = CASES[case]
-    rule, aim = list(RULES.items())[seed % 2]
-    fitted = metricfit.fit(
-        simulated(rows, share, seed, signal), target="y", model=model, threshold=rule, seed=seed
-    )
-    fresh = simulated(FRESH_ROWS, share if seed % 2 == 0 else 0.5, seed, signal)
-    scores, y = fitted.decision_function(fresh), fresh["y"]
-    true, figure = metricfit.metrics.auc(y, scores) if signal else 0.5, fitted.summary["metrics"]["auc"]
-    # DeLong's interval for as many rows of each class as were held out.
-    held, curve = fitted.summary["held_out"], Curve.of(y, scores)
-    counts = np.where(y, held["positives"] / y.sum(), (held["rows"] - held["positives"]) / (~y).sum())
-    variance = delong(
-        Curve(curve.scores, curve.pos, curve.neg, curve.pos / counts[y][0], curve.neg / counts[~y][0]), true
-    )[0]
-    rate = (scores if seed % 2 == 0 else scores[~y]) > fitted.threshold
-    width = (figure["high"] - figure["low"]) / (2 * Z * np.sqrt(variance))
-    return [figure["low"] <= true <= figure["high"], figure["value"] - true, width, rate.mean() / aim]
-
-
-def entities(people: int, seed: int, copies: int = 8) -> Table:
-    """Each person appears several times, with a little noise."""
-    table = {name: np.repeat(column, copies) for name, column in simulated(people, 0.3, seed).items()}
-    table["x0"] = table["x0"] + np.random.default_rng(seed).normal(0, 0.05, people * copies)
-    return table | {"person": np.repeat(np.arange(people), copies)}
-
-
-def drifting(rows: int, seed: int, start: float = 0.0, stop: float = 1.0) -> Table:
-    """The columns that tell the classes apart change over the first 0.8 of the time, and then stay."""
+def simulated(kind: str, rows: int, seed: int) -> Table:
+    """About 12% positives. Groups differ in size, in their columns, and in a risk that no column shows."""
     rng = np.random.default_rng([seed, rows])
-    when, y = rng.uniform(start, stop, rows), rng.random(rows) < 0.3
-    turn = np.minimum(when / 0.8, 1) * np.pi / 2
-    X = rng.normal(size=(2, rows)) + y * np.array([1.8 * np.cos(turn), 0.8 * np.sin(turn)])
-    return {"x0": X[0], "x1": X[1], "when": when, "y": y}
+    X, risk, beside = rng.normal(size=(4, rows)), np.zeros(rows), {}
+    if kind == "grouped":
+        count = GROUPS if rows == ROWS else rows // 5
+        sizes = rng.gamma(4, size=count)
+        group = beside["group"] = rng.choice(count, rows, p=sizes / sizes.sum())
+        X[:2] = 0.7 * (X[:2] + rng.normal(size=(2, count))[:, group])
+        risk = 0.6 * rng.normal(size=count)[group]
+    if kind == "weighted":
+        beside["weight"] = np.exp(0.3 * X[0] + 0.6 * rng.normal(size=rows))
+    log_odds = -2.9 + 1.2 * X[0] + 0.8 * X[1] + 0.5 * X[2] + 0.4 * X[1] * X[3] + risk
+    return {
+        **{f"x{j}": column for j, column in enumerate(X)},
+        **beside,
+        "y": rng.logistic(size=rows) < log_odds,
+    }
 
 
-def split_optimism(
-    make: Callable[[int], Table], fresh: Table, role: str, column: str, tables: int
-) -> list[float]:
-    """Mean optimism in AUC with a plain split, and with the column given its role."""
+@cache
+def _fresh(kind: str) -> Table:
+    return simulated(kind, FRESH_ROWS, 0)
 
-    def optimism(seed: int) -> list[float]:
-        models = [metricfit.fit(make(seed), target="y", **{use: column}) for use in ("ignore", role)]
-        return [
-            m.summary["metrics"]["auc"]["value"]
-            - metricfit.metrics.auc(fresh["y"], m.decision_function(fresh))
-            for m in models
-        ]
 
-    return list(np.mean(list(in_order(optimism, range(tables))), axis=0))
+def printed(result: Mapping[str, Any]) -> dict[str, Any]:
+    rescaled = {f"{key}, McClish": interval for key, interval in result.get("mcclish", {}).items()}
+    return {**result["metrics"], **rescaled, **result["at_threshold"]}
+
+
+def true_figure(name: str, curve: Curve, threshold: float) -> float:
+    if name in THRESHOLD_FIGURES:
+        return float(curve.groups.at_cut(name, curve.cut(threshold)))
+    measure = parse_measure(name.removesuffix(", McClish"))
+    found = value(measure, curve, threshold)
+    return mcclish(found, measure.value or 1) if name.endswith("McClish") else found
+
+
+def one_run(kind: str, rule: str, family: str, seed: int) -> dict[tuple[str, str], list[float]]:
+    """By command and figure: whether the interval covers, its width, and the error.
+
+    `evaluate` gets other rows. It runs at the model's threshold, and again setting one on those rows.
+    """
+    warnings.simplefilter("ignore", metricfit.DataWarning)
+    options = {"target": "y", "seed": seed, "threads": 1, **ROLES[kind]}
+    # One solver alone takes a third of the time of a choice among three.
+    solver = parse_measure(CELLS[rule]).definition.solvers[0] if family == "linear" else "auto"
+    model = metricfit.fit(
+        simulated(kind, ROWS, 2 * seed + 1),
+        metric=CELLS[rule],
+        threshold=rule,
+        model=family,
+        solver=solver,
+        **options,
+    )
+    other, fresh = simulated(kind, ROWS, 2 * seed + 2), _fresh(kind)
+    results = {
+        "fit": model.summary,
+        "evaluate": model.evaluate(other, metric=MEASURES if rule == "f1" else CELLS[rule], threads=1),
+        "evaluate --threshold": model.evaluate(other, metric=CELLS[rule], threshold=rule, threads=1),
+    }
+    curve = Curve.of(fresh["y"], model.decision_function(fresh, threads=1), fresh.get("weight"))
+    outcomes = {}
+    for command, result in results.items():
+        for name, said in printed(result).items():
+            true = true_figure(name, curve, result["threshold"])
+            outcomes[command, name] = [
+                said["low"] <= true <= said["high"],
+                said["high"] - said["low"],
+                said["value"] - true,
+            ]
+    return outcomes
+
+
+def in_processes(work: Callable[[int], R], seeds: Iterable[int]) -> Iterator[R]:
+    """Small fits spend their time in Python, so threads would not help."""
+    return _pool().map(work, seeds, chunksize=2)
+
+
+@cache
+def _pool() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(mp_context=get_context("spawn"))
+
+
+def judged(runs: list[list[float]]) -> tuple[float, float]:
+    """The coverage, and the mean width over what the root mean square error requires."""
+    covered, width, error = np.array(runs).T
+    return float(covered.mean()), float(width.mean() / max(2 * Z * np.sqrt(np.mean(error**2)), 1e-12))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=200)
-    parser.add_argument("--cases", nargs="+", default=[*CASES, "splits"], choices=[*CASES, "splits"])
-    parser.add_argument("--model", default="auto")
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--model", default="linear")
+    parser.add_argument("--tables", nargs="+", default=KINDS, choices=KINDS)
+    parser.add_argument("--cells", nargs="+", default=list(CELLS), choices=list(CELLS))
+    parser.add_argument(
+        "--each", action="store_true", help="a row for each figure, and not only the extremes"
+    )
     asked = parser.parse_args()
     header(
-        [
-            "Case",
-            "Tables",
-            "Coverage",
-            "Optimism in AUC",
-            "Width / DeLong",
-            *(f"{rule}: reached / aim" for rule in RULES),
-        ]
+        ["Table", "Command", "Figures", "Mean coverage", "Lowest coverage", "Mean width", "Greatest width"]
     )
-    for case in (name for name in asked.cases if name in CASES):
-        runs = np.array(
-            list(in_order(lambda seed, case=case: one_table(case, asked.model, seed), range(asked.tables)))
-        )
-        row([case, asked.tables, *runs[:, :3].mean(axis=0), runs[0::2, 3].mean(), runs[1::2, 3].mean()], 3)
-    if "splits" in asked.cases:
-        tables = max(asked.tables // 20, 1)
-        header(["Case", "Tables", "Optimism, plain split", "Optimism with the flag"])
-        grouped = split_optimism(
-            lambda seed: entities(300, seed), simulated(10_000, 0.3, 0), "group", "person", tables
-        )
-        row(["repeated entities, --group", tables, *grouped], 3)
-        timed = split_optimism(
-            lambda seed: drifting(3000, seed), drifting(10_000, 0, 1, 1.2), "time", "when", tables
-        )
-        row(["drift, --time", tables, *timed], 3)
+    missed = []
+    for kind in asked.tables:
+        runs: dict[str, dict[str, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
+        for at, rule in enumerate(asked.cells):
+            seeds = range(at * asked.runs, (at + 1) * asked.runs)
+            for outcomes in in_processes(partial(one_run, kind, rule, asked.model), seeds):
+                for (command, name), outcome in outcomes.items():
+                    runs[command][f"{name} under {rule}"].append(outcome)
+        for command, figures in runs.items():
+            verdicts = {name: judged(each) for name, each in figures.items()}
+            coverage, width = np.array(list(verdicts.values())).T
+            row(
+                [
+                    kind,
+                    f"`{command}`",
+                    len(verdicts),
+                    coverage.mean(),
+                    coverage.min(),
+                    width.mean(),
+                    width.max(),
+                ],
+                3,
+            )
+            shown = {name: v for name, v in verdicts.items() if asked.each or v[0] < 0.9 or v[1] > 1.5}
+            missed += [
+                f"{kind}, {command}, {name}: covers {c:.3f}, width {w:.2f}" for name, (c, w) in shown.items()
+            ]
+    print(
+        "",
+        *missed or ["Every interval covers 90% or more, and is at most 1.5 times as wide as it must be."],
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":

@@ -46,8 +46,11 @@ class Counts(_Weighted):
     positive_label: Label
 
 
-class _SomeEstimates(_Corrected, total=False):
+class Rescaled(TypedDict, total=False):
     mcclish: dict[str, Interval]
+
+
+class _SomeEstimates(_Corrected, Rescaled, total=False):
     corrected_at_threshold: dict[str, Interval]
 
 
@@ -76,10 +79,20 @@ class HeldOutCounts(TypedDict):
     method: str
 
 
+class WindowResult(TypedDict):
+    start: str | float  # The first and the last time, as ISO 8601 text or as numbers.
+    end: str | float
+    rows: int
+    positives: int
+    metrics: dict[str, Interval]
+    at_threshold: dict[str, Interval]
+
+
 class FitResult(EvaluateResult):
     chosen: str
     candidates: list[CandidateResult]
     held_out: HeldOutCounts
+    backtest: list[WindowResult]  # Empty without --time.
     passes: int
 
 

@@ -13,15 +13,18 @@ class Split:
     """Rows to train on, and other rows to score.
 
     `left_out` are the folds of the scored rows. A learner that works from a summary of each fold, or
-    from rows beyond those at hand, must do without them.
+    from rows beyond those at hand, must do without them. Unless `by_folds`, as in a backtest, it must do
+    with `train` alone. With `apart`, `test` points into another table.
     """
 
     train: Array  # A mask.
     test: Array  # Positions.
     left_out: frozenset[int]
+    by_folds: bool = True
+    apart: bool = False
 
     def __post_init__(self) -> None:
-        if self.train[self.test].any():
+        if not self.apart and self.train[self.test].any():
             raise ValueError("a split would score rows that it trains on")
 
     @classmethod

@@ -1,9 +1,12 @@
+import io
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from metricfit import InputError
+from metricfit._io.bytes.blocks import blocks
 from tests.io.tables import fit, noted, read
 
 
@@ -64,3 +67,8 @@ def test_a_bad_line_is_refused_or_skipped(save, line, message):
     with pytest.raises(InputError, match=f"line 4: .*{message}"):
         fit(path)
     assert read(path, skip_bad_rows=True).batches[0].bad.tolist() == [False, False, True, False]
+
+
+def test_carriage_returns_after_a_first_line_feed_end_no_line():
+    data = b"1 1:2\n0 1:3\r\r\r\r 2:4"
+    assert {block.newline for size in (8, 100) for block in blocks(io.BytesIO(data), size, "")} == {ord("\n")}

@@ -56,6 +56,14 @@ def fit(
     ] = None,
     threshold: Threshold = None,
     noise: Noise = None,
+    validation: Annotated[
+        list[str] | None,
+        option("--validation", metavar="DATA", help="Your own held-out rows, never trained on. Repeatable."),
+    ] = None,
+    label_delay: Annotated[
+        str | None,
+        option("--label-delay", metavar="LENGTH", help="With --time: how late a label is known, such as 7d."),
+    ] = None,
     state: Annotated[
         str | None,
         option(
@@ -74,6 +82,7 @@ def fit(
     threshold is what the measure implies, or the best F1 for auc, gini and ap.
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
+    options |= given(validation=validation and _source(validation), label_delay=label_delay)
     with waiting(quiet=as_json):
         from metricfit._workflows.fit import fit
 

@@ -44,6 +44,7 @@ def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
     print_table(tables.measures(result))
     if not sentences.is_audit(result):  # An audit's opening is its rates.
         print_table(tables.rates(result))
+    print_table(tables.backtest(result))
     print_table(tables.candidates(result))
     print_table(tables.suspects(result, suspects[:_MOST_SUSPECTS]))
     say()

@@ -41,5 +41,5 @@ class Candidate(ABC):
         """
 
     @abstractmethod
-    def refit(self, setting: int, threads: int) -> Any:
-        """The model of one setting, trained on every row."""
+    def refit(self, setting: int, threads: int, split: Split | None) -> Any:
+        """The model of one setting, trained on a split's rows, or without one on every row."""

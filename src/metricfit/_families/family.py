@@ -78,5 +78,5 @@ class SimpleCandidate(Candidate):
         scorer = self.fit(split)
         return Trial(scorer.score(self.training.test_rows(split))[None], lambda _: scorer)
 
-    def refit(self, setting: int, threads: int) -> Scorer:
-        return self.fit(self.training.whole)
+    def refit(self, setting: int, threads: int, split: Split | None) -> Scorer:
+        return self.fit(split or self.training.whole)

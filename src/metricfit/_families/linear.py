@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+import numpy as np
+
 from metricfit._errors import listed
 from metricfit._families.candidate import Candidate
 from metricfit._families.family import Family, Proposal, Task
@@ -9,8 +11,13 @@ from metricfit._families.linear_fit import Features, LinearCandidate
 from metricfit._families.streaming import STREAMING_SOLVERS, StreamingFit
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis
+from metricfit._features.design import Design, count_keys
+from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
+from metricfit._model.scorers import LinearScorer
+from metricfit._solvers.logistic import fit_logistic
 from metricfit._splits import Split
+from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments, moments_fit
 from metricfit._summaries.table import Needs, TableSummary
 from metricfit._trees.recipes import LONG_FOR_QUICK
@@ -18,6 +25,7 @@ from metricfit.metrics._measure import Measure
 
 # The exact solver learns from the moments. Its sample serves only the threshold and the figures.
 _SAMPLE_FOR_EXACT = 200_000
+_ROUGH_RIDGE = 1.0  # Over the rows of the rarer class.
 
 
 class BasisFamily(Family):
@@ -81,6 +89,13 @@ class LinearFamily(BasisFamily):
         # A count such as prec@500 becomes a share only when the number of rows is known.
         streams = task.solver in STREAMING_SOLVERS and not task.measure.is_count
         return StreamingFit(summary, task.measure, task.solver) if streams else None
+
+    def rough_fit(self, rows: LabelledRows, seed: int) -> LinearScorer:
+        basis = Basis(Design(Scaling.learn(rows.rows.numbers), count_keys(rows.rows)[0]))
+        fit = fit_logistic(
+            basis.matrix(rows.rows), rows.y, rows.weight, alpha=_ROUGH_RIDGE / rows.counts().min()
+        )
+        return LinearScorer(basis, fit.coef, fit.intercept, np.zeros(basis.width))
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
         if task.quick and not task.alone and len(training.data) > LONG_FOR_QUICK and training.design.dense:

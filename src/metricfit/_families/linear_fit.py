@@ -74,14 +74,15 @@ class LinearCandidate(SimpleCandidate):
         self.beyond_sample = "The exact solver learned from every row"
 
     def fit(self, split: Split) -> LinearScorer:
-        basis, fit = self._from_moments(self._moments, split) if self._moments else self._from_rows(split)
+        moments = self._moments if split.by_folds else None
+        basis, fit = self._from_moments(moments, split) if moments else self._from_rows(split)
         self._first = self._first or fit
         self.findings |= solver_findings(fit)
         return standardised(basis, fit, self.training.reference)
 
     def _from_moments(self, moments: FoldMoments, split: Split) -> tuple[Basis, LinearFit]:
         folds = [fold for k, fold in enumerate(moments.folds) if k not in split.left_out]
-        known = None if self._features.narrow and not split.left_out else self._first
+        known = None if self._features.narrow and split.by_folds and not split.left_out else self._first
         return moments.basis, solve_exact(pooled(folds), known.alpha if known else choose_alpha(folds))
 
     def _from_rows(self, split: Split) -> tuple[Basis, LinearFit]:
@@ -89,9 +90,9 @@ class LinearCandidate(SimpleCandidate):
         if basis is None or not shared:
             basis = self._basis = self._features.learn(training, split)
         if self._solver == "exact" and moments_fit(basis, training.memory):
-            moments = FoldMoments(basis)
+            moments, shared = FoldMoments(basis), shared and split.by_folds
             moments.update(training.training_rows(training.whole if shared else split, self._most_rows))
-            self._moments = moments if shared else None
+            self._moments = moments if shared else self._moments
             return self._from_moments(moments, split)
         room = training.rows_that_fit(basis.width) if basis.design.dense else self._most_rows
         rows = training.training_rows(split, min(self._most_rows, room))

@@ -25,8 +25,8 @@ class NeighborCandidate(Candidate):
         shares = scorer.shares(self._training.test_rows(split), counts)
         return Trial(shares, lambda setting: replace(scorer, k=counts[setting]))
 
-    def refit(self, setting: int, threads: int) -> NeighborScorer:
-        return self._scorer(self._training.whole, _COUNTS[setting])
+    def refit(self, setting: int, threads: int, split: Split | None) -> NeighborScorer:
+        return self._scorer(split or self._training.whole, _COUNTS[setting])
 
     def _scorer(self, split: Split, k: int) -> NeighborScorer:
         from metricfit._neighbors.vote import binary_mass

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._families.additive import AdditiveFamily
@@ -13,6 +14,7 @@ from metricfit._families.neighbors import NeighborFamily
 from metricfit._families.training_set import TrainingSet
 from metricfit._families.trees import TreeFamily
 from metricfit._findings import Finding
+from metricfit._model.scorers import Scorer
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.table import Needs, TableSummary
 
@@ -26,6 +28,16 @@ class Candidates:
 
     families: dict[Candidate, Family] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+
+
+RoughFit = Callable[[LabelledRows, int], Scorer]
+
+
+class RoughFits(NamedTuple):
+    """From some thousands of rows and a seed to a model of the log-odds, in a moment. Checks use them."""
+
+    usual: RoughFit  # The nearest to the families that will be tried.
+    linear: RoughFit
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,12 @@ class Families:
             found.families |= dict.fromkeys(proposal.candidates, family)
             found.findings += proposal.findings
         return found
+
+    def rough_fits(self) -> RoughFits:
+        """Trees stand in for every family that can bend, unless they cannot be loaded."""
+        straight, trees = LinearFamily(), TreeFamily()
+        bends = not all(family.cheap for family in self.members) and not trees.unavailable()
+        return RoughFits(trees.rough_fit if bends else straight.rough_fit, straight.rough_fit)
 
     def _asked_of(self, families: list[Family]) -> Task:
         return replace(self.task, alone=len(families) == 1)

@@ -38,6 +38,12 @@ class TrainingSet:
     moments: FoldMoments | None = None
     observers: Mapping[str, Any] = field(default_factory=dict)
     rescan: Rescan | None = None
+    held_out: LabelledRows | None = None  # The user's own, which nothing trains on.
+
+    @property
+    def scored(self) -> LabelledRows:
+        """The rows that a split's `test` points into."""
+        return self.data if self.held_out is None else self.held_out
 
     @cached_property
     def whole(self) -> Split:
@@ -47,13 +53,11 @@ class TrainingSet:
         """A split's training rows, or `most` of them with weights that undo the draw."""
         most = most or len(self.data)
         return (
-            self.data
-            if split is self.whole and len(self.data) <= most
-            else self.data.subset(split.train, most)
+            self.data if split.train.all() and len(self.data) <= most else self.data.subset(split.train, most)
         )
 
     def test_rows(self, split: Split) -> Rows:
-        return self.data.rows[split.test]
+        return self.scored.rows[split.test]
 
     def scan(self, summary: RowSummary) -> bool:
         """Give an empty summary every row of the table, each in its fold. False if they are out of reach."""

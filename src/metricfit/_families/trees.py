@@ -6,12 +6,15 @@ from typing import Any
 from metricfit._families.candidate import Candidate, Merit, Trial
 from metricfit._families.family import Family, Proposal, Task
 from metricfit._families.training_set import TrainingSet
-from metricfit._features.design import SPARSE, split_keys
+from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._model.scorers import TreeScorer, tree_matrix
 from metricfit._splits import Split
+from metricfit._summaries.labelled import LabelledRows
 from metricfit._trees.grow import Grown, grow, unavailable
-from metricfit._trees.recipes import Recipe, quick_recipes, recipes, symmetric_recipes
+from metricfit._trees.recipes import Recipe, quick_recipes, recipes, rough_recipe, symmetric_recipes
 from metricfit._types import Array
+
+_ROUGH_SPARSE_COLUMNS = 200
 
 
 class TreeCandidate(Candidate):
@@ -32,8 +35,10 @@ class TreeCandidate(Candidate):
             self._rounds = max(self._rounds, grown.rounds, key=len)
         return Trial(grown.held_out_scores, lambda setting: self._scorer(grown, setting))
 
-    def refit(self, setting: int, threads: int) -> TreeScorer:
-        return self._scorer(self._grow(self._training.whole, threads, rounds=self._rounds[setting]), setting)
+    def refit(self, setting: int, threads: int, split: Split | None) -> TreeScorer:
+        return self._scorer(
+            self._grow(split or self._training.whole, threads, rounds=self._rounds[setting]), setting
+        )
 
     def _scorer(self, grown: Grown, setting: int) -> TreeScorer:
         return TreeScorer(self._coded.stop, self._keys, grown.forest(self._rounds[setting]))
@@ -51,6 +56,16 @@ class TreeFamily(Family):
     def unavailable(self) -> str | None:
         problem = unavailable()
         return problem and f"LightGBM, which cannot be loaded ({problem})"
+
+    def rough_fit(self, rows: LabelledRows, seed: int) -> TreeScorer:
+        keys, counts = count_keys(rows.rows)
+        sparse = split_keys(keys)[0] == SPARSE
+        keys = commonest(keys[sparse], counts[sparse], _ROUGH_SPARSE_COLUMNS)
+        coded = range(rows.rows.numbers.shape[1], rows.rows.numbers.shape[1] + rows.rows.codes.shape[1])
+        grown = grow(
+            rough_recipe(len(rows)), tree_matrix(rows.rows, keys), rows.y, rows.weight, coded, seed=seed
+        )
+        return TreeScorer(coded.stop, keys, grown.forest())
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
         data, keys = training.data, training.key_counts[0]

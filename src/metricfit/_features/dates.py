@@ -1,5 +1,7 @@
 """The time and calendar features of a date."""
 
+from itertools import combinations
+
 import numpy as np
 
 from metricfit._features.rows import FIRST_CODE, MISSING_CODE
@@ -10,16 +12,27 @@ CODE_PARTS = {
     "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
 }
-_DAY = 86_400
+DAY = 86_400
+_ALL_PAIRS = 6  # Of more dates than this, each is measured only from one.
+
+
+def gap_pairs(count: int, anchor: int) -> list[list[int]]:
+    """The pairs, among so many dates, whose difference is a feature."""
+    pairs = combinations(range(count), 2)
+    return (
+        [list(pair) for pair in pairs]
+        if count <= _ALL_PAIRS
+        else [[anchor, j] for j in range(count) if j != anchor]
+    )
 
 
 def date_features(seconds: Array) -> tuple[Array, Array]:
     """Numbers and codes for (n, k) seconds since 1970, with each date's parts side by side."""
     known = ~np.isnan(seconds)
     whole = np.where(known, seconds, 0).clip(-1e15, 1e15).astype(np.int64)
-    days = (whole // _DAY).astype("datetime64[D]")
+    days = (whole // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
-    numbers = np.stack([seconds, (days - months).astype(float) + 1, whole % _DAY / 3600], axis=2)
+    numbers = np.stack([seconds, (days - months).astype(float) + 1, whole % DAY / 3600], axis=2)
     # 1 January 1970 was a Thursday.
     codes = np.stack([months.astype(np.int64) % 12, (days.astype(np.int64) + 3) % 7], axis=2) + FIRST_CODE
     numbers[~known], codes[~known] = np.nan, MISSING_CODE

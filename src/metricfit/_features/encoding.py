@@ -11,6 +11,7 @@ from metricfit._features.rows import (
     MISSING_CODE,
     OTHER_CODE,
     SPARSE_WIDTH,
+    Muted,
     Rows,
     keep_entries,
     sparse_block,
@@ -76,6 +77,8 @@ class Encoding:
     centre: Array
     unit: Array
     vocabularies: list[dict[str, int]]
+    gaps: list[list[int]]  # Pairs of dates. The second less the first is a number, after the dates' parts.
+    muted: Muted = field(default_factory=Muted)
     # By column: the size of its vocabulary, and the `aliases` of that.
     _aliases: dict[int, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
 
@@ -85,7 +88,10 @@ class Encoding:
         length = prefix_length(schema)
         span = _dense_span([b.sparse[:rows] for b, rows in _first(head, length) if b.sparse is not None])
         prefix = _first(head, min(length, _PREFIX_CELLS // max(span[1] - span[0], 1)))
-        encoding = cls(schema, *span, np.empty(0), np.empty(0), [{} for _ in schema.categories])
+        gaps = dates.gap_pairs(
+            len(schema.dates), schema.dates.index(time) if (time := schema.time_feature) else 0
+        )
+        encoding = cls(schema, *span, np.empty(0), np.empty(0), [{} for _ in schema.categories], gaps)
         raw = np.concatenate([encoding._split(batch)[0][:rows] for batch, rows in prefix])
         encoding.centre, encoding.unit = _centres(raw)
         # A copy takes the categories, which would otherwise depend on where the last batch ends.
@@ -107,7 +113,7 @@ class Encoding:
                 _extend(vocabulary, _by_first_sight(coded, vocabulary))
             codes[:, j] = self._codes_of(j, coded, learning=learn)[coded.codes]
         codes[:, len(self.vocabularies) :] = date_codes
-        return Rows(numbers, codes, sparse)
+        return self.muted.apply(Rows(numbers, codes, sparse))
 
     def _codes_of(self, column: int, coded: Coded, *, learning: bool) -> Array:
         """The code of each of a batch's values, and last that of a blank cell.
@@ -133,7 +139,8 @@ class Encoding:
         numbers, codes, block = batch.numbers, np.empty((batch.rows, 0), np.int32), None
         if self.schema.dates:
             parts, codes = dates.date_features(batch.dates)
-            numbers = np.hstack([numbers, parts])
+            first, second = np.array(self.gaps, int).reshape(-1, 2).T
+            numbers = np.hstack([numbers, parts, batch.dates[:, second] - batch.dates[:, first]])
         if batch.hashed is not None and self.schema.texts:
             block = sparse_block(np.log1p(batch.hashed.data), batch.hashed.indices, batch.hashed.indptr)
         if batch.sparse is not None:
@@ -166,11 +173,22 @@ class Encoding:
     def number_sources(self) -> Array:
         if self.schema.sparse:
             return np.arange(self.dense_from, self.dense_to)
-        return self._sources(self.schema.numbers, len(dates.NUMBER_PARTS))
+        gaps = self._sources(tuple(self.schema.dates[second] for _, second in self.gaps), 0)
+        return np.concatenate([self._sources(self.schema.numbers, len(dates.NUMBER_PARTS)), gaps])
 
     @property
     def code_sources(self) -> Array:
         return self._sources(self.schema.categories, len(dates.CODE_PARTS))
+
+    def date_part(self, date: str, part: str) -> int:
+        """The number or code column that holds one part of a date."""
+        coded = part in dates.CODE_PARTS
+        parts, before = (
+            (list(dates.CODE_PARTS), self.schema.categories)
+            if coded
+            else (dates.NUMBER_PARTS, self.schema.numbers)
+        )
+        return len(before) + self.schema.dates.index(date) * len(parts) + parts.index(part)
 
     def sparse_sources(self, indices: Array) -> Array:
         if not self.schema.texts:
@@ -195,6 +213,8 @@ class Encoding:
             "centre": self.centre,
             "unit": self.unit,
             "categories": [list(vocabulary) for vocabulary in self.vocabularies],
+            "gaps": self.gaps,
+            "muted": [list(self.muted.numbers), list(self.muted.codes)],
         }
 
     @classmethod
@@ -208,12 +228,18 @@ class Encoding:
             raise ValueError("the categories do not match the columns")
         if not all(isinstance(value, str) for vocabulary in vocabularies for value in vocabulary):
             raise ValueError("a category is not text")
-        named = len(schema.numbers) + len(schema.dates) * len(dates.NUMBER_PARTS)
+        gaps = [[saved_count(at, 0, len(schema.dates) - 1) for at in (a, b)] for a, b in state["gaps"]]
+        named = len(schema.numbers) + len(schema.dates) * len(dates.NUMBER_PARTS) + len(gaps)
         width = stop - start if schema.sparse else named
         centre, unit = (saved_array(state[name], np.float64, width) for name in ("centre", "unit"))
         if not (unit > 0).all():
             raise ValueError("a column's unit is not positive")
-        return cls(schema, start, stop, centre, unit, vocabularies)
+        widths = width, len(schema.categories) + len(schema.dates) * len(dates.CODE_PARTS)
+        muted = (
+            tuple(saved_count(at, 0, n - 1) for at in some)
+            for some, n in zip(state["muted"], widths, strict=True)
+        )
+        return cls(schema, start, stop, centre, unit, vocabularies, gaps, Muted(*muted))
 
 
 def _first(head: Sequence[Batch], length: int) -> list[tuple[Batch, int]]:

@@ -83,6 +83,31 @@ class Rows:
         return cls(state["numbers"], state["codes"], block)
 
 
+@dataclass(frozen=True)
+class Muted:
+    """Number and code columns that are held constant, so that no model can use them."""
+
+    numbers: tuple[int, ...] = ()
+    codes: tuple[int, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.numbers or self.codes)
+
+    def __or__(self, other: "Muted") -> "Muted":
+        return Muted(
+            tuple(sorted({*self.numbers, *other.numbers})), tuple(sorted({*self.codes, *other.codes}))
+        )
+
+    def apply(self, rows: Rows) -> Rows:
+        """Change the rows in place, and return them."""
+        if self:
+            rows.numbers, rows.codes = (
+                np.require(block, requirements="W") for block in (rows.numbers, rows.codes)
+            )
+            rows.numbers[:, list(self.numbers)], rows.codes[:, list(self.codes)] = 0, MISSING_CODE
+        return rows
+
+
 def fingerprints(rows: Rows) -> Array:
     """A 64-bit hash of each row's features."""
     return np.concatenate([_fingerprints(block) for block in rows.blocks(rows.block_rows())])

@@ -36,11 +36,19 @@ def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, 
             message = "The columns were matched to the model's by their position."
             placed.findings.append(Finding.info("column-names", message))
     finder, found = find_columns(schema, names, source.name)
-    if absent := [name for name in schema.features if name not in found]:
+    if absent := [
+        name for name in schema.features if name not in found and (training or name != schema.time_feature)
+    ]:
         raise finder.absent(
             absent, "the model needs it" if len(absent) == 1 else "the model needs them", found.values()
         )
-    placed.features = {name: found[name] for name in schema.features}
+    placed.features = {name: found[name] for name in schema.features if name in found}
+    if (time := schema.time_feature) and time not in found:
+        message = (
+            f"There is no column {quote(time)}, which was the model's --time. The rows were scored without "
+            "its hour, its weekday and its gaps to other dates, so the figures from training may not hold."
+        )
+        placed.findings.append(Finding.warning("absent-column", message, [time]))
     for role, name in schema.roles.columns.items():
         if (role != "id" and not labelled) or (role == "time" and not training):
             continue
@@ -86,7 +94,15 @@ def _by_position(schema: Schema, names: list[str], source: Source) -> list[str]:
     own = range(len(names) - source.added)
     free = [at for at in own if source.positional or names[at] not in roles]
     order = schema.plan.order or list(schema.features)
-    for left_out in (set(), {schema.roles.target}, roles, set(order) - set(schema.features)):
+    others = set(order) - set(schema.features)
+    for left_out in (
+        set(),
+        {schema.roles.target},
+        roles - {schema.time_feature},
+        roles,
+        others,
+        others | {schema.roles.time},
+    ):
         known = [name for name in order if name not in left_out]
         if len(known) == len(free) and (source.positional or not roles & set(known)):
             renamed = dict(zip(free, known))

@@ -34,8 +34,10 @@ class Converter:
             chunk.rows, self._numbers(chunk), np.empty((chunk.rows, len(schema.dates))), bad=chunk.bad
         )
         for j, name in enumerate(schema.dates):
-            batch.dates[:, j] = self._date(chunk, at[name])
-        self._count_missing(chunk, np.isnan(batch.dates), schema.dates)
+            batch.dates[:, j] = self._date(chunk, at[name]) if name in at else np.nan
+        self._count_missing(
+            chunk, np.isnan(batch.dates) & np.array([name in at for name in schema.dates], bool), schema.dates
+        )
         batch.categories = [self._category(chunk, name) for name in schema.categories]
         batch.hashed = self._hashed(chunk) if schema.texts else None
         batch.sparse = chunk.sparse if schema.sparse else None
@@ -160,7 +162,7 @@ class Converter:
             batch.group = self._groups(chunk, roles["group"])
         for role in ("weight", "time", "scores"):
             if role in roles:
-                setattr(batch, role, self._required(chunk, role, used))
+                setattr(batch, role, self._required(chunk, batch, role, used))
 
     def _groups(self, chunk: Chunk, at: int) -> Array:
         groups = words.coded(chunk.columns[at], self.plan.declared[at], apart=())
@@ -185,12 +187,13 @@ class Converter:
                 chunk.tally.labels[json.dumps(label)] += int(counts[code])
         return arrow.spread(sides, codes, -1)
 
-    def _required(self, chunk: Chunk, role: str, used: Array) -> Array:
+    def _required(self, chunk: Chunk, batch: Batch, role: str, used: Array) -> Array:
         """A number that every used row must have."""
         at = self.plan.roles[role]
-        values = (
-            self._date(chunk, at) if at in self.plan.dates else self._number(chunk, at).astype(np.float64)
-        )
+        if role == "time" and (name := self.schema.time_feature):
+            values = batch.dates[:, self.schema.dates.index(name)]
+        else:
+            values = self._date(chunk, at) if at in self.plan.dates else self._number(chunk, at).astype(float)
         values, wrong = screen_weights(values) if role == "weight" else (values, ~np.isfinite(values))
         if (wrong & used).any():
             need = {

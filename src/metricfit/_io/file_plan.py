@@ -47,9 +47,9 @@ class FilePlan:
         self.declared = self._declared(known, options)
         features = tuple(self.features[name] for name in schema.numbers)
         numeric = [*features, *(self.roles[role] for role in ("weight", "scores") if role in self.roles)]
-        dated = [self.features[name] for name in schema.dates]
+        dated = [self.features[name] for name in schema.dates if name in self.features]
         first = head.chunk
-        if (time := self.roles.get("time")) is not None:
+        if (time := self.roles.get("time")) is not None and time not in dated:
             is_dated = known[time] in schema.plan.dates or holds_dates(
                 first.columns[time], self.declared[time]
             )

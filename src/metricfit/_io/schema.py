@@ -76,6 +76,11 @@ class Schema:
         return tuple(dict.fromkeys(self.numbers + self.dates + self.categories + self.texts))
 
     @property
+    def time_feature(self) -> str | None:
+        """The column of --time, if it is among the dates. Rows can be scored without it."""
+        return self.roles.time if self.roles.time in self.dates else None
+
+    @property
     def needed(self) -> list[str]:
         """The names of the features and of the roles' columns."""
         return [*self.features, *self.roles.columns.values()]
@@ -101,6 +106,8 @@ class Schema:
             raise ValueError("the negative label is not a single value")
         if flags["sparse"] and any(groups.values()):
             raise ValueError("a sparse schema has named columns")
+        if not set(groups["undecided"]) <= set(groups["numbers"]) & set(groups["categories"]):
+            raise ValueError("an undecided column is not both a number and a category")
         if not (set(groups["numbers"]) <= set(plan.numbers) and set(groups["dates"]) <= set(plan.dates)):
             raise ValueError("a column has no rule in the reading plan")
         return cls(roles, plan=plan, negative=negative, **groups, **flags)  # type: ignore[arg-type]

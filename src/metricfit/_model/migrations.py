@@ -12,16 +12,21 @@ from metricfit._types import State
 def model_state(version: int, state: State) -> State:
     """The state of a model file of any version. It is changed in place."""
     if version < 2:
-        _add_plan(state["model"]["encoding"]["schema"], state["summary"]["notes"])
+        _encoding_2(state["model"]["encoding"], state["summary"]["notes"])
+        state["summary"]["backtest"] = []
     return state
 
 
 def folder_state(version: int, state: State) -> State:
     """The same for a file of a `--state` folder."""
     if version < 2:
-        tally = state["summary"]["tally"]
-        _add_plan(state["summary"]["encoding"]["schema"], tally["remarks"])
+        _encoding_2(state["summary"]["encoding"], state["summary"]["tally"]["remarks"])
     return state
+
+
+def _encoding_2(encoding: State, notes: list[str]) -> None:
+    _add_plan(encoding["schema"], notes)
+    encoding |= {"gaps": [], "muted": [[], []]}
 
 
 def _add_plan(schema: State, notes: list[str]) -> None:

@@ -27,7 +27,9 @@ class Predictor:
     def schema_with(self, roles: Roles, *, ids: bool = True) -> Schema:
         """The saved schema, with whichever roles the user has named anew. Without `ids`, it has no ID."""
         schema = self.encoding.schema
-        given = {role: name for role, name in asdict(roles).items() if name not in (None, ())}
+        given = {
+            role: name for role, name in asdict(roles).items() if name not in (None, ()) and role != "time"
+        }
         given |= {} if ids else {"id": None}
         if "positive" in given:
             schema = replace(schema, closed=False, negative=None)

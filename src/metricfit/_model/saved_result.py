@@ -29,6 +29,11 @@ def checked_result(result: Any) -> FitResult:
         ):
             saved_number(number)
     _check_figures(result, "metrics", "at_threshold")
+    for window in _list(result["backtest"]):
+        _check_figures(window | {"metric": result["metric"]}, "metrics", "at_threshold")
+        saved_count(window["positives"], high=saved_count(window["rows"], 1, 2**62))
+        for edge in (window["start"], window["end"]):
+            texts += [edge] if isinstance(edge, str) else [str(saved_number(edge, -1e308, 1e308))]
     if not _NOISE_KEYS.isdisjoint(result):
         _check_figures(result, "corrected", "corrected_at_threshold")
         _check_interval(result["tau_pos"])

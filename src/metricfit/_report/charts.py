@@ -19,10 +19,13 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from metricfit._report.content import Content
 from metricfit._report.ranking import Cuts, reliability, smallest_share
 from metricfit._report.sentences import corrected_heading
+from metricfit._report.spelling import Result
+from metricfit._report.tables import short_times
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 
 _BLUE, _ORANGE, _INK, _GREY = "#1f5fa8", "#c2570c", "#1c2430", "#5b6676"
+_AT_THRESHOLD = {"precision": _ORANGE, "recall": _BLUE, "flagged": _GREY}
 _POINTS = 400  # On each line, whatever the number of rows.
 _STYLE = {
     "svg.fonttype": "none",
@@ -116,6 +119,43 @@ def calibration(curve: Curve, probabilities: Array) -> str:
     axes.yaxis.set_major_formatter(_PERCENT)
     axes.legend(loc="upper left")
     return _svg(axes, "calibration")
+
+
+def backtest(result: Result) -> tuple[str, str]:
+    """Window by window: the measure, and the figures at the threshold."""
+    windows, key = result["backtest"], result["metric"]
+    measured, decided = _axes("Window that starts", key), _axes("Window that starts", "")
+    lines = [(measured, "metrics", key, _BLUE, "In each window")]
+    lines += [
+        (decided, "at_threshold", name, colour, name.capitalize()) for name, colour in _AT_THRESHOLD.items()
+    ]
+    for axes, section, name, colour, label in lines:
+        value, low, high = np.array(
+            [[w[section][name][end] for w in windows] for end in ("value", "low", "high")]
+        )
+        axes.errorbar(
+            range(len(windows)),
+            value,
+            [value - low, high - value],
+            fmt="o-",
+            color=colour,
+            elinewidth=1,
+            label=label,
+        )
+    forecast = result["metrics"][key]
+    measured.axhspan(
+        forecast["low"], forecast["high"], color=_BLUE, alpha=0.08, linewidth=0, label="Forecast"
+    )
+    starts = [
+        re.sub(r"[^-+.:\de ]", "", short_times(result, window)[0]).replace(" ", "\n") for window in windows
+    ]
+    for axes in (measured, decided):
+        axes.set_xticks(range(len(windows)), starts, fontsize=9)
+        axes.set_xlim(-0.5, len(windows) - 0.5)
+        axes.legend(loc="best")
+    decided.set_ylim(bottom=0)
+    decided.yaxis.set_major_formatter(_PERCENT)
+    return _svg(measured, "windows"), _svg(decided, "decisions")
 
 
 def effect(name: str, values: Array, added: Array, limits: tuple[float, float]) -> str:

@@ -55,6 +55,7 @@ def _render(template: str, result: Result, **more: Any) -> str:
         rates_basis=sentences.rates_basis(result),
         measures=tables.measures(result),
         rates=tables.rates(result),
+        backtest=tables.backtest(result),
         candidates=tables.candidates(result),
         **more,
     )
@@ -73,6 +74,7 @@ def _drawn(content: Content) -> dict[str, Any]:
             if content.calibration is not None:
                 truth = curve if content.corrected is None else content.corrected
                 parts["calibration"] = charts.calibration(truth, content.calibration(truth.scores))
+        parts["windows"] = charts.backtest(content.result) if content.result.get("backtest") else None
         parts["importance"] = columns.importance_bars(content.columns)
         parts["effects"] = columns.effects(content.effects, content.columns)
     return parts

@@ -24,6 +24,8 @@ def basis(result: Result) -> str:
             f"The figures come from {counted(held_out['rows'], 'row')} held out from training, "
             f"{count(held_out['positives'])} of them positive: {held_out['method']}."
         )
+    if len(result.get("backtest", ())) > 1:
+        parts.append("The ranges are for the next period, so they allow for the spread between windows.")
     if result.get("weighted"):
         parts.append("Each row counts by its weight.")
     return " ".join(parts)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from metricfit._report.sentences import corrected_heading, meaning, rates_are_unknown
-from metricfit._report.spelling import Result, decimal, known, percent, ranged
+from metricfit._report.spelling import Result, count, decimal, known, percent, ranged
 from metricfit.metrics._measure import mcclish, parse_measure
 
 RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives labelled positive"}
@@ -51,6 +51,28 @@ def rates(result: Result) -> TextTable | None:
     rows = [[name, ranged(result[key], percent)] for key, name in RATE_NAMES.items()]
     header = ["Wrong labels", f"Rate, {result.get('rates_source', 'estimated')}"]
     return TextTable("Wrong labels", header, rows, hints=list(RATE_NAMES))
+
+
+def backtest(result: Result) -> TextTable | None:
+    """Each window's figures, at the saved threshold."""
+    if not result.get("backtest"):
+        return None
+    key, rows = result["metric"], []
+    for window in result["backtest"]:
+        ends = dict.fromkeys(short_times(result, window))
+        shares = (
+            percent(window["at_threshold"][name]["value"]) for name in ("flagged", "precision", "recall")
+        )
+        counts = count(window["rows"]), count(window["positives"])
+        rows.append([" to ".join(ends), *counts, ranged(window["metrics"][key]), *shares])
+    return TextTable("Backtest", ["Window", "Rows", "Positives", key, "Flagged", "Precision", "Recall"], rows)
+
+
+def short_times(result: Result, window: Result) -> list[str]:
+    """A window's first and last time, without the time of day if each window starts on a day of its own."""
+    days = {str(each["start"])[:10] for each in result["backtest"]}
+    brief = isinstance(window["start"], str) and len(days) == len(result["backtest"])
+    return [str(window[edge])[: 10 if brief else None].replace("T", " ") for edge in ("start", "end")]
 
 
 def candidates(result: Result) -> TextTable | None:

@@ -8,8 +8,7 @@ from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
-from metricfit.noise._corrected import corrected_curve
-from metricfit.noise._rates import rate_limits
+from metricfit.noise._corrected import corrected_where_possible
 
 _STEADY = Measure("auc"), Measure("ap")
 _DRAWS = 16
@@ -47,7 +46,9 @@ class Criterion:
         """What a candidate's setting, such as its number of rounds, is chosen by."""
         return self.steadied(scores)
 
-    def lead(self, first: Array, second: Array, *, steadied: bool = False) -> float:
+    def lead(
+        self, first: Array, second: Array, *, steadied: bool = False, groups: Array | None = None
+    ) -> float:
         """By how many standard errors the first scores beat the second, from a paired Bayesian bootstrap."""
         figure = Criterion.steadied if steadied else Criterion.value
         alike = replace(self, measure=self.measure.for_comparing)
@@ -55,8 +56,11 @@ class Criterion:
         if gap == 0:
             return 0.0
         rng, gaps = np.random.default_rng(0), []
+        member = slice(None) if groups is None else np.unique(groups, return_inverse=True)[1]
         for _ in range(_DRAWS):
-            weight = rng.standard_exponential(len(self.y)) * (1 if self.weight is None else self.weight)
+            weight = rng.standard_exponential(len(self.y))[member] * (
+                1 if self.weight is None else self.weight
+            )
             drawn = replace(alike, weight=weight)
             gaps.append(figure(drawn, first) - figure(drawn, second))
         # A gap that rests on one or two rows can look the same in every draw.
@@ -64,11 +68,7 @@ class Criterion:
         return gap / max(float(np.std(gaps, ddof=1)), floor)
 
     def curve(self, scores: Array) -> Curve:
-        curve = Curve.of(self.y, scores, self.weight)
-        # A part of the rows may by chance hold too few of one label for the rates to apply.
-        if any(self.rates) and all(rate < limit for rate, limit in zip(self.rates, rate_limits(curve))):
-            return corrected_curve(curve, self.rates)
-        return curve
+        return corrected_where_possible(Curve.of(self.y, scores, self.weight), self.rates)
 
 
 class LogLossCriterion(Criterion):

@@ -1,6 +1,6 @@
 """Findings on what in the training data could make the model, or its figures, mislead."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,12 +17,8 @@ from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.scores import FEW_OF_A_CLASS
 from metricfit._summaries.table import TableSummary
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import AUC, value
+from metricfit.metrics._spelling import plain
 
-# A leaking column is looked for only in a model this good.
-_SUSPICIOUS_AUC = 0.98
-_LEAK_AUC = 0.99
 _DUPLICATE_SHARE, _FEWEST_TWINS, _AGREEING_TWINS = 0.1, 30, 0.9
 # In widths of a column's usual range.
 _FAR = 100
@@ -30,17 +26,19 @@ _FAR = 100
 _COARSEST_STEP = 0.1
 
 
-def diagnose(summary: TableSummary, training: TrainingSet, auc: float) -> list[Finding]:
-    """`auc` is the model's, on held-out rows."""
+def diagnose(summary: TableSummary, training: TrainingSet) -> list[Finding]:
     encoding = summary.encoding
     return [
-        *(_leaks(encoding, training) if auc >= _SUSPICIOUS_AUC else []),
         *_few_rows(summary.sample.seen),
         *_outliers(encoding, training.scaling, summary.extremes),
         *_lost_digits(encoding, training.scaling),
         *_full_vocabularies(encoding),
         *_look_alikes(encoding),
-        *_duplicates(training.data),
+        *(
+            _duplicates(training.data)
+            if training.held_out is None
+            else _overlap(training.data, training.held_out)
+        ),
     ]
 
 
@@ -58,6 +56,23 @@ def what_trained_on_what(summary: TableSummary, candidates: Collection[Candidate
     else:
         message = f"{'. '.join(beyond)}, and the others from {kept} (see --memory)."
     return [Finding.info("sampled", message)]
+
+
+def on_weights(summary: TableSummary, counts: Mapping[str, int]) -> list[Finding]:
+    """`counts` has the measure and the rule that name a number of rows, by their spelling."""
+    if (name := summary.schema.roles.weight) is None:
+        return []
+    rows, total = int(summary.sample.seen.sum()), float(summary.sample.mass.sum())
+    sentences = [
+        f"Column {quote(name)} gives the weights, so it is not a feature. To learn from it too, add a copy "
+        "under another name."
+    ]
+    for text, count in counts.items():
+        sentences.append(
+            f"{text} counts weight, not rows: {count:,} of the total of {plain(total)}, as much as "
+            f"{plain(count * rows / total)} rows of average weight."
+        )
+    return [Finding.info("weights", " ".join(sentences), [name])]
 
 
 def _few_rows(counts: Array) -> list[Finding]:
@@ -118,48 +133,6 @@ def _look_alikes(encoding: Encoding) -> list[Finding]:
     return findings
 
 
-def _separation(y: Array, scores: Array) -> float:
-    return abs(value(AUC, Curve.of(y, scores)) - 0.5) + 0.5
-
-
-def _leaks(encoding: Encoding, training: TrainingSet) -> list[Finding]:
-    """Name the columns that on their own all but give the label away."""
-    data = training.training_rows(training.whole, 5_000)
-    rows, y, suspects = data.rows, data.y, []
-    for source, column in zip(encoding.number_sources, rows.numbers.T):
-        gaps = np.isnan(column)
-        if (
-            max(_separation(y, np.where(gaps, 0, column)), _separation(y, gaps) if gaps.any() else 0)
-            >= _LEAK_AUC
-        ):
-            suspects.append(source)
-    for source, codes in zip(encoding.code_sources, rows.codes.T):
-        # Each half is scored by the other's rates, or a column of unique values would always pass.
-        half, rates = np.arange(len(y)) % 2, np.zeros(len(y))
-        for side in (0, 1):
-            seen = (
-                np.bincount(codes[half != side], w[half != side], codes.max() + 1)
-                for w in (y, np.ones(len(y)))
-            )
-            rates[half == side] = ((next(seen) + y.mean()) / (next(seen) + 1))[codes[half == side]]
-        if value(AUC, Curve.of(y, rates)) >= _LEAK_AUC:
-            suspects.append(source)
-    if rows.sparse is not None and rows.sparse.nnz:
-        indices, column = np.unique(rows.sparse.indices, return_inverse=True)
-        signed = np.repeat(np.where(y, 1 / y.sum(), -1 / (~y).sum()), np.diff(rows.sparse.indptr))
-        suspects += list(
-            encoding.sparse_sources(indices[np.abs(np.bincount(column, signed)) >= 2 * _LEAK_AUC - 1])
-        )
-    if not suspects or data.counts().min() < 10:
-        return []
-    names = [encoding.source_name(source) for source in suspects]
-    message = (
-        f"Possible leak: {listed(names)} alone all but gives the label away. "
-        "If it is not known before the outcome, leave it out with --ignore."
-    )
-    return [Finding.warning("leak", message, names)]
-
-
 def _duplicates(data: LabelledRows) -> list[Finding]:
     """Warn when a model could learn the rarer class's labels by remembering twins from other folds.
 
@@ -189,6 +162,24 @@ def _duplicates(data: LabelledRows) -> list[Finding]:
         "name the case with --group."
     )
     return [Finding.warning("duplicates", message)]
+
+
+def _overlap(data: LabelledRows, held_out: LabelledRows) -> list[Finding]:
+    """Warn when the rows of --validation are not apart from the training rows."""
+    ours, theirs = fingerprints(data.rows), fingerprints(held_out.rows)
+    # New rows equal a training row about as often as training rows equal each other.
+    usual = 1 - int((np.unique(ours, return_counts=True)[1] == 1).sum()) / len(ours)
+    shares = {"equal a training row": float(np.isin(theirs, ours).mean()) - usual}
+    if data.group is not None and held_out.group is not None:
+        shares["are of a --group that training has too"] = float(np.isin(held_out.group, data.group).mean())
+    message = (
+        "About {:.0%} of the rows of --validation {}, so the figures may be too good. Keep the two apart."
+    )
+    return [
+        Finding.warning("duplicates", message.format(share, how))
+        for how, share in shares.items()
+        if share > _DUPLICATE_SHARE
+    ]
 
 
 def _twins(rows: Rows, fold: Array) -> tuple[Array, Array]:

@@ -1,44 +1,67 @@
 """The figures that `fit` and `evaluate` both report, under their JSON keys."""
 
+from collections.abc import Mapping
 from dataclasses import astuple
 
-from metricfit._results import Estimates
+from metricfit._results import Estimates, Interval, Rescaled
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import Estimate, at_threshold, estimate
-from metricfit.metrics._measure import Measure, mcclish
-from metricfit.noise._corrected import corrected_at_threshold, corrected_estimate
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, Estimate, estimate, figure_at
+from metricfit.metrics._measure import Measure, mcclish, parse_measure
+from metricfit.noise._corrected import corrected_estimate, corrected_figure_at
 from metricfit.noise._rates import Rates
 
 
 def estimates(
     measures: dict[str, Measure],
     curve: Curve,
-    threshold: float,
+    decided: Curve,
     rates: Rates | None,
-    ranked: Curve | None = None,
     *,
     seed: int,
-    widen: float,
+    widen: Mapping[str, float],
 ) -> Estimates:
-    """Measures that need no threshold use `ranked`, if it is given. `widen` multiplies standard errors."""
-    cases = {key: (m, curve if m.needs_threshold else ranked or curve) for key, m in measures.items()}
-    metrics = {key: estimate(*case, threshold, seed=seed, widen=widen) for key, case in cases.items()}
+    """`decided` has the rows on each side of the threshold. `widen` multiplies standard errors, by key."""
+    cases = {key: (m, decided if m.needs_threshold else curve) for key, m in measures.items()}
+    metrics = {key: estimate(*case, seed=seed, widen=widen[key]).as_dict() for key, case in cases.items()}
     figures: Estimates = {
-        "metrics": {key: found.as_dict() for key, found in metrics.items()},
-        "at_threshold": at_threshold(curve, threshold, seed=seed, widen=widen),
+        "metrics": metrics,
+        "at_threshold": {
+            name: figure_at(name, decided, 0.0, seed=seed, widen=widen[name]).as_dict()
+            for name in THRESHOLD_FIGURES
+        },
+        **on_mcclish_scale(metrics),
     }
-    for key, m in measures.items():
-        if m.has_mcclish_scale and m.value:
-            rescaled = Estimate(*(mcclish(area, m.value) for area in astuple(metrics[key])))
-            figures.setdefault("mcclish", {})[key] = rescaled.as_dict()
     if rates is None:
         return figures
     return {
         **figures,
         **rates.as_dict(),
         "corrected": {
-            key: corrected_estimate(*case, rates, threshold, seed=seed, widen=widen).as_dict()
+            key: corrected_estimate(*case, rates, seed=seed, widen=widen[key]).as_dict()
             for key, case in cases.items()
         },
-        "corrected_at_threshold": corrected_at_threshold(curve, rates, threshold, seed=seed, widen=widen),
+        "corrected_at_threshold": {
+            name: corrected_figure_at(name, decided, rates, 0.0, seed=seed, widen=widen[name]).as_dict()
+            for name in THRESHOLD_FIGURES
+        },
     }
+
+
+def intervals(figures: Estimates) -> dict[tuple[str, str], Interval]:
+    """Each figure of a model, by its section and its key. Changing one changes `figures`."""
+    sections = {
+        "metrics": figures["metrics"],
+        "at_threshold": figures["at_threshold"],
+        "corrected": figures.get("corrected", {}),
+        "corrected_at_threshold": figures.get("corrected_at_threshold", {}),
+    }
+    return {(name, key): interval for name, section in sections.items() for key, interval in section.items()}
+
+
+def on_mcclish_scale(metrics: Mapping[str, Interval]) -> Rescaled:
+    limits = {key: m.value for key in metrics if (m := parse_measure(key)).has_mcclish_scale and m.value}
+    rescaled = {
+        key: Estimate(*(mcclish(area, limit) for area in astuple(Estimate(**metrics[key])))).as_dict()
+        for key, limit in limits.items()
+    }
+    return {"mcclish": rescaled} if rescaled else {}

@@ -1,16 +1,19 @@
-"""The figures that `fit` reports, from held-out scores that no choice was made on."""
+"""The figures that `fit` reports: those of the saved model at its saved threshold, from held-out scores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from metricfit._results import Estimates
 from metricfit._selection.estimates import estimates
+from metricfit._selection.optimism import as_on_new_rows
 from metricfit._selection.search import NO_NOISE, ModelSearch
 from metricfit._selection.thresholds import Threshold
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import delong, design_effect
+from metricfit.metrics._grouped import design_effects
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, delong
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold
 from metricfit.noise._corrected import corrected_curve
@@ -18,7 +21,7 @@ from metricfit.noise._rates import Rates
 
 # Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
 # rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
-_WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.25, 1.45
+_WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.15, 1.45
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,52 @@ class Figures:
     corrected: Curve | None
 
 
-def estimate_figures(
-    search: ModelSearch, honest: Array, threshold: Threshold, asked: Measure, rates: Rates | None
-) -> Figures:
-    """`asked` is the measure as the user wrote it."""
-    y, weight, training = search.criterion.y, search.criterion.weight, search.training
-    applied = rates.applied if rates else NO_NOISE
-    ranked = Curve.of(y, honest, weight)
-    decided, cut = ranked, threshold.value
-    if search.needs_cross_fitting:
-        decided, cut = Curve.of(y, _margins(search, honest, threshold, applied), weight), 0.0
-    widen = _widening(ranked) if search.validation.refit else 1.0
-    if training.data.group is not None:
-        widen *= design_effect(y, honest, weight, training.data.group[search.tested])
-    measures = {asked.key: training.measure, AUC.key: AUC}
-    found = estimates(measures, decided, cut, rates, ranked, seed=training.seed, widen=widen)
-    return Figures(found, ranked, corrected_curve(ranked, applied) if any(applied) else None)
+@dataclass(frozen=True)
+class HeldOut:
+    """Held-out rows, with scores under choices that were made without them."""
+
+    y: Array
+    scores: Array
+    weight: Array | None
+    group: Array | None
+    measures: dict[str, Measure]
+    cut: float  # The saved threshold, on the scale of these scores.
+    seed: int
+
+    @classmethod
+    def of(cls, search: ModelSearch, honest: Array, threshold: Threshold, asked: Measure) -> "HeldOut":
+        """`asked` is the measure as the user wrote it."""
+        y, weight, training = search.criterion.y, search.criterion.weight, search.training
+        group = None if training.scored.group is None else training.scored.group[search.tested]
+        cut = threshold.value
+        if threshold.moved_by_ties:
+            cut = choose_threshold(threshold.rule, Curve.of(y, honest, weight))
+        return cls(y, honest, weight, group, {asked.key: training.measure, AUC.key: AUC}, cut, training.seed)
+
+    def __getitem__(self, index: slice) -> "HeldOut":
+        weight, group = (None if column is None else column[index] for column in (self.weight, self.group))
+        return HeldOut(self.y[index], self.scores[index], weight, group, self.measures, self.cut, self.seed)
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.y, self.scores, self.weight)
+
+    def widening(self, common: float = 1.0) -> dict[str, float]:
+        """The factor on each figure's standard error."""
+        effects = dict.fromkeys([*self.measures, *THRESHOLD_FIGURES], 1.0)
+        if self.group is not None:
+            effects = design_effects(
+                self.measures, self.y, self.scores, self.weight, self.group, self.cut, self.seed
+            )
+        return {key: common * effect for key, effect in effects.items()}
+
+
+def estimate_figures(held: HeldOut, threshold: Threshold, rates: Rates | None, *, refitted: bool) -> Figures:
+    curve, applied = held.curve, rates.applied if rates else NO_NOISE
+    decided = as_on_new_rows(curve, held.cut, threshold.rule, applied, held.seed)
+    widen = held.widening(_widening(curve) if refitted else 1.0)
+    found = estimates(held.measures, curve, decided, rates, seed=held.seed, widen=widen)
+    return Figures(found, curve, corrected_curve(curve, applied) if any(applied) else None)
 
 
 def _widening(curve: Curve) -> float:
@@ -51,15 +84,3 @@ def _widening(curve: Curve) -> float:
     auc = value(AUC, curve)
     nearness = np.exp(-((auc - 0.5) ** 2) / max(32 * delong(curve, auc)[0], 1e-12))
     return float(_WIDENING + (_WIDENING_WITHOUT_SIGNAL - _WIDENING) * nearness)
-
-
-def _margins(search: ModelSearch, scores: Array, threshold: Threshold, rates: tuple[float, float]) -> Array:
-    """Each score less a threshold that was set without the row's part, so that it flatters nothing."""
-    margins, parts = scores - threshold.value, search.parts
-    for part in np.unique(parts):
-        others = np.flatnonzero(parts != part)
-        criterion = replace(search.criterion, rates=rates)[others]
-        if criterion.able:
-            cut = choose_threshold(threshold.rule, criterion.curve(scores[others]))
-            margins[parts == part] = scores[parts == part] - cut
-    return margins

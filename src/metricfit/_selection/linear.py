@@ -66,7 +66,7 @@ class _SolverCandidate(Candidate):
         fit = self._solving.on_split(self.name, split)
         return Trial(fit.scores(self._solving.problem.X[split.test])[None], lambda _: fit)
 
-    def refit(self, setting: int, threads: int) -> LinearFit:
+    def refit(self, setting: int, threads: int, split: Split | None) -> LinearFit:
         return self._solving.on_all_rows(self.name)
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._findings import Finding
-from metricfit._model.scorers import Blend
+from metricfit._model.scorers import Blend, Scorer
 from metricfit._results import CandidateResult
 from metricfit._sampling import thin
 from metricfit._selection.blending import Choice, HeldOutScores
 from metricfit._selection.criterion import Criterion
 from metricfit._selection.splits import Validation
 from metricfit._selection.trials import Entry, Trials
-from metricfit._splits import deal
+from metricfit._splits import Split, deal
 from metricfit._summaries.labelled import FOLDS
 from metricfit._types import Array
 
@@ -48,7 +48,7 @@ class ModelSearch:
     ) -> None:
         self.training, self.validation, self._families = training, validation, candidates.families
         data, splits = training.data, validation.splits
-        everyone = by(training.measure, data.y, data.weight)
+        everyone = by(training.measure, training.scored.y, training.scored.weight)
         self.tested = validation.tested
         self.criterion = everyone[self.tested]
         # The smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
@@ -64,15 +64,15 @@ class ModelSearch:
         self._scores = self._held_out_scores()
 
     @cached_property
-    def parts(self) -> Array:
+    def _parts(self) -> Array:
         """The held-out rows in parts, for cross-fitting. A group stays in one part."""
-        group, y = self.training.data.group, self.criterion.y
+        group, y = self.training.scored.group, self.criterion.y
         if group is not None:
             return (group[self.tested] >> np.uint64(40)) % np.uint64(FOLDS)
         return deal([y.argsort(kind="stable")], FOLDS, len(y))
 
     @property
-    def needs_cross_fitting(self) -> bool:
+    def _needs_cross_fitting(self) -> bool:
         """Whether there are so few held-out rows that a choice made on them would flatter the figures."""
         return bool(np.bincount(self.criterion.y).min() < _PLAIN_FROM)
 
@@ -86,22 +86,26 @@ class ModelSearch:
     def select(self, rates: tuple[float, float]) -> Selection:
         choice = self.choose(rates)
         scores = honest = self.scores(choice)
-        if self.needs_cross_fitting:
+        if self._needs_cross_fitting:
             choosers = self._choosers(replace(self.criterion, rates=rates))
-            honest = self._scores.cross_fitted(*choosers, self.parts, scores)
+            honest = self._scores.cross_fitted(*choosers, self._parts, scores)
         return Selection(choice, scores, honest)
 
     def blend(self, choice: Choice, split: int = 0) -> Blend:
         """The chosen blend: trained on every row, or if the validation has no refit, that of one split."""
-        used = [c for c, share in enumerate(choice.shares) if share]
-        chosen = [(self._standing[c], choice.settings[c]) for c in used]
         if self.validation.refit:
-            scorers = self._trials.refit(chosen)
-        else:
-            scorers = [entry.scorer(split, setting) for entry, setting in chosen]
-        return Blend.of(
-            [scorer.scaled(*self._scores.rescaling(choice, c)) for c, scorer in zip(used, scorers)]
-        )
+            return self.refitted(choice)
+        return self._blend_of(choice, [entry.scorer(split, setting) for entry, setting in self._used(choice)])
+
+    def refitted(self, choice: Choice, split: Split | None = None) -> Blend:
+        return self._blend_of(choice, self._trials.refit(self._used(choice), split))
+
+    def _used(self, choice: Choice) -> list[tuple[Entry, int]]:
+        return [(self._standing[c], choice.settings[c]) for c in np.flatnonzero(choice.shares)]
+
+    def _blend_of(self, choice: Choice, scorers: list[Scorer]) -> Blend:
+        rescalings = (self._scores.rescaling(choice, int(c)) for c in np.flatnonzero(choice.shares))
+        return Blend.of([scorer.scaled(*rescaling) for scorer, rescaling in zip(scorers, rescalings)])
 
     def chosen(self, choice: Choice) -> list[Entry]:
         """The entries of the blend, the largest share first."""
@@ -148,7 +152,7 @@ class ModelSearch:
 
     def _choosers(self, criterion: Criterion) -> tuple[Criterion, Array]:
         """A bounded draw of the first held-out rows, and their criterion with weights that undo the draw."""
-        y, priority = criterion.y, self.training.data.priority[self.tested[: len(criterion.y)]]
+        y, priority = criterion.y, self.training.scored.priority[self.tested[: len(criterion.y)]]
         rows = thin(y, priority, np.ones(len(y), bool), _CHOICE_ROWS)
         if len(rows) == len(y):
             return criterion, rows

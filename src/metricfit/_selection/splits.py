@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from metricfit._errors import InputError
 from metricfit._families.candidate import Candidate
 from metricfit._splits import Split, deal
 from metricfit._summaries.labelled import FOLDS, LabelledRows
-from metricfit._summaries.passes import Refold
 from metricfit._summaries.table import FEWEST_OF_A_CLASS
 from metricfit._trees.recipes import LONG_FOR_QUICK
 from metricfit._types import Array
@@ -21,7 +19,6 @@ _ENOUGH, _ENOUGH_IF_CHEAP = 1_200, 20_000
 _PLENTY = 25_000
 # Below this many, chance would leave the folds uneven enough to matter.
 _FEW = 1_000
-_LATEST = 0  # The fold of the latest rows, with --time.
 
 
 @dataclass(frozen=True)
@@ -30,10 +27,7 @@ class Folds:
 
     rows: LabelledRows
     testable: list[int]  # The folds that may be held out, in order.
-    by_hash: bool = (
-        False  # Whether each row is still in the fold of its hash, as rows outside the sample are.
-    )
-    refold: Refold | None = None  # If not, how to place those other rows, where that can be done.
+    by_hash: bool = False  # Whether each row is in the fold of its hash, as those outside the sample are.
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,10 @@ class Validation:
     splits: list[Split]
     refit: bool  # Whether the saved model trains on every row. If not, it is that of the first split.
     method: str
+
+    @property
+    def is_backtest(self) -> bool:
+        return not self.splits[0].by_folds
 
     @property
     def tested(self) -> Array:
@@ -53,36 +51,12 @@ def hashed_folds(rows: LabelledRows) -> Folds:
 
 
 def assign_folds(rows: LabelledRows, complete: bool) -> Folds:
-    """By time if there is one. Otherwise by the hash, unless that is uneven and can be improved on."""
-    if rows.time is not None:
-        refold = partial(_by_time, _time_cut(rows, rows.time))
-        return Folds(refold(rows), [_LATEST], refold=refold)
+    """By the hash, unless that is uneven and can be improved on."""
     hashed = hashed_folds(rows)
     if not complete and rows.fold_counts()[hashed.testable].sum(axis=0).all():
         return hashed
     fold = _stratified(rows) if rows.group is None else _stratified_groups(rows, rows.group)
     return hashed if fold is None else replace(hashed_folds(replace(rows, fold=fold)), by_hash=False)
-
-
-def _time_cut(rows: LabelledRows, time: Array) -> float:
-    """The time from which rows are the test part: about the latest fifth."""
-    known = np.flatnonzero(~np.isnan(time))
-    order = known[np.argsort(time[known])]
-    times = time[order]
-    if not len(times) or times[0] == times[-1]:
-        raise InputError("--time needs a column with at least two different times.")
-    total = np.cumsum(np.ones(len(order)) if rows.weight is None else rows.weight[order])
-    cut = times[np.searchsorted(total, total[-1] * (1 - 1 / FOLDS))]
-    return float(max(cut, times[times > times[0]][0]))
-
-
-def _by_time(cut: float, rows: LabelledRows) -> LabelledRows:
-    """Put the latest rows in their own fold, and share the earlier ones among the others."""
-    assert rows.time is not None
-    others = np.delete(np.arange(FOLDS), _LATEST)
-    spare = (rows.priority * 2**20).astype(int) if rows.group is None else rows.group >> np.uint64(32)
-    earlier = np.where(rows.fold != _LATEST, rows.fold, others[spare % len(others)])
-    return replace(rows, fold=np.where(rows.time >= cut, _LATEST, earlier).astype(np.uint8))
 
 
 def _stratified(rows: LabelledRows) -> Array | None:
@@ -106,10 +80,6 @@ def plan_validation(
 ) -> Validation:
     """Hold out as few folds as give a steady estimate, and none that a candidate has learned from."""
     folds = [k for k in testable if not any(k in candidate.learned_from for candidate in candidates)]
-    if rows.time is not None:
-        new = None if rows.group is None else ~np.isin(rows.group, rows.group[rows.fold != _LATEST])
-        splits = [Split.without([k], rows.fold, new) for k in folds]
-        return _checked(rows, Validation(splits, False, "the latest rows"))
     counts, rare = rows.fold_counts(), int(rows.counts().min())
     plenty = rare >= _PLENTY and not cheap and rows.checked is None
     if plenty or not all(candidate.refits for candidate in candidates):
@@ -130,6 +100,12 @@ def plan_validation(
     return _checked(
         rows, Validation(splits, True, f"{FOLDS}-fold cross-validation" if len(splits) == FOLDS else method)
     )
+
+
+def plan_own_rows(rows: LabelledRows, held_out: LabelledRows) -> Validation:
+    """Train on every row, and score the user's own held-out ones."""
+    split = Split(np.ones(len(rows), bool), np.arange(len(held_out)), frozenset(), apart=True)
+    return Validation([split], False, "the rows of --validation")
 
 
 def plan_out_of_fold(rows: LabelledRows) -> Validation:
@@ -158,11 +134,8 @@ def _checked(rows: LabelledRows, validation: Validation) -> Validation:
     held = np.bincount(rows.y[validation.tested] if validation.splits else np.empty(0, int), minlength=2)
     if held.all() and _trainable(rows, validation.splits):
         return validation
-    how = "--group" if rows.time is None else "--time"
-    if rows.time is not None and rows.group is not None:
-        how = "--time and --group (late rows of groups not seen earlier)"
     raise InputError(
-        f"With {how}, the rows held out have {held[1]:,} positives and {held[0]:,} negatives, of "
+        f"With --group, the rows held out have {held[1]:,} positives and {held[0]:,} negatives, of "
         f"{rows.counts()[1]:,} and {rows.counts()[0]:,} in the sample. Both they and the training rows "
         "need at least 1 of each class. Add data, or leave the option out."
     )

@@ -29,12 +29,13 @@ class Threshold:
     rule: Rule  # One that flags the share that the saved model will: the user's, unless ties got in its way.
     curve: Curve  # The held-out scores that it was set on.
     findings: list[Finding]
+    moved_by_ties: bool
 
 
 def set_threshold(
-    search: ModelSearch, scores: Array, blend: Blend, rule: Rule, rates: tuple[float, float]
+    search: ModelSearch, scores: Array, blend: Blend, rule: Rule, text: str, rates: tuple[float, float]
 ) -> Threshold:
-    """`scores` are the held-out scores of `blend`, and `rule` has any count turned into a share."""
+    """`scores` are the held-out scores of `blend`, and `rule` is the user's `text`, as a share."""
     y, weight = search.criterion.y, search.criterion.weight
     curve, met = Curve.of(y, scores, weight), rule
     true = corrected_curve(curve, rates)
@@ -47,12 +48,12 @@ def set_threshold(
         share = float(np.average(tied > choose_threshold(rule, true), weights=weight))
         met = Rule("top", share) if share else _FLAG_NONE
         threshold = choose_threshold(met, true)
-    return Threshold(threshold, met, curve, threshold_findings(rule, true))
+    return Threshold(threshold, met, curve, threshold_findings(rule, true, text), met is not rule)
 
 
 def _as_saved(search: ModelSearch, scores: Array, blend: Blend) -> Array:
     """The held-out scores, with those of each crowd of identical rows replaced by the saved model's."""
-    rows, tested = search.training.data.rows, search.tested
+    rows, tested = search.training.scored.rows, search.tested
     _, first, kind, sizes = np.unique(
         fingerprints(rows)[tested], return_index=True, return_inverse=True, return_counts=True
     )

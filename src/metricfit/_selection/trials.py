@@ -71,10 +71,12 @@ class Trials:
         for (entry, _), result in zip(jobs, self._run(trial, jobs)):
             entry.trials.append(result)
 
-    def refit(self, chosen: Sequence[tuple[Entry, int]]) -> list[Any]:
-        """Train each entry, at a setting, on every row."""
+    def refit(self, chosen: Sequence[tuple[Entry, int]], split: Split | None = None) -> list[Any]:
+        """Train each entry at a setting, by default on every row."""
         self._total = self._done + len(chosen)
-        return self._run(lambda entry, setting, threads: entry.candidate.refit(setting, threads), chosen)
+        return self._run(
+            lambda entry, setting, threads: entry.candidate.refit(setting, threads, split), chosen
+        )
 
     def _run(self, work: Callable[[Entry, int, int], R], jobs: Sequence[tuple[Entry, int]]) -> list[R]:
         at_once = max(min(thread_count(), len(jobs), self._most_at_once), 1)

@@ -28,8 +28,8 @@ class LabelledRows:
     checked: Array | None = None
 
     @classmethod
-    def of(cls, batch: Batch, encoding: Encoding, seed: int) -> "LabelledRows":
-        """The rows of a batch that have a label and some weight."""
+    def of(cls, batch: Batch, encoding: Encoding, seed: int, *, learn: bool = True) -> "LabelledRows":
+        """The rows of a batch that have a label and some weight. With `learn`, new categories get codes."""
         assert batch.y is not None
         bits = mixed(batch.positions, seed)
         priority = (bits >> np.uint64(11)) * 2.0**-53
@@ -38,7 +38,7 @@ class LabelledRows:
         dealt = bits if batch.group is None else mixed(batch.group, seed)
         fold = (dealt.astype(np.uint16) % FOLDS).astype(np.uint8)
         roles = batch.weight, batch.time, batch.group, batch.checked
-        whole = cls(encoding.encode(batch, learn=True), batch.y == 1, fold, priority, *roles)
+        whole = cls(encoding.encode(batch, learn=learn), batch.y == 1, fold, priority, *roles)
         counts = batch.y >= 0 if batch.weight is None else (batch.y >= 0) & (batch.weight > 0)
         return whole if counts.all() else whole[np.flatnonzero(counts)]
 

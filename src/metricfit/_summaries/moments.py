@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from metricfit._features.basis import Basis
-from metricfit._features.design import DENSE_LIMIT, count_keys, recoded_keys
+from metricfit._features.design import CATEGORY, DENSE_LIMIT, MISSING, count_keys, recoded_keys, split_keys
 from metricfit._features.encoding import Encoding
+from metricfit._features.rows import Muted
 from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
 from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._types import Array, State
@@ -63,6 +64,19 @@ class FoldMoments:
         self._widen(theirs)
         if self.folds:
             self._add(other.folds if self.room is None else self._moved(other.folds, theirs))
+
+    def mute(self, muted: Muted) -> None:
+        design = self.basis.design
+        kinds, columns, _ = split_keys(design.keys)
+        keyed = np.where(
+            kinds == CATEGORY,
+            np.isin(columns, muted.codes),
+            (kinds == MISSING) & np.isin(columns, muted.numbers),
+        )
+        for fold in self.folds:
+            fold.zero(
+                np.concatenate([np.array(muted.numbers, int), design.n_numbers + np.flatnonzero(keyed)])
+            )
 
     def _add(self, parts: list[ClassMoments]) -> None:
         for fold, part in zip(self.folds, parts):

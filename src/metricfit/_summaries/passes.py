@@ -1,6 +1,5 @@
 """Reading the training rows again, for a learner that could not learn from them the first time."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -10,9 +9,6 @@ from metricfit._features.encoding import Encoding
 from metricfit._io.batch import Batch
 from metricfit._io.tally import Tally
 from metricfit._summaries.labelled import LabelledRows
-
-# Moves rows from the folds of their hash to those in which the sample's rows lie. It is pickled.
-Refold = Callable[[LabelledRows], LabelledRows]
 
 
 class RowSummary(Protocol):
@@ -29,15 +25,13 @@ class _Encoded(Summary):
     inner: RowSummary
     encoding: Encoding
     seed: int
-    refold: Refold | None
     tally: Tally = field(default_factory=Tally)
 
     def __post_init__(self) -> None:
         self.schema = self.encoding.schema
 
     def update(self, batch: Batch) -> None:
-        new = LabelledRows.of(batch, self.encoding, self.seed)
-        self.inner.update(self.refold(new) if self.refold else new)
+        self.inner.update(LabelledRows.of(batch, self.encoding, self.seed))
 
     def blank(self) -> "_Encoded":
         return replace(self, inner=deepcopy(self.inner), encoding=self.encoding.copy(), tally=Tally())
@@ -53,10 +47,9 @@ class Rescan:
 
     dataset: Dataset
     encoding: Encoding
-    refold: Refold | None
     passes: int = 0
 
     def __call__(self, summary: RowSummary) -> None:
         self.passes += 1
-        encoded = _Encoded(summary, self.encoding.copy(), self.dataset.options.seed, self.refold)
+        encoded = _Encoded(summary, self.encoding.copy(), self.dataset.options.seed)
         scan(self.dataset, encoded, stage="Reading again")

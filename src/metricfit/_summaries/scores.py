@@ -1,6 +1,7 @@
 """What `evaluate` and `audit` keep from scored, labelled rows. It merges, and its memory is bounded."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from metricfit._results import Counts, Label
 from metricfit._sampling import mixed
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import design_effect, estimate
-from metricfit.metrics._measure import AUC, value
+from metricfit.metrics._grouped import design_effects
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
+from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._summary import ScoreSummary
 from metricfit.noise._rates import Rates, checked_rows, settle_curve
 
@@ -38,13 +40,14 @@ class GroupSample:
         for chunk in other._chunks:
             self._keep(chunk)
 
-    def widening(self) -> float:
-        """By what factor the groups raise a standard error."""
+    def widening(self, measures: Mapping[str, Measure], threshold: float, seed: int) -> dict[str, float]:
+        """The `design_effects`. A measure's count of rows must have been turned into a share."""
         if not self._chunks:
-            return 1.0
+            return dict.fromkeys([*measures, *THRESHOLD_FIGURES], 1.0)
         y, scores, weight, group, _ = self._joined()
+        effects = design_effects(measures, y, scores, weight, group, threshold, seed)
         # The variance that groups add grows with their size, so thinning their rows hid some of it.
-        return math.sqrt(1 + (design_effect(y, scores, weight, group) ** 2 - 1) / self._shares[1])
+        return {key: math.sqrt(1 + (effect**2 - 1) / self._shares[1]) for key, effect in effects.items()}
 
     def _drawn(self, chunk: list[Array]) -> list[Array]:
         kept = (chunk[3] <= self._shares[0]) & (chunk[4] <= self._shares[1])

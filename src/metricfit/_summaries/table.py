@@ -10,6 +10,7 @@ from metricfit._execution.scan import Dataset, Summary
 from metricfit._features.basis import Basis
 from metricfit._features.design import DENSE_LIMIT, Design, count_keys
 from metricfit._features.encoding import Encoding, prefix_length
+from metricfit._features.rows import Muted
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
 from metricfit._io.batch import Batch
@@ -133,6 +134,15 @@ class TableSummary(Summary):
             self.moments = FoldMoments(Basis(Design(self.scaling, np.empty(0, np.int64))), DENSE_LIMIT)
             for chunk in self.sample.chunks:
                 self.moments.update(chunk)
+
+    def mute(self, muted: Muted) -> None:
+        """Hold some columns constant from now on. What they held is lost, so save the summary first."""
+        self.encoding.muted = muted
+        for chunk in self.sample.chunks:
+            muted.apply(chunk.rows)
+        self.extremes[:, list(muted.numbers)] = 0
+        if self.moments is not None:
+            self.moments.mute(muted)
 
     def findings(self) -> list[Finding]:
         return self.inferred + self.tally.findings(self.schema)

@@ -97,6 +97,19 @@ def quick_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     return quick
 
 
+def rough_recipe(rows: int) -> Recipe:
+    """A few long steps. Nothing is drawn at random, so two fits differ only as their columns do."""
+    settings: dict[str, object] = {
+        "learning_rate": 0.2,
+        "min_data_in_leaf": int(np.clip(rows // 200, 2, 20)),
+        "lambda_l2": 10.0,
+        "max_bin": int(np.clip(rows // 16, 15, 255)),
+        "min_data_per_group": int(np.clip(rows // 200, 5, 50)),
+        "cat_l2": 50,
+    }
+    return Recipe("rough trees", settings, 12, 32, 32, growing=False)
+
+
 def symmetric_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     """A third model for a small, dense table. On larger ones it adds too little for its time."""
     if rows > 20_000 or rows * columns > 2_000_000:

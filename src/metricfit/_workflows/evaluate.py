@@ -19,8 +19,9 @@ from metricfit._io.tally import Tally
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._report.content import Content
-from metricfit._results import EvaluateResult, FitResult
-from metricfit._selection.estimates import estimates
+from metricfit._results import Estimates, EvaluateResult, FitResult
+from metricfit._selection.estimates import estimates, intervals
+from metricfit._selection.optimism import as_on_new_rows
 from metricfit._summaries.scores import ScoredRows
 from metricfit._workflows.keywords import Column, DataKeywords, Noise, with_keywords
 from metricfit._workflows.options import on_options
@@ -28,7 +29,7 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule, threshold_findings
 from metricfit.noise._corrected import corrected_curve
-from metricfit.noise._rates import parse_rates
+from metricfit.noise._rates import Rates, parse_rates
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -103,8 +104,8 @@ class _Evaluation(Summary):
 
 def _own_threshold(
     request: Request, measures: list[Measure], curve: Curve
-) -> tuple[float, str, list[Finding]]:
-    """A threshold that no model brought, and how it was set."""
+) -> tuple[float, Rule | str, list[Finding]]:
+    """A threshold that no model brought, and the rule that set it on these rows, or else its origin."""
     if isinstance(request.threshold, float):
         return request.threshold, f"{request.threshold:g}", []
     if request.threshold is None and len(curve.scores) == 2:
@@ -118,7 +119,7 @@ def _own_threshold(
             "optimistic. To fix it beforehand, give --threshold a number."
         )
         findings.append(Finding.info("threshold-fitted", message))
-    return choose_threshold(rule, curve), rule.text, findings
+    return choose_threshold(rule, curve), rule, findings
 
 
 def _default_measures(trained: FitResult | None, total: float) -> tuple[list[Measure], list[Finding]]:
@@ -129,6 +130,33 @@ def _default_measures(trained: FitResult | None, total: float) -> tuple[list[Mea
     share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
     message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
     return [share, AUC], [Finding.info("count-as-share", message)]
+
+
+def _estimates(
+    scored: ScoredRows,
+    curve: Curve,
+    measures: list[Measure],
+    threshold: float,
+    rule: Rule | str,
+    rates: Rates | None,
+    seed: int,
+) -> Estimates:
+    """The values are those of these rows. The intervals are for new ones, which set no threshold."""
+    by_key = {measure.key: measure for measure in measures}
+    widen = scored.groups.widening(
+        {key: m.as_share(curve.total) for key, m in by_key.items()}, threshold, seed
+    )
+    found = estimates(by_key, curve, curve.decided(threshold), rates, seed=seed, widen=widen)
+    if isinstance(rule, str):
+        return found
+    decided = as_on_new_rows(curve, threshold, rule, rates.applied if rates else (0.0, 0.0), seed)
+    deciding = {key: measure for key, measure in by_key.items() if measure.needs_threshold}
+    later = estimates(deciding, curve, decided, rates, seed=seed, widen=widen)
+    own = intervals(found)
+    for key, theirs in intervals(later).items():
+        ours = own[key]
+        ours["low"], ours["high"] = min(theirs["low"], ours["value"]), max(theirs["high"], ours["value"])
+    return found
 
 
 def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
@@ -147,18 +175,18 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     rates = None if request.noise is None else scored.rates(request.noise, curve)
     findings += rates.findings if rates else []
     true = corrected_curve(curve, rates.applied) if rates else curve
+    rule: Rule | str
     if model and request.threshold is None:
         threshold, rule = model.predictor.threshold, model.result["threshold_rule"]
     else:
         threshold, rule, of_threshold = _own_threshold(request, measures, true)
         findings += of_threshold
-    by_key, widen = {measure.key: measure for measure in measures}, scored.groups.widening()
     result: EvaluateResult = {
         **scored.counts(positive),
         "metric": measures[0].key,
-        **estimates(by_key, curve, threshold, rates, seed=request.options.seed, widen=widen),
+        **_estimates(scored, curve, measures, threshold, rule, rates, request.options.seed),
         "threshold": threshold,
-        "threshold_rule": rule,
+        "threshold_rule": rule if isinstance(rule, str) else rule.text,
         **reported(findings),
     }
     if request.report is not None:

@@ -1,12 +1,16 @@
 """`metricfit.fit`: check the options, train, and write the outputs."""
 
 from contextlib import ExitStack
+from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from metricfit._errors import InputError
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import raise_warnings
+from metricfit._selection.windows import Delay
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.keywords import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._workflows.model import Model
@@ -28,6 +32,8 @@ def fit(
     solver: str = "auto",
     noise: Noise | None = None,
     threshold: str | None = None,
+    validation: Any = None,
+    label_delay: str | float | timedelta | None = None,
     state: PathLike | None = None,
     report: PathLike | None = None,
     output: PathLike | None = None,
@@ -52,6 +58,11 @@ def fit(
         "auto", or the rates at which true positives and true negatives carry the wrong label.
     threshold
         A rule such as "top=2%", "fpr=1%", "precision=0.9", "recall=0.8" or "cost=1:20".
+    validation
+        Held-out rows of your own, in any form that `data` takes. They choose the model, set the threshold
+        and give the figures, and are never trained on.
+    label_delay
+        With `time`: how long after a row its label is known, such as "7d".
     state
         A folder that keeps what has been read, so that a fit can resume or take more files later.
     report, output
@@ -70,15 +81,24 @@ def fit(
     """
     settings = DataOptions.of(target=target, **options)
     goal = Goal.of(metric, model, solver, noise, threshold, settings.roles.checked is not None)
+    if label_delay is not None:
+        if settings.roles.time is None:
+            raise InputError("--label-delay needs --time, to say when each row came.")
+        if validation is not None:
+            raise InputError("--label-delay shapes the backtest, which --validation replaces. Give only one.")
+        goal = replace(goal, delay=Delay.of(label_delay))
     with open_dataset(data, settings) as dataset, ExitStack() as held:
-        check_outputs([output, report], dataset.table.files)
+        own = None
+        if validation is not None:
+            own = held.enter_context(open_dataset(validation, replace(settings, scheduler=None)))
+        check_outputs([output, report], dataset.table.files + (own.table.files if own else []))
         folder = None
         if state is not None:
             from metricfit._summaries.ledger import kept_files, locked
 
             folder = held.enter_context(locked(state))
             check_outputs([output, report], kept_files(folder))
-        trained = train(dataset, goal, folder)
+        trained = train(dataset, goal, folder, own)
         if output is not None:
             trained.model.write(output)
         if report is not None:

@@ -1,9 +1,10 @@
 """What the user asked `fit` to aim at, checked before any data is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from metricfit._families.family import Task
 from metricfit._families.registry import Families
+from metricfit._selection.windows import Delay
 from metricfit._types import State
 from metricfit._workflows.keywords import Noise
 from metricfit.metrics._measure import Measure, parse_measure
@@ -17,6 +18,7 @@ class Goal:
     families: Families
     noise: tuple[float | None, float | None] | None
     rule: Rule
+    delay: Delay = field(default_factory=Delay)
 
     @classmethod
     def of(
@@ -26,6 +28,11 @@ class Goal:
         rates = parse_rates(noise) if noise is not None or checked else None
         rule = default_rule(measure) if threshold is None else parse_rule(threshold)
         return cls(measure, Families.of(model, Task(measure, solver)), rates, rule)
+
+    def counts(self) -> dict[str, int]:
+        """The measure and the rule, by their spelling, if they name a number of rows."""
+        named = {self.measure.key: self.measure.value, self.rule.text: self.rule.value}
+        return {text: count for text, count in named.items() if isinstance(count, int)}
 
     def settings(self) -> State:
         """The options that a `--state` folder is tied to."""

@@ -7,26 +7,40 @@ import numpy as np
 
 from metricfit._execution.options import DataOptions
 from metricfit._execution.scan import Dataset, scan
+from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.drift import Profile
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding, reported
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
-from metricfit._results import Counts, FitResult, Label
-from metricfit._selection.diagnostics import diagnose, what_trained_on_what
-from metricfit._selection.figures import Figures, estimate_figures
+from metricfit._model.scorers import Blend
+from metricfit._results import Counts, FitResult, Label, WindowResult
+from metricfit._selection.backtest import window_results, with_drift
+from metricfit._selection.carry_over import carried_over
+from metricfit._selection.checks.dates import settle_dates
+from metricfit._selection.checks.drift import time_drift
+from metricfit._selection.checks.entities import repeated_entities
+from metricfit._selection.checks.leaks import leaks
+from metricfit._selection.checks.probe import Probe
+from metricfit._selection.checks.trend import on_backtest
+from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_on_what
+from metricfit._selection.figures import Figures, HeldOut, estimate_figures
 from metricfit._selection.search import NO_NOISE, ModelSearch, Selection
-from metricfit._selection.splits import Folds, assign_folds, plan_validation
+from metricfit._selection.splits import Folds, Validation, assign_folds, plan_own_rows, plan_validation
 from metricfit._selection.thresholds import set_threshold
+from metricfit._selection.timeline import Timeline, find_timeline
+from metricfit._selection.windows import plan_backtest
+from metricfit._summaries.held_out import HeldOutSample
 from metricfit._summaries.passes import Rescan
-from metricfit._summaries.table import Needs, TableSummary
+from metricfit._summaries.sample import TableSample
+from metricfit._summaries.table import TableSummary
 from metricfit._types import Array
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.options import on_options
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import Measure
+from metricfit.metrics._measure import AUC, Measure
 from metricfit.noise._rates import Rates, checked_curves, settle_curve
 
 _PROFILE_ROWS = 10_000
@@ -41,37 +55,48 @@ class Trained:
     figures: Figures
 
 
-def train(dataset: Dataset, goal: Goal, state: Path | None = None) -> Trained:
-    """`state` is a folder whose lock is held."""
+def train(
+    dataset: Dataset, goal: Goal, state: Path | None = None, validation: Dataset | None = None
+) -> Trained:
+    """`state` is a folder whose lock is held, and `validation` has the user's own held-out rows."""
     summary, read = summarise(dataset, goal, state)
     labels, rule = summary.labels(), goal.rule.as_share(summary.sample.mass.sum())
+    line, delay, on_dates = _settle_time(summary, goal)
+    own = HeldOutSample.read(validation, summary) if validation else None
     folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
     # A state folder also counts files that were not given this time, so those given are not all the rows.
     again = dataset if dataset.table.rereadable and state is None else None
     training = prepare(summary, folds, goal.measure, dataset.options, again)
+    training.held_out = own.sample.weighted_rows() if own else None
     candidates = goal.families.propose(training)
-    cheap = all(family.cheap for family in goal.families.members)
-    validation = plan_validation(training.data, training.testable, candidates.families, cheap=cheap)
+    plan = _plan(training, candidates, goal, delay)
 
-    search = ModelSearch(training, candidates, validation)
-    selection, chosen_for, rates = _select(search, summary, goal)
+    search = ModelSearch(training, candidates, plan)
+    selection, chosen_for, rates = _select(search, (own or summary).sample, goal)
+    selection = carried_over(search, selection) if plan.is_backtest else selection
     applied = rates.applied if rates else NO_NOISE
     blend = search.blend(selection.choice)
-    threshold = set_threshold(search, selection.scores, blend, rule, applied)
+    threshold = set_threshold(search, selection.scores, blend, rule, goal.rule.text, applied)
     calibration = calibrate_curve(threshold.curve, applied)
-    figures = estimate_figures(search, selection.honest, threshold, goal.measure, rates)
+    held = HeldOut.of(search, selection.honest, threshold, goal.measure)
+    figures = estimate_figures(held, threshold, rates, refitted=plan.refit)
+    backtest = window_results(held, plan.splits, line) if line and plan.is_backtest else []
+    figures = with_drift(figures, backtest) if backtest else figures
 
     findings = [
+        *_checks(summary, training, goal, line, blend, figures, backtest),
         *on_options(dataset, summary.schema, "fit"),
         *read,
+        *on_dates,
+        *on_weights(summary, goal.counts()),
+        *(own.findings(validation) if own and validation else []),
         *candidates.findings,
         *what_trained_on_what(summary, candidates.families),
         *search.findings(selection, chosen_for),
         *(rates.findings if rates else []),
         *threshold.findings,
-        *diagnose(summary, training, figures.estimates["metrics"]["auc"]["value"]),
+        *diagnose(summary, training),
     ]
-    tested = search.criterion.y
     result: FitResult = {
         **_counts(summary, labels[1]),
         "metric": goal.measure.key,
@@ -80,7 +105,8 @@ def train(dataset: Dataset, goal: Goal, state: Path | None = None) -> Trained:
         "threshold_rule": goal.rule.text,
         "chosen": " + ".join(entry.candidate.name for entry in search.chosen(selection.choice)),
         "candidates": search.describe(selection.choice, chosen_for),
-        "held_out": {"rows": len(tested), "positives": int(tested.sum()), "method": validation.method},
+        "held_out": {"rows": len(held.y), "positives": int(held.y.sum()), "method": plan.method},
+        "backtest": backtest,
         "passes": 1 + (training.rescan.passes if training.rescan else 0),
         **reported(findings),
     }
@@ -90,9 +116,7 @@ def train(dataset: Dataset, goal: Goal, state: Path | None = None) -> Trained:
 
 def summarise(dataset: Dataset, goal: Goal, state: Path | None = None) -> tuple[TableSummary, list[Finding]]:
     """Make the first pass over the data, or over what a state folder has not counted yet."""
-    # With --time the folds are known only once the pass is over, so nothing can be kept by fold.
-    timed = dataset.options.roles.time is not None
-    needs = Needs() if timed else goal.families.needs()
+    needs = goal.families.needs()
     if state is not None:
         from metricfit._summaries.ledger import Ledger
 
@@ -100,7 +124,8 @@ def summarise(dataset: Dataset, goal: Goal, state: Path | None = None) -> tuple[
         repeats = ledger.catch_up()
         return ledger.summary, ledger.summary.findings() + repeats
     summary = TableSummary.start(dataset, needs)
-    summary.observers = {} if timed else goal.families.observers(summary)
+    # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.
+    summary.observers = {} if dataset.options.roles.time else goal.families.observers(summary)
     scan(dataset, summary)
     return summary, summary.findings()
 
@@ -125,23 +150,67 @@ def prepare(
     )
     if folds.by_hash:
         training = replace(training, moments=summary.moments, observers=summary.observers)
-    if again and (folds.by_hash or folds.refold):
-        training = replace(training, rescan=Rescan(again, summary.encoding, folds.refold))
+    if again and folds.by_hash:
+        training = replace(training, rescan=Rescan(again, summary.encoding))
     return training
 
 
+def _settle_time(summary: TableSummary, goal: Goal) -> tuple[Timeline | None, float, list[Finding]]:
+    """Find what orders the rows, and take from the summary those parts of dates that will not last."""
+    rows = summary.sample.weighted_rows()
+    if (line := find_timeline(summary.encoding, rows)) is None:
+        return None, 0.0, []
+    delay, probe = (
+        goal.delay.along(line.name, line.dated),
+        Probe(rows, goal.families.rough_fits(), summary.seed),
+    )
+    muted, findings = settle_dates(summary.encoding, probe, line, delay)
+    summary.mute(muted)
+    return line, delay, findings
+
+
+def _plan(training: TrainingSet, candidates: Candidates, goal: Goal, delay: float) -> Validation:
+    if training.held_out is not None:
+        return plan_own_rows(training.data, training.held_out)
+    if training.data.time is not None:
+        return plan_backtest(training.data, delay)
+    cheap = all(family.cheap for family in goal.families.members)
+    return plan_validation(training.data, training.testable, candidates.families, cheap=cheap)
+
+
+def _checks(
+    summary: TableSummary,
+    training: TrainingSet,
+    goal: Goal,
+    line: Timeline | None,
+    blend: Blend,
+    figures: Figures,
+    backtest: list[WindowResult],
+) -> list[Finding]:
+    """Rows held out by time, or by the user, already are like those to come."""
+    encoding, found = summary.encoding, figures.estimates
+    probe = Probe(training.data, goal.families.rough_fits(), training.seed)
+    shuffled = training.data.time is None and training.held_out is None
+    return [
+        *(on_backtest(probe, line, backtest) if backtest and line else []),
+        *(time_drift(probe, line, found["at_threshold"]["flagged"]["value"]) if shuffled and line else []),
+        *(repeated_entities(encoding, probe) if shuffled and training.data.group is None else []),
+        *leaks(encoding, training, probe, blend, found["metrics"][AUC.key]["value"]),
+    ]
+
+
 def _select(
-    search: ModelSearch, summary: TableSummary, goal: Goal
+    search: ModelSearch, sample: TableSample, goal: Goal
 ) -> tuple[Selection, tuple[float, float], Rates | None]:
     """The selection, the flip rates that it was made for, and those that its own scores then give."""
     if goal.noise is None:
         return search.select(NO_NOISE), NO_NOISE, None
-    y, weight, checked = search.criterion.y, search.criterion.weight, search.training.data.checked
+    y, weight, checked = search.criterion.y, search.criterion.weight, search.training.scored.checked
 
     def rates_from(scores: Array) -> Rates:
         verified = None
         if checked is not None:
-            own_weight = summary.sample.checked_weight()[search.tested]
+            own_weight = sample.checked_weight()[search.tested]
             verified = checked_curves(y, scores, own_weight, checked[search.tested])
         return settle_curve(goal.noise, Curve.of(y, scores, weight), verified)
 

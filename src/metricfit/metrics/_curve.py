@@ -109,6 +109,13 @@ class Curve:
         """How many groups score above the threshold."""
         return len(self.scores) - int(np.searchsorted(self.scores[::-1], threshold, side="right"))
 
+    def decided(self, threshold: float) -> "Curve":
+        """The same rows in two groups, flagged or not, for which the threshold is 0."""
+        cut = self.cut(threshold)
+        sides = (self.pos, self.neg, self.pos_squares, self.neg_squares)
+        pos, neg, pos_squares, neg_squares = (np.array([m[:cut].sum(), m[cut:].sum()]) for m in sides)
+        return Curve(np.array([1.0, -1.0]), pos, neg, pos_squares, neg_squares, self.unit)
+
     def require_both_classes(self, purpose: str) -> None:
         """Refuse rows that lack a class."""
         if not len(self.scores):

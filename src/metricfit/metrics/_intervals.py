@@ -1,6 +1,5 @@
 """95% intervals for every measure."""
 
-import math
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from functools import partial
@@ -34,6 +33,10 @@ class Estimate:
 
     def __float__(self) -> float:
         return float(self.value)
+
+
+def standard_error(interval: Interval) -> float:
+    return (interval["high"] - interval["low"]) / (2 * Z)
 
 
 def wilson(share: Array, rows: Array, z: float = Z) -> tuple[Array, Array]:
@@ -109,30 +112,15 @@ def estimate(
     return Estimate(exact, *resampled.limits(formula(measure, resampled.curve, threshold), exact, measure))
 
 
-def at_threshold(curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0) -> dict[str, Interval]:
-    """The share flagged, precision, recall and false-positive rate, each with its interval."""
-    resampled = Resampled.of(curve, threshold, seed, widen)
-    figures = {}
-    for name in THRESHOLD_FIGURES:
-        exact = float(np.clip(curve.groups.at_cut(name, curve.cut(threshold)), 0, 1))
-        figure = partial(Groups.at_cut, name=name, cut=resampled.curve.cut(threshold))
-        figures[name] = Estimate(exact, *resampled.limits(figure, exact)).as_dict()
-    return figures
+def figure_at(name: str, curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0) -> Estimate:
+    """One of THRESHOLD_FIGURES, with its interval."""
+    decided = curve.decided(threshold)
+    resampled = Resampled.of(decided, 0.0, seed, widen)
+    exact = float(np.clip(decided.groups.at_cut(name, 1), 0, 1))
+    figure = partial(Groups.at_cut, name=name, cut=resampled.curve.cut(0.0))
+    return Estimate(exact, *resampled.limits(figure, exact))
 
 
-def design_effect(y: Array, scores: Array, weight: Array | None, groups: Array) -> float:
-    """By what factor, at least 1, rows that come in groups raise AUC's standard error (Obuchowski 1997)."""
-    curve = Curve.of(y, scores, weight)
-    names, member = np.unique(groups, return_inverse=True)
-    if curve.positives <= 0 or curve.negatives <= 0 or len(names) < 2:
-        return 1.0
-    place = np.searchsorted(-curve.scores, -np.asarray(scores, np.float64)).clip(max=len(curve.scores) - 1)
-    of_positive, of_negative = _placements(curve, value(AUC, curve))
-    pull = np.where(y, of_positive[place], of_negative[place]) * (1.0 if weight is None else weight)
-    together, apart = np.bincount(member, pull) ** 2, float(pull @ pull)
-    if apart == 0 or not together.any():
-        return 1.0
-    # Few groups give an unsteady variance, so Student's quantile, by its series, replaces the normal one.
-    freedom = max(1.0, min(len(names) - 1, 3 * together.sum() ** 2 / (together @ together)))
-    student = 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)
-    return max(1.0, student * math.sqrt(together.sum() * len(names) / (len(names) - 1) / apart))
+def student(freedom: float) -> float:
+    """Student's 97.5% quantile over the normal one, by its series. At one degree of freedom it is too low."""
+    return 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)

@@ -22,8 +22,8 @@ _UNSEEN_ROWS = 0.7
 _SHARES = np.concatenate([np.geomspace(1e-6, 0.1, 20, endpoint=False), np.linspace(0.1, 0.95, 15), [0.99]])
 
 
-def _bins(curve: Curve, cuts: Iterable[int]) -> tuple[Curve, Array]:
-    """The binned curve, and which bins hold several groups."""
+def resampling_bins(curve: Curve, cuts: Iterable[int]) -> tuple[Array, Array]:
+    """The first group of each bin, and which bins hold several."""
     count = len(curve.scores)
     totals = curve.groups.tp, curve.groups.fp
     # Keeping one side of each crossing halves the bins. The other side matters only at a heavy tie.
@@ -34,7 +34,7 @@ def _bins(curve: Curve, cuts: Iterable[int]) -> tuple[Curve, Array]:
     heavy = heavy[rows > 3]
     starts = np.unique(np.concatenate([[0], crossing, heavy, heavy + 1, np.fromiter(cuts, np.int64)]))
     starts = starts[starts < count]
-    return curve.binned(starts), np.diff(starts, append=count) > 1
+    return starts, np.diff(starts, append=count) > 1
 
 
 def _pad(values: Array) -> Array:
@@ -44,7 +44,8 @@ def _pad(values: Array) -> Array:
     return padded
 
 
-def _draw(mass: Array, squares: Array, widen: float, rng: np.random.Generator) -> Array:
+def draw_masses(mass: Array, squares: Array, widen: float, rng: np.random.Generator) -> Array:
+    """Shaped (DRAWS, bins)."""
     filled = np.flatnonzero((mass > 0) & (squares > 0))
     scale = squares[filled] / mass[filled] * widen**2
     drawn = np.zeros((DRAWS, len(mass)))
@@ -65,8 +66,8 @@ class Resampled:
     @classmethod
     def of(cls, curve: Curve, threshold: float | None, seed: int, widen: float) -> "Resampled":
         """Resample, keeping the rows on each side of the threshold apart."""
-        binned, merged = _bins(curve, [] if threshold is None else [curve.cut(threshold)])
-        rng = np.random.default_rng(seed)
+        starts, merged = resampling_bins(curve, [] if threshold is None else [curve.cut(threshold)])
+        binned, rng = curve.binned(starts), np.random.default_rng(seed)
         merged = _pad(merged)
         padded = Curve(
             np.concatenate([[np.inf], binned.scores, [-np.inf]]),
@@ -76,8 +77,8 @@ class Resampled:
             _pad(binned.neg_squares),
             curve.unit,
         )
-        pos = _draw(padded.pos, padded.pos_squares, widen, rng)
-        neg = _draw(padded.neg, padded.neg_squares, widen, rng)
+        pos = draw_masses(padded.pos, padded.pos_squares, widen, rng)
+        neg = draw_masses(padded.neg, padded.neg_squares, widen, rng)
         unseen = rng.standard_gamma(_UNSEEN_ROWS, (DRAWS, 2)) * curve.row_weights * widen**2
         worst, best = Groups(pos.copy(), neg.copy(), merged), Groups(pos, neg, merged)
         worst.pos[:, -1], worst.neg[:, 0] = unseen.T

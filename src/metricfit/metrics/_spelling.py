@@ -24,6 +24,11 @@ def spell(number: float) -> str:
     return format(Decimal(repr(float(number))).normalize(), "f")
 
 
+def plain(number: float) -> str:
+    """For a sentence: three digits or all the whole ones, with thousands separators and no exponent."""
+    return f"{number:,.0f}" if abs(number) >= 100 else spell(float(f"{number:.3g}"))
+
+
 def spell_top(k: float) -> str:
     """A count or a share of the top of a list. The whole list is 1.0, since 1 is one row."""
     return str(k) if isinstance(k, int) else "1.0" if k == 1 else spell(k)
@@ -45,7 +50,7 @@ def share_of(count: int, rows: float, name: str) -> float:
     """A count of rows as a share of `rows`."""
     if count > rows * (1 + 1e-9):
         raise InputError(
-            f"{name} needs at least {count:,} rows (or that total weight), and there are {rows:,.10g}. "
+            f"{name} needs at least {count:,} rows (or that total weight), and there are {plain(rows)}. "
             "Ask for fewer, or for a share such as 2%."
         )
     return min(1.0, float(count / rows))

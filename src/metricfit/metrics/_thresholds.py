@@ -13,7 +13,7 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import SLACK, ratio, steady
 from metricfit.metrics._intervals import wilson
 from metricfit.metrics._measure import Measure, find_measure
-from metricfit.metrics._spelling import check_top, parse_number, share_of, spell, spell_top
+from metricfit.metrics._spelling import check_top, parse_number, plain, share_of, spell, spell_top
 
 _FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, f1, ks or accuracy"
 # A threshold keeps this part of a gap away from the scores on each side, so rounding cannot move a row.
@@ -166,25 +166,26 @@ def _place(rule: Rule, curve: Curve) -> float:
     return _place_of_best(rule, curve)
 
 
-def _shortfall(rule: Rule, curve: Curve, cut: int) -> str | None:
-    """What a user should know about how well the rule could be met."""
+def _shortfall(rule: Rule, text: str, curve: Curve, cut: int) -> str | None:
+    """What a user should know about how well the rule, which they wrote as `text`, could be met."""
     if cut == 0:
-        return f"The threshold for {rule.text} flags no row: no cut of these scores does better by that rule."
+        return f"The threshold for {text} flags no row: no cut of these scores does better by that rule."
     if rule.kind == "precision":
         reached = float(curve.groups.at_cut("precision", cut))
         if reached < rule.value * (1 - 1e-9):
-            return f"No threshold reaches {rule.text}. The one chosen has a precision of {reached:.3g}."
+            return f"No threshold reaches {text}. The one chosen has a precision of {plain(reached)}."
     if rule.kind in ("top", "fpr") and rule.value > 0:
         top = rule.kind == "top"
         rows = curve.total / max(curve.row_weights) if top else curve.negatives / curve.row_weights[1]
         reached = float(curve.groups.at_cut("flagged" if top else "fpr", cut))
         if rule.value * rows < 1:
             return (
-                f"{rule.text} needs at least {math.ceil(1 / rule.value):,} {'rows' if top else 'negatives'} "
+                f"{text} needs at least {math.ceil(1 / rule.value):,} {'rows' if top else 'negatives'} "
                 f"to set a threshold from, and there are {rows:,.0f}. New rows may exceed it."
             )
         if abs(reached - rule.value) > max(0.2 * rule.value, 1.5 / rows):
-            return f"Many rows have the same score, so the threshold for {rule.text} gives {reached:.3g}."
+            flagged = f"{plain(100 * reached)}% of the {'rows' if top else 'negatives'}"
+            return f"Many rows have the same score, so the threshold for {text} flags {flagged}."
     return None
 
 
@@ -194,7 +195,9 @@ def choose_threshold(rule: Rule, curve: Curve) -> float:
     return _threshold_at(curve, _place(rule.as_share(curve.total), curve))
 
 
-def threshold_findings(rule: Rule, curve: Curve) -> list[Finding]:
-    """A warning if `choose_threshold` cannot keep to the rule."""
-    shortfall = _shortfall(rule.as_share(curve.total), curve, curve.cut(choose_threshold(rule, curve)))
+def threshold_findings(rule: Rule, curve: Curve, text: str | None = None) -> list[Finding]:
+    """A warning if `choose_threshold` cannot keep to the rule. `text` is how the user wrote it."""
+    shortfall = _shortfall(
+        rule.as_share(curve.total), text or rule.text, curve, curve.cut(choose_threshold(rule, curve))
+    )
     return [Finding.warning("threshold-unmet", shortfall)] if shortfall else []

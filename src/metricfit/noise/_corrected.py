@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._results import Interval
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import Groups
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, Estimate, Z, at_threshold, estimate
+from metricfit.metrics._intervals import Estimate, Z, estimate, figure_at
 from metricfit.metrics._measure import Measure, formula, value
 from metricfit.metrics._resample import DRAWS, Resampled
-from metricfit.noise._rates import Rates, check_possible
+from metricfit.noise._rates import Rates, check_possible, rate_limits
 
 
 def _unflipped(groups: Groups, tau_pos: Any, tau_neg: Any) -> Groups:
@@ -39,6 +38,12 @@ def corrected_curve(curve: Curve, rates: tuple[float, float]) -> Curve:
         for factor in (u**2, (1 - u) ** 2, u * (1 - u))
     )
     return Curve(curve.scores, true.pos, true.neg, pos_squares, neg_squares, curve.unit, own)
+
+
+def corrected_where_possible(curve: Curve, rates: tuple[float, float]) -> Curve:
+    """A part of the rows may by chance hold too few of one label for the rates to apply."""
+    possible = any(rates) and all(rate < limit for rate, limit in zip(rates, rate_limits(curve)))
+    return corrected_curve(curve, rates) if possible else curve
 
 
 def _drawn_rates(rates: Rates, groups: Groups, seed: int) -> list[Array]:
@@ -92,20 +97,18 @@ def corrected_estimate(
     return Estimate(exact, low, high)
 
 
-def corrected_at_threshold(
-    curve: Curve, rates: Rates, threshold: float, *, seed: int = 0, widen: float = 1.0
-) -> dict[str, Interval]:
-    """The figures of `at_threshold` against the true labels."""
-    figures = at_threshold(curve, threshold, seed=seed, widen=widen)
+def corrected_figure_at(
+    name: str, curve: Curve, rates: Rates, threshold: float, *, seed: int = 0, widen: float = 1.0
+) -> Estimate:
+    """`figure_at`, against the true labels."""
+    observed = figure_at(name, curve, threshold, seed=seed, widen=widen)
     if _is_void(rates):
-        return figures
-    true = corrected_curve(curve, rates.applied).groups
-    resampled = Resampled.of(curve, threshold, seed, widen)
-    for name in THRESHOLD_FIGURES:
-        exact = float(np.clip(true.at_cut(name, curve.cut(threshold)), 0, 1))
-        figure = partial(Groups.at_cut, name=name, cut=resampled.curve.cut(threshold))
-        low, high = _limits(figure, exact, resampled, rates, seed)
-        if rates.source == "estimated":
-            low, high = min(low, figures[name]["low"]), max(high, figures[name]["high"])
-        figures[name] = Estimate(exact, low, high).as_dict()
-    return figures
+        return observed
+    decided = curve.decided(threshold)
+    resampled = Resampled.of(decided, 0.0, seed, widen)
+    exact = float(np.clip(corrected_curve(decided, rates.applied).groups.at_cut(name, 1), 0, 1))
+    figure = partial(Groups.at_cut, name=name, cut=resampled.curve.cut(0.0))
+    low, high = _limits(figure, exact, resampled, rates, seed)
+    if rates.source == "estimated":
+        low, high = min(low, observed.low), max(high, observed.high)
+    return Estimate(exact, low, high)

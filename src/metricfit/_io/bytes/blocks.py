@@ -125,6 +125,8 @@ def _fill(file: Any, data: bytearray, filled: int) -> int:
 def _newline(data: bytearray, ended: bool) -> int | None:
     """A line feed, unless carriage returns alone end the lines; None while the data cannot tell."""
     first = data.find(b"\r", 0, len(data) - (not ended))
+    if 0 <= (feed := data.find(_LF)) < first and data.find(_QUOTE, 0, feed) < 0:
+        return _LF  # The first line has ended, and not inside a quoted name.
     if first >= 0 and data[first + 1 : first + 2] != b"\n" and data.count(b"\r") > 2 * data.count(b"\n"):
         return _CR
     return _LF if _LF in data else None

@@ -155,6 +155,10 @@ def _sort_columns(
         if told.get(name) == "category" and len(arrow.distinct(column)[1]) > kinds.WIDE:
             kind = "wide"
         by_kind[kind].append(name)
+    if (time := roles.time) and time not in (*roles.ignore, roles.weight, roles.scores, roles.checked):
+        column = prefix.columns[time]
+        kind = told.get(time) or kinds.kind_of(time, column, declared[time])
+        by_kind["date"] += [time] * (kind == "date")
     if not any(by_kind[kind] for kind in ("number", "date", "category", "text", "wide", "undecided")):
         # With nothing else to learn from, a run of numbers is meant as a feature.
         by_kind["number"] = [
@@ -193,7 +197,7 @@ def _with_rules(
 ) -> tuple[Schema, list[Finding]]:
     roles = schema.roles
     numeric, dated = [*schema.numbers, *filter(None, (roles.weight, roles.scores))], list(schema.dates)
-    if roles.time is not None:
+    if roles.time is not None and roles.time not in dated:
         (dated if holds_dates(prefix.columns[roles.time], declared[roles.time]) else numeric).append(
             roles.time
         )

@@ -17,7 +17,7 @@ from metricfit._types import Array
 
 Declared = Mapping[str, Collection[str]]  # Each column's words for missing.
 
-_BIRTH = re.compile("birth|born|dob", re.IGNORECASE)
+BIRTH_NAME = re.compile("birth|born|dob", re.IGNORECASE)
 
 
 def number_rules(
@@ -170,7 +170,7 @@ def _date_rule(
     if not len(years):
         return rule
     if 2 * survey.short_years > survey.dates:
-        first, last = _placed(np.unique(years % 100), bool(_BIRTH.search(name)))
+        first, last = _placed(np.unique(years % 100), bool(BIRTH_NAME.search(name)))
     else:
         first, last = int(years.min()), int(years.max())
     ahead = min(20, max(99 - (last - first), 0) // 2)

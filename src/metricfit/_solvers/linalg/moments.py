@@ -68,6 +68,11 @@ class ClassMoments:
         wider.low[at], wider.high[at] = self.low, self.high
         return wider
 
+    def zero(self, columns: Array) -> None:
+        """Make it as if these columns had held 0 in every row."""
+        self.mean[:, columns] = self.scatter[:, columns] = self.scatter[:, :, columns] = 0
+        self.low[columns] = self.high[columns] = 0
+
     def inverse_scales(self) -> Array:
         """One over each column's scale, with both classes counted equally."""
         squares = np.diagonal(self.scatter, axis1=1, axis2=2)

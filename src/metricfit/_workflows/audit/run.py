@@ -146,7 +146,7 @@ def audit(
         + scored.findings(curve, positive, learned=settings.roles.scores is None)
     )
     findings += on_options(dataset, source.schema, "audit")
-    seed, widen = settings.seed, scored.groups.widening()
+    seed, widen = settings.seed, scored.groups.widening({AUC.key: AUC}, 0.0, settings.seed)[AUC.key]
     result: AuditResult = {
         **scored.counts(positive),
         **rates.as_dict(),

@@ -1,0 +1,1 @@
+"""Experiments with rough models, which ask whether the figures will hold on the rows to come."""

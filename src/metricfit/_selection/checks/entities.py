@@ -1,0 +1,117 @@
+"""Without --group: whether the figures rest on knowing a customer, a patient or a device from other rows."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from metricfit._errors import quote
+from metricfit._features.encoding import Encoding
+from metricfit._features.rows import FIRST_CODE, Rows
+from metricfit._findings import Finding
+from metricfit._io.batch import HASH_WIDTH
+from metricfit._sampling import mixed
+from metricfit._selection.checks.probe import Probe
+from metricfit._selection.criterion import Criterion
+from metricfit._types import Array
+from metricfit.metrics._measure import AUC
+
+_ENTITY_NAME = re.compile(
+    r"(?i:(?<![a-z])(?:id|uid|uuid|key|nr|nbr|no|num|number)\W*$|^id[\W_]|customer|client|user|patient|member"
+    r"|account|person|subject|borrower|employee|student|household|merchant|terminal|device)|[a-z](?:Id|ID)$"
+)
+# The fewest values of an entity: under such a name, and under any other.
+_FEWEST_NAMED, _FEWEST_VALUES = 20, 100
+_SCREENED_ROWS, _MOST_COLUMNS, _MOST_PROBED = 50_000, 200, 2
+_CLUSTERED, _CLEAR, _LARGE = 3.0, 2.5, 0.02  # Standard errors, twice; then a loss of AUC.
+
+
+def repeated_entities(encoding: Encoding, probe: Probe) -> list[Finding]:
+    """Only a column whose values share their labels can flatter the figures, so only such a one is probed."""
+    head = probe.rows[:_SCREENED_ROWS]
+    suspects = []
+    for name, values, ordered in _columns(encoding, head.rows):
+        known = ~np.isnan(values)
+        named = bool(_ENTITY_NAME.search(name))
+        _, member, sizes = np.unique(values[known], return_inverse=True, return_counts=True)
+        if len(sizes) < (_FEWEST_NAMED if named else _FEWEST_VALUES) or 2 * known.sum() < len(head):
+            continue
+        if (
+            2 * sizes.max() < known.sum()
+            and (lead := _clustering(head.y[known], member, sizes, ordered and not named)) > _CLUSTERED
+        ):
+            suspects.append((not named, -lead, name))
+    probed = (_probed(encoding, probe, name) for *_, name in sorted(suspects)[:_MOST_PROBED])
+    return next(([finding] for finding in probed if finding), [])
+
+
+def _columns(encoding: Encoding, rows: Rows, only: str | None = None) -> Iterator[tuple[str, Array, bool]]:
+    """Each column that could name something: its cells as numbers, and whether they have an order."""
+    schema = encoding.schema
+    for at, name in enumerate(schema.numbers[:_MOST_COLUMNS]):
+        if only in (None, name) and at not in encoding.muted.numbers:
+            first = encoding.original(at, rows.numbers[:200, at])
+            if not (np.abs(first - first.round()) > 1e-3).any():
+                yield name, rows.numbers[:, at], True
+    for at, name in enumerate(schema.categories):
+        if only in (None, name):
+            yield name, np.where(rows.codes[:, at] >= FIRST_CODE, rows.codes[:, at], np.nan), False
+    for at, name in enumerate(schema.texts):
+        if only in (None, name) and name in schema.wide and rows.sparse is not None:
+            block, values = rows.sparse.tocoo(), np.full(len(rows), np.nan)
+            own = block.col // HASH_WIDTH == at
+            values[block.row[own]] = block.col[own]
+            yield name, values, False
+
+
+def _clustering(y: Array, member: Array, sizes: Array, ordered: bool) -> float:
+    """By how many standard errors rows of one value agree in their label.
+
+    For a quantity, that is beyond the agreement of neighbouring values.
+    """
+    away = y - y.mean()
+    sums, squares = np.bincount(member, away), np.bincount(member, away**2)
+    pairs = float(sizes @ (sizes - 1.0)) / 2
+    if not pairs or not y.var():
+        return 0.0
+    within, error = float((sums**2 - squares).sum()) / 2 / pairs, 1 / pairs
+    if ordered:
+        beside = float(sizes[1:] @ sizes[:-1].astype(float))
+        within, error = within - float(sums[1:] @ sums[:-1]) / beside, error + 1 / beside
+    return within / float(y.var()) / math.sqrt(error)
+
+
+def _probed(encoding: Encoding, probe: Probe, name: str) -> Finding | None:
+    """Two models each learn half of the values. Both score the same held-out rows, as known and as new."""
+    rows = probe.rows
+    values = np.nan_to_num(next(_columns(encoding, rows.rows, name))[1], nan=np.inf)
+    lots = mixed(np.unique(values, return_inverse=True)[1], probe.seed)
+    # Values are drawn whole, since a draw of rows would hide their repeats.
+    share = min(1.0, 2.5 * probe.most_rows / len(rows))
+    drawn, side = (
+        np.isfinite(values) & ((lots >> np.uint64(11)) * 2.0**-53 <= share),
+        lots % np.uint64(2) == 0,
+    )
+    held = drawn & (mixed(np.arange(len(rows)), probe.seed) % np.uint64(4) == 0)
+    test = rows[np.flatnonzero(held)]
+    draws = [
+        probe.of(rows.subset(drawn & ~held & (side == half), probe.most_rows), test) for half in (True, False)
+    ]
+    if not (draws[0] and draws[1]):
+        return None
+    # A hashed value is one rare column among thousands, which only a linear model learns in a moment.
+    fit = probe.fits.linear if name in encoding.schema.wide else probe.fits.usual
+    first, second = (replace(draw, fit=fit).scores() for draw in (draws[0], draws[1]))
+    known, new = np.where(side[held], first, second), np.where(side[held], second, first)
+    criterion = Criterion(AUC, test.y, test.weight)
+    figures = criterion.value(known), criterion.value(new)
+    if figures[0] - figures[1] < _LARGE or criterion.lead(known, new, groups=lots[held]) < _CLEAR:
+        return None
+    message = (
+        f"The values of {quote(name)} repeat, and the figures owe something to knowing them. A rough model "
+        f"had an AUC of {figures[0]:.3f} for values that it had seen, and {figures[1]:.3f} for new ones. "
+        f"If the rows to come have new values, add --group {quote(name)}."
+    )
+    return Finding.warning("repeated-entity", message, [name])

@@ -1,0 +1,58 @@
+"""A rough model, trained and scored on a bounded draw of the sample."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metricfit._families.registry import RoughFit, RoughFits
+from metricfit._features.rows import Muted, Rows
+from metricfit._splits import Split
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+
+_MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 10_000, 200_000, 2_000
+_SCORED_ROWS = 20_000
+FEWEST_OF_A_CLASS = 10  # With fewer on either side of a split, a probe tells nothing.
+
+
+@dataclass(frozen=True)
+class Probe:
+    rows: LabelledRows
+    fits: RoughFits
+    seed: int
+
+    @property
+    def most_rows(self) -> int:
+        """How many rows one model trains on."""
+        width = self.rows.rows.numbers.shape[1] + self.rows.rows.codes.shape[1]
+        return int(np.clip(_MOST_CELLS // max(width, 1), _FEWEST_ROWS, _MOST_ROWS))
+
+    def draw(self, split: Split) -> "Draw | None":
+        scored = np.zeros(len(self.rows), bool)
+        scored[split.test] = True
+        return self.of(self.rows.subset(split.train, self.most_rows), self.rows.subset(scored, _SCORED_ROWS))
+
+    def of(self, train: LabelledRows, test: LabelledRows) -> "Draw | None":
+        able = min(*train.counts(), *test.counts()) >= FEWEST_OF_A_CLASS
+        return Draw(train, test, self.fits.usual, self.seed) if able else None
+
+
+@dataclass(frozen=True)
+class Draw:
+    train: LabelledRows
+    test: LabelledRows
+    fit: RoughFit
+    seed: int
+
+    def scores(self, without: Muted | None = None) -> Array:
+        """The log-odds of the test rows."""
+        train, test = (_without(rows.rows, without) for rows in (self.train, self.test))
+        return self.fit(replace(self.train, rows=train), self.seed).score(test)
+
+    def curve(self, without: Muted | None = None) -> Curve:
+        return Curve.of(self.test.y, self.scores(without), self.test.weight)
+
+
+def _without(rows: Rows, muted: Muted | None) -> Rows:
+    return muted.apply(Rows(rows.numbers.copy(), rows.codes.copy(), rows.sparse)) if muted else rows
