@@ -1,14 +1,17 @@
 """Putting a backtest's scores on the scale of the model that is refitted on every row.
 
-That model knows the windows' rows, so it spreads its scores otherwise than the windows' models did, and its
-own scores of those rows are no guide. A stand-in is trained on all but some of them. Its scores of those,
-beside the backtest's, give a rising map from one scale to the other. No label enters the map.
+That model spreads its scores otherwise than the windows' models did. It has learned the windows' rows, so its
+own scores of them are no guide to new ones. A stand-in, trained on all but some of those rows, joins the two
+scales. It is matched with the backtest on rows that neither has learned, and with the refit on rows that both
+have. Each match is of quantiles, so no label enters it and no order changes.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from metricfit._model.scorers import Blend
 from metricfit._selection.search import ModelSearch, Selection
 from metricfit._splits import Split
 from metricfit._types import Array
@@ -18,29 +21,36 @@ _FEWEST_ROWS, _ROWS_BEYOND = 100, 10
 _TAILS = np.array([0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35])
 
 
-def carried_over(search: ModelSearch, selection: Selection) -> Selection:
+def carried_over(search: ModelSearch, selection: Selection, refit: Blend) -> Selection:
     data, tested = search.training.data, search.tested
-    spared = np.flatnonzero(np.isin(data.fold[tested], _SPARED_FOLDS))
+    spare = np.isin(data.fold[tested], _SPARED_FOLDS)
+    if min(spare.sum(), (~spare).sum()) < _FEWEST_ROWS:
+        return selection
     train = np.ones(len(data), bool)
-    train[tested[spared]] = False
-    if len(spared) < _FEWEST_ROWS:
-        return selection
-    stand_in = search.refitted(selection.choice, Split(train, tested[spared], frozenset(), by_folds=False))
-    weight = np.ones(len(spared)) if data.weight is None else data.weight[tested[spared]]
-    tails = _TAILS[_TAILS * len(spared) >= _ROWS_BEYOND]
+    train[tested[spare]] = False
+    stand_in = search.refitted(selection.choice, Split(train, tested[spare], frozenset(), by_folds=False))
+    unknown, known = data[tested[spare]], data[tested[~spare]]
+    to_stand_in = _matching(selection.scores[spare], stand_in.score(unknown.rows), unknown.weight)
+    to_refit = _matching(stand_in.score(known.rows), refit.score(known.rows), known.weight)
+    scores, honest = (to_refit(to_stand_in(some)) for some in (selection.scores, selection.honest))
+    return replace(selection, scores=scores, honest=honest)
+
+
+def _matching(source: Array, target: Array, weight: Array | None) -> Callable[[Array], Array]:
+    """A rising broken line that takes the quantiles of one model's scores to those of another's."""
+    tails = _TAILS[_TAILS * len(source) >= _ROWS_BEYOND]
     levels = np.concatenate([tails, [0.5], 1 - tails[::-1]])
-    theirs, first = np.unique(_quantiles(selection.scores[spared], weight, levels), return_index=True)
-    ours = _quantiles(stand_in.score(data.rows[tested[spared]]), weight, levels)[first]
-    if ours[-1] <= ours[0]:
-        return selection
-    slope = (ours[-1] - ours[0]) / (theirs[-1] - theirs[0])
+    weight = np.ones(len(source)) if weight is None else weight
+    knots, first = np.unique(_quantiles(source, weight, levels), return_index=True)
+    heights = _quantiles(target, weight, levels)[first]
+    slope = (heights[-1] - heights[0]) / (knots[-1] - knots[0]) if heights[-1] > heights[0] else 1.0
 
     def moved(scores: Array) -> Array:
-        beyond = scores - scores.clip(theirs[0], theirs[-1])
-        # The last term keeps scores apart where the stand-in has ties.
-        return np.interp(scores, theirs, ours) + slope * (beyond + 1e-6 * scores)
+        beyond = scores - scores.clip(knots[0], knots[-1])
+        # The last term keeps scores apart where the target has ties.
+        return np.interp(scores, knots, heights) + slope * (beyond + 1e-6 * scores)
 
-    return replace(selection, scores=moved(selection.scores), honest=moved(selection.honest))
+    return moved
 
 
 def _quantiles(values: Array, weight: Array, levels: Array) -> Array:

@@ -73,9 +73,9 @@ def train(
 
     search = ModelSearch(training, candidates, plan)
     selection, chosen_for, rates = _select(search, (own or summary).sample, goal)
-    selection = carried_over(search, selection) if plan.is_backtest else selection
     applied = rates.applied if rates else NO_NOISE
     blend = search.blend(selection.choice)
+    selection = carried_over(search, selection, blend) if plan.is_backtest else selection
     threshold = set_threshold(search, selection.scores, blend, rule, goal.rule.text, applied)
     calibration = calibrate_curve(threshold.curve, applied)
     held = HeldOut.of(search, selection.honest, threshold, goal.measure)
