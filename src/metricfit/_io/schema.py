@@ -104,6 +104,8 @@ class Schema:
             raise ValueError("a flag of the schema is not true or false")
         if not isinstance(negative, str | int | float | None):
             raise ValueError("the negative label is not a single value")
+        if roles.target is None:
+            raise ValueError("the schema has no target")
         if flags["sparse"] and any(groups.values()):
             raise ValueError("a sparse schema has named columns")
         if not set(groups["undecided"]) <= set(groups["numbers"]) & set(groups["categories"]):

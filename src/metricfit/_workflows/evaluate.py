@@ -34,6 +34,9 @@ from metricfit.noise._rates import Rates, parse_rates
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+# Where a threshold falls depends on the rows, which adds to the error of each figure at it.
+_FITTED_WIDENING = 1.15
+
 
 @dataclass(frozen=True)
 class Request:
@@ -151,6 +154,7 @@ def _estimates(
         return found
     decided = as_on_new_rows(curve, threshold, rule, rates.applied if rates else (0.0, 0.0), seed)
     deciding = {key: measure for key, measure in by_key.items() if measure.needs_threshold}
+    widen = {key: factor * _FITTED_WIDENING for key, factor in widen.items()}
     later = estimates(deciding, curve, decided, rates, seed=seed, widen=widen)
     own = intervals(found)
     for key, theirs in intervals(later).items():
