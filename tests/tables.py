@@ -40,3 +40,20 @@ def noted(model, *words):
 
 def piped(frame, size=3000):
     return (frame[start : start + size] for start in range(0, len(frame), size))
+
+
+def found(result, code):
+    """The findings of one code, from a model or a result."""
+    return [f for f in getattr(result, "summary", result)["findings"] if f["code"] == code]
+
+
+def bookings(rows, seed=0, start=0, days=300):
+    """A clinic's. A long wait, and a booking at night, make a patient miss the visit."""
+    rng = np.random.default_rng(seed)
+    wait, x = rng.exponential(12, rows).round(), rng.normal(size=rows)
+    booked = pd.Timestamp("2024-01-01") + pd.to_timedelta(
+        np.sort(rng.uniform(start, start + days, rows)), "D"
+    )
+    y = rng.logistic(size=rows) < -3 + 0.08 * wait + 1.5 * (booked.hour < 5) + 0.5 * x
+    visit = booked.floor("D") + pd.to_timedelta(wait, "D")
+    return pd.DataFrame({"booked": booked.floor("min"), "visit": visit, "x": x, "y": y.astype(int)})

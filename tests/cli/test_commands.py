@@ -16,6 +16,7 @@ import metricfit
 from metricfit._cli.app import build
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles
+from tests.tables import bookings
 
 QUICK = ("--model", "linear", "--solver", "exact")
 
@@ -247,3 +248,12 @@ def test_version_and_help(cli):
     for command in build().commands:
         assert command in cli("-h").out
         assert cli(command, "--help").out == cli(command, "x", "--help").out
+
+
+def test_a_backtest_and_rows_of_ones_own(cli):
+    bookings(2000).to_csv("past.csv", index=False)
+    bookings(500, 1, start=300).to_csv("own.csv", index=False)
+    fit = ["fit", "past.csv", "--target", "y", "--model", "linear", "-o", "m.mfit"]
+    printed = cli(*fit, "--time", "booked", "--label-delay", "7d").out
+    assert "Window" in printed and "a backtest in 5 windows" in printed and "next period" in printed
+    assert cli(*fit, "--validation", "own.csv", "--json").json["held_out"]["rows"] == 500

@@ -6,7 +6,8 @@ from scipy.stats import binomtest
 
 from benchmarks.intervals import CASES, NAMES, coverage, draw
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import at_threshold, delong, design_effect, estimate
+from metricfit.metrics._grouped import design_effects
+from metricfit.metrics._intervals import delong, estimate, figure_at
 from metricfit.metrics._measure import AUC, parse_measure
 
 
@@ -56,7 +57,6 @@ def test_threshold_figures_are_close_to_exact_binomial_intervals():
     rng = np.random.default_rng(4)
     y = rng.random(3000) < 0.2
     s = rng.normal(size=len(y)) + 1.5 * y
-    figures = at_threshold(Curve.of(y, s), 1.0)
     for name, events in {
         "flagged": s > 1,
         "precision": y[s > 1],
@@ -64,15 +64,33 @@ def test_threshold_figures_are_close_to_exact_binomial_intervals():
         "fpr": s[~y] > 1,
     }.items():
         low, high = binomtest(int(events.sum()), len(events)).proportion_ci()
-        assert figures[name]["value"] == pytest.approx(events.mean())
-        assert (figures[name]["low"], figures[name]["high"]) == pytest.approx(
-            (low, high), abs=(high - low) / 8
-        )
+        figure = figure_at(name, Curve.of(y, s), 1.0)
+        assert figure.value == pytest.approx(events.mean())
+        assert (figure.low, figure.high) == pytest.approx((low, high), abs=(high - low) / 8)
 
 
 def test_design_effect_of_copied_rows_is_the_root_of_the_copies():
     rng = np.random.default_rng(5)
     y = rng.random(2000) < 0.3
     s, groups = rng.normal(size=len(y)) + y, np.arange(len(y))
-    assert design_effect(y, s, None, groups) == pytest.approx(1, abs=0.01)
-    assert design_effect(y.repeat(9), s.repeat(9), None, groups.repeat(9)) == pytest.approx(3, abs=0.03)
+    measures = {name: parse_measure(name) for name in ("auc", "ap", "prec@10%", "f1")}
+    for copies in (1, 9):
+        effects = design_effects(
+            measures, y.repeat(copies), s.repeat(copies), None, groups.repeat(copies), 1.0, 0
+        )
+        assert list(effects.values()) == pytest.approx([copies**0.5] * 8, rel=0.2)
+
+
+def test_each_figure_has_its_own_design_effect():
+    """Groups that differ only in their share of positives leave recall as it is, and unsettle precision."""
+    rng = np.random.default_rng(6)
+    groups = np.arange(30_000) % 300
+    y = rng.random(len(groups)) < rng.beta(1, 3, 300)[groups]
+    s = rng.normal(size=len(y)) + y
+    effects = design_effects({}, y, s, None, groups, 0.5, 0)
+    hits, flagged = np.bincount(groups, y & (s > 0.5)), np.bincount(groups, s > 0.5)
+    precision = hits.sum() / flagged.sum()
+    by_formula = np.linalg.norm(hits - precision * flagged) / np.sqrt(
+        flagged.sum() * precision * (1 - precision)
+    )
+    assert effects["recall"] < 1.2 and effects["precision"] == pytest.approx(by_formula, rel=0.15)

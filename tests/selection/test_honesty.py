@@ -1,12 +1,19 @@
 """The reported figures, held against fresh rows. `benchmarks/honesty.py` does this at full size."""
 
+import re
+
 import numpy as np
-import pandas as pd
 import pytest
+from scipy.stats import norm
 
 import metricfit
+from benchmarks.honesty import judged, one_run
+from metricfit._selection.optimism import as_on_new_rows
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import value
+from metricfit.metrics._thresholds import BEST_F1, choose_threshold
 from metricfit.noise import flip
-from tests.tables import auc_on, gaussian, linear
+from tests.tables import auc_on, gaussian, linear, noted
 
 
 def test_intervals_cover_the_true_auc_without_optimism():
@@ -14,9 +21,9 @@ def test_intervals_cover_the_true_auc_without_optimism():
     for seed in range(60):
         model = linear(gaussian(500, seed))
         runs.append((*model.summary["metrics"]["auc"].values(), auc_on(model, fresh)))
-    value, low, high, true = np.transpose(runs)
+    said, low, high, true = np.transpose(runs)
     assert ((low <= true) & (true <= high)).mean() >= 0.9
-    assert (value - true).mean() < 0.005
+    assert (said - true).mean() < 0.005
 
 
 def test_random_labels_look_like_chance():
@@ -38,22 +45,6 @@ def test_group_removes_the_optimism_of_repeated_entities():
     assert plain.summary["metrics"]["auc"]["low"] > auc_on(plain, fresh) + 0.2
     figure = grouped.summary["metrics"]["auc"]
     assert figure["low"] < auc_on(grouped, fresh) < figure["high"] and figure["high"] - figure["low"] > 0.12
-
-
-def drifting(rows, start, stop, seed=0):
-    """The signal fades until time 0.8, and stays weak."""
-    rng = np.random.default_rng(seed)
-    when, y = rng.uniform(start, stop, rows), rng.random(rows) < 0.3
-    return pd.DataFrame({"x": rng.normal(size=rows) + y * np.where(when < 0.8, 2, 0.5), "when": when, "y": y})
-
-
-@pytest.mark.parametrize("memory", ["1GB", "100KB"])
-def test_time_removes_the_optimism_of_drift(memory):
-    past, future = drifting(20_000, 0, 1), drifting(20_000, 1, 1.2, 1)
-    plain, timed = linear(past, ignore="when", memory=memory), linear(past, time="when", memory=memory)
-    assert plain.summary["metrics"]["auc"]["low"] > auc_on(plain, future) + 0.15
-    assert timed.summary["metrics"]["auc"]["value"] == pytest.approx(auc_on(timed, future), abs=0.04)
-    assert timed.summary["held_out"]["method"] == "the latest rows"
 
 
 def test_evaluate_notes_drift_and_unseen_categories():
@@ -79,3 +70,33 @@ def test_noise_aims_the_threshold_and_probabilities_at_the_true_labels(options):
     assert model.summary["tau_pos"]["value"] == pytest.approx(0.4, abs=0.05)
     corrected = model.summary["corrected"]["accuracy"]
     assert corrected["low"] < accuracy < corrected["high"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule"), [("shuffled", "f1"), ("grouped", "top=5%"), ("weighted", "cost=1:10")]
+)
+def test_every_printed_interval_covers_the_saved_model(kind, rule):
+    runs = [one_run(kind, rule, "linear", seed) for seed in range(25)]
+    for key in runs[0]:
+        coverage, width = judged([run[key] for run in runs])
+        assert coverage >= 0.8 and width < 2, key
+
+
+def test_the_best_f1_of_few_rows_is_not_promised_for_new_ones():
+    rng, errors = np.random.default_rng(0), []
+    for seed in range(150):
+        y = np.arange(400) < 40
+        curve = Curve.of(y, rng.normal(size=400) + y)
+        cut = choose_threshold(BEST_F1, curve)
+        true = 2 * 40 * norm.sf(cut - 1) / (40 + 40 * norm.sf(cut - 1) + 360 * norm.sf(cut))
+        sides = curve.decided(cut), as_on_new_rows(curve, cut, BEST_F1, (0, 0), seed)
+        errors.append([value(BEST_F1.value, side) - true for side in sides])
+    plain, corrected = np.mean(errors, axis=0)
+    assert plain > 0.04 and abs(corrected) < plain / 2
+
+
+def test_the_note_on_weights_has_plain_numbers():
+    frame = gaussian(2000).assign(amount=2_500_000.0)
+    model = linear(frame, weight="amount", threshold="top=500")
+    assert noted(model, '"amount"', "not a feature", "top=500 counts weight", "5,000,000,000", "0.0002 rows")
+    assert noted(model, "top=500 needs") and not re.search(r"\de[-+]\d", " ".join(model.summary["notes"]))

@@ -143,7 +143,9 @@ def test_a_few_groups_never_share_one_fold():
 
 def test_a_split_without_both_classes_is_refused():
     frame = gaussian(500).sort_values("y").assign(when=np.arange(500) / 7)
-    with pytest.raises(metricfit.InputError, match="With --time, the rows held out"):
+    with pytest.raises(
+        metricfit.InputError, match="With --time, there is no time such that the rows held out"
+    ):
         linear(frame, time="when")
     with pytest.raises(metricfit.InputError, match="With --group"):
         linear(frame.assign(firm="one"), group="firm")
