@@ -21,7 +21,7 @@ from metricfit.noise._rates import Rates
 
 # Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
 # rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
-_WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.15, 1.45
+_WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
 
 
 @dataclass(frozen=True)
