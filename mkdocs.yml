@@ -29,6 +29,7 @@ nav:
       - walkthrough.md
       - measures.md
       - training.md
+      - forecast.md
       - wrong-labels.md
       - large-data.md
       - files.md
@@ -45,6 +46,7 @@ nav:
       - methods/consistency.md
   - Benchmarks:
       - benchmarks/accuracy.md
+      - benchmarks/honesty.md
       - benchmarks/speed.md
       - benchmarks/scale.md
       - benchmarks/auc.md

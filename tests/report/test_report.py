@@ -15,7 +15,7 @@ from metricfit._report.html import summary_html, write_report
 from metricfit._report.spelling import count, percent, visible
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import at_threshold
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, figure_at
 
 RATE = {"value": 0.2, "low": 0.15, "high": 0.25}
 
@@ -129,7 +129,7 @@ def test_equal_scores_flagged_wholly_or_not_at_all_give_a_page(content, tmp_path
         "positives": 1,
         "metrics": {},
         "findings": [],
-        "at_threshold": at_threshold(curve, threshold),
+        "at_threshold": {name: figure_at(name, curve, threshold).as_dict() for name in THRESHOLD_FIGURES},
     }
     flat = replace(content, result=summary, curve=curve, threshold=threshold, effects=[])
     write_report(replace(flat, calibration=calibrate(y, scores)), tmp_path / "r.html")

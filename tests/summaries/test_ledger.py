@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import metricfit
+from metricfit._features.rows import Muted
 from metricfit._summaries import ledger
+from metricfit._workflows import steps
 from tests.tables import gaussian, linear, mixed, noted
 
 FRESH = mixed(500, 9)
@@ -121,7 +123,9 @@ def test_a_damaged_state_is_refused(days, tmp_path):
         for name, case in json.loads((folder / "expected.json").read_text()).items()
     ],
 )
-def test_a_folder_of_every_format_version_takes_a_new_file(saved, expected, tmp_path):
+def test_a_folder_of_every_format_version_takes_a_new_file(saved, expected, tmp_path, monkeypatch):
+    if saved.parent.name == "state-1":  # Its release learned from every part of a date, and so must this fit.
+        monkeypatch.setattr(steps, "settle_dates", lambda *_: (Muted(), []))
     folder, new = shutil.copytree(saved, tmp_path / "state"), saved.with_suffix(".csv")
     for _ in range(2):  # The second run opens what the first one saved.
         model = metricfit.fit(new, state=folder, **expected["options"])
@@ -163,3 +167,11 @@ def test_a_checkpoint_older_than_the_summary_is_given_up(days, tmp_path):
     again = fit(days[0], folder)
     assert_same(again, both)
     assert noted(again, "progress.npz", "given up")
+
+
+def test_a_folder_of_format_1_leaves_out_dates_as_a_new_one_does(tmp_path):
+    saved = FIXTURES / "state-1" / "roles"
+    expected = json.loads((saved.parent / "expected.json").read_text())["roles"]
+    folder = shutil.copytree(saved, tmp_path / "state")
+    model = metricfit.fit(saved.with_suffix(".csv"), state=folder, **expected["options"])
+    assert model.summary["rows"] == expected["rows"] and noted(model, "Left out", "absolute time")

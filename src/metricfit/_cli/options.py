@@ -64,7 +64,7 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
         _COLUMNS,
         "Rows with the same value, such as a customer, stay together.",
     ),
-    "time": (str, "--time", "COL", _COLUMNS, "A column of times. Training then tests on the latest rows."),
+    "time": (str, "--time", "COL", _COLUMNS, "A column of times. Training then runs a backtest."),
     "checked": (str, "--checked", "COL", _COLUMNS, "Verified labels, filled for a random sample of rows."),
     "format": (str, "--format", "NAME", _READING, "csv, parquet, libsvm, jsonl or excel."),
     "sep": (str, "--sep", "CHAR", _READING, "The separator: one character, tab or space."),

@@ -108,6 +108,8 @@ def estimate(
     if rescaled := measure.definition.of_auc:
         return Estimate(*map(rescaled, astuple(_auc_estimate(curve, widen))))
     exact = value(measure, curve, threshold)
+    if measure.needs_threshold:
+        curve, threshold = curve.decided(threshold), 0.0
     resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
     return Estimate(exact, *resampled.limits(formula(measure, resampled.curve, threshold), exact, measure))
 

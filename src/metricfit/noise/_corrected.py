@@ -88,6 +88,8 @@ def corrected_estimate(
     """
     if _is_void(rates):
         return estimate(measure, curve, threshold, seed=seed, widen=widen)
+    if measure.needs_threshold:
+        curve, threshold = curve.decided(threshold), 0.0
     exact = value(measure, corrected_curve(curve, rates.applied), threshold)
     resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
     low, high = _limits(formula(measure, resampled.curve, threshold), exact, resampled, rates, seed, measure)
