@@ -83,3 +83,12 @@ def test_a_leak_of_two_columns(family):
 def test_a_near_perfect_model_on_many_columns_is_no_leak():
     model = linear(gaussian(3000, columns=12, gap=1.3))
     assert model.summary["metrics"]["auc"]["value"] > 0.99 and not found(model, "leak")
+
+
+def test_a_closed_set_with_a_few_large_values_is_no_entity():
+    rng = np.random.default_rng(0)
+    city = rng.zipf(1.3, 6000) % 130
+    frame = gaussian(6000, gap=0).assign(
+        city=[f"c{at}" for at in city], y=rng.random(6000) < rng.random(130)[city]
+    )
+    assert not warned(linear(frame).summary)

@@ -160,10 +160,8 @@ def _settle_time(summary: TableSummary, goal: Goal) -> tuple[Timeline | None, fl
     rows = summary.sample.weighted_rows()
     if (line := find_timeline(summary.encoding, rows)) is None:
         return None, 0.0, []
-    delay, probe = (
-        goal.delay.along(line.name, line.dated),
-        Probe(rows, goal.families.rough_fits(), summary.seed),
-    )
+    delay = goal.delay.along(line.name, line.dated)
+    probe = Probe(rows, goal.families.rough_fits(), summary.seed)
     muted, findings = settle_dates(summary.encoding, probe, line, delay)
     summary.mute(muted)
     return line, delay, findings

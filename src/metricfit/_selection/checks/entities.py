@@ -22,8 +22,8 @@ _ENTITY_NAME = re.compile(
     r"(?i:(?<![a-z])(?:id|uid|uuid|key|nr|nbr|no|num|number)\W*$|^id[\W_]|customer|client|user|patient|member"
     r"|account|person|subject|borrower|employee|student|household|merchant|terminal|device)|[a-z](?:Id|ID)$"
 )
-# The fewest values of an entity: under such a name, and under any other.
-_FEWEST_NAMED, _FEWEST_VALUES = 20, 100
+# The fewest values of an entity, and the largest share of the rows that one may have. A city has more.
+_NAMED, _UNNAMED = (20, 0.5), (100, 0.05)
 _SCREENED_ROWS, _MOST_COLUMNS, _MOST_PROBED = 50_000, 200, 2
 _CLUSTERED, _CLEAR, _LARGE = 3.0, 2.5, 0.02  # Standard errors, twice; then a loss of AUC.
 
@@ -36,12 +36,10 @@ def repeated_entities(encoding: Encoding, probe: Probe) -> list[Finding]:
         known = ~np.isnan(values)
         named = bool(_ENTITY_NAME.search(name))
         _, member, sizes = np.unique(values[known], return_inverse=True, return_counts=True)
-        if len(sizes) < (_FEWEST_NAMED if named else _FEWEST_VALUES) or 2 * known.sum() < len(head):
+        fewest, largest = _NAMED if named else _UNNAMED
+        if len(sizes) < fewest or sizes.max() > largest * known.sum() or 2 * known.sum() < len(head):
             continue
-        if (
-            2 * sizes.max() < known.sum()
-            and (lead := _clustering(head.y[known], member, sizes, ordered and not named)) > _CLUSTERED
-        ):
+        if (lead := _clustering(head.y[known], member, sizes, ordered and not named)) > _CLUSTERED:
             suspects.append((not named, -lead, name))
     probed = (_probed(encoding, probe, name) for *_, name in sorted(suspects)[:_MOST_PROBED])
     return next(([finding] for finding in probed if finding), [])
