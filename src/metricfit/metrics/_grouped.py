@@ -56,7 +56,8 @@ def design_effects(
         pulls = ((together - together.mean()) @ (factors - 1)) ** 2
         freedom = min(count - 1, 3 * pulls.sum() ** 2 / max(pulls @ pulls, 1e-300))
         freedom = max(freedom, 1.0)
-        shrunk = math.sqrt(1 + 7 / freedom)  # Resampling few groups understates their spread.
+        # Resampling few groups understates their spread. The constants are from `benchmarks/honesty.py`.
+        shrunk = math.sqrt(1 + max(2 / freedom, 7 / (freedom + 8)))
         return max(1.0, student(freedom) * shrunk * float(together.std() / apart.std()))
 
     usual = effect(formula(AUC, binned), 1.0)
