@@ -30,13 +30,12 @@ def window_results(held: HeldOut, splits: list[Split], line: Timeline) -> list[W
         decided = own.curve.decided(own.cut)
         found = estimates(own.measures, own.curve, decided, None, seed=own.seed, widen=own.widening())
         start, end = (spelled(float(edge), line.dated) for edge in (times.min(), times.max()))
-        counts = len(own.y), int(own.y.sum())
         results.append(
             WindowResult(
                 start=start,
                 end=end,
-                rows=counts[0],
-                positives=counts[1],
+                rows=len(own.y),
+                positives=int(own.y.sum()),
                 metrics=found["metrics"],
                 at_threshold=found["at_threshold"],
             )
@@ -47,8 +46,7 @@ def window_results(held: HeldOut, splits: list[Split], line: Timeline) -> list[W
 def with_drift(figures: Figures, results: list[WindowResult]) -> Figures:
     """The figures, with intervals for the next period in place of the mean of the past ones."""
     found = deepcopy(figures.estimates)
-    each = intervals(found)
-    for (section, key), interval in each.items():
+    for (section, key), interval in intervals(found).items():
         at_threshold = section.endswith("at_threshold")
         series = _series(results, key, at_threshold)
         reach = _drift(series)

@@ -16,7 +16,7 @@ _SHARES = np.concatenate([np.geomspace(1e-5, 0.05, 300, endpoint=False), np.lins
 
 
 def as_on_new_rows(
-    curve: Curve, threshold: float, rule: Rule, rates: tuple[float, float], seed: int, widen: float = 1.0
+    curve: Curve, threshold: float, rule: Rule, rates: tuple[float, float], seed: int
 ) -> Curve:
     """`curve.decided(threshold)`, less what choosing by `rule` gained, as a bootstrap has it (Efron 1983).
 
@@ -32,7 +32,7 @@ def as_on_new_rows(
     )
 
     def drawn(mass: Array, squares: Array) -> Array:
-        scale = ratio(squares, mass) * widen**2
+        scale = ratio(squares, mass)
         return rng.standard_gamma(ratio(mass, scale)) * scale
 
     def shares(some: Curve, cut: int) -> Array:

@@ -7,11 +7,12 @@ import numpy as np
 
 from metricfit._features.dates import DAY
 from metricfit._features.encoding import Encoding
+from metricfit._io.inference.kinds import RECENT_SECONDS
 from metricfit._io.inference.rules import BIRTH_NAME
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array
 
-_YEARS, _UNIX_SECONDS = (1950, 2100), (7.9e8, 2.2e9)
+_YEARS = 1950, 2100
 _LIFETIME = 25 * 365 * DAY  # Dates spread over longer describe the rows, and do not order them.
 _FILLED, _IN_STEP = 0.95, 0.9
 
@@ -51,7 +52,7 @@ def find_timeline(encoding: Encoding, rows: LabelledRows) -> Timeline | None:
 
 
 def _may_be_time(value: float) -> bool:
-    return any(low <= value <= high for low, high in (_YEARS, _UNIX_SECONDS))
+    return any(low <= value <= high for low, high in (_YEARS, RECENT_SECONDS))
 
 
 def _is_year(name: str) -> bool:

@@ -26,7 +26,7 @@ _DATE_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(?i)ed_at$")  # "valued_at" is no date, so only Unix times count under this name.
 # Seconds from 1900 to 2100, and from 1995 to 2040.
-_CENTURIES, _RECENT = (-2.21e9, 4.1e9), (7.9e8, 2.2e9)
+_CENTURIES, RECENT_SECONDS = (-2.21e9, 4.1e9), (7.9e8, 2.2e9)
 
 
 def kind_of(name: str, column: arrow.Column, declared: Collection[str]) -> str:
@@ -94,8 +94,8 @@ def _is_named_date(name: str, values: Array) -> bool:
 
 def _are_unix_times(values: Array) -> bool:
     ends = dates.from_numbers(np.array([values.min(), values.max()]))
-    recent = _RECENT[0] <= ends[0] <= ends[1] - 3600 <= _RECENT[1]
-    return bool(values.min() >= _RECENT[0] and recent and np.mean(np.diff(values) == 1) < 0.9)
+    recent = RECENT_SECONDS[0] <= ends[0] <= ends[1] - 3600 <= RECENT_SECONDS[1]
+    return bool(values.min() >= RECENT_SECONDS[0] and recent and np.mean(np.diff(values) == 1) < 0.9)
 
 
 def _name_rows(values: Array, named: bool) -> bool:

@@ -9,7 +9,6 @@ from metricfit._selection.checks.probe import Draw, Probe
 from metricfit._selection.figures import HeldOut
 from metricfit._selection.timeline import Timeline
 from metricfit._selection.windows import spelled, windows
-from metricfit._splits import Split
 from metricfit.metrics._intervals import Estimate, Z, estimate, figure_at
 from metricfit.metrics._measure import AUC
 from metricfit.metrics._thresholds import Rule, choose_threshold
@@ -21,17 +20,15 @@ _CLEAR = {"auc": (2.3, 0.015), "precision": (2.6, 0.2), "flagged": (3.5, 0.3)}
 
 def time_drift(probe: Probe, line: Timeline, flagged: float) -> list[Finding]:
     """`flagged` is the share of the rows that the model flags."""
-    rows = probe.rows
-    latest = windows(rows, line.times, 1, share=_LATEST)
+    latest = windows(probe.rows, line.times, 1, share=_LATEST)
     forward = probe.draw(latest[0]) if latest else None
-    shuffled = forward and probe.draw(Split.without(rows.folds_to_spare()[:1], rows.fold))
+    shuffled = forward and probe.shuffled()
     if not (forward and shuffled):
         return []
     first = _held_out(shuffled, 0.0)
     cut = choose_threshold(Rule("top", min(max(flagged, 0.02), 0.5)), first.curve)
     promised, found = _figures(replace(first, cut=cut)), _figures(_held_out(forward, cut))
-    changed = [name for name in _CLEAR if _has_changed(name, promised[name], found[name])]
-    if not changed:
+    if not any(_has_changed(name, promised[name], found[name]) for name in _CLEAR):
         return []
 
     def told(figures: dict[str, Estimate]) -> str:

@@ -11,7 +11,6 @@ from metricfit._features.rows import Muted, Rows
 from metricfit._findings import Finding
 from metricfit._model.scorers import Blend
 from metricfit._selection.checks.probe import Probe
-from metricfit._splits import Split
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, value
@@ -32,8 +31,7 @@ def leaks(encoding: Encoding, training: TrainingSet, probe: Probe, blend: Blend,
 def _beside_others(encoding: Encoding, probe: Probe, blend: Blend, auc: float) -> list[Finding]:
     """Name the columns without which a near-perfect model is an ordinary one."""
     rows, sources = probe.rows, np.union1d(encoding.number_sources, encoding.code_sources)
-    draw = probe.draw(Split.without(rows.folds_to_spare()[:1], rows.fold))
-    if draw is None or not 1 < len(sources) <= _SHUFFLED_CELLS // 60:
+    if not 1 < len(sources) <= _SHUFFLED_CELLS // 60 or (draw := probe.shuffled()) is None:
         return []
     few = rows.subset(np.ones(len(rows), bool), min(_SHUFFLED_CELLS // len(sources), 600))
     order = np.random.default_rng(probe.seed).permutation(len(few))

@@ -33,6 +33,10 @@ class Probe:
         scored[split.test] = True
         return self.of(self.rows.subset(split.train, self.most_rows), self.rows.subset(scored, _SCORED_ROWS))
 
+    def shuffled(self) -> "Draw | None":
+        """Score one random fold, and train on the others."""
+        return self.draw(Split.without(self.rows.folds_to_spare()[:1], self.rows.fold))
+
     def of(self, train: LabelledRows, test: LabelledRows) -> "Draw | None":
         able = min(*train.counts(), *test.counts()) >= FEWEST_OF_A_CLASS
         return Draw(train, test, self.fits.usual, self.seed) if able else None
