@@ -65,7 +65,11 @@ class EvaluateResult(Counts, Estimates, Findings):
     threshold_rule: str
 
 
-class CandidateResult(TypedDict):
+class _TrainedFor(TypedDict, total=False):
+    trained_for: str  # Models of release 0.1.0 lack it.
+
+
+class CandidateResult(_TrainedFor):
     name: str
     value: float
     seconds: float

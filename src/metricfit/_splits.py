@@ -1,5 +1,6 @@
 """Which rows a model trains on, and which it is scored on."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,13 +9,35 @@ import numpy as np
 from metricfit._types import Array
 
 
+@dataclass(frozen=True)
+class Reach:
+    """A split told by folds and times, so that it holds for rows outside the sample too."""
+
+    folds: frozenset[int] | None = None  # Those that are scored. None is all of them.
+    start: float = -math.inf  # The scored times run from here
+    end: float = math.inf  # up to, and without, here.
+    before: float = math.inf  # The training rows come before this time.
+
+    def scores(self, fold: Array, time: Array | None) -> Array:
+        inside = np.ones(len(fold), bool) if self.folds is None else np.isin(fold, list(self.folds))
+        return (
+            inside
+            if time is None or self.start == -math.inf
+            else inside & (time >= self.start) & (time < self.end)
+        )
+
+    def trains(self, fold: Array, time: Array | None) -> Array:
+        outside = ~self.scores(fold, time)
+        return outside if time is None or self.before == math.inf else outside & (time < self.before)
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """Rows to train on, and other rows to score.
 
-    `left_out` are the folds of the scored rows. A learner that works from a summary of each fold, or
-    from rows beyond those at hand, must do without them. Unless `by_folds`, as in a backtest, it must do
-    with `train` alone. With `apart`, `test` points into another table.
+    `left_out` are the folds of the scored rows. A learner that works from a summary of each fold must do
+    without them, and unless `by_folds`, as in a backtest, cannot be used. One that has rows beyond those
+    at hand goes by `reach`. With `apart`, `test` points into another table.
     """
 
     train: Array  # A mask.
@@ -22,10 +45,16 @@ class Split:
     left_out: frozenset[int]
     by_folds: bool = True
     apart: bool = False
+    period: Reach | None = None
 
     def __post_init__(self) -> None:
         if not self.apart and self.train[self.test].any():
             raise ValueError("a split would score rows that it trains on")
+
+    @property
+    def reach(self) -> Reach | None:
+        """None if only the sample's rows can be placed."""
+        return Reach(self.left_out) if self.by_folds else self.period
 
     @classmethod
     def without(cls, folds: Iterable[int], fold: Array, scored: Array | None = None) -> "Split":

@@ -11,11 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 from metricfit._trees import booster
 from metricfit._trees import grow as growing
+from metricfit._trees.booster import Problem
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import grow, unavailable
 from metricfit._trees.recipes import Recipe, recipes
 
-PLAIN = Recipe("plain", {"bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
+PLAIN = Recipe("plain", {"learning_rate": 0.1, "bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
 
 
 def table(rows, seed=0):
@@ -32,7 +33,7 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
     (X, y), (fresh, _) = table(1500), table(300, seed=1)
     weight = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
     weight /= np.where(y, weight[y].mean(), weight[~y].mean())
-    grown = grow(PLAIN, layout(X), y, weight, [3], seed=5, held_out=layout(fresh), rounds=20)
+    grown = grow(PLAIN, Problem(layout(X), y, weight, [3]), seed=5, held_out=layout(fresh), rounds=20)
     settings = {**PLAIN.settings, "num_leaves": 7, "objective": "binary", "seed": 5, "verbosity": -1}
     peer = lgb.train(settings, lgb.Dataset(layout(X), y, weight=weight, categorical_feature=[3]), 20)
     assert grown.rounds == [8, 11, 16, 20]
@@ -48,28 +49,28 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
         (range(99), 128),
         ([0] * 99, 128),
         (range(0, -99, -1), 32),
-        ([1, 2, 3, 5, 5, 4, 4, 9, 9], 64),
-        ([9, 2, 3, 4, 5, 4, 6, 5, 7], 128),
+        ([2, 3, 5, 5, 4, 4, 9, 9], 64),
+        ([9, 2, 6, 7, 6, 8, 7, 9], 128),
     ],
 )
 def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
     X, y = table(200)
     verdict = iter(verdicts)
-    grown = grow(PLAIN, X, y, None, [], seed=0, held_out=X[:5], merit=lambda scores: next(verdict))
+    grown = grow(PLAIN, Problem(X, y, None, []), seed=0, held_out=X[:5], merit=lambda scores: next(verdict))
     assert grown.rounds[-1] == last
-    assert grown.held_out_scores.shape == (len(grown.rounds), 5)
+    assert np.shape(grown.held_out_scores) == (len(grown.rounds), 5)
 
 
 def test_trees_grow_with_the_rounds():
     X, y = table(6000)
     recipe = Recipe("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
-    sizes = grow(recipe, X, y, None, [3], seed=0).forest().trees.sizes
+    sizes = grow(recipe, Problem(X, y, None, [3]), seed=0).forest().trees.sizes
     assert_array_equal(sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
 
 
 def test_threads_do_not_change_the_trees():
     X, y = table(100_000)
-    one, two = (grow(PLAIN, X, y, None, [3], seed=0, rounds=3, threads=n).forest() for n in (1, 2))
+    one, two = (grow(PLAIN, Problem(X, y, None, [3]), seed=0, rounds=3, threads=n).forest() for n in (1, 2))
     assert_allclose(one.score(X), two.score(X), atol=1e-9)
 
 
@@ -83,8 +84,8 @@ def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_
         return sp.hstack([noise, X, word[:, None] * 1.0], format="csr"), y | word
 
     (X, y), (fresh, truth) = wide(0), wide(1)
-    recipe = Recipe("plain", {"min_data_in_leaf": 5}, 16, 1, 32)
-    grown = grow(recipe, X, y, None, [3003], seed=0, held_out=fresh)
+    recipe = Recipe("plain", {"learning_rate": 0.1, "min_data_in_leaf": 5}, 16, 1, 32)
+    grown = grow(recipe, Problem(X, y, None, [3003]), seed=0, held_out=fresh)
     trees = grown.forest().trees
     assert {3000, 3001, 3003, 3004} <= set(trees.column)
     assert set(trees.column[trees.code_counts > 0]) == {3003}
@@ -93,15 +94,17 @@ def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_
 
 def test_class_weights_shift_the_log_odds_and_nothing_else():
     X, y = table(500)
-    plain = grow(PLAIN, X, y, None, [3], seed=0, rounds=10).forest()
-    weighted = grow(PLAIN, X, y, np.where(y, 1e-3, 5.0), [3], seed=0, rounds=10).forest()
+    plain = grow(PLAIN, Problem(X, y, None, [3]), seed=0, rounds=10).forest()
+    weighted = grow(PLAIN, Problem(X, y, np.where(y, 1e-3, 5.0), [3]), seed=0, rounds=10).forest()
     assert_allclose(weighted.score(X), plain.score(X) + np.log(1e-3 / 5))
 
 
 def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed():
     (X, y), (fresh, truth) = table(2000), table(2000, seed=1)
     for recipe in recipes(len(y), y.sum(), 4):
-        first, again = (grow(recipe, X, y, None, [3], seed=2**40).forest().score(fresh) for _ in range(2))
+        first, again = (
+            grow(recipe, Problem(X, y, None, [3]), seed=2**40).forest().score(fresh) for _ in range(2)
+        )
         assert roc_auc_score(truth, first) > 0.92
         assert_array_equal(first, again)
 
@@ -122,8 +125,8 @@ def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed():
 def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
     y = np.asarray(y)
     for recipe in recipes(len(y), y.sum(), X.shape[1]):
-        grown = grow(recipe, X, y, None, [], seed=0, held_out=X, rounds=12)
-        assert grow(replace(recipe, leaves=40), X, y, None, [], seed=0, rounds=70).rounds[-1] == 70
+        grown = grow(recipe, Problem(X, y, None, []), seed=0, held_out=X, rounds=12)
+        assert grow(replace(recipe, leaves=40), Problem(X, y, None, []), seed=0, rounds=70).rounds[-1] == 70
         forest = Forest.from_state(grown.forest().to_state(), X.shape[1])
         assert np.isfinite(forest.score(X)).all()
         assert_allclose(forest.score(X), grown.held_out_scores[-1])
@@ -132,7 +135,7 @@ def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
 
 def test_lightgbm_errors_are_raised():
     with pytest.raises(RuntimeError, match="max_bin"):
-        grow(replace(PLAIN, settings={"max_bin": 1}), *table(50), None, [], seed=0)
+        grow(replace(PLAIN, settings=PLAIN.settings | {"max_bin": 1}), Problem(*table(50), None, []), seed=0)
 
 
 def test_a_library_that_cannot_load_is_reported(monkeypatch):
@@ -146,9 +149,10 @@ def test_a_library_that_cannot_load_is_reported(monkeypatch):
 def test_growing_imports_neither_scikit_learn_nor_pandas():
     script = """
 import sys, numpy as np
+from metricfit._trees.booster import Problem
 from metricfit._trees.grow import grow
 from metricfit._trees.recipes import recipes
-grow(recipes(50, 9, 1)[0], np.arange(50.0)[:, None], np.arange(50) < 9, None, [], seed=0, rounds=3)
+grow(recipes(50, 9, 1)[0], Problem(np.arange(50.0)[:, None], np.arange(50) < 9, None, []), seed=0, rounds=3)
 assert not {"sklearn", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

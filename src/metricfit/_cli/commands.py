@@ -22,6 +22,7 @@ from metricfit._cli.output import print_findings, print_json, say
 from metricfit._cli.repeats import with_repeats
 from metricfit._cli.results import print_info, print_result
 from metricfit._cli.waiting import waiting
+from metricfit._clock import counting
 from metricfit._errors import InputError
 from metricfit._files import check_output, is_standard_output
 from metricfit._report.spelling import counted
@@ -54,6 +55,20 @@ def fit(
             "--solver", metavar="NAME", help="Run one solver alone, such as exact or 1pmb. Default: auto."
         ),
     ] = None,
+    effort: Annotated[
+        str | None,
+        option(
+            "--effort",
+            metavar="LEVEL",
+            help="quick for a first look, or best to try much more. Default: normal.",
+        ),
+    ] = None,
+    time_limit: Annotated[
+        str | None,
+        option(
+            "--time-limit", metavar="LENGTH", help="Save the best model found within this time, such as 90s."
+        ),
+    ] = None,
     threshold: Threshold = None,
     noise: Noise = None,
     validation: Annotated[
@@ -83,7 +98,8 @@ def fit(
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
     options |= given(validation=validation and _source(validation), label_delay=label_delay)
-    with waiting(quiet=as_json):
+    options |= given(effort=effort, time_limit=time_limit)
+    with counting(), waiting(quiet=as_json):
         from metricfit._workflows.fit import fit
 
         trained = fit(_source(data), output=output, report=report, **options)

@@ -1,5 +1,6 @@
 """`metricfit.fit` as a scikit-learn estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from metricfit._types import Array
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.model import Model
 from metricfit._workflows.steps import train
+from metricfit._workflows.time_limit import TimeLimit
 
 
 class MetricClassifier(BinaryClassifier):
@@ -49,6 +51,8 @@ class MetricClassifier(BinaryClassifier):
         model: str = "auto",
         *,
         solver: str = "auto",
+        effort: str = "normal",
+        time_limit: str | float | None = None,
         threshold: str | None = None,
         noise: Any = None,
         memory: int | str = "1GB",
@@ -59,6 +63,8 @@ class MetricClassifier(BinaryClassifier):
         self.metric = metric
         self.model = model
         self.solver = solver
+        self.effort = effort
+        self.time_limit = time_limit
         self.threshold = threshold
         self.noise = noise
         self.memory = memory
@@ -75,7 +81,8 @@ class MetricClassifier(BinaryClassifier):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> "MetricClassifier":
         """Train. Rows with the same entry in `groups` are never split between training and testing."""
-        goal = Goal.of(self.metric, self.model, self.solver, self.noise, self.threshold, checked=False)
+        goal = Goal.of(self.metric, self.model, self.solver, self.noise, self.threshold, False, self.effort)
+        goal = replace(goal, limit=TimeLimit.of(self.time_limit))
         with self._all_or_nothing():
             X = self._table(X, reset=True)
             labels = checked_labels(y, X.shape[0])

@@ -3,17 +3,22 @@
 import logging
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import count
+from threading import Lock
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from metricfit._errors import InputError, import_extra, quote
+from metricfit._execution import resident
 from metricfit._execution.options import DataOptions
 from metricfit._execution.progress import advance
-from metricfit._execution.scan import AfterBatch, Executor, Piece, Summary, read_into
+from metricfit._execution.scan import AfterBatch, Ask, Executor, Piece, Summary, read_into
+from metricfit._execution.spill import free_space
 from metricfit._io.table import Part, Table
 from metricfit._threads import limit_threads, thread_count
 from metricfit._version import __version__
@@ -22,6 +27,7 @@ R = TypeVar("R")
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
+_ATTEMPTS = 5
 _PURPOSE = "Running on a cluster"
 
 
@@ -67,8 +73,11 @@ def _merge(*results: Any) -> Any:
 
 
 def _value(future: Any) -> Any:
-    result = future.result()
-    if isinstance(result, InputError):
+    return _raised(future.result())
+
+
+def _raised(result: Any) -> Any:
+    if isinstance(result, Exception):
         raise result
     return result
 
@@ -88,6 +97,47 @@ class DaskExecutor(Executor):
         for filled, outputs in self._each(partial(_with_outputs, summary.blank()), pieces, stage):
             summary.merge(filled)
             yield from outputs
+
+    @contextmanager
+    def keep(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
+        """Dask does not know of these summaries, so a lost worker's pieces are read again from here."""
+        name, lock, attempts = uuid4().hex, Lock(), count()
+        by_start = {piece.start: piece for piece in self._split(pieces, 1)}
+
+        def read(starts: Iterable[int]) -> None:
+            advance(f"{stage} on the cluster")
+            sent = self._send(partial(resident.take, name, next(attempts), summary.blank()))
+            futures = [self._submit(sent, by_start[start]) for start in starts]
+            while futures:  # A result that is still held would be computed again if its worker were lost.
+                _value(futures.pop(0))
+
+        def ask(question: Callable[[Any], Any]) -> list[Any]:
+            with lock:
+                for _ in range(_ATTEMPTS):
+                    replies = self._client.run(resident.answer, name, question, on_error="ignore").values()
+                    answers = [each for reply in replies for each in reply]
+                    held = [start for starts, _ in answers for start in starts]
+                    if sorted(held) == sorted(by_start):
+                        return [_raised(answer) for _, answer in answers]
+                    if len(set(held)) < len(held):
+                        self._client.run(resident.release, name, on_error="ignore")
+                        held = []
+                    read(sorted(by_start.keys() - held))
+            raise InputError(
+                "The Dask workers keep being lost. Look in their logs, and give them more memory."
+            )
+
+        try:
+            read(by_start)
+            yield ask
+        finally:
+            with suppress(OSError):
+                self._client.run(resident.release, name, on_error="ignore")
+
+    def free_space(self) -> int:
+        """Workers on one host share its disk, and each host gets about as many rows."""
+        by_host = {worker.rpartition(":")[0]: free for worker, free in self._client.run(free_space).items()}
+        return min(by_host.values(), default=0) * len(by_host)
 
     def _each(self, work: Callable[[Piece], R], pieces: Sequence[Piece], stage: str) -> Iterator[R]:
         pieces = self._split(pieces, 16)
@@ -124,11 +174,11 @@ class DaskExecutor(Executor):
         return self._client.submit(pickle.loads, pickle.dumps(work), pure=False)
 
     def _split(self, pieces: Sequence[Piece], per_slot: int) -> list[Piece]:
-        count = -(-per_slot * self._slots // len(pieces))
+        each = -(-per_slot * self._slots // len(pieces))
         return [
             replace(piece, part=part, start=piece.start + first)
             for piece in pieces
-            for part, first in piece.part.split(1 if piece.skip else count)
+            for part, first in piece.part.split(1 if piece.skip else each)
         ]
 
 

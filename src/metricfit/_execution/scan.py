@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from metricfit._execution.options import DataOptions
 from metricfit._execution.progress import advance
+from metricfit._execution.spill import free_space
 from metricfit._io.batch import Batch
 from metricfit._io.bundles import Bundle, bundles
 from metricfit._io.schema import Schema
@@ -44,6 +46,9 @@ class Summary(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Shed what need not be kept, or travel back from a worker, once the rows have been read."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give up any temporary files, after `Executor.keep`."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,8 @@ def read_into(summary: Summary, pieces: Sequence[Piece]) -> Iterator[Scanned]:
 
 
 AfterBatch = Callable[[Scanned], None]
+# Puts a question to summaries that stay where their rows were read, and returns each one's answer.
+Ask = Callable[[Callable[[Any], Any]], list[Any]]
 
 
 class Executor:
@@ -105,6 +112,17 @@ class Executor:
 
     def outputs(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
         return (step.output for step in self._steps(summary, pieces, stage))
+
+    @contextmanager
+    def keep(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
+        """Fill a summary that is too large to travel, and close it on leaving."""
+        with closing(summary):
+            self.fill(summary, pieces, stage, None)
+            yield lambda question: [question(summary)]
+
+    def free_space(self) -> int:
+        """The bytes that such summaries can keep in temporary files."""
+        return free_space()
 
     @staticmethod
     def _steps(summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Scanned]:

@@ -1,15 +1,17 @@
 """Holding and sorting more rows than fit in memory, in temporary files that vanish with the process."""
 
-import os
 import pickle
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, gettempdir
+from threading import Lock
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from metricfit._errors import InputError, quote
 from metricfit._io import arrow
 from metricfit._types import Array
 
@@ -19,24 +21,58 @@ _MOST_RUNS = 32
 _SMALLEST_RUN = 2**20
 
 
+class SpillError(InputError):
+    """A temporary file cannot be written."""
+
+
+def free_space() -> int:
+    """The bytes that temporary files can take."""
+    return shutil.disk_usage(gettempdir()).free
+
+
 class Spool(Generic[T]):
-    """Copies of objects, in order. They move to disk past `memory` bytes, and go when `files` closes."""
+    """Copies of objects, in order. They move to disk past `memory` bytes, and go when `files` closes.
+
+    Threads may share one.
+    """
 
     def __init__(self, memory: int, files: ExitStack) -> None:
-        self._file = files.enter_context(SpooledTemporaryFile(max(memory, 1), prefix="metricfit-"))  # noqa: SIM115
-        self._count = 0
+        self._file = SpooledTemporaryFile(max(memory, 1), prefix="metricfit-")  # noqa: SIM115
+        files.callback(self.close)
+        self._ends, self._lock = [0], Lock()
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
 
     def append(self, item: T) -> None:
-        self._file.seek(0, os.SEEK_END)
-        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
-        self._count += 1
+        with self._lock:
+            try:
+                self._file.seek(self._ends[-1])
+                pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+                self._file.flush()
+            except OSError as error:
+                raise SpillError(
+                    f"Cannot write a temporary file in {quote(gettempdir())}: {error.strerror}. "
+                    "Free some space there, or set TMPDIR to another folder."
+                ) from None
+            self._ends.append(self._file.tell())
+
+    def __getitem__(self, at: int) -> T:
+        with self._lock:
+            self._file.seek(self._ends[at])
+            return pickle.load(self._file)  # This process wrote the file, and it has no name.
+
+    def __iter__(self) -> Iterator[T]:
+        return (self[at] for at in range(len(self)))
 
     def drain(self) -> Iterator[T]:
         """Yield the objects once, then give their space back."""
-        self._file.seek(0)
-        for _ in range(self._count):
-            yield pickle.load(self._file)  # This process wrote the file, and it has no name.
-        self._file.close()
+        yield from self
+        self.close()
+
+    def close(self) -> None:
+        with suppress(OSError):  # On a full disk, closing tries the failed write again.
+            self._file.close()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The additive family: the linear one, with ramps between the quantiles of each number."""
 
-from metricfit._families.family import Proposal, Task
+from metricfit._families.family import Effort, Proposal, Task
 from metricfit._families.linear import BasisFamily
 from metricfit._families.linear_fit import Features
 from metricfit._families.training_set import TrainingSet
@@ -16,7 +16,7 @@ def additive_basis(training: TrainingSet) -> Basis:
 class AdditiveFamily(BasisFamily):
     name = "additive"
     prior_share = 0.05
-    can_be_quick = False
+    least_effort = Effort.NORMAL
     shows_effects = True
     features = Features(lambda training, _: additive_basis(training))
     rows_in_auto = 30_000
@@ -25,4 +25,4 @@ class AdditiveFamily(BasisFamily):
         if task.alone:
             return super().propose(training, task)
         bends = training.design.width <= DENSE_LIMIT and len(Ramps.learn(training.design, training.reference))
-        return Proposal([self._candidate(training, task, "logistic")] if bends else [])
+        return Proposal(self._beside_others(training, task, "logistic") if bends else [])

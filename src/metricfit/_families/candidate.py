@@ -19,6 +19,9 @@ class Trial:
 
     scores: Array  # (settings, test rows)
     scorer: Callable[[int], Any] | None  # The fitted model of any setting.
+    # If training could go on to later settings: from a number of threads to the trial that has done so.
+    further: "Callable[[int], Trial] | None" = None
+    late: bool = False  # Whether the deadline cut it short.
 
 
 class Candidate(ABC):
@@ -28,6 +31,9 @@ class Candidate(ABC):
     refits: bool = True
     # If it learns from rows that the sample dropped, a clause that says so.
     beyond_sample: str | None = None
+    from_disk: bool = False  # Whether it learns from `TrainingSet.disk`, where there is one.
+    trained_for: str = "log loss"  # Or a measure.
+    time_share: float = 1.0  # Its claim on a limited time.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -37,9 +43,13 @@ class Candidate(ABC):
     def trial(self, split: Split, merit: Merit | None, threads: int) -> Trial:
         """Train on a split, and score its test rows. `merit` may say when to stop.
 
-        The first trial ends before any other begins. The others may run at the same time.
+        The first trial ends before any other begins. The others may run at the same time. At the deadline it
+        returns a `late` trial, or raises `OutOfTime`.
         """
 
     @abstractmethod
     def refit(self, setting: int, threads: int, split: Split | None) -> Any:
-        """The model of one setting, trained on a split's rows, or without one on every row."""
+        """The model of one setting, trained on a split's rows, or without one on every row.
+
+        It may raise `OutOfTime`.
+        """

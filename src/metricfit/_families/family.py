@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import ClassVar
 
+from metricfit._errors import check_choice
 from metricfit._families.candidate import Candidate, Merit, Trial
 from metricfit._families.training_set import TrainingSet
 from metricfit._findings import Finding
@@ -15,6 +17,17 @@ from metricfit._summaries.table import Needs, TableSummary
 from metricfit.metrics._measure import Measure
 
 
+class Effort(IntEnum):
+    ROUGH = 0  # For `audit`, whose labels are in doubt. A candidate with settings must give log-odds.
+    QUICK = 1
+    NORMAL = 2
+    BEST = 3
+
+    @classmethod
+    def of(cls, name: str) -> "Effort":
+        return cls[check_choice("--effort", name, ("quick", "normal", "best")).upper()]
+
+
 @dataclass(frozen=True)
 class Task:
     """What is asked of the families."""
@@ -22,8 +35,7 @@ class Task:
     measure: Measure  # As the user wrote it. `TrainingSet.measure` has any count turned into a share.
     solver: str = "auto"
     alone: bool = False  # Whether this is the only family, and so can take all the time.
-    # Whether a rougher model will do, as for `audit`. A candidate with settings must then give log-odds.
-    quick: bool = False
+    effort: Effort = Effort.NORMAL
 
 
 @dataclass
@@ -37,8 +49,7 @@ class Family(ABC):
 
     name: ClassVar[str]  # As given to --model.
     prior_share: ClassVar[float] = 0.1  # Where its candidates, together, start from in a blend.
-    in_auto: ClassVar[bool] = True
-    can_be_quick: ClassVar[bool] = True
+    least_effort: ClassVar[Effort] = Effort.ROUGH  # From which `auto` tries it.
     cheap: ClassVar[bool] = False  # Whether fitting it on every fold costs little.
     # With fewer rows of a class, `auto` could not tell a good model of this family from a lucky one.
     fewest_rows: ClassVar[int] = 10

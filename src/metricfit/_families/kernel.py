@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from metricfit._families.additive import additive_basis
-from metricfit._families.family import Proposal, Task
+from metricfit._families.family import Effort, Proposal, Task
 from metricfit._families.linear import BasisFamily
 from metricfit._families.linear_fit import Features
 from metricfit._families.training_set import TrainingSet
@@ -22,7 +22,7 @@ def _kernel_basis(training: TrainingSet, split: Split) -> Basis:
 class KernelFamily(BasisFamily):
     name = "kernel"
     prior_share = 0.15
-    can_be_quick = False
+    least_effort = Effort.NORMAL
     features = Features(_kernel_basis, holds_rows=True)
     rows_in_auto = 20_000
 
@@ -30,5 +30,5 @@ class KernelFamily(BasisFamily):
         if task.alone:
             return super().propose(training, task)
         return Proposal(
-            [self._candidate(training, task, "exact")] if training.design.width <= DENSE_LIMIT else []
+            self._beside_others(training, task, "exact") if training.design.width <= DENSE_LIMIT else []
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from metricfit._errors import listed
 from metricfit._families.candidate import Candidate
-from metricfit._families.family import Family, Proposal, Task
+from metricfit._families.family import Effort, Family, Proposal, Task
 from metricfit._families.linear_fit import Features, LinearCandidate
 from metricfit._families.streaming import STREAMING_SOLVERS, StreamingFit
 from metricfit._families.training_set import TrainingSet
@@ -38,8 +38,16 @@ class BasisFamily(Family):
     def solvers(self, measure: Measure) -> tuple[str, ...]:
         return measure.definition.solvers
 
+    def needs(self, task: Task) -> Needs:
+        return Needs(again=task.alone and "exact" in self._solvers_to_try(task))
+
+    def _beside_others(self, training: TrainingSet, task: Task, usual: str) -> list[Candidate]:
+        """Its candidates in `auto`: one solver, and for the top of the list one that aims at it."""
+        aimed = self.solvers(task.measure)[:1] if training.aimed else ()
+        return [self._candidate(training, task, solver) for solver in (usual, *aimed)]
+
     def _solvers_to_try(self, task: Task) -> list[str]:
-        if task.quick:
+        if task.effort <= Effort.QUICK and task.solver == "auto":
             return ["logistic"]
         usual = ["logistic", "exact", self.solvers(task.measure)[0]]
         return list(dict.fromkeys(usual)) if task.solver == "auto" else [task.solver]
@@ -98,7 +106,12 @@ class LinearFamily(BasisFamily):
         return LinearScorer(basis, fit.coef, fit.intercept, np.zeros(basis.width))
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        if task.quick and not task.alone and len(training.data) > LONG_FOR_QUICK and training.design.dense:
+        if (
+            task.effort <= Effort.QUICK
+            and not task.alone
+            and len(training.data) > LONG_FOR_QUICK
+            and training.design.dense
+        ):
             return Proposal([])  # It would add little to the trees.
         stream: StreamingFit | None = training.observers.get(self.name)
         streamed: Candidate | None = stream.candidate(training) if stream else None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from metricfit._families.candidate import Candidate
 from metricfit._families.family import SimpleCandidate
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis
@@ -24,6 +25,7 @@ from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments, moments_fit
 from metricfit._types import Matrix
 from metricfit.metrics._definitions import Aim
+from metricfit.metrics._measure import AUC
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,12 @@ def solver_findings(fit: LinearFit) -> set[Finding]:
     return {Finding.warning("solver", message) for message in advised}
 
 
+def trained_for(solver: str, training: TrainingSet) -> str:
+    if solver in ("logistic", "plugin"):
+        return Candidate.trained_for
+    return AUC.key if solver == "exact" else training.measure_key
+
+
 class LinearCandidate(SimpleCandidate):
     """Its ridge is chosen on the first split, and serves the others."""
 
@@ -64,6 +72,7 @@ class LinearCandidate(SimpleCandidate):
     ) -> None:
         super().__init__(name, training)
         self._features, self._solver, self._most_rows = features, solver, most_rows
+        self.trained_for = trained_for(solver, training)
         self._moments: FoldMoments | None = None
         self._first: LinearFit | None = None
         self._basis: Basis | None = None

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from metricfit._families.candidate import Candidate, Merit, Trial
-from metricfit._families.family import Family, Proposal, Task
+from metricfit._families.family import Effort, Family, Proposal, Task
 from metricfit._families.training_set import TrainingSet
+from metricfit._features.design import DENSE_LIMIT
 from metricfit._model.scorers import NeighborScorer
 from metricfit._splits import Split
 
@@ -14,6 +15,8 @@ _COUNTS = (3, 5, 9, 15, 25, 41, 65, 101, 161, 255)
 
 class NeighborCandidate(Candidate):
     """Its settings are numbers of neighbours."""
+
+    trained_for = "nothing"
 
     def __init__(self, name: str, training: TrainingSet) -> None:
         super().__init__(name)
@@ -41,7 +44,8 @@ class NeighborCandidate(Candidate):
 
 class NeighborFamily(Family):
     name = "knn"
-    in_auto = False
+    least_effort = Effort.BEST
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        return Proposal([NeighborCandidate(self.name, training)])
+        wanted = task.alone or training.design.width <= DENSE_LIMIT
+        return Proposal([NeighborCandidate(self.name, training)] if wanted else [])

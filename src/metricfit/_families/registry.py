@@ -55,7 +55,7 @@ class Families:
         if task.solver != "auto":
             model = _family_of_solver(model, task)
         if model == "auto":
-            return cls(model, [f for f in FAMILIES if f.in_auto and (f.can_be_quick or not task.quick)], task)
+            return cls(model, [f for f in FAMILIES if f.least_effort <= task.effort], task)
         family = next(family for family in FAMILIES if family.name == model)
         if lacking := family.unavailable():
             raise InputError(f"--model {model} needs {lacking}. Reinstall it.")
@@ -64,7 +64,8 @@ class Families:
     def needs(self) -> Needs:
         each = [family.needs(self._asked_of(self.members)) for family in self.members]
         caps = [needs.most_rows for needs in each if needs.most_rows]
-        return Needs(any(needs.moments for needs in each), max(caps) if len(caps) == len(each) else None)
+        most_rows = max(caps) if len(caps) == len(each) else None
+        return Needs(any(needs.moments for needs in each), most_rows, any(needs.again for needs in each))
 
     def observers(self, summary: TableSummary) -> dict[str, Callable[[LabelledRows], None]]:
         task = self._asked_of(self.members)

@@ -86,6 +86,7 @@ class StreamingFit:
             f"linear {self._solver}", training, standardised(self._basis, fit, training.reference)
         )
         found.learned_from, found.findings = learned_from, solver_findings(fit)
+        found.trained_for = training.measure_key
         found.beyond_sample = f"The solver saw {self._rows:,} rows as they came"
         return found
 

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from metricfit._execution.scan import Ask
 from metricfit._features.design import DENSE_LIMIT, Design, commonest, count_keys
 from metricfit._features.rows import Rows
 from metricfit._features.scaling import Scaling
-from metricfit._objectives.boosting import derivatives
+from metricfit._objectives.boosting import Derivatives, aimed_at, derivatives
 from metricfit._sampling import thin
 from metricfit._splits import Split
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments
-from metricfit._summaries.passes import Rescan, RowSummary
+from metricfit._summaries.passes import Replay, Rescan, RowSummary
+from metricfit._trees.bins import Bins
 from metricfit._types import Array
 from metricfit.metrics._measure import Measure
 
@@ -23,22 +25,42 @@ _REFERENCE_ROWS = 4_000
 _FEWEST_ROWS = 5_000
 
 
+class Disk(NamedTuple):
+    """Every row of the table, as `RowsOnDisk`."""
+
+    bins: Bins
+    ask: Ask
+
+
 @dataclass
 class TrainingSet:
     data: LabelledRows  # The sample, weighted to stand for every row.
-    complete: bool  # Whether that is every row.
+    seen: Array  # How many negatives and positives the table has.
     testable: list[int]  # The folds that may be held out, in the order that they would be.
     scaling: Scaling  # Learned from the sample.
     linear_scaling: Scaling  # The prefix's unless that misled, so a linear model is the same in any memory.
-    measure: Measure
+    measure: Measure  # With any count of rows turned into a share.
+    measure_key: str  # As the user knows it.
     memory: int
     seed: int
     misled: list[str] = field(default_factory=list)  # The columns that the prefix's scaling distorts.
     # The ways to the rows that the sample dropped. Each is here only if its folds are those of `data`.
     moments: FoldMoments | None = None
     observers: Mapping[str, Any] = field(default_factory=dict)
-    rescan: Rescan | None = None
+    rescan: Rescan | Replay | None = None
+    disk: Disk | None = None
     held_out: LabelledRows | None = None  # The user's own, which nothing trains on.
+
+    @property
+    def complete(self) -> bool:
+        """Whether the sample is every row."""
+        return len(self.data) == self.seen.sum()
+
+    @cached_property
+    def aimed(self) -> Derivatives | None:
+        """A loss for the measure, if that looks only at the top of the list."""
+        masses = self.data.masses()
+        return aimed_at(self.measure, masses[1] / masses.sum())
 
     @property
     def scored(self) -> LabelledRows:

@@ -1,52 +1,110 @@
 """The family of boosted trees."""
 
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
 from threading import Lock
 from typing import Any
 
+import numpy as np
+
+from metricfit._clock import OutOfTime
 from metricfit._families.candidate import Candidate, Merit, Trial
-from metricfit._families.family import Family, Proposal, Task
-from metricfit._families.training_set import TrainingSet
+from metricfit._families.family import Effort, Family, Proposal, Task
+from metricfit._families.training_set import Disk, TrainingSet
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
+from metricfit._features.rows import Rows
 from metricfit._model.scorers import TreeScorer, tree_matrix
-from metricfit._splits import Split
+from metricfit._objectives.boosting import derivatives
+from metricfit._splits import Reach, Split
 from metricfit._summaries.labelled import LabelledRows
-from metricfit._trees.grow import Grown, grow, unavailable
-from metricfit._trees.recipes import Recipe, quick_recipes, recipes, rough_recipe, symmetric_recipes
+from metricfit._summaries.on_disk import Request, pooled_draw, unbinned
+from metricfit._summaries.table import Needs
+from metricfit._trees import recipes
+from metricfit._trees.booster import Problem
+from metricfit._trees.boosters import Draws
+from metricfit._trees.forest import Forest
+from metricfit._trees.grow import CHECKPOINTS, Grown, grow, unavailable
+from metricfit._trees.recipes import Recipe
 from metricfit._types import Array
 
 _ROUGH_SPARSE_COLUMNS = 200
+_MOST_DRAWN = 1_000_000
+
+
+def _coded(rows: Rows) -> range:
+    return range(rows.numbers.shape[1], rows.numbers.shape[1] + rows.codes.shape[1])
+
+
+def _problem(rows: LabelledRows, keys: Array) -> Problem:
+    return Problem(tree_matrix(rows.rows, keys), rows.y, rows.weight, _coded(rows.rows))
 
 
 class TreeCandidate(Candidate):
     """Its settings are numbers of rounds. `keys` are all the sparse columns, which each fit screens."""
 
-    def __init__(self, training: TrainingSet, recipe: Recipe, keys: Array) -> None:
+    time_share = 4.0
+
+    def __init__(self, training: TrainingSet, recipe: Recipe, keys: Array, *, from_disk: bool) -> None:
         super().__init__(recipe.name)
         self._training, self._recipe, self._keys = training, recipe, keys
-        rows = training.data.rows
-        self._coded = range(rows.numbers.shape[1], rows.numbers.shape[1] + rows.codes.shape[1])
+        self.from_disk = from_disk and not recipe.symmetric
+        self.trained_for = training.measure_key if recipe.objective else self.trained_for
         self._rounds: list[int] = []
         self._lock = Lock()
 
     def trial(self, split: Split, merit: Merit | None, threads: int) -> Trial:
-        held_out = tree_matrix(self._training.test_rows(split), self._keys)
-        grown = self._grow(split, threads, held_out=held_out, merit=merit)
-        with self._lock:
-            self._rounds = max(self._rounds, grown.rounds, key=len)
-        return Trial(grown.held_out_scores, lambda setting: self._scorer(grown, setting))
+        """A later trial may go as far as the first one went."""
+        return self._trial(split, merit, threads, max([self._recipe.most_rounds, *self._rounds]), None)
 
     def refit(self, setting: int, threads: int, split: Split | None) -> TreeScorer:
-        return self._scorer(
-            self._grow(split or self._training.whole, threads, rounds=self._rounds[setting]), setting
-        )
+        grown = self._grow(split or self._training.whole, threads=threads, rounds=self._rounds[setting])
+        if grown.late:
+            raise OutOfTime
+        return self._scorer(grown, setting)
+
+    def _trial(
+        self, split: Split, merit: Merit | None, threads: int, rounds: int, after: Grown | None
+    ) -> Trial:
+        held_out, recipe = tree_matrix(self._training.test_rows(split), self._keys), self._recipe
+        grown = self._grow(split, threads=threads, held_out=held_out, merit=merit, rounds=rounds, after=after)
+        with self._lock:
+            if after or not (grown.late and self._rounds):
+                self._rounds = max(self._rounds, grown.rounds, key=len)
+        trial = Trial(np.array(grown.held_out_scores), lambda at: self._scorer(grown, at), late=grown.late)
+        grown.held_out_scores = list(trial.scores)
+        later = rounds if grown.late else next(r for r in CHECKPOINTS if r > rounds)
+        if (grown.late or grown.rounds[-1] == rounds) and later <= recipe.further * recipe.most_rounds:
+            trial.further = lambda threads: self._trial(split, merit, threads, later, grown)
+        return trial
 
     def _scorer(self, grown: Grown, setting: int) -> TreeScorer:
-        return TreeScorer(self._coded.stop, self._keys, grown.forest(self._rounds[setting]))
+        return TreeScorer(
+            _coded(self._training.data.rows).stop, self._keys, grown.forest(self._rounds[setting])
+        )
 
-    def _grow(self, split: Split, threads: int, **stopping: Any) -> Grown:
-        rows, seed = self._training.training_rows(split), self._training.seed
-        X = tree_matrix(rows.rows, self._keys)
-        return grow(self._recipe, X, rows.y, rows.weight, self._coded, seed=seed, threads=threads, **stopping)
+    def _grow(self, split: Split, **how: Any) -> Grown:
+        training, disk, reach = self._training, self._training.disk, split.reach
+        if not (self.from_disk and disk and reach):
+            rows = _problem(training.training_rows(split), self._keys)
+            return grow(self._recipe, rows, seed=training.seed, **how)
+        grown = grow(self._recipe, self._draws(disk, reach), seed=training.seed, **how)
+        if self._rounds and not how.get("after"):  # Only the first trial may go further.
+            disk.ask(methodcaller("forget", (self.name, reach)))
+        return grown
+
+    def _draws(self, disk: Disk, reach: Reach) -> Draws:
+        training, masses = self._training, self._training.data.masses()
+        usual, size = masses / training.seen, min(len(training.data), _MOST_DRAWN)
+
+        def draw(forest: Forest) -> Problem:
+            seed, shift = (training.seed + len(forest)) % 2**32, float(np.log(usual[1] / usual[0]))
+            request = Request((self.name, reach), reach, forest, self._keys, shift, size, seed)
+            drawn = pooled_draw(disk.ask(methodcaller("draw", request)))
+            rows = replace(drawn.rows, rows=unbinned(drawn.rows.rows, disk.bins))
+            return replace(_problem(rows, self._keys), start=drawn.scores.astype(float), usual=usual)
+
+        return Draws(float(np.log(masses[1] / masses[0])), draw, disk.bins.settled)
 
 
 class TreeFamily(Family):
@@ -57,26 +115,50 @@ class TreeFamily(Family):
         problem = unavailable()
         return problem and f"LightGBM, which cannot be loaded ({problem})"
 
+    def needs(self, task: Task) -> Needs:
+        return Needs(again=task.effort >= Effort.NORMAL)
+
     def rough_fit(self, rows: LabelledRows, seed: int) -> TreeScorer:
         keys, counts = count_keys(rows.rows)
         sparse = split_keys(keys)[0] == SPARSE
         keys = commonest(keys[sparse], counts[sparse], _ROUGH_SPARSE_COLUMNS)
-        coded = range(rows.rows.numbers.shape[1], rows.rows.numbers.shape[1] + rows.rows.codes.shape[1])
-        grown = grow(
-            rough_recipe(len(rows)), tree_matrix(rows.rows, keys), rows.y, rows.weight, coded, seed=seed
-        )
-        return TreeScorer(coded.stop, keys, grown.forest())
+        grown = grow(recipes.rough_recipe(len(rows)), _problem(rows, keys), seed=seed)
+        if grown.late:
+            raise OutOfTime
+        return TreeScorer(_coded(rows.rows).stop, keys, grown.forest())
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        data, keys = training.data, training.key_counts[0]
+        keys = training.key_counts[0]
         keys = keys[split_keys(keys)[0] == SPARSE]
-        shape = (
-            len(data),
-            int(data.counts()[1]),
-            data.rows.numbers.shape[1] + data.rows.codes.shape[1] + len(keys),
-        )
-        if task.quick:
-            chosen = quick_recipes(*shape)
+        from_disk = self.needs(task).again and not training.complete
+        counts = training.seen if from_disk and training.rescan else training.data.counts()
+        shape = int(counts.sum()), int(counts[1]), _coded(training.data.rows).stop + len(keys)
+        if task.effort is Effort.ROUGH:
+            chosen = recipes.robust_recipes(*shape)
+        elif task.effort is Effort.QUICK:
+            chosen = [recipes.quick_recipe(*shape)]
         else:
-            chosen = recipes(*shape) + ([] if len(keys) else symmetric_recipes(*shape))
-        return Proposal([TreeCandidate(training, recipe, keys) for recipe in chosen])
+            chosen = (recipes.thorough_recipes if task.effort is Effort.BEST else recipes.recipes)(*shape)
+            chosen += _aimed(chosen[:2], training, task) + (
+                [] if len(keys) else recipes.symmetric_recipes(*shape)
+            )
+        return Proposal([TreeCandidate(training, recipe, keys, from_disk=from_disk) for recipe in chosen])
+
+
+def _aimed(usual: list[Recipe], training: TrainingSet, task: Task) -> list[Recipe]:
+    """Twins of the usual models that train for the measure."""
+    aimed = [replace(r, name=f"focused {r.name}", objective=training.aimed) for r in usual if training.aimed]
+    if task.effort is Effort.BEST and not task.measure.needs_threshold:
+        # Pairs gain most with small trees, and overfit with large ones.
+        pairwise = partial(derivatives, training.measure)
+        aimed.append(
+            replace(
+                usual[0],
+                name="pairwise trees",
+                objective=pairwise,
+                leaves=min(usual[0].leaves, 31),
+                further=1,
+                bags=1,
+            )
+        )
+    return aimed

@@ -20,7 +20,7 @@ def checked_result(result: Any) -> FitResult:
     saved_number(result["threshold"])
     texts = [result["chosen"], result["threshold_rule"], held["method"]]
     for candidate in _list(result["candidates"]):
-        texts.append(candidate["name"])
+        texts += [candidate["name"], candidate.get("trained_for", "")]
         for number in (
             candidate["value"],
             candidate["seconds"],

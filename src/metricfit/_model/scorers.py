@@ -142,7 +142,7 @@ class TreeScorer(Scorer):
         columns = [part.forest.trees.column for part in parts]
         split_on = [part.keys[own[own >= dense] - dense] for part, own in zip(parts, columns)]
         keys = np.unique(np.concatenate(split_on))
-        forest = Forest.weighted_sum([part.forest for part in parts], np.ones(len(parts)))
+        forest = Forest.total([part.forest for part in parts])
         column = forest.trees.column
         column[column >= dense] = dense + np.searchsorted(keys, np.concatenate(split_on))
         return cls(dense, keys, forest)

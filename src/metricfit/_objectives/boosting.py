@@ -1,5 +1,7 @@
 """The gradient and diagonal Hessian that boosting uses for each measure."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -14,9 +16,28 @@ from metricfit.metrics._measure import Measure
 # Each loss's second derivative where all scores are equal. The square and hinge losses are left
 # out: with trees they can fall 0.01 or more short of log loss.
 CURVATURES = {"logistic": 0.25, "exponential": 1.0}
+RANKING_LOSSES = (*CURVATURES, "focused")
 RIDGE = 0.05
 _REST = 0.6  # The weight left to all negatives. With little, long steps chase whichever rows are on top.
 _FEWEST_NEGATIVES = 50  # Fewer at the top would take turns to be pushed down, one tree each.
+_FOCUS_REST, _FOCUS_SLOPE, _NARROWEST_FOCUS, _WIDEST_FOCUS = 0.05, 1.5, 0.1, 0.5
+_SCORE_BINS = 1024
+
+# From scores, labels and weights to each row's gradient and Hessian.
+Derivatives = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+
+def aimed_at(measure: Measure, positive_share: float) -> Derivatives | None:
+    """What trees train on for the measure, or None where that would differ little from log loss."""
+    if measure.needs_threshold:
+        return partial(derivatives, measure) if measure.definition.aim is Aim.F_BETA else None
+    share = _focus_share(measure, positive_share)
+    return partial(_focused, share) if share <= _WIDEST_FOCUS else None
+
+
+def log_loss(scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+    probability = _sigmoid(scores)
+    return weight * (probability - y), weight * probability * (1 - probability)
 
 
 def derivatives(
@@ -25,6 +46,8 @@ def derivatives(
     """Each row's gradient and Hessian, for rows of both classes. `loss` and `ridge` are for rankings."""
     if measure.needs_threshold:
         return _deciding(measure, scores, y, weight)
+    if loss == "focused":
+        return _focused(_focus_share(measure, weight[y].sum() / weight.sum()), scores, y, weight)
     return _ranking(measure, loss, ridge, scores, y, weight)
 
 
@@ -62,5 +85,34 @@ def _deciding(measure: Measure, scores: Array, y: Array, weight: Array) -> tuple
         flagging_all = positives / (beta2 * positives + weight.sum())
         threshold = max(now, flagging_all)  # v / (1 + β²)
         weight = weight * 2 * np.where(y, 1 - threshold, threshold)
-    probability = 0.5 + 0.5 * np.tanh(scores / 2)
-    return weight * (probability - y), weight * probability * (1 - probability)
+    return log_loss(scores, y, weight)
+
+
+def _focused(share: float, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+    """The derivatives of log loss, each row's times a factor that rises with its score.
+
+    The factor does not depend on the label, so the best scores are still the log odds.
+    """
+    gradient, hessian = log_loss(scores, y, weight)
+    factor = _focus(share, scores, y, weight)
+    factor *= hessian.sum() / max(hessian @ factor, 1e-300)
+    return gradient * factor, hessian * factor
+
+
+def _focus(share: float, scores: Array, y: Array, weight: Array) -> Array:
+    """How much each row matters: little if its log odds lie below the top `share` of the negatives."""
+    negative, lowest = weight * ~y, scores.min()
+    width = max(scores.max() - lowest, 1e-9) / _SCORE_BINS
+    below = np.bincount(((scores - lowest) / width).astype(np.intp), negative).cumsum()
+    cut = lowest + width * np.searchsorted(below, (1 - share) * below[-1])
+    return _FOCUS_REST + _sigmoid(_FOCUS_SLOPE * (scores - cut))
+
+
+def _focus_share(measure: Measure, positive_share: float) -> float:
+    """The share of the negatives in focus. It is wider than the measure's, so as not to fit a few rows."""
+    depth = objectives_for(measure).depth(measure.value or 0, positive_share)
+    return min(max(2 * depth, _NARROWEST_FOCUS), 1.0)
+
+
+def _sigmoid(scores: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(scores / 2)

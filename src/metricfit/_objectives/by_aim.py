@@ -54,7 +54,7 @@ class Objectives:
 
 
 _BY_AIM = {
-    Aim.ALL_PAIRS: Objectives(_bands_up_to_fpr, paired=lambda *_: 1.0),
+    Aim.ALL_PAIRS: Objectives(_bands_up_to_fpr, depth=lambda *_: 1.0, paired=lambda *_: 1.0),
     Aim.UP_TO_FPR: Objectives(_bands_up_to_fpr, PartialAUC, lambda rate, _: rate, lambda rate, *_: rate),
     Aim.AT_FPR: Objectives(
         convex=lambda rate: PartialAUC(_around(rate)),
@@ -72,7 +72,7 @@ _BY_AIM = {
     Aim.F_BETA: Objectives(convex=FBeta),
     Aim.AVERAGE_PRECISION: Objectives(_bands_by_precision),
     Aim.CUT_NEAR_TOP: Objectives(),
-    Aim.CUT_ANYWHERE: Objectives(paired=lambda *_: 1.0),
+    Aim.CUT_ANYWHERE: Objectives(depth=lambda *_: 1.0, paired=lambda *_: 1.0),
 }
 
 

@@ -80,10 +80,11 @@ def candidates(result: Result) -> TextTable | None:
     if not result.get("candidates"):
         return None
     rows = [
-        [c["name"], decimal(c.get("value")), f"{c['seconds']:.1f}", _outcome(c)] for c in result["candidates"]
+        [c["name"], c.get("trained_for", ""), decimal(c.get("value")), f"{c['seconds']:.1f}", _outcome(c)]
+        for c in result["candidates"]
     ]
     measure = result["metric"] + (", corrected" if rates(result) else "")
-    return TextTable("Candidates", ["Candidate", measure, "Seconds", "Outcome"], rows)
+    return TextTable("Candidates", ["Candidate", "Trained for", measure, "Seconds", "Outcome"], rows)
 
 
 def _outcome(candidate: Result) -> str:

@@ -7,13 +7,12 @@ have. Each match is of quantiles, so no label enters it and no order changes.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from metricfit._model.scorers import Blend
 from metricfit._selection.search import ModelSearch, Selection
-from metricfit._splits import Split
+from metricfit._splits import Reach, Split
 from metricfit._types import Array
 
 _SPARED_FOLDS = (0, 1)
@@ -28,12 +27,19 @@ def carried_over(search: ModelSearch, selection: Selection, refit: Blend) -> Sel
         return selection
     train = np.ones(len(data), bool)
     train[tested[spare]] = False
-    stand_in = search.refitted(selection.choice, Split(train, tested[spare], frozenset(), by_folds=False))
+    earliest = search.validation.splits[-1].period
+    period = earliest and Reach(frozenset(_SPARED_FOLDS), earliest.start)
+    split = Split(train, tested[spare], frozenset(), by_folds=False, period=period)
+    stand_in = search.refitted(selection.choice, split)
     unknown, known = data[tested[spare]], data[tested[~spare]]
     to_stand_in = _matching(selection.scores[spare], stand_in.score(unknown.rows), unknown.weight)
     to_refit = _matching(stand_in.score(known.rows), refit.score(known.rows), known.weight)
-    scores, honest = (to_refit(to_stand_in(some)) for some in (selection.scores, selection.honest))
-    return replace(selection, scores=scores, honest=honest)
+
+    def moved(scores: Array) -> Array:
+        return to_refit(to_stand_in(scores))
+
+    unsampled = selection.unsampled and selection.unsampled.moved(moved)
+    return Selection(selection.choice, moved(selection.scores), moved(selection.honest), unsampled)
 
 
 def _matching(source: Array, target: Array, weight: Array | None) -> Callable[[Array], Array]:

@@ -12,6 +12,7 @@ from metricfit.noise._corrected import corrected_where_possible
 
 _STEADY = Measure("auc"), Measure("ap")
 _DRAWS = 16
+_WORTHWHILE, _CLEAR = 0.03, 2.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ class Criterion:
     def merit(self, scores: Array) -> float:
         """What a candidate's setting, such as its number of rounds, is chosen by."""
         return self.steadied(scores)
+
+    def still_gains(self, scores: Array) -> bool:
+        """Whether the last of some settings closes a good part of what the first left to gain."""
+        first, last = self.steadied(scores[0]), self.steadied(scores[-1])
+        large = last - first > _WORTHWHILE * (1 + len(_STEADY) - first)
+        return large and self.lead(scores[-1], scores[0], steadied=True) > _CLEAR
 
     def lead(
         self, first: Array, second: Array, *, steadied: bool = False, groups: Array | None = None

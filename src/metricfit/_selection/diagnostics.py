@@ -13,6 +13,7 @@ from metricfit._features.rows import Rows, fingerprints
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
 from metricfit._io.cells.words import alike
+from metricfit._selection.figures import HeldOut
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.scores import FEW_OF_A_CLASS
 from metricfit._summaries.table import TableSummary
@@ -42,20 +43,28 @@ def diagnose(summary: TableSummary, training: TrainingSet) -> list[Finding]:
     ]
 
 
-def what_trained_on_what(summary: TableSummary, candidates: Collection[Candidate]) -> list[Finding]:
+def what_trained_on_what(
+    summary: TableSummary, candidates: Collection[Candidate], held: HeldOut, *, with_state: bool
+) -> list[Finding]:
     """Past the memory allowed, say which models had only the sample."""
-    sample = summary.sample
-    if sample.complete:
-        return []
-    kept = f"a sample of {len(sample):,} of the {sample.seen.sum():,} rows"
-    beyond = [candidate.beyond_sample for candidate in candidates if candidate.beyond_sample]
-    if not beyond:
-        message = f"The model was trained on {kept}. A larger --memory keeps more."
-    elif len(beyond) == len(candidates):
-        message = f"{'. '.join(beyond)}. The threshold and the figures come from {kept}."
-    else:
-        message = f"{'. '.join(beyond)}, and the others from {kept} (see --memory)."
-    return [Finding.info("sampled", message)]
+    sample, sentences = summary.sample, []
+    if not sample.complete:
+        kept = f"a sample of {len(sample):,} of the {sample.seen.sum():,} rows"
+        beyond = ". ".join(dict.fromkeys(filter(None, (candidate.beyond_sample for candidate in candidates))))
+        if not beyond:
+            sentences = [f"The model was trained on {kept}. A larger --memory keeps more."]
+        elif all(candidate.beyond_sample for candidate in candidates):
+            uses = "The choice of settings comes" if held.unsampled else "The threshold and the figures come"
+            sentences = [f"{beyond}. {uses} from {kept}."]
+        else:
+            sentences = [f"{beyond}, and the others from {kept} (see --memory)."]
+        if with_state and any(candidate.from_disk for candidate in candidates):
+            sentences.append(
+                "A --state folder keeps only that sample; without it, trees learn from every row."
+            )
+    if held.unsampled:
+        sentences.append(f"The threshold and the figures come from all {held.counts.sum():,} held-out rows.")
+    return [Finding.info("sampled", " ".join(sentences))] if sentences else []
 
 
 def on_weights(summary: TableSummary, counts: Mapping[str, int]) -> list[Finding]:

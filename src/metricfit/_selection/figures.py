@@ -8,11 +8,12 @@ import numpy as np
 from metricfit._results import Estimates
 from metricfit._selection.estimates import estimates
 from metricfit._selection.optimism import as_on_new_rows
-from metricfit._selection.search import NO_NOISE, ModelSearch
+from metricfit._selection.search import NO_NOISE, ModelSearch, Selection
+from metricfit._selection.tail import Unsampled
 from metricfit._selection.thresholds import Threshold
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import design_effects
+from metricfit.metrics._grouped import design_effects, unthinned
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, delong
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold
@@ -42,16 +43,26 @@ class HeldOut:
     measures: dict[str, Measure]
     cut: float  # The saved threshold, on the scale of these scores.
     seed: int
+    unsampled: Unsampled | None = None
 
     @classmethod
-    def of(cls, search: ModelSearch, honest: Array, threshold: Threshold, asked: Measure) -> "HeldOut":
+    def of(cls, search: ModelSearch, selection: Selection, threshold: Threshold, asked: Measure) -> "HeldOut":
         """`asked` is the measure as the user wrote it."""
         y, weight, training = search.criterion.y, search.criterion.weight, search.training
         group = None if training.scored.group is None else training.scored.group[search.tested]
-        cut = threshold.value
+        cut, honest, unsampled = threshold.value, selection.honest, selection.unsampled
         if threshold.moved_by_ties:
-            cut = choose_threshold(threshold.rule, Curve.of(y, honest, weight))
-        return cls(y, honest, weight, group, {asked.key: training.measure, AUC.key: AUC}, cut, training.seed)
+            cut, unsampled = choose_threshold(threshold.rule, Curve.of(y, honest, weight)), None
+        return cls(
+            y,
+            honest,
+            weight,
+            group,
+            {asked.key: training.measure, AUC.key: AUC},
+            cut,
+            training.seed,
+            unsampled,
+        )
 
     def __getitem__(self, index: slice) -> "HeldOut":
         weight, group = (None if column is None else column[index] for column in (self.weight, self.group))
@@ -59,7 +70,14 @@ class HeldOut:
 
     @cached_property
     def curve(self) -> Curve:
+        if self.unsampled:
+            return self.unsampled.joined(self.y, self.scores)
         return Curve.of(self.y, self.scores, self.weight)
+
+    @property
+    def counts(self) -> Array:
+        """Negatives and positives."""
+        return np.bincount(self.y, minlength=2) + (self.unsampled.counts if self.unsampled else 0)
 
     def widening(self, common: float = 1.0) -> dict[str, float]:
         """The factor on each figure's standard error."""
@@ -68,7 +86,8 @@ class HeldOut:
             effects = design_effects(
                 self.measures, self.y, self.scores, self.weight, self.group, self.cut, self.seed
             )
-        return {key: common * effect for key, effect in effects.items()}
+        share = float((np.bincount(self.y, minlength=2) / self.counts).min())
+        return {key: common * unthinned(effect, share) for key, effect in effects.items()}
 
 
 def estimate_figures(held: HeldOut, threshold: Threshold, rates: Rates | None, *, refitted: bool) -> Figures:

@@ -81,7 +81,8 @@ def fit_best(problem: TopProblem, alpha: float | str, seed: int) -> LinearFit:
     solving = _Solving(problem, weight, alpha, rng)
     candidates = [_SolverCandidate(name, solving) for name in names]
     trials = Trials(candidates, splits, Criterion(measure, y, weight), keep_scorers=True)
-    trials.run(range(len(splits)))
+    trials.start()
+    trials.finish(trials.entries, len(splits))
 
     def merit(entry: Entry) -> float:
         """Each split's fit has a scale and a threshold of its own, so their scores are not pooled."""

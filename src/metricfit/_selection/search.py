@@ -1,10 +1,11 @@
 """The search for a blend: try the candidates, drop the hopeless, and give the others their shares."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from metricfit._clock import time_left
+from metricfit._families.candidate import Candidate
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._findings import Finding
@@ -14,6 +15,7 @@ from metricfit._sampling import thin
 from metricfit._selection.blending import Choice, HeldOutScores
 from metricfit._selection.criterion import Criterion
 from metricfit._selection.splits import Validation
+from metricfit._selection.tail import Unsampled
 from metricfit._selection.trials import Entry, Trials
 from metricfit._splits import Split, deal
 from metricfit._summaries.labelled import FOLDS
@@ -24,6 +26,7 @@ _CHOICE_ROWS = 40_000
 # With this many held-out rows of each class, choosing by them flatters a figure too little to see.
 _PLAIN_FROM = 10_000
 _WITHIN_NOISE = 2.0
+_REFIT_COST = 1.2  # In splits.
 NO_NOISE = (0.0, 0.0)
 
 
@@ -34,6 +37,7 @@ class Selection:
     choice: Choice
     scores: Array  # Under the choice itself. They set the threshold and the probabilities.
     honest: Array  # Under choices made without the row's part. They give the reported figures.
+    unsampled: Unsampled | None = None  # The held-out rows that the sample dropped, if they were scored.
 
 
 class ModelSearch:
@@ -46,24 +50,74 @@ class ModelSearch:
         validation: Validation,
         by: type[Criterion] = Criterion,
     ) -> None:
-        self.training, self.validation, self._families = training, validation, candidates.families
+        self.training, self._planned, self._families = training, validation, candidates.families
         data, splits = training.data, validation.splits
-        everyone = by(training.measure, training.scored.y, training.scored.weight)
-        self.tested = validation.tested
-        self.criterion = everyone[self.tested]
+        self._everyone = by(training.measure, training.scored.y, training.scored.weight)
         # The smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
         room = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
-        self._trials = Trials(
-            self._families, splits, everyone, keep_scorers=not validation.refit, most_at_once=room
-        )
-        self._trials.run([0])
+        keep = not validation.refit or not training.complete
+        self._trials = Trials(self._families, splits, self._everyone, keep_scorers=keep, most_at_once=room)
+        self._trials.start()
         self._standing = self._trials.entries
+        self._hold_out(1, refit=validation.refit)
+        self._go_further()
         self._dropped = self._hopeless() if len(splits) > 1 and len(self._standing) > 1 else {}
         self._standing = [entry for entry in self._standing if entry not in self._dropped]
-        self._trials.run(range(1, len(splits)), self._standing)
-        self._scores = self._held_out_scores()
+        count, refit = self._affordable()
+        self._hold_out(self._trials.finish(self._standing, count), refit=refit)
 
-    @cached_property
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Those that were tried."""
+        return [entry.candidate for entry in self._trials.entries]
+
+    @property
+    def hurried(self) -> bool:
+        """Whether the deadline has changed anything."""
+        return self.validation is not self._planned or self._late or bool(self._trials.untried)
+
+    @property
+    def _late(self) -> bool:
+        return any(entry.trials[0].late for entry in self._trials.entries)
+
+    def forgo_refit(self) -> None:
+        """Make do with the first split's models, and with the rows that they were scored on."""
+        self._hold_out(1, refit=False)
+
+    def _hold_out(self, count: int, *, refit: bool) -> None:
+        """Go by the first `count` splits from now on."""
+        self.validation = self._planned.shortened(count, refit=refit)
+        self.tested = self.validation.tested
+        self.criterion = self._everyone[self.tested]
+        families = [self._families[entry.candidate] for entry in self._standing]
+        prior = np.array([family.prior_share / families.count(family) for family in families])
+        self._scores = HeldOutScores([entry.scores(count) for entry in self._standing], prior)
+
+    def _go_further(self) -> None:
+        """Train on, for as long as held-out rows clearly gain from a candidate that the blend uses."""
+        criterion, rows = self._choosers(self.criterion)
+        growing = self._standing if criterion.able else []
+        while time_left() > 0:
+            firsts = {entry: entry.trials[0] for entry in growing if entry.trials[0].further}
+            growing = [
+                e for e, t in firsts.items() if t.late or criterion[rows].still_gains(t.scores[-3:, rows])
+            ]
+            used = self.chosen(self.choose()) if growing else []
+            if not (growing := [entry for entry in growing if entry in used]):
+                return
+            self._trials.go_further(growing)
+            self._hold_out(1, refit=self._planned.refit)
+
+    def _affordable(self) -> tuple[int, bool]:
+        """For how many splits there is time, and whether for a refit too, by what the first one took."""
+        plan, seconds = self._planned, [entry.seconds for entry in self._standing]
+        each = max(*seconds, sum(seconds) / self._trials.at_once(len(seconds)), 1e-3)
+        spare = time_left() / each - _REFIT_COST * plan.refit * (1 + plan.is_backtest)
+        if spare < 0 or self._late:
+            return 1, False
+        return 1 + int(min(spare, len(plan.splits) - 1)), plan.refit
+
+    @property
     def _parts(self) -> Array:
         """The held-out rows in parts, for cross-fitting. A group stays in one part."""
         group, y = self.training.scored.group, self.criterion.y
@@ -91,10 +145,13 @@ class ModelSearch:
             honest = self._scores.cross_fitted(*choosers, self._parts, scores)
         return Selection(choice, scores, honest)
 
-    def blend(self, choice: Choice, split: int = 0) -> Blend:
-        """The chosen blend: trained on every row, or if the validation has no refit, that of one split."""
+    def blend(self, choice: Choice) -> Blend:
+        """The chosen blend: trained on every row, or without a refit, that of the first split."""
         if self.validation.refit:
             return self.refitted(choice)
+        return self.of_split(choice, 0)
+
+    def of_split(self, choice: Choice, split: int) -> Blend:
         return self._blend_of(choice, [entry.scorer(split, setting) for entry, setting in self._used(choice)])
 
     def refitted(self, choice: Choice, split: Split | None = None) -> Blend:
@@ -121,6 +178,7 @@ class ModelSearch:
         return [
             {
                 "name": entry.candidate.name,
+                "trained_for": entry.candidate.trained_for,
                 "value": values[entry],
                 "seconds": round(entry.seconds, 3),
                 "weight": float(shares.get(entry, 0.0)),
@@ -145,14 +203,9 @@ class ModelSearch:
         )
         return [Finding.info("within-noise", message), *findings]
 
-    def _held_out_scores(self) -> HeldOutScores:
-        families = [self._families[entry.candidate] for entry in self._standing]
-        prior = np.array([family.prior_share / families.count(family) for family in families])
-        return HeldOutScores([entry.scores() for entry in self._standing], prior)
-
     def _choosers(self, criterion: Criterion) -> tuple[Criterion, Array]:
-        """A bounded draw of the first held-out rows, and their criterion with weights that undo the draw."""
-        y, priority = criterion.y, self.training.scored.priority[self.tested[: len(criterion.y)]]
+        """A bounded draw of the held-out rows, and their criterion with weights that undo the draw."""
+        y, priority = criterion.y, self.training.scored.priority[self.tested]
         rows = thin(y, priority, np.ones(len(y), bool), _CHOICE_ROWS)
         if len(rows) == len(y):
             return criterion, rows
@@ -163,7 +216,6 @@ class ModelSearch:
 
     def _hopeless(self) -> dict[Entry, float]:
         """The entries that the first split rules out, with their values there."""
-        criterion = self.criterion[np.arange(len(self.validation.splits[0].test))]
-        first = self._held_out_scores()
+        criterion, first = self.criterion, self._scores
         verdicts = zip(self._standing, first.hopeless(*self._choosers(criterion)), first.scores)
         return {entry: max(map(criterion.value, scores)) for entry, hopeless, scores in verdicts if hopeless}

@@ -1,5 +1,6 @@
 """Which rows are held out, and whether the saved model then trains on them too."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._families.candidate import Candidate
+from metricfit._families.family import Effort
 from metricfit._splits import Split, deal
 from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._summaries.table import FEWEST_OF_A_CLASS
@@ -14,9 +16,9 @@ from metricfit._trees.recipes import LONG_FOR_QUICK
 from metricfit._types import Array
 
 # Folds are held out until they hold this many rows of the rarer class.
-_ENOUGH, _ENOUGH_IF_CHEAP = 1_200, 20_000
+_ENOUGH, _ENOUGH_IF_CHEAP = {Effort.QUICK: 200, Effort.NORMAL: 1_200, Effort.BEST: 2_400}, 20_000
 # With this many rows of the rarer class, the saved model can do without a fold.
-_PLENTY = 25_000
+_PLENTY = {Effort.QUICK: 1_000, Effort.NORMAL: 25_000, Effort.BEST: math.inf}
 # Below this many, chance would leave the folds uneven enough to matter.
 _FEW = 1_000
 
@@ -44,6 +46,25 @@ class Validation:
     def tested(self) -> Array:
         """The positions of the held-out rows, split by split."""
         return np.concatenate([split.test for split in self.splits])
+
+    def shortened(self, count: int, *, refit: bool) -> "Validation":
+        """With only the first splits, for lack of time."""
+        if count == len(self.splits) and refit == self.refit:
+            return self
+        method = backtest_method(count) if self.is_backtest else _folds_method(count, refit=refit)
+        return Validation(self.splits[:count], refit, method)
+
+
+def backtest_method(windows: int) -> str:
+    return f"a backtest in {windows} windows" if windows > 1 else "the latest rows"
+
+
+def _folds_method(count: int, *, refit: bool) -> str:
+    if not refit:
+        return "reserved rows"
+    return (
+        f"{FOLDS}-fold cross-validation" if count == FOLDS else f"{count} of {FOLDS} cross-validation folds"
+    )
 
 
 def hashed_folds(rows: LabelledRows) -> Folds:
@@ -76,30 +97,27 @@ def _stratified_groups(rows: LabelledRows, group: Array) -> Array | None:
 
 
 def plan_validation(
-    rows: LabelledRows, testable: list[int], candidates: Collection[Candidate], *, cheap: bool
+    rows: LabelledRows, testable: list[int], candidates: Collection[Candidate], *, cheap: bool, effort: Effort
 ) -> Validation:
     """Hold out as few folds as give a steady estimate, and none that a candidate has learned from."""
     folds = [k for k in testable if not any(k in candidate.learned_from for candidate in candidates)]
     counts, rare = rows.fold_counts(), int(rows.counts().min())
-    plenty = rare >= _PLENTY and not cheap and rows.checked is None
+    plenty = rare >= _PLENTY[effort] and (not cheap or effort is Effort.QUICK) and rows.checked is None
     if plenty or not all(candidate.refits for candidate in candidates):
         reserved = sorted(folds, key=lambda k: not counts[k].all())[:1]
         return _checked(
-            rows, Validation([Split.without([k], rows.fold) for k in reserved], False, "reserved rows")
+            rows,
+            Validation(
+                [Split.without([k], rows.fold) for k in reserved], False, _folds_method(1, refit=False)
+            ),
         )
     # With verified labels every fold is held out, so that each has a held-out score beside it.
-    count = (
-        FOLDS
-        if rows.checked is not None
-        else int(np.ceil(FOLDS * (_ENOUGH_IF_CHEAP if cheap else _ENOUGH) / rare))
-    )
+    enough = _ENOUGH_IF_CHEAP if cheap else _ENOUGH[effort]
+    count = FOLDS if rows.checked is not None else math.ceil(FOLDS * enough / rare)
     while count < len(folds) and counts[folds[:count]].sum(axis=0).min() < FEWEST_OF_A_CLASS:
         count += 1
     splits = [Split.without([k], rows.fold) for k in folds[:count]]
-    method = f"{len(splits)} of {FOLDS} cross-validation folds"
-    return _checked(
-        rows, Validation(splits, True, f"{FOLDS}-fold cross-validation" if len(splits) == FOLDS else method)
-    )
+    return _checked(rows, Validation(splits, True, _folds_method(len(splits), refit=True)))
 
 
 def plan_own_rows(rows: LabelledRows, held_out: LabelledRows) -> Validation:

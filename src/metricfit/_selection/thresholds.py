@@ -11,7 +11,7 @@ import numpy as np
 from metricfit._features.rows import fingerprints
 from metricfit._findings import Finding
 from metricfit._model.scorers import Blend
-from metricfit._selection.search import ModelSearch
+from metricfit._selection.search import ModelSearch, Selection
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._thresholds import Rule, choose_threshold, threshold_findings
@@ -33,11 +33,11 @@ class Threshold:
 
 
 def set_threshold(
-    search: ModelSearch, scores: Array, blend: Blend, rule: Rule, text: str, rates: tuple[float, float]
+    search: ModelSearch, selection: Selection, blend: Blend, rule: Rule, text: str, rates: tuple[float, float]
 ) -> Threshold:
-    """`scores` are the held-out scores of `blend`, and `rule` is the user's `text`, as a share."""
-    y, weight = search.criterion.y, search.criterion.weight
-    curve, met = Curve.of(y, scores, weight), rule
+    """`selection` has the held-out scores of `blend`, and `rule` is the user's `text`, as a share."""
+    y, weight, scores, met = search.criterion.y, search.criterion.weight, selection.scores, rule
+    curve = selection.unsampled.joined(y, scores) if selection.unsampled else Curve.of(y, scores, weight)
     true = corrected_curve(curve, rates)
     threshold = choose_threshold(rule, true)
     tied = _as_saved(search, scores, blend) if search.validation.refit else scores

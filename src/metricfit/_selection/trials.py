@@ -1,13 +1,17 @@
 """Running candidates on splits. `fit`, `audit` and the estimators' `solver="auto"` all do it here."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
 
+from metricfit._clock import OutOfTime, check_time, time_left, within
 from metricfit._execution.progress import advance
 from metricfit._families.candidate import Candidate, Trial
 from metricfit._selection.criterion import Criterion
@@ -26,10 +30,12 @@ class Entry:
     trials: list[Trial] = field(default_factory=list)
     seconds: float = 0.0
 
-    def scores(self) -> Array:
-        """Held-out scores by setting. A trial that stopped early repeats its last."""
-        most = max(len(trial.scores) for trial in self.trials)
-        return np.hstack([t.scores[np.minimum(np.arange(most), len(t.scores) - 1)] for t in self.trials])
+    def scores(self, count: int) -> Array:
+        """Held-out scores by setting, of the first trials. One that stopped early repeats its last."""
+        most = max(len(trial.scores) for trial in self.trials[:count])
+        return np.hstack(
+            [t.scores[np.minimum(np.arange(most), len(t.scores) - 1)] for t in self.trials[:count]]
+        )
 
     def scorer(self, split: int, setting: int) -> Any:
         """The model of one trial, if those were kept."""
@@ -39,7 +45,10 @@ class Entry:
 
 
 class Trials:
-    """`criterion` holds the labels of all the rows. Up to `most_at_once` fits run side by side."""
+    """`criterion` holds the labels of all the rows. Up to `most_at_once` fits run side by side.
+
+    The first split's models are kept, and with `keep_scorers` the others' too.
+    """
 
     def __init__(
         self,
@@ -52,49 +61,95 @@ class Trials:
     ) -> None:
         self.entries, self.splits = [Entry(candidate) for candidate in candidates], splits
         self._criterion, self._keep_scorers, self._most_at_once = criterion, keep_scorers, most_at_once
-        self._done, self._total = 0, len(self.entries) * (len(splits) + (not keep_scorers))
+        self._done, self._total = 0, len(self.entries) * (len(splits) + 1)
+        self.untried: list[str] = []  # The candidates that there was no time for.
         if any(entry.candidate.learned_from & split.left_out for entry in self.entries for split in splits):
             raise ValueError("a candidate would be scored on a fold that it has learned from")
 
-    def run(self, places: Iterable[int], entries: Sequence[Entry] | None = None) -> None:
-        """Try the entries, by default all, on the splits at these places. The first must be run alone."""
+    def start(self) -> None:
+        """Try every entry on the first split, each in its share of the time. One that runs out is let go."""
+        waiting, lock = set(self.entries), Lock()
 
-        def trial(entry: Entry, place: int, threads: int) -> Trial:
-            split = self.splits[place]
-            criterion = self._criterion[split.test]
-            found = entry.candidate.trial(split, criterion.merit if criterion.able else None, threads)
-            return found if self._keep_scorers else replace(found, scorer=None)
+        def in_its_time(entry: Entry, threads: int) -> Trial | None:
+            with lock:
+                claims = sum(other.candidate.time_share for other in waiting)
+                waiting.remove(entry)
+            share = min(entry.candidate.time_share * self.at_once(len(self.entries)) / claims, 1)
+            with within(share * time_left()), suppress(OutOfTime):
+                check_time()
+                return self._trial(entry, 0, threads)
+            return None
 
-        jobs = [
-            (entry, place) for place in places for entry in (self.entries if entries is None else entries)
-        ]
-        for (entry, _), result in zip(jobs, self._run(trial, jobs)):
-            entry.trials.append(result)
+        found = self._run([(entry, partial(in_its_time, entry)) for entry in self.entries])
+        if not any(found):
+            with within(math.inf):
+                found[0] = self._run([(self.entries[0], partial(self._trial, self.entries[0], 0))])[0]
+        for entry, trial in zip(self.entries, found):
+            entry.trials += [trial] if trial else []
+        self.untried = [entry.candidate.name for entry in self.entries if not entry.trials]
+        self.entries = [entry for entry in self.entries if entry.trials]
+
+    def go_further(self, entries: Sequence[Entry]) -> None:
+        """Take the first trials of these entries on to later settings."""
+        self._total += len(entries)
+        jobs = [(entry, further) for entry in entries if (further := entry.trials[0].further)]
+        for (entry, _), trial in zip(jobs, self._run(jobs)):
+            entry.trials[0] = trial
+
+    def finish(self, entries: Sequence[Entry], count: int) -> int:
+        """Try the entries on the rest of the first `count` splits. Return how many there was time for."""
+
+        def on_time(entry: Entry, place: int, threads: int) -> Trial | None:
+            with suppress(OutOfTime):
+                check_time()
+                trial = self._trial(entry, place, threads)
+                return (
+                    None
+                    if trial.late
+                    else replace(trial, further=None, scorer=trial.scorer if self._keep_scorers else None)
+                )
+            return None
+
+        for entry in self.entries:
+            entry.trials[0].further = None
+        jobs = [(entry, partial(on_time, entry, place)) for place in range(1, count) for entry in entries]
+        found = self._run(jobs)
+        whole = next((at for at, trial in enumerate(found) if trial is None), len(found)) // len(entries)
+        for (entry, _), trial in zip(jobs, filter(None, found[: whole * len(entries)])):
+            entry.trials.append(trial)
+        return 1 + whole
 
     def refit(self, chosen: Sequence[tuple[Entry, int]], split: Split | None = None) -> list[Any]:
         """Train each entry at a setting, by default on every row."""
         self._total = self._done + len(chosen)
-        return self._run(
-            lambda entry, setting, threads: entry.candidate.refit(setting, threads, split), chosen
-        )
+        return self._run([(entry, partial(entry.candidate.refit, at, split=split)) for entry, at in chosen])
 
-    def _run(self, work: Callable[[Entry, int, int], R], jobs: Sequence[tuple[Entry, int]]) -> list[R]:
-        at_once = max(min(thread_count(), len(jobs), self._most_at_once), 1)
+    def at_once(self, jobs: int) -> int:
+        return max(min(thread_count(), jobs, self._most_at_once), 1)
+
+    def _trial(self, entry: Entry, place: int, threads: int) -> Trial:
+        split = self.splits[place]
+        criterion = self._criterion[split.test]
+        return entry.candidate.trial(split, criterion.merit if criterion.able else None, threads)
+
+    def _run(self, jobs: Sequence[tuple[Entry, Callable[[int], R]]]) -> list[R]:
+        """Each job takes a number of threads."""
+        at_once, order = self.at_once(len(jobs)), list(range(len(jobs)))
         threads = thread_count() // at_once
-        # Side by side, the dearest go first, so that no thread is left with a long job at the end.
-        order = sorted(jobs, key=lambda job: -self.entries.index(job[0])) if at_once > 1 else jobs
+        if at_once > 1:  # The dearest go first, so that no thread is left with a long job at the end.
+            order.sort(key=lambda at: -self.entries.index(jobs[at][0]))
 
-        def timed(job: tuple[Entry, int]) -> tuple[R, float]:
+        def timed(at: int) -> tuple[R, float]:
             start = time.perf_counter()
-            return work(*job, threads), time.perf_counter() - start
+            return jobs[at][1](threads), time.perf_counter() - start
 
         results = {}
         advance("Training", self._done, self._total)
         with limit_threads(at_once) if at_once > 1 else nullcontext():
             finished = in_order(timed, order, ahead=len(order)) if at_once > 1 else map(timed, order)
-            for job, (result, seconds) in zip(order, finished, strict=True):
-                results[job] = result
-                job[0].seconds += seconds
+            for at, (result, seconds) in zip(order, finished, strict=True):
+                results[at] = result
+                jobs[at][0].seconds += seconds
                 self._done += 1
                 advance("Training", self._done, self._total)
-        return [results[job] for job in jobs]
+        return [results[at] for at in range(len(jobs))]

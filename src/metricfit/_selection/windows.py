@@ -1,22 +1,19 @@
 """Successive windows of time, each to be scored by a model that was trained on what came before it."""
 
-import re
 from dataclasses import dataclass
 from datetime import timedelta
-from numbers import Real
 
 import numpy as np
 
+from metricfit._clock import parse_length
 from metricfit._errors import InputError, quote
-from metricfit._selection.splits import Validation
-from metricfit._splits import Split
+from metricfit._selection.splits import Validation, backtest_method
+from metricfit._splits import Reach, Split
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array
 
 FEWEST_WINDOWS, _MOST_WINDOWS = 3, 5
 _RARE_ROWS_IN_A_WINDOW = 30
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_UNITS = {"seconds?|secs?": "s", "minutes?|mins": "min", "hours?|hrs?": "h", "days?": "d", "weeks?": "w"}
 
 
 @dataclass(frozen=True)
@@ -28,19 +25,11 @@ class Delay:
 
     @classmethod
     def of(cls, given: str | float | timedelta) -> "Delay":
-        found = None
-        if isinstance(given, timedelta):
-            found = cls(given.total_seconds(), True)
-        elif isinstance(given, Real) and not isinstance(given, bool):
-            found = cls(float(given))
-        elif match := re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) *([a-z]*)", str(given).strip().lower(), re.ASCII):
-            unit = next((short for long, short in _UNITS.items() if re.fullmatch(long, match[2])), match[2])
-            found = cls(float(match[1]) * _SECONDS.get(unit, np.nan if unit else 1), bool(unit))
-        if found is None or not 0 <= found.amount < np.inf:
+        if (found := parse_length(given)) is None:
             raise InputError(
                 f"--label-delay must be a length of time such as 30min, 12h, 7d or 2w, not {quote(given)}."
             )
-        return found
+        return cls(*found)
 
     def along(self, column: str, dated: bool) -> float:
         """The delay in the units of a column of times."""
@@ -68,8 +57,7 @@ def plan_backtest(rows: LabelledRows, delay: float) -> Validation:
         raise InputError("--time needs a column with at least two different times.")
     count = int(np.clip(rows.counts().min() / 2 // _RARE_ROWS_IN_A_WINDOW, FEWEST_WINDOWS, _MOST_WINDOWS))
     if splits := windows(rows, rows.time, count, delay=delay):
-        method = f"a backtest in {len(splits)} windows" if splits[1:] else "the latest rows"
-        return Validation(splits, True, method)
+        return Validation(splits, True, backtest_method(len(splits)))
     how = "--time" + " and --label-delay" * bool(delay)
     how += "" if rows.group is None else " and --group (late rows of groups not seen earlier)"
     negatives, positives = rows.counts()
@@ -114,6 +102,8 @@ def _splits(rows: LabelledRows, time: Array, starts: Array, delay: float) -> lis
         if rows.group is not None:
             test &= ~np.isin(rows.group, rows.group[train])
         if all(np.bincount(rows.y[part], minlength=2).all() for part in (train, test)):
-            splits.append(Split(train, np.flatnonzero(test), frozenset(), by_folds=False))
+            # Rows outside the sample could be of a scored row's group.
+            period = Reach(start=start, end=end, before=start - delay) if rows.group is None else None
+            splits.append(Split(train, np.flatnonzero(test), frozenset(), by_folds=False, period=period))
             end = start
     return splits

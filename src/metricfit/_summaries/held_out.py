@@ -72,6 +72,6 @@ class HeldOutSample(Summary):
         unseen.update(self.sample.rows().rows)
         found = dataset.table.findings() + self.tally.findings(self.schema) + unseen.findings()
         if not self.sample.complete:
-            message = f"{len(self.sample):,} of the {self.sample.seen.sum():,} rows were used (see --memory)."
+            message = f"{len(self.sample):,} of the {self.sample.seen.sum():,} rows were kept (see --memory)."
             found.append(Finding.info("sampled", message))
         return [replace(finding, message=f"In --validation: {finding.message}") for finding in found]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from metricfit._clock import check_time
 from metricfit._features.basis import Basis
 from metricfit._features.design import CATEGORY, DENSE_LIMIT, MISSING, count_keys, recoded_keys, split_keys
 from metricfit._features.encoding import Encoding
@@ -53,6 +54,7 @@ class FoldMoments:
         for k, fold in enumerate(self.folds):
             own = np.flatnonzero(new.fold == k)
             for start in range(0, len(own), size):
+                check_time()
                 block = new[own[start : start + size]]
                 fold.update(self.basis.matrix(block.rows), block.y, block.weight)
 
@@ -79,6 +81,7 @@ class FoldMoments:
             )
 
     def _add(self, parts: list[ClassMoments]) -> None:
+        check_time()
         for fold, part in zip(self.folds, parts):
             fold.merge(part)
 

@@ -1,6 +1,5 @@
 """What `evaluate` and `audit` keep from scored, labelled rows. It merges, and its memory is bounded."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from metricfit._results import Counts, Label
 from metricfit._sampling import mixed
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import design_effects
+from metricfit.metrics._grouped import design_effects, unthinned
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._summary import ScoreSummary
@@ -46,8 +45,7 @@ class GroupSample:
             return dict.fromkeys([*measures, *THRESHOLD_FIGURES], 1.0)
         y, scores, weight, group, _ = self._joined()
         effects = design_effects(measures, y, scores, weight, group, threshold, seed)
-        # The variance that groups add grows with their size, so thinning their rows hid some of it.
-        return {key: math.sqrt(1 + (effect**2 - 1) / self._shares[1]) for key, effect in effects.items()}
+        return {key: unthinned(effect, self._shares[1]) for key, effect in effects.items()}
 
     def _drawn(self, chunk: list[Array]) -> list[Array]:
         kept = (chunk[3] <= self._shares[0]) & (chunk[4] <= self._shares[1])

@@ -19,6 +19,7 @@ from metricfit._jit import kernel
 from metricfit._results import Label
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments
+from metricfit._summaries.passes import Replay
 from metricfit._summaries.sample import TableSample
 from metricfit._types import Array, State
 
@@ -43,6 +44,7 @@ class Needs:
 
     moments: bool = False  # Class moments of every row, beside the sample.
     most_rows: int | None = None  # A cap on the sample, where the table is narrow enough for moments.
+    again: bool = False  # A way to go over the rows again, even if they come from a pipe.
 
 
 @dataclass
@@ -62,6 +64,7 @@ class TableSummary(Summary):
     inferred: list[Finding] = field(default_factory=list)  # What was decided about the columns.
     # By name, whatever else wants each batch once it is in the sample. They run in this process only.
     observers: dict[str, Callable[[LabelledRows], None]] = field(default_factory=dict)
+    replay: Replay | None = None  # Gets every row, once the sample has had to drop any.
 
     def __post_init__(self) -> None:
         self.schema = self.encoding.schema
@@ -98,6 +101,8 @@ class TableSummary(Summary):
         _stretch(new.rows.numbers, *self.extremes)
         if self.moments is not None:
             self.moments.update(new)
+        if self.replay and not self.sample.complete:
+            self.replay.add([new])
         self.sample.update(new)
         if self.sample.overfull():
             self.finish()
@@ -126,6 +131,8 @@ class TableSummary(Summary):
         """Bring the sample down to its capacity."""
         if self.sample.overfull(slack=1):
             self._count_held()
+            if self.replay and self.sample.complete:
+                self.replay.add(self.sample.chunks)
             self.sample.trim()
 
     def _count_held(self) -> None:

@@ -10,17 +10,19 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_int, c_int64, c_void_p
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from metricfit._objectives.boosting import Derivatives
 from metricfit._trees.forest import Forest
 from metricfit._trees.layout import read_lightgbm
 from metricfit._types import Array, Matrix
 
-_FLOAT32, _INT64 = 0, 3  # LightGBM's codes for these types.
+_FLOAT32, _FLOAT64, _INT64 = 0, 1, 3  # LightGBM's codes for these types.
 _SUFFIXES = (".so", ".dylib", ".dll")
 
 
@@ -77,26 +79,78 @@ def _dataset(X: Matrix, settings: bytes) -> c_void_p:
     return handle
 
 
-class Booster:
+class Booster(Protocol):
     """A booster in training, which hands over its trees as they are grown."""
 
-    def __init__(self, handle: c_void_p) -> None:
-        self._handle = handle
+    def retune(self, leaves: int, rate: float) -> None:
+        """Give later trees up to this many leaves, and this learning rate."""
+
+    def boost(self) -> None:
+        """Add one round. One that finds no split adds no tree."""
+
+    def hand_over(self) -> Forest:
+        """What the rounds since the last call have added to the scores."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows to boost on."""
+
+    X: Matrix
+    y: Array
+    weight: Array | None
+    categorical: Sequence[int]
+    start: Array | None = None  # The scores so far. By default, the booster begins with the base rate.
+    # The usual weight of a negative and of a positive, if that is not their mean among these rows.
+    usual: Array | None = None
+
+
+@dataclass
+class Constant:
+    """The booster of rows that nothing can split."""
+
+    offset: float
+
+    def retune(self, leaves: int, rate: float) -> None: ...
+
+    def boost(self) -> None: ...
+
+    def hand_over(self) -> Forest:
+        forest, self.offset = Forest(offset=self.offset), 0.0
+        return forest
+
+
+class _LightGBM:
+    def __init__(
+        self, handle: c_void_p, problem: Problem, objective: Derivatives | None, offset: float
+    ) -> None:
+        self._handle, self._objective, self._offset = handle, objective, offset
+        self._y, self._weight = (
+            problem.y,
+            np.ones(len(problem.y)) if problem.weight is None else problem.weight,
+        )
         self._handed_over = 0
         self._text = ctypes.create_string_buffer(1 << 20)
 
-    def resize(self, leaves: int) -> None:
-        """Give later trees up to this many leaves."""
-        _call("BoosterResetParameter", self._handle, f"num_leaves={leaves}".encode())
+    def retune(self, leaves: int, rate: float) -> None:
+        _call("BoosterResetParameter", self._handle, f"num_leaves={leaves} learning_rate={rate}".encode())
 
-    def advance(self, rounds: int) -> Forest:
-        """Boost for `rounds` more rounds, and return the new trees. A round that finds no split adds none."""
-        flag, total = c_int(), c_int()
-        for _ in range(rounds):
-            _call("BoosterUpdateOneIter", self._handle, byref(flag))
+    def boost(self) -> None:
+        if self._objective is None:
+            _call("BoosterUpdateOneIter", self._handle, byref(c_int()))
+            return
+        scores = np.empty(len(self._y))
+        _call("BoosterGetPredict", self._handle, 0, byref(c_int64()), _pointer(scores))
+        slopes = map(_floats, self._objective(scores, self._y, self._weight))
+        _call("BoosterUpdateOneIterCustom", self._handle, *slopes, byref(c_int()))
+
+    def hand_over(self) -> Forest:
+        total = c_int()
         _call("BoosterGetCurrentIteration", self._handle, byref(total))
         first, self._handed_over = self._handed_over, total.value
-        return Forest(*read_lightgbm(self._trees_from(first))) if total.value > first else Forest()
+        forest = Forest(*read_lightgbm(self._trees_from(first))) if self._handed_over > first else Forest()
+        forest.offset, self._offset = forest.offset + self._offset, 0.0
+        return forest
 
     def _trees_from(self, first: int) -> str:
         needed = c_int64()
@@ -108,21 +162,47 @@ class Booster:
             self._text = ctypes.create_string_buffer(2 * needed.value)
 
 
+def log_odds(y: Array, weight: Array | None) -> float:
+    share = np.clip(np.average(y, weights=weight), 1e-15, 1 - 1e-15)
+    return float(np.log(share / (1 - share)))
+
+
 @contextmanager
 def boosting(
-    settings: Mapping[str, object], X: Matrix, y: Array, weight: Array | None, categorical: Sequence[int]
+    settings: Mapping[str, object], problem: Problem, objective: Derivatives | None = None
 ) -> Iterator[Booster]:
-    """A booster for these rows, freed on leaving."""
-    if len(categorical):
-        settings = {**settings, "categorical_feature": ",".join(str(int(j)) for j in categorical)}
+    """LightGBM's booster for these rows, by default with log loss. It is freed on leaving."""
+    settings = {**settings, "objective": "binary" if objective is None else "none"}
+    if len(problem.categorical):
+        settings["categorical_feature"] = ",".join(str(int(j)) for j in problem.categorical)
     text = " ".join(f"{name}={value}" for name, value in settings.items()).encode()
+    y, start, offset = problem.y, problem.start, 0.0
+    if start is None and objective is not None:
+        start = np.full(len(y), offset := log_odds(y, problem.weight))
     with ExitStack() as stack:
-        data = _dataset(X, text)
+        data = _dataset(problem.X, text)
         stack.callback(_call, "DatasetFree", data)
-        for name, values in ((b"label", y), (b"weight", weight)):
+        for name, values in ((b"label", y), (b"weight", problem.weight)):
             if values is not None:
-                _call("DatasetSetField", data, name, _floats(values), len(values), _FLOAT32)
+                _call("DatasetSetField", data, name, _floats(values), len(y), _FLOAT32)
+        if start is not None:
+            _call(
+                "DatasetSetField", data, b"init_score", _pointer(start.astype(np.float64)), len(y), _FLOAT64
+            )
+        if not _can_split(data, problem.X.shape[1]):
+            yield Constant(log_odds(y, problem.weight) if problem.start is None else 0.0)
+            return
         handle = c_void_p()
         _call("BoosterCreate", data, text, byref(handle))
         stack.callback(_call, "BoosterFree", handle)
-        yield Booster(handle)
+        yield _LightGBM(handle, problem, objective, offset)
+
+
+def _can_split(data: c_void_p, columns: int) -> bool:
+    """Whether any column has two bins. If none has, LightGBM refuses gradients and new settings."""
+    bins = c_int()
+    for column in range(columns):
+        _call("DatasetGetFeatureNumBin", data, column, byref(bins))
+        if bins.value > 1:
+            return True
+    return False

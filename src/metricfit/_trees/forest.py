@@ -38,6 +38,45 @@ class Forest:
                 offset += forest.offset * weight
         return cls(Trees(*map(np.concatenate, zip(*parts))), offset)
 
+    @classmethod
+    def total(cls, forests: Sequence["Forest"]) -> "Forest":
+        return cls.weighted_sum(forests, np.ones(len(forests)))
+
+    def after(self, count: int) -> "Forest":
+        """The trees after the first `count`, without the offset."""
+        trees = self.trees
+        splits = int(trees.sizes[:count].sum(dtype=np.int64))
+        starts = {"sizes": count, "codes": int(trees.code_counts[:splits].sum())}
+        starts |= dict.fromkeys(("values", "counts"), splits + count)
+        return Forest(Trees(*(array[starts.get(name, splits) :] for name, array in trees._asdict().items())))
+
+    def on_bins(self, levels: Array) -> Callable[[Array, Array], Array]:
+        """What scores rows from their bins and their category codes, without the offset.
+
+        `levels[j, b]` is the value that bin b of column j stands for. The codes are the later columns.
+        """
+        trees, planes, (used, _) = self.trees, self._planes, self._columns
+        binned = used[used < len(levels)]
+        tables = np.empty((len(planes.column), levels.shape[1]), np.uint8)
+        scoring.fill_planes(levels[binned], *planes[:4], tables, np.empty(levels.shape[1], np.int32))
+        code_column = np.maximum(trees.column - len(levels), 0).astype(np.uint32)
+        splits = (
+            trees.sizes,
+            trees.source,
+            planes.plane,
+            planes.rank,
+            code_column,
+            *self._codes,
+            trees.values,
+        )
+
+        def score(bins: Array, codes: Array) -> Array:
+            scores = np.zeros(len(bins))
+            scoring.add_binned(bins, codes, binned[planes.column], tables, *splits, scores)
+            return scores
+
+        return score
+
     def score(self, X: Matrix) -> Array:
         """The raw score of each row."""
         trees, planes, (_, column), codes = self.trees, self._planes, self._columns, self._codes

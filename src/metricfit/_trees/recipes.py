@@ -1,14 +1,17 @@
 """The settings of the tree models, which follow the size and imbalance of the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from metricfit._objectives.boosting import Derivatives
 from metricfit._trees.layout import MOST_LEAVES
 
 _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
 # Past this many rows, a quick fit takes longer steps, fewer splits of the rows and fewer families.
 LONG_FOR_QUICK = 30_000
+_BAGGED_UP_TO = 50_000
 
 
 @dataclass(frozen=True)
@@ -16,17 +19,26 @@ class Recipe:
     """One tree model: LightGBM's settings, and the rounds between which held-out rows may stop it."""
 
     name: str
-    settings: dict[str, object]
+    settings: dict[str, Any]
     leaves: int
     least_rounds: int
     most_rounds: int
     symmetric: bool = False  # Grown by `SymmetricBooster`, whose settings these then are.
     growing: bool = True  # Otherwise trees have their full size from the first round.
+    objective: Derivatives | None = None  # None is log loss.
+    bags: int = 1  # It is the mean of so many models, each with a seed of its own.
+    # While held-out rows gain, it goes on to `further` times `most_rounds`, at `haste` times the rate.
+    further: float = 1.0
+    haste: float = 1.0
 
     def leaves_at(self, rounds: int) -> int:
         """Trees grow with the rounds, so that choosing when to stop also chooses their size."""
         first = max(_FIRST_LEAVES, self.leaves // 5) if self.growing else self.leaves
-        return min(self.leaves, int(first * max(1, rounds / _FIRST_ROUNDS) ** 1.5))
+        most = self.leaves if rounds <= self.most_rounds else min(2 * self.leaves, MOST_LEAVES - 1)
+        return min(most, int(first * max(1, rounds / _FIRST_ROUNDS) ** 1.5))
+
+    def rate_at(self, rounds: int) -> float:
+        return self.settings["learning_rate"] * (self.haste if rounds > self.most_rounds else 1)
 
 
 def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
@@ -70,22 +82,68 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         least, most = 181, (512, 724)
     else:
         least, most = 128, (362, 512) if rows < 150_000 else (256, 362)
-    return [
+    usual = [
         Recipe("boosted trees", {**shared, **boosted}, leaves(by_evidence(0.8, 1.5)), least, most[0]),
         Recipe("randomised trees", {**shared, **randomised}, leaves(0.5), least, most[1]),
     ]
+    return [replace(recipe, further=3, haste=by_cost(1.5)) for recipe in usual]
 
 
-def quick_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
-    """The same two models in fewer, longer steps, and more firmly regularised, as suits labels in doubt."""
-    rounds, step, own = 181, 0.1, {}
+def thorough_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
+    """The usual models, and others with settings to either side. All are bagged on a short table."""
+    boosted, randomised = recipes(rows, positives, columns)
+    whole = {name: value for name, value in boosted.settings.items() if "fraction" not in name}
+    large = {"learning_rate": 2 * whole["learning_rate"], "feature_fraction_bynode": 0.8, "bagging_freq": 0}
+    small = {
+        "bagging_fraction": 0.7 if rows > 50 else 1,
+        "bagging_freq": 1,
+        "feature_fraction_bynode": 0.3,
+        "lambda_l2": 10,
+    }
+    others = [
+        replace(
+            boosted,
+            name="large trees",
+            settings=whole | large,
+            leaves=min(2 * boosted.leaves, MOST_LEAVES - 1),
+            growing=False,
+            haste=1,
+        ),
+        replace(
+            boosted,
+            name="small trees",
+            settings=whole | small,
+            leaves=8,
+            most_rounds=randomised.most_rounds,
+            growing=False,
+        ),
+    ]
+    bags = 3 if rows <= _BAGGED_UP_TO else 1
+    return [replace(recipe, further=6, bags=bags) for recipe in (boosted, randomised, *others)]
+
+
+def quick_recipe(rows: int, positives: int, columns: int) -> Recipe:
+    """The boosted model in a few long steps. Its trees still grow with the rounds."""
+    boosted = recipes(rows, positives, columns)[0]
+    settings = boosted.settings | {
+        "learning_rate": 0.12,
+        "max_bin": min(boosted.settings["max_bin"], 127),
+        "lambda_l2": 5.0,
+        "bin_construct_sample_cnt": 20_000,
+    }
+    return replace(boosted, settings=settings, least_rounds=45, most_rounds=128, further=1)
+
+
+def robust_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
+    """The usual two models in fewer, longer steps, and more firmly regularised, as suits labels in doubt."""
+    rounds, step, own = 181, 0.1, dict[str, float]()
     if rows > LONG_FOR_QUICK:
         # Long steps would chase wrong labels, so a leaf must first outweigh the spread of a few rows' labels.
         spread = float(np.sqrt(positives * (rows - positives))) / rows
         rounds, step = 64, 0.22
         own = {"lambda_l1": 6 * spread, "max_bin": 63, "bin_construct_sample_cnt": 20_000}
     leaves = int(np.clip(np.sqrt(rows) / 3, 4, 63))
-    quick = []
+    robust = []
     for recipe in recipes(rows, positives, columns):
         settings = recipe.settings | {
             "learning_rate": step * (1.4 if recipe.settings.get("extra_trees") else 1),
@@ -93,8 +151,8 @@ def quick_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
             "lambda_l2": 5.0,
             **own,
         }
-        quick.append(Recipe(recipe.name, settings, leaves, 16, rounds, growing=False))
-    return quick
+        robust.append(Recipe(recipe.name, settings, leaves, 16, rounds, growing=False))
+    return robust
 
 
 def rough_recipe(rows: int) -> Recipe:

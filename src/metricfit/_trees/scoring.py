@@ -116,3 +116,38 @@ def add_trees(
         for r in range(rows):
             scores[r] += values[first_leaf + leaf[r]]
         first_leaf = np.uint32(first_leaf + size + 1)
+
+
+@kernel
+def add_binned(
+    bins: Array,
+    categories: Array,
+    binned: Array,
+    tables: Array,
+    sizes: Array,
+    source: Array,
+    plane: Array,
+    rank: Array,
+    column: Array,
+    code_starts: Array,
+    codes: Array,
+    values: Array,
+    scores: Array,
+) -> None:
+    """`add_trees` for any number of binned rows. Plane p is `tables[p]` at the bins of column `binned[p]`."""
+    for start in range(0, len(scores), BLOCK_ROWS):
+        own = bins[start : start + BLOCK_ROWS]
+        rows = len(own)
+        planes, block = (
+            np.empty((len(binned) + 1, rows), np.uint8),
+            np.empty((categories.shape[1], rows), np.float32),
+        )
+        for p in range(len(binned)):
+            j = np.uint32(binned[p])
+            for r in range(rows):
+                planes[p, r] = tables[p, own[r, j]]
+        for k in range(categories.shape[1]):
+            for r in range(rows):
+                block[k, r] = categories[start + r, k]
+        leaf, out = np.empty(rows, np.uint8), scores[start : start + rows]
+        add_trees(block, planes, sizes, source, plane, rank, column, code_starts, codes, values, leaf, out)

@@ -4,12 +4,13 @@ One question per level is a strong restraint, which pays where a class has few r
 grow such trees. The method follows CatBoost's plain mode (Prokhorenkova and others 2018).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._trees.booster import Problem, log_odds
 from metricfit._trees.forest import Forest
 from metricfit._trees.layout import NO_TREES, Trees
 from metricfit._types import Array
@@ -93,16 +94,10 @@ def _leaf_slopes(leaf: Array, odds: Array, factor: Array, y: Array, weight: Arra
 
 
 class SymmetricBooster:
-    """A booster for dense rows, used as `booster.Booster` is."""
+    """A `Booster` for dense rows, by log loss and from the base rate."""
 
-    def __init__(
-        self,
-        settings: Mapping[str, Any],
-        X: Array,
-        y: Array,
-        weight: Array | None,
-        categorical: Sequence[int],
-    ) -> None:
+    def __init__(self, settings: Mapping[str, Any], problem: Problem) -> None:
+        X, y, weight, categorical = problem.X, problem.y, problem.weight, problem.categorical
         self._settings, self._y = settings, y.astype(float)
         self._weight = np.ones(len(y)) if weight is None else weight
         self._rng = np.random.default_rng(settings["seed"])
@@ -110,17 +105,19 @@ class SymmetricBooster:
         self._bins = np.array([bins for *_, bins in self._features], np.uint8).reshape(-1, len(y))
         self._counts = self._bins.max(axis=1).astype(np.int64) + 1
         self._noise = self._rng.standard_normal(2 * _BINS * (len(self._bins) + 16))
-        share = np.average(y, weights=weight)
-        self._offset = float(np.log(share / (1 - share)))
+        self._offset = log_odds(y, weight)
         self._scores, self._rounds = np.full(len(y), self._offset), 0
+        self._grown: list[tuple[list[tuple[int, int, int, float]], Array, Array]] = []
 
-    def resize(self, leaves: int) -> None:
-        """These trees have a fixed depth."""
+    def retune(self, leaves: int, rate: float) -> None:
+        """These trees have a fixed depth and rate."""
 
-    def advance(self, rounds: int) -> Forest:
-        """Boost for `rounds` more rounds, and return the new trees."""
-        offset, self._offset = self._offset, 0.0
-        grown = [self._tree() for _ in range(rounds if self._features else 0)]
+    def boost(self) -> None:
+        if self._features:
+            self._grown.append(self._tree())
+
+    def hand_over(self) -> Forest:
+        offset, grown, self._offset, self._grown = self._offset, self._grown, 0.0, []
         splits = [split for tree, _, _ in grown for split in tree]
         if not splits:
             return Forest(offset=offset)

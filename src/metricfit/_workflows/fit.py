@@ -15,6 +15,7 @@ from metricfit._workflows.goal import Goal
 from metricfit._workflows.keywords import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._workflows.model import Model
 from metricfit._workflows.steps import Trained, train
+from metricfit._workflows.time_limit import TimeLimit
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -30,6 +31,8 @@ def fit(
     metric: str = "auc",
     model: str = "auto",
     solver: str = "auto",
+    effort: str = "normal",
+    time_limit: str | float | timedelta | None = None,
     noise: Noise | None = None,
     threshold: str | None = None,
     validation: Any = None,
@@ -54,6 +57,10 @@ def fit(
         "auto" compares and blends the families. Or one of "linear", "additive", "kernel", "trees", "knn".
     solver
         Leave it "auto" unless you study the solvers: a named one runs alone.
+    effort
+        "quick" for a first look, or "best", which tries more settings and families and takes much longer.
+    time_limit
+        Seconds, or a length such as "90s" or "10min". The best model found by then is kept.
     noise
         "auto", or the rates at which true positives and true negatives carry the wrong label.
     threshold
@@ -80,7 +87,8 @@ def fit(
     [False, True]
     """
     settings = DataOptions.of(target=target, **options)
-    goal = Goal.of(metric, model, solver, noise, threshold, settings.roles.checked is not None)
+    goal = Goal.of(metric, model, solver, noise, threshold, settings.roles.checked is not None, effort)
+    goal = replace(goal, limit=TimeLimit.of(time_limit, report=report is not None))
     if label_delay is not None:
         if settings.roles.time is None:
             raise InputError("--label-delay needs --time, to say when each row came.")

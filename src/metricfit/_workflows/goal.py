@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from metricfit._families.family import Task
+from metricfit._families.family import Effort, Task
 from metricfit._families.registry import Families
 from metricfit._selection.windows import Delay
 from metricfit._types import State
 from metricfit._workflows.keywords import Noise
+from metricfit._workflows.time_limit import TimeLimit
 from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
 from metricfit.noise._rates import parse_rates
@@ -19,15 +20,23 @@ class Goal:
     noise: tuple[float | None, float | None] | None
     rule: Rule
     delay: Delay = field(default_factory=Delay)
+    limit: TimeLimit = field(default_factory=TimeLimit)
 
     @classmethod
     def of(
-        cls, metric: str, model: str, solver: str, noise: Noise | None, threshold: str | None, checked: bool
+        cls,
+        metric: str,
+        model: str,
+        solver: str,
+        noise: Noise | None,
+        threshold: str | None,
+        checked: bool,
+        effort: str = "normal",
     ) -> "Goal":
         measure = parse_measure(metric)
         rates = parse_rates(noise) if noise is not None or checked else None
         rule = default_rule(measure) if threshold is None else parse_rule(threshold)
-        return cls(measure, Families.of(model, Task(measure, solver)), rates, rule)
+        return cls(measure, Families.of(model, Task(measure, solver, effort=Effort.of(effort))), rates, rule)
 
     def counts(self) -> dict[str, int]:
         """The measure and the rule, by their spelling, if they name a number of rows."""

@@ -1,12 +1,15 @@
 """The steps from an open table to a trained model."""
 
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from metricfit._clock import OutOfTime, check_time, within
 from metricfit._execution.options import DataOptions
 from metricfit._execution.scan import Dataset, scan
+from metricfit._families.family import Effort
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.drift import Profile
@@ -28,14 +31,16 @@ from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
 from metricfit._selection.search import NO_NOISE, ModelSearch, Selection
 from metricfit._selection.splits import Folds, Validation, assign_folds, plan_own_rows, plan_validation
+from metricfit._selection.tail import is_far
 from metricfit._selection.thresholds import set_threshold
 from metricfit._selection.timeline import Timeline, find_timeline
 from metricfit._selection.windows import plan_backtest
 from metricfit._summaries.held_out import HeldOutSample
-from metricfit._summaries.passes import Rescan
+from metricfit._summaries.passes import Replay, Rescan
 from metricfit._summaries.sample import TableSample
 from metricfit._summaries.table import TableSummary
 from metricfit._types import Array
+from metricfit._workflows.beyond_sample import BeyondSample, short_of_disk
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.options import on_options
 from metricfit.metrics._calibration import calibrate_curve
@@ -59,43 +64,63 @@ def train(
     dataset: Dataset, goal: Goal, state: Path | None = None, validation: Dataset | None = None
 ) -> Trained:
     """`state` is a folder whose lock is held, and `validation` has the user's own held-out rows."""
-    summary, read = summarise(dataset, goal, state)
+    with ExitStack() as files:
+        return _train(dataset, goal, state, validation, files)
+
+
+def _train(
+    dataset: Dataset, goal: Goal, state: Path | None, validation: Dataset | None, files: ExitStack
+) -> Trained:
+    summary, read = summarise(dataset, goal, state, files)
     labels, rule = summary.labels(), goal.rule.as_share(summary.sample.mass.sum())
     line, delay, on_dates = _settle_time(summary, goal)
     own = HeldOutSample.read(validation, summary) if validation else None
     folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
-    # A state folder also counts files that were not given this time, so those given are not all the rows.
-    again = dataset if dataset.table.rereadable and state is None else None
+    again = _way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
     training = prepare(summary, folds, goal.measure, dataset.options, again)
     training.held_out = own.sample.weighted_rows() if own else None
     candidates = goal.families.propose(training)
     plan = _plan(training, candidates, goal, delay)
+    beyond = BeyondSample(training, rule, summary.sample, training.rescan)
+    if own and validation:
+        source = Rescan(validation, summary.encoding, apart=True) if validation.table.rereadable else None
+        beyond = BeyondSample(training, rule, own.sample, source)
 
-    search = ModelSearch(training, candidates, plan)
-    selection, chosen_for, rates = _select(search, (own or summary).sample, goal)
-    applied = rates.applied if rates else NO_NOISE
-    blend = search.blend(selection.choice)
-    selection = carried_over(search, selection, blend) if plan.is_backtest else selection
-    threshold = set_threshold(search, selection.scores, blend, rule, goal.rule.text, applied)
+    with within(goal.limit.for_training):
+        beyond.put_on_disk(candidates, plan, files)
+        search = ModelSearch(training, candidates, plan)
+        try:
+            blend, selection, chosen_for, rates = _settle(search, beyond, goal)
+        except OutOfTime:
+            search.forgo_refit()
+            blend, selection, chosen_for, rates = _settle(search, beyond, goal)
+    plan, applied = search.validation, rates.applied if rates else NO_NOISE
+    threshold = set_threshold(search, selection, blend, rule, goal.rule.text, applied)
     calibration = calibrate_curve(threshold.curve, applied)
-    held = HeldOut.of(search, selection.honest, threshold, goal.measure)
+    held = HeldOut.of(search, selection, threshold, goal.measure)
     figures = estimate_figures(held, threshold, rates, refitted=plan.refit)
     backtest = window_results(held, plan.splits, line) if line and plan.is_backtest else []
     figures = with_drift(figures, backtest) if backtest else figures
+    checks = None
+    with within(goal.limit.left), suppress(OutOfTime):
+        checks = _checks(summary, training, goal, line, blend, figures, [] if search.hurried else backtest)
 
     findings = [
-        *_checks(summary, training, goal, line, blend, figures, backtest),
+        *(checks or []),
         *on_options(dataset, summary.schema, "fit"),
         *read,
         *on_dates,
         *on_weights(summary, goal.counts()),
         *(own.findings(validation) if own and validation else []),
         *candidates.findings,
-        *what_trained_on_what(summary, candidates.families),
+        *beyond.findings,
+        *([short_of_disk("more than is free")] if summary.replay and not summary.replay.whole else []),
+        *what_trained_on_what(summary, search.candidates, held, with_state=state is not None),
         *search.findings(selection, chosen_for),
         *(rates.findings if rates else []),
         *threshold.findings,
         *diagnose(summary, training),
+        *goal.limit.findings(hurried=search.hurried, checked=checks is not None),
     ]
     result: FitResult = {
         **_counts(summary, labels[1]),
@@ -105,7 +130,7 @@ def train(
         "threshold_rule": goal.rule.text,
         "chosen": " + ".join(entry.candidate.name for entry in search.chosen(selection.choice)),
         "candidates": search.describe(selection.choice, chosen_for),
-        "held_out": {"rows": len(held.y), "positives": int(held.y.sum()), "method": plan.method},
+        "held_out": {"rows": int(held.counts.sum()), "positives": int(held.counts[1]), "method": plan.method},
         "backtest": backtest,
         "passes": 1 + (training.rescan.passes if training.rescan else 0),
         **reported(findings),
@@ -114,16 +139,22 @@ def train(
     return Trained(ModelFile(predictor, result), training, figures)
 
 
-def summarise(dataset: Dataset, goal: Goal, state: Path | None = None) -> tuple[TableSummary, list[Finding]]:
+def summarise(
+    dataset: Dataset, goal: Goal, state: Path | None, files: ExitStack
+) -> tuple[TableSummary, list[Finding]]:
     """Make the first pass over the data, or over what a state folder has not counted yet."""
-    needs = goal.families.needs()
     if state is not None:
         from metricfit._summaries.ledger import Ledger
 
+        # A later run may ask for more effort, and cannot go back to these rows.
+        needs = replace(goal.families, task=replace(goal.families.task, effort=Effort.NORMAL)).needs()
         ledger = Ledger(state, dataset, needs, goal.settings())
         repeats = ledger.catch_up()
         return ledger.summary, ledger.summary.findings() + repeats
+    needs = goal.families.needs()
     summary = TableSummary.start(dataset, needs)
+    if not dataset.table.rereadable and (needs.again or is_far(goal.rule)):
+        summary.replay = Replay(summary.encoding, files)
     # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.
     summary.observers = {} if dataset.options.roles.time else goal.families.observers(summary)
     scan(dataset, summary)
@@ -131,28 +162,38 @@ def summarise(dataset: Dataset, goal: Goal, state: Path | None = None) -> tuple[
 
 
 def prepare(
-    summary: TableSummary, folds: Folds, measure: Measure, options: DataOptions, again: Dataset | None = None
+    summary: TableSummary,
+    folds: Folds,
+    measure: Measure,
+    options: DataOptions,
+    again: Rescan | Replay | None = None,
 ) -> TrainingSet:
-    """What the families train on. `again` is the data, if it can be read another time."""
+    """What the families train on. `again` goes over all the rows another time."""
     numbers = folds.rows.rows.numbers
     scaling = Scaling.learn(numbers)
     misled = summary.encoding.number_names(summary.scaling.misled(scaling, numbers, summary.extremes))
     training = TrainingSet(
         folds.rows,
-        summary.sample.complete,
+        summary.sample.seen,
         folds.testable,
         scaling,
         scaling if misled else summary.scaling,
         measure.as_share(summary.sample.mass.sum()),
+        measure.key,
         options.memory,
         options.seed,
         misled,
     )
     if folds.by_hash:
-        training = replace(training, moments=summary.moments, observers=summary.observers)
-    if again and folds.by_hash:
-        training = replace(training, rescan=Rescan(again, summary.encoding))
+        training = replace(training, moments=summary.moments, observers=summary.observers, rescan=again)
     return training
+
+
+def _way_back(dataset: Dataset, summary: TableSummary) -> Rescan | Replay | None:
+    """Not for a state folder: that also counts files that were not given this time."""
+    if dataset.table.rereadable:
+        return Rescan(dataset, summary.encoding)
+    return summary.replay if summary.replay and summary.replay.whole else None
 
 
 def _settle_time(summary: TableSummary, goal: Goal) -> tuple[Timeline | None, float, list[Finding]]:
@@ -173,7 +214,9 @@ def _plan(training: TrainingSet, candidates: Candidates, goal: Goal, delay: floa
     if training.data.time is not None:
         return plan_backtest(training.data, delay)
     cheap = all(family.cheap for family in goal.families.members)
-    return plan_validation(training.data, training.testable, candidates.families, cheap=cheap)
+    return plan_validation(
+        training.data, training.testable, candidates.families, cheap=cheap, effort=goal.families.task.effort
+    )
 
 
 def _checks(
@@ -186,6 +229,7 @@ def _checks(
     backtest: list[WindowResult],
 ) -> list[Finding]:
     """Rows held out by time, or by the user, already are like those to come."""
+    check_time()
     encoding, found = summary.encoding, figures.estimates
     probe = Probe(training.data, goal.families.rough_fits(), training.seed)
     shuffled = training.data.time is None and training.held_out is None
@@ -195,6 +239,18 @@ def _checks(
         *(repeated_entities(encoding, probe) if shuffled and training.data.group is None else []),
         *leaks(encoding, training, probe, blend, found["metrics"][AUC.key]["value"]),
     ]
+
+
+def _settle(
+    search: ModelSearch, beyond: BeyondSample, goal: Goal
+) -> tuple[Blend, Selection, tuple[float, float], Rates | None]:
+    """The blend to save, and what `_select` gives, with held-out scores on that blend's scale."""
+    selection, chosen_for, rates = _select(search, beyond.scored, goal)
+    blend = search.blend(selection.choice)
+    selection = beyond.scores_too(search, selection)
+    if search.validation.is_backtest and search.validation.refit:
+        selection = carried_over(search, selection, blend)
+    return blend, selection, chosen_for, rates
 
 
 def _select(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError, check_choice, quote
-from metricfit._objectives.boosting import CURVATURES, RIDGE, derivatives
+from metricfit._objectives.boosting import RANKING_LOSSES, RIDGE, derivatives
 from metricfit._objectives.pairwise import loss_name
 from metricfit._types import Array
 from metricfit.boosting._scale import default_threshold
@@ -80,8 +80,9 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = RIDGE) -> 
     ----------
     measure : str
         Such as "auc", "pauc@0.1", "prec@2%" or "f1".
-    loss : {"logistic", "exponential"}
-        The loss of a pair.
+    loss : {"logistic", "exponential", "focused"}
+        The loss of a pair. Or "focused", which `metricfit.fit` uses: log loss with more weight on the rows
+        at the top of the list. It suits large trees, and takes no ridge.
     ridge : float
         A penalty on the variance of a ranking's scores, which keeps trees from isolating rare
         positives. It fades as the classes become balanced.
@@ -103,7 +104,7 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = RIDGE) -> 
     """
     parsed = parse_measure(measure)
     loss = check_choice(
-        "loss", loss_name(loss) or loss, ["logistic"] if parsed.needs_threshold else CURVATURES
+        "loss", loss_name(loss) or loss, ["logistic"] if parsed.needs_threshold else RANKING_LOSSES
     )
     if not isinstance(ridge, Real) or not 0 <= ridge < np.inf:
         raise InputError(f"ridge must be a number of 0 or more, not {quote(ridge)}.")

@@ -66,3 +66,8 @@ def design_effects(
         name: partial(Groups.at_cut, name=name, cut=binned.cut(threshold)) for name in THRESHOLD_FIGURES
     }
     return {key: effect(figure, usual) for key, figure in figures.items()}
+
+
+def unthinned(effect: float, share: float) -> float:
+    """The design effect of whole groups, from that of a share of their rows: it grows with their size."""
+    return float(np.sqrt(1 + (effect**2 - 1) / share))

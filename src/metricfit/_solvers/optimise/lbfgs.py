@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from metricfit._clock import check_time
 from metricfit._solvers.linalg.ridge import RidgeFactor
 from metricfit._solvers.linalg.scaled import ScaledMatrix
 from metricfit._types import Array
@@ -101,6 +102,7 @@ class Descent:
         history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
         gradient = self._gradient(alpha)
         for _ in range(steps):
+            check_time()
             direction = -_two_loops(gradient, history, lambda g: curvature.solve(g, alpha))
             slope = float(gradient @ direction)
             if -slope <= tolerance * curvature.total:

@@ -8,6 +8,7 @@ highest where the ROC curve is highest at that cut, so its band is placed anew a
 
 import numpy as np
 
+from metricfit._clock import check_time
 from metricfit._objectives.by_aim import objectives_for
 from metricfit._objectives.smooth import SmoothBands
 from metricfit._solvers.linalg.whiten import WhitenedMatrix
@@ -78,6 +79,7 @@ def _minimise(
     from scipy.optimize import minimize
 
     def on_sphere(v: Array) -> tuple[float, Array]:
+        check_time()
         length = np.linalg.norm(v)
         unit = v / length
         value, slopes = objective(rows @ unit, y, weight)

@@ -8,7 +8,7 @@ import numpy as np
 
 from metricfit._execution.scan import Dataset, Summary, scan, scan_each
 from metricfit._execution.spill import Spool
-from metricfit._families.family import Task
+from metricfit._families.family import Effort, Task
 from metricfit._families.registry import Families
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
@@ -103,10 +103,10 @@ def scored_batches(dataset: Dataset, files: ExitStack) -> ScoredBatches:
     summary.labels()
     training = prepare(summary, hashed_folds(summary.sample.weighted_rows()), AUC, options)
     validation = plan_out_of_fold(training.data)
-    candidates = Families.of("auto", Task(AUC, quick=True)).propose(training)
+    candidates = Families.of("auto", Task(AUC, effort=Effort.ROUGH)).propose(training)
     search = ModelSearch(training, candidates, validation, LogLossCriterion)
     choice = search.choose()
-    models = {split.left_out: search.blend(choice, at) for at, split in enumerate(validation.splits)}
+    models = {split.left_out: search.of_split(choice, at) for at, split in enumerate(validation.splits)}
     scoring = _OutOfFoldScores(
         summary.schema, encoding=summary.encoding.copy(), seed=options.seed, models=models
     )

@@ -1,0 +1,80 @@
+"""Scoring the held-out rows that the sample dropped, for a threshold that too few of its own rows pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metricfit._model.scorers import Blend
+from metricfit._splits import Reach
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._summary import ScoreSummary
+from metricfit.metrics._thresholds import Rule
+
+_FAR = 0.005
+# With fewer of the sample's rows beyond it, a threshold's rate is off by 3% or more.
+_ENOUGH_BEYOND = 1_000
+
+
+def is_far(rule: Rule) -> bool:
+    """Whether the rule names a rate so small that it is worth a pass over the data. A count of rows may."""
+    return rule.kind in ("fpr", "top") and (isinstance(rule.value, int) or rule.value <= _FAR)
+
+
+def is_thin(rule: Rule, held_out: Array, masses: Array) -> bool:
+    """Whether few of the sample's held-out rows, with these labels, will lie beyond the threshold."""
+    share = rule.value if rule.kind in ("fpr", "top") else masses.min() / masses.sum()
+    return bool(share * np.count_nonzero(held_out == masses.argmax()) < _ENOUGH_BEYOND)
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """Picks the rows that some split scores, and that a sample with these cutoffs does not hold."""
+
+    reaches: list[Reach]
+    cutoff: Array
+
+    def __call__(self, rows: LabelledRows) -> LabelledRows:
+        scored = np.any([reach.scores(rows.fold, rows.time) for reach in self.reaches], axis=0)
+        return rows[np.flatnonzero(scored & (rows.priority >= self.cutoff[rows.y.view(np.uint8)]))]
+
+
+class DroppedScores:
+    """Their scores, each by its split's blend. Those above `cut` are kept apart, and so more finely."""
+
+    def __init__(self, dropped: Dropped, blends: list[Blend], cut: float, memory: int) -> None:
+        self._models = [(replace(dropped, reaches=[reach]), b) for reach, b in zip(dropped.reaches, blends)]
+        self._cut, self.parts = cut, (ScoreSummary(memory // 8), ScoreSummary(memory // 8))
+
+    def update(self, new: LabelledRows) -> None:
+        for pick, blend in self._models:
+            if len(own := pick(new)):
+                scores = blend.score(own.rows)
+                for part, side in zip(self.parts, (scores > self._cut, scores <= self._cut)):
+                    part.update(own.y[side], scores[side], None if own.weight is None else own.weight[side])
+
+    def merge(self, other: "DroppedScores") -> None:
+        for ours, theirs in zip(self.parts, other.parts):
+            ours.merge(theirs)
+
+
+@dataclass(frozen=True)
+class Unsampled:
+    """What makes the sample's held-out rows up to all of them."""
+
+    curve: Curve
+    counts: Array  # Its negatives and positives.
+    own_weight: Array | None  # Of the sample's held-out rows, when they stand only for themselves.
+
+    @classmethod
+    def of(cls, scores: DroppedScores, own_weight: Array | None) -> "Unsampled":
+        counts = np.sum([(part.rows - part.positives, part.positives) for part in scores.parts], axis=0)
+        return cls(Curve.pooled([part.curve() for part in scores.parts]), counts, own_weight)
+
+    def joined(self, y: Array, scores: Array) -> Curve:
+        return Curve.pooled([Curve.of(y, scores, self.own_weight), self.curve])
+
+    def moved(self, rising: Callable[[Array], Array]) -> "Unsampled":
+        return replace(self, curve=replace(self.curve, scores=rising(self.curve.scores)))

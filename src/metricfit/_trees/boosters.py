@@ -1,0 +1,145 @@
+"""The booster that a recipe calls for: on rows in memory, or in stages on draws from more rows than fit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metricfit._trees.booster import Booster, Problem, boosting
+from metricfit._trees.forest import Forest
+from metricfit._trees.recipes import Recipe
+from metricfit._trees.screen import useful_columns
+from metricfit._trees.symmetric import SymmetricBooster
+from metricfit._types import Array
+
+# Threads meet several times a split. On short tables that gains little, and on a busy machine it stalls.
+_ROWS_FOR_THREADS = 100_000
+_STAGE_ROUNDS = 32
+_FIXED: dict[str, object] = {
+    "metric": "none",
+    "histogram_pool_size": 64,  # MB. Large trees on many columns would otherwise take gigabytes.
+    "verbosity": -1,
+    # LightGBM would otherwise choose a layout by timing both, and a seed would not repeat a run.
+    "deterministic": True,
+    "force_row_wise": True,
+}
+
+
+@dataclass
+class _Bagged:
+    """The mean of some boosters, which see only the `kept` columns."""
+
+    members: list[Booster]
+    kept: Array | None
+    shift: float  # Added to the scores at the start.
+
+    def retune(self, leaves: int, rate: float) -> None:
+        for member in self.members:
+            member.retune(leaves, rate)
+
+    def boost(self) -> None:
+        for member in self.members:
+            member.boost()
+
+    def hand_over(self) -> Forest:
+        forests = [member.hand_over() for member in self.members]
+        mean = Forest.weighted_sum(forests, np.full(len(forests), 1 / len(forests)), self.shift)
+        self.shift = 0.0
+        if self.kept is not None:
+            mean.trees.column[:] = self.kept[mean.trees.column]
+        return mean
+
+
+@contextmanager
+def in_memory(recipe: Recipe, problem: Problem, seed: int, threads: int) -> Iterator[Booster]:
+    """LightGBM keeps one thread count for the whole process, so boosters that overlap must agree on it."""
+    if (kept := useful_columns(problem.X, problem.y, problem.categorical)) is not None:
+        coded = np.searchsorted(kept, problem.categorical).tolist()
+        problem = replace(problem, X=problem.X[:, kept], categorical=coded)
+    problem, shift = _within_class(problem)
+    shared = _FIXED | recipe.settings | {"num_threads": threads if len(problem.y) >= _ROWS_FOR_THREADS else 1}
+    with ExitStack() as stack:
+        members: list[Booster] = []
+        for bag in range(recipe.bags):
+            settings = shared | {"num_leaves": recipe.leaves_at(0), "seed": (seed + 7919 * bag) % 2**31}
+            if recipe.symmetric:
+                members.append(SymmetricBooster(settings, problem))
+            else:
+                members.append(stack.enter_context(boosting(settings, problem, recipe.objective)))
+        yield _Bagged(members, kept, shift if problem.start is None else 0.0)
+
+
+def _within_class(problem: Problem) -> tuple[Problem, float]:
+    """The rows with weights that average 1 in each class, and the shift in log odds that makes up for it.
+
+    Leaves are regularised by their weight. Weights that undo a per-class sample would hide from
+    them how many rows of the rarer class there really are.
+    """
+    y, weight, usual, start = problem.y, problem.weight, problem.usual, problem.start
+    if weight is None:
+        return problem, 0.0
+    if usual is None:
+        usual = np.bincount(y, weight, minlength=2) / np.maximum(np.bincount(y, minlength=2), 1)
+        usual[usual == 0] = 1.0
+    within, shift = weight / usual[y.astype(int)], float(np.log(usual[1]) - np.log(usual[0]))
+    plain = np.allclose(within, 1.0)
+    return replace(
+        problem, weight=None if plain else within, start=None if start is None else start - shift
+    ), shift
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Where the stages get their rows."""
+
+    base: float  # The log odds of the rows' positive rate.
+    draw: Callable[[Forest], Problem]  # From the trees so far to a fresh sample, with its scores.
+    # Trees grown on a sample, made to treat a raw row as they treat it when drawn.
+    settled: Callable[[Forest], Forest]
+
+
+class _Staged:
+    def __init__(
+        self, recipe: Recipe, draws: Draws, so_far: Sequence[Forest], seed: int, threads: int
+    ) -> None:
+        self._recipe, self._draws, self._seed, self._threads = recipe, draws, seed, threads
+        self._pieces, self._handed_over = list(so_far) or [Forest(offset=draws.base)], len(so_far)
+        self._tuning = recipe.leaves_at(0), recipe.rate_at(0)
+        self._booster: Booster | None = None
+        self._rounds = 0
+        self.stage = ExitStack()
+
+    def retune(self, leaves: int, rate: float) -> None:
+        self._tuning = leaves, rate
+        if self._booster:
+            self._booster.retune(leaves, rate)
+
+    def boost(self) -> None:
+        if self._booster is None or self._rounds == _STAGE_ROUNDS:
+            self._collect()
+            self.stage.close()
+            self._booster, self._rounds = None, 0  # Its rows go before the next ones are drawn.
+            problem, seed = self._draws.draw(Forest.total(self._pieces)), self._seed + len(self._pieces)
+            self._booster = self.stage.enter_context(in_memory(self._recipe, problem, seed, self._threads))
+            self._booster.retune(*self._tuning)
+        self._booster.boost()
+        self._rounds += 1
+
+    def hand_over(self) -> Forest:
+        self._collect()
+        new, self._handed_over = self._pieces[self._handed_over :], len(self._pieces)
+        return Forest.total(new)
+
+    def _collect(self) -> None:
+        if self._booster:
+            self._pieces.append(self._draws.settled(self._booster.hand_over()))
+
+
+@contextmanager
+def in_stages(
+    recipe: Recipe, draws: Draws, so_far: Sequence[Forest], seed: int, threads: int
+) -> Iterator[Booster]:
+    staged = _Staged(recipe, draws, so_far, seed, threads)
+    with staged.stage:
+        yield staged

@@ -1,0 +1,97 @@
+"""The rows that the sample dropped: trees learn from them, and they help to set a far threshold."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from operator import methodcaller
+from tempfile import gettempdir
+
+import numpy as np
+
+from metricfit._errors import quote
+from metricfit._families.registry import Candidates
+from metricfit._families.training_set import Disk, TrainingSet
+from metricfit._findings import Finding
+from metricfit._selection.search import ModelSearch, Selection
+from metricfit._selection.splits import Validation
+from metricfit._selection.tail import Dropped, DroppedScores, Unsampled, is_far, is_thin
+from metricfit._splits import Reach
+from metricfit._summaries.on_disk import RowsOnDisk
+from metricfit._summaries.passes import Replay, Rescan
+from metricfit._summaries.sample import TableSample
+from metricfit._threads import thread_count
+from metricfit._trees.bins import Bins
+from metricfit.metrics._thresholds import Rule
+
+_ROWS_ABOVE_CUT = 100
+
+
+@dataclass
+class BeyondSample:
+    training: TrainingSet
+    rule: Rule
+    scored: TableSample  # The sample that the held-out rows are in.
+    source: Rescan | Replay | None  # The way to all the rows of that sample's table.
+    findings: list[Finding] = field(default_factory=list)
+    _held_out_on_disk: bool = False
+
+    def put_on_disk(self, candidates: Candidates, plan: Validation, files: ExitStack) -> None:
+        """Give the candidates that want it every row, if that can be done. It goes when `files` closes."""
+        training, rescan = self.training, self.training.rescan
+        takers = [candidate for candidate in candidates.families if candidate.from_disk]
+        if not takers or rescan is None or not all(split.reach for split in plan.splits):
+            return
+        dropped = self._dropped(plan) if self.source is rescan else None
+        needed, free = self._bytes_needed(len(takers), plan if dropped else None), rescan.free_space()
+        if needed > free:
+            self.findings.append(
+                short_of_disk(f"about {needed / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free")
+            )
+            return
+        bins = Bins.learn(training.data.rows.numbers)
+        training.disk = Disk(bins, files.enter_context(rescan.keep(RowsOnDisk(bins, dropped))))
+        self._held_out_on_disk = dropped is not None
+        for candidate in takers:
+            candidate.beyond_sample = "The trees learned from every row, in stages"
+
+    def scores_too(self, search: ModelSearch, selection: Selection) -> Selection:
+        """The selection with the scores of all held-out rows, if the threshold needs them."""
+        dropped, disk = self._dropped(search.validation), self.training.disk
+        if dropped is None or not (self._held_out_on_disk or is_far(self.rule)):
+            return selection
+        blends = [search.of_split(selection.choice, at) for at in range(len(dropped.reaches))]
+        cut = np.sort(selection.scores[~search.criterion.y])[-_ROWS_ABOVE_CUT:][0]
+        scores = DroppedScores(dropped, blends, float(cut), self.training.memory)
+        if disk and self._held_out_on_disk:
+            scores, *others = disk.ask(methodcaller("replay_held_out", scores))
+            for other in others:
+                scores.merge(other)
+        elif self.source:
+            self.source(scores)
+        weight = self.scored.rows().weight
+        return replace(
+            selection, unsampled=Unsampled.of(scores, None if weight is None else weight[search.tested])
+        )
+
+    def _dropped(self, plan: Validation) -> Dropped | None:
+        """The held-out rows that the sample lacks, if they are wanted and within reach."""
+        reaches = [reach for split in plan.splits if (reach := Reach() if split.apart else split.reach)]
+        if self.source is None or self.scored.complete or len(reaches) < len(plan.splits):
+            return None
+        thin = is_thin(self.rule, self.training.scored.y[plan.tested], self.scored.mass)
+        return Dropped(reaches, self.scored.cutoff) if thin else None
+
+    def _bytes_needed(self, takers: int, held_out: Validation | None) -> int:
+        data = self.training.data
+        encoded = data.nbytes / len(data)
+        binned = encoded - 3 * data.rows.numbers.shape[1] - 2 * data.rows.codes.shape[1]
+        scores = 4 * (takers + 2 * thread_count())
+        held = encoded * len(held_out.tested) / len(data) if held_out else 0
+        return int(self.training.seen.sum() * (binned + scores + held))
+
+
+def short_of_disk(how_much: str) -> Finding:
+    message = (
+        f"Training had only the sample, since keeping every row in {quote(gettempdir())} takes {how_much}. "
+        "Free some space there, or set TMPDIR to another folder."
+    )
+    return Finding.warning("disk-space", message)
