@@ -41,6 +41,7 @@ nav:
       - methods/top.md
       - methods/online.md
       - methods/trees.md
+      - methods/network.md
       - methods/neighbors.md
       - methods/noise-baselines.md
       - methods/consistency.md

@@ -45,7 +45,8 @@ def fit(
         option(
             "--model",
             metavar="FAMILY",
-            help="linear, additive, kernel, trees or knn. Default: auto, which compares and blends families.",
+            help="linear, additive, kernel, trees, knn or network. "
+            "Default: auto, which compares and blends families.",
         ),
     ] = None,
     solver: Annotated[

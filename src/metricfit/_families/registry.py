@@ -11,6 +11,7 @@ from metricfit._families.family import Family, Task
 from metricfit._families.kernel import KernelFamily
 from metricfit._families.linear import LinearFamily
 from metricfit._families.neighbors import NeighborFamily
+from metricfit._families.network import NetworkFamily
 from metricfit._families.training_set import TrainingSet
 from metricfit._families.trees import TreeFamily
 from metricfit._findings import Finding
@@ -19,7 +20,14 @@ from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.table import Needs, TableSummary
 
 # The simplest first.
-FAMILIES: list[Family] = [LinearFamily(), AdditiveFamily(), KernelFamily(), TreeFamily(), NeighborFamily()]
+FAMILIES: list[Family] = [
+    LinearFamily(),
+    AdditiveFamily(),
+    KernelFamily(),
+    TreeFamily(),
+    NeighborFamily(),
+    NetworkFamily(),
+]
 
 
 @dataclass

@@ -9,6 +9,7 @@ from metricfit._features.drift import DriftCounts, Profile
 from metricfit._features.encoding import Encoding
 from metricfit._io.batch import Batch
 from metricfit._io.schema import Roles, Schema
+from metricfit._model import network  # noqa: F401  Its kind of scorer must be known before a file is read.
 from metricfit._model.scorers import Blend
 from metricfit._saved import saved_number
 from metricfit._types import Array, State

@@ -51,7 +51,8 @@ def fit(
     metric
         What the model will be judged on, such as "auc", "pauc@0.05", "prec@500" or "f1".
     model
-        "auto" compares and blends the families. Or one of "linear", "additive", "kernel", "trees", "knn".
+        "auto" compares and blends the families. Or one of "linear", "additive", "kernel", "trees", "knn",
+        "network".
     solver
         Leave it "auto" unless you study the solvers: a named one runs alone.
     noise
