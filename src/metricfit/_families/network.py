@@ -7,12 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from metricfit._clock import OutOfTime
 from metricfit._families.candidate import Candidate, Merit, Trial
-from metricfit._families.family import Family, Proposal, Task
+from metricfit._families.family import Effort, Family, Proposal, Task
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis, Ramps
 from metricfit._model.network import NetworkInputs, NetworkScorer
-from metricfit._objectives.boosting import derivatives
+from metricfit._objectives.boosting import derivatives, log_loss
 from metricfit._solvers.network import WIDEST_TURNED, NetworkPlan, train_network
 from metricfit._splits import Split
 from metricfit._types import Array
@@ -49,9 +50,11 @@ def network_plan(rows: int, width: int) -> NetworkPlan:
 class NetworkCandidate(Candidate):
     """Its settings are checkpoints: numbers of steps."""
 
+    time_share = 4.0
+
     def __init__(self, name: str, training: TrainingSet) -> None:
         super().__init__(name)
-        self._training = training
+        self._training, self.trained_for = training, training.measure_key
         design, rare = training.narrow_design, int(training.data.counts().min())
         self._basis = Basis(
             design, Ramps.learn(design, training.data.rows) if rare >= _RAMPS_FROM else Ramps()
@@ -62,15 +65,19 @@ class NetworkCandidate(Candidate):
 
     def trial(self, split: Split, merit: Merit | None, threads: int) -> Trial:
         held_out = self._training.test_rows(split)
-        scorers, scores, merits = [], [], []
-        for scorer in self._train(split, self._plan):
-            scorers.append(scorer)
-            scores.append(scorer.score(held_out))
-            if merit:
-                merits.append(merit(scores[-1]))
+        scorers, scores, merits, late = [], [], [], False
+        try:
+            for scorer in self._train(split, self._plan):
+                scorers.append(scorer)
+                scores.append(scorer.score(held_out))
+                merits += [merit(scores[-1])] if merit else []
                 if len(merits) > 2 * _PATIENCE and max(merits[-_PATIENCE:]) < max(merits):
                     break
-        return Trial(np.array(scores), lambda setting: scorers[min(setting, len(scorers) - 1)])
+        except OutOfTime:
+            if not scorers:
+                raise
+            late = True
+        return Trial(np.array(scores), lambda setting: scorers[min(setting, len(scorers) - 1)], late=late)
 
     def refit(self, setting: int, threads: int, split: Split | None) -> NetworkScorer:
         plan = replace(self._plan, checkpoints=self._plan.checkpoints[: setting + 1])
@@ -83,7 +90,7 @@ class NetworkCandidate(Candidate):
             yield NetworkScorer(inputs, layers)
 
     def _gradient(self, scores: Array, y: Array, weight: Array, step: int) -> Array:
-        gradient = weight * (0.5 + 0.5 * np.tanh(scores / 2) - y)
+        gradient = log_loss(scores, y, weight)[0]
         if step > _MEASURE_FROM and step % _MEASURE_EVERY == 0:
             gradient += _MEASURE_WEIGHT * derivatives(self._training.measure, scores, y, weight)[0]
         return gradient
@@ -91,8 +98,9 @@ class NetworkCandidate(Candidate):
 
 class NetworkFamily(Family):
     name = "network"
-    in_auto = False
-    can_be_quick = False
+    least_effort = Effort.BEST
+    prior_share = 0.25
+    fewest_rows = 50
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
         return Proposal([NetworkCandidate(self.name, training)])

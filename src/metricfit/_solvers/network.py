@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from metricfit._clock import check_time
 from metricfit._jit import kernel
 from metricfit._types import Array
 
@@ -142,6 +143,7 @@ def train_network(
     noise *= plan.noise * np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
 
     for step in range(1, plan.checkpoints[-1] + 1):
+        check_time()
         batch = X.take(np.concatenate([next(positives), next(negatives)]), axis=0)
         batch += noise[rng.integers(_NOISE_ROWS) :][: plan.batch]
         trace: list[tuple[Array, Array]] = []
