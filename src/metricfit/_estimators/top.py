@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, check_choice, quote
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier
 from metricfit._selection.linear import FEWEST_ROWS, fit_best
 from metricfit._solvers.linalg.arrays import class_counts
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.top.fit import fit_top
-from metricfit._solvers.top.problem import TopProblem
+from metricfit._solvers.top.problem import SURROGATES, TopProblem
 from metricfit._solvers.top.stream import OnePassStream
 from metricfit._types import Array, Matrix
+from metricfit.metrics._definitions import SURROGATE_SOLVERS
 from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule
 
@@ -25,12 +26,18 @@ class TopClassifier(LinearClassifier):
     def _measure(self) -> Measure:
         raise NotImplementedError
 
+    def _surrogate(self) -> str:
+        return "auto"
+
     def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
-        measure = self._measure()
-        if self.solver == "auto":
+        measure, surrogate = self._measure(), self._surrogate()
+        if self.solver == surrogate == "auto":
             fit = fit_best(TopProblem(X, y, weight, measure), alpha, seed)
         else:
-            fit = fit_top(X, y, weight, measure=measure, solver=self.solver, alpha=alpha, seed=seed)
+            solver = "1pmb" if self.solver == "auto" else self.solver
+            fit = fit_top(
+                X, y, weight, measure=measure, solver=solver, alpha=alpha, seed=seed, surrogate=surrogate
+            )
         negatives, positives = class_counts(y, weight)
         if min(negatives, positives) < FEWEST_ROWS:
             fit.warnings.append(
@@ -43,7 +50,7 @@ class TopClassifier(LinearClassifier):
         return self.solver in ("auto", "1pmb")
 
     def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Any:
-        return OnePassStream(d, self._measure(), alpha=alpha, seed=seed)
+        return OnePassStream(d, self._measure(), alpha=alpha, seed=seed, surrogate=self._surrogate())
 
     def _rule(self, rows: float) -> Rule:
         rule = default_rule(self._measure())
@@ -128,6 +135,12 @@ class PrecisionAtKClassifier(TopClassifier):
         The length of the list. An int is a count of the training rows, or of their total weight. A
         float up to 1 is a share of them. "prbep" or None is the number of positives, where precision
         equals recall.
+    surrogate : {"auto", "avg", "structural"}, default="auto"
+        What the solvers other than "smooth" minimise. "auto" is a ramp, which looks only at the top
+        `k` positives and so learns where the classes overlap. "avg" is convex and bounds the loss, but
+        is often least at zero weights. "structural" is convex too, and is sure to bound the loss only
+        where `k` is the number of positives. At "prbep" all three are the same. With "avg" or
+        "structural", the solver "auto" means "1pmb".
     solver, alpha, pos_label, random_state
         As in `PartialAUCClassifier`, which also lists the attributes.
 
@@ -147,12 +160,14 @@ class PrecisionAtKClassifier(TopClassifier):
         self,
         k: int | float | str | None = "prbep",
         *,
+        surrogate: str = "auto",
         solver: str = "auto",
         alpha: float | str = "auto",
         pos_label: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.k = k
+        self.surrogate = surrogate
         self.solver = solver
         self.alpha = alpha
         self.pos_label = pos_label
@@ -162,6 +177,14 @@ class PrecisionAtKClassifier(TopClassifier):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = self.k not in (None, "prbep")  # A short list misses most positives.
         return tags
+
+    def _surrogate(self) -> str:
+        if check_choice("surrogate", self.surrogate, SURROGATES) != "auto" and self.solver == "smooth":
+            raise InputError(
+                f'The solver "smooth" has an objective of its own, and cannot minimise the surrogate '
+                f"{quote(self.surrogate)}. Valid solvers for it: auto, {', '.join(SURROGATE_SOLVERS)}."
+            )
+        return self.surrogate
 
     def _measure(self) -> Measure:
         if self.k is None or self.k == "prbep":

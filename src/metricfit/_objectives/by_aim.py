@@ -7,7 +7,15 @@ import numpy as np
 
 from metricfit._objectives.ranked import RankedObjective, list_length
 from metricfit._objectives.smooth import SmoothBands, smooth_partial_auc, smooth_recall_at_fpr
-from metricfit._objectives.top import PRBEP, AveragePrecisionAtK, FBeta, PartialAUC
+from metricfit._objectives.top import (
+    PRBEP,
+    AveragePrecisionAtK,
+    Centred,
+    FBeta,
+    PartialAUC,
+    RampPrecisionAtK,
+    StructuralPrecisionAtK,
+)
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._definitions import Aim
 from metricfit.metrics._measure import Measure
@@ -51,6 +59,10 @@ class Objectives:
     # For boosting: the share of the negatives, from the top, to pair with the positives, given each class's
     # weight. A measure of one cut gains from a band as heavy as the positives: narrower ones overfit.
     paired: Callable[[float, float, float], float] = lambda _, positives, negatives: positives / negatives
+    # A tighter bound than `convex`, suited to a rough fit's curve. The solvers prefer it where there is one.
+    ramp: Callable[[float, Curve], RampPrecisionAtK] | None = None
+    # What the name "structural" selects, where that is not `convex`.
+    structural: Callable[[float], RankedObjective] | None = None
 
 
 _BY_AIM = {
@@ -67,6 +79,8 @@ _BY_AIM = {
         paired=lambda k, positives, negatives: (
             max(positives, list_length(k, positives + negatives, whole=False)) / negatives
         ),
+        ramp=RampPrecisionAtK.beating_zero,
+        structural=lambda k: Centred(StructuralPrecisionAtK(k)),
     ),
     Aim.BREAK_EVEN: Objectives(convex=lambda _: PRBEP()),
     Aim.F_BETA: Objectives(convex=FBeta),

@@ -38,6 +38,7 @@ class RankedObjective:
     # Whether adding a constant to all scores can lower the value, so that a model needs an intercept.
     needs_intercept = False
     needs_both_classes = True
+    never_negative = True
 
     def __call__(self, scores: Array, y: Array, weight: Array | None = None) -> tuple[float, Array]:
         """The value and its (sub)gradient in the scores. Both are zero while the value is undefined."""

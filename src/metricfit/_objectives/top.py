@@ -1,8 +1,8 @@
-"""Convex surrogates for partial AUC, precision at k and F-beta.
+"""Surrogates for partial AUC, precision at k and F-beta.
 
-They follow Kar, Narasimhan and Jain (2014), with the "avg" surrogate of their 2015 paper. Each
-costs one sort and a sweep. P and N are the weights of the classes and n = P + N; A(a) and B(b) sum
-the highest a positive and b negative scores.
+They follow Kar, Narasimhan and Jain (2014), with the "avg" and ramp surrogates of their 2015 paper.
+All but the ramp are convex, and each costs one sort and a sweep. P and N are the weights of the classes
+and n = P + N; A(a) and B(b) sum the highest a positive and b negative scores.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,9 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._objectives.ranked import Ranked, RankedObjective, list_length
 from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+
+_ROOM = 2.0  # The ramp's discount over the least that avoids a collapse.
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,30 @@ class StructuralPrecisionAtK(RankedObjective):
     """The maximum of Σ z(1 − y) + Σ (z − y)s over lists z of k rows, divided by k.
 
     An int `k` is a count and a float is a share of the rows. Unless k = P this is no upper bound,
-    and it falls without limit as all scores shift: train on centred features with no intercept,
-    or use `AveragePrecisionAtK`.
+    and it falls without limit as all scores shift: train on it `Centred`.
     """
 
     k: float
 
     def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
         return _structural(pos, neg, list_length(self.k, pos.mass.sum() + neg.mass.sum(), whole))
+
+
+@dataclass(frozen=True)
+class Centred(RankedObjective):
+    """An objective of the scores less their mean, as centred features with no intercept give."""
+
+    inner: RankedObjective
+    never_negative = False
+
+    def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
+        total = pos.mass.sum() + neg.mass.sum()
+        mean = (pos.mass @ pos.score + neg.mass @ neg.score) / total
+        value, pos_slope, neg_slope = self.inner.evaluate(
+            Ranked(pos.score - mean, pos.mass), Ranked(neg.score - mean, neg.mass), whole
+        )
+        drift = (pos.mass @ pos_slope + neg.mass @ neg_slope) / total
+        return value, pos_slope - drift, neg_slope - drift
 
 
 @dataclass(frozen=True)
@@ -62,8 +81,7 @@ class AveragePrecisionAtK(RankedObjective):
     k: float
 
     def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
-        P, N = pos.mass.sum(), neg.mass.sum()
-        k = min(list_length(self.k, P + N, whole), P)
+        P, N, k = pos.mass.sum(), neg.mass.sum(), _most_hits(self.k, pos, neg, whole)
         most = min(k, N)
         # Whole weights give whole counts of false alarms; other weights get a fine, even grid.
         steps = max(1024, len(pos.mass) + len(neg.mass))
@@ -75,6 +93,51 @@ class AveragePrecisionAtK(RankedObjective):
         best = values.argmax()
         pos_slope = discount[best] * (pos.top(k - wrong[best]) - 1)
         return values[best] / k, pos_slope / k, neg.top(wrong[best]) / k
+
+
+@dataclass(frozen=True)
+class RampPrecisionAtK(RankedObjective):
+    """The maximum over b of b + B(r·b) / r + A(k − b) − A(k), over k, where r is the `discount`.
+
+    This is the worst list against the top k positives, with each negative counting 1 / r. Times r it
+    bounds 1 − precision at k from above. It ignores shifts, and is not convex unless k ≥ P. A k above
+    P counts as P.
+    """
+
+    k: float
+    discount: float = 1.0
+
+    @classmethod
+    def beating_zero(cls, k: float, curve: Curve) -> "RampPrecisionAtK":
+        """The ramp that is lower at a small multiple of the curve's scores than at zero.
+
+        That holds once the top k positives have a higher mean than the top r·k negatives.
+        """
+        pos, neg = (Ranked(curve.scores[mass > 0], mass[mass > 0]) for mass in (curve.pos, curve.neg))
+        hits, depths = _most_hits(k, pos, neg, whole=False), np.cumsum(neg.mass)
+        level = depths[neg.top_sum(depths) / depths >= pos.top_sum(np.array(hits)) / hits].max(initial=0)
+        return cls(k, max(1.0, float(min(_ROOM * level, depths[-1]) / hits)))
+
+    def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
+        k = _most_hits(self.k, pos, neg, whole)
+        value, pos_slope, neg_slope = _structural(pos, Ranked(neg.score, neg.mass / self.discount), k)
+        spared = (1 - pos.top(k)) / k
+        return value + (spared * pos.mass) @ pos.score, pos_slope + spared, neg_slope / self.discount
+
+    def convex_weights(self, scores: Array, y: Array, weight: Array | None) -> Array:
+        """Row weights under which `PRBEP` is nowhere below this objective, and equals it at `scores`."""
+        return _Contenders(self)(scores, y, weight)[1]
+
+
+@dataclass(frozen=True)
+class _Contenders(RankedObjective):
+    """Its gradient is the weight with which each row counts in a ramp."""
+
+    ramp: RampPrecisionAtK
+
+    def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
+        listed = pos.top(_most_hits(self.ramp.k, pos, neg, whole))
+        return 0.0, listed, np.full(len(neg.mass), 1 / self.ramp.discount)
 
 
 @dataclass(frozen=True)
@@ -92,6 +155,10 @@ class FBeta(RankedObjective):
         pos_slope, neg_slope = np.zeros(len(pos.mass)), np.zeros(len(neg.mass))
         value = _worst_labelling(*pos, *neg, float(self.beta) ** 2, whole, pos_slope, neg_slope)
         return value, pos_slope, neg_slope
+
+
+def _most_hits(k: float, pos: Ranked, neg: Ranked, whole: bool) -> float:
+    return float(min(list_length(k, pos.mass.sum() + neg.mass.sum(), whole), pos.mass.sum()))
 
 
 def _structural(pos: Ranked, neg: Ranked, k: float) -> tuple[float, Array, Array]:

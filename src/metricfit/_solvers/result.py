@@ -34,3 +34,13 @@ class LinearFit:
         for start in range(0, rows, step):
             scores[start : start + step] = X[start : start + step] @ self.coef
         return scores + self.intercept
+
+
+def reported(fit: LinearFit, converged: bool) -> LinearFit:
+    """The fit, with a warning if its solver stopped short of the optimum."""
+    if not converged:
+        other = ', or use "cutting-plane"' if fit.solver == "subgradient" else ""
+        fit.warnings.append(
+            f'The "{fit.solver}" solver stopped before it converged. Raise alpha, now {fit.alpha:.3g}{other}.'
+        )
+    return fit

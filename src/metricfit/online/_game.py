@@ -21,7 +21,7 @@ RADIUS = 3.0
 
 @dataclass(frozen=True)
 class Game:
-    """WhitenedMatrix in their order of arrival, a surrogate, and the ball in which weights are played."""
+    """Rows in their order of arrival, a convex surrogate, and the ball in which weights are played."""
 
     rows: WhitenedMatrix
     y: Array
@@ -38,9 +38,9 @@ class Game:
                 f"not {type(estimator).__name__}."
             )
         X, positive, _ = clone(estimator)._training_rows(X, y, None)
-        problem = TopProblem(clip_outliers(X), positive, None, estimator._measure())
+        problem = TopProblem(clip_outliers(X), positive, None, estimator._measure(), estimator._surrogate())
         rng = np.random.default_rng(seed_of(estimator.random_state))
-        return cls(problem.rows, positive, problem.surrogate.objective, checked_number("radius", radius), rng)
+        return cls(problem.rows, positive, problem.surrogate.convex, checked_number("radius", radius), rng)
 
     def loss(self, w: Array, index: Array) -> tuple[float, Array]:
         """The surrogate on some rows, and its gradient in w. Both are 0 while it is undefined."""

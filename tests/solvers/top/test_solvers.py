@@ -90,7 +90,9 @@ def test_one_pass_equals_its_numpy_twin(gaussian):
         w = w * min(1, np.sqrt(2 / alpha) / np.linalg.norm(w))
         reach = max(reach, np.linalg.norm(w))
         iterates.append(w)
-    found = descend(rows, [MiniBatch(index, y[index], None) for index in batches], objective, alpha)
+    found = descend(
+        rows, [MiniBatch(index, y[index], None) for index in batches], objective, alpha, np.sqrt(2 / alpha)
+    )
     assert_allclose(found, np.average(iterates, axis=0, weights=np.arange(1, 31)))
 
 
@@ -104,12 +106,13 @@ def test_batches_that_hold_every_row_give_the_subgradient_iterates(gaussian):
 
     minimise_subgradient(rows, y, None, recording, alpha=0.01, steps=8)
     full, seen[:] = seen[:8], []
-    descend(rows, repeat(MiniBatch(np.arange(120), y, None), 8), recording, 0.01)
+    descend(rows, repeat(MiniBatch(np.arange(120), y, None), 8), recording, 0.01, np.inf)
     descend(
         rows,
         islice(two_pass_batches(BatchDealer(class_rows(y), None, y.mean()), 128, (1, 1)), 8),
         recording,
         0.01,
+        np.inf,
     )
     assert_allclose(seen, full + full, atol=1e-12)
 

@@ -25,10 +25,10 @@ from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
 from metricfit._solvers.linalg.scaled import ScaledMatrix
 from metricfit._solvers.linalg.scaling import class_shares
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.optimise.cutting_plane import minimise_cutting_plane
+from metricfit._solvers.optimise.cutting_plane import falls_short, minimise_cutting_plane
 from metricfit._solvers.optimise.lbfgs import Curvature, Descent
 from metricfit._solvers.optimise.subgradient import minimise_subgradient
-from metricfit._solvers.result import LinearFit
+from metricfit._solvers.result import LinearFit, reported
 from metricfit._solvers.streams.blocks import BlockStream, feed
 from metricfit._types import Array, Matrix
 from metricfit.metrics._definitions import AUC_SOLVERS
@@ -174,7 +174,7 @@ def _fit_smooth(
         converged = descent.run(Curvature(matrix, h), ridge, steps, tolerance=1e-9)
         if converged and round_:
             break
-    return _reported(matrix.unscaled(descent.w, 0.0, "lbfgs", ridge), converged)
+    return reported(matrix.unscaled(descent.w, 0.0, "lbfgs", ridge), converged)
 
 
 def _fit_kinked(
@@ -192,15 +192,8 @@ def _fit_kinked(
         return value, slopes
 
     if solver == "subgradient":
-        w, converged = minimise_subgradient(matrix.operator(), y, weight, checked, alpha=alpha), True
+        w = minimise_subgradient(matrix.operator(), y, weight, checked, alpha=alpha)
+        converged = not falls_short(matrix.operator(), y, weight, checked, w, alpha=alpha)
     else:
         w, converged, _, _ = minimise_cutting_plane(matrix.operator(), y, weight, checked, alpha=alpha)
-    return _reported(matrix.unscaled(w, 0.0, solver, alpha), converged)
-
-
-def _reported(fit: LinearFit, converged: bool) -> LinearFit:
-    if not converged:
-        fit.warnings.append(
-            f'The "{fit.solver}" solver stopped before it converged. Raise alpha, now {fit.alpha:.3g}.'
-        )
-    return fit
+    return reported(matrix.unscaled(w, 0.0, solver, alpha), converged)

@@ -14,6 +14,7 @@ from metricfit._types import Array
 
 _MOST_PLANES = 150
 _PLANE_CELLS = 20_000_000
+_SHORT = 0.01  # Another solver's answer may lie this share of its value above the optimum.
 
 
 class CuttingPlaneResult(NamedTuple):
@@ -34,12 +35,15 @@ def minimise_cutting_plane(
     alpha: float,
     tolerance: float = 1e-3,
     steps: int = 1000,
+    start: Array | None = None,
+    goal: float | None = None,
     watch: Callback | None = None,
 ) -> CuttingPlaneResult:
-    """Start from w = 0, and stop within `tolerance` times the best value of the optimum.
+    """Start from w = 0 or a better `start`, and stop within `tolerance` of the optimum, relatively.
 
     `rows` needs only `shape`, `rows @ w` and `rows.T @ c`. After each iteration `watch` gets the
-    best weights so far, and stops the run by returning True.
+    best weights so far, and stops the run by returning True. With a `goal`, it also stops once the
+    optimum is known to lie above or below that.
     """
     alpha = max(alpha, 1e-12)
     bundle = _Bundle(rows.shape[1])
@@ -54,8 +58,12 @@ def minimise_cutting_plane(
     values, bounds = [cut(best)], [-np.inf]
     size = max(abs(values[0]), 1e-12)
     hold = bundle.gram[0, 0] / size  # The first step then promises to remove the whole loss.
+    if start is not None and (found := cut(start)) < values[0]:
+        best, values = start, [found]
     for _ in range(steps):
         value = values[-1]
+        if goal is not None and not bounds[-1] < goal <= value:
+            break
         slack = tolerance * max(abs(value), 1e-2 * size)
         while True:
             w, modelled, bound = bundle.minimise(alpha, hold, best)
@@ -79,8 +87,21 @@ def minimise_cutting_plane(
     return CuttingPlaneResult(best, False, values, bounds)
 
 
+def falls_short(
+    rows: Any, y: Array, weight: Array | None, objective: Objective, w: Array, *, alpha: float
+) -> bool:
+    """Whether some weights are more than 1% better than `w`, and by 0.1% of the value at zero.
+
+    Planes are cut from `w` on, until they find such weights or their dual bound rules them out.
+    """
+    value, at_zero = (objective(rows @ v, y, weight)[0] + alpha / 2 * v @ v for v in (w, 0 * w))
+    goal = value - _SHORT * max(abs(value), abs(at_zero) / 10)
+    run = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, start=w, goal=goal)
+    return bool(run.values[-1] < goal)
+
+
 class _Bundle:
-    """CuttingPlaneResult  gradient · w + offset  that lie below the objective, and their multipliers."""
+    """Planes  gradient · w + offset  that lie below the objective, and their multipliers."""
 
     def __init__(self, d: int) -> None:
         capacity = min(_MOST_PLANES, max(10, _PLANE_CELLS // max(d, 1)))

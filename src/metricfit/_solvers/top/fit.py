@@ -10,9 +10,9 @@ from metricfit._solvers.linalg.arrays import class_rows
 from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.linalg.whiten import WhitenedMatrix
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.optimise.cutting_plane import minimise_cutting_plane
-from metricfit._solvers.optimise.subgradient import Callback, minimise_subgradient
-from metricfit._solvers.result import LinearFit
+from metricfit._solvers.optimise.subgradient import Callback
+from metricfit._solvers.result import LinearFit, reported
+from metricfit._solvers.top.batch import minimise_batch
 from metricfit._solvers.top.ftrl import averaged_leader
 from metricfit._solvers.top.minibatch import (
     BatchDealer,
@@ -47,10 +47,12 @@ def fit_top(
     solver: str,
     alpha: float | str = "auto",
     seed: int = 0,
+    surrogate: str = "auto",
 ) -> LinearFit:
     """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row."""
     check_solver(measure, solver)
-    problem, rng = TopProblem(clip_outliers(X, weight), y, weight, measure), np.random.default_rng(seed)
+    problem = TopProblem(clip_outliers(X, weight), y, weight, measure, surrogate)
+    rng = np.random.default_rng(seed)
     if solver == "smooth":
         fit = fit_smooth(problem, fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
     elif solver == "plugin":
@@ -69,7 +71,8 @@ def solve(
 ) -> LinearFit:
     """Run `stamp` or one of `SURROGATE_SOLVERS` from w = 0. Without `rng`, rows keep their order."""
     rows, y, weight, objective = problem.rows, problem.y, problem.weight, problem.surrogate.objective
-    alpha, warnings = hinge_alpha(alpha, problem.whitening, problem.counts), []
+    alpha = hinge_alpha(alpha, problem.whitening, problem.counts)
+    radius, converged = problem.surrogate.radius(alpha), True
     if solver == "stamp":
         rows = WhitenedMatrix(problem.X, problem.whitening, intercept=True)
         batches = _batches(problem, one_pass_batches, rng)
@@ -77,19 +80,13 @@ def solve(
         return rows.fit(w, solver, alpha)
     if solver in ("1pmb", "2pmb"):
         batches = _batches(problem, one_pass_batches if solver == "1pmb" else two_pass_batches, rng)
-        w = descend(rows, batches, objective, alpha, watch)
+        w = descend(rows, batches, objective, alpha, radius, watch)
     elif solver == "ftrl":
         order = np.arange(len(y)) if rng is None else rng.permutation(len(y))
-        w = averaged_leader(rows, order, y, weight, objective, alpha)
-    elif solver == "subgradient":
-        w = minimise_subgradient(rows, y, weight, objective, alpha=alpha, watch=watch)
+        w = averaged_leader(rows, order, y, weight, objective, alpha, radius)
     else:
-        w, converged, _, _ = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, watch=watch)
-        if not converged:
-            warnings = [
-                f"The cutting-plane solver stopped before it converged. Raise alpha, now {alpha:.3g}."
-            ]
-    return problem.checked(replace(rows.fit(w, solver, alpha), warnings=warnings))
+        w, converged = minimise_batch(problem, solver, alpha, watch)
+    return problem.checked(reported(rows.fit(w, solver, alpha), converged))
 
 
 def _batches(

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._solvers.linalg.whiten import WhitenedMatrix
-from metricfit._solvers.optimise.subgradient import FIRST_MOVE, Objective, minimise_subgradient, ridge_radius
+from metricfit._solvers.optimise.subgradient import FIRST_MOVE, Objective, minimise_subgradient
 from metricfit._types import Array
 
 _MOST_UPDATES = 24
@@ -27,6 +28,7 @@ def leaders(
     ridges: Sequence[float],
     radius: float,
     steps: int,
+    least_move: float = 0.0,
 ) -> Iterator[Array]:
     """The leader after the first t rows of `order`, for each t in `ends`, with μ = t · its ridge."""
     w, move = np.zeros(rows.shape[1]), FIRST_MOVE
@@ -44,12 +46,18 @@ def leaders(
             start=w if w.any() else None,
             first_move=move,
         )
-        move = max(move / 2, float(np.linalg.norm(w - previous)) / 2)
+        move = max(move / 2, float(np.linalg.norm(w - previous)) / 2, least_move)
         yield w
 
 
 def averaged_leader(
-    rows: WhitenedMatrix, order: Array, y: Array, weight: Array | None, objective: Objective, alpha: float
+    rows: WhitenedMatrix,
+    order: Array,
+    y: Array,
+    weight: Array | None,
+    objective: Objective,
+    alpha: float,
+    radius: float,
 ) -> Array:
     """Online-to-batch: the mean of the leaders. μ grows as √t, to a ridge of `alpha` on all the rows."""
     n = len(order)
@@ -63,7 +71,9 @@ def averaged_leader(
         objective,
         ends=list(ends),
         ridges=list(ridges),
-        radius=ridge_radius(alpha),
+        radius=radius,
         steps=20,
+        # Ever shorter steps would keep a ramp in the local minimum that the first rows gave it.
+        least_move=FIRST_MOVE if isinstance(objective, RampPrecisionAtK) else 0.0,
     )
     return np.mean(list(path), axis=0)

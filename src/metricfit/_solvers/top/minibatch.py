@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._solvers.linalg.whiten import WhitenedMatrix
-from metricfit._solvers.optimise.subgradient import Callback, Objective, Steps, ridge_radius
+from metricfit._solvers.optimise.subgradient import Callback, Objective, Steps
 from metricfit._types import Array, Matrix
 
 _SMALLEST, _LARGEST = 128, 4096
@@ -93,13 +93,14 @@ def descend(
     batches: Iterable[MiniBatch],
     objective: Objective,
     alpha: float,
+    radius: float,
     watch: Callback | None = None,
 ) -> Array:
     """Step from w = 0 on each batch, and return the averaged iterate."""
     path = Steps.at(np.zeros(rows.shape[1]))
     for index, y, weight in batches:
         batch = rows.take(index)
-        path.advance(batch.pull(objective(batch @ path.w, y, weight)[1]), alpha, ridge_radius(alpha))
+        path.advance(batch.pull(objective(batch @ path.w, y, weight)[1]), alpha, radius)
         if watch is not None and watch(path.average):
             break
     return path.average

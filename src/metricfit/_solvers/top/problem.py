@@ -8,11 +8,17 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._objectives.by_aim import objectives_for
 from metricfit._objectives.ranked import RankedObjective
+from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
+from metricfit._solvers.linalg.scaling import class_shares
 from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening, can_whiten
+from metricfit._solvers.optimise.subgradient import ridge_radius
 from metricfit._solvers.result import LinearFit
 from metricfit._types import Array, Matrix
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import Measure
+
+SURROGATES = ("auto", "avg", "structural")
 
 # A batch aims at this many positives, and as many rows within the top of its list.
 _ENOUGH = 16
@@ -21,14 +27,32 @@ _WHITENING_ROWS = 16384  # Of each class.
 
 @dataclass(frozen=True)
 class Surrogate:
-    """The convex stand-in for a measure, on rows of which `share` by weight are positive."""
+    """The stand-in for a measure, on rows of which `share` by weight are positive."""
 
     measure: Measure  # A k is a share here, never a count.
     share: float
+    name: str = "auto"
+    ramp: RampPrecisionAtK | None = None
+
+    @property
+    def wants_ramp(self) -> bool:
+        return self.name == "auto" and objectives_for(self.measure).ramp is not None
+
+    def suited_to(self, X: Matrix, y: Array, weight: Array | None, whitening: Whitening) -> "Surrogate":
+        """With a ramp that does not collapse on these rows."""
+        ramp, rows = objectives_for(self.measure).ramp, WhitenedMatrix(X, whitening)
+        assert ramp is not None
+        curve = Curve.of(y, rows @ discriminant(rows, y, weight), weight)
+        return replace(self, ramp=ramp(float(self.measure.value or 0), curve))
+
+    @property
+    def objective(self) -> RankedObjective:
+        return self.ramp or self.convex
 
     @cached_property
-    def objective(self) -> RankedObjective:
-        convex = objectives_for(self.measure).convex
+    def convex(self) -> RankedObjective:
+        objectives = objectives_for(self.measure)
+        convex = (self.name == "structural" and objectives.structural) or objectives.convex
         if convex is None:
             raise ValueError(
                 f"{self.measure} has no convex surrogate, so it cannot list a solver that needs one"
@@ -40,6 +64,10 @@ class Surrogate:
         """The negatives and the positives that a batch needs for its gradient to have little bias."""
         depth = objectives_for(self.measure).depth(float(self.measure.value or 0), self.share)
         return int(min(_ENOUGH / depth, 1 << 16)), _ENOUGH
+
+    def radius(self, alpha: float) -> float:
+        """The ball that holds the minimiser."""
+        return ridge_radius(alpha) if self.objective.never_negative else np.inf
 
     def rows(self, X: Matrix, whitening: Whitening) -> WhitenedMatrix:
         """F-beta's surrogate divides scores by n, so its rows get a gain that restores a margin near 1."""
@@ -53,11 +81,21 @@ class Surrogate:
         at_zero = self.objective(0 * scores, y, weight)[0]
         if any(self.objective(part * scores, y, weight)[0] < at_zero - 1e-3 * part for part in (1, 0.01)):
             return []
+        remedy = (
+            'Use the solver "smooth" or "auto", which cannot collapse.'
+            if self.name == "auto"
+            else 'Leave surrogate and solver at "auto", which cannot collapse.'
+        )
         return [
             f'The "{fit.solver}" solver collapsed: its surrogate for {self.measure} is no lower than at '
             "zero weights, as happens when the classes overlap at the top of the list. The model may "
-            'rank poorly. Use the solver "smooth" or "auto", which cannot collapse.'
+            f"rank poorly. {remedy}"
         ]
+
+
+def discriminant(rows: WhitenedMatrix, y: Array, weight: Array | None) -> Array:
+    """The gap between the class means. On whitened rows this is Fisher's direction."""
+    return rows.pull(np.where(y, 1, -1) * class_shares(y, weight))
 
 
 def hinge_alpha(alpha: float | str, whitening: Whitening, counts: Array) -> float:
@@ -70,7 +108,9 @@ def hinge_alpha(alpha: float | str, whitening: Whitening, counts: Array) -> floa
 class TopProblem:
     """Training rows without wild cells, and what several solvers share computed once."""
 
-    def __init__(self, X: Matrix, y: Array, weight: Array | None, measure: Measure) -> None:
+    def __init__(
+        self, X: Matrix, y: Array, weight: Array | None, measure: Measure, surrogate: str = "auto"
+    ) -> None:
         self.positions = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
         if weight is not None and not weight.all():
             X, y, weight = X[self.positions], y[self.positions], weight[self.positions]
@@ -82,7 +122,18 @@ class TopProblem:
         self.X, self.y, self.weight = X, y, weight
         mass = np.bincount(y, weight)
         self.measure = measure.as_share(mass.sum())
-        self.surrogate = Surrogate(self.measure, float(mass[1] / mass.sum()))
+        self._surrogate = Surrogate(self.measure, float(mass[1] / mass.sum()), surrogate)
+
+    @cached_property
+    def surrogate(self) -> Surrogate:
+        if not self._surrogate.wants_ramp:
+            return self._surrogate
+        if self.counts.max() <= 4 * _WHITENING_ROWS:
+            return self._surrogate.suited_to(self.X, self.y, self.weight, self.whitening)
+        (X, y, weight), share = self._sample(), self._surrogate.share
+        return self._surrogate.suited_to(
+            X, y, class_shares(y, weight) * np.where(y, share, 1 - share), self.whitening
+        )
 
     @cached_property
     def moments(self) -> ClassMoments | None:
@@ -97,9 +148,13 @@ class TopProblem:
             return Whitening.of_rows(X, y, weight)
         if self.counts.max() <= 4 * _WHITENING_ROWS and self.moments is not None:
             return Whitening.of_moments(self.moments)
+        return Whitening.of_rows(*self._sample())
+
+    def _sample(self) -> tuple[Matrix, Array, Array | None]:
+        X, y, weight = self.X, self.y, self.weight
         chance = (_WHITENING_ROWS / self.counts)[y.astype(np.intp)]
         kept = np.flatnonzero(np.random.default_rng(0).random(len(y)) < chance)
-        return Whitening.of_rows(X[kept], y[kept], None if weight is None else weight[kept])
+        return X[kept], y[kept], None if weight is None else weight[kept]
 
     @cached_property
     def rows(self) -> WhitenedMatrix:

@@ -1,6 +1,6 @@
 """1PMB on a stream of any length, in constant memory.
 
-WhitenedMatrix are handled in blocks whose ends depend only on how many rows came before, so the chunks in
+Rows are handled in blocks whose ends depend only on how many rows came before, so the chunks in
 which they arrive do not matter. A bounded sample of each class gives the whitening, and fills in
 for a class that a block lacks. On rows sorted by label the method thereby turns into 2PMB.
 """
@@ -11,12 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from metricfit._errors import InputError
+from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._sampling import ClassSample
 from metricfit._solvers.linalg.arrays import class_rows
 from metricfit._solvers.linalg.moments import ClassMoments
 from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
-from metricfit._solvers.optimise.subgradient import Steps, ridge_radius
+from metricfit._solvers.optimise.subgradient import Steps
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.streams.held_rows import Held
 from metricfit._solvers.top.minibatch import BatchDealer, MiniBatch, batch_counts, smallest_batch
@@ -45,13 +46,16 @@ class OnePassStream:
         alpha: float | str = "auto",
         seed: int = 0,
         moments: ClassMoments | None = None,
+        surrogate: str = "auto",
     ) -> None:
         self.d, self.measure, self.alpha, self.seed = d, measure, alpha, seed
+        self.surrogate = surrogate
+        self.ramp: RampPrecisionAtK | None = None
         self.sparse: bool | None = None
         self.waiting: tuple[Held, ...] = ()
         self.samples: list[ClassSample[Held]] = [ClassSample(_SAMPLE_ROWS), ClassSample(_SAMPLE_ROWS)]
-        # By class: the rows and the weight in finished blocks, and the rows at the last whitening.
-        self.counts, self.masses, self.whitened_at = np.zeros((3, 2))
+        # By class: the rows and the weight in finished blocks, and the rows at the last whitening and ramp.
+        self.counts, self.masses, self.whitened_at, self.ramp_at = np.zeros((4, 2))
         self.known = None if moments is None else np.array([moments.rows, moments.weight])
         self.whitening = None if moments is None else Whitening.of_moments(moments)
         self.path = Steps.at(np.zeros(d + Surrogate(measure, 0.5).objective.needs_intercept))
@@ -93,12 +97,14 @@ class OnePassStream:
 
     def sample(self) -> tuple[Matrix, Array, Array]:
         """A bounded sample of the rows so far, without wild cells, weighted to stand for them all."""
-        done = self.flushed()
-        if not (parts := [part for sample in done.samples for part in sample.chunks]):
+        return self.flushed()._sampled()
+
+    def _sampled(self) -> tuple[Matrix, Array, Array]:
+        if not (parts := [part for sample in self.samples for part in sample.chunks]):
             return np.empty((0, self.d)), np.empty(0, bool), np.empty(0)
         sample = Held.join(parts)
         X, y = sample.X, sample.y
-        scale = done._totals()[1] / np.maximum(np.bincount(y, sample.mass, 2), 1e-300)
+        scale = self._totals()[1] / np.maximum(np.bincount(y, sample.mass, 2), 1e-300)
         return clip_outliers(X), y, sample.mass * np.where(y, scale[1], scale[0])
 
     def _draft(self) -> "OnePassStream":
@@ -156,6 +162,7 @@ class OnePassStream:
             return
         if self.known is None:
             self._keep_whitened(block)
+        self._keep_ramp()
         surrogate = self._surrogate()
         wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
         for label in np.flatnonzero((counts < wanted) & (counts < self.counts)).tolist():
@@ -184,6 +191,16 @@ class OnePassStream:
         if (self.counts >= self.whitened_at * np.where(self.whitened_at < 256, 2, 8)).any():
             self._whiten()
 
+    def _keep_ramp(self) -> None:
+        """Suit the ramp to the sample anew when a class has doubled."""
+        surrogate = self._surrogate()
+        if surrogate.wants_ramp and (self.counts >= 2 * self.ramp_at).any():
+            assert self.whitening is not None
+            for sample in self.samples:
+                for part in sample.chunks:
+                    _require_finite(part.X)
+            self.ramp, self.ramp_at = surrogate.suited_to(*self._sampled(), self.whitening).ramp, self.counts
+
     def _whiten(self) -> None:
         most = max(1024, 8 * self.d)
         some = Held.join(
@@ -209,7 +226,7 @@ class OnePassStream:
         """Deal batches until the first `fresh` rows of each class have been used."""
         assert self.whitening is not None
         rows, alpha = surrogate.rows(block.X, self.whitening), self._alpha(self.whitening)
-        smallest, least, radius = smallest_batch(block.X), surrogate.least_rows, ridge_radius(alpha)
+        smallest, least, radius = smallest_batch(block.X), surrogate.least_rows, surrogate.radius(alpha)
         negatives, positives = fresh.tolist()
         steps = int(self.path.sums[0])
         while dealer.dealt[0] < negatives or dealer.dealt[1] < positives or steps < _LEAST_STEPS:
@@ -241,7 +258,8 @@ class OnePassStream:
         masses, measure = self._totals()[1], self.measure
         if isinstance(measure.value, int):
             measure = measure.as_share(max(masses.sum(), measure.value))
-        return Surrogate(measure, float(masses[1] / masses.sum()))
+        ramp = self.ramp and replace(self.ramp, k=float(measure.value or 0))
+        return Surrogate(measure, float(masses[1] / masses.sum()), self.surrogate, ramp)
 
     def _alpha(self, whitening: Whitening) -> float:
         return hinge_alpha(self.alpha, whitening, self._totals()[0])
