@@ -132,3 +132,30 @@ def test_uni_log_is_balanced_logistic_regression(gaussian):
     peer = LogisticRegression(C=1 / (0.01 * 500), class_weight="balanced", tol=1e-10).fit(X * inverse, y)
     fit = fit_auc(X, y, solver="auto", loss="uni-log", alpha=0.01)
     np.testing.assert_allclose(fit.coef, peer.coef_[0] * inverse, atol=1e-3)
+
+
+@pytest.mark.parametrize(("shared", "short"), [(0, False), (30, True)])
+def test_subgradient_warns_exactly_when_it_is_above_the_optimum(shared, short):
+    rng = np.random.default_rng(0)
+    y = np.arange(80) < 30
+    X = rng.normal(size=(80, 4)) + y[:, None] * [1, -1, 0.5, 0] + shared * rng.normal(size=(80, 1))
+    pairs, inverse = scaled_pairs(X, y)
+    objective, alpha = pairwise_objective("hinge"), 1e-4
+    least = cutting_plane.minimise_cutting_plane(X * inverse, y, None, objective, alpha=alpha).values[-1]
+    fit = fit_auc(X, y, solver="subgradient", alpha=alpha)
+    w = fit.coef / inverse
+    assert (np.maximum(1 - pairs @ w, 0).mean() + alpha / 2 * w @ w > 1.01 * least) == short
+    assert ["stopped before it converged" in message for message in fit.warnings] == [True] * short
+
+
+def test_falling_short_begins_one_percent_above_the_optimum(gaussian):
+    X, y = gaussian(100)
+    pairs, inverse = scaled_pairs(X, y)
+    (total, least), hinge = ranking_svm(pairs, 0.01), pairwise_objective("hinge")
+    best = cutting_plane.minimise_cutting_plane(X * inverse, y, None, hinge, alpha=0.01).w
+    seen = set()
+    for w in np.linspace(0.5, 1, 21)[:, None] * best:
+        short = cutting_plane.falls_short(X * inverse, y, None, hinge, w, alpha=0.01)
+        assert total(w) > 1.01 * least if short else total(w) < 1.012 * least
+        seen.add(short)
+    assert seen == {True, False}

@@ -7,11 +7,27 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricfit._objectives.smooth import smooth_partial_auc, smooth_recall_at_fpr
-from metricfit._objectives.top import PRBEP, AveragePrecisionAtK, FBeta, PartialAUC, StructuralPrecisionAtK
+from metricfit._objectives.top import (
+    PRBEP,
+    AveragePrecisionAtK,
+    Centred,
+    FBeta,
+    PartialAUC,
+    RampPrecisionAtK,
+    StructuralPrecisionAtK,
+)
 
 Y = np.array([1, 1, 1, 0, 0, 0], bool)
 S = np.array([2, 1, -1, 1.5, 0, -2])
-CONVEX = [PartialAUC(0.3), StructuralPrecisionAtK(0.2), AveragePrecisionAtK(0.2), PRBEP(), FBeta(2.0)]
+CONVEX = [
+    Centred(StructuralPrecisionAtK(0.7)),
+    PartialAUC(0.3),
+    StructuralPrecisionAtK(0.2),
+    AveragePrecisionAtK(0.2),
+    PRBEP(),
+    FBeta(2.0),
+]
+RAMPS = [RampPrecisionAtK(0.1), RampPrecisionAtK(0.1, 2.5)]
 SMOOTH = [smooth_partial_auc(0.3), smooth_recall_at_fpr(0.2)]
 
 
@@ -82,7 +98,7 @@ def test_partial_auc_surrogate_equals_all_pairs(max_fpr, ties):
         assert PartialAUC(max_fpr)(s, y)[0] == pytest.approx(pairs.mean() / counted.sum())
 
 
-@pytest.mark.parametrize("objective", CONVEX + SMOOTH, ids=repr)
+@pytest.mark.parametrize("objective", CONVEX + RAMPS + SMOOTH, ids=repr)
 def test_gradient_equals_finite_differences(objective):
     s, y = sample(1, 30)
     weight = np.random.default_rng(0).uniform(0.2, 3, 30)
@@ -102,7 +118,7 @@ def test_gradient_is_a_subgradient_at_ties(objective):
         assert objective(s + move, y, weight)[0] >= value + gradient @ move - 1e-12
 
 
-@pytest.mark.parametrize("objective", CONVEX + SMOOTH, ids=repr)
+@pytest.mark.parametrize("objective", CONVEX + RAMPS + SMOOTH, ids=repr)
 def test_whole_weights_repeat_rows_in_any_order(objective):
     rng = np.random.default_rng(2)
     s, y = sample(3, 30, ties=True)

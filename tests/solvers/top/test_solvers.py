@@ -1,5 +1,6 @@
 """The solvers for the top of the list, against NumPy twins, SciPy and each other."""
 
+from functools import partial
 from itertools import islice, repeat
 
 import numpy as np
@@ -15,7 +16,7 @@ from metricfit._solvers.linalg.arrays import class_rows
 from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.optimise.subgradient import FIRST_MOVE, minimise_subgradient
-from metricfit._solvers.top import smooth
+from metricfit._solvers.top import batch, smooth
 from metricfit._solvers.top.fit import fit_top
 from metricfit._solvers.top.ftrl import leaders
 from metricfit._solvers.top.minibatch import BatchDealer, MiniBatch, batch_counts, descend, two_pass_batches
@@ -133,6 +134,17 @@ def test_batch_methods_reach_the_minimum(gaussian):
     for solver in SURROGATE_SOLVERS:
         fit = fit_top(X, y, measure=parse_measure("pauc@0.3"), solver=solver, alpha=0.1)
         assert total(rows.weights(fit)) < least + 0.01
+
+
+@pytest.mark.parametrize("text", ["pauc@0.3", "prec@0.1"])
+def test_subgradient_warns_when_it_is_cut_short(gaussian, monkeypatch, text):
+    X, y = gaussian(400, share=0.3, columns=3)
+    assert not fit_top(X, y, measure=parse_measure(text), solver="subgradient").warnings
+    monkeypatch.setattr(
+        batch, "minimise_subgradient", partial(minimise_subgradient, steps=2, first_move=0.01)
+    )
+    (warning,) = fit_top(X, y, measure=parse_measure(text), solver="subgradient").warnings
+    assert "stopped before it converged" in warning and '"cutting-plane"' in warning
 
 
 def test_batches_grow_when_positives_are_rare():

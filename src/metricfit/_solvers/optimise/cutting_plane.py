@@ -14,6 +14,7 @@ from metricfit._types import Array
 
 _MOST_PLANES = 150
 _PLANE_CELLS = 20_000_000
+_FLOOR = 0.01  # Tolerances are relative to the value, or to this share of the value at zero if that is more.
 _SHORT = 0.01  # Another solver's answer may lie this share of its value above the optimum.
 
 
@@ -64,7 +65,7 @@ def minimise_cutting_plane(
         value = values[-1]
         if goal is not None and not bounds[-1] < goal <= value:
             break
-        slack = tolerance * max(abs(value), 1e-2 * size)
+        slack = tolerance * max(abs(value), _FLOOR * size)
         while True:
             w, modelled, bound = bundle.minimise(alpha, hold, best)
             promised = value - modelled
@@ -90,14 +91,14 @@ def minimise_cutting_plane(
 def falls_short(
     rows: Any, y: Array, weight: Array | None, objective: Objective, w: Array, *, alpha: float
 ) -> bool:
-    """Whether some weights are more than 1% better than `w`, and by 0.1% of the value at zero.
+    """Whether some weights are more than 1% better than `w`.
 
     Planes are cut from `w` on, until they find such weights or their dual bound rules them out.
     """
     value, at_zero = (objective(rows @ v, y, weight)[0] + alpha / 2 * v @ v for v in (w, 0 * w))
-    goal = value - _SHORT * max(abs(value), abs(at_zero) / 10)
+    goal = float(value - _SHORT * max(abs(value), _FLOOR * abs(at_zero)))
     run = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, start=w, goal=goal)
-    return bool(run.values[-1] < goal)
+    return run.values[-1] < goal
 
 
 class _Bundle:

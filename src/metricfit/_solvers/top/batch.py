@@ -40,7 +40,7 @@ def minimise_batch(
         for round_ in range(_MOST_ROUNDS):
             weight = ramp.convex_weights(rows @ w, y, problem.weight)
             w, converged = minimise(weight, w if round_ else None)
-            value = ramp(rows @ w, y, problem.weight)[0] + alpha / 2 * w @ w
+            value = ramp(rows @ w, y, problem.weight)[0] + alpha / 2 * float(w @ w)
             if value >= (1 - _LEAST_GAIN) * last:
                 break
             last = value
