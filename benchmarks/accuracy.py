@@ -73,10 +73,7 @@ def splits(name: str, folds: int, most_rows: int | None) -> Iterator[Split]:
     if name in RARE:
         yield from rare_splits(name, folds)
         return
-    frame, y = data.table(name)
-    if most_rows and len(y) > most_rows:
-        kept = np.random.default_rng(0).permutation(len(y))[:most_rows]
-        frame, y = frame.iloc[kept], y[kept]
+    frame, y = data.labelled(name, most_rows)
     for fold, (train, test) in enumerate(data.folds(y, folds)):
         yield Split(f"{name}-{len(y)}-{fold}of{folds}", frame, y, train, test)
 

@@ -31,7 +31,9 @@ def seconds_to_fit(client: Client, rows: int) -> float:
 def summary_bytes(client: Client, rows: int) -> int:
     options = DataOptions.of(target="y", memory=MEMORY, scheduler=client.scheduler.address)
     with open_dataset(parquet_file(rows), options) as dataset:
-        summary, _ = summarise(dataset, Goal.of("auc", "linear", "exact", None, None, checked=False))
+        summary, _ = summarise(
+            dataset, Goal.of("auc", "linear", "exact", None, None, checked=False), None, ExitStack()
+        )
     return len(pickle.dumps(summary))
 
 

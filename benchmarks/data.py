@@ -1,5 +1,6 @@
 """The public data sets, as the binary tasks that the benchmarks and some tests use."""
 
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from sklearn.model_selection import StratifiedKFold
 from metricfit._types import Array
 
 FOLDER = Path(os.environ.get("METRICFIT_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+RAW_TABLES = FOLDER.parent / "tables"
 SCRATCH = Path(tempfile.gettempdir()) / "metricfit-benchmarks"
 
 # Name: the target column and its positive label.
@@ -53,6 +55,21 @@ def table(name: str) -> tuple[pd.DataFrame, Array]:
     return frame.drop(columns=[target, "duration"], errors="ignore"), (frame[target] == positive).to_numpy(
         int
     )
+
+
+def labelled(name: str, most_rows: int | None = None) -> tuple[pd.DataFrame, Array]:
+    """`table`, or one of the raw tables without its ID. A longer one is cut to a random `most_rows`."""
+    if not (RAW_TABLES / f"{name}.csv.gz").exists():
+        frame, y = table(name)
+    else:
+        about = json.loads((RAW_TABLES / "tables.json").read_text())[name]
+        frame = pd.read_csv(RAW_TABLES / f"{name}.csv.gz", low_memory=False)
+        y = (frame.pop(about["target"]) == about["positive"]).to_numpy(int)
+        frame = frame.drop(columns=about["id"] or [])
+    if most_rows and len(y) > most_rows:
+        kept = np.random.default_rng(0).permutation(len(y))[:most_rows]
+        frame, y = frame.iloc[kept], y[kept]
+    return frame, y
 
 
 def task(name: str) -> tuple[Array, Array]:

@@ -167,7 +167,7 @@ def _outcome(model: metricfit.Model, y: Array, scores: Array) -> list[str]:
 
 
 def tables(names: list[str]) -> None:
-    folder = data.FOLDER.parent / "tables"
+    folder = data.RAW_TABLES
     about = json.loads((folder / "tables.json").read_text())
     header(
         [

@@ -43,9 +43,13 @@ class Finished:
 
 
 def run_metricfit(*arguments: object, **popen: Any) -> Finished:
+    return run_process([*COMMAND, *arguments], **popen)
+
+
+def run_process(command: list[Any], **popen: Any) -> Finished:
     with tempfile.NamedTemporaryFile("r") as peak:
         start = time.perf_counter()
-        words = [sys.executable, "-c", _MEASURING, peak.name, *COMMAND, *map(str, arguments)]
+        words = [sys.executable, "-c", _MEASURING, peak.name, *map(str, command)]
         done = subprocess.run(words, capture_output=True, text=True, **popen)
         seconds = time.perf_counter() - start
         return Finished(seconds, int(peak.read()) * 1024 / 1e6, done.returncode, done.stdout, done.stderr)

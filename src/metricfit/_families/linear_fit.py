@@ -114,4 +114,6 @@ class LinearCandidate(SimpleCandidate):
             return fit_logistic(X, rows.y, rows.weight, alpha=first.alpha if first else "auto", start=start)
         if solver == "exact" or measure.definition.aim is Aim.ALL_PAIRS:
             return fit_auc(X, rows.y, rows.weight, solver=solver, seed=seed)
-        return fit_top(X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed)
+        # Closeness to a landmark is near 0 for most rows, and the few that are close are no outliers.
+        tame = self._features.holds_rows
+        return fit_top(X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, tame=tame)

@@ -146,8 +146,9 @@ class TreeFamily(Family):
 
 
 def _aimed(usual: list[Recipe], training: TrainingSet, task: Task) -> list[Recipe]:
-    """Twins of the usual models that train for the measure."""
-    aimed = [replace(r, name=f"focused {r.name}", objective=training.aimed) for r in usual if training.aimed]
+    """Models that train for the measure. With few rows in focus, large trees can tell those apart."""
+    twins = (recipes.large_recipe(usual[0]), usual[1]) if training.aimed else ()
+    aimed = [replace(twin, name=f"focused {twin.name}", objective=training.aimed) for twin in twins]
     if task.effort is Effort.BEST and not task.measure.needs_threshold:
         # Pairs gain most with small trees, and overfit with large ones.
         pairwise = partial(derivatives, training.measure)

@@ -89,37 +89,30 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     return [replace(recipe, further=3, haste=by_cost(1.5)) for recipe in usual]
 
 
+def large_recipe(boosted: Recipe) -> Recipe:
+    """The boosted model with trees of twice its full size from the start, which draw columns for each split."""
+    settings = boosted.settings | {"lambda_l2": 3 * boosted.settings["lambda_l2"]}
+    settings["min_data_in_leaf"] = min(settings["min_data_in_leaf"], 5)
+    if settings.pop("feature_fraction", None):
+        settings["feature_fraction_bynode"] = 0.3
+    leaves = min(2 * boosted.leaves, MOST_LEAVES - 1)
+    return replace(boosted, name="large trees", settings=settings, leaves=leaves, growing=False)
+
+
 def thorough_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     """The usual models, and others with settings to either side. All are bagged on a short table."""
     boosted, randomised = recipes(rows, positives, columns)
-    whole = {name: value for name, value in boosted.settings.items() if "fraction" not in name}
-    large = {"learning_rate": 2 * whole["learning_rate"], "feature_fraction_bynode": 0.8, "bagging_freq": 0}
-    small = {
+    large = large_recipe(boosted)
+    settings = large.settings | {
         "bagging_fraction": 0.7 if rows > 50 else 1,
         "bagging_freq": 1,
-        "feature_fraction_bynode": 0.3,
         "lambda_l2": 10,
     }
-    others = [
-        replace(
-            boosted,
-            name="large trees",
-            settings=whole | large,
-            leaves=min(2 * boosted.leaves, MOST_LEAVES - 1),
-            growing=False,
-            haste=1,
-        ),
-        replace(
-            boosted,
-            name="small trees",
-            settings=whole | small,
-            leaves=8,
-            most_rounds=randomised.most_rounds,
-            growing=False,
-        ),
-    ]
+    small = replace(
+        large, name="small trees", settings=settings, leaves=8, most_rounds=randomised.most_rounds
+    )
     bags = 3 if rows <= _BAGGED_UP_TO else 1
-    return [replace(recipe, further=6, bags=bags) for recipe in (boosted, randomised, *others)]
+    return [replace(recipe, further=6, bags=bags) for recipe in (boosted, randomised, large, small)]
 
 
 def quick_recipe(rows: int, positives: int, columns: int) -> Recipe:

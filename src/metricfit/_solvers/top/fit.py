@@ -48,10 +48,14 @@ def fit_top(
     alpha: float | str = "auto",
     seed: int = 0,
     surrogate: str = "auto",
+    tame: bool = False,
 ) -> LinearFit:
-    """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row."""
+    """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row.
+
+    With `tame`, no cell is wild however far it lies from the others in its column.
+    """
     check_solver(measure, solver)
-    problem = TopProblem(clip_outliers(X, weight), y, weight, measure, surrogate)
+    problem = TopProblem(X if tame else clip_outliers(X, weight), y, weight, measure, surrogate)
     rng = np.random.default_rng(seed)
     if solver == "smooth":
         fit = fit_smooth(problem, fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
