@@ -113,9 +113,7 @@ def long() -> None:
     y, ours, theirs = fresh.pop("y"), data.SCRATCH / "long.mfit", data.SCRATCH / "long.ubj"
     flags = "--target", "y", "--model", "trees", "--memory", f"{MEMORY_MB}MB", "-o", ours, "--json"
     run_metricfit("fit", parquet_file(200_000), *flags, "--memory", "5MB")  # Compiles what is needed.
-    print(
-        f"The interpreter and a small fit take {run_metricfit('fit', parquet_file(1000), *flags).peak_mb:.0f} MB."
-    )
+    print(f"A fit of 1,000 rows takes {run_metricfit('fit', parquet_file(1000), *flags).peak_mb:.0f} MB.")
     header(["Rows", "Trainer", "Seconds", "Peak, MB", "AUC on new rows"])
     for rows in (5_000_000, 50_000_000):
         path = parquet_file(rows)

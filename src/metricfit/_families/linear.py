@@ -1,5 +1,6 @@
 """The linear family: one weight for each number, category, missing cell and sparse column."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -25,6 +26,8 @@ from metricfit.metrics._measure import Measure
 
 # The exact solver learns from the moments. Its sample serves only the threshold and the figures.
 _SAMPLE_FOR_EXACT = 200_000
+# In haste, past this many rows it would add too little to the trees.
+_LITTLE_TO_ADD = {Effort.ROUGH: LONG_FOR_QUICK, Effort.QUICK: 10_000}
 _ROUGH_RIDGE = 1.0  # Over the rows of the rarer class.
 
 
@@ -107,12 +110,11 @@ class LinearFamily(BasisFamily):
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
         if (
-            task.effort <= Effort.QUICK
-            and not task.alone
-            and len(training.data) > LONG_FOR_QUICK
+            not task.alone
+            and len(training.data) > _LITTLE_TO_ADD.get(task.effort, math.inf)
             and training.design.dense
         ):
-            return Proposal([])  # It would add little to the trees.
+            return Proposal([])
         stream: StreamingFit | None = training.observers.get(self.name)
         streamed: Candidate | None = stream.candidate(training) if stream else None
         if streamed:

@@ -21,6 +21,7 @@ from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.on_disk import Request, pooled_draw, unbinned
 from metricfit._summaries.table import Needs
 from metricfit._trees import recipes
+from metricfit._trees.bins import BinnedMatrix
 from metricfit._trees.booster import Problem
 from metricfit._trees.boosters import Draws
 from metricfit._trees.forest import Forest
@@ -29,7 +30,8 @@ from metricfit._trees.recipes import Recipe
 from metricfit._types import Array
 
 _ROUGH_SPARSE_COLUMNS = 200
-_MOST_DRAWN = 1_000_000
+_CELL_BYTES, _ROW_BYTES = 3, 80  # What a drawn row takes, here and in LightGBM.
+_LARGE_DRAW, _MOST_DRAWN = 100_000, 1_000_000
 
 
 def _coded(rows: Rows) -> range:
@@ -74,7 +76,9 @@ class TreeCandidate(Candidate):
         trial = Trial(np.array(grown.held_out_scores), lambda at: self._scorer(grown, at), late=grown.late)
         grown.held_out_scores = list(trial.scores)
         later = rounds if grown.late else next(r for r in CHECKPOINTS if r > rounds)
-        if (grown.late or grown.rounds[-1] == rounds) and later <= recipe.further * recipe.most_rounds:
+        if (grown.late or grown.rounds[-1] == rounds) and later <= max(
+            recipe.last_rounds, recipe.most_rounds
+        ):
             trial.further = lambda threads: self._trial(split, merit, threads, later, grown)
         return trial
 
@@ -95,16 +99,22 @@ class TreeCandidate(Candidate):
 
     def _draws(self, disk: Disk, reach: Reach) -> Draws:
         training, masses = self._training, self._training.data.masses()
-        usual, size = masses / training.seen, min(len(training.data), _MOST_DRAWN)
+        usual, coded, size = masses / training.seen, _coded(training.data.rows), len(training.data)
+        if not len(self._keys):
+            size = max(size, training.memory // (_CELL_BYTES * coded.stop + _ROW_BYTES))
+        size = min(size, _MOST_DRAWN)
 
         def draw(forest: Forest) -> Problem:
             seed, shift = (training.seed + len(forest)) % 2**32, float(np.log(usual[1] / usual[0]))
             request = Request((self.name, reach), reach, forest, self._keys, shift, size, seed)
             drawn = pooled_draw(disk.ask(methodcaller("draw", request)))
-            rows = replace(drawn.rows, rows=unbinned(drawn.rows.rows, disk.bins))
-            return replace(_problem(rows, self._keys), start=drawn.scores.astype(float), usual=usual)
+            rows, X = drawn.rows, BinnedMatrix(disk.bins, drawn.rows.rows.numbers, drawn.rows.rows.codes)
+            matrix = tree_matrix(unbinned(rows.rows, disk.bins), self._keys) if len(self._keys) else X
+            return Problem(matrix, rows.y, rows.weight, coded, drawn.scores, usual)
 
-        return Draws(float(np.log(masses[1] / masses[0])), draw, disk.bins.settled)
+        # Trees soon fit a small draw's own noise. A large one lasts longer, and the next costs more.
+        rounds = 16 if size < _LARGE_DRAW else 32
+        return Draws(float(np.log(masses[1] / masses[0])), rounds, draw, disk.bins.settled)
 
 
 class TreeFamily(Family):
@@ -158,7 +168,7 @@ def _aimed(usual: list[Recipe], training: TrainingSet, task: Task) -> list[Recip
                 name="pairwise trees",
                 objective=pairwise,
                 leaves=min(usual[0].leaves, 31),
-                further=1,
+                last_rounds=0,
                 bags=1,
             )
         )

@@ -115,4 +115,4 @@ def _focus_share(measure: Measure, positive_share: float) -> float:
 
 
 def _sigmoid(scores: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(scores / 2)
+    return 1 / (1 + np.exp(np.minimum(-scores, 80)))

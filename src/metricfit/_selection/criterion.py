@@ -12,7 +12,7 @@ from metricfit.noise._corrected import corrected_where_possible
 
 _STEADY = Measure("auc"), Measure("ap")
 _DRAWS = 16
-_WORTHWHILE, _CLEAR = 0.03, 2.0
+_WORTHWHILE, _CLEAR = 0.025, 2.0
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class Criterion:
         return self.steadied(scores)
 
     def still_gains(self, scores: Array) -> bool:
-        """Whether the last of some settings closes a good part of what the first left to gain."""
-        first, last = self.steadied(scores[0]), self.steadied(scores[-1])
-        large = last - first > _WORTHWHILE * (1 + len(_STEADY) - first)
+        """Whether the last setting closed a good part of what was left, and clearly leads the first."""
+        before, last = self.steadied(scores[-2]), self.steadied(scores[-1])
+        large = last - before > _WORTHWHILE * (1 + len(_STEADY) - before)
         return large and self.lead(scores[-1], scores[0], steadied=True) > _CLEAR
 
     def lead(

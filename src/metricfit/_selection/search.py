@@ -94,7 +94,7 @@ class ModelSearch:
         self._scores = HeldOutScores([entry.scores(count) for entry in self._standing], prior)
 
     def _go_further(self) -> None:
-        """Train on, for as long as held-out rows clearly gain from a candidate that the blend uses."""
+        """Train on, for as long as held-out rows clearly gain from a large part of the blend."""
         criterion, rows = self._choosers(self.criterion)
         growing = self._standing if criterion.able else []
         while time_left() > 0:
@@ -102,8 +102,8 @@ class ModelSearch:
             growing = [
                 e for e, t in firsts.items() if t.late or criterion[rows].still_gains(t.scores[-3:, rows])
             ]
-            used = self.chosen(self.choose()) if growing else []
-            if not (growing := [entry for entry in growing if entry in used]):
+            shares = dict(zip(self._standing, self.choose().shares)) if growing else {}
+            if not (growing := [entry for entry in growing if 2 * shares[entry] > max(shares.values())]):
                 return
             self._trials.go_further(growing)
             self._hold_out(1, refit=self._planned.refit)

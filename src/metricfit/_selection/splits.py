@@ -18,7 +18,7 @@ from metricfit._types import Array
 # Folds are held out until they hold this many rows of the rarer class.
 _ENOUGH, _ENOUGH_IF_CHEAP = {Effort.QUICK: 200, Effort.NORMAL: 1_200, Effort.BEST: 2_400}, 20_000
 # With this many rows of the rarer class, the saved model can do without a fold.
-_PLENTY = {Effort.QUICK: 1_000, Effort.NORMAL: 25_000, Effort.BEST: math.inf}
+_PLENTY = {Effort.QUICK: 500, Effort.NORMAL: 25_000, Effort.BEST: math.inf}
 # Below this many, chance would leave the folds uneven enough to matter.
 _FEW = 1_000
 

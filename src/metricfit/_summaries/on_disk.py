@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,11 @@ from metricfit._trees.bins import Bins
 from metricfit._trees.forest import Forest
 from metricfit._types import Array
 
-_BLOCK_ROWS = 2**16
-_LEAST_GRADIENT = 0.002  # However well a row is scored, it keeps some chance of being drawn.
+_BLOCK_ROWS, _BLOCK_BYTES = 2**16, 2**20
+_LEAST_GRADIENT = 0.0003  # However well a row is scored, it keeps some chance of being drawn.
 # Leaf values are rounded to this. Their sums are then exact in float32, in whatever pieces they are added.
 _QUANTUM = 2.0**-16
+_FLUSHING = Lock()
 
 
 @dataclass(frozen=True)
@@ -88,21 +90,20 @@ class RowsOnDisk:
     _spools: list[Spool[LabelledRows]] = field(
         default_factory=list
     )  # Opened at first use, so that it travels.
+    _waiting: list[LabelledRows] = field(default_factory=list)
     _tracks: dict[Hashable, _Track] = field(default_factory=dict)
 
     def update(self, new: LabelledRows) -> None:
-        binned, held = self._open()
         for block in new.blocks(_BLOCK_ROWS):
             rows = Rows(
                 self.bins.of(block.rows.numbers), block.rows.codes.astype(np.uint16), block.rows.sparse
             )
-            binned.append(
-                replace(
-                    block, rows=rows, priority=block.priority.astype(np.float32), group=None, checked=None
-                )
-            )
+            priority = block.priority.astype(np.float32)
+            self._waiting.append(replace(block, rows=rows, priority=priority, group=None, checked=None))
+            if sum(part.nbytes for part in self._waiting) >= _BLOCK_BYTES:
+                self._flush()
             if self.held_out:
-                held.append(self.held_out(block))
+                self._open()[1].append(self.held_out(block))
 
     def close(self) -> None:
         self._files.close()
@@ -118,7 +119,7 @@ class RowsOnDisk:
 
     def draw(self, request: Request) -> ClassSample[Drawn]:
         """Bring the track's scores up to date, and draw by priority (Duffield, Lund and Thorup 2007)."""
-        known, binned = self._tracks.get(request.track), self._open()[0]
+        known, binned = self._tracks.get(request.track), self._flush()
         gain = self._scorer(request.forest.after(known.trees if known else 0), request.keys)
         sample, kept = ClassSample[Drawn](request.size), Spool[Array](0, self._files)
 
@@ -137,6 +138,14 @@ class RowsOnDisk:
         if sample.overfull(slack=1):
             sample.trim()
         return sample
+
+    def _flush(self) -> Spool[LabelledRows]:
+        """The binned rows, with those that waited for their block to fill."""
+        with _FLUSHING:
+            if self._waiting:
+                self._open()[0].append(LabelledRows.join(self._waiting))
+                self._waiting = []
+            return self._open()[0]
 
     def _open(self) -> list[Spool[LabelledRows]]:
         self._spools = self._spools or [Spool(0, self._files), Spool(0, self._files)]

@@ -65,3 +65,19 @@ class Bins:
             passed = np.searchsorted(self.levels[j, :_MISSING], threshold[own], side="right")
             threshold[own] = np.where(passed > 0, self.edges[j, passed - 1], -_HIGHEST)
         return Forest(trees._replace(threshold=threshold), forest.offset)
+
+
+@dataclass(frozen=True)
+class BinnedMatrix:
+    """Numbers, then category codes. It gives float32 a few rows at a time."""
+
+    bins: Bins
+    numbers: Array
+    codes: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.numbers), self.numbers.shape[1] + self.codes.shape[1]
+
+    def __getitem__(self, rows: slice) -> Array:
+        return np.hstack([self.bins.values(self.numbers[rows]), self.codes[rows]], dtype=np.float32)

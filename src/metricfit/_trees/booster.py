@@ -18,11 +18,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from metricfit._objectives.boosting import Derivatives
+from metricfit._trees.bins import BinnedMatrix
 from metricfit._trees.forest import Forest
 from metricfit._trees.layout import read_lightgbm
 from metricfit._types import Array, Matrix
 
 _FLOAT32, _FLOAT64, _INT64 = 0, 1, 3  # LightGBM's codes for these types.
+_BINNING_ROWS, _PUSHED_CELLS = 10_000, 2**18
 _SUFFIXES = (".so", ".dylib", ".dll")
 
 
@@ -66,6 +68,8 @@ def _dataset(X: Matrix, settings: bytes) -> c_void_p:
     if X.shape[1] == 0:  # LightGBM needs a column, and finds no split on a constant one.
         X = np.zeros((X.shape[0], 1))
     rows, columns = X.shape
+    if isinstance(X, BinnedMatrix):
+        return _streamed(X, settings)
     if isinstance(X, np.ndarray):
         _call("DatasetCreateFromMat", _floats(X), _FLOAT32, rows, columns, 1, settings, None, byref(handle))
         return handle
@@ -76,6 +80,23 @@ def _dataset(X: Matrix, settings: bytes) -> c_void_p:
     arrays = _pointer(starts), _INT64, _pointer(indices), _floats(X.data), _FLOAT32
     sizes = c_int64(rows + 1), c_int64(X.nnz), c_int64(columns)
     _call("DatasetCreateFromCSR", *arrays, *sizes, settings, None, byref(handle))
+    return handle
+
+
+def _streamed(X: BinnedMatrix, settings: bytes) -> c_void_p:
+    """A data set whose rows are never all held as floats. LightGBM finds its bins from some of them."""
+    handle, (rows, columns) = c_void_p(), X.shape
+    some = X[:: max(rows // _BINNING_ROWS, 1)]
+    places = [np.flatnonzero(column).astype(np.int32) for column in some.T]
+    values = [column[at].astype(np.float64) for column, at in zip(some.T, places)]
+    lists = (_pointer(np.array([array.ctypes.data for array in each], np.uintp)) for each in (values, places))
+    counts = _pointer(np.array([len(at) for at in places], np.int32))
+    sizes = len(some), rows, c_int64(rows)
+    _call("DatasetCreateFromSampledColumn", *lists, columns, counts, *sizes, settings, byref(handle))
+    step = max(_PUSHED_CELLS // columns, 1)
+    for start in range(0, rows, step):
+        block = X[start : start + step]
+        _call("DatasetPushRows", handle, _floats(block), _FLOAT32, len(block), columns, start)
     return handle
 
 
@@ -96,7 +117,7 @@ class Booster(Protocol):
 class Problem:
     """Rows to boost on."""
 
-    X: Matrix
+    X: Matrix  # Or a `BinnedMatrix`.
     y: Array
     weight: Array | None
     categorical: Sequence[int]

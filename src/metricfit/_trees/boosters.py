@@ -13,9 +13,6 @@ from metricfit._trees.screen import useful_columns
 from metricfit._trees.symmetric import SymmetricBooster
 from metricfit._types import Array
 
-# Threads meet several times a split. On short tables that gains little, and on a busy machine it stalls.
-_ROWS_FOR_THREADS = 100_000
-_STAGE_ROUNDS = 32
 _FIXED: dict[str, object] = {
     "metric": "none",
     "histogram_pool_size": 64,  # MB. Large trees on many columns would otherwise take gigabytes.
@@ -58,7 +55,9 @@ def in_memory(recipe: Recipe, problem: Problem, seed: int, threads: int) -> Iter
         coded = np.searchsorted(kept, problem.categorical).tolist()
         problem = replace(problem, X=problem.X[:, kept], categorical=coded)
     problem, shift = _within_class(problem)
-    shared = _FIXED | recipe.settings | {"num_threads": threads if len(problem.y) >= _ROWS_FOR_THREADS else 1}
+    shared = (
+        _FIXED | recipe.settings | {"num_threads": threads if len(problem.y) >= recipe.threads_from else 1}
+    )
     with ExitStack() as stack:
         members: list[Booster] = []
         for bag in range(recipe.bags):
@@ -94,6 +93,7 @@ class Draws:
     """Where the stages get their rows."""
 
     base: float  # The log odds of the rows' positive rate.
+    rounds: int  # Of each stage.
     draw: Callable[[Forest], Problem]  # From the trees so far to a fresh sample, with its scores.
     # Trees grown on a sample, made to treat a raw row as they treat it when drawn.
     settled: Callable[[Forest], Forest]
@@ -116,7 +116,7 @@ class _Staged:
             self._booster.retune(leaves, rate)
 
     def boost(self) -> None:
-        if self._booster is None or self._rounds == _STAGE_ROUNDS:
+        if self._booster is None or self._rounds == self._draws.rounds:
             self._collect()
             self.stage.close()
             self._booster, self._rounds = None, 0  # Its rows go before the next ones are drawn.

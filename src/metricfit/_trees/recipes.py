@@ -12,6 +12,7 @@ _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
 # Past this many rows, a quick fit takes longer steps, fewer splits of the rows and fewer families.
 LONG_FOR_QUICK = 30_000
 _BAGGED_UP_TO = 50_000
+_HASTE, _HIGHEST_RATE = 3, 0.3
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,10 @@ class Recipe:
     growing: bool = True  # Otherwise trees have their full size from the first round.
     objective: Derivatives | None = None  # None is log loss.
     bags: int = 1  # It is the mean of so many models, each with a seed of its own.
-    # While held-out rows gain, it goes on to `further` times `most_rounds`, at `haste` times the rate.
-    further: float = 1.0
-    haste: float = 1.0
+    # While held-out rows gain, it goes on past `most_rounds` up to here, with longer steps and larger trees.
+    last_rounds: int = 0
+    # Threads meet several times a split. With fewer rows that gains little, and on a busy machine it stalls.
+    threads_from: int = 100_000
 
     def leaves_at(self, rounds: int) -> int:
         """Trees grow with the rounds, so that choosing when to stop also chooses their size."""
@@ -38,7 +40,8 @@ class Recipe:
         return min(most, int(first * max(1, rounds / _FIRST_ROUNDS) ** 1.5))
 
     def rate_at(self, rounds: int) -> float:
-        return self.settings["learning_rate"] * (self.haste if rounds > self.most_rounds else 1)
+        rate = self.settings["learning_rate"]
+        return rate if rounds <= self.most_rounds else max(rate, min(_HASTE * rate, _HIGHEST_RATE))
 
 
 def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
@@ -86,13 +89,12 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         Recipe("boosted trees", {**shared, **boosted}, leaves(by_evidence(0.8, 1.5)), least, most[0]),
         Recipe("randomised trees", {**shared, **randomised}, leaves(0.5), least, most[1]),
     ]
-    return [replace(recipe, further=3, haste=by_cost(1.5)) for recipe in usual]
+    return [replace(recipe, last_rounds=min(3 * recipe.most_rounds, 1024)) for recipe in usual]
 
 
 def large_recipe(boosted: Recipe) -> Recipe:
-    """The boosted model with trees of twice its full size from the start, which draw columns for each split."""
-    settings = boosted.settings | {"lambda_l2": 3 * boosted.settings["lambda_l2"]}
-    settings["min_data_in_leaf"] = min(settings["min_data_in_leaf"], 5)
+    """The boosted model with trees of twice its size from the start, and columns drawn for each split."""
+    settings = boosted.settings | {"min_data_in_leaf": min(boosted.settings["min_data_in_leaf"], 5)}
     if settings.pop("feature_fraction", None):
         settings["feature_fraction_bynode"] = 0.3
     leaves = min(2 * boosted.leaves, MOST_LEAVES - 1)
@@ -112,7 +114,7 @@ def thorough_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         large, name="small trees", settings=settings, leaves=8, most_rounds=randomised.most_rounds
     )
     bags = 3 if rows <= _BAGGED_UP_TO else 1
-    return [replace(recipe, further=6, bags=bags) for recipe in (boosted, randomised, large, small)]
+    return [replace(recipe, last_rounds=2048, bags=bags) for recipe in (boosted, randomised, large, small)]
 
 
 def quick_recipe(rows: int, positives: int, columns: int) -> Recipe:
@@ -124,7 +126,9 @@ def quick_recipe(rows: int, positives: int, columns: int) -> Recipe:
         "lambda_l2": 5.0,
         "bin_construct_sample_cnt": 20_000,
     }
-    return replace(boosted, settings=settings, least_rounds=45, most_rounds=128, further=1)
+    return replace(
+        boosted, settings=settings, least_rounds=45, most_rounds=128, last_rounds=0, threads_from=15_000
+    )
 
 
 def robust_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.sparse as sp
 
 from metricfit._types import Array, Matrix
 
@@ -14,7 +15,7 @@ def useful_columns(X: Matrix, y: Array, categorical: Sequence[int]) -> Array | N
     the fullest columns, and those whose presence or sum is most closely tied to the label.
     """
     limit = int(np.clip(X.shape[0] // 16, 600, 2000))
-    if isinstance(X, np.ndarray) or X.shape[1] <= limit or not X.nnz:
+    if not sp.issparse(X) or X.shape[1] <= limit or not X.nnz:
         return None
     present = np.flatnonzero(np.bincount(X.indices))
     place = np.zeros(X.shape[1], np.intp)

@@ -25,6 +25,7 @@ _ENTITY_NAME = re.compile(
 # The fewest values of an entity, and the largest share of the rows that one may have. A city has more.
 _NAMED, _UNNAMED = (20, 0.5), (100, 0.05)
 _SCREENED_ROWS, _MOST_COLUMNS, _MOST_PROBED = 50_000, 200, 2
+_GLANCED_ROWS = 500  # Enough to pass over a column of yes and no.
 _CLUSTERED, _CLEAR, _LARGE = 3.0, 2.5, 0.02  # Standard errors, twice; then a loss of AUC.
 
 
@@ -33,6 +34,8 @@ def repeated_entities(encoding: Encoding, probe: Probe) -> list[Finding]:
     head = probe.rows[:_SCREENED_ROWS]
     suspects = []
     for name, values, ordered in _columns(encoding, head.rows):
+        if len(np.unique(values[:: 1 + len(values) // _GLANCED_ROWS])) <= 2:
+            continue
         known = ~np.isnan(values)
         named = bool(_ENTITY_NAME.search(name))
         _, member, sizes = np.unique(values[known], return_inverse=True, return_counts=True)
