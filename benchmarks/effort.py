@@ -63,10 +63,11 @@ def quick() -> None:
 def limit() -> None:
     """Whole processes, from the shell."""
     header(["Table", "Flags", "Limit, s", "Took, s", "Held-out AUC", "Held out"])
+    covtype = [data.path("covtype"), "--positive", 2]
     long = [parquet_file(5_000_000), "--target", "y"]
     cases = [
-        ("covtype", [data.path("covtype")], [], 10),
-        ("covtype", [data.path("covtype")], ["--effort", "best"], 30),
+        ("covtype", covtype, [], 10),
+        ("covtype", covtype, ["--effort", "best"], 30),
         ("w8a", [data.path("w8a")], ["--metric", "pauc@0.02"], 5),
         ("5M × 20", long, [], 10),
         ("5M × 20", long, ["--memory", "50MB"], 20),

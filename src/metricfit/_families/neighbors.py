@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from metricfit._clock import check_time
 from metricfit._families.candidate import Candidate, Merit, Trial
 from metricfit._families.family import Effort, Family, Proposal, Task
 from metricfit._families.training_set import TrainingSet
@@ -9,7 +12,7 @@ from metricfit._features.design import DENSE_LIMIT
 from metricfit._model.scorers import NeighborScorer
 from metricfit._splits import Split
 
-_MOST_ROWS = 100_000
+_MOST_ROWS, _BLOCK_ROWS = 100_000, 2048
 _COUNTS = (3, 5, 9, 15, 25, 41, 65, 101, 161, 255)
 
 
@@ -25,8 +28,11 @@ class NeighborCandidate(Candidate):
     def trial(self, split: Split, merit: Merit | None, threads: int) -> Trial:
         scorer = self._scorer(split, _COUNTS[-1])
         counts = [min(k, scorer.k) for k in _COUNTS]
-        shares = scorer.shares(self._training.test_rows(split), counts)
-        return Trial(shares, lambda setting: replace(scorer, k=counts[setting]))
+        shares = []
+        for block in self._training.test_rows(split).blocks(_BLOCK_ROWS):
+            check_time()
+            shares.append(scorer.shares(block, counts))
+        return Trial(np.hstack(shares), lambda setting: replace(scorer, k=counts[setting]))
 
     def refit(self, setting: int, threads: int, split: Split | None) -> NeighborScorer:
         return self._scorer(split or self._training.whole, _COUNTS[setting])

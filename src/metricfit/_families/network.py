@@ -50,7 +50,7 @@ def network_plan(rows: int, width: int) -> NetworkPlan:
 class NetworkCandidate(Candidate):
     """Its settings are checkpoints: numbers of steps."""
 
-    time_share = 4.0
+    time_share = 3.0
 
     def __init__(self, name: str, training: TrainingSet) -> None:
         super().__init__(name)

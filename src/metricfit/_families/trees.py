@@ -45,8 +45,6 @@ def _problem(rows: LabelledRows, keys: Array) -> Problem:
 class TreeCandidate(Candidate):
     """Its settings are numbers of rounds. `keys` are all the sparse columns, which each fit screens."""
 
-    time_share = 4.0
-
     def __init__(self, training: TrainingSet, recipe: Recipe, keys: Array, *, from_disk: bool) -> None:
         super().__init__(recipe.name)
         self._training, self._recipe, self._keys = training, recipe, keys
@@ -75,7 +73,7 @@ class TreeCandidate(Candidate):
                 self._rounds = max(self._rounds, grown.rounds, key=len)
         trial = Trial(np.array(grown.held_out_scores), lambda at: self._scorer(grown, at), late=grown.late)
         grown.held_out_scores = list(trial.scores)
-        later = rounds if grown.late else next(r for r in CHECKPOINTS if r > rounds)
+        later = rounds if grown.rounds[-1] < rounds else next(r for r in CHECKPOINTS if r > rounds)
         if (grown.late or grown.rounds[-1] == rounds) and later <= max(
             recipe.last_rounds, recipe.most_rounds
         ):
@@ -152,7 +150,11 @@ class TreeFamily(Family):
             chosen += _aimed(chosen[:2], training, task) + (
                 [] if len(keys) else recipes.symmetric_recipes(*shape)
             )
-        return Proposal([TreeCandidate(training, recipe, keys, from_disk=from_disk) for recipe in chosen])
+        candidates: list[Candidate] = [TreeCandidate(training, r, keys, from_disk=from_disk) for r in chosen]
+        candidates[0].time_share = (
+            2.0 * len(chosen) + 8
+        )  # One model grown far beats several that are stunted.
+        return Proposal(candidates)
 
 
 def _aimed(usual: list[Recipe], training: TrainingSet, task: Task) -> list[Recipe]:

@@ -100,7 +100,9 @@ class ModelSearch:
         while time_left() > 0:
             firsts = {entry: entry.trials[0] for entry in growing if entry.trials[0].further}
             growing = [
-                e for e, t in firsts.items() if t.late or criterion[rows].still_gains(t.scores[-3:, rows])
+                e
+                for e, t in firsts.items()
+                if len(t.scores) < 3 or criterion[rows].still_gains(t.scores[-3:, rows])
             ]
             shares = dict(zip(self._standing, self.choose().shares)) if growing else {}
             if not (growing := [entry for entry in growing if 2 * shares[entry] > max(shares.values())]):

@@ -138,6 +138,8 @@ class Trials:
         threads = thread_count() // at_once
         if at_once > 1:  # The dearest go first, so that no thread is left with a long job at the end.
             order.sort(key=lambda at: -self.entries.index(jobs[at][0]))
+        if time_left() < math.inf:
+            order.sort(key=lambda at: -jobs[at][0].candidate.time_share)
 
         def timed(at: int) -> tuple[R, float]:
             start = time.perf_counter()

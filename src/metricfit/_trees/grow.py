@@ -1,5 +1,7 @@
 """Growing one tree model, stopped by the user's measure."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -14,6 +16,7 @@ from metricfit._trees.recipes import Recipe
 from metricfit._types import Array, Matrix
 
 CHECKPOINTS = [round(2 ** (step / 2)) for step in range(6, 40)]  # 8, 11, 16, 23, 32, ...
+_AHEAD = 4
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Grown:
     rounds: list[int] = field(default_factory=list)
     held_out_scores: list[Array] = field(default_factory=list)
     added: list[Forest] = field(default_factory=list)  # What each checkpoint added to the one before.
-    late: bool = False  # Whether the deadline cut it short.
+    late: bool = False  # Whether the deadline cut it short, or hurried it.
 
     def forest(self, rounds: int | None = None) -> Forest:
         """The model at the last checkpoint within `rounds`, or at the very last."""
@@ -58,16 +61,28 @@ def grow(
     `held_out` (higher is better), stops gaining, or at the deadline.
     """
     before, last = after or Grown(), rounds or recipe.most_rounds
-    grown, verdicts = Grown(list(before.rounds), list(before.held_out_scores), list(before.added)), []
+    grown, verdicts = (
+        Grown(list(before.rounds), list(before.held_out_scores), list(before.added), before.late),
+        [],
+    )
     done = grown.rounds[-1] if after else 0
     scores = grown.held_out_scores[-1] if after else np.zeros(0 if held_out is None else held_out.shape[0])
     with _booster(recipe, rows, before.added, seed + done, threads) as booster:
+        started, first, over = time.monotonic(), done, False
         for checkpoint in [*(r for r in CHECKPOINTS if done < r < last), last]:
-            booster.retune(recipe.leaves_at(checkpoint), recipe.rate_at(checkpoint))
-            while done < checkpoint and not grown.late:
+            # If the end is out of reach, take the longer steps that would have come after it.
+            grown.late |= (
+                merit is not None
+                and done > first
+                and (time.monotonic() - started) * (last - done) > time_left() * (done - first)
+            )
+            ahead = (_AHEAD * checkpoint, math.inf) if grown.late else (checkpoint, checkpoint)
+            booster.retune(recipe.leaves_at(ahead[0]), recipe.rate_at(ahead[1]))
+            while done < checkpoint and not over:
                 booster.boost()
                 done += 1
-                grown.late = done < last and time_left() <= 0
+                over = done < last and time_left() <= 0
+            grown.late |= over
             grown.added.append(booster.hand_over())
             if held_out is not None:
                 scores = scores + grown.added[-1].score(held_out)
@@ -75,7 +90,7 @@ def grow(
             grown.held_out_scores.append(scores)
             if merit is not None and 3 * checkpoint >= recipe.least_rounds:
                 verdicts.append(merit(scores))
-            if grown.late or (checkpoint >= recipe.least_rounds and _stalled(verdicts)):
+            if over or (checkpoint >= recipe.least_rounds and _stalled(verdicts)):
                 break
     return grown
 

@@ -39,7 +39,7 @@ class Recipe:
         most = self.leaves if rounds <= self.most_rounds else min(2 * self.leaves, MOST_LEAVES - 1)
         return min(most, int(first * max(1, rounds / _FIRST_ROUNDS) ** 1.5))
 
-    def rate_at(self, rounds: int) -> float:
+    def rate_at(self, rounds: float) -> float:
         rate = self.settings["learning_rate"]
         return rate if rounds <= self.most_rounds else max(rate, min(_HASTE * rate, _HIGHEST_RATE))
 

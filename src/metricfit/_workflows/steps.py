@@ -71,6 +71,9 @@ def train(
 def _train(
     dataset: Dataset, goal: Goal, state: Path | None, validation: Dataset | None, files: ExitStack
 ) -> Trained:
+    allowed = dataset.options.memory
+    if state is None:
+        dataset = replace(dataset, options=replace(dataset.options, memory=goal.limit.memory(allowed)))
     summary, read = summarise(dataset, goal, state, files)
     labels, rule = summary.labels(), goal.rule.as_share(summary.sample.mass.sum())
     line, delay, on_dates = _settle_time(summary, goal)
@@ -120,7 +123,10 @@ def _train(
         *(rates.findings if rates else []),
         *threshold.findings,
         *diagnose(summary, training),
-        *goal.limit.findings(hurried=search.hurried, checked=checks is not None),
+        *goal.limit.findings(
+            hurried=search.hurried or (training.memory < allowed and not training.complete),
+            checked=checks is not None,
+        ),
     ]
     result: FitResult = {
         **_counts(summary, labels[1]),

@@ -13,6 +13,7 @@ from metricfit.metrics._spelling import plain
 
 _LEEWAY = 1.2
 _REPORT_SECONDS = 2.0
+_BYTES_A_SECOND = 15e6
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class TimeLimit:
                 f"--time-limit must be a length of time such as 90s, 10min or 2h, not {quote(given)}."
             )
         return cls(length[0], _REPORT_SECONDS * report)
+
+    def memory(self, allowed: int) -> int:
+        """Some steps cannot be stopped, and take time with the size of the sample. So a limit caps that."""
+        return int(min(allowed, _BYTES_A_SECOND * max(self.seconds, 1)))
 
     @property
     def spent(self) -> float:
@@ -54,7 +59,7 @@ class TimeLimit:
     def findings(self, *, hurried: bool, checked: bool) -> list[Finding]:
         limit, found = f"--time-limit of {plain(self.seconds)} s", []
         if hurried:
-            message = f"The {limit} cut the search short, so more time may give a better model."
+            message = f"The {limit} cut the sample or the search short, so more time may give a better model."
             found.append(Finding.info("time-limit", message))
         if not checked:
             found.append(
