@@ -6,11 +6,11 @@ import numpy as np
 
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import Measure, value
+from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 from metricfit.noise._corrected import corrected_where_possible
 
-_STEADY = Measure("auc"), Measure("ap")
+_STEADY = AUC, Measure("ap")
 _DRAWS = 16
 _WORTHWHILE, _CLEAR = 0.025, 2.0
 
@@ -48,10 +48,14 @@ class Criterion:
         return self.steadied(scores)
 
     def still_gains(self, scores: Array) -> bool:
-        """Whether the last setting closed a good part of what was left, and clearly leads the first."""
-        before, last = self.steadied(scores[-2]), self.steadied(scores[-1])
+        """Whether the last setting closed a good part of what was left, and clearly leads the first.
+
+        One checkpoint's gain is lost in the noise of a measure at the top of the list, so AUC stands in.
+        """
+        judge = replace(self, measure=AUC)
+        before, last = judge.steadied(scores[-2]), judge.steadied(scores[-1])
         large = last - before > _WORTHWHILE * (1 + len(_STEADY) - before)
-        return large and self.lead(scores[-1], scores[0], steadied=True) > _CLEAR
+        return large and judge.lead(scores[-1], scores[0], steadied=True) > _CLEAR
 
     def lead(
         self, first: Array, second: Array, *, steadied: bool = False, groups: Array | None = None

@@ -98,7 +98,10 @@ def large_recipe(boosted: Recipe) -> Recipe:
     if settings.pop("feature_fraction", None):
         settings["feature_fraction_bynode"] = 0.3
     leaves = min(2 * boosted.leaves, MOST_LEAVES - 1)
-    return replace(boosted, name="large trees", settings=settings, leaves=leaves, growing=False)
+    last = min(boosted.last_rounds, 724)
+    return replace(
+        boosted, name="large trees", settings=settings, leaves=leaves, growing=False, last_rounds=last
+    )
 
 
 def thorough_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
