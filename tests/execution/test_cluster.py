@@ -6,10 +6,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import metricfit
-from metricfit._execution import cluster
+from metricfit._execution import cluster, resident
+from metricfit._families import trees
+from metricfit._trees import recipes
 from metricfit._workflows.predict import write_predictions
 from tests.tables import linear, mixed
 
@@ -145,3 +148,33 @@ def test_a_shuffle_upstream_runs_once_on_the_workers(client, tmp_path):
     spread = dd.from_pandas(frame, npartitions=6).map_partitions(logged, meta=frame[:0])
     assert linear(spread.shuffle("a"), solver="exact").summary["rows"] == 3000
     assert len(list(tmp_path.iterdir())) == 6
+
+
+def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(client, tmp_path, monkeypatch):
+    short = recipes.Recipe("short", {"learning_rate": 0.2}, 16, 32, 45)
+    monkeypatch.setattr(recipes, "recipes", lambda *shape: [short])
+    mixed(60_000).drop(columns="day").to_parquet(tmp_path / "rows.parquet", row_group_size=5000)
+    fit = partial(
+        metricfit.fit,
+        tmp_path / "rows.parquet",
+        target="y",
+        model="trees",
+        memory="200KB",
+        threshold="fpr=0.1%",
+    )
+    here, draws, pooled = fit(), [], trees.pooled_draw
+
+    def kill_at_the_second(samples, size):
+        draws.append(len(samples))
+        if len(draws) == 2:
+            holders = client.run(lambda: bool(resident._residents) and os.getpid())
+            psutil.Process(max(holders.values())).kill()
+        return pooled(samples, size)
+
+    monkeypatch.setattr(trees, "pooled_draw", kill_at_the_second)
+    there = fit(scheduler=client.scheduler.address)
+    assert_same(there, here)
+    assert there.summary["held_out"] == here.summary["held_out"]
+    assert len(draws) > 2
+    client.wait_for_workers(2)
+    assert not any(client.run(lambda: len(resident._residents)).values())

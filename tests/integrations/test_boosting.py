@@ -299,3 +299,16 @@ def test_a_given_threshold_is_used():
 def test_bad_input_is_named(call, words):
     with pytest.raises(InputError, match=words):
         call()
+
+
+def test_the_focused_loss_is_log_loss_weighted_by_the_score_alone():
+    rng = np.random.default_rng(0)
+    scores, weight = rng.normal(size=5000) * 2, rng.integers(1, 4, 5000)
+    chance = 1 / (1 + np.exp(-scores))
+    y = rng.random(5000) < chance
+    gradient, hessian = objective("pauc@0.02", loss="focused")(y, scores, weight)
+    cut = np.quantile(np.repeat(scores[~y], weight[~y]), 0.9)
+    factor = 0.05 + 1 / (1 + np.exp(-1.5 * (scores - cut)))
+    factor /= np.average(factor, weights=weight * chance * (1 - chance))
+    np.testing.assert_allclose(gradient, factor * weight * (chance - y), rtol=0.03)
+    np.testing.assert_allclose(hessian, factor * weight * chance * (1 - chance), rtol=0.03)

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
+from metricfit._objectives.boosting import log_loss
 from metricfit._trees import booster
 from metricfit._trees import grow as growing
 from metricfit._trees.booster import Problem
@@ -156,3 +157,33 @@ grow(recipes(50, 9, 1)[0], Problem(np.arange(50.0)[:, None], np.arange(50) < 9, 
 assert not {"sklearn", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_log_loss_given_as_an_objective_grows_lightgbms_own_trees():
+    problem = Problem(*table(1500), None, [3])
+    recipe = replace(PLAIN, settings={"learning_rate": 0.1})
+    own, given = (
+        grow(replace(recipe, objective=f), problem, seed=0, rounds=10).forest() for f in (None, log_loss)
+    )
+    assert_allclose(given.score(problem.X), own.score(problem.X), atol=1e-5)
+
+
+@pytest.mark.parametrize("objective", [None, log_loss])
+def test_growth_that_is_taken_up_again_is_unbroken_growth(objective):
+    X, y = table(1500)
+    problem = Problem(X, y, np.where(y, 0.1, 3.0), [3])
+    recipe = replace(PLAIN, settings={"learning_rate": 0.1}, objective=objective)
+    early = grow(recipe, problem, seed=0, rounds=11, held_out=X)
+    resumed, whole = (
+        grow(recipe, problem, seed=0, rounds=23, held_out=X, after=after) for after in (early, None)
+    )
+    assert resumed.rounds == whole.rounds
+    assert_allclose(resumed.held_out_scores, whole.held_out_scores, atol=1e-5)
+
+
+def test_bags_are_the_mean_of_models_with_their_own_seeds():
+    problem = Problem(*table(500), None, [3])
+    bagged = grow(replace(PLAIN, bags=2), problem, seed=1, rounds=8).forest().score(problem.X)
+    each = [grow(PLAIN, problem, seed=seed, rounds=8).forest().score(problem.X) for seed in (1, 7920)]
+    assert not np.allclose(*each)
+    assert_allclose(bagged, np.mean(each, axis=0))

@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from metricfit._errors import InputError, quote
 from metricfit._io import arrow
 from metricfit._types import Array
 
@@ -21,13 +20,12 @@ _MOST_RUNS = 32
 _SMALLEST_RUN = 2**20
 
 
-class SpillError(InputError):
-    """A temporary file cannot be written."""
-
-
 def free_space() -> int:
     """The bytes that temporary files can take."""
-    return shutil.disk_usage(gettempdir()).free
+    try:
+        return shutil.disk_usage(gettempdir()).free
+    except OSError:  # No folder can be written to.
+        return 0
 
 
 class Spool(Generic[T]):
@@ -51,10 +49,8 @@ class Spool(Generic[T]):
                 pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
                 self._file.flush()
             except OSError as error:
-                raise SpillError(
-                    f"Cannot write a temporary file in {quote(gettempdir())}: {error.strerror}. "
-                    "Free some space there, or set TMPDIR to another folder."
-                ) from None
+                remedy = "Make room for temporary files, or set TMPDIR to another folder"
+                raise OSError(error.errno, f"{error.strerror}. {remedy}", gettempdir()) from None
             self._ends.append(self._file.tell())
 
     def __getitem__(self, at: int) -> T:

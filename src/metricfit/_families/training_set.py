@@ -30,6 +30,7 @@ class Disk(NamedTuple):
 
     bins: Bins
     ask: Ask
+    parts: int  # How many processes and threads hold some of them.
 
 
 @dataclass

@@ -104,8 +104,9 @@ class TreeCandidate(Candidate):
 
         def draw(forest: Forest) -> Problem:
             seed, shift = (training.seed + len(forest)) % 2**32, float(np.log(usual[1] / usual[0]))
-            request = Request((self.name, reach), reach, forest, self._keys, shift, size, seed)
-            drawn = pooled_draw(disk.ask(methodcaller("draw", request)))
+            each = min(size, 2 * size // disk.parts)  # So that a large cluster does not flood this process.
+            request = Request((self.name, reach), reach, forest, self._keys, shift, each, seed)
+            drawn = pooled_draw(disk.ask(methodcaller("draw", request)), size)
             rows, X = drawn.rows, BinnedMatrix(disk.bins, drawn.rows.rows.numbers, drawn.rows.rows.codes)
             matrix = tree_matrix(unbinned(rows.rows, disk.bins), self._keys) if len(self._keys) else X
             return Problem(matrix, rows.y, rows.weight, coded, drawn.scores, usual)

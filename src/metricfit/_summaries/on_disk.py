@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import NamedTuple
@@ -109,6 +110,7 @@ class RowsOnDisk:
         self._files.close()
 
     def replay_held_out(self, summary: RowSummary) -> RowSummary:
+        summary = deepcopy(summary)  # A worker's threads are given the same one.
         for block in self._open()[1]:
             summary.update(block)
         return summary
@@ -174,11 +176,12 @@ def unbinned(rows: Rows, bins: Bins) -> Rows:
     return replace(rows, numbers=bins.values(rows.numbers))
 
 
-def pooled_draw(samples: list[ClassSample[Drawn]]) -> Drawn:
+def pooled_draw(samples: list[ClassSample[Drawn]], size: int) -> Drawn:
     """The draw from all processes' rows, in an order that they have no part in. Weights undo the chances."""
     total = samples[0]
     while len(samples) > 1:
         total.merge(samples.pop())
+    total.capacity = size
     if total.overfull(slack=1):
         total.trim()
     drawn = total.rows()

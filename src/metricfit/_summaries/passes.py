@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from metricfit._execution.scan import Ask, Dataset, Summary, scan
-from metricfit._execution.spill import SpillError, Spool, free_space
+from metricfit._execution.spill import Spool, free_space
 from metricfit._features.encoding import Encoding
 from metricfit._io.batch import Batch
 from metricfit._io.tally import Tally
@@ -101,7 +101,7 @@ class Replay:
                 self.whole &= free_space() > chunk.nbytes + _SPARE_BYTES
                 if self.whole:
                     self._copy.append(chunk)
-            except SpillError:
+            except OSError:
                 self.whole = False
         if not self.whole:
             self._copy.close()

@@ -3,11 +3,9 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from operator import methodcaller
-from tempfile import gettempdir
 
 import numpy as np
 
-from metricfit._errors import quote
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import Disk, TrainingSet
 from metricfit._findings import Finding
@@ -48,7 +46,8 @@ class BeyondSample:
             )
             return
         bins = Bins.learn(training.data.rows.numbers)
-        training.disk = Disk(bins, files.enter_context(rescan.keep(RowsOnDisk(bins, dropped))))
+        ask = files.enter_context(rescan.keep(RowsOnDisk(bins, dropped)))
+        training.disk = Disk(bins, ask, parts=len(ask(bool)))
         self._held_out_on_disk = dropped is not None
         for candidate in takers:
             candidate.beyond_sample = "The trees learned from every row, in stages"
@@ -91,7 +90,7 @@ class BeyondSample:
 
 def short_of_disk(how_much: str) -> Finding:
     message = (
-        f"Training had only the sample, since keeping every row in {quote(gettempdir())} takes {how_much}. "
-        "Free some space there, or set TMPDIR to another folder."
+        f"Training had only the sample, since keeping every row in temporary files takes {how_much}. "
+        "Make room for them, or set TMPDIR to another folder."
     )
     return Finding.warning("disk-space", message)

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from metricfit._trees.bins import BinnedMatrix, Bins
+from metricfit._trees.booster import Problem
+from metricfit._trees.forest import Forest
+from metricfit._trees.grow import grow
+from metricfit._trees.recipes import Recipe
+
+PLAIN = Recipe("plain", {"learning_rate": 0.3, "min_data_in_leaf": 2}, 31, 1, 20, growing=False)
+
+
+def table(rows, seed):
+    """A smooth column with gaps, one of three values, a constant, a blank one and neighbouring floats."""
+    rng = np.random.default_rng(seed)
+    smooth, few = rng.standard_cauchy(rows), rng.integers(-1, 2, rows)
+    close = 1 + rng.integers(3, size=rows) * np.finfo(np.float32).eps
+    codes = rng.integers(20, size=(rows, 1)).astype(np.uint16)
+    y = np.sin(smooth) + few + (close > 1) + (codes[:, 0] % 3 == 0) + rng.normal(size=rows) > 1
+    smooth[(rng.random(rows) < 0.2) & y] = np.nan
+    return np.c_[smooth, few, np.ones(rows), np.full(rows, np.nan), close].astype(np.float32), codes, y
+
+
+def test_bins_are_those_of_a_sorted_search_and_each_holds_its_level():
+    bins, fresh = Bins.learn(table(3000, 0)[0]), table(3000, 1)[0]
+    expected = np.transpose([np.searchsorted(edges, column) for edges, column in zip(bins.edges, fresh.T)])
+    assert_array_equal(bins.of(fresh), np.where(np.isnan(fresh), 255, expected))
+    assert_array_equal(bins.of(bins.values(bins.of(fresh))), bins.of(fresh))
+    assert_array_equal(bins.values(bins.of(fresh))[:, 1:], fresh[:, 1:])
+    assert len(np.unique(bins.of(fresh)[:, 0])) > 250
+
+
+@pytest.fixture(scope="module")
+def grown():
+    numbers, codes, y = table(3000, 0)
+    bins = Bins.learn(numbers)
+    X = BinnedMatrix(bins, bins.of(numbers), codes)
+    return bins, X, y, grow(PLAIN, Problem(X, y, None, [5]), seed=0).forest()
+
+
+def test_rows_pushed_in_blocks_give_the_trees_of_the_whole_matrix(grown, monkeypatch):
+    _, X, y, _ = grown
+    monkeypatch.setattr("metricfit._trees.booster._PUSHED_CELLS", 4000)
+    pushed, whole = (grow(PLAIN, Problem(rows, y, None, [5]), seed=0).forest() for rows in (X, X[:]))
+    assert_allclose(pushed.score(X[:]), whole.score(X[:]), atol=1e-9)
+
+
+def test_settled_trees_give_a_raw_row_the_score_of_its_bins(grown):
+    bins, X, _, forest = grown
+    settled, (numbers, codes, _) = bins.settled(forest), table(5000, 2)
+    numbers[:4, [0, 1]] = [[1e18, 5], [-1e18, -5], [0, 0.4], [1e-40, np.nan]]
+    assert_array_equal(settled.score(X[:]), forest.score(X[:]))
+    from_bins = settled.on_bins(bins.levels)(bins.of(numbers), codes) + settled.offset
+    assert_allclose(from_bins, settled.score(np.c_[numbers, codes]), atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [0, 7, 20])
+def test_the_trees_after_some_are_the_rest_of_the_sum(grown, count):
+    _, X, y, forest = grown
+    first = (
+        grow(PLAIN, Problem(X, y, None, [5]), seed=0, rounds=count).forest()
+        if count
+        else Forest(offset=forest.offset)
+    )
+    rest = forest.after(count).score(X[:])
+    assert np.ptp(forest.score(X[:]) - first.score(X[:]) - rest) < 1e-9
