@@ -15,8 +15,8 @@ from benchmarks.processes import parquet_file
 from benchmarks.tables import header, row
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
+from metricfit._workflows.first_pass import summarise
 from metricfit._workflows.goal import Goal
-from metricfit._workflows.steps import summarise
 
 ROWS, REPEATS, MEMORY = 20_000_000, 5, "20MB"
 

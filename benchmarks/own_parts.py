@@ -34,8 +34,8 @@ X = np.random.default_rng(0).normal(size=(1000, 10)).astype(np.float32)
 y, settings = X[:, 0] * X[:, 1] > 0, {"objective": "binary", "num_threads": 1, "verbosity": -1}
 """
 _BY_C = """
-from metricfit._trees.booster import Problem, boosting
-with boosting(settings, Problem(X, y, None, [])) as booster:
+from metricfit._trees.booster import TreeRows, boosting
+with boosting(settings, TreeRows(X, y, None, [])) as booster:
     for _ in range(100):
         booster.boost()
     booster.hand_over()

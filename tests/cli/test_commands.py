@@ -43,7 +43,10 @@ def test_fit_prints_figures_and_each_candidates_score_and_time(cli, payments):
     assert (summary["rows"], summary["positive_label"]) == (3000, "yes")
     assert f"{summary['metrics']['auc']['value']:.3f}" in shown.out
     for candidate in summary["candidates"]:
-        assert re.search(rf"{re.escape(candidate['name'])} +{candidate['value']:.3f} +\d+\.\d", shown.out)
+        assert re.search(
+            rf"{re.escape(candidate['name'])} +{candidate['trained_for']} +{candidate['value']:.3f} +\d+\.\d",
+            shown.out,
+        )
     assert summary["notes"]
     assert all(note in shown.err and note not in shown.out for note in summary["notes"])
 

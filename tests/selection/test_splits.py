@@ -44,18 +44,19 @@ def with_canaries(rows, groups, timed, seed):
 def searches_of(frame, **options):
     """Fit, and return every trial as its split and its scorer, with the training set and the result."""
     seen, trainings = [], []
-    run, start = Trials.run, ModelSearch.__init__
+    finish, start = Trials.finish, ModelSearch.__init__
 
     def keeping(trials, *arguments):
         trials._keep_scorers = True
-        run(trials, *arguments)
+        count = finish(trials, *arguments)
         seen[:] = [(split, trial) for e in trials.entries for split, trial in zip(trials.splits, e.trials)]
+        return count
 
     def noting(search, training, *arguments):
         trainings.append(training)
         start(search, training, *arguments)
 
-    with patch.object(Trials, "run", keeping), patch.object(ModelSearch, "__init__", noting):
+    with patch.object(Trials, "finish", keeping), patch.object(ModelSearch, "__init__", noting):
         result = linear(frame, **options).summary
     return seen, trainings[0], result
 
@@ -113,7 +114,7 @@ def test_no_held_out_row_is_a_landmark_a_neighbour_or_in_a_leaf(family, rows, gr
         scorer = trial.scorer(0)
         if family == "trees":
             trees = scorer.forest.trees
-            assert trees.counts[: int(trees.sizes[0]) + 1].sum() <= split.train.sum()
+            assert trees.counts[: int(trees.sizes[0]) + 1].sum() <= rows - len(split.test)
             continue
         design, points = (
             (scorer.design, scorer.points)

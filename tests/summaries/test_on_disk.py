@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from metricfit._features.rows import Rows
 from metricfit._splits import Reach
 from metricfit._summaries.labelled import LabelledRows
-from metricfit._summaries.on_disk import Request, RowsOnDisk, pooled_draw
+from metricfit._summaries.on_disk import DrawRequest, RowsOnDisk, pooled_draw
 from metricfit._trees.bins import Bins
-from metricfit._trees.booster import Problem
+from metricfit._trees.booster import TreeRows
 from metricfit._trees.grow import grow
 from metricfit._trees.recipes import rough_recipe
 
@@ -30,11 +30,11 @@ NO_KEYS = np.empty(0, np.int64)
 
 @pytest.fixture(scope="module")
 def grown():
-    return grow(rough_recipe(len(X)), Problem(X, Y, None, []), seed=0)
+    return grow(rough_recipe(len(X)), TreeRows(X, Y, None, []), seed=0)
 
 
 def draw(disks, forest, reach=Reach(frozenset([0])), seed=0):  # noqa: B008
-    request = Request("track", reach, BINS.settled(forest), NO_KEYS, 0.0, 2000, seed)
+    request = DrawRequest("track", reach, BINS.settled(forest), NO_KEYS, 0.0, 2000, seed)
     return pooled_draw([disk.draw(request) for disk in disks], 2000)
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metricfit._trees.bins import BinnedMatrix, Bins
-from metricfit._trees.booster import Problem
+from metricfit._trees.booster import TreeRows
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import grow
 from metricfit._trees.recipes import Recipe
@@ -36,13 +36,13 @@ def grown():
     numbers, codes, y = table(3000, 0)
     bins = Bins.learn(numbers)
     X = BinnedMatrix(bins, bins.of(numbers), codes)
-    return bins, X, y, grow(PLAIN, Problem(X, y, None, [5]), seed=0).forest()
+    return bins, X, y, grow(PLAIN, TreeRows(X, y, None, [5]), seed=0).forest()
 
 
 def test_rows_pushed_in_blocks_give_the_trees_of_the_whole_matrix(grown, monkeypatch):
     _, X, y, _ = grown
     monkeypatch.setattr("metricfit._trees.booster._PUSHED_CELLS", 4000)
-    pushed, whole = (grow(PLAIN, Problem(rows, y, None, [5]), seed=0).forest() for rows in (X, X[:]))
+    pushed, whole = (grow(PLAIN, TreeRows(rows, y, None, [5]), seed=0).forest() for rows in (X, X[:]))
     assert_allclose(pushed.score(X[:]), whole.score(X[:]), atol=1e-9)
 
 
@@ -59,7 +59,7 @@ def test_settled_trees_give_a_raw_row_the_score_of_its_bins(grown):
 def test_the_trees_after_some_are_the_rest_of_the_sum(grown, count):
     _, X, y, forest = grown
     first = (
-        grow(PLAIN, Problem(X, y, None, [5]), seed=0, rounds=count).forest()
+        grow(PLAIN, TreeRows(X, y, None, [5]), seed=0, rounds=count).forest()
         if count
         else Forest(offset=forest.offset)
     )

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from metricfit._objectives.boosting import log_loss
 from metricfit._trees import booster
 from metricfit._trees import grow as growing
-from metricfit._trees.booster import Problem
+from metricfit._trees.booster import TreeRows
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import grow, unavailable
 from metricfit._trees.recipes import Recipe, recipes
@@ -34,7 +34,7 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
     (X, y), (fresh, _) = table(1500), table(300, seed=1)
     weight = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
     weight /= np.where(y, weight[y].mean(), weight[~y].mean())
-    grown = grow(PLAIN, Problem(layout(X), y, weight, [3]), seed=5, held_out=layout(fresh), rounds=20)
+    grown = grow(PLAIN, TreeRows(layout(X), y, weight, [3]), seed=5, held_out=layout(fresh), rounds=20)
     settings = {**PLAIN.settings, "num_leaves": 7, "objective": "binary", "seed": 5, "verbosity": -1}
     peer = lgb.train(settings, lgb.Dataset(layout(X), y, weight=weight, categorical_feature=[3]), 20)
     assert grown.rounds == [8, 11, 16, 20]
@@ -57,7 +57,7 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
 def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
     X, y = table(200)
     verdict = iter(verdicts)
-    grown = grow(PLAIN, Problem(X, y, None, []), seed=0, held_out=X[:5], merit=lambda scores: next(verdict))
+    grown = grow(PLAIN, TreeRows(X, y, None, []), seed=0, held_out=X[:5], merit=lambda scores: next(verdict))
     assert grown.rounds[-1] == last
     assert np.shape(grown.held_out_scores) == (len(grown.rounds), 5)
 
@@ -65,13 +65,13 @@ def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
 def test_trees_grow_with_the_rounds():
     X, y = table(6000)
     recipe = Recipe("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
-    sizes = grow(recipe, Problem(X, y, None, [3]), seed=0).forest().trees.sizes
+    sizes = grow(recipe, TreeRows(X, y, None, [3]), seed=0).forest().trees.sizes
     assert_array_equal(sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
 
 
 def test_threads_do_not_change_the_trees():
     X, y = table(100_000)
-    one, two = (grow(PLAIN, Problem(X, y, None, [3]), seed=0, rounds=3, threads=n).forest() for n in (1, 2))
+    one, two = (grow(PLAIN, TreeRows(X, y, None, [3]), seed=0, rounds=3, threads=n).forest() for n in (1, 2))
     assert_allclose(one.score(X), two.score(X), atol=1e-9)
 
 
@@ -86,7 +86,7 @@ def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_
 
     (X, y), (fresh, truth) = wide(0), wide(1)
     recipe = Recipe("plain", {"learning_rate": 0.1, "min_data_in_leaf": 5}, 16, 1, 32)
-    grown = grow(recipe, Problem(X, y, None, [3003]), seed=0, held_out=fresh)
+    grown = grow(recipe, TreeRows(X, y, None, [3003]), seed=0, held_out=fresh)
     trees = grown.forest().trees
     assert {3000, 3001, 3003, 3004} <= set(trees.column)
     assert set(trees.column[trees.code_counts > 0]) == {3003}
@@ -95,8 +95,8 @@ def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_
 
 def test_class_weights_shift_the_log_odds_and_nothing_else():
     X, y = table(500)
-    plain = grow(PLAIN, Problem(X, y, None, [3]), seed=0, rounds=10).forest()
-    weighted = grow(PLAIN, Problem(X, y, np.where(y, 1e-3, 5.0), [3]), seed=0, rounds=10).forest()
+    plain = grow(PLAIN, TreeRows(X, y, None, [3]), seed=0, rounds=10).forest()
+    weighted = grow(PLAIN, TreeRows(X, y, np.where(y, 1e-3, 5.0), [3]), seed=0, rounds=10).forest()
     assert_allclose(weighted.score(X), plain.score(X) + np.log(1e-3 / 5))
 
 
@@ -104,7 +104,7 @@ def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed():
     (X, y), (fresh, truth) = table(2000), table(2000, seed=1)
     for recipe in recipes(len(y), y.sum(), 4):
         first, again = (
-            grow(recipe, Problem(X, y, None, [3]), seed=2**40).forest().score(fresh) for _ in range(2)
+            grow(recipe, TreeRows(X, y, None, [3]), seed=2**40).forest().score(fresh) for _ in range(2)
         )
         assert roc_auc_score(truth, first) > 0.92
         assert_array_equal(first, again)
@@ -126,8 +126,8 @@ def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed():
 def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
     y = np.asarray(y)
     for recipe in recipes(len(y), y.sum(), X.shape[1]):
-        grown = grow(recipe, Problem(X, y, None, []), seed=0, held_out=X, rounds=12)
-        assert grow(replace(recipe, leaves=40), Problem(X, y, None, []), seed=0, rounds=70).rounds[-1] == 70
+        grown = grow(recipe, TreeRows(X, y, None, []), seed=0, held_out=X, rounds=12)
+        assert grow(replace(recipe, leaves=40), TreeRows(X, y, None, []), seed=0, rounds=70).rounds[-1] == 70
         forest = Forest.from_state(grown.forest().to_state(), X.shape[1])
         assert np.isfinite(forest.score(X)).all()
         assert_allclose(forest.score(X), grown.held_out_scores[-1])
@@ -136,7 +136,7 @@ def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
 
 def test_lightgbm_errors_are_raised():
     with pytest.raises(RuntimeError, match="max_bin"):
-        grow(replace(PLAIN, settings=PLAIN.settings | {"max_bin": 1}), Problem(*table(50), None, []), seed=0)
+        grow(replace(PLAIN, settings=PLAIN.settings | {"max_bin": 1}), TreeRows(*table(50), None, []), seed=0)
 
 
 def test_a_library_that_cannot_load_is_reported(monkeypatch):
@@ -150,17 +150,17 @@ def test_a_library_that_cannot_load_is_reported(monkeypatch):
 def test_growing_imports_neither_scikit_learn_nor_pandas():
     script = """
 import sys, numpy as np
-from metricfit._trees.booster import Problem
+from metricfit._trees.booster import TreeRows
 from metricfit._trees.grow import grow
 from metricfit._trees.recipes import recipes
-grow(recipes(50, 9, 1)[0], Problem(np.arange(50.0)[:, None], np.arange(50) < 9, None, []), seed=0, rounds=3)
+grow(recipes(50, 9, 1)[0], TreeRows(np.arange(50.0)[:, None], np.arange(50) < 9, None, []), seed=0, rounds=3)
 assert not {"sklearn", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_log_loss_given_as_an_objective_grows_lightgbms_own_trees():
-    problem = Problem(*table(1500), None, [3])
+    problem = TreeRows(*table(1500), None, [3])
     recipe = replace(PLAIN, settings={"learning_rate": 0.1})
     own, given = (
         grow(replace(recipe, objective=f), problem, seed=0, rounds=10).forest() for f in (None, log_loss)
@@ -171,7 +171,7 @@ def test_log_loss_given_as_an_objective_grows_lightgbms_own_trees():
 @pytest.mark.parametrize("objective", [None, log_loss])
 def test_growth_that_is_taken_up_again_is_unbroken_growth(objective):
     X, y = table(1500)
-    problem = Problem(X, y, np.where(y, 0.1, 3.0), [3])
+    problem = TreeRows(X, y, np.where(y, 0.1, 3.0), [3])
     recipe = replace(PLAIN, settings={"learning_rate": 0.1}, objective=objective)
     early = grow(recipe, problem, seed=0, rounds=11, held_out=X)
     resumed, whole = (
@@ -182,7 +182,7 @@ def test_growth_that_is_taken_up_again_is_unbroken_growth(objective):
 
 
 def test_bags_are_the_mean_of_models_with_their_own_seeds():
-    problem = Problem(*table(500), None, [3])
+    problem = TreeRows(*table(500), None, [3])
     bagged = grow(replace(PLAIN, bags=2), problem, seed=1, rounds=8).forest().score(problem.X)
     each = [grow(PLAIN, problem, seed=seed, rounds=8).forest().score(problem.X) for seed in (1, 7920)]
     assert not np.allclose(*each)

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from metricfit._trees import symmetric
-from metricfit._trees.booster import Problem
+from metricfit._trees.booster import TreeRows
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import grow
 from metricfit._trees.recipes import symmetric_recipes
@@ -48,7 +48,7 @@ def test_the_best_question_is_that_of_a_full_search():
 def test_the_saved_trees_give_the_scores_of_training(weighted):
     X, y = table(500)
     booster = symmetric.SymmetricBooster(
-        SETTINGS, Problem(X, y, np.linspace(0.1, 3, 500) if weighted else None, [3])
+        SETTINGS, TreeRows(X, y, np.linspace(0.1, 3, 500) if weighted else None, [3])
     )
     forest = Forest.weighted_sum([advance(booster, 10), advance(booster, 20)], [1, 1])
     forest = Forest.from_state(forest.to_state(), X.shape[1])
@@ -59,10 +59,10 @@ def test_the_saved_trees_give_the_scores_of_training(weighted):
 def test_it_learns_products_gaps_and_categories():
     (X, y), (fresh, truth) = table(2000), table(4000, 1)
     (recipe,) = symmetric_recipes(len(y), y.sum(), X.shape[1])
-    assert roc_auc_score(truth, grow(recipe, Problem(X, y, None, [3]), seed=0).forest().score(fresh)) > 0.84
+    assert roc_auc_score(truth, grow(recipe, TreeRows(X, y, None, [3]), seed=0).forest().score(fresh)) > 0.84
 
 
 def test_columns_without_a_question_give_the_base_rate():
     X, y = table(100)
-    forest = advance(symmetric.SymmetricBooster(SETTINGS, Problem(X[:, 4:], y, None, [])), 5)
+    forest = advance(symmetric.SymmetricBooster(SETTINGS, TreeRows(X[:, 4:], y, None, [])), 5)
     np.testing.assert_allclose(forest.score(X[:, 4:]), np.log(y.mean() / (1 - y.mean())))

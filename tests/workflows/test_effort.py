@@ -80,7 +80,9 @@ def test_quick_fits_one_tree_model_once_and_its_figures_hold(rounds):
 
 @pytest.mark.filterwarnings("ignore::metricfit.DataWarning")
 def test_best_tries_more_settings_and_families_and_its_model_can_be_saved(tmp_path):
-    model = metricfit.fit(mixed(300).drop(columns="day"), target="y", effort="best", output=tmp_path / "m.mfit")
+    model = metricfit.fit(
+        mixed(300).drop(columns="day"), target="y", effort="best", output=tmp_path / "m.mfit"
+    )
     assert {"large trees", "small trees", "pairwise trees", "knn"} <= set(aims(model))
     assert auc_on(metricfit.load(tmp_path / "m.mfit"), FRESH) == auc_on(model, FRESH) > 0.7
 

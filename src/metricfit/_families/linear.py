@@ -41,9 +41,6 @@ class BasisFamily(Family):
     def solvers(self, measure: Measure) -> tuple[str, ...]:
         return measure.definition.solvers
 
-    def needs(self, task: Task) -> Needs:
-        return Needs(again=task.alone and "exact" in self._solvers_to_try(task))
-
     def _beside_others(self, training: TrainingSet, task: Task, usual: str) -> list[Candidate]:
         """Its candidates in `auto`: one solver, and for the top of the list one that aims at it."""
         aimed = self.solvers(task.measure)[:1] if training.aimed else ()

@@ -16,7 +16,7 @@ from metricfit._sampling import thin
 from metricfit._splits import Split
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments
-from metricfit._summaries.passes import Replay, Rescan, RowSummary
+from metricfit._summaries.passes import PipeCopy, Rescan, RowSummary
 from metricfit._trees.bins import Bins
 from metricfit._types import Array
 from metricfit.metrics._measure import Measure
@@ -48,7 +48,7 @@ class TrainingSet:
     # The ways to the rows that the sample dropped. Each is here only if its folds are those of `data`.
     moments: FoldMoments | None = None
     observers: Mapping[str, Any] = field(default_factory=dict)
-    rescan: Rescan | Replay | None = None
+    rescan: Rescan | PipeCopy | None = None
     disk: Disk | None = None
     held_out: LabelledRows | None = None  # The user's own, which nothing trains on.
 

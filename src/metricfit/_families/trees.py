@@ -18,11 +18,11 @@ from metricfit._model.scorers import TreeScorer, tree_matrix
 from metricfit._objectives.boosting import derivatives
 from metricfit._splits import Reach, Split
 from metricfit._summaries.labelled import LabelledRows
-from metricfit._summaries.on_disk import Request, pooled_draw, unbinned
+from metricfit._summaries.on_disk import DrawRequest, pooled_draw, unbinned
 from metricfit._summaries.table import Needs
 from metricfit._trees import recipes
 from metricfit._trees.bins import BinnedMatrix
-from metricfit._trees.booster import Problem
+from metricfit._trees.booster import TreeRows
 from metricfit._trees.boosters import Draws
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import CHECKPOINTS, Grown, grow, unavailable
@@ -38,8 +38,8 @@ def _coded(rows: Rows) -> range:
     return range(rows.numbers.shape[1], rows.numbers.shape[1] + rows.codes.shape[1])
 
 
-def _problem(rows: LabelledRows, keys: Array) -> Problem:
-    return Problem(tree_matrix(rows.rows, keys), rows.y, rows.weight, _coded(rows.rows))
+def _tree_rows(rows: LabelledRows, keys: Array) -> TreeRows:
+    return TreeRows(tree_matrix(rows.rows, keys), rows.y, rows.weight, _coded(rows.rows))
 
 
 class TreeCandidate(Candidate):
@@ -88,7 +88,7 @@ class TreeCandidate(Candidate):
     def _grow(self, split: Split, **how: Any) -> Grown:
         training, disk, reach = self._training, self._training.disk, split.reach
         if not (self.from_disk and disk and reach):
-            rows = _problem(training.training_rows(split), self._keys)
+            rows = _tree_rows(training.training_rows(split), self._keys)
             return grow(self._recipe, rows, seed=training.seed, **how)
         grown = grow(self._recipe, self._draws(disk, reach), seed=training.seed, **how)
         if self._rounds and not how.get("after"):  # Only the first trial may go further.
@@ -102,14 +102,14 @@ class TreeCandidate(Candidate):
             size = max(size, training.memory // (_CELL_BYTES * coded.stop + _ROW_BYTES))
         size = min(size, _MOST_DRAWN)
 
-        def draw(forest: Forest) -> Problem:
+        def draw(forest: Forest) -> TreeRows:
             seed, shift = (training.seed + len(forest)) % 2**32, float(np.log(usual[1] / usual[0]))
             each = min(size, 2 * size // disk.parts)  # So that a large cluster does not flood this process.
-            request = Request((self.name, reach), reach, forest, self._keys, shift, each, seed)
+            request = DrawRequest((self.name, reach), reach, forest, self._keys, shift, each, seed)
             drawn = pooled_draw(disk.ask(methodcaller("draw", request)), size)
             rows, X = drawn.rows, BinnedMatrix(disk.bins, drawn.rows.rows.numbers, drawn.rows.rows.codes)
             matrix = tree_matrix(unbinned(rows.rows, disk.bins), self._keys) if len(self._keys) else X
-            return Problem(matrix, rows.y, rows.weight, coded, drawn.scores, usual)
+            return TreeRows(matrix, rows.y, rows.weight, coded, drawn.scores, usual)
 
         # Trees soon fit a small draw's own noise. A large one lasts longer, and the next costs more.
         rounds = 16 if size < _LARGE_DRAW else 32
@@ -131,7 +131,7 @@ class TreeFamily(Family):
         keys, counts = count_keys(rows.rows)
         sparse = split_keys(keys)[0] == SPARSE
         keys = commonest(keys[sparse], counts[sparse], _ROUGH_SPARSE_COLUMNS)
-        grown = grow(recipes.rough_recipe(len(rows)), _problem(rows, keys), seed=seed)
+        grown = grow(recipes.rough_recipe(len(rows)), _tree_rows(rows, keys), seed=seed)
         if grown.late:
             raise OutOfTime
         return TreeScorer(_coded(rows.rows).stop, keys, grown.forest())

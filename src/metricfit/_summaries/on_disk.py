@@ -30,7 +30,7 @@ _FLUSHING = Lock()
 
 
 @dataclass(frozen=True)
-class Request:
+class DrawRequest:
     """For `size` of the rows that `reach` trains on, with chances that follow `forest`'s gradients."""
 
     track: Hashable  # Names the scores that are kept from one request to the next, as `forest` gains trees.
@@ -119,7 +119,7 @@ class RowsOnDisk:
         if known := self._tracks.pop(track, None):
             known.scores.close()
 
-    def draw(self, request: Request) -> ClassSample[Drawn]:
+    def draw(self, request: DrawRequest) -> ClassSample[Drawn]:
         """Bring the track's scores up to date, and draw by priority (Duffield, Lund and Thorup 2007)."""
         known, binned = self._tracks.get(request.track), self._flush()
         gain = self._scorer(request.forest.after(known.trees if known else 0), request.keys)
@@ -161,7 +161,7 @@ class RowsOnDisk:
         return lambda rows: score(rows.numbers, rows.codes)
 
 
-def _candidates(block: LabelledRows, scores: Array, request: Request, cutoff: Array) -> Drawn:
+def _candidates(block: LabelledRows, scores: Array, request: DrawRequest, cutoff: Array) -> Drawn:
     """The rows of a block that a sample with these cutoffs would take."""
     gradient = log_loss(scores - np.float32(request.shift), block.y, np.ones(1, np.float32))[0]
     pull = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * (1 if block.weight is None else block.weight)

@@ -86,7 +86,7 @@ def _of_inner(question: Callable[[Any], Any], encoded: _Encoded) -> Any:
     return question(encoded.inner)
 
 
-class Replay:
+class PipeCopy:
     """A `Rescan` for a pipe, from a copy of its encoded rows on disk. The copy goes when `files` closes."""
 
     passes = 0

@@ -19,7 +19,7 @@ from metricfit._jit import kernel
 from metricfit._results import Label
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments
-from metricfit._summaries.passes import Replay
+from metricfit._summaries.passes import PipeCopy
 from metricfit._summaries.sample import TableSample
 from metricfit._types import Array, State
 
@@ -64,7 +64,7 @@ class TableSummary(Summary):
     inferred: list[Finding] = field(default_factory=list)  # What was decided about the columns.
     # By name, whatever else wants each batch once it is in the sample. They run in this process only.
     observers: dict[str, Callable[[LabelledRows], None]] = field(default_factory=dict)
-    replay: Replay | None = None  # Gets every row, once the sample has had to drop any.
+    replay: PipeCopy | None = None  # Gets every row, once the sample has had to drop any.
 
     def __post_init__(self) -> None:
         self.schema = self.encoding.schema

@@ -114,7 +114,7 @@ class Booster(Protocol):
 
 
 @dataclass(frozen=True)
-class Problem:
+class TreeRows:
     """Rows to boost on."""
 
     X: Matrix  # Or a `BinnedMatrix`.
@@ -143,12 +143,12 @@ class Constant:
 
 class _LightGBM:
     def __init__(
-        self, handle: c_void_p, problem: Problem, objective: Derivatives | None, offset: float
+        self, handle: c_void_p, given: TreeRows, objective: Derivatives | None, offset: float
     ) -> None:
         self._handle, self._objective, self._offset = handle, objective, offset
         self._y, self._weight = (
-            problem.y,
-            np.ones(len(problem.y)) if problem.weight is None else problem.weight,
+            given.y,
+            np.ones(len(given.y)) if given.weight is None else given.weight,
         )
         self._handed_over = 0
         self._text = ctypes.create_string_buffer(1 << 20)
@@ -190,33 +190,33 @@ def log_odds(y: Array, weight: Array | None) -> float:
 
 @contextmanager
 def boosting(
-    settings: Mapping[str, object], problem: Problem, objective: Derivatives | None = None
+    settings: Mapping[str, object], given: TreeRows, objective: Derivatives | None = None
 ) -> Iterator[Booster]:
     """LightGBM's booster for these rows, by default with log loss. It is freed on leaving."""
     settings = {**settings, "objective": "binary" if objective is None else "none"}
-    if len(problem.categorical):
-        settings["categorical_feature"] = ",".join(str(int(j)) for j in problem.categorical)
+    if len(given.categorical):
+        settings["categorical_feature"] = ",".join(str(int(j)) for j in given.categorical)
     text = " ".join(f"{name}={value}" for name, value in settings.items()).encode()
-    y, start, offset = problem.y, problem.start, 0.0
+    y, start, offset = given.y, given.start, 0.0
     if start is None and objective is not None:
-        start = np.full(len(y), offset := log_odds(y, problem.weight))
+        start = np.full(len(y), offset := log_odds(y, given.weight))
     with ExitStack() as stack:
-        data = _dataset(problem.X, text)
+        data = _dataset(given.X, text)
         stack.callback(_call, "DatasetFree", data)
-        for name, values in ((b"label", y), (b"weight", problem.weight)):
+        for name, values in ((b"label", y), (b"weight", given.weight)):
             if values is not None:
                 _call("DatasetSetField", data, name, _floats(values), len(y), _FLOAT32)
         if start is not None:
             _call(
                 "DatasetSetField", data, b"init_score", _pointer(start.astype(np.float64)), len(y), _FLOAT64
             )
-        if not _can_split(data, problem.X.shape[1]):
-            yield Constant(log_odds(y, problem.weight) if problem.start is None else 0.0)
+        if not _can_split(data, given.X.shape[1]):
+            yield Constant(log_odds(y, given.weight) if given.start is None else 0.0)
             return
         handle = c_void_p()
         _call("BoosterCreate", data, text, byref(handle))
         stack.callback(_call, "BoosterFree", handle)
-        yield _LightGBM(handle, problem, objective, offset)
+        yield _LightGBM(handle, given, objective, offset)
 
 
 def _can_split(data: c_void_p, columns: int) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metricfit._trees.booster import Booster, Problem, boosting
+from metricfit._trees.booster import Booster, TreeRows, boosting
 from metricfit._trees.forest import Forest
 from metricfit._trees.recipes import Recipe
 from metricfit._trees.screen import useful_columns
@@ -49,42 +49,40 @@ class _Bagged:
 
 
 @contextmanager
-def in_memory(recipe: Recipe, problem: Problem, seed: int, threads: int) -> Iterator[Booster]:
+def in_memory(recipe: Recipe, rows: TreeRows, seed: int, threads: int) -> Iterator[Booster]:
     """LightGBM keeps one thread count for the whole process, so boosters that overlap must agree on it."""
-    if (kept := useful_columns(problem.X, problem.y, problem.categorical)) is not None:
-        coded = np.searchsorted(kept, problem.categorical).tolist()
-        problem = replace(problem, X=problem.X[:, kept], categorical=coded)
-    problem, shift = _within_class(problem)
-    shared = (
-        _FIXED | recipe.settings | {"num_threads": threads if len(problem.y) >= recipe.threads_from else 1}
-    )
+    if (kept := useful_columns(rows.X, rows.y, rows.categorical)) is not None:
+        coded = np.searchsorted(kept, rows.categorical).tolist()
+        rows = replace(rows, X=rows.X[:, kept], categorical=coded)
+    rows, shift = _within_class(rows)
+    shared = _FIXED | recipe.settings | {"num_threads": threads if len(rows.y) >= recipe.threads_from else 1}
     with ExitStack() as stack:
         members: list[Booster] = []
         for bag in range(recipe.bags):
             settings = shared | {"num_leaves": recipe.leaves_at(0), "seed": (seed + 7919 * bag) % 2**31}
             if recipe.symmetric:
-                members.append(SymmetricBooster(settings, problem))
+                members.append(SymmetricBooster(settings, rows))
             else:
-                members.append(stack.enter_context(boosting(settings, problem, recipe.objective)))
-        yield _Bagged(members, kept, shift if problem.start is None else 0.0)
+                members.append(stack.enter_context(boosting(settings, rows, recipe.objective)))
+        yield _Bagged(members, kept, shift if rows.start is None else 0.0)
 
 
-def _within_class(problem: Problem) -> tuple[Problem, float]:
+def _within_class(rows: TreeRows) -> tuple[TreeRows, float]:
     """The rows with weights that average 1 in each class, and the shift in log odds that makes up for it.
 
     Leaves are regularised by their weight. Weights that undo a per-class sample would hide from
     them how many rows of the rarer class there really are.
     """
-    y, weight, usual, start = problem.y, problem.weight, problem.usual, problem.start
+    y, weight, usual, start = rows.y, rows.weight, rows.usual, rows.start
     if weight is None:
-        return problem, 0.0
+        return rows, 0.0
     if usual is None:
         usual = np.bincount(y, weight, minlength=2) / np.maximum(np.bincount(y, minlength=2), 1)
         usual[usual == 0] = 1.0
     within, shift = weight / usual[y.astype(int)], float(np.log(usual[1]) - np.log(usual[0]))
     plain = np.allclose(within, 1.0)
     return replace(
-        problem, weight=None if plain else within, start=None if start is None else start - shift
+        rows, weight=None if plain else within, start=None if start is None else start - shift
     ), shift
 
 
@@ -94,7 +92,7 @@ class Draws:
 
     base: float  # The log odds of the rows' positive rate.
     rounds: int  # Of each stage.
-    draw: Callable[[Forest], Problem]  # From the trees so far to a fresh sample, with its scores.
+    draw: Callable[[Forest], TreeRows]  # From the trees so far to a fresh sample, with its scores.
     # Trees grown on a sample, made to treat a raw row as they treat it when drawn.
     settled: Callable[[Forest], Forest]
 
@@ -120,8 +118,8 @@ class _Staged:
             self._collect()
             self.stage.close()
             self._booster, self._rounds = None, 0  # Its rows go before the next ones are drawn.
-            problem, seed = self._draws.draw(Forest.total(self._pieces)), self._seed + len(self._pieces)
-            self._booster = self.stage.enter_context(in_memory(self._recipe, problem, seed, self._threads))
+            rows, seed = self._draws.draw(Forest.total(self._pieces)), self._seed + len(self._pieces)
+            self._booster = self.stage.enter_context(in_memory(self._recipe, rows, seed, self._threads))
             self._booster.retune(*self._tuning)
         self._booster.boost()
         self._rounds += 1

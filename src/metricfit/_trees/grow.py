@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from metricfit._clock import time_left
-from metricfit._trees.booster import Booster, Problem, library
+from metricfit._trees.booster import Booster, TreeRows, library
 from metricfit._trees.boosters import Draws, in_memory, in_stages
 from metricfit._trees.forest import Forest
 from metricfit._trees.recipes import Recipe
@@ -46,7 +46,7 @@ def unavailable() -> str | None:
 
 def grow(
     recipe: Recipe,
-    rows: Problem | Draws,
+    rows: TreeRows | Draws,
     *,
     seed: int,
     held_out: Matrix | None = None,
@@ -96,7 +96,7 @@ def grow(
 
 
 def _booster(
-    recipe: Recipe, rows: Problem | Draws, so_far: Sequence[Forest], seed: int, threads: int
+    recipe: Recipe, rows: TreeRows | Draws, so_far: Sequence[Forest], seed: int, threads: int
 ) -> AbstractContextManager[Booster]:
     if isinstance(rows, Draws):
         return in_stages(recipe, rows, so_far, seed, threads)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._trees.booster import Problem, log_odds
+from metricfit._trees.booster import TreeRows, log_odds
 from metricfit._trees.forest import Forest
 from metricfit._trees.layout import NO_TREES, Trees
 from metricfit._types import Array
@@ -96,8 +96,8 @@ def _leaf_slopes(leaf: Array, odds: Array, factor: Array, y: Array, weight: Arra
 class SymmetricBooster:
     """A `Booster` for dense rows, by log loss and from the base rate."""
 
-    def __init__(self, settings: Mapping[str, Any], problem: Problem) -> None:
-        X, y, weight, categorical = problem.X, problem.y, problem.weight, problem.categorical
+    def __init__(self, settings: Mapping[str, Any], rows: TreeRows) -> None:
+        X, y, weight, categorical = rows.X, rows.y, rows.weight, rows.categorical
         self._settings, self._y = settings, y.astype(float)
         self._weight = np.ones(len(y)) if weight is None else weight
         self._rng = np.random.default_rng(settings["seed"])

@@ -14,7 +14,7 @@ from metricfit._selection.splits import Validation
 from metricfit._selection.tail import Dropped, DroppedScores, Unsampled, is_far, is_thin
 from metricfit._splits import Reach
 from metricfit._summaries.on_disk import RowsOnDisk
-from metricfit._summaries.passes import Replay, Rescan
+from metricfit._summaries.passes import PipeCopy, Rescan
 from metricfit._summaries.sample import TableSample
 from metricfit._threads import thread_count
 from metricfit._trees.bins import Bins
@@ -28,7 +28,7 @@ class BeyondSample:
     training: TrainingSet
     rule: Rule
     scored: TableSample  # The sample that the held-out rows are in.
-    source: Rescan | Replay | None  # The way to all the rows of that sample's table.
+    source: Rescan | PipeCopy | None  # The way to all the rows of that sample's table.
     findings: list[Finding] = field(default_factory=list)
     _held_out_on_disk: bool = False
 

@@ -7,13 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from metricfit._clock import OutOfTime, check_time, within
-from metricfit._execution.options import DataOptions
-from metricfit._execution.scan import Dataset, scan
-from metricfit._families.family import Effort
+from metricfit._execution.scan import Dataset
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.drift import Profile
-from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding, reported
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
@@ -30,22 +27,22 @@ from metricfit._selection.checks.trend import on_backtest
 from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_on_what
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
 from metricfit._selection.search import NO_NOISE, ModelSearch, Selection
-from metricfit._selection.splits import Folds, Validation, assign_folds, plan_own_rows, plan_validation
-from metricfit._selection.tail import is_far
+from metricfit._selection.splits import Validation, assign_folds, plan_own_rows, plan_validation
 from metricfit._selection.thresholds import set_threshold
 from metricfit._selection.timeline import Timeline, find_timeline
 from metricfit._selection.windows import plan_backtest
 from metricfit._summaries.held_out import HeldOutSample
-from metricfit._summaries.passes import Replay, Rescan
+from metricfit._summaries.passes import Rescan
 from metricfit._summaries.sample import TableSample
 from metricfit._summaries.table import TableSummary
 from metricfit._types import Array
 from metricfit._workflows.beyond_sample import BeyondSample, short_of_disk
+from metricfit._workflows.first_pass import prepare, summarise, way_back
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.options import on_options
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import AUC, Measure
+from metricfit.metrics._measure import AUC
 from metricfit.noise._rates import Rates, checked_curves, settle_curve
 
 _PROFILE_ROWS = 10_000
@@ -79,7 +76,7 @@ def _train(
     line, delay, on_dates = _settle_time(summary, goal)
     own = HeldOutSample.read(validation, summary) if validation else None
     folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
-    again = _way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
+    again = way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
     training = prepare(summary, folds, goal.measure, dataset.options, again)
     training.held_out = own.sample.weighted_rows() if own else None
     candidates = goal.families.propose(training)
@@ -143,63 +140,6 @@ def _train(
     }
     predictor = Predictor(summary.encoding, blend, calibration, threshold.value, labels, _profile(summary))
     return Trained(ModelFile(predictor, result), training, figures)
-
-
-def summarise(
-    dataset: Dataset, goal: Goal, state: Path | None, files: ExitStack
-) -> tuple[TableSummary, list[Finding]]:
-    """Make the first pass over the data, or over what a state folder has not counted yet."""
-    if state is not None:
-        from metricfit._summaries.ledger import Ledger
-
-        # A later run may ask for more effort, and cannot go back to these rows.
-        needs = replace(goal.families, task=replace(goal.families.task, effort=Effort.NORMAL)).needs()
-        ledger = Ledger(state, dataset, needs, goal.settings())
-        repeats = ledger.catch_up()
-        return ledger.summary, ledger.summary.findings() + repeats
-    needs = goal.families.needs()
-    summary = TableSummary.start(dataset, needs)
-    if not dataset.table.rereadable and (needs.again or is_far(goal.rule)):
-        summary.replay = Replay(summary.encoding, files)
-    # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.
-    summary.observers = {} if dataset.options.roles.time else goal.families.observers(summary)
-    scan(dataset, summary)
-    return summary, summary.findings()
-
-
-def prepare(
-    summary: TableSummary,
-    folds: Folds,
-    measure: Measure,
-    options: DataOptions,
-    again: Rescan | Replay | None = None,
-) -> TrainingSet:
-    """What the families train on. `again` goes over all the rows another time."""
-    numbers = folds.rows.rows.numbers
-    scaling = Scaling.learn(numbers)
-    misled = summary.encoding.number_names(summary.scaling.misled(scaling, numbers, summary.extremes))
-    training = TrainingSet(
-        folds.rows,
-        summary.sample.seen,
-        folds.testable,
-        scaling,
-        scaling if misled else summary.scaling,
-        measure.as_share(summary.sample.mass.sum()),
-        measure.key,
-        options.memory,
-        options.seed,
-        misled,
-    )
-    if folds.by_hash:
-        training = replace(training, moments=summary.moments, observers=summary.observers, rescan=again)
-    return training
-
-
-def _way_back(dataset: Dataset, summary: TableSummary) -> Rescan | Replay | None:
-    """Not for a state folder: that also counts files that were not given this time."""
-    if dataset.table.rereadable:
-        return Rescan(dataset, summary.encoding)
-    return summary.replay if summary.replay and summary.replay.whole else None
 
 
 def _settle_time(summary: TableSummary, goal: Goal) -> tuple[Timeline | None, float, list[Finding]]:

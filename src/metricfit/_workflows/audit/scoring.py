@@ -23,7 +23,7 @@ from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.table import Needs, TableSummary
 from metricfit._threads import in_order
 from metricfit._types import Array
-from metricfit._workflows.steps import prepare
+from metricfit._workflows.first_pass import prepare
 from metricfit.metrics._measure import AUC
 
 # The fold models gain little from more rows than these.
