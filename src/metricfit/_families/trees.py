@@ -69,14 +69,14 @@ class TreeCandidate(Candidate):
         held_out, recipe = tree_matrix(self._training.test_rows(split), self._keys), self._recipe
         grown = self._grow(split, threads=threads, held_out=held_out, merit=merit, rounds=rounds, after=after)
         with self._lock:
+            # A later trial that ran out of time has odd checkpoints, and will be thrown away.
             if after or not (grown.late and self._rounds):
                 self._rounds = max(self._rounds, grown.rounds, key=len)
         trial = Trial(np.array(grown.held_out_scores), lambda at: self._scorer(grown, at), late=grown.late)
-        grown.held_out_scores = list(trial.scores)
-        later = rounds if grown.rounds[-1] < rounds else next(r for r in CHECKPOINTS if r > rounds)
-        if (grown.late or grown.rounds[-1] == rounds) and later <= max(
-            recipe.last_rounds, recipe.most_rounds
-        ):
+        grown.held_out_scores = list(trial.scores)  # Views, so that they are held once.
+        reached = grown.rounds[-1] == rounds
+        later = next(r for r in CHECKPOINTS if r > rounds) if reached else rounds
+        if later <= recipe.last_rounds if reached else grown.late:
             trial.further = lambda threads: self._trial(split, merit, threads, later, grown)
         return trial
 
@@ -148,13 +148,11 @@ class TreeFamily(Family):
             chosen = [recipes.quick_recipe(*shape)]
         else:
             chosen = (recipes.thorough_recipes if task.effort is Effort.BEST else recipes.recipes)(*shape)
-            chosen += _aimed(chosen[:2], training, task) + (
-                [] if len(keys) else recipes.symmetric_recipes(*shape)
-            )
+            chosen += _aimed(chosen, training, task)
+            chosen += [] if len(keys) else recipes.symmetric_recipes(*shape)
         candidates: list[Candidate] = [TreeCandidate(training, r, keys, from_disk=from_disk) for r in chosen]
-        candidates[0].time_share = (
-            2.0 * len(chosen) + 8
-        )  # One model grown far beats several that are stunted.
+        # One model grown far beats several that are stunted.
+        candidates[0].time_share = 2.0 * len(chosen) + 8
         return Proposal(candidates)
 
 
@@ -163,16 +161,5 @@ def _aimed(usual: list[Recipe], training: TrainingSet, task: Task) -> list[Recip
     twins = (recipes.large_recipe(usual[0]), usual[1]) if training.aimed else ()
     aimed = [replace(twin, name=f"focused {twin.name}", objective=training.aimed) for twin in twins]
     if task.effort is Effort.BEST and not task.measure.needs_threshold:
-        # Pairs gain most with small trees, and overfit with large ones.
-        pairwise = partial(derivatives, training.measure)
-        aimed.append(
-            replace(
-                usual[0],
-                name="pairwise trees",
-                objective=pairwise,
-                leaves=min(usual[0].leaves, 31),
-                last_rounds=0,
-                bags=1,
-            )
-        )
+        aimed.append(recipes.pairwise_recipe(usual[0], partial(derivatives, training.measure)))
     return aimed

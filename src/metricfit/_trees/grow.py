@@ -30,9 +30,8 @@ class Grown:
 
     def forest(self, rounds: int | None = None) -> Forest:
         """The model at the last checkpoint within `rounds`, or at the very last."""
-        return Forest.total(
-            self.added[: None if rounds is None else max(1, sum(r <= rounds for r in self.rounds))]
-        )
+        count = None if rounds is None else max(1, sum(r <= rounds for r in self.rounds))
+        return Forest.total(self.added[:count])
 
 
 def unavailable() -> str | None:
@@ -61,23 +60,18 @@ def grow(
     `held_out` (higher is better), stops gaining, or at the deadline.
     """
     before, last = after or Grown(), rounds or recipe.most_rounds
-    grown, verdicts = (
-        Grown(list(before.rounds), list(before.held_out_scores), list(before.added), before.late),
-        [],
-    )
+    grown = Grown(list(before.rounds), list(before.held_out_scores), list(before.added), before.late)
+    verdicts = []
     done = grown.rounds[-1] if after else 0
     scores = grown.held_out_scores[-1] if after else np.zeros(0 if held_out is None else held_out.shape[0])
     with _booster(recipe, rows, before.added, seed + done, threads) as booster:
         started, first, over = time.monotonic(), done, False
         for checkpoint in [*(r for r in CHECKPOINTS if done < r < last), last]:
-            # If the end is out of reach, take the longer steps that would have come after it.
-            grown.late |= (
-                merit is not None
-                and done > first
-                and (time.monotonic() - started) * (last - done) > time_left() * (done - first)
-            )
-            ahead = (_AHEAD * checkpoint, math.inf) if grown.late else (checkpoint, checkpoint)
-            booster.retune(recipe.leaves_at(ahead[0]), recipe.rate_at(ahead[1]))
+            # If the end is out of reach, take the larger steps that would have come later.
+            if merit is not None and done > first:
+                grown.late |= (time.monotonic() - started) / (done - first) * (last - done) > time_left()
+            size, pace = (_AHEAD * checkpoint, math.inf) if grown.late else (checkpoint, checkpoint)
+            booster.retune(recipe.leaves_at(size), recipe.rate_at(pace))
             while done < checkpoint and not over:
                 booster.boost()
                 done += 1
@@ -88,6 +82,7 @@ def grow(
                 scores = scores + grown.added[-1].score(held_out)
             grown.rounds.append(done)
             grown.held_out_scores.append(scores)
+            # Earlier verdicts could stop nothing.
             if merit is not None and 3 * checkpoint >= recipe.least_rounds:
                 verdicts.append(merit(scores))
             if over or (checkpoint >= recipe.least_rounds and _stalled(verdicts)):

@@ -104,6 +104,12 @@ def large_recipe(boosted: Recipe) -> Recipe:
     )
 
 
+def pairwise_recipe(boosted: Recipe, objective: Derivatives) -> Recipe:
+    """Pairs gain most with small trees, and overfit with large ones."""
+    leaves = min(boosted.leaves, 31)
+    return replace(boosted, name="pairwise trees", objective=objective, leaves=leaves, last_rounds=0, bags=1)
+
+
 def thorough_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     """The usual models, and others with settings to either side. All are bagged on a short table."""
     boosted, randomised = recipes(rows, positives, columns)

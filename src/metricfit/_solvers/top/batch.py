@@ -26,12 +26,12 @@ def minimise_batch(
 
     def minimise(weight: Array | None, start: Array | None) -> tuple[Array, bool]:
         if solver == "cutting-plane":
-            return minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, start=start, watch=watch)[
-                :2
-            ]
-        return minimise_subgradient(
+            run = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, start=start, watch=watch)
+            return run.w, run.converged
+        w = minimise_subgradient(
             rows, y, weight, objective, alpha=alpha, radius=radius, start=start, watch=watch
-        ), True
+        )
+        return w, True
 
     if ramp is None:
         w, converged = minimise(weight, None)
