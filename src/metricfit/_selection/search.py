@@ -1,11 +1,12 @@
 """The search for a blend: try the candidates, drop the hopeless, and give the others their shares."""
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
 from metricfit._clock import time_left
-from metricfit._families.candidate import Candidate
+from metricfit._families.candidate import Candidate, Trial
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._findings import Finding
@@ -94,21 +95,30 @@ class ModelSearch:
         self._scores = HeldOutScores([entry.scores(count) for entry in self._standing], prior)
 
     def _go_further(self) -> None:
-        """Train on, for as long as held-out rows clearly gain from a large part of the blend."""
+        """Train on, for as long as held-out rows clearly gain from one of its family's main candidates."""
         criterion, rows = self._choosers(self.criterion)
+
+        def gains(trial: Trial) -> bool:
+            return len(trial.scores) < 3 or criterion[rows].still_gains(trial.scores[-3:, rows])
+
         growing = self._standing if criterion.able else []
         while time_left() > 0:
-            firsts = {entry: entry.trials[0] for entry in growing if entry.trials[0].further}
-            growing = [
-                e
-                for e, t in firsts.items()
-                if len(t.scores) < 3 or criterion[rows].still_gains(t.scores[-3:, rows])
-            ]
-            shares = dict(zip(self._standing, self.choose().shares)) if growing else {}
-            if not (growing := [entry for entry in growing if 2 * shares[entry] > max(shares.values())]):
+            growing = [entry for entry in growing if entry.trials[0].further and gains(entry.trials[0])]
+            main = self._main_entries() if growing else []
+            if not (growing := [entry for entry in growing if entry in main]):
                 return
             self._trials.go_further(growing)
             self._hold_out(1, refit=self._planned.refit)
+
+    def _main_entries(self) -> list[Entry]:
+        """In each family, those with over half of its largest share; or if it has no share, its first."""
+        shares, main = dict(zip(self._standing, self.choose().shares)), []
+        for _, entries in groupby(self._standing, lambda entry: self._families[entry.candidate]):
+            own = list(entries)
+            main += [entry for entry in own if 2 * shares[entry] > max(map(shares.__getitem__, own))] or own[
+                :1
+            ]
+        return main
 
     def _affordable(self) -> tuple[int, bool]:
         """For how many splits there is time, and whether for a refit too, by what the first one took."""
