@@ -23,7 +23,7 @@ from benchmarks.tables import header, row
 from metricfit.metrics import auc, average_precision, partial_auc
 
 POSITIVE_SHARE, ROOM = 0.02, 0.07
-MEMORY_MB, REPEATS = 500, 3
+MEMORY_MB, REPEATS = 200, 3
 _TEST_SEED = 10**9
 
 

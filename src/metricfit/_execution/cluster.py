@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, cycle
 from threading import Lock
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -107,7 +107,12 @@ class DaskExecutor(Executor):
         def read(starts: Iterable[int]) -> None:
             advance(f"{stage} on the cluster")
             sent = self._send(partial(resident.take, name, next(attempts), summary.blank()))
-            futures = [self._submit(sent, by_start[start]) for start in starts]
+            # Left to Dask, they would all go to the worker that has `sent`, and stay there for every stage.
+            slots = cycle(
+                worker for worker, threads in self._client.nthreads().items() for _ in range(threads)
+            )
+            places = ({"workers": slot, "allow_other_workers": True} for slot in slots)
+            futures = [self._submit(sent, by_start[start], **next(places, {})) for start in starts]
             while futures:  # A result that is still held would be computed again if its worker were lost.
                 _value(futures.pop(0))
 
@@ -162,12 +167,12 @@ class DaskExecutor(Executor):
             ]
         return _value(level[0])
 
-    def _submit(self, sent: Any, piece: Piece) -> Any:
+    def _submit(self, sent: Any, piece: Piece, **where: Any) -> Any:
         part = piece.part
         if part.partition is None:
-            return self._client.submit(_run, sent, piece, pure=False)
+            return self._client.submit(_run, sent, piece, pure=False, **where)
         frame = part.partition.tasks.future(part.partition.number, self._client)
-        return self._client.submit(_run_on_frame, sent, part.filled, frame, piece.start, pure=False)
+        return self._client.submit(_run_on_frame, sent, part.filled, frame, piece.start, pure=False, **where)
 
     def _send(self, work: Callable[[Piece], Any]) -> Any:
         """The work as a task of its own: a large model travels once, and survives a lost worker."""

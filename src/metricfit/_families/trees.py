@@ -31,7 +31,7 @@ from metricfit._types import Array
 
 _ROUGH_SPARSE_COLUMNS = 200
 _CELL_BYTES, _ROW_BYTES = 3, 80  # What a drawn row takes, here and in LightGBM.
-_LARGE_DRAW, _MOST_DRAWN = 100_000, 1_000_000
+_LARGE_DRAW, _MOST_DRAWN = 100_000, 500_000
 
 
 def _coded(rows: Rows) -> range:

@@ -32,6 +32,8 @@ class Entry:
 
     def scores(self, count: int) -> Array:
         """Held-out scores by setting, of the first trials. One that stopped early repeats its last."""
+        if count == 1:
+            return self.trials[0].scores
         most = max(len(trial.scores) for trial in self.trials[:count])
         return np.hstack(
             [t.scores[np.minimum(np.arange(most), len(t.scores) - 1)] for t in self.trials[:count]]

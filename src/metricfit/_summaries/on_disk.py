@@ -99,8 +99,7 @@ class RowsOnDisk:
             rows = Rows(
                 self.bins.of(block.rows.numbers), block.rows.codes.astype(np.uint16), block.rows.sparse
             )
-            priority = block.priority.astype(np.float32)
-            self._waiting.append(replace(block, rows=rows, priority=priority, group=None, checked=None))
+            self._waiting.append(replace(block, rows=rows, group=None, checked=None))
             if sum(part.nbytes for part in self._waiting) >= _BLOCK_BYTES:
                 self._flush()
             if self.held_out:
@@ -165,7 +164,7 @@ def _candidates(block: LabelledRows, scores: Array, request: DrawRequest, cutoff
     """The rows of a block that a sample with these cutoffs would take."""
     gradient = log_loss(scores - np.float32(request.shift), block.y, np.ones(1, np.float32))[0]
     pull = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * (1 if block.weight is None else block.weight)
-    lot = (mixed(block.priority.view(np.uint32), request.seed) >> np.uint64(11)).view(np.int64) * 2.0**-53
+    lot = (mixed(block.priority.view(np.uint64), request.seed) >> np.uint64(11)).view(np.int64) * 2.0**-53
     priority = lot / (lot + pull)
     at = np.flatnonzero(priority < cutoff[block.y.view(np.uint8)])
     at = at[request.reach.trains(block.fold[at], None if block.time is None else block.time[at])]
