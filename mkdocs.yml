@@ -47,6 +47,7 @@ nav:
       - methods/consistency.md
   - Benchmarks:
       - benchmarks/accuracy.md
+      - benchmarks/effort.md
       - benchmarks/honesty.md
       - benchmarks/speed.md
       - benchmarks/scale.md
