@@ -32,7 +32,20 @@ class NoiseRates(TypedDict, total=False):
     rates_source: str
 
 
+class _CheckedFigures(TypedDict, total=False):
+    """These need verified rows of both classes."""
+
+    metrics: dict[str, Interval]
+    at_threshold: dict[str, Interval]
+
+
+class CheckedResult(_CheckedFigures):
+    rows: int
+    wrong: int
+
+
 class _Corrected(NoiseRates, total=False):
+    checked: CheckedResult
     corrected: dict[str, Interval]
 
 

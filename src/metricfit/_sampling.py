@@ -83,8 +83,11 @@ class ClassSample(Generic[C]):
         twin.chunks = list(self.chunks)
         return twin
 
+    def admits(self, rows: C) -> Array:
+        return rows.priority < self.cutoff[rows.y.view(np.uint8)]
+
     def offer(self, new: C) -> None:
-        kept = np.flatnonzero(new.priority < self.cutoff[new.y.view(np.uint8)])
+        kept = np.flatnonzero(self.admits(new))
         if not len(kept):
             return
         chunks = self.chunks
@@ -109,8 +112,13 @@ class ClassSample(Generic[C]):
         """Evict rows down to the capacity."""
         if self._bytes > 1.6 * self.budget:
             self.capacity = max(min(self.capacity, int(self._rows * self.budget // self._bytes)), self.fewest)
-        y, priority = (np.concatenate([getattr(c, name) for c in self.chunks]) for name in ("y", "priority"))
-        self.refill(np.minimum(self.cutoff, cutoffs(y, priority, self.capacity)), self.chunks)
+        self.refill(np.minimum(self.cutoff, self._fitting_cutoffs()), self.chunks)
+
+    def _fitting_cutoffs(self) -> Array:
+        return cutoffs(self._column("y"), self._column("priority"), self.capacity)
+
+    def _column(self, name: str) -> Array:
+        return np.concatenate([getattr(chunk, name) for chunk in self.chunks])
 
     def refill(self, cutoff: Array, chunks: list[C]) -> None:
         """Start again from these chunks under new cutoffs, letting go of each before the next is copied."""

@@ -194,11 +194,21 @@ def audit(
     output: Annotated[
         str | None,
         option(
-            "-o", "--output", metavar="FILE", help="Write every row, most suspect first, as CSV or Parquet."
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Write every row, most suspect first, or the --review queue, as CSV or Parquet.",
         ),
     ] = None,
     scores: Scores = None,
     noise: Noise = None,
+    review: Annotated[
+        int | None,
+        option("--review", metavar="N", help="Draw N rows to verify: mostly suspects, and some at random."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, option("--keep", metavar="COL", help="Copy a column to the output. Repeatable.")
+    ] = None,
     report: Report = None,
     raw: Raw = False,
     as_json: Json = False,
@@ -211,12 +221,22 @@ def audit(
     """
     if output == "-":
         raise InputError("Standard output holds the audit's summary. Give -o the name of a file.")
-    options |= given(output=output, scores=scores, noise=noise, report=report, raw=raw)
+    if review is not None and output is None:
+        raise InputError("--review needs -o, to name the file for the queue.")
+    options |= given(
+        output=output, scores=scores, noise=noise, review=review, keep=keep, report=report, raw=raw
+    )
     with waiting(quiet=as_json):
         from metricfit._workflows.audit.run import audit
 
         found = audit(_source(data), **options)
-    print_result(with_repeats(found.summary), as_json, found.suspects, rows=output, report=report)
+    print_result(
+        with_repeats(found.summary),
+        as_json,
+        found.suspects,
+        **{"queue" if review else "rows": output},
+        report=report,
+    )
 
 
 def info(model: ModelPath, as_json: Json = False) -> None:

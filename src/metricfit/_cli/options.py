@@ -65,7 +65,20 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
         "Rows with the same value, such as a customer, stay together.",
     ),
     "time": (str, "--time", "COL", _COLUMNS, "A column of times. Training then runs a backtest."),
-    "checked": (str, "--checked", "COL", _COLUMNS, "Verified labels, filled for a random sample of rows."),
+    "checked": (
+        str,
+        "--checked",
+        "COL",
+        _COLUMNS,
+        "Verified labels, for a random sample of rows or a review queue.",
+    ),
+    "checked_chance": (
+        str,
+        "--checked-chance",
+        "COL",
+        _COLUMNS,
+        "The chance that each verified row had of being drawn.",
+    ),
     "format": (str, "--format", "NAME", _READING, "csv, parquet, libsvm, jsonl or excel."),
     "sep": (str, "--sep", "CHAR", _READING, "The separator: one character, tab or space."),
     "encoding": (str, "--encoding", "NAME", _READING, "The text encoding, such as utf-8 or cp1252."),
@@ -94,7 +107,8 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
     "scheduler": (str, "--scheduler", "ADDRESS", _RESOURCES, "Read on Dask: local, or a cluster's address."),
 }
 _USERS_TEXT = {name for name, (_, _, _, group, _) in _DATA_OPTIONS.items() if group != _RESOURCES} | {
-    "scores"
+    "scores",
+    "keep",
 }
 
 

@@ -24,12 +24,13 @@ from metricfit._estimators.base import (
     checked_labels,
     seed_of,
 )
+from metricfit._objectives.flips import unbiased_labels
 from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
-from metricfit.noise._rates import check_possible, parse_rates, settle_rates
+from metricfit.noise._rates import check_possible, parse_rates, settle_curve
 
 METHODS = ("importance", "costs", "unbiased")
 
@@ -109,7 +110,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             # From here on, rates and scores are those of `classes_[1]`, whichever class is positive.
             rates = self._turned(self.noise_rates_)
             if self.method == "unbiased":
-                self.estimator_ = self._fit_unbiased(X, unbiased_labels(codes, rates))
+                self.estimator_ = self._fit_unbiased(X, unbiased_labels(codes, *rates))
             else:
                 self.estimator_ = self._fitted(X, codes, self._weights(codes, scores, rates))
             self._tilt = rates if self.method == "costs" else None
@@ -136,7 +137,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             return chances
         # Costs move the boundary to the right place, but leave the chances those of the weighted labels.
         observed = chances / label_costs(np.arange(2), self._tilt)
-        true = unbiased_labels(observed[:, 1] / observed.sum(axis=1), self._tilt).clip(0, 1)
+        true = unbiased_labels(observed[:, 1] / observed.sum(axis=1), *self._tilt).clip(0, 1)
         return np.column_stack([1 - true, true])
 
     def _check_estimator(self) -> None:
@@ -179,7 +180,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             return None
         scores = self._held_out_scores(X, codes)
         if None in given:
-            rates = settle_rates(given, positive, scores if self._positive_index else -scores)
+            rates = settle_curve(given, Curve.of(positive, scores if self._positive_index else -scores))
             self.noise_rates_ = rates.applied
             if rates.refused:
                 warnings.warn(_REFUSED, UserWarning, stacklevel=3)
@@ -241,11 +242,6 @@ def label_costs(y: Array, rates: tuple[float, float]) -> Array:
     """1 − θ for positives and θ for negatives, doubled so that equal rates leave the ridge as it was."""
     shift = rates[1] - rates[0]
     return np.where(y, 1 - shift, 1 + shift)
-
-
-def unbiased_labels(y: Array, rates: tuple[float, float]) -> Array:
-    """Numbers whose mean over the flips is the true 0 or 1."""
-    return (y - rates[1]) / (1 - sum(rates))
 
 
 def _last_step(estimator: Any) -> tuple[str, Any]:

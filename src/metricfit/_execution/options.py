@@ -54,6 +54,8 @@ class DataOptions:
                 raise TypeError(f"There is no option {quote(name)}.{suggest(name, known)}")
         if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
             raise InputError(f"--seed must be a whole number from 0 to {2**32 - 1}, not {quote(seed)}.")
+        if others.get("checked_chance") is not None and others.get("checked") is None:
+            raise InputError("--checked-chance needs --checked, to name the column of verified labels.")
         return cls(
             Roles(**{name: value for name, value in others.items() if name in role_names}),
             ReadOptions(**{name: value for name, value in others.items() if name in read_names}),

@@ -85,6 +85,13 @@ class Keyed:
     def nbytes(self) -> int:
         return self.key.nbytes + sum(column.nbytes for column in self.columns.values())
 
+    @staticmethod
+    def join(chunks: Sequence["Keyed"]) -> "Keyed":
+        columns = {
+            name: arrow.concat([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns
+        }
+        return Keyed(np.concatenate([chunk.key for chunk in chunks]), columns)
+
     def take(self, rows: Array) -> "Keyed":
         return Keyed(
             self.key[rows], {name: arrow.take(column, rows) for name, column in self.columns.items()}
@@ -98,8 +105,7 @@ class Keyed:
 
 def _sorted(chunks: Sequence[Keyed], block_bytes: int) -> Iterator[Keyed]:
     """The rows of several chunks by rising key, ties in the order given, in blocks."""
-    columns = {name: arrow.concat([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
-    joined = Keyed(np.concatenate([chunk.key for chunk in chunks]), columns)
+    joined = Keyed.join(chunks)
     order = np.argsort(joined.key, kind="stable")
     size = max(1, len(joined) * block_bytes // max(joined.nbytes, 1))
     for start in range(0, len(joined), size):

@@ -50,6 +50,7 @@ class Family(ABC):
     name: ClassVar[str]  # As given to --model.
     prior_share: ClassVar[float] = 0.1  # Where its candidates, together, start from in a blend.
     least_effort: ClassVar[Effort] = Effort.ROUGH  # From which `auto` tries it.
+    least_effort_with_noise: ClassVar[Effort] = Effort.BEST  # And from which, if there are flips.
     cheap: ClassVar[bool] = False  # Whether fitting it on every fold costs little.
     # With fewer rows of a class, `auto` could not tell a good model of this family from a lucky one.
     fewest_rows: ClassVar[int] = 10

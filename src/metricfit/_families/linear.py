@@ -44,7 +44,13 @@ class BasisFamily(Family):
     def _beside_others(self, training: TrainingSet, task: Task, usual: str) -> list[Candidate]:
         """Its candidates in `auto`: one solver, and for the top of the list one that aims at it."""
         aimed = self.solvers(task.measure)[:1] if training.aimed else ()
-        return [self._candidate(training, task, solver) for solver in (usual, *aimed)]
+        plain = [self._candidate(training, task, solver) for solver in (usual, *aimed)]
+        return [*plain, *self._corrected(training, task)]
+
+    def _corrected(self, training: TrainingSet, task: Task) -> list[Candidate]:
+        """A named solver runs alone."""
+        wanted = training.noise and task.solver == "auto"
+        return [self._candidate(training, task, "logistic", corrected=True)] if wanted else []
 
     def _solvers_to_try(self, task: Task) -> list[str]:
         if task.effort <= Effort.QUICK and task.solver == "auto":
@@ -52,9 +58,11 @@ class BasisFamily(Family):
         usual = ["logistic", "exact", self.solvers(task.measure)[0]]
         return list(dict.fromkeys(usual)) if task.solver == "auto" else [task.solver]
 
-    def _candidate(self, training: TrainingSet, task: Task, solver: str) -> LinearCandidate:
+    def _candidate(
+        self, training: TrainingSet, task: Task, solver: str, *, corrected: bool = False
+    ) -> LinearCandidate:
         most = len(training.data) if task.alone else self.rows_in_auto
-        return LinearCandidate(f"{self.name} {solver}", training, self.features, solver, most)
+        return LinearCandidate(f"{self.name} {solver}", training, self.features, solver, most, corrected)
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
         candidates = {
@@ -62,7 +70,7 @@ class BasisFamily(Family):
         }
         if "exact" in candidates and not training.complete:
             self._reach_every_row(training, candidates["exact"])
-        return Proposal(list(candidates.values()))
+        return Proposal([*candidates.values(), *self._corrected(training, task)])
 
     def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
         """Give the exact solver moments of every row, from a further pass, if that can be done."""

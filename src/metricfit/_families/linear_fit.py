@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from metricfit._families.candidate import Candidate
 from metricfit._families.family import SimpleCandidate
+from metricfit._families.label_noise import corrected_name
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis
 from metricfit._features.rows import Rows
@@ -68,9 +69,16 @@ class LinearCandidate(SimpleCandidate):
     """Its ridge is chosen on the first split, and serves the others."""
 
     def __init__(
-        self, name: str, training: TrainingSet, features: Features, solver: str, most_rows: int
+        self,
+        name: str,
+        training: TrainingSet,
+        features: Features,
+        solver: str,
+        most_rows: int,
+        corrected: bool,
     ) -> None:
-        super().__init__(name, training)
+        super().__init__(corrected_name(name) if corrected else name, training)
+        self._corrected = corrected  # Logistic regression can train through the flips.
         self._features, self._solver, self._most_rows = features, solver, most_rows
         self.trained_for = trained_for(solver, training)
         self._moments: FoldMoments | None = None
@@ -105,13 +113,16 @@ class LinearCandidate(SimpleCandidate):
             return self._from_moments(moments, split)
         room = training.rows_that_fit(basis.width) if basis.design.dense else self._most_rows
         rows = training.training_rows(split, min(self._most_rows, room))
-        return basis, self._solve(basis.matrix(rows.rows), rows)
+        return basis, self._solve(basis.matrix(rows.rows), rows, split)
 
-    def _solve(self, X: Matrix, rows: LabelledRows) -> LinearFit:
+    def _solve(self, X: Matrix, rows: LabelledRows, split: Split) -> LinearFit:
         solver, first, measure, seed = self._solver, self._first, self.training.measure, self.training.seed
         if solver == "logistic":
             start = None if self._features.holds_rows else first
-            return fit_logistic(X, rows.y, rows.weight, alpha=first.alpha if first else "auto", start=start)
+            flips = self.training.noise.flips(rows, split) if self._corrected else None
+            return fit_logistic(
+                X, rows.y, rows.weight, alpha=first.alpha if first else "auto", start=start, flips=flips
+            )
         if solver == "exact" or measure.definition.aim is Aim.ALL_PAIRS:
             return fit_auc(X, rows.y, rows.weight, solver=solver, seed=seed)
         # Closeness to a landmark is near 0 for most rows, and the few that are close are no outliers.

@@ -7,6 +7,7 @@ import numpy as np
 from metricfit._clock import check_time
 from metricfit._families.candidate import Candidate, Merit, Trial
 from metricfit._families.family import Effort, Family, Proposal, Task
+from metricfit._families.label_noise import corrected_name
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.design import DENSE_LIMIT
 from metricfit._model.scorers import NeighborScorer
@@ -17,7 +18,7 @@ _COUNTS = (3, 5, 9, 15, 25, 41, 65, 101, 161, 255)
 
 
 class NeighborCandidate(Candidate):
-    """Its settings are numbers of neighbours."""
+    """Its settings are numbers of neighbours. With flips it is RkNN: the vote is of unbiased labels."""
 
     trained_for = "nothing"
 
@@ -43,15 +44,19 @@ class NeighborCandidate(Candidate):
         training = self._training
         design = training.narrow_design
         rows = training.training_rows(split, min(_MOST_ROWS, training.rows_that_fit(2 * design.width)))
-        return NeighborScorer(
-            design, design.matrix(rows.rows), binary_mass(rows.y, rows.weight), min(k, len(rows))
-        )
+        y, weight = rows.y, rows.weight
+        if training.noise:
+            flips = training.noise.flips(rows, split)  # A row counts as far as its label can be trusted.
+            y, weight = flips.unbiased(y), flips.kept * (1 if weight is None else weight)
+        return NeighborScorer(design, design.matrix(rows.rows), binary_mass(y, weight), min(k, len(rows)))
 
 
 class NeighborFamily(Family):
     name = "knn"
     least_effort = Effort.BEST
+    least_effort_with_noise = Effort.NORMAL
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
         wanted = task.alone or training.design.width <= DENSE_LIMIT
-        return Proposal([NeighborCandidate(self.name, training)] if wanted else [])
+        name = corrected_name(self.name) if training.noise else self.name
+        return Proposal([NeighborCandidate(name, training)] if wanted else [])

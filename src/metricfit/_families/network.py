@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from metricfit._clock import OutOfTime
 from metricfit._families.candidate import Candidate, Merit, Trial
 from metricfit._families.family import Effort, Family, Proposal, Task
+from metricfit._families.label_noise import corrected_name
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis, Ramps
 from metricfit._model.network import NetworkInputs, NetworkScorer
 from metricfit._objectives.boosting import derivatives, log_loss
+from metricfit._objectives.flips import Flips
 from metricfit._solvers.network import WIDEST_TURNED, NetworkPlan, train_network
 from metricfit._splits import Split
 from metricfit._types import Array
@@ -52,9 +55,10 @@ class NetworkCandidate(Candidate):
 
     time_share = 3.0
 
-    def __init__(self, name: str, training: TrainingSet) -> None:
+    def __init__(self, name: str, training: TrainingSet, *, corrected: bool = False) -> None:
         super().__init__(name)
-        self._training, self.trained_for = training, training.measure_key
+        self._training, self._corrected = training, corrected
+        self.trained_for = self.trained_for if corrected else training.measure_key
         design, rare = training.narrow_design, int(training.data.counts().min())
         self._basis = Basis(
             design, Ramps.learn(design, training.data.rows) if rare >= _RAMPS_FROM else Ramps()
@@ -86,10 +90,17 @@ class NetworkCandidate(Candidate):
     def _train(self, split: Split, plan: NetworkPlan) -> Iterator[NetworkScorer]:
         rows = self._training.training_rows(split, self._most_rows)
         inputs, X = NetworkInputs.learn(self._basis, rows.rows, self._ramp_gain)
-        for layers in train_network(X, rows.y, rows.weight, self._gradient, plan, self._training.seed):
+        flips = self._training.noise.flips(rows, split) if self._corrected else None
+        gradient = partial(self._gradient, rows.y, flips)
+        for layers in train_network(X, rows.y, rows.weight, gradient, plan, self._training.seed):
             yield NetworkScorer(inputs, layers)
 
-    def _gradient(self, scores: Array, y: Array, weight: Array, step: int) -> Array:
+    def _gradient(
+        self, labels: Array, flips: Flips | None, scores: Array, drawn: Array, weight: Array, step: int
+    ) -> Array:
+        y = labels[drawn]
+        if flips:
+            return flips[drawn].derivatives(scores, y, weight)[0]
         gradient = log_loss(scores, y, weight)[0]
         if step > _MEASURE_FROM and step % _MEASURE_EVERY == 0:
             gradient += _MEASURE_WEIGHT * derivatives(self._training.measure, scores, y, weight)[0]
@@ -103,4 +114,7 @@ class NetworkFamily(Family):
     fewest_rows = 50
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        return Proposal([NetworkCandidate(self.name, training)])
+        candidates: list[Candidate] = [NetworkCandidate(self.name, training)]
+        if training.noise:
+            candidates.append(NetworkCandidate(corrected_name(self.name), training, corrected=True))
+        return Proposal(candidates)

@@ -81,7 +81,7 @@ class Families:
 
     def propose(self, training: TrainingSet) -> Candidates:
         found, able = Candidates(), []
-        for family in self.members:
+        for family in self._tried(training):
             if self.model == "auto" and training.data.counts().min() < family.fewest_rows:
                 continue
             if lacking := family.unavailable():
@@ -94,6 +94,11 @@ class Families:
             found.families |= dict.fromkeys(proposal.candidates, family)
             found.findings += proposal.findings
         return found
+
+    def _tried(self, training: TrainingSet) -> list[Family]:
+        if self.model != "auto" or not training.noise:
+            return self.members
+        return [f for f in FAMILIES if f in self.members or f.least_effort_with_noise <= self.task.effort]
 
     def rough_fits(self) -> RoughFits:
         """Trees stand in for every family that can bend, unless they cannot be loaded."""

@@ -66,7 +66,7 @@ class StreamingFit:
         if self._stream is None:
             self._begin()
             # It began on the sample, which may have dropped most of this batch already.
-            new = new[np.flatnonzero(new.priority >= sample.cutoff[new.y.view(np.uint8)])]
+            new = new[np.flatnonzero(~sample.admits(new))]
         if self._stream is not None:
             self._rows += int(np.count_nonzero(new.fold != self._left_out))
             self._feed(new, sample.mass / sample.seen)

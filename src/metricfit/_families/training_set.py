@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricfit._execution.scan import Ask
+from metricfit._families.label_noise import LabelNoise
 from metricfit._features.design import DENSE_LIMIT, Design, commonest, count_keys
 from metricfit._features.rows import Rows
 from metricfit._features.scaling import Scaling
 from metricfit._objectives.boosting import Derivatives, aimed_at, derivatives
+from metricfit._objectives.flips import Flips
 from metricfit._sampling import thin
 from metricfit._splits import Split
 from metricfit._summaries.labelled import LabelledRows
@@ -51,6 +53,7 @@ class TrainingSet:
     rescan: Rescan | PipeCopy | None = None
     disk: Disk | None = None
     held_out: LabelledRows | None = None  # The user's own, which nothing trains on.
+    noise: LabelNoise = field(default_factory=LabelNoise)
 
     @property
     def complete(self) -> bool:
@@ -75,12 +78,21 @@ class TrainingSet:
     def training_rows(self, split: Split, most: int | None = None) -> LabelledRows:
         """A split's training rows, or `most` of them with weights that undo the draw."""
         most = most or len(self.data)
-        return (
-            self.data if split.train.all() and len(self.data) <= most else self.data.subset(split.train, most)
-        )
+        whole = split.train.all() and len(self.data) <= most
+        return self.noise.emphasised(self.data if whole else self.data.subset(split.train, most))
 
     def test_rows(self, split: Split) -> Rows:
         return self.scored.rows[split.test]
+
+    def held_out_flips(self, splits: list[Split]) -> Flips | None:
+        """The flips of the `scored` rows, as the split that scores each one has them."""
+        if not self.noise:
+            return None
+        flips = Flips(*np.zeros((2, len(self.scored))))
+        for split in splits:
+            own = self.noise.flips(self.scored[split.test], split)
+            flips.tau_pos[split.test], flips.tau_neg[split.test] = own.tau_pos, own.tau_neg
+        return flips
 
     def scan(self, summary: RowSummary) -> bool:
         """Give an empty summary every row of the table, each in its fold. False if they are out of reach."""

@@ -11,11 +11,13 @@ import numpy as np
 from metricfit._clock import OutOfTime
 from metricfit._families.candidate import Candidate, Merit, Trial
 from metricfit._families.family import Effort, Family, Proposal, Task
+from metricfit._families.label_noise import corrected_name
 from metricfit._families.training_set import Disk, TrainingSet
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.rows import Rows
 from metricfit._model.scorers import TreeScorer, tree_matrix
-from metricfit._objectives.boosting import derivatives
+from metricfit._objectives.boosting import Focused, derivatives
+from metricfit._objectives.flips import Flips
 from metricfit._splits import Reach, Split
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.on_disk import DrawRequest, pooled_draw, unbinned
@@ -27,7 +29,7 @@ from metricfit._trees.boosters import Draws
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import CHECKPOINTS, Grown, grow, unavailable
 from metricfit._trees.recipes import Recipe
-from metricfit._types import Array
+from metricfit._types import Array, Matrix
 
 _ROUGH_SPARSE_COLUMNS = 200
 _CELL_BYTES, _ROW_BYTES = 3, 80  # What a drawn row takes, here and in LightGBM.
@@ -38,8 +40,8 @@ def _coded(rows: Rows) -> range:
     return range(rows.numbers.shape[1], rows.numbers.shape[1] + rows.codes.shape[1])
 
 
-def _tree_rows(rows: LabelledRows, keys: Array) -> TreeRows:
-    return TreeRows(tree_matrix(rows.rows, keys), rows.y, rows.weight, _coded(rows.rows))
+def _tree_rows(rows: LabelledRows, keys: Array, flips: Flips | None = None) -> TreeRows:
+    return TreeRows(tree_matrix(rows.rows, keys), rows.y, rows.weight, _coded(rows.rows), flips=flips)
 
 
 class TreeCandidate(Candidate):
@@ -88,14 +90,22 @@ class TreeCandidate(Candidate):
     def _grow(self, split: Split, **how: Any) -> Grown:
         training, disk, reach = self._training, self._training.disk, split.reach
         if not (self.from_disk and disk and reach):
-            rows = _tree_rows(training.training_rows(split), self._keys)
-            return grow(self._recipe, rows, seed=training.seed, **how)
-        grown = grow(self._recipe, self._draws(disk, reach), seed=training.seed, **how)
+            rows = training.training_rows(split)
+            return grow(
+                self._recipe,
+                _tree_rows(rows, self._keys, self._flips(rows, split)),
+                seed=training.seed,
+                **how,
+            )
+        grown = grow(self._recipe, self._draws(disk, split, reach), seed=training.seed, **how)
         if self._rounds and not how.get("after"):  # Only the first trial may go further.
             disk.ask(methodcaller("forget", (self.name, reach)))
         return grown
 
-    def _draws(self, disk: Disk, reach: Reach) -> Draws:
+    def _flips(self, rows: LabelledRows, split: Split) -> Flips | None:
+        return self._training.noise.flips(rows, split) if self._recipe.corrected else None
+
+    def _draws(self, disk: Disk, split: Split, reach: Reach) -> Draws:
         training, masses = self._training, self._training.data.masses()
         usual, coded, size = masses / training.seen, _coded(training.data.rows), len(training.data)
         if not len(self._keys):
@@ -107,9 +117,12 @@ class TreeCandidate(Candidate):
             each = min(size, 2 * size // disk.parts)  # So that a large cluster does not flood this process.
             request = DrawRequest((self.name, reach), reach, forest, self._keys, shift, each, seed)
             drawn = pooled_draw(disk.ask(methodcaller("draw", request)), size)
-            rows, X = drawn.rows, BinnedMatrix(disk.bins, drawn.rows.rows.numbers, drawn.rows.rows.codes)
-            matrix = tree_matrix(unbinned(rows.rows, disk.bins), self._keys) if len(self._keys) else X
-            return TreeRows(matrix, rows.y, rows.weight, coded, drawn.scores, usual)
+            rows = training.noise.emphasised(drawn.rows)
+            matrix: Matrix = BinnedMatrix(disk.bins, rows.rows.numbers, rows.rows.codes)
+            if len(self._keys) or training.noise.misses:
+                rows = replace(rows, rows=unbinned(rows.rows, disk.bins))
+                matrix = tree_matrix(rows.rows, self._keys) if len(self._keys) else matrix
+            return TreeRows(matrix, rows.y, rows.weight, coded, drawn.scores, usual, self._flips(rows, split))
 
         # Trees soon fit a small draw's own noise. A large one lasts longer, and the next costs more.
         rounds = 16 if size < _LARGE_DRAW else 32
@@ -150,6 +163,7 @@ class TreeFamily(Family):
             chosen = (recipes.thorough_recipes if task.effort is Effort.BEST else recipes.recipes)(*shape)
             chosen += _aimed(chosen, training, task)
             chosen += [] if len(keys) else recipes.symmetric_recipes(*shape)
+        chosen = _with_corrected(chosen) if training.noise else chosen
         candidates: list[Candidate] = [TreeCandidate(training, r, keys, from_disk=from_disk) for r in chosen]
         # One model grown far beats several that are stunted.
         candidates[0].time_share = 2.0 * len(chosen) + 8
@@ -163,3 +177,10 @@ def _aimed(usual: list[Recipe], training: TrainingSet, task: Task) -> list[Recip
     if task.effort is Effort.BEST and not task.measure.needs_threshold:
         aimed.append(recipes.pairwise_recipe(usual[0], partial(derivatives, training.measure)))
     return aimed
+
+
+def _with_corrected(plain: list[Recipe]) -> list[Recipe]:
+    """Models that train through the flips come first. Plain ones stay beside them, but for the focused."""
+    able = [r for r in plain if not r.symmetric and (r.objective is None or isinstance(r.objective, Focused))]
+    corrected = [replace(recipe, name=corrected_name(recipe.name), corrected=True) for recipe in able]
+    return corrected + [recipe for recipe in plain if not isinstance(recipe.objective, Focused)]

@@ -34,8 +34,10 @@ class Batch:
     scores: Array | None = None
     group: Array | None = None  # uint64, a stable hash.
     checked: Array | None = None  # int8, like y.
+    chance: Array | None = None  # That a checked row had of being drawn. It is 1 in the other rows.
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
+    kept: dict[str, Any] = field(default_factory=dict)  # By name, the same for `Schema.kept`.
     source: str = ""  # The name of its file or frame.
     positions: Any = None  # Each row's position in the whole table.
     bad: Array | None = None  # bool: rows that could not be read, kept in place with every cell missing.

@@ -6,16 +6,17 @@ from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._io.cells.words import fold
 from metricfit._io.names import Finder, loose
-from metricfit._io.schema import Schema
+from metricfit._io.schema import Schema, flag
 from metricfit._io.source import Source
 
 
 @dataclass
 class Placement:
-    """The position of each feature by its name, and of each role's column by the role."""
+    """The position of each feature and kept column by its name, and of each role's column by the role."""
 
     features: dict[str, int] = field(default_factory=dict)
     roles: dict[str, int] = field(default_factory=dict)
+    kept: dict[str, int] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -55,10 +56,11 @@ def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, 
         if name in found:
             placed.roles[role] = found[name]
         elif training or role in ("target", "scores"):
-            raise finder.absent([name], f"--{role}", found.values())
+            raise finder.absent([name], flag(role), found.values())
         elif role in ("id", "weight", "group"):
             message = f"There is no column {quote(name)}, so --{role} was not applied."
             placed.findings.append(Finding.info("column-names", message, [name]))
+    placed.kept = {name: finder.find(name, "--keep") for name in schema.kept}
     placed.findings += _on_names(schema, finder, placed, source)
     placed.findings += _late_columns(schema, finder) if training and schema.features else []
     return placed

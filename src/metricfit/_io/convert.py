@@ -18,6 +18,8 @@ from metricfit._io.tally import Tally
 from metricfit._types import Array, Matrix
 from metricfit.metrics._weights import WEIGHT_RANGE, screen_weights
 
+_LEAST_CHANCE = 1e-12
+
 
 class Converter:
     """Holds only what a plan fixes, so that one can serve several threads."""
@@ -148,21 +150,37 @@ class Converter:
         roles = self.plan.roles
         if "id" in roles:
             batch.ids = arrow.verbatim(chunk.columns[roles["id"]])
+        batch.kept = {name: arrow.verbatim(chunk.columns[at]) for name, at in self.plan.kept.items()}
         used = np.ones(chunk.rows, bool) if chunk.bad is None else ~chunk.bad
         if "target" in roles:
             batch.labels, batch.y = (
                 arrow.verbatim(chunk.columns[roles["target"]]),
                 self._labels(chunk, "target"),
             )
+            if "checked" in roles:
+                self._add_verdicts(batch, chunk)
             chunk.tally.count("blank labels", np.count_nonzero(used & (batch.y < 0)))
             used = batch.y >= 0
-        if "checked" in roles:
-            batch.checked = self._labels(chunk, "checked")
         if "group" in roles:
             batch.group = self._groups(chunk, roles["group"])
         for role in ("weight", "time", "scores"):
             if role in roles:
                 setattr(batch, role, self._required(chunk, batch, role, used))
+
+    def _add_verdicts(self, batch: Batch, chunk: Chunk) -> None:
+        """A verdict on a blank label fills it in, and says nothing of how often labels are wrong."""
+        assert batch.y is not None
+        verdicts, blank = self._labels(chunk, "checked"), batch.y < 0
+        batch.y, batch.checked = np.where(blank, verdicts, batch.y), np.where(blank, np.int8(-1), verdicts)
+        if (at := self.plan.roles.get("checked_chance")) is None:
+            return
+        batch.chance = np.where(batch.checked >= 0, self._number(chunk, at).astype(float), 1.0)
+        if (wrong := ~((batch.chance >= _LEAST_CHANCE) & (batch.chance <= 1))).any():
+            problem = (
+                "is not a chance above 0 and up to 1, which --checked-chance needs beside every verdict. "
+                "Copy it from the review queue, or give 1 for a row that was not drawn by lot."
+            )
+            raise self._refuse(chunk, at, wrong, problem)
 
     def _groups(self, chunk: Chunk, at: int) -> Array:
         groups = words.coded(chunk.columns[at], self.plan.declared[at], apart=())

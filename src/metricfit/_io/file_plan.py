@@ -16,7 +16,7 @@ from metricfit._io.names import Finder
 from metricfit._io.options import ReadOptions
 from metricfit._io.overrides import DateStyle, NumberStyle
 from metricfit._io.plan import DateRule, NumberRule
-from metricfit._io.schema import Schema
+from metricfit._io.schema import NUMERIC_ROLES, Schema
 from metricfit._io.source import Chunk, Head, Source, Wanted
 
 # Gives later cells of the column at a position, a block at a time.
@@ -39,6 +39,7 @@ class FilePlan:
     ) -> None:
         self.schema, self.names, self.training, self.typed = schema, head.names, training, source.typed
         self.features, self.roles, self.findings = placed.features, placed.roles, placed.findings
+        self.kept = placed.kept
         self.numbers: dict[int, NumberStyle] = {}
         self.dates: dict[int, DateStyle] = {}
         self.conflicting = False  # Whether the first rows prove two dialects.
@@ -46,7 +47,7 @@ class FilePlan:
         known |= {at: schema.roles.columns[role] for role, at in self.roles.items()}
         self.declared = self._declared(known, options)
         features = tuple(self.features[name] for name in schema.numbers)
-        numeric = [*features, *(self.roles[role] for role in ("weight", "scores") if role in self.roles)]
+        numeric = [*features, *(self.roles[role] for role in NUMERIC_ROLES if role in self.roles)]
         dated = [self.features[name] for name in schema.dates if name in self.features]
         first = head.chunk
         if (time := self.roles.get("time")) is not None and time not in dated:
@@ -72,7 +73,8 @@ class FilePlan:
     def _wanted(self, features: tuple[int, ...], plain: set[int], sparse: bool) -> Wanted:
         textual = {self.features[name] for name in self.schema.categories + self.schema.texts}
         textual |= {at for role, at in self.roles.items() if role in ("target", "id", "group", "checked")}
-        columns = sorted({*self.features.values(), *self.roles.values()}) or ([] if sparse else [0])
+        textual |= set(self.kept.values())
+        columns = sorted({*self.features.values(), *self.roles.values(), *textual}) or ([] if sparse else [0])
         apart = textual.union(
             self.roles.values(), (at for at, s in self.numbers.items() if s.rule.has_percent)
         )

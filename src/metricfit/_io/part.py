@@ -124,6 +124,7 @@ class Part:
         placed = locate(schema, head.names, self.source, labelled=labelled, training=training)
         if not ids:
             placed.roles.pop("id", None)
+            placed.kept.clear()
 
         def look_ahead(at: int) -> Iterator[arrow.Column]:
             return (chunk.columns[at] for chunk in (() if head.complete else self.look_ahead([at])))

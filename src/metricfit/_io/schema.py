@@ -10,8 +10,19 @@ from metricfit._io import limits
 from metricfit._io.plan import ReadingPlan
 from metricfit._types import State
 
-ROLE_NAMES = ("target", "id", "weight", "group", "time", "checked", "scores")
+ROLE_NAMES = ("target", "id", "weight", "group", "time", "checked", "checked_chance", "scores")
+NUMERIC_ROLES = ("weight", "checked_chance", "scores")
 _GROUPS = ("numbers", "dates", "categories", "texts", "undecided", "wide")
+
+
+def flag(name: str) -> str:
+    """A role or an option, as the command line spells it."""
+    return f"--{name.replace('_', '-')}"
+
+
+def column_names(given: Any) -> tuple[str, ...]:
+    """From None, one column or several. The columns of a frame may be numbered."""
+    return () if given is None else tuple(map(str, (given,) if isinstance(given, str | int) else given))
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class Roles:
     group: str | None = None
     time: str | None = None
     checked: str | None = None
+    checked_chance: str | None = None
     scores: str | None = None
     ignore: tuple[str, ...] = ()
 
@@ -35,9 +47,7 @@ class Roles:
                 object.__setattr__(self, role, str(name))
             elif name is not None and not isinstance(name, str):
                 raise InputError(f"{role} must be the name of a column, not a {type(name).__name__}.")
-        ignore: Any = () if self.ignore is None else self.ignore
-        ignore = (ignore,) if isinstance(ignore, str | int) else ignore
-        object.__setattr__(self, "ignore", tuple(map(str, ignore)))
+        object.__setattr__(self, "ignore", column_names(self.ignore))
         if isinstance(self.positive, np.generic):
             object.__setattr__(self, "positive", self.positive.item())
         if not isinstance(self.positive, str | int | float | None):
@@ -69,6 +79,8 @@ class Schema:
     undecided: tuple[str, ...] = ()
     # The `texts` that are categories with very many values: hashed whole, not word by word.
     wide: tuple[str, ...] = ()
+    # Columns that one command copies to its output, beside the ID. They are not saved.
+    kept: tuple[str, ...] = ()
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -87,6 +99,7 @@ class Schema:
 
     def to_state(self) -> State:
         state = asdict(self)
+        del state["kept"]
         state["roles"]["ignore"] = list(self.roles.ignore)
         return state | {name: list(state[name]) for name in _GROUPS}
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict
 
+import numpy as np
+
 from metricfit._io.cells.numbers import singular
 from metricfit._io.plan import DateRule, NumberRule, ReadingPlan
 from metricfit._types import State
@@ -21,7 +23,33 @@ def folder_state(version: int, state: State) -> State:
     """The same for a file of a `--state` folder."""
     if version < 2:
         _encoding_2(state["summary"]["encoding"], state["summary"]["tally"]["remarks"])
+        state["settings"]["checked_chance"] = None
+        _sample_2(state["summary"]["sample"])
     return state
+
+
+def _sample_2(sample: State) -> None:
+    """Format 1 kept verified rows under their given labels, with a millionth of their priority.
+
+    Those that it dropped cannot be told from other rows, so they stay counted under their given labels.
+    """
+    counts, masses, kept = np.zeros((2, 4)), np.zeros((2, 4)), np.minimum(sample["cutoff"] * 1e6, 1)
+    for chunk in sample["chunks"]:
+        if (verdict := chunk.pop("checked", None)) is None:
+            continue
+        verified, given = verdict >= 0, chunk["y"].astype(np.int8)
+        chunk["y"] = np.where(verified, verdict == 1, chunk["y"])
+        chunk["given"] = np.where(verified, given, np.int8(-1))
+        chunk["priority"] = np.where(verified, chunk["priority"] * 1e6, chunk["priority"])
+        cell, stands_for = (given[verified], 2 + verdict[verified]), 1 / kept[given[verified]]
+        np.add.at(counts, cell, stands_for)
+        np.add.at(masses, cell, stands_for * (chunk["weight"][verified] if "weight" in chunk else 1))
+    sample["given_positives"] = int(sample["seen"][1])
+    for name, moved in (("seen", counts.round()), ("mass", masses)):
+        moved *= np.minimum(sample[name] / np.maximum(moved.sum(axis=1), 1e-300), 1)[:, None]
+        moved = moved.astype(sample[name].dtype)
+        sample[name] = np.append((sample[name] - moved.sum(axis=1)).clip(min=0), moved.sum(axis=0)[2:])
+    sample["cutoff"] = np.append(sample["cutoff"], [kept.min()] * 2)
 
 
 def _encoding_2(encoding: State, notes: list[str]) -> None:

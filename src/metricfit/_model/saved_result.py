@@ -39,6 +39,10 @@ def checked_result(result: Any) -> FitResult:
         _check_interval(result["tau_pos"])
         _check_interval(result["tau_neg"])
         texts.append(result["rates_source"])
+    if (checked := result.get("checked")) is not None:
+        saved_count(checked["wrong"], high=saved_count(checked["rows"], high=2**62))
+        if checked.keys() - {"rows", "wrong"}:
+            _check_figures(checked | {"metric": result["metric"]}, "metrics", "at_threshold")
     for key in result["metrics"]:
         if "mcclish" in result and parse_measure(key).has_mcclish_scale:
             _check_interval(result["mcclish"][key])

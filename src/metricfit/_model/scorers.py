@@ -184,7 +184,7 @@ class NeighborScorer(Scorer):
     kind: ClassVar[str] = "knn"
     design: Design
     points: Array
-    mass: Array  # Each point's weight, in the column of its class.
+    mass: Array  # Each point's weight, by class. Corrected for wrong labels, one part may be negative.
     k: int
     factor: float = 1.0
     shift: float = 0.0
@@ -229,7 +229,7 @@ class NeighborScorer(Scorer):
         design = Design.from_state(state["design"], encoding)
         points = saved_array(state["points"], np.float32, None, design.width, largest=1e19)
         mass = saved_array(state["mass"], np.float64, len(points), 2, largest=1e100)
-        if (mass < 0).any() or not design.dense or not design.width:
+        if (mass.sum(axis=1) < 0).any() or not design.dense or not design.width:
             raise ValueError("the neighbours have a negative weight, or no columns")
         k = saved_count(state["k"], 1, len(points))
         return cls(design, points, mass, k, saved_number(state["factor"]), saved_number(state["shift"]))

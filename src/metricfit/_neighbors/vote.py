@@ -134,7 +134,7 @@ def _distinct(X: Matrix, scale: Array) -> tuple[Array, Array]:
 
 def binary_mass(y: Array, weight: Array | None) -> Array:
     weight = np.ones(len(y)) if weight is None else weight
-    return np.column_stack([np.where(y, 0.0, weight), np.where(y, weight, 0.0)])
+    return np.column_stack([weight - weight * y, weight * y])
 
 
 def share(votes: Array, mass: Array) -> Array:

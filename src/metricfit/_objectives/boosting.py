@@ -1,12 +1,14 @@
 """The gradient and diagonal Hessian that boosting uses for each measure."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
 import numpy as np
 
 from metricfit._objectives.by_aim import objectives_for
+from metricfit._objectives.flips import Flips, sigmoid
 from metricfit._objectives.pairwise import SmoothPairwiseObjective, pairwise_objective
 from metricfit._objectives.top_pairs import top_weights
 from metricfit._types import Array
@@ -32,11 +34,17 @@ def aimed_at(measure: Measure, positive_share: float) -> Derivatives | None:
     if measure.needs_threshold:
         return partial(derivatives, measure) if measure.definition.aim is Aim.F_BETA else None
     share = _focus_share(measure, positive_share)
-    return partial(_focused, share) if share <= _WIDEST_FOCUS else None
+    return Focused(share) if share <= _WIDEST_FOCUS else None
+
+
+def through(flips: Flips, objective: Derivatives | None) -> Derivatives:
+    """Log loss with the flips in it, and the focus of an objective that has one."""
+    loss = flips.cautious_derivatives
+    return replace(objective, loss=loss) if isinstance(objective, Focused) else loss
 
 
 def log_loss(scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
-    probability = _sigmoid(scores)
+    probability = sigmoid(scores)
     return weight * (probability - y), weight * probability * (1 - probability)
 
 
@@ -47,7 +55,7 @@ def derivatives(
     if measure.needs_threshold:
         return _deciding(measure, scores, y, weight)
     if loss == "focused":
-        return _focused(_focus_share(measure, weight[y].sum() / weight.sum()), scores, y, weight)
+        return Focused(_focus_share(measure, weight[y].sum() / weight.sum()))(scores, y, weight)
     return _ranking(measure, loss, ridge, scores, y, weight)
 
 
@@ -88,15 +96,21 @@ def _deciding(measure: Measure, scores: Array, y: Array, weight: Array) -> tuple
     return log_loss(scores, y, weight)
 
 
-def _focused(share: float, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
-    """The derivatives of log loss, each row's times a factor that rises with its score.
+@dataclass(frozen=True)
+class Focused:
+    """The derivatives of a likelihood, each row's times a factor that rises with its score.
 
     The factor does not depend on the label, so the best scores are still the log odds.
     """
-    gradient, hessian = log_loss(scores, y, weight)
-    factor = _focus(share, scores, y, weight)
-    factor *= hessian.sum() / max(hessian @ factor, 1e-300)
-    return gradient * factor, hessian * factor
+
+    share: float
+    loss: Derivatives = log_loss
+
+    def __call__(self, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+        gradient, hessian = self.loss(scores, y, weight)
+        factor = _focus(self.share, scores, y, weight)
+        factor *= hessian.sum() / max(hessian @ factor, 1e-300)
+        return gradient * factor, hessian * factor
 
 
 def _focus(share: float, scores: Array, y: Array, weight: Array) -> Array:
@@ -105,14 +119,10 @@ def _focus(share: float, scores: Array, y: Array, weight: Array) -> Array:
     width = max(scores.max() - lowest, 1e-9) / _SCORE_BINS
     below = np.bincount(((scores - lowest) / width).astype(np.intp), negative).cumsum()
     cut = lowest + width * np.searchsorted(below, (1 - share) * below[-1])
-    return _FOCUS_REST + _sigmoid(_FOCUS_SLOPE * (scores - cut))
+    return _FOCUS_REST + sigmoid(_FOCUS_SLOPE * (scores - cut))
 
 
 def _focus_share(measure: Measure, positive_share: float) -> float:
     """The share of the negatives in focus. It is wider than the measure's, so as not to fit a few rows."""
     depth = objectives_for(measure).depth(measure.value or 0, positive_share)
     return min(max(2 * depth, _NARROWEST_FOCUS), 1.0)
-
-
-def _sigmoid(scores: Array) -> Array:
-    return 1 / (1 + np.exp(np.minimum(-scores, 80)))

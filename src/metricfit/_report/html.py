@@ -25,6 +25,7 @@ def write_report(content: Content, path: PathLike) -> None:
         source=content.source,
         version=__version__,
         tiles=_tiles(result),
+        corrected=content.corrected is not None,
         suspects=tables.suspects(result, content.suspects[:_MOST_SUSPECTS]),
         **_drawn(content),
     )
@@ -89,7 +90,7 @@ def _tiles(result: Result) -> list[tuple[str, str, str]]:
             "Flagged rows that are positive": at["precision"],
             "Positives missed": sentences.missed(at["recall"]),
         }
-    elif tables.rates(result):
+    elif tables.rates(result) and not sentences.rates_are_unproven(result):
         bound = ", at most" if sentences.rates_are_estimated(result) else ""
         shares = {name + bound: result[key] for key, name in tables.RATE_NAMES.items()}
     return [

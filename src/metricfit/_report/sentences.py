@@ -12,8 +12,8 @@ def is_audit(result: Result) -> bool:
 def opening(result: Result) -> list[str]:
     """What a reader who stops after one paragraph should know."""
     if is_audit(result):
-        return [_the_table(result), *_wrong_labels(result)]
-    return [_the_table(result), *_alerts(result), *_true_alerts(result)]
+        return [_the_table(result), *_verdicts(result), *_wrong_labels(result)]
+    return [_the_table(result), *_alerts(result), *_true_alerts(result), *_verdicts(result)]
 
 
 def basis(result: Result) -> str:
@@ -42,6 +42,15 @@ def rates_are_unknown(result: Result) -> bool:
     return rates_are_estimated(result) and any(rate["high"] - rate["low"] >= 1 for rate in rates)
 
 
+def _has_finding(result: Result, code: str) -> bool:
+    return any(finding["code"] == code for finding in result.get("findings", ()))
+
+
+def rates_are_unproven(result: Result) -> bool:
+    """Whether the labels may well all be right."""
+    return _has_finding(result, "noise-unproven")
+
+
 def corrected_heading(result: Result) -> str:
     return "Corrected (optimistic limit)" if rates_are_estimated(result) else "Corrected"
 
@@ -54,7 +63,7 @@ def rates_basis(result: Result) -> str:
         return "Nothing is corrected for wrong labels, because their rates could not be estimated."
     return {
         "given": "The rates were given, not measured here.",
-        "checked": "The rates come from the checked rows, which are taken to be a random sample.",
+        "checked": "The rates come from the checked rows, taken as drawn at random or by their chances.",
         "estimated": "Estimated rates are upper bounds: classes that overlap look like wrong labels.",
     }[result.get("rates_source", "estimated")]
 
@@ -101,7 +110,7 @@ def _alerts(result: Result) -> list[str]:
 
 def _true_alerts(result: Result) -> list[str]:
     at = result.get("corrected_at_threshold")
-    if not at or not at["flagged"]["value"] or rates_are_unknown(result):
+    if not at or not at["flagged"]["value"] or rates_are_unknown(result) or rates_are_unproven(result):
         return []
     best = "at best " if rates_are_estimated(result) else ""
     return [
@@ -110,17 +119,32 @@ def _true_alerts(result: Result) -> list[str]:
     ]
 
 
+def _verdicts(result: Result) -> list[str]:
+    if not (checked := result.get("checked")) or not checked["rows"]:
+        return []
+    held_out = "held-out " if "held_out" in result else ""
+    rows = counted(checked["rows"], f"verified {held_out}row")
+    return [f"Of {rows}, {count(checked['wrong'])} had a wrong label."]
+
+
 def _wrong_labels(result: Result) -> list[str]:
     if rates_are_unknown(result):
         return ["The scores say too little about the labels to tell how many are wrong, or which."]
-    estimated, sentences = rates_are_estimated(result), []
+    estimated, wrong = rates_are_estimated(result), counted(result["expected_wrong"], "wrong label")
+    unproven = rates_are_unproven(result)
+    sentences = ["These rows do not show how many labels are wrong."] * unproven
     for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive")):
         rate = result[key]
-        bound = "Up to " if estimated and rate["value"] > rate["low"] else ""
-        sentences.append(f"{bound}{ranged(rate, percent)} of the true {truth}s are labelled {label}.")
-    wrong = result["expected_wrong"]
-    fewer = ", and perhaps far fewer" if estimated and wrong > 1 else ""
-    return [*sentences, f"That makes about {counted(wrong, 'wrong label')}{fewer}."]
+        if estimated and rate["low"] < rate["high"]:
+            span = f"From {percent(rate['low'])} to {percent(rate['high'])}"
+            sentences.append(f"{span} of the true {truth}s may be labelled {label}.")
+        else:
+            sentences.append(f"{ranged(rate, percent)} of the true {truth}s are labelled {label}.")
+    if unproven:
+        return sentences
+    if estimated:
+        return [*sentences, f"That would make up to about {wrong}, unless the classes simply overlap."]
+    return [*sentences, f"That makes about {wrong}."]
 
 
 def meaning(measure: Measure) -> str:

@@ -22,12 +22,14 @@ class TextTable:
 
 
 def measures(result: Result) -> TextTable | None:
-    """Each measure with its interval, beside its corrected value where there is one."""
+    """Each measure with its interval, beside any corrected value, and any from checked rows."""
     if not result.get("metrics"):
         return None
     sides = {"Value (95% interval)": result["metrics"]}
     if result.get("corrected") and not rates_are_unknown(result):
         sides = {"Observed": result["metrics"], corrected_heading(result): result["corrected"]}
+    if on_checked := result.get("checked", {}).get("metrics"):
+        sides["On checked rows"] = on_checked
     rows, hints = [], []
     for key in result["metrics"]:
         estimates = [side.get(key) for side in sides.values()]

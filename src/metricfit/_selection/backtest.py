@@ -27,8 +27,9 @@ def window_results(held: HeldOut, splits: list[Split], line: Timeline) -> list[W
     results = []
     for split, ends in zip(splits, pairwise(np.cumsum([0, *(len(split.test) for split in splits)]))):
         own, times = held[slice(*ends)], line.times[split.test]
-        decided = own.curve.decided(own.cut)
-        found = estimates(own.measures, own.curve, decided, None, seed=own.seed, widen=own.widening())
+        if not own.counts.all():  # Its only rows of one class are so by their verdicts.
+            continue
+        found = estimates(own.measures, own.curve, own.cut, None, seed=own.seed, widen=own.widening())
         start, end = (spelled(float(edge), line.dated) for edge in (times.min(), times.max()))
         results.append(
             WindowResult(

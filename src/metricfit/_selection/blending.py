@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metricfit._objectives.boosting import log_loss
 from metricfit._selection.criterion import Criterion
 from metricfit._types import Array
 
@@ -98,19 +99,20 @@ def _stacked(scores: Array, criterion: Criterion, prior: Array) -> Array:
     X = np.vstack([scores, np.ones(len(y))])
     # Weights that only undo sampling would hide how many rows of the rarer class there are.
     weight = np.ones(len(y)) if criterion.weight is None else criterion.weight
-    weight = weight / (np.bincount(y, weight) / np.bincount(y))[y.view(np.uint8)]
+    usual = np.bincount(y, weight) / np.bincount(y)
+    weight = weight / (usual.min() if criterion.flips else usual[y.view(np.uint8)])
+    derivatives = criterion.flips.derivatives if criterion.flips else log_loss
     away = np.hstack([np.eye(count) - prior[:, None], np.zeros((count, 1))])
 
     def cost(w: Array, penalty: Array) -> float:
-        log_odds = w @ X
-        return float(weight @ (np.logaddexp(0, log_odds) - y * log_odds) + w @ penalty @ w / 2)
+        return float(weight @ criterion.losses(w @ X) + w @ penalty @ w / 2)
 
     w = np.append(prior, np.log(y.mean() / (1 - y.mean())))
     for _ in range(25):
         penalty = _PULL / max(w[:-1].sum(), 1) ** 2 * away.T @ away + np.diag([0.01] * count + [1e-6])
-        chance = 0.5 + 0.5 * np.tanh(w @ X / 2)
-        gradient = X @ (weight * (chance - y)) + penalty @ w
-        step = _bounded_step(w, gradient, (X * (weight * chance * (1 - chance))) @ X.T + penalty)
+        slopes, curvatures = derivatives(w @ X, y, weight)
+        gradient = X @ slopes + penalty @ w
+        step = _bounded_step(w, gradient, (X * curvatures) @ X.T + penalty)
         if -gradient @ step < 0.01:
             break
         before = cost(w, penalty)

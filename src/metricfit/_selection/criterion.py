@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from metricfit._objectives.flips import Flips
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
-from metricfit.noise._corrected import corrected_where_possible
+from metricfit.noise._corrected import soft_curve
 
 _STEADY = AUC, Measure("ap")
 _DRAWS = 16
@@ -17,15 +18,16 @@ _WORTHWHILE, _CLEAR = 0.025, 2.0
 
 @dataclass(frozen=True)
 class Criterion:
-    """Labels, and the measure to hold scores to. With flip `rates`, it aims at the true labels."""
+    """Labels, and the measure to hold scores to. With `flips`, it aims at the true labels."""
 
     measure: Measure
     y: Array
     weight: Array | None
-    rates: tuple[float, float] = (0.0, 0.0)
+    flips: Flips | None = None
 
     def __getitem__(self, index: Array) -> "Criterion":
-        return replace(self, y=self.y[index], weight=None if self.weight is None else self.weight[index])
+        weight = None if self.weight is None else self.weight[index]
+        return replace(self, y=self.y[index], weight=weight, flips=self.flips and self.flips[index])
 
     @property
     def able(self) -> bool:
@@ -40,7 +42,7 @@ class Criterion:
         """The measure plus AUC and average precision, which decide where it is noisy or saturated."""
         curve = self.curve(scores)
         return _at_best_cut(self.measure.for_comparing, curve) + sum(
-            value(measure, curve) for measure in _STEADY
+            _at_best_cut(measure, curve) for measure in _STEADY
         )
 
     def merit(self, scores: Array) -> float:
@@ -79,16 +81,28 @@ class Criterion:
         return gap / max(float(np.std(gaps, ddof=1)), floor)
 
     def curve(self, scores: Array) -> Curve:
-        return corrected_where_possible(Curve.of(self.y, scores, self.weight), self.rates)
+        true = self.flips and soft_curve(self.flips.unbiased(self.y), scores, self.weight)
+        return (
+            true
+            if true and min(true.positives, true.negatives) > 0
+            else Curve.of(self.y, scores, self.weight)
+        )
+
+    def losses(self, log_odds: Array) -> Array:
+        """Each label's negative log-likelihood."""
+        if self.flips:
+            return self.flips.loss(log_odds, self.y)
+        return np.logaddexp(0.0, np.where(self.y, -log_odds, log_odds))
 
 
 class LogLossCriterion(Criterion):
     """Chooses settings by log loss, a steady judge under wrong labels. The scores must be log-odds."""
 
     def merit(self, scores: Array) -> float:
-        return -float(np.average(np.logaddexp(0.0, np.where(self.y, -scores, scores)), weights=self.weight))
+        return -float(np.average(self.losses(scores), weights=self.weight))
 
 
 def _at_best_cut(measure: Measure, curve: Curve) -> float:
+    """A corrected figure may pass the measure's limits. Clipped, the best scores would all tie."""
     cut = choose_threshold(default_rule(measure), curve) if measure.needs_threshold else 0.0
-    return value(measure, curve, cut)
+    return value(measure, curve, cut, clipped=curve.own is None)

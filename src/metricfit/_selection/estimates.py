@@ -3,24 +3,27 @@
 from collections.abc import Mapping
 from dataclasses import astuple
 
-from metricfit._results import Estimates, Interval, Rescaled
+from metricfit._results import CheckedResult, Estimates, Interval, Rescaled
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, Estimate, estimate, figure_at
 from metricfit.metrics._measure import Measure, mcclish, parse_measure
 from metricfit.noise._corrected import corrected_estimate, corrected_figure_at
 from metricfit.noise._rates import Rates
+from metricfit.noise._verified import Verified
 
 
 def estimates(
     measures: dict[str, Measure],
     curve: Curve,
-    decided: Curve,
+    threshold: float,
     rates: Rates | None,
     *,
+    decided: Curve | None = None,
     seed: int,
     widen: Mapping[str, float],
 ) -> Estimates:
-    """`decided` has the rows on each side of the threshold. `widen` multiplies standard errors, by key."""
+    """`decided` may stand in for the two sides of the threshold. `widen` multiplies standard errors."""
+    decided = decided or curve.decided(threshold)
     cases = {key: (m, decided if m.needs_threshold else curve) for key, m in measures.items()}
     metrics = {key: estimate(*case, seed=seed, widen=widen[key]).as_dict() for key, case in cases.items()}
     figures: Estimates = {
@@ -33,18 +36,44 @@ def estimates(
     }
     if rates is None:
         return figures
-    return {
+    cut = threshold if rates.by_row else 0.0
+    figures = {
         **figures,
         **rates.as_dict(),
         "corrected": {
-            key: corrected_estimate(*case, rates, seed=seed, widen=widen[key]).as_dict()
+            key: corrected_estimate(*case, rates, cut, seed=seed, widen=widen[key]).as_dict()
             for key, case in cases.items()
         },
         "corrected_at_threshold": {
-            name: corrected_figure_at(name, decided, rates, 0.0, seed=seed, widen=widen[name]).as_dict()
+            name: corrected_figure_at(name, decided, rates, cut, seed=seed, widen=widen[name]).as_dict()
             for name in THRESHOLD_FIGURES
         },
     }
+    if rates.verified:
+        figures["checked"] = on_checked_rows(measures, rates.verified, threshold, seed=seed, widen=widen)
+    return figures
+
+
+def on_checked_rows(
+    measures: dict[str, Measure],
+    verified: Verified,
+    threshold: float | None,
+    *,
+    seed: int,
+    widen: Mapping[str, float],
+) -> CheckedResult:
+    """The figures of the verified rows alone, against their verdicts."""
+    curve, result = (
+        verified.own_curve,
+        CheckedResult(rows=len(verified.verdicts), wrong=int(verified.verdicts.wrong.sum())),
+    )
+    if min(curve.positives, curve.negatives) > 0:
+        shares = {key: measure.as_share(verified.curve.total) for key, measure in measures.items()}
+        found = estimates(shares, curve, threshold or 0.0, None, seed=seed, widen=widen)
+        result["metrics"] = found["metrics"]
+        if threshold is not None:
+            result["at_threshold"] = found["at_threshold"]
+    return result
 
 
 def intervals(figures: Estimates) -> dict[tuple[str, str], Interval]:

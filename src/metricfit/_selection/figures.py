@@ -8,7 +8,7 @@ import numpy as np
 from metricfit._results import Estimates
 from metricfit._selection.estimates import estimates
 from metricfit._selection.optimism import as_on_new_rows
-from metricfit._selection.search import NO_NOISE, ModelSearch, Selection
+from metricfit._selection.search import ModelSearch, Selection
 from metricfit._selection.tail import Unsampled
 from metricfit._selection.thresholds import Threshold
 from metricfit._types import Array
@@ -17,8 +17,8 @@ from metricfit.metrics._grouped import design_effects, unthinned
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, delong
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold
-from metricfit.noise._corrected import corrected_curve
-from metricfit.noise._rates import Rates
+from metricfit.noise._corrected import true_curve
+from metricfit.noise._rates import NO_NOISE, Rates
 
 # Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
 # rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
@@ -34,7 +34,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Held-out rows, with scores under choices that were made without them."""
+    """Held-out rows under their given labels, with scores under choices that were made without them."""
 
     y: Array
     scores: Array
@@ -48,7 +48,7 @@ class HeldOut:
     @classmethod
     def of(cls, search: ModelSearch, selection: Selection, threshold: Threshold, asked: Measure) -> "HeldOut":
         """`asked` is the measure as the user wrote it."""
-        y, weight, training = search.criterion.y, search.criterion.weight, search.training
+        y, weight, training = search.labels.given_y, search.labels.weight, search.training
         group = None if training.scored.group is None else training.scored.group[search.tested]
         cut, honest, unsampled = threshold.value, selection.honest, selection.unsampled
         if threshold.moved_by_ties:
@@ -91,11 +91,11 @@ class HeldOut:
 
 
 def estimate_figures(held: HeldOut, threshold: Threshold, rates: Rates | None, *, refitted: bool) -> Figures:
-    curve, applied = held.curve, rates.applied if rates else NO_NOISE
+    curve, applied = held.curve, rates.trusted if rates else NO_NOISE
     decided = as_on_new_rows(curve, held.cut, threshold.rule, applied, held.seed)
     widen = held.widening(_widening(curve) if refitted else 1.0)
-    found = estimates(held.measures, curve, decided, rates, seed=held.seed, widen=widen)
-    return Figures(found, curve, corrected_curve(curve, applied) if any(applied) else None)
+    found = estimates(held.measures, curve, held.cut, rates, decided=decided, seed=held.seed, widen=widen)
+    return Figures(found, curve, None if (true := true_curve(curve, rates)) is curve else true)
 
 
 def _widening(curve: Curve) -> float:

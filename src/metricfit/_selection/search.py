@@ -19,8 +19,9 @@ from metricfit._selection.splits import Validation
 from metricfit._selection.tail import Unsampled
 from metricfit._selection.trials import Entry, Trials
 from metricfit._splits import Split, deal
-from metricfit._summaries.labelled import FOLDS
+from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._types import Array
+from metricfit.metrics._curve import Curve
 
 # A choice reads at most this many held-out rows.
 _CHOICE_ROWS = 40_000
@@ -28,7 +29,6 @@ _CHOICE_ROWS = 40_000
 _PLAIN_FROM = 10_000
 _WITHIN_NOISE = 2.0
 _REFIT_COST = 1.2  # In splits.
-NO_NOISE = (0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,12 @@ class Selection:
     scores: Array  # Under the choice itself. They set the threshold and the probabilities.
     honest: Array  # Under choices made without the row's part. They give the reported figures.
     unsampled: Unsampled | None = None  # The held-out rows that the sample dropped, if they were scored.
+
+    def curve(self, labels: LabelledRows, scores: Array) -> Curve:
+        """Of all the held-out rows, under their given labels."""
+        if self.unsampled:
+            return self.unsampled.joined(labels.given_y, scores)
+        return Curve.of(labels.given_y, scores, labels.weight)
 
 
 class ModelSearch:
@@ -53,7 +59,9 @@ class ModelSearch:
     ) -> None:
         self.training, self._planned, self._families = training, validation, candidates.families
         data, splits = training.data, validation.splits
-        self._everyone = by(training.measure, training.scored.y, training.scored.weight)
+        self._everyone = by(
+            training.measure, training.scored.y, training.scored.weight, training.held_out_flips(splits)
+        )
         # The smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
         room = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
         keep = not validation.refit or not training.complete
@@ -90,13 +98,14 @@ class ModelSearch:
         self.validation = self._planned.shortened(count, refit=refit)
         self.tested = self.validation.tested
         self.criterion = self._everyone[self.tested]
+        self.labels = self.training.scored.labels[self.tested]
         families = [self._families[entry.candidate] for entry in self._standing]
         prior = np.array([family.prior_share / families.count(family) for family in families])
         self._scores = HeldOutScores([entry.scores(count) for entry in self._standing], prior)
 
     def _go_further(self) -> None:
         """Train on, for as long as held-out rows clearly gain from one of its family's main candidates."""
-        criterion, rows = self._choosers(self.criterion)
+        criterion, rows = self._choosers()
 
         def gains(trial: Trial) -> bool:
             return len(trial.scores) < 3 or criterion[rows].still_gains(trial.scores[-3:, rows])
@@ -142,19 +151,18 @@ class ModelSearch:
         """Whether there are so few held-out rows that a choice made on them would flatter the figures."""
         return bool(np.bincount(self.criterion.y).min() < _PLAIN_FROM)
 
-    def choose(self, rates: tuple[float, float] = NO_NOISE) -> Choice:
-        """Each candidate's setting and share: for the true labels, if there are flip rates."""
-        return self._scores.choose(*self._choosers(replace(self.criterion, rates=rates)))
+    def choose(self) -> Choice:
+        """Each candidate's setting and share: for the true labels, if there are flips."""
+        return self._scores.choose(*self._choosers())
 
     def scores(self, choice: Choice) -> Array:
         return self._scores.blended(choice)
 
-    def select(self, rates: tuple[float, float]) -> Selection:
-        choice = self.choose(rates)
+    def select(self) -> Selection:
+        choice = self.choose()
         scores = honest = self.scores(choice)
         if self._needs_cross_fitting:
-            choosers = self._choosers(replace(self.criterion, rates=rates))
-            honest = self._scores.cross_fitted(*choosers, self._parts, scores)
+            honest = self._scores.cross_fitted(*self._choosers(), self._parts, scores)
         return Selection(choice, scores, honest)
 
     def blend(self, choice: Choice) -> Blend:
@@ -181,17 +189,16 @@ class ModelSearch:
         order = np.argsort(-choice.shares, kind="stable")
         return [self._standing[c] for c in order if choice.shares[c]]
 
-    def describe(self, choice: Choice, rates: tuple[float, float]) -> list[CandidateResult]:
-        criterion = replace(self.criterion, rates=rates)
+    def describe(self, choice: Choice) -> list[CandidateResult]:
         values = self._dropped | dict(
-            zip(self._standing, map(criterion.value, self._scores.picked(choice.settings)))
+            zip(self._standing, map(self.criterion.value, self._scores.picked(choice.settings)))
         )
         shares = dict(zip(self._standing, choice.shares))
         return [
             {
                 "name": entry.candidate.name,
                 "trained_for": entry.candidate.trained_for,
-                "value": values[entry],
+                "value": float(np.clip(values[entry], *self.training.measure.definition.limits)),
                 "seconds": round(entry.seconds, 3),
                 "weight": float(shares.get(entry, 0.0)),
                 "dropped": entry in self._dropped,
@@ -199,13 +206,13 @@ class ModelSearch:
             for entry in self._trials.entries
         ]
 
-    def findings(self, selection: Selection, rates: tuple[float, float]) -> list[Finding]:
+    def findings(self, selection: Selection) -> list[Finding]:
         chosen, simplest = self.chosen(selection.choice), self._trials.entries[0]
         findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
         family = self._families[simplest.candidate]
         if simplest in self._dropped or all(self._families[entry.candidate] is family for entry in chosen):
             return findings
-        criterion, rows = self._choosers(replace(self.criterion, rates=rates))
+        criterion, rows = self._choosers()
         own = self._scores.picked(selection.choice.settings, rows)[0]
         if criterion[rows].lead(selection.honest[rows], own) >= _WITHIN_NOISE:
             return findings
@@ -215,8 +222,9 @@ class ModelSearch:
         )
         return [Finding.info("within-noise", message), *findings]
 
-    def _choosers(self, criterion: Criterion) -> tuple[Criterion, Array]:
+    def _choosers(self) -> tuple[Criterion, Array]:
         """A bounded draw of the held-out rows, and their criterion with weights that undo the draw."""
+        criterion = self.criterion
         y, priority = criterion.y, self.training.scored.priority[self.tested]
         rows = thin(y, priority, np.ones(len(y), bool), _CHOICE_ROWS)
         if len(rows) == len(y):
@@ -229,5 +237,5 @@ class ModelSearch:
     def _hopeless(self) -> dict[Entry, float]:
         """The entries that the first split rules out, with their values there."""
         criterion, first = self.criterion, self._scores
-        verdicts = zip(self._standing, first.hopeless(*self._choosers(criterion)), first.scores)
+        verdicts = zip(self._standing, first.hopeless(*self._choosers()), first.scores)
         return {entry: max(map(criterion.value, scores)) for entry, hopeless, scores in verdicts if hopeless}

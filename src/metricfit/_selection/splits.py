@@ -102,7 +102,7 @@ def plan_validation(
     """Hold out as few folds as give a steady estimate, and none that a candidate has learned from."""
     folds = [k for k in testable if not any(k in candidate.learned_from for candidate in candidates)]
     counts, rare = rows.fold_counts(), int(rows.counts().min())
-    plenty = rare >= _PLENTY[effort] and (not cheap or effort is Effort.QUICK) and rows.checked is None
+    plenty = rare >= _PLENTY[effort] and (not cheap or effort is Effort.QUICK) and not rows.partly_verified
     if plenty or not all(candidate.refits for candidate in candidates):
         reserved = sorted(folds, key=lambda k: not counts[k].all())[:1]
         return _checked(
@@ -113,7 +113,7 @@ def plan_validation(
         )
     # With verified labels every fold is held out, so that each has a held-out score beside it.
     enough = _ENOUGH_IF_CHEAP if cheap else _ENOUGH[effort]
-    count = FOLDS if rows.checked is not None else math.ceil(FOLDS * enough / rare)
+    count = FOLDS if rows.partly_verified else math.ceil(FOLDS * enough / rare)
     while count < len(folds) and counts[folds[:count]].sum(axis=0).min() < FEWEST_OF_A_CLASS:
         count += 1
     splits = [Split.without([k], rows.fold) for k in folds[:count]]
@@ -126,15 +126,22 @@ def plan_own_rows(rows: LabelledRows, held_out: LabelledRows) -> Validation:
     return Validation([split], False, "the rows of --validation")
 
 
-def plan_out_of_fold(rows: LabelledRows) -> Validation:
-    """Splits that between them leave out every fold, so that any row has a model that never saw it."""
+def _out_of_fold_splits(rows: LabelledRows) -> list[Split]:
     # On a long table, three models on fewer rows lose little against five.
     parts = [[0, 1], [2, 3], [4]] if len(rows) > LONG_FOR_QUICK else [[k] for k in range(FOLDS)]
     counts = rows.fold_counts()
     filled = [part for part in parts if counts[part].any()]
     filled[0] += [k for part in parts if not counts[part].any() for k in part]
-    splits = [Split.without(part, rows.fold) for part in filled]
-    if not _trainable(rows, splits):
+    return [Split.without(part, rows.fold) for part in filled]
+
+
+def can_score_out_of_fold(rows: LabelledRows) -> bool:
+    return _trainable(rows, _out_of_fold_splits(rows))
+
+
+def plan_out_of_fold(rows: LabelledRows) -> Validation:
+    """Splits that between them leave out every fold, so that any row has a model that never saw it."""
+    if not _trainable(rows, splits := _out_of_fold_splits(rows)):
         negatives, positives = rows.counts()
         raise InputError(
             f"To score each row without its own label, audit needs each class in at least 2 of {FOLDS} "

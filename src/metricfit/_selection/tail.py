@@ -38,7 +38,7 @@ class Dropped:
 
     def __call__(self, rows: LabelledRows) -> LabelledRows:
         scored = np.any([reach.scores(rows.fold, rows.time) for reach in self.reaches], axis=0)
-        return rows[np.flatnonzero(scored & (rows.priority >= self.cutoff[rows.y.view(np.uint8)]))]
+        return rows[np.flatnonzero(scored & (rows.priority >= self.cutoff[rows.strata]))]
 
 
 class DroppedScores:

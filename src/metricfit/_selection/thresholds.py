@@ -1,4 +1,4 @@
-"""Setting the saved model's threshold from held-out scores.
+"""Setting the saved model's threshold and probabilities from held-out scores.
 
 Each fold's model gives identical rows a slightly different score, so a cut of held-out scores can pass
 among them. The saved model gives them one score, and would flag all of them or none.
@@ -13,13 +13,17 @@ from metricfit._findings import Finding
 from metricfit._model.scorers import Blend
 from metricfit._selection.search import ModelSearch, Selection
 from metricfit._types import Array
+from metricfit.metrics._calibration import Calibration, calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._thresholds import Rule, choose_threshold, threshold_findings
 from metricfit.noise._corrected import corrected_curve
+from metricfit.noise._rates import NO_NOISE, Rates
+from metricfit.noise._verified import Verdicts, Verified
 
 _CROWD = 20
 # How far the flagged share may move, as a part of itself, before the threshold is set again.
 _TOLERANCE = 0.1
+_TOP = 0.05
 _FLAG_NONE = Rule("cost", (1.0, 0.0))
 
 
@@ -27,28 +31,70 @@ _FLAG_NONE = Rule("cost", (1.0, 0.0))
 class Threshold:
     value: float
     rule: Rule  # One that flags the share that the saved model will: the user's, unless ties got in its way.
-    curve: Curve  # The held-out scores that it was set on.
+    calibration: Calibration  # From the same held-out scores.
     findings: list[Finding]
     moved_by_ties: bool
 
 
 def set_threshold(
-    search: ModelSearch, selection: Selection, blend: Blend, rule: Rule, text: str, rates: tuple[float, float]
+    search: ModelSearch, selection: Selection, blend: Blend, rule: Rule, text: str, rates: Rates | None
 ) -> Threshold:
     """`selection` has the held-out scores of `blend`, and `rule` is the user's `text`, as a share."""
-    y, weight, scores, met = search.criterion.y, search.criterion.weight, selection.scores, rule
-    curve = selection.unsampled.joined(y, scores) if selection.unsampled else Curve.of(y, scores, weight)
-    true = corrected_curve(curve, rates)
+    labels, scores, met = search.labels, selection.scores, rule
+    seen = selection.curve(labels, scores)
+    curve, flips = _with_flips(seen, labels.verdicts(scores), rates)
+    true = corrected_curve(curve, flips)
     threshold = choose_threshold(rule, true)
     tied = _as_saved(search, scores, blend) if search.validation.refit else scores
-    promised, given = (np.average(some > threshold, weights=weight) for some in (scores, tied))
+    promised, given = (np.average(some > threshold, weights=labels.weight) for some in (scores, tied))
     if abs(given - promised) > _TOLERANCE * min(promised, 1 - promised):
-        curve = Curve.of(y, tied, weight)
-        true = corrected_curve(curve, rates)
-        share = float(np.average(tied > choose_threshold(rule, true), weights=weight))
+        seen = Curve.of(labels.given_y, tied, labels.weight)
+        curve, flips = _with_flips(seen, labels.verdicts(tied), rates)
+        true = corrected_curve(curve, flips)
+        share = float(np.average(tied > choose_threshold(rule, true), weights=labels.weight))
         met = Rule("top", share) if share else _FLAG_NONE
         threshold = choose_threshold(met, true)
-    return Threshold(threshold, met, curve, threshold_findings(rule, true, text), met is not rule)
+    calibration, findings = calibrate_curve(curve, flips), threshold_findings(rule, true, text)
+    if rates and (curve is not seen or any(rates.applied)):
+        findings += _on_correcting(seen, rule, rates, _outcome(curve, flips, rule))
+    return Threshold(threshold, met, calibration, findings, met is not rule)
+
+
+def _with_flips(
+    curve: Curve, verdicts: Verdicts | None, rates: Rates | None
+) -> tuple[Curve, tuple[float, float]]:
+    """The curve, corrected by its verified rows if the rates go by those; and the flips left in it."""
+    if rates and rates.by_row and verdicts is not None:
+        true = Verified(verdicts, curve).true_curve
+        return (true if min(true.positives, true.negatives) > 0 else curve), NO_NOISE
+    return curve, rates.trusted if rates else NO_NOISE
+
+
+def _outcome(curve: Curve, flips: tuple[float, float], rule: Rule) -> tuple[float, float]:
+    """The mean probability at the top of the list, and the share that the rule flags."""
+    mass = curve.pos + curve.neg
+    top = slice(1 + int(np.searchsorted(np.cumsum(mass), _TOP * curve.total)))
+    flagged = mass[: curve.cut(choose_threshold(rule, corrected_curve(curve, flips)))].sum() / curve.total
+    return float(np.average(calibrate_curve(curve, flips)(curve.scores[top]), weights=mass[top])), flagged
+
+
+def _on_correcting(seen: Curve, rule: Rule, rates: Rates, saved: tuple[float, float]) -> list[Finding]:
+    def change(before: tuple[float, float], after: tuple[float, float]) -> str:
+        return (
+            f"the mean probability of the top {_TOP:.0%} of rows from {before[0]:.2f} to {after[0]:.2f}, "
+            f"and the share that the threshold flags from {before[1]:.1%} to {after[1]:.1%}."
+        )
+
+    messages = []
+    if rates.by_row or any(rates.trusted):
+        messages.append(f"Allowing for wrong labels took {change(_outcome(seen, NO_NOISE, rule), saved)}")
+    if any(finding.code == "noise-unproven" for finding in rates.findings):
+        tau_pos, tau_neg = rates
+        real = change(saved, _outcome(seen, (tau_pos, tau_neg), rule))
+        messages.append(
+            f"Were the unproven rates real, --noise {tau_pos:.3g},{tau_neg:.3g} would take {real}"
+        )
+    return [Finding.info("noise-effect", message) for message in messages]
 
 
 def _as_saved(search: ModelSearch, scores: Array, blend: Blend) -> Array:

@@ -6,6 +6,7 @@ mean of  ln(1 + eˢ) − y · s  +  (alpha / 2) · ‖w‖²      in scaled colu
 import numpy as np
 
 from metricfit._errors import InputError
+from metricfit._objectives.flips import Flips
 from metricfit._solvers.linalg.scaled import ScaledMatrix
 from metricfit._solvers.optimise.lbfgs import Curvature, Descent
 from metricfit._solvers.result import LinearFit
@@ -22,10 +23,12 @@ def fit_logistic(
     *,
     alpha: float | str = "auto",
     start: LinearFit | None = None,
+    flips: Flips | None = None,
 ) -> LinearFit:
     """Fit dense or CSR rows. `y` may be any real numbers, as the unbiased loss for noisy labels needs.
 
     `start` is an earlier fit on the same columns, such as another fold's; it only saves time.
+    With `flips`, the likelihood allows for them, and `y` must be boolean.
     """
     target = np.asarray(y, dtype=np.float64)
     mass = np.full(len(target), 1 / max(len(target), 1)) if weight is None else weight / (weight.sum() or 1)
@@ -37,10 +40,13 @@ def fit_logistic(
     matrix = ScaledMatrix(X, mass * (hard / share + (1 - hard) / (1 - share)) / 2)
 
     def loss(scores: Array) -> tuple[float, Array]:
+        if flips:
+            return float(mass @ flips.loss(scores, y)), flips.derivatives(scores, y, mass)[0]
         small = np.exp(-np.abs(scores))
         value = mass @ (np.maximum(scores, 0) + np.log1p(small) - target * scores)
         return float(value), mass * (np.where(scores > 0, 1, small) / (1 + small) - target)
 
+    base = flips.base_rate(y, mass) if flips else base
     w, intercept = matrix.scaled(start) if start else (np.zeros(matrix.d), np.log(base / (1 - base)))
     descent = Descent(matrix, loss, w, intercept)
     automatic = isinstance(alpha, str)
@@ -53,7 +59,7 @@ def fit_logistic(
         if moved > 0.2:  # The mean square change of the scores, since the Hessian was estimated.
             anchor = descent.scores
             small = np.exp(-np.abs(anchor).clip(max=30))
-            h = mass * small / (1 + small) ** 2
+            h = flips.derivatives(anchor, y, mass)[1] if flips else mass * small / (1 + small) ** 2
             curvature = Curvature(matrix, h)
         settled = not automatic
         if automatic and (round_ or start):

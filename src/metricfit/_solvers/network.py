@@ -14,7 +14,7 @@ from metricfit._clock import check_time
 from metricfit._jit import kernel
 from metricfit._types import Array
 
-# From a batch's scores, labels and weights, and the number of the step, to the gradient in the scores.
+# From a batch's scores, row numbers and weights, and the step's number, to the gradient in the scores.
 BatchGradient = Callable[[Array, Array, Array, int], Array]
 
 WIDEST_TURNED = 400  # Past this many inputs, turning a layer's gradient costs more than the batch does.
@@ -129,8 +129,7 @@ def train_network(
     down = plan.batch - up
     positives = _draws(np.flatnonzero(y), weight[y], up, rng)
     negatives = _draws(np.flatnonzero(~y), weight[~y], down, rng)
-    labels = np.arange(plan.batch) < up
-    weights = np.where(labels, share / up, (1 - share) / down) / (4 * share * (1 - share))
+    weights = np.repeat([share / up, (1 - share) / down], [up, down]) / (4 * share * (1 - share))
 
     layers = [
         rng.standard_normal((inputs + 1, outputs), np.float32) / math.sqrt(inputs + 1)
@@ -144,11 +143,12 @@ def train_network(
 
     for step in range(1, plan.checkpoints[-1] + 1):
         check_time()
-        batch = X.take(np.concatenate([next(positives), next(negatives)]), axis=0)
+        drawn = np.concatenate([next(positives), next(negatives)])
+        batch = X.take(drawn, axis=0)
         batch += noise[rng.integers(_NOISE_ROWS) :][: plan.batch]
         trace: list[tuple[Array, Array]] = []
         scores = forward(layers, batch, trace).astype(float)
-        in_scores = gradient(scores, labels, weights, step).astype(np.float32)
+        in_scores = gradient(scores, drawn, weights, step).astype(np.float32)
         for optimiser, average, own in zip(optimisers, averages, backward(layers, batch, trace, in_scores)):
             optimiser.update(own, step, plan.decay)
             average += (_AVERAGING + 1) / (_AVERAGING + step) * (optimiser.layer - average)

@@ -51,6 +51,8 @@ class HeldOutSample(Summary):
             batch.group = mixed(batch.positions, self.seed)
         if roles.checked and batch.checked is None:
             batch.checked = np.full(batch.rows, -1, np.int8)
+        if roles.checked_chance and batch.chance is None:
+            batch.chance = np.ones(batch.rows)
         self.sample.update(LabelledRows.of(batch, self.encoding, self.seed, learn=False))
         if self.sample.overfull():
             self.finish()

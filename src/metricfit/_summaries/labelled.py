@@ -10,22 +10,22 @@ from metricfit._features.rows import Rows
 from metricfit._io.batch import Batch
 from metricfit._sampling import mixed, thin
 from metricfit._types import Array, State
+from metricfit.noise._verified import Verdicts
 
 FOLDS = 5
-# A verified label is too dear to leave out of the sample while other rows stay.
-CHECKED_PRIORITY = 1e-6
 
 
 @dataclass
 class LabelledRows:
     rows: Rows
-    y: Array  # bool
+    y: Array  # bool. Where a row was verified, the verdict.
     fold: Array  # uint8
     priority: Array  # Uniform in [0, 1). The sample keeps each class's lowest.
     weight: Array | None = None
     time: Array | None = None
     group: Array | None = None
-    checked: Array | None = None
+    given: Array | None = None  # int8: the label that a verdict replaced, or -1.
+    chance: Array | None = None  # As in `Batch`.
 
     @classmethod
     def of(cls, batch: Batch, encoding: Encoding, seed: int, *, learn: bool = True) -> "LabelledRows":
@@ -33,12 +33,14 @@ class LabelledRows:
         assert batch.y is not None
         bits = mixed(batch.positions, seed)
         priority = (bits >> np.uint64(11)) * 2.0**-53
+        y, given = batch.y, None
         if batch.checked is not None:
-            priority[batch.checked >= 0] *= CHECKED_PRIORITY
+            verified = batch.checked >= 0
+            y, given = np.where(verified, batch.checked, y), np.where(verified, y, np.int8(-1))
         dealt = bits if batch.group is None else mixed(batch.group, seed)
         fold = (dealt.astype(np.uint16) % FOLDS).astype(np.uint8)
-        roles = batch.weight, batch.time, batch.group, batch.checked
-        whole = cls(encoding.encode(batch, learn=learn), batch.y == 1, fold, priority, *roles)
+        roles = batch.weight, batch.time, batch.group, given, batch.chance
+        whole = cls(encoding.encode(batch, learn=learn), y == 1, fold, priority, *roles)
         counts = batch.y >= 0 if batch.weight is None else (batch.y >= 0) & (batch.weight > 0)
         return whole if counts.all() else whole[np.flatnonzero(counts)]
 
@@ -54,6 +56,35 @@ class LabelledRows:
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self._parts().values())
+
+    @property
+    def verified(self) -> Array:
+        return np.zeros(len(self), bool) if self.given is None else self.given >= 0
+
+    @property
+    def partly_verified(self) -> bool:
+        return bool(self.verified.any() and not self.verified.all())
+
+    @property
+    def given_y(self) -> Array:
+        """The labels as they came."""
+        return self.y if self.given is None else np.where(self.verified, self.given == 1, self.y)
+
+    @property
+    def strata(self) -> Array:
+        """0 for a negative and 1 for a positive, or 2 and 3 if verified."""
+        y = self.y.view(np.uint8)
+        return y if self.given is None else y + 2 * self.verified.view(np.uint8)
+
+    @property
+    def labels(self) -> "LabelledRows":
+        """The same rows without their features, which are dear to copy."""
+        return replace(self, rows=Rows(self.rows.numbers[:, :0], self.rows.codes[:, :0], None))
+
+    def verdicts(self, scores: Array) -> Verdicts | None:
+        if self.given is None:
+            return None
+        return Verdicts(self.given_y, self.y, scores, self.weight, self.chance)[self.verified]
 
     def counts(self) -> Array:
         """Negatives and positives."""

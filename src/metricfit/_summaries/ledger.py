@@ -20,6 +20,7 @@ from metricfit._errors import InputError
 from metricfit._execution.scan import Dataset, Piece, Scanned, scan
 from metricfit._files import PathLike
 from metricfit._findings import Finding
+from metricfit._io.schema import flag
 from metricfit._io.table import Part
 from metricfit._model import migrations
 from metricfit._model.archive import damaged, read_archive, write_archive
@@ -152,7 +153,7 @@ class Ledger:
             )
             raise InputError(
                 f"{self._folder}: the options have changed. This state was built with "
-                f"--{changed[0].replace('_', '-')} {then}, not {now}. Use the same, or a new --state folder."
+                f"{flag(changed[0])} {then}, not {now}. Use the same, or a new --state folder."
             )
         return summary
 

@@ -99,7 +99,7 @@ class RowsOnDisk:
             rows = Rows(
                 self.bins.of(block.rows.numbers), block.rows.codes.astype(np.uint16), block.rows.sparse
             )
-            self._waiting.append(replace(block, rows=rows, group=None, checked=None))
+            self._waiting.append(replace(block, rows=rows, group=None))
             if sum(part.nbytes for part in self._waiting) >= _BLOCK_BYTES:
                 self._flush()
             if self.held_out:

@@ -16,10 +16,12 @@ from metricfit.metrics._grouped import design_effects, unthinned
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._summary import ScoreSummary
-from metricfit.noise._rates import Rates, checked_rows, settle_curve
+from metricfit.noise._rates import Rates, settle_curve
+from metricfit.noise._verified import Verdicts
 
 _GROUPED_ROWS = 200_000
 _FEWEST_GROUPS = 200
+_VERDICT_BYTES, _FEWEST_VERDICTS, _VERDICT_SEED = 100, 50_000, 0xC4EC
 FEW_OF_A_CLASS = 100
 
 
@@ -62,14 +64,62 @@ class GroupSample:
                 self._shares[int(len(np.unique(joined[3])) < 2 * _FEWEST_GROUPS)] /= 2
 
 
+class VerdictSample:
+    """The verified rows, or if there are too many, a random share of them."""
+
+    def __init__(self, memory: int) -> None:
+        self._chunks: list[list[Array]] = []  # The columns of `Verdicts`, and a lot.
+        self._most, self._share = max(memory // _VERDICT_BYTES, _FEWEST_VERDICTS), 1.0
+        self._weighted = self._by_chance = False
+
+    def update(self, batch: Batch, scores: Array, rows: Array) -> None:
+        assert batch.y is not None and batch.checked is not None
+        self._weighted |= batch.weight is not None
+        self._by_chance |= batch.chance is not None
+        at = rows[batch.checked[rows] >= 0]
+        rest = (np.ones(len(at)) if own is None else own[at] for own in (batch.weight, batch.chance))
+        lots = mixed(batch.positions[at], _VERDICT_SEED) * 2.0**-64
+        self._keep([batch.y[at] == 1, batch.checked[at] == 1, scores[at], *rest, lots])
+
+    def merge(self, other: "VerdictSample") -> None:
+        self._weighted |= other._weighted
+        self._by_chance |= other._by_chance
+        self._share = min(self._share, other._share)
+        for chunk in other._chunks:
+            self._keep(chunk)
+
+    def verdicts(self) -> Verdicts | None:
+        """None if no batch had the column."""
+        if not self._chunks:
+            return None
+        given, truth, scores, weight, chance, lots = self._trimmed()
+        weights, chances = (
+            weight if self._weighted else None,
+            chance * self._share if self._by_chance else None,
+        )
+        return Verdicts(given, truth, scores, weights, chances)[np.argsort(lots)]
+
+    def _keep(self, chunk: list[Array]) -> None:
+        self._chunks.append(chunk)
+        if len(self._chunks) > 100 or sum(len(held[0]) for held in self._chunks) > 2 * self._most:
+            self._trimmed()
+
+    def _trimmed(self) -> list[Array]:
+        joined = [np.concatenate(parts) for parts in zip(*self._chunks)]
+        while np.count_nonzero(kept := joined[-1] <= self._share) > self._most:
+            self._share /= 2
+        self._chunks = [[column[kept] for column in joined]]
+        return self._chunks[0]
+
+
 class ScoredRows:
-    """The scores by label, the same for the checked rows, and a sample of the groups."""
+    """The scores by label, the verified rows, and a sample of the groups."""
 
     def __init__(self, memory: int) -> None:
         self.scores = ScoreSummary(memory // 2)
         self.groups = GroupSample()
-        self._verified = [ScoreSummary(memory // 8), ScoreSummary(memory // 8)]
-        self.has_checked = self.weighted = False
+        self._verdicts = VerdictSample(memory // 4)
+        self.weighted = False
         self.unscored = 0
 
     def update(self, batch: Batch, scores: Array) -> None:
@@ -84,21 +134,18 @@ class ScoredRows:
         if batch.group is not None:
             self.groups.update(*rows, batch.group[at], batch.positions[at])
         if batch.checked is not None:
-            self.has_checked = True
-            for summary, verified in zip(self._verified, checked_rows(*rows, batch.checked[at])):
-                summary.update(*verified)
+            self._verdicts.update(batch, scores, at)
 
     def merge(self, other: "ScoredRows") -> None:
-        for ours, theirs in zip([self.scores, *self._verified], [other.scores, *other._verified]):
-            ours.merge(theirs)
+        self.scores.merge(other.scores)
+        self._verdicts.merge(other._verdicts)
         self.groups.merge(other.groups)
-        self.has_checked |= other.has_checked
         self.weighted |= other.weighted
         self.unscored += other.unscored
 
     def rates(self, spec: Any, curve: Curve) -> Rates:
         """The flip rates for `curve`, which is that of `self.scores`."""
-        return settle_curve(spec, curve, [summary.curve() for summary in self._verified if self.has_checked])
+        return settle_curve(spec, curve, self._verdicts.verdicts())
 
     def counts(self, positive_label: Label) -> Counts:
         """The keys that open every result."""

@@ -26,7 +26,7 @@ from metricfit._types import Array, State
 FEWEST_OF_A_CLASS = 2
 # A row's label, fold and priority, and a weight that undoes the sampling.
 _ROW_OVERHEAD = 18
-_ROLE_BYTES = {"weight": 8, "time": 8, "group": 8, "checked": 1}
+_ROLE_BYTES = {"weight": 8, "time": 8, "group": 8, "checked": 1, "checked_chance": 8}
 
 
 @kernel

@@ -17,7 +17,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from metricfit._objectives.boosting import Derivatives
+from metricfit._objectives.boosting import Derivatives, through
+from metricfit._objectives.flips import Flips
 from metricfit._trees.bins import BinnedMatrix
 from metricfit._trees.forest import Forest
 from metricfit._trees.layout import read_lightgbm
@@ -124,6 +125,7 @@ class TreeRows:
     start: Array | None = None  # The scores so far. By default, the booster begins with the base rate.
     # The usual weight of a negative and of a positive, if that is not their mean among these rows.
     usual: Array | None = None
+    flips: Flips | None = None  # To train through.
 
 
 @dataclass
@@ -183,8 +185,8 @@ class _LightGBM:
             self._text = ctypes.create_string_buffer(2 * needed.value)
 
 
-def log_odds(y: Array, weight: Array | None) -> float:
-    share = np.clip(np.average(y, weights=weight), 1e-15, 1 - 1e-15)
+def log_odds(y: Array, weight: Array | None, flips: Flips | None = None) -> float:
+    share = np.clip(flips.base_rate(y, weight) if flips else np.average(y, weights=weight), 1e-15, 1 - 1e-15)
     return float(np.log(share / (1 - share)))
 
 
@@ -193,13 +195,14 @@ def boosting(
     settings: Mapping[str, object], given: TreeRows, objective: Derivatives | None = None
 ) -> Iterator[Booster]:
     """LightGBM's booster for these rows, by default with log loss. It is freed on leaving."""
+    objective = through(given.flips, objective) if given.flips else objective
     settings = {**settings, "objective": "binary" if objective is None else "none"}
     if len(given.categorical):
         settings["categorical_feature"] = ",".join(str(int(j)) for j in given.categorical)
     text = " ".join(f"{name}={value}" for name, value in settings.items()).encode()
     y, start, offset = given.y, given.start, 0.0
     if start is None and objective is not None:
-        start = np.full(len(y), offset := log_odds(y, given.weight))
+        start = np.full(len(y), offset := log_odds(y, given.weight, given.flips))
     with ExitStack() as stack:
         data = _dataset(given.X, text)
         stack.callback(_call, "DatasetFree", data)

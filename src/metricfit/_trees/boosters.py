@@ -79,6 +79,8 @@ def _within_class(rows: TreeRows) -> tuple[TreeRows, float]:
     if usual is None:
         usual = np.bincount(y, weight, minlength=2) / np.maximum(np.bincount(y, minlength=2), 1)
         usual[usual == 0] = 1.0
+    if rows.flips:  # Flips are no shift of the log odds, so both classes get the same factor.
+        usual = np.full(2, usual.min())
     within, shift = weight / usual[y.astype(int)], float(np.log(usual[1]) - np.log(usual[0]))
     plain = np.allclose(within, 1.0)
     return replace(

@@ -27,6 +27,7 @@ class Recipe:
     symmetric: bool = False  # Grown by `SymmetricBooster`, whose settings these then are.
     growing: bool = True  # Otherwise trees have their full size from the first round.
     objective: Derivatives | None = None  # None is log loss.
+    corrected: bool = False  # Whether it trains through the flips of its rows' labels.
     bags: int = 1  # It is the mean of so many models, each with a seed of its own.
     # While held-out rows gain, it goes on past `most_rounds` up to here, with longer steps and larger trees.
     last_rounds: int = 0

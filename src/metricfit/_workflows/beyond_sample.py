@@ -76,6 +76,8 @@ class BeyondSample:
         reaches = [reach for split in plan.splits if (reach := Reach() if split.apart else split.reach)]
         if self.source is None or self.scored.complete or len(reaches) < len(plan.splits):
             return None
+        if not self.scored.holds_every_verdict:  # The others would come with their verdicts for labels.
+            return None
         thin = is_thin(self.rule, self.training.scored.y[plan.tested], self.scored.mass)
         return Dropped(reaches, self.scored.cutoff) if thin else None
 

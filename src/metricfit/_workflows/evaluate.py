@@ -14,7 +14,7 @@ from metricfit._execution.scan import Dataset, Summary, scan
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.batch import Batch
-from metricfit._io.schema import Schema
+from metricfit._io.schema import Schema, flag
 from metricfit._io.tally import Tally
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
@@ -28,8 +28,8 @@ from metricfit._workflows.options import on_options
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule, threshold_findings
-from metricfit.noise._corrected import corrected_curve
-from metricfit.noise._rates import Rates, parse_rates
+from metricfit.noise._corrected import true_curve
+from metricfit.noise._rates import NO_NOISE, Rates, parse_rates
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -85,9 +85,15 @@ class _Evaluation(Summary):
 
     def update(self, batch: Batch) -> None:
         # A column that only the model's training named may be absent. One named now may not.
-        for role in ("weight", "group", "checked"):
-            if (name := getattr(self.options.roles, role)) is not None and getattr(batch, role) is None:
-                raise InputError(f"{batch.source}: there is no column {quote(name)} for --{role}.")
+        read = {
+            "weight": batch.weight,
+            "group": batch.group,
+            "checked": batch.checked,
+            "checked_chance": batch.chance,
+        }
+        for role, column in read.items():
+            if (name := getattr(self.options.roles, role)) is not None and column is None:
+                raise InputError(f"{batch.source}: there is no column {quote(name)} for {flag(role)}.")
         scores = self.predictor.score(batch, self.drift) if self.predictor else batch.scores
         assert scores is not None
         self.scored.update(batch, scores)
@@ -149,13 +155,13 @@ def _estimates(
     widen = scored.groups.widening(
         {key: m.as_share(curve.total) for key, m in by_key.items()}, threshold, seed
     )
-    found = estimates(by_key, curve, curve.decided(threshold), rates, seed=seed, widen=widen)
+    found = estimates(by_key, curve, threshold, rates, seed=seed, widen=widen)
     if isinstance(rule, str):
         return found
-    decided = as_on_new_rows(curve, threshold, rule, rates.applied if rates else (0.0, 0.0), seed)
+    decided = as_on_new_rows(curve, threshold, rule, rates.trusted if rates else NO_NOISE, seed)
     deciding = {key: measure for key, measure in by_key.items() if measure.needs_threshold}
     widen = {key: factor * _FITTED_WIDENING for key, factor in widen.items()}
-    later = estimates(deciding, curve, decided, rates, seed=seed, widen=widen)
+    later = estimates(deciding, curve, threshold, rates, decided=decided, seed=seed, widen=widen)
     own = intervals(found)
     for key, theirs in intervals(later).items():
         ours = own[key]
@@ -178,7 +184,7 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     findings += done.drift.findings() if done.drift else []
     rates = None if request.noise is None else scored.rates(request.noise, curve)
     findings += rates.findings if rates else []
-    true = corrected_curve(curve, rates.applied) if rates else curve
+    true = true_curve(curve, rates)
     rule: Rule | str
     if model and request.threshold is None:
         threshold, rule = model.predictor.threshold, model.result["threshold_rule"]

@@ -63,7 +63,8 @@ def fit(
     time_limit
         Seconds, or a length such as "90s" or "10min". The best model found by then is kept.
     noise
-        "auto", or the rates at which true positives and true negatives carry the wrong label.
+        "auto", or the rates at which true positives and true negatives carry the wrong label. Training, the
+        threshold and the probabilities then allow for them.
     threshold
         A rule such as "top=2%", "fpr=1%", "precision=0.9", "recall=0.8" or "cost=1:20".
     validation
@@ -77,7 +78,8 @@ def fit(
         Where to write the HTML report and the model file. Both are checked before training starts.
     **options
         The other flags of the command line: `positive`, `id`, `ignore`, `weight`, `group`, `time`,
-        `checked`, `memory`, `threads`, `seed`, `scheduler`, and those that say how a file is written.
+        `checked`, `checked_chance`, `memory`, `threads`, `seed`, `scheduler`, and those that say how a file
+        is written.
 
     Examples
     --------

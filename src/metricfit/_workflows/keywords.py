@@ -22,6 +22,7 @@ class DataKeywords(TypedDict, total=False):
     group: Column | None
     time: Column | None
     checked: Column | None
+    checked_chance: Column | None
     format: str | None
     sep: str | None
     encoding: str | None

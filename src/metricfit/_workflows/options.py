@@ -4,11 +4,11 @@ from metricfit._errors import listed, quote
 from metricfit._execution.scan import Dataset
 from metricfit._findings import Finding
 from metricfit._io.names import Finder, loose
-from metricfit._io.schema import Schema
+from metricfit._io.schema import ROLE_NAMES, Schema, flag
 
 # By command, the options for columns that it takes and does not use.
 _IDLE = {
-    "predict": ("target", "positive", "ignore", "weight", "group", "time", "checked", "scores", "types"),
+    "predict": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "id"), "types"),
     "evaluate": ("id", "ignore", "time", "types"),
 }
 # The formats that each option is for.
@@ -36,7 +36,7 @@ def on_options(
     idle |= {name: "the data is in another format" for name in given if not formats & _FOR[name]}
     if read.date_order and not schema.plan.dates and not roles.time:
         idle["date_order"] = "no column is read as dates"
-    messages = [f"--{name.replace('_', '-')} had no effect: {why}." for name, why in idle.items()]
+    messages = [f"{flag(name)} had no effect: {why}." for name, why in idle.items()]
     known = Finder(list(dict.fromkeys([*schema.needed, *schema.plan.order])), "--missing")
     if unplaced := [word for word in known.sort_missing(read.missing)[0] if "=" in word[1:]]:
         messages.append(

@@ -4,8 +4,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from metricfit._clock import OutOfTime, check_time, within
 from metricfit._execution.scan import Dataset
 from metricfit._families.registry import Candidates
@@ -26,24 +24,21 @@ from metricfit._selection.checks.probe import Probe
 from metricfit._selection.checks.trend import on_backtest
 from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_on_what
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
-from metricfit._selection.search import NO_NOISE, ModelSearch, Selection
+from metricfit._selection.label_noise import learn_noise
+from metricfit._selection.search import ModelSearch, Selection
 from metricfit._selection.splits import Validation, assign_folds, plan_own_rows, plan_validation
 from metricfit._selection.thresholds import set_threshold
 from metricfit._selection.timeline import Timeline, find_timeline
 from metricfit._selection.windows import plan_backtest
 from metricfit._summaries.held_out import HeldOutSample
 from metricfit._summaries.passes import Rescan
-from metricfit._summaries.sample import TableSample
 from metricfit._summaries.table import TableSummary
-from metricfit._types import Array
 from metricfit._workflows.beyond_sample import BeyondSample, short_of_disk
 from metricfit._workflows.first_pass import prepare, summarise, way_back
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.options import on_options
-from metricfit.metrics._calibration import calibrate_curve
-from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC
-from metricfit.noise._rates import Rates, checked_curves, settle_curve
+from metricfit.noise._rates import Rates, settle_curve
 
 _PROFILE_ROWS = 10_000
 
@@ -79,6 +74,9 @@ def _train(
     again = way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
     training = prepare(summary, folds, goal.measure, dataset.options, again)
     training.held_out = own.sample.weighted_rows() if own else None
+    if goal.noise is not None:
+        with within(goal.limit.for_training):
+            training.noise = learn_noise(training, goal.noise, goal.families)
     candidates = goal.families.propose(training)
     plan = _plan(training, candidates, goal, delay)
     beyond = BeyondSample(training, rule, summary.sample, training.rescan)
@@ -90,13 +88,12 @@ def _train(
         beyond.put_on_disk(candidates, plan, files)
         search = ModelSearch(training, candidates, plan)
         try:
-            blend, selection, chosen_for, rates = _settle(search, beyond, goal)
+            blend, selection = _settle(search, beyond)
         except OutOfTime:
             search.forgo_refit()
-            blend, selection, chosen_for, rates = _settle(search, beyond, goal)
-    plan, applied = search.validation, rates.applied if rates else NO_NOISE
-    threshold = set_threshold(search, selection, blend, rule, goal.rule.text, applied)
-    calibration = calibrate_curve(threshold.curve, applied)
+            blend, selection = _settle(search, beyond)
+    plan, rates = search.validation, _rates(search, selection, goal)
+    threshold = set_threshold(search, selection, blend, rule, goal.rule.text, rates)
     held = HeldOut.of(search, selection, threshold, goal.measure)
     figures = estimate_figures(held, threshold, rates, refitted=plan.refit)
     backtest = window_results(held, plan.splits, line) if line and plan.is_backtest else []
@@ -116,7 +113,7 @@ def _train(
         *beyond.findings,
         *([short_of_disk("more than is free")] if summary.replay and not summary.replay.whole else []),
         *what_trained_on_what(summary, search.candidates, held, with_state=state is not None),
-        *search.findings(selection, chosen_for),
+        *search.findings(selection),
         *(rates.findings if rates else []),
         *threshold.findings,
         *diagnose(summary, training),
@@ -132,13 +129,15 @@ def _train(
         "threshold": threshold.value,
         "threshold_rule": goal.rule.text,
         "chosen": " + ".join(entry.candidate.name for entry in search.chosen(selection.choice)),
-        "candidates": search.describe(selection.choice, chosen_for),
+        "candidates": search.describe(selection.choice),
         "held_out": {"rows": int(held.counts.sum()), "positives": int(held.counts[1]), "method": plan.method},
         "backtest": backtest,
         "passes": 1 + (training.rescan.passes if training.rescan else 0),
         **reported(findings),
     }
-    predictor = Predictor(summary.encoding, blend, calibration, threshold.value, labels, _profile(summary))
+    predictor = Predictor(
+        summary.encoding, blend, threshold.calibration, threshold.value, labels, _profile(summary)
+    )
     return Trained(ModelFile(predictor, result), training, figures)
 
 
@@ -187,46 +186,33 @@ def _checks(
     ]
 
 
-def _settle(
-    search: ModelSearch, beyond: BeyondSample, goal: Goal
-) -> tuple[Blend, Selection, tuple[float, float], Rates | None]:
-    """The blend to save, and what `_select` gives, with held-out scores on that blend's scale."""
-    selection, chosen_for, rates = _select(search, beyond.scored, goal)
+def _settle(search: ModelSearch, beyond: BeyondSample) -> tuple[Blend, Selection]:
+    """The blend to save, and the selection, with held-out scores on that blend's scale."""
+    selection = search.select()
     blend = search.blend(selection.choice)
     selection = beyond.scores_too(search, selection)
     if search.validation.is_backtest and search.validation.refit:
         selection = carried_over(search, selection, blend)
-    return blend, selection, chosen_for, rates
+    return blend, selection
 
 
-def _select(
-    search: ModelSearch, sample: TableSample, goal: Goal
-) -> tuple[Selection, tuple[float, float], Rates | None]:
-    """The selection, the flip rates that it was made for, and those that its own scores then give."""
+def _rates(search: ModelSearch, selection: Selection, goal: Goal) -> Rates | None:
+    """The flip rates to report, from the scores that give the figures."""
     if goal.noise is None:
-        return search.select(NO_NOISE), NO_NOISE, None
-    y, weight, checked = search.criterion.y, search.criterion.weight, search.training.scored.checked
-
-    def rates_from(scores: Array) -> Rates:
-        verified = None
-        if checked is not None:
-            own_weight = sample.checked_weight()[search.tested]
-            verified = checked_curves(y, scores, own_weight, checked[search.tested])
-        return settle_curve(goal.noise, Curve.of(y, scores, weight), verified)
-
-    first = rates_from(search.scores(search.choose())).applied
-    selection = search.select(first)
-    return selection, first, rates_from(selection.honest)
+        return None
+    labels, scores = search.labels, selection.honest
+    return settle_curve(goal.noise, selection.curve(labels, scores), labels.verdicts(scores))
 
 
 def _counts(summary: TableSummary, positive_label: Label) -> Counts:
-    seen = summary.sample.seen
-    counts = Counts(rows=int(seen.sum()), positives=int(seen[1]), positive_label=positive_label)
+    sample = summary.sample
+    counts = Counts(
+        rows=int(sample.seen.sum()), positives=sample.given_positives, positive_label=positive_label
+    )
     return {**counts, "weighted": True} if summary.schema.roles.weight else counts
 
 
 def _profile(summary: TableSummary) -> Profile:
     """From rows drawn at one rate from both classes, as new rows will come."""
-    held = summary.sample.rows()
-    fair = np.flatnonzero(held.priority < summary.sample.cutoff.min())
+    held, fair = summary.sample.rows(), summary.sample.fair_rows()
     return Profile.learn(held.rows[fair[:: -(-len(fair) // _PROFILE_ROWS)]])

@@ -133,10 +133,10 @@ def formula(measure: Measure, curve: Curve, threshold: float = 0.0) -> Callable[
     return lambda groups: measure.definition.formula(groups, number, cut)
 
 
-def value(measure: Measure, curve: Curve, threshold: float = 0.0) -> float:
+def value(measure: Measure, curve: Curve, threshold: float = 0.0, *, clipped: bool = True) -> float:
     """The measure on a curve. A row is flagged if its score is above the threshold."""
     curve.require_both_classes(measure.key)
-    lowest, highest = measure.definition.limits
+    lowest, highest = measure.definition.limits if clipped else (-math.inf, math.inf)
     return min(highest, max(lowest, float(formula(measure, curve, threshold)(curve.groups))))
 
 

@@ -17,7 +17,7 @@ from metricfit.metrics._formulas import Groups, ratio
 from metricfit.metrics._measure import Measure
 
 DRAWS = 600
-_UNSEEN_ROWS = 0.7
+UNSEEN_ROWS = 0.7
 # Bins are narrow at the top of the list, where most measures look.
 _SHARES = np.concatenate([np.geomspace(1e-6, 0.1, 20, endpoint=False), np.linspace(0.1, 0.95, 15), [0.99]])
 
@@ -79,7 +79,7 @@ class Resampled:
         )
         pos = draw_masses(padded.pos, padded.pos_squares, widen, rng)
         neg = draw_masses(padded.neg, padded.neg_squares, widen, rng)
-        unseen = rng.standard_gamma(_UNSEEN_ROWS, (DRAWS, 2)) * curve.row_weights * widen**2
+        unseen = rng.standard_gamma(UNSEEN_ROWS, (DRAWS, 2)) * curve.row_weights * widen**2
         worst, best = Groups(pos.copy(), neg.copy(), merged), Groups(pos, neg, merged)
         worst.pos[:, -1], worst.neg[:, 0] = unseen.T
         best.pos[:, 0], best.neg[:, -1] = unseen.T

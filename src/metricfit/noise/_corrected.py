@@ -2,6 +2,7 @@
 
 A row labelled y (0 or 1) counts as u = (y − tau_neg) / (1 − tau_pos − tau_neg) of a positive, and 1 − u of
 a negative. Over the flips, the mean of u is the true label, so every count made from it is unbiased.
+Where flips may depend on the row, `Verified` takes its place, with the curve that the rates were settled on.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from metricfit.metrics._intervals import Estimate, Z, estimate, figure_at
 from metricfit.metrics._measure import Measure, formula, value
 from metricfit.metrics._resample import DRAWS, Resampled
 from metricfit.noise._rates import Rates, check_possible, rate_limits
+from metricfit.noise._verified import Verified
 
 
 def _unflipped(groups: Groups, tau_pos: Any, tau_neg: Any) -> Groups:
@@ -38,6 +40,23 @@ def corrected_curve(curve: Curve, rates: tuple[float, float]) -> Curve:
         for factor in (u**2, (1 - u) ** 2, u * (1 - u))
     )
     return Curve(curve.scores, true.pos, true.neg, pos_squares, neg_squares, curve.unit, own)
+
+
+def soft_curve(truth: Array, scores: Array, weight: Array | None) -> Curve:
+    """The curve of rows that each count as `truth` of a positive, such as their u."""
+    order = np.argsort(-scores)
+    scores, truth, mass = scores[order], truth[order], 1.0 if weight is None else weight[order]
+    starts = np.flatnonzero(np.r_[True, scores[1:] != scores[:-1]])
+    pos, neg = mass * truth, mass * (1 - truth)
+    sums = [np.add.reduceat(part, starts) for part in (pos, neg, pos * pos, neg * neg, pos * neg)]
+    return Curve(scores[starts], sums[0], sums[1], sums[2], sums[3], float(weight is None), sums[4])
+
+
+def true_curve(curve: Curve, rates: Rates | None) -> Curve:
+    """The curve that the rates were settled on, by true class, as far as that can be trusted."""
+    if rates and rates.by_row and rates.verified:
+        return rates.verified.true_curve
+    return corrected_curve(curve, rates.trusted) if rates else curve
 
 
 def corrected_where_possible(curve: Curve, rates: tuple[float, float]) -> Curve:
@@ -75,6 +94,36 @@ def _limits(
     return resampled.limits_around(exact, binned, draws, measure)
 
 
+def _by_row(
+    verified: Verified,
+    figure: Callable[[Curve], Callable[[Groups], Array]],
+    exact: float,
+    threshold: float | None,
+    seed: int,
+    widen: float,
+    measure: Measure | None = None,
+) -> Estimate:
+    """Each draw of the observed rows is corrected by a draw of the verified ones."""
+    curve, rng = verified.curve, np.random.default_rng([seed, 2])
+    resampled = Resampled.of(curve, threshold, seed, widen)
+    groups = np.searchsorted(-curve.scores, -resampled.curve.scores).clip(max=len(curve.scores) - 1)
+    negatives, positives = verified.bands
+
+    def corrected(seen: Groups, missed: Array, invented: Array) -> Array:
+        moved = (
+            seen.neg * missed[..., negatives.band_of(groups)]
+            - seen.pos * invented[..., positives.band_of(groups)]
+        )
+        return figure(resampled.curve)(Groups(seen.pos + moved, seen.neg - moved, seen.merged))
+
+    draws = [
+        corrected(seen, negatives.drawn_shares(rng, missed_in), positives.drawn_shares(rng, -1 - missed_in))
+        for seen, missed_in in ((resampled.worst, -1), (resampled.best, 0))
+    ]
+    binned = float(corrected(resampled.centre, negatives.wrong_shares, positives.wrong_shares))
+    return Estimate(exact, *resampled.limits_around(exact, binned, draws, measure))
+
+
 def _is_void(rates: Rates) -> bool:
     return rates.refused or rates.tau_pos.high == rates.tau_neg.high == 0
 
@@ -86,6 +135,16 @@ def corrected_estimate(
 
     Estimated rates may be nothing but class overlap, so their interval also holds the observed one.
     """
+    if rates.by_row and (verified := rates.verified):
+        if verified.whole:
+            return estimate(measure, verified.true_curve, threshold, seed=seed, widen=widen)
+        exact, cut = (
+            value(measure, verified.true_curve, threshold),
+            threshold if measure.needs_threshold else None,
+        )
+        return _by_row(
+            verified, lambda bins: formula(measure, bins, threshold), exact, cut, seed, widen, measure
+        )
     if _is_void(rates):
         return estimate(measure, curve, threshold, seed=seed, widen=widen)
     if measure.needs_threshold:
@@ -103,6 +162,18 @@ def corrected_figure_at(
     name: str, curve: Curve, rates: Rates, threshold: float, *, seed: int = 0, widen: float = 1.0
 ) -> Estimate:
     """`figure_at`, against the true labels."""
+    if rates.by_row and (verified := rates.verified):
+        true = figure_at(name, verified.true_curve, threshold, seed=seed, widen=widen)
+        if verified.whole:
+            return true
+        return _by_row(
+            verified,
+            lambda bins: partial(Groups.at_cut, name=name, cut=bins.cut(threshold)),
+            true.value,
+            threshold,
+            seed,
+            widen,
+        )
     observed = figure_at(name, curve, threshold, seed=seed, widen=widen)
     if _is_void(rates):
         return observed

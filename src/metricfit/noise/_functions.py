@@ -1,5 +1,7 @@
 """The public functions for wrong labels."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,22 @@ from metricfit.metrics._inputs import check_labels, check_rows, is_blank
 from metricfit.metrics._intervals import Estimate
 from metricfit.metrics._measure import parse_measure
 from metricfit.noise._corrected import corrected_estimate
-from metricfit.noise._rates import NO_SIGNAL, Rates, checked_curves, parse_rates, settle_curve
+from metricfit.noise._rates import NO_SIGNAL, Rates, parse_rates, settle_curve
 from metricfit.noise._suspects import Suspicion
+from metricfit.noise._verified import Verdicts
 
 _FLIP_STREAM = 0xF11B
 
 
-def _check_verified(checked: ArrayLike, rows: int, pos_label: Any) -> Array:
-    """Verified labels as 1 and 0, and -1 where there is none."""
+def _verdicts(
+    y: Array,
+    scores: Array,
+    weight: Array | None,
+    checked: ArrayLike,
+    chance: ArrayLike | None,
+    pos_label: Any,
+) -> Verdicts:
+    rows = len(y)
     labels = np.asarray(checked, dtype=object)
     if labels.shape != (rows,):
         raise InputError(
@@ -28,14 +38,29 @@ def _check_verified(checked: ArrayLike, rows: int, pos_label: Any) -> Array:
             "None where the label was not verified."
         )
     filled = np.array([not is_blank(label) for label in labels])
-    codes = np.full(rows, -1, np.int8)
+    truth = np.zeros(rows, bool)
     if filled.any():
-        codes[filled] = check_labels(labels[filled], pos_label, "checked")
-    return codes
+        truth[filled] = check_labels(labels[filled], pos_label, "checked")
+    return Verdicts(y, truth, scores, weight, None if chance is None else _check_chances(chance, filled))[
+        filled
+    ]
 
 
-def _settled(rates: Any, curve: Curve, verified: list[Curve] | None = None) -> Rates:
-    settled = rates if isinstance(rates, Rates) else settle_curve(rates, curve, verified)
+def _check_chances(chance: ArrayLike, filled: Array) -> Array:
+    chances = np.ones(len(filled))
+    with suppress(TypeError, ValueError, IndexError):
+        chances[filled] = np.asarray(chance, dtype=object)[filled]
+        if ((chances > 0) & (chances <= 1)).all():
+            return chances
+    raise InputError(
+        "checked_chance needs one entry per row: above 0 and up to 1, wherever checked has a label."
+    )
+
+
+def _settled(rates: Any, curve: Curve, verdicts: Verdicts | None = None) -> Rates:
+    settled = rates if isinstance(rates, Rates) else settle_curve(rates, curve, verdicts)
+    if settled.verified and not settled.verified.is_of(curve):
+        settled = replace(settled, by_row=False)  # Only the two rates carry over to other rows or scores.
     if settled.refused:
         reason = settled.notes[-1]
         if reason.startswith(NO_SIGNAL):
@@ -50,6 +75,7 @@ def estimate_rates(
     *,
     rates: Any = "auto",
     checked: ArrayLike | None = None,
+    checked_chance: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     pos_label: Any = None,
 ) -> Rates:
@@ -69,6 +95,8 @@ def estimate_rates(
     checked : array of shape (n_rows,), optional
         Verified labels for a random sample of the rows, and NaN or None elsewhere. They remove the doubt
         about overlap.
+    checked_chance : array of shape (n_rows,), optional
+        Each verified row's chance of being drawn, where those differ, as in a review queue.
     sample_weight : array of shape (n_rows,), optional
     pos_label : optional
 
@@ -91,10 +119,12 @@ def estimate_rates(
     [0.3, 0.1]
     """
     labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
-    verified = None
-    if checked is not None:
-        verified = checked_curves(labels, values, weight, _check_verified(checked, len(labels), pos_label))
-    return _settled(parse_rates(rates), Curve.of(labels, values, weight), verified)
+    if checked is None and checked_chance is not None:
+        raise InputError("checked_chance needs checked, the verified labels.")
+    verdicts = (
+        None if checked is None else _verdicts(labels, values, weight, checked, checked_chance, pos_label)
+    )
+    return _settled(parse_rates(rates), Curve.of(labels, values, weight), verdicts)
 
 
 def p_wrong(
@@ -120,8 +150,7 @@ def p_wrong(
     """
     labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
     curve = Curve.of(labels, values, weight)
-    suspicion = Suspicion.of(curve, _settled(rates, curve))
-    return suspicion.p_wrong(labels, suspicion.doubt(labels, values))
+    return Suspicion.of(curve, _settled(rates, curve)).at(labels, values)[0]
 
 
 def corrected(

@@ -10,21 +10,18 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._results import NoiseRates
-from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import running
-from metricfit.metrics._intervals import Estimate, Z, effective_rows, wilson
-from metricfit.metrics._measure import AUC, value
+from metricfit.metrics._intervals import Estimate, Z, effective_rows
 from metricfit.metrics._spelling import parse_number
+from metricfit.noise._tails import lead_over_chance, shown, tail_rates
+from metricfit.noise._verified import Verdicts, Verified
 
-# A tail is chosen by this upper confidence limit, in standard errors, of its share of contrary labels.
-_TAIL_Z = 3.0
-# Tails whose limits are within about this many standard errors of the best are averaged with it.
-_TAIL_BLUR = 0.35
-# Choosing the tail leaves its share a little uncertain beyond the binomial.
-_CHOSEN_Z = 2.3
-# How many standard errors above chance the scores must be, and how far flipped rows must stand out.
-_SIGNAL_Z = _CONTRADICTION_Z = 3.0
+# By how many standard errors flipped rows must stand out, to be heeded and to be reported.
+_HINT_Z, _CONTRADICTION_Z = 2.0, 3.0
+_MATTERS = 0.2  # Beside proven flips, fewer unproven ones than this share get no warning.
+# So many wrong labels give their rate to within about a third. A queue finds them sooner than a random draw.
+_WRONG_TO_SEE, _TO_VERIFY = 30, (200, 1000)
+NO_NOISE = (0.0, 0.0)
 _UNKNOWN = Estimate(0.0, 0.0, 1.0)
 _NAMES = ("tau_pos", "tau_neg")
 _CLASSES = ("positives", "negatives")
@@ -35,8 +32,8 @@ NO_SIGNAL = (
 )
 _UPPER_BOUND = Finding.warning(
     "noise-upper-bound",
-    "Overlapping classes look like wrong labels, so an estimated rate is an upper bound, and figures "
-    "corrected by it are optimistic limits. To settle it, verify a random sample of rows and pass --checked.",
+    "An estimated rate is an upper bound, and figures corrected by it are optimistic limits. "
+    "Only verified rows can settle it.",
 )
 _ASSUMPTION = Finding.info(
     "noise-assumption",
@@ -57,6 +54,11 @@ class Rates:
     source: str
     findings: list[Finding] = field(default_factory=list, repr=False, compare=False)
     refused: bool = field(default=False, repr=False)
+    unproven: tuple[bool, bool] = field(default=(False, False), repr=False)  # Which may be mere overlap.
+    verified: Verified | None = field(default=None, repr=False, compare=False)
+    by_row: bool = field(
+        default=False, repr=False
+    )  # Whether corrections follow `verified`, and not the two rates.
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.tau_pos.value, self.tau_neg.value))
@@ -70,14 +72,23 @@ class Rates:
     def applied(self) -> tuple[float, float]:
         """The rates to correct by: each shrunk towards 0 by its own uncertainty and by that of their sum."""
         if self.refused:
-            return 0.0, 0.0
-        variances = [((rate.high - rate.low) / (2 * Z)) ** 2 for rate in (self.tau_pos, self.tau_neg)]
+            return NO_NOISE
+        variances = [
+            ((rate.high - rate.value if unproven else (rate.high - rate.low) / 2) / Z) ** 2
+            for rate, unproven in zip((self.tau_pos, self.tau_neg), self.unproven)
+        ]
         kept = (1 - sum(self)) ** 2
         trust = kept / (kept + 4 * sum(variances))
         tau_pos, tau_neg = (
             trust * rate**3 / (rate**2 + variance) if variance else rate
             for rate, variance in zip(self, variances)
         )
+        return tau_pos, tau_neg
+
+    @property
+    def trusted(self) -> tuple[float, float]:
+        """Those of the `applied` rates that may change a model."""
+        tau_pos, tau_neg = (0.0 if unproven else rate for rate, unproven in zip(self.applied, self.unproven))
         return tau_pos, tau_neg
 
     def as_dict(self) -> NoiseRates:
@@ -142,84 +153,37 @@ def check_possible(rates: tuple[float | None, float | None], curve: Curve) -> No
             )
 
 
-def _weighted_share(share: float, rows: float, odds: float, z: float) -> Estimate:
-    """A share of rows and its Wilson limits, as shares of weight when those rows weigh `odds` times more."""
-    counted = share, *wilson(np.asarray(share), np.asarray(rows), z)
-    return Estimate(*(float(part * odds / (part * odds + 1 - part)) for part in counted))
+def _dependence(verified: Verified) -> list[float]:
+    """For each true class, by how many standard errors its wrongly labelled rows score above the others."""
+    curves = map(verified.of_class, (True, False))
+    return [lead_over_chance(curve) if min(curve.positives, curve.negatives) > 0 else 0.0 for curve in curves]
 
 
-def _tail_rate(contrary: Array, agreeing: Array, odds: float) -> Estimate:
-    """The share of contrary labels in the tail that bounds that share best.
-
-    The arrays are effective row counts by group, from the extreme inwards, and a contrary row weighs
-    `odds` times as much as an agreeing one. A short tail is pure but uncertain, and a long one certain
-    but mixed with the other class, so the lowest upper confidence limit balances the two. The very
-    lowest is partly luck, so tails that come close to it share the vote.
-    """
-    wrong, rows = running(contrary)[1:], running(contrary + agreeing)[1:]
-    lengths = np.unique(np.searchsorted(rows, np.geomspace(min(10.0, rows[-1]), rows[-1], 120)))
-    lengths = lengths.clip(max=len(rows) - 1)
-    shares, rows = (wrong[lengths] / rows[lengths]).clip(0, 1), rows[lengths]
-    limits = wilson(shares, rows, _TAIL_Z)[1]
-    best = limits.argmin()
-    error = max(limits[best] - shares[best], 1e-12) / _TAIL_Z
-    votes = rows * np.exp((limits[best] - limits) / (_TAIL_BLUR * error))
-    # Where the best tail has no contrary label at all, longer ones add nothing but overlap.
-    share = min(1.0, np.average(shares, weights=votes)) if shares[best] else 0.0
-    return _weighted_share(share, rows[best], odds, _CHOSEN_Z)
-
-
-def _lead_over_chance(curve: Curve) -> float:
-    """AUC's distance above 1/2 in standard errors, were labels and scores unrelated (Mann and Whitney)."""
-    positives, negatives = effective_rows(curve)
-    untied = 1 - float((((curve.pos + curve.neg) / curve.total) ** 3).sum())
-    variance = untied * (positives + negatives + 1) / (12 * positives * negatives)
-    return (value(AUC, curve) - 0.5) / math.sqrt(variance) if untied > 1e-12 else 0.0
-
-
-def _tail_rates(curve: Curve) -> tuple[Estimate, Estimate] | None:
-    """Upper bounds on the rates, or None if the scores carry no signal."""
-    if _lead_over_chance(curve) < _SIGNAL_Z:
-        return None
-    pos_weight, neg_weight = curve.row_weights
-    pos, neg = curve.pos / pos_weight, curve.neg / neg_weight
-    return _tail_rate(neg, pos, neg_weight / pos_weight), _tail_rate(
-        pos[::-1], neg[::-1], pos_weight / neg_weight
-    )
-
-
-def checked_rows(
-    y: Array, scores: Array, weight: Array | None, checked: Array
-) -> Iterator[tuple[Array, Array, Array | None]]:
-    """For the verified positives, then the negatives: which labels are wrong, the scores and the weights."""
-    for truth, rows in ((True, checked == 1), (False, checked == 0)):
-        yield y[rows] != truth, scores[rows], None if weight is None else weight[rows]
-
-
-def checked_curves(y: Array, scores: Array, weight: Array | None, checked: Array) -> list[Curve]:
-    """A curve for each class of `checked_rows`, in which "positive" means wrongly labelled."""
-    return [Curve.of(*rows) for rows in checked_rows(y, scores, weight, checked)]
-
-
-def _counted_rate(verified: Curve) -> Estimate:
-    wrong, right = effective_rows(verified)
-    odds = verified.row_weights[0] / verified.row_weights[1]
-    return _weighted_share(wrong / (wrong + right), wrong + right, odds, Z)
-
-
-def _dependence(verified: Curve, rows: str) -> list[Finding]:
-    """Within a true class, flips that ignore the features are unrelated to the scores."""
-    if min(verified.positives, verified.negatives) <= 0:
-        return []
-    lead = _lead_over_chance(verified)
-    if abs(lead) < _CONTRADICTION_Z:
-        return []
-    message = (
+def _on_dependence(leads: list[float]) -> list[Finding]:
+    messages = (
         f"The checked rows contradict the assumption that wrong labels do not depend on the features: among "
         f"verified {rows}, those with a wrong label score {'higher' if lead > 0 else 'lower'} than the rest. "
-        "Corrected figures and chances may be biased. Trust figures measured on the checked rows."
+        "So corrections follow the checked rows score by score, and are only as sure as their number allows."
+        for rows, lead in zip(_CLASSES, leads)
+        if abs(lead) >= _CONTRADICTION_Z
     )
-    return [Finding.warning("noise-depends-on-row", message)]
+    return [Finding.warning("noise-depends-on-row", message) for message in messages]
+
+
+def _on_sampling(verified: Verified) -> list[Finding]:
+    drawn = "a random sample" if verified.verdicts.chance is None else "the draw that their chances describe"
+    if verified.chosen_by_score:
+        how = "some scores, or to wrong labels. So they settle no rate, and their figures describe only them"
+    elif verified.chosen_by_label:
+        how = "one label. The rates allow for that, if the rows with each label were drawn at random"
+    else:
+        return []
+    remedy = "Draw the rows with audit --review, work through them in order, and give --checked-chance."
+    return [
+        Finding.warning(
+            "checked-not-random", f"The checked rows are plainly not {drawn}: they lean to {how}. {remedy}"
+        )
+    ]
 
 
 def _contradiction(side: int, given: float, tail: Estimate | None, counted: Estimate | None) -> list[Finding]:
@@ -238,55 +202,98 @@ def _contradiction(side: int, given: float, tail: Estimate | None, counted: Esti
 
 
 def _settle_one(
-    side: int, given: float | None, tail: Estimate | None, verified: Curve | None
+    side: int, given: float | None, tail: Estimate | None, verified: Verified | None, by_row: bool
 ) -> tuple[Estimate | None, str, list[Finding]]:
-    """One rate and its source, from the best evidence there is."""
-    counted, findings = None, []
-    if verified is not None and verified.total > 0:
-        counted, findings = _counted_rate(verified), _dependence(verified, _CLASSES[side])
+    """One rate and its source, from the best evidence there is. If flips go `by_row`, tails bound nothing."""
+    counted, bound = None, None if by_row else tail
+    if verified and verified.bands[side].covered and (verified.verdicts.truth != side).any():
+        counted = verified.rate(not side)
     if given is not None:
-        return Estimate(given, given, given), "given", findings + _contradiction(side, given, tail, counted)
+        return Estimate(given, given, given), "given", _contradiction(side, given, bound, counted)
     if counted is None:
-        unsettled = f"The checked rows hold no true {_CLASSES[side]}, so they cannot settle {_NAMES[side]}."
+        unsettled = (
+            f"The checked rows lack true {_CLASSES[side]}, or rows labelled {_CLASSES[1 - side][:-1]}, "
+            f"so they cannot settle {_NAMES[side]}."
+        )
         return tail, "estimated", [] if verified is None else [Finding.warning("noise-unsettled", unsettled)]
-    if tail is not None and counted.low <= tail.high < counted.high:
+    if bound is not None and counted.low <= bound.high < counted.high:
         # The tail's bound holds whatever the overlap, and with few checked rows it is the tighter one.
-        counted = Estimate(max(counted.low, min(counted.value, tail.value)), counted.low, tail.high)
-    return counted, "checked", findings
+        counted = Estimate(max(counted.low, min(counted.value, bound.value)), counted.low, bound.high)
+    return counted, "checked", []
 
 
-def settle_curve(spec: Any, curve: Curve, verified: list[Curve] | None = None) -> Rates:
-    """Settle the rates for a curve of observed labels. `verified` comes from `checked_curves`."""
+def _goes_by_row(verified: Verified, leads: list[float], given: bool) -> bool:
+    """Correcting by the verified rows is always unbiased. Two rates are steadier, where they will do."""
+    if not all(bands.covered for bands in verified.bands):
+        return False
+    hinted = verified.verdicts.chance is not None or max(map(abs, leads)) >= _HINT_Z
+    return verified.share >= 0.5 or max(map(abs, leads)) >= _CONTRADICTION_Z or (hinted and not given)
+
+
+def _doubted(rates: Rates, estimated: list[bool], curve: Curve) -> Rates:
+    """The rates, with each estimate that could be mere overlap marked, and its range taken down to 0."""
+    tau_pos, tau_neg = rates
+    unproven = [
+        own and rate > 0 and not seen
+        for own, rate, seen in zip(estimated, rates, shown(curve, (tau_pos, tau_neg)))
+    ]
+    positives = (curve.positives / curve.total - tau_neg) / (1 - tau_pos - tau_neg)
+    wrong = np.array([tau_pos * positives, tau_neg * (1 - positives)])
+    ranges = [
+        replace(rate, low=0.0) if own else rate for rate, own in zip((rates.tau_pos, rates.tau_neg), unproven)
+    ]
+    rates = replace(rates, tau_pos=ranges[0], tau_neg=ranges[1], unproven=(unproven[0], unproven[1]))
+    if wrong @ unproven <= _MATTERS * wrong.sum():
+        return rates
+    rows = min(
+        np.clip(_WRONG_TO_SEE / (wrong @ unproven), *_TO_VERIFY).round(-2),
+        math.ceil(sum(effective_rows(curve))),
+    )
+    spans = (
+        f"from 0 to {rate.high:.1%} of the true {_CLASSES[side]} may be labelled {_CLASSES[1 - side][:-1]}"
+        for side, rate in enumerate(ranges)
+        if unproven[side]
+    )
+    message = (
+        "These rows cannot tell wrong labels from classes that overlap, or from outcomes that the columns "
+        f"do not foresee: {', and '.join(spans)}. So training, probabilities and thresholds make no "
+        f"allowance for that. To settle it, verify about {rows:,.0f} rows from "
+        f"audit --review {rows:.0f}, and pass --checked."
+    )
+    return replace(rates, findings=[Finding.warning("noise-unproven", message), *rates.findings])
+
+
+def settle_curve(spec: Any, curve: Curve, verdicts: Verdicts | None = None) -> Rates:
+    """Settle the rates for a curve of given labels, some of whose rows may have `verdicts`."""
     given = parse_rates(spec)
     curve.require_both_classes("Correcting for wrong labels")
     check_possible(given, curve)
-    tails = _tail_rates(curve)
+    tails, verified = tail_rates(curve), None if verdicts is None else Verified(verdicts, curve)
+    findings = _on_sampling(verified) if verified and not verified.whole else []
+    fair = None if findings and verified and verified.chosen_by_score else verified
+    leads = _dependence(fair) if fair else []
+    by_row = fair is not None and _goes_by_row(fair, leads, None not in given)
     (tau_pos, tau_neg), sources, (of_pos, of_neg) = zip(
-        *(
-            _settle_one(side, given[side], tails and tails[side], verified[side] if verified else None)
-            for side in (0, 1)
-        )
+        *(_settle_one(side, given[side], tails and tails[side], fair, by_row) for side in (0, 1))
     )
     source = next(name for name in ("estimated", "checked", "given") if name in sources)
-    rates = Rates(tau_pos or _UNKNOWN, tau_neg or _UNKNOWN, source, of_pos + of_neg)
+    findings += _on_dependence(leads) * (by_row and fair is not None and not fair.whole) + of_pos + of_neg
+    rates = Rates(tau_pos or _UNKNOWN, tau_neg or _UNKNOWN, source, findings, verified=verified)
     if tau_pos is None or tau_neg is None:
         refusal = f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or pass --checked."
+    elif by_row and fair and fair.whole:
+        return replace(rates, by_row=True)
     elif any(rate >= limit * (1 - 1e-9) for rate, limit in zip(rates, rate_limits(curve))):
         refusal = (
             f"Rates of {tau_pos.value:.3g} and {tau_neg.value:.3g} would leave no true row of one class, so "
             "nothing was corrected. Check more rows, and choose them at random."
         )
     else:
-        caveats = [_UPPER_BOUND] * (source == "estimated") + [_ASSUMPTION] * any(rates)
-        return replace(rates, findings=rates.findings + caveats)
-    return replace(
-        rates, findings=[*rates.findings, Finding.warning("noise-unsettled", refusal)], refused=True
-    )
-
-
-def settle_rates(
-    spec: Any, y: Array, scores: Array, weight: Array | None = None, checked: Array | None = None
-) -> Rates:
-    """Settle the rates from held-out scores. `checked` is 1, 0, or -1 for a row that nobody verified."""
-    verified = None if checked is None else checked_curves(y, scores, weight, checked)
-    return settle_curve(spec, Curve.of(y, scores, weight), verified)
+        caveats = [_UPPER_BOUND] * (source == "estimated") + [_ASSUMPTION] * (any(rates) and not by_row)
+        rates = replace(rates, findings=findings + caveats, by_row=by_row)
+        return (
+            _doubted(rates, [own == "estimated" for own in sources], curve)
+            if source == "estimated"
+            else rates
+        )
+    return replace(rates, findings=[*findings, Finding.warning("noise-unsettled", refusal)], refused=True)

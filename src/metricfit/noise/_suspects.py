@@ -10,40 +10,57 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import effective_rows
 from metricfit.noise._rates import Rates, rate_limits
 
+_FEWEST_TO_LEARN = 10  # Verified rows with one label, of either true class.
+_IF_UNPROVEN = 0.5  # An unproven rate is as likely to be overlap as to be real.
+
 
 @dataclass(frozen=True, eq=False)
 class Suspicion:
-    """Pr(true label positive) at each of the rising `scores`, and the rates that it assumes."""
+    """The chance that a label is wrong, at each of the rising `scores`: for a negative one, then a positive.
+
+    `doubts` are the chances of the other class from the score alone, without the label's own evidence.
+    """
 
     scores: Array
+    doubts: Array
     chances: Array
-    rates: tuple[float, float]
 
     @classmethod
     def of(cls, curve: Curve, rates: Rates) -> "Suspicion":
         """Calibrate on the log-odds of each score's rank, so that only the order of the scores matters."""
         # An estimate of exactly 0 would tie all the rows with one label, though its interval allows more.
         tau_pos, tau_neg = (
-            0.0 if rates.refused else max(rate.value, min(rate.high, limit) / 20)
+            0.0 if rates.refused else min(max(rate.value, min(rate.high, limit) / 20), limit * (1 - 1e-9))
             for rate, limit in zip((rates.tau_pos, rates.tau_neg), rate_limits(curve))
         )
         mass = curve.pos + curve.neg
         ranks = np.log(np.cumsum(mass[::-1])[::-1] - mass / 2) - np.log(np.cumsum(mass) - mass / 2)
-        chances = calibrate_curve(replace(curve, scores=ranks), (tau_pos, tau_neg))(ranks)
+        true = calibrate_curve(replace(curve, scores=ranks), (tau_pos, tau_neg))(ranks)
         # n rows of a class cannot show that it is certain to within much less than 1 / n.
         at_top, at_bottom = (0.5 / (rows + 2) for rows in effective_rows(curve))
-        chances = at_bottom + (1 - at_top - at_bottom) * chances
-        return cls(curve.scores[::-1].copy(), chances[::-1].copy(), (tau_pos, tau_neg))
+        true = at_bottom + (1 - at_top - at_bottom) * true
+        # Bayes' rule: the label came from the other class by a flip, or from its own without one.
+        doubts = np.array([true, 1 - true])
+        flipped = doubts * [[tau_pos], [tau_neg]]
+        chances = flipped / (flipped + doubts[::-1] * [[1 - tau_neg], [1 - tau_pos]])
+        chances *= np.where(rates.unproven, _IF_UNPROVEN, 1)[:, None]
+        if rates.by_row and (verified := rates.verified):
+            own_ranks = np.interp(verified.verdicts.scores, curve.scores[::-1], ranks[::-1])
+            for label in (0, 1):
+                rows = verified.verdicts.truth[verified.verdicts.given == label]
+                if np.bincount(rows, minlength=2).min() >= _FEWEST_TO_LEARN:
+                    learned = calibrate_curve(verified.of_label(bool(label), own_ranks))(ranks)
+                    chances[label] = 1 - learned if label else learned
+        return cls(curve.scores[::-1].copy(), doubts[:, ::-1].copy(), chances[:, ::-1].copy())
 
-    def doubt(self, y: Array, scores: Array) -> Array:
-        """From the score alone, the chance that a row's true class is not its label."""
-        order = np.argsort(scores)  # A search for sorted values stays within the processor's cache.
-        chance = np.empty(len(scores))
-        chance[order] = np.interp(scores[order], self.scores, self.chances)
-        return np.where(y, 1 - chance, chance)
-
-    def p_wrong(self, y: Array, doubt: Array) -> Array:
-        """Bayes' rule: the label came from the other class by a flip, or from its own without one."""
-        tau_pos, tau_neg = self.rates
-        flipped = doubt * np.where(y, tau_neg, tau_pos)
-        return flipped / (flipped + (1 - doubt) * np.where(y, 1 - tau_pos, 1 - tau_neg))
+    def at(self, y: Array, scores: Array) -> tuple[Array, Array]:
+        """Each row's chance of a wrong label, and its doubt."""
+        order, found = (
+            np.argsort(scores),
+            np.empty((2, len(scores))),
+        )  # A sorted search stays within the cache.
+        for label in (0, 1):
+            own = order[y[order] == label]
+            for row, values in zip(found, (self.chances, self.doubts)):
+                row[own] = np.interp(scores[own], self.scores, values[label])
+        return found[0], found[1]

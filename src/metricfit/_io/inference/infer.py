@@ -18,7 +18,7 @@ from metricfit._io.names import Finder
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part
 from metricfit._io.plan import LEFT_OUT, ReadingPlan
-from metricfit._io.schema import Roles, Schema
+from metricfit._io.schema import NUMERIC_ROLES, Roles, Schema, flag
 
 _NOTES = {
     "date": "Read as dates: {}.",
@@ -71,10 +71,10 @@ def _resolve(roles: Roles, finder: Finder, format: str) -> Roles:
             f"{finder.source}: name the column of labels with --target. The columns are "
             f"{listed(finder.names, 30)}."
         )
-    found = {role: finder.names[finder.find(name, f"--{role}")] for role, name in roles.columns.items()}
+    found = {role: finder.names[finder.find(name, flag(role))] for role, name in roles.columns.items()}
     for role, name in found.items():
         if role != "target" and name == found["target"]:
-            raise InputError(f"Column {quote(name)} cannot be both --target and --{role}.")
+            raise InputError(f"Column {quote(name)} cannot be both --target and {flag(role)}.")
     ignore = [
         finder.names[finder.find(name, "--ignore")]
         for entry in roles.ignore
@@ -196,7 +196,8 @@ def _with_rules(
     schema: Schema, prefix: Prefix, options: ReadOptions, declared: rules.Declared
 ) -> tuple[Schema, list[Finding]]:
     roles = schema.roles
-    numeric, dated = [*schema.numbers, *filter(None, (roles.weight, roles.scores))], list(schema.dates)
+    numeric = [*schema.numbers, *filter(None, map(roles.columns.get, NUMERIC_ROLES))]
+    dated = list(schema.dates)
     if roles.time is not None and roles.time not in dated:
         (dated if holds_dates(prefix.columns[roles.time], declared[roles.time]) else numeric).append(
             roles.time

@@ -9,6 +9,7 @@ from metricfit._execution.progress import advance
 from metricfit._execution.spill import Keyed, sort_on_disk
 from metricfit._io import arrow
 from metricfit._io.batch import Batch
+from metricfit._workflows.audit.queue import QUEUE_COLUMNS, Queue
 from metricfit.noise._suspects import Suspicion
 
 SHOWN = 50
@@ -20,9 +21,8 @@ _SURELY_RIGHT, _UNLABELLED = 2.0, 3.0
 class Ranking:
     """Gives rows their chance of a wrong label, sorts them by it, and keeps the first."""
 
-    def __init__(self, suspicion: Suspicion, id_name: str | None, memory: int) -> None:
-        self._suspicion, self._memory = suspicion, memory
-        self._id_name = f"{id_name}_id" if id_name in _OWN_COLUMNS else id_name
+    def __init__(self, suspicion: Suspicion, id_name: str | None, memory: int, queue: Queue | None) -> None:
+        self._suspicion, self._id_name, self._memory, self._queue = suspicion, id_name, memory, queue
         self._rows = self._bytes = self._kept_rows = 0
         self.kept: list[Keyed] = []
         self.expected_wrong = 0.0
@@ -45,8 +45,8 @@ class Ranking:
     def _keyed(self, batch: Batch) -> Keyed:
         assert batch.y is not None and batch.scores is not None
         y, blank = batch.y == 1, (batch.y < 0) | ~np.isfinite(batch.scores)
-        doubt = self._suspicion.doubt(y, np.where(blank, 0.0, batch.scores))
-        chance = self._suspicion.p_wrong(y, doubt)
+        chance, doubt = self._suspicion.at(y, np.where(blank, 0.0, batch.scores))
+        unsettled = ~blank if batch.checked is None else ~blank & (batch.checked < 0)
         # A label that the rates say cannot be wrong is still ranked by how far the score disagrees.
         key = np.where(chance > 0, -chance, 1 - doubt)
         if batch.checked is not None:
@@ -55,8 +55,20 @@ class Ranking:
             key = np.where(verified, np.where(wrong, -2.0, _SURELY_RIGHT), key)
         self.expected_wrong += float(chance[~blank].sum())
         columns = {"row": arrow.from_numpy(np.arange(batch.rows) + self._rows + 1)}
+        taken = {*_OWN_COLUMNS, *(QUEUE_COLUMNS if self._queue else ())}
         if self._id_name is not None and batch.ids is not None:
-            columns[self._id_name] = batch.ids
+            columns[_free(self._id_name, taken, "_id")] = batch.ids
+        for name, cells in batch.kept.items():
+            if name != self._id_name:
+                columns[_free(name, {*taken, *columns}, "_kept")] = cells
         columns |= {"label": batch.labels, "p_wrong": arrow.from_numpy(chance, blank)}
+        if self._queue:
+            self._queue.offer(Keyed(chance, columns), y, unsettled, self._rows)
         self._rows += batch.rows
         return Keyed(np.where(blank, _UNLABELLED, key), columns)
+
+
+def _free(name: str, taken: set[str], suffix: str) -> str:
+    while name in taken:
+        name += suffix
+    return name

@@ -1,30 +1,34 @@
 """Finding wrong labels: how many there are, and every row in order of suspicion."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from copy import deepcopy
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from metricfit._errors import InputError
+from metricfit._errors import InputError, quote
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._execution.spill import Keyed, Spool
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import raise_warnings, reported
-from metricfit._io import arrow
 from metricfit._io.batch import Batch
 from metricfit._io.formats.writer import open_writer
+from metricfit._io.schema import column_names
 from metricfit._report.content import Content
 from metricfit._results import AuditResult
+from metricfit._selection.estimates import on_checked_rows
 from metricfit._summaries.scores import ScoredRows
+from metricfit._workflows.audit.queue import Queue
 from metricfit._workflows.audit.ranking import SHOWN, Ranking
 from metricfit._workflows.audit.scoring import scored_batches
 from metricfit._workflows.keywords import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._workflows.options import on_options
 from metricfit.metrics._intervals import Estimate, estimate
 from metricfit.metrics._measure import AUC
-from metricfit.noise._corrected import corrected_curve, corrected_estimate
+from metricfit.noise._corrected import corrected_estimate, true_curve
 from metricfit.noise._rates import parse_rates
 from metricfit.noise._suspects import Suspicion
 
@@ -37,8 +41,10 @@ class Audit:
 
     __module__ = "metricfit"
 
-    def __init__(self, summary: AuditResult, blocks: list[Keyed], whole: bool) -> None:
-        self._summary, self._blocks, self._whole = summary, blocks, whole
+    def __init__(
+        self, summary: AuditResult, blocks: list[Keyed], whole: bool, queue: pa.Table | None
+    ) -> None:
+        self._summary, self._blocks, self._whole, self._queue = summary, blocks, whole, queue
 
     @property
     def summary(self) -> AuditResult:
@@ -57,8 +63,15 @@ class Audit:
 
     @property
     def suspects(self) -> list[dict[str, Any]]:
-        """The 50 most suspect rows: `row` (from 1), the ID if there is one, `label` and `p_wrong`."""
+        """The 50 most suspect rows: `row` (from 1), any ID and kept columns, `label` and `p_wrong`."""
         return self._table().slice(0, SHOWN).to_pylist()
+
+    @property
+    def queue(self) -> pa.Table:
+        """The rows that `review` drew, with their `chance` and an empty `verdict`."""
+        if self._queue is None:
+            raise InputError("No rows were drawn. Pass review= with the number of rows to verify.")
+        return self._queue
 
     def to_arrow(self) -> pa.Table:
         """Every row, most suspect first. The result's `to_pandas()` makes a frame of it."""
@@ -67,9 +80,8 @@ class Audit:
         return self._table()
 
     def _table(self) -> pa.Table:
-        names = list(self._blocks[0].columns)
-        columns = [arrow.concat([block.columns[name] for block in self._blocks]) for name in names]
-        return pa.Table.from_arrays(columns, names)
+        columns = Keyed.join(self._blocks).columns
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     def __repr__(self) -> str:
         rates = f"tau_pos {self.tau_pos.value:.3f}, tau_neg {self.tau_neg.value:.3f}"
@@ -88,6 +100,8 @@ def audit(
     target: Column | None = None,
     output: PathLike | None = None,
     noise: Noise | None = "auto",
+    review: int | None = None,
+    keep: Column | Sequence[Column] | None = None,
     report: PathLike | None = None,
     raw: bool = False,
     **options: "Unpack[TrainingKeywords]",
@@ -101,16 +115,21 @@ def audit(
     target : str
         The column of labels. LIBSVM files need none.
     output : path, optional
-        A CSV or Parquet file for every row, most suspect first.
+        A CSV or Parquet file for every row, most suspect first; or with `review`, for the queue.
     noise : "auto", "TAU_POS,TAU_NEG" or a pair, default "auto"
         Either rate may be "auto". "auto,0" says that positives were missed and none was invented.
+    review : int, optional
+        Draw this many rows to verify: mostly suspects, and some at random. Join their verdicts and chances to
+        the table, and pass those columns as `checked` and `checked_chance`.
+    keep : str or list of str, optional
+        Columns to copy to the output.
     report : path, optional
         An HTML report.
     raw : bool, default False
         Write text that a spreadsheet could take for a formula as it is.
     **options
         As on the command line. `scores` names a column of another model's held-out scores, to use in
-        place of out-of-fold ones. `checked` names a column of verified labels for a random sample.
+        place of out-of-fold ones. `checked` names a column of verified labels.
 
     Examples
     --------
@@ -122,10 +141,15 @@ def audit(
     1901
     """
     settings, given = DataOptions.of(target=target, **options), parse_rates(noise)
+    if review is not None and (isinstance(review, bool) or not isinstance(review, Integral) or review < 1):
+        raise InputError(f"--review must be a whole number of 1 or more, not {quote(review)}.")
     with open_dataset(data, settings) as dataset, ExitStack() as files:
         check_outputs([output, report], dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, raw=raw))
-        source, scored = scored_batches(dataset, files), ScoredRows(settings.memory // 2)
+        source, scored = (
+            scored_batches(dataset, given, column_names(keep), files),
+            ScoredRows(settings.memory // 2),
+        )
         waiting: Spool[Batch] = Spool(settings.memory // 8, files)
         for batch in source.batches:
             assert batch.scores is not None
@@ -135,18 +159,24 @@ def audit(
         curve = scored.scores.curve()
         curve.require_both_classes(f"{dataset.table.name}: audit")
         positive, rates = source.tally.label_pair(source.schema)[1], scored.rates(given, curve)
-        ranking = Ranking(Suspicion.of(curve, rates), source.schema.roles.id, settings.memory)
+        suspicion = Suspicion.of(curve, rates)
+        queue = Queue(int(review), curve, suspicion, rates.verified, settings.seed) if review else None
+        ranking = Ranking(suspicion, source.schema.roles.id, settings.memory, queue)
         for block in ranking.blocks(waiting.drain(), files):
-            if writer:
+            if writer and not queue:
                 writer.write(block.columns)
+        drawn = queue.table() if queue else None
+        if writer and drawn is not None:
+            writer.write({name: drawn[name].combine_chunks() for name in drawn.column_names})
 
     findings = (
         source.findings
         + source.tally.findings(source.schema)
         + scored.findings(curve, positive, learned=settings.roles.scores is None)
     )
-    findings += on_options(dataset, source.schema, "audit")
-    seed, widen = settings.seed, scored.groups.widening({AUC.key: AUC}, 0.0, settings.seed)[AUC.key]
+    findings += on_options(dataset, source.schema, "audit") + (queue.findings() if queue else [])
+    widening = scored.groups.widening({AUC.key: AUC}, 0.0, settings.seed)
+    seed, widen = settings.seed, widening[AUC.key]
     result: AuditResult = {
         **scored.counts(positive),
         **rates.as_dict(),
@@ -154,13 +184,15 @@ def audit(
         "metric": AUC.key,
         "metrics": {AUC.key: estimate(AUC, curve, seed=seed, widen=widen).as_dict()},
         "corrected": {AUC.key: corrected_estimate(AUC, curve, rates, seed=seed, widen=widen).as_dict()},
-        **reported(findings + rates.findings + (writer.findings if writer else [])),
+        **reported(rates.findings + findings + (writer.findings if writer else [])),
     }
-    found = Audit(result, ranking.kept, ranking.whole)
+    if rates.verified:
+        result["checked"] = on_checked_rows({AUC.key: AUC}, rates.verified, None, seed=seed, widen=widening)
+    found = Audit(result, ranking.kept, ranking.whole, drawn)
     if report is not None:
         from metricfit._report.html import write_report
 
-        true = corrected_curve(curve, rates.applied) if any(rates.applied) else None
+        true = None if (corrected := true_curve(curve, rates)) is curve else corrected
         write_report(
             Content("audit", result, dataset.table.name, AUC, curve, true, suspects=found.suspects), report
         )

@@ -1,0 +1,46 @@
+"""What training knows of its wrong labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metricfit._objectives.flips import Flips
+from metricfit._splits import Split
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._types import Array
+
+# However subtle a positive, its label is taken to keep this much of the truth.
+_LEAST_KEPT = 0.1
+
+
+def corrected_name(name: str) -> str:
+    """Of the candidate that trains through the flips."""
+    return f"corrected {name}"
+
+
+@dataclass(frozen=True)
+class LabelNoise:
+    """It is true if there are flips to train through."""
+
+    rates: tuple[float, float] = (0.0, 0.0)
+    # Where that varies, each row's chance of being missed were it positive, by a split's own verdicts.
+    misses: Callable[[LabelledRows, Split], Array] | None = None
+    # A verified row's weight grows by this over its chance. So what is added stands for all rows alike.
+    emphasis: float = 0.0
+
+    def __bool__(self) -> bool:
+        return any(self.rates) or self.misses is not None
+
+    def flips(self, rows: LabelledRows, split: Split) -> Flips:
+        (tau_pos, tau_neg), doubted = self.rates, ~rows.verified
+        if self.misses is None:
+            return Flips(doubted * tau_pos, doubted * tau_neg)
+        most = (1 - _LEAST_KEPT) * (1 - tau_neg)
+        return Flips(doubted * np.minimum(self.misses(rows, split), most), doubted * tau_neg)
+
+    def emphasised(self, rows: LabelledRows) -> LabelledRows:
+        if not self.emphasis:
+            return rows
+        factor = 1 + rows.verified * self.emphasis / (1 if rows.chance is None else rows.chance)
+        return replace(rows, weight=factor if rows.weight is None else factor * rows.weight)

@@ -1,0 +1,228 @@
+"""Verified rows, weighted to stand for all the rows.
+
+The rows with each label are cut into bands of scores. A verified row stands for itself, and for its part of
+the unverified rows of its band. So nothing here assumes that flips ignore the features.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._formulas import ratio, running
+from metricfit.metrics._intervals import Estimate
+from metricfit.metrics._resample import DRAWS, UNSEEN_ROWS, draw_masses
+
+# In verified rows. Bands double in size from the end where a label is most often wrong, up to a limit.
+_FIRST_BAND, _USUAL_BAND, _MOST_BANDS = 15, 30, 20
+# A sample is plainly not random if its scores or labels stray by this many errors, and by this much.
+_STRAY_KS, _STRAY_Z, _STRAY_SHARE = 2.2, 4.0, 0.1
+_UNFINISHED = 0.8
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Verified rows. Without `chance`, each is taken to have had the same chance of being drawn."""
+
+    given: Array  # bool, as is `truth`.
+    truth: Array
+    scores: Array
+    weight: Array | None = None
+    chance: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.given)
+
+    def __getitem__(self, index: Array) -> "Verdicts":
+        weight, chance = (None if part is None else part[index] for part in (self.weight, self.chance))
+        return Verdicts(self.given[index], self.truth[index], self.scores[index], weight, chance)
+
+    @property
+    def wrong(self) -> Array:
+        return self.given != self.truth
+
+    @property
+    def mass(self) -> Array:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+
+def _effective(weight: Array) -> float:
+    share = weight / weight.sum()
+    return float(1 / (share @ share))
+
+
+def _band_starts(groups: Array, from_top: bool) -> Array:
+    """The first tie group of each band, given those of the verified rows."""
+    count, ends, size = len(groups), [0], _FIRST_BAND
+    while ends[-1] + 2 * size <= count:
+        ends.append(ends[-1] + size)
+        size = min(2 * size, max(_USUAL_BAND, count // _MOST_BANDS))
+    ordered, inner = np.sort(groups), np.array(ends[1:], int)
+    starts = ordered[inner if from_top else count - inner]
+    return np.unique(np.append(0, starts[starts > ordered[:1].sum()]))
+
+
+class Bands:
+    """The rows with one label. `mass` has their weight in each of a curve's tie groups."""
+
+    def __init__(self, label: bool, mass: Array, rows: Verdicts, groups: Array, others: Array) -> None:
+        """`others` is the weight of unverified rows that each of `rows` stands for, up to a factor."""
+        self.label, self._mass, self._wrong = label, mass, rows.wrong
+        self._unverified = (mass - np.bincount(groups, rows.mass, len(mass))).clip(min=0)
+        self._known_wrong = np.bincount(groups, rows.mass * rows.wrong, len(mass))
+        self.whole = bool(self._unverified.sum() <= 1e-9 * mass.sum())
+        self.covered = self.whole or bool(others.any())
+        self._starts = _band_starts(groups[others > 0], from_top=not label)
+        self._band = self.band_of(groups)
+        others = (
+            others * ratio(np.add.reduceat(self._unverified, self._starts), self._sums(others))[self._band]
+        )
+        self.weight = rows.mass + others
+        order = np.argsort(groups, kind="stable")
+        self._others, self._others_wrong = running(others[order]), running((others * rows.wrong)[order])
+
+    def band_of(self, groups: Array) -> Array:
+        return np.searchsorted(self._starts, groups, side="right") - 1
+
+    def _sums(self, values: Array) -> Array:
+        return np.bincount(self._band, values, len(self._starts)).astype(float)
+
+    @cached_property
+    def wrong_mass(self) -> Array:
+        """By tie group. In order of score, each verified row speaks for the next of the unverified ones."""
+        unseen = np.diff(np.interp(running(self._unverified), self._others, self._others_wrong))
+        return np.minimum(self._known_wrong + unseen, self._mass)
+
+    @property
+    def masses(self) -> Array:
+        """By band, as are the shares."""
+        return np.add.reduceat(self._mass, self._starts)
+
+    @property
+    def wrong_shares(self) -> Array:
+        return ratio(self._sums(self.weight * self._wrong), self._sums(self.weight))
+
+    @property
+    def coarsest(self) -> int:
+        """The band in which a verified row stands for most."""
+        return int(self._row_weights.argmax())
+
+    @property
+    def _row_weights(self) -> Array:
+        return ratio(self._sums(self.weight**2), self._sums(self.weight))
+
+    def drawn_shares(self, rng: np.random.Generator, band: int, *, wrong: bool = True) -> Array:
+        """A Bayesian bootstrap of `wrong_shares`, with an unseen row in one band, as `Resampled` has."""
+        right, flipped = (
+            draw_masses(self._sums(self.weight * own), self._sums(self.weight**2 * own), 1.0, rng)
+            for own in (~self._wrong, self._wrong)
+        )
+        unseen = rng.standard_gamma(UNSEEN_ROWS, DRAWS) * self._row_weights[band]
+        (flipped if wrong else right)[:, band] += unseen
+        return ratio(flipped, flipped + right)
+
+
+class Verified:
+    """`curve` has all the rows under their given labels, and some of them have `verdicts`."""
+
+    def __init__(self, verdicts: Verdicts, curve: Curve) -> None:
+        self.verdicts, self.curve = verdicts[verdicts.mass > 0], curve
+        rows = self.verdicts
+        self._groups = np.searchsorted(-curve.scores, -rows.scores).clip(max=len(curve.scores) - 1)
+        self._drawn = rows.mass if rows.chance is None else rows.mass / rows.chance
+        others = self._drawn
+        if rows.chance is not None:
+            # A queue comes in random order, so one that is only partly done is a smaller draw.
+            done = self._drawn.sum() / curve.total
+            others = (self._drawn / (done if 0 < done < _UNFINISHED else 1) - rows.mass).clip(min=0)
+        self.bands = [
+            Bands(label, mass, rows[own], self._groups[own], others[own])
+            for label, mass, own in ((False, curve.neg, ~rows.given), (True, curve.pos, rows.given))
+        ]
+        self.weight = np.empty(len(rows))
+        self.weight[~rows.given], self.weight[rows.given] = (bands.weight for bands in self.bands)
+
+    def is_of(self, curve: Curve) -> bool:
+        return all(
+            np.array_equal(getattr(curve, name), getattr(self.curve, name))
+            for name in ("scores", "pos", "neg")
+        )
+
+    @property
+    def whole(self) -> bool:
+        """Whether every row was verified."""
+        return all(bands.whole for bands in self.bands)
+
+    @property
+    def share(self) -> float:
+        return float(self.verdicts.mass.sum() / self.curve.total)
+
+    @cached_property
+    def chosen_by_score(self) -> bool:
+        """Whether a label's scores stray from a random sample's (Kolmogorov), or every label is wrong."""
+        rows = self.verdicts
+        for mass, own in ((self.curve.neg, ~rows.given), (self.curve.pos, rows.given)):
+            if own.any():
+                drawn = np.bincount(self._groups[own], self._drawn[own], len(mass))
+                gap = np.abs(np.cumsum(drawn / drawn.sum() - mass / mass.sum())).max()
+                if gap > max(_STRAY_KS / _effective(self._drawn[own]) ** 0.5, _STRAY_SHARE):
+                    return True
+        return len(rows) >= _FIRST_BAND and bool(rows.wrong.all())
+
+    @property
+    def chosen_by_label(self) -> bool:
+        if not len(self.verdicts):
+            return False
+        usual = self.curve.positives / self.curve.total
+        found, rows = np.average(self.verdicts.given, weights=self._drawn), _effective(self._drawn)
+        gap = max(abs(found - usual) - 1 / rows, 0)  # One row of a rare label proves nothing.
+        return bool(
+            gap > max(_STRAY_Z * (usual * (1 - usual) / rows) ** 0.5, _STRAY_SHARE * min(usual, 1 - usual))
+        )
+
+    def of_class(self, truth: bool) -> Curve:
+        """The verified rows of one true class, on a curve in which "positive" means wrongly labelled."""
+        own = self.verdicts.truth == truth
+        return Curve.of(self.verdicts.wrong[own], self.verdicts.scores[own], self.weight[own])
+
+    def of_label(self, label: bool, scores: Array) -> Curve:
+        """Those with one given label, by their true class, and with other `scores` for all the verdicts."""
+        own = self.verdicts.given == label
+        return Curve.of(self.verdicts.truth[own], scores[own], self.weight[own])
+
+    @cached_property
+    def own_curve(self) -> Curve:
+        """The verified rows alone, by their true class. Weights undo any chances."""
+        rows = self.verdicts
+        return Curve.of(
+            rows.truth, rows.scores, rows.weight if rows.chance is None or self.whole else self.weight
+        )
+
+    @cached_property
+    def true_curve(self) -> Curve:
+        """All the rows by their true class. The squares say how few verified rows that rests on."""
+        if self.whole:
+            return self.own_curve
+        curve, moved = self.curve, self.bands[0].wrong_mass - self.bands[1].wrong_mass
+        pos, neg, each = curve.pos + moved, curve.neg - moved, curve.row_weights
+        wrong = self.weight[self.verdicts.wrong]
+        doubt = float(wrong @ wrong)
+        pos_weight, neg_weight = (own + doubt / max(mass.sum(), own) for own, mass in zip(each, (pos, neg)))
+        return replace(curve, pos=pos, neg=neg, pos_squares=pos * pos_weight, neg_squares=neg * neg_weight)
+
+    def rate(self, truth: bool) -> Estimate:
+        """The share of one true class that is wrongly labelled."""
+        flipped, own = self.bands if truth else self.bands[::-1]
+        rng = np.random.default_rng(0)
+        each = self.curve.row_weights[::-1]
+        masses = [draw_masses(b.masses, b.masses * each[b.label], 1.0, rng) for b in (flipped, own)]
+        right = (masses[1] * (1 - own.drawn_shares(rng, own.coarsest))).sum(axis=1)
+        limits = []
+        for wrong, level in ((False, 0.025), (True, 0.975)):
+            lost = (masses[0] * flipped.drawn_shares(rng, flipped.coarsest, wrong=wrong)).sum(axis=1)
+            limits.append(float(np.quantile(ratio(lost, lost + right), level)))
+        lost = flipped.wrong_mass.sum()
+        value = float(ratio(lost, lost + max(own.masses.sum() - own.wrong_mass.sum(), 0)))
+        return Estimate(value, min(limits[0], value), max(limits[1], value))
