@@ -87,32 +87,45 @@ def coverage(repeats: int = REPEATS) -> None:
 
 
 def three_ways(
-    frame: pd.DataFrame, labels: Array, truth: Array, test: pd.DataFrame, **options: object
-) -> list[Array]:
-    """Test scores from using the verdicts, from ignoring them, and from the verified rows alone."""
-    verified = np.random.default_rng(1).random(len(frame)) < VERIFIED_SHARE
-    both = frame.assign(target=labels, verdict=np.where(verified, truth, np.nan))
+    rows: pd.DataFrame, truth: Array, plainness: Array, test: pd.DataFrame, answers: Array
+) -> list[str]:
+    """Test AUC and F1 from using the verdicts, from ignoring them, and from the verified rows alone."""
+    labels = subtle_missed(truth == 1, plainness, np.random.default_rng(0)).astype(int)
+    verified = np.random.default_rng(1).random(len(rows)) < VERIFIED_SHARE
+    models = [
+        metricfit.fit(rows.assign(y=labels, v=np.where(verified, truth, np.nan)), target="y", checked="v"),
+        metricfit.fit(rows.assign(y=labels), target="y"),
+        metricfit.fit(rows.assign(y=truth)[verified], target="y"),
+    ]
+    margins = [model.decision_function(test) - model.threshold for model in models]
     return [
-        metricfit.fit(table, target="target", **roles, **options).decision_function(test)
-        for table, roles in (
-            (both, {"checked": "verdict"}),
-            (frame.assign(target=labels), {}),
-            (frame.assign(target=truth)[verified], {}),
-        )
+        f"{metrics.auc(answers, own):.4f}, {metrics.fbeta(answers, own, threshold=0):.3f}" for own in margins
     ]
 
 
 def subtle() -> None:
-    """A positive is as plain as logistic regression on the true labels finds it."""
+    """On public sets, a positive is as plain as a linear model of the true labels finds it."""
     header(["Set", "With the verdicts", "Ignoring them", "The verified rows alone"])
     for name in ("magic04", "letter", "ijcnn1", "covtype", "taiwan_default"):
         frame, y = data.labelled(name, 60_000)
         train, test = data.folds(y, 3)[0]
         rows, truth = frame.iloc[train[:MOST_ROWS]], y[train[:MOST_ROWS]]
-        plain = metricfit.fit(rows.assign(target=truth), target="target", model="linear")
-        labels = subtle_missed(truth == 1, plain.decision_function(rows), np.random.default_rng(0))
-        found = three_ways(rows, labels.astype(int), truth, frame.iloc[test])
-        row([name, *(metrics.auc(y[test], scores) for scores in found)])
+        plain = metricfit.fit(rows.assign(y=truth), target="y", model="linear").decision_function(rows)
+        row([name, *three_ways(rows, truth, plain, frame.iloc[test], y[test])])
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(4 * MOST_ROWS, 8))).add_prefix("x")
+    log_odds = frame.eval("3 * x0 + 2 * x1 + 1.5 * x2 * x3 + x4 - 4").to_numpy()
+    y, own, rest = (
+        (rng.logistic(size=len(frame)) < log_odds).astype(int),
+        slice(MOST_ROWS),
+        slice(MOST_ROWS, None),
+    )
+    row(
+        [
+            "Synthetic, by the true log odds",
+            *three_ways(frame[own], y[own], log_odds[own], frame[rest], y[rest]),
+        ]
+    )
 
 
 def clean() -> None:

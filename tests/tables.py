@@ -57,3 +57,18 @@ def bookings(rows, seed=0, start=0, days=300):
     y = rng.logistic(size=rows) < -3 + 0.08 * wait + 1.5 * (booked.hour < 5) + 0.5 * x
     visit = booked.floor("D") + pd.to_timedelta(wait, "D")
     return pd.DataFrame({"booked": booked.floor("min"), "visit": visit, "x": x, "y": y.astype(int)})
+
+
+def missed_in_a_region(rows, seed=0):
+    """Positives come in two kinds, and nine in ten of one kind are labelled negative."""
+    rng = np.random.default_rng(seed)
+    kind = rng.choice(3, rows, p=[0.7, 0.15, 0.15])
+    X = rng.normal(size=(rows, 3)) + 2.5 * np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0]])[kind]
+    y = (kind == 1) | ((kind == 2) & (rng.random(rows) < 0.1))
+    return pd.DataFrame(X.round(3), columns=["a", "b", "c"]).assign(y=y.astype(int)), (kind > 0).astype(int)
+
+
+def verified(frame, truth, share, seed=0):
+    return frame.assign(
+        v=np.where(np.random.default_rng([seed, 7]).random(len(frame)) < share, truth, np.nan)
+    )

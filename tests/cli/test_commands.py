@@ -260,3 +260,15 @@ def test_a_backtest_and_rows_of_ones_own(cli):
     printed = cli(*fit, "--time", "booked", "--label-delay", "7d").out
     assert "Window" in printed and "a backtest in 5 windows" in printed and "next period" in printed
     assert cli(*fit, "--validation", "own.csv", "--json").json["held_out"]["rows"] == 500
+
+
+def test_a_review_goes_from_the_queue_to_the_figures(cli, noisy):
+    common = ("--target", "label", "--scores", "score")
+    assert "--review needs -o" in cli("audit", "noisy.csv", *common, "--review", 9).err
+    drawn = cli("audit", "noisy.csv", *common, "--review", 300, "--keep", "score", "-o", "queue.csv")
+    assert "Wrote the queue to queue.csv" in drawn.out
+    queue = pd.read_csv("queue.csv")
+    queue.index = queue["row"] - 1
+    noisy.join(queue.assign(verdict=noisy["true"])[["verdict", "chance"]]).to_csv("joined.csv", index=False)
+    shown = cli("evaluate", "joined.csv", *common, "--checked", "verdict", "--checked-chance", "chance").out
+    assert "On checked rows" in shown and "Of 300 verified rows" in shown

@@ -14,7 +14,7 @@ from metricfit._execution import cluster, resident
 from metricfit._families import trees
 from metricfit._trees import recipes
 from metricfit._workflows.predict import write_predictions
-from tests.tables import linear, mixed
+from tests.tables import linear, missed_in_a_region, mixed, verified
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
 FRESH = mixed(500, 9).assign(shop=["web", "only 1", "only 3", "north"] * 125)
@@ -178,3 +178,19 @@ def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(clie
     assert len(draws) > 2
     client.wait_for_workers(2)
     assert not any(client.run(lambda: len(resident._residents)).values())
+
+
+def test_workers_give_the_same_review_and_the_same_use_of_verdicts(client, tmp_path):
+    table = verified(*missed_in_a_region(20_000), 0.05).assign(chance=0.05)
+    table.to_parquet(path := tmp_path / "rows.parquet", row_group_size=4000)
+    roles = {"target": "y", "checked": "v", "checked_chance": "chance", "memory": "200kB"}
+    here, there = (
+        (
+            metricfit.audit(path, review=100, keep="a", scheduler=address, **roles).queue,
+            metricfit.evaluate(path, scores="a", scheduler=address, **roles)["checked"]["wrong"],
+            linear(path, scheduler=address, **roles).summary["tau_pos"]["value"],
+        )
+        for address in (None, client.scheduler.address)
+    )
+    assert here[0]["row"] == there[0]["row"] and here[0]["a"] == there[0]["a"]
+    assert here[1:] == pytest.approx(there[1:], abs=1e-3)

@@ -9,9 +9,10 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule, parse_rule
-from metricfit.noise._corrected import corrected_curve, corrected_estimate, corrected_figure_at
-from metricfit.noise._rates import settle_rates
+from metricfit.noise._corrected import corrected_estimate, corrected_figure_at, true_curve
+from metricfit.noise._rates import settle_curve
 from metricfit.noise._suspects import Suspicion
+from metricfit.noise._verified import Verdicts
 
 NAMES = ["auc", "ap", "pauc@0.01", "pauc@1", "prec@0.3", "prbep", "f2", "recall@fpr=0", "recall@precision=1"]
 SPECS = ["auto", "auto,0", (0.01, 0.001), (0.4, 0.2)]
@@ -25,20 +26,26 @@ def awkward(seed):
     scores = rng.normal(size=rows) * rng.choice([0, 1]) + y * rng.choice([-3, 0, 2, 50])
     scores = scores.round(rng.choice([0, 9])) * rng.choice([1e-250, 1e-9, 1, 1e250]) + rng.choice([0, 1e9])
     weight = [None, np.exp(rng.normal(size=rows) * 6), np.where(y, 1e-6, 1e3)][rng.integers(3)]
-    checked = np.where(rng.random(rows) < 0.3, y ^ (rng.random(rows) < 0.2), -1) if seed % 3 == 0 else None
-    return y, scores, weight, checked
+    chance = rng.choice([1e-9, 0.3, 1], rows) if seed % 2 else None
+    verdicts = Verdicts(y, y ^ (rng.random(rows) < 0.2), scores, weight, chance)
+    return (
+        y,
+        scores,
+        weight,
+        None if seed % 3 == 1 else verdicts[rng.random(rows) < rng.choice([0, 0.3, 0.7, 1])],
+    )
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", [*range(40), 76])
+@pytest.mark.parametrize("seed", [*range(60), 76, 158, 309])
 def test_everything_is_finite_and_in_order(seed):
-    y, scores, weight, checked = awkward(seed)
+    y, scores, weight, verdicts = awkward(seed)
     curve, measure = Curve.of(y, scores, weight), parse_measure(NAMES[seed % len(NAMES)])
     try:
-        rates = settle_rates(SPECS[seed % len(SPECS)], y, scores, weight, checked)
+        rates = settle_curve(SPECS[seed % len(SPECS)], curve, verdicts)
     except InputError:  # The given rates are impossible for these labels.
-        rates = settle_rates("auto", y, scores, weight, checked)
-    true = corrected_curve(curve, rates.applied)
+        rates = settle_curve("auto", curve, verdicts)
+    true = true_curve(curve, rates)
     for rule in (parse_rule("recall=0.9"), parse_rule("cost=1:5"), default_rule(measure)):
         threshold = choose_threshold(rule, true)
         assert np.isfinite(threshold)
@@ -52,6 +59,5 @@ def test_everything_is_finite_and_in_order(seed):
     chances = Calibration.from_state(calibrate_curve(curve, rates.applied).to_state())(curve.scores)
     assert ((chances > 0) & (chances < 1)).all()
     assert (np.diff(chances) <= 0).all()
-    suspicion = Suspicion.of(curve, rates)
-    wrong = suspicion.p_wrong(y, suspicion.doubt(y, scores))
+    wrong = Suspicion.of(curve, rates).at(y, scores)[0]
     assert ((wrong >= 0) & (wrong <= 1)).all()

@@ -10,7 +10,7 @@ import metricfit
 from metricfit._features.rows import Muted
 from metricfit._summaries import ledger
 from metricfit._workflows import steps
-from tests.tables import gaussian, linear, mixed, noted
+from tests.tables import gaussian, linear, missed_in_a_region, mixed, noted, verified
 
 FRESH = mixed(500, 9)
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -175,3 +175,16 @@ def test_a_folder_of_format_1_leaves_out_dates_as_a_new_one_does(tmp_path):
     folder = shutil.copytree(saved, tmp_path / "state")
     model = metricfit.fit(saved.with_suffix(".csv"), state=folder, **expected["options"])
     assert model.summary["rows"] == expected["rows"] and noted(model, "Left out", "absolute time")
+
+
+def test_a_folder_of_format_1_trains_on_its_verified_labels_as_a_new_one_does(tmp_path):
+    shutil.copytree(FIXTURES / "state-1" / "verified", tmp_path / "old")
+    for name, seed in (("first.csv", 0), ("second.csv", 1)):
+        verified(*missed_in_a_region(300, seed), 0.3).to_csv(tmp_path / name, index=False)
+    files = [tmp_path / "first.csv", tmp_path / "second.csv"]
+    old, new = (linear(files, checked="v", state=tmp_path / folder) for folder in ("old", "new"))
+    assert old.decision_function(files[1]) == pytest.approx(new.decision_function(files[1]), abs=1e-5)
+    assert "not read again: 1" in " ".join(old.summary["notes"])
+    for key in ("rows", "positives"):
+        assert old.summary[key] == new.summary[key]
+    assert old.summary["checked"]["wrong"] == new.summary["checked"]["wrong"] > 0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from metricfit._report.sentences import corrected_heading, meaning, rates_are_unknown
+from metricfit._report.sentences import corrected_heading, meaning, rates_are_estimated, rates_are_unknown
 from metricfit._report.spelling import Result, count, decimal, known, percent, ranged
 from metricfit.metrics._measure import mcclish, parse_measure
 
@@ -102,12 +102,15 @@ def suspects(result: Result, rows: Sequence[Result]) -> TextTable | None:
     """The rows whose labels are most likely to be wrong."""
     if not rows or rates_are_unknown(result):
         return None
-    names = {"row": "Row", "label": "Label", "p_wrong": "Chance it is wrong, at these rates"}
+    caveat = "at most" if rates_are_estimated(result) else "at these rates"
+    names = {"row": "Row", "label": "Label", "p_wrong": f"Chance it is wrong, {caveat}"}
     cells = [[_suspect_cell(key, cell) for key, cell in row.items()] for row in rows]
     return TextTable("Most suspect rows", [names.get(key, key) for key in rows[0]], cells)
 
 
 def _suspect_cell(key: str, cell: object) -> str:
     if key == "p_wrong" and isinstance(cell, float):
+        if cell == 1:
+            return "verified"
         return "over 99%" if cell > 0.99 else percent(cell)  # The rates are never known well enough for more.
     return "" if cell is None else str(cell)

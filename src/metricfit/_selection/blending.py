@@ -13,8 +13,9 @@ from metricfit._types import Array
 _PULL = 20.0
 # A smaller share is not worth fitting, saving and scoring.
 _SMALLEST_SHARE = 0.05
-# Standard errors by which a rival must beat the stacked blend in the user's measure.
-_CONVINCING = 1.5
+# Standard errors by which a rival must beat the stacked blend in the user's measure. Corrected for flips,
+# that measure is so noisy that one of many rivals would often pass the usual mark by luck.
+_CONVINCING, _CONVINCING_WITH_FLIPS = 1.5, 3.0
 _HOPELESS = 3.0
 
 
@@ -143,4 +144,5 @@ def _challenged(shares: Array, scores: Array, criterion: Criterion) -> Array:
     """Move to one candidate, or half way to it, where the user's measure clearly prefers that."""
     alone = np.eye(len(shares))
     best = max([shares, *alone, *(shares + alone) / 2], key=lambda rival: criterion.value(rival @ scores))
-    return _pruned(best) if criterion.lead(best @ scores, shares @ scores) > _CONVINCING else shares
+    needed = _CONVINCING_WITH_FLIPS if criterion.flips else _CONVINCING
+    return _pruned(best) if criterion.lead(best @ scores, shares @ scores) > needed else shares

@@ -65,8 +65,7 @@ def _with_flips(
 ) -> tuple[Curve, tuple[float, float]]:
     """The curve, corrected by its verified rows if the rates go by those; and the flips left in it."""
     if rates and rates.by_row and verdicts is not None:
-        true = Verified(verdicts, curve).true_curve
-        return (true if min(true.positives, true.negatives) > 0 else curve), NO_NOISE
+        return Verified(verdicts, curve).true_curve, NO_NOISE
     return curve, rates.trusted if rates else NO_NOISE
 
 

@@ -183,7 +183,7 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     findings += on_options(dataset, schema, "evaluate", model.predictor.encoding.schema if model else None)
     findings += done.drift.findings() if done.drift else []
     rates = None if request.noise is None else scored.rates(request.noise, curve)
-    findings += rates.findings if rates else []
+    findings = (rates.findings if rates else []) + findings
     true = true_curve(curve, rates)
     rule: Rule | str
     if model and request.threshold is None:

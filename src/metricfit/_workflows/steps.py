@@ -103,6 +103,7 @@ def _train(
         checks = _checks(summary, training, goal, line, blend, figures, [] if search.hurried else backtest)
 
     findings = [
+        *(rates.findings if rates else []),
         *(checks or []),
         *on_options(dataset, summary.schema, "fit"),
         *read,
@@ -114,7 +115,6 @@ def _train(
         *([short_of_disk("more than is free")] if summary.replay and not summary.replay.whole else []),
         *what_trained_on_what(summary, search.candidates, held, with_state=state is not None),
         *search.findings(selection),
-        *(rates.findings if rates else []),
         *threshold.findings,
         *diagnose(summary, training),
         *goal.limit.findings(

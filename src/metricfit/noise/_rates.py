@@ -71,7 +71,7 @@ class Rates:
     @property
     def applied(self) -> tuple[float, float]:
         """The rates to correct by: each shrunk towards 0 by its own uncertainty and by that of their sum."""
-        if self.refused:
+        if self.refused or sum(self) >= 1:
             return NO_NOISE
         variances = [
             ((rate.high - rate.value if unproven else (rate.high - rate.low) / 2) / Z) ** 2
@@ -224,7 +224,7 @@ def _settle_one(
 
 def _goes_by_row(verified: Verified, leads: list[float], given: bool) -> bool:
     """Correcting by the verified rows is always unbiased. Two rates are steadier, where they will do."""
-    if not all(bands.covered for bands in verified.bands):
+    if not all(bands.covered for bands in verified.bands) or len(np.unique(verified.verdicts.truth)) < 2:
         return False
     hinted = verified.verdicts.chance is not None or max(map(abs, leads)) >= _HINT_Z
     return verified.share >= 0.5 or max(map(abs, leads)) >= _CONTRADICTION_Z or (hinted and not given)

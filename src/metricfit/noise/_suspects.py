@@ -51,6 +51,7 @@ class Suspicion:
                 if np.bincount(rows, minlength=2).min() >= _FEWEST_TO_LEARN:
                     learned = calibrate_curve(verified.of_label(bool(label), own_ranks))(ranks)
                     chances[label] = 1 - learned if label else learned
+        chances = np.minimum(chances, 1 - 1e-12)  # Only a verdict is certain.
         return cls(curve.scores[::-1].copy(), doubts[:, ::-1].copy(), chances[:, ::-1].copy())
 
     def at(self, y: Array, scores: Array) -> tuple[Array, Array]:
