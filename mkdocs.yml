@@ -42,6 +42,7 @@ nav:
       - methods/online.md
       - methods/trees.md
       - methods/network.md
+      - methods/wrong-labels.md
       - methods/neighbors.md
       - methods/noise-baselines.md
       - methods/consistency.md

@@ -142,3 +142,12 @@ def test_a_level_ceiling_is_taken_for_flips():
     audit = metricfit.audit(scored()[0], target="y", scores="score")
     assert not found(audit, "noise-unproven") and found(audit, "noise-upper-bound")
     assert 0.2 < audit.tau_pos.low < 0.3 < audit.tau_pos.high
+
+
+def test_two_kinds_of_clean_rows_look_like_flips_and_so_stay_unproven():
+    rng = np.random.default_rng(0)
+    score = rng.normal(size=20_000)
+    y = rng.random(len(score)) < 0.07 + 0.53 / (1 + np.exp(4 * (0.5 - score)))
+    audit = metricfit.audit({"score": score, "y": y}, target="y", scores="score")
+    assert "level off" in found(audit, "noise-unproven")[0]["message"]
+    assert audit.tau_pos.low == 0 and audit.suspects[0]["p_wrong"] <= 0.9

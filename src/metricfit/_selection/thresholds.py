@@ -84,16 +84,13 @@ def _on_correcting(seen: Curve, rule: Rule, rates: Rates, saved: tuple[float, fl
             f"and the share that the threshold flags from {before[1]:.1%} to {after[1]:.1%}."
         )
 
-    messages = []
     if rates.by_row or any(rates.trusted):
-        messages.append(f"Allowing for wrong labels took {change(_outcome(seen, NO_NOISE, rule), saved)}")
-    if any(finding.code == "noise-unproven" for finding in rates.findings):
+        message = f"Allowing for wrong labels took {change(_outcome(seen, NO_NOISE, rule), saved)}"
+    else:
         tau_pos, tau_neg = rates
         real = change(saved, _outcome(seen, (tau_pos, tau_neg), rule))
-        messages.append(
-            f"Were the unproven rates real, --noise {tau_pos:.3g},{tau_neg:.3g} would take {real}"
-        )
-    return [Finding.info("noise-effect", message) for message in messages]
+        message = f"Were the unproven rates real, --noise {tau_pos:.3g},{tau_neg:.3g} would take {real}"
+    return [Finding.info("noise-effect", message)]
 
 
 def _as_saved(search: ModelSearch, scores: Array, blend: Blend) -> Array:

@@ -13,7 +13,7 @@ from metricfit._results import NoiseRates
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, Z, effective_rows
 from metricfit.metrics._spelling import parse_number
-from metricfit.noise._tails import lead_over_chance, shown, tail_rates
+from metricfit.noise._tails import Evidence, evidence, lead_over_chance, tail_rates
 from metricfit.noise._verified import Verdicts, Verified
 
 # By how many standard errors flipped rows must stand out, to be heeded and to be reported.
@@ -54,11 +54,12 @@ class Rates:
     source: str
     findings: list[Finding] = field(default_factory=list, repr=False, compare=False)
     refused: bool = field(default=False, repr=False)
-    unproven: tuple[bool, bool] = field(default=(False, False), repr=False)  # Which may be mere overlap.
+    evidence: tuple[Evidence, ...] = field(default=(Evidence.FIRM,) * 2, repr=False)
+    # The intervals' widths, if that is not what they span: an unproven rate's is taken down to 0.
+    widths: tuple[float, ...] = field(default=(), repr=False)
     verified: Verified | None = field(default=None, repr=False, compare=False)
-    by_row: bool = field(
-        default=False, repr=False
-    )  # Whether corrections follow `verified`, and not the two rates.
+    # Whether corrections follow `verified`, and not the two rates.
+    by_row: bool = field(default=False, repr=False)
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.tau_pos.value, self.tau_neg.value))
@@ -73,10 +74,7 @@ class Rates:
         """The rates to correct by: each shrunk towards 0 by its own uncertainty and by that of their sum."""
         if self.refused or sum(self) >= 1:
             return NO_NOISE
-        variances = [
-            ((rate.high - rate.value if unproven else (rate.high - rate.low) / 2) / Z) ** 2
-            for rate, unproven in zip((self.tau_pos, self.tau_neg), self.unproven)
-        ]
+        variances = [(width / (2 * Z)) ** 2 for width in self.widths or _widths(self)]
         kept = (1 - sum(self)) ** 2
         trust = kept / (kept + 4 * sum(variances))
         tau_pos, tau_neg = (
@@ -88,7 +86,9 @@ class Rates:
     @property
     def trusted(self) -> tuple[float, float]:
         """Those of the `applied` rates that may change a model."""
-        tau_pos, tau_neg = (0.0 if unproven else rate for rate, unproven in zip(self.applied, self.unproven))
+        tau_pos, tau_neg = (
+            0.0 if own is Evidence.NONE else rate for rate, own in zip(self.applied, self.evidence)
+        )
         return tau_pos, tau_neg
 
     def as_dict(self) -> NoiseRates:
@@ -98,6 +98,10 @@ class Rates:
             "tau_neg": self.tau_neg.as_dict(),
             "rates_source": self.source,
         }
+
+
+def _widths(rates: Rates) -> tuple[float, ...]:
+    return tuple(rate.high - rate.low for rate in (rates.tau_pos, rates.tau_neg))
 
 
 def _parse_rate(part: Any, spec: Any) -> float | None:
@@ -231,36 +235,46 @@ def _goes_by_row(verified: Verified, leads: list[float], given: bool) -> bool:
 
 
 def _doubted(rates: Rates, estimated: list[bool], curve: Curve) -> Rates:
-    """The rates, with each estimate that could be mere overlap marked, and its range taken down to 0."""
+    """The rates with their evidence. The range of one that could be mere overlap is taken down to 0."""
     tau_pos, tau_neg = rates
-    unproven = [
-        own and rate > 0 and not seen
-        for own, rate, seen in zip(estimated, rates, shown(curve, (tau_pos, tau_neg)))
-    ]
+    found = tuple(
+        own if asked and rate > 0 else Evidence.FIRM
+        for own, asked, rate in zip(evidence(curve, (tau_pos, tau_neg)), estimated, rates)
+    )
+    first, second = (
+        rate if own is Evidence.FIRM else replace(rate, low=0.0)
+        for rate, own in zip((rates.tau_pos, rates.tau_neg), found)
+    )
+    rates = replace(rates, tau_pos=first, tau_neg=second, evidence=found, widths=_widths(rates))
+    return replace(rates, findings=_on_unproven(rates, curve) + rates.findings)
+
+
+def _on_unproven(rates: Rates, curve: Curve) -> list[Finding]:
+    (tau_pos, tau_neg), sides = rates, [side for side in (0, 1) if rates.evidence[side] is not Evidence.FIRM]
     positives = (curve.positives / curve.total - tau_neg) / (1 - tau_pos - tau_neg)
     wrong = np.array([tau_pos * positives, tau_neg * (1 - positives)])
-    ranges = [
-        replace(rate, low=0.0) if own else rate for rate, own in zip((rates.tau_pos, rates.tau_neg), unproven)
-    ]
-    rates = replace(rates, tau_pos=ranges[0], tau_neg=ranges[1], unproven=(unproven[0], unproven[1]))
-    if wrong @ unproven <= _MATTERS * wrong.sum():
-        return rates
+    if (doubtful := wrong[sides].sum()) <= _MATTERS * wrong.sum():
+        return []
     rows = min(
-        np.clip(_WRONG_TO_SEE / (wrong @ unproven), *_TO_VERIFY).round(-2),
-        math.ceil(sum(effective_rows(curve))),
+        np.clip(_WRONG_TO_SEE / doubtful, *_TO_VERIFY).round(-2), math.ceil(sum(effective_rows(curve)))
     )
     spans = (
-        f"from 0 to {rate.high:.1%} of the true {_CLASSES[side]} may be labelled {_CLASSES[1 - side][:-1]}"
-        for side, rate in enumerate(ranges)
-        if unproven[side]
+        f"from 0 to {(rates.tau_pos, rates.tau_neg)[side].high:.1%} of the true {_CLASSES[side]} may be "
+        f"labelled {_CLASSES[1 - side][:-1]}"
+        for side in sides
     )
+    effect = "So training, probabilities and thresholds make no allowance for that."
+    if Evidence.LEVEL in rates.evidence:
+        effect = (
+            "The labels do level off as flips would leave them, so with --noise auto, training, "
+            "probabilities and thresholds allow for them. If the labels are facts, leave it out."
+        )
     message = (
         "These rows cannot tell wrong labels from classes that overlap, or from outcomes that the columns "
-        f"do not foresee: {', and '.join(spans)}. So training, probabilities and thresholds make no "
-        f"allowance for that. To settle it, verify about {rows:,.0f} rows from "
+        f"do not foresee: {', and '.join(spans)}. {effect} To settle it, verify about {rows:,.0f} rows from "
         f"audit --review {rows:.0f}, and pass --checked."
     )
-    return replace(rates, findings=[Finding.warning("noise-unproven", message), *rates.findings])
+    return [Finding.warning("noise-unproven", message)]
 
 
 def settle_curve(spec: Any, curve: Curve, verdicts: Verdicts | None = None) -> Rates:

@@ -11,7 +11,6 @@ from metricfit.metrics._intervals import effective_rows
 from metricfit.noise._rates import Rates, rate_limits
 
 _FEWEST_TO_LEARN = 10  # Verified rows with one label, of either true class.
-_IF_UNPROVEN = 0.5  # An unproven rate is as likely to be overlap as to be real.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +42,7 @@ class Suspicion:
         doubts = np.array([true, 1 - true])
         flipped = doubts * [[tau_pos], [tau_neg]]
         chances = flipped / (flipped + doubts[::-1] * [[1 - tau_neg], [1 - tau_pos]])
-        chances *= np.where(rates.unproven, _IF_UNPROVEN, 1)[:, None]
+        chances *= [[own.value] for own in rates.evidence]
         if rates.by_row and (verified := rates.verified):
             own_ranks = np.interp(verified.verdicts.scores, curve.scores[::-1], ranks[::-1])
             for label in (0, 1):

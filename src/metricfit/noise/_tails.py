@@ -1,6 +1,8 @@
 """Flip rates from the ends of a ranking, where only one true class should be left."""
 
 import math
+from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 
@@ -20,7 +22,7 @@ _SIGNAL_Z = 3.0  # How many standard errors above chance the scores must be.
 # Labels level off if, of the outermost _DEPTH of a true class, the inner half is nearly as pure as the outer:
 # at least _LEVEL times, and short of it by no more than _DROP times the rate.
 _DEPTH, _LEVEL, _DROP = 0.6, 0.75, 0.6
-_COMMON, _TELLING = 0.6, 0.05
+_COMMON, _TELLING, _APART = 0.6, 0.05, 0.98
 
 
 def _weighted_share(share: float, rows: float, odds: float, z: float) -> Estimate:
@@ -85,8 +87,16 @@ def _levelness(own: Array, mass: Array, true: Array, row_weight: float) -> float
     return float(purity[1] / purity[0] - error)
 
 
-def shown(curve: Curve, rates: tuple[float, float]) -> list[bool]:
-    """For each rate, whether its end of the ranking looks as flips would leave it, and not as overlap would.
+class Evidence(Enum):
+    """That a rate is real, and not mere overlap. The value is the chance that we give it."""
+
+    NONE = 0.5
+    LEVEL = 0.9  # Its end of the ranking levels off, which clean labels seldom do.
+    FIRM = 1.0  # And without the flips the classes would hardly overlap. Or the rate was not estimated.
+
+
+def evidence(curve: Curve, rates: tuple[float, float]) -> list[Evidence]:
+    """For each of two estimated rates.
 
     Flips put a ceiling on a tail's purity, where overlap lets it rise to the very end. But rare events that
     the columns cannot see put one on the common class's tail too, so that counts only beside the other.
@@ -97,7 +107,9 @@ def shown(curve: Curve, rates: tuple[float, float]) -> list[bool]:
     top = _levelness(curve.pos, mass, pos, curve.row_weights[0]) >= needed[0]
     bottom = _levelness(curve.neg[::-1], mass[::-1], (mass - pos)[::-1], curve.row_weights[1]) >= needed[1]
     share = pos.sum() / curve.total
-    return [
+    level = [
         top and (share <= _COMMON or (bottom and rates[1] > _TELLING)),
         bottom and (1 - share <= _COMMON or (top and rates[0] > _TELLING)),
     ]
+    apart = value(AUC, replace(curve, pos=pos, neg=mass - pos)) >= _APART
+    return [(Evidence.FIRM if apart else Evidence.LEVEL) if own else Evidence.NONE for own in level]
