@@ -70,6 +70,14 @@ def libsvm(rows: int, seed: int, far: int) -> str:
     return "".join(lines)
 
 
+def codes(rows: int, seed: int) -> pd.DataFrame:
+    """A number and a word that each name something."""
+    rng = np.random.default_rng(seed)
+    card, shop = rng.integers(20, size=(2, rows))
+    outcome = (rng.random(rows) < 0.05) ^ ((card % 2 == 0) & (shop % 3 == 0))
+    return pd.DataFrame({"card": card, "shop": [f"café {n}" for n in shop], "outcome": outcome})
+
+
 def main() -> None:
     if FOLDER.exists():
         sys.exit(f"{FOLDER} exists. Raise FORMAT_VERSION first.")
@@ -101,6 +109,9 @@ def main() -> None:
     told = {"target": "outcome", "positive": "fraud", "missing": "-7"}
     cases["spelled"] = metricfit.fit(path, model="linear", **told), path.name
     path.write_text(spelled(SCORED_ROWS, 1))
+    path = FOLDER / "codes.csv"
+    cases["codes"] = metricfit.fit(codes(1500, 0), target="outcome", model="trees"), path.name
+    codes(SCORED_ROWS, 1).to_csv(path, index=False)
     expected = {}
     for name, (model, rows) in cases.items():
         model.save(FOLDER / f"{name}.mfit")

@@ -72,3 +72,13 @@ def verified(frame, truth, share, seed=0):
     return frame.assign(
         v=np.where(np.random.default_rng([seed, 7]).random(len(frame)) < share, truth, np.nan)
     )
+
+
+def shops(rows, seed=0, *, count=300, text=False):
+    """Each shop has a risk of its own, which its number does not tell. `size` is a quantity."""
+    rng = np.random.default_rng(seed)
+    shop, size = rng.integers(count, size=rows), rng.integers(100, size=rows)
+    risk = np.random.default_rng(99).normal(size=count) * 1.3
+    y = (rng.logistic(size=rows) < risk[shop] + size / 50 - 2).astype(int)
+    names = 10**12 + 3 * shop
+    return pd.DataFrame({"shop_id": [f"s{name}" for name in names] if text else names, "size": size, "y": y})

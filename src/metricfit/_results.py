@@ -96,13 +96,24 @@ class HeldOutCounts(TypedDict):
     method: str
 
 
-class WindowResult(TypedDict):
-    start: str | float  # The first and the last time, as ISO 8601 text or as numbers.
-    end: str | float
+class PartResult(TypedDict):
+    """The figures of some of the held-out rows."""
+
     rows: int
     positives: int
     metrics: dict[str, Interval]
     at_threshold: dict[str, Interval]
+
+
+class WindowResult(PartResult):
+    start: str | float  # The first and the last time, as ISO 8601 text or as numbers.
+    end: str | float
+
+
+class EntityResult(TypedDict):
+    seen: PartResult
+    new: PartResult
+    hidden: bool  # Whether `new` is of seen entities with their values hidden, for lack of new ones.
 
 
 class FitResult(EvaluateResult):
@@ -110,6 +121,7 @@ class FitResult(EvaluateResult):
     candidates: list[CandidateResult]
     held_out: HeldOutCounts
     backtest: list[WindowResult]  # Empty without --time.
+    entities: dict[str, EntityResult]  # By column, where the model leans on one.
     passes: int
 
 
@@ -130,6 +142,11 @@ class ColumnReading(TypedDict):
     rule: str
 
 
+class ValueStatistics(TypedDict):
+    columns: list[str]  # One, or a pair.
+    values: int
+
+
 class InfoResult(Findings):
     format_version: int
     written_by: str
@@ -141,4 +158,5 @@ class InfoResult(Findings):
     reading: list[ColumnReading]
     parts: list[str]
     holds_training_rows: bool
+    holds_statistics: list[ValueStatistics]
     summary: FitResult

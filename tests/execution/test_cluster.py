@@ -14,7 +14,7 @@ from metricfit._execution import cluster, resident
 from metricfit._families import trees
 from metricfit._trees import recipes
 from metricfit._workflows.predict import write_predictions
-from tests.tables import linear, missed_in_a_region, mixed, verified
+from tests.tables import linear, missed_in_a_region, mixed, shops, verified
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
 FRESH = mixed(500, 9).assign(shop=["web", "only 1", "only 3", "north"] * 125)
@@ -194,3 +194,15 @@ def test_workers_give_the_same_review_and_the_same_use_of_verdicts(client, tmp_p
     )
     assert here[0]["row"] == there[0]["row"] and here[0]["a"] == there[0]["a"]
     assert here[1:] == pytest.approx(there[1:], abs=1e-3)
+
+
+def test_workers_count_the_same_statistics_of_codes(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(trees, "_recipes", lambda *_: [recipes.rough_recipe(5000)])
+    shops(30_000, count=2000, text=True).to_parquet(path := tmp_path / "rows.parquet", row_group_size=5000)
+    fresh = shops(500, 1, count=2000, text=True)
+    here, there = (
+        metricfit.fit(path, target="y", model="trees", memory="100kB", scheduler=address)
+        for address in (None, client.scheduler.address)
+    )
+    assert here.info()["holds_statistics"] == there.info()["holds_statistics"] != []
+    assert here.decision_function(fresh) == pytest.approx(there.decision_function(fresh), abs=1e-4)

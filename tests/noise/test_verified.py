@@ -93,7 +93,7 @@ def test_checked_rows_that_are_plainly_not_random_are_named(how):
 def test_random_samples_of_any_size_raise_no_alarm():
     frame, truth = draw(at_random((0.3, 0.1)), 5000)
     frame["score"] = frame["score"].round()
-    for seed, share in enumerate(np.geomspace(0.004, 0.9, 40)):
+    for seed, share in enumerate(np.geomspace(0.004, 0.9, 40), 1):
         rows = np.random.default_rng(seed).random(len(frame)) < share
         rates = noise.estimate_rates(frame["y"], frame["score"], checked=np.where(rows, truth, np.nan))
         assert not any("plainly not" in note for note in rates.notes)
@@ -106,3 +106,10 @@ def test_more_verdicts_than_fit_in_memory_are_thinned_fairly():
         roc_auc_score(truth, frame["score"]), abs=0.003
     )
     assert result["tau_pos"]["value"] == pytest.approx(0.4, abs=0.015)
+
+
+def test_chances_of_1_on_most_rows_still_settle_the_rates():
+    frame, truth = draw(at_random((0.3, 0.1)), 4000)
+    result = evaluated(frame.assign(c=1), truth, frame.index > 5, checked_chance="c")
+    assert result["rates_source"] == "checked"
+    assert result["tau_pos"]["value"] == pytest.approx(1 - frame["y"][truth].mean(), abs=0.005)

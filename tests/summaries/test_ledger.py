@@ -188,3 +188,12 @@ def test_a_folder_of_format_1_trains_on_its_verified_labels_as_a_new_one_does(tm
     for key in ("rows", "positives"):
         assert old.summary[key] == new.summary[key]
     assert old.summary["checked"]["wrong"] == new.summary["checked"]["wrong"] > 0
+
+
+def test_a_folder_of_format_1_opens_where_verified_rows_filled_its_sample(tmp_path):
+    shutil.copytree(FIXTURES / "state-1" / "all-verified", tmp_path / "old")
+    frame, truth = missed_in_a_region(300, 1)
+    verified(frame[["b", "y"]], truth, 0.5).to_csv(tmp_path / "new.csv", index=False)
+    result = linear(tmp_path / "new.csv", checked="v", memory="10kB", state=tmp_path / "old").summary
+    assert result["rows"] == 9300
+    assert result["tau_pos"]["value"] == pytest.approx(0.45, abs=0.1)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 import metricfit
@@ -21,7 +21,7 @@ from metricfit._trees.grow import grow
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import parse_measure, value
 from metricfit.noise._corrected import corrected_curve, soft_curve
-from tests.tables import auc_on, found, gaussian, linear, missed_in_a_region, mixed, piped, verified
+from tests.tables import auc_on, found, gaussian, linear, missed_in_a_region, mixed, noted, piped, verified
 
 RATES = (0.3, 0.1)
 
@@ -201,11 +201,58 @@ def test_verdicts_work_with_each_way_to_hold_rows_out(role):
     assert result["tau_pos"]["low"] < 0.45 < result["tau_pos"]["high"]
 
 
-def test_a_verdict_fills_in_a_blank_label():
-    frame = gaussian(600)
-    blanks = frame.assign(y=frame["y"].where(frame.index < 300), v=frame["y"].where(frame.index >= 300))
-    model = linear(blanks, checked="v", noise=(0, 0))
-    assert (model.decision_function(frame) == linear(frame).decision_function(frame)).all()
+def test_a_verdict_on_a_blank_label_trains_and_says_nothing_of_the_rates():
+    clean = gaussian(3000, gap=1.5)
+    table = flipped(clean).assign(v=clean["y"])
+    table.loc[::2, "y"] = np.nan
+    model, true = linear(table, checked="v"), linear(clean)
+    assert (
+        model.predict_proba(clean) == true.predict_proba(clean)
+    ).all() and model.threshold == true.threshold
+    labelled = table[1::2]
+    assert model.summary["tau_pos"]["value"] == pytest.approx(1 - labelled["y"][labelled["v"] == 1].mean())
+    audit = metricfit.audit(table, target="y", checked="v", review=10)
+    assert (audit.summary["expected_wrong"], len(audit.queue)) == ((labelled["y"] != labelled["v"]).sum(), 0)
+
+
+def reviewed(rows=4000):
+    clean = gaussian(rows, gap=1)
+    table = flipped(clean)
+    queue = metricfit.audit(table, target="y", noise=RATES, review=rows // 5).queue.to_pandas()
+    queue.index = queue["row"] - 1
+    return table.join(queue.assign(v=clean["y"])[["v", "chance", "p_wrong"]]), clean
+
+
+def test_a_queue_of_suspects_does_not_flatter_the_candidates():
+    table, clean = reviewed()
+    model = linear(table, checked="v", checked_chance="chance", metric="ap")
+    true = average_precision_score(clean["y"], model.decision_function(clean))
+    assert max(c["value"] for c in model.summary["candidates"]) == pytest.approx(true, abs=0.08)
+
+
+def test_the_columns_of_a_queue_are_no_features_and_a_models_chances_stay_with_its_verdicts():
+    table, clean = reviewed(1500)
+    forgot = linear(table.rename(columns={"p_wrong": "suspicion"}), checked="v")
+    assert forgot.info()["columns"]["numbers"] == [f"x{j}" for j in range(5)]
+    assert noted(forgot, "--checked-chance", '"chance"', '"suspicion"')
+    model = linear(table, checked="v", checked_chance="chance")
+    later = verified(table.rename(columns={"v": "old"}), clean["y"], 0.3).rename(
+        columns={"v": "new", "old": "v"}
+    )
+    assert model.evaluate(later, checked="new")["rates_source"] == "checked"
+    assert "checked" not in model.evaluate(later.assign(chance=np.nan))
+
+
+@pytest.mark.parametrize("role", ["validation", "time"])
+def test_verdicts_that_are_not_held_out_still_settle_the_rates(role):
+    clean = gaussian(4000, gap=0.8)
+    table = flipped(clean).assign(v=clean["y"].where(clean.index < 1500))
+    if role == "time":
+        model = linear(table.assign(t=table.index), checked="v", time="t")
+    else:
+        model = linear(table[:2500], checked="v", validation=table[2500:].drop(columns="v"))
+    assert model.summary["rates_source"] == "checked"
+    assert model.predict_proba(clean)[:, 1].mean() == pytest.approx(0.2, abs=0.03)
 
 
 def test_unproven_rates_leave_the_model_alone_and_say_what_they_would_do():

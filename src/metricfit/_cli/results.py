@@ -26,9 +26,13 @@ def print_result(
 
 def print_info(info: Mapping[str, Any]) -> None:
     """A model's facts as an indented list, then the result of its training."""
-    apart = ("columns", "reading", "summary", "findings", "notes")
+    apart = ("columns", "reading", "holds_statistics", "summary", "findings", "notes")
     for line in _lines({key: value for key, value in info.items() if key not in apart}, ""):
         say(line)
+    if held := info["holds_statistics"]:
+        say("holds statistics for each value of:")
+        for table in held:
+            say(f"  {' with '.join(map(visible, table['columns']))}: {table['values']:,} values")
     say("columns:")
     for entry in info["reading"]:
         say(f"  {visible(entry['column'])}: {entry['kind']}. {entry['rule']}".rstrip())
@@ -45,6 +49,7 @@ def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
     if not sentences.is_audit(result):  # An audit's opening is its rates.
         print_table(tables.rates(result))
     print_table(tables.backtest(result))
+    print_table(tables.entities(result))
     print_table(tables.candidates(result))
     print_table(tables.suspects(result, suspects[:_MOST_SUSPECTS]))
     say()

@@ -46,8 +46,8 @@ class NeighborCandidate(Candidate):
         rows = training.training_rows(split, min(_MOST_ROWS, training.rows_that_fit(2 * design.width)))
         y, weight = rows.y, rows.weight
         if training.noise:
-            flips = training.noise.flips(rows, split)  # A row counts as far as its label can be trusted.
-            y, weight = flips.unbiased(y), flips.kept * (1 if weight is None else weight)
+            trust = training.noise.flips(rows, split).kept
+            y, weight = training.noise.unbiased(rows, split), trust * (1 if weight is None else weight)
         return NeighborScorer(design, design.matrix(rows.rows), binary_mass(y, weight), min(k, len(rows)))
 
 

@@ -73,7 +73,10 @@ class Families:
         each = [family.needs(self._asked_of(self.members)) for family in self.members]
         caps = [needs.most_rows for needs in each if needs.most_rows]
         most_rows = max(caps) if len(caps) == len(each) else None
-        return Needs(any(needs.moments for needs in each), most_rows, any(needs.again for needs in each))
+        moments, again, codes = (
+            any(getattr(n, name) for n in each) for name in ("moments", "again", "codes")
+        )
+        return Needs(moments, most_rows, again, codes)
 
     def observers(self, summary: TableSummary) -> dict[str, Callable[[LabelledRows], None]]:
         task = self._asked_of(self.members)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricfit._execution.scan import Ask
+from metricfit._families.code_features import CodeFeatures
 from metricfit._families.label_noise import LabelNoise
 from metricfit._features.design import DENSE_LIMIT, Design, commonest, count_keys
 from metricfit._features.rows import Rows
@@ -53,6 +54,8 @@ class TrainingSet:
     rescan: Rescan | PipeCopy | None = None
     disk: Disk | None = None
     held_out: LabelledRows | None = None  # The user's own, which nothing trains on.
+    by_hash: bool = False  # Whether each row is in the fold of its hash, as those outside the sample are.
+    codes: CodeFeatures | None = None
     noise: LabelNoise = field(default_factory=LabelNoise)
 
     @property
@@ -84,15 +87,16 @@ class TrainingSet:
     def test_rows(self, split: Split) -> Rows:
         return self.scored.rows[split.test]
 
-    def held_out_flips(self, splits: list[Split]) -> Flips | None:
-        """The flips of the `scored` rows, as the split that scores each one has them."""
+    def held_out_noise(self, splits: list[Split]) -> tuple[Flips | None, Array | None]:
+        """The flips and the unbiased labels of the `scored` rows, as the split that scores each has them."""
         if not self.noise:
-            return None
-        flips = Flips(*np.zeros((2, len(self.scored))))
+            return None, None
+        flips, truth = Flips(*np.zeros((2, len(self.scored)))), self.scored.y.astype(float)
         for split in splits:
-            own = self.noise.flips(self.scored[split.test], split)
+            own = self.noise.flips(rows := self.scored[split.test], split)
             flips.tau_pos[split.test], flips.tau_neg[split.test] = own.tau_pos, own.tau_neg
-        return flips
+            truth[split.test] = self.noise.unbiased(rows, split)
+        return flips, truth
 
     def scan(self, summary: RowSummary) -> bool:
         """Give an empty summary every row of the table, each in its fold. False if they are out of reach."""

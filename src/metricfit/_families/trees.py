@@ -1,5 +1,6 @@
 """The family of boosted trees."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
@@ -10,11 +11,14 @@ import numpy as np
 
 from metricfit._clock import OutOfTime
 from metricfit._families.candidate import Candidate, Merit, Trial
+from metricfit._families.code_features import CodeFeatures
 from metricfit._families.family import Effort, Family, Proposal, Task
 from metricfit._families.label_noise import corrected_name
 from metricfit._families.training_set import Disk, TrainingSet
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
-from metricfit._features.rows import Rows
+from metricfit._features.rows import MISSING_CODE, Rows
+from metricfit._features.statistics import STATISTICS
+from metricfit._io.batch import HASH_WIDTH
 from metricfit._model.scorers import TreeScorer, tree_matrix
 from metricfit._objectives.boosting import Focused, derivatives
 from metricfit._objectives.flips import Flips
@@ -40,15 +44,24 @@ def _coded(rows: Rows) -> range:
     return range(rows.numbers.shape[1], rows.numbers.shape[1] + rows.codes.shape[1])
 
 
-def _tree_rows(rows: LabelledRows, keys: Array, flips: Flips | None = None) -> TreeRows:
-    return TreeRows(tree_matrix(rows.rows, keys), rows.y, rows.weight, _coded(rows.rows), flips=flips)
+def _tree_rows(rows: LabelledRows, keys: Array, statistics: Sequence[Array] = ()) -> TreeRows:
+    return TreeRows(tree_matrix(rows.rows, keys, statistics), rows.y, rows.weight, _coded(rows.rows))
 
 
 class TreeCandidate(Candidate):
     """Its settings are numbers of rounds. `keys` are all the sparse columns, which each fit screens."""
 
-    def __init__(self, training: TrainingSet, recipe: Recipe, keys: Array, *, from_disk: bool) -> None:
-        super().__init__(recipe.name)
+    def __init__(
+        self,
+        training: TrainingSet,
+        recipe: Recipe,
+        keys: Array,
+        *,
+        from_disk: bool = False,
+        codes: CodeFeatures | None = None,
+    ) -> None:
+        super().__init__(recipe.name + " on codes" * bool(codes))
+        self._codes = codes
         self._training, self._recipe, self._keys = training, recipe, keys
         self.from_disk = from_disk and not recipe.symmetric
         self.trained_for = training.measure_key if recipe.objective else self.trained_for
@@ -60,21 +73,26 @@ class TreeCandidate(Candidate):
         return self._trial(split, merit, threads, max([self._recipe.most_rounds, *self._rounds]), None)
 
     def refit(self, setting: int, threads: int, split: Split | None) -> TreeScorer:
-        grown = self._grow(split or self._training.whole, threads=threads, rounds=self._rounds[setting])
+        split = split or self._training.whole
+        grown = self._grow(split, threads=threads, rounds=self._rounds[setting])
         if grown.late:
             raise OutOfTime
-        return self._scorer(grown, setting)
+        return self._scorer(split, grown.forest(self._rounds[setting]))
 
     def _trial(
         self, split: Split, merit: Merit | None, threads: int, rounds: int, after: Grown | None
     ) -> Trial:
-        held_out, recipe = tree_matrix(self._training.test_rows(split), self._keys), self._recipe
+        held_out, recipe = self._scorer(split, Forest()).matrix(self._training.test_rows(split)), self._recipe
         grown = self._grow(split, threads=threads, held_out=held_out, merit=merit, rounds=rounds, after=after)
         with self._lock:
             # A later trial that ran out of time has odd checkpoints, and will be thrown away.
             if after or not (grown.late and self._rounds):
                 self._rounds = max(self._rounds, grown.rounds, key=len)
-        trial = Trial(np.array(grown.held_out_scores), lambda at: self._scorer(grown, at), late=grown.late)
+        trial = Trial(
+            np.array(grown.held_out_scores),
+            lambda at: self._scorer(split, grown.forest(self._rounds[at])),
+            late=grown.late,
+        )
         grown.held_out_scores = list(trial.scores)  # Views, so that they are held once.
         reached = grown.rounds[-1] == rounds
         later = next(r for r in CHECKPOINTS if r > rounds) if reached else rounds
@@ -82,21 +100,23 @@ class TreeCandidate(Candidate):
             trial.further = lambda threads: self._trial(split, merit, threads, later, grown)
         return trial
 
-    def _scorer(self, grown: Grown, setting: int) -> TreeScorer:
-        return TreeScorer(
-            _coded(self._training.data.rows).stop, self._keys, grown.forest(self._rounds[setting])
-        )
+    def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
+        tables = self._codes.saved(split) if self._codes else ()
+        return TreeScorer(_coded(self._training.data.rows).stop, self._keys, forest, tables)
+
+    def _sample_rows(self, split: Split) -> TreeRows:
+        rows, statistics = self._training.training_rows(split), []
+        flips = self._flips(rows, split)
+        if self._codes:
+            statistics, codes = [self._codes.of_training(rows, split)], rows.rows.codes.copy()
+            codes[:, list(self._codes.replaced_codes)] = MISSING_CODE
+            rows = replace(rows, rows=replace(rows.rows, codes=codes))
+        return replace(_tree_rows(rows, self._keys, statistics), flips=flips)
 
     def _grow(self, split: Split, **how: Any) -> Grown:
         training, disk, reach = self._training, self._training.disk, split.reach
         if not (self.from_disk and disk and reach):
-            rows = training.training_rows(split)
-            return grow(
-                self._recipe,
-                _tree_rows(rows, self._keys, self._flips(rows, split)),
-                seed=training.seed,
-                **how,
-            )
+            return grow(self._recipe, self._sample_rows(split), seed=training.seed, **how)
         grown = grow(self._recipe, self._draws(disk, split, reach), seed=training.seed, **how)
         if self._rounds and not how.get("after"):  # Only the first trial may go further.
             disk.ask(methodcaller("forget", (self.name, reach)))
@@ -138,7 +158,7 @@ class TreeFamily(Family):
         return problem and f"LightGBM, which cannot be loaded ({problem})"
 
     def needs(self, task: Task) -> Needs:
-        return Needs(again=task.effort >= Effort.NORMAL)
+        return Needs(again=task.effort >= Effort.NORMAL, codes=task.effort >= Effort.NORMAL)
 
     def rough_fit(self, rows: LabelledRows, seed: int) -> TreeScorer:
         keys, counts = count_keys(rows.rows)
@@ -150,24 +170,39 @@ class TreeFamily(Family):
         return TreeScorer(_coded(rows.rows).stop, keys, grown.forest())
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        keys = training.key_counts[0]
+        keys, codes = training.key_counts[0], training.codes
         keys = keys[split_keys(keys)[0] == SPARSE]
         from_disk = self.needs(task).again and not training.complete
         counts = training.seen if from_disk and training.rescan else training.data.counts()
-        shape = int(counts.sum()), int(counts[1]), _coded(training.data.rows).stop + len(keys)
-        if task.effort is Effort.ROUGH:
-            chosen = recipes.robust_recipes(*shape)
-        elif task.effort is Effort.QUICK:
-            chosen = [recipes.quick_recipe(*shape)]
-        else:
-            chosen = (recipes.thorough_recipes if task.effort is Effort.BEST else recipes.recipes)(*shape)
-            chosen += _aimed(chosen, training, task)
-            chosen += [] if len(keys) else recipes.symmetric_recipes(*shape)
-        chosen = _with_corrected(chosen) if training.noise else chosen
-        candidates: list[Candidate] = [TreeCandidate(training, r, keys, from_disk=from_disk) for r in chosen]
+        plain = _recipes(training, task, counts, len(keys))
+        candidates: list[Candidate] = []
+        if codes:
+            others = keys[~np.isin(split_keys(keys)[2] // HASH_WIDTH, codes.replaced_texts)]
+            chosen = _recipes(training, task, training.data.counts(), len(others), len(codes.tables))
+            # Only plain trees learn from rows on disk. In memory one stays, in case statistics go stale.
+            chosen, plain = (chosen[:2], plain) if from_disk else (chosen, plain[:1])
+            candidates += [TreeCandidate(training, recipe, others, codes=codes) for recipe in chosen]
+        candidates += [TreeCandidate(training, recipe, keys, from_disk=from_disk) for recipe in plain]
         # One model grown far beats several that are stunted.
-        candidates[0].time_share = 2.0 * len(chosen) + 8
+        candidates[0].time_share = 2.0 * len(candidates) + 8
         return Proposal(candidates)
+
+
+def _recipes(training: TrainingSet, task: Task, counts: Array, sparse: int, tables: int = 0) -> list[Recipe]:
+    shape = (
+        int(counts.sum()),
+        int(counts[1]),
+        _coded(training.data.rows).stop + len(STATISTICS) * tables + sparse,
+    )
+    if task.effort is Effort.ROUGH:
+        chosen = recipes.robust_recipes(*shape)
+    elif task.effort is Effort.QUICK:
+        chosen = [recipes.quick_recipe(*shape)]
+    else:
+        chosen = (recipes.thorough_recipes if task.effort is Effort.BEST else recipes.recipes)(*shape)
+        chosen += _aimed(chosen, training, task)
+        chosen += [] if sparse else recipes.symmetric_recipes(*shape)
+    return _with_corrected(chosen) if training.noise else chosen
 
 
 def _aimed(usual: list[Recipe], training: TrainingSet, task: Task) -> list[Recipe]:

@@ -1,11 +1,11 @@
 """From a reader's batch to encoded rows. It is fixed from the first rows, without their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from metricfit._features import dates
+from metricfit._features import dates, values
 from metricfit._features.rows import (
     FIRST_CODE,
     MISSING_CODE,
@@ -16,6 +16,7 @@ from metricfit._features.rows import (
     keep_entries,
     sparse_block,
 )
+from metricfit._io import arrow
 from metricfit._io.batch import HASH_WIDTH, Batch, Coded
 from metricfit._io.cells.words import aliases, loosely
 from metricfit._io.schema import Schema
@@ -32,6 +33,7 @@ LARGEST = 1e18
 # In a vocabulary, it records that training saw blank cells. Their code is MISSING_CODE all the same.
 _BLANK = ""
 _PREFIX_CELLS = 4_000_000
+_FEWEST_VALUES, _MOST_COUNTED, _TEXT_FIRST, _GLANCE = 8, 24, 10, 200
 
 
 @kernel(inline=True)
@@ -79,11 +81,14 @@ class Encoding:
     vocabularies: list[dict[str, int]]
     gaps: list[list[int]]  # Pairs of dates. The second less the first is a number, after the dates' parts.
     muted: Muted = field(default_factory=Muted)
+    counted: tuple[str, ...] = ()  # The columns that may name things, and so have `Rows.values`.
     # By column: the size of its vocabulary, and the `aliases` of that.
     _aliases: dict[int, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
-    def learn(cls, schema: Schema, head: Sequence[Batch]) -> tuple["Encoding", Rows]:
+    def learn(
+        cls, schema: Schema, head: Sequence[Batch], countable: Collection[str] = ()
+    ) -> tuple["Encoding", Rows]:
         """The encoding of a table that starts with `head`, and the prefix that it came from."""
         length = prefix_length(schema)
         span = _dense_span([b.sparse[:rows] for b, rows in _first(head, length) if b.sparse is not None])
@@ -94,9 +99,51 @@ class Encoding:
         encoding = cls(schema, *span, np.empty(0), np.empty(0), [{} for _ in schema.categories], gaps)
         raw = np.concatenate([encoding._split(batch)[0][:rows] for batch, rows in prefix])
         encoding.centre, encoding.unit = _centres(raw)
+        encoding.counted = encoding._many_valued(prefix, countable)
         # A copy takes the categories, which would otherwise depend on where the last batch ends.
         scratch = encoding.copy()
         return encoding, Rows.join([scratch.encode(batch, learn=True)[:rows] for batch, rows in prefix])
+
+    def _many_valued(self, prefix: list[tuple[Batch, int]], countable: Collection[str]) -> tuple[str, ...]:
+        """Of the categories and whole numbers, those with most values. Text comes before numbers."""
+        schema, ranks = self.schema, {}
+        for name in (
+            name for name in (*schema.numbers, *schema.categories, *schema.wide) if name in countable
+        ):
+            if is_number := name in schema.numbers:
+                first = prefix[0][0].numbers[: min(prefix[0][1], _GLANCE), schema.numbers.index(name)]
+                if (np.nan_to_num(first) % 1).any():
+                    continue
+            cells = np.concatenate(
+                [self._values(batch, name, learning=True)[:rows] for batch, rows in prefix]
+            )
+            if (count := len(np.unique(cells))) >= _FEWEST_VALUES:
+                ranks[name] = count * (1 if is_number else _TEXT_FIRST)
+        chosen = sorted(ranks, key=lambda name: -ranks[name])[:_MOST_COUNTED]
+        return tuple(name for name in schema.features if name in chosen)
+
+    def counts_text(self, column: int) -> bool:
+        """Whether one of `counted` holds text, and not numbers."""
+        return self.counted[column] not in self.schema.numbers
+
+    def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
+        """A column of text, with each value as training spelled it, and last that of a blank cell."""
+        if name in self.schema.wide:
+            coded = batch.wide[self.schema.wide.index(name)]
+            return Coded(coded.codes, [*coded.values, _BLANK])
+        column = self.schema.categories.index(name)
+        coded = batch.categories[column]
+        meant = self._meant(column, coded, learning=learning)
+        return Coded(
+            coded.codes,
+            [own if found is None else found for own, found in zip([*coded.values, _BLANK], meant)],
+        )
+
+    def _values(self, batch: Batch, name: str, *, learning: bool) -> Array:
+        if name in self.schema.numbers:
+            return values.of_numbers(batch.numbers[:, self.schema.numbers.index(name)])
+        codes, texts = self.spelled(batch, name, learning=learning)
+        return values.of_texts(arrow.strings(texts))[codes]
 
     def copy(self) -> "Encoding":
         return replace(self, vocabularies=[dict(vocabulary) for vocabulary in self.vocabularies])
@@ -111,18 +158,24 @@ class Encoding:
         for j, (coded, vocabulary) in enumerate(zip(batch.categories, self.vocabularies)):
             if learn:
                 _extend(vocabulary, _by_first_sight(coded, vocabulary))
-            codes[:, j] = self._codes_of(j, coded, learning=learn)[coded.codes]
+            meant = self._meant(j, coded, learning=learn)
+            table = [
+                MISSING_CODE if own == _BLANK else OTHER_CODE if own is None else vocabulary[own]
+                for own in meant
+            ]
+            codes[:, j] = np.array(table, np.int32)[coded.codes]
         codes[:, len(self.vocabularies) :] = date_codes
-        return self.muted.apply(Rows(numbers, codes, sparse))
+        counted = [self._values(batch, name, learning=learn) for name in self.counted]
+        return self.muted.apply(Rows(numbers, codes, sparse, np.column_stack(counted) if counted else None))
 
-    def _codes_of(self, column: int, coded: Coded, *, learning: bool) -> Array:
-        """The code of each of a batch's values, and last that of a blank cell.
+    def _meant(self, column: int, coded: Coded, *, learning: bool) -> list[str | None]:
+        """For each of a batch's values, and last for a blank cell, the known value that it is, or None.
 
-        An unknown value takes the code of the one known value that it can be another spelling of.
+        An unknown value is taken for the one known value that it can be another spelling of.
         """
         vocabulary = self.vocabularies[column]
-        table = [vocabulary.get(value, OTHER_CODE) for value in coded.values] + [MISSING_CODE]
-        unknown = [at for at, code in enumerate(table) if code == OTHER_CODE]
+        table = [*(value if value in vocabulary else None for value in coded.values), _BLANK]
+        unknown = [at for at, value in enumerate(table) if value is None]
         unknown += [len(coded.values)] * (_BLANK not in vocabulary and bool((coded.codes < 0).any()))
         if unknown and not learning and self.schema.categories[column] not in self.schema.plan.loose:
             if self._aliases.get(column, (0, {}))[0] != len(vocabulary):
@@ -130,9 +183,8 @@ class Encoding:
             known = self._aliases[column][1] if vocabulary else {}
             for at in unknown:
                 spelling = loosely(coded.values[at]) if at < len(coded.values) else _BLANK
-                meant = known.get(spelling, spelling and None)
-                table[at] = OTHER_CODE if meant is None else vocabulary[meant] if meant else MISSING_CODE
-        return np.array(table, np.int32)
+                table[at] = known.get(spelling, spelling and None)
+        return table
 
     def _split(self, batch: Batch) -> tuple[Array, Array, Matrix | None]:
         """The batch's raw numbers, the codes of its dates, and its sparse block."""
@@ -180,6 +232,22 @@ class Encoding:
     def code_sources(self) -> Array:
         return self._sources(self.schema.categories, len(dates.CODE_PARTS))
 
+    @property
+    def value_sources(self) -> Array:
+        return np.array([self.schema.features.index(name) for name in self.counted], np.int64)
+
+    def shuffled(self, rows: Rows, source: int, order: Array) -> Rows:
+        """The rows, with the cells of one source in another order. Sparse ones are emptied."""
+        changed = rows.copy()
+        blocks = changed.numbers, changed.codes, changed.values
+        for block, sources in zip(blocks, (self.number_sources, self.code_sources, self.value_sources)):
+            if block is not None:
+                block[:, sources == source] = block[:, sources == source][order]
+        if (sparse := rows.sparse) is not None:
+            kept = self.sparse_sources(sparse.indices) != source
+            changed.sparse = keep_entries(sparse, kept, sparse.indices, SPARSE_WIDTH)
+        return changed
+
     def date_part(self, date: str, part: str) -> int:
         """The number or code column that holds one part of a date."""
         coded = part in dates.CODE_PARTS
@@ -214,6 +282,7 @@ class Encoding:
             "unit": self.unit,
             "categories": [list(vocabulary) for vocabulary in self.vocabularies],
             "gaps": self.gaps,
+            "counted": list(self.counted),
             "muted": [list(self.muted.numbers), list(self.muted.codes)],
         }
 
@@ -239,7 +308,9 @@ class Encoding:
             tuple(saved_count(at, 0, n - 1) for at in some)
             for some, n in zip(state["muted"], widths, strict=True)
         )
-        return cls(schema, start, stop, centre, unit, vocabularies, gaps, Muted(*muted))
+        if not set(counted := tuple(state["counted"])) <= {*schema.numbers, *schema.categories, *schema.wide}:
+            raise ValueError("a column with statistics is no feature")
+        return cls(schema, start, stop, centre, unit, vocabularies, gaps, Muted(*muted), counted)
 
 
 def _first(head: Sequence[Batch], length: int) -> list[tuple[Batch, int]]:

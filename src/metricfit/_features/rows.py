@@ -38,6 +38,7 @@ class Rows:
     numbers: Array  # (n, p) float32, centred and of modest size. NaN is missing.
     codes: Array  # (n, c) int32 category codes.
     sparse: Matrix | None = None  # (n, SPARSE_WIDTH) CSR float32: wide LIBSVM columns, or hashed text.
+    values: Array | None = None  # (n, k) int64, of `Encoding.counted`: see `_features.values`.
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -47,12 +48,31 @@ class Rows:
             self.numbers[index] if isinstance(index, slice) else self.numbers.take(index, axis=0),
             self.codes[index],
             None if self.sparse is None else self.sparse[index],
+            None if self.values is None else self.values[index],
         )
+
+    def copy(self) -> "Rows":
+        """One whose dense blocks can be written to."""
+        return Rows(
+            self.numbers.copy(),
+            self.codes.copy(),
+            self.sparse,
+            None if self.values is None else self.values.copy(),
+        )
+
+    def value_column(self, column: int) -> Array:
+        assert self.values is not None
+        return self.values[:, column]
 
     @property
     def nbytes(self) -> int:
         entries = 0 if self.sparse is None else 8 * self.sparse.nnz + 4 * len(self)
-        return self.numbers.nbytes + self.codes.nbytes + entries
+        return (
+            self.numbers.nbytes
+            + self.codes.nbytes
+            + entries
+            + (0 if self.values is None else self.values.nbytes)
+        )
 
     def block_rows(self) -> int:
         """How many rows hold few enough cells for work on them to stay in the cache."""
@@ -68,19 +88,20 @@ class Rows:
             np.concatenate([part.numbers for part in parts]),
             np.concatenate([part.codes for part in parts]),
             None if parts[0].sparse is None else sp.vstack([part.sparse for part in parts], format="csr"),
+            None if parts[0].values is None else np.concatenate([part.values for part in parts]),
         )
 
     def to_state(self) -> State:
         block = self.sparse
         sparse = None if block is None else [block.data, block.indices, block.indptr]
-        return {"numbers": self.numbers, "codes": self.codes, "sparse": sparse}
+        return {"numbers": self.numbers, "codes": self.codes, "sparse": sparse, "values": self.values}
 
     @classmethod
     def from_state(cls, state: State) -> "Rows":
         block = state["sparse"] and sparse_block(*state["sparse"])
         if block is not None:
             block.check_format()
-        return cls(state["numbers"], state["codes"], block)
+        return cls(state["numbers"], state["codes"], block, state.get("values"))
 
 
 @dataclass(frozen=True)

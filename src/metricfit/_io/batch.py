@@ -28,6 +28,7 @@ class Batch:
     categories: list[Coded] = field(default_factory=list)
     sparse: Matrix | None = None  # CSR float32, where column = index as written. The width varies by batch.
     hashed: Matrix | None = None  # CSR float32 token counts, (rows, len(schema.texts) * HASH_WIDTH).
+    wide: list[Coded] = field(default_factory=list)  # The cells of `schema.wide`, which are hashed too.
     y: Array | None = None  # int8: 1, 0, or -1 for a blank label or a bad row.
     weight: Array | None = None
     time: Array | None = None
@@ -41,3 +42,9 @@ class Batch:
     source: str = ""  # The name of its file or frame.
     positions: Any = None  # Each row's position in the whole table.
     bad: Array | None = None  # bool: rows that could not be read, kept in place with every cell missing.
+
+    @property
+    def taught(self) -> Array:
+        """Which rows have a label or a verdict."""
+        assert self.y is not None
+        return self.y >= 0 if self.checked is None else (self.y >= 0) | (self.checked >= 0)

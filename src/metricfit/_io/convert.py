@@ -41,7 +41,11 @@ class Converter:
             chunk, np.isnan(batch.dates) & np.array([name in at for name in schema.dates], bool), schema.dates
         )
         batch.categories = [self._category(chunk, name) for name in schema.categories]
-        batch.hashed = self._hashed(chunk) if schema.texts else None
+        texts = {name: self._category(chunk, name) for name in schema.texts}
+        batch.hashed, batch.wide = (
+            self._hashed(texts) if texts else None,
+            [texts[name] for name in schema.wide],
+        )
         batch.sparse = chunk.sparse if schema.sparse else None
         if chunk.bad is not None:
             chunk.tally.count("bad rows", int(chunk.bad.sum()), example=chunk.place(int(chunk.bad.argmax())))
@@ -137,13 +141,10 @@ class Converter:
             column = arrow.take(column, np.where(rows, np.arange(chunk.rows), -1))
         return words.coded(column, declared, self.schema.plan.loose.get(name))
 
-    def _hashed(self, chunk: Chunk) -> Matrix:
+    def _hashed(self, texts: dict[str, Coded]) -> Matrix:
         import scipy.sparse as sp
 
-        parts = [
-            words.hashed(self._category(chunk, name), whole=name in self.schema.wide)
-            for name in self.schema.texts
-        ]
+        parts = [words.hashed(cells, whole=name in self.schema.wide) for name, cells in texts.items()]
         return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
 
     def _add_roles(self, batch: Batch, chunk: Chunk) -> None:
@@ -157,10 +158,12 @@ class Converter:
                 arrow.verbatim(chunk.columns[roles["target"]]),
                 self._labels(chunk, "target"),
             )
+            known = batch.y >= 0
             if "checked" in roles:
                 self._add_verdicts(batch, chunk)
-            chunk.tally.count("blank labels", np.count_nonzero(used & (batch.y < 0)))
-            used = batch.y >= 0
+                known = batch.taught if self.plan.training else known
+            chunk.tally.count("blank labels", np.count_nonzero(used & ~known))
+            used = known
         if "group" in roles:
             batch.group = self._groups(chunk, roles["group"])
         for role in ("weight", "time", "scores"):
@@ -168,13 +171,13 @@ class Converter:
                 setattr(batch, role, self._required(chunk, batch, role, used))
 
     def _add_verdicts(self, batch: Batch, chunk: Chunk) -> None:
-        """A verdict on a blank label fills it in, and says nothing of how often labels are wrong."""
         assert batch.y is not None
-        verdicts, blank = self._labels(chunk, "checked"), batch.y < 0
-        batch.y, batch.checked = np.where(blank, verdicts, batch.y), np.where(blank, np.int8(-1), verdicts)
+        batch.checked = self._labels(chunk, "checked")
         if (at := self.plan.roles.get("checked_chance")) is None:
             return
-        batch.chance = np.where(batch.checked >= 0, self._number(chunk, at).astype(float), 1.0)
+        batch.chance = np.where(
+            (batch.checked >= 0) & (batch.y >= 0), self._number(chunk, at).astype(float), 1.0
+        )
         if (wrong := ~((batch.chance >= _LEAST_CHANCE) & (batch.chance <= 1))).any():
             problem = (
                 "is not a chance above 0 and up to 1, which --checked-chance needs beside every verdict. "

@@ -10,7 +10,7 @@ from metricfit._types import State
 # What a number in a column of dates may count.
 DATE_UNITS = ("days", "s", "ms", "us", "ns")
 # Why a column of the training table is no feature.
-LEFT_OUT = ("id", "index", "blank", "nested")
+LEFT_OUT = ("id", "index", "blank", "nested", "review")
 
 
 @dataclass(frozen=True)

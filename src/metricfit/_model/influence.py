@@ -3,7 +3,7 @@
 import numpy as np
 
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
-from metricfit._features.rows import SPARSE_WIDTH, Rows, keep_entries
+from metricfit._features.rows import Rows
 from metricfit._model.predictor import Predictor
 from metricfit._types import Array
 
@@ -20,19 +20,15 @@ def importance(predictor: Predictor, reference: Rows, seed: int) -> list[tuple[s
     sparse = encoding.sparse_sources(
         split_keys(commonest(keys[is_sparse], counts[is_sparse], _SPARSE_SOURCES))[2]
     )
-    sources = np.unique(np.concatenate([encoding.number_sources, encoding.code_sources, sparse]))
+    sources = np.unique(
+        np.concatenate([encoding.number_sources, encoding.code_sources, encoding.value_sources, sparse])
+    )
     rng = np.random.default_rng(seed)
     count = int(np.clip(_SCORED_ROWS // max(len(sources), 1), 50, 2000))
     rows = reference[rng.permutation(len(reference))[:count]]
     scores, moves = predictor.blend.score(rows), []
     for source in sources:
-        changed = Rows(
-            np.where(encoding.number_sources == source, np.roll(rows.numbers, 1, axis=0), rows.numbers),
-            np.where(encoding.code_sources == source, np.roll(rows.codes, 1, axis=0), rows.codes),
-        )
-        if (block := rows.sparse) is not None:
-            kept = encoding.sparse_sources(block.indices) != source
-            changed.sparse = keep_entries(block, kept, block.indices, SPARSE_WIDTH)
+        changed = encoding.shuffled(rows, source, np.roll(np.arange(len(rows)), 1))
         moves.append(float(np.abs(predictor.blend.score(changed) - scores).mean()))
     return [(encoding.source_name(sources[j]), moves[j]) for j in np.argsort(moves)[::-1]]
 

@@ -15,7 +15,7 @@ def model_state(version: int, state: State) -> State:
     """The state of a model file of any version. It is changed in place."""
     if version < 2:
         _encoding_2(state["model"]["encoding"], state["summary"]["notes"])
-        state["summary"]["backtest"] = []
+        state["summary"] |= {"backtest": [], "entities": {}}
     return state
 
 
@@ -24,6 +24,7 @@ def folder_state(version: int, state: State) -> State:
     if version < 2:
         _encoding_2(state["summary"]["encoding"], state["summary"]["tally"]["remarks"])
         state["settings"]["checked_chance"] = None
+        state["summary"]["counts"] = None
         _sample_2(state["summary"]["sample"])
     return state
 
@@ -31,7 +32,7 @@ def folder_state(version: int, state: State) -> State:
 def _sample_2(sample: State) -> None:
     """Format 1 kept verified rows under their given labels, with a millionth of their priority.
 
-    Those that it dropped cannot be told from other rows, so they stay counted under their given labels.
+    Where it had to drop some of a class, it holds no other rows of that class, and they stand for them all.
     """
     counts, masses, kept = np.zeros((2, 4)), np.zeros((2, 4)), np.minimum(sample["cutoff"] * 1e6, 1)
     for chunk in sample["chunks"]:
@@ -46,15 +47,15 @@ def _sample_2(sample: State) -> None:
         np.add.at(masses, cell, stands_for * (chunk["weight"][verified] if "weight" in chunk else 1))
     sample["given_positives"] = int(sample["seen"][1])
     for name, moved in (("seen", counts.round()), ("mass", masses)):
-        moved *= np.minimum(sample[name] / np.maximum(moved.sum(axis=1), 1e-300), 1)[:, None]
+        moved *= np.where(kept < 1, sample[name] / np.maximum(moved.sum(axis=1), 1e-300), 1)[:, None]
         moved = moved.astype(sample[name].dtype)
         sample[name] = np.append((sample[name] - moved.sum(axis=1)).clip(min=0), moved.sum(axis=0)[2:])
-    sample["cutoff"] = np.append(sample["cutoff"], [kept.min()] * 2)
+    sample["cutoff"] = np.append(np.where(kept < 1, kept, sample["cutoff"]), [kept.min()] * 2)
 
 
 def _encoding_2(encoding: State, notes: list[str]) -> None:
     _add_plan(encoding["schema"], notes)
-    encoding |= {"gaps": [], "muted": [[], []]}
+    encoding |= {"gaps": [], "counted": [], "muted": [[], []]}
 
 
 def _add_plan(schema: State, notes: list[str]) -> None:

@@ -32,6 +32,8 @@ class Predictor:
             role: name for role, name in asdict(roles).items() if name not in (None, ()) and role != "time"
         }
         given |= {} if ids else {"id": None}
+        if given.get("checked", schema.roles.checked) != schema.roles.checked:
+            given.setdefault("checked_chance", None)
         if "positive" in given:
             schema = replace(schema, closed=False, negative=None)
         return replace(schema, roles=replace(schema.roles, **given))

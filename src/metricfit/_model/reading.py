@@ -7,6 +7,7 @@ from metricfit._io.schema import Schema
 from metricfit._results import ColumnReading
 
 _LEFT_OUT = {
+    "review": "It is filled only in reviewed rows.",
     "id": "Nearly every value differs, as with an ID.",
     "index": "It is a frame's stored index.",
     "blank": "It is blank.",

@@ -29,9 +29,13 @@ def checked_result(result: Any) -> FitResult:
         ):
             saved_number(number)
     _check_figures(result, "metrics", "at_threshold")
-    for window in _list(result["backtest"]):
-        _check_figures(window | {"metric": result["metric"]}, "metrics", "at_threshold")
-        saved_count(window["positives"], high=saved_count(window["rows"], 1, 2**62))
+    entities = [own[side] for own in result["entities"].values() for side in ("seen", "new")]
+    for own in result["entities"].values():
+        saved_count(int(own["hidden"]))
+    for part in _list(result["backtest"]) + entities:
+        _check_figures(part | {"metric": result["metric"]}, "metrics", "at_threshold")
+        saved_count(part["positives"], high=saved_count(part["rows"], 1, 2**62))
+    for window in result["backtest"]:
         for edge in (window["start"], window["end"]):
             texts += [edge] if isinstance(edge, str) else [str(saved_number(edge, -1e308, 1e308))]
     if not _NOISE_KEYS.isdisjoint(result):

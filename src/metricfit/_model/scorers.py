@@ -14,6 +14,7 @@ from metricfit._features.basis import Basis
 from metricfit._features.design import SPARSE, Design, key_sources, saved_keys, split_keys
 from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import SPARSE_WIDTH, Rows, select_columns
+from metricfit._features.statistics import STATISTICS, ValueTable
 from metricfit._saved import saved_array, saved_count, saved_number
 from metricfit._threads import in_order
 from metricfit._trees.forest import Forest
@@ -118,9 +119,10 @@ class LinearScorer(Scorer):
         return cls(basis, coef, saved_number(state["intercept"]), typical)
 
 
-def tree_matrix(rows: Rows, keys: Array) -> Matrix:
-    """What trees split on: numbers, category codes, then the sparse columns that have these keys."""
-    dense = np.hstack([rows.numbers, rows.codes], dtype=np.float32) if rows.codes.shape[1] else rows.numbers
+def tree_matrix(rows: Rows, keys: Array, statistics: Sequence[Array] = ()) -> Matrix:
+    """What trees split on: numbers, category codes, their statistics, then the sparse columns of `keys`."""
+    blocks = [rows.numbers, rows.codes, *statistics]
+    dense = np.hstack(blocks, dtype=np.float32) if rows.codes.shape[1] or statistics else rows.numbers
     if not len(keys):
         return dense
     block = select_columns(rows.sparse, split_keys(keys)[2])
@@ -132,41 +134,63 @@ def tree_matrix(rows: Rows, keys: Array) -> Matrix:
 class TreeScorer(Scorer):
     kind: ClassVar[str] = "trees"
     dense: int  # How many of the forest's columns are numbers and codes.
-    keys: Array  # Of the sparse columns that follow them.
+    keys: Array  # Of the sparse columns, which come last.
     forest: Forest
+    tables: Sequence[ValueTable] = ()  # Their statistics come between.
 
     @classmethod
     def joined(cls, parts: Sequence["TreeScorer"]) -> "TreeScorer":
-        """The sum of the parts as one forest, on only the sparse columns that it splits."""
-        dense = parts[0].dense
-        columns = [part.forest.trees.column for part in parts]
-        split_on = [part.keys[own[own >= dense] - dense] for part, own in zip(parts, columns)]
-        keys = np.unique(np.concatenate(split_on))
+        """The sum of the parts as one forest, on only the tables and sparse columns that it splits."""
+        dense, every, each = parts[0].dense, max((part.tables for part in parts), key=len), len(STATISTICS)
         forest = Forest.total([part.forest for part in parts])
-        column = forest.trees.column
-        column[column >= dense] = dense + np.searchsorted(keys, np.concatenate(split_on))
-        return cls(dense, keys, forest)
+        sparse = [part.forest.trees.column - dense - each * len(part.tables) for part in parts]
+        split_on = np.concatenate([part.keys[own[own >= 0]] for part, own in zip(parts, sparse)])
+        column, is_sparse, keys = forest.trees.column, np.concatenate(sparse) >= 0, np.unique(split_on)
+        table, statistic = np.divmod(column[counted := (column >= dense) & ~is_sparse] - dense, each)
+        used, place = np.unique(table, return_inverse=True)
+        column[counted] = dense + each * place + statistic
+        column[is_sparse] = dense + each * len(used) + np.searchsorted(keys, split_on)
+        return cls(dense, keys, forest, [every[at] for at in used])
+
+    def matrix(self, rows: Rows) -> Matrix:
+        return tree_matrix(rows, self.keys, [table.lookup(rows) for table in self.tables])
 
     def score(self, rows: Rows) -> Array:
-        return np.concatenate([self.forest.score(tree_matrix(b, self.keys)) for b in rows.blocks(2**17)])
+        return np.concatenate([self.forest.score(self.matrix(block)) for block in rows.blocks(2**17)])
 
     def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":
         return replace(self, forest=Forest.weighted_sum([self.forest], [factor], shift))
 
-    def sources(self, encoding: Encoding) -> Array:
-        return np.concatenate(
-            [encoding.number_sources, encoding.code_sources, key_sources(self.keys, encoding)]
-        )
-
     def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
-        terms = self.forest.contributions(tree_matrix(rows, self.keys))
-        return _by_source(terms[:, :-1], self.sources(encoding)), float(terms[0, -1]) if len(terms) else 0.0
+        """The statistics of a pair are credited half to each of its columns."""
+        terms = self.forest.contributions(self.matrix(rows))
+        first, second = (
+            np.concatenate(
+                [
+                    encoding.number_sources,
+                    encoding.code_sources,
+                    np.repeat([table.sources(encoding)[member] for table in self.tables], len(STATISTICS)),
+                    key_sources(self.keys, encoding),
+                ]
+            ).astype(np.int64)
+            for member in (0, -1)
+        )
+        found = _by_source(terms[:, :-1], first)
+        found = found if (first == second).all() else (found + _by_source(terms[:, :-1], second)) / 2
+        return found, float(terms[0, -1]) if len(terms) else 0.0
 
     def describe(self) -> str:
-        return f"{len(self.forest):,} trees"
+        return (
+            f"{len(self.forest):,} trees"
+            + ", which hold statistics for each value of some columns" * bool(self.tables)
+        )
 
     def to_state(self) -> State:
-        return {"keys": self.keys, "forest": self.forest.to_state()}
+        return {
+            "keys": self.keys,
+            "forest": self.forest.to_state(),
+            "tables": [t.to_state() for t in self.tables],
+        }
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "TreeScorer":
@@ -174,7 +198,9 @@ class TreeScorer(Scorer):
         if (split_keys(keys)[0] != SPARSE).any():
             raise ValueError("trees refer to a column that is not sparse")
         dense = len(encoding.centre) + len(encoding.code_sources)
-        return cls(dense, keys, Forest.from_state(state["forest"], dense + len(keys)))
+        tables = [ValueTable.from_state(table, encoding) for table in state.get("tables", ())]
+        width = dense + len(STATISTICS) * len(tables) + len(keys)
+        return cls(dense, keys, Forest.from_state(state["forest"], width), tables)
 
 
 @dataclass
@@ -246,6 +272,10 @@ class Blend:
         trees = [part for part in parts if isinstance(part, TreeScorer)]
         others = [part for part in parts if not isinstance(part, TreeScorer)]
         return cls([*others, TreeScorer.joined(trees)] if trees else others)
+
+    @property
+    def value_tables(self) -> list[ValueTable]:
+        return [table for part in self.parts if isinstance(part, TreeScorer) for table in part.tables]
 
     def score(self, rows: Rows) -> Array:
         return sum((part.score(rows) for part in self.parts), np.zeros(len(rows)))

@@ -57,6 +57,7 @@ def _render(template: str, result: Result, **more: Any) -> str:
         measures=tables.measures(result),
         rates=tables.rates(result),
         backtest=tables.backtest(result),
+        entities=tables.entities(result),
         candidates=tables.candidates(result),
         **more,
     )

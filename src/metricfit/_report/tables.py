@@ -59,15 +59,30 @@ def backtest(result: Result) -> TextTable | None:
     """Each window's figures, at the saved threshold."""
     if not result.get("backtest"):
         return None
-    key, rows = result["metric"], []
+    parts = {}
     for window in result["backtest"]:
         ends = dict.fromkeys(short_times(result, window))
-        shares = (
-            percent(window["at_threshold"][name]["value"]) for name in ("flagged", "precision", "recall")
+        parts[" to ".join(ends)] = window
+    return _parts("Backtest", "Window", result, parts)
+
+
+def entities(result: Result) -> TextTable | None:
+    """The figures for the values of a code that training saw, and for new ones."""
+    parts = {}
+    for name, own in result.get("entities", {}).items():
+        parts[f"{name}, seen"] = own["seen"]
+        parts[f"{name}, {'hidden as if new' if own['hidden'] else 'new'}"] = own["new"]
+    return _parts("Seen and new", "Values of", result, parts) if parts else None
+
+
+def _parts(title: str, heading: str, result: Result, parts: dict[str, Result]) -> TextTable:
+    key, rows = result["metric"], []
+    for name, part in parts.items():
+        shares = (percent(part["at_threshold"][own]["value"]) for own in ("flagged", "precision", "recall"))
+        rows.append(
+            [name, count(part["rows"]), count(part["positives"]), ranged(part["metrics"][key]), *shares]
         )
-        counts = count(window["rows"]), count(window["positives"])
-        rows.append([" to ".join(ends), *counts, ranged(window["metrics"][key]), *shares])
-    return TextTable("Backtest", ["Window", "Rows", "Positives", key, "Flagged", "Precision", "Recall"], rows)
+    return TextTable(title, [heading, "Rows", "Positives", key, "Flagged", "Precision", "Recall"], rows)
 
 
 def short_times(result: Result, window: Result) -> list[str]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from metricfit._results import Interval, WindowResult
-from metricfit._selection.estimates import estimates, intervals, on_mcclish_scale
+from metricfit._selection.estimates import intervals, on_mcclish_scale
 from metricfit._selection.figures import Figures, HeldOut
 from metricfit._selection.timeline import Timeline
 from metricfit._selection.windows import spelled
@@ -24,23 +24,15 @@ _LATEST_PULL = 0.7
 
 def window_results(held: HeldOut, splits: list[Split], line: Timeline) -> list[WindowResult]:
     """The earliest first. `held` has the rows of the splits in their order, which is the latest first."""
-    results = []
+    results: list[WindowResult] = []
     for split, ends in zip(splits, pairwise(np.cumsum([0, *(len(split.test) for split in splits)]))):
         own, times = held[slice(*ends)], line.times[split.test]
-        if not own.counts.all():  # Its only rows of one class are so by their verdicts.
+        if (
+            min(own.curve.positives, own.curve.negatives) <= 0
+        ):  # Its only rows of one class are so by their verdicts.
             continue
-        found = estimates(own.measures, own.curve, own.cut, None, seed=own.seed, widen=own.widening())
         start, end = (spelled(float(edge), line.dated) for edge in (times.min(), times.max()))
-        results.append(
-            WindowResult(
-                start=start,
-                end=end,
-                rows=len(own.y),
-                positives=int(own.y.sum()),
-                metrics=found["metrics"],
-                at_threshold=found["at_threshold"],
-            )
-        )
+        results.append({"start": start, "end": end, **own.result()})
     return results[::-1]
 
 

@@ -24,10 +24,13 @@ class Criterion:
     y: Array
     weight: Array | None
     flips: Flips | None = None
+    truth: Array | None = None  # Unbiased labels, which go with the flips.
 
     def __getitem__(self, index: Array) -> "Criterion":
-        weight = None if self.weight is None else self.weight[index]
-        return replace(self, y=self.y[index], weight=weight, flips=self.flips and self.flips[index])
+        weight, truth = (None if column is None else column[index] for column in (self.weight, self.truth))
+        return replace(
+            self, y=self.y[index], weight=weight, flips=self.flips and self.flips[index], truth=truth
+        )
 
     @property
     def able(self) -> bool:
@@ -81,7 +84,7 @@ class Criterion:
         return gap / max(float(np.std(gaps, ddof=1)), floor)
 
     def curve(self, scores: Array) -> Curve:
-        true = self.flips and soft_curve(self.flips.unbiased(self.y), scores, self.weight)
+        true = None if self.truth is None else soft_curve(self.truth, scores, self.weight)
         return (
             true
             if true and min(true.positives, true.negatives) > 0

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from metricfit._results import Estimates
+from metricfit._results import Estimates, PartResult
 from metricfit._selection.estimates import estimates
 from metricfit._selection.optimism import as_on_new_rows
 from metricfit._selection.search import ModelSearch, Selection
@@ -48,7 +48,7 @@ class HeldOut:
     @classmethod
     def of(cls, search: ModelSearch, selection: Selection, threshold: Threshold, asked: Measure) -> "HeldOut":
         """`asked` is the measure as the user wrote it."""
-        y, weight, training = search.labels.given_y, search.labels.weight, search.training
+        y, weight, training = search.labels.given_y, search.labels.given_weight, search.training
         group = None if training.scored.group is None else training.scored.group[search.tested]
         cut, honest, unsampled = threshold.value, selection.honest, selection.unsampled
         if threshold.moved_by_ties:
@@ -64,7 +64,7 @@ class HeldOut:
             unsampled,
         )
 
-    def __getitem__(self, index: slice) -> "HeldOut":
+    def __getitem__(self, index: slice | Array) -> "HeldOut":
         weight, group = (None if column is None else column[index] for column in (self.weight, self.group))
         return HeldOut(self.y[index], self.scores[index], weight, group, self.measures, self.cut, self.seed)
 
@@ -78,6 +78,16 @@ class HeldOut:
     def counts(self) -> Array:
         """Negatives and positives."""
         return np.bincount(self.y, minlength=2) + (self.unsampled.counts if self.unsampled else 0)
+
+    def result(self) -> PartResult:
+        """The figures of these rows, as a part of all the held-out ones."""
+        found = estimates(self.measures, self.curve, self.cut, None, seed=self.seed, widen=self.widening())
+        return PartResult(
+            rows=len(self.y),
+            positives=int(self.y.sum()),
+            metrics=found["metrics"],
+            at_threshold=found["at_threshold"],
+        )
 
     def widening(self, common: float = 1.0) -> dict[str, float]:
         """The factor on each figure's standard error."""

@@ -26,7 +26,7 @@ class Misses:
 
     def __init__(self, data: LabelledRows, pilot: OutOfFold, fits: RoughFits, seed: int) -> None:
         self._pilot, self._fits, self._seed = pilot, list(dict.fromkeys(fits)), seed
-        self._at = np.flatnonzero(data.verified & data.y)
+        self._at = np.flatnonzero(data.compared & data.y)
         self._at = self._at[np.argsort(data.priority[self._at])[:_MOST]]
         rows = data[self._at]
         weight = (np.ones(len(rows)) if rows.weight is None else rows.weight) / (

@@ -31,7 +31,9 @@ class OutOfFold:
         """Raises `OutOfTime` unless every fold gets its model."""
         data = training.data
         data = data if len(data) <= 2 * MOST_ROWS else data.subset(training.whole.train, MOST_ROWS)
-        training = replace(training, data=data, measure=AUC, held_out=None, rescan=None, observers={})
+        training = replace(
+            training, data=data, measure=AUC, held_out=None, rescan=None, observers={}, codes=None
+        )
         validation = plan_out_of_fold(data)
         candidates = Families.of(model, Task(AUC, effort=Effort.ROUGH)).propose(training)
         search = ModelSearch(training, candidates, validation, LogLossCriterion)

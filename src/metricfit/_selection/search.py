@@ -44,7 +44,7 @@ class Selection:
         """Of all the held-out rows, under their given labels."""
         if self.unsampled:
             return self.unsampled.joined(labels.given_y, scores)
-        return Curve.of(labels.given_y, scores, labels.weight)
+        return labels.given_curve(scores)
 
 
 class ModelSearch:
@@ -60,7 +60,7 @@ class ModelSearch:
         self.training, self._planned, self._families = training, validation, candidates.families
         data, splits = training.data, validation.splits
         self._everyone = by(
-            training.measure, training.scored.y, training.scored.weight, training.held_out_flips(splits)
+            training.measure, training.scored.y, training.scored.weight, *training.held_out_noise(splits)
         )
         # The smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
         room = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4

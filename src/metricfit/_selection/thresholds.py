@@ -12,13 +12,14 @@ from metricfit._features.rows import fingerprints
 from metricfit._findings import Finding
 from metricfit._model.scorers import Blend
 from metricfit._selection.search import ModelSearch, Selection
+from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration, calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._thresholds import Rule, choose_threshold, threshold_findings
 from metricfit.noise._corrected import corrected_curve
 from metricfit.noise._rates import NO_NOISE, Rates
-from metricfit.noise._verified import Verdicts, Verified
+from metricfit.noise._verified import Verified
 
 _CROWD = 20
 # How far the flagged share may move, as a part of itself, before the threshold is set again.
@@ -42,29 +43,31 @@ def set_threshold(
     """`selection` has the held-out scores of `blend`, and `rule` is the user's `text`, as a share."""
     labels, scores, met = search.labels, selection.scores, rule
     seen = selection.curve(labels, scores)
-    curve, flips = _with_flips(seen, labels.verdicts(scores), rates)
+    curve, flips = _with_flips(seen, labels, scores, rates)
     true = corrected_curve(curve, flips)
     threshold = choose_threshold(rule, true)
     tied = _as_saved(search, scores, blend) if search.validation.refit else scores
     promised, given = (np.average(some > threshold, weights=labels.weight) for some in (scores, tied))
     if abs(given - promised) > _TOLERANCE * min(promised, 1 - promised):
-        seen = Curve.of(labels.given_y, tied, labels.weight)
-        curve, flips = _with_flips(seen, labels.verdicts(tied), rates)
+        seen = labels.given_curve(tied)
+        curve, flips = _with_flips(seen, labels, tied, rates)
         true = corrected_curve(curve, flips)
         share = float(np.average(tied > choose_threshold(rule, true), weights=labels.weight))
         met = Rule("top", share) if share else _FLAG_NONE
         threshold = choose_threshold(met, true)
     calibration, findings = calibrate_curve(curve, flips), threshold_findings(rule, true, text)
     if rates and (curve is not seen or any(rates.applied)):
-        findings += _on_correcting(seen, rule, rates, _outcome(curve, flips, rule))
+        findings += _on_correcting(seen, rule, rates, _outcome(curve, flips, rule), curve is not seen)
     return Threshold(threshold, met, calibration, findings, met is not rule)
 
 
 def _with_flips(
-    curve: Curve, verdicts: Verdicts | None, rates: Rates | None
+    curve: Curve, labels: LabelledRows, scores: Array, rates: Rates | None
 ) -> tuple[Curve, tuple[float, float]]:
     """The curve, corrected by its verified rows if the rates go by those; and the flips left in it."""
-    if rates and rates.by_row and verdicts is not None:
+    if labels.verified.all():
+        return Curve.of(labels.y, scores, labels.weight), NO_NOISE
+    if rates and rates.by_row and (verdicts := labels.verdicts(scores)) is not None:
         return Verified(verdicts, curve).true_curve, NO_NOISE
     return curve, rates.trusted if rates else NO_NOISE
 
@@ -77,14 +80,16 @@ def _outcome(curve: Curve, flips: tuple[float, float], rule: Rule) -> tuple[floa
     return float(np.average(calibrate_curve(curve, flips)(curve.scores[top]), weights=mass[top])), flagged
 
 
-def _on_correcting(seen: Curve, rule: Rule, rates: Rates, saved: tuple[float, float]) -> list[Finding]:
+def _on_correcting(
+    seen: Curve, rule: Rule, rates: Rates, saved: tuple[float, float], corrected: bool
+) -> list[Finding]:
     def change(before: tuple[float, float], after: tuple[float, float]) -> str:
         return (
             f"the mean probability of the top {_TOP:.0%} of rows from {before[0]:.2f} to {after[0]:.2f}, "
             f"and the share that the threshold flags from {before[1]:.1%} to {after[1]:.1%}."
         )
 
-    if rates.by_row or any(rates.trusted):
+    if corrected or any(rates.trusted):
         message = f"Allowing for wrong labels took {change(_outcome(seen, NO_NOISE, rule), saved)}"
     else:
         tau_pos, tau_neg = rates

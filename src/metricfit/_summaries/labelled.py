@@ -10,9 +10,11 @@ from metricfit._features.rows import Rows
 from metricfit._io.batch import Batch
 from metricfit._sampling import mixed, thin
 from metricfit._types import Array, State
+from metricfit.metrics._curve import Curve
 from metricfit.noise._verified import Verdicts
 
 FOLDS = 5
+_WAS_BLANK = 2
 
 
 @dataclass
@@ -24,7 +26,7 @@ class LabelledRows:
     weight: Array | None = None
     time: Array | None = None
     group: Array | None = None
-    given: Array | None = None  # int8: the label that a verdict replaced, or -1.
+    given: Array | None = None  # int8: the label that a verdict replaced, or _WAS_BLANK; else -1.
     chance: Array | None = None  # As in `Batch`.
 
     @classmethod
@@ -36,12 +38,15 @@ class LabelledRows:
         y, given = batch.y, None
         if batch.checked is not None:
             verified = batch.checked >= 0
-            y, given = np.where(verified, batch.checked, y), np.where(verified, y, np.int8(-1))
+            y, given = (
+                np.where(verified, batch.checked, y),
+                np.where(verified, np.where(y < 0, np.int8(_WAS_BLANK), y), np.int8(-1)),
+            )
         dealt = bits if batch.group is None else mixed(batch.group, seed)
         fold = (dealt.astype(np.uint16) % FOLDS).astype(np.uint8)
         roles = batch.weight, batch.time, batch.group, given, batch.chance
         whole = cls(encoding.encode(batch, learn=learn), y == 1, fold, priority, *roles)
-        counts = batch.y >= 0 if batch.weight is None else (batch.y >= 0) & (batch.weight > 0)
+        counts = batch.taught if batch.weight is None else batch.taught & (batch.weight > 0)
         return whole if counts.all() else whole[np.flatnonzero(counts)]
 
     def __len__(self) -> int:
@@ -67,8 +72,23 @@ class LabelledRows:
 
     @property
     def given_y(self) -> Array:
-        """The labels as they came."""
-        return self.y if self.given is None else np.where(self.verified, self.given == 1, self.y)
+        """The labels as they came, or the verdicts on those that came blank."""
+        return self.y if self.given is None else np.where(self.compared, self.given == 1, self.y)
+
+    @property
+    def compared(self) -> Array:
+        """Which rows have both a label and a verdict."""
+        return self.verified if self.given is None else self.verified & (self.given != _WAS_BLANK)
+
+    @property
+    def given_weight(self) -> Array | None:
+        """Weights that leave out the rows whose label came blank."""
+        if self.given is None or (labelled := self.given != _WAS_BLANK).all():
+            return self.weight
+        return labelled * (1.0 if self.weight is None else self.weight)
+
+    def given_curve(self, scores: Array) -> Curve:
+        return Curve.of(self.given_y, scores, self.given_weight)
 
     @property
     def strata(self) -> Array:
@@ -84,7 +104,7 @@ class LabelledRows:
     def verdicts(self, scores: Array) -> Verdicts | None:
         if self.given is None:
             return None
-        return Verdicts(self.given_y, self.y, scores, self.weight, self.chance)[self.verified]
+        return Verdicts(self.given_y, self.y, scores, self.weight, self.chance)[self.compared]
 
     def counts(self) -> Array:
         """Negatives and positives."""

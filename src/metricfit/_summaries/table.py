@@ -14,6 +14,7 @@ from metricfit._features.rows import Muted
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
 from metricfit._io.batch import Batch
+from metricfit._io.names import loose
 from metricfit._io.tally import Tally
 from metricfit._jit import kernel
 from metricfit._results import Label
@@ -21,6 +22,7 @@ from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments
 from metricfit._summaries.passes import PipeCopy
 from metricfit._summaries.sample import TableSample
+from metricfit._summaries.value_counts import CodeCounts
 from metricfit._types import Array, State
 
 FEWEST_OF_A_CLASS = 2
@@ -45,6 +47,7 @@ class Needs:
     moments: bool = False  # Class moments of every row, beside the sample.
     most_rows: int | None = None  # A cap on the sample, where the table is narrow enough for moments.
     again: bool = False  # A way to go over the rows again, even if they come from a pipe.
+    codes: bool = False  # The counts of every value, in the columns that may name things.
 
 
 @dataclass
@@ -61,6 +64,7 @@ class TableSummary(Summary):
     seed: int
     moments: FoldMoments | None = None
     tally: Tally = field(default_factory=Tally)
+    counts: CodeCounts | None = None
     inferred: list[Finding] = field(default_factory=list)  # What was decided about the columns.
     # By name, whatever else wants each batch once it is in the sample. They run in this process only.
     observers: dict[str, Callable[[LabelledRows], None]] = field(default_factory=dict)
@@ -80,7 +84,11 @@ class TableSummary(Summary):
         head = [batch for batch in table.head(schema, prefix_length(schema)) if batch.rows]
         if not head:
             raise InputError(f"{table.parts[0].name}: there are no rows to train on.")
-        encoding, prefix = Encoding.learn(schema, head)
+        quantities = {loose(name) for name, kind in options.read.types.items() if kind == "number"}
+        countable = {name for name in schema.features if loose(name) not in quantities} - {*schema.undecided}
+        encoding, prefix = Encoding.learn(schema, head, countable if needs.codes else ())
+        singles = [(column,) for column in range(len(encoding.counted))]
+        counts = CodeCounts(list(singles), options.memory // 8) if singles else None
         budget = options.memory // 2
         beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in schema.roles.columns)
         capacity = int(budget / (prefix.nbytes / len(prefix) + beside))
@@ -88,17 +96,26 @@ class TableSummary(Summary):
             capacity = min(capacity, needs.most_rows)
         extremes = np.zeros((2, prefix.numbers.shape[1]), np.float32)
         sample, scaling = TableSample(capacity, budget), Scaling.learn(prefix.numbers)
-        return cls(encoding, scaling, sample, extremes, needs.moments, options.seed, inferred=inferred)
+        return cls(
+            encoding, scaling, sample, extremes, needs.moments, options.seed, counts=counts, inferred=inferred
+        )
 
     def blank(self) -> "TableSummary":
         sample, extremes = TableSample(self.sample.capacity, self.sample.budget), np.zeros_like(self.extremes)
+        counts = self.counts and CodeCounts(self.counts.wanted, self.counts.memory)
         return TableSummary(
-            self.encoding.copy(), self.scaling, sample, extremes, self.wants_moments, self.seed
+            self.encoding.copy(), self.scaling, sample, extremes, self.wants_moments, self.seed, counts=counts
         )
 
     def update(self, batch: Batch) -> None:
         new = LabelledRows.of(batch, self.encoding, self.seed)
         _stretch(new.rows.numbers, *self.extremes)
+        if self.counts:
+            for column in filter(self.encoding.counts_text, range(len(self.encoding.counted))):
+                self.counts.name(
+                    column, self.encoding.spelled(batch, self.encoding.counted[column], learning=True).values
+                )
+            self.counts.update(new)
         if self.moments is not None:
             self.moments.update(new)
         if self.replay and not self.sample.complete:
@@ -122,6 +139,8 @@ class TableSummary(Summary):
                 codes[:, j] = table[codes[:, j]]
             chunk.rows = replace(chunk.rows, codes=codes)
         self.sample.merge(other.sample)
+        if self.counts and other.counts:
+            self.counts.merge(other.counts)
         self.extremes[0] = np.minimum(self.extremes[0], other.extremes[0])
         self.extremes[1] = np.maximum(self.extremes[1], other.extremes[1])
         self.tally.merge(other.tally)
@@ -166,7 +185,7 @@ class TableSummary(Summary):
         return labels
 
     def to_state(self) -> State:
-        parts = ("encoding", "scaling", "sample", "moments", "tally")
+        parts = ("encoding", "scaling", "sample", "moments", "tally", "counts")
         saved = {name: None if (part := getattr(self, name)) is None else part.to_state() for name in parts}
         return saved | {"extremes": self.extremes, "wants_moments": self.wants_moments}
 
@@ -182,4 +201,5 @@ class TableSummary(Summary):
             seed,
             state["moments"] and FoldMoments.from_state(state["moments"], encoding),
             Tally.from_state(state["tally"]),
+            state["counts"] and CodeCounts.from_state(state["counts"]),
         )

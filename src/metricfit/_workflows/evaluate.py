@@ -218,10 +218,11 @@ def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateRes
     """Measure a model: by default by its own measure and AUC."""
     if request.options.roles.scores is not None:
         raise InputError("--scores measures another model's scores, so it cannot be used with a model file.")
+    schema = model.predictor.schema_with(request.options.roles, ids=False)
+    if request.noise is None:
+        schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None))
     with open_dataset(data, request.options) as dataset:
-        return _measure(
-            dataset, model.predictor.schema_with(request.options.roles, ids=False), model, request
-        )
+        return _measure(dataset, schema, model, request)
 
 
 @with_keywords(DataKeywords)

@@ -64,7 +64,9 @@ def prepare(
         misled,
     )
     if folds.by_hash:
-        training = replace(training, moments=summary.moments, observers=summary.observers, rescan=again)
+        training = replace(
+            training, moments=summary.moments, observers=summary.observers, rescan=again, by_hash=True
+        )
     return training
 
 

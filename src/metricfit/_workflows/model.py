@@ -99,7 +99,7 @@ class Model:
         return evaluate_model(self._file, data, request)
 
     def info(self) -> InfoResult:
-        """What `info --json` prints: how each column is read, the parts, and whether rows are inside."""
+        """What `info --json` prints: how each column is read, the parts, and what of the rows is inside."""
         predictor, result = self._file.predictor, self.summary
         schema = predictor.encoding.schema
         kinds = ("numbers", "dates", "categories", "texts")
@@ -114,6 +114,13 @@ class Model:
             "reading": describe(schema, predictor.encoding.vocabularies),
             "parts": [part.describe() for part in predictor.blend.parts],
             "holds_training_rows": any(part.rows_held for part in predictor.blend.parts),
+            "holds_statistics": [
+                {
+                    "columns": [predictor.encoding.counted[j] for j in table.columns],
+                    "values": len(table.statistics),
+                }
+                for table in predictor.blend.value_tables
+            ],
             "summary": result,
             "findings": result["findings"],
             "notes": result["notes"],

@@ -13,19 +13,21 @@ from metricfit._findings import Finding, reported
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._model.scorers import Blend
-from metricfit._results import Counts, FitResult, Label, WindowResult
+from metricfit._results import Counts, EntityResult, FitResult, Label, WindowResult
 from metricfit._selection.backtest import window_results, with_drift
 from metricfit._selection.carry_over import carried_over
 from metricfit._selection.checks.dates import settle_dates
 from metricfit._selection.checks.drift import time_drift
-from metricfit._selection.checks.entities import repeated_entities
+from metricfit._selection.checks.entities import Entities, entities, history_hint, repeated_entities
 from metricfit._selection.checks.leaks import leaks
 from metricfit._selection.checks.probe import Probe
 from metricfit._selection.checks.trend import on_backtest
+from metricfit._selection.codes import find_codes, on_statistics
 from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_on_what
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
-from metricfit._selection.label_noise import learn_noise
+from metricfit._selection.label_noise import held_out_rates, learn_noise
 from metricfit._selection.search import ModelSearch, Selection
+from metricfit._selection.seen_and_new import seen_and_new
 from metricfit._selection.splits import Validation, assign_folds, plan_own_rows, plan_validation
 from metricfit._selection.thresholds import set_threshold
 from metricfit._selection.timeline import Timeline, find_timeline
@@ -38,7 +40,7 @@ from metricfit._workflows.first_pass import prepare, summarise, way_back
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.options import on_options
 from metricfit.metrics._measure import AUC
-from metricfit.noise._rates import Rates, settle_curve
+from metricfit.noise._rates import Rates
 
 _PROFILE_ROWS = 10_000
 
@@ -74,6 +76,9 @@ def _train(
     again = way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
     training = prepare(summary, folds, goal.measure, dataset.options, again)
     training.held_out = own.sample.weighted_rows() if own else None
+    on_codes = list[Finding]()
+    with within(goal.limit.for_training / 4), suppress(OutOfTime):
+        training.codes, on_codes = find_codes(summary, training, goal.families.rough_fits().usual, delay)
     if goal.noise is not None:
         with within(goal.limit.for_training):
             training.noise = learn_noise(training, goal.noise, goal.families)
@@ -98,9 +103,22 @@ def _train(
     figures = estimate_figures(held, threshold, rates, refitted=plan.refit)
     backtest = window_results(held, plan.splits, line) if line and plan.is_backtest else []
     figures = with_drift(figures, backtest) if backtest else figures
-    checks = None
+    checks, leaned_on = None, dict[str, EntityResult]()
     with within(goal.limit.left), suppress(OutOfTime):
-        checks = _checks(summary, training, goal, line, blend, figures, [] if search.hurried else backtest)
+        check_time()
+        names = entities(summary.encoding, training.data)
+        leaned_on = seen_and_new(summary.encoding, search, selection, held, names.telling)
+        checks = _checks(
+            summary,
+            training,
+            goal,
+            line,
+            blend,
+            figures,
+            [] if search.hurried else backtest,
+            names,
+            leaned_on,
+        )
 
     findings = [
         *(rates.findings if rates else []),
@@ -108,6 +126,8 @@ def _train(
         *on_options(dataset, summary.schema, "fit"),
         *read,
         *on_dates,
+        *on_codes,
+        *on_statistics(summary, blend),
         *on_weights(summary, goal.counts()),
         *(own.findings(validation) if own and validation else []),
         *candidates.findings,
@@ -132,12 +152,12 @@ def _train(
         "candidates": search.describe(selection.choice),
         "held_out": {"rows": int(held.counts.sum()), "positives": int(held.counts[1]), "method": plan.method},
         "backtest": backtest,
+        "entities": leaned_on,
         "passes": 1 + (training.rescan.passes if training.rescan else 0),
         **reported(findings),
     }
-    predictor = Predictor(
-        summary.encoding, blend, threshold.calibration, threshold.value, labels, _profile(summary)
-    )
+    encoding = summary.encoding if blend.value_tables else replace(summary.encoding, counted=())
+    predictor = Predictor(encoding, blend, threshold.calibration, threshold.value, labels, _profile(summary))
     return Trained(ModelFile(predictor, result), training, figures)
 
 
@@ -172,16 +192,26 @@ def _checks(
     blend: Blend,
     figures: Figures,
     backtest: list[WindowResult],
+    names: Entities,
+    leaned_on: dict[str, EntityResult],
 ) -> list[Finding]:
     """Rows held out by time, or by the user, already are like those to come."""
-    check_time()
     encoding, found = summary.encoding, figures.estimates
     probe = Probe(training.data, goal.families.rough_fits(), training.seed)
     shuffled = training.data.time is None and training.held_out is None
     return [
         *(on_backtest(probe, line, backtest) if backtest and line else []),
         *(time_drift(probe, line, found["at_threshold"]["flagged"]["value"]) if shuffled and line else []),
-        *(repeated_entities(encoding, probe) if shuffled and training.data.group is None else []),
+        *(
+            repeated_entities(encoding, probe, names.telling, leaned_on)
+            if shuffled and training.data.group is None
+            else []
+        ),
+        *(
+            history_hint(names.repeating, line.name, encoding.schema)
+            if line and (line.dated or training.data.time is not None)
+            else []
+        ),
         *leaks(encoding, training, probe, blend, found["metrics"][AUC.key]["value"]),
     ]
 
@@ -201,7 +231,9 @@ def _rates(search: ModelSearch, selection: Selection, goal: Goal) -> Rates | Non
     if goal.noise is None:
         return None
     labels, scores = search.labels, selection.honest
-    return settle_curve(goal.noise, selection.curve(labels, scores), labels.verdicts(scores))
+    return held_out_rates(
+        goal.noise, selection.curve(labels, scores), labels.verdicts(scores), search.training.noise
+    )
 
 
 def _counts(summary: TableSummary, positive_label: Label) -> Counts:

@@ -9,7 +9,7 @@ import numpy as np
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._io import arrow
-from metricfit._io.cells import labels, numbers
+from metricfit._io.cells import labels, numbers, words
 from metricfit._io.cells.words import declared_words
 from metricfit._io.file_plan import holds_dates
 from metricfit._io.inference import kinds, rules
@@ -19,7 +19,9 @@ from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part
 from metricfit._io.plan import LEFT_OUT, ReadingPlan
 from metricfit._io.schema import NUMERIC_ROLES, Roles, Schema, flag
+from metricfit._types import Array
 
+_QUEUE_NAMES, _FEWEST_COMPARED, _ROWS_COMPARED = ("chance", "p_wrong"), 10, 300
 _NOTES = {
     "date": "Read as dates: {}.",
     "category": "Read as categories (--type overrides it): {}.",
@@ -29,6 +31,8 @@ _NOTES = {
     "undecided": "Blank in the first rows, so read as both numbers and categories (--type settles it): {}.",
     "id": "Left out as ID-like, since nearly every value differs (--id writes it out, --type keeps it): {}.",
     "index": "Left out, for being a frame's stored index (--id writes it out, --type keeps it): {}.",
+    "review": "Left out, for being filled only in reviewed rows, which tells of their labels "
+    "(--checked-chance takes a queue's chances, --type keeps it): {}.",
     "blank": "Left out, for being blank: {}.",
     "nested": "Left out, for holding lists or records: {}.",
 }
@@ -148,6 +152,7 @@ def _sort_columns(
         for name, at in places.items()
         if name not in told
     }
+    guess |= dict.fromkeys(_of_a_review(prefix, roles.checked, list(guess), declared), "review")
     by_kind["late"] = prefix.fill([name for name, kind in guess.items() if kind == "undecided"], declared)
     guess |= {name: _guessed_kind(prefix, places[name], name, declared[name]) for name in by_kind["late"]}
     for name in places:
@@ -166,6 +171,35 @@ def _sort_columns(
         ]
         by_kind["id"] = [name for name in by_kind["id"] if name not in by_kind["number"]]
     return by_kind
+
+
+def _of_a_review(
+    prefix: Prefix, checked: str | None, names: list[str], declared: rules.Declared
+) -> list[str]:
+    """The columns that came with the verdicts: filled in just their rows, or named as a queue's are."""
+
+    def filled(name: str, rows: Array) -> Array:
+        cells = arrow.take(prefix.columns[name], rows)
+        return (
+            np.zeros(len(rows), bool)
+            if arrow.is_nested(cells)
+            else words.coded(cells, declared[name], apart=()).codes >= 0
+        )
+
+    if checked is None:
+        return []
+    verified = filled(checked, np.arange(len(prefix.columns[checked])))
+    drawn, others = np.flatnonzero(verified)[:_ROWS_COMPARED], np.flatnonzero(~verified)[:_ROWS_COMPARED]
+    return [
+        name
+        for name in (names if len(others) >= _FEWEST_COMPARED else ())
+        if (
+            filled(name, others).mean() < 0.5
+            if name in _QUEUE_NAMES
+            else len(drawn) >= _FEWEST_COMPARED and not filled(name, others).any()
+        )
+        and filled(name, drawn).all()
+    ]
 
 
 def _guessed_kind(prefix: Prefix, at: int, name: str, declared: Collection[str]) -> str:

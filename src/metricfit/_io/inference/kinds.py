@@ -98,10 +98,15 @@ def _are_unix_times(values: Array) -> bool:
     return bool(values.min() >= RECENT_SECONDS[0] and recent and np.mean(np.diff(values) == 1) < 0.9)
 
 
+def _all_differ(share: float, cells: int) -> bool:
+    """Among many cells, a few repeats tell of a million customers, and not of an ID with some duplicates."""
+    return share >= (0.99 if cells < 10_000 else 0.998)
+
+
 def _name_rows(values: Array, named: bool) -> bool:
     """Whether whole numbers name the rows: they run on, or they never repeat where a quantity would."""
     steps = np.diff(np.sort(values))
-    if np.mean(steps == 1) >= 0.9 or (named and np.mean(steps > 0) >= 0.99):
+    if np.mean(steps == 1) >= 0.9 or (named and _all_differ(float(np.mean(steps > 0)), len(values))):
         return True
     # However a quantity is spread over this range, at least so many pairs of its values are expected equal.
     expected = len(values) ** 2 / (2 * (steps.sum() + 1))
@@ -128,6 +133,6 @@ def text_kind(column: arrow.Column, declared: Collection[str]) -> str:
     prose = length >= 2 and (len(set(tokens)) < len(tokens) / 2 or length >= 5)
     if prose and (share > 0.5 or len(values) > WIDE or (length >= 4 and len(values) > 100)):
         return "text"
-    if share >= 0.99:
+    if _all_differ(share, filled):
         return "id"
     return "wide" if len(values) > WIDE else "category"

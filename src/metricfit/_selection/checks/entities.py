@@ -1,20 +1,24 @@
-"""Without --group: whether the figures rest on knowing a customer, a patient or a device from other rows."""
+"""Whether the figures rest on knowing a customer, a patient or a device from other rows."""
 
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from metricfit._errors import quote
+from metricfit._errors import listed, quote
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import FIRST_CODE, Rows
 from metricfit._findings import Finding
 from metricfit._io.batch import HASH_WIDTH
+from metricfit._io.schema import Schema
+from metricfit._results import EntityResult
 from metricfit._sampling import mixed
 from metricfit._selection.checks.probe import Probe
 from metricfit._selection.criterion import Criterion
+from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array
 from metricfit.metrics._measure import AUC
 
@@ -25,14 +29,20 @@ _ENTITY_NAME = re.compile(
 # The fewest values of an entity, and the largest share of the rows that one may have. A city has more.
 _NAMED, _UNNAMED = (20, 0.5), (100, 0.05)
 _SCREENED_ROWS, _MOST_COLUMNS, _MOST_PROBED = 50_000, 200, 2
+_REPEATING = 0.9
 _GLANCED_ROWS = 500  # Enough to pass over a column of yes and no.
 _CLUSTERED, _CLEAR, _LARGE = 3.0, 2.5, 0.02  # Standard errors, twice; then a loss of AUC.
 
 
-def repeated_entities(encoding: Encoding, probe: Probe) -> list[Finding]:
-    """Only a column whose values share their labels can flatter the figures, so only such a one is probed."""
-    head = probe.rows[:_SCREENED_ROWS]
-    suspects = []
+class Entities(NamedTuple):
+    """The columns that may name a person or a thing, the likeliest first."""
+
+    repeating: list[str]
+    telling: list[str]  # Those whose rows share their labels. Only they can flatter the figures.
+
+
+def entities(encoding: Encoding, rows: LabelledRows) -> Entities:
+    head, suspects, repeating = rows[:_SCREENED_ROWS], [], []
     for name, values, ordered in _columns(encoding, head.rows):
         if len(np.unique(values[:: 1 + len(values) // _GLANCED_ROWS])) <= 2:
             continue
@@ -44,8 +54,50 @@ def repeated_entities(encoding: Encoding, probe: Probe) -> list[Finding]:
             continue
         if (lead := _clustering(head.y[known], member, sizes, ordered and not named)) > _CLUSTERED:
             suspects.append((not named, -lead, name))
-    probed = (_probed(encoding, probe, name) for *_, name in sorted(suspects)[:_MOST_PROBED])
+        repeating += [name] if named and len(sizes) < _REPEATING * known.sum() else []
+    telling = [name for *_, name in sorted(suspects)]
+    return Entities(list(dict.fromkeys(telling + repeating)), telling)
+
+
+def repeated_entities(
+    encoding: Encoding, probe: Probe, names: list[str], leaned_on: dict[str, EntityResult]
+) -> list[Finding]:
+    """Without --group. A model can also know an entity by its other columns, which only a probe shows."""
+    for name, result in leaned_on.items():
+        seen, new = (side["metrics"][AUC.key]["value"] for side in (result["seen"], result["new"]))
+        if seen - new >= _LARGE:
+            return [
+                _warning(
+                    name,
+                    "The model",
+                    seen,
+                    new,
+                    "with those values hidden" if result["hidden"] else "for new ones",
+                )
+            ]
+    probed = (_probed(encoding, probe, name) for name in names[:_MOST_PROBED])
     return next(([finding] for finding in probed if finding), [])
+
+
+def history_hint(names: list[str], time: str, schema: Schema) -> list[Finding]:
+    """`names` repeat, and `time` orders the rows. A table that `history` wrote needs no hint."""
+    if not (names := names[:_MOST_PROBED]) or any(name.endswith("_since_last") for name in schema.features):
+        return []
+    flags = " ".join(f"--entity {quote(name)}" for name in names)
+    message = (
+        f"The values of {listed(names)} repeat over time, and their recent events may tell much. To add "
+        f"those as columns, run: metricfit history DATA --time {quote(time)} {flags} -o FILE"
+    )
+    return [Finding.info("try-history", message, names)]
+
+
+def _warning(name: str, model: str, seen: float, new: float, how: str) -> Finding:
+    message = (
+        f"The values of {quote(name)} repeat, and the figures owe something to knowing them. {model} "
+        f"had an AUC of {seen:.3f} for values that it had seen, and {new:.3f} {how}. "
+        f"If the rows to come have new values, add --group {quote(name)}."
+    )
+    return Finding.warning("repeated-entity", message, [name])
 
 
 def _columns(encoding: Encoding, rows: Rows, only: str | None = None) -> Iterator[tuple[str, Array, bool]]:
@@ -110,9 +162,4 @@ def _probed(encoding: Encoding, probe: Probe, name: str) -> Finding | None:
     figures = criterion.value(known), criterion.value(new)
     if figures[0] - figures[1] < _LARGE or criterion.lead(known, new, groups=lots[held]) < _CLEAR:
         return None
-    message = (
-        f"The values of {quote(name)} repeat, and the figures owe something to knowing them. A rough model "
-        f"had an AUC of {figures[0]:.3f} for values that it had seen, and {figures[1]:.3f} for new ones. "
-        f"If the rows to come have new values, add --group {quote(name)}."
-    )
-    return Finding.warning("repeated-entity", message, [name])
+    return _warning(name, "A rough model", *figures, "for new ones")

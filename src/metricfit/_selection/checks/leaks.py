@@ -45,14 +45,10 @@ def _beside_others(encoding: Encoding, probe: Probe, blend: Blend, auc: float) -
         for source in sources
     }
 
-    def shuffled(part: Muted) -> Rows:
-        changed = Rows(few.rows.numbers.copy(), few.rows.codes.copy(), few.rows.sparse)
-        for block, columns in ((changed.numbers, list(part.numbers)), (changed.codes, list(part.codes))):
-            block[:, columns] = block[order][:, columns]
-        return changed
-
     # Shuffling a column costs a model at least as much as learning without it, so it finds the few to try.
-    scores = blend.score(Rows.join([shuffled(part) for part in parts.values()])).reshape(len(parts), -1)
+    scores = blend.score(Rows.join([encoding.shuffled(few.rows, source, order) for source in parts])).reshape(
+        len(parts), -1
+    )
     left = {source: value(AUC, Curve.of(few.y, own)) for source, own in zip(parts, scores)}
     suspects = [
         source

@@ -59,4 +59,4 @@ class Draw:
 
 
 def _without(rows: Rows, muted: Muted | None) -> Rows:
-    return muted.apply(Rows(rows.numbers.copy(), rows.codes.copy(), rows.sparse)) if muted else rows
+    return muted.apply(rows.copy()) if muted else rows

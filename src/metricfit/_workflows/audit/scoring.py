@@ -44,7 +44,14 @@ class _GivenScores(Summary):
     def update(self, batch: Batch) -> Batch:
         nothing, scores = np.empty((batch.rows, 0)), self._scores(batch)
         return replace(
-            batch, numbers=nothing, dates=nothing, categories=[], sparse=None, hashed=None, scores=scores
+            batch,
+            numbers=nothing,
+            dates=nothing,
+            categories=[],
+            sparse=None,
+            hashed=None,
+            wide=[],
+            scores=scores,
         )
 
     def _scores(self, batch: Batch) -> Array | None:
@@ -66,11 +73,11 @@ class _OutOfFoldScores(_GivenScores):
     models: OutOfFold | None
 
     def _scores(self, batch: Batch) -> Array:
-        assert batch.y is not None and self.models is not None
+        assert self.models is not None
         # A row of zero weight teaches nothing, but it can still be suspected.
         rows = LabelledRows.of(replace(batch, weight=None), self.encoding, self.seed)
         scores = np.full(batch.rows, np.nan)
-        scores[batch.y >= 0] = self.models.score(rows)
+        scores[batch.taught] = self.models.score(rows)
         return scores
 
     def blank(self) -> Summary:

@@ -1,0 +1,108 @@
+"""Statistics of codes for training: no row sees its own cell, a held-out one, or a later one."""
+
+import math
+from dataclasses import dataclass, field
+from threading import Lock
+
+import numpy as np
+
+from metricfit._features import values
+from metricfit._features.statistics import STATISTICS, ValueTable, statistics
+from metricfit._io import arrow
+from metricfit._splits import Split
+from metricfit._summaries.labelled import FOLDS, LabelledRows
+from metricfit._summaries.value_counts import Cells, CodeCounts, Columns, ValueCounts
+from metricfit._types import Array
+
+
+@dataclass
+class CodeFeatures:
+    tables: dict[Columns, ValueCounts]
+    cells: Cells
+    totals: Array  # (cells, 2)
+    unit: float  # The weight of a usual row.
+    sample: LabelledRows  # Those that splits point into, with their own weights.
+    delay: float
+    # For each column of text, its values in the order of their hashes.
+    names: dict[int, arrow.Column] = field(default_factory=dict)
+    # Trees need not split these columns of `Rows.codes`, nor use these blocks of hashed values.
+    replaced_codes: tuple[int, ...] = ()
+    replaced_texts: tuple[int, ...] = ()
+    _saved: dict[Split, list[ValueTable]] = field(default_factory=dict)
+    _lock: Lock = field(default_factory=Lock)
+
+    @classmethod
+    def of(
+        cls, counts: CodeCounts, wanted: list[Columns], sample: LabelledRows, delay: float
+    ) -> "CodeFeatures":
+        assert counts.cells is not None
+        tables, unit = {own: counts.tables[own] for own in wanted}, counts.totals.sum() / counts.rows
+        return cls(tables, counts.cells, counts.totals, float(unit), sample, delay)
+
+    def of_training(self, rows: LabelledRows, split: Split) -> Array:
+        """The features of some of a split's training rows."""
+        found = np.zeros((len(rows), len(self.tables), len(STATISTICS)), np.float32)
+        ends, period = (
+            np.array([-np.inf, *(() if self.cells.ends is None else self.cells.ends)]),
+            np.zeros(len(rows), np.intp),
+        )
+        if rows.time is not None:
+            period = np.searchsorted(ends, rows.time - self.delay, "right") - 1
+        view, allowed = period * FOLDS + rows.fold.astype(np.intp) * self.cells.by_fold, self._visible(split)
+        views = [
+            (np.flatnonzero(view == own), allowed & self.cells.visible([own % FOLDS], ends[own // FOLDS]))
+            for own in np.unique(view)
+        ]
+        for j, (columns, table) in enumerate(self.tables.items()):
+            at = values.places(table.known, values.combined([rows.rows.value_column(c) for c in columns]))
+            for own, visible in views:
+                own = own[at[own] >= 0]
+                found[own, j] = self._statistics(
+                    visible.astype(np.float32) @ table.masses[at[own]], visible @ self.totals
+                )
+        return found.reshape(len(rows), len(self.tables) * len(STATISTICS))
+
+    def saved(self, split: Split) -> list[ValueTable]:
+        """The tables of a model that was trained on a split. All its candidates get the same objects."""
+        with self._lock:
+            if split not in self._saved:
+                self._saved[split] = [self._table(columns, split) for columns in self.tables]
+            return self._saved[split]
+
+    def has_seen(self, column: int, cells: Array, split: Split) -> Array:
+        """Which of these values a split's model has statistics for."""
+        table = self.tables[column,]
+        seen = np.append(table.masses.sum(axis=2) @ self._visible(split) > 0, False)
+        return seen[values.places(table.known, cells)]
+
+    def _visible(self, split: Split) -> Array:
+        before = split.period.before if split.period else math.inf
+        if not (split.by_folds or split.period) and self.sample.time is not None:
+            before = self.sample.time[~split.train].min()
+        return self.cells.visible(split.left_out, before)
+
+    def _table(self, columns: Columns, split: Split) -> ValueTable:
+        table, visible = self.tables[columns], self._visible(split)
+        masses, totals = visible.astype(np.float32) @ table.masses, visible @ self.totals
+        # A split that goes neither by folds nor by time has held-out rows in visible cells.
+        scored = self.sample[split.test[:0] if split.apart else split.test]
+        if len(scored := scored[np.flatnonzero(visible[self.cells.of(scored)])]):
+            at = values.places(table.known, values.combined([scored.rows.value_column(c) for c in columns]))
+            weight = np.ones(len(scored)) if scored.weight is None else scored.weight
+            np.subtract.at(masses, (at[at >= 0], scored.y.view(np.uint8)[at >= 0]), weight[at >= 0])
+        kept = masses.sum(axis=1) > 1e-4 * self.unit
+        where = {
+            j: values.places(values.of_texts(self.names[c]), table.parts[:, j])
+            for j, c in enumerate(columns)
+            if c in self.names
+        }
+        for at in where.values():
+            kept &= at >= 0
+        cells = [
+            arrow.take(self.names[c], where[j][kept]) if j in where else table.parts[kept, j]
+            for j, c in enumerate(columns)
+        ]
+        return ValueTable(columns, cells, self._statistics(masses[kept], totals))
+
+    def _statistics(self, masses: Array, totals: Array) -> Array:
+        return statistics(masses / self.unit, totals / self.unit)

@@ -1,0 +1,64 @@
+"""One 64-bit value for each cell of a column that may name things. Equal cells, and only they, share it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from metricfit._io import arrow
+from metricfit._jit import kernel
+from metricfit._sampling import mixed
+from metricfit._types import Array
+
+NO_NUMBER = np.iinfo(np.int64).min  # A blank cell, or one that holds no whole number.
+UNSEEN = NO_NUMBER + 1  # No cell has it.
+
+
+def of_numbers(cells: Array) -> Array:
+    whole = (cells == np.rint(cells)) & (np.abs(cells) <= 2.0**53)
+    return np.where(whole, np.where(whole, cells, 0).astype(np.int64), NO_NUMBER)
+
+
+@kernel
+def _hash_each(text: Array, ends: Array, out: Array) -> None:
+    for i in range(len(out)):
+        bits = np.uint64(0xCBF29CE484222325)
+        for at in range(ends[i], ends[i + 1]):
+            bits = (bits ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
+        out[i] = bits
+
+
+def utf8(texts: arrow.Column) -> tuple[Array, Array]:
+    """The bytes of a column of strings without gaps, and where each one starts and the last one ends."""
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.int64)
+    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy(), ends - ends[0]
+
+
+def from_utf8(text: Array, ends: Array) -> arrow.Column:
+    """Raises ValueError unless they are what `utf8` gives."""
+    if not len(ends) or ends[0] or ends[-1] != len(text) or len(text) >= 2**31 or (np.diff(ends) < 0).any():
+        raise ValueError("a list of values is damaged")
+    buffers = [None, pa.py_buffer(ends.astype(np.int32)), pa.py_buffer(text)]
+    texts = pa.Array.from_buffers(pa.string(), len(ends) - 1, buffers)
+    texts.validate(full=True)
+    return texts
+
+
+def of_texts(texts: arrow.Column) -> Array:
+    """Fowler, Noll and Vo's hash, FNV-1a. Among a million values, two share one once in 30 million times."""
+    _hash_each(*utf8(texts), out := np.empty(len(texts), np.uint64))
+    return out.view(np.int64)
+
+
+def combined(columns: Sequence[Array] | Array) -> Array:
+    """One value for each row of one column, or of a pair."""
+    return columns[0] if len(columns) == 1 else (mixed(columns[0], 1) ^ mixed(columns[1], 2)).view(np.int64)
+
+
+def places(known: Array, values: Array) -> Array:
+    """Where each value stands among the sorted known ones, or -1."""
+    if not len(known):
+        return np.full(len(values), -1)
+    at = np.searchsorted(known, values).clip(max=len(known) - 1)
+    return np.where(known[at] == values, at, -1)

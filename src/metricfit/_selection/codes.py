@@ -1,0 +1,154 @@
+"""Which columns name things that matter, and which pairs of them say more than the two do apart."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from metricfit._clock import check_time
+from metricfit._errors import listed
+from metricfit._families.code_features import CodeFeatures
+from metricfit._families.registry import RoughFit
+from metricfit._families.training_set import TrainingSet
+from metricfit._features.encoding import Encoding
+from metricfit._features.rows import Rows
+from metricfit._findings import Finding
+from metricfit._model.scorers import Blend
+from metricfit._selection.agreement import Agreement
+from metricfit._selection.criterion import Criterion
+from metricfit._splits import Split
+from metricfit._summaries.labelled import LabelledRows
+from metricfit._summaries.table import TableSummary
+from metricfit._summaries.value_counts import CodeCounts, Columns
+from metricfit.metrics._measure import AUC
+
+_MOST_ROWS, _MOST_ROWS_FOR_PAIRS, _FEWEST_OF_A_CLASS = 200_000, 40_000, 30
+_FEW_VALUES = 32  # Trees split a category of up to so many as well as its statistics would.
+_MOST_PAIRED, _MOST_PAIRS = 12, 36
+_FINER = 1.05  # A pair must have this many times the values of either column.
+_EARNED = 1.5  # The lead that the pairs must give a rough model, in standard errors.
+
+
+def find_codes(
+    summary: TableSummary, training: TrainingSet, fit: RoughFit, delay: float
+) -> tuple[CodeFeatures | None, list[Finding]]:
+    """The rows that are held out first have no part in the choice."""
+    encoding, data, counts = summary.encoding, training.data, summary.counts
+    if counts is None:
+        return None, []
+    known = (
+        ~np.isin(data.fold, training.testable[:1])
+        if data.time is None
+        else data.time <= np.quantile(data.time, 0.9)
+    )
+    rows = replace(data.subset(known, _MOST_ROWS), weight=None, time=None)
+    if rows.counts().min() < _FEWEST_OF_A_CLASS:
+        return None, []
+    # The first pass counted every row by its hash's fold, or by its time alone.
+    streamed = not training.complete and (training.by_hash if data.time is None else data.group is None)
+    choice = _Choice(encoding, rows, counts.memory)
+    pairs = choice.pairs(fit, training.seed) if not streamed or training.rescan else []
+    numbers = [
+        encoding.counted[j] for j in sorted({*choice.singles, *sum(pairs, ())}) if not encoding.counts_text(j)
+    ]
+    if not (numbers or pairs or choice.large):
+        return None, []
+
+    counts.settle()
+    singles: list[Columns] = [(j,) for j in choice.singles]
+    own = replace(data, weight=summary.sample.rows().weight)
+    counted = counts if streamed else CodeCounts.of(own, singles + pairs, counts.memory)
+    features = CodeFeatures.of(counted, singles if streamed else counted.wanted, own, delay)
+    if streamed and pairs:
+        training.scan(more := CodeCounts(pairs, counts.memory, counts.cells))
+        more.settle()
+        features.tables |= more.tables
+    features.names = {j: texts[0] for j, texts in counts.names.items()}
+    features.replaced_codes = choice.replaced_codes
+    features.replaced_texts = tuple(
+        at for at, name in enumerate(encoding.schema.texts) if name in encoding.counted
+    )
+    message = (
+        "Offered to the trees as codes too, since their values matter more than their order "
+        f"(--type overrides it): {listed(numbers)}."
+    )
+    return features, [Finding.info("integer-codes", message, numbers)] if numbers else []
+
+
+def on_statistics(summary: TableSummary, blend: Blend) -> list[Finding]:
+    names = list(
+        dict.fromkeys(summary.encoding.counted[j] for table in blend.value_tables for j in table.columns)
+    )
+    if not names:
+        return []
+    message = (
+        f"The model holds statistics for each value of {listed(names)}: how common it was, and how often "
+        "positive. If a value is a person, treat the file as personal data."
+    )
+    if summary.counts and summary.counts.pooled:
+        message += " The rarest values were pooled with unseen ones, to keep within --memory."
+    return [Finding.info("holds-statistics", message, names)]
+
+
+@dataclass
+class _Choice:
+    encoding: Encoding
+    rows: LabelledRows
+    memory: int
+
+    def __post_init__(self) -> None:
+        rows, is_text = self.rows, self.encoding.counts_text
+        self.found = [
+            Agreement.of(rows.rows.value_column(j), rows.y, rows.fold)
+            for j in range(len(self.encoding.counted))
+        ]
+        self.singles = [
+            j for j, own in enumerate(self.found) if own.clear and (is_text(j) or not own.ordered)
+        ]
+        self.large = [self.encoding.counted[j] for j in self.singles if self.found[j].values > _FEW_VALUES]
+        self.replaced_codes = tuple(
+            at for at, name in enumerate(self.encoding.schema.categories) if name in self.large
+        )
+
+    def pairs(self, fit: RoughFit, seed: int) -> list[Columns]:
+        """The likely pairs, if together they help a rough model on rows that it has not learned."""
+        rows = replace(self.rows.subset(np.ones(len(self.rows), bool), _MOST_ROWS_FOR_PAIRS), weight=None)
+        pairs = self._likely_pairs(rows)
+        splits = [Split.without([k], rows.fold) for k in rows.folds_to_spare()][
+            : 2 if len(rows) > 25_000 else None
+        ]
+        if not pairs or not splits:
+            return []
+        singles: list[Columns] = [(j,) for j in self.singles]
+        counts, scores = CodeCounts.of(rows, singles + pairs, self.memory), []
+        codes = np.delete(rows.rows.codes, self.replaced_codes, axis=1)
+        for wanted in (singles + pairs, singles):
+            features, each = CodeFeatures.of(counts, wanted, rows, 0.0), []
+            for split in splits:
+                check_time()
+                plain = replace(
+                    rows, rows=Rows(np.hstack([rows.rows.numbers, features.of_training(rows, split)]), codes)
+                )
+                each.append(fit(plain[np.flatnonzero(split.train)], seed).score(plain.rows[split.test]))
+            scores.append(np.concatenate(each))
+        criterion = Criterion(AUC, rows.y[np.concatenate([split.test for split in splits])], None)
+        return pairs if criterion.able and criterion.lead(*scores, steadied=True) > _EARNED else []
+
+    def _likely_pairs(self, rows: LabelledRows) -> list[Columns]:
+        """Those of two columns that matter, and those that matter where neither of their columns does."""
+        able = [j for j, own in enumerate(self.found) if j in self.singles or not own.clear]
+        members = sorted(
+            sorted(able, key=lambda j: (j not in self.singles, -self.found[j].share))[:_MOST_PAIRED]
+        )
+        ranks = {j: np.unique(rows.rows.value_column(j), return_inverse=True)[1] for j in members}
+        shares: dict[Columns, float] = {}
+        for first, second in combinations(members, 2):
+            check_time()
+            own = Agreement.of(ranks[first] * len(rows) + ranks[second], rows.y, rows.fold)
+            apart = [self.found[j] for j in (first, second)]
+            named = not own.ordered or self.encoding.counts_text(second)
+            both = first in self.singles and second in self.singles
+            finer = own.values > _FINER * (1 + max(ranks[first].max(), ranks[second].max()))
+            if finer and (both or (own.clear and named and own.share > 2 * sum(a.share for a in apart))):
+                shares[first, second] = own.share + sum(a.share for a in apart)
+        return sorted(sorted(shares, key=lambda pair: -shares[pair])[:_MOST_PAIRS])

@@ -1,0 +1,237 @@
+"""How many rows of each class have each value of a code, in cells that keep a row from its own label."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from metricfit._features import values
+from metricfit._io import arrow
+from metricfit._sampling import mixed
+from metricfit._summaries.labelled import FOLDS, LabelledRows
+from metricfit._types import Array, State
+
+_GRID_PERIODS, _SAMPLE_PERIODS = 16, 32
+_FEWEST_WAITING, _FEWEST_BYTES = 2**17, 2**24
+_NAME_BYTES = 24
+
+Columns = tuple[int, ...]  # Places in `Encoding.counted`: one, or a pair.
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A cell is a fold, a period of time, or a fold within a period."""
+
+    ends: Array | None = None  # Each period's times lie below its end, and not below the one before.
+    by_fold: bool = True
+
+    @classmethod
+    def of_sample(cls, rows: LabelledRows) -> "Cells":
+        if rows.time is None:
+            return cls()
+        count = _SAMPLE_PERIODS if rows.group is None else _GRID_PERIODS
+        ends = np.unique(np.quantile(rows.time, np.arange(1, count) / count, method="higher"))
+        return cls(np.append(ends, np.inf), rows.group is not None)
+
+    @classmethod
+    def covering(cls, first: float, last: float) -> "Cells":
+        """Periods of the shortest power of two that will do. Those of a longer span only ever join them."""
+        length = (
+            2.0
+            ** math.frexp(
+                max((last - first) / 2 / _GRID_PERIODS, abs(first) / 2**40, abs(last) / 2**40, 1e-200)
+            )[1]
+        )
+        while last // length - first // length >= _GRID_PERIODS:
+            length *= 2
+        return cls((first // length + 1 + np.arange(_GRID_PERIODS)) * length, by_fold=False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1 if self.ends is None else len(self.ends), FOLDS if self.by_fold else 1
+
+    def of(self, rows: LabelledRows) -> Array:
+        period = (
+            0 if self.ends is None or rows.time is None else np.searchsorted(self.ends, rows.time, "right")
+        )
+        return period * self.shape[1] + rows.fold.astype(np.intp) * self.by_fold
+
+    def visible(self, without: Sequence[int] | frozenset[int], before: float) -> Array:
+        """A mask of the cells outside some folds, whose times are all earlier than `before`."""
+        periods = np.ones(1, bool) if self.ends is None else self.ends <= before
+        return np.outer(periods, ~np.isin(np.arange(FOLDS), list(without)) if self.by_fold else True).ravel()
+
+
+@dataclass
+class ValueCounts:
+    """For one column or a pair."""
+
+    known: Array  # The `combined` values, sorted.
+    parts: Array  # (values, columns): what each is combined from.
+    masses: Array  # (values, cells, 2), float32: the weight of the negatives and of the positives.
+
+    @classmethod
+    def of(cls, parts: Array, slots: Array, weight: Array | None, cells: int) -> "ValueCounts":
+        """A row's slot is twice its cell, plus its label."""
+        known, first, member = np.unique(values.combined(parts.T), return_index=True, return_inverse=True)
+        masses = np.zeros((len(known), cells, 2), np.float32)
+        np.add.at(
+            masses.reshape(-1),
+            member * (2 * cells) + slots,
+            np.float32(1) if weight is None else weight.astype(np.float32),
+        )
+        return cls(known, parts[first], masses)
+
+    def __getitem__(self, index: Array) -> "ValueCounts":
+        return ValueCounts(self.known[index], self.parts[index], self.masses[index])
+
+    def plus(self, other: "ValueCounts") -> "ValueCounts":
+        """It may change this one."""
+        at = values.places(self.known, other.known)
+        self.masses[at[at >= 0]] += other.masses[at >= 0]
+        if not len((new := other[at < 0]).known):
+            return self
+        before = np.searchsorted(self.known, new.known)
+        return ValueCounts(
+            *(
+                np.insert(ours, before, theirs, axis=0)
+                for ours, theirs in zip(vars(self).values(), vars(new).values())
+            )
+        )
+
+
+@dataclass
+class CodeCounts:
+    """The `ValueCounts` of some columns and pairs, and the text of their values. It merges.
+
+    Past its `memory`, the rarest values are let go, whatever their labels.
+    """
+
+    wanted: list[Columns]
+    memory: int
+    cells: Cells | None = None  # Those of a stream follow the times that it has seen.
+    tables: dict[Columns, ValueCounts] = field(default_factory=dict)
+    names: dict[int, list[arrow.Column]] = field(
+        default_factory=dict
+    )  # By column. Settled, one in each list.
+    totals: Array = field(default_factory=lambda: np.zeros((0, 2)))  # (cells, 2)
+    rows: int = 0
+    span: tuple[float, float] | None = None
+    pooled: bool = False  # Whether any value was let go.
+    _waiting: list[LabelledRows] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, rows: LabelledRows, wanted: list[Columns], memory: int) -> "CodeCounts":
+        counts = cls(wanted, memory, Cells.of_sample(rows))
+        for block in rows.blocks(_FEWEST_WAITING):
+            counts.update(block)
+        counts.settle()
+        return counts
+
+    def update(self, new: LabelledRows) -> None:
+        labels = new.labels
+        self._waiting.append(replace(labels, rows=replace(labels.rows, values=new.rows.values)))
+        largest = max((len(table.known) for table in self.tables.values()), default=0)
+        if sum(map(len, self._waiting)) >= max(_FEWEST_WAITING, largest // 2):
+            self.settle()
+
+    def name(self, column: int, texts: Sequence[str]) -> None:
+        """Take the text of values that the next rows have."""
+        self.names.setdefault(column, []).append(arrow.strings(texts))
+
+    def merge(self, other: "CodeCounts") -> None:
+        other.settle()
+        self.settle()
+        if other.span:
+            self._cover(*other.span)
+            assert self.span is not None
+            other._cover(*self.span)
+        self.cells = self.cells or other.cells
+        self.pooled |= other.pooled
+        for column, texts in other.names.items():
+            self.names.setdefault(column, []).extend(texts)
+        self._add(other.tables, other.totals, other.rows)
+
+    def settle(self) -> None:
+        """Count the rows that wait."""
+        rows, self._waiting = LabelledRows.join(self._waiting) if self._waiting else None, []
+        if not rows:
+            return
+        if rows.time is not None and (self.cells is None or self.span):
+            self._cover(float(rows.time.min()), float(rows.time.max()))
+        self.cells = self.cells or Cells()
+        slots, count = 2 * self.cells.of(rows) + rows.y, math.prod(self.cells.shape)
+        assert rows.rows.values is not None
+        tables = {
+            own: ValueCounts.of(rows.rows.values[:, own], slots, rows.weight, count) for own in self.wanted
+        }
+        self._add(
+            tables, np.bincount(slots, rows.weight, 2 * count).reshape(count, 2).astype(float), len(rows)
+        )
+
+    def _add(self, tables: dict[Columns, ValueCounts], totals: Array, rows: int) -> None:
+        if not rows:
+            return
+        for own, table in tables.items():
+            self.tables[own] = self.tables[own].plus(table) if own in self.tables else table
+        self.totals, self.rows = self.totals + totals if self.rows else totals, self.rows + rows
+        self._trim()
+        for column, texts in self.names.items():
+            joined = arrow.concat(texts)
+            found, first = np.unique(values.of_texts(joined), return_index=True)
+            self.names[column] = [
+                arrow.take(joined, first[values.places(self.tables[column,].known, found) >= 0])
+            ]
+
+    def _trim(self) -> None:
+        room = max(self.memory, _FEWEST_BYTES) // (4 * self.totals.size + 16 + _NAME_BYTES)
+        if (extra := sum(len(table.known) for table in self.tables.values()) - room) <= 0:
+            return
+        sizes = [table.masses.sum(axis=(1, 2)) for table in self.tables.values()]
+        lots = [mixed(table.known, 0) * 2.0**-64 for table in self.tables.values()]
+        ranks = [size * (1 + 1e-6 * lot) for size, lot in zip(sizes, lots)]
+        cutoff = np.partition(np.concatenate(ranks), extra)[extra]
+        self.tables = {own: table[rank >= cutoff] for (own, table), rank in zip(self.tables.items(), ranks)}
+        self.pooled = True
+
+    def _cover(self, first: float, last: float) -> None:
+        self.span = (min(self.span[0], first), max(self.span[1], last)) if self.span else (first, last)
+        old, self.cells = self.cells, Cells.covering(*self.span)
+        if old is None or old.ends is None or self.cells.ends is None or (old.ends == self.cells.ends).all():
+            return
+        moved = np.eye(_GRID_PERIODS, dtype=np.float32)[
+            :, np.searchsorted(self.cells.ends, old.ends).clip(max=_GRID_PERIODS - 1)
+        ]
+        self.totals = moved @ self.totals
+        for table in self.tables.values():
+            table.masses = moved @ table.masses
+
+    def to_state(self) -> State:
+        self.settle()
+        plain = {name: getattr(self, name) for name in ("memory", "totals", "rows", "span", "pooled")}
+        tables = [vars(self.tables[own]) if self.rows else None for own in self.wanted]
+        names = [[column, *values.utf8(arrow.concat(texts))] for column, texts in self.names.items()]
+        return plain | {"wanted": self.wanted, "tables": tables, "names": names}
+
+    @classmethod
+    def from_state(cls, state: State) -> "CodeCounts":
+        wanted, span = list(map(tuple, state["wanted"])), state["span"] and tuple(state["span"])
+        cells = Cells.covering(*span) if span else Cells() if state["rows"] else None
+        tables = {
+            own: ValueCounts(t["known"], t["parts"], t["masses"].copy())
+            for own, t in zip(wanted, state["tables"])
+            if t
+        }
+        names = {column: [values.from_utf8(text, ends)] for column, text, ends in state["names"]}
+        return cls(
+            wanted,
+            state["memory"],
+            cells,
+            tables,
+            names,
+            state["totals"],
+            state["rows"],
+            span,
+            state["pooled"],
+        )

@@ -1,0 +1,132 @@
+"""Codes and entities, through `fit`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import metricfit
+from metricfit._families import trees
+from metricfit._trees import recipes
+from metricfit._workflows.predict import write_predictions
+from tests.tables import auc_on, found, gaussian, piped, shops
+
+
+@pytest.fixture(autouse=True)
+def one_short_recipe(monkeypatch):
+    monkeypatch.setattr(
+        trees, "_recipes", lambda training, task, counts, *_: [recipes.rough_recipe(counts.sum())]
+    )
+
+
+def fit(data, **options):
+    return metricfit.fit(data, **{"target": "y", "model": "trees", **options})
+
+
+def held(model):
+    return {tuple(table["columns"]): table["values"] for table in model.info()["holds_statistics"]}
+
+
+def test_a_whole_number_is_a_code_where_its_values_matter_more_than_their_order():
+    frame, fresh = shops(8000), shops(8000, 1)
+    model, as_number = fit(frame), fit(frame, types={"shop_id": "number"})
+    assert [finding["columns"] for finding in found(model, "integer-codes")] == [["shop_id"]]
+    assert held(model) == {("shop_id",): 300} and found(model, "holds-statistics")
+    assert not held(as_number) and not found(as_number, "integer-codes")
+    assert auc_on(model, fresh) > auc_on(as_number, fresh) + 0.04
+    figure = model.summary["metrics"]["auc"]
+    assert figure["low"] < auc_on(model, fresh) < figure["high"]
+
+
+@pytest.mark.parametrize(("count", "text"), [(300, False), (300, True), (2500, True)])
+def test_the_file_holds_the_tables_and_reasons_still_add_up(count, text, tmp_path):
+    fresh = shops(300, 1, count=count + 30, text=text)
+    model = fit(shops(9000, count=count, text=text), output=tmp_path / "m.mfit")
+    loaded, scores = metricfit.load(tmp_path / "m.mfit"), model.decision_function(fresh)
+    assert held(loaded) == held(model) != {}
+    respelled = fresh.assign(shop_id=" " + fresh["shop_id"].str.upper() if text else fresh["shop_id"] * 1.0)
+    respelled.to_csv(tmp_path / "fresh.csv", index=False)
+    assert (loaded.decision_function(tmp_path / "fresh.csv") == scores).all()
+    assert loaded.decision_function(fresh[7:8]) == scores[7]
+    write_predictions(loaded, fresh, output=tmp_path / "out.csv", explain=2)
+    out = pd.read_csv(tmp_path / "out.csv")
+    assert out.filter(regex="contribution|base").sum(axis=1).to_numpy() == pytest.approx(scores, abs=1e-5)
+
+
+def test_a_pair_gets_statistics_where_only_the_two_together_tell(tmp_path):
+    def table(seed, rows=12_000):
+        rng, risk = np.random.default_rng(seed), np.random.default_rng(9).normal(size=(40, 40))
+        risk -= risk.mean(axis=0) + risk.mean(axis=1)[:, None]
+        user, shop = rng.integers(40, size=(2, rows))
+        return pd.DataFrame(
+            {
+                "user": user,
+                "shop": [f"s{n}" for n in shop],
+                "y": 1 * (rng.logistic(size=rows) < 2 * risk[user, shop]),
+            }
+        )
+
+    model = fit(table(0), output=tmp_path / "m.mfit")
+    assert ("user", "shop") in held(model)
+    assert auc_on(metricfit.load(tmp_path / "m.mfit"), table(1)) > 0.75
+
+
+@pytest.mark.parametrize("count", [50, 2000, 10**9])
+def test_random_or_unique_codes_add_no_optimism_and_cost_nothing(count):
+    def table(seed):
+        codes = np.random.default_rng([seed, 1]).integers(count, size=(2, 8000))
+        return gaussian(8000, seed).assign(number=codes[0], word=[f"w{code}" for code in codes[1]])
+
+    model, fresh = fit(table(0), types={"word": "category"}), table(1)
+    assert not held(model) and not found(model, "integer-codes")
+    assert model.summary["metrics"]["auc"]["low"] < auc_on(model, fresh)
+
+
+def test_with_groups_a_code_that_is_the_group_tells_nothing():
+    frame = shops(6000)
+    model = fit(frame.assign(firm=frame["shop_id"]), group="firm")
+    assert not held(model)
+    assert model.summary["metrics"]["auc"]["value"] < 0.66
+
+
+def test_past_memory_statistics_come_from_every_row_of_a_pipe_or_a_state_folder(tmp_path):
+    frame, fresh = shops(60_000, count=4000, text=True), shops(10_000, 1, count=4000, text=True)
+    whole = auc_on(fit(frame), fresh)
+    files = [tmp_path / "first.parquet", tmp_path / "second.parquet"]
+    frame[:30_000].to_parquet(files[0])
+    frame[30_000:].to_parquet(files[1])
+    fit(files[0], memory="100kB", state=tmp_path / "state")
+    for model in (fit(piped(frame), memory="100kB"), fit(files[1], memory="100kB", state=tmp_path / "state")):
+        assert held(model) == {("shop_id",): 4000}
+        assert auc_on(model, fresh) > whole - 0.01
+
+
+@pytest.mark.parametrize("memory", ["1GB", "100kB"])
+def test_with_time_the_figures_and_the_threshold_hold_for_later_rows(memory):
+    frame, fresh = shops(16_000), shops(8000, 1)
+    model = fit(
+        frame.assign(day=np.arange(16_000) // 100),
+        time="day",
+        label_delay=5,
+        memory=memory,
+        threshold="top=10%",
+    )
+    assert held(model)
+    assert model.summary["metrics"]["auc"]["value"] == pytest.approx(auc_on(model, fresh), abs=0.03)
+    assert model.predict(fresh).mean() == pytest.approx(0.1, abs=0.03)
+    assert found(model, "try-history")[0]["columns"] == ["shop_id"]
+
+
+@pytest.mark.parametrize(("count", "hidden"), [(300, True), (4000, False)])
+def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hidden):
+    frame, fresh = shops(12_000, count=count), shops(30_000, 1, count=count)
+    model = fit(frame)
+    own, strangers = (
+        model.summary["entities"]["shop_id"],
+        fresh.assign(shop_id=fresh["shop_id"].sample(frac=1, random_state=0).to_numpy() + 1),
+    )
+    assert own["hidden"] is hidden
+    for side, rows in (("seen", fresh[fresh["shop_id"].isin(frame["shop_id"])]), ("new", strangers)):
+        figure = own[side]["metrics"]["auc"]
+        assert figure["low"] - 0.015 < auc_on(model, rows) < figure["high"] + 0.015
+    assert f"{own['new']['metrics']['auc']['value']:.3f}" in found(model, "repeated-entity")[0]["message"]
+    assert "shop_id, seen" in model._repr_html_()
