@@ -30,6 +30,7 @@ nav:
       - measures.md
       - training.md
       - forecast.md
+      - codes.md
       - wrong-labels.md
       - large-data.md
       - files.md
@@ -48,6 +49,7 @@ nav:
       - methods/consistency.md
   - Benchmarks:
       - benchmarks/accuracy.md
+      - benchmarks/raw-tables.md
       - benchmarks/effort.md
       - benchmarks/honesty.md
       - benchmarks/speed.md

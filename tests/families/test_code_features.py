@@ -88,7 +88,8 @@ def test_the_features_are_those_of_a_loop(seed, timed, grouped, streamed):
     own, split = features(rows, streamed, delay), Split.whole(len(rows))
     found = own.of_training(rows, split)
     for at in range(0, len(rows), 7):
-        known = rows.fold != rows.fold[at] if grouped or not timed else np.ones(len(rows), bool)
+        lane = rows.fold if grouped else own.cells.lane_of(rows)
+        known = lane != lane[at] if grouped or not timed else np.ones(len(rows), bool)
         if timed:
             ends = own.cells.ends
             known &= rows.time < ends[ends <= rows.time[at] - delay].max(initial=-np.inf)

@@ -10,7 +10,7 @@ from metricfit._features import values
 from metricfit._features.statistics import STATISTICS, ValueTable, statistics
 from metricfit._io import arrow
 from metricfit._splits import Split
-from metricfit._summaries.labelled import FOLDS, LabelledRows
+from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.value_counts import Cells, CodeCounts, Columns, ValueCounts
 from metricfit._types import Array
 
@@ -48,9 +48,10 @@ class CodeFeatures:
         )
         if rows.time is not None:
             period = np.searchsorted(ends, rows.time - self.delay, "right") - 1
-        view, allowed = period * FOLDS + rows.fold.astype(np.intp) * self.cells.by_fold, self._visible(split)
+        lanes, allowed = self.cells.lanes, self._visible(split)
+        view = period * lanes + self.cells.lane_of(rows)
         views = [
-            (np.flatnonzero(view == own), allowed & self.cells.visible([own % FOLDS], ends[own // FOLDS]))
+            (np.flatnonzero(view == own), allowed & self.cells.visible(ends[own // lanes], lane=own % lanes))
             for own in np.unique(view)
         ]
         for j, (columns, table) in enumerate(self.tables.items()):
@@ -79,7 +80,7 @@ class CodeFeatures:
         before = split.period.before if split.period else math.inf
         if not (split.by_folds or split.period) and self.sample.time is not None:
             before = self.sample.time[~split.train].min()
-        return self.cells.visible(split.left_out, before)
+        return self.cells.visible(before, folds=split.left_out)
 
     def _table(self, columns: Columns, split: Split) -> ValueTable:
         table, visible = self.tables[columns], self._visible(split)

@@ -1,7 +1,7 @@
 """How many rows of each class have each value of a code, in cells that keep a row from its own label."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,26 +13,29 @@ from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._types import Array, State
 
 _GRID_PERIODS, _SAMPLE_PERIODS = 16, 32
-_FEWEST_WAITING, _FEWEST_BYTES = 2**17, 2**24
-_NAME_BYTES = 24
+_BLOCK_ROWS, _USUAL_WAITING, _FEWEST_BYTES = 2**13, 2**17, 2**24
+_PARTS, _MOST_IN_PARTS, _NAME_BYTES = 4, 1_500_000, 24
 
 Columns = tuple[int, ...]  # Places in `Encoding.counted`: one, or a pair.
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A cell is a fold, a period of time, or a fold within a period."""
+    """A cell is a lane within a period of time. A lane is a fold, a part of one, or all of them."""
 
     ends: Array | None = None  # Each period's times lie below its end, and not below the one before.
-    by_fold: bool = True
+    lanes: int = FOLDS
 
     @classmethod
-    def of_sample(cls, rows: LabelledRows) -> "Cells":
+    def of_sample(cls, rows: LabelledRows, tables: int) -> "Cells":
+        """With more lanes, a row sees more of the others. Each lane takes room for every value."""
         if rows.time is None:
-            return cls()
+            return cls(
+                lanes=FOLDS * (_PARTS if rows.group is None and len(rows) * tables <= _MOST_IN_PARTS else 1)
+            )
         count = _SAMPLE_PERIODS if rows.group is None else _GRID_PERIODS
         ends = np.unique(np.quantile(rows.time, np.arange(1, count) / count, method="higher"))
-        return cls(np.append(ends, np.inf), rows.group is not None)
+        return cls(np.append(ends, np.inf), 1 if rows.group is None else FOLDS)
 
     @classmethod
     def covering(cls, first: float, last: float) -> "Cells":
@@ -45,22 +48,29 @@ class Cells:
         )
         while last // length - first // length >= _GRID_PERIODS:
             length *= 2
-        return cls((first // length + 1 + np.arange(_GRID_PERIODS)) * length, by_fold=False)
+        return cls((first // length + 1 + np.arange(_GRID_PERIODS)) * length, lanes=1)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return 1 if self.ends is None else len(self.ends), FOLDS if self.by_fold else 1
+    def count(self) -> int:
+        return self.lanes * (1 if self.ends is None else len(self.ends))
+
+    def lane_of(self, rows: LabelledRows) -> Array:
+        """A lane's number leaves its fold as the remainder."""
+        part = mixed(rows.priority.view(np.uint64), 0) % np.uint64(_PARTS) if self.lanes > FOLDS else 0
+        return (rows.fold + FOLDS * part).astype(np.intp) % self.lanes
 
     def of(self, rows: LabelledRows) -> Array:
         period = (
             0 if self.ends is None or rows.time is None else np.searchsorted(self.ends, rows.time, "right")
         )
-        return period * self.shape[1] + rows.fold.astype(np.intp) * self.by_fold
+        return period * self.lanes + self.lane_of(rows)
 
-    def visible(self, without: Sequence[int] | frozenset[int], before: float) -> Array:
-        """A mask of the cells outside some folds, whose times are all earlier than `before`."""
-        periods = np.ones(1, bool) if self.ends is None else self.ends <= before
-        return np.outer(periods, ~np.isin(np.arange(FOLDS), list(without)) if self.by_fold else True).ravel()
+    def visible(self, before: float, *, folds: Collection[int] = (), lane: int = -1) -> Array:
+        """A mask of the cells whose times are all earlier than `before`, outside some folds and a lane."""
+        periods, lanes = np.ones(1, bool) if self.ends is None else self.ends <= before, np.arange(self.lanes)
+        return np.outer(
+            periods, (self.lanes == 1) | ((lanes != lane) & ~np.isin(lanes % FOLDS, list(folds)))
+        ).ravel()
 
 
 @dataclass
@@ -123,8 +133,8 @@ class CodeCounts:
 
     @classmethod
     def of(cls, rows: LabelledRows, wanted: list[Columns], memory: int) -> "CodeCounts":
-        counts = cls(wanted, memory, Cells.of_sample(rows))
-        for block in rows.blocks(_FEWEST_WAITING):
+        counts = cls(wanted, memory, Cells.of_sample(rows, len(wanted)))
+        for block in rows.blocks(_BLOCK_ROWS):
             counts.update(block)
         counts.settle()
         return counts
@@ -133,7 +143,10 @@ class CodeCounts:
         labels = new.labels
         self._waiting.append(replace(labels, rows=replace(labels.rows, values=new.rows.values)))
         largest = max((len(table.known) for table in self.tables.values()), default=0)
-        if sum(map(len, self._waiting)) >= max(_FEWEST_WAITING, largest // 2):
+        # Counting many rows at once is quicker, but each may bring a new value to every table.
+        if sum(map(len, self._waiting)) >= min(
+            max(_USUAL_WAITING, largest // 2), self._room // len(self.wanted)
+        ):
             self.settle()
 
     def name(self, column: int, texts: Sequence[str]) -> None:
@@ -161,7 +174,7 @@ class CodeCounts:
         if rows.time is not None and (self.cells is None or self.span):
             self._cover(float(rows.time.min()), float(rows.time.max()))
         self.cells = self.cells or Cells()
-        slots, count = 2 * self.cells.of(rows) + rows.y, math.prod(self.cells.shape)
+        slots, count = 2 * self.cells.of(rows) + rows.y, self.cells.count
         assert rows.rows.values is not None
         tables = {
             own: ValueCounts.of(rows.rows.values[:, own], slots, rows.weight, count) for own in self.wanted
@@ -184,9 +197,13 @@ class CodeCounts:
                 arrow.take(joined, first[values.places(self.tables[column,].known, found) >= 0])
             ]
 
+    @property
+    def _room(self) -> int:
+        """For how many values, in all tables together."""
+        return max(self.memory, _FEWEST_BYTES) // (8 * (self.cells or Cells()).count + 16 + _NAME_BYTES)
+
     def _trim(self) -> None:
-        room = max(self.memory, _FEWEST_BYTES) // (4 * self.totals.size + 16 + _NAME_BYTES)
-        if (extra := sum(len(table.known) for table in self.tables.values()) - room) <= 0:
+        if (extra := sum(len(table.known) for table in self.tables.values()) - self._room) <= 0:
             return
         sizes = [table.masses.sum(axis=(1, 2)) for table in self.tables.values()]
         lots = [mixed(table.known, 0) * 2.0**-64 for table in self.tables.values()]
