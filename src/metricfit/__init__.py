@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from metricfit._workflows.audit.run import Audit, audit
     from metricfit._workflows.evaluate import evaluate
     from metricfit._workflows.fit import fit
+    from metricfit._workflows.history.run import history
     from metricfit._workflows.model import Model, load
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "audit",
     "evaluate",
     "fit",
+    "history",
     "load",
 ]
 
@@ -51,6 +53,7 @@ _HOMES = {
     "audit": "_workflows.audit.run",
     "evaluate": "_workflows.evaluate",
     "fit": "_workflows.fit",
+    "history": "_workflows.history.run",
     "load": "_workflows.model",
 }
 _MODULES = ("baselines", "boosting", "consistency", "metrics", "noise", "online", "torch")

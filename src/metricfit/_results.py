@@ -124,6 +124,16 @@ class PredictResult(Findings):
     flagged: int
 
 
+class _Query(TypedDict, total=False):
+    sql: str
+
+
+class HistoryResult(_Query, Findings):
+    rows: int  # Those written.
+    windows: list[str]  # As --window takes them.
+    columns: list[str]  # Those added.
+
+
 class ColumnReading(TypedDict):
     column: str
     kind: str

@@ -10,6 +10,7 @@ from metricfit._cli import commands
 from metricfit._cli.check_loss import check_loss
 from metricfit._cli.demo import demo_command
 from metricfit._cli.exits import quiet_when_the_reader_leaves
+from metricfit._cli.history import history
 from metricfit._cli.options import option
 from metricfit._cli.repeats import note_repeats
 from metricfit._version import __version__
@@ -75,6 +76,7 @@ def build() -> Any:
         commands.predict,
         commands.evaluate,
         commands.audit,
+        history,
         check_loss,
         commands.info,
         demo_command(_run_step),

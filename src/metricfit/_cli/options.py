@@ -109,6 +109,8 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
 _USERS_TEXT = {name for name, (_, _, _, group, _) in _DATA_OPTIONS.items() if group != _RESOURCES} | {
     "scores",
     "keep",
+    "entity",
+    "amount",
 }
 
 

@@ -40,9 +40,8 @@ def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, 
     if absent := [
         name for name in schema.features if name not in found and (training or name != schema.time_feature)
     ]:
-        raise finder.absent(
-            absent, "the model needs it" if len(absent) == 1 else "the model needs them", found.values()
-        )
+        user = "history" if schema.copied else "the model"
+        raise finder.absent(absent, f"{user} needs {'it' if len(absent) == 1 else 'them'}", found.values())
     placed.features = {name: found[name] for name in schema.features if name in found}
     if (time := schema.time_feature) and time not in found:
         message = (
@@ -55,12 +54,20 @@ def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, 
             continue
         if name in found:
             placed.roles[role] = found[name]
+        elif role == "target" and schema.copied:
+            continue
         elif training or role in ("target", "scores"):
             raise finder.absent([name], flag(role), found.values())
         elif role in ("id", "weight", "group"):
             message = f"There is no column {quote(name)}, so --{role} was not applied."
             placed.findings.append(Finding.info("column-names", message, [name]))
-    placed.kept = {name: finder.find(name, "--keep") for name in schema.kept}
+    if schema.copied:
+        placed.kept = finder.find_all(schema.kept)
+        if lacking := [name for name in schema.kept if name not in placed.kept]:
+            message = f"{source.name}: there is no column {listed(lacking)}, so its cells were left blank."
+            placed.findings.append(Finding.info("column-names", message, lacking))
+    else:
+        placed.kept = {name: finder.find(name, "--keep") for name in schema.kept}
     placed.findings += _on_names(schema, finder, placed, source)
     placed.findings += _late_columns(schema, finder) if training and schema.features else []
     return placed
@@ -84,7 +91,8 @@ def _late_columns(schema: Schema, finder: Finder) -> list[Finding]:
     known = set(finder.find_all([*schema.needed, *schema.plan.order]).values())
     late = [name for at, name in enumerate(finder.names) if at not in known]
     message = (
-        f"Not learned from, since the first file lacks it: {listed(late)}. "
+        f"Not {'copied' if schema.copied else 'learned from'}, since the first file lacks it: "
+        f"{listed(late)}. "
         "Add it to every file, even if it is blank there."
     )
     return [Finding.warning("late-column", message, late)] if late else []

@@ -159,8 +159,9 @@ class Converter:
             )
             if "checked" in roles:
                 self._add_verdicts(batch, chunk)
-            chunk.tally.count("blank labels", np.count_nonzero(used & (batch.y < 0)))
-            used = batch.y >= 0
+            if not self.schema.copied:
+                chunk.tally.count("blank labels", np.count_nonzero(used & (batch.y < 0)))
+                used = batch.y >= 0
         if "group" in roles:
             batch.group = self._groups(chunk, roles["group"])
         for role in ("weight", "time", "scores"):

@@ -81,6 +81,8 @@ class Schema:
     wide: tuple[str, ...] = ()
     # Columns that one command copies to its output, beside the ID. They are not saved.
     kept: tuple[str, ...] = ()
+    # Whether the whole table is `kept`. Then rows without a label count too, and a file may lack the target.
+    copied: bool = False
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -99,7 +101,7 @@ class Schema:
 
     def to_state(self) -> State:
         state = asdict(self)
-        del state["kept"]
+        del state["kept"], state["copied"]
         state["roles"]["ignore"] = list(self.roles.ignore)
         return state | {name: list(state[name]) for name in _GROUPS}
 

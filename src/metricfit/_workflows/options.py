@@ -10,6 +10,7 @@ from metricfit._io.schema import ROLE_NAMES, Schema, flag
 _IDLE = {
     "predict": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "id"), "types"),
     "evaluate": ("id", "ignore", "time", "types"),
+    "history": ("ignore", *(role for role in ROLE_NAMES if role not in ("target", "time"))),
 }
 # The formats that each option is for.
 _FOR = {

@@ -20,6 +20,8 @@ from metricfit._io.formats.frames import slicer
 
 _FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
 _NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
+# What else the readers take for a number or for missing. None of it can call a function or name a cell.
+_VALUE = r"(?i)^ *[-+](?:-?|inf(?:inity)?|nan|1\.#(?:ind|qnan)|[ $€£¥]*\d[\d.,' ]*[%$€£¥]?) *$"
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".zst", ".zstd")
 
@@ -42,8 +44,11 @@ def _column(values: Any) -> arrow.Column:
 
 
 class CsvWriter:
-    def __init__(self, write: Callable[[Any], object], sep: str, raw: bool, terminal: bool) -> None:
+    def __init__(
+        self, write: Callable[[Any], object], sep: str, raw: bool, terminal: bool, decimal: str | None = None
+    ) -> None:
         self._write, self._sep, self._raw, self._terminal = write, sep, raw, terminal
+        self._decimal, self._harmless = decimal, f"{_NUMBER}|{_VALUE}" if decimal else _NUMBER
         self._started, self._escaped = False, 0
 
     @property
@@ -70,14 +75,16 @@ class CsvWriter:
         if column.type == pa.bool_():
             return pc.if_else(column, _scalar("True"), _scalar("False"))
         text = arrow.as_text(column)
-        if arrow.is_number(column):
+        if self._decimal == "," and pa.types.is_floating(column.type):
+            text = pc.replace_substring(text, ".", ",")
+        elif arrow.is_number(column):
             return text
         codes, cells = arrow.distinct(text)
         if self._terminal and arrow.matches(cells, _CONTROL).any():
             spelled = (re.sub(_CONTROL, lambda sign: repr(sign[0])[1:-1], cell) for cell in cells.to_pylist())
             cells = arrow.strings(list(spelled))
         if not self._raw and (risky := arrow.matches(cells, _FORMULA)).any():
-            risky &= ~arrow.matches(cells, _NUMBER)
+            risky &= ~arrow.matches(cells, self._harmless)
             self._escaped += int(arrow.spread(risky, codes, False).sum())
             cells = pc.if_else(arrow.from_numpy(risky), _joined("'", cells), cells)
         # A semicolon is quoted too: a spreadsheet that splits there would find a new cell after it.
@@ -128,13 +135,19 @@ class ParquetWriter:
 
 
 @contextmanager
-def open_writer(path: PathLike | None, *, raw: bool = False) -> Iterator[CsvWriter | ParquetWriter]:
-    """Write to `path` in the format that its name implies, or as CSV to standard output."""
+def open_writer(
+    path: PathLike | None, *, raw: bool = False, decimal: str | None = None
+) -> Iterator[CsvWriter | ParquetWriter]:
+    """Write to `path` in the format that its name implies, or as CSV to standard output.
+
+    `decimal` is the sign of a table that is copied to be read again. Numbers are then written with it,
+    and cells such as "-1,5" and "-" are not escaped.
+    """
     if path is None or path == "-":
         sys.stdout.flush()
         stream = getattr(sys.stdout, "buffer", None)
         write = stream.write if stream else lambda data: sys.stdout.write(bytes(data).decode())
-        yield CsvWriter(write, ",", raw, sys.stdout.isatty())
+        yield CsvWriter(write, ",", raw, sys.stdout.isatty(), decimal)
         sys.stdout.flush()
         return
     name = os.fspath(path).lower()
@@ -145,7 +158,7 @@ def open_writer(path: PathLike | None, *, raw: bool = False) -> Iterator[CsvWrit
     with replace_whole(path) as file, ExitStack() as stack:
         if not name.endswith((".parquet", ".pq")):
             sep = "\t" if suffix(name) in (".tsv", ".tab") else ","
-            yield CsvWriter(_packed(file, name, stack).write, sep, raw, file.isatty())
+            yield CsvWriter(_packed(file, name, stack).write, sep, raw, file.isatty(), decimal)
             return
         writer = ParquetWriter(file)
         try:

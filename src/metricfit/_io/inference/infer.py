@@ -1,7 +1,7 @@
 """Deciding the schema, with its reading plan, from the prefix of a table."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -41,13 +41,7 @@ def infer(
     source, names = prefix.first.source, list(prefix.columns)
     finder = Finder(names, source.name)
     roles = _resolve(roles, finder, source.format)
-    everywhere, within = finder.sort_missing(options.missing)
-    plan = ReadingPlan(
-        missing=everywhere,
-        missing_in={names[at]: texts for at, texts in within.items()},
-        sep=source.separator if len(prefix.separators) == 1 else None,
-    )
-    declared = {name: declared_words([*everywhere, *plan.missing_in.get(name, ())]) for name in names}
+    plan, declared = _first_plan(prefix, finder, options)
     schema = Schema(roles, sparse=source.sparse and features, plan=plan)
     schema, findings = _with_labels(schema, prefix, declared[roles.target or ""]), list[Finding]()
     told = {
@@ -60,6 +54,44 @@ def infer(
     schema, assumed = _with_rules(schema, prefix, options, declared)
     schema, coded = _with_sentinels(schema, prefix, told, declared)
     return schema, findings + assumed + coded
+
+
+def infer_copied(
+    prefix: Prefix, roles: Roles, options: ReadOptions, *, numbers: Iterable[str], groups: Iterable[str]
+) -> tuple[Schema, list[Finding]]:
+    """A schema that copies every column, and reads only the roles, these numbers and these groups.
+
+    Names are spelled as in the table, and the target is optional. It need not have both classes.
+    """
+    names = list(prefix.columns)
+    finder = Finder(names, prefix.first.name)
+    plan, declared = _first_plan(prefix, finder, options)
+    told = {names[finder.find(name, "--type")]: kind for name, kind in options.types.items()}
+    dates = [
+        time
+        for time in filter(None, [roles.time])
+        if (told.get(time) or kinds.kind_of(time, prefix.columns[time], declared[time])) == "date"
+    ]
+    plan = replace(plan, loose={name: [] for name in groups}, order=names)
+    schema = Schema(
+        roles, tuple(numbers), tuple(dates), tuple(plan.loose), plan=plan, kept=tuple(names), copied=True
+    )
+    if roles.target is not None:
+        schema = _with_labels(schema, replace(prefix, complete=False), declared[roles.target])
+    return _with_rules(schema, prefix, options, declared)
+
+
+def _first_plan(prefix: Prefix, finder: Finder, options: ReadOptions) -> tuple[ReadingPlan, rules.Declared]:
+    """A plan without rules, and each column's words for missing."""
+    everywhere, within = finder.sort_missing(options.missing)
+    plan = ReadingPlan(
+        missing=everywhere,
+        missing_in={finder.names[at]: texts for at, texts in within.items()},
+        sep=prefix.first.source.separator if len(prefix.separators) == 1 else None,
+    )
+    return plan, {
+        name: declared_words([*everywhere, *plan.missing_in.get(name, ())]) for name in finder.names
+    }
 
 
 def _resolve(roles: Roles, finder: Finder, format: str) -> Roles:
