@@ -30,6 +30,7 @@ nav:
       - measures.md
       - training.md
       - forecast.md
+      - history.md
       - wrong-labels.md
       - large-data.md
       - files.md
@@ -52,6 +53,7 @@ nav:
       - benchmarks/honesty.md
       - benchmarks/speed.md
       - benchmarks/scale.md
+      - benchmarks/history.md
       - benchmarks/auc.md
       - benchmarks/top.md
       - benchmarks/neighbors.md

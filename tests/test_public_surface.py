@@ -27,6 +27,8 @@ RUNS = {
     "predict": "predict m.mfit t.csv --explain 1 -o predict.csv",
     "evaluate": "evaluate m.mfit t.csv --noise 0.1,0",
     "audit": "audit t.csv --target fraud --id payment --scores amount --noise 0.1,0 -o audit.csv",
+    "history": "history t.csv --time hour --entity channel --amount amount --target fraud --label-delay 1 "
+    "--sql -o history.csv",
     "check-loss": "check-loss hinge --task auc",
     "info": "info m.mfit",
 }
@@ -101,5 +103,6 @@ def test_json_keys_and_output_columns(tmp_path, monkeypatch, capsys):
         assert main([*line.split(), "--json"]) == 0
         found |= keys(json.loads(capsys.readouterr().out), command)
     check("json", found)
-    headers = {name: Path(f"{name}.csv").read_text().partition("\n")[0] for name in ("predict", "audit")}
+    writers = ("predict", "audit", "history")
+    headers = {name: Path(f"{name}.csv").read_text().partition("\n")[0] for name in writers}
     check("columns", [f"{name} {header}" for name, header in headers.items()])

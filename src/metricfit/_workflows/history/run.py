@@ -1,6 +1,6 @@
 """The steps of `history`: read the events, compute their columns, and write them beside the cells."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -15,7 +15,7 @@ from metricfit._execution.options import DataOptions
 from metricfit._execution.progress import advance
 from metricfit._execution.scan import Dataset, scan_each
 from metricfit._execution.spill import Keyed, Spool
-from metricfit._files import PathLike, check_outputs
+from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io import arrow
 from metricfit._io.formats.writer import open_writer
@@ -138,13 +138,16 @@ def run_history(
 ) -> HistoryResult:
     """The rows go to `output`, or else to `write`. With neither, they are not computed."""
     settings, entities, amounts = DataOptions.of(**options), column_names(entity), column_names(amount)
-    lengths = [] if window is None else list(window) if np.ndim(window) else [window]  # type: ignore[arg-type]
+    lengths = _several(window)
     _check(settings, entities, amounts, lengths, label_delay, since)
     delay = None if label_delay is None else Delay.of(label_delay)
     if output is not None or write is not None:
         load_duckdb()
     with open_dataset(data, settings) as dataset, ExitStack() as files:
-        check_outputs([output], dataset.table.files)
+        if output == "-":
+            check_standard_output(dataset.table.files)
+        else:
+            check_outputs([output], dataset.table.files)
         table = open_events(dataset, entities, amounts)
         schema, scale, writer = table.reader.schema, table.reader.scale, None
         job = _Job(
@@ -171,6 +174,12 @@ def run_history(
     if sql:
         result["sql"] = warehouse_query(table, added, job.since)
     return result
+
+
+def _several(given: Any) -> list[Length]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def _check(
@@ -258,5 +267,5 @@ class _Job:
             message = (
                 "--label-delay is as long as the table's time span, so every share of positives is blank."
             )
-            findings.append(Finding.warning("no-labels", message))
+            findings.append(Finding.warning("long-delay", message))
         return findings
