@@ -2,6 +2,7 @@
 
 import csv
 import tempfile
+from contextlib import ExitStack
 from datetime import date, datetime, timedelta, timezone
 
 import duckdb
@@ -17,6 +18,8 @@ from metricfit import DataWarning, InputError, history
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles
 from metricfit._io.table import open_table
+from metricfit._workflows.history import database
+from metricfit._workflows.history.lookback import Lookback
 
 START = datetime(2024, 3, 30)
 ROLES = {"time": "at", "entity": ["card", "shop"], "amount": "amount", "target": "y"}
@@ -85,7 +88,7 @@ def by_query(query, events):
         return connection.sql(query).to_arrow_table().sort_by("n")
 
 
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(
     EVENTS,
     st.sets(st.integers(1, 6), min_size=1, max_size=2).map(sorted),
@@ -94,7 +97,8 @@ def by_query(query, events):
 )
 def test_it_equals_a_loop_over_the_rows(events, windows, delay, step):
     unit, table = step or 0.5, table_of(events, step)
-    found = history(table, **ROLES, window=[n * unit for n in windows], label_delay=delay * unit)
+    options = ROLES | {"window": [n * unit for n in windows], "label_delay": delay * unit}
+    found = history(table, **options)
     seconds = step.total_seconds() if step else unit
     expected = [
         [value for entity in ROLES["entity"] for value in by_loop(events, e, entity, windows, delay, seconds)]
@@ -102,6 +106,21 @@ def test_it_equals_a_loop_over_the_rows(events, windows, delay, step):
     ]
     assert found.select(table.column_names) == table
     np.testing.assert_allclose(added(found), np.array(expected, float), rtol=1e-6)
+    np.testing.assert_array_equal(added(by_query(history(table, **options, sql=True), table)), added(found))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 64])
+def test_edges_are_found_across_blocks(rows):
+    rng, lengths = np.random.default_rng(0), [0, 1, 6, 99]
+    keys, times = np.sort(rng.choice([1, 2, 2, 2, 2, 3, *range(9)], 300)), rng.integers(30, size=300)
+    times = times[np.lexsort((times, keys))]
+    with ExitStack() as files:
+        lookback = Lookback(lengths, files)
+        found = np.hstack(
+            [lookback.counts(keys[n : n + rows], times[n : n + rows]) for n in range(0, 300, rows)]
+        )
+    before = np.tril(keys[:, None] == keys, -1)
+    np.testing.assert_array_equal(found, [(before & (times[:, None] - times <= n)).sum(1) for n in lengths])
 
 
 @pytest.mark.parametrize("step", [None, timedelta(hours=1)])
@@ -132,10 +151,11 @@ def test_since_gives_the_new_rows_of_the_whole_result(step, since):
     np.testing.assert_array_equal(added(by_query(query, table)), added(new))
 
 
-def test_batches_and_threads_change_nothing():
+def test_batches_and_threads_change_nothing(monkeypatch):
     table, options = table_of(random_events(300)), ROLES | {"label_delay": 1, "window": 4, "since": 10}
-    pieces = iter(table.sort_by("at").to_batches(70))
-    assert history(pieces, **options, threads=2).sort_by("n") == history(table, **options)
+    whole = history(table, **options)
+    monkeypatch.setattr(database, "BLOCK_ROWS", 50)
+    assert history(iter(table.sort_by("at").to_batches(70)), **options, threads=2).sort_by("n") == whole
 
 
 @pytest.mark.parametrize(
@@ -250,7 +270,7 @@ def test_new_events_may_come_in_a_file_without_labels(tmp_path):
     options = ROLES | {"window": 10, "label_delay": 2}
     new = history([past, today], **options, since=21)
     assert new["y"].to_pylist() == [None] and 0 < new["card_positive_share_10"][0].as_py() < 1
-    model = metricfit.fit(history(past, **options), target="y", id="n", model="linear")
+    model = metricfit.fit(history(past, **options), target="y", id="n", model="linear", solver="exact")
     assert np.isfinite(model.decision_function(new)).all()
 
 

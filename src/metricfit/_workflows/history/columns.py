@@ -1,6 +1,5 @@
 """The added columns: their names, and the window functions that compute them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +29,13 @@ class Inputs(NamedTuple):
         return cls(f"{prefix}time", f"{prefix}amount", f"{prefix}label", keys)
 
 
+class Frame(NamedTuple):
+    """An entity's events that are older than `newest`, and at most as old as `oldest` if that is given."""
+
+    oldest: float | None
+    newest: float
+
+
 @dataclass(frozen=True)
 class AddedColumns:
     scale: TimeScale
@@ -41,7 +47,7 @@ class AddedColumns:
 
     @cached_property
     def _plain_names(self) -> list[str]:
-        endings = [ending for ending, _ in self._formulas(Inputs.named(1), 0)]
+        endings = self.formulas(Inputs.named(0))
         return [f"{entity}_{ending}" for entity in self.entities for ending in endings]
 
     @cached_property
@@ -62,45 +68,43 @@ class AddedColumns:
         message = f"The table already has {listed(moved.values(), 3)}, so history added {listed(moved, 3)}."
         return [Finding.warning("name-taken", message, moved)] if moved else []
 
-    def formulas(self, inputs: Inputs, entity: int) -> list[str]:
-        """The SQL of one entity's columns, over its `frames`."""
-        return [formula for _, formula in self._formulas(inputs, entity)]
+    @property
+    def frames(self) -> dict[str, Frame]:
+        """The earlier events that the formulas are taken over, by name."""
+        frames = {"past": Frame(None, 0)}
+        for at, length in enumerate(self.windows, 1):
+            frames[f"window{at}"] = Frame(length, 0)
+            if self.delay is not None:
+                frames[f"labels{at}"] = Frame(self.delay + length, self.delay)
+        return frames
 
-    def _formulas(self, inputs: Inputs, entity: int) -> Iterator[tuple[str, str]]:
-        # Ratios are rounded to single precision, which hides the order in which their sums were taken.
-        name, (time, amount, label, _) = f"e{entity + 1}", inputs
+    def formulas(self, inputs: Inputs, prefix: str = "", excess: str | None = None) -> dict[str, str]:
+        """The SQL of one entity's columns, by the endings of their names. `prefix` starts each frame's name.
+
+        `excess` is a frame of events that the frames of labels hold, and should not.
+        """
+        time, amount, label, _ = inputs
         windows = list(enumerate(map(self.scale.spelled, self.windows), 1))
-        for at, window in windows:
-            yield f"count_{window}", f"count(*) OVER {name}_window{at}"
-        gap = f"{time} - last_value({time}) OVER {name}_past"
-        yield (
-            ("seconds_since_last", f"({gap}) / {MICROSECONDS}")
-            if self.scale.dated
-            else ("time_since_last", gap)
-        )
+        formulas = {f"count_{window}": f"count(*) OVER {prefix}window{at}" for at, window in windows}
+        gap = f"{time} - last_value({time}) OVER {prefix}past"
+        if self.scale.dated:
+            formulas["seconds_since_last"] = f"({gap}) / {MICROSECONDS}"
+        else:
+            formulas["time_since_last"] = gap
         for at, window in windows if self.amount else ():
-            usual = f"avg(abs({amount})) OVER {name}_window{at}"
-            yield f"amount_ratio_{window}", f"TRY_CAST({amount} / nullif({usual}, 0) AS REAL)"
+            formulas[f"amount_ratio_{window}"] = _ratio(amount, f"avg(abs({amount})) OVER {prefix}window{at}")
         for at, window in windows if self.delay is not None else ():
-            share = f"avg({label}) OVER {name}_labels{at}"
-            if not self.scale.dated:  # No number comes just before another, so the edge is subtracted.
-                positives, known = (
-                    f"{total} OVER {name}_labels{at} - coalesce({total} OVER {name}_edge, 0)"
+            share = f"CAST(avg({label}) OVER {prefix}labels{at} AS REAL)"
+            if excess:
+                totals = (
+                    f"({total} OVER {prefix}labels{at} - coalesce({total} OVER {excess}, 0))"
                     for total in (f"sum({label})", f"count({label})")
                 )
-                share = f"({positives}) / nullif({known}, 0)"
-            yield f"positive_share_{window}", f"CAST({share} AS REAL)"
+                share = _ratio(*totals)
+            formulas[f"positive_share_{window}"] = share
+        return formulas
 
-    def frames(self, inputs: Inputs, entity: int) -> list[str]:
-        """The entries of a WINDOW clause. Each window holds its earlier edge, and not its later one."""
-        earlier = "PRECEDING AND CURRENT ROW EXCLUDE GROUP"
-        ranges = {"past": f"UNBOUNDED {earlier}"}
-        ranges |= {f"window{at}": f"{literal(length)} {earlier}" for at, length in enumerate(self.windows, 1)}
-        if (delay := self.delay) is not None:
-            newest = f"PRECEDING AND {literal(delay + self.scale.dated)} PRECEDING"
-            for at, length in enumerate(self.windows, 1):
-                ranges[f"labels{at}"] = f"{literal(delay + length)} {newest}"
-            if not self.scale.dated:
-                ranges["edge"] = f"{literal(delay)} {newest}"
-        order = f"PARTITION BY {inputs.entities[entity]} ORDER BY {inputs.time}"
-        return [f"e{entity + 1}_{name} AS ({order} RANGE BETWEEN {edges})" for name, edges in ranges.items()]
+
+def _ratio(above: str, below: str) -> str:
+    """In single precision, which hides the order in which a sum was taken."""
+    return f"CASE WHEN {below} > 0 THEN TRY_CAST({above} / {below} AS REAL) END"

@@ -4,7 +4,8 @@ import errno
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory, gettempdir
 from types import ModuleType
 from typing import Any
@@ -19,7 +20,9 @@ from metricfit._threads import thread_count
 from metricfit._types import Array
 from metricfit._workflows.history.columns import AddedColumns, Inputs, literal
 from metricfit._workflows.history.events import Events
+from metricfit._workflows.history.lookback import Lookback
 
+BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
 _THREAD_BYTES = 100 * 10**6  # With less for each of its threads, DuckDB can fail to sort.
 
 
@@ -38,25 +41,68 @@ class EventDatabase:
         rows, inputs = self.rows + np.arange(len(events.times)), self._inputs
         columns = [*map(arrow.from_numpy, (rows, events.times)), events.amounts, events.labels]
         names = ["_row", inputs.time, inputs.amount, inputs.label, *inputs.entities]
-        self._connection.register("batch", pa.Table.from_arrays([*columns, *events.entities], names))
-        self._connection.execute("CREATE TABLE IF NOT EXISTS events AS FROM batch LIMIT 0")
-        self._connection.execute("INSERT INTO events FROM batch")
-        self._connection.unregister("batch")
+        self._append("events", pa.Table.from_arrays([*columns, *events.entities], names))
         self.rows += len(rows)
         return rows
 
+    def _append(self, table: str, rows: pa.Table) -> None:
+        self._connection.register("batch", rows)
+        self._connection.execute(f"CREATE TABLE IF NOT EXISTS {table} AS FROM batch LIMIT 0")
+        self._connection.execute(f"INSERT INTO {table} FROM batch")
+        self._connection.unregister("batch")
+
+    def _run_long(self, query: str) -> Any:
+        """On another thread, since DuckDB can go for minutes without letting Python see an interrupt."""
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self._connection.execute, query)
+            try:
+                return running.result()
+            finally:
+                while not running.done():
+                    self._connection.interrupt()
+                    wait([running], timeout=0.1)
+
     def compute(self, added: AddedColumns, since: float | None) -> None:
         """One entity at a time, so that no sort carries another's columns."""
-        inputs = self._inputs
-        for entity, key in enumerate(inputs.entities):
+        lengths = sorted(
+            {length for frame in added.frames.values() for length in frame if length is not None}
+        )
+        formulas = [f"{formula} AS c{at}" for at, formula in enumerate(added.formulas(self._inputs).values())]
+        frames = [
+            f"{name} AS (PARTITION BY _key ORDER BY _place ROWS BETWEEN "
+            f"{'UNBOUNDED' if oldest is None else f'_back{lengths.index(oldest)}'} PRECEDING "
+            f"AND _back{lengths.index(newest)} + 1 PRECEDING)"
+            for name, (oldest, newest) in added.frames.items()
+        ]
+        new = "" if since is None else f"QUALIFY {self._inputs.time} >= {literal(since)}"
+        for entity, key in enumerate(self._inputs.entities):
             advance(f"Computing the history of {added.entities[entity]}")
-            formulas = (f"{formula} AS c{at}" for at, formula in enumerate(added.formulas(inputs, entity)))
-            self._connection.execute(
-                f"CREATE TABLE added{entity} AS SELECT _row, {', '.join(formulas)} "
-                f"FROM events WHERE {key} IS NOT NULL WINDOW {', '.join(added.frames(inputs, entity))} "
-                + ("" if since is None else f"QUALIFY {inputs.time} >= {literal(since)} ")
-                + "ORDER BY _row"
+            self._place(key, lengths)
+            self._run_long(
+                f"CREATE TABLE added{entity} AS SELECT _row, {', '.join(formulas)} FROM placed "
+                f"WINDOW {', '.join(frames)} {new} ORDER BY _row; DROP TABLE placed"
             )
+
+    def _place(self, key: str, lengths: list[float]) -> None:
+        """Make the table `placed`: an entity's events in order, with how far back each length reaches."""
+        time, amount, label, _ = self._inputs
+        (count,) = self._run_long(
+            f"CREATE TABLE sorted AS SELECT _row, {time}, {amount}, {label}, {key} AS _key FROM events "
+            f"WHERE {key} IS NOT NULL ORDER BY {key}, {time}"
+        ).fetchone()
+        with ExitStack() as files:
+            lookback = Lookback(lengths, files)
+            for start in range(0, max(count, 1), BLOCK_ROWS):
+                block = self._connection.sql(
+                    "SELECT rowid AS _place, * FROM sorted "
+                    f"WHERE rowid >= {start} AND rowid < {start + BLOCK_ROWS} ORDER BY rowid"
+                ).to_arrow_table()
+                keys, times = (arrow.to_numpy(arrow.single(block[name])) for name in ("_key", time))
+                for at, counts in enumerate(lookback.counts(keys, times)):
+                    narrow = counts.astype(np.int32 if count < 2**31 else np.int64)
+                    block = block.append_column(f"_back{at}", arrow.from_numpy(narrow))
+                self._append("placed", block)
+        self._connection.execute("DROP TABLE sorted")
 
     def columns(self, rows: Array) -> list[arrow.Column]:
         """The added columns of these events, whose numbers rise. They are null where the entity is."""

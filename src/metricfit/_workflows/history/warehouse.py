@@ -29,12 +29,13 @@ def warehouse_query(table: EventTable, added: AddedColumns, since: float | None)
         values[inputs.amount] = _amount(schema, schema.numbers[0])
     if schema.roles.target is not None:
         values[inputs.label] = _label(schema, schema.roles.target)
-    formulas = [
-        f"CASE WHEN {key} IS NOT NULL THEN {formula} END"
-        for entity, key in enumerate(inputs.entities)
-        for formula in added.formulas(inputs, entity)
-    ]
-    frames = [frame for entity in range(len(inputs.entities)) for frame in added.frames(inputs, entity)]
+    formulas, frames = [], []
+    for number, key in enumerate(inputs.entities, 1):
+        start, ranges = f"e{number}_", _ranges(added)
+        order = f"PARTITION BY {key} ORDER BY {inputs.time}"
+        frames += [f"{start}{name} AS ({order} RANGE BETWEEN {edges})" for name, edges in ranges.items()]
+        plain = added.formulas(inputs, start, start + "edge" if "edge" in ranges else None)
+        formulas += [f"CASE WHEN {key} IS NOT NULL THEN {formula} END" for formula in plain.values()]
     own = list(map(_name, schema.kept))
     lines = [
         f"-- Windows: {', '.join(map(added.scale.spelled, added.windows))}."
@@ -52,6 +53,17 @@ def warehouse_query(table: EventTable, added: AddedColumns, since: float | None)
         *([] if since is None else [f"QUALIFY {inputs.time} >= {literal(since)}"]),
     ]
     return "\n".join(lines)
+
+
+def _ranges(added: AddedColumns) -> dict[str, str]:
+    """A range holds both its ends. For dates it stops a microsecond short; for numbers, see `edge`."""
+    ranges = {}
+    for name, (oldest, newest) in added.frames.items():
+        end = f"{literal(newest + added.scale.dated)} PRECEDING" if newest else "CURRENT ROW EXCLUDE GROUP"
+        ranges[name] = f"{'UNBOUNDED' if oldest is None else literal(oldest)} PRECEDING AND {end}"
+    if added.delay and not added.scale.dated:
+        ranges["edge"] = " AND ".join([f"{literal(added.delay)} PRECEDING"] * 2)
+    return ranges
 
 
 def _listed(items: Iterable[str], indent: str = "  ") -> str:
