@@ -56,15 +56,22 @@ def add_history(path: Path) -> Finished:
 
 
 def growth(hot: float) -> None:
-    """The smallest table shows what the interpreter and the libraries take."""
+    """The bound is twice --memory, plus what the interpreter and the libraries take on a tiny table."""
     bound = 2 * MEMORY_MB + add_history(events_file(1_000, 0.0)).peak_mb
     title = f"Events, {hot:.0%} of them one card's" if hot else "Events"
-    header([title, "Seconds", "Time / first", "Peak, MB", "Twice --memory plus the interpreter, MB"])
+    header([title, "Seconds", "Ratio", "CPU seconds", "Ratio", "Peak, MB", "Bound, MB"])
     first = None
     for rows in (2_000_000, 20_000_000):
+        before = _children_seconds()
         run = add_history(events_file(rows, hot))
-        first = first or run
-        row([f"{rows:,}", run.seconds, run.seconds / first.seconds, round(run.peak_mb), round(bound)], 1)
+        wall, cpu = run.seconds, _children_seconds() - before
+        first = first or (wall, cpu)
+        row([f"{rows:,}", wall, wall / first[0], cpu, cpu / first[1], round(run.peak_mb), round(bound)], 1)
+
+
+def _children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def worth(name: str, delay: str, effort: str) -> None:

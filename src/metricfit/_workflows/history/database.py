@@ -122,7 +122,7 @@ def open_database(entities: int, memory: int) -> Iterator[EventDatabase]:
     duckdb, memory = load_duckdb(), max(memory, _THREAD_BYTES)
     with TemporaryDirectory(prefix="metricfit-") as folder:
         settings = {
-            "memory_limit": f"{memory}B",
+            "memory_limit": f"{memory * 3 // 4}B",  # The rest is for reading and writing.
             "threads": min(thread_count(), memory // _THREAD_BYTES),
             "temp_directory": os.path.join(folder, "spilled"),
             "autoinstall_known_extensions": False,
@@ -140,7 +140,7 @@ def open_database(entities: int, memory: int) -> Iterator[EventDatabase]:
                 raise OSError(errno.EIO, f"{cause}. {remedy}", gettempdir()) from None
             if isinstance(error, duckdb.OutOfMemoryException):
                 raise InputError(
-                    f"DuckDB needs more than {memory / 1e6:,.0f}MB for these events. "
+                    f"These events need more than {memory / 1e6:,.0f}MB. "
                     "Give a larger --memory, or fewer windows."
                 ) from None
             raise
