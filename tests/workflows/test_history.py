@@ -281,6 +281,22 @@ def test_a_row_needs_a_time_even_without_a_label(tmp_path):
         history(path, time="at", entity="card", target="y", label_delay="1d")
 
 
+def test_windows_that_do_not_fit_together_are_taken_apart(monkeypatch):
+    table, options = table_of(random_events(50)), ROLES | {"label_delay": 1, "window": 4}
+    whole, run, most = history(table, **options), database.EventDatabase._run_long, 1
+
+    def short_of_memory(self, query):
+        if query.count("avg(_label)") + ("avg(abs(" in query) > most:
+            raise duckdb.OutOfMemoryException("failed to pin block")
+        return run(self, query)
+
+    monkeypatch.setattr(database.EventDatabase, "_run_long", short_of_memory)
+    assert history(table, **options) == whole
+    most = 0
+    with pytest.raises(InputError, match="larger --memory"):
+        history(table, **options)
+
+
 def test_no_temporary_file_is_left(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)

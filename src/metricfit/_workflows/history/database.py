@@ -35,6 +35,7 @@ class EventDatabase:
 
     def __init__(self, connection: Any, entities: int) -> None:
         self._connection, self._inputs, self.rows = connection, Inputs.named(entities), 0
+        self._results: list[str] = []  # The tables of added columns.
 
     def add(self, events: Events) -> Array:
         """Returns their numbers."""
@@ -78,10 +79,24 @@ class EventDatabase:
         for entity, key in enumerate(self._inputs.entities):
             advance(f"Computing the history of {added.entities[entity]}")
             self._place(key, lengths)
-            self._run_long(
-                f"CREATE TABLE added{entity} AS SELECT _row, {', '.join(formulas)} FROM placed "
-                f"WINDOW {', '.join(frames)} {new} ORDER BY _row; DROP TABLE placed"
-            )
+            self._take_windows(formulas, f"FROM placed WINDOW {', '.join(frames)} {new}")
+            self._connection.execute("DROP TABLE placed")
+
+    def _take_windows(self, formulas: list[str], source: str) -> None:
+        """Each mean keeps about a byte in memory for every event of one entity, so fewer may have to do."""
+        try:
+            self._run_long(f"CREATE TABLE unsorted AS SELECT _row, {', '.join(formulas)} {source}")
+        except load_duckdb().OutOfMemoryException:
+            if not (half := len(formulas) // 2):
+                raise
+            self._take_windows(formulas[:half], source)
+            self._take_windows(formulas[half:], source)
+            return
+        # In the same query, the sort would take the memory that the windows need.
+        self._results.append(f"added{len(self._results)}")
+        self._run_long(
+            f"CREATE TABLE {self._results[-1]} AS FROM unsorted ORDER BY _row; DROP TABLE unsorted"
+        )
 
     def _place(self, key: str, lengths: list[float]) -> None:
         """Make the table `placed`: an entity's events in order, with how far back each length reaches."""
@@ -108,8 +123,8 @@ class EventDatabase:
         """The added columns of these events, whose numbers rise. They are null where the entity is."""
         first, last = (rows[0], rows[-1]) if len(rows) else (0, -1)
         columns = []
-        for entity in range(len(self._inputs.entities)):
-            query = f"FROM added{entity} WHERE _row BETWEEN {first} AND {last}"
+        for table in self._results:
+            query = f"FROM {table} WHERE _row BETWEEN {first} AND {last}"
             numbers, *values = map(arrow.single, self._connection.sql(query).to_arrow_table().columns)
             places = np.full(len(rows), -1)
             places[np.searchsorted(rows, arrow.to_numpy(numbers))] = np.arange(len(numbers))
@@ -140,7 +155,6 @@ def open_database(entities: int, memory: int) -> Iterator[EventDatabase]:
                 raise OSError(errno.EIO, f"{cause}. {remedy}", gettempdir()) from None
             if isinstance(error, duckdb.OutOfMemoryException):
                 raise InputError(
-                    f"These events need more than {memory / 1e6:,.0f}MB. "
-                    "Give a larger --memory, or fewer windows."
+                    f"These events need more than {memory / 1e6:,.0f}MB. Give a larger --memory."
                 ) from None
             raise
