@@ -51,7 +51,7 @@ def add_history(path: Path) -> Finished:
     flags = f"--time at --entity card --amount amount --target fraud --label-delay 7d --memory {MEMORY_MB}MB"
     run = run_metricfit("history", path, *flags.split(), "-o", output, "--json")
     output.unlink(missing_ok=True)
-    assert len(run.result["columns"]) == 10
+    assert len(run.result["columns"]) == 13
     return run
 
 
@@ -83,7 +83,7 @@ def worth(name: str, delay: str, effort: str) -> None:
     own = [c for c in whole.column_names if not c.startswith(tuple(f"{e}_" for e in about["entities"]))]
     tables = {
         "None": whole.select(own),
-        "Without labels": whole.select([c for c in whole.column_names if "_positive_share_" not in c]),
+        "Without labels": whole.select([c for c in whole.column_names if "_positive" not in c]),
         "All": whole,
     }
     header([f"Columns added to {name}", "AUC", "Average precision", "pauc@0.1"])

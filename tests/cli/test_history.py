@@ -22,15 +22,15 @@ def events(cli):
 
 def test_it_writes_the_same_rows_with_columns_added(cli):
     done = cli(*ALL, "-o", "out.csv")
-    assert done.out == "Windows: 30d.\nWrote 4 rows with 4 added columns to out.csv.\n"
+    assert done.out == "Windows: 30d.\nWrote 4 rows with 5 added columns to out.csv.\n"
     assert "Escaped 1 cell" in done.err and "Skipped" not in done.err
     assert Path("out.csv").read_text().splitlines() == [
         "at,card,amount,fraud,note,card_count_30d,card_seconds_since_last,card_amount_ratio_30d,"
-        "card_positive_share_30d",
-        "2024-01-20,a,30,,'@x,2,86400,2,1",
-        "2024-01-01,a,10,1,,0,,,",
-        '2024-01-19,A ,-20,0,"b,c",1,1555200,-2,1',
-        "2024-01-19,,5,0,007,,,,",
+        "card_positives_30d,card_positive_share_30d",
+        "2024-01-20,a,30,,'@x,2,86400,2,1,1",
+        "2024-01-01,a,10,1,,0,,,0,",
+        '2024-01-19,A ,-20,0,"b,c",1,1555200,-2,1,1',
+        "2024-01-19,,5,0,007,,,,,",
     ]
     piped = cli(*ALL, "-o", "-", "--raw")
     assert piped.out == Path("out.csv").read_text().replace("'@", "@") and "Windows: 30d" in piped.err

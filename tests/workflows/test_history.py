@@ -64,7 +64,7 @@ def mean(values):
 def by_loop(events, event, entity, windows, delay, step):
     """One event's columns for one entity."""
     if event[entity] is None:
-        return [None] * (3 * len(windows) + 1)
+        return [None] * (4 * len(windows) + 1)
     past = [
         (event["at"] - e["at"], e) for e in events if e[entity] == event[entity] and e["at"] < event["at"]
     ]
@@ -74,7 +74,8 @@ def by_loop(events, event, entity, windows, delay, step):
         usual = mean(abs(e["amount"]) for e in inside if e["amount"] is not None)
         counts.append(len(inside))
         ratios.append(event["amount"] / usual if usual and event["amount"] is not None else None)
-        shares.append(mean(e["y"] for age, e in past if delay < age <= delay + window))
+        labels = [e["y"] for age, e in past if delay < age <= delay + window]
+        shares += [labels.count(1), mean(labels)]
     return [*counts, min((age * step for age, _ in past), default=None), *ratios, *shares]
 
 
@@ -286,7 +287,7 @@ def test_windows_that_do_not_fit_together_are_taken_apart(monkeypatch):
     whole, run, most = history(table, **options), database.EventDatabase._run_long, 1
 
     def short_of_memory(self, query):
-        if query.count("avg(_label)") + ("avg(abs(" in query) > most:
+        if ("sum(_label)" in query) + ("avg(abs(" in query) > most:
             raise duckdb.OutOfMemoryException("failed to pin block")
         return run(self, query)
 

@@ -94,15 +94,17 @@ class AddedColumns:
         for at, window in windows if self.amount else ():
             formulas[f"amount_ratio_{window}"] = _ratio(amount, f"avg(abs({amount})) OVER {prefix}window{at}")
         for at, window in windows if self.delay is not None else ():
-            share = f"CAST(avg({label}) OVER {prefix}labels{at} AS REAL)"
-            if excess:
-                totals = (
-                    f"({total} OVER {prefix}labels{at} - coalesce({total} OVER {excess}, 0))"
-                    for total in (f"sum({label})", f"count({label})")
-                )
-                share = _ratio(*totals)
-            formulas[f"positive_share_{window}"] = share
+            positives, known = (
+                _total(f"{of}({label})", f"{prefix}labels{at}", excess) for of in ("sum", "count")
+            )
+            formulas[f"positives_{window}"] = f"CAST({positives} AS BIGINT)"
+            formulas[f"positive_share_{window}"] = _ratio(positives, known)
         return formulas
+
+
+def _total(function: str, frame: str, excess: str | None) -> str:
+    total = f"coalesce({function} OVER {frame}, 0)"
+    return f"({total} - {_total(function, excess, None)})" if excess else total
 
 
 def _ratio(above: str, below: str) -> str:

@@ -83,7 +83,7 @@ class EventDatabase:
             self._connection.execute("DROP TABLE placed")
 
     def _take_windows(self, formulas: list[str], source: str) -> None:
-        """Each mean keeps about a byte in memory for every event of one entity, so fewer may have to do."""
+        """Each sum keeps about a byte in memory for every event of one entity, so fewer may have to do."""
         try:
             self._run_long(f"CREATE TABLE unsorted AS SELECT _row, {', '.join(formulas)} {source}")
         except load_duckdb().OutOfMemoryException:

@@ -70,7 +70,7 @@ def history(
     amount : str, optional
         A column of numbers, to compare with the entity's usual one.
     target : str, optional
-        The column of labels, for the share of positives among earlier events. Needs `label_delay`.
+        The column of labels, for the number and share of positives among earlier events. Needs `label_delay`.
     label_delay : length, optional
         How long after an event its label is known. Only the labels of older events are used.
     since : date or number, optional
@@ -264,8 +264,6 @@ class _Job:
             tally.label_pair(schema)  # Refuses a --positive that no row has.
         findings = tally.findings(schema)
         if self.delay is not None and 0 <= self._span.last - self._span.first <= self.delay:
-            message = (
-                "--label-delay is as long as the table's time span, so every share of positives is blank."
-            )
+            message = "--label-delay is as long as the table's time span, so no label could be used."
             findings.append(Finding.warning("long-delay", message))
         return findings
