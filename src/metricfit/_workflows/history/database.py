@@ -23,7 +23,7 @@ from metricfit._workflows.history.events import Events
 from metricfit._workflows.history.lookback import Lookback
 
 BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
-_THREAD_BYTES = 100 * 10**6  # With less for each of its threads, DuckDB can fail to sort.
+_THREAD_BYTES = 100 * 10**6  # Each of DuckDB's threads needs buffers of its own.
 
 
 def load_duckdb() -> ModuleType:
