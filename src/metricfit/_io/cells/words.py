@@ -79,7 +79,9 @@ def coded(column: arrow.Column, declared: Collection[str], apart: Collection[str
     texts = [cell or "" for cell in arrow.as_text(cells).to_pylist()]
     if apart is None and pa.types.is_floating(cells.type):  # Arrow writes a long code with an exponent.
         texts = [f"{float(text):.0f}" if re.search(r"e\+1\d$", text) else text for text in texts]
-    if apart is None:
+    if pa.types.is_integer(cells.type):  # Each has one spelling already.
+        keys = texts
+    elif apart is None:
         keys = list(map(exact, texts))
     else:
         keys = [exact(text) if apart and exact(text) in apart else loosely(text) for text in texts]
