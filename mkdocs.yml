@@ -31,6 +31,7 @@ nav:
       - training.md
       - forecast.md
       - codes.md
+      - history.md
       - wrong-labels.md
       - large-data.md
       - files.md
@@ -54,6 +55,7 @@ nav:
       - benchmarks/honesty.md
       - benchmarks/speed.md
       - benchmarks/scale.md
+      - benchmarks/history.md
       - benchmarks/auc.md
       - benchmarks/top.md
       - benchmarks/neighbors.md

@@ -43,7 +43,7 @@ def test_costs_break_even_at_the_corrected_threshold():
 @pytest.mark.parametrize(("label", "seen_positive"), [(1, 0.7), (0, 0.1)])
 def test_the_unbiased_loss_averages_to_the_clean_loss(label, seen_positive):
     scores = np.linspace(-3, 3, 7)
-    losses = np.logaddexp(0, scores) - np.outer(unbiased_labels(BOTH, RATES), scores)
+    losses = np.logaddexp(0, scores) - np.outer(unbiased_labels(BOTH, *RATES), scores)
     assert_allclose([seen_positive, 1 - seen_positive] @ losses, np.logaddexp(0, (1 - 2 * label) * scores))
 
 

@@ -20,8 +20,8 @@ from tests.tables import auc_on, gaussian, mixed
 PLAN = NetworkPlan((16, 16), 64, (50, 200), decay=0.0, noise=0.0)
 
 
-def log_loss(scores, y, weight, step):
-    return weight * (1 / (1 + np.exp(-scores)) - y)
+def log_loss(y):
+    return lambda scores, drawn, weight, step: weight * (1 / (1 + np.exp(-scores)) - y[drawn])
 
 
 def fit(data, **options):
@@ -62,15 +62,15 @@ def test_the_gradient_matches_finite_differences():
 def test_it_learns_xor_and_a_shorter_run_repeats_the_start():
     X = np.random.default_rng(0).standard_normal((1000, 2), np.float32)
     y = X[:, 0] * X[:, 1] > 0
-    early, late = train_network(X[:600], y[:600], None, log_loss, PLAN, 0)
+    early, late = train_network(X[:600], y[:600], None, log_loss(y), PLAN, 0)
     assert roc_auc_score(y[600:], forward(late, X[600:])) > 0.99
-    (again,) = train_network(X[:600], y[:600], None, log_loss, replace(PLAN, checkpoints=(50,)), 0)
+    (again,) = train_network(X[:600], y[:600], None, log_loss(y), replace(PLAN, checkpoints=(50,)), 0)
     assert all(a.dtype == np.float32 and np.array_equal(a, b) for a, b in zip(early, again))
 
 
 def test_row_weights_set_the_odds():
     X, y = np.float32([[-1], [-1], [1], [1]]), np.array([True, False, True, False])
-    *_, layers = train_network(X, y, np.array([1.0, 30, 2, 10]), log_loss, PLAN, 0)
+    *_, layers = train_network(X, y, np.array([1.0, 30, 2, 10]), log_loss(y), PLAN, 0)
     np.testing.assert_allclose(forward(layers, X[1:3]), np.log([1 / 30, 2 / 10]), atol=0.1)
 
 
@@ -150,7 +150,7 @@ def test_a_tiny_table_ignores_a_column_that_was_constant(brief):
 
 def test_no_columns():
     X, y = np.empty((20, 0), np.float32), np.arange(20) < 5
-    *_, layers = train_network(X, y, None, log_loss, PLAN, 0)
+    *_, layers = train_network(X, y, None, log_loss(y), PLAN, 0)
     np.testing.assert_allclose(forward(layers, X), np.log(5 / 15), atol=0.05)
 
 

@@ -94,7 +94,7 @@ def test_a_training_report_shows_candidates_noise_and_effects_under_their_own_na
         names = page.locator("#candidates tbody th").all_inner_texts()
         assert names == [candidate["name"] for candidate in summary["candidates"]]
         assert "optimistic limit" in page.inner_text("#ranking table")
-        assert percent(summary["tau_pos"]["value"]) in page.inner_text("#noise")
+        assert percent(summary["tau_pos"]["high"]) in page.inner_text("#noise")
         assert set(page.locator(".effects figcaption").all_inner_texts()) == {SCRIPT, MATHS, LONG, "kind"}
         assert page.locator(".effects svg").count() == 3
         assert IMAGE in page.inner_text(".effects")
@@ -104,6 +104,6 @@ def test_an_audit_report_shows_rates_and_suspects(browser, runs):
     address, summary = runs["audit"]
     with browser.new_page() as page:
         page.goto(address)
-        assert percent(summary["tau_pos"]["value"]) in page.inner_text("#summary")
+        assert percent(summary["tau_pos"]["high"]) in page.inner_text("#summary")
         assert IMAGE in page.inner_text("#suspects")
         assert "upper bounds" in page.inner_text("#noise")

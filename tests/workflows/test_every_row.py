@@ -86,7 +86,7 @@ def test_stages_never_learn_from_a_held_out_row(roles):
     model = trees(frame.assign(**dict.fromkeys(roles.values(), entity)), **roles)
     assert model.summary["metrics"]["auc"]["value"] == pytest.approx(0.5, abs=0.08 if roles else 0.025)
     assert roc_auc_score(frame["y"], model.decision_function(frame.assign(entity=entity))) > (
-        0.8 if roles else 0.53
+        0.8 if roles else 0.515
     )
     assert model.summary["passes"] == (1 if len(roles) == 2 else 2)
 

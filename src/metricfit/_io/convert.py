@@ -162,8 +162,9 @@ class Converter:
             if "checked" in roles:
                 self._add_verdicts(batch, chunk)
                 known = batch.taught if self.plan.training else known
-            chunk.tally.count("blank labels", np.count_nonzero(used & ~known))
-            used = known
+            if not self.schema.copied:
+                chunk.tally.count("blank labels", np.count_nonzero(used & ~known))
+                used = known
         if "group" in roles:
             batch.group = self._groups(chunk, roles["group"])
         for role in ("weight", "time", "scores"):

@@ -135,11 +135,12 @@ def _wrong_labels(result: Result) -> list[str]:
     sentences = ["These rows do not show how many labels are wrong."] * unproven
     for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive")):
         rate = result[key]
-        if estimated and rate["low"] < rate["high"]:
+        if unproven and rate["low"] < rate["high"]:
             span = f"From {percent(rate['low'])} to {percent(rate['high'])}"
             sentences.append(f"{span} of the true {truth}s may be labelled {label}.")
         else:
-            sentences.append(f"{ranged(rate, percent)} of the true {truth}s are labelled {label}.")
+            bound = "Up to " if estimated and rate["value"] > rate["low"] else ""
+            sentences.append(f"{bound}{ranged(rate, percent)} of the true {truth}s are labelled {label}.")
     if unproven:
         return sentences
     if estimated:

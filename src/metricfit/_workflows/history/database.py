@@ -1,0 +1,160 @@
+"""Computing the added columns in a temporary DuckDB database."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager
+from tempfile import TemporaryDirectory, gettempdir
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from metricfit._errors import InputError, import_extra
+from metricfit._execution.progress import advance
+from metricfit._io import arrow
+from metricfit._threads import thread_count
+from metricfit._types import Array
+from metricfit._workflows.history.columns import AddedColumns, Inputs, literal
+from metricfit._workflows.history.events import Events
+from metricfit._workflows.history.lookback import Lookback
+
+BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
+_THREAD_BYTES = 100 * 10**6  # Each of DuckDB's threads needs buffers of its own.
+
+
+def load_duckdb() -> ModuleType:
+    return import_extra("duckdb", "history", "history")
+
+
+class EventDatabase:
+    """Events are numbered in the order in which they are added."""
+
+    def __init__(self, connection: Any, entities: int) -> None:
+        self._connection, self._inputs, self.rows = connection, Inputs.named(entities), 0
+        self._results: list[str] = []  # The tables of added columns.
+
+    def add(self, events: Events) -> Array:
+        """Returns their numbers."""
+        rows, inputs = self.rows + np.arange(len(events.times)), self._inputs
+        columns = [*map(arrow.from_numpy, (rows, events.times)), events.amounts, events.labels]
+        names = ["_row", inputs.time, inputs.amount, inputs.label, *inputs.entities]
+        self._append("events", pa.Table.from_arrays([*columns, *events.entities], names))
+        self.rows += len(rows)
+        return rows
+
+    def _append(self, table: str, rows: pa.Table) -> None:
+        self._connection.register("batch", rows)
+        self._connection.execute(f"CREATE TABLE IF NOT EXISTS {table} AS FROM batch LIMIT 0")
+        self._connection.execute(f"INSERT INTO {table} FROM batch")
+        self._connection.unregister("batch")
+
+    def _run_long(self, query: str) -> Any:
+        """On another thread, since DuckDB can go for minutes without letting Python see an interrupt."""
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self._connection.execute, query)
+            try:
+                return running.result()
+            finally:
+                while not running.done():
+                    self._connection.interrupt()
+                    wait([running], timeout=0.1)
+
+    def compute(self, added: AddedColumns, since: float | None) -> None:
+        """One entity at a time, so that no sort carries another's columns."""
+        lengths = sorted(
+            {length for frame in added.frames.values() for length in frame if length is not None}
+        )
+        formulas = [f"{formula} AS c{at}" for at, formula in enumerate(added.formulas(self._inputs).values())]
+        frames = [
+            f"{name} AS (PARTITION BY _key ORDER BY _place ROWS BETWEEN "
+            f"{'UNBOUNDED' if oldest is None else f'_back{lengths.index(oldest)}'} PRECEDING "
+            f"AND _back{lengths.index(newest)} + 1 PRECEDING)"
+            for name, (oldest, newest) in added.frames.items()
+        ]
+        new = "" if since is None else f"QUALIFY {self._inputs.time} >= {literal(since)}"
+        for entity, key in enumerate(self._inputs.entities):
+            advance(f"Computing the history of {added.entities[entity]}")
+            self._place(key, lengths)
+            self._take_windows(formulas, f"FROM placed WINDOW {', '.join(frames)} {new}")
+            self._connection.execute("DROP TABLE placed")
+
+    def _take_windows(self, formulas: list[str], source: str) -> None:
+        """Each sum keeps about a byte in memory for every event of one entity, so fewer may have to do."""
+        try:
+            self._run_long(f"CREATE TABLE unsorted AS SELECT _row, {', '.join(formulas)} {source}")
+        except load_duckdb().OutOfMemoryException:
+            if not (half := len(formulas) // 2):
+                raise
+            self._take_windows(formulas[:half], source)
+            self._take_windows(formulas[half:], source)
+            return
+        # In the same query, the sort would take the memory that the windows need.
+        self._results.append(f"added{len(self._results)}")
+        self._run_long(
+            f"CREATE TABLE {self._results[-1]} AS FROM unsorted ORDER BY _row; DROP TABLE unsorted"
+        )
+
+    def _place(self, key: str, lengths: list[float]) -> None:
+        """Make the table `placed`: an entity's events in order, with how far back each length reaches."""
+        time, amount, label, _ = self._inputs
+        (count,) = self._run_long(
+            f"CREATE TABLE sorted AS SELECT _row, {time}, {amount}, {label}, {key} AS _key FROM events "
+            f"WHERE {key} IS NOT NULL ORDER BY {key}, {time}"
+        ).fetchone()
+        with ExitStack() as files:
+            lookback = Lookback(lengths, files)
+            for start in range(0, max(count, 1), BLOCK_ROWS):
+                block = self._connection.sql(
+                    "SELECT rowid AS _place, * FROM sorted "
+                    f"WHERE rowid >= {start} AND rowid < {start + BLOCK_ROWS} ORDER BY rowid"
+                ).to_arrow_table()
+                keys, times = (arrow.to_numpy(arrow.single(block[name])) for name in ("_key", time))
+                for at, counts in enumerate(lookback.counts(keys, times)):
+                    narrow = counts.astype(np.int32 if count < 2**31 else np.int64)
+                    block = block.append_column(f"_back{at}", arrow.from_numpy(narrow))
+                self._append("placed", block)
+        self._connection.execute("DROP TABLE sorted")
+
+    def columns(self, rows: Array) -> list[arrow.Column]:
+        """The added columns of these events, whose numbers rise. They are null where the entity is."""
+        first, last = (rows[0], rows[-1]) if len(rows) else (0, -1)
+        columns = []
+        for table in self._results:
+            query = f"FROM {table} WHERE _row BETWEEN {first} AND {last}"
+            numbers, *values = map(arrow.single, self._connection.sql(query).to_arrow_table().columns)
+            places = np.full(len(rows), -1)
+            places[np.searchsorted(rows, arrow.to_numpy(numbers))] = np.arange(len(numbers))
+            columns += [arrow.take(column, places) for column in values]
+        return columns
+
+
+@contextmanager
+def open_database(entities: int, memory: int) -> Iterator[EventDatabase]:
+    duckdb, memory = load_duckdb(), max(memory, _THREAD_BYTES)
+    with TemporaryDirectory(prefix="metricfit-") as folder:
+        settings = {
+            "memory_limit": f"{memory * 3 // 4}B",  # The rest is for reading and writing.
+            "threads": min(thread_count(), memory // _THREAD_BYTES),
+            "temp_directory": os.path.join(folder, "spilled"),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        }
+        try:
+            with closing(duckdb.connect(os.path.join(folder, "history.db"), config=settings)) as connection:
+                connection.execute("SET enable_progress_bar = false")
+                yield EventDatabase(connection, entities)
+        except duckdb.Error as error:
+            cause = str(error).partition("\n")[0]
+            # A failed write can come wrapped in another error, and a full disk as a lack of memory.
+            if re.search("IO Error|Could not write|max_temp_directory_size", str(error)):
+                remedy = "Make room for temporary files, or set TMPDIR to another folder"
+                raise OSError(errno.EIO, f"{cause}. {remedy}", gettempdir()) from None
+            if isinstance(error, duckdb.OutOfMemoryException):
+                raise InputError(
+                    f"These events need more than {memory / 1e6:,.0f}MB. Give a larger --memory."
+                ) from None
+            raise
