@@ -130,3 +130,10 @@ def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hid
         assert figure["low"] - 0.015 < auc_on(model, rows) < figure["high"] + 0.015
     assert f"{own['new']['metrics']['auc']['value']:.3f}" in found(model, "repeated-entity")[0]["message"]
     assert "shop_id, seen" in model._repr_html_()
+
+
+def test_a_number_that_counts_the_days_does_not_come_back_as_a_code():
+    frame = shops(8000).sort_values("shop_id")
+    day = (frame.pop("shop_id") - 10**12) // 3
+    frame = frame.assign(at=pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"), day=day)
+    assert not held(fit(frame))

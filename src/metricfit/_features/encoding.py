@@ -241,8 +241,8 @@ class Encoding:
         changed = rows.copy()
         blocks = changed.numbers, changed.codes, changed.values
         for block, sources in zip(blocks, (self.number_sources, self.code_sources, self.value_sources)):
-            if block is not None:
-                block[:, sources == source] = block[:, sources == source][order]
+            if block is not None and len(own := np.flatnonzero(sources == source)):
+                block[:, own] = block[:, own][order]
         if (sparse := rows.sparse) is not None:
             kept = self.sparse_sources(sparse.indices) != source
             changed.sparse = keep_entries(sparse, kept, sparse.indices, SPARSE_WIDTH)

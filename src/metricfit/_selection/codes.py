@@ -97,13 +97,16 @@ class _Choice:
     memory: int
 
     def __post_init__(self) -> None:
-        rows, is_text = self.rows, self.encoding.counts_text
-        self.found = [
-            Agreement.of(rows.rows.value_column(j), rows.y, rows.fold)
-            for j in range(len(self.encoding.counted))
-        ]
+        rows, encoding = self.rows, self.encoding
+        # A number that counts the time is muted, and must not come back as a code.
+        muted = encoding.number_names(np.array(encoding.muted.numbers, int))
+        self.found = {
+            j: Agreement.of(rows.rows.value_column(j), rows.y, rows.fold)
+            for j, name in enumerate(encoding.counted)
+            if name not in muted
+        }
         self.singles = [
-            j for j, own in enumerate(self.found) if own.clear and (is_text(j) or not own.ordered)
+            j for j, own in self.found.items() if own.clear and (encoding.counts_text(j) or not own.ordered)
         ]
         self.large = [self.encoding.counted[j] for j in self.singles if self.found[j].values > _FEW_VALUES]
         self.replaced_codes = tuple(
@@ -136,7 +139,7 @@ class _Choice:
 
     def _likely_pairs(self, rows: LabelledRows) -> list[Columns]:
         """Those of two columns that matter, and those that matter where neither of their columns does."""
-        able = [j for j, own in enumerate(self.found) if j in self.singles or not own.clear]
+        able = [j for j, own in self.found.items() if j in self.singles or not own.clear]
         members = sorted(
             sorted(able, key=lambda j: (j not in self.singles, -self.found[j].share))[:_MOST_PAIRED]
         )
