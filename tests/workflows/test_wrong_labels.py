@@ -157,6 +157,7 @@ def test_verdicts_beat_ignoring_them_where_one_kind_of_positive_is_missed(option
     assert ours > blind + 0.03
     for figure in (used.summary["corrected"]["auc"], used.summary["checked"]["metrics"]["auc"]):
         assert figure["low"] < ours < figure["high"]
+    assert max(c["value"] for c in used.summary["candidates"]) == pytest.approx(ours, abs=0.025)
     assert used.predict_proba(fresh)[:, 1].mean() == pytest.approx(0.3, abs=0.03)
     assert used.summary["checked"]["rows"] == table["v"].notna().sum()
 

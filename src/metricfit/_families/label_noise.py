@@ -31,6 +31,7 @@ class LabelNoise:
     emphasis: float = 0.0
     least_chance: float = 0.0  # Among the verified rows. It is 0 if they were not drawn by lot.
     settled: Rates | None = None  # What the verified rows of the whole sample gave.
+    reach: float = 1.0  # A verified row stands for this many rows, over its chance.
 
     def __bool__(self) -> bool:
         return any(self.rates) or self.misses is not None
@@ -50,6 +51,16 @@ class LabelNoise:
         )
         guess = self._of_given_labels(rows, split).unbiased(rows.given_y)
         return guess + np.minimum(share, 1) * (rows.y - guess)
+
+    def for_judging(self, rows: LabelledRows, split: Split) -> Array:
+        """`unbiased`, unless misses vary. Their model would then favour the candidates that share its errors,
+        so each verdict corrects the given label for all the rows that it stands for."""
+        if self.misses is None:
+            return self.unbiased(rows, split)
+        share = np.where(
+            rows.compared, self.reach / (1 if rows.chance is None else rows.chance), rows.verified
+        )
+        return rows.given_y + share * (rows.y.astype(float) - rows.given_y)
 
     def _of_given_labels(self, rows: LabelledRows, split: Split) -> Flips:
         tau_pos, tau_neg = (np.full(len(rows), rate) for rate in self.rates)

@@ -95,7 +95,7 @@ class TrainingSet:
         for split in splits:
             own = self.noise.flips(rows := self.scored[split.test], split)
             flips.tau_pos[split.test], flips.tau_neg[split.test] = own.tau_pos, own.tau_neg
-            truth[split.test] = self.noise.unbiased(rows, split)
+            truth[split.test] = self.noise.for_judging(rows, split)
         return flips, truth
 
     def scan(self, summary: RowSummary) -> bool:

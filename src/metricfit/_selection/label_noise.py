@@ -48,8 +48,11 @@ def from_scores(training: TrainingSet, given: Given, pilot: OutOfFold, fits: Rou
         return LabelNoise(rates.trusted)
     misses, chance = Misses(data, pilot, fits, training.seed), rates.verified.verdicts.chance
     chance = np.ones(1) if chance is None else chance
+    reach = rates.verified.curve.total / float(np.sum(rates.verified.verdicts.mass / chance))
     emphasis = (_VERIFIED_WEIGHT - 1) / float(np.mean(1 / chance))
-    return LabelNoise(rates.trusted, misses if misses.learn() else None, emphasis, float(chance.min()), rates)
+    return LabelNoise(
+        rates.trusted, misses if misses.learn() else None, emphasis, float(chance.min()), rates, reach
+    )
 
 
 def held_out_rates(given: Given, curve: Curve, verdicts: Verdicts | None, noise: LabelNoise) -> Rates:
