@@ -17,6 +17,7 @@ from metricfit._cli.options import (
     given,
     option,
     reads_data,
+    source,
 )
 from metricfit._cli.output import print_findings, print_json, say
 from metricfit._cli.repeats import with_repeats
@@ -98,12 +99,12 @@ def fit(
     threshold is what the measure implies, or the best F1 for auc, gini and ap.
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
-    options |= given(validation=validation and _source(validation), label_delay=label_delay)
+    options |= given(validation=validation and source(validation), label_delay=label_delay)
     options |= given(effort=effort, time_limit=time_limit)
     with counting(), waiting(quiet=as_json):
         from metricfit._workflows.fit import fit
 
-        trained = fit(_source(data), output=output, report=report, **options)
+        trained = fit(source(data), output=output, report=report, **options)
     print_result(with_repeats(trained.summary), as_json, model=output, report=report)
 
 
@@ -140,7 +141,7 @@ def predict(
         from metricfit._workflows.predict import write_predictions
 
         options |= given(top=top, explain=explain, raw=raw)
-        result = with_repeats(write_predictions(load(model), _source(data), output, **options))
+        result = with_repeats(write_predictions(load(model), source(data), output, **options))
     if as_json:
         print_json(result)
         return
@@ -180,11 +181,11 @@ def evaluate(
             from metricfit._workflows.model import load
 
             _protect(files[0], report)
-            result = load(files[0]).evaluate(_source(files[1:]), **options)
+            result = load(files[0]).evaluate(source(files[1:]), **options)
         else:
             from metricfit._workflows.evaluate import evaluate
 
-            result = evaluate(_source(files), **options)
+            result = evaluate(source(files), **options)
     print_result(with_repeats(result), as_json, report=report)
 
 
@@ -229,7 +230,7 @@ def audit(
     with waiting(quiet=as_json):
         from metricfit._workflows.audit.run import audit
 
-        found = audit(_source(data), **options)
+        found = audit(source(data), **options)
     print_result(
         with_repeats(found.summary),
         as_json,
@@ -244,10 +245,6 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     from metricfit._workflows.model import load
 
     (print_json if as_json else print_info)(load(model).info())
-
-
-def _source(paths: list[str]) -> str | list[str]:
-    return paths[0] if len(paths) == 1 else paths
 
 
 def _protect(model: str, output: str | None) -> None:

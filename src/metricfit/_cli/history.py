@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from metricfit._cli.options import Data, Json, Raw, given, option, reads_data
+from metricfit._cli.options import Data, Json, Raw, given, option, reads_data, source
 from metricfit._cli.output import print_findings, print_json, say, tell
 from metricfit._cli.repeats import with_repeats
 from metricfit._cli.waiting import waiting
@@ -65,7 +65,7 @@ def history(
     with waiting(quiet=as_json, bar=not piped):
         from metricfit._workflows.history.run import run_history
 
-        result = with_repeats(run_history(data[0] if len(data) == 1 else data, output, **options))
+        result = with_repeats(run_history(source(data), output, **options))
     if as_json:
         print_json(result)
         return

@@ -140,6 +140,10 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
+def source(paths: list[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else paths
+
+
 def given(**values: Any) -> dict[str, Any]:
     """The options that the user gave, so that defaults have one home: the Python function."""
     return {

@@ -28,6 +28,12 @@ def free_space() -> int:
         return 0
 
 
+def no_room(code: int | None, cause: str | None) -> OSError:
+    """The error for a temporary file that could not be written."""
+    remedy = "Make room for temporary files, or set TMPDIR to another folder"
+    return OSError(code, f"{cause}. {remedy}", gettempdir())
+
+
 class Spool(Generic[T]):
     """Copies of objects, in order. They move to disk past `memory` bytes, and go when `files` closes.
 
@@ -49,8 +55,7 @@ class Spool(Generic[T]):
                 pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
                 self._file.flush()
             except OSError as error:
-                remedy = "Make room for temporary files, or set TMPDIR to another folder"
-                raise OSError(error.errno, f"{error.strerror}. {remedy}", gettempdir()) from None
+                raise no_room(error.errno, error.strerror) from None
             self._ends.append(self._file.tell())
 
     def __getitem__(self, at: int) -> T:

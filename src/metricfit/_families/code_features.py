@@ -42,10 +42,8 @@ class CodeFeatures:
     def of_training(self, rows: LabelledRows, split: Split) -> Array:
         """The features of some of a split's training rows."""
         found = np.zeros((len(rows), len(self.tables), len(STATISTICS)), np.float32)
-        ends, period = (
-            np.array([-np.inf, *(() if self.cells.ends is None else self.cells.ends)]),
-            np.zeros(len(rows), np.intp),
-        )
+        ends = np.array([-np.inf, *(() if self.cells.ends is None else self.cells.ends)])
+        period = np.zeros(len(rows), np.intp)
         if rows.time is not None:
             period = np.searchsorted(ends, rows.time - self.delay, "right") - 1
         lanes, allowed = self.cells.lanes, self._visible(split)
@@ -55,7 +53,7 @@ class CodeFeatures:
             for own in np.unique(view)
         ]
         for j, (columns, table) in enumerate(self.tables.items()):
-            at = values.places(table.known, values.combined([rows.rows.value_column(c) for c in columns]))
+            at = values.places(table.known, values.of_rows(rows.rows, columns))
             for own, visible in views:
                 own = own[at[own] >= 0]
                 found[own, j] = self._statistics(
@@ -88,7 +86,7 @@ class CodeFeatures:
         # A split that goes neither by folds nor by time has held-out rows in visible cells.
         scored = self.sample[split.test[:0] if split.apart else split.test]
         if len(scored := scored[np.flatnonzero(visible[self.cells.of(scored)])]):
-            at = values.places(table.known, values.combined([scored.rows.value_column(c) for c in columns]))
+            at = values.places(table.known, values.of_rows(scored.rows, columns))
             weight = np.ones(len(scored)) if scored.weight is None else scored.weight
             np.subtract.at(masses, (at[at >= 0], scored.y.view(np.uint8)[at >= 0]), weight[at >= 0])
         kept = masses.sum(axis=1) > 1e-4 * self.unit

@@ -42,10 +42,7 @@ class ValueTable:
 
     def lookup(self, rows: Rows) -> Array:
         known, found = self._index
-        return found[values.places(known, values.combined([rows.value_column(j) for j in self.columns]))]
-
-    def sources(self, encoding: Encoding) -> list[int]:
-        return [encoding.schema.features.index(encoding.counted[j]) for j in self.columns]
+        return found[values.places(known, values.of_rows(rows, self.columns))]
 
     def to_state(self) -> State:
         cells = [c if isinstance(c, np.ndarray) else list(values.utf8(c)) for c in self.cells]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from metricfit._features.rows import Rows
 from metricfit._io import arrow
 from metricfit._jit import kernel
 from metricfit._sampling import mixed
@@ -54,6 +55,11 @@ def of_texts(texts: arrow.Column) -> Array:
 def combined(columns: Sequence[Array] | Array) -> Array:
     """One value for each row of one column, or of a pair."""
     return columns[0] if len(columns) == 1 else (mixed(columns[0], 1) ^ mixed(columns[1], 2)).view(np.int64)
+
+
+def of_rows(rows: Rows, columns: Sequence[int]) -> Array:
+    """Each row's value in one of its counted columns, or in a pair."""
+    return combined([rows.value_column(j) for j in columns])
 
 
 def places(known: Array, values: Array) -> Array:

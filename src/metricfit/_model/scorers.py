@@ -164,12 +164,13 @@ class TreeScorer(Scorer):
     def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
         """The statistics of a pair are credited half to each of its columns."""
         terms = self.forest.contributions(self.matrix(rows))
+        counted = encoding.value_sources
         first, second = (
             np.concatenate(
                 [
                     encoding.number_sources,
                     encoding.code_sources,
-                    np.repeat([table.sources(encoding)[member] for table in self.tables], len(STATISTICS)),
+                    np.repeat([counted[table.columns[member]] for table in self.tables], len(STATISTICS)),
                     key_sources(self.keys, encoding),
                 ]
             ).astype(np.int64)

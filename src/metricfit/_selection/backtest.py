@@ -27,9 +27,8 @@ def window_results(held: HeldOut, splits: list[Split], line: Timeline) -> list[W
     results: list[WindowResult] = []
     for split, ends in zip(splits, pairwise(np.cumsum([0, *(len(split.test) for split in splits)]))):
         own, times = held[slice(*ends)], line.times[split.test]
-        if (
-            min(own.curve.positives, own.curve.negatives) <= 0
-        ):  # Its only rows of one class are so by their verdicts.
+        # A window's only rows of one class may be so by their verdicts.
+        if min(own.curve.positives, own.curve.negatives) <= 0:
             continue
         start, end = (spelled(float(edge), line.dated) for edge in (times.min(), times.max()))
         results.append({"start": start, "end": end, **own.result()})

@@ -14,10 +14,8 @@ from metricfit._selection.misses import Misses
 from metricfit._selection.out_of_fold import OutOfFold
 from metricfit._selection.splits import can_score_out_of_fold
 from metricfit.metrics._curve import Curve
-from metricfit.noise._rates import Rates, check_possible, rate_limits, settle_curve
+from metricfit.noise._rates import Given, Rates, check_possible, rate_limits, settle_curve
 from metricfit.noise._verified import Verdicts
-
-Given = tuple[float | None, float | None]
 
 _VERIFIED_WEIGHT = 2.0  # Over that of another row, on average.
 _TIME_SHARE, _FEWEST, _ENOUGH_VERDICTS = 0.25, 10, 100

@@ -26,15 +26,14 @@ def seen_and_new(
 
     If too few held-out rows are of new entities, seen ones with their values hidden stand in for them.
     """
+    if (codes := search.training.codes) is None:
+        return {}
     blend, scored, found = search.of_split(selection.choice, 0), search.training.scored, {}
     splits, own = search.validation.splits, {t.columns[0] for t in blend.value_tables if len(t.columns) == 1}
     for column in [j for name in names for j in own if encoding.counted[j] == name][:_MOST_COLUMNS]:
         check_time()
-        assert search.training.codes is not None
         cells = scored.rows.value_column(column)
-        seen = np.concatenate(
-            [search.training.codes.has_seen(column, cells[split.test], split) for split in splits]
-        )
+        seen = np.concatenate([codes.has_seen(column, cells[split.test], split) for split in splits])
         at = np.flatnonzero(seen[: len(splits[0].test)])
         at = at[np.argsort(scored.priority[search.tested[at]])[:_MOST_ROWS]]
         if not _enough(held[at]):

@@ -33,14 +33,20 @@ class Delay:
 
     def along(self, column: str, dated: bool) -> float:
         """The delay in the units of a column of times."""
-        if self.amount and dated and not self.unit:
-            raise InputError(f"--label-delay needs a unit, as in 7d, since {quote(column)} holds dates.")
-        if self.amount and self.unit and not dated:
-            raise InputError(
-                f"{quote(column)} holds numbers, so give --label-delay as a plain number in the same units. "
-                f"If they are Unix times, add --type {quote(column + '=date')}."
-            )
+        if self.amount:
+            check_unit("--label-delay", self.unit, column, dated)
         return self.amount
+
+
+def check_unit(flag: str, unit: bool, column: str, dated: bool) -> None:
+    """A length has a unit if, and only if, the column of times holds dates."""
+    if dated and not unit:
+        raise InputError(f"{flag} needs a unit, as in 7d, since {quote(column)} holds dates.")
+    if unit and not dated:
+        raise InputError(
+            f"{quote(column)} holds numbers, so give {flag} as a plain number in the same units. "
+            f"If they are Unix times, add --type {quote(column + '=date')}."
+        )
 
 
 def spelled(time: float, dated: bool) -> str | float:

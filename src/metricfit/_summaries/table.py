@@ -22,7 +22,7 @@ from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments
 from metricfit._summaries.passes import PipeCopy
 from metricfit._summaries.sample import TableSample
-from metricfit._summaries.value_counts import CodeCounts
+from metricfit._summaries.value_counts import CodeCounts, Columns
 from metricfit._types import Array, State
 
 FEWEST_OF_A_CLASS = 2
@@ -87,8 +87,8 @@ class TableSummary(Summary):
         quantities = {loose(name) for name, kind in options.read.types.items() if kind == "number"}
         countable = {name for name in schema.features if loose(name) not in quantities} - {*schema.undecided}
         encoding, prefix = Encoding.learn(schema, head, countable if needs.codes else ())
-        singles = [(column,) for column in range(len(encoding.counted))]
-        counts = CodeCounts(list(singles), options.memory // 8) if singles else None
+        singles: list[Columns] = [(column,) for column in range(len(encoding.counted))]
+        counts = CodeCounts(singles, options.memory // 8) if singles else None
         budget = options.memory // 2
         beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in schema.roles.columns)
         capacity = int(budget / (prefix.nbytes / len(prefix) + beside))

@@ -122,9 +122,8 @@ class CodeCounts:
     memory: int
     cells: Cells | None = None  # Those of a stream follow the times that it has seen.
     tables: dict[Columns, ValueCounts] = field(default_factory=dict)
-    names: dict[int, list[arrow.Column]] = field(
-        default_factory=dict
-    )  # By column. Settled, one in each list.
+    # By column. Settled, one in each list.
+    names: dict[int, list[arrow.Column]] = field(default_factory=dict)
     totals: Array = field(default_factory=lambda: np.zeros((0, 2)))  # (cells, 2)
     rows: int = 0
     span: tuple[float, float] | None = None

@@ -29,7 +29,7 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule, threshold_findings
 from metricfit.noise._corrected import true_curve
-from metricfit.noise._rates import NO_NOISE, Rates, parse_rates
+from metricfit.noise._rates import NO_NOISE, Given, Rates, parse_rates
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -44,7 +44,7 @@ class Request:
 
     measures: list[Measure]
     threshold: Rule | float | None
-    noise: tuple[float | None, float | None] | None
+    noise: Given | None
     report: PathLike | None
     options: DataOptions
 

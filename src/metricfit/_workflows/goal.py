@@ -10,14 +10,14 @@ from metricfit._workflows.keywords import Noise
 from metricfit._workflows.time_limit import TimeLimit
 from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
-from metricfit.noise._rates import parse_rates
+from metricfit.noise._rates import Given, parse_rates
 
 
 @dataclass(frozen=True)
 class Goal:
     measure: Measure
     families: Families
-    noise: tuple[float | None, float | None] | None
+    noise: Given | None
     rule: Rule
     delay: Delay = field(default_factory=Delay)
     limit: TimeLimit = field(default_factory=TimeLimit)

@@ -16,6 +16,8 @@ from metricfit.metrics._spelling import parse_number
 from metricfit.noise._tails import Evidence, evidence, lead_over_chance, tail_rates
 from metricfit.noise._verified import Verdicts, Verified
 
+Given = tuple[float | None, float | None]  # The two rates; None is one to estimate.
+
 # By how many standard errors flipped rows must stand out, to be heeded and to be reported.
 _HINT_Z, _CONTRADICTION_Z = 2.0, 3.0
 _MATTERS = 0.2  # Beside proven flips, fewer unproven ones than this share get no warning.
@@ -119,7 +121,7 @@ def _parse_rate(part: Any, spec: Any) -> float | None:
     return float(rate)
 
 
-def parse_rates(spec: Any) -> tuple[float | None, float | None]:
+def parse_rates(spec: Any) -> Given:
     """Read "auto", "TAU_POS,TAU_NEG" or a pair. None stands for a rate to be estimated."""
     if spec is None or (isinstance(spec, str) and spec.strip().lower() == "auto"):
         return None, None
@@ -144,7 +146,7 @@ def rate_limits(curve: Curve) -> tuple[float, float]:
     return curve.negatives / curve.total, curve.positives / curve.total
 
 
-def check_possible(rates: tuple[float | None, float | None], curve: Curve) -> None:
+def check_possible(rates: Given, curve: Curve) -> None:
     """Refuse a rate that would leave no true row of one class."""
     for name, rate, limit, label in zip(_NAMES, rates, rate_limits(curve), ("negative", "positive")):
         if rate is not None and rate >= limit:

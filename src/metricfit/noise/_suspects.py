@@ -55,10 +55,8 @@ class Suspicion:
 
     def at(self, y: Array, scores: Array) -> tuple[Array, Array]:
         """Each row's chance of a wrong label, and its doubt."""
-        order, found = (
-            np.argsort(scores),
-            np.empty((2, len(scores))),
-        )  # A sorted search stays within the cache.
+        order = np.argsort(scores)  # A sorted search stays within the cache.
+        found = np.empty((2, len(scores)))
         for label in (0, 1):
             own = order[y[order] == label]
             for row, values in zip(found, (self.chances, self.doubts)):

@@ -73,9 +73,8 @@ class Bands:
         self._unverified = (mass - np.bincount(groups, rows.mass, len(mass))).clip(min=0)
         self._known_wrong = np.bincount(groups, rows.mass * rows.wrong, len(mass))
         self.whole = bool(self._unverified.sum() <= 1e-9 * mass.sum())
-        others = (
-            others if others.any() else rows.mass
-        )  # Chances of 1 cannot be right while some rows are left.
+        # Chances of 1 cannot be right while some rows are left.
+        others = others if others.any() else rows.mass
         self.covered = self.whole or bool(len(rows))
         self._starts = _band_starts(groups[others > 0], from_top=not label)
         self._band = self.band_of(groups)

@@ -146,10 +146,8 @@ def audit(
     with open_dataset(data, settings) as dataset, ExitStack() as files:
         check_outputs([output, report], dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, raw=raw))
-        source, scored = (
-            scored_batches(dataset, given, column_names(keep), files),
-            ScoredRows(settings.memory // 2),
-        )
+        source = scored_batches(dataset, given, column_names(keep), files)
+        scored = ScoredRows(settings.memory // 2)
         waiting: Spool[Batch] = Spool(settings.memory // 8, files)
         for batch in source.batches:
             assert batch.scores is not None

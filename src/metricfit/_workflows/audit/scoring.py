@@ -16,7 +16,7 @@ from metricfit._findings import Finding
 from metricfit._io.batch import Batch
 from metricfit._io.schema import Schema
 from metricfit._io.tally import Tally
-from metricfit._selection.label_noise import Given, from_scores
+from metricfit._selection.label_noise import from_scores
 from metricfit._selection.out_of_fold import MOST_ROWS, OutOfFold
 from metricfit._selection.splits import hashed_folds
 from metricfit._summaries.labelled import LabelledRows
@@ -24,6 +24,7 @@ from metricfit._summaries.table import Needs, TableSummary
 from metricfit._types import Array
 from metricfit._workflows.first_pass import prepare
 from metricfit.metrics._measure import AUC
+from metricfit.noise._rates import Given
 
 
 @dataclass(frozen=True)

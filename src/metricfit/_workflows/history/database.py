@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from metricfit._errors import InputError, import_extra
 from metricfit._execution.progress import advance
+from metricfit._execution.spill import no_room
 from metricfit._io import arrow
 from metricfit._threads import thread_count
 from metricfit._types import Array
@@ -151,8 +152,7 @@ def open_database(entities: int, memory: int) -> Iterator[EventDatabase]:
             cause = str(error).partition("\n")[0]
             # A failed write can come wrapped in another error, and a full disk as a lack of memory.
             if re.search("IO Error|Could not write|max_temp_directory_size", str(error)):
-                remedy = "Make room for temporary files, or set TMPDIR to another folder"
-                raise OSError(errno.EIO, f"{cause}. {remedy}", gettempdir()) from None
+                raise no_room(errno.EIO, cause) from None
             if isinstance(error, duckdb.OutOfMemoryException):
                 raise InputError(
                     f"These events need more than {memory / 1e6:,.0f}MB. Give a larger --memory."

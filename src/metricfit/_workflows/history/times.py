@@ -12,7 +12,7 @@ from metricfit._errors import InputError, quote
 from metricfit._io import arrow
 from metricfit._io.cells import dates
 from metricfit._io.plan import DateRule
-from metricfit._selection.windows import Delay
+from metricfit._selection.windows import Delay, check_unit
 from metricfit._types import Array
 
 MICROSECONDS = 10**6
@@ -43,13 +43,7 @@ class TimeScale:
 
     def _window(self, given: str | float | timedelta) -> float:
         amount, unit = parse_length(given) or (0.0, self.dated)
-        if unit and not self.dated:
-            raise InputError(
-                f"{quote(self.column)} holds numbers, so give --window as a plain number in the same units. "
-                f"If they are Unix times, add --type {quote(self.column + '=date')}."
-            )
-        if self.dated and not unit:
-            raise InputError(f"--window needs a unit, as in 7d, since {quote(self.column)} holds dates.")
+        check_unit("--window", unit, self.column, self.dated)
         if not (length := self._length("--window", amount)):
             example = "a length of time such as 30min, 12h, 7d or 2w" if self.dated else "a number above 0"
             raise InputError(f"--window must be {example}, not {quote(given)}.")
