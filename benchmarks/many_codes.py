@@ -55,23 +55,19 @@ def million() -> None:
 
 
 def random() -> None:
-    """Each cell has the held-out AUC, and that on test rows."""
+    """Means over three folds."""
     frame, y = data.labelled("bank-marketing")
-    (train, test), rng = data.folds(y, 3)[0], np.random.default_rng(0)
     header(["Added to bank-marketing", "Held-out AUC", "Test AUC"])
     for name, count in (("Nothing", 0), ("300 codes", 300), ("5,000 codes", 5000), ("Unique values", 10**12)):
-        number, word = rng.integers(max(count, 1), size=(2, len(y)))
-        own = frame.assign(number=number, word=[f"w{code}" for code in word]) if count else frame
-        model = metricfit.fit(
-            own.iloc[train].assign(y=y[train]), target="y", types={"word": "category"} if count else None
-        )
-        row(
-            [
-                name,
-                model.summary["metrics"]["auc"]["value"],
-                auc(y[test], model.decision_function(own.iloc[test])),
-            ]
-        )
+        figures = []
+        for seed, (train, test) in enumerate(data.folds(y, 3)):
+            number, word = np.random.default_rng(seed).integers(max(count, 1), size=(2, len(y)))
+            own = frame.assign(number=number, word=[f"w{code}" for code in word]) if count else frame
+            types = {"word": "category"} if count else None
+            model = metricfit.fit(own.iloc[train].assign(y=y[train]), target="y", types=types, threads=1)
+            promised = model.summary["metrics"]["auc"]["value"]
+            figures.append((promised, auc(y[test], model.decision_function(own.iloc[test]))))
+        row([name, *np.mean(figures, axis=0)])
 
 
 if __name__ == "__main__":

@@ -206,3 +206,14 @@ def test_workers_count_the_same_statistics_of_codes(client, tmp_path, monkeypatc
     )
     assert here.info()["holds_statistics"] == there.info()["holds_statistics"] != []
     assert here.decision_function(fresh) == pytest.approx(there.decision_function(fresh), abs=1e-4)
+
+
+def test_history_reads_on_workers_too(client, tmp_path):
+    frame = shops(3000).assign(at=np.arange(3000) % 977)
+    files = [tmp_path / f"{at}.csv" for at in range(3)]
+    for at, file in enumerate(files):
+        frame[1000 * at : 1000 * (at + 1)].to_csv(file, index=False)
+    options = {"time": "at", "entity": "shop_id", "amount": "size", "target": "y", "label_delay": 20}
+    metricfit.history(files, output=tmp_path / "here.out.csv", **options)
+    metricfit.history(files, output=tmp_path / "there.out.csv", scheduler=client.scheduler.address, **options)
+    assert (tmp_path / "there.out.csv").read_text() == (tmp_path / "here.out.csv").read_text()

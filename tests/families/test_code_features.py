@@ -120,6 +120,18 @@ def test_no_feature_moves_with_a_label_that_its_row_may_not_see(seed, timed, gro
         assert (after.of_training(row, split) == before.of_training(row, split)).all()
 
 
+def test_a_label_loses_half_its_weight_in_a_half_life():
+    rows = labelled(0, timed=True)
+    own = features(rows, False, 0.0)
+    own.half_lives = {0: 4.0}
+    ends = own.cells.ends.clip(max=rows.time.max())
+    faded = 0.5 ** ((ends[-1] - ends[own.cells.of(rows)]) / 4)
+    weight, same = faded * rows.weight / rows.weight.mean(), rows.rows.values[:, 0] == rows.rows.values[0, 0]
+    excess = weight[same] @ (rows.y[same] - np.average(rows.y, weights=weight)) / (weight[same].sum() + 5)
+    found = own.saved(Split.whole(len(rows)))[0].lookup(rows.rows)[0]
+    assert found == pytest.approx([excess, weight[same].sum() / weight.sum()], abs=1e-5)
+
+
 def test_an_unseen_value_gets_the_prior():
     rows = labelled(0)
     unseen = replace(rows.rows, values=rows.rows.values + 100)

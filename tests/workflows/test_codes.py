@@ -6,6 +6,7 @@ import pytest
 
 import metricfit
 from metricfit._families import trees
+from metricfit._selection import codes
 from metricfit._trees import recipes
 from metricfit._workflows.predict import write_predictions
 from tests.tables import auc_on, found, gaussian, piped, shops
@@ -73,12 +74,45 @@ def test_a_pair_gets_statistics_where_only_the_two_together_tell(tmp_path):
 @pytest.mark.parametrize("count", [50, 2000, 10**9])
 def test_random_or_unique_codes_add_no_optimism_and_cost_nothing(count):
     def table(seed):
-        codes = np.random.default_rng([seed, 1]).integers(count, size=(2, 8000))
-        return gaussian(8000, seed).assign(number=codes[0], word=[f"w{code}" for code in codes[1]])
+        number, word = np.random.default_rng([seed, 1]).integers(count, size=(2, 8000))
+        return gaussian(8000, seed).assign(number=number, word=[f"w{code}" for code in word])
 
     model, fresh = fit(table(0), types={"word": "category"}), table(1)
     assert not held(model) and not found(model, "integer-codes")
     assert model.summary["metrics"]["auc"]["low"] < auc_on(model, fresh)
+    assert found(model, "idle-codes")[0]["columns"] == ["word"]
+
+
+@pytest.mark.parametrize(("count", "memory"), [(60, "1GB"), (60, "100kB"), (3000, "1GB")])
+def test_a_category_that_tells_nothing_moves_no_score(count, memory, tmp_path):
+    words = [f"w{code}" for code in np.random.default_rng(1).integers(count, size=9000)]
+    frame = gaussian(9000).assign(word=words)
+    fit(frame, model="auto", types={"word": "category"}, memory=memory, output=tmp_path / "m.mfit")
+    model = metricfit.load(tmp_path / "m.mfit")
+    assert (model.decision_function(frame) == model.decision_function(frame.assign(word=words[::-1]))).all()
+
+
+def breaches(rows, lasting=False):
+    """Each till is unsafe for a stretch of days, or with `lasting` for ever or never."""
+    rng = np.random.default_rng(0)
+    day, till = np.sort(rng.uniform(0, 200, rows)), rng.integers(150, size=rows)
+    since = day - rng.uniform(-40, 200, 150)[till]
+    unsafe = till % 5 == 0 if lasting else (since > 0) & (since < 40)
+    at = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D").round("s")
+    y = 1 * (rng.random(rows) < np.where(unsafe, 0.7, 0.05))
+    return pd.DataFrame({"at": at, "till": [f"t{n}" for n in till], "x": rng.normal(size=rows), "y": y})
+
+
+def test_statistics_that_fade_are_backtested_and_lean_on_recent_rows(monkeypatch):
+    frame = breaches(22_000)
+    past, future = frame[:20_000], frame[20_000:]
+    model = fit(past)
+    assert model.summary["backtest"] and "--time" in found(model, "time-drift")[0]["message"]
+    assert model.summary["metrics"]["auc"]["value"] == pytest.approx(auc_on(model, future), abs=0.05)
+    assert not fit(past.sample(frac=1, random_state=0)).summary["backtest"]
+    assert not fit(breaches(20_000, lasting=True)).summary["backtest"]
+    monkeypatch.setattr(codes, "half_life", lambda *_: np.inf)
+    assert auc_on(model, future) > auc_on(fit(past, time="at"), future) + 0.02
 
 
 def test_with_groups_a_code_that_is_the_group_tells_nothing():

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from threading import Lock
 
 import numpy as np
@@ -25,6 +26,8 @@ class CodeFeatures:
     delay: float
     # For each column of text, its values in the order of their hashes.
     names: dict[int, arrow.Column] = field(default_factory=dict)
+    # By column, the time in which a row loses half its weight, if it does. A pair has the shorter.
+    half_lives: dict[int, float] = field(default_factory=dict)
     # Trees need not split these columns of `Rows.codes`, nor use these blocks of hashed values.
     replaced_codes: tuple[int, ...] = ()
     replaced_texts: tuple[int, ...] = ()
@@ -55,10 +58,8 @@ class CodeFeatures:
         for j, (columns, table) in enumerate(self.tables.items()):
             at = values.places(table.known, values.of_rows(rows.rows, columns))
             for own, visible in views:
-                own = own[at[own] >= 0]
-                found[own, j] = self._statistics(
-                    visible.astype(np.float32) @ table.masses[at[own]], visible @ self.totals
-                )
+                own, weight = own[at[own] >= 0], self._faded(visible, columns)
+                found[own, j] = self._statistics(weight @ table.masses[at[own]], weight @ self.totals)
         return found.reshape(len(rows), len(self.tables) * len(STATISTICS))
 
     def saved(self, split: Split) -> list[ValueTable]:
@@ -80,9 +81,22 @@ class CodeFeatures:
             before = self.sample.time[~split.train].min()
         return self.cells.visible(before, folds=split.left_out)
 
+    def _faded(self, visible: Array, columns: Columns) -> Array:
+        """Each cell's weight: 1 for the latest that are visible, and 0 for those that are not."""
+        length = min(self.half_lives.get(j, math.inf) for j in columns)
+        if self.cells.ends is None or self.sample.time is None or length == math.inf or not visible.any():
+            return visible.astype(np.float32)
+        ends = np.repeat(self.cells.ends.clip(max=self._last_time), self.cells.lanes)
+        return (visible * 0.5 ** ((ends[visible].max() - ends).clip(min=0) / length)).astype(np.float32)
+
+    @cached_property
+    def _last_time(self) -> float:
+        assert self.sample.time is not None
+        return float(self.sample.time.max())
+
     def _table(self, columns: Columns, split: Split) -> ValueTable:
-        table, visible = self.tables[columns], self._visible(split)
-        masses, totals = visible.astype(np.float32) @ table.masses, visible @ self.totals
+        table, visible = self.tables[columns], self._faded(self._visible(split), columns)
+        masses, totals = visible @ table.masses, visible @ self.totals
         # A split that goes neither by folds nor by time has held-out rows in visible cells.
         scored = self.sample[split.test[:0] if split.apart else split.test]
         if len(scored := scored[np.flatnonzero(visible[self.cells.of(scored)])]):

@@ -105,7 +105,8 @@ class TreeCandidate(Candidate):
         return TreeScorer(_coded(self._training.data.rows).stop, self._keys, forest, tables)
 
     def _sample_rows(self, split: Split) -> TreeRows:
-        rows, statistics = self._training.training_rows(split), []
+        # The statistics come from every row, so that more of them would teach these trees little.
+        rows, statistics = self._training.training_rows(split, _MOST_DRAWN if self._codes else None), []
         flips = self._flips(rows, split)
         if self._codes:
             statistics, codes = [self._codes.of_training(rows, split)], rows.rows.codes.copy()

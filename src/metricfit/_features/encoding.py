@@ -1,7 +1,7 @@
 """From a reader's batch to encoded rows. It is fixed from the first rows, without their labels."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
@@ -248,6 +248,14 @@ class Encoding:
             changed.sparse = keep_entries(sparse, kept, sparse.indices, SPARSE_WIDTH)
         return changed
 
+    def muting(self, names: Collection[str]) -> Muted:
+        """What hides these columns of text from every model, but for their `Rows.values`."""
+        codes, texts = (
+            tuple(at for at, name in enumerate(own) if name in names)
+            for own in (self.schema.categories, self.schema.texts)
+        )
+        return Muted((), codes, texts)
+
     def date_part(self, date: str, part: str) -> int:
         """The number or code column that holds one part of a date."""
         coded = part in dates.CODE_PARTS
@@ -283,7 +291,7 @@ class Encoding:
             "categories": [list(vocabulary) for vocabulary in self.vocabularies],
             "gaps": self.gaps,
             "counted": list(self.counted),
-            "muted": [list(self.muted.numbers), list(self.muted.codes)],
+            "muted": list(map(list, astuple(self.muted))),
         }
 
     @classmethod
@@ -303,7 +311,7 @@ class Encoding:
         centre, unit = (saved_array(state[name], np.float64, width) for name in ("centre", "unit"))
         if not (unit > 0).all():
             raise ValueError("a column's unit is not positive")
-        widths = width, len(schema.categories) + len(schema.dates) * len(dates.CODE_PARTS)
+        widths = width, len(schema.categories) + len(schema.dates) * len(dates.CODE_PARTS), len(schema.texts)
         muted = (
             tuple(saved_count(at, 0, n - 1) for at in some)
             for some, n in zip(state["muted"], widths, strict=True)

@@ -1,11 +1,12 @@
 """Encoded rows: the compact form that the sample keeps and that every model scores."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
+from metricfit._io.batch import HASH_WIDTH
 from metricfit._sampling import mixed
 from metricfit._types import Array, Matrix, State
 
@@ -106,26 +107,31 @@ class Rows:
 
 @dataclass(frozen=True)
 class Muted:
-    """Number and code columns that are held constant, so that no model can use them."""
+    """Number and code columns, and blocks of hashed values, held constant so that no model can use them."""
 
     numbers: tuple[int, ...] = ()
     codes: tuple[int, ...] = ()
+    texts: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.numbers or self.codes)
+        return bool(self.numbers or self.codes or self.texts)
 
     def __or__(self, other: "Muted") -> "Muted":
-        return Muted(
-            tuple(sorted({*self.numbers, *other.numbers})), tuple(sorted({*self.codes, *other.codes}))
-        )
+        return Muted(*(tuple(sorted({*a, *b})) for a, b in zip(astuple(self), astuple(other))))
+
+    def hides(self, indices: Array) -> Array:
+        """Which of these sparse columns are muted."""
+        return np.isin(indices // HASH_WIDTH, self.texts)
 
     def apply(self, rows: Rows) -> Rows:
         """Change the rows in place, and return them."""
-        if self:
+        if self.numbers or self.codes:
             rows.numbers, rows.codes = (
                 np.require(block, requirements="W") for block in (rows.numbers, rows.codes)
             )
             rows.numbers[:, list(self.numbers)], rows.codes[:, list(self.codes)] = 0, MISSING_CODE
+        if self.texts and (block := rows.sparse) is not None:
+            rows.sparse = keep_entries(block, ~self.hides(block.indices), block.indices, SPARSE_WIDTH)
         return rows
 
 

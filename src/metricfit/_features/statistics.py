@@ -13,7 +13,7 @@ from metricfit._saved import saved_array, saved_count
 from metricfit._types import Array, State
 
 STATISTICS = ("excess", "frequency")
-_SMOOTHING = 5.0  # In rows.
+SMOOTHING = 5.0  # In rows.
 
 
 def statistics(masses: Array, totals: Array) -> Array:
@@ -22,7 +22,7 @@ def statistics(masses: Array, totals: Array) -> Array:
     The excess is the value's smoothed share of positives less that of all rows, so an unseen value has 0.
     """
     rows, total = masses.sum(axis=1), max(totals.sum(), 1e-9)
-    excess = (masses[:, 1] - rows * totals[1] / total) / (rows + _SMOOTHING)
+    excess = (masses[:, 1] - rows * totals[1] / total) / (rows + SMOOTHING)
     return np.column_stack([excess, rows / total]).astype(np.float32)
 
 

@@ -55,7 +55,7 @@ def _sample_2(sample: State) -> None:
 
 def _encoding_2(encoding: State, notes: list[str]) -> None:
     _add_plan(encoding["schema"], notes)
-    encoding |= {"gaps": [], "counted": [], "muted": [[], []]}
+    encoding |= {"gaps": [], "counted": [], "muted": [[], [], []]}
 
 
 def _add_plan(schema: State, notes: list[str]) -> None:

@@ -17,10 +17,14 @@ _ORDERED, _CLEARLY_LESS = 0.5, 3.0
 class Agreement:
     """How far the labels agree between rows that share a value, and lie in different folds."""
 
-    clear: bool
+    errors: float  # By how many standard errors they agree more than by chance.
     share: float  # About the share of the labels' variance that the value foretells.
     ordered: bool  # Whether neighbouring numbers agree too, so that their order may be all that matters.
     values: int
+
+    @property
+    def clear(self) -> bool:
+        return self.errors > _CLEAR and self.share > _LEAST_SHARE
 
     @classmethod
     def of(cls, cells: Array, y: Array, fold: Array) -> "Agreement":
@@ -38,12 +42,12 @@ class Agreement:
         weight = 1 / (rows + _SMOOTHING)
         total = float(weight @ products)
         if total <= 0:
-            return cls(False, 0.0, True, len(known))
+            return cls(0.0, 0.0, True, len(known))
         share = 2 * total / squares.sum()
-        clear = total > _CLEAR * (weight**2 @ variances) ** 0.5 and share > _LEAST_SHARE
+        errors = total / max(weight**2 @ variances, 1e-300) ** 0.5
         # Here each value counts about once, or one common amount, such as 0, would pass for many codes.
         within, error = weight**2 @ products, (weight**4 @ variances) ** 0.5
         means, sizes = weight * sums, weight * rows
         beside = (weight**2 @ pairs) * (means[1:] @ means[:-1]) / max(sizes[1:] @ sizes[:-1], 1e-300)
         unordered = beside < _ORDERED * within and within - max(beside, 0) > _CLEARLY_LESS * error
-        return cls(bool(clear), float(share), not unordered, len(known))
+        return cls(float(errors), float(share), not unordered, len(known))

@@ -1,12 +1,14 @@
 """Which columns name things that matter, and which pairs of them say more than the two do apart."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from metricfit._clock import check_time
-from metricfit._errors import listed
+from metricfit._errors import listed, quote
 from metricfit._families.code_features import CodeFeatures
 from metricfit._families.registry import RoughFit
 from metricfit._families.training_set import TrainingSet
@@ -16,8 +18,12 @@ from metricfit._findings import Finding
 from metricfit._model.scorers import Blend
 from metricfit._selection.agreement import Agreement
 from metricfit._selection.criterion import Criterion
+from metricfit._selection.fading import half_life
+from metricfit._selection.splits import Folds
+from metricfit._selection.timeline import Timeline
+from metricfit._selection.windows import FEWEST_WINDOWS, windows
 from metricfit._splits import Split
-from metricfit._summaries.labelled import LabelledRows
+from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._summaries.table import TableSummary
 from metricfit._summaries.value_counts import CodeCounts, Columns
 from metricfit.metrics._measure import AUC
@@ -25,28 +31,57 @@ from metricfit.metrics._measure import AUC
 _MOST_ROWS, _MOST_ROWS_FOR_PAIRS, _FEWEST_OF_A_CLASS = 200_000, 40_000, 30
 _FEW_VALUES = 32  # Trees split a category of up to so many as well as its statistics would.
 _MOST_PAIRED, _MOST_PAIRS = 12, 36
+_PERIODS = 30
 _FINER = 1.05  # A pair must have this many times the values of either column.
+_CHANCE = 2.0  # Labels that agree by fewer standard errors may do so by chance.
 _EARNED = 1.5  # The lead that the pairs must give a rough model, in standard errors.
 
 
-def find_codes(
-    summary: TableSummary, training: TrainingSet, fit: RoughFit, delay: float
+def settle_codes(
+    summary: TableSummary, folds: Folds, line: Timeline | None, delay: float
+) -> tuple[Folds, "Codes | None", list[Finding]]:
+    """Mute the categories that tell nothing. Give the rows the times of `line`, if statistics fade along it.
+
+    On shuffled rows such statistics know the weeks around each row, which they never will in use.
+    """
+    timed, findings = line and _along(line, folds, summary), []
+    codes = Codes.of(summary, timed, delay) if timed else None
+    if line and timed and codes and codes.half_lives:
+        fading, name = [summary.encoding.counted[j] for j in codes.half_lives], quote(line.name)
+        message = (
+            f"What the values of {listed(fading)} tell changes along {name}, so shuffled rows would promise "
+            f"too much. The figures come from a backtest instead. Add --time {name}, with --label-delay if "
+            "labels arrive late."
+        )
+        folds, findings = timed, [Finding.warning("time-drift", message, [line.name])]
+    else:
+        codes = Codes.of(summary, folds, delay)
+    if codes and codes.idle:
+        muted = summary.encoding.muting(codes.idle)
+        summary.mute(muted)
+        muted.apply(codes.rows.rows)
+        message = f"Not used alone, since their values say nothing of the labels: {listed(codes.idle)}."
+        findings.append(Finding.info("idle-codes", message, codes.idle))
+    return folds, codes, findings
+
+
+def _along(line: Timeline, folds: Folds, summary: TableSummary) -> Folds | None:
+    """The folds with times, if the table is sorted by them and allows a backtest."""
+    rows, known = folds.rows, np.flatnonzero(~np.isnan(line.times))
+    if not (line.in_order and summary.counts and summary.sample.complete) or rows.group is not None:
+        return None
+    times = np.interp(np.arange(len(rows)), known, line.times[known])
+    able = len(windows(rows, times, FEWEST_WINDOWS)) == FEWEST_WINDOWS
+    return replace(folds, rows=replace(rows, time=times)) if able else None
+
+
+def code_features(
+    choice: "Codes", summary: TableSummary, training: TrainingSet, fit: RoughFit
 ) -> tuple[CodeFeatures | None, list[Finding]]:
-    """The rows that are held out first have no part in the choice."""
     encoding, data, counts = summary.encoding, training.data, summary.counts
-    if counts is None:
-        return None, []
-    known = (
-        ~np.isin(data.fold, training.testable[:1])
-        if data.time is None
-        else data.time <= np.quantile(data.time, 0.9)
-    )
-    rows = replace(data.subset(known, _MOST_ROWS), weight=None, time=None)
-    if rows.counts().min() < _FEWEST_OF_A_CLASS:
-        return None, []
+    assert counts is not None
     # The first pass counted every row by its hash's fold, or by its time alone.
     streamed = not training.complete and (training.by_hash if data.time is None else data.group is None)
-    choice = _Choice(encoding, rows, counts.memory)
     pairs = choice.pairs(fit, training.seed) if not streamed or training.rescan else []
     numbers = [
         encoding.counted[j] for j in sorted({*choice.singles, *sum(pairs, ())}) if not encoding.counts_text(j)
@@ -58,16 +93,15 @@ def find_codes(
     singles: list[Columns] = [(j,) for j in choice.singles]
     own = replace(data, weight=summary.sample.rows().weight)
     counted = counts if streamed else CodeCounts.of(own, singles + pairs, counts.memory)
-    features = CodeFeatures.of(counted, singles if streamed else counted.wanted, own, delay)
+    features = CodeFeatures.of(counted, singles if streamed else counted.wanted, own, choice.delay)
     if streamed and pairs:
         training.scan(more := CodeCounts(pairs, counts.memory, counts.cells))
         more.settle()
         features.tables |= more.tables
     features.names = {j: texts[0] for j, texts in counts.names.items()}
+    features.half_lives = choice.half_lives
     features.replaced_codes = choice.replaced_codes
-    features.replaced_texts = tuple(
-        at for at, name in enumerate(encoding.schema.texts) if name in encoding.counted
-    )
+    features.replaced_texts = encoding.muting(encoding.counted).texts
     message = (
         "Offered to the trees as codes too, since their values matter more than their order "
         f"(--type overrides it): {listed(numbers)}."
@@ -91,10 +125,32 @@ def on_statistics(summary: TableSummary, blend: Blend) -> list[Finding]:
 
 
 @dataclass
-class _Choice:
+class Codes:
+    """What the labels say of each column that may name things."""
+
     encoding: Encoding
     rows: LabelledRows
     memory: int
+    delay: float
+
+    @classmethod
+    def of(cls, summary: TableSummary, folds: Folds, delay: float) -> "Codes | None":
+        """The rows that are held out first have no part in it."""
+        if summary.counts is None:
+            return None
+        data = folds.rows
+        known = (
+            ~np.isin(data.fold, folds.testable[:1])
+            if data.time is None
+            else data.time <= np.quantile(data.time, 0.9)
+        )
+        rows = data.subset(known, _MOST_ROWS)
+        if rows.time is not None and rows.group is None:
+            # Rows of one moment may agree, as on a day of storms, and tell nothing of later ones.
+            edges = np.quantile(rows.time, np.arange(1, _PERIODS) / _PERIODS)
+            rows.fold = (edges.searchsorted(rows.time, "right") % FOLDS).astype(np.uint8)
+        enough = rows.counts().min() >= _FEWEST_OF_A_CLASS
+        return cls(summary.encoding, rows, summary.counts.memory, delay) if enough else None
 
     def __post_init__(self) -> None:
         rows, encoding = self.rows, self.encoding
@@ -109,13 +165,27 @@ class _Choice:
             j for j, own in self.found.items() if own.clear and (encoding.counts_text(j) or not own.ordered)
         ]
         self.large = [self.encoding.counted[j] for j in self.singles if self.found[j].values > _FEW_VALUES]
-        self.replaced_codes = tuple(
-            at for at, name in enumerate(self.encoding.schema.categories) if name in self.large
-        )
+        self.replaced_codes = encoding.muting(self.large).codes
+        self.idle = [
+            encoding.counted[j]
+            for j, own in self.found.items()
+            if encoding.counts_text(j) and own.values > _FEW_VALUES and own.errors < _CHANCE
+        ]
+
+    @cached_property
+    def half_lives(self) -> dict[int, float]:
+        """Of the columns whose statistics fade."""
+        rows, time = self.rows, self.rows.time
+        if time is None:
+            return {}
+        found = {j: half_life(rows.rows.value_column(j), rows.y, time, self.delay) for j in self.singles}
+        return {j: length for j, length in found.items() if length < math.inf}
 
     def pairs(self, fit: RoughFit, seed: int) -> list[Columns]:
         """The likely pairs, if together they help a rough model on rows that it has not learned."""
-        rows = replace(self.rows.subset(np.ones(len(self.rows), bool), _MOST_ROWS_FOR_PAIRS), weight=None)
+        rows = replace(
+            self.rows.subset(np.ones(len(self.rows), bool), _MOST_ROWS_FOR_PAIRS), weight=None, time=None
+        )
         pairs = self._likely_pairs(rows)
         splits = [Split.without([k], rows.fold) for k in rows.folds_to_spare()][
             : 2 if len(rows) > 25_000 else None

@@ -23,6 +23,7 @@ class Timeline:
     times: Array  # Of the sample's rows. NaN is unknown.
     dated: bool
     certain: bool  # Whether it is surely a time. A year in shuffled rows may be that of a car.
+    in_order: bool = False  # Whether it was found by the rows being sorted by it.
 
 
 def find_timeline(encoding: Encoding, rows: LabelledRows) -> Timeline | None:
@@ -47,7 +48,9 @@ def find_timeline(encoding: Encoding, rows: LabelledRows) -> Timeline | None:
         in_order = abs(agreement(times, position)) > _IN_STEP
         if BIRTH_NAME.search(name) or not (in_order or (span < _LIFETIME if dated else _is_year(name))):
             continue
-        found.append(((not in_order, not dated, span), Timeline(name, times, dated, dated or in_order)))
+        found.append(
+            ((not in_order, not dated, span), Timeline(name, times, dated, dated or in_order, in_order))
+        )
     return min(found, key=lambda entry: entry[0])[1] if found else None
 
 

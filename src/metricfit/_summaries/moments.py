@@ -69,11 +69,11 @@ class FoldMoments:
 
     def mute(self, muted: Muted) -> None:
         design = self.basis.design
-        kinds, columns, _ = split_keys(design.keys)
-        keyed = np.where(
-            kinds == CATEGORY,
-            np.isin(columns, muted.codes),
-            (kinds == MISSING) & np.isin(columns, muted.numbers),
+        kinds, columns, levels = split_keys(design.keys)
+        keyed = np.select(
+            [kinds == CATEGORY, kinds == MISSING],
+            [np.isin(columns, muted.codes), np.isin(columns, muted.numbers)],
+            muted.hides(levels),
         )
         for fold in self.folds:
             fold.zero(

@@ -163,7 +163,7 @@ class TableSummary(Summary):
 
     def mute(self, muted: Muted) -> None:
         """Hold some columns constant from now on. What they held is lost, so save the summary first."""
-        self.encoding.muted = muted
+        self.encoding.muted |= muted
         for chunk in self.sample.chunks:
             muted.apply(chunk.rows)
         self.extremes[:, list(muted.numbers)] = 0

@@ -22,7 +22,7 @@ from metricfit._selection.checks.entities import Entities, entities, history_hin
 from metricfit._selection.checks.leaks import leaks
 from metricfit._selection.checks.probe import Probe
 from metricfit._selection.checks.trend import on_backtest
-from metricfit._selection.codes import find_codes, on_statistics
+from metricfit._selection.codes import code_features, on_statistics, settle_codes
 from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_on_what
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
 from metricfit._selection.label_noise import held_out_rates, learn_noise
@@ -71,14 +71,18 @@ def _train(
     summary, read = summarise(dataset, goal, state, files)
     labels, rule = summary.labels(), goal.rule.as_share(summary.sample.mass.sum())
     line, delay, on_dates = _settle_time(summary, goal)
-    own = HeldOutSample.read(validation, summary) if validation else None
     folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
+    folds, codes, on_codes = settle_codes(summary, folds, None if validation else line, delay)
+    own = HeldOutSample.read(validation, summary) if validation else None
     again = way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
     training = prepare(summary, folds, goal.measure, dataset.options, again)
     training.held_out = own.sample.weighted_rows() if own else None
-    on_codes = list[Finding]()
-    with within(goal.limit.for_training / 4), suppress(OutOfTime):
-        training.codes, on_codes = find_codes(summary, training, goal.families.rough_fits().usual, delay)
+    if codes:
+        with within(goal.limit.for_training / 4), suppress(OutOfTime):
+            training.codes, offered = code_features(
+                codes, summary, training, goal.families.rough_fits().usual
+            )
+            on_codes += offered
     if goal.noise is not None:
         with within(goal.limit.for_training):
             training.noise = learn_noise(training, goal.noise, goal.families)
