@@ -74,6 +74,18 @@ def verified(frame, truth, share, seed=0):
     )
 
 
+def loans(rows, seed=0, *, start="2024-01-01", days=360):
+    """`rate`, `debt` and `grade` tell who defaults. `amount` and `noise` do not."""
+    rng = np.random.default_rng(seed)
+    rate, debt = rng.uniform(0.05, 0.25, rows).round(4), rng.lognormal(0, 0.5, rows).round(3)
+    grade = rng.choice(["a", "b", "c"], rows, p=[0.6, 0.3, 0.1])
+    risk = 12 * rate + 1.5 * np.log(debt) + 0.8 * (grade == "b") + 1.6 * (grade == "c") - 4.5
+    day = pd.Timestamp(start) + pd.to_timedelta(np.sort(rng.integers(days, size=rows)), "D")
+    cells = {"day": day, "rate": rate, "debt": debt, "grade": grade, "noise": rng.normal(size=rows)}
+    amount = rng.lognormal(8, 1, rows).round()
+    return pd.DataFrame(cells).assign(amount=amount, y=1 * (rng.logistic(size=rows) < risk))
+
+
 def shops(rows, seed=0, *, count=300, text=False):
     """Each shop has a risk of its own, which its number does not tell. `size` is a quantity."""
     rng = np.random.default_rng(seed)

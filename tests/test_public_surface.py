@@ -25,7 +25,9 @@ RECORD = Path(__file__).with_name("public_surface.txt")
 RUNS = {
     "fit": "fit t.csv --target fraud --id payment --metric pauc@0.1 --model linear --noise 0.1,0 -o m.mfit",
     "predict": "predict m.mfit t.csv --explain 1 -o predict.csv",
-    "evaluate": "evaluate m.mfit t.csv --noise 0.1,0",
+    "evaluate": "evaluate m.mfit t.csv --noise 0.1,0 --amount amount --against account_days --time hour",
+    "monitor": "monitor m.mfit t.csv --time hour",
+    "adjust": "adjust m.mfit --threshold top=2% -o adjusted.mfit",
     "audit": "audit t.csv --target fraud --id payment --scores amount --noise 0.1,0 -o audit.csv",
     "history": "history t.csv --time hour --entity channel --amount amount --target fraud --label-delay 1 "
     "--sql -o history.csv",
@@ -73,7 +75,7 @@ def test_data_options():
     """Each is a keyword in Python, with the default that is really used, and a flag."""
     methods = [
         getattr(metricfit.Model, name)
-        for name in ("decision_function", "predict_proba", "predict", "evaluate")
+        for name in ("decision_function", "predict_proba", "predict", "evaluate", "monitor", "adjust")
     ]
     check("option", metricfit.Model.predict.data_options)
     flags = {parameter.name for parameter in build().commands["evaluate"].params}

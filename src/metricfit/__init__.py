@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
     from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
     from metricfit._workflows.audit.run import Audit, audit
-    from metricfit._workflows.evaluate import evaluate
+    from metricfit._workflows.evaluate.run import evaluate
     from metricfit._workflows.fit import fit
     from metricfit._workflows.history.run import history
     from metricfit._workflows.model import Model, load
@@ -51,7 +51,7 @@ _HOMES = {
     "PrecisionAtKClassifier": "_estimators.top",
     "RobustKNNClassifier": "_estimators.knn",
     "audit": "_workflows.audit.run",
-    "evaluate": "_workflows.evaluate",
+    "evaluate": "_workflows.evaluate.run",
     "fit": "_workflows.fit",
     "history": "_workflows.history.run",
     "load": "_workflows.model",

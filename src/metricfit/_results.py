@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias, TypedDict
 
 Level: TypeAlias = Literal["info", "warning"]
+Status: TypeAlias = Literal["ok", "warning", "failing"]
 Label: TypeAlias = str | int | float
 
 
@@ -63,7 +64,17 @@ class Rescaled(TypedDict, total=False):
     mcclish: dict[str, Interval]
 
 
+class Money(TypedDict):
+    """The positives' amounts, in a table of the size that was read."""
+
+    column: str
+    total: float
+    caught: Interval
+    missed: Interval
+
+
 class _SomeEstimates(_Corrected, Rescaled, total=False):
+    amount: Money
     corrected_at_threshold: dict[str, Interval]
 
 
@@ -72,7 +83,7 @@ class Estimates(_SomeEstimates):
     at_threshold: dict[str, Interval]
 
 
-class EvaluateResult(Counts, Estimates, Findings):
+class _Measured(Counts, Estimates, Findings):
     metric: str
     threshold: float
     threshold_rule: str
@@ -116,13 +127,95 @@ class EntityResult(TypedDict):
     hidden: bool  # Whether `new` is of seen entities with their values hidden, for lack of new ones.
 
 
-class FitResult(EvaluateResult):
+class Adjustment(TypedDict):
+    threshold: float
+    threshold_rule: str
+    earlier_threshold: float
+    earlier_rule: str
+    recalibrated: bool
+    by: str  # The rows that it went by, in words.
+
+
+class FitResult(_Measured):
     chosen: str
     candidates: list[CandidateResult]
     held_out: HeldOutCounts
     backtest: list[WindowResult]  # Empty without --time.
     entities: dict[str, EntityResult]  # By column, where the model leans on one.
     passes: int
+    adjusted: list[Adjustment]  # The earliest first.
+
+
+class Promised(TypedDict):
+    """The figures that `fit` gave, or the latest `adjust`."""
+
+    metrics: dict[str, Interval]
+    at_threshold: dict[str, Interval]
+
+
+class ColumnDrift(TypedDict):
+    column: str
+    effect: float  # How far it moves a row's score on average, in standard deviations of the scores.
+    distance: float  # The share of the rows whose value would have to change.
+    change: str
+    alarm: bool
+
+
+class PeriodResult(PartResult):
+    """Without rows of both classes, its figures are empty."""
+
+    period: str
+    status: Status
+
+
+class _Caught(TypedDict, total=False):
+    amount: float
+
+
+class Flagged(_Caught):
+    rows: int
+    positives: int
+
+
+class Against(TypedDict):
+    name: str
+    metrics: dict[str, Interval]
+    difference: dict[str, Interval]  # The model less the other.
+    budget: int  # How many rows each may flag.
+    only_model: Flagged
+    only_other: Flagged
+
+
+class _Compared(TypedDict, total=False):
+    against: Against
+
+
+class EvaluateResult(_Measured, _Compared):
+    status: Status
+    promised: Promised | None  # None for a column of scores.
+    periods: list[PeriodResult]  # Empty without --time.
+    drift: list[ColumnDrift]
+
+
+class Watched(TypedDict):
+    rows: int
+    flagged: int
+    status: Status
+    # The share flagged, and the precision and recall that the probabilities imply.
+    at_threshold: dict[str, Interval]
+    score_shift: float | None  # In standard deviations.
+    drift: list[ColumnDrift]  # The largest effect first.
+
+
+class WatchedPeriod(Watched):
+    period: str
+
+
+class MonitorResult(Watched, Findings):
+    threshold: float
+    threshold_rule: str
+    promised: Promised
+    periods: list[WatchedPeriod]  # Empty without --time or several files.
 
 
 class AuditResult(Counts, _Corrected, Findings):
@@ -169,4 +262,6 @@ class InfoResult(Findings):
     parts: list[str]
     holds_training_rows: bool
     holds_statistics: list[ValueStatistics]
+    ranks_by_amount: str | None  # The column, if scores are expected amounts.
+    adjusted: list[Adjustment]
     summary: FitResult

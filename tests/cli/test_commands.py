@@ -129,9 +129,13 @@ def test_the_demo_says_that_it_is_synthetic_and_leaves_nothing(cli, tmp_path, mo
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("command", ["fit", "predict", "evaluate", "audit"])
+@pytest.mark.parametrize("command", ["fit", "predict", "evaluate", "monitor", "adjust", "audit"])
 def test_every_command_that_reads_data_has_every_data_option(command):
-    needed = {field.name for group in (ReadOptions, Roles) for field in fields(group)} - {"scores"}
+    needed = {field.name for group in (ReadOptions, Roles) for field in fields(group)} - {
+        "scores",
+        "amount",
+        "against",
+    }
     offered = {parameter.name for parameter in build().commands[command].params}
     assert offered >= needed | {"memory", "threads", "seed", "scheduler"}
 

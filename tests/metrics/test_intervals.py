@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from benchmarks.intervals import CASES, NAMES, coverage, draw
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import design_effects
+from metricfit.metrics._grouped import Outcomes, design_effects
 from metricfit.metrics._intervals import delong, estimate, figure_at
 from metricfit.metrics._measure import AUC, parse_measure
 
@@ -76,7 +76,7 @@ def test_design_effect_of_copied_rows_is_the_root_of_the_copies():
     measures = {name: parse_measure(name) for name in ("auc", "ap", "prec@10%", "f1")}
     for copies in (1, 9):
         effects = design_effects(
-            measures, y.repeat(copies), s.repeat(copies), None, groups.repeat(copies), 1.0, 0
+            measures, Outcomes(y.repeat(copies), s.repeat(copies), None, groups.repeat(copies)), 1.0, 0
         )
         assert list(effects.values()) == pytest.approx([copies**0.5] * 8, rel=0.2)
 
@@ -87,7 +87,7 @@ def test_each_figure_has_its_own_design_effect():
     groups = np.arange(30_000) % 300
     y = rng.random(len(groups)) < rng.beta(1, 3, 300)[groups]
     s = rng.normal(size=len(y)) + y
-    effects = design_effects({}, y, s, None, groups, 0.5, 0)
+    effects = design_effects({}, Outcomes(y, s, None, groups), 0.5, 0)
     hits, flagged = np.bincount(groups, y & (s > 0.5)), np.bincount(groups, s > 0.5)
     precision = hits.sum() / flagged.sum()
     by_formula = np.linalg.norm(hits - precision * flagged) / np.sqrt(

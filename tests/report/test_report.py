@@ -12,6 +12,7 @@ from metricfit._findings import Finding, reported
 from metricfit._report import ranking, sentences, tables
 from metricfit._report.columns import effects, importance_bars
 from metricfit._report.html import summary_html, write_report
+from metricfit._report.reliability import Reliability
 from metricfit._report.spelling import count, percent, visible
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
@@ -67,22 +68,24 @@ def test_each_listed_threshold_does_what_its_row_says(content, rows):
     y, scores = rows
     table = ranking.threshold_table(content, content.curve)
     assert len(table.rows) > 6
-    assert float(table.rows[table.marked][5]) == content.threshold
-    for *figures, threshold in table.rows:
+    assert float(table.rows[table.marked][6]) == content.threshold
+    for *figures, lift, threshold in table.rows:
         flagged = scores > float(threshold)
         shares = y[flagged].mean(), flagged[y].mean(), flagged[~y].mean()
         assert figures == [percent(flagged.mean()), count(4 * flagged.sum()), *map(percent, shares)]
+        assert float(lift) == pytest.approx(shares[0] / y.mean(), abs=0.05)
 
 
 def test_true_probabilities_lie_on_the_diagonal_and_inflated_ones_below_it():
     rng = np.random.default_rng(1)
     chance = rng.beta(0.3, 6, 200_000)
     curve = Curve.of(rng.random(len(chance)) < chance, chance)
-    promised, found = ranking.reliability(curve, curve.scores)
-    assert len(promised) >= 10
-    np.testing.assert_allclose(found, promised, atol=0.02)
-    promised, found = ranking.reliability(curve, np.sqrt(curve.scores))
-    assert (found < promised).all()
+    true, inflated, shrunk = (Reliability.of(curve, curve.scores**power) for power in (1, 0.5, 1.5))
+    assert len(true.promised) >= 10
+    np.testing.assert_allclose(true.found, true.promised, atol=0.02)
+    assert (inflated.found < inflated.promised).all()
+    for bins, words in ((true, "at face value"), (inflated, "too high"), (shrunk, "too low")):
+        assert words in " ".join(bins.sentences())
 
 
 @pytest.mark.parametrize(("source", "marked"), [("estimated", True), ("given", False), ("checked", False)])

@@ -70,7 +70,7 @@ def test_a_model_is_measured_at_its_own_threshold(model):
 def test_notes_of_drift_new_categories_and_absent_columns(model):
     frame = table(seed=1)
     said = notes(model.evaluate(frame.assign(x=frame.x + 3, shop="east").drop(columns="w")))
-    assert 'Drift since training in "shop", "x"' in said
+    assert 'Drift since training in "x":' in said and 'little effect on the scores: "shop"' in said
     assert "not seen in training" in said
     assert "--weight was not applied" in said
     with pytest.raises(InputError, match='no column "customer" for --group'):

@@ -64,7 +64,9 @@ def take_through_everything(text, table, folder, capsys):
     )
 
 
-@pytest.mark.parametrize("text", [example for d in DEFINITIONS.values() for example in d.examples])
+@pytest.mark.parametrize(
+    "text", [example for d in DEFINITIONS.values() if not d.by_amount for example in d.examples]
+)
 def test_every_measure(text, table, tmp_path, capsys):
     take_through_everything(text, table, tmp_path, capsys)
     for command in ("fit", "evaluate"):

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from metricfit._cli import commands
+from metricfit._cli import commands, running
 from metricfit._cli.check_loss import check_loss
 from metricfit._cli.demo import demo_command
 from metricfit._cli.exits import quiet_when_the_reader_leaves
 from metricfit._cli.history import history
 from metricfit._cli.options import option
 from metricfit._cli.repeats import note_repeats
+from metricfit._report.provenance import typed
 from metricfit._version import __version__
 
 _NAME = "metricfit"
@@ -28,10 +29,12 @@ class _Command(TyperCommand):
         given = list(args)
         rest = super().parse_args(ctx, args)
         note_repeats(self.make_parser(ctx).parse_args(given)[2])
+        ctx.meta["typed"] = [_NAME, str(self.name), *given]
         return rest
 
     def invoke(self, ctx: Any) -> None:
-        with quiet_when_the_reader_leaves():  # Further out, Typer would catch it and exit with status 1.
+        # Further out, Typer would catch a closed pipe and exit with status 1.
+        with quiet_when_the_reader_leaves(), typed(ctx.meta["typed"]):
             super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
@@ -75,6 +78,8 @@ def build() -> Any:
         commands.fit,
         commands.predict,
         commands.evaluate,
+        running.monitor,
+        running.adjust,
         commands.audit,
         history,
         check_loss,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from metricfit._cli.options import (
+    Amount,
     Data,
     Json,
     ModelPath,
@@ -16,22 +17,23 @@ from metricfit._cli.options import (
     Threshold,
     given,
     option,
+    protect,
     reads_data,
     source,
 )
-from metricfit._cli.output import print_findings, print_json, say
+from metricfit._cli.output import print_findings, print_json, say, tell
 from metricfit._cli.repeats import with_repeats
 from metricfit._cli.results import print_info, print_result
 from metricfit._cli.waiting import waiting
 from metricfit._clock import counting
 from metricfit._errors import InputError
-from metricfit._files import check_output, is_standard_output
-from metricfit._report.spelling import counted
+from metricfit._files import is_standard_output
+from metricfit._report.spelling import count, counted, percent
 
 # Spelled out, since the definitions need NumPy and --help does without it. A test keeps the two alike.
 _MEASURES = (
-    "auc, gini, ks, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, lift@5%, prbep, "
-    "f1, f2, f0.5, accuracy"
+    "auc, gini, ks, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, lift@5%, "
+    "amount@5%, prbep, f1, f2, f0.5, accuracy"
 )
 
 
@@ -73,6 +75,7 @@ def fit(
     ] = None,
     threshold: Threshold = None,
     noise: Noise = None,
+    amount: Amount = None,
     validation: Annotated[
         list[str] | None,
         option("--validation", metavar="DATA", help="Your own held-out rows, never trained on. Repeatable."),
@@ -100,7 +103,7 @@ def fit(
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
     options |= given(validation=validation and source(validation), label_delay=label_delay)
-    options |= given(effort=effort, time_limit=time_limit)
+    options |= given(effort=effort, time_limit=time_limit, amount=amount)
     with counting(), waiting(quiet=as_json):
         from metricfit._workflows.fit import fit
 
@@ -135,7 +138,7 @@ def predict(
     output = None if output == "-" else output
     if as_json and output is None:
         raise InputError("With --json, standard output holds the summary. Send the rows to a file with -o.")
-    _protect(model, output)
+    protect(model, output)
     with waiting(quiet=as_json, bar=output is not None or not sys.stdout.isatty()):
         from metricfit._workflows.model import load
         from metricfit._workflows.predict import write_predictions
@@ -146,8 +149,12 @@ def predict(
         print_json(result)
         return
     print_findings(result, "warning")
+    share = f" ({percent(result['flagged'] / result['rows'])})" if result["rows"] else ""
+    counts = f"Scored {counted(result['rows'], 'row')}, and flagged {count(result['flagged'])}{share}."
     if output is not None and not is_standard_output(output):
-        say(f"Scored {counted(result['rows'], 'row')}. Wrote the predictions to {output}.")
+        say(f"{counts} Wrote the predictions to {output}.")
+    else:
+        tell(counts)
     print_findings(result, "info")
 
 
@@ -160,6 +167,13 @@ def evaluate(
     scores: Scores = None,
     threshold: Threshold = None,
     noise: Noise = None,
+    against: Annotated[
+        str | None,
+        option(
+            "--against", metavar="MODEL|COL", help="Compare with another model file, or a column of scores."
+        ),
+    ] = None,
+    amount: Amount = None,
     report: Report = None,
     as_json: Json = False,
     **options: Any,
@@ -171,6 +185,7 @@ def evaluate(
     options |= given(
         metric=tuple(metric or ()), scores=scores, threshold=threshold, noise=noise, report=report
     )
+    options |= given(against=against, amount=amount)
     if len(files) < 2 if scores is None else files[0].endswith(".mfit"):
         raise InputError(
             "evaluate measures either a saved model (evaluate MODEL DATA) "
@@ -180,10 +195,10 @@ def evaluate(
         if scores is None:
             from metricfit._workflows.model import load
 
-            _protect(files[0], report)
+            protect(files[0], report)
             result = load(files[0]).evaluate(source(files[1:]), **options)
         else:
-            from metricfit._workflows.evaluate import evaluate
+            from metricfit._workflows.evaluate.run import evaluate
 
             result = evaluate(source(files), **options)
     print_result(with_repeats(result), as_json, report=report)
@@ -245,9 +260,3 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     from metricfit._workflows.model import load
 
     (print_json if as_json else print_info)(load(model).info())
-
-
-def _protect(model: str, output: str | None) -> None:
-    """Refuse to write over the model file, which only the command line knows to be an input."""
-    if output is not None:
-        check_output(output, [model])

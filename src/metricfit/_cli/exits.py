@@ -17,7 +17,7 @@ from metricfit._cli.output import tell
 from metricfit._errors import InputError, MissingExtraError
 from metricfit._findings import DataWarning
 
-SUCCESS, FAILURE, BAD_INPUT = 0, 1, 2
+SUCCESS, FAILURE, BAD_INPUT, ALARM = 0, 1, 2, 3
 
 
 class Interrupted(BaseException):
@@ -56,7 +56,7 @@ def _status_of(work: Callable[[], None], own_process: bool) -> int:
                 work()
             except SystemExit as stop:  # From Typer, which has printed the help or the usage error.
                 if stop.code:
-                    return BAD_INPUT if stop.code == BAD_INPUT else FAILURE
+                    return int(stop.code) if stop.code in (BAD_INPUT, ALARM) else FAILURE
             with quiet_when_the_reader_leaves():
                 sys.stdout.flush()
     except (InputError, MissingExtraError) as error:

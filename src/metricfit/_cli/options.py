@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from metricfit._files import check_output
+
 _COLUMNS, _READING, _RESOURCES = "Columns and labels", "Reading (guessed unless given)", "Resources"
 
 
@@ -25,6 +27,9 @@ Report = Annotated[
     option("--report", metavar="FILE.html", help="Write a report: one file that needs no network."),
 ]
 Scores = Annotated[str | None, option("--scores", metavar="COL", help="A column of another model's scores.")]
+Amount = Annotated[
+    str | None, option("--amount", metavar="COL", help="The column of what is at stake in each row.")
+]
 Noise = Annotated[
     str | None,
     option(
@@ -39,8 +44,8 @@ Threshold = Annotated[
     option(
         "--threshold",
         metavar="RULE",
-        help="Which rows to flag: top=2%, fpr=1%, precision=0.9, recall=0.8, or cost=1:20 "
-        "(a false alarm's cost, then a miss's).",
+        help="Which rows to flag: top=2%, fpr=1%, precision=0.9, recall=0.8, cost=1:20 "
+        "(a false alarm's cost, then a miss's), or cost=50:amount (an expected loss above 50).",
     ),
 ]
 
@@ -64,7 +69,13 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
         _COLUMNS,
         "Rows with the same value, such as a customer, stay together.",
     ),
-    "time": (str, "--time", "COL", _COLUMNS, "A column of times. Training then runs a backtest."),
+    "time": (
+        str,
+        "--time",
+        "COL",
+        _COLUMNS,
+        "A column of times. It gives a backtest, or each period's figures.",
+    ),
     "checked": (
         str,
         "--checked",
@@ -111,6 +122,7 @@ _USERS_TEXT = {name for name, (_, _, _, group, _) in _DATA_OPTIONS.items() if gr
     "keep",
     "entity",
     "amount",
+    "against",
 }
 
 
@@ -142,6 +154,12 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
 def source(paths: list[str]) -> str | list[str]:
     return paths[0] if len(paths) == 1 else paths
+
+
+def protect(model: str, output: str | None) -> None:
+    """Refuse to write over the model file, which only the command line knows to be an input."""
+    if output is not None:
+        check_output(output, [model])
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ _MOST_SUSPECTS = 10
 def print_result(
     result: Result, as_json: bool, suspects: Sequence[Result] = (), **written: str | None
 ) -> None:
-    """The result of `fit`, `evaluate` or `audit`. `written` names the output files by what they hold."""
+    """The result of any command that gives figures. `written` names the output files by what they hold."""
     if as_json:
         print_json(result)
         return
@@ -26,13 +26,18 @@ def print_result(
 
 def print_info(info: Mapping[str, Any]) -> None:
     """A model's facts as an indented list, then the result of its training."""
-    apart = ("columns", "reading", "holds_statistics", "summary", "findings", "notes")
+    apart = ("columns", "reading", "holds_statistics", "adjusted", "summary", "findings", "notes")
     for line in _lines({key: value for key, value in info.items() if key not in apart}, ""):
         say(line)
     if held := info["holds_statistics"]:
         say("holds statistics for each value of:")
         for table in held:
             say(f"  {' with '.join(map(visible, table['columns']))}: {table['values']:,} values")
+    for step in info["adjusted"]:
+        say(
+            f"adjusted by {step['by']}: threshold {step['earlier_threshold']:.6g} ({step['earlier_rule']}) "
+            f"to {step['threshold']:.6g} ({step['threshold_rule']}){', recalibrated' * step['recalibrated']}"
+        )
     say("columns:")
     for entry in info["reading"]:
         say(f"  {visible(entry['column'])}: {entry['kind']}. {entry['rule']}".rstrip())
@@ -48,7 +53,8 @@ def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
     print_table(tables.measures(result))
     if not sentences.is_audit(result):  # An audit's opening is its rates.
         print_table(tables.rates(result))
-    print_table(tables.backtest(result))
+    for table in (tables.promises, tables.against, tables.periods, tables.drift, tables.backtest):
+        print_table(table(result))
     print_table(tables.entities(result))
     print_table(tables.candidates(result))
     print_table(tables.suspects(result, suspects[:_MOST_SUSPECTS]))

@@ -1,7 +1,7 @@
 """The options of every command that reads data."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,6 +12,9 @@ from metricfit._io.schema import Roles
 _SIZE = re.compile(
     r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE | re.ASCII
 )
+
+
+_OWN_ROLES = ("amount", "against")  # Only some commands take these.
 
 
 def parse_memory(value: object) -> int:
@@ -36,6 +39,9 @@ class DataOptions:
     seed: int
     scheduler: str | None
 
+    def with_roles(self, **columns: Any) -> "DataOptions":
+        return replace(self, roles=replace(self.roles, **columns))
+
     @classmethod
     def of(
         cls,
@@ -47,7 +53,10 @@ class DataOptions:
         **others: Any,
     ) -> "DataOptions":
         """Sort keywords, named as the command line's flags are, into their groups."""
-        role_names, read_names = ([field.name for field in fields(group)] for group in (Roles, ReadOptions))
+        role_names, read_names = (
+            [field.name for field in fields(group) if field.name not in _OWN_ROLES]
+            for group in (Roles, ReadOptions)
+        )
         known = [*role_names, *read_names, "memory", "threads", "seed", "scheduler"]
         for name in others:
             if name not in known:

@@ -28,7 +28,7 @@ class Summary(ABC):
 
     schema: Schema
     tally: Tally
-    labelled: ClassVar[bool] = True  # Whether it reads the label and the other roles, or only the ID.
+    labelled: bool = True  # Whether it reads the label and the other roles, or only the ID.
     training: ClassVar[bool] = False  # Whether every role's column must be there.
     ids: bool = True  # Whether it reads the ID, which can cost more than all the features.
 

@@ -32,7 +32,10 @@ class Batch:
     y: Array | None = None  # int8: 1, 0, or -1 for a blank label or a bad row.
     weight: Array | None = None
     time: Array | None = None
+    dated: bool = False  # Whether the times are seconds since 1970.
     scores: Array | None = None
+    against: Array | None = None  # Another model's scores.
+    amount: Array | None = None  # NaN is missing.
     group: Array | None = None  # uint64, a stable hash.
     checked: Array | None = None  # int8, like y.
     chance: Array | None = None  # That a checked row had of being drawn. It is 1 in the other rows.

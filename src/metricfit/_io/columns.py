@@ -50,13 +50,14 @@ def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, 
         )
         placed.findings.append(Finding.warning("absent-column", message, [time]))
     for role, name in schema.roles.columns.items():
-        if (role != "id" and not labelled) or (role == "time" and not training):
+        asked = role in schema.asked
+        if not asked and ((role != "id" and not labelled) or (role == "time" and not training)):
             continue
         if name in found:
             placed.roles[role] = found[name]
         elif role == "target" and schema.copied:
             continue
-        elif training or role in ("target", "scores"):
+        elif training or asked or role in ("target", "scores", "amount", "against"):
             raise finder.absent([name], flag(role), found.values())
         elif role in ("id", "weight", "group"):
             message = f"There is no column {quote(name)}, so --{role} was not applied."
@@ -100,7 +101,7 @@ def _late_columns(schema: Schema, finder: Finder) -> list[Finding]:
 
 def _by_position(schema: Schema, names: list[str], source: Source) -> list[str]:
     """Give nameless columns the names of the training table's, if there are as many."""
-    roles = set(schema.roles.columns.values())
+    roles = set(schema.roles.columns.values()) - set(schema.numbers)
     own = range(len(names) - source.added)
     free = [at for at in own if source.positional or names[at] not in roles]
     order = schema.plan.order or list(schema.features)

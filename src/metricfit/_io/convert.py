@@ -18,7 +18,7 @@ from metricfit._io.tally import Tally
 from metricfit._types import Array, Matrix
 from metricfit.metrics._weights import WEIGHT_RANGE, screen_weights
 
-_LEAST_CHANCE = 1e-12
+_LEAST_CHANCE, _LARGEST_AMOUNT = 1e-12, 1e15
 
 
 class Converter:
@@ -167,9 +167,29 @@ class Converter:
                 used = known
         if "group" in roles:
             batch.group = self._groups(chunk, roles["group"])
-        for role in ("weight", "time", "scores"):
+        for role in ("weight", "time", "scores", "against"):
             if role in roles:
                 setattr(batch, role, self._required(chunk, batch, role, used))
+        batch.dated = roles.get("time") in self.plan.dates
+        if "amount" in roles:
+            batch.amount = self._amounts(chunk, batch, used)
+
+    def _role_numbers(self, chunk: Chunk, batch: Batch, role: str) -> Array:
+        """A column that is a feature too has been read already."""
+        if (name := self.schema.roles.columns[role]) in self.schema.numbers:
+            return batch.numbers[:, self.schema.numbers.index(name)].astype(float)
+        return self._number(chunk, self.plan.roles[role]).astype(float)
+
+    def _amounts(self, chunk: Chunk, batch: Batch, used: Array) -> Array:
+        at, values = self.plan.roles["amount"], self._role_numbers(chunk, batch, "amount")
+        values[np.isinf(values)] = np.nan
+        if (huge := used & (np.abs(values) > _LARGEST_AMOUNT)).any():
+            problem = f"is too large for --amount, which takes up to {_LARGEST_AMOUNT:g}. Fix the cell."
+            raise self._refuse(chunk, at, huge, problem)
+        for kind, rows in (("no amount", used & np.isnan(values)), ("negative amount", used & (values < 0))):
+            if rows.any():
+                chunk.tally.count(kind, rows.sum(), self.names[at], chunk.place(int(rows.argmax())))
+        return np.where(used, values, 0.0)
 
     def _add_verdicts(self, batch: Batch, chunk: Chunk) -> None:
         assert batch.y is not None
@@ -215,13 +235,19 @@ class Converter:
         if role == "time" and (name := self.schema.time_feature):
             values = batch.dates[:, self.schema.dates.index(name)]
         else:
-            values = self._date(chunk, at) if at in self.plan.dates else self._number(chunk, at).astype(float)
+            values = (
+                self._date(chunk, at) if at in self.plan.dates else self._role_numbers(chunk, batch, role)
+            )
         values, wrong = screen_weights(values) if role == "weight" else (values, ~np.isfinite(values))
+        if role in self.schema.asked:  # Only the periods need it, and do without such a row.
+            chunk.tally.count("no time", np.count_nonzero(wrong & used), self.names[at])
+            return np.where(wrong, np.nan, values)
         if (wrong & used).any():
             need = {
                 "weight": f"a usable weight ({WEIGHT_RANGE})",
                 "time": "a date or a number",
                 "scores": "a finite score",
+                "against": "a finite score",
             }
             problem = (
                 f"is not {need[role]}, which --{role} needs in every row. Fix the cell, or remove the row."

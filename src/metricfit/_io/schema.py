@@ -10,8 +10,19 @@ from metricfit._io import limits
 from metricfit._io.plan import ReadingPlan
 from metricfit._types import State
 
-ROLE_NAMES = ("target", "id", "weight", "group", "time", "checked", "checked_chance", "scores")
-NUMERIC_ROLES = ("weight", "checked_chance", "scores")
+ROLE_NAMES = (
+    "target",
+    "id",
+    "weight",
+    "group",
+    "time",
+    "checked",
+    "checked_chance",
+    "scores",
+    "amount",
+    "against",
+)
+NUMERIC_ROLES = ("weight", "checked_chance", "scores", "amount", "against")
 _GROUPS = ("numbers", "dates", "categories", "texts", "undecided", "wide")
 
 
@@ -38,6 +49,8 @@ class Roles:
     checked: str | None = None
     checked_chance: str | None = None
     scores: str | None = None
+    amount: str | None = None  # In training it is a feature too.
+    against: str | None = None
     ignore: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -83,6 +96,8 @@ class Schema:
     kept: tuple[str, ...] = ()
     # Whether the whole table is `kept`. Then rows without a label count too, and a file may lack the target.
     copied: bool = False
+    # Outside training: the roles whose columns must be there, and are read even without labels.
+    asked: tuple[str, ...] = ()
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -101,7 +116,7 @@ class Schema:
 
     def to_state(self) -> State:
         state = asdict(self)
-        del state["kept"], state["copied"]
+        del state["kept"], state["copied"], state["asked"]
         state["roles"]["ignore"] = list(self.roles.ignore)
         return state | {name: list(state[name]) for name in _GROUPS}
 
@@ -125,6 +140,8 @@ class Schema:
             raise ValueError("a sparse schema has named columns")
         if not set(groups["undecided"]) <= set(groups["numbers"]) & set(groups["categories"]):
             raise ValueError("an undecided column is not both a number and a category")
+        if roles.amount not in (None, *groups["numbers"]):
+            raise ValueError("the column of amounts is no number")
         if not (set(groups["numbers"]) <= set(plan.numbers) and set(groups["dates"]) <= set(plan.dates)):
             raise ValueError("a column has no rule in the reading plan")
         return cls(roles, plan=plan, negative=negative, **groups, **flags)  # type: ignore[arg-type]

@@ -26,6 +26,19 @@ _FINDINGS: dict[str, tuple[str, Level, str]] = {
         "Column {column}: {count} row{s} without a group were kept together as one group.",
     ),
     "missing entries": ("missing-cells", "info", "Took {count} missing or infinite value{s} for zero."),
+    "no time": ("blank-times", "info", "Column {column}: no period has the {count} row{s} without a time."),
+    "no amount": (
+        "odd-amounts",
+        "warning",
+        "Column {column}: the amount is missing in {count} row{s}, the first at {example}. "
+        "That counts as no money, and is ranked as a usual amount.",
+    ),
+    "negative amount": (
+        "odd-amounts",
+        "warning",
+        "Column {column}: the amount is negative in {count} row{s}, the first at {example}. "
+        "That counts as nothing at stake.",
+    ),
     "words": (
         "unreadable-cells",
         "warning",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from metricfit._files import PathLike
 from metricfit._model import migrations
 from metricfit._model.archive import damaged, pack, read_archive, unpack, write_archive
+from metricfit._model.held_out_curves import HeldOutCurves
 from metricfit._model.predictor import Predictor
 from metricfit._model.saved_result import checked_result
 from metricfit._results import FitResult
@@ -23,6 +24,7 @@ _IN_MEMORY = "the pickled model"
 class ModelFile:
     predictor: Predictor
     result: FitResult
+    curves: HeldOutCurves | None  # Release 0.1.0 saved none.
     written_by: str = __version__
     version: int = FORMAT_VERSION  # Of the file that it was read from.
 
@@ -45,13 +47,28 @@ class ModelFile:
         )
 
     def _to_state(self) -> State:
-        return {"model": self.predictor.to_state(), "summary": self.result, "written_by": self.written_by}
+        curves = self.curves and self.curves.to_state()
+        return {
+            "model": self.predictor.to_state(),
+            "summary": self.result,
+            "curves": curves,
+            "written_by": self.written_by,
+        }
 
     @classmethod
     def _from_state(cls, path: PathLike, version: int, state: State) -> "ModelFile":
         try:
             state = migrations.model_state(version, state)
             predictor = Predictor.from_state(state["model"])
-            return cls(predictor, checked_result(state["summary"]), str(state["written_by"]), version)
+            result, curves = (
+                checked_result(state["summary"]),
+                state["curves"] and HeldOutCurves.from_state(state["curves"]),
+            )
+            if curves and (
+                len(curves.windows) != len(result["backtest"])
+                or not {*result["metrics"], *result["at_threshold"]} <= {*curves.widen}
+            ):
+                raise ValueError("the held-out curves do not match the summary")
+            return cls(predictor, result, curves, str(state["written_by"]), version)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise damaged(path, KIND, error) from None

@@ -1,20 +1,22 @@
-"""Which columns matter to a model, and how, for the report."""
+"""Which columns matter to a model, and how."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.rows import Rows
-from metricfit._model.predictor import Predictor
+from metricfit._model.predictor import Predictor, Ranker
 from metricfit._types import Array
 
-_SCORED_ROWS = 60_000
+_SCORED_ROWS, _AT_ONCE = 15_000, 32
 _SPARSE_SOURCES = 100
 _EFFECTS = 8
 
 
-def importance(predictor: Predictor, reference: Rows, seed: int) -> list[tuple[str, float]]:
+def moves(ranker: Ranker, reference: Rows, seed: int) -> dict[str, float]:
     """How far scores move, on average, when a column is shuffled, or a sparse one emptied. Largest first."""
-    encoding = predictor.encoding
+    encoding = ranker.encoding
     keys, counts = count_keys(reference)
     is_sparse = split_keys(keys)[0] == SPARSE
     sparse = encoding.sparse_sources(
@@ -23,14 +25,20 @@ def importance(predictor: Predictor, reference: Rows, seed: int) -> list[tuple[s
     sources = np.unique(
         np.concatenate([encoding.number_sources, encoding.code_sources, encoding.value_sources, sparse])
     )
-    rng = np.random.default_rng(seed)
-    count = int(np.clip(_SCORED_ROWS // max(len(sources), 1), 50, 2000))
-    rows = reference[rng.permutation(len(reference))[:count]]
-    scores, moves = predictor.blend.score(rows), []
-    for source in sources:
-        changed = encoding.shuffled(rows, source, np.roll(np.arange(len(rows)), 1))
-        moves.append(float(np.abs(predictor.blend.score(changed) - scores).mean()))
-    return [(encoding.source_name(sources[j]), moves[j]) for j in np.argsort(moves)[::-1]]
+    count = int(np.clip(_SCORED_ROWS // max(len(sources), 1), 30, 1000))
+    rows = reference[np.random.default_rng(seed).permutation(len(reference))[:count]]
+    scores, order, sizes = ranker.steady_scores(rows), np.roll(np.arange(len(rows)), 1), list[float]()
+    for start in range(0, len(sources), _AT_ONCE):
+        changed = Rows.join(
+            [encoding.shuffled(rows, own, order) for own in sources[start : start + _AT_ONCE]]
+        )
+        sizes += np.abs(ranker.steady_scores(changed).reshape(-1, len(rows)) - scores).mean(axis=1).tolist()
+    return {encoding.source_name(sources[j]): sizes[j] for j in np.argsort(np.negative(sizes), kind="stable")}
+
+
+def shares(sizes: Mapping[str, float]) -> dict[str, float]:
+    total = sum(sizes.values())
+    return {name: size / total if total else 0.0 for name, size in sizes.items()}
 
 
 def effects(predictor: Predictor, rows: Rows, names: list[str]) -> list[tuple[str, Array, Array]]:

@@ -6,8 +6,11 @@ from dataclasses import asdict
 
 import numpy as np
 
+from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._io.cells.numbers import singular
 from metricfit._io.plan import DateRule, NumberRule, ReadingPlan
+from metricfit._model.profile import BANDS, EDGES, date_parts, sources
+from metricfit._saved import saved_array
 from metricfit._types import State
 
 
@@ -15,7 +18,10 @@ def model_state(version: int, state: State) -> State:
     """The state of a model file of any version. It is changed in place."""
     if version < 2:
         _encoding_2(state["model"]["encoding"], state["summary"]["notes"])
-        state["summary"] |= {"backtest": [], "entities": {}}
+        _profile_2(state["model"]["profile"], Encoding.from_state(state["model"]["encoding"]))
+        state["model"] |= {"expected": None, "moves": {}}
+        state["summary"] |= {"backtest": [], "entities": {}, "adjusted": []}
+        state["curves"] = None
     return state
 
 
@@ -23,10 +29,29 @@ def folder_state(version: int, state: State) -> State:
     """The same for a file of a `--state` folder."""
     if version < 2:
         _encoding_2(state["summary"]["encoding"], state["summary"]["tally"]["remarks"])
-        state["settings"]["checked_chance"] = None
+        state["settings"] |= dict.fromkeys(("checked_chance", "amount", "against"))
         state["summary"]["counts"] = None
         _sample_2(state["summary"]["sample"])
     return state
+
+
+def _profile_2(profile: State, encoding: Encoding) -> None:
+    """Format 1 had the deciles for edges, and missing numbers in the band after theirs."""
+    width, before = len(encoding.centre), (EDGES - 9) // 2
+    deciles = saved_array(profile["edges"], np.float32, 9, width)
+    old = saved_array(profile["counts"], np.int64, width + len(encoding.code_sources), BANDS)
+    counts = np.zeros((len(sources(encoding, ())), BANDS), np.int64)
+    counts[:width, 0], counts[:width, 1 + before : 11 + before] = old[:width, 10], old[:width, :10]
+    counts[width : len(old)] = old[width:]
+    ends = np.full((before, width), 2 * LARGEST, np.float32)
+    between = np.vstack([deciles[0], deciles[:-1] / 2 + deciles[1:] / 2, deciles[-1]])
+    profile |= {
+        "edges": np.vstack([-ends, deciles, ends]),
+        "middles": np.pad(between, ((before, before), (0, 0)), "edge"),
+        "counts": counts,
+        "calendar": np.isin(np.arange(len(counts)), date_parts(encoding)),
+        "scores": np.empty(0),
+    }
 
 
 def _sample_2(sample: State) -> None:

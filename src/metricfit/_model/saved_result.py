@@ -7,7 +7,7 @@ from metricfit._results import FitResult
 from metricfit._saved import saved_count, saved_number
 from metricfit.metrics._intervals import THRESHOLD_FIGURES
 from metricfit.metrics._measure import parse_measure
-from metricfit.metrics._thresholds import parse_rule
+from metricfit.metrics._thresholds import parse_threshold
 
 _NOISE_KEYS = {"corrected", "corrected_at_threshold", "tau_pos", "tau_neg", "rates_source"}
 
@@ -43,10 +43,24 @@ def checked_result(result: Any) -> FitResult:
         _check_interval(result["tau_pos"])
         _check_interval(result["tau_neg"])
         texts.append(result["rates_source"])
+    if (money := result.get("amount")) is not None:
+        texts.append(money["column"])
+        saved_number(money["total"], 0, 1e300)
+        _check_interval(result["at_threshold"]["amount"])
+        for name in ("caught", "missed"):
+            _check_interval(money[name], 0, 1e300)
+    for step in _list(result["adjusted"]):
+        texts += [step["threshold_rule"], step["earlier_rule"], step["by"]]
+        for number in (step["threshold"], step["earlier_threshold"], int(step["recalibrated"])):
+            saved_number(number)
     if (checked := result.get("checked")) is not None:
         saved_count(checked["wrong"], high=saved_count(checked["rows"], high=2**62))
         if checked.keys() - {"rows", "wrong"}:
-            _check_figures(checked | {"metric": result["metric"]}, "metrics", "at_threshold")
+            _check_figures(
+                checked | {"metric": parse_measure(result["metric"]).for_training.key},
+                "metrics",
+                "at_threshold",
+            )
     for key in result["metrics"]:
         if "mcclish" in result and parse_measure(key).has_mcclish_scale:
             _check_interval(result["mcclish"][key])
@@ -54,13 +68,20 @@ def checked_result(result: Any) -> FitResult:
         result["positive_label"], str | int | float
     ):
         raise ValueError("a text of the summary is not text")
-    parse_rule(result["threshold_rule"])
+    parse_threshold(result["threshold_rule"])
     return result | reported(map(Finding.from_state, _list(result.get("findings", result["notes"]))))
 
 
 def _check_figures(result: Any, measures: str, at_threshold: str) -> None:
-    keys = list(result["metrics"])
-    if [parse_measure(key).key for key in result[measures]] != keys or result["metric"] not in keys:
+    # Figures for the true labels count no money.
+    keys = [
+        key
+        for key in result["metrics"]
+        if measures == "metrics" or not parse_measure(key).definition.by_amount
+    ]
+    if [parse_measure(key).key for key in result[measures]] != keys or result["metric"] not in result[
+        "metrics"
+    ]:
         raise ValueError("a measure is misspelled")
     for key in keys:
         _check_interval(result[measures][key], *parse_measure(key).definition.limits)

@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from metricfit._report.content import Content
-from metricfit._report.ranking import Cuts, reliability, smallest_share
-from metricfit._report.sentences import corrected_heading
+from metricfit._report.ranking import Cuts, smallest_share
+from metricfit._report.reliability import Reliability
+from metricfit._report.sentences import corrected_heading, is_monitor
 from metricfit._report.spelling import Result
 from metricfit._report.tables import short_times
 from metricfit._types import Array
@@ -26,6 +27,7 @@ from metricfit.metrics._curve import Curve
 
 _BLUE, _ORANGE, _INK, _GREY = "#1f5fa8", "#c2570c", "#1c2430", "#5b6676"
 _AT_THRESHOLD = {"precision": _ORANGE, "recall": _BLUE, "flagged": _GREY}
+_MOST_TICKS = 5
 _POINTS = 400  # On each line, whatever the number of rows.
 _STYLE = {
     "svg.fonttype": "none",
@@ -107,9 +109,9 @@ def alerts(content: Content, curve: Curve) -> str:
     return _svg(axes, "alerts")
 
 
-def calibration(curve: Curve, probabilities: Array) -> str:
+def calibration(bins: Reliability) -> str:
     """The share of positives found against the probability that was promised."""
-    promised, found = reliability(curve, probabilities)
+    promised, found = bins.promised, bins.found
     top = min(1.02, max(1.15 * promised.max(), 1.15 * found.max(), 1e-6))
     axes = _axes("Probability given by the model", "Share that were positive")
     axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1.2, label="Perfect")
@@ -121,41 +123,66 @@ def calibration(curve: Curve, probabilities: Array) -> str:
     return _svg(axes, "calibration")
 
 
-def backtest(result: Result) -> tuple[str, str]:
-    """Window by window: the measure, and the figures at the threshold."""
-    windows, key = result["backtest"], result["metric"]
-    measured, decided = _axes("Window that starts", key), _axes("Window that starts", "")
-    lines = [(measured, "metrics", key, _BLUE, "In each window")]
-    lines += [
-        (decided, "at_threshold", name, colour, name.capitalize()) for name, colour in _AT_THRESHOLD.items()
+def over_time(result: Result) -> tuple[str, str]:
+    """By window or period: the measure, or a monitor's share flagged; and the figures at the threshold."""
+    parts, forecast = result.get("backtest") or result["periods"], result.get("promised") or result
+    starts = [
+        short_times(result, own)[0] if "start" in own else own["period"].split(" to ")[0] for own in parts
     ]
-    for axes, section, name, colour, label in lines:
+    label = "Window that starts" if result.get("backtest") else "Period that starts"
+    if not all(re.fullmatch(r"[-+.:\de ]{1,20}", start) for start in starts):
+        label, starts = "File, in the order of the table below", [str(n + 1) for n in range(len(parts))]
+    section, key = ("at_threshold", "flagged") if is_monitor(result) else ("metrics", result["metric"])
+    measured, decided = _axes(label, "Share flagged" if is_monitor(result) else key), _axes(label, "")
+    lines = [(measured, section, key, _BLUE, "In each " + label.split()[0].lower().strip(","))]
+    lines += [
+        (decided, "at_threshold", name, colour, name.capitalize())
+        for name, colour in _AT_THRESHOLD.items()
+        if name != key
+    ]
+    for axes, own, name, colour, legend in lines:
         value, low, high = np.array(
-            [[w[section][name][end] for w in windows] for end in ("value", "low", "high")]
+            [[part[own].get(name, {}).get(end, np.nan) for part in parts] for end in ("value", "low", "high")]
         )
         axes.errorbar(
-            range(len(windows)),
+            range(len(parts)),
             value,
             [value - low, high - value],
             fmt="o-",
             color=colour,
             elinewidth=1,
-            label=label,
+            markersize=4,
+            label=legend,
         )
-    forecast = result["metrics"][key]
-    measured.axhspan(
-        forecast["low"], forecast["high"], color=_BLUE, alpha=0.08, linewidth=0, label="Forecast"
-    )
-    starts = [
-        re.sub(r"[^-+.:\de ]", "", short_times(result, window)[0]).replace(" ", "\n") for window in windows
-    ]
+    if (band := forecast[section].get(key)) and (result.get("backtest") or result.get("promised")):
+        name = "Forecast" if result.get("backtest") else "Promised"
+        measured.axhspan(band["low"], band["high"], color=_BLUE, alpha=0.12, linewidth=0, label=name)
+    step = -(-len(parts) // _MOST_TICKS)
     for axes in (measured, decided):
-        axes.set_xticks(range(len(windows)), starts, fontsize=9)
-        axes.set_xlim(-0.5, len(windows) - 0.5)
+        axes.set_xticks(
+            range(0, len(parts), step), [start.replace(" ", "\n") for start in starts[::step]], fontsize=9
+        )
+        axes.set_xlim(-0.5, len(parts) - 0.5)
         axes.legend(loc="best")
-    decided.set_ylim(bottom=0)
-    decided.yaxis.set_major_formatter(_PERCENT)
+    for axes in (measured, decided)[not is_monitor(result) :]:
+        axes.set_ylim(bottom=0)
+        axes.yaxis.set_major_formatter(_PERCENT)
     return _svg(measured, "windows"), _svg(decided, "decisions")
+
+
+def scores(then: Array, now: Array, threshold: float) -> str:
+    """The share of rows above each score, from evenly spaced quantiles. `then` may be empty."""
+    axes = _axes("Score", "Share of rows above it")
+    for quantiles, colour, label in ((then, _GREY, "Held-out rows"), (now, _BLUE, "These rows")):
+        if len(quantiles):
+            axes.plot(
+                quantiles, 1 - (np.arange(len(quantiles)) + 0.5) / len(quantiles), color=colour, label=label
+            )
+    axes.axvline(threshold, color=_INK, linewidth=1, label="Threshold")
+    axes.set_ylim(0, 1.02)
+    axes.yaxis.set_major_formatter(_PERCENT)
+    axes.legend(loc="best")
+    return _svg(axes, "scores")
 
 
 def effect(name: str, values: Array, added: Array, limits: tuple[float, float]) -> str:

@@ -13,13 +13,23 @@ if TYPE_CHECKING:
     from metricfit.metrics._measure import Measure
 
 
+@dataclass(frozen=True)
+class Spread:
+    """A drifted column: the share of the rows in each band, in training and now."""
+
+    column: str
+    effect: float
+    change: str
+    bands: dict[str, tuple[float, float]]
+
+
 @dataclass
 class Content:
     """The facts of one run. A section whose facts are absent is left out of the report.
 
     Attributes
     ----------
-    kind : "fit", "evaluate" or "audit"
+    kind : "fit", "evaluate", "monitor" or "audit"
     result : the object that the command prints with --json
     source : the data's name, for the heading
     measure : the measure that matters most; it sets the zoom of the ROC curve
@@ -31,6 +41,10 @@ class Content:
     effects : for an additive model, a column's name, its values (numbers, or the names of
         categories) and what each adds to the score
     suspects : an audit's most suspect rows, each a mapping from output column to cell
+    command : what made the report
+    risk : the curve that the calibration takes, if `curve` is of expected amounts
+    spreads : for a monitor, the columns that have drifted
+    scores : for a monitor, the quantiles of the scores in training and now, and the threshold on their scale
     """
 
     kind: str
@@ -44,3 +58,7 @@ class Content:
     columns: list[tuple[str, float]] = field(default_factory=list)
     effects: list[tuple[str, Array, Array]] = field(default_factory=list)
     suspects: list[dict[str, Any]] = field(default_factory=list)
+    command: str = ""
+    risk: Curve | None = None
+    spreads: list[Spread] = field(default_factory=list)
+    scores: tuple[Array, Array, float] | None = None

@@ -1,5 +1,6 @@
 """The report page and the notebook summary."""
 
+from datetime import date
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -7,23 +8,35 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from metricfit._files import PathLike, replace_whole
 from metricfit._report import sentences, tables
 from metricfit._report.content import Content
+from metricfit._report.ranking import threshold_table, with_usual_measures
+from metricfit._report.reliability import Reliability
 from metricfit._report.spelling import Result, percent, span, visible
 from metricfit._version import __version__
 
-_TITLES = {"fit": "Training report", "evaluate": "Evaluation report", "audit": "Label audit"}
+_TITLES = {
+    "fit": "Training report",
+    "evaluate": "Evaluation report",
+    "monitor": "Monitoring report",
+    "audit": "Label audit",
+}
 _MOST_SUSPECTS = 25
 
 
 def write_report(content: Content, path: PathLike) -> None:
     """Write one HTML file that needs no script and no network."""
     result = content.result
+    if content.curve is not None and content.kind != "audit":
+        result = with_usual_measures(result, content.curve)
     page = _render(
-        "report.html",
+        "monitor.html" if content.kind == "monitor" else "report.html",
         result,
         kind=content.kind,
         title=_TITLES[content.kind],
         source=content.source,
         version=__version__,
+        command=content.command,
+        date=date.today().isoformat(),
+        spreads=content.spreads,
         tiles=_tiles(result),
         corrected=content.corrected is not None,
         suspects=tables.suspects(result, content.suspects[:_MOST_SUSPECTS]),
@@ -47,6 +60,7 @@ def _render(template: str, result: Result, **more: Any) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
     )
+    environment.filters["percent"] = percent
     return environment.get_template(template).render(
         result=result,
         warnings=[f["message"] for f in result["findings"] if f["level"] == "warning"],
@@ -59,24 +73,32 @@ def _render(template: str, result: Result, **more: Any) -> str:
         backtest=tables.backtest(result),
         entities=tables.entities(result),
         candidates=tables.candidates(result),
+        periods=tables.periods(result),
+        promises=tables.promises(result),
+        against=tables.against(result),
+        drift=tables.drift(result),
         **more,
     )
 
 
 def _drawn(content: Content) -> dict[str, Any]:
     """The parts that need Matplotlib, which a notebook summary should not wait for."""
-    from metricfit._report import charts, columns, ranking
+    from metricfit._report import charts, columns
 
-    parts: dict[str, Any] = dict.fromkeys(("roc", "alerts", "thresholds", "calibration"))
+    parts: dict[str, Any] = dict.fromkeys(("roc", "alerts", "thresholds", "calibration", "windows", "scores"))
     with charts.house_style():
         if (curve := content.curve) is not None:
             parts["roc"] = charts.roc(content, curve)
             parts["alerts"] = charts.alerts(content, curve)
-            parts["thresholds"] = ranking.threshold_table(content, curve)
+            parts["thresholds"] = threshold_table(content, curve)
             if content.calibration is not None:
-                truth = curve if content.corrected is None else content.corrected
-                parts["calibration"] = charts.calibration(truth, content.calibration(truth.scores))
-        parts["windows"] = charts.backtest(content.result) if content.result.get("backtest") else None
+                truth = content.risk or content.corrected or curve
+                bins = Reliability.of(truth, content.calibration(truth.scores))
+                parts["calibration"], parts["calibrated"] = charts.calibration(bins), bins.sentences()
+        if content.result.get("backtest") or content.result.get("periods"):
+            parts["windows"] = charts.over_time(content.result)
+        if content.scores is not None:
+            parts["scores"] = charts.scores(*content.scores)
         parts["importance"] = columns.importance_bars(content.columns)
         parts["effects"] = columns.effects(content.effects, content.columns)
     return parts
@@ -91,6 +113,10 @@ def _tiles(result: Result) -> list[tuple[str, str, str]]:
             "Flagged rows that are positive": at["precision"],
             "Positives missed": sentences.missed(at["recall"]),
         }
+        if sentences.is_monitor(result):
+            shares = {name + ", estimated" * bool(n): share for n, (name, share) in enumerate(shares.items())}
+        if "amount" in at:
+            shares["Money caught"] = at["amount"]
     elif tables.rates(result) and not sentences.rates_are_unproven(result):
         bound = ", at most" if sentences.rates_are_estimated(result) else ""
         shares = {name + bound: result[key] for key, name in tables.RATE_NAMES.items()}

@@ -1,19 +1,23 @@
 """What happens as more and more of a ranked list is flagged: the numbers behind the charts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metricfit._report.content import Content
 from metricfit._report.sentences import corrected_heading
-from metricfit._report.spelling import count, percent
+from metricfit._report.spelling import NO_VALUE, Result, count, percent
 from metricfit._report.tables import TextTable
+from metricfit._results import Interval
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
+from metricfit.metrics._formulas import ratio
+from metricfit.metrics._intervals import estimate, standard_error
+from metricfit.metrics._measure import AUC, parse_measure
 
 _BUDGETS = (0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+_USUAL = ("gini", "ks", "lift@0.1")
 _FEWEST_ALERTS = 20  # A precision from fewer rows than this says nothing.
-_CALIBRATION_BINS = 12
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Cuts:
     precision: Array
     recall: Array
     fpr: Array
+    amount: Array | None = None
 
     @classmethod
     def of(cls, curve: Curve) -> "Cuts":
@@ -32,14 +37,15 @@ class Cuts:
         # Masses corrected for noise can be negative, which takes a ratio outside [0, 1].
         with np.errstate(invalid="ignore", divide="ignore"):
             shares = flagged / flagged[-1], hits / flagged, hits / hits[-1], alarms / alarms[-1]
-        return cls(*(np.clip(share, 0, 1) for share in shares))
+        amount = None if curve.amounts is None else ratio(curve.groups.caught, curve.groups.caught[-1])
+        return replace(cls(*(np.clip(share, 0, 1) for share in shares)), amount=amount)
 
     def reaching(self, share: float) -> int:
         """The first entry that flags at least this share."""
         return min(int(np.searchsorted(self.flagged, share * (1 - 1e-9))), len(self.flagged) - 1)
 
     def at(self, entry: int) -> dict[str, float]:
-        return {name: shares[entry] for name, shares in vars(self).items()}
+        return {name: shares[entry] for name, shares in vars(self).items() if shares is not None}
 
 
 def smallest_share(content: Content) -> float:
@@ -58,6 +64,8 @@ def threshold_table(content: Content, curve: Curve) -> TextTable:
             percent(figures["flagged"]),
             *([] if result.get("weighted") else [count(figures["flagged"] * result["rows"])]),
             *(percent(figures[name]) for name in ("precision", "recall", "fpr")),
+            f"{figures['recall'] / figures['flagged']:.1f}" if figures["flagged"] else NO_VALUE,
+            *([] if cuts.amount is None else [percent(figures["amount"])]),
             threshold,
             *(percent(corrected[name]) for name in ("precision", "recall") if corrected and true),
         ]
@@ -83,7 +91,9 @@ def threshold_table(content: Content, curve: Curve) -> TextTable:
     shares = sorted(rows)
     header = [
         *(["Weight flagged"] if result.get("weighted") else ["Rows flagged", "Alerts"]),
-        *("Precision", "Recall", "False-alarm rate", "Score above"),
+        *("Precision", "Recall", "False-alarm rate", "Lift"),
+        *([] if cuts.amount is None else ["Money caught"]),
+        "Score above",
         *(f"{name}, {corrected_heading(result).lower()}" for name in ("Precision", "Recall") if true),
     ]
     return TextTable(
@@ -97,16 +107,17 @@ def _between(low: float, high: float) -> str:
     return next((text for text in spellings if low <= float(text) < high), repr(float(low)))
 
 
-def reliability(curve: Curve, probabilities: Array) -> tuple[Array, Array]:
-    """The mean probability and the share of positives, in bins along the ranking.
-
-    Bins hold equal parts of the rows and the expected positives together, so that rare positives
-    still spread over several.
-    """
-    mass = curve.pos + curve.neg
-    expected = mass * probabilities
-    part = mass / mass.sum() + expected / max(expected.sum(), np.finfo(float).tiny)
-    bins = ((np.cumsum(part) - part / 2) / 2 * _CALIBRATION_BINS).astype(int)
-    total, predicted, found = (np.bincount(bins, weights) for weights in (mass, expected, curve.pos))
-    filled = total > 0
-    return predicted[filled] / total[filled], np.clip(found[filled] / total[filled], 0, 1)
+def with_usual_measures(result: Result, curve: Curve) -> Result:
+    """Gini, KS and lift beside the result's own. Their intervals are widened as that of its AUC is."""
+    plain, given = estimate(AUC, curve).as_dict(), result["metrics"].get(AUC.key)
+    widen = max(standard_error(given) / max(standard_error(plain), 1e-12), 1.0) if given else 1.0
+    usual = {
+        key: estimate(parse_measure(key), curve, widen=widen).as_dict()
+        for key in _USUAL
+        if key not in result["metrics"]
+    }
+    if given and "gini" in usual:
+        usual["gini"] = Interval(
+            value=2 * given["value"] - 1, low=2 * given["low"] - 1, high=2 * given["high"] - 1
+        )
+    return {**result, "metrics": result["metrics"] | usual}

@@ -1,7 +1,7 @@
 """A run's result in plain sentences, for the report, the notebook and the terminal."""
 
 from metricfit._errors import quote
-from metricfit._report.spelling import Result, count, counted, known, percent, ranged
+from metricfit._report.spelling import Result, count, counted, known, percent, ranged, signed, sum_of_money
 from metricfit.metrics._measure import Measure
 
 
@@ -9,11 +9,18 @@ def is_audit(result: Result) -> bool:
     return "expected_wrong" in result
 
 
+def is_monitor(result: Result) -> bool:
+    return "score_shift" in result
+
+
 def opening(result: Result) -> list[str]:
     """What a reader who stops after one paragraph should know."""
     if is_audit(result):
         return [_the_table(result), *_verdicts(result), *_wrong_labels(result)]
-    return [_the_table(result), *_alerts(result), *_true_alerts(result), *_verdicts(result)]
+    if is_monitor(result):
+        return _watched(result)
+    told = (_alerts, _true_alerts, _money, _verdicts, _promise, _against)
+    return [_the_table(result), *(sentence for tell in told for sentence in tell(result))]
 
 
 def basis(result: Result) -> str:
@@ -90,7 +97,7 @@ def _alerts(result: Result) -> list[str]:
     at = result.get("at_threshold")
     if not at:
         return []
-    subject = "The model flags" if "chosen" in result else "The threshold flags"
+    subject = "The model flags" if "chosen" in result or result.get("promised") else "The threshold flags"
     if not at["flagged"]["value"]:
         return [f"{subject} no row, so every positive is missed."]
 
@@ -117,6 +124,72 @@ def _true_alerts(result: Result) -> list[str]:
         f"Allowing for wrong labels, {best}{ranged(at['precision'], percent)} of the flagged rows are real "
         f"positives, and {ranged(missed(at['recall']), percent)} of the real positives are missed."
     ]
+
+
+def _money(result: Result) -> list[str]:
+    if not (own := result.get("amount")):
+        return []
+    return [
+        f"The positives hold {sum_of_money(own['total'])} in {quote(own['column'])}. Of that, "
+        f"{ranged(own['caught'], sum_of_money)} is caught, or "
+        f"{percent(result['at_threshold']['amount']['value'])}, and {ranged(own['missed'], sum_of_money)} "
+        "is missed."
+    ]
+
+
+def _promise(result: Result) -> list[str]:
+    if not result.get("promised"):
+        return []
+    if _has_finding(result, "below-promise"):
+        return [f"Status: {result['status']}. The model does worse than it promised."]
+    if not result["promised"]["metrics"].keys() & result["metrics"].keys() and not result["periods"]:
+        return [f"Status: {result['status']}."]
+    return [f"Status: {result['status']}. No figure is below its promise by more than noise."]
+
+
+def _against(result: Result) -> list[str]:
+    if not (own := result.get("against")):
+        return []
+    gap, name = own["difference"][key := result["metric"]], quote(own["name"])
+    standing = (
+        f"ahead of {name}"
+        if gap["low"] > 0
+        else f"behind {name}"
+        if gap["high"] < 0
+        else f"within noise of {name}"
+    )
+
+    def told(side: Result) -> str:
+        money = f", holding {sum_of_money(side['amount'])}" if "amount" in side else ""
+        return f"{counted(side['rows'], 'row')} ({count(side['positives'])} positive{money})"
+
+    return [
+        f"In {key} the model is {standing}: the difference is {ranged(gap, signed)}.",
+        f"With {counted(own['budget'], 'alert')} each, only the model flags {told(own['only_model'])}, "
+        f"and only the other flags {told(own['only_other'])}.",
+    ]
+
+
+def _watched(result: Result) -> list[str]:
+    at, promise = result["at_threshold"], result["promised"]["at_threshold"]
+    meaning = {
+        "ok": "Nothing that matters to the scores has changed since training",
+        "warning": "The rows differ from training in ways that move the scores",
+        "failing": "The rows differ so much from training that the scores should not be relied on",
+    }[result["status"]]
+    if _has_finding(result, "few-rows"):
+        meaning = "There are too few rows to tell"
+    sentences = [
+        f"Status: {result['status']}. {meaning}.",
+        f"The model flags {count(result['flagged'])} of the {counted(result['rows'], 'row')}, or "
+        f"{percent(at['flagged']['value'])}. It promised {ranged(promise['flagged'], percent)}.",
+    ]
+    if result["flagged"]:
+        sentences.append(
+            f"By its own probabilities, {ranged(at['precision'], percent)} of the flagged rows are positive, "
+            f"and it misses {ranged(missed(at['recall']), percent)} of the positives."
+        )
+    return sentences
 
 
 def _verdicts(result: Result) -> list[str]:

@@ -33,6 +33,14 @@ def decimal(value: float | None) -> str:
     return f"{value:.3f}" if known(value) else NO_VALUE
 
 
+def signed(value: float) -> str:
+    return f"{value:+.3f}"
+
+
+def sum_of_money(value: float) -> str:
+    return count(value) if abs(value) >= 1000 else f"{value:.2f}".removesuffix(".00")
+
+
 def percent(share: Any) -> str:
     """A share with two significant digits, never rounded to 0% or 100% when it is neither."""
     if not known(share):

@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from metricfit._report.sentences import corrected_heading, meaning, rates_are_estimated, rates_are_unknown
-from metricfit._report.spelling import Result, count, decimal, known, percent, ranged
+from metricfit._report.sentences import (
+    corrected_heading,
+    is_monitor,
+    meaning,
+    rates_are_estimated,
+    rates_are_unknown,
+)
+from metricfit._report.spelling import NO_VALUE, Result, count, decimal, known, percent, ranged, signed
 from metricfit.metrics._measure import mcclish, parse_measure
 
 RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives labelled positive"}
+_AT_THRESHOLD = {"flagged": "Flagged", "precision": "Precision", "recall": "Recall", "amount": "Money caught"}
+_MOST_NAMED, _MOST_DRIFTED = 3, 8
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,74 @@ def backtest(result: Result) -> TextTable | None:
     return _parts("Backtest", "Window", result, parts)
 
 
+def periods(result: Result) -> TextTable | None:
+    """Of `evaluate` or `monitor`."""
+    if not result.get("periods"):
+        return None
+    if not is_monitor(result):
+        return _parts("Periods", "Period", result, {own["period"]: own for own in result["periods"]})
+    rows = [
+        [
+            own["period"],
+            count(own["rows"]),
+            percent(own["at_threshold"]["flagged"]["value"]),
+            *(
+                percent(own["at_threshold"][name]["value"]) if own["flagged"] else NO_VALUE
+                for name in ("precision", "recall")
+            ),
+            ", ".join([drift["column"] for drift in own["drift"] if drift["alarm"]][:_MOST_NAMED]),
+            own["status"],
+        ]
+        for own in result["periods"]
+    ]
+    return TextTable(
+        "Periods", ["Period", "Rows", "Flagged", "Est. precision", "Est. recall", "Drift in", "Status"], rows
+    )
+
+
+def drift(result: Result) -> TextTable | None:
+    """The columns that are spread otherwise than in training, by how far that moves the scores."""
+    rows = [
+        [
+            own["column"],
+            f"{own['effect']:.2f}",
+            percent(own["distance"]),
+            "alarm" if own["alarm"] else "harmless",
+        ]
+        for own in result.get("drift", ())[:_MOST_DRIFTED]
+    ]
+    return (
+        TextTable("Drift", ["Drifted column", "Moves scores by (SD)", "Rows changed", "Verdict"], rows)
+        if rows
+        else None
+    )
+
+
+def promises(result: Result) -> TextTable | None:
+    """What `fit` promised, beside what these rows gave."""
+    if not (promised := result.get("promised")) or is_monitor(result):
+        return None
+    rows = [
+        [key, ranged(promised["metrics"][key]), ranged(own)]
+        for key, own in result["metrics"].items()
+        if key in promised["metrics"]
+    ]
+    for key, name in _AT_THRESHOLD.items():
+        if key in promised["at_threshold"] and key in result["at_threshold"]:
+            rows.append([name, *(ranged(side["at_threshold"][key], percent) for side in (promised, result))])
+    return TextTable("Promised and delivered", ["Figure", "Promised", "Delivered"], rows)
+
+
+def against(result: Result) -> TextTable | None:
+    if not (own := result.get("against")):
+        return None
+    rows = [
+        [key, ranged(result["metrics"][key]), ranged(own["metrics"][key]), ranged(gap, signed)]
+        for key, gap in own["difference"].items()
+    ]
+    return TextTable("Against the incumbent", ["Measure", "The model", own["name"], "Difference"], rows)
+
+
 def entities(result: Result) -> TextTable | None:
     """The figures for the values of a code that training saw, and for new ones."""
     parts = {}
@@ -76,13 +152,18 @@ def entities(result: Result) -> TextTable | None:
 
 
 def _parts(title: str, heading: str, result: Result, parts: dict[str, Result]) -> TextTable:
-    key, rows = result["metric"], []
+    key, rows, judged = result["metric"], [], bool(result.get("promised"))
     for name, part in parts.items():
-        shares = (percent(part["at_threshold"][own]["value"]) for own in ("flagged", "precision", "recall"))
-        rows.append(
-            [name, count(part["rows"]), count(part["positives"]), ranged(part["metrics"][key]), *shares]
-        )
-    return TextTable(title, [heading, "Rows", "Positives", key, "Flagged", "Precision", "Recall"], rows)
+        figures = [NO_VALUE] * 4
+        if part["metrics"]:
+            shares = (
+                percent(part["at_threshold"][own]["value"]) for own in ("flagged", "precision", "recall")
+            )
+            figures = [ranged(part["metrics"][key]), *shares]
+        status = [part["status"] if part["metrics"] else "too few rows"] if judged else []
+        rows.append([name, count(part["rows"]), count(part["positives"]), *figures, *status])
+    header = [heading, "Rows", "Positives", key, "Flagged", "Precision", "Recall", *["Status"] * judged]
+    return TextTable(title, header, rows)
 
 
 def short_times(result: Result, window: Result) -> list[str]:
@@ -100,7 +181,7 @@ def candidates(result: Result) -> TextTable | None:
         [c["name"], c.get("trained_for", ""), decimal(c.get("value")), f"{c['seconds']:.1f}", _outcome(c)]
         for c in result["candidates"]
     ]
-    measure = result["metric"] + (", corrected" if rates(result) else "")
+    measure = parse_measure(result["metric"]).for_training.key + (", corrected" if rates(result) else "")
     return TextTable("Candidates", ["Candidate", "Trained for", measure, "Seconds", "Outcome"], rows)
 
 

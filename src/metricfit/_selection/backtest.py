@@ -14,6 +14,7 @@ from metricfit._selection.timeline import Timeline
 from metricfit._selection.windows import spelled
 from metricfit._splits import Split
 from metricfit._types import Array
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Z, standard_error, student
 from metricfit.metrics._measure import parse_measure
 
@@ -22,16 +23,16 @@ _HIDDEN_DRIFT = 0.6
 _LATEST_PULL = 0.7
 
 
-def window_results(held: HeldOut, splits: list[Split], line: Timeline) -> list[WindowResult]:
+def window_results(held: HeldOut, splits: list[Split], line: Timeline) -> list[tuple[WindowResult, Curve]]:
     """The earliest first. `held` has the rows of the splits in their order, which is the latest first."""
-    results: list[WindowResult] = []
+    results: list[tuple[WindowResult, Curve]] = []
     for split, ends in zip(splits, pairwise(np.cumsum([0, *(len(split.test) for split in splits)]))):
         own, times = held[slice(*ends)], line.times[split.test]
         # A window's only rows of one class may be so by their verdicts.
         if min(own.curve.positives, own.curve.negatives) <= 0:
             continue
         start, end = (spelled(float(edge), line.dated) for edge in (times.min(), times.max()))
-        results.append({"start": start, "end": end, **own.result()})
+        results.append(({"start": start, "end": end, **own.result()}, own.curve))
     return results[::-1]
 
 

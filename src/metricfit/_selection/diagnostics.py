@@ -13,6 +13,7 @@ from metricfit._features.rows import Rows, fingerprints
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
 from metricfit._io.cells.words import alike
+from metricfit._sampling import mixed
 from metricfit._selection.figures import HeldOut
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.scores import FEW_OF_A_CLASS
@@ -20,6 +21,7 @@ from metricfit._summaries.table import TableSummary
 from metricfit._types import Array
 from metricfit.metrics._spelling import plain
 
+_MOST_ROWS_FOR_TWINS = 1_000_000
 _DUPLICATE_SHARE, _FEWEST_TWINS, _AGREEING_TWINS = 0.1, 30, 0.9
 # In widths of a column's usual range.
 _FAR = 100
@@ -147,11 +149,13 @@ def _duplicates(data: LabelledRows) -> list[Finding]:
 
     A table of few columns has equal rows by chance, and they flatter nothing: new rows have such twins too.
     """
-    rare = data.y == (2 * data.y.sum() <= len(data))
-    kind, twinned = _twins(data.rows, data.fold)
-    if (share := twinned[rare].mean()) < _DUPLICATE_SHARE or len(
-        np.unique(kind[rare & twinned])
-    ) < _FEWEST_TWINS:
+    at, kind, twinned = _twins(data.rows, data.fold)
+    rare = data.y[at] == (label := 2 * data.y.sum() <= len(data))
+    if (
+        not rare.any()
+        or (share := twinned[rare].mean()) < _DUPLICATE_SHARE
+        or len(np.unique(kind[rare & twinned])) < _FEWEST_TWINS
+    ):
         return []
     own = kind[rare & twinned]
     agreeing = (np.bincount(kind, rare)[own] - 1) / (np.bincount(kind)[own] - 1)
@@ -162,11 +166,11 @@ def _duplicates(data: LabelledRows) -> list[Finding]:
     has_cells = numbers.shape[1] + codes.shape[1] > 0
     if (
         has_cells
-        and _twins(replace(data.rows, numbers=numbers, codes=codes), data.fold)[1].mean() > share / 2
+        and _twins(replace(data.rows, numbers=numbers, codes=codes), data.fold)[2].mean() > share / 2
     ):
         return []
     message = (
-        f"{share:.0%} of the {'positives' if data.y[rare][0] else 'negatives'} have a duplicate in another "
+        f"{share:.0%} of the {'positives' if label else 'negatives'} have a duplicate in another "
         "fold, nearly always with the same label, so the figures may be too good. Remove the repeats, or "
         "name the case with --group."
     )
@@ -191,7 +195,9 @@ def _overlap(data: LabelledRows, held_out: LabelledRows) -> list[Finding]:
     ]
 
 
-def _twins(rows: Rows, fold: Array) -> tuple[Array, Array]:
-    """A number that equal rows share, and whether each row has an equal in another fold."""
-    _, first, kind = np.unique(fingerprints(rows), return_index=True, return_inverse=True)
-    return kind, (np.bincount(kind, fold != fold[first][kind]) > 0)[kind]
+def _twins(rows: Rows, fold: Array) -> tuple[Array, Array, Array]:
+    """Some rows with all their equals, a number that equals share, and whether one is in another fold."""
+    prints = fingerprints(rows)
+    at = np.flatnonzero(mixed(prints, 0) % np.uint64(-(-len(rows) // _MOST_ROWS_FOR_TWINS)) == 0)
+    _, first, kind = np.unique(prints[at], return_index=True, return_inverse=True)
+    return at, kind, (np.bincount(kind, fold[at] != fold[at][first][kind]) > 0)[kind]

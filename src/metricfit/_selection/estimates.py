@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 from metricfit._results import CheckedResult, Estimates, Interval, Rescaled
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, Estimate, estimate, figure_at
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, Estimate, estimate, figure_at, threshold_figures
 from metricfit.metrics._measure import Measure, mcclish, parse_measure
 from metricfit.noise._corrected import corrected_estimate, corrected_figure_at
 from metricfit.noise._rates import Rates
@@ -30,7 +30,7 @@ def estimates(
         "metrics": metrics,
         "at_threshold": {
             name: figure_at(name, decided, 0.0, seed=seed, widen=widen[name]).as_dict()
-            for name in THRESHOLD_FIGURES
+            for name in threshold_figures(decided)
         },
         **on_mcclish_scale(metrics),
     }
@@ -43,6 +43,7 @@ def estimates(
         "corrected": {
             key: corrected_estimate(*case, rates, cut, seed=seed, widen=widen[key]).as_dict()
             for key, case in cases.items()
+            if not case[0].definition.by_amount
         },
         "corrected_at_threshold": {
             name: corrected_figure_at(name, decided, rates, cut, seed=seed, widen=widen[name]).as_dict()
@@ -68,7 +69,11 @@ def on_checked_rows(
         CheckedResult(rows=len(verified.verdicts), wrong=int(verified.verdicts.wrong.sum())),
     )
     if min(curve.positives, curve.negatives) > 0:
-        shares = {key: measure.as_share(verified.curve.total) for key, measure in measures.items()}
+        shares = {
+            key: measure.as_share(verified.curve.total)
+            for key, measure in measures.items()
+            if not measure.definition.by_amount
+        }
         found = estimates(shares, curve, threshold or 0.0, None, seed=seed, widen=widen)
         result["metrics"] = found["metrics"]
         if threshold is not None:

@@ -13,10 +13,10 @@ from metricfit._selection.tail import Unsampled
 from metricfit._selection.thresholds import Threshold
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import design_effects, unthinned
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, delong
+from metricfit.metrics._grouped import Outcomes, design_effects, unthinned
+from metricfit.metrics._intervals import delong
 from metricfit.metrics._measure import AUC, Measure, value
-from metricfit.metrics._thresholds import choose_threshold
+from metricfit.metrics._thresholds import Rule, choose_threshold
 from metricfit.noise._corrected import true_curve
 from metricfit.noise._rates import NO_NOISE, Rates
 
@@ -30,6 +30,7 @@ class Figures:
     estimates: Estimates
     curve: Curve  # The scores that they come from.
     corrected: Curve | None
+    widen: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,13 @@ class HeldOut:
     cut: float  # The saved threshold, on the scale of these scores.
     seed: int
     unsampled: Unsampled | None = None
+    amount: Array | None = None
 
     @classmethod
-    def of(cls, search: ModelSearch, selection: Selection, threshold: Threshold, asked: Measure) -> "HeldOut":
-        """`asked` is the measure as the user wrote it."""
+    def of(
+        cls, search: ModelSearch, selection: Selection, threshold: Threshold, asked: Measure, total: float
+    ) -> "HeldOut":
+        """`asked` is the measure as the user wrote it, for a table of this total weight."""
         y, weight, training = search.labels.given_y, search.labels.given_weight, search.training
         group = None if training.scored.group is None else training.scored.group[search.tested]
         cut, honest, unsampled = threshold.value, selection.honest, selection.unsampled
@@ -58,21 +62,29 @@ class HeldOut:
             honest,
             weight,
             group,
-            {asked.key: training.measure, AUC.key: AUC},
+            {asked.key: asked.as_share(total), AUC.key: AUC},
             cut,
             training.seed,
             unsampled,
+            selection.amount,
         )
 
     def __getitem__(self, index: slice | Array) -> "HeldOut":
-        weight, group = (None if column is None else column[index] for column in (self.weight, self.group))
-        return HeldOut(self.y[index], self.scores[index], weight, group, self.measures, self.cut, self.seed)
+        return HeldOut.of_rows(self.outcomes[index], self.measures, self.cut, self.seed)
+
+    @classmethod
+    def of_rows(cls, rows: Outcomes, measures: dict[str, Measure], cut: float, seed: int) -> "HeldOut":
+        return cls(rows.y, rows.scores, rows.weight, rows.group, measures, cut, seed, None, rows.amount)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(self.y, self.scores, self.weight, self.group, self.amount)
 
     @cached_property
     def curve(self) -> Curve:
         if self.unsampled:
             return self.unsampled.joined(self.y, self.scores)
-        return Curve.of(self.y, self.scores, self.weight)
+        return self.outcomes.curve
 
     @property
     def counts(self) -> Array:
@@ -91,21 +103,17 @@ class HeldOut:
 
     def widening(self, common: float = 1.0) -> dict[str, float]:
         """The factor on each figure's standard error."""
-        effects = dict.fromkeys([*self.measures, *THRESHOLD_FIGURES], 1.0)
-        if self.group is not None:
-            effects = design_effects(
-                self.measures, self.y, self.scores, self.weight, self.group, self.cut, self.seed
-            )
+        effects = design_effects(self.measures, self.outcomes, self.cut, self.seed)
         share = float((np.bincount(self.y, minlength=2) / self.counts).min())
         return {key: common * unthinned(effect, share) for key, effect in effects.items()}
 
 
-def estimate_figures(held: HeldOut, threshold: Threshold, rates: Rates | None, *, refitted: bool) -> Figures:
+def estimate_figures(held: HeldOut, rule: Rule, rates: Rates | None, *, refitted: bool) -> Figures:
     curve, applied = held.curve, rates.trusted if rates else NO_NOISE
-    decided = as_on_new_rows(curve, held.cut, threshold.rule, applied, held.seed)
+    decided = as_on_new_rows(curve, held.cut, rule, applied, held.seed)
     widen = held.widening(_widening(curve) if refitted else 1.0)
     found = estimates(held.measures, curve, held.cut, rates, decided=decided, seed=held.seed, widen=widen)
-    return Figures(found, curve, None if (true := true_curve(curve, rates)) is curve else true)
+    return Figures(found, curve, None if (true := true_curve(curve, rates)) is curve else true, widen)
 
 
 def _widening(curve: Curve) -> float:

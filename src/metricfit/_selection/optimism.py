@@ -55,4 +55,5 @@ def as_on_new_rows(
     pos_weight, neg_weight = curve.row_weights
     pos_squares = np.where(decided.pos > 0, ratio(decided.pos_squares, decided.pos), pos_weight) * pos
     neg_squares = np.where(decided.neg > 0, ratio(decided.neg_squares, decided.neg), neg_weight) * neg
-    return Curve(decided.scores, pos, neg, pos_squares, neg_squares, decided.unit)
+    amounts = None if decided.amounts is None else decided.amounts * ratio(pos, decided.pos)
+    return Curve(decided.scores, pos, neg, pos_squares, neg_squares, decided.unit, amounts=amounts)

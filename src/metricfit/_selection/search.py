@@ -39,6 +39,7 @@ class Selection:
     scores: Array  # Under the choice itself. They set the threshold and the probabilities.
     honest: Array  # Under choices made without the row's part. They give the reported figures.
     unsampled: Unsampled | None = None  # The held-out rows that the sample dropped, if they were scored.
+    amount: Array | None = None
 
     def curve(self, labels: LabelledRows, scores: Array) -> Curve:
         """Of all the held-out rows, under their given labels."""
@@ -190,9 +191,8 @@ class ModelSearch:
         return [self._standing[c] for c in order if choice.shares[c]]
 
     def describe(self, choice: Choice) -> list[CandidateResult]:
-        values = self._dropped | dict(
-            zip(self._standing, map(self.criterion.value, self._scores.picked(choice.settings)))
-        )
+        each = zip(self._standing, self._scores.scores, choice.settings)
+        values = self._dropped | {entry: self.criterion.value(scores[at]) for entry, scores, at in each}
         shares = dict(zip(self._standing, choice.shares))
         return [
             {

@@ -8,6 +8,7 @@ from metricfit._clock import check_time
 from metricfit._features import values
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
+from metricfit._model.predictor import Ranker
 from metricfit._results import EntityResult
 from metricfit._selection.criterion import Criterion
 from metricfit._selection.figures import HeldOut
@@ -20,7 +21,7 @@ _LEANS, _CLEAR = 0.005, 2.0  # What hiding the values must cost: in AUC, and in 
 
 
 def seen_and_new(
-    encoding: Encoding, search: ModelSearch, selection: Selection, held: HeldOut, names: list[str]
+    ranker: Ranker, search: ModelSearch, selection: Selection, held: HeldOut, names: list[str]
 ) -> dict[str, EntityResult]:
     """For those of the named columns whose statistics the first split's model leans on.
 
@@ -29,6 +30,7 @@ def seen_and_new(
     if (codes := search.training.codes) is None:
         return {}
     blend, scored, found = search.of_split(selection.choice, 0), search.training.scored, {}
+    encoding, score = ranker.encoding, replace(ranker, blend=blend).encoded_scores
     splits, own = search.validation.splits, {t.columns[0] for t in blend.value_tables if len(t.columns) == 1}
     for column in [j for name in names for j in own if encoding.counted[j] == name][:_MOST_COLUMNS]:
         check_time()
@@ -40,7 +42,7 @@ def seen_and_new(
             continue
         rows = scored.rows[search.tested[at]]
         known, hidden = (
-            replace(held[at], scores=blend.score(some)) for some in (rows, _hidden(encoding, rows, column))
+            replace(held[at], scores=score(some)) for some in (rows, _hidden(encoding, rows, column))
         )
         judge = Criterion(AUC, known.y, known.weight)
         if (

@@ -4,13 +4,13 @@ Each fold's model gives identical rows a slightly different score, so a cut of h
 among them. The saved model gives them one score, and would flag all of them or none.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from metricfit._features.rows import fingerprints
+from metricfit._features.rows import Rows, fingerprints
 from metricfit._findings import Finding
-from metricfit._model.scorers import Blend
 from metricfit._selection.search import ModelSearch, Selection
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array
@@ -27,38 +27,47 @@ _TOLERANCE = 0.1
 _TOP = 0.05
 _FLAG_NONE = Rule("cost", (1.0, 0.0))
 
+Scoring = Callable[[Rows], Array]
+
 
 @dataclass(frozen=True)
 class Threshold:
     value: float
     rule: Rule  # One that flags the share that the saved model will: the user's, unless ties got in its way.
-    calibration: Calibration  # From the same held-out scores.
     findings: list[Finding]
     moved_by_ties: bool
+    cuts: Curve  # The held-out scores by true class, with the saved model's ties.
+
+
+def calibration_of(search: ModelSearch, selection: Selection, rates: Rates | None) -> Calibration:
+    labels, scores = search.labels, selection.scores
+    return calibrate_curve(*_with_flips(selection.curve(labels, scores), labels, scores, rates))
 
 
 def set_threshold(
-    search: ModelSearch, selection: Selection, blend: Blend, rule: Rule, text: str, rates: Rates | None
+    search: ModelSearch, selection: Selection, score: Scoring, rule: Rule, text: str, rates: Rates | None
 ) -> Threshold:
-    """`selection` has the held-out scores of `blend`, and `rule` is the user's `text`, as a share."""
+    """`selection` has the held-out scores of the saved model, and `rule` is the user's `text`, as a share."""
     labels, scores, met = search.labels, selection.scores, rule
     seen = selection.curve(labels, scores)
     curve, flips = _with_flips(seen, labels, scores, rates)
     true = corrected_curve(curve, flips)
     threshold = choose_threshold(rule, true)
-    tied = _as_saved(search, scores, blend) if search.validation.refit else scores
+    tied = _as_saved(search, scores, score) if search.validation.refit else scores
     promised, given = (np.average(some > threshold, weights=labels.weight) for some in (scores, tied))
-    if abs(given - promised) > _TOLERANCE * min(promised, 1 - promised):
+    if not rule.is_fixed and abs(given - promised) > _TOLERANCE * min(promised, 1 - promised):
         seen = labels.given_curve(tied)
         curve, flips = _with_flips(seen, labels, tied, rates)
         true = corrected_curve(curve, flips)
         share = float(np.average(tied > choose_threshold(rule, true), weights=labels.weight))
         met = Rule("top", share) if share else _FLAG_NONE
         threshold = choose_threshold(met, true)
-    calibration, findings = calibrate_curve(curve, flips), threshold_findings(rule, true, text)
+    findings = threshold_findings(rule, true, text)
     if rates and (curve is not seen or any(rates.applied)):
         findings += _on_correcting(seen, rule, rates, _outcome(curve, flips, rule), curve is not seen)
-    return Threshold(threshold, met, calibration, findings, met is not rule)
+    if tied is not scores and met is rule:
+        true = corrected_curve(*_with_flips(selection.curve(labels, tied), labels, tied, rates))
+    return Threshold(threshold, met, findings, met is not rule, true)
 
 
 def _with_flips(
@@ -98,7 +107,7 @@ def _on_correcting(
     return [Finding.info("noise-effect", message)]
 
 
-def _as_saved(search: ModelSearch, scores: Array, blend: Blend) -> Array:
+def _as_saved(search: ModelSearch, scores: Array, score: Scoring) -> Array:
     """The held-out scores, with those of each crowd of identical rows replaced by the saved model's."""
     rows, tested = search.training.scored.rows, search.tested
     _, first, kind, sizes = np.unique(
@@ -108,5 +117,5 @@ def _as_saved(search: ModelSearch, scores: Array, blend: Blend) -> Array:
     if not crowds.any():
         return scores
     saved = np.zeros(len(sizes))
-    saved[crowds] = blend.score(rows[tested[first[crowds]]])
+    saved[crowds] = score(rows[tested[first[crowds]]])
     return np.where(crowds[kind], saved[kind], scores)

@@ -6,7 +6,6 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._execution.scan import Dataset, Summary, scan
-from metricfit._features.drift import DriftCounts
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._io.batch import Batch
@@ -15,6 +14,7 @@ from metricfit._sampling import mixed
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.sample import TableSample
 from metricfit._summaries.table import TableSummary
+from metricfit._summaries.watch import UnseenCounts
 
 
 @dataclass
@@ -70,7 +70,7 @@ class HeldOutSample(Summary):
             self.sample.trim()
 
     def findings(self, dataset: Dataset) -> list[Finding]:
-        unseen = DriftCounts(self.encoding, None)
+        unseen = UnseenCounts(self.encoding)
         unseen.update(self.sample.rows().rows)
         found = dataset.table.findings() + self.tally.findings(self.schema) + unseen.findings()
         if not self.sample.complete:

@@ -12,8 +12,8 @@ from metricfit._results import Counts, Label
 from metricfit._sampling import mixed
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import design_effects, unthinned
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
+from metricfit.metrics._grouped import Outcomes, design_effects, unthinned
+from metricfit.metrics._intervals import estimate
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._summary import ScoreSummary
 from metricfit.noise._rates import Rates, settle_curve
@@ -29,12 +29,16 @@ class GroupSample:
     """The rows of a random share of the groups; and of a few large groups, a random share of their rows."""
 
     def __init__(self) -> None:
-        self._chunks: list[list[Array]] = []  # Labels, scores, weights, and a lot for the group and the row.
+        self._chunks: list[
+            list[Array]
+        ] = []  # Labels, scores, weights, a lot for the group and one for the row, and any amounts.
         self._shares = np.ones(2)
 
-    def update(self, y: Array, scores: Array, weight: Array | None, group: Array, positions: Array) -> None:
-        lots = (mixed(values, 0) * 2.0**-64 for values in (group, positions))
-        self._keep([y, scores, np.ones(len(y)) if weight is None else weight, *lots])
+    def update(self, rows: Outcomes, positions: Array) -> None:
+        assert rows.group is not None
+        lots = (mixed(values, 0) * 2.0**-64 for values in (rows.group, positions))
+        weight = np.ones(len(positions)) if rows.weight is None else rows.weight
+        self._keep([rows.y, rows.scores, weight, *lots, *([] if rows.amount is None else [rows.amount])])
 
     def merge(self, other: "GroupSample") -> None:
         self._shares = np.minimum(self._shares, other._shares)
@@ -44,9 +48,9 @@ class GroupSample:
     def widening(self, measures: Mapping[str, Measure], threshold: float, seed: int) -> dict[str, float]:
         """The `design_effects`. A measure's count of rows must have been turned into a share."""
         if not self._chunks:
-            return dict.fromkeys([*measures, *THRESHOLD_FIGURES], 1.0)
-        y, scores, weight, group, _ = self._joined()
-        effects = design_effects(measures, y, scores, weight, group, threshold, seed)
+            return design_effects(measures, Outcomes(np.empty(0), np.empty(0)), threshold, seed)
+        y, scores, weight, group, _, *amount = self._joined()
+        effects = design_effects(measures, Outcomes(y, scores, weight, group, *amount), threshold, seed)
         return {key: unthinned(effect, self._shares[1]) for key, effect in effects.items()}
 
     def _drawn(self, chunk: list[Array]) -> list[Array]:
@@ -128,11 +132,11 @@ class ScoredRows:
         labelled = batch.y >= 0
         at = np.flatnonzero(labelled & np.isfinite(scores))
         self.unscored += int(np.count_nonzero(labelled)) - len(at)
-        rows = batch.y[at] == 1, scores[at], None if batch.weight is None else batch.weight[at]
-        self.scores.update(*rows)
+        rows = Outcomes(batch.y == 1, scores, batch.weight, batch.group, batch.amount)[at]
+        self.scores.update(rows.y, rows.scores, rows.weight, rows.amount)
         self.weighted |= batch.weight is not None
         if batch.group is not None:
-            self.groups.update(*rows, batch.group[at], batch.positions[at])
+            self.groups.update(rows, batch.positions[at])
         if batch.checked is not None:
             self._verdicts.update(batch, scores, at)
 

@@ -10,6 +10,7 @@ from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import raise_warnings
+from metricfit._report.provenance import call
 from metricfit._selection.windows import Delay
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.keywords import Column, Noise, TrainingKeywords, with_keywords
@@ -35,6 +36,7 @@ def fit(
     time_limit: str | float | timedelta | None = None,
     noise: Noise | None = None,
     threshold: str | None = None,
+    amount: Column | None = None,
     validation: Any = None,
     label_delay: str | float | timedelta | None = None,
     state: PathLike | None = None,
@@ -67,6 +69,9 @@ def fit(
         threshold and the probabilities then allow for them.
     threshold
         A rule such as "top=2%", "fpr=1%", "precision=0.9", "recall=0.8" or "cost=1:20".
+    amount
+        The column of what is at stake in each row. With the metric "amount@5%", or the threshold
+        "cost=50:amount", the model ranks by expected amount.
     validation
         Held-out rows of your own, in any form that `data` takes. They choose the model, set the threshold
         and give the figures, and are never trained on.
@@ -89,7 +94,7 @@ def fit(
     >>> model.predict({"size": [0.0, 2.0]}).tolist()
     [False, True]
     """
-    settings = DataOptions.of(target=target, **options)
+    settings = DataOptions.of(target=target, **options).with_roles(amount=amount)
     goal = Goal.of(metric, model, solver, noise, threshold, settings.roles.checked is not None, effort)
     goal = replace(goal, limit=TimeLimit.of(time_limit, report=report is not None))
     if label_delay is not None:
@@ -113,28 +118,42 @@ def fit(
         if output is not None:
             trained.model.write(output)
         if report is not None:
-            _write_report(trained, goal, dataset.table.name, report)
+            chosen = {"metric": metric, "model": model, "solver": solver, "effort": effort}
+            given = {name: own for name, own in chosen.items() if own not in ("auc", "auto", "normal")}
+            rest = {
+                "time_limit": time_limit,
+                "noise": noise,
+                "threshold": threshold,
+                "amount": amount,
+                "validation": validation,
+                "label_delay": label_delay,
+                "state": state,
+            }
+            command = call("metricfit.fit", target=target, **given, **rest, **options)
+            _write_report(trained, goal, dataset.table.name, command, report)
     raise_warnings(trained.model.result)
     return Model(trained.model)
 
 
-def _write_report(trained: Trained, goal: Goal, source: str, path: PathLike) -> None:
-    from metricfit._model.influence import effects, importance
+def _write_report(trained: Trained, goal: Goal, source: str, command: str, path: PathLike) -> None:
+    from metricfit._model.influence import effects
     from metricfit._report.content import Content
     from metricfit._report.html import write_report
 
     predictor, training, figures = trained.model.predictor, trained.training, trained.figures
-    columns = importance(predictor, training.reference, training.seed)
+    columns = list(predictor.moves.items())
     content = Content(
         "fit",
         trained.model.result,
         source,
-        training.measure,
+        goal.measure.as_share(training.data.masses().sum()),
         figures.curve,
         figures.corrected,
         predictor.threshold,
         predictor.calibration,
         columns,
+        command=command,
+        risk=trained.risk if predictor.expected else None,
     )
     if all(family.shows_effects for family in goal.families.members):
         names = [name for name, _ in columns[:_COLUMNS_WITH_EFFECTS]]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from metricfit._families.family import Effort, Task
 from metricfit._families.registry import Families
+from metricfit._selection.money import asks_for_amounts
 from metricfit._selection.windows import Delay
 from metricfit._types import State
 from metricfit._workflows.keywords import Noise
@@ -36,7 +37,15 @@ class Goal:
         measure = parse_measure(metric)
         rates = parse_rates(noise) if noise is not None or checked else None
         rule = default_rule(measure) if threshold is None else parse_rule(threshold)
-        return cls(measure, Families.of(model, Task(measure, solver, effort=Effort.of(effort))), rates, rule)
+        return cls(
+            measure,
+            Families.of(model, Task(measure.for_training, solver, effort=Effort.of(effort))),
+            rates,
+            rule,
+        )
+
+    def ranks_by_amount(self, column: str | None) -> bool:
+        return asks_for_amounts([self.measure], self.rule, column)
 
     def counts(self) -> dict[str, int]:
         """The measure and the rule, by their spelling, if they name a number of rows."""

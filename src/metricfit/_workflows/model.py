@@ -13,9 +13,10 @@ from metricfit._files import PathLike
 from metricfit._findings import raise_warnings, reported
 from metricfit._model.file import ModelFile
 from metricfit._model.reading import describe
-from metricfit._results import EvaluateResult, FitResult, InfoResult
+from metricfit._report.provenance import call
+from metricfit._results import EvaluateResult, FitResult, InfoResult, MonitorResult
 from metricfit._types import Array
-from metricfit._workflows.keywords import Noise, ScoringKeywords, with_keywords
+from metricfit._workflows.keywords import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._workflows.scoring import Scoring
 
 if TYPE_CHECKING:
@@ -56,11 +57,14 @@ class Model:
     @with_keywords(ScoringKeywords)
     def decision_function(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
         """Each row's score, shaped (rows,). Higher is more likely positive; a skipped bad row gets NaN."""
-        predictor, settings = self._file.predictor, DataOptions.of(**options)
-        run = Scoring(predictor, predictor.schema_with(settings.roles, ids=False))
+        return self._scored(data, "scores", options)
+
+    def _scored(self, data: Any, which: str, options: ScoringKeywords) -> Array:
+        settings = DataOptions.of(**options)
+        run = Scoring.of(self._file, settings, ids=False)
         with open_dataset(data, settings) as dataset:
-            scores = np.concatenate([scored.scores for scored in run.over(dataset)])
-        noticed = reported(run.findings())
+            scores = np.concatenate([getattr(scored, which) for scored in run.over(dataset)])
+            noticed = reported(run.findings())
         for note in noticed["notes"]:
             _log.info(note)
         raise_warnings(noticed)
@@ -69,7 +73,7 @@ class Model:
     @with_keywords(ScoringKeywords)
     def predict_proba(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
         """Calibrated probabilities, shaped (rows, 2): of the negative label, then of the positive."""
-        positive = self._file.predictor.calibration(self.decision_function(data, **options))
+        positive = self._file.predictor.calibration(self._scored(data, "risk", options))
         return np.column_stack([1 - positive, positive])
 
     @with_keywords(ScoringKeywords)
@@ -89,14 +93,74 @@ class Model:
         metric: str | Sequence[str] | None = None,
         noise: Noise | None = None,
         threshold: str | float | None = None,
+        against: "Model | PathLike | Column | None" = None,
+        amount: Column | None = None,
         report: PathLike | None = None,
         **options: "Unpack[ScoringKeywords]",
     ) -> EvaluateResult:
-        """Measure the model on labelled rows, and return what `evaluate --json` prints."""
-        from metricfit._workflows.evaluate import Request, evaluate_model
+        """Measure the model on labelled rows, and return what `evaluate --json` prints.
 
-        request = Request.of(metric, threshold, noise, report, DataOptions.of(**options))
+        The arguments are those of `metricfit.evaluate`.
+        """
+        from metricfit._workflows.evaluate.run import Request, evaluate_model
+
+        asked = {
+            "metric": metric,
+            "noise": noise,
+            "threshold": threshold,
+            "against": against,
+            "amount": amount,
+        }
+        request = Request.of(
+            report, call("model.evaluate", **asked, **options), DataOptions.of(**options), **asked
+        )
         return evaluate_model(self._file, data, request)
+
+    @with_keywords(ScoringKeywords)
+    def monitor(
+        self, data: Any, *, report: PathLike | None = None, **options: "Unpack[ScoringKeywords]"
+    ) -> MonitorResult:
+        """Compare rows that need no label with training, and return what `monitor --json` prints.
+
+        With `time`, or several files or frames, it judges each period too.
+        """
+        from metricfit._workflows.monitor import monitor_model
+
+        return monitor_model(
+            self._file, data, DataOptions.of(**options), report, call("model.monitor", **options)
+        )
+
+    @with_keywords(ScoringKeywords)
+    def adjust(
+        self,
+        data: Any = None,
+        *,
+        threshold: str | float | None = None,
+        recalibrate: bool = False,
+        output: PathLike | None = None,
+        **options: "Unpack[ScoringKeywords]",
+    ) -> "Model":
+        """A new model with another threshold, whose `summary` has its figures. This one stays as it is.
+
+        Parameters
+        ----------
+        data
+            Without it, the held-out scores that `fit` saved set the threshold. Rows without labels can set
+            "top=". Labelled rows that the model has not learned from can set any rule.
+        threshold
+            A rule as in `fit`, or a score. By default it is the model's own rule.
+        recalibrate
+            Fit the probabilities anew, to labelled rows.
+        output
+            Where to write the new model file.
+        **options
+            The data options of the command line.
+        """
+        from metricfit._workflows.adjust import adjust_model
+
+        return Model(
+            adjust_model(self._file, data, threshold, recalibrate, output, DataOptions.of(**options))
+        )
 
     def info(self) -> InfoResult:
         """What `info --json` prints: how each column is read, the parts, and what of the rows is inside."""
@@ -121,6 +185,8 @@ class Model:
                 }
                 for table in predictor.blend.value_tables
             ],
+            "ranks_by_amount": schema.roles.amount if predictor.expected else None,
+            "adjusted": result["adjusted"],
             "summary": result,
             "findings": result["findings"],
             "notes": result["notes"],

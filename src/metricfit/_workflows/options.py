@@ -3,13 +3,16 @@
 from metricfit._errors import listed, quote
 from metricfit._execution.scan import Dataset
 from metricfit._findings import Finding
+from metricfit._io.columns import find_columns
 from metricfit._io.names import Finder, loose
 from metricfit._io.schema import ROLE_NAMES, Schema, flag
 
 # By command, the options for columns that it takes and does not use.
 _IDLE = {
     "predict": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "id"), "types"),
-    "evaluate": ("id", "ignore", "time", "types"),
+    "monitor": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "time"), "types"),
+    "evaluate": ("id", "ignore", "types"),
+    "adjust": ("id", "ignore", "time", "checked", "checked_chance", "scores", "types"),
     "history": ("ignore", *(role for role in ROLE_NAMES if role not in ("target", "time"))),
 }
 # The formats that each option is for.
@@ -63,5 +66,13 @@ def _repeats(dataset: Dataset, name: str, trained: Schema) -> bool:
     return loose(str(getattr(roles, name))) == loose(str(getattr(trained.roles, name)))
 
 
-def on_absent_id(name: str) -> Finding:
-    return Finding.warning("unused-option", f"--id had no effect: there is no column {quote(name)}.", [name])
+def has_column(dataset: Dataset, schema: Schema, name: str | None) -> bool:
+    """Whether the first file has a column that the schema names."""
+    first = dataset.table.parts[0]
+    return name in find_columns(schema, first.head(schema).names, first.name)[1]
+
+
+def on_absent(role: str, name: str) -> Finding:
+    return Finding.warning(
+        "unused-option", f"{flag(role)} had no effect: there is no column {quote(name)}.", [name]
+    )

@@ -36,8 +36,8 @@ def write_predictions(
         if count is not None and count < least:
             raise InputError(f"{flag} must be a whole number of {least} or more, not {quote(count)}.")
     predictor, settings = model._file.predictor, DataOptions.of(**options)
-    run = Scoring(predictor, predictor.schema_with(settings.roles), explain, top)
-    rows, flagged, best, id_name = 0, 0, None, str(run.schema.roles.id)
+    run = Scoring.of(model._file, settings, ids=True, explain=explain, top=top)
+    rows, best, id_name = 0, None, str(run.schema.roles.id)
     with open_dataset(data, settings) as dataset:
         check_outputs([output], dataset.table.files)
         if output is None:
@@ -48,10 +48,10 @@ def write_predictions(
                     writer.write(_columns(predictor, id_name, scored, rows))
                 else:
                     best = best.then(scored).best(top) if best else scored
-                rows, flagged = rows + scored.read, flagged + scored.flagged
+                rows += scored.read
             if best:
                 writer.write(_columns(predictor, id_name, best, 0))
-    return {"rows": rows, "flagged": flagged, **reported(run.findings() + writer.findings)}
+    return {"rows": rows, "flagged": run.flagged, **reported(run.findings() + writer.findings)}
 
 
 def _columns(predictor: Predictor, id_name: str, scored: Scored, before: int) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def _columns(predictor: Predictor, id_name: str, scored: Scored, before: int) ->
     flagged = np.where(unread, -1, scored.scores > predictor.threshold)
     results = {
         "score": arrow.from_numpy(scored.scores, unread),
-        "probability": arrow.from_numpy(predictor.calibration(np.nan_to_num(scored.scores)), unread),
+        "probability": arrow.from_numpy(predictor.calibration(np.nan_to_num(scored.risk)), unread),
         "prediction": arrow.take(arrow.from_objects(predictor.labels), flagged),
         **scored.reasons,
     }

@@ -8,10 +8,10 @@ from metricfit._clock import OutOfTime, check_time, within
 from metricfit._execution.scan import Dataset
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
-from metricfit._features.drift import Profile
 from metricfit._findings import Finding, reported
 from metricfit._model.file import ModelFile
-from metricfit._model.predictor import Predictor
+from metricfit._model.influence import moves
+from metricfit._model.predictor import Predictor, Ranker
 from metricfit._model.scorers import Blend
 from metricfit._results import Counts, EntityResult, FitResult, Label, WindowResult
 from metricfit._selection.backtest import window_results, with_drift
@@ -26,23 +26,24 @@ from metricfit._selection.codes import code_features, on_statistics, settle_code
 from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_on_what
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
 from metricfit._selection.label_noise import held_out_rates, learn_noise
+from metricfit._selection.money import money, on_amounts, total_amount, with_amounts
 from metricfit._selection.search import ModelSearch, Selection
 from metricfit._selection.seen_and_new import seen_and_new
 from metricfit._selection.splits import Validation, assign_folds, plan_own_rows, plan_validation
-from metricfit._selection.thresholds import set_threshold
+from metricfit._selection.thresholds import calibration_of, set_threshold
 from metricfit._selection.timeline import Timeline, find_timeline
 from metricfit._selection.windows import plan_backtest
 from metricfit._summaries.held_out import HeldOutSample
 from metricfit._summaries.passes import Rescan
 from metricfit._summaries.table import TableSummary
+from metricfit._workflows.baseline import curves_of, fair_rows, profile_of
 from metricfit._workflows.beyond_sample import BeyondSample, short_of_disk
 from metricfit._workflows.first_pass import prepare, summarise, way_back
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.options import on_options
-from metricfit.metrics._measure import AUC
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._measure import AUC, value
 from metricfit.noise._rates import Rates
-
-_PROFILE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Trained:
     model: ModelFile
     training: TrainingSet
     figures: Figures
+    risk: Curve  # The held-out scores that the calibration takes.
 
 
 def train(
@@ -65,17 +67,18 @@ def train(
 def _train(
     dataset: Dataset, goal: Goal, state: Path | None, validation: Dataset | None, files: ExitStack
 ) -> Trained:
-    allowed = dataset.options.memory
+    allowed, by_amount = dataset.options.memory, goal.ranks_by_amount(dataset.options.roles.amount)
     if state is None:
         dataset = replace(dataset, options=replace(dataset.options, memory=goal.limit.memory(allowed)))
     summary, read = summarise(dataset, goal, state, files)
-    labels, rule = summary.labels(), goal.rule.as_share(summary.sample.mass.sum())
+    total, stakes = float(summary.sample.mass.sum()), summary.schema.roles.amount
+    labels, rule = summary.labels(), goal.rule.as_share(total)
     line, delay, on_dates = _settle_time(summary, goal)
     folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
     folds, codes, on_codes = settle_codes(summary, folds, None if validation else line, delay)
     own = HeldOutSample.read(validation, summary) if validation else None
     again = way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
-    training = prepare(summary, folds, goal.measure, dataset.options, again)
+    training = prepare(summary, folds, goal.measure.for_training, dataset.options, again)
     training.held_out = own.sample.weighted_rows() if own else None
     if codes:
         with within(goal.limit.for_training / 4), suppress(OutOfTime):
@@ -92,6 +95,8 @@ def _train(
     if own and validation:
         source = Rescan(validation, summary.encoding, apart=True) if validation.table.rereadable else None
         beyond = BeyondSample(training, rule, own.sample, source)
+    if stakes is not None:  # The dropped rows would be scored without their amounts.
+        beyond.source = None
 
     with within(goal.limit.for_training):
         beyond.put_on_disk(candidates, plan, files)
@@ -102,16 +107,26 @@ def _train(
             search.forgo_refit()
             blend, selection = _settle(search, beyond)
     plan, rates = search.validation, _rates(search, selection, goal)
-    threshold = set_threshold(search, selection, blend, rule, goal.rule.text, rates)
-    held = HeldOut.of(search, selection, threshold, goal.measure)
-    figures = estimate_figures(held, threshold, rates, refitted=plan.refit)
-    backtest = window_results(held, plan.splits, line) if line and plan.is_backtest else []
+    encoding = summary.encoding if blend.value_tables else replace(summary.encoding, counted=())
+    ranker, of_risk = Ranker(encoding, blend, calibration_of(search, selection, rates), None), selection
+    if stakes is not None:
+        ranker, selection = with_amounts(ranker, search, selection, rank=by_amount)
+        rates = _rates(search, selection, goal) if by_amount and rates and rates.verified else rates
+    threshold = set_threshold(search, selection, ranker.encoded_scores, rule, goal.rule.text, rates)
+    held = HeldOut.of(search, selection, threshold, goal.measure, total)
+    on_money = [] if stakes is None else on_amounts(stakes, held.curve)
+    figures = estimate_figures(held, threshold.rule, rates, refitted=plan.refit)
+    risk = of_risk.curve(search.labels, of_risk.honest) if by_amount else figures.curve
+    windows = window_results(held, plan.splits, line) if line and plan.is_backtest else []
+    backtest = [window for window, _ in windows]
     figures = with_drift(figures, backtest) if backtest else figures
     checks, leaned_on = None, dict[str, EntityResult]()
     with within(goal.limit.left), suppress(OutOfTime):
         check_time()
         names = entities(summary.encoding, training.data)
-        leaned_on = seen_and_new(summary.encoding, search, selection, held, names.telling)
+        leaned_on = seen_and_new(
+            replace(ranker, encoding=summary.encoding), search, selection, held, names.telling
+        )
         checks = _checks(
             summary,
             training,
@@ -119,6 +134,7 @@ def _train(
             line,
             blend,
             figures,
+            value(AUC, risk),
             [] if search.hurried else backtest,
             names,
             leaned_on,
@@ -131,6 +147,7 @@ def _train(
         *read,
         *on_dates,
         *on_codes,
+        *on_money,
         *on_statistics(summary, blend),
         *on_weights(summary, goal.counts()),
         *(own.findings(validation) if own and validation else []),
@@ -158,11 +175,23 @@ def _train(
         "backtest": backtest,
         "entities": leaned_on,
         "passes": 1 + (training.rescan.passes if training.rescan else 0),
+        "adjusted": [],
         **reported(findings),
     }
-    encoding = summary.encoding if blend.value_tables else replace(summary.encoding, counted=())
-    predictor = Predictor(encoding, blend, threshold.calibration, threshold.value, labels, _profile(summary))
-    return Trained(ModelFile(predictor, result), training, figures)
+    if stakes is not None:
+        result["amount"] = money(
+            stakes, total_amount(encoding, training.data), result["at_threshold"]["amount"]
+        )
+    fair = fair_rows(summary)
+    profile, sizes = (
+        profile_of(ranker, fair, search, line, threshold.cuts),
+        moves(ranker, fair, training.seed),
+    )
+    predictor = Predictor(
+        **vars(ranker), threshold=threshold.value, labels=labels, profile=profile, moves=sizes
+    )
+    curves = curves_of(threshold.cuts, figures, [curve for _, curve in windows], rates, total)
+    return Trained(ModelFile(predictor, result, curves), training, figures, risk)
 
 
 def _settle_time(summary: TableSummary, goal: Goal) -> tuple[Timeline | None, float, list[Finding]]:
@@ -195,6 +224,7 @@ def _checks(
     line: Timeline | None,
     blend: Blend,
     figures: Figures,
+    auc: float,
     backtest: list[WindowResult],
     names: Entities,
     leaned_on: dict[str, EntityResult],
@@ -216,7 +246,7 @@ def _checks(
             if line and (line.dated or training.data.time is not None)
             else []
         ),
-        *leaks(encoding, training, probe, blend, found["metrics"][AUC.key]["value"]),
+        *leaks(encoding, training, probe, blend, auc),
     ]
 
 
@@ -246,9 +276,3 @@ def _counts(summary: TableSummary, positive_label: Label) -> Counts:
         rows=int(sample.seen.sum()), positives=sample.given_positives, positive_label=positive_label
     )
     return {**counts, "weighted": True} if summary.schema.roles.weight else counts
-
-
-def _profile(summary: TableSummary) -> Profile:
-    """From rows drawn at one rate from both classes, as new rows will come."""
-    held, fair = summary.sample.rows(), summary.sample.fair_rows()
-    return Profile.learn(held.rows[fair[:: -(-len(fair) // _PROFILE_ROWS)]])

@@ -102,7 +102,8 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = RIDGE) -> 
     >>> int(model.booster_.predict([[10.0], [190.0]]).argmax())
     1
     """
-    parsed = parse_measure(measure)
+    if (parsed := parse_measure(measure)).definition.by_amount:
+        raise InputError(f"A booster gives its objective no amounts. For {parsed}, use fit with --amount.")
     loss = check_choice(
         "loss", loss_name(loss) or loss, ["logistic"] if parsed.needs_threshold else RANKING_LOSSES
     )

@@ -18,7 +18,8 @@ class Curve:
 
     `pos_squares` and `neg_squares` sum the squared weights, which intervals need. `unit` is the weight
     of one row, to which a share of the list is rounded up, or 0 if rows have no common weight. `own` is
-    set only on curves corrected for wrong labels: see `Groups`.
+    set only on curves corrected for wrong labels: see `Groups`. `amounts`, shaped (2, groups), has the
+    positives' weighted amounts, and the sums of their squares.
     """
 
     scores: Array
@@ -28,22 +29,24 @@ class Curve:
     neg_squares: Array
     unit: float = 1.0
     own: Array | None = None
+    amounts: Array | None = None
 
     @classmethod
-    def of(cls, y: Array, scores: Array, weight: Array | None = None) -> "Curve":
-        """Group rows by score. Rows of zero weight are left out."""
+    def of(cls, y: Array, scores: Array, weight: Array | None = None, amount: Array | None = None) -> "Curve":
+        """Group rows by score. Rows of zero weight are left out, and a missing or negative amount is 0."""
         y, scores = np.asarray(y, bool), np.asarray(scores, np.float64)
         check_finite(scores)
-        if weight is None:
+        if weight is None and amount is None:
             return cls._of_unweighted(y, scores)
-        weight = np.asarray(weight, np.float64)
+        weight = np.ones(len(y)) if weight is None else np.asarray(weight, np.float64)
         order = np.argsort(scores)[::-1]
         if not weight.all():
             order = order[weight[order] > 0]
         weight = weight[order]
         pos = weight * y[order]
         neg = weight - pos
-        return cls(scores[order], pos, neg, pos * pos, neg * neg, _common_unit(weight))._tied()
+        amounts = None if amount is None else (pos * at_stake(amount[order])) ** np.array([[1], [2]])
+        return cls(scores[order], pos, neg, pos * pos, neg * neg, _common_unit(weight), None, amounts)._tied()
 
     @classmethod
     def _of_unweighted(cls, y: Array, scores: Array) -> "Curve":
@@ -66,7 +69,9 @@ class Curve:
             for name in ("scores", "pos", "neg", "pos_squares", "neg_squares")
         )
         unit = curves[0].unit if len({curve.unit for curve in curves}) == 1 else 0.0
-        return cls(scores, pos, neg, pos_squares, neg_squares, unit)._tied()
+        known = [curve.amounts for curve in curves if curve.amounts is not None]
+        amounts = np.hstack(known)[:, order] if len(known) == len(curves) else None
+        return cls(scores, pos, neg, pos_squares, neg_squares, unit, None, amounts)._tied()
 
     def _tied(self) -> "Curve":
         differs = self.scores[1:] != self.scores[:-1]
@@ -76,15 +81,18 @@ class Curve:
         """Join the groups from each of `starts` up to the next, under their middle score."""
         middles = (starts + np.append(starts[1:], len(self.scores)) - 1) // 2
         pos, neg = np.add.reduceat(self.pos, starts), np.add.reduceat(self.neg, starts)
+        amounts = None if self.amounts is None else np.add.reduceat(self.amounts, starts, axis=1)
         if self.pos_squares is self.pos:
-            return Curve(self.scores[middles], pos, neg, pos, neg, self.unit)
+            return Curve(self.scores[middles], pos, neg, pos, neg, self.unit, None, amounts)
         squares = np.add.reduceat(self.pos_squares, starts), np.add.reduceat(self.neg_squares, starts)
-        return Curve(self.scores[middles], pos, neg, *squares, self.unit)
+        return Curve(self.scores[middles], pos, neg, *squares, self.unit, None, amounts)
 
     @cached_property
     def groups(self) -> Groups:
         """The masses, with `tp` and `fp`: their running totals from the top, starting at 0."""
-        return Groups(self.pos, self.neg, own=self.own)
+        return Groups(
+            self.pos, self.neg, own=self.own, amount=None if self.amounts is None else self.amounts[0]
+        )
 
     @property
     def positives(self) -> float:
@@ -114,7 +122,10 @@ class Curve:
         cut = self.cut(threshold)
         sides = (self.pos, self.neg, self.pos_squares, self.neg_squares)
         pos, neg, pos_squares, neg_squares = (np.array([m[:cut].sum(), m[cut:].sum()]) for m in sides)
-        return Curve(np.array([1.0, -1.0]), pos, neg, pos_squares, neg_squares, self.unit)
+        amounts = self.amounts
+        if amounts is not None:
+            amounts = np.column_stack([amounts[:, :cut].sum(axis=1), amounts[:, cut:].sum(axis=1)])
+        return Curve(np.array([1.0, -1.0]), pos, neg, pos_squares, neg_squares, self.unit, None, amounts)
 
     def require_both_classes(self, purpose: str) -> None:
         """Refuse rows that lack a class."""
@@ -126,6 +137,11 @@ class Curve:
                 f"{purpose} needs both classes, but there is only one class: every row that counts is "
                 f"{only}. Check the labels, the positive label and any weights."
             )
+
+
+def at_stake(amount: Array) -> Array:
+    """Amounts as they are added up."""
+    return np.fmax(np.asarray(amount, np.float64), 0.0)
 
 
 def _common_unit(weight: Array) -> float:

@@ -62,6 +62,8 @@ class Definition:
     # If it is the largest of many noisy gaps, which chance inflates: the 95% point of what it reaches
     # without any signal, in units of √(1/P + 1/N).
     by_chance: float | None = None
+    # Whether it counts money. A model for it learns probabilities as for AUC, and ranks by expected amount.
+    by_amount: bool = False
 
 
 AUC_SOLVERS = ("exact", "opauc", "opauc-sketch", "lbfgs", "cutting-plane", "subgradient")
@@ -191,6 +193,20 @@ DEFINITIONS = {
             aim=Aim.TOP_ROWS,
             solvers=_TOP_SOLVERS,
             same_order_as="prec",
+        ),
+        Definition(
+            kind="amount",
+            spelling="amount@",
+            parameter=Parameter.TOP,
+            examples=("amount@5%",),
+            formula=lambda groups, share, _: groups.amount_in_top(
+                share * (groups.positives + groups.negatives)
+            ),
+            words="Share of the positives' total amount that is in the top {}",
+            threshold="top",
+            aim=Aim.ALL_PAIRS,
+            solvers=AUC_SOLVERS,
+            by_amount=True,
         ),
         Definition(
             kind="prbep",

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from metricfit._errors import InputError
 from metricfit._types import Array
 
 # Sums of weights round, so a limit that is met to this relative precision counts as met.
@@ -52,13 +53,14 @@ class Groups:
     """Masses by group.
 
     `merged` marks groups that stand for many distinct scores, and so can be cut through. `own` is the
-    mass of pairs of a row with itself, which only corrected labels have.
+    mass of pairs of a row with itself, which only corrected labels have. `amount` is the positives'.
     """
 
     pos: Array
     neg: Array
     merged: Array | None = None
     own: Array | None = None
+    amount: Array | None = None
 
     @cached_property
     def tp(self) -> Array:
@@ -67,6 +69,12 @@ class Groups:
     @cached_property
     def fp(self) -> Array:
         return running(self.neg)
+
+    @cached_property
+    def caught(self) -> Array:
+        if self.amount is None:
+            raise InputError("To count money, fit or evaluate with --amount, naming the column of amounts.")
+        return running(self.amount)
 
     @property
     def positives(self) -> Array:
@@ -116,6 +124,11 @@ class Groups:
         group, part = self._reach(self.tp + self.fp, mass)
         return ratio(_pick(self.tp, group) + part * _pick(self.pos, group), mass)
 
+    def amount_in_top(self, mass: Array) -> Array:
+        group, part = self._reach(self.tp + self.fp, mass)
+        before, after = _pick(self.caught, group), _pick(self.caught, group + 1)
+        return ratio(before + part * (after - before), self.caught[..., -1])
+
     def recall_at_fpr(self, limit: float) -> Array:
         return self._recall(*self._reach(steady(self.fp), limit * self.negatives))
 
@@ -131,6 +144,8 @@ class Groups:
         tp, fp = self.tp[..., cut], self.fp[..., cut]
         if name == "fbeta":
             return f_beta(tp, fp, self.positives, beta)
+        if name == "amount":
+            return ratio(self.caught[..., cut], self.caught[..., -1])
         total = self.positives + self.negatives
         top, bottom = {
             "accuracy": (tp + self.negatives - fp, total),

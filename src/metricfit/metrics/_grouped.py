@@ -7,63 +7,99 @@ Student's quantile then replaces the normal one.
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
+from metricfit.metrics._curve import Curve, at_stake
 from metricfit.metrics._formulas import Groups
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, student
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, student, threshold_figures
 from metricfit.metrics._measure import AUC, Measure, formula
-from metricfit.metrics._resample import DRAWS, draw_masses, resampling_bins
+from metricfit.metrics._resample import DRAWS, draw_amounts, draw_masses, resampling_bins
 
 # More groups than this are drawn several at a time, which leaves the variance as it is.
 _MOST_GROUPS = 400
 
 
+@dataclass(frozen=True)
+class Outcomes:
+    """Labelled rows with their scores."""
+
+    y: Array
+    scores: Array
+    weight: Array | None = None
+    group: Array | None = None
+    amount: Array | None = None
+
+    def __getitem__(self, index: slice | Array) -> "Outcomes":
+        columns = (self.y, self.scores, self.weight, self.group, self.amount)
+        return Outcomes(*(None if column is None else column[index] for column in columns))  # type: ignore[arg-type]
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.y, self.scores, self.weight, self.amount)
+
+    @cached_property
+    def lots(self) -> Array:
+        """Numbers from 0 for the rows that are drawn together."""
+        own = np.arange(len(self.y)) if self.group is None else np.unique(self.group, return_inverse=True)[1]
+        return own % _MOST_GROUPS
+
+    def drawn(self, threshold: float, factors: Array) -> tuple[Curve, Groups]:
+        """The curve in bins, and its masses once the lots are multiplied by each row of `factors`."""
+        curve, count = self.curve, factors.shape[1]
+        starts, merged = resampling_bins(curve, [curve.cut(threshold)])
+        place = np.searchsorted(-curve.scores[starts], -np.asarray(self.scores, np.float64), side="right") - 1
+        cells = (self.y * count + self.lots) * len(starts) + place.clip(min=0)
+
+        def masses(weight: Array | None) -> Array:
+            return factors @ np.bincount(cells, weight, 2 * count * len(starts)).reshape(2, count, -1)
+
+        neg, pos = masses(self.weight)
+        weight = 1.0 if self.weight is None else self.weight
+        amount = None if self.amount is None else masses(weight * at_stake(self.amount))[1]
+        return curve.binned(starts), Groups(pos, neg, merged, amount=amount)
+
+
+def for_few_groups(pulls: Array) -> float:
+    """The factor on a standard error that comes from groups, each with this pull on the figure."""
+    squares = pulls**2
+    freedom = max(min(len(pulls) - 1, 3 * squares.sum() ** 2 / max(squares @ squares, 1e-300)), 1.0)
+    # Resampling few groups understates their spread. The constants are from `benchmarks/honesty.py`.
+    return student(freedom) * math.sqrt(1 + max(2 / freedom, 7 / (freedom + 8)))
+
+
 def design_effects(
-    measures: Mapping[str, Measure],
-    y: Array,
-    scores: Array,
-    weight: Array | None,
-    groups: Array,
-    threshold: float,
-    seed: int,
+    measures: Mapping[str, Measure], rows: Outcomes, threshold: float, seed: int
 ) -> dict[str, float]:
     """The factor, at least 1, on the standard error of each measure and of each figure at the threshold."""
-    curve, member = Curve.of(y, scores, weight), np.unique(groups, return_inverse=True)[1] % _MOST_GROUPS
-    count = int(member.max(initial=0)) + 1
-    if curve.positives <= 0 or curve.negatives <= 0 or count < 2:
-        return dict.fromkeys([*measures, *THRESHOLD_FIGURES], 1.0)
-    starts, merged = resampling_bins(curve, [curve.cut(threshold)])
-    binned, rng = curve.binned(starts), np.random.default_rng([seed, 2])
-    place = np.searchsorted(-curve.scores[starts], -np.asarray(scores, np.float64), side="right") - 1
-    cells = (y * count + member) * len(starts) + place.clip(min=0)
-    neg, pos = np.bincount(cells, weight, 2 * count * len(starts)).reshape(2, count, -1)
-    factors = rng.standard_exponential((DRAWS, count))
-    by_group = Groups(factors @ pos, factors @ neg, merged)
+    names = (*THRESHOLD_FIGURES, "amount")
+    if rows.group is None or min(rows.curve.positives, rows.curve.negatives) <= 0 or not rows.lots.any():
+        return dict.fromkeys([*measures, *names], 1.0)
+    rng = np.random.default_rng([seed, 2])
+    factors = rng.standard_exponential((DRAWS, rows.lots.max() + 1))
+    binned, by_group = rows.drawn(threshold, factors)
     by_row = Groups(
         draw_masses(binned.pos, binned.pos_squares, 1.0, rng),
         draw_masses(binned.neg, binned.neg_squares, 1.0, rng),
-        merged,
+        by_group.merged,
+        amount=draw_amounts(binned, 1.0, rng),
     )
 
     def effect(figure: Callable[[Groups], Array], otherwise: float) -> float:
         together, apart = figure(by_group), figure(by_row)
         if apart.std() < 1e-12:  # No error was seen, so the figure itself cannot tell.
             return otherwise
-        pulls = ((together - together.mean()) @ (factors - 1)) ** 2
-        freedom = min(count - 1, 3 * pulls.sum() ** 2 / max(pulls @ pulls, 1e-300))
-        freedom = max(freedom, 1.0)
-        # Resampling few groups understates their spread. The constants are from `benchmarks/honesty.py`.
-        shrunk = math.sqrt(1 + max(2 / freedom, 7 / (freedom + 8)))
-        return max(1.0, student(freedom) * shrunk * float(together.std() / apart.std()))
+        pulls = (together - together.mean()) @ (factors - 1)
+        return max(1.0, for_few_groups(pulls) * float(together.std() / apart.std()))
 
     usual = effect(formula(AUC, binned), 1.0)
     figures = {key: formula(measure, binned, threshold) for key, measure in measures.items()}
     figures |= {
-        name: partial(Groups.at_cut, name=name, cut=binned.cut(threshold)) for name in THRESHOLD_FIGURES
+        name: partial(Groups.at_cut, name=name, cut=binned.cut(threshold))
+        for name in threshold_figures(binned)
     }
     return {key: effect(figure, usual) for key, figure in figures.items()}
 

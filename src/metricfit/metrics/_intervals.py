@@ -1,5 +1,6 @@
 """95% intervals for every measure."""
 
+import math
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from functools import partial
@@ -35,8 +36,19 @@ class Estimate:
         return float(self.value)
 
 
+def threshold_figures(curve: Curve) -> tuple[str, ...]:
+    """With amounts, the share of the positives' total that is flagged is a figure too."""
+    return THRESHOLD_FIGURES + ("amount",) * (curve.amounts is not None)
+
+
 def standard_error(interval: Interval) -> float:
     return (interval["high"] - interval["low"]) / (2 * Z)
+
+
+def errors_below(higher: Interval, lower: Interval) -> float:
+    """By how many standard errors of their difference the second figure lies below the first."""
+    noise = math.hypot(higher["value"] - higher["low"], lower["high"] - lower["value"]) / Z
+    return (higher["value"] - lower["value"]) / max(noise, 1e-12)
 
 
 def wilson(share: Array, rows: Array, z: float = Z) -> tuple[Array, Array]:
@@ -51,7 +63,7 @@ def effective_rows(curve: Curve) -> tuple[float, float]:
     return curve.positives / curve.row_weights[0], curve.negatives / curve.row_weights[1]
 
 
-def _placements(curve: Curve, auc: float) -> tuple[Array, Array]:
+def placements(curve: Curve, auc: float) -> tuple[Array, Array]:
     """By group, the pull on AUC of a unit of positive weight, and of a unit of negative weight."""
     groups = curve.groups
     beaten = 1 - (groups.fp[:-1] + curve.neg / 2) / curve.negatives
@@ -62,7 +74,7 @@ def _placements(curve: Curve, auc: float) -> tuple[Array, Array]:
 def delong(curve: Curve, auc: float) -> tuple[float, float]:
     """DeLong's variance of AUC, and Satterthwaite's degrees of freedom for that variance."""
     variance = unsteadiness = 0.0
-    classes = _placements(curve, auc), (curve.pos_squares, curve.neg_squares), effective_rows(curve)
+    classes = placements(curve, auc), (curve.pos_squares, curve.neg_squares), effective_rows(curve)
     for pull, squares, rows, row_weight in zip(*classes, curve.row_weights):
         pull *= pull
         variance += float(pull @ squares) * rows / max(rows - 1, 1)
@@ -115,7 +127,7 @@ def estimate(
 
 
 def figure_at(name: str, curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0) -> Estimate:
-    """One of THRESHOLD_FIGURES, with its interval."""
+    """One of the `threshold_figures`, with its interval."""
     decided = curve.decided(threshold)
     resampled = Resampled.of(decided, 0.0, seed, widen)
     exact = float(np.clip(decided.groups.at_cut(name, 1), 0, 1))

@@ -63,6 +63,11 @@ class Measure:
         """A measure from 0 to 1 that puts models in the same order."""
         return replace(self, kind=self.definition.same_order_as or self.kind)
 
+    @property
+    def for_training(self) -> "Measure":
+        """What candidates are trained for and compared by."""
+        return AUC if self.definition.by_amount else self
+
     def as_share(self, rows: float) -> "Measure":
         """Turn a count of so many rows into a share, which any part of those rows can use."""
         return (

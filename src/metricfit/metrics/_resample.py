@@ -53,6 +53,15 @@ def draw_masses(mass: Array, squares: Array, widen: float, rng: np.random.Genera
     return drawn
 
 
+def draw_amounts(curve: Curve, widen: float, rng: np.random.Generator) -> Array | None:
+    return None if curve.amounts is None else draw_masses(curve.amounts[0], curve.amounts[1], widen, rng)
+
+
+def usual_amount(curve: Curve) -> float:
+    """The weighted amount of the positive that a random unit of money lies in."""
+    return 0.0 if curve.amounts is None else float(ratio(curve.amounts[1].sum(), curve.amounts[0].sum()))
+
+
 @dataclass(frozen=True)
 class Resampled:
     """A binned curve, and draws of it with unseen rows that favour it least and most."""
@@ -76,11 +85,20 @@ class Resampled:
             _pad(binned.pos_squares),
             _pad(binned.neg_squares),
             curve.unit,
+            amounts=None if binned.amounts is None else _pad(binned.amounts),
         )
         pos = draw_masses(padded.pos, padded.pos_squares, widen, rng)
         neg = draw_masses(padded.neg, padded.neg_squares, widen, rng)
         unseen = rng.standard_gamma(UNSEEN_ROWS, (DRAWS, 2)) * curve.row_weights * widen**2
         worst, best = Groups(pos.copy(), neg.copy(), merged), Groups(pos, neg, merged)
+        if (amount := draw_amounts(padded, widen, rng)) is not None:
+            ends = (
+                unseen[:, :1]
+                / curve.row_weights[0]
+                * usual_amount(curve)
+                * np.eye(len(merged))[[-1, 0], None]
+            )
+            worst, best = replace(worst, amount=amount + ends[0]), replace(best, amount=amount + ends[1])
         worst.pos[:, -1], worst.neg[:, 0] = unseen.T
         best.pos[:, 0], best.neg[:, -1] = unseen.T
         noise = widen * float(

@@ -38,9 +38,11 @@ class ScoreSummary:
         self.rows = 0
         self.positives = 0
 
-    def update(self, y: Array, scores: Array, weight: Array | None = None) -> None:
+    def update(
+        self, y: Array, scores: Array, weight: Array | None = None, amount: Array | None = None
+    ) -> None:
         """Add rows."""
-        self._hold(Curve.of(y, scores, weight))
+        self._hold(Curve.of(y, scores, weight, amount))
         self.rows += len(y)
         self.positives += int(np.count_nonzero(y))
 

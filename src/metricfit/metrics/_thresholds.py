@@ -1,6 +1,7 @@
 """Rules that turn held-out scores into a threshold."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from metricfit.metrics._intervals import wilson
 from metricfit.metrics._measure import Measure, find_measure
 from metricfit.metrics._spelling import check_top, parse_number, plain, share_of, spell, spell_top
 
-_FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, f1, ks or accuracy"
+_FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, cost=50:amount, f1, ks or accuracy"
 # A threshold keeps this part of a gap away from the scores on each side, so rounding cannot move a row.
 _MARGIN = 0.02
 
@@ -26,6 +27,7 @@ class Rule:
 
     `kind` is top, fpr, precision, recall, cost, prbep or best. `value` is the limit; for top, a count (int)
     or a share (float); for cost, the costs of a false alarm and of a miss; for best, the measure to maximise.
+    Two kinds name the threshold itself: score, and loss, which is for scores that are expected amounts.
     """
 
     kind: str
@@ -38,9 +40,15 @@ class Rule:
             return self.kind
         if self.kind == "best":
             return self.value.key
+        if self.is_fixed:
+            return f"{self.value:g}" if self.kind == "score" else f"cost={spell(self.value)}:amount"
         if self.kind == "cost":
             return "cost=" + ":".join(map(spell, self.value))
         return f"{self.kind}={(spell_top if self.kind == 'top' else spell)(self.value)}"
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.kind in ("score", "loss")
 
     def as_share(self, rows: float) -> "Rule":
         """Turn `top=500` of so many rows into a share, which any part of those rows can use."""
@@ -63,15 +71,25 @@ def parse_rule(text: "str | Rule") -> Rule:
         return Rule(kind, float(number))
     if kind == "cost":
         costs = [float(parse_number(cost) or 0) for cost in rest.split(":")]
+        if len(costs) == 2 and costs[0] > 0 and rest.split(":")[1].strip() == "amount":
+            return Rule("loss", costs[0])
         if len(costs) != 2 or min(costs) <= 0:
             raise InputError(
-                "cost= needs two costs above 0, a false alarm's and then a miss's, as in cost=1:20. "
-                f"It got {quote(rest)}."
+                "cost= needs two costs above 0, a false alarm's and then a miss's, as in cost=1:20; or a "
+                f"cost and the very word amount, as in cost=50:amount. It got {quote(rest)}."
             )
         return Rule(kind, tuple(costs))
     if not equals and (measure := find_measure(kind)) and (rule := default_rule(measure)).text == measure.key:
         return rule
     raise InputError(f"{quote(text)} is not a threshold rule. Write one like these: {_FORMS}.")
+
+
+def parse_threshold(given: Any) -> Rule:
+    """A rule, or a plain number on the scale of the scores."""
+    with suppress(TypeError, ValueError):
+        if math.isfinite(number := float(given)):
+            return Rule("score", number)
+    return parse_rule(given)
 
 
 BEST_F1 = Rule("best", Measure("fbeta", 1.0))
@@ -168,6 +186,8 @@ def _place(rule: Rule, curve: Curve) -> float:
 
 def _shortfall(rule: Rule, text: str, curve: Curve, cut: int) -> str | None:
     """What a user should know about how well the rule, which they wrote as `text`, could be met."""
+    if rule.is_fixed:
+        return None if cut else f"No row scores above the threshold, {text}."
     if cut == 0:
         return f"The threshold for {text} flags no row: no cut of these scores does better by that rule."
     if rule.kind == "precision":
@@ -191,6 +211,8 @@ def _shortfall(rule: Rule, text: str, curve: Curve, cut: int) -> str | None:
 
 def choose_threshold(rule: Rule, curve: Curve) -> float:
     """A finite threshold that keeps to the rule. Which rows it flags depends on their order alone."""
+    if rule.is_fixed:
+        return rule.value
     curve.require_both_classes("Setting a threshold")
     return _threshold_at(curve, _place(rule.as_share(curve.total), curve))
 

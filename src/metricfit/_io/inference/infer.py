@@ -176,7 +176,14 @@ def _with_features(
 def _sort_columns(
     prefix: Prefix, roles: Roles, told: dict[str, str], declared: rules.Declared
 ) -> dict[str, list[str]]:
-    taken = {*roles.columns.values(), *roles.ignore}
+    taken = {*(name for role, name in roles.columns.items() if role != "amount"), *roles.ignore}
+    if (amount := roles.amount) is not None:
+        if amount in taken or told.get(amount, "number") != "number":
+            raise InputError(
+                f"The column of --amount, {quote(amount)}, is learned from as a number. So it cannot be "
+                "ignored, have another --type, or have another role."
+            )
+        told = told | {amount: "number"}
     by_kind: dict[str, list[str]] = defaultdict(list)
     places = {name: at for at, name in enumerate(prefix.columns) if name not in taken}
     guess = {

@@ -16,6 +16,7 @@ from metricfit._features.dates import DAY
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Muted
 from metricfit._findings import Finding
+from metricfit._io.schema import Schema
 from metricfit._selection.checks.probe import Draw, Probe
 from metricfit._selection.timeline import Timeline, agreement
 from metricfit._selection.windows import FEWEST_WINDOWS, windows
@@ -80,9 +81,7 @@ def _on_trial(encoding: Encoding, numbers: Array, line: Timeline) -> list[_OnTri
     seconds = {name: encoding.original(at, numbers[:, at]) for name, at in moving.items()}
     once = [name for name, values in seconds.items() if _seen_once(values)]
     brief = [name for name, values in seconds.items() if np.nanmax(values) - np.nanmin(values) < 56 * DAY]
-    if line.certain and len(schema.numbers) <= _MOST_NUMBERS:
-        plain = enumerate(schema.numbers)
-        moving |= {name: at for at, name in plain if agreement(numbers[:, at], line.times) > _COUNTING}
+    moving |= {schema.numbers[at]: at for at in counting_time(schema, numbers, line)}
     calendar = Muted(
         tuple(encoding.date_part(name, "day of the month") for name in brief),
         tuple(encoding.date_part(name, "month") for name in once),
@@ -93,6 +92,14 @@ def _on_trial(encoding: Encoding, numbers: Array, line: Timeline) -> list[_OnTri
         _OnTrial("absolute time", list(still), Muted(tuple(still.values())), outgrown=False),
     ]
     return [trial for trial in trials if trial.parts]
+
+
+def counting_time(schema: Schema, numbers: Array, line: Timeline) -> list[int]:
+    """The plain numbers that rise with the time. The column of --amount is never taken for one."""
+    if not line.certain or len(schema.numbers) > _MOST_NUMBERS:
+        return []
+    plain = (at for at, name in enumerate(schema.numbers) if name != schema.roles.amount)
+    return [at for at in plain if agreement(numbers[:, at], line.times) > _COUNTING]
 
 
 def _seen_once(seconds: Array) -> bool:

@@ -1,6 +1,5 @@
 """Without --time: whether a model of the earlier rows does on the latest what shuffled rows promise."""
 
-import math
 from dataclasses import replace
 
 from metricfit._errors import quote
@@ -9,7 +8,7 @@ from metricfit._selection.checks.probe import Draw, Probe
 from metricfit._selection.figures import HeldOut
 from metricfit._selection.timeline import Timeline
 from metricfit._selection.windows import spelled, windows
-from metricfit.metrics._intervals import Estimate, Z, estimate, figure_at
+from metricfit.metrics._intervals import Estimate, errors_below, estimate, figure_at
 from metricfit.metrics._measure import AUC
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
@@ -63,8 +62,7 @@ def _has_changed(name: str, promised: Estimate, found: Estimate) -> bool:
     higher, lower = (
         (found, promised) if name == "flagged" and found.value > promised.value else (promised, found)
     )
-    gap, noise = (
-        higher.value - lower.value,
-        math.hypot(higher.value - higher.low, lower.high - lower.value) / Z,
+    return (
+        errors_below(higher.as_dict(), lower.as_dict()) > errors
+        and higher.value - lower.value > part * higher.value
     )
-    return gap > max(errors * noise, part * higher.value)

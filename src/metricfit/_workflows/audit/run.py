@@ -18,6 +18,7 @@ from metricfit._io.batch import Batch
 from metricfit._io.formats.writer import open_writer
 from metricfit._io.schema import column_names
 from metricfit._report.content import Content
+from metricfit._report.provenance import call
 from metricfit._results import AuditResult
 from metricfit._selection.estimates import on_checked_rows
 from metricfit._summaries.scores import ScoredRows
@@ -191,8 +192,19 @@ def audit(
         from metricfit._report.html import write_report
 
         true = None if (corrected := true_curve(curve, rates)) is curve else corrected
+        command = call("metricfit.audit", target=target, noise=noise, review=review, **options)
         write_report(
-            Content("audit", result, dataset.table.name, AUC, curve, true, suspects=found.suspects), report
+            Content(
+                "audit",
+                result,
+                dataset.table.name,
+                AUC,
+                curve,
+                true,
+                suspects=found.suspects,
+                command=command,
+            ),
+            report,
         )
     raise_warnings(result)
     return found

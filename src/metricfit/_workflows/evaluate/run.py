@@ -1,8 +1,8 @@
-"""`evaluate`: measuring a model, or a column of scores, on labelled rows, in one pass."""
+"""The steps of `evaluate`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,25 +10,34 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
-from metricfit._execution.scan import Dataset, Summary, scan
+from metricfit._execution.scan import Dataset, scan
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._io.batch import Batch
-from metricfit._io.schema import Schema, flag
-from metricfit._io.tally import Tally
+from metricfit._io.schema import Schema
 from metricfit._model.file import ModelFile
-from metricfit._model.predictor import Predictor
 from metricfit._report.content import Content
-from metricfit._results import Estimates, EvaluateResult, FitResult
+from metricfit._report.provenance import call
+from metricfit._results import Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
 from metricfit._selection.estimates import estimates, intervals
+from metricfit._selection.money import asks_for_amounts, money, on_amounts
 from metricfit._selection.optimism import as_on_new_rows
 from metricfit._summaries.scores import ScoredRows
+from metricfit._workflows.evaluate.against import Rival, compare
+from metricfit._workflows.evaluate.periods import by_period
+from metricfit._workflows.evaluate.reading import Evaluation
 from metricfit._workflows.keywords import Column, DataKeywords, Noise, with_keywords
-from metricfit._workflows.options import on_options
+from metricfit._workflows.options import has_column, on_absent, on_options
+from metricfit._workflows.verdict import Verdict, on_alert_rate, on_columns, on_promise, promised
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
-from metricfit.metrics._thresholds import Rule, choose_threshold, default_rule, parse_rule, threshold_findings
-from metricfit.noise._corrected import true_curve
+from metricfit.metrics._thresholds import (
+    Rule,
+    choose_threshold,
+    default_rule,
+    parse_threshold,
+    threshold_findings,
+)
+from metricfit.noise._corrected import corrected_where_possible, true_curve
 from metricfit.noise._rates import NO_NOISE, Given, Rates, parse_rates
 
 if TYPE_CHECKING:
@@ -43,80 +52,36 @@ class Request:
     """What was asked for, parsed before any data is read."""
 
     measures: list[Measure]
-    threshold: Rule | float | None
+    threshold: Rule | None
     noise: Given | None
+    rival: Rival | None
     report: PathLike | None
+    command: str
     options: DataOptions
 
     @classmethod
-    def of(
-        cls, metric: Any, threshold: Any, noise: Any, report: PathLike | None, options: DataOptions
-    ) -> "Request":
+    def of(cls, report: PathLike | None, command: str, options: DataOptions, **asked: Any) -> "Request":
+        metric, threshold, noise, against, amount = (
+            asked[key] for key in ("metric", "threshold", "noise", "against", "amount")
+        )
         names = () if metric is None else [metric] if isinstance(metric, str | Measure) else metric
         if not np.iterable(names):
             raise InputError(f"metric must be a measure or a list of them, not {quote(metric)}.")
         rates = None if noise is None and options.roles.checked is None else parse_rates(noise)
-        return cls(
-            [parse_measure(name) for name in names], _parse_threshold(threshold), rates, report, options
+        rule, rival = (
+            None if threshold is None else parse_threshold(threshold),
+            None if against is None else Rival.of(against),
         )
-
-
-def _parse_threshold(threshold: Any) -> Rule | float | None:
-    """A rule, or a plain number on the scale of the scores."""
-    if threshold is None:
-        return None
-    with suppress(TypeError, ValueError):
-        if np.isfinite(number := float(threshold)):
-            return number
-    return parse_rule(threshold)
-
-
-@dataclass
-class _Evaluation(Summary):
-    """A predictor's scores, or else a column's, by label; and what was noticed while reading them."""
-
-    schema: Schema
-    predictor: Predictor | None
-    options: DataOptions
-
-    def __post_init__(self) -> None:
-        self.scored, self.tally = ScoredRows(self.options.memory), Tally()
-        self.drift = self.predictor.drift_counts() if self.predictor else None
-
-    def update(self, batch: Batch) -> None:
-        # A column that only the model's training named may be absent. One named now may not.
-        read = {
-            "weight": batch.weight,
-            "group": batch.group,
-            "checked": batch.checked,
-            "checked_chance": batch.chance,
-        }
-        for role, column in read.items():
-            if (name := getattr(self.options.roles, role)) is not None and column is None:
-                raise InputError(f"{batch.source}: there is no column {quote(name)} for {flag(role)}.")
-        scores = self.predictor.score(batch, self.drift) if self.predictor else batch.scores
-        assert scores is not None
-        self.scored.update(batch, scores)
-
-    def blank(self) -> "_Evaluation":
-        return replace(self)
-
-    def merge(self, other: "_Evaluation") -> None:
-        self.scored.merge(other.scored)
-        self.tally.merge(other.tally)
-        if self.drift and other.drift:
-            self.drift.merge(other.drift)
-
-    def finish(self) -> None:
-        self.predictor = None
+        options = options.with_roles(amount=amount, against=rival and rival.column)
+        return cls([parse_measure(name) for name in names], rule, rates, rival, report, command, options)
 
 
 def _own_threshold(
     request: Request, measures: list[Measure], curve: Curve
 ) -> tuple[float, Rule | str, list[Finding]]:
     """A threshold that no model brought, and the rule that set it on these rows, or else its origin."""
-    if isinstance(request.threshold, float):
-        return request.threshold, f"{request.threshold:g}", []
+    if request.threshold and request.threshold.is_fixed:
+        return request.threshold.value, request.threshold.text, []
     if request.threshold is None and len(curve.scores) == 2:
         return float(curve.scores.mean()), "the higher of the two scores", []
     deciding = [measure for measure in measures if measure.needs_threshold]
@@ -141,6 +106,10 @@ def _default_measures(trained: FitResult | None, total: float) -> tuple[list[Mea
     return [share, AUC], [Finding.info("count-as-share", message)]
 
 
+def _as_shares(measures: list[Measure], curve: Curve) -> dict[str, Measure]:
+    return {measure.key: measure.as_share(curve.total) for measure in measures}
+
+
 def _estimates(
     scored: ScoredRows,
     curve: Curve,
@@ -152,9 +121,7 @@ def _estimates(
 ) -> Estimates:
     """The values are those of these rows. The intervals are for new ones, which set no threshold."""
     by_key = {measure.key: measure for measure in measures}
-    widen = scored.groups.widening(
-        {key: m.as_share(curve.total) for key, m in by_key.items()}, threshold, seed
-    )
+    widen = scored.groups.widening(_as_shares(measures, curve), threshold, seed)
     found = estimates(by_key, curve, threshold, rates, seed=seed, widen=widen)
     if isinstance(rule, str):
         return found
@@ -170,8 +137,20 @@ def _estimates(
 
 
 def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
-    check_outputs([request.report], dataset.table.files)
-    done = _Evaluation(schema, model.predictor if model else None, request.options)
+    rival, roles, predictor = request.rival, request.options.roles, model.predictor if model else None
+    check_outputs([request.report], [*dataset.table.files, *([rival.path] if rival and rival.path else [])])
+    asks_for_amounts(request.measures, request.threshold, schema.roles.amount)
+    if request.threshold and request.threshold.kind == "loss" and not (predictor and predictor.expected):
+        raise InputError(
+            f"{request.threshold.text} is for a model that ranks by expected amount. Fit or adjust one "
+            "with that rule. If the scores are expected amounts already, give --threshold the number alone."
+        )
+    if rival:
+        rival.check(dataset)
+    timed = roles.time is not None and has_column(dataset, schema, schema.roles.time)
+    if not timed:
+        schema = replace(schema, asked=tuple(role for role in schema.asked if role != "time"))
+    done = Evaluation(schema, predictor, request.options, by_row=rival is not None or timed)
     scan(dataset, done)
     scored, curve = done.scored, done.scored.scores.curve()
     measures, findings = request.measures, list[Finding]()
@@ -181,7 +160,10 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     positive = done.tally.label_pair(schema)[1]
     findings += done.tally.findings(schema) + scored.findings(curve, positive)
     findings += on_options(dataset, schema, "evaluate", model.predictor.encoding.schema if model else None)
-    findings += done.drift.findings() if done.drift else []
+    findings += (
+        done.watch.unseen.findings() + done.watch.on_amounts(predictor) if done.watch and predictor else []
+    )
+    findings += [] if schema.roles.amount is None else on_amounts(schema.roles.amount, curve)
     rates = None if request.noise is None else scored.rates(request.noise, curve)
     findings = (rates.findings if rates else []) + findings
     true = true_curve(curve, rates)
@@ -191,34 +173,93 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     else:
         threshold, rule, of_threshold = _own_threshold(request, measures, true)
         findings += of_threshold
+    figures = _estimates(scored, curve, measures, threshold, rule, rates, request.options.seed)
+    if schema.roles.amount is not None and curve.amounts is not None:
+        figures["amount"] = money(
+            schema.roles.amount, float(curve.amounts[0].sum()), figures["at_threshold"]["amount"]
+        )
+    shares, periods, compared = _as_shares(measures, curve), dict[str, PartResult](), None
+    if roles.time is not None and not timed:
+        findings.append(on_absent("time", roles.time))
+    elif len(done.sums.cells):
+        periods, on_periods = by_period(done, shares, threshold)
+        findings += on_periods
+    if rival:
+        compared, on_rival = compare(rival, dataset, done, shares, curve, threshold)
+        findings += on_rival
+    if done.by_row and len(done.sample) < scored.scores.rows:
+        message = (
+            f"Periods and comparisons go by {len(done.sample):,} of the rows, to keep within --memory. "
+            "So their intervals are wider, and the rows that only one model flags are estimated."
+        )
+        findings.append(Finding.info("sampled", message))
+    verdict, each = Verdict(), {name: Verdict() for name in periods}
+    if model:
+        judge = partial(on_promise, model.result, own_threshold=request.threshold is None)
+        whole = PartResult(
+            rows=scored.scores.rows,
+            positives=0,
+            metrics=figures["metrics"],
+            at_threshold=figures["at_threshold"],
+        )
+        each = {name: judge(own, looks=len(periods)) for name, own in periods.items()}
+        overall = judge(whole)
+        verdict = overall.with_periods(each)
+        verdict = replace(verdict, findings=overall.findings or verdict.findings) | _on_rows(model, done)
     result: EvaluateResult = {
         **scored.counts(positive),
         "metric": measures[0].key,
-        **_estimates(scored, curve, measures, threshold, rule, rates, request.options.seed),
+        **figures,
         "threshold": threshold,
         "threshold_rule": rule if isinstance(rule, str) else rule.text,
-        **reported(findings),
+        "status": verdict.status,
+        "promised": promised(model.result) if model else None,
+        "periods": [
+            PeriodResult(period=name, status=each[name].status, **own) for name, own in periods.items()
+        ],
+        "drift": verdict.drift,
+        **reported(verdict.findings + findings),
     }
+    if compared:
+        result["against"] = compared
     if request.report is not None:
         from metricfit._report.html import write_report
 
-        corrected, calibration = (
-            None if true is curve else true,
-            model.predictor.calibration if model else None,
-        )
         content = Content(
-            "evaluate", result, dataset.table.name, measures[0], curve, corrected, threshold, calibration
+            "evaluate",
+            result,
+            dataset.table.name,
+            measures[0],
+            curve,
+            None if true is curve else true,
+            threshold,
+            command=request.command,
         )
+        if predictor:
+            content.calibration = predictor.calibration
+            content.risk = (
+                corrected_where_possible(done.risk.curve(), rates.trusted if rates else NO_NOISE)
+                if predictor.expected
+                else None
+            )
         write_report(content, request.report)
     raise_warnings(result)
     return result
+
+
+def _on_rows(model: ModelFile, done: Evaluation) -> Verdict:
+    """With labels at hand, only a broken promise is a failure."""
+    watch = done.watch
+    assert watch is not None
+    rate = Verdict() if done.scored.weighted else on_alert_rate(model.result, watch.rows, watch.flagged)
+    return replace(rate | on_columns(model, watch.sample.settled()), failing=False)
 
 
 def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateResult:
     """Measure a model: by default by its own measure and AUC."""
     if request.options.roles.scores is not None:
         raise InputError("--scores measures another model's scores, so it cannot be used with a model file.")
-    schema = model.predictor.schema_with(request.options.roles, ids=False)
+    schema = model.predictor.schema_with(request.options.roles, ids=False, timed=True)
     if request.noise is None:
         schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None))
     with open_dataset(data, request.options) as dataset:
@@ -234,6 +275,8 @@ def evaluate(
     metric: str | Sequence[str] | None = None,
     noise: Noise | None = None,
     threshold: str | float | None = None,
+    against: Any = None,
+    amount: Column | None = None,
     report: PathLike | None = None,
     **options: "Unpack[DataKeywords]",
 ) -> EvaluateResult:
@@ -251,10 +294,14 @@ def evaluate(
         "auto", or the rates of wrong labels, to get corrected figures too.
     threshold
         A number on the scale of the scores, or a rule such as "top=2%".
+    against
+        The incumbent: a model, its file, or another column of scores. Each difference gets a paired interval.
+    amount
+        The column of what is at stake in each row, to count the money that is caught and missed.
     report
         Where to write the HTML report.
     **options
-        The data options of the command line.
+        The data options of the command line. With `time`, each period gets its figures.
 
     Examples
     --------
@@ -262,8 +309,9 @@ def evaluate(
     >>> evaluate(rows, scores="old", target="fraud")["metrics"]["auc"]["value"]
     0.75
     """
-    request = Request.of(
-        metric, threshold, noise, report, DataOptions.of(scores=scores, target=target, **options)
-    )
+    asked = {"metric": metric, "noise": noise, "threshold": threshold, "against": against, "amount": amount}
+    command = call("metricfit.evaluate", scores=scores, target=target, **asked, **options)
+    request = Request.of(report, command, DataOptions.of(scores=scores, target=target, **options), **asked)
     with open_dataset(data, request.options) as dataset:
-        return _measure(dataset, dataset.table.infer(request.options.roles, features=False)[0], None, request)
+        schema = dataset.table.infer(request.options.roles, features=False)[0]
+        return _measure(dataset, replace(schema, asked=("time",)), None, request)

@@ -1,0 +1,181 @@
+"""Which columns are spread otherwise than in training, and how far that moves the scores."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import NormalDist
+
+import numpy as np
+
+from metricfit._errors import quote
+from metricfit._features.encoding import Encoding
+from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
+from metricfit._model.predictor import Predictor
+from metricfit._model.profile import (
+    BANDS,
+    EDGES,
+    FAR_ABOVE,
+    FAR_BELOW,
+    SCORE_LEVELS,
+    bands_of,
+    count_bands,
+    sources,
+)
+from metricfit._types import Array
+from metricfit.metrics._formulas import ratio
+
+CHANCE = 0.002  # That any column of unchanged rows is taken to have drifted.
+_MENDED_ROWS, _MOST_MENDED = 500, 30
+_SHOWN_EDGES, _SHOWN_CODES = [0, 5, 7, 9, 11, EDGES - 1], 7
+
+
+@dataclass(frozen=True)
+class Shift:
+    column: str
+    distance: float  # The share of the rows that would have to change band, beyond chance.
+    effect: float  # How far it moves a row's score on average, in standard deviations of the scores.
+    change: str  # In words.
+    then: Array  # The shares of the bands.
+    now: Array
+    place: int  # In the profile.
+
+
+def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
+    """The columns that differ beyond chance, given so many looks at the data. The largest effect first."""
+    encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
+    then, now = (
+        _comparable(predictor, own)
+        for own in (profile.counts, count_bands(encoding, rows, tables, profile.edges))
+    )
+    owners = sources(encoding, tables)
+    differs = _errors_apart(then, now) > NormalDist().inv_cdf(1 - CHANCE / max(len(owners) * looks, 1))
+    p, q = (ratio(counts, counts.sum(axis=1, keepdims=True)) for counts in (then, now))
+    # Fewer new values than training foresaw are no drift.
+    of_tables = np.arange(len(owners)) >= len(owners) - sum(len(table.columns) == 1 for table in tables)
+    differs &= then.any(axis=1) & ~(of_tables & (q[:, OTHER_CODE] < p[:, OTHER_CODE]))
+    if not differs.any():
+        return []
+    distance = (np.abs(p - q).sum(axis=1) / 2 - 0.4 * np.sqrt(p * (1 - p) / len(rows)).sum(axis=1)).clip(
+        min=0
+    )
+    some = rows[:: -(-len(rows) // _MENDED_ROWS)]
+    bands, scores = bands_of(encoding, some, tables, profile.edges), predictor.steady_scores(some)
+    spread = float(np.std(profile.scores if len(profile.scores) else scores)) or 1.0
+    # Hashed text and new values cannot be mended, so their effect is that of shuffling as many cells.
+    effect = distance * np.array([predictor.moves.get(encoding.source_name(own), 0.0) for own in owners])
+    drifted = np.flatnonzero(differs)
+    dense = drifted[drifted < rows.numbers.shape[1] + rows.codes.shape[1]]
+    for j in dense[np.lexsort((-distance[dense], -effect[dense]))][:_MOST_MENDED]:
+        mended = _mended(predictor, some, j, bands[:, j], p[j], q[j])
+        effect[j] = max(effect[j], float(np.abs(predictor.steady_scores(mended) - scores).mean()))
+    found: dict[str, Shift] = {}
+    for j in drifted[np.lexsort((-distance[drifted], -effect[drifted]))]:
+        name, words = encoding.source_name(owners[j]), _change(predictor, rows, j, p[j], q[j])
+        found.setdefault(
+            name, Shift(name, float(distance[j]), float(effect[j] / spread), words, p[j], q[j], int(j))
+        )
+    return list(found.values())
+
+
+def score_shift(predictor: Predictor, scores: Array) -> float | None:
+    """How far the quantiles of `steady_scores` lie from the held-out ones, in their standard deviations."""
+    then = predictor.profile.scores
+    if not len(then) or not then.std():
+        return None
+    return float(np.abs(np.quantile(scores, SCORE_LEVELS) - then).mean() / then.std())
+
+
+def _comparable(predictor: Predictor, counts: Array) -> Array:
+    """A part of the calendar keeps only whether it is missing, usual, or like nothing in training."""
+    counts, numbers = counts.astype(float), len(predictor.encoding.centre)
+    for j in np.flatnonzero(predictor.profile.calendar):
+        usual = counts[j, FIRST_CODE : FAR_ABOVE if j < numbers else BANDS]
+        usual[:] = usual.sum() * (np.arange(len(usual)) == 0)
+    return counts
+
+
+def _errors_apart(then: Array, now: Array) -> Array:
+    """The G-test of two samples for each column, as a normal deviate (Wilson and Hilferty 1931)."""
+    both = then + now
+    statistic = np.zeros(len(both))
+    for counts in (then, now):
+        expected = both * ratio(counts.sum(axis=1), both.sum(axis=1))[:, None]
+        statistic += 2 * (counts * np.log(np.where(counts > 0, ratio(counts, expected), 1))).sum(axis=1)
+    freedom = (np.count_nonzero(both, axis=1) - 1).clip(min=1)
+    return (np.cbrt(statistic / freedom) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))
+
+
+def _mended(predictor: Predictor, rows: Rows, column: int, bands: Array, then: Array, now: Array) -> Rows:
+    """The rows, with as few cells of a column replaced as give it the spread of training."""
+    rng, mended, profile = np.random.default_rng(0), rows.copy(), predictor.profile
+    moved = np.flatnonzero(rng.random(len(rows)) < ratio(now - then, now)[bands])
+    lacking = (then - now).clip(min=0)
+    if profile.calendar[column]:
+        lacking[FIRST_CODE:] = lacking[FIRST_CODE] * ratio(
+            own := profile.counts[column, FIRST_CODE:], own.sum()
+        )
+    if not lacking.any():
+        return mended
+    new = rng.choice(BANDS, len(moved), p=lacking / lacking.sum())
+    if column < (numbers := rows.numbers.shape[1]):
+        mended.numbers[moved, column] = np.append(np.nan, profile.middles[:, column]).take(new, mode="clip")
+    else:
+        known = len(predictor.encoding.levels[column - numbers])
+        mended.codes[moved, column - numbers] = new.clip(max=known - 1)
+    return mended
+
+
+def _change(predictor: Predictor, rows: Rows, column: int, then: Array, now: Array) -> str:
+    encoding, numbers, gaps = predictor.encoding, rows.numbers.shape[1], np.abs(now - then)
+
+    def of_band(what: str, band: int) -> str:
+        return f"{what} in {now[band]:.0%} of the rows, against {then[band]:.0%} in training"
+
+    if gaps[0] > gaps.sum() / 4:
+        return of_band("is missing", 0)
+    if column >= numbers:
+        band = int(gaps.argmax())
+        if gaps[OTHER_CODE] > gaps.sum() / 4:
+            return of_band("has a new value", OTHER_CODE)
+        if column >= numbers + len(encoding.vocabularies) or band == BANDS - 1:
+            return "has other values than in training"
+        return of_band(f"is {quote(encoding.levels[column - numbers][:BANDS][band], 30)}", band)
+    if column >= len(encoding.schema.numbers) and not encoding.schema.sparse:
+        return "is at another distance from the other dates than in training"
+    cells = rows.numbers[:, column]
+    counts = predictor.profile.counts[column, FAR_BELOW : FAR_ABOVE + 1]
+    if not counts.any() or np.isnan(cells).all():
+        return of_band("is missing", 0)
+    levels = np.array([0.1, 0.9])
+    before = predictor.profile.middles[np.cumsum(counts).searchsorted(levels * counts.sum()), column]
+    ours, theirs = (
+        " to ".join(_spelled(encoding, column, end) for end in own)
+        for own in (np.nanquantile(cells, levels), before)
+    )
+    return f"mostly runs from {ours}, against {theirs} in training"
+
+
+def _spelled(encoding: Encoding, column: int, encoded: float) -> str:
+    """To a thousandth of the column's usual spread, which hides the dust that encoding leaves."""
+    digits = 3 + int(np.log10(encoding.unit[column]))
+    return f"{round(float(encoding.original(column, encoded)), digits) + 0.0:,.12g}"
+
+
+def bands_in_words(predictor: Predictor, shift: Shift) -> dict[str, tuple[float, float]]:
+    """A few named bands, each with its share in training and now."""
+    encoding, column, numbers = predictor.encoding, shift.place, len(predictor.encoding.centre)
+    names = ["missing", "a new value", *["other values"] * (BANDS - FIRST_CODE)]
+    if column < numbers:
+        ends = [_spelled(encoding, column, predictor.profile.edges[at, column]) for at in _SHOWN_EDGES]
+        inner = [f"over {low}, up to {high}" for low, high in pairwise(ends[1:-1])]
+        shown = ["far lower", f"up to {ends[1]}", *inner, f"over {ends[-2]}", "far higher"]
+        if predictor.profile.calendar[column]:
+            shown[1:-1] = ["as in training"] * (len(shown) - 2)
+        names[1:] = [shown[at] for at in np.searchsorted(_SHOWN_EDGES, np.arange(BANDS - 1))]
+    elif column < numbers + len(encoding.vocabularies) and not predictor.profile.calendar[column]:
+        levels = encoding.levels[column - numbers][: BANDS - 1]
+        for at in np.argsort(-np.maximum(shift.then, shift.now)[FIRST_CODE : len(levels)])[:_SHOWN_CODES]:
+            names[FIRST_CODE + at] = quote(levels[FIRST_CODE + at], 30)
+    found: dict[str, Array] = {}
+    for name, shares in zip(names, np.column_stack([shift.then, shift.now])):
+        found[name] = found.get(name, 0) + shares
+    return {name: (float(then), float(now)) for name, (then, now) in found.items() if max(then, now) >= 0.001}

@@ -1,0 +1,174 @@
+"""What the training rows looked like: how many fell in each band of each column."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from metricfit._features import dates
+from metricfit._features.encoding import LARGEST, Encoding
+from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
+from metricfit._features.statistics import ValueTable
+from metricfit._io.batch import HASH_WIDTH
+from metricfit._saved import saved_array
+from metricfit._types import Array, State
+
+_LEVELS = np.array([0.001, 0.01, 0.05, *np.arange(1, 10) / 10, 0.95, 0.99, 0.999])
+# A number's bands: missing, far below training, between its quantiles, and far above. A code is its own band.
+EDGES, BANDS = len(_LEVELS) + 2, 64
+FAR_BELOW, FAR_ABOVE = 1, EDGES + 1
+_FAR, _FAR_YEARS = 3.0, 100.0
+SCORE_LEVELS = (np.arange(100) + 0.5) / 100
+# A column with such a word in its name, and only such values, is a part of the calendar.
+_CALENDAR = {
+    "year": (1900, 2200),
+    "quarter": (1, 4),
+    "month": (0, 12),
+    "week": (0, 53),
+    "day": (0, 366),
+    "weekday": (0, 7),
+    "hour": (0, 24),
+}
+_MOST_CALENDAR_WORDS = 54
+
+
+@dataclass
+class Profile:
+    """Its columns are the numbers, the codes, the blocks of hashed text, then the tables of single codes."""
+
+    edges: Array  # (EDGES, numbers)
+    middles: Array  # (EDGES + 1, numbers): a usual value between each two edges.
+    counts: Array  # (columns, BANDS)
+    calendar: Array  # Which columns change with the mere passing of time.
+    scores: Array  # Held-out ones, at `SCORE_LEVELS`. Release 0.1.0 saved none.
+
+    @classmethod
+    def learn(
+        cls,
+        encoding: Encoding,
+        rows: Rows,
+        tables: Sequence[ValueTable],
+        *,
+        unseen: Mapping[str, float],
+        counting: Sequence[int],
+        scores: Array,
+    ) -> "Profile":
+        """`rows` must be a plain random sample, not one by class.
+
+        `unseen` has the share of new rows that will bring a new value, by column. `counting` are the numbers
+        that count the time.
+        """
+        ordered = np.sort(rows.numbers, axis=0)
+        known = (~np.isnan(ordered)).sum(axis=0)
+
+        def at(places: Array) -> Array:
+            return np.nan_to_num(np.take_along_axis(ordered, places.clip(0, (known - 1).clip(min=0)), axis=0))
+
+        inner = at((_LEVELS[:, None] * known).astype(int))
+        low, high = at(np.array([0 * known, known]))
+        named = _named_for_the_calendar(encoding, low, high)
+        reach = _FAR * np.maximum(high - low, 1e-3 + 1e-3 * np.abs(high))
+        reach = np.where(
+            named[: len(low)], np.maximum(reach, _FAR_YEARS * encoding.unit * (encoding.centre > 1000)), reach
+        )
+        reach[list(counting)] = LARGEST
+        edges = np.vstack([low - reach, inner, high + reach]).astype(np.float32)
+        counts = count_bands(encoding, rows, tables, edges)
+        below = np.cumsum(counts[: len(low), FAR_BELOW : FAR_ABOVE + 1], axis=1).T
+        middles = at(below - (np.diff(below, axis=0, prepend=0) + 1) // 2)
+        calendar = np.zeros(len(counts), bool)
+        calendar[: len(named)] = named
+        calendar[[*counting, *date_parts(encoding)]] = True
+        first = len(low)
+        for j, source in enumerate(sources(encoding, tables)[first:], first):
+            is_text = 0 <= j - len(named) < len(encoding.schema.texts)
+            if not is_text and (share := unseen.get(encoding.source_name(source))):
+                counts[j] = np.round(
+                    counts[j] * (1 - share) + share * len(rows) * (np.arange(BANDS) == OTHER_CODE)
+                )
+        return cls(edges, middles, counts, calendar, scores)
+
+    def to_state(self) -> State:
+        return vars(self)
+
+    @classmethod
+    def from_state(cls, state: State, encoding: Encoding, tables: Sequence[ValueTable]) -> "Profile":
+        width, columns = len(encoding.centre), len(sources(encoding, tables))
+        counts = saved_array(state["counts"], np.int64, columns, BANDS)
+        if ((counts < 0) | (counts > 2**40)).any():
+            raise ValueError("a count of training rows is out of range")
+        scores = saved_array(state["scores"], np.float64, None, largest=1e100)
+        if len(scores) not in (0, len(SCORE_LEVELS)):
+            raise ValueError("the quantiles of the scores are too few or too many")
+        edges, middles = (
+            saved_array(state[name], np.float32, count, width)
+            for name, count in (("edges", EDGES), ("middles", EDGES + 1))
+        )
+        return cls(edges, middles, counts, saved_array(state["calendar"], np.bool_, columns), scores)
+
+
+def sources(encoding: Encoding, tables: Sequence[ValueTable]) -> Array:
+    """The user's column behind each column of a profile."""
+    texts = encoding.sparse_sources(np.arange(len(encoding.schema.texts)) * HASH_WIDTH)
+    counted = encoding.value_sources[[table.columns[0] for table in _single(tables)]]
+    return np.concatenate([encoding.number_sources, encoding.code_sources, texts, counted])
+
+
+def date_parts(encoding: Encoding) -> list[int]:
+    """The columns of a profile that are parts of a date. A gap between two dates is none."""
+    return [
+        encoding.date_part(name, part) + len(encoding.centre) * (part in dates.CODE_PARTS)
+        for name in encoding.schema.dates
+        for part in (*dates.NUMBER_PARTS, *dates.CODE_PARTS)
+    ]
+
+
+def bands_of(encoding: Encoding, rows: Rows, tables: Sequence[ValueTable], edges: Array) -> Array:
+    """Shaped (rows, columns). Band 0 is a missing cell."""
+    numbers = np.ones(rows.numbers.shape, np.uint8)
+    for edge in edges:
+        numbers += rows.numbers > edge
+    numbers[np.isnan(rows.numbers)] = 0
+    texts = np.zeros((len(rows), len(encoding.schema.texts)), np.uint8)
+    if texts.shape[1] and (block := rows.sparse) is not None:
+        row = np.repeat(np.arange(len(rows)), np.diff(block.indptr))
+        # The least of a cell's hashes stands for it.
+        bands = BANDS - 1 - block.indices % (BANDS - FIRST_CODE)
+        np.maximum.at(texts, (row, block.indices // HASH_WIDTH), bands.astype(np.uint8))
+    seen = [np.where(table.lookup(rows)[:, 1:] > 0, FIRST_CODE, OTHER_CODE) for table in _single(tables)]
+    return np.hstack(
+        [numbers, np.minimum(rows.codes, BANDS - 1), texts, *seen], dtype=np.uint8, casting="unsafe"
+    )
+
+
+def count_bands(encoding: Encoding, rows: Rows, tables: Sequence[ValueTable], edges: Array) -> Array:
+    def of_block(block: Rows) -> Array:
+        bands = bands_of(encoding, block, tables, edges)
+        width = bands.shape[1]
+        return np.bincount((bands + BANDS * np.arange(width)).ravel(), minlength=width * BANDS).reshape(
+            width, BANDS
+        )
+
+    return reduce(np.add, map(of_block, rows.blocks(rows.block_rows())))
+
+
+def _single(tables: Sequence[ValueTable]) -> list[ValueTable]:
+    return [table for table in tables if len(table.columns) == 1]
+
+
+def _named_for_the_calendar(encoding: Encoding, low: Array, high: Array) -> Array:
+    """For each number and code."""
+    schema, named = encoding.schema, np.zeros(len(low) + len(encoding.code_sources), bool)
+    for j, name in enumerate(schema.numbers):
+        ends = encoding.original(j, np.array([low[j], high[j]])).round(3)
+        named[j] = any(least <= ends[0] and ends[1] <= most for least, most in _calendar_limits(name))
+    for j, (name, known) in enumerate(zip(schema.categories, encoding.vocabularies), len(low)):
+        named[j] = bool(_calendar_limits(name)) and len(known) <= _MOST_CALENDAR_WORDS
+    return named
+
+
+def _calendar_limits(name: str) -> list[tuple[int, int]]:
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", name)]
+    return [] if "per" in words else [_CALENDAR[word] for word in words if word in _CALENDAR]

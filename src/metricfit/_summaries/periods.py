@@ -1,0 +1,126 @@
+"""Exact sums by cell of time, or by file, and the periods that the cells are then joined into."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from metricfit._errors import listed
+from metricfit._findings import Finding
+from metricfit._types import Array
+
+_MOST_PERIODS, _MOST_CELLS, _HOUR = 36, 2**16, 3600.0
+
+
+class CellSums:
+    """It merges. Dates fall in cells of an hour. Other times are their own cells, while they are few."""
+
+    def __init__(self, width: int) -> None:
+        self.cells, self.sums = np.empty(0), np.empty((0, width))
+        self.step, self.dated = 0.0, False
+        self.total = np.zeros(width)  # With the rows that have no time.
+
+    def cell_of(self, times: Array) -> Array:
+        return np.floor(times / self.step) * self.step if self.step else times
+
+    def update(self, times: Array, terms: Array, *, dated: bool = False) -> None:
+        self.total += terms.sum(axis=0)
+        self._add(times[known := ~np.isnan(times)], terms[known], dated)
+
+    def _add(self, times: Array, terms: Array, dated: bool) -> None:
+        if dated and not self.dated:
+            self.step, self.dated = _HOUR, True
+        self.cells, member = np.unique(self.cell_of(np.append(self.cells, times)), return_inverse=True)
+        self.sums = np.column_stack(
+            [np.bincount(member, own, len(self.cells)) for own in np.vstack([self.sums, terms]).T]
+        )
+        if len(self.cells) > _MOST_CELLS and not self.dated:
+            self.step = 2.0 ** math.frexp((self.cells[-1] / 2 - self.cells[0] / 2) / _MOST_CELLS * 8)[1]
+            self._add(times[:0], terms[:0], dated)
+
+    def merge(self, other: "CellSums") -> None:
+        self.step = max(self.step, other.step)
+        self.total += other.total
+        self._add(other.cells, other.sums, other.dated)
+
+
+@dataclass(frozen=True)
+class Periods:
+    names: list[str]
+    starts: Array  # The first cell of each.
+    empty: list[str]  # Those between them that have no rows.
+
+    @classmethod
+    def of_times(cls, sums: CellSums) -> "Periods":
+        return _of_dates(sums.cells) if sums.dated else _of_numbers(sums.cells)
+
+    @classmethod
+    def of_files(cls, sums: CellSums, paths: Sequence[str]) -> "Periods":
+        """The cells are places among the paths. Too many files are joined in runs."""
+        short = [os.path.basename(path) for path in paths]
+        names = short if len(set(short)) == len(short) else paths
+        runs = np.array_split(sums.cells.astype(int), min(len(sums.cells), _MOST_PERIODS))
+        empty = [names[at] for at in np.setdiff1d(np.arange(len(paths)), sums.cells).astype(int)]
+        return cls(
+            [_span(names[run[0]], names[run[-1]]) for run in runs], np.array([run[0] for run in runs]), empty
+        )
+
+    def of(self, cells: Array) -> Array:
+        """Each cell's period, or -1."""
+        return np.where(np.isnan(cells), -1, np.searchsorted(self.starts, cells, "right") - 1)
+
+    def totals(self, sums: CellSums) -> Array:
+        return np.add.reduceat(sums.sums, np.searchsorted(sums.cells, self.starts))
+
+    def findings(self) -> list[Finding]:
+        message = f"There are no rows in {listed(self.empty)}, so nothing can be said of that time."
+        return [Finding.info("empty-period", message)] if self.empty else []
+
+
+def _span(first: str, last: str) -> str:
+    return first if first == last else f"{first} to {last}"
+
+
+def _of_dates(cells: Array) -> Periods:
+    """Months if there are three or more; else weeks, days or hours. Past three years, quarters or years."""
+    hours = (cells.clip(-1e13, 1e13) // _HOUR).astype(np.int64).astype("datetime64[h]")
+    months, days = (hours.astype(f"datetime64[{unit}]").astype(np.int64) for unit in "MD")
+    # Each has the first step of every cell's period, the steps in a period, and their unit.
+    units = [(months - months % step, step, "M") for step in (1, 3, 12, 120, 12_000)]
+    fitting = next((own for own in units if len(np.unique(own[0])) <= _MOST_PERIODS), units[-1])
+    if len(np.unique(months)) < 3:
+        weeks, count = days - (days + 3) % 7, len(np.unique(days))
+        fitting = (
+            (weeks, 7, "D")
+            if count > 14
+            else (days, 1, "D")
+            if count > 1
+            else (hours.astype(np.int64), 1, "h")
+        )
+    keys, step, unit = fitting
+    known, first = np.unique(keys, return_index=True)
+
+    def name(key: int) -> str:
+        start, end = (str(np.datetime64(int(at), unit)) for at in (key, key + step - 1))  # type: ignore[call-overload]
+        return start.replace("T", " ") + ":00" if unit == "h" else _span(start, end)
+
+    between = np.arange(known[0], known[-1], step)[: 100 * _MOST_PERIODS]
+    return Periods(list(map(name, known)), cells[first], list(map(name, np.setdiff1d(between, known))))
+
+
+def _of_numbers(cells: Array) -> Periods:
+    """Each value, if they are few; or else stretches of one round length."""
+    keys, width = cells, 0.0
+    if len(cells) > _MOST_PERIODS:
+        least = (cells[-1] / 2 - cells[0] / 2) / 8
+        width = next(w for w in 10.0 ** math.floor(math.log10(least)) * np.array([1, 2, 5, 10]) if w >= least)
+        keys = np.floor(cells / width)
+    known, first = np.unique(keys, return_index=True)
+
+    def name(key: float) -> str:
+        return f"{key * width:.15g} to under {(key + 1) * width:.15g}" if width else f"{key:.15g}"
+
+    empty = np.setdiff1d(np.arange(known[0], known[-1]), known) if width else ()
+    return Periods(list(map(name, known)), cells[first], list(map(name, empty)))

@@ -1,0 +1,1 @@
+"""`evaluate`: measuring a model, or a column of scores, on labelled rows."""

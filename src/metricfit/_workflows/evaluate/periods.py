@@ -1,0 +1,39 @@
+"""`evaluate --time`: the figures of each period."""
+
+import numpy as np
+
+from metricfit._errors import listed
+from metricfit._findings import Finding
+from metricfit._results import PartResult
+from metricfit._selection.figures import HeldOut
+from metricfit._summaries.periods import Periods
+from metricfit._workflows.evaluate.reading import Evaluation
+from metricfit.metrics._measure import Measure
+
+_FEWEST_OF_A_CLASS = 5
+
+
+def by_period(
+    done: Evaluation, measures: dict[str, Measure], threshold: float
+) -> tuple[dict[str, PartResult], list[Finding]]:
+    """The counts are exact. The figures come from the sample."""
+    periods, sample = Periods.of_times(done.sums), done.sample.settled()
+    assert sample.cell is not None
+    outcomes, member = (
+        sample.outcomes(done.sample.thinning(sample)),
+        periods.of(done.sums.cell_of(sample.cell)),
+    )
+    found, small = dict[str, PartResult](), []
+    for at, (name, (rows, positives)) in enumerate(zip(periods.names, periods.totals(done.sums))):
+        own, figures = (
+            outcomes[np.flatnonzero(member == at)],
+            PartResult(rows=0, positives=0, metrics={}, at_threshold={}),
+        )
+        counted = own.y if own.weight is None else own.y[own.weight > 0]
+        if np.bincount(counted, minlength=2).min() >= _FEWEST_OF_A_CLASS:
+            figures = HeldOut.of_rows(own, measures, threshold, done.options.seed).result()
+        else:
+            small.append(name)
+        found[name] = {**figures, "rows": int(rows), "positives": int(positives)}
+    message = f"Too few rows to judge, with under {_FEWEST_OF_A_CLASS} of one class: {listed(small)}."
+    return found, periods.findings() + [Finding.info("small-period", message)] * bool(small)

@@ -1,0 +1,225 @@
+"""`monitor`: comparing rows that have no labels yet with training, in one pass."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from metricfit._errors import listed
+from metricfit._execution.opening import open_dataset
+from metricfit._execution.options import DataOptions
+from metricfit._execution.scan import Dataset, Summary, scan
+from metricfit._files import PathLike, check_outputs
+from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._io.batch import Batch
+from metricfit._io.inference.prefix import no_rows
+from metricfit._io.schema import Schema
+from metricfit._io.tally import Tally
+from metricfit._model.drift import bands_in_words
+from metricfit._model.file import ModelFile
+from metricfit._model.predictor import Predictor
+from metricfit._model.profile import SCORE_LEVELS
+from metricfit._report.content import Content, Spread
+from metricfit._results import FitResult, Interval, MonitorResult, Watched, WatchedPeriod
+from metricfit._summaries.periods import CellSums, Periods
+from metricfit._summaries.scored_sample import ScoredChunk
+from metricfit._summaries.watch import Watch
+from metricfit._types import Array
+from metricfit._workflows.options import on_options
+from metricfit._workflows.verdict import FEWEST_ROWS, Verdict, on_alert_rate, on_columns, on_scores, promised
+from metricfit.metrics._intervals import standard_error, wilson
+
+_WATCHED_ROWS, _MOST_CHARTS = 100_000, 9
+_ASSUMPTION = Finding.info(
+    "estimated-figures",
+    "Precision and recall are estimated from the model's own probabilities. That holds while a row's values "
+    "mean what they did in training. If a column is broken, or positives now arise otherwise, only labels "
+    "can tell: run evaluate when they come.",
+)
+
+
+@dataclass
+class _Monitoring(Summary):
+    """`sums` has the rows, those flagged, and the probabilities of each of the two."""
+
+    labelled, ids = False, False
+
+    schema: Schema
+    predictor: Predictor | None
+    memory: int
+    starts: Array  # The first position of each file.
+
+    def __post_init__(self) -> None:
+        assert self.predictor is not None
+        self.tally, self.sums = Tally(), CellSums(4)
+        self.watch = Watch(self.predictor, _WATCHED_ROWS, self.memory)
+
+    def update(self, batch: Batch) -> None:
+        predictor = self.predictor
+        assert predictor is not None
+        found = predictor.score(batch)
+        cell = self.starts.searchsorted(batch.positions, "right") - 1.0 if batch.time is None else batch.time
+        self.watch.update(predictor, batch, found, cell)
+        read = ~np.isnan(found.scores)
+        flagged, chance = found.scores[read] > predictor.threshold, predictor.calibration(found.risk[read])
+        terms = np.column_stack([np.ones(len(chance)), flagged, chance, chance * flagged])
+        self.sums.update(cell[read], terms, dated=batch.dated)
+
+    def blank(self) -> "_Monitoring":
+        return replace(self)
+
+    def merge(self, other: "_Monitoring") -> None:
+        self.tally.merge(other.tally)
+        self.sums.merge(other.sums)
+        self.watch.merge(other.watch)
+
+    def finish(self) -> None:
+        self.predictor = None
+
+
+def monitor_model(
+    model: ModelFile, data: Any, options: DataOptions, report: PathLike | None, command: str
+) -> MonitorResult:
+    predictor = model.predictor
+    schema = predictor.schema_with(options.roles, ids=False, timed=True)
+    with open_dataset(data, options) as dataset:
+        check_outputs([report], dataset.table.files)
+        done = _Monitoring(
+            schema, predictor, options.memory, np.array([piece.start for piece in dataset.pieces])
+        )
+        scan(dataset, done, stage="Scoring")
+        if not done.watch.rows:
+            raise no_rows(dataset.table.parts)
+        sample, periods = done.watch.sample.settled(), _periods(dataset, done.sums)
+        whole, verdict = _judged(model, sample, done.sums.total, looks=1)
+        each = {}
+        if periods and sample.cell is not None:
+            member = periods.of(done.sums.cell_of(sample.cell))
+            for at, (name, sums) in enumerate(zip(periods.names, periods.totals(done.sums))):
+                each[name] = _judged(
+                    model, sample[np.flatnonzero(member == at)], sums, looks=len(periods.names)
+                )
+        verdict = verdict.with_periods({name: own for name, (_, own) in each.items()})
+        findings = [
+            *verdict.findings,
+            *_on_gaps(
+                model, whole["rows"], [name for name, (own, _) in each.items() if own["rows"] < FEWEST_ROWS]
+            ),
+            *(periods.findings() if periods else []),
+            *done.watch.on_amounts(predictor),
+            _ASSUMPTION,
+            *on_options(dataset, schema, "monitor", predictor.encoding.schema),
+            *done.tally.findings(schema),
+            *done.watch.unseen.findings(warn=False),
+        ]
+    result: MonitorResult = {
+        **whole,
+        "status": verdict.status,
+        "threshold": predictor.threshold,
+        "threshold_rule": model.result["threshold_rule"],
+        "promised": promised(model.result),
+        "periods": [WatchedPeriod(period=name, **own) for name, (own, _) in each.items()],
+        **reported(findings),
+    }
+    if report is not None:
+        from metricfit._report.html import write_report
+
+        content = Content(
+            "monitor", result, dataset.table.name, command=command, threshold=predictor.threshold
+        )
+        content.spreads = _spreads(predictor, verdict, [own for _, own in each.values()])
+        content.scores = _scores(predictor, sample)
+        write_report(content, report)
+    raise_warnings(result)
+    return result
+
+
+def _periods(dataset: Dataset, sums: CellSums) -> Periods | None:
+    parts = dataset.table.parts
+    if dataset.options.roles.time is not None:
+        return Periods.of_times(sums) if len(sums.cells) else None
+    several = len(parts) > 1 and all(part.partition is None for part in parts)
+    return Periods.of_files(sums, [part.name for part in parts]) if several else None
+
+
+def _judged(model: ModelFile, sample: ScoredChunk, sums: Array, looks: int) -> tuple[Watched, Verdict]:
+    rows, flagged, positives, hits = map(float, sums)
+    shift, of_scores = on_scores(model, sample)
+    verdict = (
+        on_alert_rate(model.result, int(rows), int(flagged), looks)
+        | on_columns(model, sample, looks)
+        | of_scores
+    )
+    figures = {
+        "flagged": _share(flagged, rows, rows),
+        "precision": _estimated(model.result, "precision", hits, flagged),
+        "recall": _estimated(model.result, "recall", hits, positives),
+    }
+    result = Watched(
+        rows=int(rows),
+        flagged=int(flagged),
+        status=verdict.status,
+        at_threshold=figures,
+        score_shift=shift,
+        drift=verdict.drift,
+    )
+    return result, verdict
+
+
+def _estimated(trained: FitResult, name: str, part: float, whole: float) -> Interval:
+    """The interval allows for the luck of these rows, and of the held-out ones behind the probabilities."""
+    promise = trained.get("corrected_at_threshold", trained["at_threshold"])[name]
+    middle = (promise["low"] + promise["high"]) / 2
+    unsure = standard_error(promise) ** 2 / max(middle * (1 - middle), 1e-12)
+    return _share(part, whole, whole / (1 + whole * unsure))
+
+
+def _share(part: float, whole: float, rows: float) -> Interval:
+    if whole <= 0:
+        return Interval(value=0.0, low=0.0, high=1.0)
+    low, high = wilson(np.array(share := min(part / whole, 1.0)), np.array(rows))
+    return Interval(value=share, low=float(low), high=float(high))
+
+
+def _on_gaps(model: ModelFile, rows: int, small: list[str]) -> list[Finding]:
+    """What could not be judged."""
+    findings = []
+    if rows < FEWEST_ROWS:
+        message = (
+            f"There are too few rows to judge: {rows:,}, where it takes {FEWEST_ROWS}. Nothing was compared "
+            "with training."
+        )
+        findings.append(Finding.warning("few-rows", message))
+    elif small:
+        message = f"Too few rows to judge on their own, with under {FEWEST_ROWS} each: {listed(small)}."
+        findings.append(Finding.info("small-period", message))
+    if model.result.get("weighted"):
+        message = (
+            "The model promised shares of its --weight, so the share flagged and the scores were not judged."
+        )
+        findings.append(Finding.info("not-compared", message))
+    elif model.curves is None:
+        message = (
+            "An older release made the model, and saved no held-out scores to compare with. Fit again to "
+            "have them."
+        )
+        findings.append(Finding.info("not-compared", message))
+    return findings
+
+
+def _spreads(predictor: Predictor, whole: Verdict, periods: list[Verdict]) -> list[Spread]:
+    """Each drifted column where it moved the scores most."""
+    every = sorted(
+        (own for verdict in (whole, *periods) for own, _ in verdict.shifts), key=lambda own: own.effect
+    )
+    worst = sorted({own.column: own for own in every}.values(), key=lambda own: -own.effect)[:_MOST_CHARTS]
+    return [Spread(own.column, own.effect, own.change, bands_in_words(predictor, own)) for own in worst]
+
+
+def _scores(predictor: Predictor, sample: ScoredChunk) -> tuple[Array, Array, float]:
+    cut = np.array(predictor.threshold if predictor.expected is None else max(predictor.threshold, 0))
+    return (
+        predictor.profile.scores,
+        np.quantile(predictor.steady(sample.scores), SCORE_LEVELS),
+        float(predictor.steady(cut)),
+    )

@@ -1,0 +1,179 @@
+"""Whether a model does on new rows what it promised: the alarms, and the status that they add up to."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from metricfit._errors import listed, quote
+from metricfit._findings import Finding
+from metricfit._model.drift import CHANCE, Shift, score_shift, shifts
+from metricfit._model.file import ModelFile
+from metricfit._model.influence import shares
+from metricfit._report.spelling import decimal, percent, ranged
+from metricfit._results import ColumnDrift, FitResult, Interval, PartResult, Promised, Status
+from metricfit._summaries.scored_sample import ScoredChunk
+from metricfit.metrics._intervals import errors_below, wilson
+from metricfit.metrics._measure import parse_measure
+
+FEWEST_ROWS = 50
+# Movements of the scores, in their standard deviations: one that matters, and one that breaks the model.
+_MATTERS, _BREAKS, _SCORES_MOVED = 0.15, 0.5, 0.25
+# A column among the first few, with this share of the importance, matters once so many of its rows change.
+_MAIN_COLUMNS, _MAIN_SHARE, _MANY_ROWS = 5, 0.03, 0.1
+_RATE_MOVED, _RATE_BROKEN = 1.25, 2.0  # Factors on the odds of being flagged, beyond both intervals.
+_SHORT, _FAR_SHORT = 0.01, 0.2  # The chance of a false alarm for one figure; the part of a promise lost.
+_SAME_SIZE = 0.1
+_MOST_TOLD = 3
+
+
+@dataclass
+class Verdict:
+    findings: list[Finding] = field(default_factory=list)
+    failing: bool = False
+    shifts: list[tuple[Shift, bool]] = field(default_factory=list)  # Each with whether it is an alarm.
+
+    @property
+    def status(self) -> Status:
+        warned = any(finding.level == "warning" for finding in self.findings)
+        return "failing" if self.failing else "warning" if warned else "ok"
+
+    @property
+    def drift(self) -> list[ColumnDrift]:
+        return [
+            ColumnDrift(
+                column=own.column, effect=own.effect, distance=own.distance, change=own.change, alarm=alarm
+            )
+            for own, alarm in self.shifts
+        ]
+
+    def __or__(self, other: "Verdict") -> "Verdict":
+        return Verdict(
+            self.findings + other.findings, self.failing or other.failing, self.shifts + other.shifts
+        )
+
+    def with_periods(self, periods: dict[str, "Verdict"]) -> "Verdict":
+        """A warning in any period is one of the whole, and so is a failure in the latest."""
+        findings = {finding.code: finding for finding in self.findings}
+        each = [(name, f) for name, own in periods.items() for f in own.findings if f.level == "warning"]
+        for code in dict.fromkeys(finding.code for _, finding in each):
+            names, alike = zip(*((name, finding) for name, finding in each if finding.code == code))
+            where = f"In {quote(names[-1])}"
+            where += f", the latest of {len(names)} such periods since {quote(names[0])}" * (len(names) > 1)
+            columns = [name for own in (*alike[::-1], findings.get(code)) if own for name in own.columns]
+            message = f"{where}: {alike[-1].message}"
+            if others := [name for name in columns if name not in alike[-1].columns]:
+                message += f" At other times it was also {listed(others)}."
+            findings[code] = Finding(code, "warning", tuple(dict.fromkeys(columns)), message)
+        latest = list(periods.values())[-1:]
+        return Verdict(list(findings.values()), any(own.failing for own in (self, *latest)), self.shifts)
+
+
+def promised(result: FitResult) -> Promised:
+    metrics, at_threshold = (
+        {key: Interval(**own) for key, own in part.items()}
+        for part in (result["metrics"], result["at_threshold"])
+    )
+    return Promised(metrics=metrics, at_threshold=at_threshold)
+
+
+def on_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> Verdict:
+    """`looks` is how many sets of rows are being judged at once."""
+    if len(sample) < FEWEST_ROWS or sample.rows is None:
+        return Verdict()
+    importance = shares(model.predictor.moves)
+    main = [
+        name
+        for name in sorted(importance, key=lambda n: -importance[n])[:_MAIN_COLUMNS]
+        if importance[name] >= _MAIN_SHARE
+    ]
+    found = [
+        (own, own.effect >= _MATTERS or (own.column in main and own.distance >= _MANY_ROWS))
+        for own in shifts(model.predictor, sample.rows, looks)
+    ]
+    verdict, alarming = Verdict(shifts=found), [own for own, alarm in found if alarm]
+    if names := [own.column for own in alarming]:
+        changes = " ".join(f"{quote(own.column)} {own.change}." for own in alarming[:_MOST_TOLD])
+        message = (
+            f"Drift since training in {listed(names)}: the figures from training may no longer hold. "
+            f"{changes}"
+        )
+        verdict.findings.append(Finding.warning("column-drift", message, names))
+        verdict.failing = alarming[0].effect >= _BREAKS
+    if names := [own.column for own, alarm in found if not alarm]:
+        message = f"Spread otherwise than in training, but with little effect on the scores: {listed(names)}."
+        verdict.findings.append(Finding.info("harmless-drift", message, names))
+    return verdict
+
+
+def on_scores(model: ModelFile, sample: ScoredChunk) -> tuple[float | None, Verdict]:
+    """With the `score_shift`."""
+    if len(sample) < FEWEST_ROWS or model.result.get("weighted"):
+        return None, Verdict()
+    scores = model.predictor.steady(sample.scores)
+    shift = score_shift(model.predictor, scores)
+    chance = 4 * math.sqrt(1 / len(sample) + 1 / max(model.result["held_out"]["rows"], 1))
+    if shift is None or shift < _SCORES_MOVED + chance:
+        return shift, Verdict()
+    message = (
+        f"The scores are spread otherwise than on held-out rows: they have moved by {shift:.2f} standard "
+        "deviations."
+    )
+    return shift, Verdict([Finding.warning("score-drift", message)])
+
+
+def on_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) -> Verdict:
+    """A model that was trained with weights promised a share of the weight, which says nothing of rows."""
+    if rows < FEWEST_ROWS or result.get("weighted"):
+        return Verdict()
+    promise, share = result["at_threshold"]["flagged"], flagged / rows
+    # Half a row keeps Wilson's limits true where few rows are flagged.
+    nearer = np.clip(share + np.array([-0.5, 0.5]) / rows, 0, 1)
+    low, high = wilson(nearer, np.array(rows), NormalDist().inv_cdf(1 - CHANCE / looks))
+    factor = max(_odds(low[0]) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high[1]))
+    if factor <= _RATE_MOVED:
+        return Verdict()
+    message = (
+        f"The model flags {percent(share)} of these rows, where it promised {ranged(promise, percent)}. "
+        "If the data is right and the rows have changed, adjust can set the threshold anew."
+    )
+    return Verdict([Finding.warning("alert-rate", message)], factor > _RATE_BROKEN)
+
+
+def _odds(share: float) -> float:
+    return float((share + 1e-9) / (1 - share + 1e-9))
+
+
+def on_promise(result: FitResult, delivered: PartResult, *, own_threshold: bool, looks: int = 1) -> Verdict:
+    """Figures that fall short by more than the noise of both sides."""
+    pairs: dict[str, tuple[Interval, Interval, Callable[[Any], str]]] = {}
+    for key, figure in delivered["metrics"].items():
+        measure = parse_measure(key)
+        resized = measure.is_count and abs(delivered["rows"] / result["rows"] - 1) > _SAME_SIZE
+        if key in result["metrics"] and not resized and (own_threshold or not measure.needs_threshold):
+            pairs[key] = result["metrics"][key], figure, decimal
+    at = delivered["at_threshold"] if own_threshold else {}
+    for name, words in (
+        ("precision", "precision"),
+        ("recall", "recall"),
+        ("amount", "the share of the money caught"),
+    ):
+        if name in at and name in result["at_threshold"] and (name != "precision" or at["flagged"]["value"]):
+            pairs[words] = result["at_threshold"][name], at[name], percent
+    needed = NormalDist().inv_cdf(1 - _SHORT / looks)
+    short = {name: own for name, own in pairs.items() if errors_below(*own[:2]) > needed}
+    if not short:
+        return Verdict()
+    told = "; ".join(
+        f"{name} is {ranged(now, spell)}, against {ranged(then, spell)}"
+        for name, (then, now, spell) in short.items()
+    )
+    lost = max(
+        (then["value"] - now["value"]) / max(then["value"] - 0.5 * (name == "auc"), 1e-9)
+        for name, (then, now, _) in short.items()
+    )
+    message = f"The model does worse than it promised, by more than the noise of both figures: {told}."
+    return Verdict([Finding.warning("below-promise", message)], lost > _FAR_SHORT)

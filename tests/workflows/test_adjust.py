@@ -1,0 +1,144 @@
+"""`adjust`, against a new fit and against a recount on new rows."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import metricfit
+from metricfit import InputError
+from tests.tables import found, linear, loans, verified
+
+OLD = Path(__file__).parents[1] / "fixtures" / "format-1"
+FRESH = loans(40_000, 1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return linear(loans(10_000), metric="f1")
+
+
+def holds(interval, truth, slack=0.005):
+    return interval["low"] - slack <= truth <= interval["high"] + slack
+
+
+def recount(model, frame, y=None):
+    flagged, y = model.predict(frame) == 1, np.asarray(frame["y"] if y is None else y) == 1
+    return {
+        "flagged": flagged.mean(),
+        "precision": y[flagged].mean(),
+        "recall": flagged[y].mean(),
+        "fpr": flagged[~y].mean(),
+    }
+
+
+@pytest.mark.parametrize(
+    "rule", ["top=2%", "top=500", "fpr=1%", "precision=0.5", "recall=0.8", "cost=1:5", "ks"]
+)
+def test_without_data_it_gives_what_a_new_fit_would(model, rule, tmp_path):
+    model.adjust(threshold=rule, output=tmp_path / "m.mfit")
+    adjusted, refitted = (
+        metricfit.load(tmp_path / "m.mfit"),
+        linear(loans(10_000), metric="f1", threshold=rule),
+    )
+    ours, theirs = adjusted.summary, refitted.summary
+    assert (adjusted.decision_function(FRESH) == model.decision_function(FRESH)).all()
+    assert (ours["threshold_rule"], ours["metrics"]["auc"]) == (
+        theirs["threshold_rule"],
+        theirs["metrics"]["auc"],
+    )
+    assert ours["metrics"]["f1"] == pytest.approx(theirs["metrics"]["f1"], abs=0.02)
+    for name, truth in recount(adjusted, FRESH).items():
+        assert ours["at_threshold"][name] == pytest.approx(theirs["at_threshold"][name], abs=0.025)
+        assert holds(ours["at_threshold"][name], truth, 0.02)
+
+
+def test_info_says_what_was_adjusted_and_the_first_model_stays(model):
+    before = model.summary
+    twice = model.adjust(threshold="top=2%").adjust(FRESH, threshold=0.25, recalibrate=True)
+    steps = [
+        (own["earlier_rule"], own["threshold_rule"], own["recalibrated"]) for own in twice.info()["adjusted"]
+    ]
+    assert steps == [("f1", "top=0.02", False), ("top=0.02", "0.25", True)]
+    assert twice.threshold == 0.25 and len(found(twice, "adjusted")) == 1 and model.summary == before
+
+
+@pytest.mark.parametrize("blank_labels", [False, True])
+def test_rows_without_labels_reset_a_share_and_nothing_else(model, blank_labels):
+    risky = FRESH[FRESH["rate"] > 0.15]
+    rows = risky.assign(y=np.nan) if blank_labels else risky.drop(columns="y")
+    adjusted = model.adjust(rows, threshold="top=300")
+    assert adjusted.predict(rows).sum() == 300
+    for name, truth in recount(adjusted, risky).items():
+        assert holds(adjusted.summary["at_threshold"][name], truth, 0.02)
+    assert not found(adjusted.monitor(rows), "alert-rate")
+    with pytest.raises(InputError, match="needs labelled rows"):
+        model.adjust(rows, threshold="fpr=1%")
+    with pytest.raises(InputError, match="--recalibrate needs labelled rows"):
+        model.adjust(rows, recalibrate=True)
+
+
+@pytest.mark.parametrize("memory", ["1GB", "3MB"])
+def test_labelled_rows_reset_any_rule_and_the_probabilities(model, memory):
+    rarer = FRESH[(FRESH["y"] == 0) | (FRESH["noise"] > 0.5)]
+    adjusted = model.adjust(rarer, threshold="fpr=5%", recalibrate=True, memory=memory)
+    assert recount(adjusted, rarer)["fpr"] == pytest.approx(0.05, abs=0.006)
+    assert adjusted.predict_proba(rarer)[:, 1].mean() == pytest.approx(rarer["y"].mean(), rel=0.05)
+    assert (adjusted.decision_function(rarer) == model.decision_function(rarer)).all()
+    assert model.evaluate(rarer)["status"] == "failing" and adjusted.evaluate(rarer)["status"] == "ok"
+    assert model.adjust(rarer, recalibrate=True).threshold == model.threshold
+    assert recount(adjusted.adjust(threshold="top=1%"), rarer)["flagged"] == pytest.approx(0.01, rel=0.2)
+
+
+def test_a_backtests_windows_follow_the_threshold():
+    model, refitted = (linear(loans(10_000), time="day", threshold=rule) for rule in ("top=20%", "top=5%"))
+    ours, theirs = model.adjust(threshold="top=5%").summary, refitted.summary
+    for one, other in zip([ours, *ours["backtest"]], [theirs, *theirs["backtest"]], strict=True):
+        assert one["at_threshold"]["recall"] == pytest.approx(other["at_threshold"]["recall"], abs=0.03)
+
+
+@pytest.mark.parametrize("how", [{"noise": "0.3,0"}, {"checked": "v"}])
+def test_a_threshold_for_the_true_labels_stays_one(how, tmp_path):
+    frame = loans(20_000)
+    missed = frame.assign(y=frame["y"] * (np.random.default_rng(5).random(len(frame)) > 0.3))
+    model = linear(verified(missed, frame["y"], 0.2) if "checked" in how else missed, **how)
+    model.adjust(threshold="precision=0.5", output=tmp_path / "m.mfit")
+    adjusted = metricfit.load(tmp_path / "m.mfit")
+    truth = recount(adjusted, FRESH)["precision"]
+    assert truth == pytest.approx(0.5, abs=0.05) and holds(
+        adjusted.summary["corrected_at_threshold"]["precision"], truth
+    )
+    again = model.adjust(missed, threshold="precision=0.5", output=tmp_path / "again.mfit")
+    assert recount(metricfit.load(tmp_path / "again.mfit"), FRESH)["precision"] == pytest.approx(
+        0.5, abs=0.05
+    )
+    assert again.summary["corrected_at_threshold"]
+
+
+def test_rows_that_the_model_has_learned_get_a_warning():
+    frame = loans(3000)
+    model = metricfit.fit(frame, target="y", model="knn", types={"amount": "number"})
+    leaked = frame.assign(y=1 * (model.decision_function(frame) > model.threshold))
+    assert found(model.adjust(leaked), "seen-rows") and not found(model.adjust(FRESH[:3000]), "seen-rows")
+
+
+def test_an_older_model_needs_data(tmp_path):
+    old, rows = metricfit.load(OLD / "linear.mfit"), pd.read_csv(OLD / "rows.csv")
+    with pytest.raises(InputError, match="needs data"):
+        old.adjust(threshold="top=10%")
+    old.adjust(rows.drop(columns="outcome"), threshold="top=25%", output=tmp_path / "m.mfit")
+    adjusted = metricfit.load(tmp_path / "m.mfit")
+    assert (adjusted.predict(rows) == "fraud").mean() == 0.25 and found(adjusted, "figures-unknown")
+    assert old.adjust(rows, threshold="recall=0.5").adjust(threshold="top=50%").summary["adjusted"]
+    many = pd.concat([rows] * 10)
+    assert "amount" in found(old.monitor(many.assign(amount=np.nan)), "column-drift")[0]["columns"]
+
+
+def test_there_must_be_something_to_do(model):
+    with pytest.raises(InputError, match="nothing to adjust"):
+        model.adjust()
+    with pytest.raises(InputError, match="--amount"):
+        model.adjust(threshold="cost=50:amount")
+    with pytest.raises(InputError, match="both classes"):
+        model.adjust(FRESH.assign(y=0), threshold="fpr=1%")
