@@ -32,6 +32,8 @@ nav:
       - forecast.md
       - codes.md
       - history.md
+      - year.md
+      - running.md
       - wrong-labels.md
       - large-data.md
       - files.md
@@ -53,6 +55,7 @@ nav:
       - benchmarks/raw-tables.md
       - benchmarks/effort.md
       - benchmarks/honesty.md
+      - benchmarks/monitoring.md
       - benchmarks/speed.md
       - benchmarks/scale.md
       - benchmarks/history.md

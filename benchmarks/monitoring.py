@@ -82,7 +82,11 @@ def broken(
         kind, cells = next(kind for kind, names in kinds.items() if column in names), rows[column]
         yield "blank", column, rows.assign(**{column: np.nan})
         if kind == "numbers":
-            yield "unit", column, rows.assign(**{column: cells * rng.choice([100, 0.01])})
+            yield (
+                "unit",
+                column,
+                rows.assign(**{column: pd.to_numeric(cells, errors="coerce") * rng.choice([100, 0.01])}),
+            )
         elif kind != "dates":
             known = training[column].dropna().unique()
             renamed = [f"code{at}" for at in range(len(known))]

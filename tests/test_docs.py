@@ -48,15 +48,35 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         pytest.skip("PyTorch is not installed")
 
 
+def run_commands(page, folder):
+    command = f'metricfit() {{ {shlex.quote(sys.executable)} -m metricfit "$@"; }}'
+    script = "\n".join([command, *blocks(page, "sh")])
+    result = subprocess.run(
+        ["bash", "-euc", script], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    print(result.stdout)  # With pytest -s, this is what the page quotes.
+    assert result.returncode == 0, result.stdout
+    assert set(re.findall(r"(?:-o|--report) (\S+)", script)) <= set(os.listdir(folder))
+    return result.stdout
+
+
 @pytest.mark.skipif(shutil.which("bash") is None, reason="needs bash")
 def test_the_walkthrough_runs(real_data, tmp_path):
     shutil.copy(real_data.path("bank-marketing"), tmp_path)
-    command = f'metricfit() {{ {shlex.quote(sys.executable)} -m metricfit "$@"; }}'
-    script = "\n".join([command, *blocks(DOCS / "walkthrough.md", "sh")])
-    result = subprocess.run(["bash", "-euc", script], cwd=tmp_path, capture_output=True, text=True)
-    print(result.stdout)  # With pytest -s, this is what the page quotes.
-    assert result.returncode == 0, result.stderr
-    assert set(re.findall(r"(?:-o|--report) (\S+)", script)) <= set(os.listdir(tmp_path))
+    assert "Status: ok" in run_commands(DOCS / "walkthrough.md", tmp_path)
+
+
+@pytest.mark.skipif(shutil.which("bash") is None, reason="needs bash")
+def test_the_year_runs_and_goes_as_it_is_told(tmp_path):
+    subprocess.run([sys.executable, "-c", *blocks(DOCS / "year.md", "python")], cwd=tmp_path, check=True)
+    shown = run_commands(DOCS / "year.md", tmp_path)
+    for words in (
+        'In "2025-03": Drift since training in "rate"',
+        "Stopped with status 3",
+        "worse than it promised",
+        'ahead of "summer.mfit"',
+    ):
+        assert words in shown
 
 
 def test_commands_in_the_manual_use_real_flags():

@@ -25,7 +25,7 @@ RECORD = Path(__file__).with_name("public_surface.txt")
 RUNS = {
     "fit": "fit t.csv --target fraud --id payment --metric pauc@0.1 --model linear --noise 0.1,0 -o m.mfit",
     "predict": "predict m.mfit t.csv --explain 1 -o predict.csv",
-    "evaluate": "evaluate m.mfit t.csv --noise 0.1,0 --amount amount --against account_days --time hour",
+    "evaluate": "evaluate m.mfit t.csv --noise 0.1,0 --amount amount --against failed_attempts --time hour",
     "monitor": "monitor m.mfit t.csv --time hour",
     "adjust": "adjust m.mfit --threshold top=2% -o adjusted.mfit",
     "audit": "audit t.csv --target fraud --id payment --scores amount --noise 0.1,0 -o audit.csv",

@@ -1,5 +1,6 @@
 """A real cluster of two worker processes, on the loopback interface."""
 
+import json
 import os
 import socket
 from functools import partial
@@ -14,7 +15,7 @@ from metricfit._execution import cluster, resident
 from metricfit._families import trees
 from metricfit._trees import recipes
 from metricfit._workflows.predict import write_predictions
-from tests.tables import linear, missed_in_a_region, mixed, shops, verified
+from tests.tables import linear, loans, missed_in_a_region, mixed, shops, verified
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
 FRESH = mixed(500, 9).assign(shop=["web", "only 1", "only 3", "north"] * 125)
@@ -217,3 +218,22 @@ def test_history_reads_on_workers_too(client, tmp_path):
     metricfit.history(files, output=tmp_path / "here.out.csv", **options)
     metricfit.history(files, output=tmp_path / "there.out.csv", scheduler=client.scheduler.address, **options)
     assert (tmp_path / "there.out.csv").read_text() == (tmp_path / "here.out.csv").read_text()
+
+
+def test_workers_monitor_adjust_and_compare_as_one_machine_does(client, tmp_path):
+    frame, there = loans(9000, 1), {"scheduler": client.scheduler.address}
+    frame.loc[6000:, "rate"] *= 100
+    for at in range(3):
+        frame[3000 * at : 3000 * (at + 1)].to_csv(tmp_path / f"{at}.csv", index=False)
+    model, old = linear(loans(5000), amount="amount", metric="amount@5%"), linear(loans(500))
+    for run in (
+        lambda **how: model.monitor(tmp_path, **how),
+        lambda **how: model.monitor(tmp_path, time="day", **how),
+        lambda **how: model.evaluate(tmp_path, time="day", against=old, **how),
+        lambda **how: model.adjust(tmp_path, recalibrate=True, **how).summary,
+    ):
+        here, remote = (
+            json.loads(json.dumps(run(**how)), parse_float=lambda text: f"{float(text):.6g}")
+            for how in ({}, there)
+        )
+        assert here == remote

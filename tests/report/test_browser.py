@@ -1,5 +1,7 @@
 """The reports of real runs, opened in Chromium."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,22 +36,33 @@ def runs(browser, tmp_path_factory):
     label = np.where(true & (rng.random(3000) > 0.2), LABEL, "fine")
     ids = [f"{IMAGE}{row}" for row in range(3000)]
     data = folder / "<i>table.csv"
-    pd.DataFrame({SCRIPT: a, MATHS: b, LONG: c, "kind": kind, "id": ids, "y": label}).to_csv(
-        data, index=False
-    )
+    pd.DataFrame({SCRIPT: a, MATHS: b, LONG: c, "kind": kind, "id": ids, "y": label}).assign(
+        day=np.arange(3000) // 1000
+    ).to_csv(data, index=False)
+    broken = folder / "<script>$a$.csv"
+    pd.read_csv(data).assign(**{SCRIPT: 100 * a, "kind": IMAGE, LONG: np.nan}).to_csv(broken, index=False)
     roles = {"target": "y", "positive": LABEL, "id": "id"}
     model = metricfit.fit(
-        data, **roles, metric="pauc@0.1", model="additive", noise="auto,0", report=folder / "fit.html"
+        data,
+        **roles,
+        ignore="day",
+        metric="pauc@0.1",
+        model="additive",
+        noise="auto,0",
+        report=folder / "fit.html",
     )
     summaries = {
         "fit": model.summary,
-        "evaluate": model.evaluate(data, report=folder / "evaluate.html"),
+        "evaluate": model.evaluate(
+            data, against=SCRIPT, amount=MATHS, time="day", report=folder / "evaluate.html"
+        ),
+        "monitor": model.monitor([data, broken], report=folder / "monitor.html"),
         "audit": metricfit.audit(data, **roles, scores=SCRIPT, report=folder / "audit.html").summary,
     }
     return {name: ((folder / f"{name}.html").as_uri(), summary) for name, summary in summaries.items()}
 
 
-@pytest.mark.parametrize("kind", ["fit", "evaluate", "audit"])
+@pytest.mark.parametrize("kind", ["fit", "evaluate", "monitor", "audit"])
 def test_a_report_stands_alone_and_fits_any_screen(browser, runs, kind):
     address, _ = runs[kind]
     requests, complaints = [], []
@@ -60,7 +73,10 @@ def test_a_report_stands_alone_and_fits_any_screen(browser, runs, kind):
         assert requests == [address]
         assert page.locator("script, img, b:text-is('bad')").count() == 0
         assert "<i>table.csv" in page.inner_text("h1")
-        assert LABEL in page.inner_text("#summary")
+        assert LABEL in page.inner_text("#summary") or kind == "monitor"
+        assert f"{kind}(data" in page.inner_text("footer") and str(date.today().year) in page.inner_text(
+            "footer"
+        )
     with browser.new_page() as page:
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error))
@@ -98,6 +114,25 @@ def test_a_training_report_shows_candidates_noise_and_effects_under_their_own_na
         assert set(page.locator(".effects figcaption").all_inner_texts()) == {SCRIPT, MATHS, LONG, "kind"}
         assert page.locator(".effects svg").count() == 3
         assert IMAGE in page.inner_text(".effects")
+
+
+def test_an_evaluation_shows_the_promise_the_incumbent_and_the_periods(browser, runs):
+    address, summary = runs["evaluate"]
+    with browser.new_page() as page:
+        page.goto(address)
+        assert f"{summary['promised']['metrics']['auc']['value']:.3f}" in page.inner_text("#promises")
+        assert f"{summary['against']['difference']['auc']['low']:+.3f}" in page.inner_text("#against")
+        assert page.locator("#backtest tbody th").all_inner_texts() == ["0", "1", "2"]
+        assert all(name in page.inner_text("#ranking") for name in ("gini", "ks", "lift"))
+        assert "Money caught" in page.inner_text("#thresholds")
+
+
+def test_a_monitoring_report_shows_each_file_and_each_drifted_column(browser, runs):
+    with browser.new_page() as page:
+        page.goto(runs["monitor"][0])
+        assert page.locator("#periods tbody th").all_inner_texts() == ["<i>table.csv", "<script>$a$.csv"]
+        assert set(page.locator("#drift figcaption b").all_inner_texts()) == {SCRIPT, LONG, "kind"}
+        assert IMAGE in page.inner_text("#drift") and page.locator("svg").count() == 3
 
 
 def test_an_audit_report_shows_rates_and_suspects(browser, runs):

@@ -26,10 +26,9 @@ class _Command(TyperCommand):
     """Plain help with the options under headings. Rich's help would take twice as long to appear."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = list(args)
+        given, ctx.meta["typed"] = list(args), [_NAME, str(self.name), *args]
         rest = super().parse_args(ctx, args)
         note_repeats(self.make_parser(ctx).parse_args(given)[2])
-        ctx.meta["typed"] = [_NAME, str(self.name), *given]
         return rest
 
     def invoke(self, ctx: Any) -> None:

@@ -223,9 +223,17 @@ class Encoding:
 
     @property
     def number_sources(self) -> Array:
+        return self._number_sources(1)
+
+    @property
+    def other_sources(self) -> Array:
+        """The same, but for a gap between two dates, which comes from the first of them too."""
+        return self._number_sources(0)
+
+    def _number_sources(self, end: int) -> Array:
         if self.schema.sparse:
             return np.arange(self.dense_from, self.dense_to)
-        gaps = self._sources(tuple(self.schema.dates[second] for _, second in self.gaps), 0)
+        gaps = self._sources(tuple(self.schema.dates[pair[end]] for pair in self.gaps), 0)
         return np.concatenate([self._sources(self.schema.numbers, len(dates.NUMBER_PARTS)), gaps])
 
     @property
@@ -240,7 +248,8 @@ class Encoding:
         """The rows, with the cells of one source in another order. Sparse ones are emptied."""
         changed = rows.copy()
         blocks = changed.numbers, changed.codes, changed.values
-        for block, sources in zip(blocks, (self.number_sources, self.code_sources, self.value_sources)):
+        numbers = np.where(self.other_sources == source, source, self.number_sources)
+        for block, sources in zip(blocks, (numbers, self.code_sources, self.value_sources)):
             if block is not None and len(own := np.flatnonzero(sources == source)):
                 block[:, own] = block[:, own][order]
         if (sparse := rows.sparse) is not None:

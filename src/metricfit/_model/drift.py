@@ -1,7 +1,6 @@
 """Which columns are spread otherwise than in training, and how far that moves the scores."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import NormalDist
 
 import numpy as np
@@ -12,7 +11,6 @@ from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
 from metricfit._model.predictor import Predictor
 from metricfit._model.profile import (
     BANDS,
-    EDGES,
     FAR_ABOVE,
     FAR_BELOW,
     SCORE_LEVELS,
@@ -25,7 +23,7 @@ from metricfit.metrics._formulas import ratio
 
 CHANCE = 0.002  # That any column of unchanged rows is taken to have drifted.
 _MENDED_ROWS, _MOST_MENDED = 500, 30
-_SHOWN_EDGES, _SHOWN_CODES = [0, 5, 7, 9, 11, EDGES - 1], 7
+_SHOWN_LEVELS, _SHOWN_CODES = np.array([0.2, 0.4, 0.6, 0.8]), 7
 
 
 @dataclass(frozen=True)
@@ -68,11 +66,13 @@ def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
         mended = _mended(predictor, some, j, bands[:, j], p[j], q[j])
         effect[j] = max(effect[j], float(np.abs(predictor.steady_scores(mended) - scores).mean()))
     found: dict[str, Shift] = {}
+    partners = np.append(encoding.other_sources, owners[len(encoding.centre) :])
     for j in drifted[np.lexsort((-distance[drifted], -effect[drifted]))]:
-        name, words = encoding.source_name(owners[j]), _change(predictor, rows, j, p[j], q[j])
-        found.setdefault(
-            name, Shift(name, float(distance[j]), float(effect[j] / spread), words, p[j], q[j], int(j))
-        )
+        words = _change(predictor, rows, j, p[j], q[j])
+        for name in map(encoding.source_name, (owners[j], partners[j])):
+            found.setdefault(
+                name, Shift(name, float(distance[j]), float(effect[j] / spread), words, p[j], q[j], int(j))
+            )
     return list(found.values())
 
 
@@ -146,10 +146,10 @@ def _change(predictor: Predictor, rows: Rows, column: int, then: Array, now: Arr
     if not counts.any() or np.isnan(cells).all():
         return of_band("is missing", 0)
     levels = np.array([0.1, 0.9])
-    before = predictor.profile.middles[np.cumsum(counts).searchsorted(levels * counts.sum()), column]
+    before = predictor.profile.quantiles(column, levels)
     ours, theirs = (
         " to ".join(_spelled(encoding, column, end) for end in own)
-        for own in (np.nanquantile(cells, levels), before)
+        for own in (np.nanquantile(cells, levels, method="nearest"), before)
     )
     return f"mostly runs from {ours}, against {theirs} in training"
 
@@ -165,12 +165,12 @@ def bands_in_words(predictor: Predictor, shift: Shift) -> dict[str, tuple[float,
     encoding, column, numbers = predictor.encoding, shift.place, len(predictor.encoding.centre)
     names = ["missing", "a new value", *["other values"] * (BANDS - FIRST_CODE)]
     if column < numbers:
-        ends = [_spelled(encoding, column, predictor.profile.edges[at, column]) for at in _SHOWN_EDGES]
-        inner = [f"over {low}, up to {high}" for low, high in pairwise(ends[1:-1])]
-        shown = ["far lower", f"up to {ends[1]}", *inner, f"over {ends[-2]}", "far higher"]
-        if predictor.profile.calendar[column]:
-            shown[1:-1] = ["as in training"] * (len(shown) - 2)
-        names[1:] = [shown[at] for at in np.searchsorted(_SHOWN_EDGES, np.arange(BANDS - 1))]
+        edges, cuts = predictor.profile.edges[:, column], np.empty(0)
+        if shift.then[FAR_BELOW:].any() and not predictor.profile.calendar[column]:
+            cuts = np.unique(predictor.profile.quantiles(column, _SHOWN_LEVELS))
+        ends = [_spelled(encoding, column, cut) for cut in cuts]
+        shown = [*(f"up to {end}" for end in ends), f"over {ends[-1]}" if ends else "as in training"]
+        names[1:] = ["far lower", *(shown[at] for at in cuts.searchsorted(edges[1:])), "far higher"]
     elif column < numbers + len(encoding.vocabularies) and not predictor.profile.calendar[column]:
         levels = encoding.levels[column - numbers][: BANDS - 1]
         for at in np.argsort(-np.maximum(shift.then, shift.now)[FIRST_CODE : len(levels)])[:_SHOWN_CODES]:

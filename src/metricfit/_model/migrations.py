@@ -37,7 +37,7 @@ def folder_state(version: int, state: State) -> State:
 
 def _profile_2(profile: State, encoding: Encoding) -> None:
     """Format 1 had the deciles for edges, and missing numbers in the band after theirs."""
-    width, before = len(encoding.centre), (EDGES - 9) // 2
+    width, (before, after) = len(encoding.centre), divmod(EDGES - 9, 2)
     deciles = saved_array(profile["edges"], np.float32, 9, width)
     old = saved_array(profile["counts"], np.int64, width + len(encoding.code_sources), BANDS)
     counts = np.zeros((len(sources(encoding, ())), BANDS), np.int64)
@@ -46,8 +46,8 @@ def _profile_2(profile: State, encoding: Encoding) -> None:
     ends = np.full((before, width), 2 * LARGEST, np.float32)
     between = np.vstack([deciles[0], deciles[:-1] / 2 + deciles[1:] / 2, deciles[-1]])
     profile |= {
-        "edges": np.vstack([-ends, deciles, ends]),
-        "middles": np.pad(between, ((before, before), (0, 0)), "edge"),
+        "edges": np.vstack([-ends, deciles, ends, ends[:after]]),
+        "middles": np.pad(between, ((before, before + after), (0, 0)), "edge"),
         "counts": counts,
         "calendar": np.isin(np.arange(len(counts)), date_parts(encoding)),
         "scores": np.empty(0),

@@ -17,9 +17,10 @@ from metricfit._types import Array, State
 
 _LEVELS = np.array([0.001, 0.01, 0.05, *np.arange(1, 10) / 10, 0.95, 0.99, 0.999])
 # A number's bands: missing, far below training, between its quantiles, and far above. A code is its own band.
-EDGES, BANDS = len(_LEVELS) + 2, 64
+EDGES, BANDS = 2 * len(_LEVELS) + 2, 64
 FAR_BELOW, FAR_ABOVE = 1, EDGES + 1
 _FAR, _FAR_YEARS = 3.0, 100.0
+_COMMON = 0.005  # A quantile that this share of the rows equal gets a band of its own.
 SCORE_LEVELS = (np.arange(100) + 0.5) / 100
 # A column with such a word in its name, and only such values, is a part of the calendar.
 _CALENDAR = {
@@ -67,6 +68,8 @@ class Profile:
             return np.nan_to_num(np.take_along_axis(ordered, places.clip(0, (known - 1).clip(min=0)), axis=0))
 
         inner = at((_LEVELS[:, None] * known).astype(int))
+        common = np.array([(ordered == edge).mean(axis=0) >= _COMMON for edge in inner])
+        inner = np.sort(np.vstack([inner, np.where(common, np.nextafter(inner, -np.inf), inner)]), axis=0)
         low, high = at(np.array([0 * known, known]))
         named = _named_for_the_calendar(encoding, low, high)
         reach = _FAR * np.maximum(high - low, 1e-3 + 1e-3 * np.abs(high))
@@ -89,6 +92,11 @@ class Profile:
                     counts[j] * (1 - share) + share * len(rows) * (np.arange(BANDS) == OTHER_CODE)
                 )
         return cls(edges, middles, counts, calendar, scores)
+
+    def quantiles(self, column: int, levels: Array) -> Array:
+        """Of a number that is not always missing: the edges nearest to these levels."""
+        below = np.cumsum(self.counts[column, FAR_BELOW:FAR_ABOVE]) / self.counts[column, FAR_BELOW:].sum()
+        return self.edges[np.searchsorted(below, levels - 0.005).clip(max=EDGES - 2), column]
 
     def to_state(self) -> State:
         return vars(self)

@@ -23,7 +23,7 @@ FEWEST_ROWS = 50
 # Movements of the scores, in their standard deviations: one that matters, and one that breaks the model.
 _MATTERS, _BREAKS, _SCORES_MOVED = 0.15, 0.5, 0.25
 # A column among the first few, with this share of the importance, matters once so many of its rows change.
-_MAIN_COLUMNS, _MAIN_SHARE, _MANY_ROWS = 5, 0.03, 0.1
+_MAIN_COLUMNS, _MAIN_SHARE, _MANY_ROWS = 5, 0.03, 0.2
 _RATE_MOVED, _RATE_BROKEN = 1.25, 2.0  # Factors on the odds of being flagged, beyond both intervals.
 _SHORT, _FAR_SHORT = 0.01, 0.2  # The chance of a false alarm for one figure; the part of a promise lost.
 _SAME_SIZE = 0.1
