@@ -143,6 +143,8 @@ class FitResult(_Measured):
     backtest: list[WindowResult]  # Empty without --time.
     entities: dict[str, EntityResult]  # By column, where the model leans on one.
     passes: int
+    importance: dict[str, float]  # By column, the largest share first. Release 0.1.0 saved none.
+    monotone: dict[str, str]  # By column, "up" or "down".
     adjusted: list[Adjustment]  # The earliest first.
 
 
@@ -186,11 +188,32 @@ class Against(TypedDict):
     only_other: Flagged
 
 
-class _Compared(TypedDict, total=False):
+class _Calibrated(TypedDict, total=False):
+    calibration: Interval  # The positives that there were, over those that the probabilities foretold.
+
+
+class SegmentResult(PartResult, _Calibrated):
+    """Without rows of both classes, `metrics` is empty."""
+
+    base_rate: Interval
+    ratios: dict[str, float]  # Each figure over that of the largest segment, where both have it.
+
+
+class SegmentGap(TypedDict):
+    column: str
+    figure: str
+    higher: str  # The two segments that differ most surely.
+    lower: str
+    values: list[float]  # Theirs.
+
+
+class Comparisons(TypedDict, total=False):
     against: Against
+    segments: dict[str, dict[str, SegmentResult]]  # By column, then by value.
+    segment_gaps: list[SegmentGap]
 
 
-class EvaluateResult(_Measured, _Compared):
+class EvaluateResult(_Measured, Comparisons):
     status: Status
     promised: Promised | None  # None for a column of scores.
     periods: list[PeriodResult]  # Empty without --time.
@@ -263,5 +286,6 @@ class InfoResult(Findings):
     holds_training_rows: bool
     holds_statistics: list[ValueStatistics]
     ranks_by_amount: str | None  # The column, if scores are expected amounts.
+    monotone: dict[str, str]
     adjusted: list[Adjustment]
     summary: FitResult

@@ -229,7 +229,7 @@ def test_workers_monitor_adjust_and_compare_as_one_machine_does(client, tmp_path
     for run in (
         lambda **how: model.monitor(tmp_path, **how),
         lambda **how: model.monitor(tmp_path, time="day", **how),
-        lambda **how: model.evaluate(tmp_path, time="day", against=old, **how),
+        lambda **how: model.evaluate(tmp_path, time="day", against=old, by=["grade", "noise"], **how),
         lambda **how: model.adjust(tmp_path, recalibrate=True, **how).summary,
     ):
         here, remote = (

@@ -51,7 +51,7 @@ def test_figures_and_probabilities_hold_on_fresh_rows(models, family):
         assert abs(chance[band].mean() - FRESH["y"].to_numpy()[band].mean()) < 0.06
 
 
-@pytest.mark.parametrize("family", ["linear", "additive", "trees"])
+@pytest.mark.parametrize("family", ["linear", "additive", "trees", "kernel", "knn"])
 def test_contributions_and_base_add_up_to_the_score(models, family, tmp_path):
     write_predictions(models[family], FRESH[:200], tmp_path / "p.parquet", explain=99)
     out = pd.read_parquet(tmp_path / "p.parquet")
@@ -59,13 +59,6 @@ def test_contributions_and_base_add_up_to_the_score(models, family, tmp_path):
     np.testing.assert_allclose(terms.sum(axis=1) + out["base"], out["score"], atol=1e-5)
     assert (np.diff(terms.abs().to_numpy()) <= 0).all()
     assert set(out["reason_1"]) <= {"a", "b", "c", "shop", "day"}
-
-
-@pytest.mark.parametrize("family", ["kernel", "knn"])
-def test_other_models_say_that_they_cannot_explain(models, family, tmp_path):
-    with pytest.raises(metricfit.InputError, match="--explain cannot be used"):
-        write_predictions(models[family], FRESH, tmp_path / "p.csv", explain=2)
-    assert not list(tmp_path.iterdir())
 
 
 def test_auto_lists_every_family_with_its_score_and_time(models):

@@ -14,7 +14,6 @@ from metricfit._features.rows import Rows
 from metricfit._model.file import ModelFile
 from metricfit._model.network import NetworkScorer
 from metricfit._solvers.network import NetworkPlan, backward, forward, train_network
-from metricfit._workflows.predict import write_predictions
 from tests.tables import auc_on, gaussian, mixed
 
 PLAN = NetworkPlan((16, 16), 64, (50, 200), decay=0.0, noise=0.0)
@@ -84,11 +83,6 @@ def test_a_fresh_process_loads_it_and_scores_as_before(model, saved, tmp_path):
     subprocess.run([sys.executable, "-m", "metricfit", *command], check=True, capture_output=True)
     scores = pd.read_parquet(tmp_path / "p.parquet")["score"]
     np.testing.assert_array_equal(scores, model.decision_function(mixed(50, 1)))
-
-
-def test_it_cannot_explain(model, tmp_path):
-    with pytest.raises(metricfit.InputError, match=r"network part.*--explain cannot be used"):
-        write_predictions(model, mixed(50), tmp_path / "p.csv", explain=2)
 
 
 def test_a_score_is_finite_and_the_same_in_any_batch(saved):

@@ -64,3 +64,20 @@ def test_hopeless_candidates_are_dropped_after_one_fold():
     X = np.random.default_rng(0).normal(size=(3000, 2))
     model = metricfit.fit({"a": X[:, 0], "b": X[:, 1], "y": X.prod(axis=1) > 0}, target="y")
     assert [c["dropped"] for c in model.summary["candidates"][:2]] == [True, True]
+
+
+@pytest.mark.parametrize(("extra", "kept"), [(0.1, False), (1.0, True)])
+def test_a_part_that_holds_rows_must_earn_its_place(extra, kept):
+    rng = np.random.default_rng(0)
+    seen, hidden = rng.normal(size=(2, 2000))
+    y = rng.logistic(size=2000) < seen + extra * hidden
+    scores, criterion, rows = (
+        [seen[None], (seen + extra * hidden)[None]],
+        Criterion(AUC, y, None),
+        np.arange(2000),
+    )
+    assert HeldOutScores(scores, np.ones(2)).choose(criterion, rows).shares[1] > 0.3
+    assert (
+        bool(HeldOutScores(scores, np.ones(2), np.array([False, True])).choose(criterion, rows).shares[1])
+        is kept
+    )

@@ -9,6 +9,7 @@ from metricfit._cli.options import (
     Amount,
     Data,
     Json,
+    Keep,
     ModelPath,
     Noise,
     Raw,
@@ -76,6 +77,14 @@ def fit(
     threshold: Threshold = None,
     noise: Noise = None,
     amount: Amount = None,
+    monotone: Annotated[
+        list[str] | None,
+        option(
+            "--monotone",
+            metavar="COL=up|down",
+            help="Let the score only rise, or only fall, with a number. Repeatable.",
+        ),
+    ] = None,
     validation: Annotated[
         list[str] | None,
         option("--validation", metavar="DATA", help="Your own held-out rows, never trained on. Repeatable."),
@@ -103,7 +112,7 @@ def fit(
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
     options |= given(validation=validation and source(validation), label_delay=label_delay)
-    options |= given(effort=effort, time_limit=time_limit, amount=amount)
+    options |= given(effort=effort, time_limit=time_limit, amount=amount, monotone=monotone)
     with counting(), waiting(quiet=as_json):
         from metricfit._workflows.fit import fit
 
@@ -120,12 +129,21 @@ def predict(
         option("-o", "--output", metavar="FILE", help="A CSV or Parquet file. Default: standard output."),
     ] = None,
     top: Annotated[
-        int | None, option("--top", metavar="N", min=1, help="Write only the N highest scores, best first.")
+        str | None,
+        option(
+            "--top",
+            metavar="N",
+            help="Write only the highest scores, best first: a count, or a share such as 2%.",
+        ),
     ] = None,
     explain: Annotated[
         int | None,
         option("--explain", metavar="N", min=0, help="Add the N columns that move each row's score most."),
     ] = None,
+    adverse: Annotated[
+        bool, option("--adverse", help="With --explain: only the columns that raised the score.")
+    ] = False,
+    keep: Keep = None,
     raw: Raw = False,
     as_json: Json = False,
     **options: Any,
@@ -143,7 +161,7 @@ def predict(
         from metricfit._workflows.model import load
         from metricfit._workflows.predict import write_predictions
 
-        options |= given(top=top, explain=explain, raw=raw)
+        options |= given(top=top, explain=explain, adverse=adverse, keep=keep, raw=raw)
         result = with_repeats(write_predictions(load(model), source(data), output, **options))
     if as_json:
         print_json(result)
@@ -173,6 +191,12 @@ def evaluate(
             "--against", metavar="MODEL|COL", help="Compare with another model file, or a column of scores."
         ),
     ] = None,
+    by: Annotated[
+        list[str] | None,
+        option(
+            "--by", metavar="COL", help="Give the figures of each value, or band, of a column. Repeatable."
+        ),
+    ] = None,
     amount: Amount = None,
     report: Report = None,
     as_json: Json = False,
@@ -185,7 +209,7 @@ def evaluate(
     options |= given(
         metric=tuple(metric or ()), scores=scores, threshold=threshold, noise=noise, report=report
     )
-    options |= given(against=against, amount=amount)
+    options |= given(against=against, by=by, amount=amount)
     if len(files) < 2 if scores is None else files[0].endswith(".mfit"):
         raise InputError(
             "evaluate measures either a saved model (evaluate MODEL DATA) "
@@ -222,9 +246,7 @@ def audit(
         int | None,
         option("--review", metavar="N", help="Draw N rows to verify: mostly suspects, and some at random."),
     ] = None,
-    keep: Annotated[
-        list[str] | None, option("--keep", metavar="COL", help="Copy a column to the output. Repeatable.")
-    ] = None,
+    keep: Keep = None,
     report: Report = None,
     raw: Raw = False,
     as_json: Json = False,

@@ -27,6 +27,9 @@ Report = Annotated[
     option("--report", metavar="FILE.html", help="Write a report: one file that needs no network."),
 ]
 Scores = Annotated[str | None, option("--scores", metavar="COL", help="A column of another model's scores.")]
+Keep = Annotated[
+    list[str] | None, option("--keep", metavar="COL", help="Copy a column to the output. Repeatable.")
+]
 Amount = Annotated[
     str | None, option("--amount", metavar="COL", help="The column of what is at stake in each row.")
 ]
@@ -123,6 +126,8 @@ _USERS_TEXT = {name for name, (_, _, _, group, _) in _DATA_OPTIONS.items() if gr
     "entity",
     "amount",
     "against",
+    "by",
+    "monotone",
 }
 
 

@@ -46,7 +46,7 @@ def print_info(info: Mapping[str, Any]) -> None:
 
 
 def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
-    from metricfit._report import sentences, tables  # These load NumPy, which --help does without.
+    from metricfit._report import segments, sentences, tables  # These load NumPy, which --help does without.
 
     for sentence in sentences.opening(result):
         say(sentence)
@@ -55,6 +55,10 @@ def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
         print_table(tables.rates(result))
     for table in (tables.promises, tables.against, tables.periods, tables.drift, tables.backtest):
         print_table(table(result))
+    for column, (figures, _) in segments.tables(result, ranges=False).items():
+        print_table(figures)
+        for sentence in segments.gaps(result, column):
+            say(sentence)
     print_table(tables.entities(result))
     print_table(tables.candidates(result))
     print_table(tables.suspects(result, suspects[:_MOST_SUSPECTS]))

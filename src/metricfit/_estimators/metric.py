@@ -29,12 +29,14 @@ class MetricClassifier(BinaryClassifier):
     """Compare linear, additive, kernel and tree models by a measure, and keep the best blend.
 
     `X` may be a matrix, dense or sparse, or a frame with categories, dates, text and missing cells.
-    The parameters are those of `metricfit.fit`.
+    The parameters are those of `metricfit.fit`. The columns of a matrix are named "x0", "x1" and so on.
 
     Attributes
     ----------
     model_ : Model
         The trained model. Its `summary` holds the held-out figures, and it can be saved.
+    feature_importances_ : ndarray
+        Each column's share in `model_.importance`, in the order of `X`.
 
     Examples
     --------
@@ -55,6 +57,7 @@ class MetricClassifier(BinaryClassifier):
         time_limit: str | float | None = None,
         threshold: str | None = None,
         noise: Any = None,
+        monotone: Any = None,
         memory: int | str = "1GB",
         threads: int | None = None,
         pos_label: Any = None,
@@ -67,6 +70,7 @@ class MetricClassifier(BinaryClassifier):
         self.time_limit = time_limit
         self.threshold = threshold
         self.noise = noise
+        self.monotone = monotone
         self.memory = memory
         self.threads = threads
         self.pos_label = pos_label
@@ -81,7 +85,8 @@ class MetricClassifier(BinaryClassifier):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> "MetricClassifier":
         """Train. Rows with the same entry in `groups` are never split between training and testing."""
-        goal = Goal.of(self.metric, self.model, self.solver, self.noise, self.threshold, False, self.effort)
+        options = self.metric, self.model, self.solver, self.noise, self.threshold
+        goal = Goal.of(*options, False, self.effort, self.monotone)
         goal = replace(goal, limit=TimeLimit.of(self.time_limit))
         with self._all_or_nothing():
             X = self._table(X, reset=True)
@@ -97,14 +102,21 @@ class MetricClassifier(BinaryClassifier):
             if beside["weight"] is not None and not beside["weight"].any():
                 raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
             roles = {role: f"({role})" for role, column in beside.items() if column is not None}
-            options = DataOptions.of(
+            settings = DataOptions.of(
                 memory=self.memory, threads=self.threads, seed=seed_of(self.random_state), **roles
             )
-            with open_dataset(X, options, {name: beside[role] for role, name in roles.items()}) as dataset:
+            with open_dataset(X, settings, {name: beside[role] for role, name in roles.items()}) as dataset:
                 trained = train(dataset, goal).model
             raise_warnings(trained.result)
             self.model_ = Model(trained)
         return self
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self)
+        schema, shares = self.model_._file.predictor.encoding.schema, self.model_.importance
+        names = map(str, range(self.n_features_in_)) if schema.sparse else schema.plan.order
+        return np.array([shares.get(name, 0.0) for name in names])
 
     def decision_function(self, X: Any) -> Array:
         """Scores less the threshold, rising towards `classes_[1]`."""

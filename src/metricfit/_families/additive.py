@@ -17,7 +17,8 @@ class AdditiveFamily(BasisFamily):
     name = "additive"
     prior_share = 0.05
     least_effort = Effort.NORMAL
-    shows_effects = True
+    has_points = True
+    keeps_monotone = True
     features = Features(lambda training, _: additive_basis(training))
     rows_in_auto = 30_000
 

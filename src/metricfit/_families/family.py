@@ -36,6 +36,7 @@ class Task:
     solver: str = "auto"
     alone: bool = False  # Whether this is the only family, and so can take all the time.
     effort: Effort = Effort.NORMAL
+    monotone: bool = False
 
 
 @dataclass
@@ -54,7 +55,9 @@ class Family(ABC):
     cheap: ClassVar[bool] = False  # Whether fitting it on every fold costs little.
     # With fewer rows of a class, `auto` could not tell a good model of this family from a lucky one.
     fewest_rows: ClassVar[int] = 10
-    shows_effects: ClassVar[bool] = False  # Whether the report plots each column's effect.
+    has_points: ClassVar[bool] = False  # Whether the report lists its model as a table of points.
+    holds_rows: ClassVar[bool] = False  # Whether its models hold training rows, and so must earn their place.
+    keeps_monotone: ClassVar[bool] = False  # Whether its candidates heed `TrainingSet.monotone`.
 
     def solvers(self, measure: Measure) -> tuple[str, ...]:
         """What --solver may name."""

@@ -22,6 +22,7 @@ def _kernel_basis(training: TrainingSet, split: Split) -> Basis:
 class KernelFamily(BasisFamily):
     name = "kernel"
     prior_share = 0.15
+    holds_rows = True
     least_effort = Effort.NORMAL
     features = Features(_kernel_basis, holds_rows=True)
     rows_in_auto = 20_000

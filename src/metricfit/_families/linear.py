@@ -93,6 +93,7 @@ class LinearFamily(BasisFamily):
     name = "linear"
     cheap = True
     fewest_rows = 0
+    keeps_monotone = True
     features = Features(lambda training, _: Basis(training.design), narrow=True)
     rows_in_auto = 100_000
 
@@ -103,7 +104,7 @@ class LinearFamily(BasisFamily):
 
     def observer(self, task: Task, summary: TableSummary) -> StreamingFit | None:
         # A count such as prec@500 becomes a share only when the number of rows is known.
-        streams = task.solver in STREAMING_SOLVERS and not task.measure.is_count
+        streams = task.solver in STREAMING_SOLVERS and not task.measure.is_count and not task.monotone
         return StreamingFit(summary, task.measure, task.solver) if streams else None
 
     def rough_fit(self, rows: LabelledRows, seed: int) -> LinearScorer:

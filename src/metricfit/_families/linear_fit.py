@@ -20,11 +20,12 @@ from metricfit._solvers.auc.fit import fit_auc
 from metricfit._solvers.linalg.moments import pooled
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.result import LinearFit
+from metricfit._solvers.signs import with_signs, zeroed
 from metricfit._solvers.top.fit import fit_top
 from metricfit._splits import Split
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.moments import FoldMoments, moments_fit
-from metricfit._types import Matrix
+from metricfit._types import Array, Matrix
 from metricfit.metrics._definitions import Aim
 from metricfit.metrics._measure import AUC
 
@@ -100,7 +101,13 @@ class LinearCandidate(SimpleCandidate):
     def _from_moments(self, moments: FoldMoments, split: Split) -> tuple[Basis, LinearFit]:
         folds = [fold for k, fold in enumerate(moments.folds) if k not in split.left_out]
         known = None if self._features.narrow and split.by_folds and not split.left_out else self._first
-        return moments.basis, solve_exact(pooled(folds), known.alpha if known else choose_alpha(folds))
+        total, alpha = pooled(folds), known.alpha if known else choose_alpha(folds)
+
+        def solve(without: Array) -> LinearFit:
+            total.zero(without)
+            return solve_exact(total, alpha)
+
+        return moments.basis, with_signs(solve, moments.basis.signs(self.training.monotone))
 
     def _from_rows(self, split: Split) -> tuple[Basis, LinearFit]:
         training, basis, shared = self.training, self._basis, not self._features.holds_rows
@@ -113,7 +120,8 @@ class LinearCandidate(SimpleCandidate):
             return self._from_moments(moments, split)
         room = training.rows_that_fit(basis.width) if basis.design.dense else self._most_rows
         rows = training.training_rows(split, min(self._most_rows, room))
-        return basis, self._solve(basis.matrix(rows.rows), rows, split)
+        X, signs = basis.matrix(rows.rows), basis.signs(training.monotone)
+        return basis, with_signs(lambda without: self._solve(zeroed(X, without), rows, split), signs)
 
     def _solve(self, X: Matrix, rows: LabelledRows, split: Split) -> LinearFit:
         solver, first, measure, seed = self._solver, self._first, self.training.measure, self.training.seed

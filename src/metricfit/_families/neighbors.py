@@ -53,6 +53,7 @@ class NeighborCandidate(Candidate):
 
 class NeighborFamily(Family):
     name = "knn"
+    holds_rows = True
     least_effort = Effort.BEST
     least_effort_with_noise = Effort.NORMAL
 

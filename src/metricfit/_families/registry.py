@@ -67,6 +67,9 @@ class Families:
         family = next(family for family in FAMILIES if family.name == model)
         if lacking := family.unavailable():
             raise InputError(f"--model {model} needs {lacking}. Reinstall it.")
+        if task.monotone and not family.keeps_monotone:
+            able = ", ".join(family.name for family in FAMILIES if family.keeps_monotone)
+            raise InputError(f"--model {model} cannot keep --monotone. These can: auto, {able}.")
         return cls(model, [family], task)
 
     def needs(self) -> Needs:
@@ -87,7 +90,10 @@ class Families:
         for family in self._tried(training):
             if self.model == "auto" and training.data.counts().min() < family.fewest_rows:
                 continue
-            if lacking := family.unavailable():
+            if self.task.monotone and not family.keeps_monotone:
+                message = f"The {family.name} family was not tried, since it cannot keep --monotone."
+                found.findings.append(Finding.info("monotone", message))
+            elif lacking := family.unavailable():
                 message = f"The {family.name} family was not tried: it needs {lacking}."
                 found.findings.append(Finding.warning("family-unavailable", message))
             else:

@@ -56,6 +56,7 @@ class TrainingSet:
     held_out: LabelledRows | None = None  # The user's own, which nothing trains on.
     by_hash: bool = False  # Whether each row is in the fold of its hash, as those outside the sample are.
     codes: CodeFeatures | None = None
+    monotone: dict[int, int] = field(default_factory=dict)  # By number: 1 if the score may only rise, or -1.
     noise: LabelNoise = field(default_factory=LabelNoise)
 
     @property

@@ -112,7 +112,9 @@ class TreeCandidate(Candidate):
             statistics, codes = [self._codes.of_training(rows, split)], rows.rows.codes.copy()
             codes[:, list(self._codes.replaced_codes)] = MISSING_CODE
             rows = replace(rows, rows=replace(rows.rows, codes=codes))
-        return replace(_tree_rows(rows, self._keys, statistics), flips=flips)
+        return replace(
+            _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self._training.monotone
+        )
 
     def _grow(self, split: Split, **how: Any) -> Grown:
         training, disk, reach = self._training, self._training.disk, split.reach
@@ -143,7 +145,8 @@ class TreeCandidate(Candidate):
             if len(self._keys) or training.noise.misses:
                 rows = replace(rows, rows=unbinned(rows.rows, disk.bins))
                 matrix = tree_matrix(rows.rows, self._keys) if len(self._keys) else matrix
-            return TreeRows(matrix, rows.y, rows.weight, coded, drawn.scores, usual, self._flips(rows, split))
+            flips = self._flips(rows, split)
+            return TreeRows(matrix, rows.y, rows.weight, coded, drawn.scores, usual, flips, training.monotone)
 
         # Trees soon fit a small draw's own noise. A large one lasts longer, and the next costs more.
         rounds = 16 if size < _LARGE_DRAW else 32
@@ -153,6 +156,7 @@ class TreeCandidate(Candidate):
 class TreeFamily(Family):
     name = "trees"
     prior_share = 0.7
+    keeps_monotone = True
 
     def unavailable(self) -> str | None:
         problem = unavailable()
@@ -202,7 +206,7 @@ def _recipes(training: TrainingSet, task: Task, counts: Array, sparse: int, tabl
     else:
         chosen = (recipes.thorough_recipes if task.effort is Effort.BEST else recipes.recipes)(*shape)
         chosen += _aimed(chosen, training, task)
-        chosen += [] if sparse else recipes.symmetric_recipes(*shape)
+        chosen += [] if sparse or training.monotone else recipes.symmetric_recipes(*shape)
     return _with_corrected(chosen) if training.noise else chosen
 
 

@@ -1,5 +1,6 @@
 """Richer columns for the linear solvers: ramps per number, and closeness to landmark rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -118,9 +119,17 @@ class Basis:
                 block[:, base + len(self.ramps) :] = self.landmarks(block[:, :base])
         return out
 
+    def signs(self, monotone: Mapping[int, int]) -> Array:
+        """The sign that each weight must have, or 0. A number and its ramps all rise with its value."""
+        own, signs = np.zeros(self.design.n_numbers), np.zeros(self.width)
+        own[list(monotone)] = list(monotone.values())
+        signs[: len(own)] = own
+        signs[self.design.width : self.design.width + len(self.ramps)] = own[self.ramps.column]
+        return signs
+
     def sources(self, encoding: Encoding) -> Array:
         """The user's column behind each of ours. Landmarks have none."""
-        return np.concatenate([self.design.sources(encoding), encoding.number_sources[self.ramps.column]])
+        return np.concatenate([self.design.sources(encoding), encoding.number_players[self.ramps.column]])
 
     def to_state(self) -> State:
         landmarks = None if self.landmarks is None else vars(self.landmarks)

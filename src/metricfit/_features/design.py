@@ -64,7 +64,7 @@ def key_sources(keys: Array, encoding: Encoding) -> Array:
     kinds, columns, levels = split_keys(keys)
     return np.concatenate(
         [
-            encoding.number_sources[columns[kinds == MISSING]],
+            encoding.number_players[columns[kinds == MISSING]],
             encoding.code_sources[columns[kinds == CATEGORY]],
             encoding.sparse_sources(levels[kinds == SPARSE]),
         ]
@@ -134,7 +134,7 @@ class Design:
         return entries
 
     def sources(self, encoding: Encoding) -> Array:
-        return np.concatenate([encoding.number_sources, key_sources(self.keys, encoding)])
+        return np.concatenate([encoding.number_players, key_sources(self.keys, encoding)])
 
     def to_state(self) -> State:
         return {"scaling": self.scaling.to_state(), "keys": self.keys}

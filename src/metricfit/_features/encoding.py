@@ -212,6 +212,11 @@ class Encoding:
         """Undo the encoding of values of one number column."""
         return np.asarray(encoded, float) / self.unit[column] + self.centre[column]
 
+    def decoded(self, column: int, numbers: Array) -> Array:
+        """One column of encoded rows as it came, to about seven digits. A 0 is exact."""
+        found = self.original(column, numbers[:, column])
+        return np.where(np.abs(found) < 1e-7 * abs(self.centre[column]), 0.0, found)
+
     @property
     def levels(self) -> list[list[str]]:
         """The name of every code of every coded column."""
@@ -229,6 +234,13 @@ class Encoding:
     def other_sources(self) -> Array:
         """The same, but for a gap between two dates, which comes from the first of them too."""
         return self._number_sources(0)
+
+    @property
+    def number_players(self) -> Array:
+        """The `number_sources`, but each gap between dates has a number of its own, after the features'."""
+        own = self.number_sources
+        own[len(own) - len(self.gaps) :] = len(self.schema.features) + np.arange(len(self.gaps))
+        return own
 
     def _number_sources(self, end: int) -> Array:
         if self.schema.sparse:

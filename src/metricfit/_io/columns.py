@@ -69,6 +69,7 @@ def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, 
             placed.findings.append(Finding.info("column-names", message, lacking))
     else:
         placed.kept = {name: finder.find(name, "--keep") for name in schema.kept}
+        placed.kept |= placed.features if schema.quoted else {}
     placed.findings += _on_names(schema, finder, placed, source)
     placed.findings += _late_columns(schema, finder) if training and schema.features else []
     return placed

@@ -1,7 +1,7 @@
 """Column names: tidying a header, and finding the column that a user or a model means."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 
 from metricfit._errors import InputError, listed, quote, suggest
@@ -38,6 +38,13 @@ def tidy(header: Sequence[object], source: str) -> list[str]:
             )
         names[name] = number
     return list(names)
+
+
+def free_name(name: str, taken: Collection[str], suffix: str) -> str:
+    """For a user's column in an output that has columns of its own."""
+    while name in taken:
+        name += suffix
+    return name
 
 
 class Finder:

@@ -94,6 +94,7 @@ class Schema:
     wide: tuple[str, ...] = ()
     # Columns that one command copies to its output, beside the ID. They are not saved.
     kept: tuple[str, ...] = ()
+    quoted: bool = False  # Whether the features are kept too.
     # Whether the whole table is `kept`. Then rows without a label count too, and a file may lack the target.
     copied: bool = False
     # Outside training: the roles whose columns must be there, and are read even without labels.
@@ -116,7 +117,7 @@ class Schema:
 
     def to_state(self) -> State:
         state = asdict(self)
-        del state["kept"], state["copied"], state["asked"]
+        del state["kept"], state["copied"], state["asked"], state["quoted"]
         state["roles"]["ignore"] = list(self.roles.ignore)
         return state | {name: list(state[name]) for name in _GROUPS}
 

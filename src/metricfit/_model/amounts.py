@@ -14,9 +14,7 @@ def amounts_of(encoding: Encoding, rows: Rows) -> Array | None:
     """To about seven digits. NaN is missing."""
     if (name := encoding.schema.roles.amount) is None:
         return None
-    column = encoding.schema.numbers.index(name)
-    amounts = encoding.original(column, rows.numbers[:, column])
-    return np.where(np.abs(amounts) < 1e-7 * abs(encoding.centre[column]), 0.0, amounts)
+    return encoding.decoded(encoding.schema.numbers.index(name), rows.numbers)
 
 
 @dataclass(frozen=True)

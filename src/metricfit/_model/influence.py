@@ -5,13 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
+from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._model.predictor import Predictor, Ranker
 from metricfit._types import Array
 
 _SCORED_ROWS, _AT_ONCE = 15_000, 32
 _SPARSE_SOURCES = 100
-_EFFECTS = 8
+_EFFECTS, _POINTS, _CATEGORIES, _AVERAGED_ROWS = 9, 30, 12, 100
 
 
 def moves(ranker: Ranker, reference: Rows, seed: int) -> dict[str, float]:
@@ -36,42 +37,49 @@ def moves(ranker: Ranker, reference: Rows, seed: int) -> dict[str, float]:
     return {encoding.source_name(sources[j]): sizes[j] for j in np.argsort(np.negative(sizes), kind="stable")}
 
 
-def shares(sizes: Mapping[str, float]) -> dict[str, float]:
+def importance(encoding: Encoding, sizes: Mapping[str, float]) -> dict[str, float]:
+    """The shares of the `moves`, and 0 for each column that training left out."""
     total = sum(sizes.values())
-    return {name: size / total if total else 0.0 for name, size in sizes.items()}
+    unused = dict.fromkeys([*encoding.schema.features, *encoding.schema.plan.left_out], 0.0)
+    found = {name: size / total if total else 0.0 for name, size in sizes.items()}
+    return found | {name: 0.0 for name in unused if name not in found}
 
 
-def effects(predictor: Predictor, rows: Rows, names: list[str]) -> list[tuple[str, Array, Array]]:
-    """For an additive model: what each value of the named number and category columns adds to the score."""
+def importance_from_profile(predictor: Predictor) -> dict[str, float]:
+    """For a model that saved none. It cannot tell of text or of sparse columns."""
+    return importance(
+        predictor.encoding, moves(predictor, predictor.profile.draw(predictor.encoding, 1000), 0)
+    )
+
+
+def effects(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
+    """For the main numbers and categories: how the mean score goes with the value (Friedman 2001).
+
+    Each value comes from a real row, with all that is derived from it.
+    """
     encoding, found = predictor.encoding, []
-    schema = encoding.schema
-    numbers = [
-        encoding.source_name(s)
-        for s in encoding.number_sources[: None if schema.sparse else len(schema.numbers)]
-    ]
-    for name in names:
+    schema, some = encoding.schema, rows[:: -(-len(rows) // _AVERAGED_ROWS)]
+    numbers = encoding.number_names(np.arange(len(encoding.centre) if schema.sparse else len(schema.numbers)))
+    for name in [
+        name for name, size in predictor.moves.items() if size and name in (*numbers, *schema.categories)
+    ][:_EFFECTS]:
         if name in numbers:
-            j = numbers.index(name)
-            known = rows.numbers[~np.isnan(rows.numbers[:, j]), j]
-            if len(known):
-                values = np.unique(np.quantile(known, np.linspace(0.005, 0.995, 100), method="nearest"))
-                found.append(
-                    (name, encoding.original(j, values), _varied(predictor, rows, "numbers", j, values))
-                )
-        elif name in schema.categories:
-            j = schema.categories.index(name)
-            counts = np.bincount(rows.codes[:, j])
-            codes = np.argsort(-counts)[: min(np.count_nonzero(counts), 12)]
-            found.append(
-                (name, np.array(encoding.levels[j])[codes], _varied(predictor, rows, "codes", j, codes))
+            source, cells = encoding.number_sources[j := numbers.index(name)], rows.numbers[:, j]
+            order = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
+            donors = (
+                order[(np.linspace(0.005, 0.995, _POINTS) * len(order)).astype(int)] if len(order) else order
             )
-    return found[:_EFFECTS]
-
-
-def _varied(predictor: Predictor, rows: Rows, block: str, column: int, values: Array) -> Array:
-    """One row's score at each value of a column, less its mean over the values that the rows have."""
-    cells = np.concatenate([values, getattr(rows, block)[:, column]])
-    copies = rows[np.zeros(len(cells), int)]
-    getattr(copies, block)[:, column] = cells
-    scores = predictor.blend.score(copies)
-    return scores[: len(values)] - scores[len(values) :].mean()
+            donors = donors[np.unique(cells[donors], return_index=True)[1]]
+            values = encoding.original(j, cells[donors])
+        else:
+            source, cells = encoding.code_sources[j := schema.categories.index(name)], rows.codes[:, j]
+            _, first, counts = np.unique(cells, return_index=True, return_counts=True)
+            donors = first[np.argsort(-counts)[:_CATEGORIES]]
+            values = np.array(encoding.levels[j])[cells[donors]]
+        copies = some[np.tile(np.arange(len(some)), len(donors))]
+        given = rows[np.repeat(donors, len(some))]
+        both, count = Rows.join([copies, given]), len(copies)
+        changed = encoding.shuffled(both, source, np.roll(np.arange(2 * count), count))[:count]
+        means = predictor.blend.score(changed).reshape(len(donors), len(some)).mean(axis=1)
+        found.append((name, values, means - predictor.blend.score(some).mean()))
+    return found

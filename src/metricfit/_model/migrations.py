@@ -20,7 +20,7 @@ def model_state(version: int, state: State) -> State:
         _encoding_2(state["model"]["encoding"], state["summary"]["notes"])
         _profile_2(state["model"]["profile"], Encoding.from_state(state["model"]["encoding"]))
         state["model"] |= {"expected": None, "moves": {}}
-        state["summary"] |= {"backtest": [], "entities": {}, "adjusted": []}
+        state["summary"] |= {"backtest": [], "entities": {}, "adjusted": [], "importance": {}, "monotone": {}}
         state["curves"] = None
     return state
 

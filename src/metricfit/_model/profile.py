@@ -9,8 +9,9 @@ import numpy as np
 
 from metricfit._features import dates
 from metricfit._features.encoding import LARGEST, Encoding
-from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
+from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows, sparse_block
 from metricfit._features.statistics import ValueTable
+from metricfit._features.values import UNSEEN
 from metricfit._io.batch import HASH_WIDTH
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
@@ -92,6 +93,23 @@ class Profile:
                     counts[j] * (1 - share) + share * len(rows) * (np.arange(BANDS) == OTHER_CODE)
                 )
         return cls(edges, middles, counts, calendar, scores)
+
+    def draw(self, encoding: Encoding, count: int) -> Rows:
+        """Made-up rows: each column is spread as in training, apart from the others. They have no text."""
+        rng, numbers = np.random.default_rng(0), len(encoding.centre)
+        counts = self.counts[: numbers + len(encoding.code_sources)].cumsum(axis=1)
+        levels = (np.arange(count) + 0.5) / count
+        drawn = [rng.permutation(below.searchsorted(levels * below[-1])) for below in counts]
+        bands = np.array(drawn, np.int32).reshape(-1, count).T
+        values = np.vstack([np.full(numbers, np.nan, np.float32), self.middles])
+        known = np.array([len(levels) - 1 for levels in encoding.levels], np.int32)
+        empty = sparse_block(np.empty(0, np.float32), np.empty(0, int), np.zeros(count + 1, int))
+        return Rows(
+            np.take_along_axis(values, bands[:, :numbers].clip(max=EDGES + 1), axis=0),
+            np.minimum(bands[:, numbers:], known),
+            empty if encoding.schema.sparse or encoding.schema.texts else None,
+            np.full((count, len(encoding.counted)), UNSEEN) if encoding.counted else None,
+        )
 
     def quantiles(self, column: int, levels: Array) -> Array:
         """Of a number that is not always missing: the edges nearest to these levels."""

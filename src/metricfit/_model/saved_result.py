@@ -49,6 +49,9 @@ def checked_result(result: Any) -> FitResult:
         _check_interval(result["at_threshold"]["amount"])
         for name in ("caught", "missed"):
             _check_interval(money[name], 0, 1e300)
+    for share in result["importance"].values():
+        saved_number(share, 0, 1)
+    texts += result["monotone"].values()
     for step in _list(result["adjusted"]):
         texts += [step["threshold_rule"], step["earlier_rule"], step["by"]]
         for number in (step["threshold"], step["earlier_threshold"], int(step["recalibrated"])):

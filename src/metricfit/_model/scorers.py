@@ -9,29 +9,23 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse as sp
 
-from metricfit._errors import InputError
-from metricfit._features.basis import Basis
+from metricfit._features.basis import Basis, Landmarks
 from metricfit._features.design import SPARSE, Design, key_sources, saved_keys, split_keys
 from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import SPARSE_WIDTH, Rows, select_columns
 from metricfit._features.statistics import STATISTICS, ValueTable
+from metricfit._model.shapley import KERNEL_DRAWS, Background, by_orders, of_kernel
 from metricfit._saved import saved_array, saved_count, saved_number
 from metricfit._threads import in_order
 from metricfit._trees.forest import Forest
 from metricfit._types import Array, Matrix, State
+from metricfit.metrics._formulas import ratio
 
 
 def _by_source(terms: Matrix, sources: Array) -> Matrix:
     """Add up the terms that come from one column of the user's table."""
     terms = sp.coo_matrix(terms)
     return sp.csr_matrix((terms.data, (terms.row, sources[terms.col])), shape=(terms.shape[0], SPARSE_WIDTH))
-
-
-def _cannot_explain(family: str) -> InputError:
-    return InputError(
-        f"This model has a {family} part, whose score does not split by column, so --explain cannot be used. "
-        "To get reasons, fit with --model trees, additive or linear."
-    )
 
 
 class Scorer(ABC):
@@ -50,9 +44,10 @@ class Scorer(ABC):
     def scaled(self, factor: float, shift: float = 0.0) -> "Scorer":
         """The scorer of `factor` times the score, plus `shift`."""
 
-    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
-        """Each row's terms by source column, and the base to which they add."""
-        raise _cannot_explain(self.kind)
+    def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
+        """Each row's terms by source column, or gap between dates, and the base to which they add."""
+        terms, players, base = by_orders(self.score, rows, encoding, background)
+        return _by_source(terms, players), base
 
     @property
     def rows_held(self) -> int:
@@ -90,13 +85,27 @@ class LinearScorer(Scorer):
     def scaled(self, factor: float, shift: float = 0.0) -> "LinearScorer":
         return replace(self, coef=self.coef * factor, intercept=self.intercept * factor + shift)
 
-    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
-        if self.basis.landmarks is not None:
-            raise _cannot_explain("kernel")
+    def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
         X, sources = self.basis.matrix(rows), self.basis.sources(encoding)
+        if self.basis.landmarks is not None:
+            return self._with_kernel(
+                self.basis.landmarks, X, sources, self.basis.matrix(background(KERNEL_DRAWS))
+            )
         if not isinstance(X, np.ndarray):
             return _by_source(X.multiply(self.coef), sources), self.intercept
         return _by_source((X - self.typical) * self.coef, sources), self.intercept + self.typical @ self.coef
+
+    def _with_kernel(
+        self, landmarks: Landmarks, X: Array, sources: Array, drawn: Array
+    ) -> tuple[Matrix, float]:
+        plain, width = len(sources), self.basis.design.width
+        means, coef = drawn[:, :plain].mean(axis=0, dtype=float), self.coef[plain:]
+        terms, players, base = of_kernel(landmarks, coef, X[:, :width], sources[:width], drawn[:, :width])
+        # What rounding and the quadrature leave over is shared by size.
+        left = np.einsum("ij,j->i", X[:, plain:], coef) - base - terms.sum(axis=1)
+        terms += ratio(np.abs(terms), np.abs(terms).sum(axis=1, keepdims=True)) * left[:, None]
+        found = _by_source((X[:, :plain] - means) * self.coef[:plain], sources) + _by_source(terms, players)
+        return found, self.intercept + means @ self.coef[:plain] + base
 
     @property
     def rows_held(self) -> int:
@@ -161,14 +170,14 @@ class TreeScorer(Scorer):
     def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":
         return replace(self, forest=Forest.weighted_sum([self.forest], [factor], shift))
 
-    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
+    def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
         """The statistics of a pair are credited half to each of its columns."""
         terms = self.forest.contributions(self.matrix(rows))
         counted = encoding.value_sources
         first, second = (
             np.concatenate(
                 [
-                    encoding.number_sources,
+                    encoding.number_players,
                     encoding.code_sources,
                     np.repeat([counted[table.columns[member]] for table in self.tables], len(STATISTICS)),
                     key_sources(self.keys, encoding),
@@ -235,9 +244,6 @@ class NeighborScorer(Scorer):
     def scaled(self, factor: float, shift: float = 0.0) -> "NeighborScorer":
         return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
 
-    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
-        raise _cannot_explain("nearest-neighbour")
-
     @property
     def rows_held(self) -> int:
         return len(self.points)
@@ -281,10 +287,18 @@ class Blend:
     def score(self, rows: Rows) -> Array:
         return sum((part.score(rows) for part in self.parts), np.zeros(len(rows)))
 
-    def contributions(self, rows: Rows, encoding: Encoding) -> tuple[Matrix, float]:
+    def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
         """A CSR matrix of each row's terms by source column, and the base. They add up to the score."""
-        terms, bases = zip(*(part.contributions(rows, encoding) for part in self.parts))
-        return sum(terms[1:], terms[0]), sum(bases)
+        terms, bases = zip(*(part.contributions(rows, encoding, background) for part in self.parts))
+        found = sum(terms[1:], terms[0])
+        if count := len(encoding.gaps):  # Each of a gap's two dates gets half.
+            own = np.arange(len(encoding.schema.features))
+            ends = (
+                np.append(own, sources[-count:])
+                for sources in (encoding.number_sources, encoding.other_sources)
+            )
+            found = (_by_source(found, next(ends)) + _by_source(found, next(ends))) / 2
+        return found, sum(bases)
 
     def to_state(self) -> list[State]:
         return [{"kind": part.kind, **part.to_state()} for part in self.parts]

@@ -23,6 +23,25 @@ class Spread:
     bands: dict[str, tuple[float, float]]
 
 
+@dataclass(frozen=True)
+class Points:
+    """A category and its points, twice; or the two ends of a band, between which its points run straight."""
+
+    value: str | tuple[float, float]
+    points: tuple[float, float]
+
+
+@dataclass
+class Scorecard:
+    base: float
+    words: int  # How many hashed words or sparse columns have points too.
+    columns: dict[str, list[Points]] = field(default_factory=dict)
+
+    def add(self, column: str, lines: list[Points]) -> None:
+        if any(abs(own) > 1e-9 for line in lines for own in line.points):
+            self.columns[column] = lines
+
+
 @dataclass
 class Content:
     """The facts of one run. A section whose facts are absent is left out of the report.
@@ -38,9 +57,10 @@ class Content:
     threshold : rows that score above it are flagged
     calibration : maps a score to its probability
     columns : each column's name and importance, on any non-negative scale
-    effects : for an additive model, a column's name, its values (numbers, or the names of
+    effects : a column's name, its values (numbers, or the names of
         categories) and what each adds to the score
     suspects : an audit's most suspect rows, each a mapping from output column to cell
+    scorecard : for an additive model, its points
     command : what made the report
     risk : the curve that the calibration takes, if `curve` is of expected amounts
     spreads : for a monitor, the columns that have drifted
@@ -59,6 +79,7 @@ class Content:
     effects: list[tuple[str, Array, Array]] = field(default_factory=list)
     suspects: list[dict[str, Any]] = field(default_factory=list)
     command: str = ""
+    scorecard: Scorecard | None = None
     risk: Curve | None = None
     spreads: list[Spread] = field(default_factory=list)
     scores: tuple[Array, Array, float] | None = None

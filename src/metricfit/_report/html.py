@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from metricfit._files import PathLike, replace_whole
-from metricfit._report import sentences, tables
+from metricfit._report import segments, sentences, tables
 from metricfit._report.content import Content
 from metricfit._report.ranking import threshold_table, with_usual_measures
 from metricfit._report.reliability import Reliability
@@ -37,6 +37,12 @@ def write_report(content: Content, path: PathLike) -> None:
         command=content.command,
         date=date.today().isoformat(),
         spreads=content.spreads,
+        scorecard=content.scorecard,
+        points=tables.points(content.scorecard) if content.scorecard else [],
+        segments={
+            name: (*own, segments.gaps(result, name))
+            for name, own in segments.tables(result, ranges=True).items()
+        },
         tiles=_tiles(result),
         corrected=content.corrected is not None,
         suspects=tables.suspects(result, content.suspects[:_MOST_SUSPECTS]),

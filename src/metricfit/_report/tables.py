@@ -1,8 +1,10 @@
 """A run's result as tables of text, for the report, the notebook and the terminal."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from metricfit._report.content import Points, Scorecard
 from metricfit._report.sentences import (
     corrected_heading,
     is_monitor,
@@ -27,6 +29,7 @@ class TextTable:
     rows: Sequence[Sequence[str]]
     hints: Sequence[str] = ()  # A line of explanation for each row, where there is room for it.
     marked: int | None = None  # The row that stands out.
+    stacked: bool = False  # Whether each range stands under its value.
 
 
 def measures(result: Result) -> TextTable | None:
@@ -140,6 +143,21 @@ def against(result: Result) -> TextTable | None:
         for key, gap in own["difference"].items()
     ]
     return TextTable("Against the incumbent", ["Measure", "The model", own["name"], "Difference"], rows)
+
+
+def points(card: Scorecard) -> list[TextTable]:
+    """A table for each column."""
+
+    def line(own: Points) -> list[str]:
+        first, last = (f"{round(end, 4) + 0.0:+.4f}" for end in own.points)
+        if isinstance(own.value, str):
+            return [own.value, first]
+        # Enough digits to tell the ends apart, and to hide what encoding leaves in the last ones.
+        digits = 4 - math.floor(math.log10(max(own.value[1] - own.value[0], 1e-300)))
+        low, high = (f"{round(end, digits) + 0.0:,.12g}" for end in own.value)
+        return [f"{low} to {high}", first if first == last else f"{first} to {last}"]
+
+    return [TextTable(name, [name, "Points"], list(map(line, lines))) for name, lines in card.columns.items()]
 
 
 def entities(result: Result) -> TextTable | None:

@@ -17,6 +17,7 @@ _SMALLEST_SHARE = 0.05
 # that measure is so noisy that one of many rivals would often pass the usual mark by luck.
 _CONVINCING, _CONVINCING_WITH_FLIPS = 1.5, 3.0
 _HOPELESS = 3.0
+_EARNED = 2.0  # Standard errors by which parts that hold training rows must improve the blend.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Choice:
 class HeldOutScores:
     """Every candidate's held-out scores, shaped (settings, rows). They are blended once standardised."""
 
-    def __init__(self, scores: Sequence[Array], prior: Array) -> None:
+    def __init__(self, scores: Sequence[Array], prior: Array, holds_rows: Array | None = None) -> None:
+        self._holds_rows = np.zeros(len(prior), bool) if holds_rows is None else holds_rows
         self.means = [s.mean(axis=1) for s in scores]
         self.spreads = [np.where((sd := s.std(axis=1)) > 1e-12, sd, 1.0) for s in scores]
         self.scores, self.prior = scores, prior / prior.sum()
@@ -51,14 +53,19 @@ class HeldOutScores:
         """Choose by the given rows alone."""
         criterion = criterion[rows]
         if not criterion.able:
-            return Choice([len(scores) // 2 for scores in self.scores], self.prior)
+            prior = self.prior if self._holds_rows.all() else self.prior * ~self._holds_rows
+            return Choice([len(scores) // 2 for scores in self.scores], prior / prior.sum())
         settings = [_best_setting(scores[:, rows], criterion) for scores in self.scores]
         if len(settings) == 1:
             return Choice(settings, self.prior)
         scores = self.picked(settings, rows)
-        return Choice(
-            settings, _challenged(_pruned(_stacked(scores, criterion, self.prior)), scores, criterion)
-        )
+        shares, plain = _shares(scores, criterion, self.prior), ~self._holds_rows
+        if shares[~plain].any() and plain.any():
+            without = np.zeros(len(shares))
+            without[plain] = _shares(scores[plain], criterion, self.prior[plain] / self.prior[plain].sum())
+            earned = criterion.lead(shares @ scores, without @ scores, steadied=True) > _EARNED
+            shares = shares if earned else without
+        return Choice(settings, shares)
 
     def hopeless(self, criterion: Criterion, rows: Array) -> list[bool]:
         """Which candidates add nothing to the blend, and fall far behind it."""
@@ -81,6 +88,10 @@ class HeldOutScores:
             ordered, own = np.sort(blended), blended[part == k]
             honest[part == k] = scale[(ordered.searchsorted(own) + ordered.searchsorted(own, "right")) // 2]
         return honest
+
+
+def _shares(scores: Array, criterion: Criterion, prior: Array) -> Array:
+    return _challenged(_pruned(_stacked(scores, criterion, prior)), scores, criterion)
 
 
 def _best_setting(scores: Array, criterion: Criterion) -> int:

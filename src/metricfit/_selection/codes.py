@@ -1,6 +1,7 @@
 """Which columns name things that matter, and which pairs of them say more than the two do apart."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -38,14 +39,14 @@ _EARNED = 1.5  # The lead that the pairs must give a rough model, in standard er
 
 
 def settle_codes(
-    summary: TableSummary, folds: Folds, line: Timeline | None, delay: float
+    summary: TableSummary, folds: Folds, line: Timeline | None, delay: float, ordered: Collection[str]
 ) -> tuple[Folds, "Codes | None", list[Finding]]:
     """Mute the categories that tell nothing. Give the rows the times of `line`, if statistics fade along it.
 
     On shuffled rows such statistics know the weeks around each row, which they never will in use.
     """
     timed, findings = line and _along(line, folds, summary), []
-    codes = Codes.of(summary, timed, delay) if timed else None
+    codes = Codes.of(summary, timed, delay, ordered) if timed else None
     if line and timed and codes and codes.half_lives:
         fading, name = [summary.encoding.counted[j] for j in codes.half_lives], quote(line.name)
         message = (
@@ -55,13 +56,19 @@ def settle_codes(
         )
         folds, findings = timed, [Finding.warning("time-drift", message, [line.name])]
     else:
-        codes = Codes.of(summary, folds, delay)
+        codes = Codes.of(summary, folds, delay, ordered)
     if codes and codes.idle:
         muted = summary.encoding.muting(codes.idle)
         summary.mute(muted)
         muted.apply(codes.rows.rows)
         message = f"Not used alone, since their values say nothing of the labels: {listed(codes.idle)}."
         findings.append(Finding.info("idle-codes", message, codes.idle))
+    if codes and codes.forgone:
+        message = (
+            "No statistics of each value were made, since they cannot keep --monotone: "
+            f"{listed(codes.forgone)}."
+        )
+        findings.append(Finding.info("monotone", message, codes.forgone))
     return folds, codes, findings
 
 
@@ -132,9 +139,12 @@ class Codes:
     rows: LabelledRows
     memory: int
     delay: float
+    ordered: Collection[str]  # The numbers of --monotone, whose order must be all that matters.
 
     @classmethod
-    def of(cls, summary: TableSummary, folds: Folds, delay: float) -> "Codes | None":
+    def of(
+        cls, summary: TableSummary, folds: Folds, delay: float, ordered: Collection[str]
+    ) -> "Codes | None":
         """The rows that are held out first have no part in it."""
         if summary.counts is None:
             return None
@@ -150,7 +160,7 @@ class Codes:
             edges = np.quantile(rows.time, np.arange(1, _PERIODS) / _PERIODS)
             rows.fold = (edges.searchsorted(rows.time, "right") % FOLDS).astype(np.uint8)
         enough = rows.counts().min() >= _FEWEST_OF_A_CLASS
-        return cls(summary.encoding, rows, summary.counts.memory, delay) if enough else None
+        return cls(summary.encoding, rows, summary.counts.memory, delay, ordered) if enough else None
 
     def __post_init__(self) -> None:
         rows, encoding = self.rows, self.encoding
@@ -161,6 +171,8 @@ class Codes:
             for j, name in enumerate(encoding.counted)
             if name not in muted
         }
+        ordered = {j: self.found.pop(j) for j in list(self.found) if encoding.counted[j] in self.ordered}
+        self.forgone = [encoding.counted[j] for j, own in ordered.items() if own.clear and not own.ordered]
         self.singles = [
             j for j, own in self.found.items() if own.clear and (encoding.counts_text(j) or not own.ordered)
         ]

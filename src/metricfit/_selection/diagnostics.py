@@ -13,6 +13,7 @@ from metricfit._features.rows import Rows, fingerprints
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
 from metricfit._io.cells.words import alike
+from metricfit._model.scorers import Blend
 from metricfit._sampling import mixed
 from metricfit._selection.figures import HeldOut
 from metricfit._summaries.labelled import LabelledRows
@@ -67,6 +68,15 @@ def what_trained_on_what(
     if held.unsampled:
         sentences.append(f"The threshold and the figures come from all {held.counts.sum():,} held-out rows.")
     return [Finding.info("sampled", " ".join(sentences))] if sentences else []
+
+
+def on_rows_held(blend: Blend) -> list[Finding]:
+    count = sum(part.rows_held for part in blend.parts)
+    message = (
+        f"The model file holds {count:,} encoded training rows, so treat it as you do the data. --model "
+        "trees, additive or linear holds none."
+    )
+    return [Finding.info("holds-rows", message)] if count else []
 
 
 def on_weights(summary: TableSummary, counts: Mapping[str, int]) -> list[Finding]:

@@ -22,6 +22,10 @@ from metricfit._splits import Split, deal
 from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
+from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._intervals import Z
+from metricfit.metrics._paired import paired_error
+from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 # A choice reads at most this many held-out rows.
 _CHOICE_ROWS = 40_000
@@ -102,7 +106,11 @@ class ModelSearch:
         self.labels = self.training.scored.labels[self.tested]
         families = [self._families[entry.candidate] for entry in self._standing]
         prior = np.array([family.prior_share / families.count(family) for family in families])
-        self._scores = HeldOutScores([entry.scores(count) for entry in self._standing], prior)
+        self._scores = HeldOutScores(
+            [entry.scores(count) for entry in self._standing],
+            prior,
+            np.array([family.holds_rows for family in families]),
+        )
 
     def _go_further(self) -> None:
         """Train on, for as long as held-out rows clearly gain from one of its family's main candidates."""
@@ -210,6 +218,8 @@ class ModelSearch:
         chosen, simplest = self.chosen(selection.choice), self._trials.entries[0]
         findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
         family = self._families[simplest.candidate]
+        if family.has_points:
+            return findings + self._on_gain(selection, simplest)
         if simplest in self._dropped or all(self._families[entry.candidate] is family for entry in chosen):
             return findings
         criterion, rows = self._choosers()
@@ -221,6 +231,25 @@ class ModelSearch:
             f"Use --model {family.name} if a smaller model that is easier to explain is worth more."
         )
         return [Finding.info("within-noise", message), *findings]
+
+    def _on_gain(self, selection: Selection, logistic: Entry) -> list[Finding]:
+        """What the solvers that train for the measure add to the first, on the same features."""
+        if logistic in self._dropped or len(self._standing) < 2 or self.training.noise:
+            return []
+        criterion, rows = self._choosers()
+        measure, own = self.training.measure, criterion[rows]
+        scores = selection.honest[rows], self._scores.picked(selection.choice.settings, rows)[0]
+        ours, theirs = (Outcomes(own.y, some, own.weight) for some in scores)
+        cuts = (choose_threshold(default_rule(measure), side.curve) for side in (ours, theirs))
+        gain, reach = (
+            own.value(scores[0]) - own.value(scores[1]),
+            Z * paired_error(measure, (ours, theirs), (next(cuts), next(cuts)), 0),
+        )
+        message = (
+            f"The gain in {self.training.measure_key} over logistic regression on the same features is "
+            f"{gain:+.4f} ({gain - reach:+.4f} to {gain + reach:+.4f})."
+        )
+        return [Finding.info("gain-over-logistic", message)]
 
     def _choosers(self) -> tuple[Criterion, Array]:
         """A bounded draw of the held-out rows, and their criterion with weights that undo the draw."""

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_int, c_int64, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -126,6 +126,7 @@ class TreeRows:
     # The usual weight of a negative and of a positive, if that is not their mean among these rows.
     usual: Array | None = None
     flips: Flips | None = None  # To train through.
+    monotone: Mapping[int, int] = field(default_factory=dict)  # By column: 1 to only rise, -1 to only fall.
 
 
 @dataclass
@@ -199,6 +200,12 @@ def boosting(
     settings = {**settings, "objective": "binary" if objective is None else "none"}
     if len(given.categorical):
         settings["categorical_feature"] = ",".join(str(int(j)) for j in given.categorical)
+    if (
+        given.monotone
+    ):  # By LightGBM's basic method. Its finer ones reason from thresholds, which a missing cell ignores.
+        settings["monotone_constraints"] = ",".join(
+            str(given.monotone.get(j, 0)) for j in range(given.X.shape[1])
+        )
     text = " ".join(f"{name}={value}" for name, value in settings.items()).encode()
     y, start, offset = given.y, given.start, 0.0
     if start is None and objective is not None:

@@ -53,7 +53,8 @@ def in_memory(recipe: Recipe, rows: TreeRows, seed: int, threads: int) -> Iterat
     """LightGBM keeps one thread count for the whole process, so boosters that overlap must agree on it."""
     if (kept := useful_columns(rows.X, rows.y, rows.categorical)) is not None:
         coded = np.searchsorted(kept, rows.categorical).tolist()
-        rows = replace(rows, X=rows.X[:, kept], categorical=coded)
+        signs = {at: rows.monotone[j] for at, j in enumerate(kept.tolist()) if j in rows.monotone}
+        rows = replace(rows, X=rows.X[:, kept], categorical=coded, monotone=signs)
     rows, shift = _within_class(rows)
     shared = _FIXED | recipe.settings | {"num_threads": threads if len(rows.y) >= recipe.threads_from else 1}
     with ExitStack() as stack:

@@ -17,7 +17,7 @@ from metricfit._io.schema import Schema
 from metricfit._io.tally import Tally
 from metricfit._model.amounts import ExpectedAmount
 from metricfit._model.file import ModelFile
-from metricfit._model.influence import moves
+from metricfit._model.influence import importance, moves
 from metricfit._model.predictor import Predictor
 from metricfit._report.spelling import counted
 from metricfit._results import Adjustment, Estimates, FitResult
@@ -248,6 +248,7 @@ def _by_labels(
     result = cast(
         FitResult, kept | figures.estimates | {"held_out": held_out, "backtest": [], "entities": {}}
     )
+    result["importance"] = importance(predictor.encoding, predictor.moves) if predictor.moves else {}
     if (before := model.result.get("amount")) is not None:
         result["amount"] = money(before["column"], before["total"], result["at_threshold"]["amount"])
     if min(negatives, positives) < FEW_OF_A_CLASS:

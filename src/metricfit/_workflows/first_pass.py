@@ -28,10 +28,12 @@ def summarise(
         # A later run may ask for more effort, and cannot go back to these rows.
         needs = replace(goal.families, task=replace(goal.families.task, effort=Effort.NORMAL)).needs()
         ledger = Ledger(state, dataset, needs, goal.settings())
+        goal.signs(ledger.summary.encoding)
         repeats = ledger.catch_up()
         return ledger.summary, ledger.summary.findings() + repeats
     needs = goal.families.needs()
     summary = TableSummary.start(dataset, needs)
+    goal.signs(summary.encoding)  # A wrong name should not wait for the whole pass.
     if not dataset.table.rereadable and (needs.again or is_far(goal.rule)):
         summary.replay = PipeCopy(summary.encoding, files)
     # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.

@@ -1,5 +1,6 @@
 """`metricfit.fit`: check the options, train, and write the outputs."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
@@ -21,8 +22,6 @@ from metricfit._workflows.time_limit import TimeLimit
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_COLUMNS_WITH_EFFECTS = 20
-
 
 @with_keywords(TrainingKeywords)
 def fit(
@@ -37,6 +36,7 @@ def fit(
     noise: Noise | None = None,
     threshold: str | None = None,
     amount: Column | None = None,
+    monotone: Mapping[Column, str] | Sequence[str] | None = None,
     validation: Any = None,
     label_delay: str | float | timedelta | None = None,
     state: PathLike | None = None,
@@ -72,6 +72,8 @@ def fit(
     amount
         The column of what is at stake in each row. With the metric "amount@5%", or the threshold
         "cost=50:amount", the model ranks by expected amount.
+    monotone
+        Numbers along which the score may only rise, or only fall, as in {"debt": "up", "income": "down"}.
     validation
         Held-out rows of your own, in any form that `data` takes. They choose the model, set the threshold
         and give the figures, and are never trained on.
@@ -95,7 +97,9 @@ def fit(
     [False, True]
     """
     settings = DataOptions.of(target=target, **options).with_roles(amount=amount)
-    goal = Goal.of(metric, model, solver, noise, threshold, settings.roles.checked is not None, effort)
+    goal = Goal.of(
+        metric, model, solver, noise, threshold, settings.roles.checked is not None, effort, monotone
+    )
     goal = replace(goal, limit=TimeLimit.of(time_limit, report=report is not None))
     if label_delay is not None:
         if settings.roles.time is None:
@@ -125,6 +129,7 @@ def fit(
                 "noise": noise,
                 "threshold": threshold,
                 "amount": amount,
+                "monotone": monotone,
                 "validation": validation,
                 "label_delay": label_delay,
                 "state": state,
@@ -137,6 +142,7 @@ def fit(
 
 def _write_report(trained: Trained, goal: Goal, source: str, command: str, path: PathLike) -> None:
     from metricfit._model.influence import effects
+    from metricfit._model.scorecard import scorecard
     from metricfit._report.content import Content
     from metricfit._report.html import write_report
 
@@ -155,7 +161,7 @@ def _write_report(trained: Trained, goal: Goal, source: str, command: str, path:
         command=command,
         risk=trained.risk if predictor.expected else None,
     )
-    if all(family.shows_effects for family in goal.families.members):
-        names = [name for name, _ in columns[:_COLUMNS_WITH_EFFECTS]]
-        content.effects = effects(predictor, training.reference, names)
+    content.effects = effects(predictor, trained.rows)
+    if all(family.has_points for family in goal.families.members):
+        content.scorecard = scorecard(predictor)
     write_report(content, path)

@@ -1,13 +1,16 @@
 """What the user asked `fit` to aim at, checked before any data is read."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from metricfit._families.family import Effort, Task
 from metricfit._families.registry import Families
+from metricfit._features.encoding import Encoding
 from metricfit._selection.money import asks_for_amounts
 from metricfit._selection.windows import Delay
 from metricfit._types import State
 from metricfit._workflows.keywords import Noise
+from metricfit._workflows.monotone import Monotone
 from metricfit._workflows.time_limit import TimeLimit
 from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
@@ -21,6 +24,7 @@ class Goal:
     noise: Given | None
     rule: Rule
     delay: Delay = field(default_factory=Delay)
+    monotone: Monotone = field(default_factory=Monotone)
     limit: TimeLimit = field(default_factory=TimeLimit)
 
     @classmethod
@@ -33,16 +37,17 @@ class Goal:
         threshold: str | None,
         checked: bool,
         effort: str = "normal",
+        monotone: Any = None,
     ) -> "Goal":
         measure = parse_measure(metric)
         rates = parse_rates(noise) if noise is not None or checked else None
         rule = default_rule(measure) if threshold is None else parse_rule(threshold)
-        return cls(
-            measure,
-            Families.of(model, Task(measure.for_training, solver, effort=Effort.of(effort))),
-            rates,
-            rule,
-        )
+        ways = Monotone.of(monotone)
+        task = Task(measure.for_training, solver, effort=Effort.of(effort), monotone=bool(ways.wanted))
+        return cls(measure, Families.of(model, task), rates, rule, monotone=ways)
+
+    def signs(self, encoding: Encoding) -> dict[int, int]:
+        return self.monotone.signs(encoding, by_amount=self.ranks_by_amount(encoding.schema.roles.amount))
 
     def ranks_by_amount(self, column: str | None) -> bool:
         return asks_for_amounts([self.measure], self.rule, column)

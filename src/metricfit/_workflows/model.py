@@ -6,17 +6,21 @@ from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._files import PathLike
 from metricfit._findings import raise_warnings, reported
+from metricfit._io import arrow
 from metricfit._model.file import ModelFile
+from metricfit._model.influence import importance_from_profile
 from metricfit._model.reading import describe
 from metricfit._report.provenance import call
-from metricfit._results import EvaluateResult, FitResult, InfoResult, MonitorResult
+from metricfit._results import EvaluateResult, Findings, FitResult, InfoResult, MonitorResult
 from metricfit._types import Array
 from metricfit._workflows.keywords import Column, Noise, ScoringKeywords, with_keywords
+from metricfit._workflows.listing import Predictions
 from metricfit._workflows.scoring import Scoring
 
 if TYPE_CHECKING:
@@ -54,6 +58,11 @@ class Model:
         """A row is predicted positive if its score is above this."""
         return self._file.predictor.threshold
 
+    @property
+    def importance(self) -> dict[str, float]:
+        """Each input column's share of how far the scores move when a column is shuffled. Largest first."""
+        return dict(self._file.result["importance"]) or importance_from_profile(self._file.predictor)
+
     @with_keywords(ScoringKeywords)
     def decision_function(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
         """Each row's score, shaped (rows,). Higher is more likely positive; a skipped bad row gets NaN."""
@@ -61,13 +70,10 @@ class Model:
 
     def _scored(self, data: Any, which: str, options: ScoringKeywords) -> Array:
         settings = DataOptions.of(**options)
-        run = Scoring.of(self._file, settings, ids=False)
+        run = Scoring.of(self._file, settings)
         with open_dataset(data, settings) as dataset:
             scores = np.concatenate([getattr(scored, which) for scored in run.over(dataset)])
-            noticed = reported(run.findings())
-        for note in noticed["notes"]:
-            _log.info(note)
-        raise_warnings(noticed)
+            _tell(reported(run.findings()))
         return scores
 
     @with_keywords(ScoringKeywords)
@@ -86,6 +92,28 @@ class Model:
         return np.array(labels)[(scores > self.threshold).view(np.uint8)]
 
     @with_keywords(ScoringKeywords)
+    def explain(
+        self,
+        data: Any,
+        top: int = 3,
+        *,
+        adverse: bool = False,
+        keep: Column | Sequence[Column] | None = None,
+        **options: "Unpack[ScoringKeywords]",
+    ) -> pa.Table:
+        """An Arrow table with the columns of `predict --explain`: each row's score, and its `top` reasons.
+
+        With `adverse`, the reasons are only those that raised the score. `keep` names columns to copy.
+        """
+        settings = DataOptions.of(**options)
+        listed = Predictions(self._file, settings, top=None, explain=top, adverse=adverse, keep=keep)
+        with open_dataset(data, settings) as dataset:
+            blocks = list(listed.blocks(dataset))
+            _tell(listed.result())
+        columns = [arrow.verbatim(arrow.concat([block[name] for block in blocks])) for name in blocks[0]]
+        return pa.Table.from_arrays(columns, list(blocks[0]))
+
+    @with_keywords(ScoringKeywords)
     def evaluate(
         self,
         data: Any,
@@ -94,6 +122,7 @@ class Model:
         noise: Noise | None = None,
         threshold: str | float | None = None,
         against: "Model | PathLike | Column | None" = None,
+        by: Column | Sequence[Column] | None = None,
         amount: Column | None = None,
         report: PathLike | None = None,
         **options: "Unpack[ScoringKeywords]",
@@ -109,6 +138,7 @@ class Model:
             "noise": noise,
             "threshold": threshold,
             "against": against,
+            "by": by,
             "amount": amount,
         }
         request = Request.of(
@@ -186,6 +216,7 @@ class Model:
                 for table in predictor.blend.value_tables
             ],
             "ranks_by_amount": schema.roles.amount if predictor.expected else None,
+            "monotone": result["monotone"],
             "adjusted": result["adjusted"],
             "summary": result,
             "findings": result["findings"],
@@ -205,6 +236,12 @@ class Model:
         from metricfit._report.html import summary_html
 
         return summary_html(self._file.result)
+
+
+def _tell(noticed: Findings) -> None:
+    for note in noticed["notes"]:
+        _log.info(note)
+    raise_warnings(noticed)
 
 
 def load(path: PathLike) -> Model:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from metricfit._execution.options import DataOptions
 from metricfit._execution.scan import Dataset, Summary, scan_each
+from metricfit._features.rows import Rows
 from metricfit._findings import Finding
 from metricfit._io import arrow
 from metricfit._io.batch import Batch
@@ -16,6 +17,7 @@ from metricfit._io.inference.prefix import no_rows
 from metricfit._io.schema import Schema
 from metricfit._io.tally import Tally
 from metricfit._model.file import ModelFile
+from metricfit._model.predictor import Predictor
 from metricfit._model.reasons import largest_terms
 from metricfit._summaries.watch import Watch
 from metricfit._types import Array
@@ -25,15 +27,27 @@ from metricfit._workflows.verdict import FEWEST_ROWS, Verdict, on_alert_rate, on
 _WATCHED_ROWS = 2_000
 
 
+@dataclass(frozen=True)
+class Listing:
+    """Which rows a list of predictions has, and which further columns."""
+
+    top: int | float | None = None  # A count, or a share of the rows that have a score.
+    explain: int = 0
+    adverse: bool = False
+    keep: tuple[str, ...] = ()
+
+
 @dataclass
 class Scored:
-    """Some of a run of rows, with their scores and any further output columns in Arrow form."""
+    """Some of a run of rows, with their scores and any further columns in Arrow form."""
 
     read: int  # The rows of the whole run.
     row: Array  # Each kept row's place in the run, from 0.
     scores: Array
     risk: Array
     ids: Any
+    cells: dict[str, Any]  # The kept columns, and until the rows are explained, the features.
+    encoded: Rows | None  # Until they are explained.
     reasons: dict[str, Any] = field(default_factory=dict)
 
     def best(self, count: int) -> "Scored":
@@ -41,17 +55,38 @@ class Scored:
         order = np.argsort(-self.scores, kind="stable")[:count]
         order = order[~np.isnan(self.scores[order])]
         ids = None if self.ids is None else arrow.take(self.ids, order)
-        reasons = {name: arrow.take(column, order) for name, column in self.reasons.items()}
-        return Scored(self.read, self.row[order], self.scores[order], self.risk[order], ids, reasons)
+        cells = {name: arrow.take(column, order) for name, column in self.cells.items()}
+        encoded = None if self.encoded is None else self.encoded[order]
+        return Scored(self.read, self.row[order], self.scores[order], self.risk[order], ids, cells, encoded)
 
     def then(self, later: "Scored") -> "Scored":
+        def cells(run: Scored, name: str) -> Any:
+            return run.cells.get(name, pa.nulls(len(run.row)))
+
         return Scored(
             self.read + later.read,
             np.r_[self.row, self.read + later.row],
             np.r_[self.scores, later.scores],
             np.r_[self.risk, later.risk],
             None if self.ids is None else arrow.concat([self.ids, later.ids]),
-            {name: arrow.concat([column, later.reasons[name]]) for name, column in self.reasons.items()},
+            {
+                name: arrow.concat([cells(self, name), cells(later, name)])
+                for name in self.cells | later.cells
+            },
+            None
+            if self.encoded is None or later.encoded is None
+            else Rows.join([self.encoded, later.encoded]),
+        )
+
+    def explained(self, predictor: Predictor, listing: Listing) -> "Scored":
+        if self.encoded is None:
+            return self
+        unread = np.isnan(self.scores)
+        reasons = largest_terms(
+            predictor, self.encoded, self.cells, unread, listing.explain, adverse=listing.adverse
+        )
+        return replace(
+            self, cells={name: self.cells[name] for name in listing.keep}, encoded=None, reasons=reasons
         )
 
 
@@ -64,8 +99,7 @@ class Scoring(Summary):
     model: ModelFile | None  # None once it has been sent back from a worker.
     schema: Schema
     memory: int
-    explain: int = 0
-    top: int | None = None
+    listing: Listing
 
     def __post_init__(self) -> None:
         assert self.model is not None
@@ -73,10 +107,12 @@ class Scoring(Summary):
         self._given: list[Finding] = []
 
     @classmethod
-    def of(
-        cls, model: ModelFile, options: DataOptions, *, ids: bool, explain: int = 0, top: int | None = None
-    ) -> "Scoring":
-        return cls(model, model.predictor.schema_with(options.roles, ids=ids), options.memory, explain, top)
+    def of(cls, model: ModelFile, options: DataOptions, listing: Listing | None = None) -> "Scoring":
+        """Without a listing, it gives only the scores."""
+        schema = model.predictor.schema_with(options.roles, ids=listing is not None)
+        if listing:
+            schema = replace(schema, kept=listing.keep, quoted=listing.explain > 0)
+        return cls(model, schema, options.memory, listing or Listing())
 
     def over(self, dataset: Dataset) -> Iterator[Scored]:
         """Runs that all have IDs, or none: the first decides, as the output can have only one header."""
@@ -99,14 +135,13 @@ class Scoring(Summary):
         assert self.model is not None
         predictor = self.model.predictor
         self._watch.update(predictor, batch, found := predictor.score(batch))
-        scored = Scored(batch.rows, np.arange(batch.rows), found.scores, found.risk, batch.ids)
-        if self.top is not None:
-            scored = scored.best(self.top)
-        if self.explain:
-            scored.reasons = largest_terms(
-                predictor, found.rows[scored.row], np.isnan(scored.scores), self.explain
-            )
-        return scored
+        top, encoded = self.listing.top, found.rows if self.listing.explain else None
+        scored = Scored(
+            batch.rows, np.arange(batch.rows), found.scores, found.risk, batch.ids, batch.kept, encoded
+        )
+        if top is None:
+            return scored.explained(predictor, self.listing)
+        return scored.best(top) if isinstance(top, int) else scored
 
     def blank(self) -> "Scoring":
         return replace(self)

@@ -8,9 +8,10 @@ from metricfit._clock import OutOfTime, check_time, within
 from metricfit._execution.scan import Dataset
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
+from metricfit._features.rows import Rows
 from metricfit._findings import Finding, reported
 from metricfit._model.file import ModelFile
-from metricfit._model.influence import moves
+from metricfit._model.influence import importance, moves
 from metricfit._model.predictor import Predictor, Ranker
 from metricfit._model.scorers import Blend
 from metricfit._results import Counts, EntityResult, FitResult, Label, WindowResult
@@ -23,7 +24,7 @@ from metricfit._selection.checks.leaks import leaks
 from metricfit._selection.checks.probe import Probe
 from metricfit._selection.checks.trend import on_backtest
 from metricfit._selection.codes import code_features, on_statistics, settle_codes
-from metricfit._selection.diagnostics import diagnose, on_weights, what_trained_on_what
+from metricfit._selection.diagnostics import diagnose, on_rows_held, on_weights, what_trained_on_what
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
 from metricfit._selection.label_noise import held_out_rates, learn_noise
 from metricfit._selection.money import money, on_amounts, total_amount, with_amounts
@@ -40,6 +41,7 @@ from metricfit._workflows.baseline import curves_of, fair_rows, profile_of
 from metricfit._workflows.beyond_sample import BeyondSample, short_of_disk
 from metricfit._workflows.first_pass import prepare, summarise, way_back
 from metricfit._workflows.goal import Goal
+from metricfit._workflows.monotone import directions
 from metricfit._workflows.options import on_options
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, value
@@ -54,6 +56,7 @@ class Trained:
     training: TrainingSet
     figures: Figures
     risk: Curve  # The held-out scores that the calibration takes.
+    rows: Rows  # A plain random sample.
 
 
 def train(
@@ -73,9 +76,10 @@ def _train(
     summary, read = summarise(dataset, goal, state, files)
     total, stakes = float(summary.sample.mass.sum()), summary.schema.roles.amount
     labels, rule = summary.labels(), goal.rule.as_share(total)
+    ordered = directions(summary.encoding, signs := goal.signs(summary.encoding))
     line, delay, on_dates = _settle_time(summary, goal)
     folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
-    folds, codes, on_codes = settle_codes(summary, folds, None if validation else line, delay)
+    folds, codes, on_codes = settle_codes(summary, folds, None if validation else line, delay, ordered)
     own = HeldOutSample.read(validation, summary) if validation else None
     again = way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
     training = prepare(summary, folds, goal.measure.for_training, dataset.options, again)
@@ -89,6 +93,7 @@ def _train(
     if goal.noise is not None:
         with within(goal.limit.for_training):
             training.noise = learn_noise(training, goal.noise, goal.families)
+    training.monotone = signs
     candidates = goal.families.propose(training)
     plan = _plan(training, candidates, goal, delay)
     beyond = BeyondSample(training, rule, summary.sample, training.rescan)
@@ -149,6 +154,7 @@ def _train(
         *on_codes,
         *on_money,
         *on_statistics(summary, blend),
+        *on_rows_held(blend),
         *on_weights(summary, goal.counts()),
         *(own.findings(validation) if own and validation else []),
         *candidates.findings,
@@ -163,6 +169,8 @@ def _train(
             checked=checks is not None,
         ),
     ]
+    fair = fair_rows(summary)
+    sizes = moves(ranker, fair, training.seed)
     result: FitResult = {
         **_counts(summary, labels[1]),
         "metric": goal.measure.key,
@@ -175,6 +183,8 @@ def _train(
         "backtest": backtest,
         "entities": leaned_on,
         "passes": 1 + (training.rescan.passes if training.rescan else 0),
+        "importance": importance(encoding, sizes),
+        "monotone": ordered,
         "adjusted": [],
         **reported(findings),
     }
@@ -182,16 +192,12 @@ def _train(
         result["amount"] = money(
             stakes, total_amount(encoding, training.data), result["at_threshold"]["amount"]
         )
-    fair = fair_rows(summary)
-    profile, sizes = (
-        profile_of(ranker, fair, search, line, threshold.cuts),
-        moves(ranker, fair, training.seed),
-    )
+    profile = profile_of(ranker, fair, search, line, threshold.cuts)
     predictor = Predictor(
         **vars(ranker), threshold=threshold.value, labels=labels, profile=profile, moves=sizes
     )
     curves = curves_of(threshold.cuts, figures, [curve for _, curve in windows], rates, total)
-    return Trained(ModelFile(predictor, result, curves), training, figures, risk)
+    return Trained(ModelFile(predictor, result, curves), training, figures, risk, fair)
 
 
 def _settle_time(summary: TableSummary, goal: Goal) -> tuple[Timeline | None, float, list[Finding]]:

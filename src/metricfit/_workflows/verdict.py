@@ -12,7 +12,6 @@ from metricfit._errors import listed, quote
 from metricfit._findings import Finding
 from metricfit._model.drift import CHANCE, Shift, score_shift, shifts
 from metricfit._model.file import ModelFile
-from metricfit._model.influence import shares
 from metricfit._report.spelling import decimal, percent, ranged
 from metricfit._results import ColumnDrift, FitResult, Interval, PartResult, Promised, Status
 from metricfit._summaries.scored_sample import ScoredChunk
@@ -84,7 +83,7 @@ def on_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> Verdict
     """`looks` is how many sets of rows are being judged at once."""
     if len(sample) < FEWEST_ROWS or sample.rows is None:
         return Verdict()
-    importance = shares(model.predictor.moves)
+    importance = model.result["importance"]
     main = [
         name
         for name in sorted(importance, key=lambda n: -importance[n])[:_MAIN_COLUMNS]

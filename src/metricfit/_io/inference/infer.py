@@ -85,6 +85,29 @@ def infer_copied(
     return _with_rules(schema, prefix, options, declared)
 
 
+def infer_apart(
+    prefix: Prefix, options: ReadOptions, name: str, flag: str, trained: Schema
+) -> tuple[str, Schema, frozenset[str]]:
+    """One column as the table spells it, a schema that has it by its kind, and its words for missing.
+
+    A feature of the `trained` schema is read as it was there, unless --type says otherwise.
+    """
+    finder = Finder(list(prefix.columns), prefix.first.name)
+    (plan, declared), name = _first_plan(prefix, finder, options), finder.names[finder.find(name, flag)]
+    told = {finder.names[finder.find(own, "--type")]: kind for own, kind in options.types.items()}.get(name)
+    words = frozenset(declared[name]) | declared_words(
+        [*trained.plan.missing, *trained.plan.missing_in.get(name, ())]
+    )
+    if name in trained.features and told is None:
+        return name, trained, words
+    kind = told or kinds.kind_of(name, prefix.columns[name], declared[name])
+    kind = (
+        "number" if kind == "id" and numbers.survey(prefix.columns[name], declared[name]).is_numeric else kind
+    )
+    schema = Schema(Roles(), (name,) * (kind == "number"), (name,) * (kind == "date"), plan=plan)
+    return name, _with_rules(schema, prefix, options, declared)[0], words
+
+
 def _first_plan(prefix: Prefix, finder: Finder, options: ReadOptions) -> tuple[ReadingPlan, rules.Declared]:
     """A plan without rules, and each column's words for missing."""
     everywhere, within = finder.sort_missing(options.missing)

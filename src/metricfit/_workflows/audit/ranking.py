@@ -9,6 +9,7 @@ from metricfit._execution.progress import advance
 from metricfit._execution.spill import Keyed, sort_on_disk
 from metricfit._io import arrow
 from metricfit._io.batch import Batch
+from metricfit._io.names import free_name
 from metricfit._workflows.audit.queue import QUEUE_COLUMNS, Queue
 from metricfit.noise._suspects import Suspicion
 
@@ -57,18 +58,12 @@ class Ranking:
         columns = {"row": arrow.from_numpy(np.arange(batch.rows) + self._rows + 1)}
         taken = {*_OWN_COLUMNS, *(QUEUE_COLUMNS if self._queue else ())}
         if self._id_name is not None and batch.ids is not None:
-            columns[_free(self._id_name, taken, "_id")] = batch.ids
+            columns[free_name(self._id_name, taken, "_id")] = batch.ids
         for name, cells in batch.kept.items():
             if name != self._id_name:
-                columns[_free(name, {*taken, *columns}, "_kept")] = cells
+                columns[free_name(name, {*taken, *columns}, "_kept")] = cells
         columns |= {"label": batch.labels, "p_wrong": arrow.from_numpy(chance, blank)}
         if self._queue:
             self._queue.offer(Keyed(chance, columns), y, unsettled, self._rows)
         self._rows += batch.rows
         return Keyed(np.where(blank, _UNLABELLED, key), columns)
-
-
-def _free(name: str, taken: set[str], suffix: str) -> str:
-    while name in taken:
-        name += suffix
-    return name

@@ -1,5 +1,7 @@
 """What `evaluate` keeps from its pass over the rows."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._execution.options import DataOptions
 from metricfit._execution.scan import Summary
+from metricfit._io import arrow
 from metricfit._io.batch import Batch
 from metricfit._io.schema import Schema, flag
 from metricfit._io.tally import Tally
@@ -14,6 +17,7 @@ from metricfit._model.predictor import Predictor
 from metricfit._summaries.periods import CellSums
 from metricfit._summaries.scored_sample import ScoredChunk, ScoredSample
 from metricfit._summaries.scores import ScoredRows
+from metricfit._summaries.segments import Cutter, Segments
 from metricfit._summaries.watch import Watch
 from metricfit.metrics._summary import ScoreSummary
 
@@ -31,12 +35,15 @@ class Evaluation(Summary):
     predictor: Predictor | None
     options: DataOptions
     by_row: bool
+    cutters: Sequence[Cutter] = ()
+    threshold: float = math.inf  # If it is known beforehand.
 
     def __post_init__(self) -> None:
         memory = self.options.memory
         self.scored, self.tally = ScoredRows(memory // 2 if self.by_row else memory), Tally()
         self.watch = Watch(self.predictor, _WATCHED_ROWS, memory) if self.predictor else None
         self.sample, self.sums = ScoredSample(memory // _ROW_BYTES, memory), CellSums(2)
+        self.segments = [Segments(own, memory // 2 // len(self.cutters)) for own in self.cutters]
         # The scores that the calibration takes, if they are not those that rank; and those of --against.
         self.risk, self.against = ScoreSummary(memory // 16), ScoreSummary(memory // 4)
 
@@ -64,6 +71,11 @@ class Evaluation(Summary):
             if own is not None:
                 rows = chunk.outcomes(scores=own)[np.flatnonzero(counts)]
                 summary.update(rows.y, rows.scores, rows.weight, rows.amount)
+        for segments in self.segments:
+            at = np.flatnonzero(counts)
+            chance = self.predictor.calibration(risk[at]) if self.predictor else np.zeros(len(at))
+            cells = arrow.take(batch.kept[segments.cutter.column], at)
+            segments.update(cells, chunk.outcomes()[at], scores[at] > self.threshold, chance)
         if self.by_row:
             self.sample.update(chunk, counts)
         if batch.time is not None:
@@ -76,6 +88,8 @@ class Evaluation(Summary):
         for name in ("scored", "tally", "watch", "sample", "sums", "risk", "against"):
             if (own := getattr(self, name)) is not None:
                 own.merge(getattr(other, name))
+        for ours, theirs in zip(self.segments, other.segments):
+            ours.merge(theirs)
 
     def finish(self) -> None:
         self.predictor = None

@@ -13,11 +13,12 @@ from metricfit._execution.options import DataOptions
 from metricfit._execution.scan import Dataset, scan
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._io.schema import Schema
+from metricfit._io.schema import Schema, column_names
 from metricfit._model.file import ModelFile
+from metricfit._model.predictor import Predictor
 from metricfit._report.content import Content
 from metricfit._report.provenance import call
-from metricfit._results import Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
+from metricfit._results import Comparisons, Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
 from metricfit._selection.estimates import estimates, intervals
 from metricfit._selection.money import asks_for_amounts, money, on_amounts
 from metricfit._selection.optimism import as_on_new_rows
@@ -25,6 +26,7 @@ from metricfit._summaries.scores import ScoredRows
 from metricfit._workflows.evaluate.against import Rival, compare
 from metricfit._workflows.evaluate.periods import by_period
 from metricfit._workflows.evaluate.reading import Evaluation
+from metricfit._workflows.evaluate.segments import by_segment, cutters
 from metricfit._workflows.keywords import Column, DataKeywords, Noise, with_keywords
 from metricfit._workflows.options import has_column, on_absent, on_options
 from metricfit._workflows.verdict import Verdict, on_alert_rate, on_columns, on_promise, promised
@@ -55,6 +57,7 @@ class Request:
     threshold: Rule | None
     noise: Given | None
     rival: Rival | None
+    by: tuple[str, ...]
     report: PathLike | None
     command: str
     options: DataOptions
@@ -73,7 +76,16 @@ class Request:
             None if against is None else Rival.of(against),
         )
         options = options.with_roles(amount=amount, against=rival and rival.column)
-        return cls([parse_measure(name) for name in names], rule, rates, rival, report, command, options)
+        return cls(
+            [parse_measure(name) for name in names],
+            rule,
+            rates,
+            rival,
+            column_names(asked["by"]),
+            report,
+            command,
+            options,
+        )
 
 
 def _own_threshold(
@@ -136,34 +148,59 @@ def _estimates(
     return found
 
 
-def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
-    rival, roles, predictor = request.rival, request.options.roles, model.predictor if model else None
+def _read(dataset: Dataset, schema: Schema, predictor: Predictor | None, request: Request) -> Evaluation:
+    rival, rule, time = request.rival, request.threshold, request.options.roles.time
     check_outputs([request.report], [*dataset.table.files, *([rival.path] if rival and rival.path else [])])
-    asks_for_amounts(request.measures, request.threshold, schema.roles.amount)
-    if request.threshold and request.threshold.kind == "loss" and not (predictor and predictor.expected):
+    asks_for_amounts(request.measures, rule, schema.roles.amount)
+    if rule and rule.kind == "loss" and not (predictor and predictor.expected):
         raise InputError(
-            f"{request.threshold.text} is for a model that ranks by expected amount. Fit or adjust one "
-            "with that rule. If the scores are expected amounts already, give --threshold the number alone."
+            f"{rule.text} is for a model that ranks by expected amount. Fit or adjust one with that rule. "
+            "If the scores are expected amounts already, give --threshold the number alone."
         )
     if rival:
         rival.check(dataset)
-    timed = roles.time is not None and has_column(dataset, schema, schema.roles.time)
-    if not timed:
-        schema = replace(schema, asked=tuple(role for role in schema.asked if role != "time"))
-    done = Evaluation(schema, predictor, request.options, by_row=rival is not None or timed)
-    scan(dataset, done)
+    timed = time is not None and has_column(dataset, schema, schema.roles.time)
+    cuts = cutters(dataset, request.by, schema) if request.by else []
+    asked = tuple(role for role in schema.asked if timed or role != "time")
+    schema = replace(schema, asked=asked, kept=tuple(own.column for own in cuts))
+    known = (
+        rule.value if rule and rule.is_fixed else predictor.threshold if predictor and not rule else np.inf
+    )
+    scan(
+        dataset,
+        done := Evaluation(schema, predictor, request.options, rival is not None or timed, cuts, known),
+    )
+    return done
+
+
+def _noticed(dataset: Dataset, done: Evaluation, predictor: Predictor | None, curve: Curve) -> list[Finding]:
+    schema, time = done.schema, done.options.roles.time
+    findings = done.tally.findings(schema) + done.scored.findings(curve, done.tally.label_pair(schema)[1])
+    findings += on_options(dataset, schema, "evaluate", predictor.encoding.schema if predictor else None)
+    if done.watch and predictor:
+        findings += done.watch.unseen.findings() + done.watch.on_amounts(predictor)
+    if schema.roles.amount is not None:
+        findings += on_amounts(schema.roles.amount, curve)
+    if time is not None and "time" not in schema.asked:
+        findings.append(on_absent("time", time))
+    if done.by_row and (held := len(done.sample.settled())) < done.scored.scores.rows:
+        message = (
+            f"Periods and comparisons go by {held:,} of the rows, to keep within --memory. "
+            "So their intervals are wider, and the rows that only one model flags are estimated."
+        )
+        findings.append(Finding.info("sampled", message))
+    return findings
+
+
+def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
+    predictor, seed, stakes = model.predictor if model else None, request.options.seed, schema.roles.amount
+    done = _read(dataset, schema, predictor, request)
     scored, curve = done.scored, done.scored.scores.curve()
     measures, findings = request.measures, list[Finding]()
     if not measures:
         measures, findings = _default_measures(model.result if model else None, curve.total)
     curve.require_both_classes(f"{dataset.table.name}: {measures[0].key}")
-    positive = done.tally.label_pair(schema)[1]
-    findings += done.tally.findings(schema) + scored.findings(curve, positive)
-    findings += on_options(dataset, schema, "evaluate", model.predictor.encoding.schema if model else None)
-    findings += (
-        done.watch.unseen.findings() + done.watch.on_amounts(predictor) if done.watch and predictor else []
-    )
-    findings += [] if schema.roles.amount is None else on_amounts(schema.roles.amount, curve)
+    findings += _noticed(dataset, done, predictor, curve)
     rates = None if request.noise is None else scored.rates(request.noise, curve)
     findings = (rates.findings if rates else []) + findings
     true = true_curve(curve, rates)
@@ -173,41 +210,25 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     else:
         threshold, rule, of_threshold = _own_threshold(request, measures, true)
         findings += of_threshold
-    figures = _estimates(scored, curve, measures, threshold, rule, rates, request.options.seed)
-    if schema.roles.amount is not None and curve.amounts is not None:
-        figures["amount"] = money(
-            schema.roles.amount, float(curve.amounts[0].sum()), figures["at_threshold"]["amount"]
-        )
-    shares, periods, compared = _as_shares(measures, curve), dict[str, PartResult](), None
-    if roles.time is not None and not timed:
-        findings.append(on_absent("time", roles.time))
-    elif len(done.sums.cells):
-        periods, on_periods = by_period(done, shares, threshold)
-        findings += on_periods
-    if rival:
-        compared, on_rival = compare(rival, dataset, done, shares, curve, threshold)
+    figures = _estimates(scored, curve, measures, threshold, rule, rates, seed)
+    if stakes is not None and curve.amounts is not None:
+        figures["amount"] = money(stakes, float(curve.amounts[0].sum()), figures["at_threshold"]["amount"])
+
+    shares, parts = _as_shares(measures, curve), Comparisons()
+    periods, on_periods = by_period(done, shares, threshold) if len(done.sums.cells) else ({}, [])
+    if request.rival:
+        parts["against"], on_rival = compare(request.rival, dataset, done, shares, curve, threshold)
         findings += on_rival
-    if done.by_row and len(done.sample) < scored.scores.rows:
-        message = (
-            f"Periods and comparisons go by {len(done.sample):,} of the rows, to keep within --memory. "
-            "So their intervals are wider, and the rows that only one model flags are estimated."
+    if done.segments:
+        parts["segments"], parts["segment_gaps"], on_segments = by_segment(
+            done, shares | {AUC.key: AUC}, threshold
         )
-        findings.append(Finding.info("sampled", message))
-    verdict, each = Verdict(), {name: Verdict() for name in periods}
+        findings += on_segments
+    verdict, each = Verdict(), dict.fromkeys(periods, Verdict())
     if model:
-        judge = partial(on_promise, model.result, own_threshold=request.threshold is None)
-        whole = PartResult(
-            rows=scored.scores.rows,
-            positives=0,
-            metrics=figures["metrics"],
-            at_threshold=figures["at_threshold"],
-        )
-        each = {name: judge(own, looks=len(periods)) for name, own in periods.items()}
-        overall = judge(whole)
-        verdict = overall.with_periods(each)
-        verdict = replace(verdict, findings=overall.findings or verdict.findings) | _on_rows(model, done)
+        verdict, each = _judged(model, done, figures, periods, own_threshold=request.threshold is None)
     result: EvaluateResult = {
-        **scored.counts(positive),
+        **scored.counts(done.tally.label_pair(schema)[1]),
         "metric": measures[0].key,
         **figures,
         "threshold": threshold,
@@ -218,41 +239,50 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
             PeriodResult(period=name, status=each[name].status, **own) for name, own in periods.items()
         ],
         "drift": verdict.drift,
-        **reported(verdict.findings + findings),
+        **parts,
+        **reported(verdict.findings + findings + on_periods),
     }
-    if compared:
-        result["against"] = compared
     if request.report is not None:
         from metricfit._report.html import write_report
 
-        content = Content(
-            "evaluate",
-            result,
-            dataset.table.name,
-            measures[0],
-            curve,
-            None if true is curve else true,
-            threshold,
-            command=request.command,
-        )
-        if predictor:
-            content.calibration = predictor.calibration
-            content.risk = (
-                corrected_where_possible(done.risk.curve(), rates.trusted if rates else NO_NOISE)
-                if predictor.expected
-                else None
-            )
+        content = Content("evaluate", result, dataset.table.name, measures[0], curve, command=request.command)
+        content.corrected, content.threshold = None if true is curve else true, threshold
+        content.calibration = predictor.calibration if predictor else None
+        if predictor and predictor.expected:
+            content.risk = corrected_where_possible(done.risk.curve(), rates.trusted if rates else NO_NOISE)
         write_report(content, request.report)
     raise_warnings(result)
     return result
 
 
-def _on_rows(model: ModelFile, done: Evaluation) -> Verdict:
-    """With labels at hand, only a broken promise is a failure."""
-    watch = done.watch
+def _judged(
+    model: ModelFile,
+    done: Evaluation,
+    figures: Estimates,
+    periods: dict[str, PartResult],
+    *,
+    own_threshold: bool,
+) -> tuple[Verdict, dict[str, Verdict]]:
+    """Of the whole, and of each period. With labels at hand, only a broken promise is a failure."""
+    watch, scores, judge = (
+        done.watch,
+        done.scored.scores,
+        partial(on_promise, model.result, own_threshold=own_threshold),
+    )
     assert watch is not None
+    each = {name: judge(own, looks=len(periods)) for name, own in periods.items()}
+    overall = judge(
+        PartResult(
+            rows=scores.rows,
+            positives=scores.positives,
+            metrics=figures["metrics"],
+            at_threshold=figures["at_threshold"],
+        )
+    )
+    verdict = overall.with_periods(each)
     rate = Verdict() if done.scored.weighted else on_alert_rate(model.result, watch.rows, watch.flagged)
-    return replace(rate | on_columns(model, watch.sample.settled()), failing=False)
+    of_rows = replace(rate | on_columns(model, watch.sample.settled()), failing=False)
+    return replace(verdict, findings=overall.findings or verdict.findings) | of_rows, each
 
 
 def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateResult:
@@ -276,6 +306,7 @@ def evaluate(
     noise: Noise | None = None,
     threshold: str | float | None = None,
     against: Any = None,
+    by: Column | Sequence[Column] | None = None,
     amount: Column | None = None,
     report: PathLike | None = None,
     **options: "Unpack[DataKeywords]",
@@ -296,6 +327,8 @@ def evaluate(
         A number on the scale of the scores, or a rule such as "top=2%".
     against
         The incumbent: a model, its file, or another column of scores. Each difference gets a paired interval.
+    by
+        Columns whose values, or bands of numbers, each get their figures.
     amount
         The column of what is at stake in each row, to count the money that is caught and missed.
     report
@@ -309,7 +342,14 @@ def evaluate(
     >>> evaluate(rows, scores="old", target="fraud")["metrics"]["auc"]["value"]
     0.75
     """
-    asked = {"metric": metric, "noise": noise, "threshold": threshold, "against": against, "amount": amount}
+    asked = {
+        "metric": metric,
+        "noise": noise,
+        "threshold": threshold,
+        "against": against,
+        "by": by,
+        "amount": amount,
+    }
     command = call("metricfit.evaluate", scores=scores, target=target, **asked, **options)
     request = Request.of(report, command, DataOptions.of(scores=scores, target=target, **options), **asked)
     with open_dataset(data, request.options) as dataset:

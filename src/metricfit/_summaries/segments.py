@@ -1,0 +1,151 @@
+"""Cutting rows into segments by a column, and what is kept of each segment's scores."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from metricfit._io import arrow
+from metricfit._io.cells import dates, numbers, words
+from metricfit._io.plan import DateRule, NumberRule
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._summary import ScoreSummary
+
+POOLED, MISSING = "(other)", "(missing)"
+_MOST_VALUES, _FEW_NUMBERS, _BANDS = 30, 12, 5
+
+
+@dataclass
+class Cutter:
+    """Its segments are bands or values, then `POOLED` and `MISSING`."""
+
+    column: str
+    declared: frozenset[str]
+    rule: NumberRule | DateRule | None
+    names: list[str] = field(default_factory=list)
+    edges: Array | None = None  # A band starts at its edge.
+    values: dict[str | float, int] = field(default_factory=dict)
+
+    def learn(self, cells: arrow.Column) -> None:
+        """From a sample: the commonest values, or for many numbers, bands of about equal size."""
+        if self.rule is None:
+            codes, keys = words.coded(cells, self.declared)
+            counts = np.bincount(codes[codes >= 0], minlength=len(keys))
+            common = sorted(range(len(keys)), key=lambda code: (-counts[code], keys[code]))[:_MOST_VALUES]
+            texts = (
+                arrow.as_text(arrow.take(cells, np.flatnonzero(codes == code)[:100])).to_pylist()
+                for code in common
+            )
+            self.values = {keys[code]: at for at, code in enumerate(common)}
+            self.names = [Counter(own).most_common(1)[0][0].strip() for own in texts]
+        else:
+            parsed = self._parsed(cells)
+            known, first = np.unique(parsed[at := np.flatnonzero(np.isfinite(parsed))], return_index=True)
+            if len(known) <= _FEW_NUMBERS:
+                self.values = {value: place for place, value in enumerate(known.tolist())}
+                self.names = [
+                    text.strip() for text in arrow.as_text(arrow.take(cells, at[first])).to_pylist()
+                ]
+            else:
+                self.edges, self.names = self._bands(parsed[at], known)
+        self.names = [f'"{name}"' if name in (POOLED, MISSING) else name for name in self.names] + [
+            POOLED,
+            MISSING,
+        ]
+
+    def __call__(self, cells: arrow.Column) -> Array:
+        """Each row's place among the names."""
+        pooled, missing = len(self.names) - 2, len(self.names) - 1
+        if self.rule is None:
+            codes, keys = words.coded(cells, self.declared)
+            return np.array([*(self.values.get(key, pooled) for key in keys), missing])[codes]
+        parsed = self._parsed(cells)
+        if self.edges is not None:
+            return np.where(np.isfinite(parsed), self.edges.searchsorted(parsed, "right"), missing)
+        known, member = np.unique(parsed, return_inverse=True)
+        return np.where(
+            np.isfinite(parsed),
+            np.array([self.values.get(own, pooled) for own in known.tolist()])[member],
+            missing,
+        )
+
+    def _parsed(self, cells: arrow.Column) -> Array:
+        if isinstance(self.rule, DateRule):
+            return dates.parse(cells, self.rule, self.declared).values
+        assert self.rule is not None
+        values = numbers.parse(cells, self.rule, self.declared).values
+        return np.where(numbers.is_declared(values, self.declared), np.nan, values)
+
+    def _bands(self, values: Array, known: Array) -> tuple[Array, list[str]]:
+        edges = np.quantile(values, np.arange(1, _BANDS) / _BANDS, method="nearest")
+        edges = np.unique(edges.clip(min=known[1]))  # Where the lowest value is common, it is a band.
+        if isinstance(self.rule, DateRule):
+            unit = "D" if len(np.unique(edges // 86_400)) == len(edges) > 1 else "s"
+            moments = edges.astype("datetime64[s]").astype(f"datetime64[{unit}]")
+            edges, ends = moments.astype("datetime64[s]").astype(float), list(map(str, moments))
+        else:
+            digits = 1 - int(np.floor(np.log10(np.diff([known[0], *edges]).min())))
+            edges = edges.round(digits)
+            ends = [f"{edge + 0.0:.15g}" for edge in edges]
+        inner = (f"{low} to under {high}" for low, high in pairwise(ends))
+        return edges, [f"under {ends[0]}", *inner, f"{ends[-1]} and over"]
+
+
+class SegmentScores:
+    """One segment's. The two sides of the threshold are kept apart, so its counts are exact in any memory."""
+
+    def __init__(self, memory: int) -> None:
+        self._sides = ScoreSummary(memory // 2), ScoreSummary(memory // 2)
+        self.expected = 0.0  # The weighted sum of the probabilities.
+
+    def update(self, rows: Outcomes, flagged: Array, chance: Array) -> None:
+        self.expected += float((chance if rows.weight is None else chance * rows.weight).sum())
+        for summary, side in zip(
+            self._sides, (rows[np.flatnonzero(flagged)], rows[np.flatnonzero(~flagged)])
+        ):
+            summary.update(side.y, side.scores, side.weight, side.amount)
+
+    def merge(self, other: "SegmentScores") -> None:
+        self.expected += other.expected
+        for ours, theirs in zip(self._sides, other._sides):
+            ours.merge(theirs)
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """The rows, and the positives."""
+        return sum(side.rows for side in self._sides), sum(side.positives for side in self._sides)
+
+    @property
+    def error(self) -> float:
+        return max(side.error for side in self._sides)
+
+    def curve(self) -> Curve:
+        return Curve.pooled([side.curve() for side in self._sides])
+
+
+class Segments:
+    """By one column. It merges."""
+
+    def __init__(self, cutter: Cutter, memory: int) -> None:
+        self.cutter, self.each = cutter, [SegmentScores(memory // len(cutter.names)) for _ in cutter.names]
+
+    def update(self, cells: arrow.Column, rows: Outcomes, flagged: Array, chance: Array) -> None:
+        places = self.cutter(cells)
+        for place in np.unique(places):
+            at = np.flatnonzero(places == place)
+            self.each[place].update(rows[at], flagged[at], chance[at])
+
+    def merge(self, other: "Segments") -> None:
+        for ours, theirs in zip(self.each, other.each):
+            ours.merge(theirs)
+
+    def pooled(self, fewest: int) -> dict[str, SegmentScores]:
+        """Those with rows, by name. The ones with under `fewest` join `POOLED`, which comes last."""
+        found = dict(zip(self.cutter.names, self.each))
+        pool = found.pop(POOLED)
+        for name in [name for name, own in found.items() if own.counts[0] < fewest]:
+            pool.merge(found.pop(name))
+        return found | ({POOLED: pool} if pool.counts[0] else {})

@@ -1,0 +1,221 @@
+"""`evaluate --by`: each segment's figures, and the gaps between segments that are more than noise."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import permutations
+from statistics import NormalDist
+
+import numpy as np
+
+from metricfit._execution.scan import Dataset, Summary, scan
+from metricfit._findings import Finding
+from metricfit._io import arrow
+from metricfit._io.batch import Batch
+from metricfit._io.inference.infer import infer_apart
+from metricfit._io.inference.prefix import read_prefix
+from metricfit._io.schema import Roles, Schema
+from metricfit._io.tally import Tally
+from metricfit._results import Interval, SegmentGap, SegmentResult
+from metricfit._sampling import mixed
+from metricfit._selection.estimates import estimates
+from metricfit._summaries.segments import Cutter, SegmentScores
+from metricfit._types import Array
+from metricfit._workflows.evaluate.reading import Evaluation
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import Z, wilson
+from metricfit.metrics._measure import AUC, Measure
+
+_SAMPLED_ROWS, _FEWEST_ROWS, _FEWEST_FOR_AUC = 50_000, 30, 20
+_CHANCE = 0.05  # That any gap is pointed out where there is none.
+
+
+@dataclass
+class _Cells(Summary):
+    """The kept cells of the rows with the lowest lots."""
+
+    labelled = False
+
+    schema: Schema
+    tally: Tally = field(default_factory=Tally)
+    lots: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+    cells: dict[str, arrow.Column] = field(default_factory=dict)
+
+    def update(self, batch: Batch) -> None:
+        self._add(mixed(batch.positions, 0), batch.kept)
+
+    def blank(self) -> "_Cells":
+        return _Cells(self.schema)
+
+    def merge(self, other: "_Cells") -> None:
+        if other.cells:
+            self._add(other.lots, other.cells)
+
+    def _add(self, lots: Array, cells: dict[str, arrow.Column]) -> None:
+        kept = np.argsort(lots := np.append(self.lots, lots))[:_SAMPLED_ROWS]
+        joined = {
+            name: arrow.concat([self.cells[name], own]) if self.cells else own for name, own in cells.items()
+        }
+        self.lots, self.cells = lots[kept], {name: arrow.take(own, kept) for name, own in joined.items()}
+
+
+def cutters(dataset: Dataset, names: tuple[str, ...], schema: Schema) -> list[Cutter]:
+    """The segments come from a sample of the whole table, or of a pipe from its first rows."""
+    prefix, found = read_prefix(dataset.table.parts, [*names, *schema.needed]), {}
+    for given in names:
+        name, own, declared = infer_apart(prefix, dataset.options.read, given, "--by", schema)
+        rule = own.plan.numbers[name] if name in own.numbers and name not in own.undecided else None
+        found[name] = Cutter(name, declared, own.plan.dates[name] if name in own.dates else rule)
+    cells = prefix.columns
+    if not prefix.complete and dataset.table.rereadable:
+        scan(dataset, sample := _Cells(Schema(Roles(), kept=tuple(found))), stage="Reading for --by")
+        cells = sample.cells
+    for name, cutter in found.items():
+        cutter.learn(cells[name])
+    return list(found.values())
+
+
+@dataclass(frozen=True)
+class _Share:
+    """A share of so many rows, as far as they tell of it; over `per`."""
+
+    value: float
+    rows: float
+    per: float = 1.0
+
+    def interval(self, z: float = Z) -> Interval:
+        """Wilson's, with half a row to each side."""
+        if self.rows <= 0:
+            return Interval(value=0.0, low=0.0, high=1.0)
+        low, high = wilson(
+            np.clip(self.value + np.array([-0.5, 0.5]) / self.rows, 0, 1), np.array(self.rows), z
+        )
+        return Interval(
+            value=self.value / self.per, low=float(low[0] / self.per), high=float(high[1] / self.per)
+        )
+
+
+def _shares(curve: Curve, threshold: float, expected: float, widen: Mapping[str, float]) -> dict[str, _Share]:
+    cut = curve.decided(threshold)
+    masses, squares = np.append(cut.pos, cut.neg), np.append(cut.pos_squares, cut.neg_squares)
+    # Of the flagged positives, the other positives, the flagged negatives and the other negatives.
+    parts = {
+        "base_rate": ([0, 1], [0, 1, 2, 3]),
+        "flagged": ([0, 2], [0, 1, 2, 3]),
+        "precision": ([0], [0, 2]),
+        "recall": ([0], [0, 1]),
+        "fpr": ([2], [2, 3]),
+    }
+    found = {}
+    for name, (top, bottom) in parts.items():
+        whole, factor = float(masses[bottom].sum()), widen.get(name, max(widen.values()))
+        rows = whole**2 / squares[bottom].sum() / factor**2 if whole else 0.0
+        found[name] = _Share(float(masses[top].sum() / whole) if whole else 0.0, float(rows))
+    if expected > 0:
+        found["calibration"] = replace(found["base_rate"], per=expected / curve.total)
+    return found
+
+
+@dataclass(frozen=True)
+class _Segment:
+    result: SegmentResult
+    shares: dict[str, _Share]
+
+    @classmethod
+    def of(
+        cls,
+        scores: SegmentScores,
+        measures: dict[str, Measure],
+        threshold: float,
+        widen: Mapping[str, float],
+        seed: int,
+    ) -> "_Segment":
+        curve, (rows, positives) = scores.curve(), scores.counts
+        shares = _shares(curve, threshold, scores.expected, widen)
+        at = {name: own.interval() for name, own in shares.items()}
+        result = SegmentResult(
+            rows=rows,
+            positives=positives,
+            metrics={},
+            base_rate=at.pop("base_rate"),
+            at_threshold=at,
+            ratios={},
+        )
+        if "calibration" in at:
+            result["calibration"] = at.pop("calibration")
+        if min(curve.positives, curve.negatives) > 0:
+            found = estimates(measures, curve, threshold, None, seed=seed, widen=widen)
+            result["metrics"], result["at_threshold"] = found["metrics"], found["at_threshold"] | at
+        return cls(result, shares)
+
+    def figures(self, z: float) -> dict[str, Interval]:
+        """Those that it has rows for, with limits that lie `z` standard errors away."""
+        found = {name: own.interval(z) for name, own in self.shares.items() if own.rows > 0}
+        rows, positives = self.result["rows"], self.result["positives"]
+        if min(positives, rows - positives) >= _FEWEST_FOR_AUC and (
+            auc := self.result["metrics"].get(AUC.key)
+        ):
+            low, high = (auc["value"] + (auc[end] - auc["value"]) * z / Z for end in ("low", "high"))  # type: ignore[literal-required]
+            found[AUC.key] = Interval(value=auc["value"], low=low, high=high)
+        return found
+
+
+def by_segment(
+    done: Evaluation, measures: dict[str, Measure], threshold: float
+) -> tuple[dict[str, dict[str, SegmentResult]], list[SegmentGap], list[Finding]]:
+    """Groups widen each segment's intervals as they do those of the whole."""
+    seed = done.options.seed
+    widen = done.scored.groups.widening(measures, threshold, seed)
+    pooled = {own.cutter.column: own.pooled(_FEWEST_ROWS) for own in done.segments}
+    found = {
+        column: {name: _Segment.of(own, measures, threshold, widen, seed) for name, own in parts.items()}
+        for column, parts in pooled.items()
+    }
+    for segments in found.values():
+        largest = max(segments.values(), key=lambda own: own.result["rows"]).figures(Z)
+        for own in segments.values():
+            known = {name: figure["value"] for name, figure in own.figures(Z).items() if name in largest}
+            own.result["ratios"] = {
+                name: value / largest[name]["value"]
+                for name, value in known.items()
+                if largest[name]["value"]
+            }
+    findings = []
+    if error := max(own.error for parts in pooled.values() for own in parts.values()):
+        message = (
+            "The segments' scores did not fit in --memory, so close ones were grouped. Each AUC is within "
+            f"{2 * error:.2g}."
+        )
+        findings.append(Finding.info("binned-scores", message))
+    return (
+        {column: {name: own.result for name, own in parts.items()} for column, parts in found.items()},
+        _gaps(found),
+        findings,
+    )
+
+
+def _gaps(found: dict[str, dict[str, _Segment]]) -> list[SegmentGap]:
+    """Every pair is compared on every figure, by Newcombe's (1998) method and Bonferroni's bound."""
+    looks = sum(
+        len(a.figures(Z).keys() & b.figures(Z))
+        for own in found.values()
+        for a, b in permutations(own.values(), 2)
+    )
+    z, gaps = NormalDist().inv_cdf(1 - _CHANCE / max(looks, 1)), []
+    for column, segments in found.items():
+        figures = {name: own.figures(z) for name, own in segments.items()}
+        surest: dict[str, tuple[float, SegmentGap]] = {}
+        for higher, lower in permutations(figures, 2):
+            for key in (key for key in figures[higher] if key in figures[lower]):
+                ours, theirs = figures[higher][key], figures[lower][key]
+                noise = math.hypot(ours["value"] - ours["low"], theirs["high"] - theirs["value"])
+                if (lead := (ours["value"] - theirs["value"]) / max(noise, 1e-12)) > surest.get(key, (1.0,))[
+                    0
+                ]:
+                    values = [ours["value"], theirs["value"]]
+                    surest[key] = (
+                        lead,
+                        SegmentGap(column=column, figure=key, higher=higher, lower=lower, values=values),
+                    )
+        gaps += [gap for _, gap in sorted(surest.values(), key=lambda own: -own[0])]
+    return gaps
