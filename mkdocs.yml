@@ -32,6 +32,7 @@ nav:
       - forecast.md
       - codes.md
       - history.md
+      - sign-off.md
       - year.md
       - running.md
       - wrong-labels.md
@@ -55,6 +56,7 @@ nav:
       - benchmarks/raw-tables.md
       - benchmarks/effort.md
       - benchmarks/honesty.md
+      - benchmarks/sign-off.md
       - benchmarks/monitoring.md
       - benchmarks/speed.md
       - benchmarks/scale.md

@@ -111,6 +111,9 @@ def case(rng: random.Random) -> None:
         if rng.random() < 0.2:
             model.evaluate(rows)
         write_predictions(model, rows, Path(folder) / "p.csv", explain=rng.choice([0, 3]))
+        if rng.random() < 0.3:
+            model.monitor([rows] * 4)
+            model.adjust(threshold=rng.choice(["top=5%", "f1"]))
 
 
 if __name__ == "__main__":

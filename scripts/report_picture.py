@@ -1,4 +1,4 @@
-"""Write docs/images/report.png from the walk-through's report: `python -m scripts.report_picture FILE`."""
+"""Write the top of a report to docs/images: `python -m scripts.report_picture FILE [NAME]`."""
 
 import argparse
 import io
@@ -8,21 +8,22 @@ from PIL import Image
 
 from scripts.browser import chromium
 
-PICTURE = Path(__file__).resolve().parents[1] / "docs" / "images" / "report.png"
+IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 _WIDTH = 1060
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", type=Path)
-    report = parser.parse_args().report.resolve()
+    parser.add_argument("name", nargs="?", default="report")
+    report = (given := parser.parse_args()).report.resolve()
     with chromium() as browser:
         page = browser.new_page(viewport={"width": _WIDTH, "height": 800}, device_scale_factor=1.5)
         page.goto(report.as_uri())
-        charts = page.locator("#ranking .pair").bounding_box()
+        charts = page.locator(".pair").first.bounding_box()
         area = {"x": 0, "y": 0, "width": _WIDTH, "height": charts["y"] + charts["height"] + 12}
         shot = Image.open(io.BytesIO(page.screenshot(full_page=True, clip=area)))
-    shot.convert("RGB").quantize(256).save(PICTURE, optimize=True)
+    shot.convert("RGB").quantize(256).save(IMAGES / f"{given.name}.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ RECORD = Path(__file__).with_name("public_surface.txt")
 RUNS = {
     "fit": "fit t.csv --target fraud --id payment --metric pauc@0.1 --model linear --noise 0.1,0 -o m.mfit",
     "predict": "predict m.mfit t.csv --explain 1 -o predict.csv",
-    "evaluate": "evaluate m.mfit t.csv --noise 0.1,0 --amount amount --against failed_attempts --time hour",
+    "evaluate": "evaluate m.mfit t.csv --noise 0.1,0 --amount amount "
+    "--against failed_attempts --by channel --time hour",
     "monitor": "monitor m.mfit t.csv --time hour",
     "adjust": "adjust m.mfit --threshold top=2% -o adjusted.mfit",
     "audit": "audit t.csv --target fraud --id payment --scores amount --noise 0.1,0 -o audit.csv",
@@ -58,7 +59,8 @@ def keys(value, path):
         return {path}
     if value.keys() == {"value", "low", "high"}:
         return {f"{path}.{{value,low,high}}"}
-    return {key for name, item in value.items() for key in keys(item, f"{path}.{name}")}
+    by_column = path.endswith((".importance", ".segments", ".segments.*"))
+    return {key for name, item in value.items() for key in keys(item, f"{path}.{'*' if by_column else name}")}
 
 
 def test_modules():
@@ -75,7 +77,15 @@ def test_data_options():
     """Each is a keyword in Python, with the default that is really used, and a flag."""
     methods = [
         getattr(metricfit.Model, name)
-        for name in ("decision_function", "predict_proba", "predict", "evaluate", "monitor", "adjust")
+        for name in (
+            "decision_function",
+            "predict_proba",
+            "predict",
+            "evaluate",
+            "explain",
+            "monitor",
+            "adjust",
+        )
     ]
     check("option", metricfit.Model.predict.data_options)
     flags = {parameter.name for parameter in build().commands["evaluate"].params}

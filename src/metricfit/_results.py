@@ -196,7 +196,7 @@ class SegmentResult(PartResult, _Calibrated):
     """Without rows of both classes, `metrics` is empty."""
 
     base_rate: Interval
-    ratios: dict[str, float]  # Each figure over that of the largest segment, where both have it.
+    ratios: dict[str, float]  # Each figure over the highest among the segments.
 
 
 class SegmentGap(TypedDict):

@@ -54,7 +54,7 @@ def runs(browser, tmp_path_factory):
     summaries = {
         "fit": model.summary,
         "evaluate": model.evaluate(
-            data, against=SCRIPT, amount=MATHS, time="day", report=folder / "evaluate.html"
+            data, against=SCRIPT, by=["kind", LONG], amount=MATHS, time="day", report=folder / "evaluate.html"
         ),
         "monitor": model.monitor([data, broken], report=folder / "monitor.html"),
         "audit": metricfit.audit(data, **roles, scores=SCRIPT, report=folder / "audit.html").summary,
@@ -113,7 +113,8 @@ def test_a_training_report_shows_candidates_noise_and_effects_under_their_own_na
         assert percent(summary["tau_pos"]["high"]) in page.inner_text("#noise")
         assert set(page.locator(".effects figcaption").all_inner_texts()) == {SCRIPT, MATHS, LONG, "kind"}
         assert page.locator(".effects svg").count() == 3
-        assert IMAGE in page.inner_text(".effects")
+        assert IMAGE in page.inner_text(".effects") and IMAGE in page.inner_text("#points")
+        assert page.locator("#points table").count() == 4
 
 
 def test_an_evaluation_shows_the_promise_the_incumbent_and_the_periods(browser, runs):
@@ -124,6 +125,12 @@ def test_an_evaluation_shows_the_promise_the_incumbent_and_the_periods(browser, 
         assert f"{summary['against']['difference']['auc']['low']:+.3f}" in page.inner_text("#against")
         assert page.locator("#backtest tbody th").all_inner_texts() == ["0", "1", "2"]
         assert all(name in page.inner_text("#ranking") for name in ("gini", "ks", "lift"))
+        assert set(page.locator("#segments h3").all_inner_texts()) == {"By kind", f"By {LONG}"}
+        own = summary["segments"]["kind"][IMAGE]["at_threshold"]["flagged"]
+        assert all(percent(figure) in page.inner_text("#segments") for figure in own.values())
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 720, "height": 1000})
+        assert page.locator("#segments table").first.bounding_box()["width"] <= 720
         assert "Money caught" in page.inner_text("#thresholds")
 
 

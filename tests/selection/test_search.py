@@ -55,7 +55,7 @@ def test_a_lead_is_in_standard_errors_of_the_paired_difference():
 
 def test_auto_says_when_the_simplest_model_is_as_good():
     model = metricfit.fit(gaussian(1000), target="y")
-    assert "kernel" in model.summary["chosen"] and noted(model, "linear logistic, is within noise")
+    assert not model.info()["holds_training_rows"] and noted(model, "linear logistic, is within noise")
     assert auc_on(model, gaussian(5000, 1)) > auc_on(linear(gaussian(1000)), gaussian(5000, 1)) - 0.01
     assert not noted(metricfit.fit(mixed(2500), target="y"), "within noise")
 

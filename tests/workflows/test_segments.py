@@ -83,10 +83,10 @@ def test_each_segment_is_that_of_a_recount(model, rows, memory, tmp_path):
                     expected | {"auc": pytest.approx(expected["auc"], abs=1e-4)}
                 )
     ratio = (
-        recount(model, frame[frame["grade"] == "c"])["flagged"]
-        / recount(model, frame[frame["grade"] == "a"])["flagged"]
+        recount(model, frame[frame["grade"] == "a"])["flagged"]
+        / recount(model, frame[frame["grade"] == "c"])["flagged"]
     )
-    assert found["grade"]["c"]["ratios"]["flagged"] == pytest.approx(ratio)
+    assert found["grade"]["a"]["ratios"]["flagged"] == pytest.approx(ratio)
 
 
 def test_scores_pipes_dates_and_weights_have_segments_too(model):

@@ -38,8 +38,10 @@ def scorecard(predictor: Predictor) -> Scorecard:
     )
     for j, name in enumerate(_number_names(predictor)):
         own = ramps.column == j
-        knots = np.unique([scaling.low[j], scaling.high[j], *ramps.start[own], *ramps.end[own]])
-        knots = knots[(knots >= scaling.low[j]) & (knots <= scaling.high[j]) & (np.abs(knots) < 1e18)]
+        # The middle third of its range is the range of training, which marks the two values of an indicator.
+        thirds = np.linspace(scaling.low[j], scaling.high[j], 2 if own.any() else 4)
+        knots = np.unique([*thirds, *ramps.start[own], *ramps.end[own]])
+        knots = knots[(knots >= scaling.low[j]) & (knots <= scaling.high[j]) & (np.abs(knots) < 1e17)]
         cells = knots / scaling.factor[j] + scaling.shift[j]
         *ends, missing = points("numbers", j, np.append(cells, np.nan))
         values = encoding.original(j, cells).tolist()

@@ -3,6 +3,7 @@
 from metricfit._errors import quote
 from metricfit._report.spelling import NO_VALUE, Result, count, decimal, percent, ranged
 from metricfit._report.tables import TextTable
+from metricfit.metrics._spelling import plain
 
 _NAMES = {
     "base_rate": "Base rate",
@@ -48,13 +49,10 @@ def tables(result: Result, *, ranges: bool) -> dict[str, tuple[TextTable, TextTa
                     ),
                 ]
             )
-        names, largest = (
-            [_NAMES[key] for key in keys],
-            int(max(range(len(rows)), key=[own["rows"] for own in segments.values()].__getitem__)),
-        )
+        names = [_NAMES[key] for key in keys]
         found[column] = (
             TextTable(f"Segments of {column}", [column, "Rows", *names], rows, stacked=True),
-            TextTable(f"Ratios in {column}", ["Over the largest", *names], ratios, marked=largest),
+            TextTable(f"Ratios in {column}", ["Over the highest", *names], ratios),
         )
     return found
 
@@ -64,7 +62,7 @@ def gaps(result: Result, column: str) -> list[str]:
     for gap in (gap for gap in result["segment_gaps"] if gap["column"] == column):
         key, (high, low) = gap["figure"], gap["values"]
         spell, names = _PLAIN.get(key, percent), (gap["higher"], gap["lower"])
-        times = f", or {high / low:.2f} times as high" if low and key != "auc" else ""
+        times = f", or {plain(high / low)} times as high" if low and key != "auc" else ""
         sentence = (
             f"{_NAMES[key]}: {spell(high)} for {quote(names[0])} against {spell(low)} for "
             f"{quote(names[1])}{times}."

@@ -172,14 +172,12 @@ def by_segment(
         for column, parts in pooled.items()
     }
     for segments in found.values():
-        largest = max(segments.values(), key=lambda own: own.result["rows"]).figures(Z)
-        for own in segments.values():
-            known = {name: figure["value"] for name, figure in own.figures(Z).items() if name in largest}
-            own.result["ratios"] = {
-                name: value / largest[name]["value"]
-                for name, value in known.items()
-                if largest[name]["value"]
-            }
+        each = [
+            {name: figure["value"] for name, figure in own.figures(Z).items()} for own in segments.values()
+        ]
+        for own, known in zip(segments.values(), each):
+            highest = {name: max(other.get(name, 0) for other in each) for name in known}
+            own.result["ratios"] = {name: known[name] / top for name, top in highest.items() if top}
     findings = []
     if error := max(own.error for parts in pooled.values() for own in parts.values()):
         message = (
