@@ -108,7 +108,7 @@ def breaks(options: argparse.Namespace) -> None:
             for kind, column, rows in broken(name, batch, np.random.default_rng(seed)):
                 try:
                     caught = column in watch(name, rows)[1]
-                except ValueError as error:  # A refusal that names the column stops a job too.
+                except (ValueError, AttributeError) as error:  # A refusal counts if it names the column.
                     caught = column in str(error)
                 counts[KINDS.index(kind)] += caught, 1
                 missed |= set() if caught else {f"{kind} `{column}`"}

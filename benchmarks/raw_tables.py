@@ -43,8 +43,9 @@ def for_peers(frame: pd.DataFrame, facts: dict[str, Any]) -> pd.DataFrame:
     """Codes as categories, and each date as a time, an hour and a weekday."""
     columns = {}
     for name, cells in frame.drop(columns=[facts["target"], *filter(None, [facts["id"]])]).items():
-        if pd.api.types.is_numeric_dtype(cells) and name not in facts["codes"]:
-            columns[name] = cells
+        numbers = pd.to_numeric(cells, errors="coerce")
+        if numbers.count() > 0.995 * cells.count() and name not in facts["codes"]:
+            columns[name] = numbers
         elif cells.astype(str).str.match(r"\d+[-/]\d+[-/]\d+").mean() > 0.9:
             times = pd.to_datetime(cells, utc=True, format="mixed")
             seconds = (times - times.min()).dt.total_seconds()

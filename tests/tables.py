@@ -86,6 +86,34 @@ def loans(rows, seed=0, *, start="2024-01-01", days=360):
     return pd.DataFrame(cells).assign(amount=amount, y=1 * (rng.logistic(size=rows) < risk))
 
 
+def everything(rows, seed=0, *, text=False):
+    """A column of each kind that an export carries, and with `text` two that are hashed."""
+    rng, risk = np.random.default_rng(seed), np.random.default_rng(9).normal(size=(2, 60))
+    till, user, shop = rng.integers(60, size=rows), rng.integers(40, size=rows), rng.integers(5, size=rows)
+    opened = pd.Timestamp("1969-06-01") + pd.to_timedelta(rng.integers(0, 60 * 365 * 86400, rows), "s")
+    wait, amount = rng.exponential(10, rows), rng.lognormal(4, 1, rows).round(2)
+    log_odds = risk[0, till] + risk[1, user] * (till % 2) + np.log(amount) / 2 + (shop == 1) + wait / 10 - 4
+    frame = pd.DataFrame(
+        {
+            "amount": amount,
+            "till": 7 * till,
+            "user": [f"U{n}" for n in user],
+            "shop": np.array(["North", "Web", "O'Neil; --", 'the "Über" shop', "ÉCOLE"])[shop],
+            "opened": opened,
+            "closed": opened + pd.to_timedelta(wait, "D").round("s"),
+        }
+    )
+    y = rng.logistic(size=rows) < log_odds + (opened.hour < 6) + (opened.month > 9) + (opened.day_of_week > 4)
+    frame = frame.mask(rng.random(frame.shape) < 0.04).assign(member=rng.random(rows) < 0.3 + 0.2 * y)
+    if text:
+        words = rng.choice([f"word{n}" for n in range(30)], (rows, 4))
+        frame["remark"] = [
+            " ".join(some) + " late" * int(bad and some[0] < "word2") for some, bad in zip(words, y)
+        ]
+        frame["device"] = [f"d{n}" for n in rng.integers(700, size=rows) * 2 + (y & (rng.random(rows) < 0.5))]
+    return frame.assign(y=1 * y)
+
+
 def shops(rows, seed=0, *, count=300, text=False):
     """Each shop has a risk of its own, which its number does not tell. `size` is a quantity."""
     rng = np.random.default_rng(seed)

@@ -1,11 +1,13 @@
 """How many threads to use, and running work on them."""
 
 import os
+import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from functools import lru_cache
 from numbers import Integral
 from threading import Lock
 from typing import Any, TypeVar
@@ -28,6 +30,14 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@lru_cache(1)
+def _blas_libraries(_modules: int) -> list[Any]:
+    """Looking takes milliseconds, and only an import brings a new one."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
 class _SerialBlas:
     """Holds BLAS at one thread. The setting is the whole process's, so the last caller out restores it."""
 
@@ -36,9 +46,7 @@ class _SerialBlas:
         self._before: dict[str, tuple[Any, int]] = {}
 
     def __enter__(self) -> None:
-        from threadpoolctl import ThreadpoolController
-
-        libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        libraries = _blas_libraries(len(sys.modules))
         with self._lock:
             for library in libraries:
                 self._before.setdefault(library.filepath, (library, library.num_threads))
@@ -76,7 +84,7 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
     `work` the thread count is one, so nested calls do not multiply threads.
     """
     count = thread_count()
-    if count == 1:
+    if count == 1 or (isinstance(items, Sized) and len(items) == 1):
         yield from map(work, items)
         return
 

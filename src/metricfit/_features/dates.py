@@ -1,5 +1,6 @@
 """The time and calendar features of a date."""
 
+from datetime import date
 from itertools import combinations
 
 import numpy as np
@@ -13,6 +14,7 @@ CODE_PARTS = {
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
 }
 DAY = 86_400
+_EPOCH = date(1970, 1, 1).toordinal()
 _ALL_PAIRS = 6  # Of more dates than this, each is measured only from one.
 
 
@@ -24,6 +26,15 @@ def gap_pairs(count: int, anchor: int) -> list[list[int]]:
         if count <= _ALL_PAIRS
         else [[anchor, j] for j in range(count) if j != anchor]
     )
+
+
+def parts_of(seconds: float) -> tuple[list[float], list[int]]:
+    """`date_features`, of one time in the years 1 to 9999."""
+    if seconds != seconds:
+        return [seconds] * len(NUMBER_PARTS), [MISSING_CODE] * len(CODE_PARTS)
+    days, clock = divmod(int(seconds), DAY)
+    day = date.fromordinal(days + _EPOCH)
+    return [seconds, day.day, clock / 3600], [day.month - 1 + FIRST_CODE, day.weekday() + FIRST_CODE]
 
 
 def date_features(seconds: Array) -> tuple[Array, Array]:

@@ -32,6 +32,7 @@ _DENSE_COLUMNS, _DENSE_SHARE = 1024, 0.03
 LARGEST = 1e18
 # In a vocabulary, it records that training saw blank cells. Their code is MISSING_CODE all the same.
 _BLANK = ""
+_FIRST_VALUE, _NO_VALUE = np.array([0]), np.array([-1])
 _PREFIX_CELLS = 4_000_000
 _FEWEST_VALUES, _MOST_COUNTED, _TEXT_FIRST, _GLANCE = 8, 24, 10, 200
 
@@ -139,6 +140,26 @@ class Encoding:
             [own if found is None else found for own, found in zip([*coded.values, _BLANK], meant)],
         )
 
+    def meaning(self, name: str, key: str) -> tuple[int, str]:
+        """For one value of a column of text, or a blank one: its code, and how training spelled it."""
+        if name not in self.schema.categories:
+            return MISSING_CODE, key
+        column, coded = (
+            self.schema.categories.index(name),
+            Coded(_FIRST_VALUE if key else _NO_VALUE, [key] * bool(key)),
+        )
+        meant = self._meant(column, coded, learning=False)[0]
+        return self._code(column, meant), key if meant is None else meant
+
+    def _code(self, column: int, meant: str | None) -> int:
+        return (
+            MISSING_CODE
+            if meant == _BLANK
+            else OTHER_CODE
+            if meant is None
+            else self.vocabularies[column][meant]
+        )
+
     def _values(self, batch: Batch, name: str, *, learning: bool) -> Array:
         if name in self.schema.numbers:
             return values.of_numbers(batch.numbers[:, self.schema.numbers.index(name)])
@@ -159,11 +180,7 @@ class Encoding:
             if learn:
                 _extend(vocabulary, _by_first_sight(coded, vocabulary))
             meant = self._meant(j, coded, learning=learn)
-            table = [
-                MISSING_CODE if own == _BLANK else OTHER_CODE if own is None else vocabulary[own]
-                for own in meant
-            ]
-            codes[:, j] = np.array(table, np.int32)[coded.codes]
+            codes[:, j] = np.array([self._code(j, own) for own in meant], np.int32)[coded.codes]
         codes[:, len(self.vocabularies) :] = date_codes
         counted = [self._values(batch, name, learning=learn) for name in self.counted]
         return self.muted.apply(Rows(numbers, codes, sparse, np.column_stack(counted) if counted else None))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,6 +35,18 @@ def select_columns(block: Matrix, columns: Array) -> Matrix:
     return keep_entries(block, found, places, len(columns))
 
 
+class Entries(NamedTuple):
+    """The arrays of a sparse block. For one row they may stand in for it, as SciPy takes long to make one."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+
+
+_KINDS = np.float32, np.int32, np.int64
+_NO_ENTRIES = Entries(*(np.empty(0, kind) for kind in _KINDS))
+
+
 @dataclass
 class Rows:
     numbers: Array  # (n, p) float32, centred and of modest size. NaN is missing.
@@ -59,6 +72,18 @@ class Rows:
             self.codes.copy(),
             self.sparse,
             None if self.values is None else self.values.copy(),
+        )
+
+    def entries(self) -> "Entries":
+        """The sparse block as a kernel takes it. Without one, even `indptr` is empty."""
+        block = self.sparse
+        if block is None or type(block) is Entries:
+            return block or _NO_ENTRIES
+        return Entries(
+            *(
+                np.require(own, kind, ["C", "W"])
+                for own, kind in zip((block.data, block.indices, block.indptr), _KINDS)
+            )
         )
 
     def value_column(self, column: int) -> Array:

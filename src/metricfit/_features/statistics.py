@@ -35,13 +35,14 @@ class ValueTable:
     statistics: Array  # (values, 2)
 
     @cached_property
-    def _index(self) -> tuple[Array, Array]:
+    def index(self) -> tuple[Array, Array]:
+        """The sorted values, and their statistics with those of an unseen value last."""
         known = values.combined([c if isinstance(c, np.ndarray) else values.of_texts(c) for c in self.cells])
         order = np.argsort(known)
         return known[order], np.vstack([self.statistics[order], np.zeros((1, 2), np.float32)])
 
     def lookup(self, rows: Rows) -> Array:
-        known, found = self._index
+        known, found = self.index
         return found[values.places(known, values.of_rows(rows, self.columns))]
 
     def to_state(self) -> State:

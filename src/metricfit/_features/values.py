@@ -52,6 +52,14 @@ def of_texts(texts: arrow.Column) -> Array:
     return out.view(np.int64)
 
 
+def of_text(text: str) -> int:
+    """`of_texts`, of one."""
+    bits = 0xCBF29CE484222325
+    for byte in text.encode():
+        bits = (bits ^ byte) * 0x100000001B3 & 2**64 - 1
+    return bits - 2**64 * (bits >> 63)
+
+
 def combined(columns: Sequence[Array] | Array) -> Array:
     """One value for each row of one column, or of a pair."""
     return columns[0] if len(columns) == 1 else (mixed(columns[0], 1) ^ mixed(columns[1], 2)).view(np.int64)

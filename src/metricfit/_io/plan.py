@@ -65,6 +65,9 @@ class ReadingPlan:
     # Whether pandas' periods and intervals are read as they print, or as they are stored.
     printed: bool = True
 
+    def missing_words(self, name: str) -> list[str]:
+        return [*self.missing, *self.missing_in.get(name, ())]
+
     def to_state(self) -> State:
         return asdict(self)
 

@@ -40,7 +40,7 @@ def describe(schema: Schema, vocabularies: list[dict[str, int]]) -> list[ColumnR
         elif kind == "left out":
             named = "--ignore names it." if name in schema.roles.ignore else ""
             sentences.append(_LEFT_OUT.get(plan.left_out.get(name, ""), named))
-        if name in kinds and name not in roles and (words := [*plan.missing, *plan.missing_in.get(name, ())]):
+        if name in kinds and name not in roles and (words := plan.missing_words(name)):
             sentences.append(f"Missing: {listed(words)}.")
         entries.append(ColumnReading(column=name, kind=kind, rule=" ".join(sentences)))
     return entries

@@ -15,11 +15,15 @@ from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import SPARSE_WIDTH, Rows, select_columns
 from metricfit._features.statistics import STATISTICS, ValueTable
 from metricfit._model.shapley import KERNEL_DRAWS, Background, by_orders, of_kernel
+from metricfit._model.terms import Terms
+from metricfit._model.tree_inputs import TreeInputs
 from metricfit._saved import saved_array, saved_count, saved_number
 from metricfit._threads import in_order
 from metricfit._trees.forest import Forest
 from metricfit._types import Array, Matrix, State
 from metricfit.metrics._formulas import ratio
+
+_FEW_ROWS = 8
 
 
 def _by_source(terms: Matrix, sources: Array) -> Matrix:
@@ -74,13 +78,22 @@ class LinearScorer(Scorer):
     intercept: float
     typical: Array  # Each column's mean, from which a row's terms are measured.
 
-    def score(self, rows: Rows) -> Array:
-        def one(block: Rows) -> Array:
-            X = self.basis.matrix(block)
-            # Unlike BLAS, einsum gives a row the same sum wherever it stands in a block.
-            return np.einsum("ij,j->i", X, self.coef) if isinstance(X, np.ndarray) else X @ self.coef
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms.of(self.basis, self.coef)
 
-        return np.concatenate(list(in_order(one, rows.blocks(self.basis.block_rows())))) + self.intercept
+    def score(self, rows: Rows) -> Array:
+        if len(rows) <= _FEW_ROWS:
+            return self._of_block(rows)
+        return np.concatenate(list(in_order(self._of_block, list(rows.blocks(self.basis.block_rows())))))
+
+    def _of_block(self, rows: Rows) -> Array:
+        scores = self.terms.sums(rows, self.basis.design.scaling(rows.numbers)) + self.intercept
+        if (landmarks := self.basis.landmarks) is not None:
+            closeness = landmarks(self.basis.design.matrix(rows))
+            # Unlike BLAS, einsum gives a row the same sum wherever it stands in a block.
+            scores += np.einsum("ij,j->i", closeness, self.coef[-len(landmarks) :])
+        return scores
 
     def scaled(self, factor: float, shift: float = 0.0) -> "LinearScorer":
         return replace(self, coef=self.coef * factor, intercept=self.intercept * factor + shift)
@@ -117,7 +130,8 @@ class LinearScorer(Scorer):
         return f"{'additive' if len(self.basis.ramps) else 'linear'} model of {self.basis.width:,} weights"
 
     def to_state(self) -> State:
-        return vars(self) | {"basis": self.basis.to_state()}
+        plain = {name: getattr(self, name) for name in ("coef", "intercept", "typical")}
+        return {"basis": self.basis.to_state()} | plain
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "LinearScorer":
@@ -161,10 +175,16 @@ class TreeScorer(Scorer):
         column[is_sparse] = dense + each * len(used) + np.searchsorted(keys, split_on)
         return cls(dense, keys, forest, [every[at] for at in used])
 
+    @cached_property
+    def _inputs(self) -> TreeInputs:
+        return TreeInputs.of(self.tables, self.keys)
+
     def matrix(self, rows: Rows) -> Matrix:
         return tree_matrix(rows, self.keys, [table.lookup(rows) for table in self.tables])
 
     def score(self, rows: Rows) -> Array:
+        if len(rows) <= _FEW_ROWS:
+            return self.forest.score_few(self._inputs.matrix(rows))
         return np.concatenate([self.forest.score(self.matrix(block)) for block in rows.blocks(2**17)])
 
     def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":

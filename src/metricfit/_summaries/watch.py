@@ -13,7 +13,7 @@ from metricfit._types import Array
 
 # New rows always bring a few new categories.
 _MANY_UNSEEN = 0.01
-_HUGE = 100.0  # Times the largest amount in training.
+HUGE = 100.0  # Times the largest amount in training.
 
 
 class UnseenCounts:
@@ -61,7 +61,7 @@ class Watch:
         self.unseen.update(found.rows)
         self.flagged += int(np.count_nonzero(found.scores > predictor.threshold))
         if predictor.expected and (amounts := predictor.own_amounts(batch)) is not None:
-            self.huge += int(np.count_nonzero(amounts > _HUGE * predictor.expected.largest))
+            self.huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
         chunk = ScoredChunk(
             np.zeros(batch.rows, bool), batch.positions, found.scores, cell=cell, rows=found.rows
         )
@@ -76,7 +76,7 @@ class Watch:
     def on_amounts(self, predictor: Predictor) -> list[Finding]:
         name = str(predictor.encoding.schema.roles.amount)
         message = (
-            f"Column {quote(name)}: {self.huge:,} of the amounts are over {_HUGE:g} times the largest in "
+            f"Column {quote(name)}: {self.huge:,} of the amounts are over {HUGE:g} times the largest in "
             "training, which puts their rows at the top of the list. Check them, and their unit."
         )
         return [Finding.warning("odd-amounts", message, [name])] if self.huge else []

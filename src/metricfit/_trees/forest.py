@@ -10,6 +10,7 @@ from metricfit._saved import saved_number
 from metricfit._threads import in_order
 from metricfit._trees import scoring, shapley
 from metricfit._trees.layout import MOST_LEAVES, NO_TREES, Trees, checked_trees, starts_of
+from metricfit._trees.walk import Nodes, walk
 from metricfit._types import Array, Matrix, State
 
 
@@ -91,6 +92,15 @@ class Forest:
 
         self._each_block(X, scoring.BLOCK_ROWS, work)
         return scores
+
+    def score_few(self, X: Array) -> Array:
+        """The very same scores, for a few dense float32 rows that have every column."""
+        walk(X, *self.nodes, self.offset, scores := np.empty(len(X)))
+        return scores
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return Nodes.of(self.trees)
 
     def contributions(self, X: Matrix) -> Array:
         """Each column's Shapley contribution, then the base: shape (n, d + 1). A row sums to its score."""

@@ -1,13 +1,17 @@
 """The trained model, as Python users hold it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
+from metricfit._errors import InputError
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._files import PathLike
@@ -15,10 +19,12 @@ from metricfit._findings import raise_warnings, reported
 from metricfit._io import arrow
 from metricfit._model.file import ModelFile
 from metricfit._model.influence import importance_from_profile
+from metricfit._model.one_row import Unusual
 from metricfit._model.reading import describe
 from metricfit._report.provenance import call
 from metricfit._results import EvaluateResult, Findings, FitResult, InfoResult, MonitorResult
 from metricfit._types import Array
+from metricfit._workflows.few_rows import FewRows, Prediction
 from metricfit._workflows.keywords import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._workflows.listing import Predictions
 from metricfit._workflows.scoring import Scoring
@@ -66,20 +72,58 @@ class Model:
     @with_keywords(ScoringKeywords)
     def decision_function(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
         """Each row's score, shaped (rows,). Higher is more likely positive; a skipped bad row gets NaN."""
-        return self._scored(data, "scores", options)
+        return self._scored(data, options)[1]
 
-    def _scored(self, data: Any, which: str, options: ScoringKeywords) -> Array:
+    def _scored(self, data: Any, options: ScoringKeywords) -> tuple[Array, Array]:
+        """The scores that the calibration takes, and those that rank."""
+        if all(name == "threads" and own in (None, 1) for name, own in options.items()):
+            with suppress(Unusual):
+                return self._few.frame(data)
         settings = DataOptions.of(**options)
         run = Scoring.of(self._file, settings)
         with open_dataset(data, settings) as dataset:
-            scores = np.concatenate([getattr(scored, which) for scored in run.over(dataset)])
+            risk, scores = zip(*((scored.risk, scored.scores) for scored in run.over(dataset)))
             _tell(reported(run.findings()))
-        return scores
+        return np.concatenate(risk), np.concatenate(scores)
+
+    @cached_property
+    def _few(self) -> FewRows:
+        return FewRows(self._file.predictor)
+
+    @cached_property
+    def _warm(self) -> FewRows:
+        """Every kernel that a row can need has then been compiled, or loaded."""
+        predictor, schema = self._file.predictor, self._file.predictor.encoding.schema
+        blank = dict.fromkeys(schema.features) | dict.fromkeys(schema.numbers, 1.0)
+        with open_dataset(_as_table(blank, sparse=schema.sparse), settings := DataOptions.of()) as dataset:
+            list(Scoring.of(self._file, settings).over(dataset))
+        predictor.blend.score(predictor.profile.draw(predictor.encoding, 1).copy())
+        return self._few
+
+    def score_one(self, row: Mapping[Any, Any]) -> Prediction:
+        """The `score`, `probability` and `prediction` of one row: a mapping of raw values, as JSON has them.
+
+        Its errors and warnings are those of a batch. Many threads may call it at once. The first call warms
+        the model, and later ones take microseconds.
+        """
+        try:
+            return self._warm.one(row)
+        except Unusual:
+            if not isinstance(row, Mapping):
+                raise InputError(
+                    f"score_one takes a mapping from columns to values, not a {type(row).__name__}."
+                ) from None
+        predictor = self._file.predictor
+        risk, scores = self._scored(_as_table(row, sparse=predictor.encoding.schema.sparse), {})
+        score = scores.item()
+        return Prediction(
+            score, predictor.calibration(risk).item(), predictor.labels[score > predictor.threshold]
+        )
 
     @with_keywords(ScoringKeywords)
     def predict_proba(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
         """Calibrated probabilities, shaped (rows, 2): of the negative label, then of the positive."""
-        positive = self._file.predictor.calibration(self._scored(data, "risk", options))
+        positive = self._file.predictor.calibration(self._scored(data, options)[0])
         return np.column_stack([1 - positive, positive])
 
     @with_keywords(ScoringKeywords)
@@ -236,6 +280,17 @@ class Model:
         from metricfit._report.html import summary_html
 
         return summary_html(self._file.result)
+
+
+def _as_table(row: Mapping[Any, Any], *, sparse: bool) -> Any:
+    """A model of LIBSVM rows takes their indices for names."""
+    if not sparse:
+        return {name: [cell] for name, cell in row.items()}
+    try:
+        indices, cells = np.array(list(row), np.int32), np.array(list(row.values()), float)
+        return sp.csr_matrix((cells, (0 * indices, indices)), (1, indices.max(initial=0) + 1))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("This model takes sparse rows: a mapping from indices to numbers.") from None
 
 
 def _tell(noticed: Findings) -> None:

@@ -5,7 +5,10 @@ close, and the evidence (the marginal likelihood) sets its strength: with few po
 straight, which is Platt's scaling, and with many it bends as freely as an isotonic fit.
 """
 
+import math
+from bisect import bisect
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +21,7 @@ from metricfit.metrics._intervals import effective_rows
 
 _PENALTIES = (3000.0, 100.0, 15.0, 3.0, 0.7)
 _BIN_SHARES = np.concatenate([np.geomspace(1e-5, 0.02, 20, endpoint=False), np.linspace(0.02, 0.995, 80)])
-_PLAIN_LOG_ODDS = 15.0
+PLAIN_LOG_ODDS = 15.0
 
 
 def _compress(values: Array, low: float, high: float, width: float) -> Array:
@@ -58,7 +61,22 @@ class Calibration:
             place - knots[-1], 0
         )
         # Far out, the sigmoid would round to 0 or 1 and tie rows that the scores tell apart.
-        return 1 / (1 + np.exp(-_compress(log_odds, -2 * _PLAIN_LOG_ODDS, _PLAIN_LOG_ODDS, 1.0)))
+        return 1 / (1 + np.exp(-_compress(log_odds, -2 * PLAIN_LOG_ODDS, PLAIN_LOG_ODDS, 1.0)))
+
+    def of_one(self, score: float) -> float:
+        """The same, to rounding, in a twentieth of the time."""
+        knots, heights = self._lists
+        inside, span = min(max(score, knots[0]), knots[-1]), knots[-1] - knots[0]
+        place = inside + span * math.asinh((score - inside) / span)
+        at = min(max(bisect(knots, place), 1), len(knots) - 1)
+        slope = (heights[at] - heights[at - 1]) / (knots[at] - knots[at - 1])
+        log_odds = heights[at - 1] + slope * (place - knots[at - 1])
+        plain = min(max(log_odds, -2 * PLAIN_LOG_ODDS), PLAIN_LOG_ODDS)
+        return 1 / (1 + math.exp(min(-plain - math.asinh(log_odds - plain), 700)))
+
+    @cached_property
+    def _lists(self) -> tuple[list[float], list[float]]:
+        return self.knots.tolist(), self.log_odds.tolist()
 
     def to_state(self) -> State:
         return {"knots": self.knots, "log_odds": self.log_odds}

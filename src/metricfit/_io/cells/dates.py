@@ -1,10 +1,11 @@
 """Dates and times in their usual spellings, as seconds since 1970. A time with an offset becomes UTC."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime, timezone
 from typing import NamedTuple
 
 import numpy as np
@@ -299,6 +300,34 @@ def parse(
     return Parsed(np.where(np.isnan(typed), parsed.values, counted.values), parsed.odd).also(
         "not dates", unread
     )
+
+
+def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float | None:
+    """The seconds of a cell that `parse` would read so in any company, and without remark. Otherwise None."""
+    if isinstance(cell, str):
+        if is_missing(cell, declared):
+            return math.nan
+        reading = None if cell.strip().isdigit() else read(cell, rule.first_year)
+        if reading is None or _is_other_zone(reading.zone, rule):
+            return None
+        return (
+            getattr(reading, rule.order)
+            if rule.order
+            else reading.dmy
+            if reading.dmy == reading.mdy
+            else None
+        )
+    if isinstance(cell, datetime):
+        naive = cell.tzinfo is None
+        if _is_other_zone("none" if naive else "offsets", rule) or getattr(cell, "nanosecond", None):
+            return None
+        since = (cell.replace(tzinfo=timezone.utc) if naive else cell) - datetime.fromtimestamp(
+            0, timezone.utc
+        )
+        return since.days * _DAY + since.seconds + since.microseconds / 10**6
+    if type(cell) in (int, float) and not (declared or rule.early or rule.unit):
+        return float(cell) if EARLY <= cell < 1e10 else None  # type: ignore[arg-type, operator]
+    return None
 
 
 def _is_other_zone(zone: str, rule: DateRule) -> bool:

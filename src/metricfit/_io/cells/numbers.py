@@ -3,6 +3,7 @@
 A cell that can be read in only one way is read that way. The column's rule settles the others.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -44,6 +45,7 @@ _UNITS = re.compile(
     r"|bpm|mmhg|mph|km/h|kcal|(?:[mµμn]?g|[mµμ]?mol|i?u)/[dm]?l"
 )
 _SIGNS = str.maketrans("–—‐’", "---'")
+_SURE = re.compile(r"-?[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")
 _SWAP = str.maketrans(".,", ",.")
 
 # The commonest spellings, which Arrow reads without a step through Python.
@@ -302,6 +304,16 @@ def _parse_cell(cell: str, rule: NumberRule, watched: str) -> tuple[float, list[
     return value, [kind for kind, found in odd.items() if found]
 
 
+def parse_one(cell: str, rule: NumberRule, declared: Collection[str]) -> float | None:
+    """The value of a cell that `parse` would read so in any company, and without remark. Otherwise None."""
+    if rule.decimal != "," and _SURE.fullmatch(cell):
+        return float(cell)
+    if is_missing(cell, declared):
+        return math.nan
+    value, odd = _parse_cell(cell, rule, ".,")
+    return None if odd else float(value)
+
+
 def _parse_common(cells: arrow.Column, rule: NumberRule) -> tuple[Array, Array]:
     common = arrow.matches(cells, _COMMON[rule.decimal or "."])
     if rule.currency:
@@ -317,12 +329,16 @@ def _parse_common(cells: arrow.Column, rule: NumberRule) -> tuple[Array, Array]:
 def is_declared(values: Array, declared: Collection[str], *, narrow: bool = False) -> Array:
     """Which values are codes for missing. With `narrow`, they came as float32, and so did the codes."""
     found = np.zeros(values.shape, bool)
-    for reading in filter(None, map(read, declared)):
-        if not (reading.percent or reading.unit or reading.bound):
-            code = reading.comma if reading.point is None else reading.point
-            with np.errstate(over="ignore"):
-                found |= values == (float(np.float32(code)) if narrow else code)
+    for code in declared_codes(declared):
+        with np.errstate(over="ignore"):
+            found |= values == (float(np.float32(code)) if narrow else code)
     return found
+
+
+def declared_codes(declared: Collection[str]) -> list[float]:
+    """Those of the words for missing that are plain numbers."""
+    plain = (own for own in map(read, declared) if own and not (own.percent or own.unit or own.bound))
+    return [code for own in plain if (code := own.comma if own.point is None else own.point) is not None]
 
 
 def typical(values: Array) -> float | None:

@@ -73,20 +73,21 @@ def loosely(cell: str) -> str:
     return "" if (key := normalise(cell)) in MISSING else key.removesuffix(".")
 
 
+def key_of(text: str, declared: Collection[str], apart: Collection[str] | None) -> str:
+    """A cell's value as a category, or nothing if it is missing. See `coded`."""
+    if declared and normalise(text) in declared:
+        return ""
+    return exact(text) if apart is None or (apart and exact(text) in apart) else loosely(text)
+
+
 def coded(column: arrow.Column, declared: Collection[str], apart: Collection[str] | None = None) -> Coded:
     """A column of any type as categories: exact ones, or loose ones but for those that `apart` lists."""
     codes, cells = arrow.distinct(column)
     texts = [cell or "" for cell in arrow.as_text(cells).to_pylist()]
     if apart is None and pa.types.is_floating(cells.type):  # Arrow writes a long code with an exponent.
         texts = [f"{float(text):.0f}" if re.search(r"e\+1\d$", text) else text for text in texts]
-    if pa.types.is_integer(cells.type):  # Each has one spelling already.
-        keys = texts
-    elif apart is None:
-        keys = list(map(exact, texts))
-    else:
-        keys = [exact(text) if apart and exact(text) in apart else loosely(text) for text in texts]
-    if declared:
-        keys = ["" if normalise(text) in declared else key for text, key in zip(texts, keys)]
+    plain = pa.types.is_integer(cells.type) and not declared  # Each has one spelling already.
+    keys = texts if plain else [key_of(text, declared, apart) for text in texts]
     values: dict[str, int] = {}
     merged = [values.setdefault(key, len(values)) if key else -1 for key in keys]
     return Coded(arrow.spread(np.array(merged, np.int32), codes, -1), list(values))
@@ -121,15 +122,19 @@ def tokens(value: str) -> list[str]:
     return _TOKEN.findall(value)
 
 
+def buckets_of(words: Iterable[str]) -> Array:
+    sums = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64)
+    # CRC-32 is linear, so similar codes would collide in patterns. A multiplication breaks those up.
+    return ((sums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) % np.uint64(HASH_WIDTH)
+
+
 def hashed(text: Coded, *, whole: bool) -> Matrix:
     """Count each row's words, or its whole value, in HASH_WIDTH columns chosen by CRC-32."""
     import scipy.sparse as sp
 
     split = [[value] if whole else tokens(value) for value in text.values] + [[]]
     starts = np.cumsum([0, *map(len, split)])
-    sums = np.fromiter(map(zlib.crc32, map(str.encode, chain.from_iterable(split))), np.uint64, starts[-1])
-    # CRC-32 is linear, so similar codes would collide in patterns. A multiplication breaks those up.
-    buckets = ((sums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) % np.uint64(HASH_WIDTH)
+    buckets = buckets_of(chain.from_iterable(split))
     ones = np.ones(len(buckets), np.float32)
     counts = sp.csr_matrix((ones, buckets.astype(np.int32), starts), (len(split), HASH_WIDTH))
     counts.sum_duplicates()

@@ -95,9 +95,7 @@ def infer_apart(
     finder = Finder(list(prefix.columns), prefix.first.name)
     (plan, declared), name = _first_plan(prefix, finder, options), finder.names[finder.find(name, flag)]
     told = {finder.names[finder.find(own, "--type")]: kind for own, kind in options.types.items()}.get(name)
-    words = frozenset(declared[name]) | declared_words(
-        [*trained.plan.missing, *trained.plan.missing_in.get(name, ())]
-    )
+    words = frozenset(declared[name]) | declared_words(trained.plan.missing_words(name))
     if name in trained.features and told is None:
         return name, trained, words
     kind = told or kinds.kind_of(name, prefix.columns[name], declared[name])
