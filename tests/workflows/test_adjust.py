@@ -142,3 +142,37 @@ def test_there_must_be_something_to_do(model):
         model.adjust(threshold="cost=50:amount")
     with pytest.raises(InputError, match="both classes"):
         model.adjust(FRESH.assign(y=0), threshold="fpr=1%")
+
+
+def test_labels_of_the_alerts_alone_are_refused(model):
+    rows = loans(3000, 1)
+    checked = rows.assign(y=rows["y"].where(model.predict(rows) == 1))
+    with pytest.raises(InputError, match="only alerts are checked"):
+        model.adjust(checked, recalibrate=True)
+    result = model.evaluate(checked)
+    assert found(result, "selected-labels") and not found(result, "below-promise")
+    drawn = rows.assign(y=rows["y"].where(np.arange(len(rows)) % 5 == 0))
+    assert model.adjust(drawn, recalibrate=True).summary["held_out"]["rows"] == 600
+
+
+def test_the_other_label_as_positive_is_refused(model):
+    with pytest.raises(InputError, match="backwards"):
+        model.adjust(loans(2000, 1), positive=0, recalibrate=True)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_weights_count_with_or_without_labels(model, labelled):
+    rows = loans(6000, 3)
+    rows["w"] = np.where(rows["grade"] == "c", 20, 1)
+    adjusted = model.adjust(rows if labelled else rows.drop(columns="y"), weight="w", threshold="top=10%")
+    assert np.average(adjusted.predict(rows), weights=rows["w"]) == pytest.approx(0.1, abs=0.003)
+    assert adjusted.monitor(rows)["status"] == "ok"
+    plain = adjusted.adjust(rows, threshold="top=10%")
+    assert found(plain.monitor(rows.assign(rate=rows["rate"] * 100)), "alert-rate")
+
+
+def test_a_kept_threshold_that_no_longer_meets_its_rule_is_told(model):
+    costed, rows = model.adjust(threshold="cost=1:4"), loans(8000, 2)
+    rarer = rows[(rows["y"] == 0) | (np.arange(len(rows)) % 3 == 0)]
+    assert found(costed.adjust(rarer, recalibrate=True).summary, "threshold-unmet")
+    assert not found(costed.adjust(rows, recalibrate=True).summary, "threshold-unmet")

@@ -1,5 +1,7 @@
 """`--amount`, against sums by hand."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,3 +142,26 @@ def test_odd_amounts_get_a_message(model):
 def test_what_cannot_count_money_is_refused(options, words):
     with pytest.raises(InputError, match=words):
         linear(loans(500), **options)
+
+
+def test_the_gain_over_logistic_regression_is_of_the_risk_alone():
+    def gain(**options):
+        model = metricfit.fit(
+            loans(2000), target="y", model="additive", threshold="cost=500:amount", **options
+        )
+        return float(re.search(r"is ([-+][.\d]+)", str(found(model.summary, "gain-over-logistic")))[1])
+
+    assert abs(gain(amount="amount")) < 0.01
+
+
+def test_money_is_judged_only_where_there_is_some_of_the_same_kind(tmp_path):
+    model, rows = linear(loans(4000), amount="amount", metric="amount@5%"), loans(4000, 1)
+    late = rows["day"].dt.month == 12
+    blanked = rows.assign(amount=rows["amount"].where(~late), late=late)
+    result = model.evaluate(blanked, time="day", by="late", report=tmp_path / "r.html")
+    for part in (result["periods"][-1], result["segments"]["late"]["true"]):
+        assert "amount@0.05" not in part["metrics"] and "amount" not in part["at_threshold"]
+    other = model.evaluate(rows.assign(loss=1 / rows["amount"]), amount="loss", report=tmp_path / "r.html")
+    assert other["status"] == "ok" and "amount" not in other["promised"]["at_threshold"]
+    moved = model.evaluate(rows, threshold=1e9, time="day", report=tmp_path / "r.html")
+    assert moved["promised"]["at_threshold"] == {}

@@ -9,7 +9,7 @@ import pytest
 import metricfit
 from metricfit import DataWarning, InputError
 from metricfit._summaries.periods import CellSums, Periods
-from tests.tables import found, linear, loans, piped, shops
+from tests.tables import bookings, found, linear, loans, piped, shops
 
 BREAKS = {
     "unit": (lambda f: f.assign(rate=100 * f["rate"]), ["rate"], "mostly runs from 7"),
@@ -173,3 +173,32 @@ def test_very_many_plain_times_merge_into_round_stretches():
     periods = Periods.of_times(parts[1])
     assert periods.names[1] == "100 to under 200"
     assert periods.totals(parts[1]).ravel().tolist() == np.bincount((times // 100).astype(int)).tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_weights_that_undo_a_sampling_raise_no_alarm(seed):
+    rows = loans(15_000, seed)
+    kept = rows[(rows["y"] == 1) | (np.arange(len(rows)) % 10 == 0)]
+    model = linear(kept.assign(w=np.where(kept["y"], 1, 10)), weight="w")
+    assert model.monitor(loans(2000, 9))["status"] == model.monitor(kept)["status"] == "ok"
+    assert found(model.monitor(loans(2000, 9).assign(debt=np.nan)), "column-drift")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_training_table_is_no_drift(seed):
+    assert not found(linear(loans(60, seed)).monitor(loans(5000, 7)), "column-drift")
+
+
+def test_the_hours_of_a_day_are_not_held_to_the_promise_for_all_hours():
+    model, day = linear(bookings(2500), time="booked"), bookings(4000, 1, start=400, days=1)
+    result = model.monitor(day, time="booked")
+    assert len(result["periods"]) > 20 and result["status"] == "ok"
+
+
+def test_a_feed_that_was_cut_short_is_not_ok(tmp_path):
+    model = linear(loans(2000))
+    assert model.monitor(loans(30, 1))["status"] == "warning"
+    for name, rows in (("a", 1000), ("b", 0)):
+        loans(1000, 1)[:rows].to_csv(tmp_path / f"{name}.csv", index=False)
+    result = model.monitor(tmp_path / "*.csv")
+    assert result["status"] == "warning" and found(result, "few-rows")

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 import metricfit
 from benchmarks.committee import false_gaps
 from metricfit import InputError
-from tests.tables import linear, loans, piped
+from tests.tables import found, linear, loans, piped
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +125,16 @@ def test_a_group_that_is_flagged_more_at_the_same_base_rate_is_pointed_out(model
 
 def test_without_real_gaps_few_are_pointed_out():
     assert false_gaps(rows=1500, share=0.1, segments=4, groups=None, runs=30) <= 0.1
+
+
+def test_what_was_pooled_is_told():
+    model, rows = linear(loans(2000)), loans(120_000, 2)
+    result = model.evaluate(piped(rows.sort_values("grade"), 5000), by="grade")
+    assert {own["level"] for own in result["findings"] if own["code"] == "pooled-segments"} == {
+        "info",
+        "warning",
+    }
+    assert not found(model.evaluate(piped(rows, 5000), by=["grade", "debt"]), "pooled-segments")
+    assert list(model.evaluate(rows[:999].assign(gone=np.nan), by="gone")["segments"]["gone"]) == [
+        "(missing)"
+    ]

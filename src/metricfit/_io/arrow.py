@@ -215,7 +215,7 @@ def floats(column: Column) -> Array:
 
 
 def as_text(column: Column) -> Column:
-    """Any column as strings. Durations become seconds."""
+    """Any column as strings. Durations become seconds, and NaN null."""
     kind = column.type
     if kind == pa.string():
         return column
@@ -225,6 +225,8 @@ def as_text(column: Column) -> Column:
         return as_text(column.dictionary).take(column.indices)
     if pa.types.is_duration(kind):
         column = from_numpy(seconds(column), ~present(column))
+    elif pa.types.is_floating(kind) and (absent := np.isnan(floats(column))).any():
+        column = take(column, np.where(absent, -1, np.arange(len(column))))
     try:
         if not isinstance(kind, pa.BaseExtensionType):
             return column.cast(pa.string())

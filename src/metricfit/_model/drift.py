@@ -1,6 +1,6 @@
 """Which columns are spread otherwise than in training, and how far that moves the scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -40,10 +40,13 @@ class Shift:
 def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
     """The columns that differ beyond chance, given so many looks at the data. The largest effect first."""
     encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
-    then, now = (
-        _comparable(predictor, own)
-        for own in (profile.counts, count_bands(encoding, rows, tables, profile.edges))
+    now = _comparable(predictor, count_bands(encoding, rows, tables, profile.edges))
+    counts = min(
+        [profile.counts, *[profile.by_weight] * bool(len(profile.by_weight))],
+        key=lambda own: _errors_apart(_comparable(predictor, own), now).sum(),
     )
+    predictor = replace(predictor, profile=replace(profile, counts=counts))
+    then = _comparable(predictor, counts)
     owners = sources(encoding, tables)
     differs = _errors_apart(then, now) > NormalDist().inv_cdf(1 - CHANCE / max(len(owners) * looks, 1))
     p, q = (ratio(counts, counts.sum(axis=1, keepdims=True)) for counts in (then, now))

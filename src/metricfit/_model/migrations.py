@@ -49,6 +49,7 @@ def _profile_2(profile: State, encoding: Encoding) -> None:
         "edges": np.vstack([-ends, deciles, ends, ends[:after]]),
         "middles": np.pad(between, ((before, before + after), (0, 0)), "edge"),
         "counts": counts,
+        "by_weight": counts[:0],
         "calendar": np.isin(np.arange(len(counts)), date_parts(encoding)),
         "scores": np.empty(0),
     }

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _LEVELS = np.array([0.001, 0.01, 0.05, *np.arange(1, 10) / 10, 0.95, 0.99, 0.999
 EDGES, BANDS = 2 * len(_LEVELS) + 2, 64
 FAR_BELOW, FAR_ABOVE = 1, EDGES + 1
 _FAR, _FAR_YEARS = 3.0, 100.0
-_COMMON = 0.005  # A quantile that this share of the rows equal gets a band of its own.
+_COMMON = 0.005  # A quantile that this share of the rows equal, and two at least, gets a band of its own.
 SCORE_LEVELS = (np.arange(100) + 0.5) / 100
 # A column with such a word in its name, and only such values, is a part of the calendar.
 _CALENDAR = {
@@ -43,6 +42,9 @@ class Profile:
     edges: Array  # (EDGES, numbers)
     middles: Array  # (EDGES + 1, numbers): a usual value between each two edges.
     counts: Array  # (columns, BANDS)
+    by_weight: (
+        Array  # The same by --weight, or empty. Weights may undo a sampling, so new rows may follow either.
+    )
     calendar: Array  # Which columns change with the mere passing of time.
     scores: Array  # Held-out ones, at `SCORE_LEVELS`. Release 0.1.0 saved none.
 
@@ -53,6 +55,7 @@ class Profile:
         rows: Rows,
         tables: Sequence[ValueTable],
         *,
+        weight: Array | None,
         unseen: Mapping[str, float],
         counting: Sequence[int],
         scores: Array,
@@ -69,7 +72,7 @@ class Profile:
             return np.nan_to_num(np.take_along_axis(ordered, places.clip(0, (known - 1).clip(min=0)), axis=0))
 
         inner = at((_LEVELS[:, None] * known).astype(int))
-        common = np.array([(ordered == edge).mean(axis=0) >= _COMMON for edge in inner])
+        common = np.array([(ordered == edge).sum(axis=0) >= max(_COMMON * len(rows), 2) for edge in inner])
         inner = np.sort(np.vstack([inner, np.where(common, np.nextafter(inner, -np.inf), inner)]), axis=0)
         low, high = at(np.array([0 * known, known]))
         named = _named_for_the_calendar(encoding, low, high)
@@ -85,14 +88,18 @@ class Profile:
         calendar = np.zeros(len(counts), bool)
         calendar[: len(named)] = named
         calendar[[*counting, *date_parts(encoding)]] = True
+        each = [counts, counts[:0]]
+        if weight is not None and weight.any():  # They add up to as many rows as the weights are worth.
+            each[1] = count_bands(encoding, rows, tables, edges, weight * weight.sum() / (weight @ weight))
         first = len(low)
         for j, source in enumerate(sources(encoding, tables)[first:], first):
             is_text = 0 <= j - len(named) < len(encoding.schema.texts)
             if not is_text and (share := unseen.get(encoding.source_name(source))):
-                counts[j] = np.round(
-                    counts[j] * (1 - share) + share * len(rows) * (np.arange(BANDS) == OTHER_CODE)
-                )
-        return cls(edges, middles, counts, calendar, scores)
+                for own in (own[j] for own in each if len(own)):
+                    own[:] = np.round(
+                        own * (1 - share) + share * own.sum() * (np.arange(BANDS) == OTHER_CODE)
+                    )
+        return cls(edges, middles, counts, each[1], calendar, scores)
 
     def draw(self, encoding: Encoding, count: int) -> Rows:
         """Made-up rows: each column is spread as in training, apart from the others. They have no text."""
@@ -111,6 +118,14 @@ class Profile:
             np.full((count, len(encoding.counted)), UNSEEN) if encoding.counted else None,
         )
 
+    def at_any_time(self, encoding: Encoding, rows: Rows) -> Rows:
+        """The rows, with their parts of the calendar spread as in training."""
+        drawn, moved, numbers = self.draw(encoding, len(rows)), rows.copy(), len(encoding.centre)
+        dated = self.calendar[numbers : numbers + rows.codes.shape[1]]
+        np.copyto(moved.numbers, drawn.numbers, where=self.calendar[:numbers] & ~np.isnan(rows.numbers))
+        np.copyto(moved.codes, drawn.codes, where=dated & (rows.codes >= FIRST_CODE))
+        return moved
+
     def quantiles(self, column: int, levels: Array) -> Array:
         """Of a number that is not always missing: the edges nearest to these levels."""
         below = np.cumsum(self.counts[column, FAR_BELOW:FAR_ABOVE]) / self.counts[column, FAR_BELOW:].sum()
@@ -123,7 +138,10 @@ class Profile:
     def from_state(cls, state: State, encoding: Encoding, tables: Sequence[ValueTable]) -> "Profile":
         width, columns = len(encoding.centre), len(sources(encoding, tables))
         counts = saved_array(state["counts"], np.int64, columns, BANDS)
-        if ((counts < 0) | (counts > 2**40)).any():
+        by_weight = saved_array(
+            state["by_weight"], np.int64, columns if len(state["by_weight"]) else 0, BANDS
+        )
+        if any(((own < 0) | (own > 2**40)).any() for own in (counts, by_weight)):
             raise ValueError("a count of training rows is out of range")
         scores = saved_array(state["scores"], np.float64, None, largest=1e100)
         if len(scores) not in (0, len(SCORE_LEVELS)):
@@ -132,7 +150,9 @@ class Profile:
             saved_array(state[name], np.float32, count, width)
             for name, count in (("edges", EDGES), ("middles", EDGES + 1))
         )
-        return cls(edges, middles, counts, saved_array(state["calendar"], np.bool_, columns), scores)
+        return cls(
+            edges, middles, counts, by_weight, saved_array(state["calendar"], np.bool_, columns), scores
+        )
 
 
 def sources(encoding: Encoding, tables: Sequence[ValueTable]) -> Array:
@@ -169,15 +189,16 @@ def bands_of(encoding: Encoding, rows: Rows, tables: Sequence[ValueTable], edges
     )
 
 
-def count_bands(encoding: Encoding, rows: Rows, tables: Sequence[ValueTable], edges: Array) -> Array:
-    def of_block(block: Rows) -> Array:
+def count_bands(
+    encoding: Encoding, rows: Rows, tables: Sequence[ValueTable], edges: Array, weight: Array | None = None
+) -> Array:
+    total, start = np.zeros(len(sources(encoding, tables)) * BANDS), 0
+    for block in rows.blocks(rows.block_rows()):
         bands = bands_of(encoding, block, tables, edges)
-        width = bands.shape[1]
-        return np.bincount((bands + BANDS * np.arange(width)).ravel(), minlength=width * BANDS).reshape(
-            width, BANDS
-        )
-
-    return reduce(np.add, map(of_block, rows.blocks(rows.block_rows())))
+        each = None if weight is None else weight[start : start + len(block)].repeat(bands.shape[1])
+        total += np.bincount((bands + BANDS * np.arange(bands.shape[1])).ravel(), each, len(total))
+        start += len(block)
+    return total.round().astype(np.int64).reshape(-1, BANDS)
 
 
 def _single(tables: Sequence[ValueTable]) -> list[ValueTable]:

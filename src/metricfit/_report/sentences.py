@@ -82,8 +82,8 @@ def _the_table(result: Result) -> str:
     label = result.get("positive_label")
     verb, labelled = "is" if positives == 1 else "are", "" if label is None else f", labelled {quote(label)}"
     return (
-        f"The table has {counted(rows, 'row')}, and {count(positives)} of them "
-        f"({percent(positives / rows)}) {verb} positive{labelled}."
+        f"The {'training ' * bool(result.get('adjusted'))}table has {counted(rows, 'row')}, and "
+        f"{count(positives)} of them ({percent(positives / rows)}) {verb} positive{labelled}."
     )
 
 
@@ -142,7 +142,8 @@ def _promise(result: Result) -> list[str]:
         return []
     if _has_finding(result, "below-promise"):
         return [f"Status: {result['status']}. The model does worse than it promised."]
-    if not result["promised"]["metrics"].keys() & result["metrics"].keys() and not result["periods"]:
+    compared = result["promised"]["metrics"].keys() & result["metrics"].keys()
+    if not (compared or result["promised"]["at_threshold"]) or _has_finding(result, "selected-labels"):
         return [f"Status: {result['status']}."]
     return [f"Status: {result['status']}. No figure is below its promise by more than noise."]
 
@@ -177,7 +178,7 @@ def _watched(result: Result) -> list[str]:
         "warning": "The rows differ from training in ways that move the scores",
         "failing": "The rows differ so much from training that the scores should not be relied on",
     }[result["status"]]
-    if _has_finding(result, "few-rows"):
+    if _has_finding(result, "few-rows") and result["status"] == "warning":
         meaning = "There are too few rows to tell"
     sentences = [
         f"Status: {result['status']}. {meaning}.",

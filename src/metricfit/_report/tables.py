@@ -132,7 +132,7 @@ def promises(result: Result) -> TextTable | None:
     for key, name in _AT_THRESHOLD.items():
         if key in promised["at_threshold"] and key in result["at_threshold"]:
             rows.append([name, *(ranged(side["at_threshold"][key], percent) for side in (promised, result))])
-    return TextTable("Promised and delivered", ["Figure", "Promised", "Delivered"], rows)
+    return TextTable("Promised and delivered", ["Figure", "Promised", "Delivered"], rows) if rows else None
 
 
 def against(result: Result) -> TextTable | None:
@@ -177,7 +177,7 @@ def _parts(title: str, heading: str, result: Result, parts: dict[str, Result]) -
             shares = (
                 percent(part["at_threshold"][own]["value"]) for own in ("flagged", "precision", "recall")
             )
-            figures = [ranged(part["metrics"][key]), *shares]
+            figures = [ranged(part["metrics"][key]) if key in part["metrics"] else NO_VALUE, *shares]
         status = [part["status"] if part["metrics"] else "too few rows"] if judged else []
         rows.append([name, count(part["rows"]), count(part["positives"]), *figures, *status])
     header = [heading, "Rows", "Positives", key, "Flagged", "Precision", "Recall", *["Status"] * judged]

@@ -1,20 +1,22 @@
 """The positives' amounts that a threshold catches and misses."""
 
 from dataclasses import replace
+from typing import TypeVar, cast
 
 from metricfit._errors import InputError, quote
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._model.amounts import ExpectedAmount, amounts_of
 from metricfit._model.predictor import Ranker
-from metricfit._results import Interval, Money
+from metricfit._results import FitResult, Interval, Money, PartResult, SegmentResult
 from metricfit._selection.search import ModelSearch, Selection
 from metricfit._summaries.labelled import LabelledRows
 from metricfit.metrics._curve import Curve, at_stake
-from metricfit.metrics._measure import Measure
+from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule
 
 _FEW_HOLDERS, _SMALL_PART = 20, 0.2
+_Figures = TypeVar("_Figures", FitResult, PartResult, SegmentResult)
 
 
 def asks_for_amounts(measures: list[Measure], rule: Rule | None, column: str | None) -> bool:
@@ -58,11 +60,24 @@ def money(column: str, total: float, share: Interval) -> Money:
     return Money(column=column, total=total, caught=caught, missed=missed)
 
 
+def without_money(result: _Figures) -> _Figures:
+    metrics = {
+        key: own for key, own in result["metrics"].items() if not parse_measure(key).definition.by_amount
+    }
+    at_threshold = {key: own for key, own in result["at_threshold"].items() if key != "amount"}
+    return cast(_Figures, {**result, "metrics": metrics, "at_threshold": at_threshold})
+
+
+def has_no_money(curve: Curve) -> bool:
+    """Whether there are amounts, and the positives hold none. Then no share of them can be told."""
+    return curve.amounts is not None and not curve.amounts[0].any()
+
+
 def on_amounts(column: str, curve: Curve) -> list[Finding]:
     """Refuse amounts that are all 0, and warn if a few huge ones decide the figures."""
     assert curve.amounts is not None
     total, squares = curve.amounts.sum(axis=1)
-    if total <= 0:
+    if has_no_money(curve):
         raise InputError(
             f"No positive row that is measured has an amount above 0 in {quote(column)}. Check --amount."
         )

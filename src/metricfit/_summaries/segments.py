@@ -15,7 +15,7 @@ from metricfit.metrics._grouped import Outcomes
 from metricfit.metrics._summary import ScoreSummary
 
 POOLED, MISSING = "(other)", "(missing)"
-_MOST_VALUES, _FEW_NUMBERS, _BANDS = 30, 12, 5
+MOST_VALUES, _FEW_NUMBERS, _BANDS = 30, 12, 5
 
 
 @dataclass
@@ -28,13 +28,14 @@ class Cutter:
     names: list[str] = field(default_factory=list)
     edges: Array | None = None  # A band starts at its edge.
     values: dict[str | float, int] = field(default_factory=dict)
+    from_start: bool = False  # Whether it learned from the first rows alone.
 
     def learn(self, cells: arrow.Column) -> None:
         """From a sample: the commonest values, or for many numbers, bands of about equal size."""
         if self.rule is None:
             codes, keys = words.coded(cells, self.declared)
             counts = np.bincount(codes[codes >= 0], minlength=len(keys))
-            common = sorted(range(len(keys)), key=lambda code: (-counts[code], keys[code]))[:_MOST_VALUES]
+            common = sorted(range(len(keys)), key=lambda code: (-counts[code], keys[code]))[:MOST_VALUES]
             texts = (
                 arrow.as_text(arrow.take(cells, np.flatnonzero(codes == code)[:100])).to_pylist()
                 for code in common

@@ -63,7 +63,12 @@ class Watch:
         if predictor.expected and (amounts := predictor.own_amounts(batch)) is not None:
             self.huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
         chunk = ScoredChunk(
-            np.zeros(batch.rows, bool), batch.positions, found.scores, cell=cell, rows=found.rows
+            np.zeros(batch.rows, bool),
+            batch.positions,
+            found.scores,
+            weight=batch.weight,
+            cell=cell,
+            rows=found.rows,
         )
         self.sample.update(chunk, ~np.isnan(found.scores))
 

@@ -19,7 +19,7 @@ from metricfit._model.amounts import ExpectedAmount
 from metricfit._model.file import ModelFile
 from metricfit._model.influence import importance, moves
 from metricfit._model.predictor import Predictor
-from metricfit._report.spelling import counted
+from metricfit._report.spelling import counted, percent
 from metricfit._results import Adjustment, Estimates, FitResult
 from metricfit._selection.figures import HeldOut, estimate_figures
 from metricfit._selection.money import money, on_amounts
@@ -29,17 +29,17 @@ from metricfit._summaries.scores import FEW_OF_A_CLASS
 from metricfit._summaries.watch import Watch
 from metricfit._workflows.baseline import curves_of, score_quantiles
 from metricfit._workflows.options import has_column, on_options
-from metricfit._workflows.verdict import on_columns
+from metricfit._workflows.verdict import LABELLED, on_columns, on_labelled_part
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import Estimate, errors_below, figure_at
+from metricfit.metrics._intervals import Estimate, errors_below, estimate, figure_at
 from metricfit.metrics._measure import AUC, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, parse_threshold, threshold_findings
 from metricfit.noise._corrected import corrected_curve
 from metricfit.noise._rates import NO_NOISE, Rates
 
 _ROW_BYTES, _WATCHED_ROWS = 400, 2_000
-_LABELLED = 0.9  # With fewer labels than this share, they may be those of the flagged rows alone.
+_FAR_APART = 1.3  # A factor between two shares flagged. A rule's best threshold is often unsure by less.
 _TOO_GOOD = 3.0  # Standard errors.
 _OUTDATED = ("threshold-unmet", "noise-effect", "adjusted", "figures-unknown")
 _IN_DATA = "In the rows given to adjust: "
@@ -63,7 +63,9 @@ class _Scored(Summary):
         assert self.predictor is not None
         self.watch.update(self.predictor, batch, found := self.predictor.score(batch))
         read = ~np.isnan(found.scores)
-        self.every.update(ScoredChunk(np.zeros(batch.rows, bool), batch.positions, found.scores), read)
+        weight = None if batch.weight is None else np.nan_to_num(batch.weight, nan=1.0)
+        unlabelled = np.zeros(batch.rows, bool)
+        self.every.update(ScoredChunk(unlabelled, batch.positions, found.scores, weight=weight), read)
         if batch.y is not None:
             chunk = ScoredChunk(batch.y == 1, batch.positions, found.scores, found.risk)
             chunk.weight, chunk.group, chunk.amount = batch.weight, batch.group, batch.amount
@@ -149,11 +151,13 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
     schema = predictor.schema_with(options.roles, ids=False)
     schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None, scores=None))
     labelled = options.roles.target is not None or has_column(dataset, schema, schema.roles.target)
+    if not labelled and (options.roles.weight or has_column(dataset, schema, schema.roles.weight)):
+        schema = replace(schema, asked=(*schema.asked, "weight"))
     scan(dataset, done := _Scored(schema, predictor, options.memory, labelled), stage="Scoring")
     if not (rows := done.watch.rows):
         raise no_rows(dataset.table.parts)
     known = int(done.known.seen.sum())
-    if known >= _LABELLED * rows or (known and (recalibrate or rule.kind != "top")):
+    if known >= LABELLED * rows or (known and (recalibrate or rule.kind != "top")):
         change = _by_labels(model, done, rule, recalibrate, options.seed, keep=keep)
     else:
         why = f"{dataset.table.name} has no labels in a column {quote(schema.roles.target)}"
@@ -173,22 +177,23 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
 
 
 def _by_scores(model: ModelFile, done: _Scored, rule: Rule) -> _Change:
-    scores, rows = done.every.settled().scores, done.watch.rows
+    sample, rows = done.every.settled(), done.watch.rows
     # Half of each row stands for each class, which only the share flagged is then read from.
-    curve = Curve.of(np.ones(len(scores), bool), scores)
-    curve = replace(
-        curve, pos=curve.pos / 2, neg=curve.pos / 2, pos_squares=curve.pos / 2, neg_squares=curve.pos / 2
-    )
-    share = rule.as_share(rows)
+    own = Curve.of(sample.y, sample.scores, sample.weight)
+    half, squares = own.neg / 2, own.neg_squares / 2
+    curve = replace(own, pos=half, neg=half, pos_squares=squares, neg_squares=squares)
+    share = rule.as_share(curve.total * rows / len(sample))
     threshold, findings = choose_threshold(share, curve), threshold_findings(share, curve, rule.text)
     if model.curves is None:
         result = cast(FitResult, {**model.result, "at_threshold": dict(model.result["at_threshold"])})
+        pos = own.neg * model.predictor.calibration(own.scores)
+        implied = replace(curve, pos=pos, neg=own.neg - pos)
         for name in ("precision", "recall", "fpr"):
-            own = result["at_threshold"][name]
-            result["at_threshold"][name] = {"value": own["value"], "low": 0.0, "high": 1.0}
+            value = figure_at(name, implied, threshold).value
+            result["at_threshold"][name] = {"value": value, "low": 0.0, "high": 1.0}
         message = (
-            "An older release made the model, so its precision and recall at this threshold are unknown. "
-            "Labelled rows would give them."
+            "An older release made the model, so its precision and recall at this threshold are only what "
+            "its probabilities imply, and their errors are unknown. Labelled rows would give them."
         )
         findings.append(Finding.warning("figures-unknown", message))
     else:
@@ -196,7 +201,8 @@ def _by_scores(model: ModelFile, done: _Scored, rule: Rule) -> _Change:
     flagged = figure_at("flagged", curve, threshold).as_dict()
     for section in (result["at_threshold"], result.get("corrected_at_threshold", {})):
         section["flagged"] = flagged
-    return _Change(_with(model, threshold, result), f"{counted(rows, 'row')} without labels", findings)
+    adjusted = _weighted(_with(model, threshold, result), curve, sample.weight is not None)
+    return _Change(adjusted, f"{counted(rows, 'row')} without labels", findings)
 
 
 def _by_labels(
@@ -211,6 +217,7 @@ def _by_labels(
     assert sample.risk is not None
     risk = sample.outcomes(thinning := done.known.thinning(sample), sample.risk)
     risk.curve.require_both_classes("adjust")
+    _refuse_unfit_labels(done, sample.outcomes(thinning).curve, risk.curve)
     flips = model.curves.flips if model.curves else NO_NOISE
     if recalibrate:
         predictor = replace(predictor, calibration=calibrate_curve(risk.curve, flips))
@@ -218,8 +225,9 @@ def _by_labels(
         predictor = replace(predictor, expected=ExpectedAmount.learn(sample.amount))
     rows = sample.outcomes(thinning, predictor.ranked(sample.risk, sample.amount))
     cuts, share = corrected_curve(rows.curve, flips), rule.as_share(rows.curve.total)
+    on_rule = []
     if keep and predictor.expected is None:
-        share = Rule("score", predictor.threshold)
+        on_rule, share = _on_kept(rule, share, cuts, predictor.threshold), Rule("score", predictor.threshold)
     predictor = replace(predictor, threshold=choose_threshold(share, cuts))
     if predictor.expected and (recalibrate or model.predictor.expected is None):
         encoded = done.watch.sample.settled().rows
@@ -232,8 +240,10 @@ def _by_labels(
         predictor.encoding.schema.roles.amount,
     )
     measures = {key: parse_measure(key).as_share(total) for key in model.result["metrics"]}
-    findings = threshold_findings(share, cuts, rule.text) + (
-        [] if stakes is None else on_amounts(stakes, rows.curve)
+    findings = (
+        on_rule
+        + threshold_findings(share, cuts, rule.text)
+        + ([] if stakes is None else on_amounts(stakes, rows.curve))
     )
     rates = Rates(Estimate(*[flips[0]] * 3), Estimate(*[flips[1]] * 3), "given") if any(flips) else None
     figures = estimate_figures(
@@ -265,7 +275,43 @@ def _by_labels(
         )
         findings.append(Finding.warning("seen-rows", message))
     adjusted = ModelFile(predictor, result, curves_of(cuts, figures, [], rates, total))
-    return _Change(adjusted, counted(negatives + positives, "labelled row"), findings)
+    return _Change(
+        _weighted(adjusted, cuts, sample.weight is not None),
+        counted(negatives + positives, "labelled row"),
+        findings,
+    )
+
+
+def _refuse_unfit_labels(done: _Scored, ranked: Curve, risk: Curve) -> None:
+    for finding in on_labelled_part(done.watch, ranked, int(done.known.seen.sum())):
+        raise InputError(finding.message)
+    if (auc := estimate(AUC, risk)).high < 0.5:
+        raise InputError(
+            f"The model ranks these rows backwards, with an AUC of {auc.value:.2f}. Check --positive: it "
+            "must be the class that the model was trained to find."
+        )
+
+
+def _on_kept(rule: Rule, share: Rule, cuts: Curve, threshold: float) -> list[Finding]:
+    """Whether the rule that once set the threshold would now set quite another."""
+    now, anew = (figure_at("flagged", cuts, cut) for cut in (threshold, choose_threshold(share, cuts)))
+    if now.low <= _FAR_APART * anew.high and anew.low <= _FAR_APART * now.high:
+        return []
+    message = (
+        f"The threshold was kept, and flags {percent(now.value)} of these rows. Its rule, {rule.text}, would "
+        f"now flag {percent(anew.value)}. To follow the rule, add --threshold {rule.text}."
+    )
+    return [Finding.warning("threshold-unmet", message)]
+
+
+def _weighted(model: ModelFile, curve: Curve, weighted: bool) -> ModelFile:
+    """The promises are now of weight, or of rows, as `curve` is."""
+    if weighted == model.result.get("weighted", False):
+        return model
+    result, predictor = model.result.copy(), model.predictor
+    result["weighted"] = weighted
+    profile = replace(predictor.profile, scores=score_quantiles(predictor, curve))
+    return replace(model, predictor=replace(predictor, profile=profile), result=result)
 
 
 def _with(model: ModelFile, threshold: float, result: FitResult) -> ModelFile:

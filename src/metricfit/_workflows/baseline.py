@@ -22,20 +22,27 @@ _PROFILE_ROWS = 10_000
 _COARSER = 3  # A window's curve has this many times fewer bins.
 
 
-def fair_rows(summary: TableSummary) -> Rows:
-    """Rows drawn at one rate from both classes, as new rows will come."""
+def fair_rows(summary: TableSummary) -> tuple[Rows, Array | None]:
+    """Rows drawn at one rate from both classes, as new rows will come; and their weights."""
     held, fair = summary.sample.rows(), summary.sample.fair_rows()
-    return held.rows[fair[:: -(-len(fair) // _PROFILE_ROWS)]]
+    fair = fair[:: -(-len(fair) // _PROFILE_ROWS)]
+    return held.rows[fair], None if held.weight is None else held.weight[fair]
 
 
 def profile_of(
-    ranker: Ranker, rows: Rows, search: ModelSearch, line: Timeline | None, held_out: Curve
+    ranker: Ranker,
+    rows: Rows,
+    weight: Array | None,
+    search: ModelSearch,
+    line: Timeline | None,
+    held_out: Curve,
 ) -> Profile:
     numbers, encoding = search.training.data.rows.numbers, ranker.encoding
     return Profile.learn(
         encoding,
         rows,
         ranker.blend.value_tables,
+        weight=weight,
         unseen=_unseen_shares(ranker, search),
         counting=counting_time(encoding.schema, numbers, line) if line else [],
         scores=score_quantiles(ranker, held_out),

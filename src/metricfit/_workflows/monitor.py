@@ -91,20 +91,22 @@ def monitor_model(
         if not done.watch.rows:
             raise no_rows(dataset.table.parts)
         sample, periods = done.watch.sample.settled(), _periods(dataset, done.sums)
-        whole, verdict = _judged(model, sample, done.sums.total, looks=1)
+        whole, verdict = _judged(model, sample, done.sums.total, looks=1, dated=False)
         each = {}
         if periods and sample.cell is not None:
             member = periods.of(done.sums.cell_of(sample.cell))
             for at, (name, sums) in enumerate(zip(periods.names, periods.totals(done.sums))):
                 each[name] = _judged(
-                    model, sample[np.flatnonzero(member == at)], sums, looks=len(periods.names)
+                    model, sample[np.flatnonzero(member == at)], sums, looks=len(periods.names), dated=True
                 )
         verdict = verdict.with_periods({name: own for name, (_, own) in each.items()})
+        small = [name for name, (own, _) in each.items() if own["rows"] < FEWEST_ROWS]
+        verdict |= Verdict(
+            _on_gaps(model, whole["rows"], small)
+            + _on_latest_file(dataset, done.sums, periods) * (whole["rows"] >= FEWEST_ROWS)
+        )
         findings = [
             *verdict.findings,
-            *_on_gaps(
-                model, whole["rows"], [name for name, (own, _) in each.items() if own["rows"] < FEWEST_ROWS]
-            ),
             *(periods.findings() if periods else []),
             *done.watch.on_amounts(predictor),
             _ASSUMPTION,
@@ -142,14 +144,19 @@ def _periods(dataset: Dataset, sums: CellSums) -> Periods | None:
     return Periods.of_files(sums, [part.name for part in parts]) if several else None
 
 
-def _judged(model: ModelFile, sample: ScoredChunk, sums: Array, looks: int) -> tuple[Watched, Verdict]:
+def _judged(
+    model: ModelFile, sample: ScoredChunk, sums: Array, looks: int, *, dated: bool
+) -> tuple[Watched, Verdict]:
+    """`dated` rows are of one period, so their place in the calendar alone may move their scores."""
     rows, flagged, positives, hits = map(float, sums)
     shift, of_scores = on_scores(model, sample)
-    verdict = (
-        on_alert_rate(model.result, int(rows), int(flagged), looks)
-        | on_columns(model, sample, looks)
-        | of_scores
-    )
+    rate, predictor = on_alert_rate(model.result, int(rows), int(flagged), looks), model.predictor
+    if dated and (rate | of_scores).findings and predictor.profile.calendar.any() and sample.rows is not None:
+        scores = predictor.encoded_scores(predictor.profile.at_any_time(predictor.encoding, sample.rows))
+        still = on_alert_rate(model.result, len(scores), int((scores > predictor.threshold).sum()), looks)
+        rate = rate if still.findings else still
+        of_scores = of_scores if on_scores(model, replace(sample, scores=scores))[1].findings else Verdict()
+    verdict = rate | on_columns(model, sample, looks) | of_scores
     figures = {
         "flagged": _share(flagged, rows, rows),
         "precision": _estimated(model.result, "precision", hits, flagged),
@@ -205,6 +212,17 @@ def _on_gaps(model: ModelFile, rows: int, small: list[str]) -> list[Finding]:
         )
         findings.append(Finding.info("not-compared", message))
     return findings
+
+
+def _on_latest_file(dataset: Dataset, sums: CellSums, periods: Periods | None) -> list[Finding]:
+    """A feed that was cut short must not pass for one that is well."""
+    if periods is None or dataset.options.roles.time is not None:
+        return []
+    parts = dataset.table.parts
+    if (rows := int(sums.sums[sums.cells == len(parts) - 1, 0].sum())) >= FEWEST_ROWS:
+        return []
+    message = f"There are too few rows to judge in the latest file, {parts[-1].name}: {rows:,}."
+    return [Finding.warning("few-rows", message)]
 
 
 def _spreads(predictor: Predictor, whole: Verdict, periods: list[Verdict]) -> list[Spread]:

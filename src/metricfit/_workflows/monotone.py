@@ -52,9 +52,11 @@ class Monotone:
                     "text": schema.texts,
                 }
                 kind = next((kind for kind, names in kinds.items() if name in names), "no feature")
+                advice = f" If it holds numbers to learn from, add --type {quote(name + '=number')}."
+                settled = kind == "a date" or name in schema.roles.columns.values()
                 raise InputError(
-                    f"--monotone needs a column of numbers, and {quote(name)} is {kind}. If it holds "
-                    f"numbers to learn from, add --type {quote(name + '=number')}."
+                    f"--monotone needs a column of numbers, and {quote(name)} is "
+                    f"{kind}.{advice * (not settled)}"
                 )
             if found.setdefault(numbers.index(name), _SIGNS[way]) != _SIGNS[way]:
                 raise InputError(f"--monotone gives {quote(name)} both up and down.")

@@ -161,7 +161,7 @@ def _train(
         *beyond.findings,
         *([short_of_disk("more than is free")] if summary.replay and not summary.replay.whole else []),
         *what_trained_on_what(summary, search.candidates, held, with_state=state is not None),
-        *search.findings(selection),
+        *search.findings(of_risk),
         *threshold.findings,
         *diagnose(summary, training),
         *goal.limit.findings(
@@ -169,7 +169,7 @@ def _train(
             checked=checks is not None,
         ),
     ]
-    fair = fair_rows(summary)
+    fair, fair_weight = fair_rows(summary)
     sizes = moves(ranker, fair, training.seed)
     result: FitResult = {
         **_counts(summary, labels[1]),
@@ -192,7 +192,7 @@ def _train(
         result["amount"] = money(
             stakes, total_amount(encoding, training.data), result["at_threshold"]["amount"]
         )
-    profile = profile_of(ranker, fair, search, line, threshold.cuts)
+    profile = profile_of(ranker, fair, fair_weight, search, line, threshold.cuts)
     predictor = Predictor(
         **vars(ranker), threshold=threshold.value, labels=labels, profile=profile, moves=sizes
     )

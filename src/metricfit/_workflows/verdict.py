@@ -12,13 +12,19 @@ from metricfit._errors import listed, quote
 from metricfit._findings import Finding
 from metricfit._model.drift import CHANCE, Shift, score_shift, shifts
 from metricfit._model.file import ModelFile
+from metricfit._model.profile import SCORE_LEVELS
 from metricfit._report.spelling import decimal, percent, ranged
 from metricfit._results import ColumnDrift, FitResult, Interval, PartResult, Promised, Status
+from metricfit._selection.money import without_money
 from metricfit._summaries.scored_sample import ScoredChunk
+from metricfit._summaries.watch import Watch
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import errors_below, wilson
 from metricfit.metrics._measure import parse_measure
 
 FEWEST_ROWS = 50
+LABELLED = 0.9  # With fewer labels than this share, they may be those of the flagged rows alone.
+_UNLIKE = 0.05  # A distance between two spreads of scores that matters.
 # Movements of the scores, in their standard deviations: one that matters, and one that breaks the model.
 _MATTERS, _BREAKS, _SCORES_MOVED = 0.15, 0.5, 0.25
 # A column among the first few, with this share of the importance, matters once so many of its rows change.
@@ -146,15 +152,46 @@ def _odds(share: float) -> float:
     return float((share + 1e-9) / (1 - share + 1e-9))
 
 
-def on_promise(result: FitResult, delivered: PartResult, *, own_threshold: bool, looks: int = 1) -> Verdict:
+def on_labelled_part(watch: Watch, labelled: Curve, rows: int) -> list[Finding]:
+    """Whether the `rows` that have a label score like all of them, by Kolmogorov's distance."""
+    if rows >= LABELLED * watch.rows:
+        return []
+    sample = watch.sample.settled()
+    weight = np.ones(len(sample)) if sample.weight is None else np.nan_to_num(sample.weight, nan=1.0)
+    every = Curve.of(sample.y, sample.scores, weight)
+    cuts = np.quantile(sample.scores, SCORE_LEVELS)
+    ours, theirs = (
+        np.append(0, np.cumsum(own.pos + own.neg))[np.searchsorted(-own.scores, -cuts)] / own.total
+        for own in (labelled, every)
+    )
+    if np.abs(ours - theirs).max() < _UNLIKE + 2 * math.sqrt(1 / rows + 1 / len(sample)):
+        return []
+    message = (
+        f"Only {rows:,} of the {watch.rows:,} rows have a label, and they score otherwise than the rest, as "
+        "when only alerts are checked. Their figures do not hold for all the rows. Label a random sample "
+        "too, and give just the labelled rows, with --weight for how many rows each stands for."
+    )
+    return [Finding.warning("selected-labels", message)]
+
+
+def comparable(result: FitResult, *, same_threshold: bool, same_amount: bool) -> FitResult:
+    """Without the promises that were made for another threshold, or another column of amounts."""
+    kept = result if same_amount else without_money(result)
+    if same_threshold:
+        return kept
+    metrics = {key: own for key, own in kept["metrics"].items() if not parse_measure(key).needs_threshold}
+    return {**kept, "metrics": metrics, "at_threshold": {}}
+
+
+def on_promise(result: FitResult, delivered: PartResult, looks: int = 1) -> Verdict:
     """Figures that fall short by more than the noise of both sides."""
     pairs: dict[str, tuple[Interval, Interval, Callable[[Any], str]]] = {}
     for key, figure in delivered["metrics"].items():
         measure = parse_measure(key)
         resized = measure.is_count and abs(delivered["rows"] / result["rows"] - 1) > _SAME_SIZE
-        if key in result["metrics"] and not resized and (own_threshold or not measure.needs_threshold):
+        if key in result["metrics"] and not resized:
             pairs[key] = result["metrics"][key], figure, decimal
-    at = delivered["at_threshold"] if own_threshold else {}
+    at = delivered["at_threshold"]
     for name, words in (
         ("precision", "precision"),
         ("recall", "recall"),

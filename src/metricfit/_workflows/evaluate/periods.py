@@ -6,6 +6,7 @@ from metricfit._errors import listed
 from metricfit._findings import Finding
 from metricfit._results import PartResult
 from metricfit._selection.figures import HeldOut
+from metricfit._selection.money import has_no_money, without_money
 from metricfit._summaries.periods import Periods
 from metricfit._workflows.evaluate.reading import Evaluation
 from metricfit.metrics._measure import Measure
@@ -23,7 +24,7 @@ def by_period(
         sample.outcomes(done.sample.thinning(sample)),
         periods.of(done.sums.cell_of(sample.cell)),
     )
-    found, small = dict[str, PartResult](), []
+    found, small, penniless = dict[str, PartResult](), [], []
     for at, (name, (rows, positives)) in enumerate(zip(periods.names, periods.totals(done.sums))):
         own, figures = (
             outcomes[np.flatnonzero(member == at)],
@@ -32,8 +33,15 @@ def by_period(
         counted = own.y if own.weight is None else own.y[own.weight > 0]
         if np.bincount(counted, minlength=2).min() >= _FEWEST_OF_A_CLASS:
             figures = HeldOut.of_rows(own, measures, threshold, done.options.seed).result()
+            if has_no_money(own.curve):
+                figures = without_money(figures)
+                penniless.append(name)
         else:
             small.append(name)
         found[name] = {**figures, "rows": int(rows), "positives": int(positives)}
     message = f"Too few rows to judge, with under {_FEWEST_OF_A_CLASS} of one class: {listed(small)}."
-    return found, periods.findings() + [Finding.info("small-period", message)] * bool(small)
+    findings = periods.findings() + [Finding.info("small-period", message)] * bool(small)
+    message = (
+        f"The positives hold no amount in {listed(penniless)}, so the money caught was not judged there."
+    )
+    return found, findings + [Finding.info("odd-amounts", message)] * bool(penniless)

@@ -29,7 +29,15 @@ from metricfit._workflows.evaluate.reading import Evaluation
 from metricfit._workflows.evaluate.segments import by_segment, cutters
 from metricfit._workflows.keywords import Column, DataKeywords, Noise, with_keywords
 from metricfit._workflows.options import has_column, on_absent, on_options
-from metricfit._workflows.verdict import Verdict, on_alert_rate, on_columns, on_promise, promised
+from metricfit._workflows.verdict import (
+    Verdict,
+    comparable,
+    on_alert_rate,
+    on_columns,
+    on_labelled_part,
+    on_promise,
+    promised,
+)
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import (
@@ -224,9 +232,11 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
             done, shares | {AUC.key: AUC}, threshold
         )
         findings += on_segments
-    verdict, each = Verdict(), dict.fromkeys(periods, Verdict())
+    verdict, each, promise = Verdict(), dict.fromkeys(periods, Verdict()), None
     if model:
-        verdict, each = _judged(model, done, figures, periods, own_threshold=request.threshold is None)
+        same_amount = stakes == model.predictor.encoding.schema.roles.amount
+        promise = comparable(model.result, same_threshold=request.threshold is None, same_amount=same_amount)
+        verdict, each = _judged(model, promise, done, curve, figures, periods)
     result: EvaluateResult = {
         **scored.counts(done.tally.label_pair(schema)[1]),
         "metric": measures[0].key,
@@ -234,7 +244,7 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
         "threshold": threshold,
         "threshold_rule": rule if isinstance(rule, str) else rule.text,
         "status": verdict.status,
-        "promised": promised(model.result) if model else None,
+        "promised": promised(promise) if promise else None,
         "periods": [
             PeriodResult(period=name, status=each[name].status, **own) for name, own in periods.items()
         ],
@@ -257,18 +267,14 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
 
 def _judged(
     model: ModelFile,
+    promise: FitResult,
     done: Evaluation,
+    curve: Curve,
     figures: Estimates,
     periods: dict[str, PartResult],
-    *,
-    own_threshold: bool,
 ) -> tuple[Verdict, dict[str, Verdict]]:
     """Of the whole, and of each period. With labels at hand, only a broken promise is a failure."""
-    watch, scores, judge = (
-        done.watch,
-        done.scored.scores,
-        partial(on_promise, model.result, own_threshold=own_threshold),
-    )
+    watch, scores, judge = (done.watch, done.scored.scores, partial(on_promise, promise))
     assert watch is not None
     each = {name: judge(own, looks=len(periods)) for name, own in periods.items()}
     overall = judge(
@@ -280,6 +286,9 @@ def _judged(
         )
     )
     verdict = overall.with_periods(each)
+    if selected := on_labelled_part(watch, curve, scores.rows):  # The promise was for other rows than these.
+        overall = verdict = Verdict(selected)
+        each = dict.fromkeys(each, verdict)
     rate = Verdict() if done.scored.weighted else on_alert_rate(model.result, watch.rows, watch.flagged)
     of_rows = replace(rate | on_columns(model, watch.sample.settled()), failing=False)
     return replace(verdict, findings=overall.findings or verdict.findings) | of_rows, each

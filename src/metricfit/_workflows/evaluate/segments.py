@@ -1,13 +1,14 @@
 """`evaluate --by`: each segment's figures, and the gaps between segments that are more than noise."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 from statistics import NormalDist
 
 import numpy as np
 
+from metricfit._errors import quote
 from metricfit._execution.scan import Dataset, Summary, scan
 from metricfit._findings import Finding
 from metricfit._io import arrow
@@ -19,7 +20,8 @@ from metricfit._io.tally import Tally
 from metricfit._results import Interval, SegmentGap, SegmentResult
 from metricfit._sampling import mixed
 from metricfit._selection.estimates import estimates
-from metricfit._summaries.segments import Cutter, SegmentScores
+from metricfit._selection.money import has_no_money, without_money
+from metricfit._summaries.segments import MOST_VALUES, POOLED, Cutter, SegmentScores
 from metricfit._types import Array
 from metricfit._workflows.evaluate.reading import Evaluation
 from metricfit.metrics._curve import Curve
@@ -27,6 +29,7 @@ from metricfit.metrics._intervals import Z, wilson
 from metricfit.metrics._measure import AUC, Measure
 
 _SAMPLED_ROWS, _FEWEST_ROWS, _FEWEST_FOR_AUC = 50_000, 30, 20
+_CROWDED = 0.15  # A share of the rows that is too much for the pool. A band may hold thrice that.
 _CHANCE = 0.05  # That any gap is pointed out where there is none.
 
 
@@ -72,6 +75,7 @@ def cutters(dataset: Dataset, names: tuple[str, ...], schema: Schema) -> list[Cu
         cells = sample.cells
     for name, cutter in found.items():
         cutter.learn(cells[name])
+        cutter.from_start = not prefix.complete and not dataset.table.rereadable
     return list(found.values())
 
 
@@ -146,7 +150,7 @@ class _Segment:
         if min(curve.positives, curve.negatives) > 0:
             found = estimates(measures, curve, threshold, None, seed=seed, widen=widen)
             result["metrics"], result["at_threshold"] = found["metrics"], found["at_threshold"] | at
-        return cls(result, shares)
+        return cls(without_money(result) if has_no_money(curve) else result, shares)
 
     def figures(self, z: float) -> dict[str, Interval]:
         """Those that it has rows for, with limits that lie `z` standard errors away."""
@@ -178,7 +182,7 @@ def by_segment(
         for own, known in zip(segments.values(), each):
             highest = {name: max(other.get(name, 0) for other in each) for name in known}
             own.result["ratios"] = {name: known[name] / top for name, top in highest.items() if top}
-    findings = []
+    findings = [f for own in done.segments for f in _on_cuts(own.cutter, pooled[own.cutter.column])]
     if error := max(own.error for parts in pooled.values() for own in parts.values()):
         message = (
             "The segments' scores did not fit in --memory, so close ones were grouped. Each AUC is within "
@@ -190,6 +194,23 @@ def by_segment(
         _gaps(found),
         findings,
     )
+
+
+def _on_cuts(cutter: Cutter, parts: dict[str, SegmentScores]) -> Iterator[Finding]:
+    name, sizes = cutter.column, {key: own.counts[0] for key, own in parts.items()}
+    if POOLED in sizes:
+        message = (
+            f"{POOLED} pools {sizes[POOLED]:,} rows of {quote(name)}: its values beyond the {MOST_VALUES} "
+            f"commonest, and segments of under {_FEWEST_ROWS} rows."
+        )
+        yield Finding.info("pooled-segments", message, [name])
+    crowded = max(sizes.values()) / 3 if cutter.edges is not None else sizes.get(POOLED, 0)
+    if cutter.from_start and crowded > _CROWDED * sum(sizes.values()):
+        message = (
+            f"The segments of {quote(name)} come from the first rows of a pipe, and many later rows fall "
+            "together in one. If the rows are sorted, give a file instead."
+        )
+        yield Finding.warning("pooled-segments", message, [name])
 
 
 def _gaps(found: dict[str, dict[str, _Segment]]) -> list[SegmentGap]:
