@@ -115,8 +115,7 @@ def points() -> None:
             case.ours(**additive, metric="pauc@0.1"),
             case.ours(**additive, metric="f1", solver="plugin"),
         )
-        pooled = {name: {"cat_cutoff": 0.01} for name in case.codes}  # Without it, rare categories overfit.
-        binning = BinningProcess(list(case.X), categorical_variables=case.codes, binning_fit_params=pooled)
+        binning = BinningProcess(list(case.X), categorical_variables=case.codes)
         yield case.peer(Scorecard(binning, LogisticRegression(max_iter=1000)), plain=True)
         yield case.peer(ExplainableBoostingClassifier(interactions=0, outer_bags=4, n_jobs=1), plain=True)
 

@@ -6,26 +6,34 @@ python -m benchmarks.serving [one] [routes] [service] [portable]
 import json
 import sys
 import time
+import timeit
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cache, partial
+from http.client import HTTPConnection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import metricfit
-from benchmarks import data, tables
+from benchmarks import data, raw_tables, tables
 from benchmarks.committee import Case
+from benchmarks.service import serving
 from metricfit._types import Array
 
 TABLES, CALLS, RUNS = ("telco", "kick", "amazon_access", "taiwan_default"), 3000, 3
+ROUTE_ROWS = 20_000
 
 
 @cache
 def prepared(name: str, portable: bool = False) -> tuple[metricfit.Model, Case]:
     case, file = Case(name, 0), data.SCRATCH / f"served-{name}{'-portable' * portable}.mfit"
     if not file.exists():
-        case.fit(output=file, **{"portable": True} if portable else {})
+        case.fit(output=file, portable=portable)
     return metricfit.load(file), case
 
 
@@ -77,9 +85,119 @@ def one() -> None:
         compare(name)
 
 
+def routes() -> None:
+    """Portable models, on one thread. A query's fixed cost is its time on one row. Medians of three runs."""
+    import onnxruntime
+
+    from tests.export import routes as engines
+
+    def seconds(work: Callable[[], object]) -> float:
+        return float(np.median(timeit.repeat(work, number=1, repeat=RUNS)))
+
+    def in_onnx(file: Path, rows: pd.DataFrame) -> tuple[float, float, Array]:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(file, options)
+        first, every = (engines.onnx_inputs(session, own) for own in (rows[:1], rows))
+        return (
+            seconds(lambda: session.run(None, first)),
+            seconds(lambda: session.run(None, every)),
+            session.run(["score"], every)[0],
+        )
+
+    def in_database(route: str, file: Path, rows: pd.DataFrame) -> tuple[float, float, Array]:
+        times, query, found = [], file.read_text(encoding="utf-8"), []
+        for some in (rows[:1], rows):
+            each = []
+            for _ in range(RUNS):  # SQLite would keep the plan of a query that it has seen.
+                with closing(engines.connect(route)) as connection:
+                    engines.load(connection, route, some)
+                    connection.execute({"duckdb": "SET threads = 1"}.get(route, "ANALYZE data"))
+                    start, found = time.perf_counter(), connection.execute(query).fetchall()
+                    each.append(time.perf_counter() - start)
+            times.append(float(np.median(each)))
+        return times[0], times[1], np.array([row[-3] for row in found])
+
+    def measure(name: str) -> None:
+        model, case = prepared(name, portable=True)
+        rows = case.test.iloc[np.arange(ROUTE_ROWS) % len(case.test)].reset_index(drop=True)
+        kinds = model.info()["columns"]
+        rows = rows.assign(
+            **{own: pd.to_numeric(rows[own], errors="coerce") for own in kinds.get("numbers", ())}
+        )
+        for own in kinds.get("dates", ()):
+            rows[own] = pd.to_datetime(rows[own], unit="s" if rows[own].dtype.kind in "if" else None)
+        scores, own = model.decision_function(rows), seconds(lambda: model.decision_function(rows, threads=1))
+        size = (data.SCRATCH / f"served-{name}-portable.mfit").stat().st_size
+        tables.row([name, "Python", f"{size / 1e6:.1f}", "", f"{ROUTE_ROWS / own:,.0f}", ""])
+        for route in engines.ROUTES:
+            file = data.SCRATCH / ("served.onnx" if route == "onnx" else "served.sql")
+            size = model.export(file, dialect=None if route == "onnx" else route)["bytes"]
+            fixed, whole, found = in_onnx(file, rows) if route == "onnx" else in_database(route, file, rows)
+            assert ((found > model.threshold) == (scores > model.threshold)).all()
+            error = np.abs(found - scores).max() / scores.std()
+            tables.row(
+                ["", route, f"{size / 1e6:.1f}", f"{fixed:.2g}", f"{ROUTE_ROWS / whole:,.0f}", f"{error:.0e}"]
+            )
+
+    tables.header(["Table", "Route", "MB", "Seconds for one row", "Rows a second", "Largest error"])
+    for name in TABLES:
+        measure(name)
+
+
+def service() -> None:
+    """Each client keeps its connection, and sends a request as soon as it has the last answer."""
+
+    def client(port: int, bodies: list[bytes]) -> list[float]:
+        times = []
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            for body in bodies:
+                start = time.perf_counter()
+                connection.request("POST", "/score", body)
+                assert "score" in json.loads(connection.getresponse().read())
+                times.append(time.perf_counter() - start)
+        return times
+
+    bodies = [
+        own.encode()
+        for own in prepared("kick")[1].test[:CALLS].to_json(orient="records", lines=True).splitlines()
+    ]
+    tables.header(["Clients", "Requests a second", "Median, ms", "99th percentile, ms"])
+    with serving(data.SCRATCH / "served-kick.mfit") as port:
+        for clients in (1, 4, 16):
+            runs = []
+            for _ in range(RUNS):
+                with ThreadPoolExecutor(clients) as pool:
+                    start = time.perf_counter()
+                    times = np.concatenate(
+                        list(pool.map(partial(client, port), [bodies[at::clients] for at in range(clients)]))
+                    )
+                runs.append(
+                    [len(times) / (time.perf_counter() - start), *1e3 * np.quantile(times, [0.5, 0.99])]
+                )
+            rate, *waits = np.median(runs, axis=0)
+            tables.row([clients, f"{rate:,.0f}", *waits], digits=1)
+
+
+def portable() -> None:
+    """Test AUC and `pauc@0.1` on the first split of every raw table, and whether the default model exports."""
+    tables.header(["Table", "Default", "`--portable`", "The default exports"])
+    every = []
+    for name in raw_tables.about():
+        (default, case), plain = prepared(name), prepared(name, portable=True)[0]
+        every.append([case.figures(model.decision_function(case.test)) for model in (default, plain)])
+        plain.export(data.SCRATCH / "served.onnx", check=case.test)
+        try:
+            exports = default.export(data.SCRATCH / "served.onnx", check=case.test) and "yes"
+        except metricfit.InputError as error:
+            exports = str(error).split(". ")[0]
+        tables.row([name, *(f"{auc:.4f} / {pauc:.3f}" for auc, pauc in every[-1]), exports])
+    tables.row(["**Mean**", *(f"{auc:.4f} / {pauc:.3f}" for auc, pauc in np.mean(every, axis=0)), ""])
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     data.SCRATCH.mkdir(exist_ok=True)
-    parts = {part.__name__: part for part in (one,)}
+    parts = {part.__name__: part for part in (one, routes, service, portable)}
     for part in sys.argv[1:] or parts:
         parts[part]()

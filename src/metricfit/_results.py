@@ -252,6 +252,14 @@ class PredictResult(Findings):
     flagged: int
 
 
+class ExportResult(Findings):
+    format: str
+    bytes: int
+    inputs: dict[str, str]  # What each must hold, by its name.
+    checked_rows: int
+    largest_difference: float | None  # In standard deviations of the scores. None without --check.
+
+
 class _Query(TypedDict, total=False):
     sql: str
 

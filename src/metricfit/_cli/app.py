@@ -10,6 +10,7 @@ from metricfit._cli import commands, running
 from metricfit._cli.check_loss import check_loss
 from metricfit._cli.demo import demo_command
 from metricfit._cli.exits import quiet_when_the_reader_leaves
+from metricfit._cli.export import export
 from metricfit._cli.history import history
 from metricfit._cli.options import option
 from metricfit._cli.repeats import note_repeats
@@ -79,6 +80,7 @@ def build() -> Any:
         commands.evaluate,
         running.monitor,
         running.adjust,
+        export,
         commands.audit,
         history,
         check_loss,

@@ -85,6 +85,9 @@ def fit(
             help="Let the score only rise, or only fall, with a number. Repeatable.",
         ),
     ] = None,
+    portable: Annotated[
+        bool, option("--portable", help="Use only what every export carries, and hold no training rows.")
+    ] = False,
     validation: Annotated[
         list[str] | None,
         option("--validation", metavar="DATA", help="Your own held-out rows, never trained on. Repeatable."),
@@ -112,7 +115,9 @@ def fit(
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
     options |= given(validation=validation and source(validation), label_delay=label_delay)
-    options |= given(effort=effort, time_limit=time_limit, amount=amount, monotone=monotone)
+    options |= given(
+        effort=effort, time_limit=time_limit, amount=amount, monotone=monotone, portable=portable
+    )
     with counting(), waiting(quiet=as_json):
         from metricfit._workflows.fit import fit
 

@@ -58,6 +58,7 @@ class MetricClassifier(BinaryClassifier):
         threshold: str | None = None,
         noise: Any = None,
         monotone: Any = None,
+        portable: bool = False,
         memory: int | str = "1GB",
         threads: int | None = None,
         pos_label: Any = None,
@@ -71,6 +72,7 @@ class MetricClassifier(BinaryClassifier):
         self.threshold = threshold
         self.noise = noise
         self.monotone = monotone
+        self.portable = portable
         self.memory = memory
         self.threads = threads
         self.pos_label = pos_label
@@ -86,7 +88,7 @@ class MetricClassifier(BinaryClassifier):
     ) -> "MetricClassifier":
         """Train. Rows with the same entry in `groups` are never split between training and testing."""
         options = self.metric, self.model, self.solver, self.noise, self.threshold
-        goal = Goal.of(*options, False, self.effort, self.monotone)
+        goal = Goal.of(*options, False, self.effort, self.monotone, self.portable)
         goal = replace(goal, limit=TimeLimit.of(self.time_limit))
         with self._all_or_nothing():
             X = self._table(X, reset=True)

@@ -18,7 +18,7 @@ class AdditiveFamily(BasisFamily):
     prior_share = 0.05
     least_effort = Effort.NORMAL
     has_points = True
-    keeps_monotone = True
+    keeps_monotone = portable = True
     features = Features(lambda training, _: additive_basis(training))
     rows_in_auto = 30_000
 

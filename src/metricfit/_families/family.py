@@ -37,6 +37,7 @@ class Task:
     alone: bool = False  # Whether this is the only family, and so can take all the time.
     effort: Effort = Effort.NORMAL
     monotone: bool = False
+    portable: bool = False
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Family(ABC):
     fewest_rows: ClassVar[int] = 10
     has_points: ClassVar[bool] = False  # Whether the report lists its model as a table of points.
     holds_rows: ClassVar[bool] = False  # Whether its models hold training rows, and so must earn their place.
+    portable: ClassVar[bool] = False  # Whether every export carries its models, and they hold no rows.
     keeps_monotone: ClassVar[bool] = False  # Whether its candidates heed `TrainingSet.monotone`.
 
     def solvers(self, measure: Measure) -> tuple[str, ...]:

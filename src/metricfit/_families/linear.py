@@ -93,7 +93,7 @@ class LinearFamily(BasisFamily):
     name = "linear"
     cheap = True
     fewest_rows = 0
-    keeps_monotone = True
+    keeps_monotone = portable = True
     features = Features(lambda training, _: Basis(training.design), narrow=True)
     rows_in_auto = 100_000
 

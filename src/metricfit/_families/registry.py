@@ -70,6 +70,9 @@ class Families:
         if task.monotone and not family.keeps_monotone:
             able = ", ".join(family.name for family in FAMILIES if family.keeps_monotone)
             raise InputError(f"--model {model} cannot keep --monotone. These can: auto, {able}.")
+        if task.portable and not family.portable:
+            able = ", ".join(family.name for family in FAMILIES if family.portable)
+            raise InputError(f"--model {model} is not --portable. These are: auto, {able}.")
         return cls(model, [family], task)
 
     def needs(self) -> Needs:
@@ -89,6 +92,8 @@ class Families:
         found, able = Candidates(), []
         for family in self._tried(training):
             if self.model == "auto" and training.data.counts().min() < family.fewest_rows:
+                continue
+            if self.task.portable and not family.portable:
                 continue
             if self.task.monotone and not family.keeps_monotone:
                 message = f"The {family.name} family was not tried, since it cannot keep --monotone."

@@ -156,7 +156,7 @@ class TreeCandidate(Candidate):
 class TreeFamily(Family):
     name = "trees"
     prior_share = 0.7
-    keeps_monotone = True
+    keeps_monotone = portable = True
 
     def unavailable(self) -> str | None:
         problem = unavailable()

@@ -15,6 +15,7 @@ from metricfit._types import Array, Matrix, State
 _RAMPS_PER_COLUMN, _RAMPS = 8, 768
 _LANDMARKS = 512
 _BLOCK = 1024
+FARTHEST, LEAST_POWER = 1e6, -30.0  # Of a landmark's cell, and of its closeness.
 
 
 @dataclass
@@ -76,21 +77,21 @@ class Landmarks:
         rare = rare[: count // 2]
         points = design.matrix(rows[np.concatenate([rare, common[: count - len(rare)]])])
         # Two landmarks at the mean squared distance, twice the total variance, have closeness exp(-2).
-        points = points.clip(-1e6, 1e6)
+        points = points.clip(-FARTHEST, FARTHEST)
         return cls(points, 1 / max(float(points.var(axis=0, dtype=float).sum()), 1e-6))
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __call__(self, X: Array) -> Array:
-        X = X.clip(-1e6, 1e6)
+        X = X.clip(-FARTHEST, FARTHEST)
         power = X @ self.points.T
         power *= 2
         power -= np.einsum("ij,ij->i", self.points, self.points)
         power -= np.einsum("ij,ij->i", X, X)[:, None]
         power *= self.gamma
         # The floor keeps products of two cells clear of subnormal numbers, which are slow.
-        return np.exp(power.clip(-30, 0, out=power), out=power)
+        return np.exp(power.clip(LEAST_POWER, 0, out=power), out=power)
 
 
 @dataclass
@@ -148,7 +149,9 @@ class Basis:
             raise ValueError("a ramp has no column or no width")
         if (saved := state["landmarks"]) is not None:
             points = saved_array(saved["points"], np.float32, None, design.width, largest=1e19)
-            basis.landmarks = Landmarks(points.clip(-1e6, 1e6), saved_number(saved["gamma"], 0, 1e6))
+            basis.landmarks = Landmarks(
+                points.clip(-FARTHEST, FARTHEST), saved_number(saved["gamma"], 0, 1e6)
+            )
         if basis.width > design.width and not design.dense:
             raise ValueError("a sparse design has ramps or landmarks")
         return basis

@@ -98,7 +98,7 @@ class Encoding:
             len(schema.dates), schema.dates.index(time) if (time := schema.time_feature) else 0
         )
         encoding = cls(schema, *span, np.empty(0), np.empty(0), [{} for _ in schema.categories], gaps)
-        raw = np.concatenate([encoding._split(batch)[0][:rows] for batch, rows in prefix])
+        raw = np.concatenate([encoding.split(batch)[0][:rows] for batch, rows in prefix])
         encoding.centre, encoding.unit = _centres(raw)
         encoding.counted = encoding._many_valued(prefix, countable)
         # A copy takes the categories, which would otherwise depend on where the last batch ends.
@@ -171,7 +171,7 @@ class Encoding:
 
     def encode(self, batch: Batch, *, learn: bool = False) -> Rows:
         """Encode a batch. With `learn`, a new category gets a code; without, it is "other"."""
-        raw, date_codes, sparse = self._split(batch)
+        raw, date_codes, sparse = self.split(batch)
         numbers = np.empty(raw.shape, np.float32)
         centre = _centre_columns if raw.strides[0] == raw.itemsize else _centre_rows
         centre(raw, self.centre, self.unit, numbers)
@@ -203,7 +203,7 @@ class Encoding:
                 table[at] = known.get(spelling, spelling and None)
         return table
 
-    def _split(self, batch: Batch) -> tuple[Array, Array, Matrix | None]:
+    def split(self, batch: Batch) -> tuple[Array, Array, Matrix | None]:
         """The batch's raw numbers, the codes of its dates, and its sparse block."""
         numbers, codes, block = batch.numbers, np.empty((batch.rows, 0), np.int32), None
         if self.schema.dates:

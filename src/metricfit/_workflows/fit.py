@@ -37,6 +37,7 @@ def fit(
     threshold: str | None = None,
     amount: Column | None = None,
     monotone: Mapping[Column, str] | Sequence[str] | None = None,
+    portable: bool = False,
     validation: Any = None,
     label_delay: str | float | timedelta | None = None,
     state: PathLike | None = None,
@@ -74,6 +75,8 @@ def fit(
         "cost=50:amount", the model ranks by expected amount.
     monotone
         Numbers along which the score may only rise, or only fall, as in {"debt": "up", "income": "down"}.
+    portable
+        Use only what every export carries, and hold no training rows.
     validation
         Held-out rows of your own, in any form that `data` takes. They choose the model, set the threshold
         and give the figures, and are never trained on.
@@ -98,7 +101,15 @@ def fit(
     """
     settings = DataOptions.of(target=target, **options).with_roles(amount=amount)
     goal = Goal.of(
-        metric, model, solver, noise, threshold, settings.roles.checked is not None, effort, monotone
+        metric,
+        model,
+        solver,
+        noise,
+        threshold,
+        settings.roles.checked is not None,
+        effort,
+        monotone,
+        portable,
     )
     goal = replace(goal, limit=TimeLimit.of(time_limit, report=report is not None))
     if label_delay is not None:
@@ -130,6 +141,7 @@ def fit(
                 "threshold": threshold,
                 "amount": amount,
                 "monotone": monotone,
+                "portable": portable or None,
                 "validation": validation,
                 "label_delay": label_delay,
                 "state": state,

@@ -38,12 +38,19 @@ class Goal:
         checked: bool,
         effort: str = "normal",
         monotone: Any = None,
+        portable: bool = False,
     ) -> "Goal":
         measure = parse_measure(metric)
         rates = parse_rates(noise) if noise is not None or checked else None
         rule = default_rule(measure) if threshold is None else parse_rule(threshold)
         ways = Monotone.of(monotone)
-        task = Task(measure.for_training, solver, effort=Effort.of(effort), monotone=bool(ways.wanted))
+        task = Task(
+            measure.for_training,
+            solver,
+            effort=Effort.of(effort),
+            monotone=bool(ways.wanted),
+            portable=bool(portable),
+        )
         return cls(measure, Families.of(model, task), rates, rule, monotone=ways)
 
     def signs(self, encoding: Encoding) -> dict[int, int]:

@@ -22,7 +22,7 @@ from metricfit._model.influence import importance_from_profile
 from metricfit._model.one_row import Unusual
 from metricfit._model.reading import describe
 from metricfit._report.provenance import call
-from metricfit._results import EvaluateResult, Findings, FitResult, InfoResult, MonitorResult
+from metricfit._results import EvaluateResult, ExportResult, Findings, FitResult, InfoResult, MonitorResult
 from metricfit._types import Array
 from metricfit._workflows.few_rows import FewRows, Prediction
 from metricfit._workflows.keywords import Column, Noise, ScoringKeywords, with_keywords
@@ -235,6 +235,35 @@ class Model:
         return Model(
             adjust_model(self._file, data, threshold, recalibrate, output, DataOptions.of(**options))
         )
+
+    @with_keywords(ScoringKeywords)
+    def export(
+        self,
+        path: PathLike,
+        *,
+        dialect: str | None = None,
+        table: str | None = None,
+        check: Any = None,
+        **options: "Unpack[ScoringKeywords]",
+    ) -> ExportResult:
+        """Write the whole path from raw columns to the decision, and return what `export --json` prints.
+
+        Parameters
+        ----------
+        path
+            A name that ends in ".onnx" or ".sql".
+        dialect
+            For SQL: "duckdb", which is the default, "postgres" or "sqlite". SQLGlot's others were never run.
+        table
+            The table that the query reads, such as "crm.customers". By default it is "data".
+        check
+            Rows to run the export on first. If it scores any of them otherwise, nothing is written.
+        **options
+            The data options of the command line, for `check`.
+        """
+        from metricfit._workflows.export import export_model
+
+        return export_model(self._file.predictor, path, dialect, table, check, DataOptions.of(**options))
 
     def info(self) -> InfoResult:
         """What `info --json` prints: how each column is read, the parts, and what of the rows is inside."""

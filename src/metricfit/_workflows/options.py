@@ -10,6 +10,7 @@ from metricfit._io.schema import ROLE_NAMES, Schema, flag
 # By command, the options for columns that it takes and does not use.
 _IDLE = {
     "predict": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "id"), "types"),
+    "export": ("positive", "ignore", *ROLE_NAMES, "types"),
     "monitor": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "time"), "types"),
     "evaluate": ("id", "ignore", "types"),
     "adjust": ("id", "ignore", "time", "checked", "checked_chance", "scores", "types"),

@@ -43,6 +43,7 @@ from metricfit._workflows.first_pass import prepare, summarise, way_back
 from metricfit._workflows.goal import Goal
 from metricfit._workflows.monotone import directions
 from metricfit._workflows.options import on_options
+from metricfit._workflows.portable import keep_portable
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, value
 from metricfit.noise._rates import Rates
@@ -77,6 +78,7 @@ def _train(
     total, stakes = float(summary.sample.mass.sum()), summary.schema.roles.amount
     labels, rule = summary.labels(), goal.rule.as_share(total)
     ordered = directions(summary.encoding, signs := goal.signs(summary.encoding))
+    read += keep_portable(summary) if goal.families.task.portable else []
     line, delay, on_dates = _settle_time(summary, goal)
     folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
     folds, codes, on_codes = settle_codes(summary, folds, None if validation else line, delay, ordered)

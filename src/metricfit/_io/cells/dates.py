@@ -73,8 +73,10 @@ _NAMED = [
 ]
 _EPOCH = date(1970, 1, 1).toordinal()
 _DAY = 86_400.0
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_SERIAL_EPOCH = 25_569  # 1970, in a spreadsheet's days since the end of 1899.
+PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+SERIALS = 10_000, 80_000  # The numbers that are taken for a spreadsheet's days.
+EARLIEST, LATE = -5.4e9, 1e10  # In seconds: the years 1800 and 2286.
+SERIAL_EPOCH = 25_569  # 1970, in a spreadsheet's days since the end of 1899.
 EARLY = 1e8  # March 1973.
 
 
@@ -255,7 +257,7 @@ def counted_in(values: Array) -> str | None:
     size = sizes[len(sizes) * 9 // 10]
     if 19_000_101 <= sizes[len(sizes) // 2] <= size < 21_000_000:
         return "digits"
-    return "days" if size < 3e6 else next((u for u, n in _PER_SECOND.items() if size < 2e10 * n), "ns")
+    return "days" if size < 3e6 else next((u for u, n in PER_SECOND.items() if size < 2e10 * n), "ns")
 
 
 def from_numbers(values: Array, unit: str | None = None) -> Array:
@@ -264,10 +266,10 @@ def from_numbers(values: Array, unit: str | None = None) -> Array:
     Without a unit, or where it gives no year from 1800 to 2286, the number's size tells what it counts.
     """
     seconds = np.full(len(values), np.nan)
-    serial = (values >= 10_000) & (values < 80_000)
-    seconds[serial] = np.round((values[serial] - _SERIAL_EPOCH) * _DAY)
-    for each in _PER_SECOND.values():
-        epoch = (values >= EARLY * each) & (values < 1e10 * each)
+    serial = (values >= SERIALS[0]) & (values < SERIALS[1])
+    seconds[serial] = np.round((values[serial] - SERIAL_EPOCH) * _DAY)
+    for each in PER_SECOND.values():
+        epoch = (values >= EARLY * each) & (values < LATE * each)
         seconds[epoch] = values[epoch] / each
     compact = (values >= 19_000_101) & (values < 21_000_000)
     days, codes = np.unique(values[compact], return_inverse=True)
@@ -276,8 +278,8 @@ def from_numbers(values: Array, unit: str | None = None) -> Array:
     if unit is None:
         return seconds
     with np.errstate(over="ignore"):
-        told = np.round((values - _SERIAL_EPOCH) * _DAY) if unit == "days" else values / _PER_SECOND[unit]
-    return np.where((told > -5.4e9) & (told < 1e10), told, seconds)
+        told = np.round((values - SERIAL_EPOCH) * _DAY) if unit == "days" else values / PER_SECOND[unit]
+    return np.where((told > EARLIEST) & (told < LATE), told, seconds)
 
 
 def parse(

@@ -1,0 +1,1 @@
+"""A model as a file that scores raw rows without Python: ONNX or SQL."""

@@ -1,0 +1,179 @@
+"""A graph in ONNX's standard operators."""
+
+import json
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from metricfit._errors import InputError
+from metricfit._export.columns import number_names
+from metricfit._export.graph import OUTPUTS, Block, Finder, Graph, Splits, Words
+from metricfit._export.spellings import WHOLE
+from metricfit._io.names import free_name
+from metricfit._io.plan import DateRule, NumberRule
+from metricfit._model.predictor import Predictor
+from metricfit._types import Array
+from metricfit._version import __version__
+
+_ML, _OPSET, _ML_OPSET, _IR_VERSION = "ai.onnx.ml", 17, 3, 8
+_MOST_PADDED = 2000  # Spellings of one column, up to which each is also known with a space before or after.
+_NO_KEY = 2.0**60
+_LARGEST_FILE = 2**31 - 1
+
+
+class OnnxGraph(Graph):
+    def __init__(self, predictor: Predictor) -> None:
+        encoding, schema = predictor.encoding, predictor.encoding.schema
+        features = list(schema.features or number_names(encoding))
+        # By column: the name of its input, and whether that holds strings.
+        self.names = {
+            name: free_name(name, {*OUTPUTS, *features}, "_input") if name in OUTPUTS else name
+            for name in features
+        }
+        self.is_text = dict.fromkeys(features, False) | dict.fromkeys(schema.texts, True)
+        for name, known in zip(schema.categories, encoding.vocabularies):
+            whole = any(known) and all(WHOLE.fullmatch(value) for value in known if value)
+            self.is_text[name] = not whole and name not in schema.undecided
+        self._facts = {"labels": list(predictor.labels), "threshold": predictor.threshold}
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: dict[str, onnx.TensorProto] = {}
+        taken = set(self.names.values())
+        self._fresh = (name for number in count() if (name := f"_{number}") not in taken)
+
+    def _node(self, operator: str, *operands: str | Array, **attributes: Any) -> str:
+        inputs = [own if isinstance(own, str) else self._constant(own) for own in operands]
+        self._nodes.append(helper.make_node(operator, inputs, [output := next(self._fresh)], **attributes))
+        return output
+
+    def _constant(self, values: Array) -> str:
+        name = next(self._fresh)
+        self._constants[name] = numpy_helper.from_array(values, name)
+        return name
+
+    def _column(self, flat: str) -> Block:
+        return Block(self, self._node("Unsqueeze", flat, np.array([1], np.int64)), 1)
+
+    def zero(self) -> Block:
+        rows = self._node("Shape", next(iter(self.names.values())))
+        return self._column(self._node("ConstantOfShape", rows, value=numpy_helper.from_array(np.zeros(1))))
+
+    def number(self, name: str, rule: NumberRule) -> Block:
+        return self._column(self.names[name])
+
+    def seconds(self, name: str, rule: DateRule) -> Block:
+        return self._column(self.names[name])
+
+    def find_word(self, name: str, words: Words) -> Finder:
+        known = dict(zip(words.spellings, words.kinds.tolist()))
+        if not self.is_text[name]:
+            keys = {
+                int(own[1]): kind
+                for cell, kind in known.items()
+                if (own := WHOLE.fullmatch(cell)) and "." not in cell
+            }
+            keys[-int(_NO_KEY)] = words.blank
+            cells = self._column(self.names[name]).filled(-_NO_KEY)
+            cells = cells.apply("Floor").apply("Equal", cells).pick(cells, _NO_KEY)
+            return self.find(cells, np.array(list(keys)), np.array(list(keys.values())))
+        if len(known) <= _MOST_PADDED:
+            known |= {spelling: kind for cell, kind in known.items() for spelling in (f" {cell}", f"{cell} ")}
+        lowered = self._node(
+            "StringNormalizer", self.names[name], case_change_action="LOWER", is_case_sensitive=1, locale="C"
+        )
+        return self._finder(self._column(lowered).held, list(known.values()), keys_strings=list(known))
+
+    def find(self, block: Block, keys: Array, kinds: Array) -> Finder:
+        whole = self._node("Cast", block.filled(_NO_KEY).clip(-_NO_KEY, _NO_KEY).held, to=TensorProto.INT64)
+        return self._finder(whole, [*kinds.tolist(), -1], keys_int64s=[*keys.tolist(), int(_NO_KEY)])
+
+    def _finder(self, cells: str, kinds: list[int], **keys: Any) -> Finder:
+        found = self._node("LabelEncoder", cells, domain=_ML, values_int64s=kinds, default_int64=-1, **keys)
+        return lambda values: Block(self, self._node("Gather", values.astype(float), found), 1)
+
+    def apply(self, operation: str, operands: list[Block | Array], width: int) -> str:
+        return self._node(operation, *(own.held if isinstance(own, Block) else own for own in operands))
+
+    def take(self, block: Block, columns: Array) -> str:
+        return self._node("Gather", block.held, columns.astype(np.int64), axis=1)
+
+    def join(self, blocks: Sequence[Block]) -> str:
+        return self._node("Concat", *(block.held for block in blocks), axis=1)
+
+    def product(self, block: Block, matrix: Array) -> str:
+        return self._node("MatMul", block.held, matrix)
+
+    def forest(self, block: Block, splits: Splits) -> Block:
+        total = self._node("TreeEnsembleRegressor", block.held, domain=_ML, n_targets=1, **_ensemble(splits))
+        return Block(self, self._node("Cast", total, to=TensorProto.DOUBLE), 1)
+
+    def finish(self, outputs: Sequence[Block]) -> bytes:
+        for name, block in zip(OUTPUTS, outputs):
+            self._node("Squeeze", block.held, np.array([1], np.int64))
+            self._nodes[-1].output[0] = name
+        needed, nodes = set(OUTPUTS), []
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.append(node)
+        kinds = {
+            own: TensorProto.STRING if self.is_text[name] else TensorProto.DOUBLE
+            for name, own in self.names.items()
+        }
+        given = dict(zip(OUTPUTS, (TensorProto.DOUBLE, TensorProto.DOUBLE, TensorProto.BOOL)))
+        ends = (
+            [helper.make_tensor_value_info(*own, ["rows"]) for own in side.items()] for side in (kinds, given)
+        )
+        constants = [own for name, own in self._constants.items() if name in needed]
+        model = helper.make_model(
+            helper.make_graph(nodes[::-1], "metricfit", next(ends), next(ends), constants),
+            opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid(_ML, _ML_OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="metricfit",
+            producer_version=__version__,
+        )
+        helper.set_model_props(model, {name: json.dumps(own) for name, own in self._facts.items()})
+        if model.ByteSize() > _LARGEST_FILE:
+            raise InputError(
+                "The model is larger than the 2 GB that an ONNX file holds. Train with less --memory."
+            )
+        return model.SerializeToString()
+
+
+def _ensemble(splits: Splits) -> dict[str, Any]:
+    """A split on codes is a chain of tests for each one, which all lead to the same node."""
+    nodes: list[
+        list[Any]
+    ] = []  # The tree, the place in it, the test, and the places that true and false lead to.
+    leaves = []
+
+    def add(link: int, tree: int, first: int) -> int:
+        start = len(nodes)
+        if link < 0:
+            nodes.append([tree, start - first, "LEAF", 0, 0.0, 0, 0, 0])
+            leaves.append((tree, start - first, splits.values[-1 - link]))
+            return start - first
+        tests = [("BRANCH_EQ", float(code), 0) for code in splits.codes[link]]
+        tests = tests or [("BRANCH_LEQ", splits.threshold[link], int(not splits.missing_moves[link]))]
+        for at, (mode, value, missing_is_true) in enumerate(tests, start - first):
+            nodes.append([tree, at, mode, splits.column[link], value, missing_is_true, 0, at + 1])
+        add(splits.move[link], tree, first)
+        stay = add(splits.stay[link], tree, first)
+        for node in nodes[start : start + len(tests)]:
+            node[6] = stay
+        return start - first
+
+    for tree, root in enumerate(splits.roots):
+        add(root, tree, len(nodes))
+    names = ["treeids", "nodeids", "modes", "featureids", "values", "missing_value_tracks_true"]
+    names += ["truenodeids", "falsenodeids"]
+    found: dict[str, Any] = {f"nodes_{name}": list(own) for name, own in zip(names, zip(*nodes))}
+    found |= {
+        f"target_{name}": list(own) for name, own in zip(("treeids", "nodeids", "weights"), zip(*leaves))
+    }
+    for name in ("nodes_values", "target_weights"):
+        found[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(found.pop(name), float))
+    return found | {"target_ids": [0] * len(leaves)}

@@ -1,0 +1,158 @@
+"""A graph as the terms of one query."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from metricfit._export import sql_cells
+from metricfit._export.graph import Block, Finder, Graph, Splits, Words
+from metricfit._export.sql_query import Query
+from metricfit._export.sql_terms import Lookup, Term
+from metricfit._features.dates import DAY
+from metricfit._io.cells import dates
+from metricfit._io.plan import DateRule, NumberRule
+from metricfit._io.schema import Schema
+from metricfit._types import Array
+
+_MOST_LISTED = 64  # With more keys, a join is quicker than a CASE.
+_MOST_ADDED = 16  # In one sum. Each term adds a level, which engines limit and DuckDB is slow to plan.
+_LEAF_DIGITS = 10
+_FAR = 1e300
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+
+
+class SqlGraph(Graph):
+    """A block holds a term, or a number, for each of its columns."""
+
+    def __init__(self, schema: Schema, dialect: str, table: Sequence[str]) -> None:
+        self._schema, self._dialect, self._table = schema, dialect, table
+
+    def _one(self, term: Term | float) -> Block:
+        return Block(self, [term], 1)
+
+    def zero(self) -> Block:
+        return self._one(0.0)
+
+    def number(self, name: str, rule: NumberRule) -> Block:
+        return self._one(Term("Cell", detail=sql_cells.plain_number(name, rule, self._dialect)))
+
+    def seconds(self, name: str, rule: DateRule) -> Block:
+        """Numbers are read as `dates.from_numbers` does."""
+        missing, dialect = self._schema.plan.missing_words(name), self._dialect
+        written, counted = (
+            self._one(Term("Cell", detail=own))
+            for own in (
+                sql_cells.seconds(name, rule, missing, dialect),
+                sql_cells.written_number(name, dialect),
+            )
+        )
+
+        def of_days(days: Block) -> Block:
+            return ((days - dates.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
+
+        ways = [written, of_days(counted.between(*dates.SERIALS))]
+        ways += [(counted / each).between(dates.EARLY, dates.LATE) for each in dates.PER_SECOND.values()]
+        if rule.unit:
+            told = of_days(counted) if rule.unit == "days" else counted / dates.PER_SECOND[rule.unit]
+            ways.insert(1, told.between(dates.EARLIEST, dates.LATE))
+        return self._one(Term("Coalesce", [way.held[0] for way in ways]))
+
+    def find_word(self, name: str, words: Words) -> Finder:
+        return self._finder(Lookup(Term("Cell", detail=sql_cells.text(name)), words.spellings, words.kinds))
+
+    def find(self, block: Block, keys: Array, kinds: Array) -> Finder:
+        return self._finder(Lookup(block.held[0], keys.tolist(), kinds))
+
+    def _finder(self, lookup: Lookup) -> Finder:
+        def found(values: Array) -> Block:
+            values = values.astype(float)
+            if (known := values.tobytes()) not in lookup.found:
+                short = len(lookup.keys) <= _MOST_LISTED
+                joined = Term("Found", [lookup.key], (lookup, values))
+                lookup.found[known] = _listed(lookup, values) if short else joined
+            return self._one(lookup.found[known])
+
+        return found
+
+    def apply(self, operation: str, operands: list[Block | Array], width: int) -> list[Term | float]:
+        lists = [own.held if isinstance(own, Block) else own.reshape(-1).tolist() for own in operands]
+        return [_applied(operation, own) for own in zip(*(own * (width // len(own)) for own in lists))]
+
+    def take(self, block: Block, columns: Array) -> list[Term | float]:
+        return [block.held[at] for at in columns]
+
+    def join(self, blocks: Sequence[Block]) -> list[Term | float]:
+        return [term for block in blocks for term in block.held]
+
+    def product(self, block: Block, matrix: Array) -> list[Term | float]:
+        return [
+            _sum([_applied("Mul", (term, weight)) for term, weight in zip(block.held, weights) if weight])
+            for weights in matrix.T.tolist()
+        ]
+
+    def forest(self, block: Block, splits: Splits) -> Block:
+        """A tree is a list of tests down its larger side, so that it nests eight deep at most."""
+
+        @cache
+        def leaves(link: int) -> int:
+            return 1 if link < 0 else leaves(splits.stay[link]) + leaves(splits.move[link])
+
+        @cache
+        def filled(cells: Term, value: float) -> Term:
+            return Term("Coalesce", [cells, value])
+
+        def test(link: int, moves: bool) -> Term:
+            cells = block.held[splits.column[link]]
+            if codes := splits.codes[link]:
+                return Term("NotIn" if moves else "In", [cells], codes)
+            if splits.missing_moves[link] == moves:
+                cells = filled(cells, _FAR if moves else -_FAR)
+            return Term("Greater" if moves else "AtMost", [cells, splits.threshold[link]])
+
+        def tree(link: int) -> Term | float:
+            parts: list[Term | float] = []
+            while link >= 0:
+                moves = leaves(splits.move[link]) < leaves(splits.stay[link])
+                smaller, larger = (splits.stay[link], splits.move[link])[:: -1 if moves else 1]
+                parts += [test(link, moves), tree(smaller)]
+                link = larger
+            leaf = float(f"{splits.values[-1 - link]:.{_LEAF_DIGITS}g}")
+            return Term("Case", [*parts, leaf]) if parts else leaf
+
+        return self._one(_sum(list(map(tree, splits.roots))))
+
+    def finish(self, outputs: Sequence[Block]) -> bytes:
+        score, probability, flagged = outputs
+        terms = [block.held[0] for block in (score, probability, flagged)]
+        return Query(terms, self._dialect).text(self._table, self._schema.roles.id).encode()
+
+
+def _applied(operation: str, operands: Sequence[Any]) -> Term | float:
+    if operation in _NEUTRAL and operands[1] == _NEUTRAL[operation]:
+        return operands[0]
+    if operation == "Add" and operands[0] == 0:
+        return operands[1]
+    if operation != "Where":
+        return Term(operation, operands)
+    test, yes, no = operands
+    if test.operation == "IsNaN" and test.operands[0] is no:
+        return Term("Coalesce", [no, yes])
+    if isinstance(no, Term) and no.operation == "Case":
+        return Term("Case", [test, yes, *no.operands])
+    return Term("Case", operands)
+
+
+def _sum(terms: list[Term | float]) -> Term | float:
+    while len(terms) > _MOST_ADDED:
+        terms = [_sum(terms[at : at + _MOST_ADDED]) for at in range(0, len(terms), _MOST_ADDED)]
+    return Term("Add", terms) if len(terms) > 1 else terms[0] if terms else 0.0
+
+
+def _listed(lookup: Lookup, values: Array) -> Term:
+    parts: list[Term | float] = []
+    own = values[lookup.kinds]
+    for value in np.unique(own[own != values[-1]]).tolist():
+        parts += [Term("In", [lookup.key], [lookup.keys[at] for at in np.flatnonzero(own == value)]), value]
+    return Term("Case", [*parts, float(values[-1])]) if parts else Term("Add", [0.0, float(values[-1])])

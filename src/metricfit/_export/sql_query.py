@@ -1,0 +1,190 @@
+"""Terms laid out as one query. Each step names the terms that are too long to repeat, for the later ones."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sqlglot import exp
+
+from metricfit._errors import InputError
+from metricfit._export import sql_cells
+from metricfit._export.graph import OUTPUTS
+from metricfit._export.sql_terms import TRUTHS, Lookup, Term, case, double, key, number, spelled
+from metricfit._io.names import free_name
+from metricfit._version import __version__
+
+RUN = ("duckdb", "postgres", "sqlite")
+_MOST_COLUMNS = {"postgres": 1600, "sqlite": 2000}
+_MOST_JOINS = 30  # In one step. SQLite allows 64.
+_DEEPEST = 11  # SQLite's parser holds a hundred tokens, and a nested CASE takes six.
+_MOST_REPEATED = 16  # Operations.
+_ROW, _KEY = "n", "k"
+
+
+class Query:
+    def __init__(self, outputs: Sequence[Term | float], dialect: str) -> None:
+        self._outputs, self._dialect = outputs, dialect
+        self._names: dict[Term, str] = {}
+        self._step: dict[
+            Term, int
+        ] = {}  # That names a term, from 0. For any other term, the latest that it reads.
+        self._joins: dict[Lookup, int] = {}
+        order = _operands_first([own for own in outputs if isinstance(own, Term)])
+        self._name(order)
+        self._steps = 1 + max([0, *self._step.values()])
+        self._last = self._last_uses(order)
+
+    def _name(self, order: list[Term]) -> None:
+        uses = Counter(own for term in order for own in term.operands if isinstance(own, Term))
+        uses.update(own for own in self._outputs if isinstance(own, Term))
+        keys = {term.operands[0] for term in order if term.operation == "Found"}
+        size, depth, joins = dict[Term, int](), dict[Term, int](), Counter[int]()
+        for term in order:
+            inner = [own for own in term.operands if isinstance(own, Term)]
+            step = max((self._step[own] for own in inner), default=-1)
+            size[term] = 1 + sum(size[own] for own in inner)
+            depth[term] = 1 + max((depth[own] for own in inner), default=0)
+            if term.operation == "Found":
+                if (lookup := term.detail[0]) not in self._joins:
+                    while joins[step + 1] >= _MOST_JOINS:
+                        step += 1
+                    self._joins[lookup] = step + 1
+                    joins[step + 1] += 1
+                step = self._joins[lookup] - 1
+            long = (uses[term] - 1) * size[term] > _MOST_REPEATED or depth[term] >= _DEEPEST
+            if term.operation in ("Cell", "Found") or term in keys or (long and term.operation not in TRUTHS):
+                self._names[term], size[term], depth[term], step = f"c{len(self._names)}", 0, 0, step + 1
+            self._step[term] = step
+
+    def _last_uses(self, order: list[Term]) -> dict[Term, int]:
+        """The latest step that reads each term."""
+        last = {own: self._steps for own in self._outputs if isinstance(own, Term)}
+        for term in reversed(order):
+            step = self._step[term] if term in self._names else last[term]
+            for own in term.operands:
+                if isinstance(own, Term):
+                    last[own] = max(last.get(own, 0), step)
+        return last
+
+    def _read(self, term: Term | float) -> exp.Expr:
+        if not isinstance(term, Term):
+            return number(term)
+        return _column(self._names[term]) if term in self._names else spelled(term, self._read, self._dialect)
+
+    def _defined(self, term: Term) -> exp.Expr:
+        if term.operation == "Cell":
+            return term.detail
+        if term.operation != "Found":
+            return spelled(term, self._read, self._dialect)
+        lookup, values = term.detail
+        found = _column("v" + self._names[term][1:], self._aliases[lookup])
+        return exp.Coalesce(this=found, expressions=[number(values[-1])])
+
+    def text(self, table: Sequence[str], id_column: str | None) -> str:
+        """The rows come in the table's order, which a join would lose without their numbers."""
+        prefix = "step" if not table[-1].lower().startswith("step") else "part"
+        self._aliases = {lookup: f"{prefix}_values_{at}" for at, lookup in enumerate(self._joins, 1)}
+        named, found = defaultdict(list), defaultdict(list)
+        for term in self._names:
+            named[self._step[term]].append(term)
+            if term.operation == "Found":
+                found[term.detail[0]].append(term)
+        ctes = [self._cte(name, self._values(own, found[own])) for own, name in self._aliases.items()]
+        carried = {"id": sql_cells.cell(id_column)} if id_column else {}
+        carried |= {_ROW: exp.Window(this=exp.RowNumber())} if self._joins else {}
+        parts = [exp.to_identifier(part, quoted=True) for part in reversed(table)]
+        source = exp.Table(**dict(zip(("this", "db", "catalog"), parts)), alias=_alias(sql_cells.TABLE))
+        live: list[Term] = []
+        for step in range(self._steps):
+            live = [term for term in live if self._last[term] > step]
+            columns = [_column(name) if step else _as(own, name) for name, own in carried.items()]
+            columns += [_column(self._names[term]) for term in live]
+            columns += [_as(self._defined(term), self._names[term]) for term in named[step]]
+            self._check_width(len(columns))
+            select = _select(columns or [_as(key(0), "c")], source)
+            select.set("joins", [self._join(own) for own, at in self._joins.items() if at == step])
+            ctes.append(self._cte(name := f"{prefix}_{step + 1}", select))
+            source, live = exp.Table(this=exp.to_identifier(name)), live + named[step]
+        score, probability, flagged = map(self._read, self._outputs)
+        columns = list(map(_as, (double(score), double(probability), case(flagged, key(1), key(0))), OUTPUTS))
+        if id_column:
+            own = free_name(id_column, [id_column] * (id_column.lower() in OUTPUTS), "_id")
+            columns.insert(0, exp.Alias(this=_column("id"), alias=exp.to_identifier(own, quoted=True)))
+        select = _select(columns, source)
+        if self._joins:
+            select.set(
+                "order",
+                exp.Order(expressions=[exp.Ordered(this=_column(_ROW, source.name), nulls_first=False)]),
+            )
+        lines = ",\n".join(own.sql(self._dialect, copy=False) for own in ctes)
+        return f"{''.join(self._heading())}WITH\n{lines}\n{select.sql(self._dialect, copy=False)}\n"
+
+    def _heading(self) -> Iterator[str]:
+        yield f"-- Written by metricfit {__version__} for {self._dialect}.\n"
+        if self._dialect not in RUN:
+            yield "-- Not run: this dialect has never been tried. Compare the scores with those of predict.\n"
+        if self._dialect == "postgres":
+            yield "-- Run SET jit = off first. Compiling a query of this size takes longer than running it.\n"
+
+    def _check_width(self, columns: int) -> None:
+        if columns > (most := _MOST_COLUMNS.get(self._dialect, columns)):
+            raise InputError(
+                f"The query would hold {columns:,} columns at once, and {self._dialect} allows {most:,}. "
+                "Export for duckdb or to ONNX, or train on fewer columns."
+            )
+
+    def _cte(self, name: str, select: exp.Select) -> exp.Expr:
+        """Two engines would otherwise paste a step's terms into every place that reads them."""
+        kept = {"materialized": True} if self._dialect in ("postgres", "sqlite") else {}
+        return exp.CTE(this=select, alias=_alias(name), **kept)
+
+    def _join(self, lookup: Lookup) -> exp.Expr:
+        same = exp.EQ(this=self._read(lookup.key), expression=_column(_KEY, name := self._aliases[lookup]))
+        return exp.Join(this=exp.Table(this=exp.to_identifier(name)), on=same, side="LEFT")
+
+    def _values(self, lookup: Lookup, terms: list[Term]) -> exp.Select:
+        """Without the keys that change nothing, though with one at least."""
+        table = np.column_stack([term.detail[1] for term in terms])
+        kept = np.flatnonzero((table[lookup.kinds] != table[-1]).any(axis=1)).tolist() or [0]
+        rows = [
+            exp.Tuple(expressions=[key(lookup.keys[at]), *map(number, values)])
+            for at, values in zip(kept, table[lookup.kinds[kept]].tolist())
+        ]
+        names = [_KEY, *("v" + self._names[term][1:] for term in terms)]
+        own = [f"column{at}" for at in range(1, len(names) + 1)]  # SQLite takes no other names.
+        listed = None if self._dialect == "sqlite" else list(map(exp.to_identifier, own))
+        cells = [
+            _column(name) if not at and isinstance(lookup.keys[0], str) else double(_column(name))
+            for at, name in enumerate(own)
+        ]
+        source = exp.Values(
+            expressions=rows, alias=exp.TableAlias(this=exp.to_identifier("v"), columns=listed)
+        )
+        return _select(list(map(_as, cells, names)), source)
+
+
+def _operands_first(outputs: list[Term]) -> list[Term]:
+    done, waiting = dict[Term, None](), [(term, False) for term in outputs]
+    while waiting:
+        term, ready = waiting.pop()
+        if ready:
+            done[term] = None
+        elif term not in done:
+            waiting += [(term, True), *((own, False) for own in term.operands[::-1] if isinstance(own, Term))]
+    return list(done)
+
+
+def _column(name: str, table: str | None = None) -> exp.Expr:
+    return exp.Column(this=exp.Identifier(this=name), table=table and exp.Identifier(this=table))
+
+
+def _alias(name: str) -> exp.Expr:
+    return exp.TableAlias(this=exp.to_identifier(name))
+
+
+def _as(value: exp.Expr, name: str) -> exp.Expr:
+    return exp.Alias(this=value, alias=exp.to_identifier(name))
+
+
+def _select(columns: list[exp.Expr], source: exp.Expr) -> exp.Select:
+    return exp.Select(expressions=columns).from_(source, copy=False)

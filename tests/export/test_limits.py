@@ -1,0 +1,148 @@
+"""What an export refuses or names, `--check`, and `--portable`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sqlglot
+
+import metricfit
+from metricfit import InputError
+from tests.export.routes import agrees
+from tests.tables import everything, found, linear, loans
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
+CHECKED = [("m.onnx", None), ("m.sql", "duckdb"), ("m.sql", "sqlite"), ("m.sql", "postgres")]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return linear(everything(1500))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("knn", "nearest neighbours.*--portable"),
+        ("linear", 'hashes "remark".*--portable'),
+        ("wide", "sparse columns"),
+    ],
+)
+@pytest.mark.parametrize("file", ["m.onnx", "m.sql"])
+def test_what_no_export_carries_is_refused(name, words, file, tmp_path):
+    with pytest.raises(InputError, match=words):
+        metricfit.load(FIXTURES / f"{name}.mfit").export(tmp_path / file)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "words"),
+    [
+        ("m.json", {}, ".onnx or .sql"),
+        ("m.onnx", {"table": "t"}, "are for SQL"),
+        ("m.sql", {"dialect": "access"}, "duckdb, postgres, sqlite"),
+        ("m.sql", {"table": "a..b"}, "--table takes"),
+        ("m.sql", {"table": "a.b.c", "dialect": "sqlite"}, "up to 2 parts"),
+        ("no/m.sql", {}, "does not exist"),
+        ("m.sql", {"check": {"amount": [1.0]}}, "no column"),
+    ],
+)
+def test_bad_options_are_refused(model, file, options, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        model.export(tmp_path / file, **options)
+
+
+@pytest.mark.parametrize(("file", "dialect"), CHECKED)
+def test_a_check_passes_on_a_frame_and_on_its_files(model, file, dialect, tmp_path):
+    rows = everything(300, 1)
+    rows.to_parquet(tmp_path / "rows.parquet")
+    rows.to_csv(tmp_path / "rows.csv", index=False, date_format="%d %B %Y %H:%M:%S")
+    for data in (rows, tmp_path / "rows.parquet", tmp_path / "rows.csv"):
+        result = model.export(tmp_path / file, dialect=dialect, table=dialect and "crm.Rows", check=data)
+        assert result["checked_rows"] == 300 and result["largest_difference"] < 1e-5
+        assert result["bytes"] == (tmp_path / file).stat().st_size
+
+
+@pytest.mark.parametrize(("file", "dialect"), CHECKED)
+def test_a_check_names_the_rows_that_differ_and_keeps_the_earlier_file(model, file, dialect, tmp_path):
+    rows = everything(50, 1)
+    rows.loc[[4, 20], "shop"] = "Ｗｅｂ"
+    (tmp_path / file).write_text("earlier")
+    with pytest.raises(InputError, match=r"2 of the 50 rows.*Row 5: .*; row 21: "):
+        model.export(tmp_path / file, dialect=dialect, check=rows)
+    assert (tmp_path / file).read_text() == "earlier"
+
+
+def test_spellings_that_training_had_are_named(tmp_path):
+    model = metricfit.load(FIXTURES / "spelled.mfit")
+    result = model.export(tmp_path / "m.onnx", check=FIXTURES / "spelled.csv")
+    assert {name for own in found(result, "export-spelling") for name in own["columns"]} == {
+        "pay",
+        "rate",
+        "load",
+        "born",
+    }
+    with pytest.raises(InputError, match="decimal comma"):
+        model.export(tmp_path / "m.sql", check=FIXTURES / "spelled.csv")
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "spark", "mysql", "tsql"])
+def test_other_dialects_are_marked_as_not_run(model, dialect, tmp_path):
+    result = model.export(tmp_path / "m.sql", dialect=dialect, check=everything(20, 1))
+    text = (tmp_path / "m.sql").read_text(encoding="utf-8")
+    assert found(result, "not-run") and "-- Not run" in text
+    assert sqlglot.parse_one(text, dialect).named_selects == ["score", "probability", "flagged"]
+
+
+def test_too_many_columns_for_an_engine_are_refused(tmp_path):
+    rows = (
+        pd.DataFrame(np.random.default_rng(0).normal(size=(60, 900)))
+        .add_prefix("x")
+        .assign(y=np.arange(60) % 2)
+    )
+    with pytest.raises(InputError, match="postgres allows 1,600"):
+        linear(rows, solver="exact").export(tmp_path / "m.sql", dialect="postgres")
+
+
+def test_a_portable_model_holds_no_rows_and_exports(tmp_path):
+    rows, options = everything(1200, text=True), {"target": "y", "types": {"remark": "text"}}
+    model = metricfit.fit(rows, portable=True, **options)
+    assert not any("kernel" in own["name"] for own in model.summary["candidates"])
+    assert (
+        not model.info()["holds_training_rows"] and "remark" in found(model.summary, "portable")[0]["columns"]
+    )
+    for route in ("onnx", "sqlite"):
+        agrees(model, route, everything(200, 1, text=True), tmp_path)
+
+
+def test_a_column_of_numbers_and_words_needs_a_type_or_portable(tmp_path):
+    rows = loans(24_000).assign(late=lambda own: np.where(own.index % 2, "word", "3"))
+    rows.loc[:22_000, "late"] = ""
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    with pytest.raises(InputError, match="both as numbers and as words"):
+        linear(path).export(tmp_path / "m.sql")
+    for file in ("m.sql", "m.onnx"):
+        assert linear(path, portable=True).export(tmp_path / file, check=rows[-200:])["checked_rows"] == 200
+
+
+def test_what_cannot_be_portable_is_refused():
+    with pytest.raises(InputError, match="not --portable"):
+        metricfit.fit(loans(100), target="y", model="knn", portable=True)
+    with pytest.raises(InputError, match="needs named columns"):
+        metricfit.fit(FIXTURES / "wide.libsvm", model="linear", portable=True)
+
+
+def test_the_command(model, tmp_path):
+    model.save(tmp_path / "m.mfit")
+    everything(40, 1).to_csv(tmp_path / "rows.csv", index=False)
+    command = [sys.executable, "-m", "metricfit", "export", "m.mfit", "--check", "rows.csv", "-o", "m.sql"]
+    told, given = (
+        subprocess.run([*command, *more], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+        for more in ([], ["--json", "--dialect", "sqlite", "--table", "loans"])
+    )
+    assert "as the model does on 40 rows" in told and json.loads(given)["inputs"]["opened"] == "date"
+    assert 'FROM "loans"' in (tmp_path / "m.sql").read_text(encoding="utf-8")
