@@ -35,6 +35,7 @@ nav:
       - sign-off.md
       - year.md
       - running.md
+      - serving.md
       - wrong-labels.md
       - large-data.md
       - files.md
@@ -58,6 +59,7 @@ nav:
       - benchmarks/honesty.md
       - benchmarks/sign-off.md
       - benchmarks/monitoring.md
+      - benchmarks/serving.md
       - benchmarks/speed.md
       - benchmarks/scale.md
       - benchmarks/history.md

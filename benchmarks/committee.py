@@ -63,11 +63,12 @@ class Case:
     def ours(self, **options: Any) -> Array:
         return self.figures(self.fit(**options).decision_function(self.test))
 
-    def peer(self, model: Any, plain: bool = False) -> Array:
+    def peer(self, model: Any, plain: bool = False, **options: Any) -> Array:
         X, later = (
-            own.astype(dict.fromkeys(self.codes, object)) if plain else own for own in (self.X, self.later)
+            own.astype(dict.fromkeys(self.codes, object)).replace("", np.nan) if plain else own
+            for own in (self.X, self.later)
         )
-        return self.figures(model.fit(X, self.y.to_numpy() * 1).predict_proba(later)[:, 1])
+        return self.figures(model.fit(X, self.y.to_numpy() * 1, **options).predict_proba(later)[:, 1])
 
 
 def _table(header: list[str], ways: Callable[[str, Case], Iterator[Array]]) -> None:
@@ -115,8 +116,11 @@ def points() -> None:
             case.ours(**additive, metric="pauc@0.1"),
             case.ours(**additive, metric="f1", solver="plugin"),
         )
-        binning = BinningProcess(list(case.X), categorical_variables=case.codes)
-        yield case.peer(Scorecard(binning, LogisticRegression(max_iter=1000)), plain=True)
+        # At its defaults, rare categories overfit and a missing cell gets no points.
+        pooled = {name: {"cat_cutoff": 0.01} for name in case.codes}
+        binning = BinningProcess(list(case.X), categorical_variables=case.codes, binning_fit_params=pooled)
+        card = Scorecard(binning, LogisticRegression(max_iter=1000))
+        yield case.peer(card, plain=True, metric_missing="empirical")
         yield case.peer(ExplainableBoostingClassifier(interactions=0, outer_bags=4, n_jobs=1), plain=True)
 
     _table(["For `auc`", "For `pauc@0.1`", "Logistic, same features", "optbinning", "EBM, no pairs"], ways)

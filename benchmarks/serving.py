@@ -180,7 +180,7 @@ def service() -> None:
 
 
 def portable() -> None:
-    """Test AUC and `pauc@0.1` on the first split of every raw table, and whether the default model exports."""
+    """Test AUC and `pauc@0.1` on the first split of each raw table, and whether the default exports."""
     tables.header(["Table", "Default", "`--portable`", "The default exports"])
     every = []
     for name in raw_tables.about():

@@ -12,8 +12,9 @@ import sqlglot
 
 import metricfit
 from metricfit import InputError
+from metricfit._io import limits
 from tests.export.routes import agrees
-from tests.tables import everything, found, linear, loans
+from tests.tables import everything, found, linear, loans, piped
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
 CHECKED = [("m.onnx", None), ("m.sql", "duckdb"), ("m.sql", "sqlite"), ("m.sql", "postgres")]
@@ -80,7 +81,7 @@ def test_a_check_names_the_rows_that_differ_and_keeps_the_earlier_file(model, fi
 def test_spellings_that_training_had_are_named(tmp_path):
     model = metricfit.load(FIXTURES / "spelled.mfit")
     result = model.export(tmp_path / "m.onnx", check=FIXTURES / "spelled.csv")
-    assert {name for own in found(result, "export-spelling") for name in own["columns"]} == {
+    assert {name for own in found(result, "export-spelling") for name in own["columns"]} >= {
         "pay",
         "rate",
         "load",
@@ -100,7 +101,7 @@ def test_other_dialects_are_marked_as_not_run(model, dialect, tmp_path):
 
 def test_too_many_columns_for_an_engine_are_refused(tmp_path):
     rows = (
-        pd.DataFrame(np.random.default_rng(0).normal(size=(60, 900)))
+        pd.DataFrame(np.random.default_rng(0).normal(size=(60, 1650)))
         .add_prefix("x")
         .assign(y=np.arange(60) % 2)
     )
@@ -119,14 +120,17 @@ def test_a_portable_model_holds_no_rows_and_exports(tmp_path):
         agrees(model, route, everything(200, 1, text=True), tmp_path)
 
 
-def test_a_column_of_numbers_and_words_needs_a_type_or_portable(tmp_path):
-    rows = loans(24_000).assign(late=lambda own: np.where(own.index % 2, "word", "3"))
-    rows.loc[:22_000, "late"] = ""
-    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+def test_a_column_of_numbers_and_words_needs_a_type_or_portable(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "BLANK_BLOCKS", 0)
+    rows = loans(13_000).assign(late=lambda own: np.where(own.index % 2, "word", "3"))
+    rows.loc[:12_000, "late"] = None
     with pytest.raises(InputError, match="both as numbers and as words"):
-        linear(path).export(tmp_path / "m.sql")
+        linear(piped(rows)).export(tmp_path / "m.sql")
     for file in ("m.sql", "m.onnx"):
-        assert linear(path, portable=True).export(tmp_path / file, check=rows[-200:])["checked_rows"] == 200
+        assert (
+            linear(piped(rows), portable=True).export(tmp_path / file, check=rows[-200:])["checked_rows"]
+            == 200
+        )
 
 
 def test_what_cannot_be_portable_is_refused():

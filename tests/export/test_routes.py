@@ -22,10 +22,10 @@ OLD = Path(__file__).parents[1] / "fixtures" / "format-1"
 pytestmark = pytest.mark.parametrize("route", ROUTES)
 
 
-def small(rows, family):
+def small(rows, family, **options):
     """With few trees, since a database takes seconds to plan a whole forest."""
     with patch.object(tree_family, "_recipes", lambda *_: [recipes.rough_recipe(len(rows))]):
-        return metricfit.fit(rows, target="y", model=family)
+        return metricfit.fit(rows, target="y", model=family, **options)
 
 
 @cache
@@ -204,3 +204,20 @@ def test_old_models(route, name, tmp_path):
     path = tmp_path / ("m.onnx" if route == "onnx" else "m.sql")
     result = metricfit.load(OLD / f"{name}.mfit").export(path, dialect=dialect, check=rows)
     assert result["checked_rows"] > 10 and result["largest_difference"] < 1e-5
+
+
+@cache
+def of_hexadecimal_codes():
+    rng = np.random.default_rng(0)
+    names = np.array(
+        ["04258293", "258766e2", "00012e01", "7", *(f"{n:08x}" for n in rng.integers(2**32, size=1200))]
+    )
+    code = np.append(rng.integers(len(names), size=9000), rng.integers(4, size=400))
+    rows = pd.DataFrame({"device": names[code], "y": (code < 600) ^ (rng.random(len(code)) < 0.1)})
+    return small(rows, "trees", portable=True), rows[-500:]
+
+
+def test_codes_that_the_reader_took_for_numbers(route, tmp_path):
+    model, rows = of_hexadecimal_codes()
+    assert "hashed whole" in model.info()["reading"][0]["rule"]
+    agrees(model, route, rows, tmp_path)

@@ -1,12 +1,14 @@
 """What an export cannot carry: refused if the model needs it, and named if the rows might."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from metricfit._errors import InputError, listed
+from metricfit._export.spellings import WHOLE
 from metricfit._features.design import SPARSE, split_keys
 from metricfit._findings import Finding
+from metricfit._io.plan import NumberRule
 from metricfit._model.predictor import Predictor
 from metricfit._model.scorers import LinearScorer, Scorer, TreeScorer
 from metricfit._types import Array
@@ -49,23 +51,45 @@ def _sparse_columns(part: Scorer) -> Array:
     return levels[(kinds == SPARSE) & ((weights != 0) | bool(part.rows_held))]
 
 
+def _is_plain(rule: NumberRule) -> bool:
+    signs = rule.decimal == "," or (rule.decimal == "." and rule.grouped)
+    return not (signs or rule.has_percent or rule.unit or rule.currency)
+
+
+def _with_numbers(predictor: Predictor) -> list[str]:
+    """The columns of text that have a whole number among their known values."""
+    encoding = predictor.encoding
+    known: list[tuple[str, Iterable[str]]] = list(zip(encoding.schema.categories, encoding.vocabularies))
+    for table in predictor.blend.value_tables:
+        known += [
+            (encoding.counted[j], cells.to_pylist())
+            for j, cells in zip(table.columns, table.cells)
+            if not isinstance(cells, np.ndarray)
+        ]
+    return list(dict.fromkeys(name for name, values in known if any(map(WHOLE.fullmatch, values))))
+
+
 def on_cells(predictor: Predictor) -> Iterator[Finding]:
     """Spellings that training had, and that an export does not read."""
     encoding, schema = predictor.encoding, predictor.encoding.schema
-    rules = [(name, schema.plan.numbers[name]) for name in schema.numbers]
-    if names := [
-        n for n, rule in rules if rule.decimal == "," or rule.has_percent or rule.unit or rule.currency
-    ]:
+    if names := [name for name in schema.numbers if not _is_plain(schema.plan.numbers[name])]:
         message = (
-            f"Training read {listed(names)} with a unit, a currency, a percent sign or a decimal comma. The "
-            "export takes plain numbers, so convert them first, as `info` describes. SQL takes any other "
-            "cell for missing."
+            f"Training read {listed(names)} with thousands separators, a decimal comma, a unit, a currency "
+            "or a percent sign. The export takes plain numbers, so convert them first, by the rules that "
+            "info "
+            "lists. SQL takes any other cell for missing."
         )
         yield Finding.warning("export-spelling", message, names)
     if names := [name for name in schema.dates if schema.plan.dates[name].order]:
         message = (
             f"Training read the dates of {listed(names)} with the day or the month first. The export does "
             "not, so convert them first: for SQL to dates or ISO 8601 text, and for ONNX to seconds."
+        )
+        yield Finding.warning("export-spelling", message, names)
+    if names := [name for name in _with_numbers(predictor) if name in schema.plan.loose]:
+        message = (
+            f"The model reads 5, 5.0 and 0005 as one value of {listed(names)}. The export knows the first "
+            "two, and zeros up to the length of the other values. --check finds any other spelling."
         )
         yield Finding.warning("export-spelling", message, names)
     foreign = [not all(map(str.isascii, known)) for known in encoding.vocabularies]

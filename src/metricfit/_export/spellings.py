@@ -4,7 +4,9 @@ An engine can be relied on only to lower the case of ASCII letters.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 import numpy as np
 
@@ -35,8 +37,9 @@ def known_words(encoding: Encoding, name: str, counted: Iterable[str]) -> tuple[
         *map(words.exact, plan.missing_words(name)),
     ]
     kinds: dict[str, int] = {}
+    widths, is_mixed = _widths(values) if name in plan.loose else ([], False)
     for value in (*values, *marks):
-        for cell in _spellings(value):
+        for cell in _spellings(value, widths, is_mixed):
             meant = encoding.meaning(name, words.key_of(cell, declared, plan.loose.get(name)))[1]
             if meant in places:
                 kinds.setdefault(cell.translate(_LOWER), places[meant])
@@ -44,10 +47,22 @@ def known_words(encoding: Encoding, name: str, counted: Iterable[str]) -> tuple[
     return Words(list(kinds), np.array(list(kinds.values()), np.int64), kinds[""]), values, np.array(codes)
 
 
-def _spellings(value: str) -> Iterator[str]:
+def _widths(values: list[str]) -> tuple[list[int], bool]:
+    """A loose reading drops a code's zeros. These are its likely lengths, and whether others are words."""
+    usual = Counter(len(value) for value in values if value and not WHOLE.fullmatch(value)).most_common(1)
+    longest = max((len(value) for value in values if WHOLE.fullmatch(value)), default=0)
+    return sorted({longest, *(width for width, _ in usual)}), bool(usual)
+
+
+def _spellings(value: str, widths: list[int], is_mixed: bool) -> Iterator[str]:
     yield value
     if whole := WHOLE.fullmatch(value):
-        yield from (whole[1], whole[1] + ".0")
+        yield from (digits := whole[1], digits + ".0", *(digits.zfill(width) for width in widths))
+        # Among hexadecimal codes, such a one as 258766e2 was read as a number too.
+        for zeros in range(len(digits) - len(digits.rstrip("0")) + 1 if is_mixed else 0):
+            for power, width in product((str(zeros), f"{zeros:02}"), widths):
+                if len(spelled := f"{digits[: len(digits) - zeros]}e{power}") <= width:
+                    yield spelled.zfill(width)
     if not value.isascii() or "ss" in value:
         for own in dict.fromkeys((value, value.replace("ss", "ß"), re.sub(r"σ\b", "ς", value))):
             yield from (own, own.upper(), own.title(), own.capitalize())
