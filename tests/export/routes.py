@@ -1,7 +1,8 @@
-"""Running an exported file as a user would, with none of metricfit's code."""
+"""Running an exported file as a user would."""
 
 import os
 import sqlite3
+from unittest.mock import patch
 
 import duckdb
 import numpy as np
@@ -9,6 +10,10 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+
+import metricfit
+from metricfit._families import trees as tree_family
+from metricfit._trees import recipes
 
 ROUTES = ["onnx", "duckdb", "sqlite", "postgres"]
 OUTPUTS = ["score", "probability", "flagged"]
@@ -38,7 +43,7 @@ def connect(route):
         pytest.skip("no PostgreSQL server; set METRICFIT_POSTGRES to a connection string")
     import psycopg
 
-    return psycopg.connect(address, autocommit=True, options="-c jit=off")
+    return psycopg.connect(address, autocommit=True)
 
 
 def load(connection, route, frame, table="data"):
@@ -85,3 +90,9 @@ def agrees(model, route, frame, folder, **options):
     assert found["probability"].to_numpy() == pytest.approx(model.predict_proba(frame)[:, 1], abs=1e-5)
     assert (found["flagged"].astype(bool) == (scores > model.threshold)).all()
     return found
+
+
+def small(rows, family, **options):
+    """With few trees, since a database takes seconds to plan a whole forest."""
+    with patch.object(tree_family, "_recipes", lambda *_: [recipes.rough_recipe(len(rows))]):
+        return metricfit.fit(rows, target="y", model=family, **options)

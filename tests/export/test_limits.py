@@ -13,7 +13,7 @@ import sqlglot
 import metricfit
 from metricfit import InputError
 from metricfit._io import limits
-from tests.export.routes import agrees
+from tests.export.routes import agrees, connect, load, small
 from tests.tables import everything, found, linear, loans, piped
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
@@ -150,3 +150,12 @@ def test_the_command(model, tmp_path):
     )
     assert "as the model does on 40 rows" in told and json.loads(given)["inputs"]["opened"] == "date"
     assert 'FROM "loans"' in (tmp_path / "m.sql").read_text(encoding="utf-8")
+
+
+def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
+    with connect("postgres") as connection:
+        small(everything(3000), "trees").export(path := tmp_path / "m.sql", dialect="postgres")
+        load(connection, "postgres", everything(1000, 1))
+        connection.execute("INSERT INTO data SELECT data.* FROM data, generate_series(1, 300); ANALYZE data")
+        plan = "\n".join(row[0] for row in connection.execute("EXPLAIN " + path.read_text(encoding="utf-8")))
+    assert "JIT" not in plan and "Nested Loop Left" not in plan and "Hash" in plan

@@ -3,29 +3,20 @@
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._families import trees as tree_family
 from metricfit._model.scorers import Blend, TreeScorer
-from metricfit._trees import recipes
 from metricfit._trees.forest import Forest
 from metricfit._trees.layout import NO_TREES, Trees
-from tests.export.routes import ROUTES, agrees
+from tests.export.routes import ROUTES, agrees, small
 from tests.tables import everything, gaussian, linear, loans
 
 OLD = Path(__file__).parents[1] / "fixtures" / "format-1"
 pytestmark = pytest.mark.parametrize("route", ROUTES)
-
-
-def small(rows, family, **options):
-    """With few trees, since a database takes seconds to plan a whole forest."""
-    with patch.object(tree_family, "_recipes", lambda *_: [recipes.rough_recipe(len(rows))]):
-        return metricfit.fit(rows, target="y", model=family, **options)
 
 
 @cache

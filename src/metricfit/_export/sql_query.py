@@ -25,9 +25,8 @@ class Query:
     def __init__(self, outputs: Sequence[Term | float], dialect: str) -> None:
         self._outputs, self._dialect = outputs, dialect
         self._names: dict[Term, str] = {}
-        self._step: dict[
-            Term, int
-        ] = {}  # That names a term, from 0. For any other term, the latest that it reads.
+        # The step that names a term, from 0. For any other term, the latest step whose names it reads.
+        self._step: dict[Term, int] = {}
         self._joins: dict[Lookup, int] = {}
         order = _operands_first([own for own in outputs if isinstance(own, Term)])
         self._name(order)
@@ -103,6 +102,7 @@ class Query:
             self._check_width(len(columns))
             select = _select(columns or [_as(key(0), "c")], source)
             select.set("joins", [self._join(own) for own, at in self._joins.items() if at == step])
+            self._fence(select, step)
             ctes.append(self._cte(name := f"{prefix}_{step + 1}", select))
             source, live = exp.Table(this=exp.to_identifier(name)), live + named[step]
         score, probability, flagged = map(self._read, self._outputs)
@@ -124,7 +124,7 @@ class Query:
         if self._dialect not in RUN:
             yield "-- Not run: this dialect has never been tried. Compare the scores with those of predict.\n"
         if self._dialect == "postgres":
-            yield "-- Run SET jit = off first. Compiling a query of this size takes longer than running it.\n"
+            yield "-- The limits drop no row. They keep the planner from a slow compilation.\n"
 
     def _check_width(self, columns: int) -> None:
         if columns > (most := _MOST_COLUMNS.get(self._dialect, columns)):
@@ -133,9 +133,25 @@ class Query:
                 "Export for duckdb or to ONNX, or train on fewer columns."
             )
 
+    def _fence(self, select: exp.Select, step: int) -> None:
+        """PostgreSQL keeps a step apart if it has an offset or a limit.
+
+        It also compiles a query that it takes to be costly, and for a forest that takes many minutes. Each
+        limit that it cannot foresee cuts its estimate to a tenth. It would then choose slow joins that start
+        quickly, so the limits come after the joins, and a table of one row hides them from those.
+        """
+        if self._dialect != "postgres":
+            return
+        if step <= (last_join := max(self._joins.values(), default=-1)):
+            select.set("offset", exp.Offset(expression=key(0)))
+            return
+        select.set("limit", exp.Limit(expression=exp.select(exp.cast(exp.Null(), "bigint")).subquery()))
+        if self._joins and step == last_join + 1:
+            select.join(exp.select(key(1)).offset(0).subquery("one"), join_type="cross", copy=False)
+
     def _cte(self, name: str, select: exp.Select) -> exp.Expr:
-        """Two engines would otherwise paste a step's terms into every place that reads them."""
-        kept = {"materialized": True} if self._dialect in ("postgres", "sqlite") else {}
+        """SQLite would otherwise paste a step's terms into every place that reads them."""
+        kept = {"materialized": True} if self._dialect == "sqlite" else {}
         return exp.CTE(this=select, alias=_alias(name), **kept)
 
     def _join(self, lookup: Lookup) -> exp.Expr:

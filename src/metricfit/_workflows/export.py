@@ -1,31 +1,19 @@
 """`export`: writing a model as ONNX or SQL, after running it on some rows if asked."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from metricfit._errors import InputError, check_choice, import_extra, listed, quote
-from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
-from metricfit._execution.scan import Summary, scan_each
 from metricfit._export import engines
 from metricfit._export.limits import on_cells, on_contents, refuse_uncarried
 from metricfit._export.path import write_model
 from metricfit._files import PathLike, check_outputs, replace_whole
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._io.batch import Batch
-from metricfit._io.inference.prefix import no_rows
-from metricfit._io.schema import Schema
-from metricfit._io.tally import Tally
 from metricfit._model.predictor import Predictor
-from metricfit._report.spelling import counted
 from metricfit._results import ExportResult
-from metricfit._workflows.options import on_options
-
-TOLERANCE = 1e-5  # Of a probability, and of the scores' standard deviation.
-_MOST_SHOWN = 10
+from metricfit._workflows.export_check import check_export
 
 
 @dataclass
@@ -52,22 +40,8 @@ def export_model(
         exported = _sql(predictor, dialect, table, run=check is not None)
     rows, largest = 0, None
     if exported.engine:
-        done, schema = (
-            _Comparison(predictor, exported.engine),
-            predictor.schema_with(options.roles, ids=False),
-        )
-        with open_dataset(check, options) as dataset:
-            check_outputs([path], dataset.table.files)
-            for batch in scan_each(
-                dataset, reading := _Batches(replace(schema, quoted=True)), stage="Checking"
-            ):
-                done.update(batch)
-            if not done.rows:
-                raise no_rows(dataset.table.parts)
-            exported.findings += on_options(dataset, schema, "export", predictor.encoding.schema)
-        done.refuse_differences(dataset.table.name)
-        rows, largest = done.rows, done.largest
-        exported.findings += reading.tally.findings(schema)
+        rows, largest, noticed = check_export(predictor, exported.engine, check, options, path)
+        exported.findings += noticed
     with replace_whole(path) as file:
         file.write(exported.file)
     result: ExportResult = {
@@ -125,65 +99,3 @@ def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Expor
     inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(number_names(encoding), "number")
     engine = engines.database(checked.decode(), name, parts, encoding) if run else None
     return _Exported(file, inputs | dict.fromkeys(schema.dates, "date"), findings, engine)
-
-
-@dataclass
-class _Batches(Summary):
-    labelled = False
-
-    schema: Schema
-    tally: Tally = field(default_factory=Tally)
-
-    def update(self, batch: Batch) -> Batch:
-        return batch
-
-    def blank(self) -> "_Batches":
-        return _Batches(self.schema)
-
-    def merge(self, other: "_Batches") -> None:
-        self.tally.merge(other.tally)
-
-
-@dataclass
-class _Comparison:
-    """Of the export with the model."""
-
-    predictor: Predictor
-    engine: engines.Engine
-    read: int = 0
-    rows: int = 0
-    differing: int = 0
-    largest: float = 0.0  # In standard deviations of the scores.
-    shown: list[str] = field(default_factory=list)
-
-    def update(self, batch: Batch) -> None:
-        predictor, first, self.read = self.predictor, self.read + 1, self.read + batch.rows
-        _, risk, ours = predictor.score(batch)
-        if not (read := ~np.isnan(ours)).any():
-            return
-        theirs, probability, flagged = self.engine(engines.Cells.of(predictor.encoding, batch))
-        held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
-        spread = max(ours[read].std(), held_out.std() if len(held_out) else 0) or max(
-            np.abs(ours[read]).max(), 1
-        )
-        apart = np.abs(theirs - ours) / spread
-        close = (apart <= TOLERANCE) & (
-            np.abs(probability - predictor.calibration(np.nan_to_num(risk))) <= TOLERANCE
-        )
-        wrong = np.flatnonzero(read & ~(close & (flagged == (ours > predictor.threshold))))
-        self.rows, self.differing = self.rows + int(read.sum()), self.differing + len(wrong)
-        self.largest = max(self.largest, float(apart[read].max()))
-        for at in wrong[: _MOST_SHOWN - len(self.shown)]:
-            other = ", and another decision" * bool(flagged[at] != (ours[at] > predictor.threshold))
-            self.shown.append(f"row {first + at:,}: {theirs[at]:.8g} for {ours[at]:.8g}{other}")
-
-    def refuse_differences(self, source: str) -> None:
-        if self.differing:
-            named = "".join(f" {own.message}" for own in on_cells(self.predictor))
-            raise InputError(
-                f"{source}: the export scores {self.differing:,} of the {counted(self.rows, 'row')} "
-                f"otherwise than the model, so it was not written. {'; '.join(self.shown).capitalize()}. "
-                "Look in them "
-                "for a cell that only metricfit's reader can take, such as 1,200 or a tab after a "
-                f"word.{named}"
-            )
