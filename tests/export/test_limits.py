@@ -61,7 +61,7 @@ def test_bad_options_are_refused(model, file, options, words, tmp_path):
 def test_a_check_passes_on_a_frame_and_on_its_files(model, file, dialect, tmp_path):
     rows = everything(300, 1)
     rows.to_parquet(tmp_path / "rows.parquet")
-    rows.to_csv(tmp_path / "rows.csv", index=False, date_format="%d %B %Y %H:%M:%S")
+    rows.to_csv(tmp_path / "rows.csv", index=False)
     for data in (rows, tmp_path / "rows.parquet", tmp_path / "rows.csv"):
         result = model.export(tmp_path / file, dialect=dialect, table=dialect and "crm.Rows", check=data)
         assert result["checked_rows"] == 300 and result["largest_difference"] < 1e-5
@@ -87,7 +87,7 @@ def test_spellings_that_training_had_are_named(tmp_path):
         "load",
         "born",
     }
-    with pytest.raises(InputError, match="decimal comma"):
+    with pytest.raises(InputError, match="plain numbers"):
         model.export(tmp_path / "m.sql", check=FIXTURES / "spelled.csv")
 
 
@@ -159,3 +159,40 @@ def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
         connection.execute("INSERT INTO data SELECT data.* FROM data, generate_series(1, 300); ANALYZE data")
         plan = "\n".join(row[0] for row in connection.execute("EXPLAIN " + path.read_text(encoding="utf-8")))
     assert "JIT" not in plan and "Nested Loop Left" not in plan and "Hash" in plan
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "{:,.2f}".format,
+        lambda n: f"{n:,.0f}".replace(",", " "),
+        lambda n: "<3000" if n < 3000 else str(n),
+        lambda n: pd.Timedelta(seconds=n),
+    ],
+)
+def test_numbers_that_a_database_cannot_cast_are_named_and_fail_the_check(spell, tmp_path):
+    rows = loans(600).assign(amount=lambda own: own["amount"].map(spell))
+    model = linear(rows)
+    assert found(model.export(tmp_path / "m.sql"), "export-spelling")[0]["columns"] == ["amount"]
+    with pytest.raises(InputError, match="plain numbers"):
+        model.export(tmp_path / "m.sql", check=rows)
+
+
+@pytest.mark.parametrize("written", ["%d %B %Y", "%m/%d/%y %H:%M", "%Y-%m-%d %H:%M:%S+00", "%Y/%m/%d"])
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
+def test_dates_that_must_be_converted_are_named(written, dialect, tmp_path):
+    typed = loans(600)
+    rows = typed.assign(day=typed["day"].dt.strftime(written))
+    result = linear(rows).export(tmp_path / "m.sql", dialect=dialect, check=rows)
+    assert [own["columns"] for own in found(result, "export-spelling")] == [["day"]]
+    with pytest.raises(InputError, match="otherwise than the model"):
+        linear(typed).export(tmp_path / "m.sql", dialect="sqlite", check=rows)
+
+
+def test_portable_needs_more_than_text(capfd):
+    rows = everything(300, text=True)[["remark", "y"]]
+    with pytest.raises(InputError, match="nothing else to learn from"):
+        linear(rows, portable=True, types={"remark": "text"})
+    noise = np.random.default_rng(0).integers([1500, 2], size=(9000, 2))
+    metricfit.fit({"device": [f"d{n}" for n in noise[:, 0]], "y": noise[:, 1]}, target="y", portable=True)
+    assert capfd.readouterr().out == ""

@@ -27,7 +27,7 @@ def trained(family):
 def awkward():
     rows = everything(400, 1)
     rows.loc[:9, "user"], rows.loc[5:14, "shop"], rows.loc[10:19, "till"] = "nobody", "Moon", 999
-    rows.loc[20:27, "shop"] = ["NORTH", " web", "N/A", "null", "", "école", "École", 'THE "ÜBER" SHOP']
+    rows.loc[20:27, "shop"] = ["NORTH", " web", "N/A", "null", "", "e\u0301cole", "École", 'THE "ÜBER" SHOP']
     rows.loc[30:36, "amount"] = [0, -5, 1e30, -1e300, np.inf, 1e-300, 1e7]
     rows.loc[40:42, "till"] = [7.5, 1e300, -7]
     days = ["1900-03-01 00:00:00", "1969-12-31 23:59:59", "2000-02-29 12:00:00", "2100-02-28 23:59:59"]
@@ -212,3 +212,22 @@ def test_codes_that_the_reader_took_for_numbers(route, tmp_path):
     model, rows = of_hexadecimal_codes()
     assert "hashed whole" in model.info()["reading"][0]["rule"]
     agrees(model, route, rows, tmp_path)
+
+
+def test_times_as_categories_and_a_narrow_code_for_missing(route, tmp_path):
+    rows = loans(1500, days=6)
+    rows["y"] |= rows["day"].dt.day == 2
+    rows["debt"] = rows["debt"].mask(rows.index % 5 == 0, -999.9).astype("f4")
+    agrees(linear(rows, types={"day": "category"}, missing=["-999.9"]), route, rows[:200], tmp_path)
+
+
+def test_zones_and_words_among_dates(route, tmp_path, monkeypatch):
+    if route == "onnx":
+        pytest.skip("its inputs have types")
+    monkeypatch.setenv("PGTZ", "America/New_York")
+    model, rows = trained("linear"), everything(200, 1)
+    written = rows["opened"].dt.strftime("%Y-%m-%dT%H:%M:%S") + np.where(rows.index % 2, "+02:00", "")
+    written[:3] = ["unknown", "0000-00-00", "9999-12-31"]
+    rows = rows.assign(opened=written, closed=rows["closed"].dt.tz_localize("Etc/GMT-9"))
+    agrees(model, route, rows, tmp_path)
+    assert model.export(tmp_path / "m.sql", dialect=route, check=rows)["checked_rows"] == 200

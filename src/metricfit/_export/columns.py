@@ -55,7 +55,8 @@ class Columns:
     def _number(self, name: str) -> Block:
         schema = self.encoding.schema
         cells = _finite(self.graph.number(name, schema.plan.numbers.get(name, NumberRule())))
-        for code in numbers.declared_codes(words.declared_words(schema.plan.missing_words(name))):
+        codes = numbers.declared_codes(words.declared_words(schema.plan.missing_words(name)))
+        for code in sorted({*codes, *(float(np.float32(code)) for code in codes if abs(code) < 1e38)}):
             cells = cells.apply("Equal", code).pick(np.nan, cells)
         return cells.filled(0) if schema.sparse else cells
 

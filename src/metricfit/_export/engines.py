@@ -1,10 +1,8 @@
 """Running an exported file on a batch of rows, in ONNX Runtime or in an embedded database."""
 
-import re
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +10,12 @@ import pyarrow as pa
 
 from metricfit._errors import InputError, import_extra
 from metricfit._export.columns import number_names
+from metricfit._export.limits import unread_dates
 from metricfit._features.encoding import Encoding
 from metricfit._io import arrow
 from metricfit._io.batch import Batch
 from metricfit._io.cells import numbers
 from metricfit._types import Array
-
-_TAKEN_DATE = re.compile(
-    r"\s*(\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?|[-+]?\d+(\.\d+)?)\s*"
-)
-_SECONDS = (-6.2e10, 2.5e11)  # Of the years 1 to 9999.
 
 
 class Cells(NamedTuple):
@@ -76,7 +70,7 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
             if len(table) > 1 and table[0].lower() not in ("main", "temp"):
                 connection.execute(f"ATTACH ':memory:' AS {quoted(table[0])}")
             connection.execute(f"CREATE TABLE {quoted(*table)} ({', '.join(map(quoted, columns))})")
-            rows = zip(*(own.to_pylist() for own in columns.values()))
+            rows = zip(*(_for_sqlite(own) for own in columns.values()))
             connection.executemany(
                 f"INSERT INTO {quoted(*table)} VALUES ({','.join('?' * len(columns))})", rows
             )
@@ -84,14 +78,16 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
 
     def in_duckdb(columns: dict[str, arrow.Column]) -> list[Any]:
         with duckdb.connect() as connection:
-            connection.execute("SET TimeZone = 'UTC'")
             if dialect == "postgres":  # Its long lists would become joins.
                 connection.execute("SET disabled_optimizers = 'in_clause'")
             if len(table) == 3:
                 connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quoted(table[0])}")
             if len(table) > 1:
                 connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(*table[:-1])}")
-            connection.register(own := table[-1] + " rows", pa.table(columns))
+            connection.register(
+                own := table[-1] + " rows",
+                pa.table({name: _for_duckdb(cells) for name, cells in columns.items()}),
+            )
             connection.execute(f"CREATE TABLE {quoted(*table)} AS SELECT * FROM {quoted(own)}")
             return connection.execute(query).fetchall()
 
@@ -101,8 +97,7 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
     schema = encoding.schema
 
     def engine(cells: Cells) -> list[Array]:
-        columns = {name: _as_loaded(own) for name, own in cells.raw.items()}
-        columns |= {name: _dates(columns[name], cells.values[name]) for name in schema.dates}
+        columns = cells.raw | {name: _as_dates(cells.values[name]) for name in unread_dates(schema)}
         if schema.roles.id:
             columns.setdefault(schema.roles.id, pa.nulls(len(next(iter(columns.values()))), pa.string()))
         try:
@@ -115,25 +110,22 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
     return engine
 
 
-def _as_loaded(cells: arrow.Column) -> arrow.Column:
-    """Numbers and truths keep their type. Anything else is text."""
-    kind = cells.type
-    plain = pa.types.is_signed_integer(kind) or pa.types.is_boolean(kind) or kind == pa.float64()
-    return cells if plain else cells.cast(pa.float64()) if kind == pa.float32() else arrow.as_text(cells)
+def _for_duckdb(cells: arrow.Column) -> arrow.Column:
+    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
 
 
-def _dates(cells: arrow.Column, seconds: Array) -> arrow.Column:
-    """A database turns a date into its own form as it loads it, unless that is a number."""
-    if cells.type != pa.string():
-        return cells
+def _for_sqlite(cells: arrow.Column) -> list[Any]:
+    """It has only numbers and text."""
+    if pa.types.is_timestamp(cells.type):
+        times = cells.cast(pa.timestamp("us"), safe=False).to_pylist()
+        return [time and str(time) for time in times]
+    return (
+        cells if arrow.is_number(cells) and cells.type != pa.uint64() else arrow.as_text(cells)
+    ).to_pylist()
 
-    def loaded(cell: str | None, second: float) -> str | None:
-        if not _SECONDS[0] < second < _SECONDS[1]:
-            return None
-        return (
-            cell
-            if _TAKEN_DATE.fullmatch(cell or "")
-            else str(datetime(1970, 1, 1) + timedelta(seconds=second))
-        )
 
-    return arrow.strings(list(map(loaded, cells.to_pylist(), seconds.tolist())))
+def _as_dates(seconds: Array) -> arrow.Column:
+    known = np.abs(seconds) < 1e12
+    return arrow.from_numpy(np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64), ~known).view(
+        pa.timestamp("us")
+    )

@@ -9,6 +9,7 @@ from metricfit._export.spellings import WHOLE
 from metricfit._features.design import SPARSE, split_keys
 from metricfit._findings import Finding
 from metricfit._io.plan import NumberRule
+from metricfit._io.schema import Schema
 from metricfit._model.predictor import Predictor
 from metricfit._model.scorers import LinearScorer, Scorer, TreeScorer
 from metricfit._types import Array
@@ -52,8 +53,13 @@ def _sparse_columns(part: Scorer) -> Array:
 
 
 def _is_plain(rule: NumberRule) -> bool:
-    signs = rule.decimal == "," or (rule.decimal == "." and rule.grouped)
-    return not (signs or rule.has_percent or rule.unit or rule.currency)
+    """Of a model of release 0.1.0, only the rest of the rule tells."""
+    return rule.plain and not (rule.has_percent or rule.unit or (rule.decimal == "," and rule.grouped))
+
+
+def unread_dates(schema: Schema) -> list[str]:
+    """The columns whose dates, as training had them, must be converted for an export."""
+    return [name for name in schema.dates if not (rule := schema.plan.dates[name]).plain or rule.order]
 
 
 def _with_numbers(predictor: Predictor) -> list[str]:
@@ -74,16 +80,16 @@ def on_cells(predictor: Predictor) -> Iterator[Finding]:
     encoding, schema = predictor.encoding, predictor.encoding.schema
     if names := [name for name in schema.numbers if not _is_plain(schema.plan.numbers[name])]:
         message = (
-            f"Training read {listed(names)} with thousands separators, a decimal comma, a unit, a currency "
-            "or a percent sign. The export takes plain numbers, so convert them first, by the rules that "
-            "info "
-            "lists. SQL takes any other cell for missing."
+            f"In training, {listed(names)} held more than plain numbers, as with 1,200, 12%, <3 or a "
+            "length of time. The export takes plain numbers, so convert them first, by the rules that "
+            "info lists; a time "
+            "to seconds. SQL takes any other cell for missing."
         )
         yield Finding.warning("export-spelling", message, names)
-    if names := [name for name in schema.dates if schema.plan.dates[name].order]:
+    if names := unread_dates(schema):
         message = (
-            f"Training read the dates of {listed(names)} with the day or the month first. The export does "
-            "not, so convert them first: for SQL to dates or ISO 8601 text, and for ONNX to seconds."
+            f"In training, the dates of {listed(names)} were written in a way that the export does not read. "
+            "Convert them first, as --check does: for SQL to a type of dates, and for ONNX to seconds."
         )
         yield Finding.warning("export-spelling", message, names)
     if names := [name for name in _with_numbers(predictor) if name in schema.plan.loose]:

@@ -4,9 +4,10 @@ An engine can be relied on only to lower the case of ASCII letters.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from metricfit._features.rows import MISSING_CODE, OTHER_CODE
 from metricfit._io.cells import words
 from metricfit._types import Array
 
+_FEW = 2000  # Up to so many values, rarer spellings are known too.
 _LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+_TIME = re.compile(r"([-0-9]{10} [:0-9]{8})\.0+")
 WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))(?:\.0)?")
 
 
@@ -37,12 +40,16 @@ def known_words(encoding: Encoding, name: str, counted: Iterable[str]) -> tuple[
         *map(words.exact, plan.missing_words(name)),
     ]
     kinds: dict[str, int] = {}
+    few = len(values) <= _FEW
     widths, is_mixed = _widths(values) if name in plan.loose else ([], False)
     for value in (*values, *marks):
-        for cell in _spellings(value, widths, is_mixed):
+        for cell in chain(_spellings(value, widths, is_mixed), _rarer(value) if few else ()):
             meant = encoding.meaning(name, words.key_of(cell, declared, plan.loose.get(name)))[1]
             if meant in places:
                 kinds.setdefault(cell.translate(_LOWER), places[meant])
+    for time in filter(None, map(_TIME.fullmatch, vocabulary)):  # Arrow writes a typed one with decimals.
+        for cell in (time[1], time[1].removesuffix(" 00:00:00")):
+            kinds.setdefault(cell, places[time[0]])
     codes = [MISSING_CODE, *(vocabulary.get(value, OTHER_CODE) for value in values[1:]), OTHER_CODE]
     return Words(list(kinds), np.array(list(kinds.values()), np.int64), kinds[""]), values, np.array(codes)
 
@@ -65,4 +72,12 @@ def _spellings(value: str, widths: list[int], is_mixed: bool) -> Iterator[str]:
                     yield spelled.zfill(width)
     if not value.isascii() or "ss" in value:
         for own in dict.fromkeys((value, value.replace("ss", "ß"), re.sub(r"σ\b", "ς", value))):
-            yield from (own, own.upper(), own.title(), own.capitalize())
+            for cased in (own, own.upper(), own.title(), own.capitalize()):
+                yield from (cased, unicodedata.normalize("NFD", cased))
+
+
+def _rarer(value: str) -> Iterator[str]:
+    if whole := WHOLE.fullmatch(value):
+        yield whole[1] + ".00"
+    if " " in value:
+        yield value.replace(" ", "\N{NO-BREAK SPACE}")

@@ -12,6 +12,8 @@ from metricfit._io.plan import DateRule, NumberRule
 
 TABLE = "t"
 _NUMBER = r"^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$"
+# Some engines match a whole cell, and others a part.
+_DIGIT, _ZONE = "^.*[1-9].*$", "^.*:[0-9.]+ ?(Z|UTC|[-+][0-9][0-9](:?[0-9][0-9])?)$"
 _JULIAN_1970 = 2_440_587.5
 
 
@@ -61,7 +63,7 @@ def plain_number(name: str, rule: NumberRule, dialect: str) -> exp.Expr:
 
 
 def seconds(name: str, rule: DateRule, missing: Iterable[str], dialect: str) -> exp.Expr:
-    """From a date, ISO 8601 text or 20240131. Any other number gives NULL."""
+    """From a date, ISO 8601 text or 20240131. Any other number gives NULL, and so does a word."""
     year, month, day = (
         exp.Substring(this=_trimmed(name), start=key(start), length=key(length))
         for start, length in ((1, 4), (5, 2), (7, 2))
@@ -78,8 +80,14 @@ def seconds(name: str, rule: DateRule, missing: Iterable[str], dialect: str) -> 
         dashed if rule.unit is None else exp.Null(),
     )
     if dialect != "sqlite":
-        kind = "timestamptz" if rule.zone in ("utc", "offsets") else "timestamp"
-        return double(exp.TimeToUnix(this=exp.cast(written, kind)))
+        zoned, naive = (
+            double(exp.TimeToUnix(this=exp.cast(written.copy(), kind)))
+            for kind in ("timestamptz", "timestamp")
+        )
+        has_digit, has_zone = (
+            exp.RegexpLike(this=_trimmed(name), expression=key(own)) for own in (_DIGIT, _ZONE)
+        )
+        return case(has_zone, zoned, has_digit, naive)
     days = exp.Sub(
         this=exp.Anonymous(this="JULIANDAY", expressions=[written]), expression=number(_JULIAN_1970)
     )

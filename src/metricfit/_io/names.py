@@ -15,6 +15,9 @@ def loose(name: str) -> str:
     return re.sub(r"[\W_]+", "", fold(name)) or fold(name)
 
 
+FRAME = "the frame"  # What messages call a table in memory.
+
+
 def _symbols(name: str) -> set[str]:
     """The punctuation that can be all that tells two columns apart, as in "chg_$" and "chg_%"."""
     return set(re.findall(r"[$€£¥%#+<>=&*^]|-$", name))
@@ -108,9 +111,9 @@ class Finder:
     def absent(self, names: Sequence[str], purpose: str, taken: Iterable[int] = ()) -> InputError:
         used = set(taken)
         near = suggest(names[0], (name for at, name in enumerate(self.names) if at not in used))
-        hint = near or f" The columns are {listed(self.names, 12)}."
+        hint = near or f" The columns are {listed(self.names, 12)}." * bool(self.names)
         if self.names and self.names[0] == "column1" and not near:
             hint += " If the file has a header, give its line with --header-row."
-        elif len(self.names) == 1:
+        elif len(self.names) == 1 and self.source != FRAME:
             hint += " If the file has more columns, give its separator with --sep."
         return InputError(f"{self.source}: there is no column {listed(names)} ({purpose}).{hint}")

@@ -24,11 +24,17 @@ class NumberRule:
     bounds: bool = True  # Whether "<5" and "5+" are 5.
     flag: bool = False  # Whether yes and no are 1 and 0.
     typical: float | None = None  # The median size, to one digit.
+    plain: bool = True  # Whether a database could have cast each number in training, as far as is known.
 
     def __post_init__(self) -> None:
         _check(self.decimal in (None, ".", ","), self.percent in (1, 100))
         _check(isinstance(self.unit, str), isinstance(self.currency, str))
-        _check(*(isinstance(flag, bool) for flag in (self.grouped, self.has_percent, self.bounds, self.flag)))
+        _check(
+            *(
+                isinstance(flag, bool)
+                for flag in (self.grouped, self.has_percent, self.bounds, self.flag, self.plain)
+            )
+        )
         if self.typical is not None:
             saved_number(self.typical, 5e-324, 1.8e308)
 
@@ -41,10 +47,11 @@ class DateRule:
     # Before March 1973 a Unix time's size does not tell its unit.
     early: bool = False
     unit: str | None = None  # Of DATE_UNITS. None: each number's size tells.
+    plain: bool = True  # The same as for numbers: whether each date was typed, a number, or usual ISO 8601.
 
     def __post_init__(self) -> None:
         _check(self.order in (None, *DATE_ORDERS), self.zone in (None, "none", "utc", "offsets"))
-        _check(isinstance(self.early, bool), self.unit in (None, *DATE_UNITS))
+        _check(isinstance(self.early, bool), isinstance(self.plain, bool), self.unit in (None, *DATE_UNITS))
         saved_count(self.first_year, 1, 9900)
 
 

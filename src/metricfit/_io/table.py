@@ -21,6 +21,7 @@ from metricfit._io.formats.in_memory import frame_source
 from metricfit._io.formats.partitions import partitions
 from metricfit._io.formats.sequences import Frames
 from metricfit._io.inference.infer import infer
+from metricfit._io.names import FRAME
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part
 from metricfit._io.schema import Roles, Schema
@@ -88,11 +89,11 @@ def open_table(
     elif isinstance(data, list | tuple) and data and all(map(_is_record, data)):
         data = {key: [row.get(key) for row in data] for key in {key: None for row in data for key in row}}
     if extra:
-        if (source := frame_source(data, "the frame", extra)) is None:
+        if (source := frame_source(data, FRAME, extra)) is None:
             raise InputError(f"A frame or a matrix is needed here, not a {type(data).__name__}.")
         return Table([Part(source, options, block_bytes)], options)
     items = data if isinstance(data, list | tuple) else [data]
-    names = ["the frame"] if len(items) == 1 else [f"frame {n + 1}" for n in range(len(items))]
+    names = [FRAME] if len(items) == 1 else [f"frame {n + 1}" for n in range(len(items))]
     found: list[Origin | Source] = []
     skipped: list[Finding] = []
     for item, name in zip(items, names):

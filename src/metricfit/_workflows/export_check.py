@@ -79,7 +79,9 @@ class _Comparison:
         if not self.differing:
             return
         hints = [own.message for own in on_cells(self.predictor)]
-        hints = hints or ["Look in them for a cell that only metricfit reads, such as 1,200 or <3."]
+        hints = hints or [
+            "Look in them for a spelling that the export does not read: the manual lists those."
+        ]
         raise InputError(
             f"{source}: the export scores {self.differing:,} of the {counted(self.rows, 'row')} otherwise "
             f"than the model, so it was not written. {'; '.join(self.shown).capitalize()}. {' '.join(hints)}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
 
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
@@ -18,6 +19,9 @@ from metricfit._types import Array
 Declared = Mapping[str, Collection[str]]  # Each column's words for missing.
 
 BIRTH_NAME = re.compile("birth|born|dob", re.IGNORECASE)
+
+_PLAIN_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:[-+]?inf(?:inity)?)"
+_PLAIN_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?|-?\d+(?:\.\d+)?"
 
 
 def number_rules(
@@ -69,6 +73,15 @@ def _last_resort(prefix: Prefix, name: str, survey: numbers.NumberSurvey, declar
     raise InputError(overrides.two_ways(prefix.place_of(name, cell), name, cell))
 
 
+def _is_plain(column: arrow.Column, values: Array, pattern: str) -> bool:
+    """Whether every cell that has a value is typed as one, or written to the pattern."""
+    if arrow.is_number(column) or arrow.is_date(column):
+        return True
+    if pa.types.is_temporal(column.type):
+        return False
+    return bool(arrow.matches(arrow.as_text(column), rf"^ *(?:{pattern}) *$")[~np.isnan(values)].all())
+
+
 def _number_rule(
     column: arrow.Column, survey: numbers.NumberSurvey, sign: str | None, declared: Collection[str]
 ) -> NumberRule:
@@ -88,7 +101,8 @@ def _number_rule(
         rule = replace(rule, percent=1.0)
     known = values[~np.isnan(values)]
     is_flag = bool(np.isin(known, (0, 1)).all() and ((known == 0).any() or _says_true(column)))
-    return replace(rule, flag=is_flag, typical=size and min(float(f"{size:.0e}"), 1e308))
+    plain = is_flag or _is_plain(column, values, _PLAIN_NUMBER)
+    return replace(rule, flag=is_flag, plain=plain, typical=size and min(float(f"{size:.0e}"), 1e308))
 
 
 def sentinels(column: arrow.Column, rule: NumberRule, declared: Collection[str]) -> list[str]:
@@ -166,7 +180,8 @@ def _date_rule(
     rule = DateRule(
         order, zone=zone if zones.total() else None, unit=unit_of(dates.given_numbers(column, declared))
     )
-    years = _years(dates.parse(column, rule, declared).values)
+    seconds = dates.parse(column, rule, declared).values
+    rule, years = replace(rule, plain=_is_plain(column, seconds, _PLAIN_DATE)), _years(seconds)
     if not len(years):
         return rule
     if 2 * survey.short_years > survey.dates:

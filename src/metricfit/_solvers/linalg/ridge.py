@@ -27,6 +27,8 @@ class RidgeFactor:
 
     def freedom(self) -> tuple[float, float]:
         """The effective number of parameters, tr(matrix · (matrix + alpha · I)⁻¹), and its rate of fall."""
+        if not len(self._lower):  # LAPACK would print a complaint.
+            return 0.0, 0.0
         lower = lapack.dpotri(self._lower, lower=True)[0]
         diagonal, cells = lower.diagonal(), lower.ravel("K")
         trace, trace_of_square = float(diagonal.sum()), float(2 * cells @ cells - diagonal @ diagonal)
