@@ -7,13 +7,14 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import metricfit
-from benchmarks import raw_tables, tables
+from benchmarks import data, raw_tables, tables
 from metricfit import metrics
 from metricfit._types import Array
 
@@ -69,6 +70,26 @@ class Case:
             for own in (self.X, self.later)
         )
         return self.figures(model.fit(X, self.y.to_numpy() * 1, **options).predict_proba(later)[:, 1])
+
+
+@cache
+def prepared(name: str, portable: bool = False) -> tuple[metricfit.Model, Case]:
+    """The default model of the first split. It and the peer are kept in the scratch folder."""
+    data.SCRATCH.mkdir(exist_ok=True)
+    case, file = Case(name, 0), data.SCRATCH / f"served-{name}{'-portable' * portable}.mfit"
+    if not file.exists():
+        case.fit(output=file, portable=portable)
+    return metricfit.load(file), case
+
+
+def peer_of(name: str) -> Any:
+    from catboost import CatBoostClassifier
+
+    case, file = prepared(name)[1], data.SCRATCH / f"served-{name}.cbm"
+    peer = CatBoostClassifier(cat_features=case.codes, thread_count=1, verbose=0, allow_writing_files=False)
+    if not file.exists():
+        peer.fit(case.X, case.y).save_model(file)
+    return peer.load_model(file)
 
 
 def _table(header: list[str], ways: Callable[[str, Case], Iterator[Array]]) -> None:
@@ -128,7 +149,7 @@ def points() -> None:
 
 def reasons() -> None:
     """The median of three runs, on one thread."""
-    from catboost import CatBoostClassifier, Pool
+    from catboost import Pool
 
     def seconds(work: Callable[[], object]) -> float:
         times = []
@@ -139,11 +160,8 @@ def reasons() -> None:
         return float(np.median(times))
 
     def compare(name: str) -> None:
-        case = Case(name, 0)
-        model, at = case.fit(), np.arange(EXPLAINED_ROWS) % len(case.test)
-        peer = CatBoostClassifier(
-            cat_features=case.codes, thread_count=1, verbose=0, allow_writing_files=False
-        ).fit(case.X, case.y)
+        (model, case), peer = prepared(name), peer_of(name)
+        at = np.arange(EXPLAINED_ROWS) % len(case.test)
         rows, pool = case.test.iloc[at], Pool(case.later.iloc[at], cat_features=case.codes)
         ours = seconds(lambda: model.explain(rows, threads=1))
         theirs = seconds(lambda: peer.get_feature_importance(pool, type="ShapValues", thread_count=1))

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -21,30 +21,12 @@ import pandas as pd
 
 import metricfit
 from benchmarks import data, raw_tables, tables
-from benchmarks.committee import Case
+from benchmarks.committee import peer_of, prepared
 from benchmarks.service import serving
 from metricfit._types import Array
 
 TABLES, CALLS, RUNS = ("telco", "kick", "amazon_access", "taiwan_default"), 3000, 3
 ROUTE_ROWS = 20_000
-
-
-@cache
-def prepared(name: str, portable: bool = False) -> tuple[metricfit.Model, Case]:
-    case, file = Case(name, 0), data.SCRATCH / f"served-{name}{'-portable' * portable}.mfit"
-    if not file.exists():
-        case.fit(output=file, portable=portable)
-    return metricfit.load(file), case
-
-
-def peer_of(name: str) -> Any:
-    from catboost import CatBoostClassifier
-
-    case, file = prepared(name)[1], data.SCRATCH / f"served-{name}.cbm"
-    peer = CatBoostClassifier(cat_features=case.codes, thread_count=1, verbose=0, allow_writing_files=False)
-    if not file.exists():
-        peer.fit(case.X, case.y).save_model(file)
-    return peer.load_model(file)
 
 
 def latencies(score: Callable[[Any], object], rows: Sequence[Any]) -> Array:
@@ -197,7 +179,6 @@ def portable() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    data.SCRATCH.mkdir(exist_ok=True)
     parts = {part.__name__: part for part in (one, routes, service, portable)}
     for part in sys.argv[1:] or parts:
         parts[part]()
