@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from metricfit._cli import commands, running
 from metricfit._cli.check_loss import check_loss
 from metricfit._cli.demo import demo_command
 from metricfit._cli.exits import quiet_when_the_reader_leaves
 from metricfit._cli.export import export
+from metricfit._cli.headings import Heading
 from metricfit._cli.history import history
 from metricfit._cli.options import option
 from metricfit._cli.repeats import note_repeats
@@ -42,13 +43,29 @@ class _Command(TyperCommand):
         return [*(p.metavar or str(p.name).upper() for p in arguments), "[OPTIONS]"]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        groups: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
-            record = parameter.get_help_record(ctx)
-            if parameter.param_type_name == "option" and record:
-                groups.setdefault(getattr(parameter, "rich_help_panel", None) or "Options", []).append(record)
-        for heading, records in groups.items():
-            with formatter.section(heading):
+        options = [own for own in self.get_params(ctx) if own.param_type_name == "option"]
+        _under_headings(formatter, [(own, own.get_help_record(ctx)) for own in options])
+
+
+class _Group(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        _under_headings(
+            formatter,
+            [(own, (name.ljust(width), own.get_short_help_str(200))) for name, own in self.commands.items()],
+        )
+
+
+def _under_headings(formatter: Any, entries: list[tuple[Any, Any]]) -> None:
+    """Each entry is an option or a command, and its line of help."""
+    for heading in Heading:
+        records = [
+            record
+            for own, record in entries
+            if record and (getattr(own, "rich_help_panel", None) or Heading.GENERAL.value) == heading.value
+        ]
+        if records:
+            with formatter.section(heading.value):
                 formatter.write_dl(records)
 
 
@@ -72,23 +89,21 @@ def _root(
 
 def build() -> Any:
     """The group of all commands."""
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=_SETTINGS)
+    app = typer.Typer(cls=_Group, add_completion=False, rich_markup_mode=None, context_settings=_SETTINGS)
     app.callback()(_root)
-    functions: list[Callable[..., None]] = [
-        commands.fit,
-        commands.predict,
-        commands.evaluate,
-        running.monitor,
-        running.adjust,
-        export,
-        commands.audit,
-        history,
-        check_loss,
-        commands.info,
-        demo_command(_run_step),
-    ]
-    for function in functions:
-        app.command(cls=_Command, context_settings=_FORMULAS if function is check_loss else {})(function)
+    functions: dict[Heading, list[Callable[..., None]]] = {
+        Heading.MODEL: [demo_command(_run_step), commands.fit, commands.predict, history],
+        Heading.TRUST: [commands.evaluate],
+        Heading.WRONG_LABELS: [commands.audit],
+        Heading.SIGN_OFF: [commands.info],
+        Heading.DEPLOY: [export],
+        Heading.WATCH: [running.monitor, running.adjust],
+        Heading.THEORY: [check_loss],
+    }
+    for heading, own in functions.items():
+        for function in own:
+            settings = _FORMULAS if function is check_loss else {}
+            app.command(cls=_Command, context_settings=settings, rich_help_panel=heading.value)(function)
     return typer.main.get_command(app)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from metricfit._cli.headings import Heading
 from metricfit._cli.options import (
     Amount,
     Data,
@@ -49,6 +50,7 @@ def fit(
         str | None,
         option(
             "--model",
+            group=Heading.MODEL,
             metavar="FAMILY",
             help="linear, additive, kernel, trees, knn or network. "
             "Default: auto, which compares and blends families.",
@@ -57,13 +59,17 @@ def fit(
     solver: Annotated[
         str | None,
         option(
-            "--solver", metavar="NAME", help="Run one solver alone, such as exact or 1pmb. Default: auto."
+            "--solver",
+            group=Heading.MODEL,
+            metavar="NAME",
+            help="Run one solver alone, such as exact or 1pmb. Default: auto.",
         ),
     ] = None,
     effort: Annotated[
         str | None,
         option(
             "--effort",
+            group=Heading.MODEL,
             metavar="LEVEL",
             help="quick for a first look, or best to try much more. Default: normal.",
         ),
@@ -71,7 +77,10 @@ def fit(
     time_limit: Annotated[
         str | None,
         option(
-            "--time-limit", metavar="LENGTH", help="Save the best model found within this time, such as 90s."
+            "--time-limit",
+            group=Heading.MODEL,
+            metavar="LENGTH",
+            help="Save the best model found within this time, such as 90s.",
         ),
     ] = None,
     threshold: Threshold = None,
@@ -81,25 +90,42 @@ def fit(
         list[str] | None,
         option(
             "--monotone",
+            group=Heading.SIGN_OFF,
             metavar="COL=up|down",
             help="Let the score only rise, or only fall, with a number. Repeatable.",
         ),
     ] = None,
     portable: Annotated[
-        bool, option("--portable", help="Use only what every export carries, and hold no training rows.")
+        bool,
+        option(
+            "--portable",
+            group=Heading.DEPLOY,
+            help="Use only what every export carries, and hold no training rows.",
+        ),
     ] = False,
     validation: Annotated[
         list[str] | None,
-        option("--validation", metavar="DATA", help="Your own held-out rows, never trained on. Repeatable."),
+        option(
+            "--validation",
+            group=Heading.TRUST,
+            metavar="DATA",
+            help="Your own held-out rows, never trained on. Repeatable.",
+        ),
     ] = None,
     label_delay: Annotated[
         str | None,
-        option("--label-delay", metavar="LENGTH", help="With --time: how late a label is known, such as 7d."),
+        option(
+            "--label-delay",
+            group=Heading.TRUST,
+            metavar="LENGTH",
+            help="With --time: how late a label is known, such as 7d.",
+        ),
     ] = None,
     state: Annotated[
         str | None,
         option(
             "--state",
+            group=Heading.RESOURCES,
             metavar="DIR",
             help="Keep summaries and sampled rows here, to go on after a kill or to add new files.",
         ),
@@ -143,10 +169,21 @@ def predict(
     ] = None,
     explain: Annotated[
         int | None,
-        option("--explain", metavar="N", min=0, help="Add the N columns that move each row's score most."),
+        option(
+            "--explain",
+            group=Heading.SIGN_OFF,
+            metavar="N",
+            min=0,
+            help="Add the N columns that move each row's score most.",
+        ),
     ] = None,
     adverse: Annotated[
-        bool, option("--adverse", help="With --explain: only the columns that raised the score.")
+        bool,
+        option(
+            "--adverse",
+            group=Heading.SIGN_OFF,
+            help="With --explain: only the columns that raised the score.",
+        ),
     ] = False,
     keep: Keep = None,
     raw: Raw = False,
@@ -193,13 +230,19 @@ def evaluate(
     against: Annotated[
         str | None,
         option(
-            "--against", metavar="MODEL|COL", help="Compare with another model file, or a column of scores."
+            "--against",
+            group=Heading.WATCH,
+            metavar="MODEL|COL",
+            help="Compare with another model file, or a column of scores.",
         ),
     ] = None,
     by: Annotated[
         list[str] | None,
         option(
-            "--by", metavar="COL", help="Give the figures of each value, or band, of a column. Repeatable."
+            "--by",
+            group=Heading.SIGN_OFF,
+            metavar="COL",
+            help="Give the figures of each value, or band, of a column. Repeatable.",
         ),
     ] = None,
     amount: Amount = None,
@@ -249,7 +292,12 @@ def audit(
     noise: Noise = None,
     review: Annotated[
         int | None,
-        option("--review", metavar="N", help="Draw N rows to verify: mostly suspects, and some at random."),
+        option(
+            "--review",
+            group=Heading.WRONG_LABELS,
+            metavar="N",
+            help="Draw N rows to verify: mostly suspects, and some at random.",
+        ),
     ] = None,
     keep: Keep = None,
     report: Report = None,

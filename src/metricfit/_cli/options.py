@@ -8,14 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
+from metricfit._cli.headings import Heading
 from metricfit._files import check_output
 
-_COLUMNS, _READING, _RESOURCES = "Columns and labels", "Reading (guessed unless given)", "Resources"
+_COLUMNS, _READING, _RESOURCES = Heading.COLUMNS, Heading.READING, Heading.RESOURCES
 
 
-def option(*names: str, metavar: str | None = None, help: str, group: str | None = None, **more: Any) -> Any:
+def option(
+    *names: str, metavar: str | None = None, help: str, group: Heading = Heading.GENERAL, **more: Any
+) -> Any:
     """A flag whose default, where it has one, is told in its help."""
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, show_default=False, **more)
+    return typer.Option(
+        *names, metavar=metavar, help=help, rich_help_panel=group.value, show_default=False, **more
+    )
 
 
 Data = Annotated[list[str], typer.Argument(metavar="DATA...")]
@@ -40,6 +45,7 @@ Noise = Annotated[
         metavar="RATES",
         help="Rates of wrong labels: auto, or TAU_POS,TAU_NEG, where either may be auto. "
         "auto,0 says that positives were missed and none was invented.",
+        group=Heading.WRONG_LABELS,
     ),
 ]
 Threshold = Annotated[
@@ -53,7 +59,7 @@ Threshold = Annotated[
 ]
 
 # Keyword in Python: type, flag, placeholder, heading in the help, and meaning.
-_DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
+_DATA_OPTIONS: dict[str, tuple[Any, str, str, Heading, str]] = {
     "target": (str, "--target", "COL", _COLUMNS, "The column of labels. LIBSVM files need none."),
     "positive": (
         str,
@@ -69,28 +75,28 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, str, str]] = {
         str,
         "--group",
         "COL",
-        _COLUMNS,
+        Heading.TRUST,
         "Rows with the same value, such as a customer, stay together.",
     ),
     "time": (
         str,
         "--time",
         "COL",
-        _COLUMNS,
+        Heading.TRUST,
         "A column of times. It gives a backtest, or each period's figures.",
     ),
     "checked": (
         str,
         "--checked",
         "COL",
-        _COLUMNS,
+        Heading.WRONG_LABELS,
         "Verified labels, for a random sample of rows or a review queue.",
     ),
     "checked_chance": (
         str,
         "--checked-chance",
         "COL",
-        _COLUMNS,
+        Heading.WRONG_LABELS,
         "The chance that each verified row had of being drawn.",
     ),
     "format": (str, "--format", "NAME", _READING, "csv, parquet, libsvm, jsonl or excel."),
