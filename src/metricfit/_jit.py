@@ -4,16 +4,25 @@ import hashlib
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TypeVar, cast, overload
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import get_host_cpu_features
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Lets sums be reordered, which vector code needs, without assuming that NaN and infinity are absent.
 _REORDER = {"reassoc", "contract", "nsz"}
 _DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+@cache
+def has_avx512() -> bool:
+    """Whether kernels are compiled for 32 vector registers of 64 bytes. NUMBA_CPU_FEATURES can deny them."""
+    asked = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    return "+avx512bw" in (get_host_cpu_features() if asked is None else asked)
 
 
 def _intact(path: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
+from metricfit._jit import has_avx512
 from metricfit._neighbors import kernels, products
 from metricfit._neighbors.kernels import LANES, LIMIT, PRUNE_AT, SIZE, TIE
 from metricfit._types import Array, Matrix
@@ -238,7 +239,7 @@ def choose_index(X: Matrix, scale: Array, k: int) -> Index:
         # For each row read, a tree costs about `width` and a tile about 1 + width / 20.
         if width <= _ALWAYS_TREE or tree.share_read(X[:32], k) * width < 1 + width / 20:
             return tree
-    if products.is_quick() and X.size >= _INTEGER_CELLS and width >= _INTEGER_WIDTH:
+    if has_avx512() and X.size >= _INTEGER_CELLS and width >= _INTEGER_WIDTH:
         integers = IntegerTiles(X, scale)
         if integers.is_sharp(X[:32], k + 1):
             return integers

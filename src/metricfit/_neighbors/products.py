@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -17,14 +17,6 @@ _WORD = ir.IntType(32)
 _WORDS = ir.VectorType(_WORD, _VECTOR)
 # Rows are scaled to this length before rounding, so that no product of two overflows 32 bits.
 LENGTH = 32000.0
-
-
-def is_quick() -> bool:
-    """Whether this processor has the registers that the product needs. It is correct on any."""
-    try:
-        return bool(binding.get_host_cpu_features().get("avx512bw"))
-    except RuntimeError:
-        return False
 
 
 def aligned(shape: tuple[int, ...], dtype: type) -> Array:

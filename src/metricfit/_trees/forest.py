@@ -9,7 +9,7 @@ import numpy as np
 from metricfit._saved import saved_number
 from metricfit._threads import in_order
 from metricfit._trees import scoring, shapley
-from metricfit._trees.layout import MOST_LEAVES, NO_TREES, Trees, checked_trees, starts_of
+from metricfit._trees.layout import NO_TREES, Trees, checked_trees, starts_of
 from metricfit._trees.walk import Nodes, walk
 from metricfit._types import Array, Matrix, State
 
@@ -104,17 +104,16 @@ class Forest:
 
     def contributions(self, X: Matrix) -> Array:
         """Each column's Shapley contribution, then the base: shape (n, d + 1). A row sums to its score."""
-        trees, (used, column), edges = self.trees, self._columns, 2 * MOST_LEAVES
+        trees, (used, column) = self.trees, self._columns
         splits = (trees.sizes, trees.source, column, trees.threshold, trees.missing_moves, *self._codes)
         fixed = (*splits, trees.values, trees.counts, shapley.quadrature())
         result = np.zeros((X.shape[0], X.shape[1] + 1))
         result[:, -1] = self._base
 
         def work(block: Array, rows: slice) -> None:
-            out, shape = np.zeros(block.shape), (edges, block.shape[1])
-            scratch = np.empty((4, edges), int), np.empty((2, edges)), np.ones(shape, bool), np.empty(shape)
-            shapley.add_contributions(block, *fixed, *scratch, out)
-            result[rows, used] = out.T
+            scratch = shapley.scratch(int(trees.sizes.max()), *block.shape)
+            shapley.add_contributions(block, *fixed, *scratch)
+            result[rows, used] = scratch[-1][:, : block.shape[1]].T
 
         self._each_block(X, shapley.BLOCK_ROWS, work)
         return result

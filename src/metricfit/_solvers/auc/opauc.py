@@ -13,8 +13,8 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._jit import kernel
+from metricfit._lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._solvers.auc.exact import NEEDS_BOTH_CLASSES
-from metricfit._solvers.linalg.lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._solvers.linalg.ridge import effective_pairs
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.streams.blocks import BlockStream, RunningScales

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metricfit._jit import kernel
+from metricfit._jit import has_avx512, kernel
+from metricfit._lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._solvers.linalg.arrays import read_only
-from metricfit._solvers.linalg.lanes import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._types import Array
 
 NARROW = 128  # Rows with fewer columns use our kernel.
@@ -48,7 +48,7 @@ def group_products(X: Array, group: Array, groups: int, root: Array, shift: Arra
         filled[g] = 0
 
     X = read_only(X)
-    state = blocks, filled, outer if narrow else outer[:0], rows, mass, low, high
+    state = blocks, filled, outer if narrow else outer[:0], rows, mass, low, high, has_avx512()
     row = 0
     while (row := _deal(X, group, root, shift, row, *state)) < len(X):
         multiply(int(group[row]))
@@ -81,6 +81,23 @@ def _add_tile(block: Array, outer: Array, top: int, left: int) -> None:
 
 
 @kernel
+def _add_half_tile(block: Array, outer: Array, top: int, left: int) -> None:
+    """Four rows of a tile. Without AVX-512, the sums of a whole one do not fit in the registers."""
+    width = block.shape[1]
+    at = top * width + left
+    s0, s1 = load(outer, at), load(outer, at + width)
+    s2, s3 = load(outer, at + 2 * width), load(outer, at + 3 * width)
+    top = max(top, 0)
+    for i in range(len(block)):
+        x = load(block, i * width + left)
+        s0, s1 = add_scaled(s0, block[i, top], x), add_scaled(s1, block[i, top + 1], x)
+        s2, s3 = add_scaled(s2, block[i, top + 2], x), add_scaled(s3, block[i, top + 3], x)
+    for total in (s0, s1, s2, s3):
+        store(outer, at, total)
+        at += width
+
+
+@kernel
 def _deal(
     X: Array,
     group: Array,
@@ -94,6 +111,7 @@ def _deal(
     mass: Array,
     low: Array,
     high: Array,
+    tall: bool,
 ) -> int:
     """Deal rows from `start`. A full block goes to the lower triangle of `outer`.
 
@@ -108,9 +126,12 @@ def _deal(
             if len(outer) == 0:
                 return i
             block, total = blocks[g], outer[g]
-            for top in range(0, d + 1, LANES):
+            for top in range(0, d + 1, LANES if tall else LANES // 2):
                 for left in range(0, top + 1, LANES):
-                    _add_tile(block, total, top, left)
+                    if tall:
+                        _add_tile(block, total, top, left)
+                    else:
+                        _add_half_tile(block, total, top, left)
             filled[g] = 0
         slot, c, pair = filled[g], g & 1, g >> 1
         filled[g] += 1

@@ -2,7 +2,7 @@
 
 The compiler vectorises only innermost loops, and on some fifty columns its checks and leftovers cost
 more than the work. LLVM splits these vectors to fit whatever registers the processor has. Numba's
-cache does not notice edits to this file: delete the `__pycache__` beside it after one.
+cache does not notice edits to this file: delete every `__pycache__` after one.
 """
 
 from typing import Any
@@ -80,3 +80,26 @@ def add_scaled(typing_context: Any, total: Any, factor: Any, values: Any) -> Any
         return builder.fadd(arguments[0], product, flags=["contract"])
 
     return total(total, types.float64, values), generate
+
+
+@intrinsic
+def add(typing_context: Any, first: Any, second: Any) -> Any:
+    return first(first, second), lambda context, builder, signature, arguments: builder.fadd(*arguments)
+
+
+@intrinsic
+def multiply(typing_context: Any, first: Any, second: Any) -> Any:
+    return first(first, second), lambda context, builder, signature, arguments: builder.fmul(*arguments)
+
+
+@intrinsic
+def lane_sum(typing_context: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        while (half := vector.type.count // 2) >= 1:
+            places = ir.VectorType(ir.IntType(32), half)
+            halves = (places(list(range(start, start + half))) for start in (0, half))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, own) for own in halves))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return types.float64(values), generate
