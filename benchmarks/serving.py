@@ -29,38 +29,30 @@ TABLES, CALLS, RUNS = ("telco", "kick", "amazon_access", "taiwan_default"), 3000
 ROUTE_ROWS = 20_000
 
 
-def latencies(score: Callable[[Any], object], rows: Sequence[Any]) -> Array:
-    """The median and the 99th percentile in microseconds, each the median of some runs."""
-    score(rows[0])
-    found = np.empty((RUNS, len(rows)))
+def latencies(*sides: tuple[Callable[[Any], object], Sequence[Any]]) -> Array:
+    """Each side's median and 99th percentile in microseconds, as medians of some runs, made by turns."""
+    found = np.empty((RUNS, len(sides), len(sides[0][1])))
     for run in found:
-        for at, row in enumerate(rows):
-            start = time.perf_counter()
-            score(row)
-            run[at] = time.perf_counter() - start
-    return np.median(np.quantile(found, [0.5, 0.99], axis=1), axis=1) * 1e6
+        for times, (score, rows) in zip(run, sides):
+            score(rows[0])
+            for at, row in enumerate(rows):
+                start = time.perf_counter()
+                score(row)
+                times[at] = time.perf_counter() - start
+    return np.median(np.quantile(found, [0.5, 0.99], axis=2), axis=1) * 1e6
 
 
 def one() -> None:
-    """CatBoost gets each row as a list, with its dates already turned into numbers."""
+    """CatBoost gets its dates as numbers, and no categorical columns, whose every level it would hash."""
 
     def compare(name: str) -> None:
-        (model, case), peer = prepared(name), peer_of(name)
-        rows, lists = (
-            json.loads(case.test[:CALLS].to_json(orient="records")),
-            case.later[:CALLS].to_numpy(object).tolist(),
-        )
-        ours, theirs = (
-            latencies(model.score_one, rows),
-            latencies(lambda row: peer.predict_proba(row, thread_count=1), lists),
-        )
-        frames = ([frame[at : at + 1] for at in range(300)] for frame in (case.test, case.later))
-        frame = (
-            latencies(model.predict_proba, next(frames))[0],
-            latencies(lambda row: peer.predict_proba(row, thread_count=1), next(frames))[0],
-        )
-        cells = (f"{a:.0f} / {b:.0f} ({b / a:.1f}×)" for a, b in (*zip(ours, theirs), frame))
-        tables.row([name, *cells])
+        (model, case), peer = prepared(name), partial(peer_of(name).predict_proba, thread_count=1)
+        plain = case.later.astype(dict.fromkeys(case.codes, object))
+        rows = json.loads(case.test[:CALLS].to_json(orient="records"))
+        alone = latencies((model.score_one, rows), (peer, plain[:CALLS].to_numpy(object).tolist()))
+        ours, theirs = ([frame[at : at + 1] for at in range(300)] for frame in (case.test, plain))
+        framed = latencies((model.predict_proba, ours), (peer, theirs))[0]
+        tables.row([name, *(f"{a:.0f} / {b:.0f} ({b / a:.1f}×)" for a, b in (*alone, framed))])
 
     tables.header(["Table", "Median", "99th percentile", "One-row frame"])
     for name in TABLES:
@@ -93,12 +85,14 @@ def routes() -> None:
             each = []
             for _ in range(RUNS):  # SQLite would keep the plan of a query that it has seen.
                 with closing(engines.connect(route)) as connection:
-                    engines.load(connection, route, some)
+                    engines.load(connection, route, some.assign(place=some.index))
                     connection.execute({"duckdb": "SET threads = 1"}.get(route, "ANALYZE data"))
                     start, found = time.perf_counter(), connection.execute(query).fetchall()
                     each.append(time.perf_counter() - start)
+                    # PostgreSQL stores a row wherever it finds room.
+                    places = connection.execute("SELECT place FROM data").fetchall()
             times.append(float(np.median(each)))
-        return times[0], times[1], np.array([row[-3] for row in found])
+        return times[0], times[1], np.array([row[-3] for row in found])[np.argsort(np.ravel(places))]
 
     def measure(name: str) -> None:
         model, case = prepared(name, portable=True)
