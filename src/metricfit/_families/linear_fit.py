@@ -132,7 +132,8 @@ class LinearCandidate(SimpleCandidate):
                 X, rows.y, rows.weight, alpha=first.alpha if first else "auto", start=start, flips=flips
             )
         if solver == "exact" or measure.definition.aim is Aim.ALL_PAIRS:
-            return fit_auc(X, rows.y, rows.weight, solver=solver, seed=seed)
+            alpha = first.alpha if first and solver == "exact" else "auto"
+            return fit_auc(X, rows.y, rows.weight, solver=solver, alpha=alpha, seed=seed)
         # Closeness to a landmark is near 0 for most rows, and the few that are close are no outliers.
         tame = self._features.holds_rows
         return fit_top(X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, tame=tame)

@@ -103,7 +103,7 @@ class Design:
     def matrix(self, rows: Rows, spare: int = 0) -> Matrix:
         """The float32 design: dense, with `spare` more columns to fill in, or else CSR."""
         if not self.dense:
-            return sp.hstack([sp.csr_matrix(self.scaling(rows.numbers)), self._keyed(rows)], format="csr")
+            return sp.hstack([sp.csr_matrix(self.scaling(rows.numbers)), self.keyed(rows)], format="csr")
         out = np.empty((len(rows), self.width + spare), np.float32)
         self.scaling.write(rows.numbers, out)
         if len(self.keys):
@@ -112,7 +112,8 @@ class Design:
                 out[at, self.n_numbers + places] = values
         return out
 
-    def _keyed(self, rows: Rows) -> Matrix:
+    def keyed(self, rows: Rows) -> Matrix:
+        """The columns of the keys alone, as CSR."""
         at, places, values = (np.concatenate(part) for part in zip(*self._entries(rows)))
         return sp.csr_matrix((values, (at, places)), shape=(len(rows), len(self.keys)))
 

@@ -262,12 +262,12 @@ class Encoding:
     def _number_sources(self, end: int) -> Array:
         if self.schema.sparse:
             return np.arange(self.dense_from, self.dense_to)
-        gaps = self._sources(tuple(self.schema.dates[pair[end]] for pair in self.gaps), 0)
-        return np.concatenate([self._sources(self.schema.numbers, len(dates.NUMBER_PARTS)), gaps])
+        gaps = self.schema.places["dates"][[pair[end] for pair in self.gaps]]
+        return np.concatenate([self._sources("numbers", len(dates.NUMBER_PARTS)), gaps])
 
     @property
     def code_sources(self) -> Array:
-        return self._sources(self.schema.categories, len(dates.CODE_PARTS))
+        return self._sources("categories", len(dates.CODE_PARTS))
 
     @property
     def value_sources(self) -> Array:
@@ -307,7 +307,7 @@ class Encoding:
     def sparse_sources(self, indices: Array) -> Array:
         if not self.schema.texts:
             return indices
-        return self._sources(self.schema.texts, 0).take(indices // HASH_WIDTH, mode="clip")
+        return self.schema.places["texts"].take(indices // HASH_WIDTH, mode="clip")
 
     def source_name(self, source: int) -> str:
         return str(source) if self.schema.sparse else self.schema.features[source]
@@ -315,10 +315,8 @@ class Encoding:
     def number_names(self, columns: Array) -> list[str]:
         return [self.source_name(source) for source in self.number_sources[columns]]
 
-    def _sources(self, names: tuple[str, ...], parts_per_date: int) -> Array:
-        place = {name: j for j, name in enumerate(self.schema.features)}
-        from_dates = [name for name in self.schema.dates for _ in range(parts_per_date)]
-        return np.array([place[name] for name in (*names, *from_dates)], np.int64)
+    def _sources(self, kind: str, parts_per_date: int) -> Array:
+        return np.concatenate([self.schema.places[kind], self.schema.places["dates"].repeat(parts_per_date)])
 
     def to_state(self) -> State:
         return {

@@ -1,6 +1,7 @@
 """What each column is for. It is decided once, in training, and saved in the model."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._io import limits
 from metricfit._io.plan import ReadingPlan
-from metricfit._types import State
+from metricfit._types import Array, State
 
 ROLE_NAMES = (
     "target",
@@ -100,10 +101,17 @@ class Schema:
     # Outside training: the roles whose columns must be there, and are read even without labels.
     asked: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def features(self) -> tuple[str, ...]:
         """Every feature's name, once."""
         return tuple(dict.fromkeys(self.numbers + self.dates + self.categories + self.texts))
+
+    @cached_property
+    def places(self) -> dict[str, Array]:
+        """By kind, where its columns stand among the `features`."""
+        place = {name: j for j, name in enumerate(self.features)}
+        kinds = "numbers", "dates", "categories", "texts"
+        return {kind: np.array([place[name] for name in getattr(self, kind)], np.int64) for kind in kinds}
 
     @property
     def time_feature(self) -> str | None:

@@ -9,8 +9,9 @@ from metricfit._clock import check_time
 from metricfit._features.basis import Basis
 from metricfit._features.design import CATEGORY, DENSE_LIMIT, MISSING, count_keys, recoded_keys, split_keys
 from metricfit._features.encoding import Encoding
-from metricfit._features.rows import Muted
+from metricfit._features.rows import Muted, Rows
 from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
+from metricfit._solvers.linalg.sparse_moments import add_sparse_rows
 from metricfit._summaries.labelled import FOLDS, LabelledRows
 from metricfit._types import Array, State
 
@@ -19,6 +20,8 @@ _BYTES_PER_CELL = 2 * 8 * 2 * FOLDS
 _WIDEST = 2_400
 # Past this width, the working copies of all folds' moments at once would outweigh the rows.
 _WIDE = 512
+# With this many keys for each that a row has, it is quicker to multiply only those that it has.
+_KEYS_PER_VALUE, _SPARSE_ROWS = 16, 2**16
 
 
 def moments_fit(basis: Basis, memory: int) -> bool:
@@ -42,11 +45,29 @@ class FoldMoments:
     def update(self, new: LabelledRows) -> None:
         if self.room is not None and self.folds:
             self._widen(count_keys(new.rows)[0])
-        if self.basis.width > _WIDE:
-            self._update_by_fold(new)
+        if not self.folds:
             return
-        for block in new.blocks(self.basis.block_rows()) if self.folds else ():
-            self._add(fold_moments(self.basis.matrix(block.rows), block.y, block.weight, block.fold, FOLDS))
+        if self._mostly_zeros(new.rows):
+            self._update_sparsely(new)
+        elif self.basis.width > _WIDE:
+            self._update_by_fold(new)
+        else:
+            for block in new.blocks(self.basis.block_rows()):
+                self._add(
+                    fold_moments(self.basis.matrix(block.rows), block.y, block.weight, block.fold, FOLDS)
+                )
+
+    def _mostly_zeros(self, rows: Rows) -> bool:
+        stored = rows.codes.shape[1] + (0 if rows.sparse is None else rows.sparse.nnz / max(len(rows), 1))
+        return self.basis.landmarks is None and len(self.basis.design.keys) > _KEYS_PER_VALUE * (1 + stored)
+
+    def _update_sparsely(self, new: LabelledRows) -> None:
+        design = self.basis.design
+        dense = replace(self.basis, design=replace(design, keys=design.keys[:0]))
+        for block in new.blocks(min(dense.block_rows(), _SPARSE_ROWS)):
+            check_time()
+            parts = dense.matrix(block.rows), design.keyed(block.rows)
+            add_sparse_rows(self.folds, *parts, design.n_numbers, block.y, block.weight, block.fold)
 
     def _update_by_fold(self, new: LabelledRows) -> None:
         # Wide blocks are long too, or adding up their moments would cost more than the product.

@@ -1,4 +1,4 @@
-"""Choosing which columns of a very wide, sparse table the trees may split."""
+"""Choosing which columns of a very wide table the trees may split, since every split searches them all."""
 
 from collections.abc import Sequence
 
@@ -7,16 +7,26 @@ import scipy.sparse as sp
 
 from metricfit._types import Array, Matrix
 
+_MOST, _FEWEST_SPARSE, _FEWEST_DENSE = 2000, 600, 64
+_JUDGED_CELLS = 2**22
+_RANKS = 8
+
 
 def useful_columns(X: Matrix, y: Array, categorical: Sequence[int]) -> Array | None:
-    """The columns to keep, in order, or None for all.
+    """The columns to keep, in order, or None for all. Categories are always kept."""
+    rows, columns = X.shape
+    if sp.issparse(X):
+        limit = int(np.clip(rows // 16, _FEWEST_SPARSE, _MOST))
+        kept = _of_sparse(X, y, limit) if columns > limit and X.nnz else None
+    else:
+        limit = int(np.clip(rows // 2, _FEWEST_DENSE, _MOST))
+        wide = isinstance(X, np.ndarray) and columns - len(categorical) > limit
+        kept = _of_dense(X, y, limit, categorical) if wide else None
+    return None if kept is None else np.union1d(kept, np.array(categorical, int))
 
-    Every split searches every column, so thousands of rare words would take most of the time. This keeps
-    the fullest columns, and those whose presence or sum is most closely tied to the label.
-    """
-    limit = int(np.clip(X.shape[0] // 16, 600, 2000))
-    if not sp.issparse(X) or X.shape[1] <= limit or not X.nnz:
-        return None
+
+def _of_sparse(X: Matrix, y: Array, limit: int) -> Array:
+    """The fullest columns, and those whose presence or sum is most closely tied to the label."""
     present = np.flatnonzero(np.bincount(X.indices))
     place = np.zeros(X.shape[1], np.intp)
     place[present] = np.arange(len(present))
@@ -29,4 +39,25 @@ def useful_columns(X: Matrix, y: Array, categorical: Sequence[int]) -> Array | N
     by_sum = np.bincount(column, surprise * values) ** 2 / np.maximum(squares, 1e-300)
     merit = np.maximum(by_presence, by_sum)
     merit[np.argsort(-counts, kind="stable")[: limit // 3]] = np.inf
-    return np.union1d(present[np.argsort(-merit, kind="stable")[:limit]], np.array(categorical, int))
+    return present[np.argsort(-merit, kind="stable")[:limit]]
+
+
+def _of_dense(X: Array, y: Array, limit: int, categorical: Sequence[int]) -> Array:
+    """The numbers whose rank, distance from the middle rank or absence is most closely tied to the label."""
+    step, surprise = max(_JUDGED_CELLS // len(X), 1), (y - y.mean()).astype(np.float32)
+    merit = np.concatenate([_ties(X[:, at : at + step], surprise) for at in range(0, X.shape[1], step)])
+    merit[list(categorical)] = -np.inf
+    return np.argsort(-merit, kind="stable")[:limit]
+
+
+def _ties(X: Array, surprise: Array) -> Array:
+    missing = np.isnan(X)
+    places = (len(X) - missing.sum(axis=0)) * np.arange(1, _RANKS)[:, None] // _RANKS
+    rank = np.zeros(X.shape, np.float32)
+    for cut in np.take_along_axis(np.sort(X, axis=0), places, axis=0):
+        rank += (cut < X).view(np.int8) - (cut > X).view(np.int8)
+    merits = []
+    for shape in (rank, np.abs(rank), missing.astype(np.float32)):
+        shape = shape - shape.mean(axis=0)
+        merits.append((surprise @ shape) ** 2 / np.maximum(np.einsum("ij,ij->j", shape, shape), 1e-6))
+    return np.max(merits, axis=0)

@@ -17,6 +17,7 @@ from metricfit._types import Array
 
 _BINS = 64
 _CATEGORIES = 16  # Of each column, the commonest can be asked about.
+_COMMON = 0.005  # A column gives no questions if none of its categories has this share of the rows.
 _ROW_SHARE = 0.8
 _DEPTH = 6
 _RIDGE = 3.0
@@ -178,7 +179,8 @@ def _features(j: int, column: Array, categorical: bool) -> list[tuple[int, bool,
     known = column[~np.isnan(column)]
     if categorical:
         codes, counts = np.unique(known[known >= 0], return_counts=True)
-        found = [(j, True, code[None], column != code) for code in codes[np.argsort(-counts)[:_CATEGORIES]]]
+        asked = _CATEGORIES if counts.max(initial=0) >= _COMMON * len(column) else 0
+        found = [(j, True, code[None], column != code) for code in codes[np.argsort(-counts)[:asked]]]
     else:
         values = np.unique(known)
         lower = values[:-1]

@@ -5,9 +5,11 @@ import scipy.sparse as sp
 from metricfit._solvers.auc.conjugate import solve_conjugate
 from metricfit._solvers.auc.exact import choose_alpha, solve_exact
 from metricfit._solvers.auc.fit import fit_auc
+from metricfit._solvers.linalg import products
 from metricfit._solvers.linalg.moments import ClassMoments, fold_moments, pooled
 from metricfit._solvers.linalg.scaled import ScaledMatrix
 from metricfit._solvers.linalg.scaling import class_shares
+from metricfit._solvers.linalg.sparse_moments import add_sparse_rows
 from metricfit._threads import limit_threads
 from metricfit.metrics import auc
 
@@ -34,6 +36,30 @@ def test_moments_match_numpy(gaussian, columns, dtype, tolerance):
         assert (moments.weight[c], moments.rows[c]) == (pytest.approx(mass.sum()), np.count_nonzero(mass))
     assert (moments.low == X[weight > 0].min(axis=0)).all()
     assert (moments.high == X[weight > 0].max(axis=0)).all()
+
+
+@pytest.mark.parametrize("tall", [False, True])
+@pytest.mark.parametrize("columns", [2, 7, 11, 54])
+def test_both_sizes_of_tile_match_numpy(gaussian, monkeypatch, columns, tall):
+    monkeypatch.setattr(products, "has_avx512", lambda: tall)
+    X, y = gaussian(700, columns)
+    for c, scatter in enumerate(moments_of(X, y).scatter):
+        np.testing.assert_allclose(scatter, np.cov(X[y == c].T) * ((y == c).sum() - 1), atol=1e-9)
+
+
+@pytest.mark.parametrize(("columns", "start"), [(0, 0), (3, 3), (5, 2)])
+def test_sparse_rows_have_the_moments_of_their_dense_form(columns, start):
+    rng, rows = np.random.default_rng(0), 400
+    dense, y, fold = rng.normal(50, size=(rows, columns)), rng.random(rows) < 0.3, rng.integers(3, size=rows)
+    sparse = rng.normal(size=(rows, 12)) * (rng.random((rows, 12)) < 0.1)
+    sparse[:, 0], sparse[:, 1], weight = 1, 0, rng.integers(3, size=rows).astype(float)
+    found = [ClassMoments(columns + 12) for _ in range(4)]
+    for at in (slice(1), slice(1, 150), slice(150, None)):
+        add_sparse_rows(found, dense[at], sp.csr_matrix(sparse[at]), start, y[at], weight[at], fold[at])
+    whole = np.hstack([dense[:, :start], sparse, dense[:, start:]])
+    for ours, expected in zip(found, fold_moments(whole, y, weight, fold, 4)):
+        for name, own in vars(ours).items():
+            np.testing.assert_allclose(own, getattr(expected, name), atol=1e-9, err_msg=name)
 
 
 def test_any_sharding_gives_the_pooled_moments(gaussian):
@@ -129,3 +155,13 @@ def test_wide_sparse_rows_match_the_narrow_solution(gaussian):
     fit = fit_auc(wide, y, solver="exact", alpha=0.1)
     np.testing.assert_allclose(fit.coef[:6], fit_auc(X, y, solver="exact", alpha=0.1).coef, atol=1e-5)
     assert not fit.coef[6:].any()
+
+
+def test_long_texts_in_float32_are_solved_as_in_float64_under_a_tiny_ridge():
+    rng = np.random.default_rng(0)
+    words = (5000 ** rng.random((400, 200))).astype(int)
+    X = sp.csr_matrix((np.ones(words.size), (np.arange(words.size) // 200, words.ravel()))).log1p()
+    y = rng.random(300) < 0.3
+    single, double = (fit_auc(X[:300].astype(kind), y, solver="exact", alpha=1e-5) for kind in ("f4", "f8"))
+    assert not single.warnings
+    assert np.corrcoef(single.scores(X[300:]), double.scores(X[300:]))[0, 1] > 0.999

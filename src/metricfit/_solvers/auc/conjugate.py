@@ -16,6 +16,8 @@ from metricfit._types import Array, Matrix
 
 _MOST_STEPS = 1000
 _ROUGH = 0.03  # The relative residual that is enough to compare ridges.
+_CLEAR_FALL = 5.0  # In log likelihood.
+_SETTLED = 1e-3  # The mean square change of standardised scores, from one ridge to the next.
 
 
 class _System:
@@ -93,34 +95,33 @@ def solve_conjugate(
 
 def _tolerance(X: Matrix) -> float:
     """Small problems are solved to rounding. On large ones, scores to three digits rank the same."""
-    return 1e-3 if X.size > 2_000_000 else 1e-5 if X.dtype == np.float32 else 1e-9
+    return 1e-3 if X.size > 500_000 else 1e-5 if X.dtype == np.float32 else 1e-9
 
 
 def _try_ridges(
     matrix: ScaledMatrix, y: Array, weight: Array | None, alphas: Array, seed: int
 ) -> tuple[float, Array, tuple[Array, Array]]:
-    """Lower the ridge until held-out rows rank worse. Return it, a solution, and those rows' scores."""
+    """Lower the ridge until held-out scores get worse or settle. Return it, a solution, and those scores."""
     splits = held_out_splits(y, weight, seed)
     systems = [_System(matrix, y, split.weights(weight)) for split in splits]
     parts = [split.test for split in splits]
     rows = np.concatenate(parts)
     labels, mass = y[rows], np.ones(len(rows)) if weight is None else weight[rows]
-    tried, found = [], []
+    pairs = effective_pairs(class_counts(labels, None))
+    tried, found, units, turns = [], [], [], []
     for alpha in alphas:
         for system in systems:
             system.solve(alpha, _ROUGH)
         scores = np.concatenate(
             [s.centred_scores()[part] / (1 + s.gap @ s.v) for s, part in zip(systems, parts)]
         )
-        unit = scores / (scores.std() or 1)
+        units.append(unit := scores / (scores.std() or 1))
         found.append(separation(np.array([np.bincount(labels, mass * unit**k, 2) for k in range(3)])))
         tried.append((np.mean([s.v for s in systems], axis=0), scores))
-        if (
-            2
-            * effective_pairs(class_counts(labels, None))
-            * np.ptp(np.log1p(np.square([max(found), found[-1]])))
-            > 5
-        ):
+        if len(units) > 1:
+            turns.append(float(np.mean((units[-1] - units[-2]) ** 2)))
+        fall = 2 * pairs * np.ptp(np.log1p(np.square([max(found), found[-1]])))
+        if fall > _CLEAR_FALL or (len(turns) > 1 and turns[-1] < min(turns[-2], _SETTLED)):
             break
     alphas = alphas[: len(found)]
     if len(alphas) > 1:

@@ -37,8 +37,13 @@ class ScaledMatrix:
         return np.subtract(self.X @ coef.astype(self.X.dtype), self.centre @ coef, dtype=np.float64)
 
     def gradient(self, per_row: Array) -> Array:
-        """Zᵀ @ per_row."""
-        return (self.X.T @ per_row.astype(self.X.dtype) - self.centre * per_row.sum()) * self.inverse
+        """Zᵀ @ per_row. Sparse rows are summed in float64, as `round_trip` sums them."""
+        if self.dense:
+            back = self.X.T @ per_row.astype(self.X.dtype)
+        else:
+            X, back = self.X, np.zeros(self.d)
+            _add_rows(X.data, X.indices, X.indptr, np.require(per_row.ravel(), float, "CW"), back)
+        return (back - self.centre * per_row.sum()) * self.inverse
 
     def round_trip(self, w: Array, mass: Array) -> tuple[Array, Array]:
         """t = Z @ w and Zᵀ @ (mass · t). Sparse rows are read once for both."""
@@ -132,6 +137,14 @@ def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: 
                 table[j, 2] = min(table[j, 2], value)
                 table[j, 3] = max(table[j, 3], value)
                 table[j, 4] += 1
+
+
+@kernel
+def _add_rows(data: Array, indices: Array, indptr: Array, per_row: Array, back: Array) -> None:
+    for i in range(len(indptr) - 1):
+        pull = per_row[i]
+        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            back[np.uint64(indices[k])] += pull * data[k]
 
 
 @kernel(reorder=True)
