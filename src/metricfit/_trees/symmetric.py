@@ -27,6 +27,9 @@ _NEWTON_STEPS = 6
 
 @kernel(reorder=True)
 def _best_question(
+    usual: Array,
+    starts: Array,
+    rows: Array,
     bins: Array,
     counts: Array,
     asked: Array,
@@ -37,20 +40,35 @@ def _best_question(
     noise: Array,
     sums: Array,
 ) -> tuple[int, int, float]:
-    """The feature and last bin on the left that best fit `pull` in all leaves at once, and the gain."""
+    """The feature and last bin on the left that best fit `pull` in all leaves at once, and the gain.
+
+    A feature lists only the `rows` that are outside its `usual` bin, which gets what they leave over.
+    """
     best, best_feature, best_bin, gain = -np.inf, -1, 0, 0.0
+    totals, over = np.zeros((2, leaves)), np.empty((2, leaves))
+    for i in range(len(leaf)):
+        totals[0, leaf[i]] += pull[i]
+        totals[1, leaf[i]] += mass[i]
     for at, feature in enumerate(asked):
-        last = counts[feature] - 1
+        last, rest = counts[feature] - 1, usual[feature]
         for b in range(last + 1):
             for k in range(leaves):
                 sums[0, b, k] = sums[1, b, k] = 0
-        for i in range(len(leaf)):
-            sums[0, bins[feature, i], leaf[i]] += pull[i]
-            sums[1, bins[feature, i], leaf[i]] += mass[i]
+        for entry in range(starts[feature], starts[feature + 1]):
+            row, own = rows[entry], bins[entry]
+            place = leaf[row]
+            sums[0, own, place] += pull[row]
+            sums[1, own, place] += mass[row]
         for b in range(last):
             for k in range(leaves):
                 sums[0, b + 1, k] += sums[0, b, k]
                 sums[1, b + 1, k] += sums[1, b, k]
+        for k in range(leaves):
+            over[0, k], over[1, k] = totals[0, k] - sums[0, last, k], totals[1, k] - sums[1, last, k]
+        for b in range(rest, last + 1):
+            for k in range(leaves):
+                sums[0, b, k] += over[0, k]
+                sums[1, b, k] += over[1, k]
         whole = 0.0
         for b in range(last, -1, -1):
             fit = 0.0
@@ -104,7 +122,15 @@ class SymmetricBooster:
         self._rng = np.random.default_rng(settings["seed"])
         self._features = [f for j, column in enumerate(X.T) for f in _features(j, column, j in categorical)]
         self._bins = np.array([bins for *_, bins in self._features], np.uint8).reshape(-1, len(y))
-        self._counts = self._bins.max(axis=1).astype(np.int64) + 1
+        usual = np.array([np.bincount(bins).argmax() for bins in self._bins], np.int64)
+        feature, row = np.nonzero(self._bins != usual[:, None])
+        self._listed = (
+            usual,
+            feature.searchsorted(np.arange(len(usual) + 1)).astype(np.uint32),
+            row.astype(np.uint32),
+            self._bins[feature, row],
+            self._bins.max(axis=1).astype(np.int64) + 1,
+        )
         self._noise = self._rng.standard_normal(2 * _BINS * (len(self._bins) + 16))
         self._offset = log_odds(y, weight)
         self._scores, self._rounds = np.full(len(y), self._offset), 0
@@ -157,7 +183,7 @@ class SymmetricBooster:
         for _ in range(_DEPTH):
             asked, start = rng.permutation(len(self._bins))[:count], rng.integers(len(noise) // 2)
             feature, last_bin, gain = _best_question(
-                self._bins, self._counts, asked, leaf, leaves, pull, mass, noise[start:], cells
+                *self._listed, asked, leaf, leaves, pull, mass, noise[start:], cells
             )
             before, leaves = leaves, _split(self._bins[feature] > last_bin, leaf, leaves, parents, scratch)
             share = max(gain, 0) / max(leaves - before, 1)
