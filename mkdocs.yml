@@ -25,23 +25,25 @@ markdown_extensions:
 
 nav:
   - Home: index.md
-  - Guide:
+  - A first model:
       - walkthrough.md
       - measures.md
+      - files.md
       - training.md
-      - forecast.md
       - codes.md
       - history.md
+      - large-data.md
+  - From trust to production:
+      - forecast.md
+      - wrong-labels.md
       - sign-off.md
+      - serving.md
       - year.md
       - running.md
-      - serving.md
-      - wrong-labels.md
-      - large-data.md
-      - files.md
+  - Theory, and other libraries:
+      - consistency.md
       - torch.md
       - boosting.md
-      - consistency.md
   - Methods:
       - methods/auc.md
       - methods/top.md
@@ -72,7 +74,18 @@ nav:
       - benchmarks/own-parts.md
   - Reference:
       - commands.md
-      - api.md
+      - Python API:
+          - api/index.md
+          - api/metricfit.md
+          - api/model.md
+          - api/audit.md
+          - api/metrics.md
+          - api/noise.md
+          - api/boosting.md
+          - api/torch.md
+          - api/baselines.md
+          - api/online.md
+          - api/consistency.md
       - findings.md
       - model-file.md
       - architecture.md

@@ -1,6 +1,7 @@
-"""Write docs/api.md from the signatures and docstrings: `python -m scripts.api_reference`."""
+"""Write docs/api from the signatures and docstrings: `python -m scripts.api_reference`."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from importlib import import_module
 from itertools import groupby
@@ -11,25 +12,24 @@ from typing import Any
 import metricfit
 from metricfit._workflows.audit.run import Audit
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
+FOLDER = Path(__file__).resolve().parents[1] / "docs" / "api"
 
 _RESULTS = (metricfit.Model, Audit)
+_MARK = "<!-- Written by `python -m scripts.api_reference`. Edit the docstrings, not this page. -->\n"
 _OPENING = """\
-<!-- Written by `python -m scripts.api_reference`. Edit the docstrings, not this page. -->
-
 # Python API
 
-These names are public, and all others are private. `help(name)` gives the parameters and an example.
+These names are public, and all others are private. `help(name)` adds an example to what the pages say.
 
 - `data` is a path, a list of paths, a pandas, Polars or Dask frame, an Arrow table, or an iterator of frames.
-- `**options` are the [data options](commands.md#data-options) of the command line, with underscores:
+- `**options` are the [data options](../commands.md#data-options) of the command line, with underscores:
   `date_order="dmy"` for `--date-order dmy`, and `types={"zip": "category"}` for `--type zip=category`.
   They are typed, and `help` and editors list them by name.
 - Estimators follow scikit-learn's rules. `classes_[1]` is positive unless `pos_label` says otherwise, and
   `predict` is `decision_function > 0`. Only their constructors are listed here.
 - `fit` and `load` return a `Model`, and `audit` returns an `Audit`.
 - Bad input raises `metricfit.InputError`, a `ValueError`. What changes how far a result can be trusted is a
-  `metricfit.DataWarning`, and one of the result's [findings](findings.md).
+  `metricfit.DataWarning`, and one of the result's [findings](../findings.md).
 """
 
 
@@ -60,16 +60,38 @@ def signature(thing: Any) -> str:
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"]))
 
 
-def page() -> str:
-    lines = [_OPENING]
+def described(thing: Any) -> str:
+    """A docstring in NumPy's style as Markdown, without its examples."""
+    prose, *sections = re.split(r"^(\w[\w ]*)\n-{3,}\n", inspect.getdoc(thing) or "", flags=re.MULTILINE)
+    parts = [prose.strip()]
+    for title, text in zip(sections[::2], sections[1::2]):
+        if title in ("Parameters", "Attributes", "Returns"):
+            entries = re.findall(r"^(\S.*?)(?: : (.*))?$((?:\n+    .*)*)", text, re.MULTILINE)
+            lines = (
+                f"- `{name}`{f' ({kind})' * bool(kind)}{': ' * bool(meaning)}{' '.join(meaning.split())}"
+                for name, kind, meaning in entries
+            )
+            parts += [f"**{title}**", "\n".join(lines)]
+        elif title != "Examples":
+            parts += [f"**{title}**", text.strip()]
+    return "\n\n".join(parts)
+
+
+def pages() -> dict[str, str]:
+    """Each file's name and text: one for each module, and an index."""
+    found, index = {}, [_MARK, _OPENING, "| Page | Names |\n| --- | --- |"]
     for module, members in groupby(public_names(), key=itemgetter(0)):
-        lines.append(f"## {module}\n")
-        for _, name, thing in members:
-            summary = " ".join((inspect.getdoc(thing) or "").partition("\n\n")[0].split())
-            lines.append(f"- `{name}{signature(thing)}`<br>{summary}")
-        lines.append("")
-    return "\n".join(lines)
+        file, things = f"{module.rpartition('.')[2].lower()}.md", {name: own for _, name, own in members}
+        lines = [_MARK, f"# {module}\n"]
+        for name, thing in things.items():
+            call = [f"`{name}{signature(thing)}`\n"] if signature(thing) else []
+            lines += [f"## {name}\n", *call, described(thing) + "\n"]
+        found[file] = "\n".join(lines)
+        index.append(f"| [{module}]({file}) | {', '.join(f'`{name}`' for name in things)} |")
+    return found | {"index.md": "\n".join(index) + "\n"}
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    FOLDER.mkdir(exist_ok=True)
+    for file, text in pages().items():
+        (FOLDER / file).write_text(text, "utf-8")

@@ -1,5 +1,6 @@
 """The manual's examples run, and its reference matches the code."""
 
+import inspect
 import os
 import re
 import shlex
@@ -104,9 +105,18 @@ def test_the_command_reference_lists_each_commands_flags():
 
 def test_the_api_reference_is_current():
     pytest.importorskip("torch", reason="PyTorch is not installed")
-    assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), (
-        "run python -m scripts.api_reference"
-    )
+    written = {page.name: page.read_text("utf-8") for page in api_reference.FOLDER.iterdir()}
+    assert written == api_reference.pages(), "run python -m scripts.api_reference"
+
+
+def test_the_api_reference_speaks_of_every_parameter():
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+    for module, name, thing in api_reference.public_names():
+        text = api_reference.described(thing)
+        if api_reference.signature(thing) and not re.search(r"as in\s|as there|those of|attributes of", text):
+            shared = {"self", "data", "options", *getattr(thing, "data_options", ())}
+            unnamed = set(inspect.signature(thing).parameters) - shared - set(re.findall(r"\w+", text))
+            assert not unnamed, (module, name)
 
 
 def test_every_page_is_in_the_navigation():

@@ -123,7 +123,9 @@ def test_the_demo_says_that_it_is_synthetic_and_leaves_nothing(cli, tmp_path, mo
     shown = cli("demo")
     assert shown.status == 0, shown.err
     assert "synthetic" in shown.out.splitlines()[0]
-    assert re.findall(r"^\$ metricfit (\w+)", shown.out, re.MULTILINE) == ["fit", "predict", "evaluate"]
+    steps = re.findall(r"^\$ metricfit (\w+)", shown.out, re.MULTILINE)
+    assert steps == ["fit", "evaluate", "audit", "predict", "monitor"]
+    assert 'Drift since training in "amount"' in shown.err
     assert float(re.findall(r"^auc +(\S+)", shown.out, re.MULTILINE)[-1]) > 0.9
     assert os.path.samefile(".", tmp_path)
     assert not list(tmp_path.iterdir())

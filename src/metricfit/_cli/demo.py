@@ -11,13 +11,19 @@ from metricfit._cli.output import say
 from metricfit._files import check_output
 
 _PAST, _NEW = 8000, 4000
+_LATER_STEPS = {
+    "Can I trust it? Measure it on new rows": "evaluate fraud.mfit new.csv",
+    "Are labels wrong?": "audit past.csv --target fraud --id payment",
+    "Score new rows, with a reason for each": "predict fraud.mfit new.csv --top 3 --explain 1",
+    "Watch it: in this file the amounts came in cents": "monitor fraud.mfit in-cents.csv",
+}
 
 
 def demo_command(run: Callable[[list[str]], None]) -> Callable[..., None]:
     """The command, given the function that runs a command line."""
 
     def demo(report: Report = None) -> None:
-        """Train, predict and evaluate on a synthetic table.
+        """Take a synthetic table from training to monitoring.
 
         Works in a temporary folder, and leaves nothing behind unless --report is given.
         """
@@ -32,23 +38,21 @@ def demo_command(run: Callable[[list[str]], None]) -> Callable[..., None]:
         with TemporaryDirectory(prefix="metricfit-demo-") as folder:
             write_payments(Path(folder, "past.csv"), _PAST, seed=1)
             write_payments(Path(folder, "new.csv"), _NEW, seed=2)
+            write_payments(Path(folder, "in-cents.csv"), _NEW, seed=3, unit=100)
             os.chdir(folder)
             try:
-                for line in (
-                    fit,
-                    "predict fraud.mfit new.csv --top 5",
-                    "evaluate fraud.mfit new.csv --metric pauc@0.05 --metric auc --metric prec@100",
-                ):
-                    say(f"\n$ metricfit {line}")
+                for title, line in {"A first model": fit, **_LATER_STEPS}.items():
+                    say(f"\n# {title}\n$ metricfit {line}")
                     run(shlex.split(line))
             finally:
                 os.chdir(start)
-        say("\nOn your own table: metricfit fit DATA --target COLUMN -o MODEL --report report.html")
+        say("\nTo score outside Python: metricfit export MODEL -o model.onnx, or -o model.sql")
+        say("On your own table: metricfit fit DATA --target COLUMN -o MODEL --report report.html")
 
     return demo
 
 
-def write_payments(path: Path, rows: int, seed: int) -> None:
+def write_payments(path: Path, rows: int, seed: int, unit: int = 1) -> None:
     """Invent payments, about one in twenty of them fraud, with categories and missing cells."""
     import numpy as np
 
@@ -67,7 +71,7 @@ def write_payments(path: Path, rows: int, seed: int) -> None:
     )
     columns = {
         "payment": [f"P{seed}{number:06d}" for number in range(rows)],
-        "amount": amount,
+        "amount": (amount * unit).round(2),
         "hour": hour,
         "account_days": np.where(rng.random(rows) < 0.02, "", age.astype(str)),
         "failed_attempts": attempts,

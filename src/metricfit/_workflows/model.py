@@ -101,7 +101,7 @@ class Model:
         return self._few
 
     def score_one(self, row: Mapping[Any, Any]) -> Prediction:
-        """The `score`, `probability` and `prediction` of one row: a mapping of raw values, as JSON has them.
+        """The `score`, `probability` and `prediction` of one `row`: a mapping of raw values, as in JSON.
 
         Its errors and warnings are those of a batch. Many threads may call it at once. The first call warms
         the model, and later ones take microseconds.
@@ -196,7 +196,7 @@ class Model:
     ) -> MonitorResult:
         """Compare rows that need no label with training, and return what `monitor --json` prints.
 
-        With `time`, or several files or frames, it judges each period too.
+        With `time`, or several files or frames, it judges each period too. `report` names an HTML file.
         """
         from metricfit._workflows.monitor import monitor_model
 
@@ -329,5 +329,5 @@ def _tell(noticed: Findings) -> None:
 
 
 def load(path: PathLike) -> Model:
-    """Open a model file. It holds only arrays and JSON, so loading never runs code."""
+    """Open the model file at `path`. It holds only arrays and JSON, so loading never runs code."""
     return Model(ModelFile.read(path))

@@ -42,7 +42,7 @@ class ScaledMatrix:
             back = self.X.T @ per_row.astype(self.X.dtype)
         else:
             X, back = self.X, np.zeros(self.d)
-            _add_rows(X.data, X.indices, X.indptr, np.require(per_row.ravel(), float, "CW"), back)
+            _add_rows(X.data, X.indices, X.indptr, np.require(per_row.ravel(), float, ["C", "W"]), back)
         return (back - self.centre * per_row.sum()) * self.inverse
 
     def round_trip(self, w: Array, mass: Array) -> tuple[Array, Array]:
