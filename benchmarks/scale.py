@@ -1,12 +1,14 @@
 """Time and peak memory of whole `fit` processes as rows, columns and categories grow.
 
-python -m benchmarks.scale [rows] [auto] [shape] [sparse]
+python -m benchmarks.scale [rows] [auto] [shape] [sparse] [wide]
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks.data import SCRATCH
 from benchmarks.processes import Finished, parquet_file, run_metricfit
@@ -23,7 +25,7 @@ def fit(path: Path, *flags: str) -> Finished:
 def growth(name: str, files: dict[int, Path], *flags: str) -> None:
     """One row per file, beside the first."""
     fit(next(iter(files.values())), *flags)  # Compiles what is needed.
-    header([f"{name}, with {' '.join(flags)}", *COLUMNS])
+    header([f"{name}, with {' '.join(flags) or 'no options'}", *COLUMNS])
     first = None
     for size, path in files.items():
         run = fit(path, *flags)
@@ -46,6 +48,33 @@ def sparse_file(columns: int, rows: int = 100_000) -> Path:
     return path
 
 
+def categories_file(columns: int, rows: int = 10_000, values: int = 900) -> Path:
+    """The first five categories matter."""
+    rng, path = np.random.default_rng(0), SCRATCH / f"categories-{columns}.parquet"
+    codes = rng.integers(values, size=(columns, rows))
+    y = (
+        np.take_along_axis(rng.normal(size=(5, values)), codes[:5], 1).sum(axis=0) + rng.logistic(size=rows)
+        > 1
+    )
+    SCRATCH.mkdir(exist_ok=True)
+    pq.write_table(
+        pa.table({f"c{j}": [f"v{c}" for c in own] for j, own in enumerate(codes)} | {"y": y}), path
+    )
+    return path
+
+
+def texts_file(length: int, rows: int = 3000) -> Path:
+    """Words follow Zipf's law. In a positive text, one word in a hundred is among 200 telling ones."""
+    rng, path = np.random.default_rng(0), SCRATCH / f"texts-{length}.parquet"
+    y, words = rng.random(rows) < 0.3, (50_000 ** rng.random((rows, length))).astype(int)
+    words = np.where(
+        rng.random(words.shape) < 0.01 * y[:, None], rng.integers(2000, 2200, words.shape), words
+    )
+    SCRATCH.mkdir(exist_ok=True)
+    pq.write_table(pa.table({"text": [" ".join(f"w{w}x" for w in own) for own in words], "y": y}), path)
+    return path
+
+
 def main(parts: list[str]) -> None:
     linear = "--model", "linear", "--memory", "100MB"
     if "rows" in parts:
@@ -64,7 +93,11 @@ def main(parts: list[str]) -> None:
             "--model",
             "linear",
         )
+    if "wide" in parts:
+        growth("Columns of 200 rows", {d: parquet_file(200, d) for d in (50, 500, 5000)})
+        growth("Categories of 900 values in 10,000 rows", {c: categories_file(c) for c in (5, 50)})
+        growth("Words in 3,000 texts", {n: texts_file(n) for n in (50, 500)}, "--solver", "exact")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["rows", "auto", "shape", "sparse"])
+    main(sys.argv[1:] or ["rows", "auto", "shape", "sparse", "wide"])

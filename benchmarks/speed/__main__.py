@@ -51,15 +51,18 @@ def main() -> int:
         "Memory is the peak beyond the data already loaded, child processes included."
     )
     tables.header(COLUMNS)
-    met = []
+    results = []
     with thread_limit(options.threads):
         for case in selected_cases(options.names, options.scale):
             with thread_limit(options.threads):  # Again, for libraries that the case has just loaded.
                 result = measure(case, options.repeats)
             tables.row(result.cells())
-            met.append(result.met)
-    print(f"\n{len(met)} rows, {met.count(False)} below their target.")
-    return int(not met or (options.scale >= 1 and not all(met)))
+            results.append(result)
+    misses = [
+        f"Under {own.target:g}×: {own.case}, against {own.peer.name}." for own in results if not own.met
+    ]
+    print("", *misses, sep="\n")
+    return int(not results or (options.scale >= 1 and bool(misses)))
 
 
 if __name__ == "__main__":

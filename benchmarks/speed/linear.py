@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.svm import LinearSVC
 
 from benchmarks.data import covtype_resampled
@@ -38,7 +38,7 @@ class Task:
             name,
             lambda: getattr(clone(model), method)(self.X, self.y, **options),
             lambda fitted: auc(self.y_test, fitted.decision_function(self.X_test)),
-            lambda fitted: int(np.max(getattr(fitted, "n_iter_", 1))),
+            lambda fitted: int(np.max(getattr(fitted, "n_iter_", None) or 1)),
         )
 
 
@@ -51,7 +51,9 @@ def cases(scale: float) -> Iterator[Case]:
 def dense_cases(rows: int) -> Iterator[Case]:
     task = Task(*covtype_resampled(rows + TEST_ROWS))
     exact = task.side("exact", AUCClassifier(solver="exact", alpha=1e-3))
-    sgd = task.side("one SGDClassifier epoch", SGDClassifier(loss="log_loss", random_state=0), "partial_fit")
+    unshuffled = SGDClassifier(loss="log_loss", shuffle=False, random_state=0)
+    sgd = task.side("one SGDClassifier epoch, unshuffled", unshuffled, "partial_fit")
+    ridge = task.side("RidgeClassifier", RidgeClassifier())
     logistic = task.side("LogisticRegression", LogisticRegression())
     square = np.ones((512, 512))
 
@@ -62,6 +64,7 @@ def dense_cases(rows: int) -> Iterator[Case]:
 
     size = f"{rows:,} × 54"
     yield Case(f"dense exact, alpha=1e-3, {size}", exact, [sgd], 1.5, products)
+    yield Case(f"dense exact, alpha=1e-3, {size}", exact, [ridge], 3, products)
     yield Case(f"dense exact, alpha=1e-3, {size}", exact, [logistic], 15, products)
     yield Case(f"dense defaults, {size}", task.side("defaults", AUCClassifier()), [logistic], 8, products)
 

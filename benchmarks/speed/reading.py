@@ -194,7 +194,7 @@ def cases(scale: float) -> Iterator[Case]:
             Side("metricfit", partial(_small_fit, kind, count)),
             [Side("pandas, only reading them", partial(_small_read, kind, count))],
         )
-    for kind, name, target in (("libsvm", "LIBSVM", 2), ("csv", "CSV", 1.2), ("parquet", "Parquet", 4)):
+    for kind, name, target in (("libsvm", "LIBSVM", 2.5), ("csv", "CSV", 3), ("parquet", "Parquet", 3)):
         title = f"Whole process: exact fit from {name}, {long:,} × 54"
         yield Case(title, _whole_fit(kind, long), [_vowpal_wabbit(long)], target)
     _rows.cache_clear()

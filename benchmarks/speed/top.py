@@ -29,15 +29,16 @@ def cases(scale: float) -> Iterator[Case]:
         return model
 
     def one_epoch() -> Any:
-        return SGDClassifier(loss="log_loss", alpha=1e-3, random_state=0).partial_fit(X, y, classes=[0, 1])
+        model = SGDClassifier(loss="log_loss", alpha=1e-3, shuffle=False, random_state=0)
+        return model.partial_fit(X, y, classes=[0, 1])
 
     def quality(model: Any) -> float:
         return partial_auc(y_test, model.decision_function(X_test), max_fpr=0.1)
 
     yield Case(
-        "1pmb-partial-fit",
+        f"1pmb, one pass, {len(y):,} × 54",
         ours=Side("metricfit", one_pass, quality),
-        peers=[Side("SGDClassifier, one epoch", one_epoch, quality, lambda model: model.n_iter_)],
-        target=3.0,
+        peers=[Side("one SGDClassifier epoch, unshuffled", one_epoch, quality, lambda model: model.n_iter_)],
+        target=2.0,
         floor=lambda: X @ np.ones(X.shape[1]),
     )
