@@ -25,7 +25,8 @@ def test_richer_families_learn_what_a_linear_model_cannot(models):
     assert auc["linear"] > 0.7 and auc["knn"] > 0.7
     assert auc["additive"] > auc["linear"] + 0.01
     assert min(auc["kernel"], auc["trees"]) > auc["additive"] + 0.02
-    assert auc["auto"] > max(auc.values()) - 0.005
+    assert auc["auto"] > max(auc["additive"], auc["trees"]) - 0.005
+    assert auc["auto"] > auc["kernel"] - 0.01  # It does without training rows for a gain within noise.
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -27,10 +27,15 @@ MEASURES = [WIDER.get(example, example) for example in EXAMPLES]
     ("metric", "solver"), [(m, s) for m in MEASURES for s in parse_measure(m).definition.solvers]
 )
 def test_every_pairing_learns(metric, solver):
-    model = linear(gaussian(3000, share=0.08, gap=1.15), metric=metric, solver=solver)
-    assert auc_on(model, gaussian(5000, 1, share=0.08, gap=1.15)) > 0.92
+    money = {"amount": "stake"} if metric.startswith("amount") else {}
+    rows, fresh = (
+        gaussian(count, seed, share=0.08, gap=1.15).assign(**dict.fromkeys(money.values(), 20.0))
+        for seed, count in enumerate((3000, 5000))
+    )
+    model = linear(rows, metric=metric, solver=solver, **money)
+    assert auc_on(model, fresh) > 0.92
     assert [c["name"] for c in model.summary["candidates"]] == [f"linear {solver}"]
-    assert metric in model.summary["metrics"]
+    assert parse_measure(metric).key in model.summary["metrics"]
 
 
 @pytest.mark.parametrize("family", ["additive", "kernel"])

@@ -40,7 +40,7 @@ def test_the_best_question_is_that_of_a_full_search():
         (fit(2 * leaf + (bins[f] > b)) - fit(leaf), f, b) for f in range(5) for b in range(6)
     )
     scratch = np.zeros(5 * symmetric._BINS), np.empty((2, symmetric._BINS, 32))
-    found = symmetric._best_question(bins, np.full(5, 7), np.arange(5), leaf, 4, pull, mass, *scratch)
+    found = symmetric._best_question(*symmetric._listed(bins), np.arange(5), leaf, 4, pull, mass, *scratch)
     assert found == pytest.approx((feature, last, gain))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metricfit._export.graph import Block, Finder, Graph, joined
+from metricfit._export.graph import Finder, Graph, Tensor, joined
 from metricfit._export.spellings import known_words
 from metricfit._features import dates
 from metricfit._features.encoding import LARGEST, Encoding
@@ -39,11 +39,11 @@ class _Kinds(NamedTuple):
         return np.array([self.places[cell] for cell in cells], np.int64)
 
     @property
-    def place(self) -> Block:
+    def place(self) -> Tensor:
         return self.finder(np.arange(len(self.codes)))
 
 
-class Columns:
+class EncodedColumns:
     def __init__(self, predictor: Predictor, graph: Graph) -> None:
         self.encoding, self.graph = predictor.encoding, graph
         self._tables, schema = predictor.blend.value_tables, predictor.encoding.schema
@@ -52,7 +52,7 @@ class Columns:
         self._calendars = list(map(_calendar, self._seconds))
         self._kinds = cache(self._kinds_of)
 
-    def _number(self, name: str) -> Block:
+    def _number(self, name: str) -> Tensor:
         schema = self.encoding.schema
         cells = _finite(self.graph.number(name, schema.plan.numbers.get(name, NumberRule())))
         codes = numbers.declared_codes(words.declared_words(schema.plan.missing_words(name)))
@@ -61,7 +61,7 @@ class Columns:
         return cells.filled(0) if schema.sparse else cells
 
     @cached_property
-    def numbers(self) -> Block:
+    def numbers(self) -> Tensor:
         """The encoded numbers, and then a column of zeros, so that there is one."""
         encoding, seconds, zero = self.encoding, self._seconds, self.graph.zero()
         raw = [*self.raw.values(), *(part for parts, _ in self._calendars for part in parts)]
@@ -73,7 +73,7 @@ class Columns:
             reach = np.minimum(LARGEST / unit, 1e307)
         return (joined([*raw, zero]).clip(centre - reach, centre + reach) - centre) * unit
 
-    def by_code(self, column: int, values: Array) -> Block:
+    def by_code(self, column: int, values: Array) -> Tensor:
         """Each row's value, by its code in a coded column. A code past the last has 0."""
         categories, values = self.encoding.schema.categories, np.append(values, 0.0)
         if column in self.encoding.muted.codes:
@@ -86,10 +86,10 @@ class Columns:
         finder = self.graph.find(self._calendars[date][1][part], known, known)
         return finder(values.take(np.append(known + FIRST_CODE, MISSING_CODE), mode="clip"))
 
-    def code(self, column: int) -> Block:
+    def code(self, column: int) -> Tensor:
         return self.by_code(column, np.arange(len(self.encoding.levels[column])))
 
-    def statistics(self, table: ValueTable) -> list[Block]:
+    def statistics(self, table: ValueTable) -> list[Tensor]:
         members = [self._kinds(self.encoding.counted[j]) for j in table.columns]
         places = [own.of(_listed(cells)) for own, cells in zip(members, table.cells)]
         # The shortest digits that stand for each float32.
@@ -132,11 +132,11 @@ def _listed(cells: Array) -> list[str]:
     return cells.tolist() if isinstance(cells, np.ndarray) else cells.to_pylist()
 
 
-def _finite(cells: Block) -> Block:
+def _finite(cells: Tensor) -> Tensor:
     return cells.apply("Abs").below(1.797e308).pick(cells, np.nan)
 
 
-def _calendar(seconds: Block) -> tuple[list[Block], list[Block]]:
+def _calendar(seconds: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """`dates.date_features`, with the month and the weekday from 0. The method is Howard Hinnant's."""
     whole = seconds.apply("Sign") * seconds.apply("Abs").apply("Floor")
     days = whole // dates.DAY

@@ -18,14 +18,14 @@ from metricfit._io.cells import numbers
 from metricfit._types import Array
 
 
-class Cells(NamedTuple):
+class FedCells(NamedTuple):
     """A batch's features, by name."""
 
     raw: dict[str, arrow.Column]
     values: dict[str, Array]  # Of numbers and dates, as the reader took them.
 
     @classmethod
-    def of(cls, encoding: Encoding, batch: Batch) -> "Cells":
+    def of(cls, encoding: Encoding, batch: Batch) -> "FedCells":
         schema, names = encoding.schema, number_names(encoding)
         dense = encoding.split(batch)[0][:, : len(names)].astype(float)
         values = dict(zip(names, dense.T)) | dict(zip(schema.dates, batch.dates.T))
@@ -37,7 +37,7 @@ class Cells(NamedTuple):
         return cls({name: raw.get(name, pa.nulls(batch.rows)) for name in schema.features or names}, values)
 
 
-Engine = Callable[[Cells], Sequence[Array]]
+Engine = Callable[[FedCells], Sequence[Array]]
 
 
 def onnx_runtime(file: bytes, inputs: Mapping[str, str], threads: int | None) -> Engine:
@@ -48,7 +48,7 @@ def onnx_runtime(file: bytes, inputs: Mapping[str, str], threads: int | None) ->
     session = runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
     texts = {own.name for own in session.get_inputs() if own.type == "tensor(string)"}
 
-    def fed(cells: Cells, name: str) -> Array:
+    def fed(cells: FedCells, name: str) -> Array:
         if name in cells.values:
             return np.ascontiguousarray(cells.values[name])
         if inputs[name] not in texts:
@@ -96,7 +96,7 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
     run, failure = (in_sqlite, sqlite3.Error) if dialect == "sqlite" else (in_duckdb, duckdb.Error)
     schema = encoding.schema
 
-    def engine(cells: Cells) -> list[Array]:
+    def engine(cells: FedCells) -> list[Array]:
         columns = cells.raw | {name: _as_dates(cells.values[name]) for name in unread_dates(schema)}
         if schema.roles.id:
             columns.setdefault(schema.roles.id, pa.nulls(len(next(iter(columns.values()))), pa.string()))

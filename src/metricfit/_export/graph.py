@@ -11,13 +11,13 @@ from metricfit._io.plan import DateRule, NumberRule
 from metricfit._types import Array
 
 OUTPUTS = ("score", "probability", "flagged")
-Operand: TypeAlias = "Block | Array | float"
+Operand: TypeAlias = "Tensor | Array | float"
 # From a value for each kind of cell to each row's own. The last value is for a cell that has no key.
-Finder: TypeAlias = Callable[[Array], "Block"]
+Finder: TypeAlias = Callable[[Array], "Tensor"]
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Tensor:
     """Columns of doubles, or of truths, with a row for each row of the table.
 
     Operands broadcast as in NumPy. A missing value passes through arithmetic, and fails every comparison.
@@ -29,61 +29,61 @@ class Block:
     held: Any  # What the format has made of it.
     width: int
 
-    def apply(self, operation: str, *others: Operand) -> "Block":
+    def apply(self, operation: str, *others: Operand) -> "Tensor":
         """An operation on each cell, by its name in ONNX."""
-        operands = [own if isinstance(own, Block) else np.asarray(own, float) for own in (self, *others)]
-        width = max(own.width if isinstance(own, Block) else own.size for own in operands)
-        return Block(self.graph, self.graph.apply(operation, operands, width), width)
+        operands = [own if isinstance(own, Tensor) else np.asarray(own, float) for own in (self, *others)]
+        width = max(own.width if isinstance(own, Tensor) else own.size for own in operands)
+        return Tensor(self.graph, self.graph.apply(operation, operands, width), width)
 
-    def __add__(self, other: Operand) -> "Block":
+    def __add__(self, other: Operand) -> "Tensor":
         return self.apply("Add", other)
 
-    def __sub__(self, other: Operand) -> "Block":
+    def __sub__(self, other: Operand) -> "Tensor":
         return self.apply("Sub", other)
 
-    def __mul__(self, other: Operand) -> "Block":
+    def __mul__(self, other: Operand) -> "Tensor":
         return self.apply("Mul", other)
 
-    def __truediv__(self, other: Operand) -> "Block":
+    def __truediv__(self, other: Operand) -> "Tensor":
         return self.apply("Div", other)
 
-    def __floordiv__(self, other: Operand) -> "Block":
+    def __floordiv__(self, other: Operand) -> "Tensor":
         return (self / other).apply("Floor")
 
-    def __mod__(self, other: float) -> "Block":
+    def __mod__(self, other: float) -> "Tensor":
         return self - self // other * other
 
-    def above(self, other: Operand) -> "Block":
+    def above(self, other: Operand) -> "Tensor":
         return self.apply("Greater", other)
 
-    def below(self, other: Operand) -> "Block":
+    def below(self, other: Operand) -> "Tensor":
         return self.apply("Less", other)
 
-    def __getitem__(self, columns: Any) -> "Block":
+    def __getitem__(self, columns: Any) -> "Tensor":
         at = np.arange(self.width)[columns].reshape(-1)
-        return Block(self.graph, self.graph.take(self, at), len(at))
+        return Tensor(self.graph, self.graph.take(self, at), len(at))
 
-    def __matmul__(self, weights: Array) -> "Block":
+    def __matmul__(self, weights: Array) -> "Tensor":
         matrix = np.asarray(weights, float).reshape(self.width, -1)
-        return Block(self.graph, self.graph.product(self, matrix), matrix.shape[1])
+        return Tensor(self.graph, self.graph.product(self, matrix), matrix.shape[1])
 
-    def pick(self, yes: Operand, no: Operand) -> "Block":
+    def pick(self, yes: Operand, no: Operand) -> "Tensor":
         """By this block of truths."""
         return self.apply("Where", yes, no)
 
-    def clip(self, low: Array | float, high: Array | float) -> "Block":
+    def clip(self, low: Array | float, high: Array | float) -> "Tensor":
         return self.below(low).pick(low, self.above(high).pick(high, self))
 
-    def between(self, low: float, high: float) -> "Block":
+    def between(self, low: float, high: float) -> "Tensor":
         """Missing, unless it is from `low` to under `high`."""
         return self.below(low).pick(np.nan, self.below(high).pick(self, np.nan))
 
-    def filled(self, value: Operand) -> "Block":
+    def filled(self, value: Operand) -> "Tensor":
         return self.apply("IsNaN").pick(value, self)
 
 
-def joined(blocks: Sequence[Block]) -> Block:
-    return Block(graph := blocks[0].graph, graph.join(blocks), sum(block.width for block in blocks))
+def joined(blocks: Sequence[Tensor]) -> Tensor:
+    return Tensor(graph := blocks[0].graph, graph.join(blocks), sum(block.width for block in blocks))
 
 
 class Splits(NamedTuple):
@@ -111,37 +111,37 @@ class Graph(ABC):
     """One export in the making."""
 
     @abstractmethod
-    def zero(self) -> Block: ...
+    def zero(self) -> Tensor: ...
 
     @abstractmethod
-    def number(self, name: str, rule: NumberRule) -> Block: ...
+    def number(self, name: str, rule: NumberRule) -> Tensor: ...
 
     @abstractmethod
-    def seconds(self, name: str, rule: DateRule) -> Block: ...
+    def seconds(self, name: str, rule: DateRule) -> Tensor: ...
 
     @abstractmethod
     def find_word(self, name: str, words: Words) -> Finder: ...
 
     @abstractmethod
-    def find(self, block: Block, keys: Array, kinds: Array) -> Finder:
+    def find(self, block: Tensor, keys: Array, kinds: Array) -> Finder:
         """In one column. The keys are whole numbers."""
 
     @abstractmethod
-    def apply(self, operation: str, operands: list[Block | Array], width: int) -> Any: ...
+    def apply(self, operation: str, operands: list[Tensor | Array], width: int) -> Any: ...
 
     @abstractmethod
-    def take(self, block: Block, columns: Array) -> Any: ...
+    def take(self, block: Tensor, columns: Array) -> Any: ...
 
     @abstractmethod
-    def join(self, blocks: Sequence[Block]) -> Any: ...
+    def join(self, blocks: Sequence[Tensor]) -> Any: ...
 
     @abstractmethod
-    def product(self, block: Block, matrix: Array) -> Any: ...
+    def product(self, block: Tensor, matrix: Array) -> Any: ...
 
     @abstractmethod
-    def forest(self, block: Block, splits: Splits) -> Block:
+    def forest(self, block: Tensor, splits: Splits) -> Tensor:
         """The sum of the leaves that each row reaches."""
 
     @abstractmethod
-    def finish(self, outputs: Sequence[Block]) -> bytes:
+    def finish(self, outputs: Sequence[Tensor]) -> bytes:
         """The file, given the `OUTPUTS`."""

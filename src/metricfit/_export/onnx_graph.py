@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from metricfit._errors import InputError
 from metricfit._export.columns import number_names
-from metricfit._export.graph import OUTPUTS, Block, Finder, Graph, Splits, Words
+from metricfit._export.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
 from metricfit._export.spellings import WHOLE
 from metricfit._io.names import free_name
 from metricfit._io.plan import DateRule, NumberRule
@@ -54,17 +54,17 @@ class OnnxGraph(Graph):
         self._constants[name] = numpy_helper.from_array(values, name)
         return name
 
-    def _column(self, flat: str) -> Block:
-        return Block(self, self._node("Unsqueeze", flat, np.array([1], np.int64)), 1)
+    def _column(self, flat: str) -> Tensor:
+        return Tensor(self, self._node("Unsqueeze", flat, np.array([1], np.int64)), 1)
 
-    def zero(self) -> Block:
+    def zero(self) -> Tensor:
         rows = self._node("Shape", next(iter(self.names.values())))
         return self._column(self._node("ConstantOfShape", rows, value=numpy_helper.from_array(np.zeros(1))))
 
-    def number(self, name: str, rule: NumberRule) -> Block:
+    def number(self, name: str, rule: NumberRule) -> Tensor:
         return self._column(self.names[name])
 
-    def seconds(self, name: str, rule: DateRule) -> Block:
+    def seconds(self, name: str, rule: DateRule) -> Tensor:
         return self._column(self.names[name])
 
     def find_word(self, name: str, words: Words) -> Finder:
@@ -86,31 +86,31 @@ class OnnxGraph(Graph):
         )
         return self._finder(self._column(lowered).held, list(known.values()), keys_strings=list(known))
 
-    def find(self, block: Block, keys: Array, kinds: Array) -> Finder:
+    def find(self, block: Tensor, keys: Array, kinds: Array) -> Finder:
         whole = self._node("Cast", block.filled(_NO_KEY).clip(-_NO_KEY, _NO_KEY).held, to=TensorProto.INT64)
         return self._finder(whole, [*kinds.tolist(), -1], keys_int64s=[*keys.tolist(), int(_NO_KEY)])
 
     def _finder(self, cells: str, kinds: list[int], **keys: Any) -> Finder:
         found = self._node("LabelEncoder", cells, domain=_ML, values_int64s=kinds, default_int64=-1, **keys)
-        return lambda values: Block(self, self._node("Gather", values.astype(float), found), 1)
+        return lambda values: Tensor(self, self._node("Gather", values.astype(float), found), 1)
 
-    def apply(self, operation: str, operands: list[Block | Array], width: int) -> str:
-        return self._node(operation, *(own.held if isinstance(own, Block) else own for own in operands))
+    def apply(self, operation: str, operands: list[Tensor | Array], width: int) -> str:
+        return self._node(operation, *(own.held if isinstance(own, Tensor) else own for own in operands))
 
-    def take(self, block: Block, columns: Array) -> str:
+    def take(self, block: Tensor, columns: Array) -> str:
         return self._node("Gather", block.held, columns.astype(np.int64), axis=1)
 
-    def join(self, blocks: Sequence[Block]) -> str:
+    def join(self, blocks: Sequence[Tensor]) -> str:
         return self._node("Concat", *(block.held for block in blocks), axis=1)
 
-    def product(self, block: Block, matrix: Array) -> str:
+    def product(self, block: Tensor, matrix: Array) -> str:
         return self._node("MatMul", block.held, matrix)
 
-    def forest(self, block: Block, splits: Splits) -> Block:
+    def forest(self, block: Tensor, splits: Splits) -> Tensor:
         total = self._node("TreeEnsembleRegressor", block.held, domain=_ML, n_targets=1, **_ensemble(splits))
-        return Block(self, self._node("Cast", total, to=TensorProto.DOUBLE), 1)
+        return Tensor(self, self._node("Cast", total, to=TensorProto.DOUBLE), 1)
 
-    def finish(self, outputs: Sequence[Block]) -> bytes:
+    def finish(self, outputs: Sequence[Tensor]) -> bytes:
         for name, block in zip(OUTPUTS, outputs):
             self._node("Squeeze", block.held, np.array([1], np.int64))
             self._nodes[-1].output[0] = name

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from metricfit._export.columns import Columns
-from metricfit._export.graph import Block, Graph, Splits, joined
+from metricfit._export.columns import EncodedColumns
+from metricfit._export.graph import Graph, Splits, Tensor, joined
 from metricfit._features.basis import FARTHEST, LEAST_POWER, Landmarks
 from metricfit._features.design import CATEGORY, MISSING, Design, split_keys
 from metricfit._features.scaling import Scaling
@@ -19,7 +19,7 @@ _NUDGE = 1e-13
 
 def write_model(predictor: Predictor, graph: Graph) -> bytes:
     """The model must have passed `refuse_uncarried`."""
-    columns, risk = Columns(predictor, graph), graph.zero()
+    columns, risk = EncodedColumns(predictor, graph), graph.zero()
     for part in predictor.blend.parts:
         assert isinstance(part, LinearScorer | TreeScorer)
         risk += _linear(part, columns) if isinstance(part, LinearScorer) else _trees(part, columns)
@@ -30,7 +30,7 @@ def write_model(predictor: Predictor, graph: Graph) -> bytes:
     return graph.finish([score, probability, score.above(predictor.threshold)])
 
 
-def _linear(part: LinearScorer, columns: Columns) -> Block:
+def _linear(part: LinearScorer, columns: EncodedColumns) -> Tensor:
     terms, design = part.terms, part.basis.design
     scaled, missing = _scaled(design.scaling, columns.numbers), columns.numbers.apply("IsNaN").pick(1, 0)
     sums = [scaled @ np.append(terms.numbers, 0), missing @ np.append(terms.missing, 0)]
@@ -44,7 +44,7 @@ def _linear(part: LinearScorer, columns: Columns) -> Block:
     return joined(sums) @ np.ones(len(sums)) + part.intercept
 
 
-def _scaled(scaling: Scaling, numbers: Block) -> Block:
+def _scaled(scaling: Scaling, numbers: Tensor) -> Tensor:
     shift, factor, low, high = (np.append(own, 0.0) for own in vars(scaling).values())
     plain = (numbers - shift) * factor
     excess = plain - (inside := plain.clip(low, high))
@@ -52,12 +52,12 @@ def _scaled(scaling: Scaling, numbers: Block) -> Block:
     return (inside + excess.apply("Sign") * compressed).filled(0)
 
 
-def _ramps(cells: Block, start: Array, end: Array, rises: Array) -> Block:
+def _ramps(cells: Tensor, start: Array, end: Array, rises: Array) -> Tensor:
     start, end = start.astype(float), end.astype(float)
     return (cells.clip(start, end) - start) @ (rises / (end - start))
 
 
-def _design(design: Design, scaled: Block, missing: Block, columns: Columns) -> Block:
+def _design(design: Design, scaled: Tensor, missing: Tensor, columns: EncodedColumns) -> Tensor:
     """Sparse columns, which come last, are zero in every landmark."""
     kinds, owners, levels = split_keys(design.keys)
     blocks = [joined([scaled, missing])[np.r_[: design.n_numbers, scaled.width + owners[kinds == MISSING]]]]
@@ -67,14 +67,14 @@ def _design(design: Design, scaled: Block, missing: Block, columns: Columns) -> 
     return joined([block for block in blocks if block.width])
 
 
-def _closeness(landmarks: Landmarks, cells: Block) -> Block:
+def _closeness(landmarks: Landmarks, cells: Tensor) -> Tensor:
     points, cells = landmarks.points[:, : cells.width].astype(float), cells.clip(-FARTHEST, FARTHEST)
     lengths = (cells * cells) @ np.ones(cells.width)
     power = (cells @ (2 * points.T) - (points**2).sum(axis=1) - lengths) * landmarks.gamma
     return power.clip(LEAST_POWER, 0).apply("Exp")
 
 
-def _trees(part: TreeScorer, columns: Columns) -> Block:
+def _trees(part: TreeScorer, columns: EncodedColumns) -> Tensor:
     encoding, nodes = columns.encoding, Nodes.of(part.forest.trees)
     if not len(nodes.splits):
         return columns.graph.zero() + (part.forest.offset + nodes.values.sum())
@@ -111,7 +111,7 @@ def _in_doubles(thresholds: Array, slack: Array) -> Array:
     return np.copysign(np.maximum(np.abs(middle), slack), middle)
 
 
-def _probability(calibration: Calibration, risk: Block) -> Block:
+def _probability(calibration: Calibration, risk: Tensor) -> Tensor:
     knots, heights = calibration.knots, calibration.log_odds
     place = _compressed(risk, knots[0], knots[-1], knots[-1] - knots[0])
     low, high = np.append(-_HUGE, knots[1:-1]), np.append(knots[1:-1], _HUGE)
@@ -120,7 +120,7 @@ def _probability(calibration: Calibration, risk: Block) -> Block:
     return odds / (odds + 1)
 
 
-def _compressed(cells: Block, low: float, high: float, width: float) -> Block:
+def _compressed(cells: Tensor, low: float, high: float, width: float) -> Tensor:
     """Past the two ends it grows as the inverse hyperbolic sine, which not every engine has."""
     beyond = ((cells - (inside := cells.clip(low, high))) / width).clip(-_HUGE, _HUGE)
     size = (beyond.apply("Abs") + (beyond * beyond + 1).apply("Sqrt")).apply("Log")

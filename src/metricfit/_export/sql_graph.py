@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._export import sql_cells
-from metricfit._export.graph import Block, Finder, Graph, Splits, Words
+from metricfit._export.graph import Finder, Graph, Splits, Tensor, Words
 from metricfit._export.sql_query import Query
 from metricfit._export.sql_terms import Lookup, Term
 from metricfit._features.dates import DAY
@@ -29,16 +29,16 @@ class SqlGraph(Graph):
     def __init__(self, schema: Schema, dialect: str, table: Sequence[str]) -> None:
         self._schema, self._dialect, self._table = schema, dialect, table
 
-    def _one(self, term: Term | float) -> Block:
-        return Block(self, [term], 1)
+    def _one(self, term: Term | float) -> Tensor:
+        return Tensor(self, [term], 1)
 
-    def zero(self) -> Block:
+    def zero(self) -> Tensor:
         return self._one(0.0)
 
-    def number(self, name: str, rule: NumberRule) -> Block:
+    def number(self, name: str, rule: NumberRule) -> Tensor:
         return self._one(Term("Cell", detail=sql_cells.plain_number(name, rule, self._dialect)))
 
-    def seconds(self, name: str, rule: DateRule) -> Block:
+    def seconds(self, name: str, rule: DateRule) -> Tensor:
         """Numbers are read as `dates.from_numbers` does."""
         missing, dialect = self._schema.plan.missing_words(name), self._dialect
         written, counted = (
@@ -49,7 +49,7 @@ class SqlGraph(Graph):
             )
         )
 
-        def of_days(days: Block) -> Block:
+        def of_days(days: Tensor) -> Tensor:
             return ((days - dates.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
 
         ways = [written, of_days(counted.between(*dates.SERIALS))]
@@ -62,11 +62,11 @@ class SqlGraph(Graph):
     def find_word(self, name: str, words: Words) -> Finder:
         return self._finder(Lookup(Term("Cell", detail=sql_cells.text(name)), words.spellings, words.kinds))
 
-    def find(self, block: Block, keys: Array, kinds: Array) -> Finder:
+    def find(self, block: Tensor, keys: Array, kinds: Array) -> Finder:
         return self._finder(Lookup(block.held[0], keys.tolist(), kinds))
 
     def _finder(self, lookup: Lookup) -> Finder:
-        def found(values: Array) -> Block:
+        def found(values: Array) -> Tensor:
             values = values.astype(float)
             if (known := values.tobytes()) not in lookup.found:
                 short = len(lookup.keys) <= _MOST_LISTED
@@ -76,23 +76,23 @@ class SqlGraph(Graph):
 
         return found
 
-    def apply(self, operation: str, operands: list[Block | Array], width: int) -> list[Term | float]:
-        lists = [own.held if isinstance(own, Block) else own.reshape(-1).tolist() for own in operands]
+    def apply(self, operation: str, operands: list[Tensor | Array], width: int) -> list[Term | float]:
+        lists = [own.held if isinstance(own, Tensor) else own.reshape(-1).tolist() for own in operands]
         return [_applied(operation, own) for own in zip(*(own * (width // len(own)) for own in lists))]
 
-    def take(self, block: Block, columns: Array) -> list[Term | float]:
+    def take(self, block: Tensor, columns: Array) -> list[Term | float]:
         return [block.held[at] for at in columns]
 
-    def join(self, blocks: Sequence[Block]) -> list[Term | float]:
+    def join(self, blocks: Sequence[Tensor]) -> list[Term | float]:
         return [term for block in blocks for term in block.held]
 
-    def product(self, block: Block, matrix: Array) -> list[Term | float]:
+    def product(self, block: Tensor, matrix: Array) -> list[Term | float]:
         return [
             _sum([_applied("Mul", (term, weight)) for term, weight in zip(block.held, weights) if weight])
             for weights in matrix.T.tolist()
         ]
 
-    def forest(self, block: Block, splits: Splits) -> Block:
+    def forest(self, block: Tensor, splits: Splits) -> Tensor:
         """A tree is a list of tests down its larger side, so that it nests eight deep at most."""
 
         @cache
@@ -123,7 +123,7 @@ class SqlGraph(Graph):
 
         return self._one(_sum(list(map(tree, splits.roots))))
 
-    def finish(self, outputs: Sequence[Block]) -> bytes:
+    def finish(self, outputs: Sequence[Tensor]) -> bytes:
         score, probability, flagged = outputs
         terms = [block.held[0] for block in (score, probability, flagged)]
         return Query(terms, self._dialect).text(self._table, self._schema.roles.id).encode()

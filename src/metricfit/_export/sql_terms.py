@@ -27,7 +27,7 @@ TRUTHS = frozenset({*_COMPARISONS, "IsNaN", "In", "NotIn"})  # Not every engine 
 class Term:
     """One value for each row. Its operands are terms or numbers, and NaN is NULL.
 
-    Beside the operations of a `Block` there are "Cell", whose `detail` reads the user's table; "Found", whose
+    Beside the operations of a `Tensor` come "Cell", whose `detail` reads the user's table; "Found", whose
     `detail` is a lookup and its values; "Case"; "Coalesce"; and "In" and "NotIn", with a list for `detail`.
     """
 

@@ -122,15 +122,7 @@ class SymmetricBooster:
         self._rng = np.random.default_rng(settings["seed"])
         self._features = [f for j, column in enumerate(X.T) for f in _features(j, column, j in categorical)]
         self._bins = np.array([bins for *_, bins in self._features], np.uint8).reshape(-1, len(y))
-        usual = np.array([np.bincount(bins).argmax() for bins in self._bins], np.int64)
-        feature, row = np.nonzero(self._bins != usual[:, None])
-        self._listed = (
-            usual,
-            feature.searchsorted(np.arange(len(usual) + 1)).astype(np.uint32),
-            row.astype(np.uint32),
-            self._bins[feature, row],
-            self._bins.max(axis=1).astype(np.int64) + 1,
-        )
+        self._listed = _listed(self._bins)
         self._noise = self._rng.standard_normal(2 * _BINS * (len(self._bins) + 16))
         self._offset = log_odds(y, weight)
         self._scores, self._rounds = np.full(len(y), self._offset), 0
@@ -198,6 +190,14 @@ class SymmetricBooster:
         self._scores += values[leaf]
         self._rounds += 1
         return splits, values, np.bincount(leaf)
+
+
+def _listed(bins: Array) -> tuple[Array, ...]:
+    """Each feature's usual bin; where its other rows start; those rows, and their bins; its count of bins."""
+    usual = np.array([np.bincount(own).argmax() for own in bins], np.int64)
+    feature, row = np.nonzero(bins != usual[:, None])
+    starts = feature.searchsorted(np.arange(len(usual) + 1)).astype(np.uint32)
+    return usual, starts, row.astype(np.uint32), bins[feature, row], bins.max(axis=1).astype(np.int64) + 1
 
 
 def _features(j: int, column: Array, categorical: bool) -> list[tuple[int, bool, Array, Array]]:

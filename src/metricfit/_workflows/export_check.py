@@ -59,7 +59,7 @@ class _Comparison:
         _, risk, ours = predictor.score(batch)
         if not (read := ~np.isnan(ours)).any():
             return
-        theirs, probability, flagged = self.engine(engines.Cells.of(predictor.encoding, batch))
+        theirs, probability, flagged = self.engine(engines.FedCells.of(predictor.encoding, batch))
         held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
         spread = max(ours[read].std(), held_out.std() if len(held_out) else 0) or max(
             np.abs(ours[read]).max(), 1

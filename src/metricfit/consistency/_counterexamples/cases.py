@@ -11,7 +11,7 @@ Scores: TypeAlias = Sequence[Fraction]
 ZERO = -1
 
 
-class Term(NamedTuple):
+class LossTerm(NamedTuple):
     """weight · φ(scores[high] - scores[low])"""
 
     weight: Fraction
@@ -28,7 +28,7 @@ class Case:
 
     measure: str
     distribution: dict[str, list[Any]]
-    terms: list[Term]
+    terms: list[LossTerm]
     evaluate: Callable[[Scores], Fraction]
     bayes_scores: Scores
 
@@ -56,15 +56,17 @@ def _floats(values: Sequence[Fraction]) -> list[float]:
     return [float(value) for value in values]
 
 
-def _each_alone(shares: Sequence[Fraction], total: Fraction = Fraction(1)) -> list[Term]:
-    return [term for i, p in enumerate(shares) for term in (Term(p, i, ZERO), Term(total - p, ZERO, i))]
+def _each_alone(shares: Sequence[Fraction], total: Fraction = Fraction(1)) -> list[LossTerm]:
+    return [
+        term for i, p in enumerate(shares) for term in (LossTerm(p, i, ZERO), LossTerm(total - p, ZERO, i))
+    ]
 
 
 def _errors(shares: Sequence[Fraction], scores: Scores) -> Fraction:
     return sum((p + (1 - 2 * p) * _beats(f, 0) for p, f in zip(shares, scores)), Fraction(0)) / len(shares)
 
 
-def _misordered(pairs: Sequence[Term], scores: Scores) -> Fraction:
+def _misordered(pairs: Sequence[LossTerm], scores: Scores) -> Fraction:
     return sum((pair.weight * _beats(-pair.margin(scores), 0) for pair in pairs), Fraction(0))
 
 
@@ -77,7 +79,7 @@ def binary_case(eta: Fraction) -> Case:
 def auc_case(eta: Sequence[Fraction]) -> Case:
     """Equally likely points, each with its probability η of being positive."""
     total = sum(eta) * (len(eta) - sum(eta))
-    pairs = [Term(eta[i] * (1 - eta[j]) / total, i, j) for i, j in product(range(len(eta)), repeat=2)]
+    pairs = [LossTerm(eta[i] * (1 - eta[j]) / total, i, j) for i, j in product(range(len(eta)), repeat=2)]
     distribution = {"mass": [1 / len(eta)] * len(eta), "eta": _floats(eta)}
     return Case("auc", distribution, pairs, lambda f: 1 - _misordered(pairs, f), eta)
 
@@ -89,7 +91,7 @@ def class_case(shares: Sequence[Fraction], strategy: str) -> Case:
         top = [p for p, f in zip(shares, scores) if f == max(scores)]
         return 1 - sum(top, Fraction(0)) / len(top)
 
-    pairs = [Term(p, i, j) for i, p in enumerate(shares) for j in range(len(shares)) if i != j]
+    pairs = [LossTerm(p, i, j) for i, p in enumerate(shares) for j in range(len(shares)) if i != j]
     terms = pairs if strategy == "pairwise" else _each_alone(shares)
     return Case("error", {"probability": _floats(shares)}, terms, error, shares)
 
@@ -110,7 +112,9 @@ def label_case(chances: Mapping[tuple[int, ...], Fraction], strategy: str) -> Ca
         bayes = [2 * p - 1 for p in shares]
         return Case("hamming_loss", distribution, _each_alone(shares), lambda f: _errors(shares, f), bayes)
     weights = {y: p / (sum(y) * (len(y) - sum(y))) for y, p in chances.items()}
-    pairs = [Term(w, i, j) for y, w in weights.items() for i, j in product(labels, repeat=2) if y[i] > y[j]]
+    pairs = [
+        LossTerm(w, i, j) for y, w in weights.items() for i, j in product(labels, repeat=2) if y[i] > y[j]
+    ]
     total = sum(weights.values(), Fraction(0))
     terms = pairs if strategy == "pairwise" else _each_alone(by_label(weights), total)
     return Case("ranking_loss", distribution, terms, lambda f: _misordered(pairs, f), by_label(weights))
