@@ -5,6 +5,7 @@ more than the work. LLVM splits these vectors to fit whatever registers the proc
 cache does not notice edits to this file: delete every `__pycache__` after one.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,18 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, cell: Any) -> An
     return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), LANES).as_pointer())
 
 
+def _repeated(builder: Any, number: Any) -> Any:
+    one = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+@intrinsic
+def repeated(typing_context: Any, number: Any) -> Any:
+    return _Lanes()(types.float64), lambda context, builder, signature, arguments: _repeated(
+        builder, *arguments
+    )
+
+
 @intrinsic
 def load(typing_context: Any, array: Any, cell: Any) -> Any:
     """array.flat[cell : cell + 8] of a C-ordered array of floats. No bounds are checked."""
@@ -60,10 +73,15 @@ def load(typing_context: Any, array: Any, cell: Any) -> Any:
 
 @intrinsic
 def store(typing_context: Any, array: Any, cell: Any, values: Any) -> Any:
-    """array.flat[cell : cell + 8] = values, in a C-ordered float64 array. No bounds are checked."""
+    """array.flat[cell : cell + 8] = values, in a C-ordered array of floats. No bounds are checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=8)
+        place = _address(context, builder, array, *arguments[:2])
+        narrow = array.dtype != types.float64
+        stored = (
+            builder.fptrunc(arguments[2], ir.VectorType(ir.FloatType(), LANES)) if narrow else arguments[2]
+        )
+        builder.store(stored, place, align=4)
         return context.get_dummy_value()
 
     return types.void(array, types.intp, values), generate
@@ -74,22 +92,27 @@ def add_scaled(typing_context: Any, total: Any, factor: Any, values: Any) -> Any
     """total + factor · values, where `factor` is one number."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        one = builder.insert_element(_VECTOR(None), arguments[1], ir.IntType(32)(0))
-        every = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANES)(None))
-        product = builder.fmul(every, arguments[2], flags=["contract"])
+        product = builder.fmul(_repeated(builder, arguments[1]), arguments[2], flags=["contract"])
         return builder.fadd(arguments[0], product, flags=["contract"])
 
     return total(total, types.float64, values), generate
 
 
-@intrinsic
-def add(typing_context: Any, first: Any, second: Any) -> Any:
-    return first(first, second), lambda context, builder, signature, arguments: builder.fadd(*arguments)
+def _by_lane(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    """An operation on two operands."""
+
+    def operation(typing_context: Any, first: Any, second: Any) -> Any:
+        return first(first, second), lambda context, builder, signature, arguments: emit(builder, *arguments)
+
+    return intrinsic(operation)
 
 
-@intrinsic
-def multiply(typing_context: Any, first: Any, second: Any) -> Any:
-    return first(first, second), lambda context, builder, signature, arguments: builder.fmul(*arguments)
+add = _by_lane(lambda builder, a, b: builder.fadd(a, b))
+subtract = _by_lane(lambda builder, a, b: builder.fsub(a, b))
+multiply = _by_lane(lambda builder, a, b: builder.fmul(a, b))
+# Like Python's own, these keep the first operand if the second is NaN.
+least = _by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+greatest = _by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
 
 
 @intrinsic

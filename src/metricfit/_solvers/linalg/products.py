@@ -10,7 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._jit import has_avx512, kernel
-from metricfit._lanes import LANES, add_scaled, aligned_zeros, load, padded, store
+from metricfit._lanes import (
+    LANES,
+    add_scaled,
+    aligned_zeros,
+    greatest,
+    least,
+    load,
+    multiply,
+    padded,
+    repeated,
+    store,
+    subtract,
+)
 from metricfit._solvers.linalg.arrays import read_only
 from metricfit._types import Array
 
@@ -42,18 +54,18 @@ def group_products(X: Array, group: Array, groups: int, root: Array, shift: Arra
     filled, rows, mass = np.zeros(groups, np.int64), np.zeros(groups), np.zeros(groups)
     low, high = np.full((groups // 2, d), np.inf), np.full((groups // 2, d), -np.inf)
 
-    def multiply(g: int) -> None:
+    def flush(g: int) -> None:
         block = blocks[g, : filled[g]]
         outer[g] += block.T @ block
         filled[g] = 0
 
-    X = read_only(X)
+    X = read_only(np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else float))
     state = blocks, filled, outer if narrow else outer[:0], rows, mass, low, high, has_avx512()
     row = 0
     while (row := _deal(X, group, root, shift, row, *state)) < len(X):
-        multiply(int(group[row]))
+        flush(int(group[row]))
     for g in np.flatnonzero(filled).tolist():
-        multiply(g)
+        flush(g)
     if narrow:
         outer = np.tril(outer) + np.tril(outer, -1).transpose(0, 2, 1)
     return Products(outer[:, :d, :d], outer[:, d, :d], mass, rows, low, high)
@@ -138,9 +150,14 @@ def _deal(
         rows[g] += 1
         mass[g] += r * r
         blocks[g, slot, d] = r
-        for j in range(d):
+        dealt = (g * blocks.shape[1] + slot) * blocks.shape[2]
+        for first in range(0, d if d >= LANES else 0, LANES):
+            j = min(first, d - LANES)  # The last run of columns overlaps the one before.
+            x, bound = load(X, i * d + j), pair * d + j
+            store(blocks, dealt + j, multiply(subtract(x, load(shift, c * d + j)), repeated(r)))
+            store(low, bound, least(load(low, bound), x))
+            store(high, bound, greatest(load(high, bound), x))
+        for j in range(d if d < LANES else 0):
             blocks[g, slot, j] = (X[i, j] - shift[c, j]) * r
-        for j in range(d):
-            low[pair, j] = min(low[pair, j], X[i, j])
-            high[pair, j] = max(high[pair, j], X[i, j])
+            low[pair, j], high[pair, j] = min(low[pair, j], X[i, j]), max(high[pair, j], X[i, j])
     return len(X)
