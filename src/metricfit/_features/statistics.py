@@ -46,7 +46,7 @@ class ValueTable:
         return found[values.places(known, values.of_rows(rows, self.columns))]
 
     def to_state(self) -> State:
-        cells = [c if isinstance(c, np.ndarray) else list(values.utf8(c)) for c in self.cells]
+        cells = [c if isinstance(c, np.ndarray) else list(arrow.utf8(c)) for c in self.cells]
         return {"columns": list(self.columns), "cells": cells, "statistics": self.statistics}
 
     @classmethod

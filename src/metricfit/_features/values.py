@@ -29,15 +29,8 @@ def _hash_each(text: Array, ends: Array, out: Array) -> None:
         out[i] = bits
 
 
-def utf8(texts: arrow.Column) -> tuple[Array, Array]:
-    """The bytes of a column of strings without gaps, and where each one starts and the last one ends."""
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.int64)
-    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy(), ends - ends[0]
-
-
 def from_utf8(text: Array, ends: Array) -> arrow.Column:
-    """Raises ValueError unless they are what `utf8` gives."""
+    """Raises ValueError unless they are what `arrow.utf8` gives."""
     if not len(ends) or ends[0] or ends[-1] != len(text) or len(text) >= 2**31 or (np.diff(ends) < 0).any():
         raise ValueError("a list of values is damaged")
     buffers = [None, pa.py_buffer(ends.astype(np.int32)), pa.py_buffer(text)]
@@ -48,7 +41,7 @@ def from_utf8(text: Array, ends: Array) -> arrow.Column:
 
 def of_texts(texts: arrow.Column) -> Array:
     """Fowler, Noll and Vo's hash, FNV-1a. Among a million values, two share one once in 30 million times."""
-    _hash_each(*utf8(texts), out := np.empty(len(texts), np.uint64))
+    _hash_each(*arrow.utf8(texts), out := np.empty(len(texts), np.uint64))
     return out.view(np.int64)
 
 

@@ -270,6 +270,13 @@ def blanks_as_null(text: Column) -> Column:
     return take(text, np.where(blank, -1, np.arange(len(text)))) if blank.any() else text
 
 
+def utf8(texts: Column) -> tuple[Array, Array]:
+    """The bytes of a column of strings without gaps, and where each one starts and the last one ends."""
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.int64)
+    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy(), ends - ends[0]
+
+
 def matches(column: Column, pattern: str) -> Array:
     return to_numpy(pc.match_substring_regex(column, pattern))
 

@@ -28,6 +28,8 @@ from metricfit._types import Array, State
 FEWEST_OF_A_CLASS = 2
 # A row's label, fold and priority, and a weight that undoes the sampling.
 _ROW_OVERHEAD = 18
+# Trees keep each held-out row's score at every checkpoint. In a narrow table those outweigh the rows.
+_BYTES_FOR_TREES, _FEW_FOR_TREES = 160, 1_000_000
 _ROLE_BYTES = {"weight": 8, "time": 8, "group": 8, "checked": 1, "checked_chance": 8}
 
 
@@ -94,6 +96,8 @@ class TableSummary(Summary):
         capacity = int(budget / (prefix.nbytes / len(prefix) + beside))
         if needs.most_rows and prefix.numbers.shape[1] + len(count_keys(prefix)[0]) <= DENSE_LIMIT // 2:
             capacity = min(capacity, needs.most_rows)
+        if needs.again:
+            capacity = min(capacity, max(options.memory // _BYTES_FOR_TREES, _FEW_FOR_TREES))
         extremes = np.zeros((2, prefix.numbers.shape[1]), np.float32)
         sample, scaling = TableSample(capacity, budget), Scaling.learn(prefix.numbers)
         return cls(

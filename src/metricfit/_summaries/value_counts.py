@@ -227,7 +227,7 @@ class CodeCounts:
         self.settle()
         plain = {name: getattr(self, name) for name in ("memory", "totals", "rows", "span", "pooled")}
         tables = [vars(self.tables[own]) if self.rows else None for own in self.wanted]
-        names = [[column, *values.utf8(arrow.concat(texts))] for column, texts in self.names.items()]
+        names = [[column, *arrow.utf8(arrow.concat(texts))] for column, texts in self.names.items()]
         return plain | {"wanted": self.wanted, "tables": tables, "names": names}
 
     @classmethod

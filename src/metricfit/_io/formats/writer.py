@@ -2,6 +2,7 @@
 
 import os
 import re
+import string
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +24,7 @@ _NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
 # What else the readers take for a number or for missing. None of it can call a function or name a cell.
 _VALUE = r"(?i)^ *[-+](?:-?|inf(?:inity)?|nan|1\.#(?:ind|qnan)|[ $€£¥]*\d[\d.,' ]*[%$€£¥]?) *$"
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
+_PLAIN = (string.ascii_letters + string.digits + "_.").encode()
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".zst", ".zstd")
 
 
@@ -41,6 +43,11 @@ def _column(values: Any) -> arrow.Column:
     if pa.types.is_floating(column.type):
         return arrow.from_numpy(arrow.to_numpy(column), np.isnan(arrow.floats(column)))
     return column
+
+
+def _is_plain(text: arrow.Column) -> bool:
+    """Whether no cell can need quotes or an escape. It spares a column of IDs the patterns."""
+    return not arrow.utf8(text)[0].tobytes().translate(None, _PLAIN)
 
 
 class CsvWriter:
@@ -78,6 +85,8 @@ class CsvWriter:
         if self._decimal == "," and pa.types.is_floating(column.type):
             text = pc.replace_substring(text, ".", ",")
         elif arrow.is_number(column):
+            return text
+        if _is_plain(text):
             return text
         codes, cells = arrow.distinct(text)
         if self._terminal and arrow.matches(cells, _CONTROL).any():
