@@ -192,7 +192,7 @@ class SymmetricBooster:
         return splits, values, np.bincount(leaf)
 
 
-def _listed(bins: Array) -> tuple[Array, ...]:
+def _listed(bins: Array) -> tuple[Array, Array, Array, Array, Array]:
     """Each feature's usual bin; where its other rows start; those rows, and their bins; its count of bins."""
     usual = np.array([np.bincount(own).argmax() for own in bins], np.int64)
     feature, row = np.nonzero(bins != usual[:, None])
