@@ -9,7 +9,7 @@ import numpy as np
 from metricfit._trees.booster import Booster, TreeRows, boosting
 from metricfit._trees.forest import Forest
 from metricfit._trees.recipes import Recipe
-from metricfit._trees.screen import useful_columns
+from metricfit._trees.screen import thinned_settings, useful_columns
 from metricfit._trees.symmetric import SymmetricBooster
 from metricfit._types import Array
 
@@ -57,6 +57,7 @@ def in_memory(recipe: Recipe, rows: TreeRows, seed: int, threads: int) -> Iterat
         rows = replace(rows, X=rows.X[:, kept], categorical=coded, monotone=signs)
     rows, shift = _within_class(rows)
     shared = _FIXED | recipe.settings | {"num_threads": threads if len(rows.y) >= recipe.threads_from else 1}
+    shared |= thinned_settings(rows.X, shared) if recipe.thinned else {}
     with ExitStack() as stack:
         members: list[Booster] = []
         for bag in range(recipe.bags):

@@ -28,6 +28,7 @@ class Recipe:
     growing: bool = True  # Otherwise trees have their full size from the first round.
     objective: Derivatives | None = None  # None is log loss.
     corrected: bool = False  # Whether it trains through the flips of its rows' labels.
+    thinned: bool = True  # Whether each tree of a short, wide table draws only some of the columns.
     bags: int = 1  # It is the mean of so many models, each with a seed of its own.
     # While held-out rows gain, it goes on past `most_rounds` up to here, with longer steps and larger trees.
     last_rounds: int = 0
@@ -172,7 +173,7 @@ def rough_recipe(rows: int) -> Recipe:
         "min_data_per_group": int(np.clip(rows // 200, 5, 50)),
         "cat_l2": 50,
     }
-    return Recipe("rough trees", settings, 12, 32, 32, growing=False)
+    return Recipe("rough trees", settings, 12, 32, 32, growing=False, thinned=False)
 
 
 def symmetric_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:

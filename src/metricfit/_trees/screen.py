@@ -1,13 +1,14 @@
 """Choosing which columns of a very wide table the trees may split, since every split searches them all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from metricfit._types import Array, Matrix
 
-_MOST, _FEWEST_SPARSE, _FEWEST_DENSE = 2000, 600, 64
+_MOST, _FEWEST, _FEWEST_FOR_A_TREE = 2000, 600, 64
 _JUDGED_CELLS = 2**22
 _RANKS = 8
 
@@ -16,13 +17,25 @@ def useful_columns(X: Matrix, y: Array, categorical: Sequence[int]) -> Array | N
     """The columns to keep, in order, or None for all. Categories are always kept."""
     rows, columns = X.shape
     if sp.issparse(X):
-        limit = int(np.clip(rows // 16, _FEWEST_SPARSE, _MOST))
+        limit = int(np.clip(rows // 16, _FEWEST, _MOST))
         kept = _of_sparse(X, y, limit) if columns > limit and X.nnz else None
     else:
-        limit = int(np.clip(rows // 2, _FEWEST_DENSE, _MOST))
+        limit = int(np.clip(rows // 2, _FEWEST, _MOST))
         wide = isinstance(X, np.ndarray) and columns - len(categorical) > limit
         kept = _of_dense(X, y, limit, categorical) if wide else None
     return None if kept is None else np.union1d(kept, np.array(categorical, int))
+
+
+def thinned_settings(X: Matrix, settings: Mapping[str, Any]) -> dict[str, float]:
+    """LightGBM's settings that give each tree of a short, dense table one column for every two rows.
+
+    Screening down to so few would lose what many weak columns say together.
+    """
+    share = max(X.shape[0] / 2, _FEWEST_FOR_A_TREE) / max(X.shape[1], 1)
+    if not isinstance(X, np.ndarray) or share >= settings.get("feature_fraction", 1):
+        return {}
+    by_node = min(settings.get("feature_fraction_bynode", 1) / share, 1)
+    return {"feature_fraction": share, "feature_fraction_bynode": by_node}
 
 
 def _of_sparse(X: Matrix, y: Array, limit: int) -> Array:
