@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
+from itertools import pairwise
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
@@ -24,6 +25,7 @@ from metricfit._workflows.history.events import Events
 from metricfit._workflows.history.lookback import Lookback
 
 BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
+_PIECE_BLOCKS = 2  # Windows over so many are taken in memory, where those over all events would spill.
 _THREAD_BYTES = 100 * 10**6  # Each of DuckDB's threads needs buffers of its own.
 
 
@@ -79,19 +81,24 @@ class EventDatabase:
         new = "" if since is None else f"QUALIFY {self._inputs.time} >= {literal(since)}"
         for entity, key in enumerate(self._inputs.entities):
             advance(f"Computing the history of {added.entities[entity]}")
-            self._place(key, lengths)
-            self._take_windows(formulas, f"FROM placed WINDOW {', '.join(frames)} {new}")
+            pieces = [
+                f"FROM placed WHERE _place >= {start} AND _place < {end} WINDOW {', '.join(frames)} {new}"
+                for start, end in pairwise(self._place(key, lengths))
+            ]
+            self._take_windows(formulas, pieces)
             self._connection.execute("DROP TABLE placed")
 
-    def _take_windows(self, formulas: list[str], source: str) -> None:
+    def _take_windows(self, formulas: list[str], pieces: list[str]) -> None:
         """Each sum keeps about a byte in memory for every event of one entity, so fewer may have to do."""
         try:
-            self._run_long(f"CREATE TABLE unsorted AS SELECT _row, {', '.join(formulas)} {source}")
+            for at, piece in enumerate(pieces):
+                into = "INSERT INTO unsorted" if at else "CREATE OR REPLACE TABLE unsorted AS"
+                self._run_long(f"{into} SELECT _row, {', '.join(formulas)} {piece}")
         except load_duckdb().OutOfMemoryException:
             if not (half := len(formulas) // 2):
                 raise
-            self._take_windows(formulas[:half], source)
-            self._take_windows(formulas[half:], source)
+            self._take_windows(formulas[:half], pieces)
+            self._take_windows(formulas[half:], pieces)
             return
         # In the same query, the sort would take the memory that the windows need.
         self._results.append(f"added{len(self._results)}")
@@ -99,26 +106,32 @@ class EventDatabase:
             f"CREATE TABLE {self._results[-1]} AS FROM unsorted ORDER BY _row; DROP TABLE unsorted"
         )
 
-    def _place(self, key: str, lengths: list[float]) -> None:
-        """Make the table `placed`: an entity's events in order, with how far back each length reaches."""
+    def _place(self, key: str, lengths: list[float]) -> list[int]:
+        """Make the table `placed`: an entity's events in order, with how far back each length reaches.
+
+        Return the places that cut it into pieces, each of whole entities.
+        """
         time, amount, label, _ = self._inputs
         (count,) = self._run_long(
             f"CREATE TABLE sorted AS SELECT _row, {time}, {amount}, {label}, {key} AS _key FROM events "
             f"WHERE {key} IS NOT NULL ORDER BY {key}, {time}"
         ).fetchone()
         with ExitStack() as files:
-            lookback = Lookback(lengths, files)
+            lookback, cuts = Lookback(lengths, files), [0]
             for start in range(0, max(count, 1), BLOCK_ROWS):
                 block = self._connection.sql(
                     "SELECT rowid AS _place, * FROM sorted "
                     f"WHERE rowid >= {start} AND rowid < {start + BLOCK_ROWS} ORDER BY rowid"
                 ).to_arrow_table()
                 keys, times = (arrow.to_numpy(arrow.single(block[name])) for name in ("_key", time))
+                if start - cuts[-1] >= (_PIECE_BLOCKS - 1) * BLOCK_ROWS and keys[0] != keys[-1]:
+                    cuts.append(start + int(np.argmax(keys == keys[-1])))
                 for at, counts in enumerate(lookback.counts(keys, times)):
                     narrow = counts.astype(np.int32 if count < 2**31 else np.int64)
                     block = block.append_column(f"_back{at}", arrow.from_numpy(narrow))
                 self._append("placed", block)
         self._connection.execute("DROP TABLE sorted")
+        return [*cuts, count]
 
     def columns(self, rows: Array) -> list[arrow.Column]:
         """The added columns of these events, whose numbers rise. They are null where the entity is."""
