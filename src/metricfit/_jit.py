@@ -2,9 +2,11 @@
 
 import hashlib
 import io
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 import numba
@@ -33,6 +35,19 @@ def _intact(path: str) -> bool:
     except OSError:
         return False
     return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
+
+
+@cache
+def _borrowed_source(module: str) -> bytes:
+    """A digest of the files that lend a module kernels or intrinsics. Numba notices no edit to them."""
+    compiled = (
+        own for own in vars(sys.modules[module]).values() if type(own).__module__.startswith("numba.")
+    )
+    digest = hashlib.sha256()
+    for name in sorted({own.__module__ for own in compiled} - {module}):
+        if name.startswith(f"{__package__}."):
+            digest.update(Path(str(sys.modules[name].__file__)).read_bytes() + _borrowed_source(name))
+    return digest.digest()
 
 
 class _CheckedFiles(IndexDataCacheFile):
@@ -67,7 +82,8 @@ class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         name = f"{self._impl.filename_base}.checked"  # Numba's own class could not read these files.
-        self._cache_file = _CheckedFiles(self.cache_path, name, self._impl.locator.get_source_stamp())
+        stamp = self._impl.locator.get_source_stamp(), _borrowed_source(function.__module__)
+        self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(Exception):  # Unpickling can raise anything.
@@ -82,11 +98,13 @@ class _Cache(FunctionCache):
 @overload
 def kernel(function: F, /) -> F: ...
 @overload
-def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[F], F]: ...
-def kernel(function: F | None = None, /, *, reorder: bool = False, inline: bool = False) -> Any:
+def kernel(*, reorder: bool = False, inline: bool = False, inner: bool = False) -> Callable[[F], F]: ...
+def kernel(
+    function: F | None = None, /, *, reorder: bool = False, inline: bool = False, inner: bool = False
+) -> Any:
     """Compile on first call, without the GIL, and cache on disk where something is writable.
 
-    Keep a kernel and the kernels that it calls in one file: the cache misses edits made elsewhere.
+    An `inner` kernel compiles sooner. It must make no array, and only other kernels may call it.
     """
 
     def compile_(python: F) -> F:
@@ -95,6 +113,9 @@ def kernel(function: F | None = None, /, *, reorder: bool = False, inline: bool 
             "error_model": "numpy",
             "fastmath": _REORDER if reorder else False,
             "inline": "always" if inline else "never",
+            "no_cfunc_wrapper": True,
+            "no_cpython_wrapper": inner,
+            "_nrt": not inner,
         }
         compiled = numba.njit(**options)(python)
         with suppress(RuntimeError, OSError):  # No folder for the cache can be written.

@@ -1,8 +1,7 @@
 """Eight float64 values as one number, for kernels whose loops are too short to be vectorised well.
 
 The compiler vectorises only innermost loops, and on some fifty columns its checks and leftovers cost
-more than the work. LLVM splits these vectors to fit whatever registers the processor has. Numba's
-cache does not notice edits to this file: delete every `__pycache__` after one.
+more than the work. LLVM splits these vectors to fit whatever registers the processor has.
 """
 
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from metricfit._types import Array
@@ -126,3 +126,19 @@ def lane_sum(typing_context: Any, values: Any) -> Any:
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return types.float64(values), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, cell: Any) -> Any:
+    """Start to fetch array.flat[cell] into the cache. A cell that is out of bounds does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = context.make_array(array)(context, builder, arguments[0]).data
+        place = builder.bitcast(builder.gep(first, [arguments[1]]), ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [place.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [place, word(0), word(3), word(1)])  # To read, to keep close, as data.
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate

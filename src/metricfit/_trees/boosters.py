@@ -1,21 +1,27 @@
 """The booster that a recipe calls for: on rows in memory, or in stages on draws from more rows than fit."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from metricfit._trees import leafwise
+from metricfit._trees.bins import BinnedMatrix
 from metricfit._trees.booster import Booster, TreeRows, boosting
+from metricfit._trees.columns import BinnedColumns
 from metricfit._trees.forest import Forest
 from metricfit._trees.recipes import Recipe
 from metricfit._trees.screen import thinned_settings, useful_columns
 from metricfit._trees.symmetric import SymmetricBooster
 from metricfit._types import Array
 
+_HISTOGRAM_MB = 64  # Large trees on many columns would otherwise take gigabytes.
+_MOST_CELLS = 2**26
 _FIXED: dict[str, object] = {
     "metric": "none",
-    "histogram_pool_size": 64,  # MB. Large trees on many columns would otherwise take gigabytes.
+    "histogram_pool_size": _HISTOGRAM_MB,
     "verbosity": -1,
     # LightGBM would otherwise choose a layout by timing both, and a seed would not repeat a run.
     "deterministic": True,
@@ -58,15 +64,26 @@ def in_memory(recipe: Recipe, rows: TreeRows, seed: int, threads: int) -> Iterat
     rows, shift = _within_class(rows)
     shared = _FIXED | recipe.settings | {"num_threads": threads if len(rows.y) >= recipe.threads_from else 1}
     shared |= thinned_settings(rows.X, shared) if recipe.thinned else {}
+    columns = None if recipe.symmetric else _own_columns(recipe, rows, shared)
     with ExitStack() as stack:
         members: list[Booster] = []
         for bag in range(recipe.bags):
             settings = shared | {"num_leaves": recipe.leaves_at(0), "seed": (seed + 7919 * bag) % 2**31}
             if recipe.symmetric:
                 members.append(SymmetricBooster(settings, rows))
+            elif columns:
+                members.append(leafwise.LeafwiseBooster(settings, rows, columns, recipe.objective))
             else:
                 members.append(stack.enter_context(boosting(settings, rows, recipe.objective)))
         yield _Bagged(members, kept, shift if rows.start is None else 0.0)
+
+
+def _own_columns(recipe: Recipe, rows: TreeRows, settings: Mapping[str, object]) -> BinnedColumns | None:
+    """The binned rows, unless LightGBM must grow the trees: it keeps constraints, and bounds its memory."""
+    if rows.monotone or isinstance(rows.X, BinnedMatrix) or math.prod(rows.X.shape) > _MOST_CELLS:
+        return None
+    columns = leafwise.binned(rows, settings)
+    return columns if 8 * recipe.leaves * int(columns.shapes["slots"].sum()) <= _HISTOGRAM_MB << 20 else None
 
 
 def _within_class(rows: TreeRows) -> tuple[TreeRows, float]:

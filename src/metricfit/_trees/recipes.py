@@ -12,6 +12,7 @@ _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
 # Past this many rows, a quick fit takes longer steps, fewer splits of the rows and fewer families.
 LONG_FOR_QUICK = 30_000
 _BAGGED_UP_TO = 50_000
+_THRIFT = 0.5
 _HASTE, _HIGHEST_RATE = 3, 0.3
 
 
@@ -67,6 +68,7 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         "min_data_per_group": int(np.clip(rows // 50, 5, 100)),
         "cat_smooth": int(np.clip(rows // 200, 2, 20)),
         "cat_l2": 50,
+        "thrift": _THRIFT,
     }
     boosted = {
         "learning_rate": by_cost(by_evidence(0.03, 0.05)),
@@ -184,6 +186,7 @@ def symmetric_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     settings: dict[str, object] = {
         "learning_rate": float(np.interp(evidence, np.log([300, 3000]), [0.03, 0.08])),
         "column_share": float(np.clip(16 / max(columns, 1), 0.2, 0.5)),
+        "thrift": _THRIFT,
     }
     return [Recipe("symmetric trees", settings, _FIRST_LEAVES, 362, 362, symmetric=True)]
 

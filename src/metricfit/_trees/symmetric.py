@@ -4,217 +4,220 @@ One question per level is a strong restraint, which pays where a class has few r
 grow such trees. The method follows CatBoost's plain mode (Prokhorenkova and others 2018).
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._trees.booster import TreeRows, log_odds
-from metricfit._trees.forest import Forest
-from metricfit._trees.layout import NO_TREES, Trees
+from metricfit._trees.binned_booster import BinnedBooster, add_values, find_leaves
+from metricfit._trees.bins import MISSING
+from metricfit._trees.booster import TreeRows
+from metricfit._trees.columns import BinnedColumns, BinnedTree
+from metricfit._trees.histograms import cumulate, mark_moves, pack, slot_of, unpacked
+from metricfit._trees.row_draw import draw_rows
+from metricfit._trees.splitting import random_bits
 from metricfit._types import Array
 
-_BINS = 64
+_BINS = 63
 _CATEGORIES = 16  # Of each column, the commonest can be asked about.
-_COMMON = 0.005  # A column gives no questions if none of its categories has this share of the rows.
+_COMMON = 0.005  # If they have this share of the rows.
 _ROW_SHARE = 0.8
 _DEPTH = 6
-_RIDGE = 3.0
+_RIDGE, _RIDGE_IN_CHOOSING = 3.0, 0.3
 # Repeated steps let a small, pure leaf reach the large value that one step under the ridge would not.
 _NEWTON_STEPS = 6
 
 
-@kernel(reorder=True)
-def _best_question(
-    usual: Array,
-    starts: Array,
-    rows: Array,
-    bins: Array,
-    counts: Array,
-    asked: Array,
-    leaf: Array,
-    leaves: int,
-    pull: Array,
-    mass: Array,
-    noise: Array,
-    sums: Array,
-) -> tuple[int, int, float]:
-    """The feature and last bin on the left that best fit `pull` in all leaves at once, and the gain.
+@kernel
+def _slots_by_row(bins: Array, shapes: Array) -> Array:
+    """Each cell's slot in its column. The usual bin gets a spare one, after the others."""
+    slots = np.empty(bins.shape[::-1], np.uint8)
+    for j, shape in enumerate(shapes):
+        for row, own in enumerate(bins[j]):
+            slots[row, j] = shape.slots if own == shape.usual else slot_of(shape, own)
+    return slots
 
-    A feature lists only the `rows` that are outside its `usual` bin, which gets what they leave over.
-    """
-    best, best_feature, best_bin, gain = -np.inf, -1, 0, 0.0
-    totals, over = np.zeros((2, leaves)), np.empty((2, leaves))
-    for i in range(len(leaf)):
-        totals[0, leaf[i]] += pull[i]
-        totals[1, leaf[i]] += mass[i]
-    for at, feature in enumerate(asked):
-        last, rest = counts[feature] - 1, usual[feature]
-        for b in range(last + 1):
-            for k in range(leaves):
-                sums[0, b, k] = sums[1, b, k] = 0
-        for entry in range(starts[feature], starts[feature + 1]):
-            row, own = rows[entry], bins[entry]
-            place = leaf[row]
-            sums[0, own, place] += pull[row]
-            sums[1, own, place] += mass[row]
-        for b in range(last):
-            for k in range(leaves):
-                sums[0, b + 1, k] += sums[0, b, k]
-                sums[1, b + 1, k] += sums[1, b, k]
-        for k in range(leaves):
-            over[0, k], over[1, k] = totals[0, k] - sums[0, last, k], totals[1, k] - sums[1, last, k]
-        for b in range(rest, last + 1):
-            for k in range(leaves):
-                sums[0, b, k] += over[0, k]
-                sums[1, b, k] += over[1, k]
-        whole = 0.0
-        for b in range(last, -1, -1):
-            fit = 0.0
-            for k in range(leaves):
-                left, left_mass = sums[0, b, k], sums[1, b, k]
-                right, right_mass = sums[0, last, k] - left, sums[1, last, k] - left_mass
-                fit += left * left / (left_mass + _RIDGE) + right * right / (right_mass + _RIDGE)
-            merit = np.sqrt(fit) + noise[at * _BINS + b]
-            if b == last:
-                whole = fit
-            elif merit > best:
-                best, best_feature, best_bin, gain = merit, feature, b, fit - whole
-    return best_feature, best_bin, gain
+
+@kernel(reorder=True, inner=True)
+def _add_fits(halves: Array, total: int, ridge: float, fits: Array) -> None:
+    """Add one leaf's fit under the split of each slot. `halves` are its sums as int32."""
+    pull, mass, added = np.int32(total >> 32), np.int32(total), np.float32(ridge)
+    for k in range(len(fits)):
+        left, right = np.float32(halves[2 * k + 1]), np.float32(np.int32(pull - halves[2 * k + 1]))
+        left_mass = np.float32(halves[2 * k]) + added
+        right_mass = np.float32(np.int32(mass - halves[2 * k])) + added
+        fits[k] += (left * left * right_mass + right * right * left_mass) / (left_mass * right_mass)
 
 
 @kernel
-def _split(moves: Array, leaf: Array, leaves: int, parents: Array, scratch: Array) -> int:
-    """Divide each leaf that has rows on both sides. Note each new leaf's parent, and return the count."""
-    for k in range(leaves):
-        scratch[0, k] = scratch[1, k] = 0
+def _best_question(
+    shapes: Array,
+    slots: Array,
+    rows: Array,
+    leaf: Array,
+    totals: Array,
+    packed: Array,
+    ridge: float,
+    noise: Array,
+    spread: float,
+) -> tuple[int, int, float]:
+    """Which of these columns, and which of its slots, best fits all leaves at once; and the gain."""
+    width, lines, starts = 0, np.empty(len(shapes), np.uint32), np.empty(len(shapes), np.uint32)
+    for j, shape in enumerate(shapes):
+        shape.start, starts[j], lines[j] = width, width, shape.line
+        width += shape.slots + 1
+    sums, fits = np.zeros((len(totals), width), np.int64), np.zeros(width, np.float32)
+    for i in range(len(rows)):
+        row, place, added = rows[i], leaf[i], packed[i]
+        for j in range(len(lines)):
+            sums[place, np.uint32(starts[j] + slots[row, lines[j]])] += added
+    before = 0.0
+    for k, total in enumerate(totals):
+        own = sums[k]
+        for shape in shapes:
+            if shape.slots > 1:
+                cumulate(own, shape.start, shape)
+        _add_fits(own.view(np.int32), total, ridge, fits)
+        before += unpacked(total)[0] ** 2 / (unpacked(total)[1] + ridge)
+    best, column, slot = -np.inf, 0, 0
+    for j, shape in enumerate(shapes):
+        for k in range(shape.start, shape.start + shape.slots):
+            merit = np.sqrt(fits[k]) + spread * noise[k]
+            if merit > best:
+                best, column, slot = merit, j, k
+    return column, slot - shapes[column].start, max(fits[slot] - before, 0.0)
+
+
+@kernel
+def _split(
+    bins: Array,
+    moves: Array,
+    rows: Array,
+    packed: Array,
+    leaf: Array,
+    leaves: int,
+    parents: Array,
+    totals: Array,
+) -> int:
+    """Divide each leaf with drawn rows on both sides. Note each new leaf's parent, and return the count."""
+    sides, filled = np.zeros(2 * leaves, np.int64), np.zeros(2 * leaves, np.bool_)
     for i in range(len(leaf)):
-        scratch[np.int64(moves[i]), leaf[i]] = 1
-    count = leaves
+        leaf[i] = side = np.uint8(2 * leaf[i] + moves[bins[rows[i]]])
+        sides[side] += packed[i]
+        filled[side] = True
+    renamed, count = np.empty(2 * leaves, np.uint8), leaves
     for k in range(leaves):
-        divided = scratch[0, k] and scratch[1, k]
-        scratch[0, k], scratch[1, k] = k, count if divided else k
-        if divided:
-            parents[count] = k
+        renamed[2 * k] = renamed[2 * k + 1] = k
+        if filled[2 * k] and filled[2 * k + 1]:
+            totals[k], totals[count] = sides[2 * k], sides[2 * k + 1]
+            renamed[2 * k + 1], parents[count - 1] = count, k
             count += 1
     for i in range(len(leaf)):
-        leaf[i] = scratch[np.int64(moves[i]), leaf[i]]
+        leaf[i] = renamed[leaf[i]]
     return count
 
 
-@kernel
-def _leaf_slopes(leaf: Array, odds: Array, factor: Array, y: Array, weight: Array, sums: Array) -> None:
-    """Add up each leaf's slope and curvature of the log likelihood, once its odds are times `factor`."""
+@kernel(reorder=True)
+def _leaf_values(leaf: Array, counts: Array, odds: Array, y: Array, weight: Array) -> Array:
+    """Newton's steps on each leaf's log likelihood."""
+    ends, values, end = np.empty(len(counts), np.uint32), np.zeros(len(counts)), 0
+    for k in range(len(counts)):
+        ends[k], end = end, end + counts[k]
+    by_leaf, one = np.empty((2, len(leaf)), np.float32), np.float32(1)
     for i in range(len(leaf)):
-        against = 1 / (1 + odds[i] * factor[leaf[i]])
-        sums[0, leaf[i]] += weight[i] * (y[i] - 1 + against)
-        sums[1, leaf[i]] += weight[i] * against * (1 - against)
+        at = ends[leaf[i]]
+        by_leaf[0, at], by_leaf[1, at], ends[leaf[i]] = odds[i], -weight[i] if y[i] else weight[i], at + 1
+    for k in range(len(counts)):
+        own, signed = by_leaf[0, ends[k] - counts[k] : ends[k]], by_leaf[1, ends[k] - counts[k] : ends[k]]
+        for _ in range(_NEWTON_STEPS):
+            factor, slope, curvature = np.float32(np.exp(values[k])), np.float32(0), np.float32(0)
+            for i in range(len(own)):
+                against = one / (one + own[i] * factor)
+                chance = own[i] * factor * against
+                slope -= signed[i] * (against if signed[i] < 0 else chance)
+                curvature += abs(signed[i]) * against * chance
+            values[k] += min(max(slope / (curvature + _RIDGE), -2.0), 2.0)
+    return values
 
 
-class SymmetricBooster:
-    """A `Booster` for dense rows, by log loss and from the base rate."""
+@kernel
+def _grow(
+    bins: Array,
+    shapes: Array,
+    slots: Array,
+    rows: Array,
+    packed: Array,
+    ridge: float,
+    asked: int,
+    noise: Array,
+    spread: float,
+    seed: int,
+) -> tuple[Array, Array, Array, Array, Array]:
+    """A tree's questions and splits."""
+    most = 2**_DEPTH
+    column, moves = np.empty(_DEPTH, np.int32), np.empty((_DEPTH, MISSING + 1), np.uint8)
+    question, source, gain = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(most, np.float32)
+    leaf, totals = np.zeros(len(packed), np.uint8), np.zeros(most, np.int64)
+    leaves, lines, chosen = np.int64(1), np.arange(len(shapes)), np.empty(asked, shapes.dtype)
+    for own in packed:
+        totals[0] += own
+    for level in range(_DEPTH):
+        bits = np.int64(random_bits(seed, level) >> np.uint64(1))
+        for j in range(asked):
+            other = j + np.int64(random_bits(bits, j) % np.uint64(len(lines) - j))
+            lines[j], lines[other] = lines[other], lines[j]
+            chosen[j] = shapes[lines[j]]
+        some = noise[bits % (len(noise) // 2) :]
+        j, slot, gained = _best_question(
+            chosen, slots, rows, leaf, totals[:leaves], packed, ridge, some, spread
+        )
+        column[level], before = chosen[j].line, leaves
+        mark_moves(chosen[j], slot, moves[level])
+        leaves = _split(bins[column[level]], moves[level], rows, packed, leaf, leaves, source, totals)
+        for at in range(before - 1, leaves - 1):
+            question[at], gain[at] = level, gained / (leaves - before)
+    return column, moves, question[: leaves - 1], source[: leaves - 1], gain[: leaves - 1]
+
+
+class SymmetricBooster(BinnedBooster):
+    """It trains on log loss."""
 
     def __init__(self, settings: Mapping[str, Any], rows: TreeRows) -> None:
-        X, y, weight, categorical = rows.X, rows.y, rows.weight, rows.categorical
-        self._settings, self._y = settings, y.astype(float)
-        self._weight = np.ones(len(y)) if weight is None else weight
-        self._rng = np.random.default_rng(settings["seed"])
-        self._features = [f for j, column in enumerate(X.T) for f in _features(j, column, j in categorical)]
-        self._bins = np.array([bins for *_, bins in self._features], np.uint8).reshape(-1, len(y))
-        self._listed = _listed(self._bins)
-        self._noise = self._rng.standard_normal(2 * _BINS * (len(self._bins) + 16))
-        self._offset = log_odds(y, weight)
-        self._scores, self._rounds = np.full(len(y), self._offset), 0
-        self._grown: list[tuple[list[tuple[int, int, int, float]], Array, Array]] = []
+        categories = _CATEGORIES, math.ceil(_COMMON * len(rows.y))
+        columns = BinnedColumns.of(rows.X, rows.categorical, numbers=(_BINS, 1), categories=categories)
+        super().__init__(settings, rows, columns, None)
+        self._slots = _slots_by_row(columns.bins, columns.shapes)
+        self._noise = self.rng.standard_normal(4 * columns.shapes["slots"].sum() + 2048, np.float32)
+        self._rate, self._thrift, self._rounds = settings["learning_rate"], settings["thrift"], 0
+        self._asked = math.ceil(settings["column_share"] * len(columns.shapes))
 
     def retune(self, leaves: int, rate: float) -> None:
         """These trees have a fixed depth and rate."""
 
-    def boost(self) -> None:
-        if self._features:
-            self._grown.append(self._tree())
-
-    def hand_over(self) -> Forest:
-        offset, grown, self._offset, self._grown = self._offset, self._grown, 0.0, []
-        splits = [split for tree, _, _ in grown for split in tree]
-        if not splits:
-            return Forest(offset=offset)
-        source, feature, last_bin, gain = zip(*splits)
-        column, category, cuts, _ = zip(*(self._features[f] for f in feature))
-        arrays = {
-            "sizes": [len(tree) for tree, _, _ in grown],
-            "source": source,
-            "column": column,
-            "threshold": [own[b] for own, b in zip(cuts, last_bin)],
-            "missing_moves": category,
-            "gain": gain,
-            "code_counts": category,
-            "codes": [own[0] for own, by_category in zip(cuts, category) if by_category],
-            "values": np.concatenate([values for _, values, _ in grown]),
-            "counts": np.concatenate([counts for _, _, counts in grown]),
-        }
-        return Forest(
-            Trees(**{n: np.array(a, getattr(NO_TREES, n).dtype) for n, a in arrays.items()}), offset
-        )
-
-    def _tree(self) -> tuple[list[tuple[int, int, int, float]], Array, Array]:
-        """One tree's splits, leaf values and rows per leaf."""
-        settings, rng, rows = self._settings, self._rng, len(self._y)
-        odds = np.exp(self._scores.clip(-30, 30))
-        mass = self._weight * (rng.random(rows) < _ROW_SHARE)
-        pull = mass * (self._y - odds / (1 + odds))
+    def tree(self, gradient: Array, hessian: Array) -> BinnedTree:
+        rows, _, *slopes = draw_rows(gradient, hessian, self._thrift, _ROW_SHARE, self.seed())
+        columns, packed = self.columns, np.empty(len(rows), np.int64)
+        pull_unit, mass_unit = pack(*slopes, packed)
         # Random merit keeps trees apart. It fades as the steps taken add up.
-        fading = 1 / (1 + np.exp(min(self._rounds * settings["learning_rate"] - np.log(rows), 30)))
-        noise = self._noise * (fading * np.sqrt(pull @ pull / rows))
-        most = 2**_DEPTH
-        leaf, leaves, parents = np.zeros(rows, np.uint8), 1, np.zeros(most, np.int64)
-        cells, scratch = np.empty((2, _BINS, most // 2)), np.empty((2, most), np.int64)
-        count = int(np.ceil(settings["column_share"] * len(self._bins)))
-        splits = []
-        for _ in range(_DEPTH):
-            asked, start = rng.permutation(len(self._bins))[:count], rng.integers(len(noise) // 2)
-            feature, last_bin, gain = _best_question(
-                *self._listed, asked, leaf, leaves, pull, mass, noise[start:], cells
-            )
-            before, leaves = leaves, _split(self._bins[feature] > last_bin, leaf, leaves, parents, scratch)
-            share = max(gain, 0) / max(leaves - before, 1)
-            splits += [(parent, feature, last_bin, share) for parent in parents[before:leaves].tolist()]
-
-        values = np.zeros(leaves)
-        for _ in range(_NEWTON_STEPS):
-            sums = np.zeros((2, leaves))
-            _leaf_slopes(leaf, odds, np.exp(values), self._y, self._weight, sums)
-            values += (sums[0] / (sums[1] + _RIDGE)).clip(-2, 2)
-        values *= settings["learning_rate"]
-        self._scores += values[leaf]
+        fading = 1 / (1 + math.exp(min(self._rounds * self._rate - math.log(len(gradient)), 30)))
+        chance = math.sqrt(_ROW_SHARE * float(gradient @ gradient) / (float(hessian.sum()) + 1e-20))
+        column, moves, question, source, gain = _grow(
+            columns.bins,
+            columns.shapes,
+            self._slots,
+            rows,
+            packed,
+            _RIDGE_IN_CHOOSING / mass_unit,
+            self._asked,
+            self._noise,
+            fading * chance * math.sqrt(mass_unit) / pull_unit,
+            self.seed(),
+        )
+        leaf, counts = find_leaves(columns.bins, columns.shapes, column, moves, question, source)
+        values = self._rate * _leaf_values(leaf, counts, self.odds, self.y, self.weight)
+        if len(source):
+            add_values(leaf, values, self.scores)
         self._rounds += 1
-        return splits, values, np.bincount(leaf)
-
-
-def _listed(bins: Array) -> tuple[Array, Array, Array, Array, Array]:
-    """Each feature's usual bin; where its other rows start; those rows, and their bins; its count of bins."""
-    usual = np.array([np.bincount(own).argmax() for own in bins], np.int64)
-    feature, row = np.nonzero(bins != usual[:, None])
-    starts = feature.searchsorted(np.arange(len(usual) + 1)).astype(np.uint32)
-    return usual, starts, row.astype(np.uint32), bins[feature, row], bins.max(axis=1).astype(np.int64) + 1
-
-
-def _features(j: int, column: Array, categorical: bool) -> list[tuple[int, bool, Array, Array]]:
-    """The ways to ask about a column: its place, whether by category, the cuts, and each row's bin."""
-    known = column[~np.isnan(column)]
-    if categorical:
-        codes, counts = np.unique(known[known >= 0], return_counts=True)
-        asked = _CATEGORIES if counts.max(initial=0) >= _COMMON * len(column) else 0
-        found = [(j, True, code[None], column != code) for code in codes[np.argsort(-counts)[:asked]]]
-    else:
-        values = np.unique(known)
-        lower = values[:-1]
-        if len(lower) > _BINS - 2:
-            lower = np.unique(np.quantile(known, np.linspace(0, 1, _BINS)[1:-1], method="lower"))
-            lower = lower[lower < values[-1]]
-        cuts = lower / 2 + values[np.searchsorted(values, lower, side="right")] / 2
-        # A missing value stays with the lowest. Where there are any, a first cut parts them from the rest.
-        cuts = np.r_[[np.finfo(np.float32).min] * (len(known) < len(column)), cuts].astype(np.float32)
-        found = [(j, False, cuts, np.where(np.isnan(column), 0, np.searchsorted(cuts, column)))]
-    return [feature for feature in found if feature[3].min() < feature[3].max()]
+        return BinnedTree(column, moves, question, source, gain * (pull_unit**2 / mass_unit), values, counts)
