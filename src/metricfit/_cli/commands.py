@@ -100,7 +100,7 @@ def fit(
         option(
             "--portable",
             group=Heading.DEPLOY,
-            help="Use only what every export carries, and hold no training rows.",
+            help="Make a model that export always takes, and that holds no training rows.",
         ),
     ] = False,
     validation: Annotated[
@@ -136,8 +136,8 @@ def fit(
 ) -> None:
     """Train a model, and estimate how well it will do.
 
-    DATA is one or more files, a folder, a glob, or - for standard input. Without --threshold, the
-    threshold is what the measure implies, or the best F1 for auc, gini and ap.
+    Needs --target and -o. DATA is one or more files, a folder, a glob, or - for standard input. Without
+    --threshold, the threshold is what the measure implies, or the best F1 for auc, gini and ap.
     """
     options |= given(metric=metric, model=model, solver=solver, threshold=threshold, noise=noise, state=state)
     options |= given(validation=validation and source(validation), label_delay=label_delay)
@@ -193,7 +193,7 @@ def predict(
     """Score rows with a saved model.
 
     Writes one row for each row of DATA, in order: row, the ID column if there is one, score,
-    probability and prediction.
+    probability and prediction. For reasons, add --explain.
     """
     output = None if output == "-" else output
     if as_json and output is None:
@@ -307,8 +307,9 @@ def audit(
 ) -> None:
     """Estimate how many labels are wrong, and rank the suspects.
 
-    Scores each row with a model that did not learn from it, or uses --scores. The rates are
-    estimated unless --noise gives them.
+    Needs --target. Scores each row with a model that did not learn from it, or uses --scores. The rates
+    are estimated unless --noise gives them. To use the verdicts of a --review, join the queue's verdict
+    and chance columns to the table, and name them with --checked and --checked-chance.
     """
     if output == "-":
         raise InputError("Standard output holds the audit's summary. Give -o the name of a file.")
@@ -331,7 +332,7 @@ def audit(
 
 
 def info(model: ModelPath, as_json: Json = False) -> None:
-    """Describe a saved model."""
+    """Describe a saved model: its parts, columns and figures."""
     from metricfit._workflows.model import load
 
     (print_json if as_json else print_info)(load(model).info())

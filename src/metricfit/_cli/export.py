@@ -31,7 +31,10 @@ def export(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Write a model as ONNX or SQL, from raw columns to the decision."""
+    """Write a model as ONNX or SQL, from raw columns to the decision.
+
+    Hashed text, neighbours and networks cannot be exported. fit --portable does without them.
+    """
     protect(model, output)
     options |= given(dialect=dialect, table=table, check=check and source(check))
     with waiting(quiet=as_json):

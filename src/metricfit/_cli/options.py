@@ -36,7 +36,7 @@ Keep = Annotated[
     list[str] | None, option("--keep", metavar="COL", help="Copy a column to the output. Repeatable.")
 ]
 Amount = Annotated[
-    str | None, option("--amount", metavar="COL", help="The column of what is at stake in each row.")
+    str | None, option("--amount", metavar="COL", help="A column of the money at stake in each row.")
 ]
 Noise = Annotated[
     str | None,
@@ -76,28 +76,28 @@ _DATA_OPTIONS: dict[str, tuple[Any, str, str, Heading, str]] = {
         "--group",
         "COL",
         Heading.TRUST,
-        "Rows with the same value, such as a customer, stay together.",
+        "Rows with the same value, such as a customer, are held out together.",
     ),
     "time": (
         str,
         "--time",
         "COL",
         Heading.TRUST,
-        "A column of times. It gives a backtest, or each period's figures.",
+        "A column of times. fit runs a backtest, and evaluate and monitor show each period.",
     ),
     "checked": (
         str,
         "--checked",
         "COL",
         Heading.WRONG_LABELS,
-        "Verified labels, for a random sample of rows or a review queue.",
+        "A column of verified labels, filled for a random sample of rows or a review queue.",
     ),
     "checked_chance": (
         str,
         "--checked-chance",
         "COL",
         Heading.WRONG_LABELS,
-        "The chance that each verified row had of being drawn.",
+        "A column with the chance that each verified row had of being drawn.",
     ),
     "format": (str, "--format", "NAME", _READING, "csv, parquet, libsvm, jsonl or excel."),
     "sep": (str, "--sep", "CHAR", _READING, "The separator: one character, tab or space."),

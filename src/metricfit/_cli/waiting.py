@@ -10,7 +10,7 @@ from typing import Any
 from metricfit._cli.output import tell
 from metricfit._report.spelling import visible
 
-COMPILING = "Compiling for this machine. This happens once: later runs reuse the compiled code."
+COMPILING = "Compiling code that has not run on this machine before. Later runs reuse it."
 _KERNELS = "metricfit._jit"
 
 
