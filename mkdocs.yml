@@ -33,11 +33,13 @@ nav:
       - codes.md
       - history.md
       - large-data.md
-  - From trust to production:
+  - Can I trust it?:
       - forecast.md
-      - wrong-labels.md
-      - sign-off.md
-      - serving.md
+      - findings.md
+  - Wrong labels: wrong-labels.md
+  - Sign-off: sign-off.md
+  - Deploy: serving.md
+  - Watch:
       - year.md
       - running.md
   - Theory, and other libraries:
@@ -86,6 +88,5 @@ nav:
           - api/baselines.md
           - api/online.md
           - api/consistency.md
-      - findings.md
       - model-file.md
       - architecture.md
