@@ -41,6 +41,9 @@ class BasisFamily(Family):
     def solvers(self, measure: Measure) -> tuple[str, ...]:
         return measure.definition.solvers
 
+    def basis_for(self, task: Task) -> Features:
+        return self.features
+
     def _beside_others(self, training: TrainingSet, task: Task, usual: str) -> list[Candidate]:
         """Its candidates in `auto`: one solver, and for the top of the list one that aims at it."""
         aimed = self.solvers(task.measure)[:1] if training.aimed else ()
@@ -62,7 +65,9 @@ class BasisFamily(Family):
         self, training: TrainingSet, task: Task, solver: str, *, corrected: bool = False
     ) -> LinearCandidate:
         most = len(training.data) if task.alone else self.rows_in_auto
-        return LinearCandidate(f"{self.name} {solver}", training, self.features, solver, most, corrected)
+        return LinearCandidate(
+            f"{self.name} {solver}", training, self.basis_for(task), solver, most, corrected
+        )
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
         candidates = {

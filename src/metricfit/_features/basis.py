@@ -13,7 +13,6 @@ from metricfit._saved import saved_array, saved_number
 from metricfit._types import Array, Matrix, State
 
 _RAMPS_PER_COLUMN, _RAMPS = 8, 768
-_LANDMARKS = 512
 _BLOCK = 1024
 FARTHEST, LEAST_POWER = 1e6, -30.0  # Of a landmark's cell, and of its closeness.
 
@@ -69,10 +68,10 @@ class Landmarks:
     gamma: float
 
     @classmethod
-    def learn(cls, design: Design, rows: Rows, y: Array, seed: int) -> "Landmarks":
+    def learn(cls, design: Design, rows: Rows, y: Array, seed: int, most: int = 512) -> "Landmarks":
         """Draw up to half of the landmarks from the rarer class."""
         rng = np.random.default_rng(seed)
-        count = min(_LANDMARKS, max(len(y) // 2, 2))
+        count = min(most, max(len(y) // 2, 2))
         rare, common = sorted((rng.permutation(np.flatnonzero(y == c)) for c in (True, False)), key=len)
         rare = rare[: count // 2]
         points = design.matrix(rows[np.concatenate([rare, common[: count - len(rare)]])])

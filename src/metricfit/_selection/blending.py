@@ -18,6 +18,7 @@ _SMALLEST_SHARE = 0.05
 _CONVINCING, _CONVINCING_WITH_FLIPS = 1.5, 3.0
 _HOPELESS = 3.0
 _EARNED = 2.0  # Standard errors by which parts that hold training rows must improve the blend.
+_PROMISING = 0.5  # The same on the first split, for them to be tried on the others.
 
 
 @dataclass(frozen=True)
@@ -58,24 +59,37 @@ class HeldOutScores:
         settings = [_best_setting(scores[:, rows], criterion) for scores in self.scores]
         if len(settings) == 1:
             return Choice(settings, self.prior)
-        scores = self.picked(settings, rows)
+        shares, without, lead = self._with_and_without_rows(self.picked(settings, rows), criterion)
+        return Choice(settings, shares if lead > _EARNED else without)
+
+    def _with_and_without_rows(self, scores: Array, criterion: Criterion) -> tuple[Array, Array, float]:
+        """The best shares, the best for parts that hold no training rows, and the lead of the first."""
         shares, plain = _shares(scores, criterion, self.prior), ~self._holds_rows
-        if shares[~plain].any() and plain.any():
-            without = np.zeros(len(shares))
-            without[plain] = _shares(scores[plain], criterion, self.prior[plain] / self.prior[plain].sum())
-            earned = criterion.lead(shares @ scores, without @ scores, steadied=True) > _EARNED
-            shares = shares if earned else without
-        return Choice(settings, shares)
+        if not (shares[~plain].any() and plain.any()):
+            return shares, shares, 0.0
+        without = np.zeros(len(shares))
+        without[plain] = _shares(scores[plain], criterion, self.prior[plain] / self.prior[plain].sum())
+        return shares, without, criterion.lead(shares @ scores, without @ scores, steadied=True)
 
     def hopeless(self, criterion: Criterion, rows: Array) -> list[bool]:
-        """Which candidates add nothing to the blend, and fall far behind it."""
+        """Which candidates add nothing to the blend, and fall far behind it.
+
+        One that holds training rows must earn its share, so it goes unless it shows some promise of that.
+        """
         choice, criterion = self.choose(criterion, rows), criterion[rows]
+        if not criterion.able:
+            return [False] * len(self.scores)
         scores = self.picked(choice.settings, rows)
+        doubtful = (
+            self._holds_rows.any() and not self._holds_rows.all() and not choice.shares @ self._holds_rows
+        )
+        in_vain = doubtful and self._with_and_without_rows(scores, criterion)[2] < _PROMISING
         return [
-            criterion.able
-            and not share
-            and criterion.lead(choice.shares @ scores, own, steadied=True) > _HOPELESS
-            for share, own in zip(choice.shares, scores)
+            not share
+            and (
+                (in_vain and holds) or criterion.lead(choice.shares @ scores, own, steadied=True) > _HOPELESS
+            )
+            for share, own, holds in zip(choice.shares, scores, self._holds_rows)
         ]
 
     def cross_fitted(self, criterion: Criterion, rows: Array, part: Array, final: Array) -> Array:

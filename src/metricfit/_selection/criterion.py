@@ -7,6 +7,7 @@ import numpy as np
 from metricfit._objectives.flips import Flips
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
+from metricfit.metrics._fast import auc_and_average_precision
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 from metricfit.noise._corrected import soft_curve
@@ -39,14 +40,35 @@ class Criterion:
 
     def value(self, scores: Array) -> float:
         """The measure, at its best threshold if it needs one."""
-        return _at_best_cut(self.measure, self.curve(scores))
+        return float(self._figures(scores, self._weights, steadied=False)[0])
 
     def steadied(self, scores: Array) -> float:
         """The measure plus AUC and average precision, which decide where it is noisy or saturated."""
-        curve = self.curve(scores)
-        return _at_best_cut(self.measure.for_comparing, curve) + sum(
-            _at_best_cut(measure, curve) for measure in _STEADY
-        )
+        return float(self._alike._figures(scores, self._weights, steadied=True)[0])
+
+    @property
+    def _alike(self) -> "Criterion":
+        measure = self.measure.for_comparing
+        return self if measure is self.measure else replace(self, measure=measure)
+
+    @property
+    def _weights(self) -> Array:
+        return np.ones((1, len(self.y))) if self.weight is None else self.weight[None]
+
+    def _figures(self, scores: Array, weights: Array, *, steadied: bool) -> Array:
+        """The value, or the steadied one, under each line of `weights`. The first are the rows' own."""
+        wanted, found = [self.measure, *_STEADY * steadied], np.zeros(len(weights))
+        if self.truth is None and (steadied or self.measure in _STEADY):
+            quick = auc_and_average_precision(self.y, scores, weights)
+            if (
+                np.isfinite(quick).all() and np.isfinite(scores).all()
+            ):  # Otherwise the curve says what is wrong.
+                found = np.array([wanted.count(measure) for measure in _STEADY]) @ quick
+                wanted = [measure for measure in wanted if measure not in _STEADY]
+        for k, weight in enumerate(weights if wanted else ()):
+            curve = (replace(self, weight=weight) if k else self).curve(scores)
+            found[k] += sum(_at_best_cut(measure, curve) for measure in wanted)
+        return found
 
     def merit(self, scores: Array) -> float:
         """What a candidate's setting, such as its number of rounds, is chosen by."""
@@ -66,19 +88,16 @@ class Criterion:
         self, first: Array, second: Array, *, steadied: bool = False, groups: Array | None = None
     ) -> float:
         """By how many standard errors the first scores beat the second, from a paired Bayesian bootstrap."""
-        figure = Criterion.steadied if steadied else Criterion.value
-        alike = replace(self, measure=self.measure.for_comparing)
-        gap = figure(alike, first) - figure(alike, second)
-        if gap == 0:
+        if np.array_equal(first, second):
             return 0.0
-        rng, gaps = np.random.default_rng(0), []
-        member = slice(None) if groups is None else np.unique(groups, return_inverse=True)[1]
-        for _ in range(_DRAWS):
-            weight = rng.standard_exponential(len(self.y))[member] * (
-                1 if self.weight is None else self.weight
-            )
-            drawn = replace(alike, weight=weight)
-            gaps.append(figure(drawn, first) - figure(drawn, second))
+        drawn = np.random.default_rng(0).standard_exponential((_DRAWS, len(self.y)))
+        if groups is not None:
+            drawn = drawn[:, np.unique(groups, return_inverse=True)[1]]
+        weights = np.vstack([self._weights, drawn * self._weights])
+        ahead, behind = (
+            self._alike._figures(scores, weights, steadied=steadied) for scores in (first, second)
+        )
+        gap, gaps = float(ahead[0] - behind[0]), (ahead - behind)[1:]
         # A gap that rests on one or two rows can look the same in every draw.
         floor = 0.1 / min(np.count_nonzero(self.y), np.count_nonzero(~self.y))
         return gap / max(float(np.std(gaps, ddof=1)), floor)

@@ -12,6 +12,7 @@ _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
 # Past this many rows, a quick fit takes longer steps, fewer splits of the rows and fewer families.
 LONG_FOR_QUICK = 30_000
 _BAGGED_UP_TO = 50_000
+_FEW, _SHORT = 1000, 20_000  # Rows of the rarer class, and rows.
 _THRIFT = 0.5
 _HASTE, _HIGHEST_RATE = 3, 0.3
 
@@ -62,6 +63,7 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     def leaves(factor: float) -> int:
         return int(np.clip(factor * np.sqrt(rare), _FIRST_LEAVES, MOST_LEAVES - 1))
 
+    pace = 2 if rare < _FEW and rows < _SHORT else 1
     shared = {
         "max_bin": int(np.clip(rows // 32, 63, 255)),
         "min_data_in_bin": 3 if rows > 100 else 1,
@@ -71,20 +73,20 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         "thrift": _THRIFT,
     }
     boosted = {
-        "learning_rate": by_cost(by_evidence(0.03, 0.05)),
+        "learning_rate": by_cost(by_evidence(0.03, 0.05)) * pace,
         "min_data_in_leaf": min(round(by_evidence(3, 10)), max(rows // 20, 1)),
         "lambda_l2": by_evidence(2, 1),
         **_sampling(rows, rare, columns),
     }
     randomised = {
         "extra_trees": True,
-        "learning_rate": by_cost(by_evidence(0.03, 0.08)),
+        "learning_rate": by_cost(by_evidence(0.03, 0.08)) * pace,
         "min_data_in_leaf": 3 if rows > 100 else 1,
         "lambda_l2": by_evidence(1, 0.3),
         "max_cat_to_onehot": 32,
     }
-    if rare < 1000:  # With so few rows in a class, held-out rows are too noisy to stop anything early.
-        least, most = 362, (362, 512)
+    if rare < _FEW:  # With so few rows in a class, held-out rows are too noisy to stop anything early.
+        least, most = 362 // pace, (362 // pace, 512 // pace)
     elif rows < 50_000:
         least, most = 181, (512, 724)
     else:
@@ -180,20 +182,20 @@ def rough_recipe(rows: int) -> Recipe:
 
 def symmetric_recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     """A third model for a small, dense table. On larger ones it adds too little for its time."""
-    if rows > 20_000 or rows * columns > 2_000_000:
+    if rows > _SHORT or rows * columns > 2_000_000:
         return []
     evidence = np.log(max(min(positives, rows - positives), 1))
     settings: dict[str, object] = {
-        "learning_rate": float(np.interp(evidence, np.log([300, 3000]), [0.03, 0.08])),
+        "learning_rate": float(np.interp(evidence, np.log([300, 3000]), [0.06, 0.12])),
         "column_share": float(np.clip(16 / max(columns, 1), 0.2, 0.5)),
         "thrift": _THRIFT,
     }
-    return [Recipe("symmetric trees", settings, _FIRST_LEAVES, 362, 362, symmetric=True)]
+    return [Recipe("symmetric trees", settings, _FIRST_LEAVES, 181, 181, symmetric=True)]
 
 
 def _sampling(rows: int, rare: int, columns: int) -> dict[str, float]:
     """What each tree and split of the boosted model may see."""
-    if rare < 1000 and rows < 20_000:  # Sampling rows doubles the cost of a long table.
+    if rare < _FEW and rows < _SHORT:
         by_node = 0.3 if columns >= 8 else 0.5
         return {
             "bagging_fraction": 0.6 if rows > 50 else 1,

@@ -1,4 +1,4 @@
-"""The area under the ROC curve of many unweighted rows: sort each class's values, then merge once."""
+"""Shortcuts to the commonest measures, for many rows or many calls. They equal the formulas."""
 
 import numpy as np
 
@@ -41,7 +41,10 @@ def _half_pairs(pos: Array, neg: Array) -> int:
 
 
 def roc_area(y: Array, scores: Array, max_fpr: float) -> float:
-    """The mean true-positive rate up to `max_fpr`. Both classes must be present, and the scores finite."""
+    """The mean true-positive rate up to `max_fpr`. Both classes must be present, and the scores finite.
+
+    Each class's values are sorted, and then merged once.
+    """
     both = np.empty(len(y))
     negatives = _split(y, scores, both)
     neg, pos = both[:negatives], both[negatives:]
@@ -60,3 +63,27 @@ def roc_area(y: Array, scores: Array, max_fpr: float) -> float:
     rest = limit - len(top_neg)
     rise = np.count_nonzero(pos == edge) / np.count_nonzero(neg == edge)
     return float(_half_pairs(top_pos, top_neg) / 2 + rest * (len(top_pos) + rest * rise / 2)) / pairs
+
+
+@kernel
+def _sweep(y: Array, scores: Array, rising: Array, weights: Array, found: Array) -> None:
+    for k in range(len(weights)):
+        tp = fp = pos = neg = pairs = hits = 0.0
+        for at in range(len(rising) - 1, -1, -1):
+            row = rising[at]
+            pos, neg = pos + weights[k, row] * y[row], neg + weights[k, row] * (1 - y[row])
+            if at == 0 or scores[rising[at - 1]] != scores[row]:
+                pairs += neg * (tp + pos / 2)
+                tp, fp = tp + pos, fp + neg
+                hits += pos * tp / max(tp + fp, 1e-300)
+                pos = neg = 0.0
+        found[0, k], found[1, k] = pairs / (tp * fp), hits / tp
+
+
+def auc_and_average_precision(y: Array, scores: Array, weights: Array) -> Array:
+    """Both, under each line of `weights`: shape (2, lines). Both classes must have weight."""
+    scores, found = np.ascontiguousarray(scores, float), np.empty((2, len(weights)))
+    _sweep(
+        np.ascontiguousarray(y, bool), scores, scores.argsort(), np.ascontiguousarray(weights, float), found
+    )
+    return found
