@@ -10,10 +10,23 @@ import numpy as np
 from metricfit._features import values
 from metricfit._features.statistics import STATISTICS, ValueTable, statistics
 from metricfit._io import arrow
+from metricfit._jit import kernel
 from metricfit._splits import Split
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.value_counts import Cells, CodeCounts, Columns, ValueCounts
 from metricfit._types import Array
+
+
+@kernel(reorder=True)
+def _add_up(masses: Array, at: Array, weights: Array, view: Array, out: Array) -> None:
+    """Each known value's negatives and positives, over the cells as its row's view weights them."""
+    for i in range(len(at)):
+        if at[i] >= 0:
+            own, weight, negatives, positives = masses[at[i]], weights[view[i]], np.float32(0), np.float32(0)
+            for cell in range(len(weight)):
+                negatives += weight[cell] * own[cell, 0]
+                positives += weight[cell] * own[cell, 1]
+            out[i, 0], out[i, 1] = negatives, positives
 
 
 @dataclass
@@ -51,15 +64,13 @@ class CodeFeatures:
             period = np.searchsorted(ends, rows.time - self.delay, "right") - 1
         lanes, allowed = self.cells.lanes, self._visible(split)
         view = period * lanes + self.cells.lane_of(rows)
-        views = [
-            (np.flatnonzero(view == own), allowed & self.cells.visible(ends[own // lanes], lane=own % lanes))
-            for own in np.unique(view)
-        ]
+        seen, view = np.unique(view, return_inverse=True)
+        visible = [allowed & self.cells.visible(ends[own // lanes], lane=own % lanes) for own in seen]
         for j, (columns, table) in enumerate(self.tables.items()):
             at = values.places(table.known, values.of_rows(rows.rows, columns))
-            for own, visible in views:
-                own, weight = own[at[own] >= 0], self._faded(visible, columns)
-                found[own, j] = self._statistics(weight @ table.masses[at[own]], weight @ self.totals)
+            weights = np.array([self._faded(own, columns) for own in visible]).reshape(-1, len(self.totals))
+            _add_up(table.masses, at, weights, view, masses := np.zeros((len(rows), 2), np.float32))
+            found[:, j] = self._statistics(masses, (weights @ self.totals).take(view, axis=0))
         return found.reshape(len(rows), len(self.tables) * len(STATISTICS))
 
     def saved(self, split: Split) -> list[ValueTable]:

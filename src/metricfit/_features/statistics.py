@@ -21,9 +21,13 @@ def statistics(masses: Array, totals: Array) -> Array:
 
     The excess is the value's smoothed share of positives less that of all rows, so an unseen value has 0.
     """
-    rows, total = masses.sum(axis=1), max(totals.sum(), 1e-9)
-    excess = (masses[:, 1] - rows * totals[1] / total) / (rows + SMOOTHING)
-    return np.column_stack([excess, rows / total]).astype(np.float32)
+    rows, total = masses[:, 0] + masses[:, 1], np.maximum(totals[..., 0] + totals[..., 1], 1e-9)
+    found = np.empty((len(rows), len(STATISTICS)), np.float32)
+    found[:, 0], found[:, 1] = (
+        (masses[:, 1] - rows * totals[..., 1] / total) / (rows + SMOOTHING),
+        rows / total,
+    )
+    return found
 
 
 @dataclass
@@ -43,7 +47,7 @@ class ValueTable:
 
     def lookup(self, rows: Rows) -> Array:
         known, found = self.index
-        return found[values.places(known, values.of_rows(rows, self.columns))]
+        return found.take(values.places(known, values.of_rows(rows, self.columns)), axis=0)
 
     def to_state(self) -> State:
         cells = [c if isinstance(c, np.ndarray) else list(arrow.utf8(c)) for c in self.cells]

@@ -12,6 +12,7 @@ from metricfit._sampling import mixed
 from metricfit._types import Array
 
 NO_NUMBER = np.iinfo(np.int64).min  # A blank cell, or one that holds no whole number.
+_HASHED_FROM = 2048  # Fewer values are found sooner by a binary search.
 UNSEEN = NO_NUMBER + 1  # No cell has it.
 
 
@@ -63,9 +64,30 @@ def of_rows(rows: Rows, columns: Sequence[int]) -> Array:
     return combined([rows.value_column(j) for j in columns])
 
 
+@kernel
+def _hashed_places(known: Array, values: Array, table: Array, shift: np.uint64, out: Array) -> None:
+    """`table` is a power of two long, under half full, and probed linearly."""
+    factor, last = np.uint64(0x9E3779B97F4A7C15), np.uint64(len(table) - 1)
+    for k in range(len(known) - 1, -1, -1):
+        at = np.uint64(known[k]) * factor >> shift
+        while table[at] >= 0 and known[table[at]] != known[k]:
+            at = (at + np.uint64(1)) & last
+        table[at] = k
+    for i in range(len(values)):
+        at = np.uint64(values[i]) * factor >> shift
+        while table[at] >= 0 and known[table[at]] != values[i]:
+            at = (at + np.uint64(1)) & last
+        out[i] = table[at]
+
+
 def places(known: Array, values: Array) -> Array:
     """Where each value stands among the sorted known ones, or -1."""
     if not len(known):
         return np.full(len(values), -1)
-    at = np.searchsorted(known, values).clip(max=len(known) - 1)
-    return np.where(known[at] == values, at, -1)
+    if len(values) < max(len(known) // 8, _HASHED_FROM):
+        at = np.searchsorted(known, values).clip(max=len(known) - 1)
+        return np.where(known[at] == values, at, -1)
+    bits, out = len(known).bit_length() + 2, np.empty(len(values), np.int64)
+    arrays = (np.require(own, np.int64, "CW") for own in (known, values))
+    _hashed_places(*arrays, np.full(2**bits, -1, np.int32), np.uint64(64 - bits), out)
+    return out

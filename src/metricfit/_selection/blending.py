@@ -80,16 +80,12 @@ class HeldOutScores:
         if not criterion.able:
             return [False] * len(self.scores)
         scores = self.picked(choice.settings, rows)
-        doubtful = (
-            self._holds_rows.any() and not self._holds_rows.all() and not choice.shares @ self._holds_rows
-        )
-        in_vain = doubtful and self._with_and_without_rows(scores, criterion)[2] < _PROMISING
+        holds, blended = self._holds_rows, choice.shares @ scores
+        mixed = holds.any() and not holds.all()
+        vain = mixed and self._with_and_without_rows(scores, criterion)[2] < _PROMISING
         return [
-            not share
-            and (
-                (in_vain and holds) or criterion.lead(choice.shares @ scores, own, steadied=True) > _HOPELESS
-            )
-            for share, own, holds in zip(choice.shares, scores, self._holds_rows)
+            not share and (bool(vain and holding) or criterion.lead(blended, own, steadied=True) > _HOPELESS)
+            for share, own, holding in zip(choice.shares, scores, holds)
         ]
 
     def cross_fitted(self, criterion: Criterion, rows: Array, part: Array, final: Array) -> Array:
