@@ -8,6 +8,8 @@ import sys
 import numba
 import pytest
 
+from metricfit import _jit
+
 SOURCE = """
 from metricfit._jit import kernel
 
@@ -105,3 +107,21 @@ def test_a_full_disk_neither_stops_a_kernel_nor_revives_its_earlier_code(module)
     assert result == (6, False)
     assert index.read_bytes() != earlier[0] and code.read_bytes() == earlier[1]
     assert [module(2), module(2)] == [(6, False), (6, True)]
+
+
+def test_an_edit_to_a_kernel_of_another_file_is_noticed(module, monkeypatch):
+    lender = module.path.with_name("lender.py")
+    module.path.write_text(
+        "from metricfit._lender import scaled as lent" + SOURCE.replace("x * {}", "lent(x)")
+    )
+
+    def with_factor(factor):
+        lender.write_text(SOURCE.format(factor))
+        spec = importlib.util.spec_from_file_location("metricfit._lender", lender)
+        monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(sys.modules[spec.name])
+        _jit._borrowed_source.cache_clear()
+        return module(2)
+
+    assert [with_factor(3), with_factor(3), with_factor(50)] == [(6, False), (6, True), (100, False)]
+    _jit._borrowed_source.cache_clear()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from metricfit._trees.bins import BinnedMatrix, Bins
+from metricfit._trees.bins import BinnedMatrix, Bins, find_edges
 from metricfit._trees.booster import TreeRows
 from metricfit._trees.forest import Forest
 from metricfit._trees.grow import grow
@@ -41,6 +41,7 @@ def grown():
 
 def test_rows_pushed_in_blocks_give_the_trees_of_the_whole_matrix(grown, monkeypatch):
     _, X, y, _ = grown
+    monkeypatch.setattr("metricfit._trees.boosters._MOST_CELLS", -1)
     monkeypatch.setattr("metricfit._trees.booster._PUSHED_CELLS", 4000)
     pushed, whole = (grow(PLAIN, TreeRows(rows, y, None, [5]), seed=0).forest() for rows in (X, X[:]))
     assert_allclose(pushed.score(X[:]), whole.score(X[:]), atol=1e-9)
@@ -65,3 +66,19 @@ def test_the_trees_after_some_are_the_rest_of_the_sum(grown, count):
     )
     rest = forest.after(count).score(X[:])
     assert np.ptp(forest.score(X[:]) - first.score(X[:]) - rest) < 1e-9
+
+
+@pytest.mark.parametrize("most", [2, 10, 63, 255])
+def test_a_common_value_has_a_bin_to_itself_and_the_others_share_the_rest(most):
+    rest = np.random.default_rng(0).normal(size=5000).astype(np.float32)
+    listed, counted = np.empty((2, 256), np.float32)
+    every = np.sort(np.r_[rest, np.zeros(45_000, np.float32), np.float32(np.nan)])
+    count, median = find_edges(every, 0, most, 1, listed)
+    assert find_edges(np.sort(rest), 45_000, most, 1, counted) == (count, median)
+    assert_array_equal(listed, counted)
+    sizes = np.bincount(np.searchsorted(listed, every[:-1]))
+    assert 0.9 * most <= count == len(sizes) <= most
+    assert sizes.argmax() == median
+    if most > 2:
+        assert sizes[median] == 45_000
+        assert np.delete(sizes, median).max() < 1.5 * 5000 / (most - 1)

@@ -20,6 +20,17 @@ from metricfit._trees.recipes import Recipe, recipes
 PLAIN = Recipe("plain", {"learning_rate": 0.1, "bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
 
 
+@pytest.fixture
+def by_lightgbm(monkeypatch):
+    monkeypatch.setattr("metricfit._trees.boosters._MOST_CELLS", -1)
+
+
+@pytest.fixture(params=["ours", "LightGBM"])
+def either_booster(request):
+    if request.param == "LightGBM":
+        request.getfixturevalue("by_lightgbm")
+
+
 def table(rows, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(rows, 4)).astype(np.float32)
@@ -30,7 +41,7 @@ def table(rows, seed=0):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
-def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout):
+def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout, by_lightgbm):
     (X, y), (fresh, _) = table(1500), table(300, seed=1)
     weight = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
     weight /= np.where(y, weight[y].mean(), weight[~y].mean())
@@ -62,20 +73,20 @@ def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
     assert np.shape(grown.held_out_scores) == (len(grown.rounds), 5)
 
 
-def test_trees_grow_with_the_rounds():
+def test_trees_grow_with_the_rounds(either_booster):
     X, y = table(6000)
     recipe = Recipe("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
     sizes = grow(recipe, TreeRows(X, y, None, [3]), seed=0).forest().trees.sizes
     assert_array_equal(sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
 
 
-def test_threads_do_not_change_the_trees():
+def test_threads_do_not_change_the_trees(by_lightgbm):
     X, y = table(100_000)
     one, two = (grow(PLAIN, TreeRows(X, y, None, [3]), seed=0, rounds=3, threads=n).forest() for n in (1, 2))
     assert_allclose(one.score(X), two.score(X), atol=1e-9)
 
 
-def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_words():
+def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_words(either_booster):
     def wide(seed):
         X, y = table(2000, seed)
         rng = np.random.default_rng(seed)
@@ -93,14 +104,14 @@ def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_
     assert roc_auc_score(truth, grown.held_out_scores[-1]) > 0.85
 
 
-def test_class_weights_shift_the_log_odds_and_nothing_else():
+def test_class_weights_shift_the_log_odds_and_nothing_else(either_booster):
     X, y = table(500)
     plain = grow(PLAIN, TreeRows(X, y, None, [3]), seed=0, rounds=10).forest()
     weighted = grow(PLAIN, TreeRows(X, y, np.where(y, 1e-3, 5.0), [3]), seed=0, rounds=10).forest()
     assert_allclose(weighted.score(X), plain.score(X) + np.log(1e-3 / 5))
 
 
-def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed():
+def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed(either_booster):
     (X, y), (fresh, truth) = table(2000), table(2000, seed=1)
     for recipe in recipes(len(y), y.sum(), 4):
         first, again = (
@@ -123,7 +134,7 @@ def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed():
         (np.arange(40.0)[:, None] * 1e36, np.arange(40) < 9),
     ],
 )
-def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
+def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd, either_booster):
     y = np.asarray(y)
     for recipe in recipes(len(y), y.sum(), X.shape[1]):
         grown = grow(recipe, TreeRows(X, y, None, []), seed=0, held_out=X, rounds=12)
@@ -134,7 +145,7 @@ def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_lightgbm_errors_are_raised():
+def test_lightgbm_errors_are_raised(by_lightgbm):
     with pytest.raises(RuntimeError, match="max_bin"):
         grow(replace(PLAIN, settings=PLAIN.settings | {"max_bin": 1}), TreeRows(*table(50), None, []), seed=0)
 
@@ -159,7 +170,7 @@ assert not {"sklearn", "pandas"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_log_loss_given_as_an_objective_grows_lightgbms_own_trees():
+def test_log_loss_given_as_an_objective_grows_the_usual_trees(either_booster):
     problem = TreeRows(*table(1500), None, [3])
     recipe = replace(PLAIN, settings={"learning_rate": 0.1})
     own, given = (
@@ -169,7 +180,7 @@ def test_log_loss_given_as_an_objective_grows_lightgbms_own_trees():
 
 
 @pytest.mark.parametrize("objective", [None, log_loss])
-def test_growth_that_is_taken_up_again_is_unbroken_growth(objective):
+def test_growth_that_is_taken_up_again_is_unbroken_growth(objective, either_booster):
     X, y = table(1500)
     problem = TreeRows(X, y, np.where(y, 0.1, 3.0), [3])
     recipe = replace(PLAIN, settings={"learning_rate": 0.1}, objective=objective)

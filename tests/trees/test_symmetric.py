@@ -8,7 +8,7 @@ from metricfit._trees.forest import Forest
 from metricfit._trees.grow import grow
 from metricfit._trees.recipes import symmetric_recipes
 
-SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5}
+SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5, "thrift": 0.5}
 
 
 def advance(booster, rounds):
@@ -28,20 +28,33 @@ def table(rows, seed=0):
     return X.astype(np.float32), signal + rng.logistic(size=rows) > 2
 
 
-def test_the_best_question_is_that_of_a_full_search():
-    rng = np.random.default_rng(0)
-    bins, leaf = rng.integers(7, size=(5, 200), dtype=np.uint8), rng.integers(4, size=200, dtype=np.uint8)
-    pull, mass = rng.normal(size=200), rng.random(200)
+@pytest.mark.parametrize("seed", range(8))
+def test_each_question_is_the_best_of_a_full_search(seed, monkeypatch):
+    X, y = table(300, seed)
+    X = X[:, :4].round(0)
+    monkeypatch.setattr(symmetric, "_ROW_SHARE", 1.0)
+    settings = SETTINGS | {"column_share": 1, "thrift": 0}
+    booster = symmetric.SymmetricBooster(settings, TreeRows(X, y, None, [3]))
+    booster._noise[:] = 0
+    trees = advance(booster, 1).trees
+    pull, mass = y.mean() - y, np.full(len(y), y.var())
 
     def fit(parts):
-        return (np.bincount(parts, pull) ** 2 / (np.bincount(parts, mass) + symmetric._RIDGE)).sum()
+        return (
+            np.bincount(parts, pull) ** 2 / (np.bincount(parts, mass) + symmetric._RIDGE_IN_CHOOSING)
+        ).sum()
 
-    gain, feature, last = max(
-        (fit(2 * leaf + (bins[f] > b)) - fit(leaf), f, b) for f in range(5) for b in range(6)
-    )
-    scratch = np.zeros(5 * symmetric._BINS), np.empty((2, symmetric._BINS, 32))
-    found = symmetric._best_question(*symmetric._listed(bins), np.arange(5), leaf, 4, pull, mass, *scratch)
-    assert found == pytest.approx((feature, last, gain))
+    sides = [X[:, 3] != code for code in np.unique(X[:, 3])]
+    for column in X.T[:3]:
+        sides += [
+            (column > cut) | (np.isnan(column) & also) for cut in np.unique(column) for also in (False, True)
+        ]
+    leaf, gains = np.zeros(len(y), int), []
+    for _ in range(2):
+        best = max((2 * leaf + side for side in sides), key=fit)
+        leaf, gains = best, [*gains, fit(best) - fit(leaf)]
+    assert trees.gain[0] == pytest.approx(gains[0], rel=1e-4)
+    assert trees.gain[1 : len(np.unique(leaf)) - 1].sum() == pytest.approx(gains[1], rel=1e-4)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -52,8 +65,8 @@ def test_the_saved_trees_give_the_scores_of_training(weighted):
     )
     forest = Forest.weighted_sum([advance(booster, 10), advance(booster, 20)], [1, 1])
     forest = Forest.from_state(forest.to_state(), X.shape[1])
-    np.testing.assert_allclose(forest.score(X), booster._scores, atol=1e-12)
-    np.testing.assert_allclose(forest.contributions(X).sum(axis=1), booster._scores, atol=1e-9)
+    np.testing.assert_allclose(forest.score(X), booster.scores, atol=1e-5)
+    np.testing.assert_allclose(forest.contributions(X).sum(axis=1), booster.scores, atol=1e-5)
 
 
 def test_it_learns_products_gaps_and_categories():

@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from metricfit._trees.bins import MISSING
 from metricfit._trees.booster import TreeRows, log_odds
 from metricfit._trees.columns import BinnedColumns, BinnedTree
 from metricfit._trees.forest import Forest
+from metricfit._trees.histograms import pack
+from metricfit._trees.row_draw import draw_rows
 from metricfit._types import Array
 
 _BLOCK_ROWS = 4096
@@ -72,6 +74,16 @@ def add_values(leaf: Array, values: Array, scores: Array) -> None:
         scores[r] += np.float32(values[leaf[r]])
 
 
+class Drawn(NamedTuple):
+    """One tree's rows, with their gradients and Hessians packed in these units."""
+
+    rows: Array
+    stands_for: Array
+    packed: Array
+    pull_unit: float
+    mass_unit: float
+
+
 class BinnedBooster(ABC):
     """A `Booster`, by default with log loss."""
 
@@ -86,15 +98,24 @@ class BinnedBooster(ABC):
         self._objective = through(rows.flips, objective) if rows.flips else objective
         self._given = rows.y, np.ones(count) if rows.weight is None else rows.weight
         self.y, self.weight = np.array(rows.y, bool), self._given[1].astype(np.float32)
+        self._per_weight = np.float32(1) / np.maximum(self.weight, np.float32(1e-20))
+        self._thrift = float(settings.get("thrift", 0))
         self._offset = log_odds(rows.y, rows.weight, rows.flips) if rows.start is None else 0.0
         self.scores = np.full(count, self._offset if rows.start is None else rows.start, np.float32)
-        self.odds, self._gradient, self._hessian = np.empty((3, count), np.float32)
+        self.odds, self.gradient, self.hessian = np.empty((3, count), np.float32)
         self._seeds = random.Random(settings["seed"])
         self._grown: list[BinnedTree] = []
 
     @abstractmethod
-    def tree(self, gradient: Array, hessian: Array) -> BinnedTree:
+    def tree(self) -> BinnedTree:
         """Grow the next tree, and add it to `scores`."""
+
+    def draw(self, share: float) -> Drawn:
+        rows, stands_for, *slopes = draw_rows(
+            self.gradient, self.hessian, self._per_weight, self._thrift, float(share), self.seed()
+        )
+        packed = np.empty(len(rows), np.int64)
+        return Drawn(rows, stands_for, packed, *pack(slopes[0], slopes[1], packed))
 
     def seed(self) -> int:
         return self._seeds.getrandbits(63)
@@ -103,11 +124,11 @@ class BinnedBooster(ABC):
         if not len(self.columns.shapes):
             return
         if self._objective:
-            self._gradient[:], self._hessian[:] = self._objective(self.scores.astype(float), *self._given)
+            self.gradient[:], self.hessian[:] = self._objective(self.scores.astype(float), *self._given)
         else:
             np.exp(np.minimum(self.scores, _MOST_LOG_ODDS, out=self.odds), out=self.odds)
-            _log_loss(self.odds, self.y, self.weight, self._gradient, self._hessian)
-        if len((tree := self.tree(self._gradient, self._hessian)).source):
+            _log_loss(self.odds, self.y, self.weight, self.gradient, self.hessian)
+        if len((tree := self.tree()).source):
             self._grown.append(tree)
 
     def hand_over(self) -> Forest:

@@ -14,9 +14,8 @@ from metricfit._trees.binned_booster import BinnedBooster, add_values, find_leav
 from metricfit._trees.bins import MISSING
 from metricfit._trees.booster import TreeRows
 from metricfit._trees.columns import BinnedColumns, BinnedTree
-from metricfit._trees.histograms import pack, unpacked
-from metricfit._trees.listing import Listing, histogram, narrowed
-from metricfit._trees.row_draw import draw_rows
+from metricfit._trees.histograms import unpacked
+from metricfit._trees.slot_lists import SlotLists, histogram, narrowed
 from metricfit._trees.splitting import Rules, best_split, random_bits
 from metricfit._types import Array
 
@@ -35,7 +34,6 @@ DEFAULTS = {
     "feature_fraction": 1.0,
     "feature_fraction_bynode": 1.0,
     "extra_trees": False,
-    "thrift": 0.0,  # Ours alone: see `draw_rows`.
 }
 _LEAF = np.dtype(
     [(name, np.int64) for name in ("first", "end", "total", "home", "column")]
@@ -60,7 +58,7 @@ def _partition(order: Array, rows: Array, bins: Array, moves: Array, spare: Arra
 @kernel
 def _grow(
     bins: Array,
-    listing: Listing,
+    lists: SlotLists,
     rows: Array,
     places: Array,
     packed: Array,
@@ -74,12 +72,12 @@ def _grow(
     most, order, spare = len(leaves), np.empty_like(rows), np.empty_like(rows)
     for i in range(len(order)):
         order[i] = i
-    fits, picked = np.empty(sums.shape[1], np.float32), np.empty(len(listing.shapes) + MISSING, np.int64)
+    fits, picked = np.empty(sums.shape[1], np.float32), np.empty(len(lists.shapes) + MISSING, np.int64)
     offers, moves = np.empty((most, MISSING + 1), np.uint8), np.empty((most, MISSING + 1), np.uint8)
     column, source, gain = np.empty(most, np.int32), np.empty(most, np.uint8), np.empty(most, np.float32)
     root = leaves[0]
     root.first, root.end, root.home, root.ridge = 0, len(order), 0, rules.ridge
-    root.total, root.rows = histogram(listing, order, places, packed, stands_for, sums[0])
+    root.total, root.rows = histogram(lists, order, places, packed, stands_for, sums[0])
     count, best = 1, 0
     while count < most:
         for side in range(min(count, 2)):
@@ -88,25 +86,25 @@ def _grow(
             leaf.gain = 0.0
             if leaf.rows >= 2 * rules.fewest_rows - 1:
                 leaf.column, leaf.gain = best_split(
-                    sums[leaf.home], listing, leaf.total, leaf.rows, rules, own, offers[at], fits, picked
+                    sums[leaf.home], lists, leaf.total, leaf.rows, rules, own, offers[at], fits, picked
                 )
         for at in range(count):
             best = at if leaves[at].gain > leaves[best].gain else best
         old, new = leaves[best], leaves[count]
         if old.gain <= 0:
             break
-        line = listing.shapes[old.column].line
+        line = lists.shapes[old.column].line
         column[count - 1], source[count - 1], gain[count - 1] = line, best, old.gain
         for own in range(MISSING + 1):
             moves[count - 1, own] = offers[best, own]
         new.first = old.first + _partition(order[old.first : old.end], rows, bins[line], offers[best], spare)
         new.end, old.end = old.end, new.first
-        new.ridge = old.ridge = rules.ridge + rules.set_ridge * (old.column >= listing.plain)
+        new.ridge = old.ridge = rules.ridge + rules.set_ridge * (old.column >= lists.plain)
         # The smaller side is added up, and the larger is what remains of its parent.
         small, large = (old, new) if old.end - old.first < new.end - new.first else (new, old)
         total, stood_for, home, less = old.total, old.rows, old.home, sums[count]
         small.total, small.rows = histogram(
-            listing, order[small.first : small.end], places, packed, stands_for, less
+            lists, order[small.first : small.end], places, packed, stands_for, less
         )
         small.home, large.home = count, home
         large.total, large.rows, rest = total - small.total, stood_for - small.rows, sums[home]
@@ -135,25 +133,23 @@ class LeafwiseBooster(BinnedBooster):
     ) -> None:
         super().__init__(settings, rows, columns, objective)
         self._settings: dict[str, Any] = {**DEFAULTS, **settings}
-        self._listing = Listing.of(columns, self._settings["max_cat_to_onehot"])
+        self._lists = SlotLists.of(columns, self._settings["max_cat_to_onehot"])
         every = len(columns.shapes)
         self._drawn_columns = max(round(self._settings["feature_fraction"] * every), min(every, 2))
-        self._room = np.empty(len(self._listing.slots) + 8, self._listing.slots.dtype)
+        self._room = np.empty(len(self._lists.slots) + 8, self._lists.slots.dtype)
         self._pool, self._in_order = np.empty(0, np.int64), np.arange(len(rows.y), dtype=np.uint32)
         self.retune(settings["num_leaves"], settings["learning_rate"])
 
     def retune(self, leaves: int, rate: float) -> None:
         self._leaves, self._rate = np.zeros(leaves, _LEAF), rate
 
-    def tree(self, gradient: Array, hessian: Array) -> BinnedTree:
-        settings, listing = self._settings, self._listing
-        thrift, share = float(settings["thrift"]), float(settings["bagging_fraction"])
-        rows, stands_for, *slopes = draw_rows(gradient, hessian, thrift, share, self.seed())
-        places, packed = rows, np.empty(len(rows), np.int64)
-        pull_unit, mass_unit = pack(*slopes, packed)
-        if self._drawn_columns < len(listing.shapes):
-            chosen = np.sort(self.rng.permutation(len(listing.shapes))[: self._drawn_columns])
-            listing, places = narrowed(listing, chosen, places, self._room), self._in_order
+    def tree(self) -> BinnedTree:
+        settings, lists = self._settings, self._lists
+        rows, stands_for, packed, pull_unit, mass_unit = self.draw(settings["bagging_fraction"])
+        places = rows
+        if self._drawn_columns < len(lists.shapes):
+            chosen = np.sort(self.rng.permutation(len(lists.shapes))[: self._drawn_columns])
+            lists, places = narrowed(lists, chosen, places, self._room), self._in_order
         rules = Rules(
             fewest_rows=float(settings["min_data_in_leaf"]),
             least_hessian=settings["min_sum_hessian_in_leaf"] / mass_unit,
@@ -166,21 +162,12 @@ class LeafwiseBooster(BinnedBooster):
             column_share=float(settings["feature_fraction_bynode"]),
             randomised=float(settings["extra_trees"]),
         )
-        shape = len(self._leaves), len(listing.owner) - len(listing.shapes)
+        shape = len(self._leaves), len(lists.owner) - len(lists.shapes)
         if len(self._pool) < shape[0] * shape[1]:
             self._pool = np.empty(shape[0] * shape[1], np.int64)
         sums, bins = self._pool[: shape[0] * shape[1]].reshape(shape), self.columns.bins
         column, moves, source, gain, steps = _grow(
-            bins,
-            listing,
-            rows,
-            places,
-            packed,
-            stands_for,
-            rules,
-            self.seed(),
-            sums,
-            self._leaves,
+            bins, lists, rows, places, packed, stands_for, rules, self.seed(), sums, self._leaves
         )
         question = np.arange(len(column))
         leaf, counts = find_leaves(bins, self.columns.shapes, column, moves, question, source)

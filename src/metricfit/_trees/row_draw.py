@@ -19,20 +19,20 @@ def _uniform(row: int, seed: int) -> np.float32:
 
 @kernel(reorder=True)
 def draw_rows(
-    gradient: Array, hessian: Array, thrift: float, share: float, seed: int
+    gradient: Array, hessian: Array, per_weight: Array, thrift: float, share: float, seed: int
 ) -> tuple[Array, Array, Array, Array]:
-    """A row is sure of its place if its size is `thrift` times the typical one, and else has less chance.
+    """The drawn rows, how many rows each stands for, and their gradients and Hessians times that.
 
-    Of those rows, a `share` is then kept, with no weight to make up for it. Return the drawn rows, how many
-    rows each stands for, and their gradients and Hessians times that.
+    A row is sure of its place if its size is `thrift` times the typical one, and else has less chance. Sizes
+    are per unit of weight, or one heavy row would crowd out the rest. A `share` of those rows is then kept.
     """
     total = squares = np.float32(1e-30)
     for i in range(len(gradient)):
-        size = max(abs(gradient[i]), hessian[i])
+        size = max(abs(gradient[i]), hessian[i]) * per_weight[i]
         total, squares = total + size, squares + size * size
     sure, kept = np.float32(max(thrift * squares / total, 1e-30)), np.empty(len(gradient), np.uint8)
     for i in range(len(gradient)):
-        size = max(abs(gradient[i]), hessian[i])
+        size = max(abs(gradient[i]), hessian[i]) * per_weight[i]
         kept[i] = _uniform(i, seed) * sure < min(size, sure) * np.float32(share)
     rows, count = np.empty(len(gradient), np.uint32), np.uint64(0)
     for i in range(len(gradient)):
@@ -44,8 +44,8 @@ def draw_rows(
         np.empty(count, np.float32),
     )
     for at in range(count):
-        pulls[at], masses[at] = gradient[rows[at]], hessian[rows[at]]
+        pulls[at], masses[at], stands_for[at] = gradient[rows[at]], hessian[rows[at]], per_weight[rows[at]]
     for at in range(count):
-        stands_for[at] = max(sure / max(abs(pulls[at]), masses[at]), np.float32(1))
+        stands_for[at] = max(sure / (max(abs(pulls[at]), masses[at]) * stands_for[at]), np.float32(1))
         pulls[at], masses[at] = pulls[at] * stands_for[at], masses[at] * stands_for[at]
     return rows[:count], stands_for, pulls, masses

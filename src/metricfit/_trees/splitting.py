@@ -7,7 +7,7 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._trees.bins import MISSING
 from metricfit._trees.histograms import mark_moves, unpacked
-from metricfit._trees.listing import Listing
+from metricfit._trees.slot_lists import SlotLists
 from metricfit._types import Array
 
 _MOST_IN_A_SET = 32
@@ -148,7 +148,7 @@ def _best_set(
 @kernel(inner=True)
 def best_split(
     sums: Array,
-    listing: Listing,
+    lists: SlotLists,
     total: int,
     rows: float,
     rules: Rules,
@@ -158,7 +158,7 @@ def best_split(
     spare: Array,
 ) -> tuple[int, float]:
     """The column of the best split and its gain, which is 0 if none helps. Its bins are marked in `moves`."""
-    shapes, plain, owner = listing.shapes, listing.plain, listing.owner
+    shapes, plain, owner = lists.shapes, lists.plain, lists.owner
     least = max((rules.fewest_rows - 0.5) * unpacked(total)[1] / rows, rules.least_hessian, 1.0)
     before = fit_of(total, rules.lasso, rules.ridge)
     beat, column, share = before * (1 + 1e-6), -1, rules.column_share

@@ -15,8 +15,7 @@ from metricfit._trees.binned_booster import BinnedBooster, add_values, find_leav
 from metricfit._trees.bins import MISSING
 from metricfit._trees.booster import TreeRows
 from metricfit._trees.columns import BinnedColumns, BinnedTree
-from metricfit._trees.histograms import cumulate, mark_moves, pack, slot_of, unpacked
-from metricfit._trees.row_draw import draw_rows
+from metricfit._trees.histograms import cumulate, mark_moves, slot_of, unpacked
 from metricfit._trees.splitting import random_bits
 from metricfit._types import Array
 
@@ -190,16 +189,15 @@ class SymmetricBooster(BinnedBooster):
         super().__init__(settings, rows, columns, None)
         self._slots = _slots_by_row(columns.bins, columns.shapes)
         self._noise = self.rng.standard_normal(4 * columns.shapes["slots"].sum() + 2048, np.float32)
-        self._rate, self._thrift, self._rounds = settings["learning_rate"], settings["thrift"], 0
+        self._rate, self._rounds = settings["learning_rate"], 0
         self._asked = math.ceil(settings["column_share"] * len(columns.shapes))
 
     def retune(self, leaves: int, rate: float) -> None:
         """These trees have a fixed depth and rate."""
 
-    def tree(self, gradient: Array, hessian: Array) -> BinnedTree:
-        rows, _, *slopes = draw_rows(gradient, hessian, self._thrift, _ROW_SHARE, self.seed())
-        columns, packed = self.columns, np.empty(len(rows), np.int64)
-        pull_unit, mass_unit = pack(*slopes, packed)
+    def tree(self) -> BinnedTree:
+        rows, _, packed, pull_unit, mass_unit = self.draw(_ROW_SHARE)
+        columns, gradient, hessian = self.columns, self.gradient, self.hessian
         # Random merit keeps trees apart. It fades as the steps taken add up.
         fading = 1 / (1 + math.exp(min(self._rounds * self._rate - math.log(len(gradient)), 30)))
         chance = math.sqrt(_ROW_SHARE * float(gradient @ gradient) / (float(hessian.sum()) + 1e-20))
@@ -209,7 +207,7 @@ class SymmetricBooster(BinnedBooster):
             self._slots,
             rows,
             packed,
-            _RIDGE_IN_CHOOSING / mass_unit,
+            min(_RIDGE_IN_CHOOSING / mass_unit, 1e15),  # More would overflow.
             self._asked,
             self._noise,
             fading * chance * math.sqrt(mass_unit) / pull_unit,

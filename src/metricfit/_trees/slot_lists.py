@@ -16,7 +16,7 @@ _AHEAD = 8
 _BLOCK_ROWS = 256
 
 
-class Listing(NamedTuple):
+class SlotLists(NamedTuple):
     shapes: Array
     plain: int  # The later columns are split by sets of categories.
     owner: Array  # The column of each slot, spare ones included; and then 0, 1, 2 and so on for each column.
@@ -24,7 +24,7 @@ class Listing(NamedTuple):
     slots: Array
 
     @classmethod
-    def of(cls, columns: BinnedColumns, most_singly: int) -> "Listing":
+    def of(cls, columns: BinnedColumns, most_singly: int) -> "SlotLists":
         """Up to `most_singly` categories are split one against the rest."""
         by_sets = (columns.shapes["coded"] > 0) & (columns.shapes["slots"] > most_singly)
         shapes = columns.shapes[np.argsort(by_sets, kind="stable")]
@@ -84,10 +84,10 @@ def _list_slots(bins: Array, shapes: Array, starts: Array, spare_slot: int, slot
 
 
 @kernel
-def narrowed(whole: Listing, chosen: Array, rows: Array, room: Array) -> Listing:
-    """The listing of some columns, in their order, and of some rows, which are numbered afresh.
+def narrowed(whole: SlotLists, chosen: Array, rows: Array, room: Array) -> SlotLists:
+    """The lists of some columns, in their order, and of some rows, which are numbered afresh.
 
-    `room` must be able to hold the whole listing, and a few slots more.
+    `room` must be able to hold all the lists, and a few slots more.
     """
     shapes, plain = np.empty(len(chosen), whole.shapes.dtype), 0
     for at, j in enumerate(chosen):
@@ -112,20 +112,20 @@ def narrowed(whole: Listing, chosen: Array, rows: Array, room: Array) -> Listing
         for k in range(_STEP - 1):
             room[end + np.uint64(k)] = spare + k
         starts[i + 1] = end = (end + np.uint64(_STEP - 1)) & ~np.uint64(_STEP - 1)
-    return Listing(shapes, plain, owner, starts, room)
+    return SlotLists(shapes, plain, owner, starts, room)
 
 
 @kernel(inner=True)
 def histogram(
-    listing: Listing, rows: Array, places: Array, packed: Array, stands_for: Array, sums: Array
+    lists: SlotLists, rows: Array, places: Array, packed: Array, stands_for: Array, sums: Array
 ) -> tuple[int, float]:
-    """Fill `sums` for some of the drawn rows, whose `places` in the listing are given.
+    """Fill `sums` for some of the drawn rows, whose `places` in the lists are given.
 
     Return their total, and how many rows they stand for.
     """
     for k in range(len(sums)):
         sums[k] = 0
-    starts, slots, total, count, one = listing.starts, listing.slots, 0, 0.0, np.uint64(1)
+    starts, slots, total, count, one = lists.starts, lists.slots, 0, 0.0, np.uint64(1)
     for i in range(len(rows)):
         if i + _AHEAD < len(rows):
             later = np.int64(starts[places[rows[i + _AHEAD]]])
@@ -142,7 +142,7 @@ def histogram(
             sums[third] += own
             sums[fourth] += own
             at += np.uint64(_STEP)
-    for shape in listing.shapes:
+    for shape in lists.shapes:
         if shape.slots > 1:
             cumulate(sums, shape.start, shape)
     return total, count

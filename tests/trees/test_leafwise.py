@@ -1,0 +1,121 @@
+"""Our own booster, against LightGBM and against the scores that it trained on."""
+
+import lightgbm as lgb
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+from metricfit._trees.booster import TreeRows
+from metricfit._trees.forest import Forest
+from metricfit._trees.leafwise import LeafwiseBooster, binned
+from metricfit._trees.row_draw import draw_rows
+
+PLAIN = {"seed": 0, "learning_rate": 0.2, "num_leaves": 12, "min_data_in_bin": 1, "lambda_l2": 1.0}
+CODED = [4, 5]
+
+
+def table(rows, seed=0):
+    """Numbers of few values, so that all boosters bin alike; one is mostly 0, and one has gaps."""
+    rng = np.random.default_rng(seed)
+    X = np.c_[
+        (3 * rng.normal(size=(rows, 4))).round(), rng.integers(3, size=rows), rng.integers(25, size=rows)
+    ]
+    X[rng.random(rows) < 0.8, 1] = 0
+    X[rng.random(rows) < 0.2, 2] = np.nan
+    signal = X[:, 0] * X[:, 3] / 6 + X[:, 1] / 2 + np.nan_to_num(X[:, 2], nan=4) / 3
+    return X.astype(np.float32), signal + (X[:, 4] == 1) + 2 * (X[:, 5] % 3 == 0) + rng.logistic(
+        size=rows
+    ) > 2
+
+
+def boosted(rows, rounds=10, **settings):
+    booster = LeafwiseBooster(PLAIN | settings, rows, binned(rows, PLAIN | settings), None)
+    for _ in range(rounds):
+        booster.boost()
+    return booster.hand_over(), booster.scores
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("settings", [{}, {"lambda_l1": 2.0}, {"min_sum_hessian_in_leaf": 30.0}])
+def test_trees_of_numbers_are_lightgbms(layout, weighted, settings):
+    X, y = table(3000)
+    weight, settings = (
+        np.linspace(0.5, 1.5, len(y)) if weighted else None,
+        {"min_data_in_leaf": 1, **settings},
+    )
+    forest, _ = boosted(TreeRows(layout(X), y, weight, []), **settings)
+    peer = lgb.train(
+        PLAIN | settings | {"objective": "binary", "verbosity": -1}, lgb.Dataset(X, y, weight=weight), 10
+    )
+    assert_allclose(forest.score(X), peer.predict(X, raw_score=True), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_first_tree_on_categories_is_lightgbms(seed):
+    """Both estimate a category's rows from its Hessian, which is exact only in the first round."""
+    X, y = table(6000, seed)
+    forest, _ = boosted(TreeRows(X, y, None, CODED), rounds=1)
+    data = lgb.Dataset(X, y, categorical_feature=CODED)
+    peer = lgb.train(PLAIN | {"objective": "binary", "verbosity": -1}, data, 1)
+    assert forest.trees.code_counts.max() > 4
+    assert_allclose(forest.score(X), peer.predict(X, raw_score=True), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"thrift": 0.5},
+        {"extra_trees": True, "max_cat_to_onehot": 32},
+        {"extra_trees": True, "min_data_per_group": 5},
+        {"feature_fraction": 0.5, "thrift": 0.5},
+        {"feature_fraction_bynode": 0.3, "bagging_fraction": 0.6},
+        {"num_leaves": 255, "min_data_in_leaf": 1, "min_data_per_group": 2, "cat_smooth": 2, "max_bin": 7},
+    ],
+    ids=str,
+)
+def test_saved_trees_give_every_row_the_score_of_training(settings):
+    X, y = table(9000)
+    rng = np.random.default_rng(1)
+    X[:, 0] += rng.random(len(y))
+    X[:, 5] += 25 * rng.geometric(0.2, len(y))  # More categories than there are bins.
+    X[:200, 4], X[200:300, 5] = np.nan, -1
+    forest, scores = boosted(TreeRows(X, y, None, CODED), rounds=20, **settings)
+    forest = Forest.from_state(forest.to_state(), X.shape[1])
+    assert_allclose(forest.score(X), scores, atol=1e-5)
+    assert forest.contributions(X[:1])[0, -1] == pytest.approx(scores.mean(), abs=1e-5)
+    assert np.corrcoef(scores, y)[0, 1] > 0.4
+    assert set(forest.trees.column) >= {0, 1, 2, 3, 4}
+
+
+def test_more_slots_than_two_bytes_can_number():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 300)).astype(np.float32)
+    forest, scores = boosted(TreeRows(X, X[:, -1] > 0, None, []), rounds=6, feature_fraction=0.9)
+    assert forest.trees.column[0] == 299
+    assert_allclose(forest.score(X), scores, atol=1e-5)
+
+
+def test_a_gap_that_training_never_saw_is_read_as_the_median():
+    X, y = table(2000)
+    X[:, 0] += 50
+    forest, _ = boosted(TreeRows(X, y, None, []))
+    with_gap, with_median = X.copy(), X.copy()
+    with_gap[:, 0], with_median[:, 0] = np.nan, np.median(X[:, 0])
+    assert_array_equal(forest.score(with_gap), forest.score(with_median))
+
+
+def test_a_draw_is_unbiased_and_a_heavy_row_does_not_crowd_it():
+    rng = np.random.default_rng(0)
+    chance = rng.beta(0.3, 8, 400).astype(np.float32) + np.float32(0.01)
+    gradient, hessian = chance - (rng.random(400) < chance), chance * (1 - chance)
+    ones, totals = np.ones(400, np.float32), np.zeros((3, 400))
+    for seed in rng.integers(2**62, size=4000):
+        rows, *weighted = draw_rows(gradient, hessian, ones, 0.5, 1.0, seed)
+        totals[:, rows] += weighted
+    assert len(rows) < 150
+    assert_allclose(totals / 4000, [ones, gradient, hessian], rtol=0.4)
+    assert_allclose((totals / 4000 / [ones, gradient, hessian]).mean(axis=1), 1, atol=0.01)
+    weight = np.r_[np.float32(2**20), ones[1:]]
+    assert_array_equal(draw_rows(gradient * weight, hessian * weight, 1 / weight, 0.5, 1.0, seed)[0], rows)
