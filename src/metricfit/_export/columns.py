@@ -8,7 +8,7 @@ import numpy as np
 from metricfit._export.graph import Finder, Graph, Tensor, joined
 from metricfit._export.spellings import known_words
 from metricfit._features import dates
-from metricfit._features.encoding import LARGEST, Encoding
+from metricfit._features.encoding import LARGEST
 from metricfit._features.rows import FIRST_CODE, MISSING_CODE
 from metricfit._features.statistics import STATISTICS, ValueTable
 from metricfit._features.values import NO_NUMBER
@@ -20,12 +20,6 @@ from metricfit._types import Array
 _LARGEST_WHOLE, _NO_WHOLE = 2.0**53, -(2.0**54)
 _ERA = 146_097  # The days of 400 years.
 _MARCH_OF_YEAR_0 = 719_468  # Days before 1970.
-
-
-def number_names(encoding: Encoding) -> list[str]:
-    """The columns of LIBSVM rows are named by their indices."""
-    schema = encoding.schema
-    return list(map(str, range(encoding.dense_from, encoding.dense_to)) if schema.sparse else schema.numbers)
 
 
 class _Kinds(NamedTuple):
@@ -47,7 +41,7 @@ class EncodedColumns:
     def __init__(self, predictor: Predictor, graph: Graph) -> None:
         self.encoding, self.graph = predictor.encoding, graph
         self._tables, schema = predictor.blend.value_tables, predictor.encoding.schema
-        self.raw = {name: self._number(name) for name in number_names(self.encoding)}
+        self.raw = {name: self._number(name) for name in self.encoding.own_numbers}
         self._seconds = [_finite(graph.seconds(name, schema.plan.dates[name])) for name in schema.dates]
         self._calendars = list(map(_calendar, self._seconds))
         self._kinds = cache(self._kinds_of)

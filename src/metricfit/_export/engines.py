@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, import_extra
-from metricfit._export.columns import number_names
 from metricfit._export.limits import unread_dates
 from metricfit._features.encoding import Encoding
 from metricfit._io import arrow
@@ -26,7 +25,7 @@ class FedCells(NamedTuple):
 
     @classmethod
     def of(cls, encoding: Encoding, batch: Batch) -> "FedCells":
-        schema, names = encoding.schema, number_names(encoding)
+        schema, names = encoding.schema, encoding.own_numbers
         dense = encoding.split(batch)[0][:, : len(names)].astype(float)
         values = dict(zip(names, dense.T)) | dict(zip(schema.dates, batch.dates.T))
         raw = (

@@ -10,7 +10,6 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from metricfit._errors import InputError
-from metricfit._export.columns import number_names
 from metricfit._export.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
 from metricfit._export.spellings import WHOLE
 from metricfit._io.names import free_name
@@ -28,7 +27,7 @@ _LARGEST_FILE = 2**31 - 1
 class OnnxGraph(Graph):
     def __init__(self, predictor: Predictor) -> None:
         encoding, schema = predictor.encoding, predictor.encoding.schema
-        features = list(schema.features or number_names(encoding))
+        features = list(schema.features or encoding.own_numbers)
         # By column: the name of its input, and whether that holds strings.
         self.names = {
             name: free_name(name, {*OUTPUTS, *features}, "_input") if name in OUTPUTS else name

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass, field, replace
 import numpy as np
 
 from metricfit._features import dates, values
+from metricfit._features.column_map import ColumnMap
 from metricfit._features.rows import (
     FIRST_CODE,
     MISSING_CODE,
@@ -17,7 +18,7 @@ from metricfit._features.rows import (
     sparse_block,
 )
 from metricfit._io import arrow
-from metricfit._io.batch import HASH_WIDTH, Batch, Coded
+from metricfit._io.batch import Batch, Coded
 from metricfit._io.cells.words import aliases, loosely
 from metricfit._io.schema import Schema
 from metricfit._jit import kernel
@@ -67,22 +68,17 @@ def prefix_length(schema: Schema) -> int:
 
 
 @dataclass
-class Encoding:
+class Encoding(ColumnMap):
     """A number is stored as (value - centre) * unit in float32, and a category as a code.
 
     Taking the centre away in float64 keeps the digits of a column with a large offset. Codes are
     given in the order that values are first seen.
     """
 
-    schema: Schema
-    dense_from: int  # Sparse columns from here
-    dense_to: int  # up to, and without, here are kept as numbers.
     centre: Array
     unit: Array
     vocabularies: list[dict[str, int]]
-    gaps: list[list[int]]  # Pairs of dates. The second less the first is a number, after the dates' parts.
     muted: Muted = field(default_factory=Muted)
-    counted: tuple[str, ...] = ()  # The columns that may name things, and so have `Rows.values`.
     # By column: the size of its vocabulary, and the `aliases` of that.
     _aliases: dict[int, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
 
@@ -97,7 +93,7 @@ class Encoding:
         gaps = dates.gap_pairs(
             len(schema.dates), schema.dates.index(time) if (time := schema.time_feature) else 0
         )
-        encoding = cls(schema, *span, np.empty(0), np.empty(0), [{} for _ in schema.categories], gaps)
+        encoding = cls(schema, *span, gaps, (), np.empty(0), np.empty(0), [{} for _ in schema.categories])
         raw = np.concatenate([encoding.split(batch)[0][:rows] for batch, rows in prefix])
         encoding.centre, encoding.unit = _centres(raw)
         encoding.counted = encoding._many_valued(prefix, countable)
@@ -122,10 +118,6 @@ class Encoding:
                 ranks[name] = count * (1 if is_number else _TEXT_FIRST)
         chosen = sorted(ranks, key=lambda name: -ranks[name])[:_MOST_COUNTED]
         return tuple(name for name in schema.features if name in chosen)
-
-    def counts_text(self, column: int) -> bool:
-        """Whether one of `counted` holds text, and not numbers."""
-        return self.counted[column] not in self.schema.numbers
 
     def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
         """A column of text, with each value as training spelled it, and last that of a blank cell."""
@@ -241,83 +233,6 @@ class Encoding:
         known += list(dates.CODE_PARTS.values()) * len(self.schema.dates)
         return [["(missing)", "(other)", *values] for values in known]
 
-    # A source is a column of the user's table: a place in `schema.features`, or a LIBSVM index.
-
-    @property
-    def number_sources(self) -> Array:
-        return self._number_sources(1)
-
-    @property
-    def other_sources(self) -> Array:
-        """The same, but for a gap between two dates, which comes from the first of them too."""
-        return self._number_sources(0)
-
-    @property
-    def number_players(self) -> Array:
-        """The `number_sources`, but each gap between dates has a number of its own, after the features'."""
-        own = self.number_sources
-        own[len(own) - len(self.gaps) :] = len(self.schema.features) + np.arange(len(self.gaps))
-        return own
-
-    def _number_sources(self, end: int) -> Array:
-        if self.schema.sparse:
-            return np.arange(self.dense_from, self.dense_to)
-        gaps = self.schema.places["dates"][[pair[end] for pair in self.gaps]]
-        return np.concatenate([self._sources("numbers", len(dates.NUMBER_PARTS)), gaps])
-
-    @property
-    def code_sources(self) -> Array:
-        return self._sources("categories", len(dates.CODE_PARTS))
-
-    @property
-    def value_sources(self) -> Array:
-        return np.array([self.schema.features.index(name) for name in self.counted], np.int64)
-
-    def shuffled(self, rows: Rows, source: int, order: Array) -> Rows:
-        """The rows, with the cells of one source in another order. Sparse ones are emptied."""
-        changed = rows.copy()
-        blocks = changed.numbers, changed.codes, changed.values
-        numbers = np.where(self.other_sources == source, source, self.number_sources)
-        for block, sources in zip(blocks, (numbers, self.code_sources, self.value_sources)):
-            if block is not None and len(own := np.flatnonzero(sources == source)):
-                block[:, own] = block[:, own][order]
-        if (sparse := rows.sparse) is not None:
-            kept = self.sparse_sources(sparse.indices) != source
-            changed.sparse = keep_entries(sparse, kept, sparse.indices, SPARSE_WIDTH)
-        return changed
-
-    def muting(self, names: Collection[str]) -> Muted:
-        """What hides these columns of text from every model, but for their `Rows.values`."""
-        codes, texts = (
-            tuple(at for at, name in enumerate(own) if name in names)
-            for own in (self.schema.categories, self.schema.texts)
-        )
-        return Muted((), codes, texts)
-
-    def date_part(self, date: str, part: str) -> int:
-        """The number or code column that holds one part of a date."""
-        coded = part in dates.CODE_PARTS
-        parts, before = (
-            (list(dates.CODE_PARTS), self.schema.categories)
-            if coded
-            else (dates.NUMBER_PARTS, self.schema.numbers)
-        )
-        return len(before) + self.schema.dates.index(date) * len(parts) + parts.index(part)
-
-    def sparse_sources(self, indices: Array) -> Array:
-        if not self.schema.texts:
-            return indices
-        return self.schema.places["texts"].take(indices // HASH_WIDTH, mode="clip")
-
-    def source_name(self, source: int) -> str:
-        return str(source) if self.schema.sparse else self.schema.features[source]
-
-    def number_names(self, columns: Array) -> list[str]:
-        return [self.source_name(source) for source in self.number_sources[columns]]
-
-    def _sources(self, kind: str, parts_per_date: int) -> Array:
-        return np.concatenate([self.schema.places[kind], self.schema.places["dates"].repeat(parts_per_date)])
-
     def to_state(self) -> State:
         return {
             "schema": self.schema.to_state(),
@@ -354,7 +269,7 @@ class Encoding:
         )
         if not set(counted := tuple(state["counted"])) <= {*schema.numbers, *schema.categories, *schema.wide}:
             raise ValueError("a column with statistics is no feature")
-        return cls(schema, start, stop, centre, unit, vocabularies, gaps, Muted(*muted), counted)
+        return cls(schema, start, stop, gaps, counted, centre, unit, vocabularies, Muted(*muted))
 
 
 def _first(head: Sequence[Batch], length: int) -> list[tuple[Batch, int]]:

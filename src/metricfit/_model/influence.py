@@ -59,7 +59,7 @@ def effects(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
     """
     encoding, found = predictor.encoding, []
     schema, some = encoding.schema, rows[:: -(-len(rows) // _AVERAGED_ROWS)]
-    numbers = encoding.number_names(np.arange(len(encoding.centre) if schema.sparse else len(schema.numbers)))
+    numbers = encoding.own_numbers
     for name in [
         name for name, size in predictor.moves.items() if size and name in (*numbers, *schema.categories)
     ][:_EFFECTS]:

@@ -63,12 +63,10 @@ def scorecard(predictor: Predictor) -> Scorecard:
 
 def _number_names(predictor: Predictor) -> list[str]:
     encoding, schema = predictor.encoding, predictor.encoding.schema
-    if schema.sparse:
-        return encoding.number_names(np.arange(len(encoding.centre)))
     units = {"time": "seconds since 1970"}
     parts = [f"{date}: {units.get(part, part)}" for date in schema.dates for part in dates.NUMBER_PARTS]
     return [
-        *schema.numbers,
+        *encoding.own_numbers,
         *parts,
         *(f"seconds from {schema.dates[a]} to {schema.dates[b]}" for a, b in encoding.gaps),
     ]

@@ -74,7 +74,6 @@ def _onnx(predictor: Predictor, threads: int | None, *, run: bool) -> _Exported:
 
 def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Exported:
     sqlglot = import_extra("sqlglot", "export", "Writing SQL")
-    from metricfit._export.columns import number_names
     from metricfit._export.sql_graph import SqlGraph
     from metricfit._export.sql_query import RUN
 
@@ -96,6 +95,6 @@ def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Expor
         )
         findings.append(Finding.warning("not-run", message))
         checked = write_model(predictor, SqlGraph(schema, "duckdb", parts)) if run else file
-    inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(number_names(encoding), "number")
+    inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(encoding.own_numbers, "number")
     engine = engines.database(checked.decode(), name, parts, encoding) if run else None
     return _Exported(file, inputs | dict.fromkeys(schema.dates, "date"), findings, engine)

@@ -37,11 +37,7 @@ class Monotone:
     def signs(self, encoding: Encoding, *, by_amount: bool) -> dict[int, int]:
         """By place among the encoded numbers: 1 for up, and -1 for down."""
         schema, found = encoding.schema, dict[int, int]()
-        numbers = (
-            [str(at) for at in range(encoding.dense_from, encoding.dense_to)]
-            if schema.sparse
-            else schema.numbers
-        )
+        numbers = encoding.own_numbers
         finder = Finder(list(dict.fromkeys([*numbers, *schema.plan.order, *schema.needed])), "The table")
         for given, way in self.wanted:
             name = finder.names[finder.find(given, "--monotone")]
