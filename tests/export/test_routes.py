@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._model.scorers import Blend, TreeScorer
+from metricfit._model.blend import Blend
+from metricfit._model.trees import TreeScorer
 from metricfit._trees.forest import Forest
 from metricfit._trees.layout import NO_TREES, Trees
 from tests.export.routes import ROUTES, agrees, small

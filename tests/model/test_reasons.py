@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metricfit
-from metricfit._model.scorers import Blend
+from metricfit._model.blend import Blend
 from metricfit._workflows.predict import write_predictions
 from tests.tables import bookings, found, linear
 

@@ -10,8 +10,10 @@ from metricfit._features.design import SPARSE, split_keys
 from metricfit._findings import Finding
 from metricfit._io.plan import NumberRule
 from metricfit._io.schema import Schema
+from metricfit._model.linear import LinearScorer
 from metricfit._model.predictor import Predictor
-from metricfit._model.scorers import LinearScorer, Scorer, TreeScorer
+from metricfit._model.scorers import Scorer
+from metricfit._model.trees import TreeScorer
 from metricfit._types import Array
 
 _REMEDY = "Train again with --portable, which uses only what every export carries."

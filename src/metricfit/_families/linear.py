@@ -15,7 +15,7 @@ from metricfit._features.basis import Basis
 from metricfit._features.design import Design, count_keys
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
-from metricfit._model.scorers import LinearScorer
+from metricfit._model.linear import LinearScorer
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._splits import Split
 from metricfit._summaries.labelled import LabelledRows

@@ -14,7 +14,7 @@ from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis
 from metricfit._features.rows import Rows
 from metricfit._findings import Finding
-from metricfit._model.scorers import LinearScorer
+from metricfit._model.linear import LinearScorer
 from metricfit._solvers.auc.exact import choose_alpha, solve_exact
 from metricfit._solvers.auc.fit import fit_auc
 from metricfit._solvers.linalg.moments import pooled

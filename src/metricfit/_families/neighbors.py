@@ -10,7 +10,7 @@ from metricfit._families.family import Effort, Family, Proposal, Task
 from metricfit._families.label_noise import corrected_name
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.design import DENSE_LIMIT
-from metricfit._model.scorers import NeighborScorer
+from metricfit._model.neighbors import NeighborScorer
 from metricfit._splits import Split
 
 _MOST_ROWS, _BLOCK_ROWS = 100_000, 2048

@@ -10,7 +10,7 @@ from metricfit._families.linear_fit import solver_findings, standardised
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.basis import Basis
 from metricfit._features.design import DENSE_LIMIT, Design, count_keys
-from metricfit._model.scorers import LinearScorer
+from metricfit._model.linear import LinearScorer
 from metricfit._solvers.auc.fit import auc_stream
 from metricfit._solvers.linalg.moments import ClassMoments
 from metricfit._solvers.top.stream import OnePassStream

@@ -19,7 +19,7 @@ from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.rows import MISSING_CODE, Rows
 from metricfit._features.statistics import STATISTICS
 from metricfit._io.batch import HASH_WIDTH
-from metricfit._model.scorers import TreeScorer, tree_matrix
+from metricfit._model.trees import TreeScorer, tree_matrix
 from metricfit._objectives.boosting import Focused, derivatives
 from metricfit._objectives.flips import Flips
 from metricfit._splits import Reach, Split

@@ -10,10 +10,9 @@ from metricfit._features.rows import Rows
 from metricfit._io.batch import Batch
 from metricfit._io.names import loose
 from metricfit._io.schema import Roles, Schema
-from metricfit._model import network  # noqa: F401  Its kind of scorer must be known before a file is read.
 from metricfit._model.amounts import ExpectedAmount, amounts_of
+from metricfit._model.blend import Blend
 from metricfit._model.profile import Profile
-from metricfit._model.scorers import Blend
 from metricfit._saved import saved_number
 from metricfit._types import Array, State
 from metricfit.metrics._calibration import Calibration

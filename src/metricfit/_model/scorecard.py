@@ -7,8 +7,8 @@ import numpy as np
 from metricfit._features import dates
 from metricfit._features.design import CATEGORY, SPARSE, split_keys
 from metricfit._features.rows import MISSING_CODE, OTHER_CODE
+from metricfit._model.linear import LinearScorer
 from metricfit._model.predictor import Predictor
-from metricfit._model.scorers import LinearScorer
 from metricfit._report.content import Points, Scorecard
 from metricfit._types import Array
 

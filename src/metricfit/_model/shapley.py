@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from metricfit._features.basis import Landmarks
+from metricfit._features.basis import FARTHEST, LEAST_POWER, Landmarks
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import SPARSE_WIDTH, Rows, keep_entries
 from metricfit._sampling import mixed
@@ -74,9 +74,9 @@ def of_kernel(
     def factors(block: Array) -> Array:
         power = np.empty((len(players), len(block), len(landmarks)), np.float32)
         for out, own, theirs in zip(power, columns, points):
-            cells = block[:, own].clip(-1e6, 1e6).astype(float)
+            cells = block[:, own].clip(-FARTHEST, FARTHEST).astype(float)
             out[:] = 2 * cells @ theirs.T - (cells**2).sum(axis=1)[:, None] - (theirs**2).sum(axis=1)
-        return np.exp((power * np.float32(landmarks.gamma)).clip(-30, 0))
+        return np.exp((power * np.float32(landmarks.gamma)).clip(LEAST_POWER, 0))
 
     size = max(_BLOCK_CELLS // max(len(players) * len(landmarks), 1), 16)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from metricfit._model.scorers import Blend
+from metricfit._model.blend import Blend
 from metricfit._selection.search import ModelSearch, Selection
 from metricfit._splits import Reach, Split
 from metricfit._types import Array

@@ -16,7 +16,7 @@ from metricfit._families.training_set import TrainingSet
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._findings import Finding
-from metricfit._model.scorers import Blend
+from metricfit._model.blend import Blend
 from metricfit._selection.agreement import Agreement
 from metricfit._selection.criterion import Criterion
 from metricfit._selection.fading import half_life

@@ -13,7 +13,7 @@ from metricfit._features.rows import Rows, fingerprints
 from metricfit._features.scaling import Scaling
 from metricfit._findings import Finding
 from metricfit._io.cells.words import alike
-from metricfit._model.scorers import Blend
+from metricfit._model.blend import Blend
 from metricfit._sampling import mixed
 from metricfit._selection.figures import HeldOut
 from metricfit._summaries.labelled import LabelledRows

@@ -9,7 +9,7 @@ from metricfit._families.family import Effort, Task
 from metricfit._families.registry import Families
 from metricfit._families.training_set import TrainingSet
 from metricfit._findings import Finding
-from metricfit._model.scorers import Blend
+from metricfit._model.blend import Blend
 from metricfit._selection.criterion import LogLossCriterion
 from metricfit._selection.search import ModelSearch
 from metricfit._selection.splits import plan_out_of_fold

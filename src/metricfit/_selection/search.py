@@ -10,7 +10,8 @@ from metricfit._families.candidate import Candidate, Trial
 from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._findings import Finding
-from metricfit._model.scorers import Blend, Scorer
+from metricfit._model.blend import Blend
+from metricfit._model.scorers import Scorer
 from metricfit._results import CandidateResult
 from metricfit._sampling import thin
 from metricfit._selection.blending import Choice, HeldOutScores

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metricfit._model.scorers import Blend
+from metricfit._model.blend import Blend
 from metricfit._splits import Reach
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array

@@ -11,7 +11,7 @@ import numpy as np
 
 from metricfit._execution.spill import Spool
 from metricfit._features.rows import Rows
-from metricfit._model.scorers import tree_matrix
+from metricfit._model.trees import tree_matrix
 from metricfit._objectives.boosting import log_loss
 from metricfit._sampling import ClassSample, mixed
 from metricfit._splits import Reach

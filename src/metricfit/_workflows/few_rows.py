@@ -8,9 +8,10 @@ import numpy as np
 from metricfit._features.rows import Rows
 from metricfit._findings import raise_warnings, reported
 from metricfit._io.formats.frames import library
+from metricfit._model.linear import LinearScorer
 from metricfit._model.one_row import RowEncoder, Unusual
 from metricfit._model.predictor import Predictor
-from metricfit._model.scorers import LinearScorer, TreeScorer
+from metricfit._model.trees import TreeScorer
 from metricfit._results import Label
 from metricfit._summaries.watch import HUGE, UnseenCounts
 from metricfit._types import Array

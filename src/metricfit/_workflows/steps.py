@@ -10,10 +10,10 @@ from metricfit._families.registry import Candidates
 from metricfit._families.training_set import TrainingSet
 from metricfit._features.rows import Rows
 from metricfit._findings import Finding, reported
+from metricfit._model.blend import Blend
 from metricfit._model.file import ModelFile
 from metricfit._model.influence import importance, moves
 from metricfit._model.predictor import Predictor, Ranker
-from metricfit._model.scorers import Blend
 from metricfit._results import Counts, EntityResult, FitResult, Label, WindowResult
 from metricfit._selection.backtest import window_results, with_drift
 from metricfit._selection.carry_over import carried_over

@@ -9,7 +9,7 @@ from metricfit._families.training_set import TrainingSet
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Muted, Rows
 from metricfit._findings import Finding
-from metricfit._model.scorers import Blend
+from metricfit._model.blend import Blend
 from metricfit._selection.checks.probe import Probe
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
