@@ -11,7 +11,7 @@ from metricfit._export.graph import Finder, Graph, Splits, Tensor, Words
 from metricfit._export.sql_query import Query
 from metricfit._export.sql_terms import Lookup, Term
 from metricfit._features.dates import DAY
-from metricfit._io.cells import dates
+from metricfit._io.cells import date_numbers
 from metricfit._io.plan import DateRule, NumberRule
 from metricfit._io.schema import Schema
 from metricfit._types import Array
@@ -39,7 +39,7 @@ class SqlGraph(Graph):
         return self._one(Term("Cell", detail=sql_cells.plain_number(name, rule, self._dialect)))
 
     def seconds(self, name: str, rule: DateRule) -> Tensor:
-        """Numbers are read as `dates.from_numbers` does."""
+        """Numbers are read as `date_numbers.from_numbers` does."""
         missing, dialect = self._schema.plan.missing_words(name), self._dialect
         written, counted = (
             self._one(Term("Cell", detail=own))
@@ -50,13 +50,16 @@ class SqlGraph(Graph):
         )
 
         def of_days(days: Tensor) -> Tensor:
-            return ((days - dates.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
+            return ((days - date_numbers.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
 
-        ways = [written, of_days(counted.between(*dates.SERIALS))]
-        ways += [(counted / each).between(dates.EARLY, dates.LATE) for each in dates.PER_SECOND.values()]
+        ways = [written, of_days(counted.between(*date_numbers.SERIALS))]
+        ways += [
+            (counted / each).between(date_numbers.EARLY, date_numbers.LATE)
+            for each in date_numbers.PER_SECOND.values()
+        ]
         if rule.unit:
-            told = of_days(counted) if rule.unit == "days" else counted / dates.PER_SECOND[rule.unit]
-            ways.insert(1, told.between(dates.EARLIEST, dates.LATE))
+            told = of_days(counted) if rule.unit == "days" else counted / date_numbers.PER_SECOND[rule.unit]
+            ways.insert(1, told.between(date_numbers.EARLIEST, date_numbers.LATE))
         return self._one(Term("Coalesce", [way.held[0] for way in ways]))
 
     def find_word(self, name: str, words: Words) -> Finder:

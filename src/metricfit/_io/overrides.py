@@ -13,7 +13,7 @@ import numpy as np
 from metricfit._errors import listed, quote
 from metricfit._findings import Finding
 from metricfit._io import arrow
-from metricfit._io.cells import dates, numbers
+from metricfit._io.cells import date_numbers, dates, numbers
 from metricfit._io.plan import DATE_UNITS, DateRule, NumberRule
 
 ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -147,8 +147,8 @@ def with_unit(
     rule: DateRule, name: str, column: arrow.Column, declared: Collection[str]
 ) -> tuple[DateRule, list[Finding]]:
     """The rule for a file that may give these dates as numbers, and what that assumes."""
-    values = dates.given_numbers(column, declared)
-    counted, findings = dates.counted_in(values), []
+    values = date_numbers.given_numbers(column, declared)
+    counted, findings = date_numbers.counted_in(values), []
     if counted and rule.early and counted != rule.unit and (rule.unit or counted not in ("days", "digits")):
         if rule.unit is None or np.isfinite(values).sum() >= _CLEAR:
             rule = replace(rule, unit=counted if counted in DATE_UNITS else None)
@@ -157,7 +157,7 @@ def with_unit(
             "but near 1970 a number's size does not tell what it counts. Give dates, as in 1968-05-31."
         )
         findings.append(Finding.warning("ambiguous-cells", message, [name]))
-    elif counted == "days" and (values >= 10_000).any():
+    elif counted == "days" and (values >= date_numbers.SERIALS[0]).any():
         rule = replace(rule, unit="days") if rule.early else rule
         message = (
             f"Column {quote(name)}: its numbers were read as {UNIT_WORDS['days']}. "

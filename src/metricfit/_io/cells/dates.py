@@ -1,93 +1,22 @@
-"""Dates and times in their usual spellings, as seconds since 1970. A time with an offset becomes UTC."""
+"""Surveying and reading a column of dates, whether its cells are typed, text or numbers."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import date, datetime, timezone
-from typing import NamedTuple
+from datetime import datetime, timezone
 
 import numpy as np
-import pyarrow as pa
 
 from metricfit._io import arrow
 from metricfit._io.cells import numbers
+from metricfit._io.cells.date_numbers import EARLY, LATE, from_numbers
+from metricfit._io.cells.date_text import DAY, by_arrow, read
 from metricfit._io.cells.parsed import Parsed
-from metricfit._io.cells.words import fold, is_missing
+from metricfit._io.cells.words import is_missing
 from metricfit._io.options import DATE_ORDERS
 from metricfit._io.plan import DateRule, NumberRule
 from metricfit._types import Array
-
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
-_OFFSETS = {
-    "z utc gmt wet": 0,
-    "cet bst west": 1,
-    "cest eet sast": 2,
-    "eest msk": 3,
-    "ist": 5.5,
-    "hkt sgt awst": 8,
-    "jst kst": 9,
-    "aest": 10,
-    "aedt": 11,
-    "nzst": 12,
-    "nzdt": 13,
-    "edt": -4,
-    "est cdt": -5,
-    "cst mdt": -6,
-    "mst pdt": -7,
-    "pst akdt": -8,
-    "akst": -9,
-    "hst": -10,
-}
-_ZONES = {name: hours for names, hours in _OFFSETS.items() for name in names.split()}
-# Names that several zones share, and the one that each is taken for.
-SHARED_ZONES = {"CST": "US Central time", "IST": "India's time", "BST": "British Summer Time"}
-_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
-_TIME = re.compile(
-    # SAS and web servers put a colon before the time. DB2 puts a dash, and it and Oracle put dots within.
-    r"(?:t|,? (?:at )?|(?:(?<=\d{4})|(?<=[a-z]\d\d)):|(?<=\d{4}-\d\d-\d\d)[-_])(?P<hour>\d\d?)"
-    r"(?:(?::|\.(?=\d\d\.))(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-6]\d(?:[.,]\d+)?))?|(?= ?[ap]m))"
-    rf" ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>{'|'.join(_ZONES)})? ?(?:(?P<sign>[-+])(?P<h>\d\d):?(?P<m>\d\d)?)?"
-    r"(?P<year> \d{4})?$"
-)
-_NUMERIC = re.compile(r"(\d{4}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d?)\.?")
-_YEAR_FIRST = re.compile(r"((?:19|20)\d\d)(?:[-/](\d\d)()|年(\d\d?)月(\d\d?)日)")
-_MONTH_FIRST = re.compile(r"(\d\d?)[-/]((?:19|20)\d\d)")
-_QUARTER = re.compile(r"((?:19|20)\d\d)[- ]?q([1-4])")
-_COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)z?)?")
-_NAMED = [
-    re.compile(pattern.format(d=r"(?P<d>\d\d?)(?:st|nd|rd|th)?", m=r"(?P<m>[a-z]{3,9})", s=r"[-/., ]{0,2}"))
-    for pattern in (
-        r"{d}{s}(?:of )?{m}{s}(?P<y>\d{{4}}|\d\d)",
-        r"{m}{s}{d}[-/., ]{{1,2}}(?P<y>\d{{4}}|\d\d)",
-        r"(?P<y>\d{{4}}){s}{m}{s}{d}",
-        r"{m}{s}(?P<y>\d{{4}})(?P<d>)",
-        r"{m}-(?P<y>\d\d)(?P<d>)",
-    )
-]
-_EPOCH = date(1970, 1, 1).toordinal()
-_DAY = 86_400.0
-PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-SERIALS = 10_000, 80_000  # The numbers that are taken for a spreadsheet's days.
-EARLIEST, LATE = -5.4e9, 1e10  # In seconds: the years 1800 and 2286.
-SERIAL_EPOCH = 25_569  # 1970, in a spreadsheet's days since the end of 1899.
-EARLY = 1e8  # March 1973.
-
-
-class DateReading(NamedTuple):
-    """A cell's value under each order of day, month and year; None where that gives no date."""
-
-    dmy: float | None
-    mdy: float | None
-    ymd: float | None
-    short_year: bool = False
-    zone: str = "none"  # Or "utc", or "offsets" for any other.
 
 
 @dataclass
@@ -96,9 +25,8 @@ class DateSurvey:
 
     dates: int = 0
     words: int = 0
-    fits: Counter[str] = field(
-        default_factory=Counter
-    )  # Of the cells that need an order, those that it fits.
+    # Of the cells that need an order, those that it fits.
+    fits: Counter[str] = field(default_factory=Counter)
     ordered: int = 0  # The cells that need one.
     two_ways: str | None = None  # A cell whose day and month could be swapped.
     likelier: str = "mdy"
@@ -116,99 +44,10 @@ class DateSurvey:
         return "ymd" if ymd > max(dmy, mdy) else None if dmy == mdy else "dmy" if dmy > mdy else "mdy"
 
 
-def _midnight(year: str, month: int, day: int, first_year: int) -> float | None:
-    number = int(year) if len(year) > 2 else first_year + (int(year) - first_year) % 100
-    try:
-        return (date(number, month, day).toordinal() - _EPOCH) * _DAY if len(year) > 1 else None
-    except ValueError:
-        return None
-
-
-def _day(text: str, first_year: int) -> DateReading | None:
-    if parts := _NUMERIC.fullmatch(text):
-        a, mark, b, c = parts.groups()
-        if len(a) < 4:
-            if mark == "." and len(c) < 4 and len(a + b + c) < 6:  # 1.2.10 is a version.
-                return None
-            dmy, mdy = _midnight(c, int(b), int(a), first_year), _midnight(c, int(a), int(b), first_year)
-            ymd = _midnight(a, int(b), int(c), first_year) if len(c) < 4 else None
-            return DateReading(dmy, mdy, ymd, len(c) < 4)
-        year, month, day = a, int(b), int(c)
-    elif parts := _YEAR_FIRST.fullmatch(text):
-        year, month, day = parts[1], int(parts[2] or parts[4]), int(parts[5] or 1)
-    elif parts := _MONTH_FIRST.fullmatch(text):
-        year, month, day = parts[2], int(parts[1]), 1
-    elif parts := _QUARTER.fullmatch(text):
-        year, month, day = parts[1], 3 * int(parts[2]) - 2, 1
-    elif parts := next(filter(None, (form.fullmatch(text) for form in _NAMED)), None):
-        year, month, day = parts["y"], _MONTHS.get(parts["m"], 0), int(parts["d"] or 1)
-    else:
-        return None
-    value = _midnight(year, month, day, first_year)
-    return DateReading(value, value, value, len(year) == 2)
-
-
-def _time_of_day(time: re.Match[str]) -> tuple[float | None, str]:
-    """Seconds from midnight in UTC, and the kind of zone."""
-    hour = int(time["hour"])
-    if hour > (12 if time["half"] else 24):
-        return None, "none"
-    if time["half"]:
-        hour = hour % 12 + 12 * time["half"].startswith("p")
-    offset = (int(time["h"] or 0) * 60 + int(time["m"] or 0)) * (-1 if time["sign"] == "-" else 1)
-    offset += int(60 * _ZONES.get(time["zone"], 0))
-    minutes = hour * 60 + int(time["minute"] or 0) - offset
-    zone = "offsets" if offset else "utc" if time["zone"] or time["sign"] else "none"
-    return minutes * 60 + float((time["second"] or "0").replace(",", ".")), zone
-
-
-def read(cell: str, first_year: int = 1969) -> DateReading | None:
-    """Every reading of one cell, or None if it is not a date."""
-    if not 6 <= len(cell) <= 80 or not any(map(str.isdigit, cell)):
-        return None
-    text = _WEEKDAY.sub("", fold(cell))
-    if parts := _COMPACT.fullmatch(text):
-        text = "{}-{}-{} {}:{}:{}".format(*(part or "00" for part in parts.groups())) + "z" * ("z" in text)
-    clock: float | None
-    clock, zone = 0.0, "none"
-    if time := _TIME.search(text):
-        text, (clock, zone) = text[: time.start()] + (time["year"] or ""), _time_of_day(time)
-    day = _day(text, first_year)
-    if clock is None or day is None or day[:3] == (None, None, None):
-        # Whatever Arrow reads in a tidy column must also be read in an untidy one.
-        iso = _cast(arrow.strings([cell])) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
-        if iso is None:
-            return None
-        value = float(iso[0][0])
-        return DateReading(value, value, value, False, next(zone for zone in iso[1] if iso[1][zone][0]))
-    dmy, mdy, ymd = (None if value is None else value + clock for value in day[:3])
-    return DateReading(dmy, mdy, ymd, day.short_year, zone)
-
-
-def _cast(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:
-    """The seconds of typed or ISO dates, and by kind of zone the cells that have it."""
-    if arrow.is_date(column):
-        zone = getattr(column.type, "tz", None)
-        kind = "none" if zone is None else "utc" if re.search("UTC$|^[+-]00:?00$", zone) else "offsets"
-        return arrow.seconds(column), {kind: arrow.present(column)}
-    text = arrow.blanks_as_null(column)
-    for zone in (None, "UTC"):
-        try:
-            text[:8].cast(pa.timestamp("us", zone))  # Arrow is slow to fail on many cells.
-            seconds = arrow.seconds(text.cast(pa.timestamp("us", zone)))
-        except pa.ArrowInvalid:
-            continue
-        if zone is None:
-            return seconds, {"none": arrow.present(text)}
-        utc = arrow.matches(text, "(?:Z|[+-]00(?::?00)?)$")
-        return seconds, {"utc": utc, "offsets": arrow.present(text) & ~utc}
-    return None
-
-
 def survey(column: arrow.Column, declared: Collection[str]) -> DateSurvey:
     """Count the dates and the words of a column, and look for the order of day and month."""
     column = column if arrow.is_date(column) else arrow.as_text(column)
-    if cast := _cast(column):
+    if cast := by_arrow(column):
         zones = Counter({zone: int(rows.sum()) for zone, rows in cast[1].items()})
         return DateSurvey(dates=zones.total(), zones=zones)
     codes, cells = arrow.distinct(column)
@@ -240,48 +79,6 @@ def _weigh_orders(found: DateSurvey, values: Array) -> None:
         found.likelier = "dmy" if "." in found.two_ways[:3] or spans[0] < spans[1] / 4 else "mdy"
 
 
-def given_numbers(column: arrow.Column, declared: Collection[str]) -> Array:
-    """The cells of a column of dates that are numbers, where they are typed or all the cells are."""
-    if arrow.is_date(column):
-        return np.empty(0)
-    values = numbers.plain_values(column)
-    values = arrow.typed_numbers(column) if values is None else values
-    return np.empty(0) if values is None else values[~numbers.is_declared(values, declared)]
-
-
-def counted_in(values: Array) -> str | None:
-    """What the numbers of a column of dates count, by the size of the larger ones. 20240131 is "digits"."""
-    sizes = np.sort(np.abs(values[np.isfinite(values) & (values != 0)]))
-    if not len(sizes):
-        return None
-    size = sizes[len(sizes) * 9 // 10]
-    if 19_000_101 <= sizes[len(sizes) // 2] <= size < 21_000_000:
-        return "digits"
-    return "days" if size < 3e6 else next((u for u, n in PER_SECOND.items() if size < 2e10 * n), "ns")
-
-
-def from_numbers(values: Array, unit: str | None = None) -> Array:
-    """Dates that a spreadsheet or a database turned into numbers; NaN for any other number.
-
-    Without a unit, or where it gives no year from 1800 to 2286, the number's size tells what it counts.
-    """
-    seconds = np.full(len(values), np.nan)
-    serial = (values >= SERIALS[0]) & (values < SERIALS[1])
-    seconds[serial] = np.round((values[serial] - SERIAL_EPOCH) * _DAY)
-    for each in PER_SECOND.values():
-        epoch = (values >= EARLY * each) & (values < LATE * each)
-        seconds[epoch] = values[epoch] / each
-    compact = (values >= 19_000_101) & (values < 21_000_000)
-    days, codes = np.unique(values[compact], return_inverse=True)
-    readings = (read(f"{day:.12g}") for day in days)
-    seconds[compact] = np.array([reading and reading.ymd for reading in readings], float)[codes]
-    if unit is None:
-        return seconds
-    with np.errstate(over="ignore"):
-        told = np.round((values - SERIAL_EPOCH) * _DAY) if unit == "days" else values / PER_SECOND[unit]
-    return np.where((told > EARLIEST) & (told < LATE), told, seconds)
-
-
 def parse(
     column: arrow.Column, rule: DateRule, declared: Collection[str], rival: str | None = None
 ) -> Parsed:
@@ -290,11 +87,11 @@ def parse(
     A cell is odd if the order `rival` would make it another date.
     """
     if arrow.is_date(column):
-        return _from_cast(_cast(column), rule)
+        return _from_cast(by_arrow(column), rule)
     if (plain := numbers.plain_values(column)) is not None:
         return _from_plain(plain, rule, declared)
     text, typed = arrow.without_numbers(column)
-    parsed = _from_cast(cast, rule) if (cast := _cast(text)) else _parse_text(text, rule, declared, rival)
+    parsed = _from_cast(cast, rule) if (cast := by_arrow(text)) else _parse_text(text, rule, declared, rival)
     if typed is None:
         return parsed
     counted = _from_plain(typed, rule, declared)
@@ -326,9 +123,9 @@ def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float 
         since = (cell.replace(tzinfo=timezone.utc) if naive else cell) - datetime.fromtimestamp(
             0, timezone.utc
         )
-        return since.days * _DAY + since.seconds + since.microseconds / 10**6
+        return since.days * DAY + since.seconds + since.microseconds / 10**6
     if type(cell) in (int, float) and not (declared or rule.early or rule.unit):
-        return float(cell) if EARLY <= cell < 1e10 else None  # type: ignore[arg-type, operator]
+        return float(cell) if EARLY <= cell < LATE else None  # type: ignore[arg-type, operator]
     return None
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from metricfit._errors import InputError, quote
 from metricfit._io import limits
-from metricfit._io.cells import dates, numbers
+from metricfit._io.cells import date_text, numbers
 from metricfit._io.cells.words import MISSING, fold
 from metricfit._io.formats.records import LINE, Record, records
 from metricfit._io.names import loose
@@ -73,7 +73,7 @@ def _is_value(cell: str) -> bool:
 @lru_cache(4096)
 def _is_spelled_value(cell: str) -> bool:
     reading = numbers.read(cell)
-    return not (reading.unit or reading.bound) if reading else dates.read(cell) is not None
+    return not (reading.unit or reading.bound) if reading else date_text.read(cell) is not None
 
 
 def is_total(cells: list[str], layout: Layout) -> bool:

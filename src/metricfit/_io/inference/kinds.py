@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._io import arrow
-from metricfit._io.cells import dates, numbers, words
-from metricfit._io.inference.rules import unit_of
+from metricfit._io.cells import date_numbers, dates, numbers, words
 from metricfit._io.plan import NumberRule
 from metricfit._types import Array
 
@@ -86,14 +85,17 @@ def _is_named_date(name: str, values: Array) -> bool:
     """Whether the name says "date", and every number is one."""
     if not (_DATE_NAME.search(name) or _TIME_NAME.search(name)):
         return False
-    unit, seconds = dates.counted_in(values), dates.from_numbers(values, unit_of(values))
+    unit, seconds = (
+        date_numbers.counted_in(values),
+        date_numbers.from_numbers(values, date_numbers.unit_of(values)),
+    )
     if unit == "days" and not (_DATE_NAME.search(name) and 10_000 <= values.min() <= values.max() < 55_000):
         return False
     return bool(((seconds >= _CENTURIES[0]) & (seconds <= _CENTURIES[1])).all())
 
 
 def _are_unix_times(values: Array) -> bool:
-    ends = dates.from_numbers(np.array([values.min(), values.max()]))
+    ends = date_numbers.from_numbers(np.array([values.min(), values.max()]))
     recent = RECENT_SECONDS[0] <= ends[0] <= ends[1] - 3600 <= RECENT_SECONDS[1]
     return bool(values.min() >= RECENT_SECONDS[0] and recent and np.mean(np.diff(values) == 1) < 0.9)
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._io import arrow, overrides
-from metricfit._io.cells import dates, numbers, words
+from metricfit._io.cells import date_numbers, date_text, dates, numbers, words
 from metricfit._io.inference.prefix import Prefix
-from metricfit._io.plan import DATE_UNITS, DateRule, NumberRule
+from metricfit._io.plan import DateRule, NumberRule
 from metricfit._types import Array
 
 Declared = Mapping[str, Collection[str]]  # Each column's words for missing.
@@ -163,7 +163,7 @@ def _zone_remarks(column: arrow.Column, survey: dates.DateSurvey) -> list[str]:
     if not survey.zones["offsets"] or arrow.is_date(column):
         return []
     text = arrow.as_text(column)
-    shared = dates.SHARED_ZONES.items()
+    shared = date_text.SHARED_ZONES.items()
     return [
         f"{zone} was taken for {meant} in"
         for zone, meant in shared
@@ -178,7 +178,9 @@ def _date_rule(
     zones = survey.zones
     zone = "none" if 2 * zones["none"] > zones.total() else "offsets" if zones["offsets"] else "utc"
     rule = DateRule(
-        order, zone=zone if zones.total() else None, unit=unit_of(dates.given_numbers(column, declared))
+        order,
+        zone=zone if zones.total() else None,
+        unit=date_numbers.unit_of(date_numbers.given_numbers(column, declared)),
     )
     seconds = dates.parse(column, rule, declared).values
     rule, years = replace(rule, plain=_is_plain(column, seconds, _PLAIN_DATE)), _years(seconds)
@@ -190,15 +192,6 @@ def _date_rule(
         first, last = int(years.min()), int(years.max())
     ahead = min(20, max(99 - (last - first), 0) // 2)
     return replace(rule, first_year=last + ahead - 99, early=first <= 1973)
-
-
-def unit_of(values: Array) -> str | None:
-    """What a column's numbers count, if their sizes alone would misread some of them."""
-    unit, values = dates.counted_in(values), values[np.abs(values) > 1]
-    alone = dates.from_numbers(values)
-    if unit not in DATE_UNITS or np.isnan(alone).all():
-        return None
-    return None if np.array_equal(alone, dates.from_numbers(values, unit), equal_nan=True) else unit
 
 
 def _years(seconds: Array) -> Array:

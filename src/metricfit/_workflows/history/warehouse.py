@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from metricfit._io.cells import dates, labels, words
+from metricfit._io.cells import date_numbers, labels, words
 from metricfit._io.schema import Schema
 from metricfit._workflows.history.columns import AddedColumns, Inputs, literal
 from metricfit._workflows.history.events import EventTable
@@ -93,7 +93,7 @@ def _time(table: EventTable) -> str:
     column = _name(scale.column)
     if scale.rule is None:
         return f"CAST({column} AS DOUBLE)"
-    if unit := dates.counted_in(dates.given_numbers(table.first_times, ())):
+    if unit := date_numbers.counted_in(date_numbers.given_numbers(table.first_times, ())):
         return _FROM_NUMBERS[unit].format(column)
     return f"epoch_us(CAST({column} AS {'TIMESTAMP' if scale.rule.zone == 'none' else 'TIMESTAMPTZ'}))"
 
