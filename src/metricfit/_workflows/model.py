@@ -19,8 +19,8 @@ from metricfit._findings import raise_warnings, reported
 from metricfit._io import arrow
 from metricfit._model.file import ModelFile
 from metricfit._model.influence import importance_from_profile
+from metricfit._model.info import model_info
 from metricfit._model.one_row import Unusual
-from metricfit._model.reading import describe
 from metricfit._report.provenance import call
 from metricfit._results import EvaluateResult, ExportResult, Findings, FitResult, InfoResult, MonitorResult
 from metricfit._types import Array
@@ -175,9 +175,10 @@ class Model:
 
         The arguments are those of `metricfit.evaluate`.
         """
-        from metricfit._workflows.evaluate.run import Request, evaluate_model
+        from metricfit._workflows.evaluate.request import Request
+        from metricfit._workflows.evaluate.run import evaluate_model
 
-        asked = {
+        asked: dict[str, Any] = {
             "metric": metric,
             "noise": noise,
             "threshold": threshold,
@@ -185,9 +186,8 @@ class Model:
             "by": by,
             "amount": amount,
         }
-        request = Request.of(
-            report, call("model.evaluate", **asked, **options), DataOptions.of(**options), **asked
-        )
+        command = call("model.evaluate", **asked, **options)
+        request = Request.of(**asked, report=report, command=command, options=DataOptions.of(**options))
         return evaluate_model(self._file, data, request)
 
     @with_keywords(ScoringKeywords)
@@ -230,7 +230,7 @@ class Model:
         **options
             The data options of the command line.
         """
-        from metricfit._workflows.adjust import adjust_model
+        from metricfit._workflows.adjust.run import adjust_model
 
         return Model(
             adjust_model(self._file, data, threshold, recalibrate, output, DataOptions.of(**options))
@@ -267,34 +267,7 @@ class Model:
 
     def info(self) -> InfoResult:
         """What `info --json` prints: how each column is read, the parts, and what of the rows is inside."""
-        predictor, result = self._file.predictor, self.summary
-        schema = predictor.encoding.schema
-        kinds = ("numbers", "dates", "categories", "texts")
-        return {
-            "format_version": self._file.version,
-            "written_by": f"metricfit {self._file.written_by}",
-            "target": schema.roles.target,
-            "positive_label": predictor.labels[1],
-            "negative_label": predictor.labels[0],
-            "threshold": predictor.threshold,
-            "columns": {kind: list(names) for kind in kinds if (names := getattr(schema, kind))},
-            "reading": describe(schema, predictor.encoding.vocabularies),
-            "parts": [part.describe() for part in predictor.blend.parts],
-            "holds_training_rows": any(part.rows_held for part in predictor.blend.parts),
-            "holds_statistics": [
-                {
-                    "columns": [predictor.encoding.counted[j] for j in table.columns],
-                    "values": len(table.statistics),
-                }
-                for table in predictor.blend.value_tables
-            ],
-            "ranks_by_amount": schema.roles.amount if predictor.expected else None,
-            "monotone": result["monotone"],
-            "adjusted": result["adjusted"],
-            "summary": result,
-            "findings": result["findings"],
-            "notes": result["notes"],
-        }
+        return model_info(self._file)
 
     def save(self, path: PathLike) -> None:
         """Write the model file. An earlier file at `path` stays whole until the new one is."""

@@ -1,32 +1,32 @@
 """The steps of `evaluate`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._execution.scan import Dataset, scan
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._io.schema import Schema, column_names
+from metricfit._io.schema import Schema
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._report.content import Content
 from metricfit._report.provenance import call
 from metricfit._results import Comparisons, Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
-from metricfit._selection.estimates import estimates, intervals
 from metricfit._selection.money import asks_for_amounts, money, on_amounts
-from metricfit._selection.optimism import as_on_new_rows
-from metricfit._summaries.scores import ScoredRows
-from metricfit._workflows.evaluate.against import Rival, compare
+from metricfit._workflows.evaluate.against import compare
+from metricfit._workflows.evaluate.cutting import cutters
+from metricfit._workflows.evaluate.figures import as_shares, default_measures, overall_figures, own_threshold
 from metricfit._workflows.evaluate.periods import by_period
 from metricfit._workflows.evaluate.reading import Evaluation
-from metricfit._workflows.evaluate.segments import by_segment, cutters
+from metricfit._workflows.evaluate.request import Request
+from metricfit._workflows.evaluate.segments import by_segment
 from metricfit._workflows.keywords import Column, DataKeywords, Noise, with_keywords
 from metricfit._workflows.options import has_column, on_absent, on_options
 from metricfit._workflows.verdict import (
@@ -39,121 +39,15 @@ from metricfit._workflows.verdict import (
     promised,
 )
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import AUC, Measure, parse_measure
+from metricfit.metrics._measure import AUC
 from metricfit.metrics._thresholds import (
     Rule,
-    choose_threshold,
-    default_rule,
-    parse_threshold,
-    threshold_findings,
 )
 from metricfit.noise._corrected import corrected_where_possible, true_curve
-from metricfit.noise._rates import NO_NOISE, Given, Rates, parse_rates
+from metricfit.noise._rates import NO_NOISE
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-# Where a threshold falls depends on the rows, which adds to the error of each figure at it.
-_FITTED_WIDENING = 1.15
-
-
-@dataclass(frozen=True)
-class Request:
-    """What was asked for, parsed before any data is read."""
-
-    measures: list[Measure]
-    threshold: Rule | None
-    noise: Given | None
-    rival: Rival | None
-    by: tuple[str, ...]
-    report: PathLike | None
-    command: str
-    options: DataOptions
-
-    @classmethod
-    def of(cls, report: PathLike | None, command: str, options: DataOptions, **asked: Any) -> "Request":
-        metric, threshold, noise, against, amount = (
-            asked[key] for key in ("metric", "threshold", "noise", "against", "amount")
-        )
-        names = () if metric is None else [metric] if isinstance(metric, str | Measure) else metric
-        if not np.iterable(names):
-            raise InputError(f"metric must be a measure or a list of them, not {quote(metric)}.")
-        rates = None if noise is None and options.roles.checked is None else parse_rates(noise)
-        rule, rival = (
-            None if threshold is None else parse_threshold(threshold),
-            None if against is None else Rival.of(against),
-        )
-        options = options.with_roles(amount=amount, against=rival and rival.column)
-        return cls(
-            [parse_measure(name) for name in names],
-            rule,
-            rates,
-            rival,
-            column_names(asked["by"]),
-            report,
-            command,
-            options,
-        )
-
-
-def _own_threshold(
-    request: Request, measures: list[Measure], curve: Curve
-) -> tuple[float, Rule | str, list[Finding]]:
-    """A threshold that no model brought, and the rule that set it on these rows, or else its origin."""
-    if request.threshold and request.threshold.is_fixed:
-        return request.threshold.value, request.threshold.text, []
-    if request.threshold is None and len(curve.scores) == 2:
-        return float(curve.scores.mean()), "the higher of the two scores", []
-    deciding = [measure for measure in measures if measure.needs_threshold]
-    rule = request.threshold or default_rule((deciding or measures)[0])
-    findings = threshold_findings(rule, curve)
-    if deciding or request.threshold:
-        message = (
-            f"The threshold was set by {rule.text} on these same rows, so figures at it may be a little "
-            "optimistic. To fix it beforehand, give --threshold a number."
-        )
-        findings.append(Finding.info("threshold-fitted", message))
-    return choose_threshold(rule, curve), rule, findings
-
-
-def _default_measures(trained: FitResult | None, total: float) -> tuple[list[Measure], list[Finding]]:
-    """A model's own measure, as a share if it is a count of more rows than there are; and AUC."""
-    measure = parse_measure(trained["metric"]) if trained else AUC
-    if not trained or not isinstance(measure.value, int) or measure.value <= total:
-        return list(dict.fromkeys([measure, AUC])), []
-    share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
-    message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
-    return [share, AUC], [Finding.info("count-as-share", message)]
-
-
-def _as_shares(measures: list[Measure], curve: Curve) -> dict[str, Measure]:
-    return {measure.key: measure.as_share(curve.total) for measure in measures}
-
-
-def _estimates(
-    scored: ScoredRows,
-    curve: Curve,
-    measures: list[Measure],
-    threshold: float,
-    rule: Rule | str,
-    rates: Rates | None,
-    seed: int,
-) -> Estimates:
-    """The values are those of these rows. The intervals are for new ones, which set no threshold."""
-    by_key = {measure.key: measure for measure in measures}
-    widen = scored.groups.widening(_as_shares(measures, curve), threshold, seed)
-    found = estimates(by_key, curve, threshold, rates, seed=seed, widen=widen)
-    if isinstance(rule, str):
-        return found
-    decided = as_on_new_rows(curve, threshold, rule, rates.trusted if rates else NO_NOISE, seed)
-    deciding = {key: measure for key, measure in by_key.items() if measure.needs_threshold}
-    widen = {key: factor * _FITTED_WIDENING for key, factor in widen.items()}
-    later = estimates(deciding, curve, threshold, rates, decided=decided, seed=seed, widen=widen)
-    own = intervals(found)
-    for key, theirs in intervals(later).items():
-        ours = own[key]
-        ours["low"], ours["high"] = min(theirs["low"], ours["value"]), max(theirs["high"], ours["value"])
-    return found
 
 
 def _read(dataset: Dataset, schema: Schema, predictor: Predictor | None, request: Request) -> Evaluation:
@@ -206,7 +100,7 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     scored, curve = done.scored, done.scored.scores.curve()
     measures, findings = request.measures, list[Finding]()
     if not measures:
-        measures, findings = _default_measures(model.result if model else None, curve.total)
+        measures, findings = default_measures(model.result if model else None, curve.total)
     curve.require_both_classes(f"{dataset.table.name}: {measures[0].key}")
     findings += _noticed(dataset, done, predictor, curve)
     rates = None if request.noise is None else scored.rates(request.noise, curve)
@@ -216,13 +110,13 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     if model and request.threshold is None:
         threshold, rule = model.predictor.threshold, model.result["threshold_rule"]
     else:
-        threshold, rule, of_threshold = _own_threshold(request, measures, true)
+        threshold, rule, of_threshold = own_threshold(request, measures, true)
         findings += of_threshold
-    figures = _estimates(scored, curve, measures, threshold, rule, rates, seed)
+    figures = overall_figures(scored, curve, measures, threshold, rule, rates, seed)
     if stakes is not None and curve.amounts is not None:
         figures["amount"] = money(stakes, float(curve.amounts[0].sum()), figures["at_threshold"]["amount"])
 
-    shares, parts = _as_shares(measures, curve), Comparisons()
+    shares, parts = as_shares(measures, curve), Comparisons()
     periods, on_periods = by_period(done, shares, threshold) if len(done.sums.cells) else ({}, [])
     if request.rival:
         parts["against"], on_rival = compare(request.rival, dataset, done, shares, curve, threshold)
@@ -351,7 +245,7 @@ def evaluate(
     >>> evaluate(rows, scores="old", target="fraud")["metrics"]["auc"]["value"]
     0.75
     """
-    asked = {
+    asked: dict[str, Any] = {
         "metric": metric,
         "noise": noise,
         "threshold": threshold,
@@ -360,7 +254,8 @@ def evaluate(
         "amount": amount,
     }
     command = call("metricfit.evaluate", scores=scores, target=target, **asked, **options)
-    request = Request.of(report, command, DataOptions.of(scores=scores, target=target, **options), **asked)
+    settings = DataOptions.of(scores=scores, target=target, **options)
+    request = Request.of(**asked, report=report, command=command, options=settings)
     with open_dataset(data, request.options) as dataset:
         schema = dataset.table.infer(request.options.roles, features=False)[0]
         return _measure(dataset, replace(schema, asked=("time",)), None, request)

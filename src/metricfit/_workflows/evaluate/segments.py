@@ -2,81 +2,26 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import permutations
 from statistics import NormalDist
 
 import numpy as np
 
 from metricfit._errors import quote
-from metricfit._execution.scan import Dataset, Summary, scan
 from metricfit._findings import Finding
-from metricfit._io import arrow
-from metricfit._io.batch import Batch
-from metricfit._io.inference.infer import infer_apart
-from metricfit._io.inference.prefix import read_prefix
-from metricfit._io.schema import Roles, Schema
-from metricfit._io.tally import Tally
 from metricfit._results import Interval, SegmentGap, SegmentResult
-from metricfit._sampling import mixed
 from metricfit._selection.estimates import estimates
 from metricfit._selection.money import has_no_money, without_money
 from metricfit._summaries.segments import MOST_VALUES, POOLED, Cutter, SegmentScores
-from metricfit._types import Array
 from metricfit._workflows.evaluate.reading import Evaluation
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Z, wilson
 from metricfit.metrics._measure import AUC, Measure
 
-_SAMPLED_ROWS, _FEWEST_ROWS, _FEWEST_FOR_AUC = 50_000, 30, 20
+_FEWEST_ROWS, _FEWEST_FOR_AUC = 30, 20
 _CROWDED = 0.15  # A share of the rows that is too much for the pool. A band may hold thrice that.
 _CHANCE = 0.05  # That any gap is pointed out where there is none.
-
-
-@dataclass
-class _Cells(Summary):
-    """The kept cells of the rows with the lowest lots."""
-
-    labelled = False
-
-    schema: Schema
-    tally: Tally = field(default_factory=Tally)
-    lots: Array = field(default_factory=lambda: np.empty(0, np.uint64))
-    cells: dict[str, arrow.Column] = field(default_factory=dict)
-
-    def update(self, batch: Batch) -> None:
-        self._add(mixed(batch.positions, 0), batch.kept)
-
-    def blank(self) -> "_Cells":
-        return _Cells(self.schema)
-
-    def merge(self, other: "_Cells") -> None:
-        if other.cells:
-            self._add(other.lots, other.cells)
-
-    def _add(self, lots: Array, cells: dict[str, arrow.Column]) -> None:
-        kept = np.argsort(lots := np.append(self.lots, lots))[:_SAMPLED_ROWS]
-        joined = {
-            name: arrow.concat([self.cells[name], own]) if self.cells else own for name, own in cells.items()
-        }
-        self.lots, self.cells = lots[kept], {name: arrow.take(own, kept) for name, own in joined.items()}
-
-
-def cutters(dataset: Dataset, names: tuple[str, ...], schema: Schema) -> list[Cutter]:
-    """The segments come from a sample of the whole table, or of a pipe from its first rows."""
-    prefix, found = read_prefix(dataset.table.parts, [*names, *schema.needed]), {}
-    for given in names:
-        name, own, declared = infer_apart(prefix, dataset.options.read, given, "--by", schema)
-        rule = own.plan.numbers[name] if name in own.numbers and name not in own.undecided else None
-        found[name] = Cutter(name, declared, own.plan.dates[name] if name in own.dates else rule)
-    cells = prefix.columns
-    if not prefix.complete and dataset.table.rereadable:
-        scan(dataset, sample := _Cells(Schema(Roles(), kept=tuple(found))), stage="Reading for --by")
-        cells = sample.cells
-    for name, cutter in found.items():
-        cutter.learn(cells[name])
-        cutter.from_start = not prefix.complete and not dataset.table.rereadable
-    return list(found.values())
 
 
 @dataclass(frozen=True)
@@ -228,9 +173,8 @@ def _gaps(found: dict[str, dict[str, _Segment]]) -> list[SegmentGap]:
             for key in (key for key in figures[higher] if key in figures[lower]):
                 ours, theirs = figures[higher][key], figures[lower][key]
                 noise = math.hypot(ours["value"] - ours["low"], theirs["high"] - theirs["value"])
-                if (lead := (ours["value"] - theirs["value"]) / max(noise, 1e-12)) > surest.get(key, (1.0,))[
-                    0
-                ]:
+                lead = (ours["value"] - theirs["value"]) / max(noise, 1e-12)
+                if lead > surest.get(key, (1.0,))[0]:
                     values = [ours["value"], theirs["value"]]
                     surest[key] = (
                         lead,

@@ -1,135 +1,43 @@
-"""`adjust`: another threshold or calibration for a trained model, with the figures that go with it."""
+"""The three things that a new threshold can go by: the saved curves, new scores, or new labels."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
-import numpy as np
-
-from metricfit._errors import InputError, quote
-from metricfit._execution.opening import open_dataset
-from metricfit._execution.options import DataOptions
-from metricfit._execution.scan import Dataset, Summary, scan
-from metricfit._files import PathLike, check_outputs
-from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._io.batch import Batch
-from metricfit._io.inference.prefix import no_rows
-from metricfit._io.schema import Schema
-from metricfit._io.tally import Tally
+from metricfit._errors import InputError
+from metricfit._findings import Finding
 from metricfit._model.amounts import ExpectedAmount
 from metricfit._model.file import ModelFile
 from metricfit._model.influence import importance, moves
-from metricfit._model.predictor import Predictor
 from metricfit._report.spelling import counted, percent
-from metricfit._results import Adjustment, Estimates, FitResult
+from metricfit._results import Estimates, FitResult
 from metricfit._selection.figures import HeldOut, estimate_figures
 from metricfit._selection.money import money, on_amounts
 from metricfit._selection.refigure import at_threshold, reweighted
-from metricfit._summaries.scored_sample import ScoredChunk, ScoredSample
 from metricfit._summaries.scores import FEW_OF_A_CLASS
-from metricfit._summaries.watch import Watch
+from metricfit._workflows.adjust.reading import AdjustingRows
 from metricfit._workflows.baseline import curves_of, score_quantiles
-from metricfit._workflows.options import has_column, on_options
-from metricfit._workflows.verdict import LABELLED, on_columns, on_labelled_part
+from metricfit._workflows.verdict import on_labelled_part
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, errors_below, estimate, figure_at
 from metricfit.metrics._measure import AUC, parse_measure
-from metricfit.metrics._thresholds import Rule, choose_threshold, parse_threshold, threshold_findings
+from metricfit.metrics._thresholds import Rule, choose_threshold, threshold_findings
 from metricfit.noise._corrected import corrected_curve
 from metricfit.noise._rates import NO_NOISE, Rates
 
-_ROW_BYTES, _WATCHED_ROWS = 400, 2_000
 _FAR_APART = 1.3  # A factor between two shares flagged. A rule's best threshold is often unsure by less.
 _TOO_GOOD = 3.0  # Standard errors.
-_OUTDATED = ("threshold-unmet", "noise-effect", "adjusted", "figures-unknown")
-_IN_DATA = "In the rows given to adjust: "
-
-
-@dataclass
-class _Scored(Summary):
-    ids = False
-
-    schema: Schema
-    predictor: Predictor | None
-    memory: int
-    labelled: bool = True
-
-    def __post_init__(self) -> None:
-        assert self.predictor is not None
-        self.tally, self.watch = Tally(), Watch(self.predictor, _WATCHED_ROWS, self.memory)
-        self.every, self.known = (ScoredSample(self.memory // _ROW_BYTES, self.memory) for _ in range(2))
-
-    def update(self, batch: Batch) -> None:
-        assert self.predictor is not None
-        self.watch.update(self.predictor, batch, found := self.predictor.score(batch))
-        read = ~np.isnan(found.scores)
-        weight = None if batch.weight is None else np.nan_to_num(batch.weight, nan=1.0)
-        unlabelled = np.zeros(batch.rows, bool)
-        self.every.update(ScoredChunk(unlabelled, batch.positions, found.scores, weight=weight), read)
-        if batch.y is not None:
-            chunk = ScoredChunk(batch.y == 1, batch.positions, found.scores, found.risk)
-            chunk.weight, chunk.group, chunk.amount = batch.weight, batch.group, batch.amount
-            self.known.update(chunk, read & (batch.y >= 0))
-
-    def blank(self) -> "_Scored":
-        return replace(self)
-
-    def merge(self, other: "_Scored") -> None:
-        for name in ("tally", "watch", "every", "known"):
-            getattr(self, name).merge(getattr(other, name))
-
-    def finish(self) -> None:
-        self.predictor = None
+IN_DATA = "In the rows given to adjust: "
 
 
 @dataclass(frozen=True)
-class _Change:
+class Change:
     model: ModelFile  # With the new figures, but the earlier rule and findings.
     by: str
     findings: list[Finding]
 
 
-def adjust_model(
-    model: ModelFile,
-    data: Any,
-    threshold: Any,
-    recalibrate: bool,
-    output: PathLike | None,
-    options: DataOptions,
-) -> ModelFile:
-    rule = parse_threshold(model.result["threshold_rule"] if threshold is None else threshold)
-    if threshold is None and rule.kind == "score":
-        rule = Rule("score", model.predictor.threshold)
-    if rule.kind == "loss" and model.predictor.encoding.schema.roles.amount is None:
-        raise InputError(f"{rule.text} counts money, and the model has no amounts. Fit it with --amount.")
-    if data is None:
-        check_outputs([output], [])
-        if threshold is None and not recalibrate:
-            raise InputError("There is nothing to adjust. Give --threshold, or rows to set the threshold by.")
-        _refuse_without_labels(model, rule, recalibrate, "no rows were given")
-        change = _by_saved_curves(model, rule)
-    else:
-        with open_dataset(data, options) as dataset:
-            check_outputs([output], dataset.table.files)
-            change = _by_rows(model, dataset, rule, recalibrate, keep=threshold is None and recalibrate)
-    adjusted = _recorded(model, change, rule, recalibrate)
-    if output is not None:
-        adjusted.write(output)
-    raise_warnings(reported(change.findings))
-    return adjusted
-
-
-def _refuse_without_labels(model: ModelFile, rule: Rule, recalibrate: bool, why: str) -> None:
-    if recalibrate:
-        raise InputError(f"--recalibrate needs labelled rows, and {why}.")
-    if rule.kind == "loss" and model.predictor.expected is None:
-        raise InputError(
-            f"The model ranks by probability. To rank by expected amount for {rule.text}, it needs "
-            f"labelled rows, and {why}."
-        )
-
-
-def _by_saved_curves(model: ModelFile, rule: Rule) -> _Change:
+def by_saved_curves(model: ModelFile, rule: Rule) -> Change:
     if (curves := model.curves) is None:
         raise InputError(
             "An older release made this model, and saved no held-out scores. So adjust needs data: give it "
@@ -138,45 +46,14 @@ def _by_saved_curves(model: ModelFile, rule: Rule) -> _Change:
     share = rule.as_share(curves.total)
     threshold = choose_threshold(share, curves.cuts)
     result = at_threshold(model.result, curves, threshold, share)
-    return _Change(
+    return Change(
         _with(model, threshold, result),
         "the held-out scores",
         threshold_findings(share, curves.cuts, rule.text),
     )
 
 
-def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, *, keep: bool) -> _Change:
-    """With `keep`, the threshold stays unless the scores change."""
-    predictor, options = model.predictor, dataset.options
-    schema = predictor.schema_with(options.roles, ids=False)
-    schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None, scores=None))
-    labelled = options.roles.target is not None or has_column(dataset, schema, schema.roles.target)
-    if not labelled and (options.roles.weight or has_column(dataset, schema, schema.roles.weight)):
-        schema = replace(schema, asked=(*schema.asked, "weight"))
-    scan(dataset, done := _Scored(schema, predictor, options.memory, labelled), stage="Scoring")
-    if not (rows := done.watch.rows):
-        raise no_rows(dataset.table.parts)
-    known = int(done.known.seen.sum())
-    if known >= LABELLED * rows or (known and (recalibrate or rule.kind != "top")):
-        change = _by_labels(model, done, rule, recalibrate, options.seed, keep=keep)
-    else:
-        why = f"{dataset.table.name} has no labels in a column {quote(schema.roles.target)}"
-        _refuse_without_labels(model, rule, recalibrate, why)
-        if rule.kind != "top" and not rule.is_fixed:
-            raise InputError(
-                f"{rule.text} needs labelled rows, and {why}. Rows without labels can set only top=."
-            )
-        change = _by_scores(model, done, rule)
-    drift = [f for f in on_columns(model, done.watch.sample.settled()).findings if f.level == "warning"]
-    read = (
-        drift + on_options(dataset, schema, "adjust", predictor.encoding.schema) + done.tally.findings(schema)
-    )
-    return replace(
-        change, findings=change.findings + [replace(f, message=_IN_DATA + f.message) for f in read]
-    )
-
-
-def _by_scores(model: ModelFile, done: _Scored, rule: Rule) -> _Change:
+def by_scores(model: ModelFile, done: AdjustingRows, rule: Rule) -> Change:
     sample, rows = done.every.settled(), done.watch.rows
     # Half of each row stands for each class, which only the share flagged is then read from.
     own = Curve.of(sample.y, sample.scores, sample.weight)
@@ -202,12 +79,12 @@ def _by_scores(model: ModelFile, done: _Scored, rule: Rule) -> _Change:
     for section in (result["at_threshold"], result.get("corrected_at_threshold", {})):
         section["flagged"] = flagged
     adjusted = _weighted(_with(model, threshold, result), curve, sample.weight is not None)
-    return _Change(adjusted, f"{counted(rows, 'row')} without labels", findings)
+    return Change(adjusted, f"{counted(rows, 'row')} without labels", findings)
 
 
-def _by_labels(
-    model: ModelFile, done: _Scored, rule: Rule, recalibrate: bool, seed: int, *, keep: bool
-) -> _Change:
+def by_labels(
+    model: ModelFile, done: AdjustingRows, rule: Rule, recalibrate: bool, seed: int, *, keep: bool
+) -> Change:
     """The labels are taken to be wrong as often as those of training were."""
     predictor, sample, (negatives, positives) = (
         model.predictor,
@@ -262,7 +139,7 @@ def _by_labels(
     if (before := model.result.get("amount")) is not None:
         result["amount"] = money(before["column"], before["total"], result["at_threshold"]["amount"])
     if min(negatives, positives) < FEW_OF_A_CLASS:
-        message = f"{_IN_DATA}only {min(negatives, positives):,} are of one class. That is few to go by."
+        message = f"{IN_DATA}only {min(negatives, positives):,} are of one class. That is few to go by."
         findings.append(Finding.warning("few-rows", message))
     same_ranking = (predictor.expected is None) == (model.predictor.expected is None)
     if (
@@ -270,19 +147,19 @@ def _by_labels(
         and errors_below(result["metrics"][AUC.key], model.result["metrics"][AUC.key]) > _TOO_GOOD
     ):
         message = (
-            f"{_IN_DATA}the AUC is far above what the model promised. If it has learned from them, the new "
+            f"{IN_DATA}the AUC is far above what the model promised. If it has learned from them, the new "
             "threshold and figures are too good."
         )
         findings.append(Finding.warning("seen-rows", message))
     adjusted = ModelFile(predictor, result, curves_of(cuts, figures, [], rates, total))
-    return _Change(
+    return Change(
         _weighted(adjusted, cuts, sample.weight is not None),
         counted(negatives + positives, "labelled row"),
         findings,
     )
 
 
-def _refuse_unfit_labels(done: _Scored, ranked: Curve, risk: Curve) -> None:
+def _refuse_unfit_labels(done: AdjustingRows, ranked: Curve, risk: Curve) -> None:
     for finding in on_labelled_part(done.watch, ranked, int(done.known.seen.sum())):
         raise InputError(finding.message)
     if (auc := estimate(AUC, risk)).high < 0.5:
@@ -316,30 +193,3 @@ def _weighted(model: ModelFile, curve: Curve, weighted: bool) -> ModelFile:
 
 def _with(model: ModelFile, threshold: float, result: FitResult) -> ModelFile:
     return ModelFile(replace(model.predictor, threshold=threshold), result, model.curves)
-
-
-def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool) -> ModelFile:
-    threshold, earlier = change.model.predictor.threshold, before.result
-    step = Adjustment(
-        threshold=threshold,
-        threshold_rule=rule.text,
-        earlier_threshold=earlier["threshold"],
-        earlier_rule=earlier["threshold_rule"],
-        recalibrated=bool(recalibrated),
-        by=change.by,
-    )
-    message = (
-        f"Adjusted by {change.by}: {'the probabilities were recalibrated, and ' * recalibrated}the "
-        f"threshold is {threshold:.6g} ({rule.text}). It was {earlier['threshold']:.6g} "
-        f"({earlier['threshold_rule']})."
-    )
-    old = map(Finding.from_state, earlier["findings"])
-    kept = [f for f in old if f.code not in _OUTDATED and not f.message.startswith(_IN_DATA)]
-    result: FitResult = {
-        **change.model.result,
-        "threshold": threshold,
-        "threshold_rule": rule.text,
-        "adjusted": [*earlier["adjusted"], step],
-        **reported([*change.findings, Finding.info("adjusted", message), *kept]),
-    }
-    return replace(change.model, result=result)

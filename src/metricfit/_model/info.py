@@ -1,10 +1,13 @@
-"""The reading plan in words, for `info`."""
+"""What `info` tells of a model: its parts, what of the rows is inside, and its reading plan in words."""
+
+from copy import deepcopy
 
 from metricfit._errors import listed, quote
 from metricfit._io.overrides import ORDER_WORDS, UNIT_WORDS
 from metricfit._io.plan import DateRule, NumberRule
 from metricfit._io.schema import Schema
-from metricfit._results import ColumnReading
+from metricfit._model.file import ModelFile
+from metricfit._results import ColumnReading, InfoResult
 
 _LEFT_OUT = {
     "review": "It is filled only in reviewed rows.",
@@ -16,7 +19,38 @@ _LEFT_OUT = {
 _ZONES = {"none": "Times have no zone.", "utc": "Times are in UTC.", "offsets": "Times are turned to UTC."}
 
 
-def describe(schema: Schema, vocabularies: list[dict[str, int]]) -> list[ColumnReading]:
+def model_info(file: ModelFile) -> InfoResult:
+    predictor, result = file.predictor, deepcopy(file.result)
+    schema = predictor.encoding.schema
+    kinds = ("numbers", "dates", "categories", "texts")
+    return {
+        "format_version": file.version,
+        "written_by": f"metricfit {file.written_by}",
+        "target": schema.roles.target,
+        "positive_label": predictor.labels[1],
+        "negative_label": predictor.labels[0],
+        "threshold": predictor.threshold,
+        "columns": {kind: list(names) for kind in kinds if (names := getattr(schema, kind))},
+        "reading": _reading(schema, predictor.encoding.vocabularies),
+        "parts": [part.describe() for part in predictor.blend.parts],
+        "holds_training_rows": any(part.rows_held for part in predictor.blend.parts),
+        "holds_statistics": [
+            {
+                "columns": [predictor.encoding.counted[j] for j in table.columns],
+                "values": len(table.statistics),
+            }
+            for table in predictor.blend.value_tables
+        ],
+        "ranks_by_amount": schema.roles.amount if predictor.expected else None,
+        "monotone": result["monotone"],
+        "adjusted": result["adjusted"],
+        "summary": result,
+        "findings": result["findings"],
+        "notes": result["notes"],
+    }
+
+
+def _reading(schema: Schema, vocabularies: list[dict[str, int]]) -> list[ColumnReading]:
     """An entry for each column of the training table, in its order."""
     plan, roles = schema.plan, {name: role for role, name in schema.roles.columns.items()}
     sizes = {name: len(known) - ("" in known) for name, known in zip(schema.categories, vocabularies)}
