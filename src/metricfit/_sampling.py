@@ -63,6 +63,26 @@ class Sampled(Protocol):
 
 
 C = TypeVar("C", bound=Sampled)
+P = TypeVar("P", bound="ParallelArrays")
+
+
+class ParallelArrays:
+    """For a dataclass whose fields each have an entry for every row, or are None."""
+
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self: P, index: Array | slice) -> P:
+        return type(self)(**{name: part[index] for name, part in self._parts().items()})
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if part is not None}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self._parts().values())
 
 
 class ClassSample(Generic[C]):

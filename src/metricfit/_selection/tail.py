@@ -10,7 +10,8 @@ from metricfit._splits import Reach
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._summary import ScoreSummary
+from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._summary import SidedSummary
 from metricfit.metrics._thresholds import Rule
 
 _FAR = 0.005
@@ -46,18 +47,16 @@ class DroppedScores:
 
     def __init__(self, dropped: Dropped, blends: list[Blend], cut: float, memory: int) -> None:
         self._models = [(replace(dropped, reaches=[reach]), b) for reach, b in zip(dropped.reaches, blends)]
-        self._cut, self.parts = cut, (ScoreSummary(memory // 8), ScoreSummary(memory // 8))
+        self._cut, self.summary = cut, SidedSummary(memory // 4)
 
     def update(self, new: LabelledRows) -> None:
         for pick, blend in self._models:
             if len(own := pick(new)):
                 scores = blend.score(own.rows)
-                for part, side in zip(self.parts, (scores > self._cut, scores <= self._cut)):
-                    part.update(own.y[side], scores[side], None if own.weight is None else own.weight[side])
+                self.summary.update(Outcomes(own.y, scores, own.weight), scores > self._cut)
 
     def merge(self, other: "DroppedScores") -> None:
-        for ours, theirs in zip(self.parts, other.parts):
-            ours.merge(theirs)
+        self.summary.merge(other.summary)
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,8 @@ class Unsampled:
 
     @classmethod
     def of(cls, scores: DroppedScores, own_weight: Array | None) -> "Unsampled":
-        counts = np.sum([(part.rows - part.positives, part.positives) for part in scores.parts], axis=0)
-        return cls(Curve.pooled([part.curve() for part in scores.parts]), counts, own_weight)
+        found = scores.summary
+        return cls(found.curve(), np.array([found.rows - found.positives, found.positives]), own_weight)
 
     def joined(self, y: Array, scores: Array) -> Curve:
         return Curve.pooled([Curve.of(y, scores, self.own_weight), self.curve])

@@ -8,7 +8,7 @@ import numpy as np
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._io.batch import Batch
-from metricfit._sampling import mixed, thin
+from metricfit._sampling import ParallelArrays, mixed, thin
 from metricfit._types import Array, State
 from metricfit.metrics._curve import Curve
 from metricfit.noise._verified import Verdicts
@@ -18,7 +18,7 @@ _WAS_BLANK = 2
 
 
 @dataclass
-class LabelledRows:
+class LabelledRows(ParallelArrays):
     rows: Rows
     y: Array  # bool. Where a row was verified, the verdict.
     fold: Array  # uint8
@@ -48,19 +48,6 @@ class LabelledRows:
         whole = cls(encoding.encode(batch, learn=learn), y == 1, fold, priority, *roles)
         counts = batch.taught if batch.weight is None else batch.taught & (batch.weight > 0)
         return whole if counts.all() else whole[np.flatnonzero(counts)]
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, index: Array | slice) -> "LabelledRows":
-        return LabelledRows(**{name: part[index] for name, part in self._parts().items()})
-
-    def _parts(self) -> State:
-        return {name: part for name, part in vars(self).items() if part is not None}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in self._parts().values())
 
     @property
     def verified(self) -> Array:

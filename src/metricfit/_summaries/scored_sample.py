@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._features.rows import Rows
-from metricfit._sampling import ClassSample, mixed
+from metricfit._sampling import ClassSample, ParallelArrays, mixed
 from metricfit._types import Array
 from metricfit.metrics._grouped import Outcomes
 
@@ -15,7 +15,7 @@ _SEED, _FEWEST = 0x5C0E, 2_000
 
 
 @dataclass
-class ScoredChunk:
+class ScoredChunk(ParallelArrays):
     y: Array  # False where there is no label.
     position: Array
     scores: Array
@@ -30,19 +30,6 @@ class ScoredChunk:
     @property
     def priority(self) -> Array:
         return (mixed(self.position, _SEED) >> np.uint64(11)) * 2.0**-53
-
-    def _parts(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if part is not None}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in self._parts().values())
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, index: Array) -> "ScoredChunk":
-        return ScoredChunk(**{name: part[index] for name, part in self._parts().items()})
 
     @staticmethod
     def join(parts: Sequence["ScoredChunk"]) -> "ScoredChunk":

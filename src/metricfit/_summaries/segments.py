@@ -10,9 +10,8 @@ from metricfit._io import arrow
 from metricfit._io.cells import dates, numbers, words
 from metricfit._io.plan import DateRule, NumberRule
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
 from metricfit.metrics._grouped import Outcomes
-from metricfit.metrics._summary import ScoreSummary
+from metricfit.metrics._summary import SidedSummary
 
 POOLED, MISSING = "(other)", "(missing)"
 MOST_VALUES, _FEW_NUMBERS, _BANDS = 30, 12, 5
@@ -52,10 +51,8 @@ class Cutter:
                 ]
             else:
                 self.edges, self.names = self._bands(parsed[at], known)
-        self.names = [f'"{name}"' if name in (POOLED, MISSING) else name for name in self.names] + [
-            POOLED,
-            MISSING,
-        ]
+        self.names = [f'"{name}"' if name in (POOLED, MISSING) else name for name in self.names]
+        self.names += [POOLED, MISSING]
 
     def __call__(self, cells: arrow.Column) -> Array:
         """Each row's place among the names."""
@@ -96,35 +93,19 @@ class Cutter:
 
 
 class SegmentScores:
-    """One segment's. The two sides of the threshold are kept apart, so its counts are exact in any memory."""
+    """One segment's, on the two sides of the threshold."""
 
     def __init__(self, memory: int) -> None:
-        self._sides = ScoreSummary(memory // 2), ScoreSummary(memory // 2)
+        self.scores = SidedSummary(memory)
         self.expected = 0.0  # The weighted sum of the probabilities.
 
     def update(self, rows: Outcomes, flagged: Array, chance: Array) -> None:
         self.expected += float((chance if rows.weight is None else chance * rows.weight).sum())
-        for summary, side in zip(
-            self._sides, (rows[np.flatnonzero(flagged)], rows[np.flatnonzero(~flagged)])
-        ):
-            summary.update(side.y, side.scores, side.weight, side.amount)
+        self.scores.update(rows, flagged)
 
     def merge(self, other: "SegmentScores") -> None:
         self.expected += other.expected
-        for ours, theirs in zip(self._sides, other._sides):
-            ours.merge(theirs)
-
-    @property
-    def counts(self) -> tuple[int, int]:
-        """The rows, and the positives."""
-        return sum(side.rows for side in self._sides), sum(side.positives for side in self._sides)
-
-    @property
-    def error(self) -> float:
-        return max(side.error for side in self._sides)
-
-    def curve(self) -> Curve:
-        return Curve.pooled([side.curve() for side in self._sides])
+        self.scores.merge(other.scores)
 
 
 class Segments:
@@ -147,6 +128,6 @@ class Segments:
         """Those with rows, by name. The ones with under `fewest` join `POOLED`, which comes last."""
         found = dict(zip(self.cutter.names, self.each))
         pool = found.pop(POOLED)
-        for name in [name for name, own in found.items() if own.counts[0] < fewest]:
+        for name in [name for name, own in found.items() if own.scores.rows < fewest]:
             pool.merge(found.pop(name))
-        return found | ({POOLED: pool} if pool.counts[0] else {})
+        return found | ({POOLED: pool} if pool.scores.rows else {})

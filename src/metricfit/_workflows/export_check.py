@@ -8,38 +8,24 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
-from metricfit._execution.scan import Summary, scan_each
+from metricfit._execution.scan import scan_each
 from metricfit._export import engines
 from metricfit._export.limits import on_cells
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding
 from metricfit._io.batch import Batch
 from metricfit._io.inference.prefix import no_rows
-from metricfit._io.schema import Schema
-from metricfit._io.tally import Tally
 from metricfit._model.predictor import Predictor
 from metricfit._report.spelling import counted
+from metricfit._summaries.relay import Relay
 from metricfit._workflows.options import on_options
 
 _TOLERANCE = 1e-5  # Of a probability, and of the scores' standard deviation.
 _MOST_SHOWN = 10
 
 
-@dataclass
-class _Batches(Summary):
+class _Unlabelled(Relay):
     labelled = False
-
-    schema: Schema
-    tally: Tally = field(default_factory=Tally)
-
-    def update(self, batch: Batch) -> Batch:
-        return batch
-
-    def blank(self) -> "_Batches":
-        return _Batches(self.schema)
-
-    def merge(self, other: "_Batches") -> None:
-        self.tally.merge(other.tally)
 
 
 @dataclass
@@ -93,7 +79,7 @@ def check_export(
 ) -> tuple[int, float, list[Finding]]:
     """The rows, the largest difference between their scores, and what was noticed in reading them."""
     schema = replace(predictor.schema_with(options.roles, ids=False), quoted=True)
-    done, reading = _Comparison(predictor, engine), _Batches(schema)
+    done, reading = _Comparison(predictor, engine), _Unlabelled(schema)
     with open_dataset(data, options) as dataset:
         check_outputs([output], dataset.table.files)
         for batch in scan_each(dataset, reading, stage="Checking"):

@@ -6,6 +6,7 @@ import numpy as np
 
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, bin_starts
+from metricfit.metrics._grouped import Outcomes
 
 # What a distinct score costs at the peak, while curves are pooled and measured.
 _BYTES_PER_SCORE = 160
@@ -95,3 +96,33 @@ class ScoreSummary:
         binned = curve.binned(starts)
         joined = np.diff(starts, append=len(curve.scores)) > 1
         return _Run(binned, moved + [mass[joined].max(initial=0.0) for mass in (binned.pos, binned.neg)])
+
+
+class SidedSummary:
+    """A `ScoreSummary` for each side of a cut. No bin spans it, so counts there are exact in any memory."""
+
+    def __init__(self, memory_bytes: int) -> None:
+        self._sides = ScoreSummary(memory_bytes // 2), ScoreSummary(memory_bytes // 2)
+
+    def update(self, rows: Outcomes, above: Array) -> None:
+        for summary, side in zip(self._sides, (rows[np.flatnonzero(above)], rows[np.flatnonzero(~above)])):
+            summary.update(side.y, side.scores, side.weight, side.amount)
+
+    def merge(self, other: "SidedSummary") -> None:
+        for ours, theirs in zip(self._sides, other._sides):
+            ours.merge(theirs)
+
+    @property
+    def rows(self) -> int:
+        return sum(side.rows for side in self._sides)
+
+    @property
+    def positives(self) -> int:
+        return sum(side.positives for side in self._sides)
+
+    @property
+    def error(self) -> float:
+        return max(side.error for side in self._sides)
+
+    def curve(self) -> Curve:
+        return Curve.pooled([side.curve() for side in self._sides])

@@ -20,6 +20,7 @@ from metricfit._selection.label_noise import from_scores
 from metricfit._selection.out_of_fold import MOST_ROWS, OutOfFold
 from metricfit._selection.splits import hashed_folds
 from metricfit._summaries.labelled import LabelledRows
+from metricfit._summaries.relay import Relay
 from metricfit._summaries.table import Needs, TableSummary
 from metricfit._types import Array
 from metricfit._workflows.first_pass import prepare
@@ -37,11 +38,7 @@ class ScoredBatches:
     findings: list[Finding] = field(default_factory=list)
 
 
-@dataclass
-class _GivenScores(Summary):
-    schema: Schema
-    tally: Tally = field(default_factory=Tally)
-
+class _GivenScores(Relay):
     def update(self, batch: Batch) -> Batch:
         nothing, scores = np.empty((batch.rows, 0)), self._scores(batch)
         return replace(
@@ -57,12 +54,6 @@ class _GivenScores(Summary):
 
     def _scores(self, batch: Batch) -> Array | None:
         return batch.scores
-
-    def blank(self) -> Summary:
-        return replace(self, tally=Tally())
-
-    def merge(self, other: "_GivenScores") -> None:
-        self.tally.merge(other.tally)
 
 
 @dataclass(kw_only=True)

@@ -73,14 +73,14 @@ class _Segment:
     @classmethod
     def of(
         cls,
-        scores: SegmentScores,
+        segment: SegmentScores,
         measures: dict[str, Measure],
         threshold: float,
         widen: Mapping[str, float],
         seed: int,
     ) -> "_Segment":
-        curve, (rows, positives) = scores.curve(), scores.counts
-        shares = _shares(curve, threshold, scores.expected, widen)
+        curve, rows, positives = segment.scores.curve(), segment.scores.rows, segment.scores.positives
+        shares = _shares(curve, threshold, segment.expected, widen)
         at = {name: own.interval() for name, own in shares.items()}
         result = SegmentResult(
             rows=rows,
@@ -128,7 +128,7 @@ def by_segment(
             highest = {name: max(other.get(name, 0) for other in each) for name in known}
             own.result["ratios"] = {name: known[name] / top for name, top in highest.items() if top}
     findings = [f for own in done.segments for f in _on_cuts(own.cutter, pooled[own.cutter.column])]
-    if error := max(own.error for parts in pooled.values() for own in parts.values()):
+    if error := max(own.scores.error for parts in pooled.values() for own in parts.values()):
         message = (
             "The segments' scores did not fit in --memory, so close ones were grouped. Each AUC is within "
             f"{2 * error:.2g}."
@@ -142,7 +142,7 @@ def by_segment(
 
 
 def _on_cuts(cutter: Cutter, parts: dict[str, SegmentScores]) -> Iterator[Finding]:
-    name, sizes = cutter.column, {key: own.counts[0] for key, own in parts.items()}
+    name, sizes = cutter.column, {key: own.scores.rows for key, own in parts.items()}
     if POOLED in sizes:
         message = (
             f"{POOLED} pools {sizes[POOLED]:,} rows of {quote(name)}: its values beyond the {MOST_VALUES} "

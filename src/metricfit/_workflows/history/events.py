@@ -1,13 +1,12 @@
 """Reading a table as events: its cells as they came, and the few values that windows are taken over."""
 
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.scan import Dataset, Summary
+from metricfit._execution.scan import Dataset
 from metricfit._findings import Finding
 from metricfit._io import arrow, overrides
 from metricfit._io.batch import Batch
@@ -15,8 +14,8 @@ from metricfit._io.cells import numbers, words
 from metricfit._io.inference.infer import infer_copied
 from metricfit._io.inference.prefix import Prefix, read_prefix
 from metricfit._io.names import Finder
-from metricfit._io.schema import Roles, Schema
-from metricfit._io.tally import Tally
+from metricfit._io.schema import Roles
+from metricfit._summaries.relay import Relay
 from metricfit._types import Array
 from metricfit._workflows.history.times import TimeScale
 
@@ -31,12 +30,10 @@ class Events(NamedTuple):
     cells: dict[str, arrow.Column]
 
 
-@dataclass
-class EventReader(Summary):
-    training = True
+class EventReader(Relay):
+    """The schema's categories are the entities, and its one number is the amount."""
 
-    schema: Schema  # Its categories are the entities, and its one number is the amount.
-    tally: Tally = field(default_factory=Tally)
+    training = True
 
     @property
     def scale(self) -> TimeScale:
@@ -56,12 +53,6 @@ class EventReader(Summary):
             [arrow.from_numpy(words.group_hashes(c)[rows], c.codes[rows] < 0) for c in batch.categories],
             cells if batch.bad is None else {name: arrow.take(cell, rows) for name, cell in cells.items()},
         )
-
-    def blank(self) -> Summary:
-        return replace(self, tally=Tally())
-
-    def merge(self, other: "EventReader") -> None:
-        self.tally.merge(other.tally)
 
 
 class EventTable(NamedTuple):
