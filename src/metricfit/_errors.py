@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from importlib import import_module
+from numbers import Integral
 from types import ModuleType
 
 
@@ -44,6 +45,13 @@ def check_choice(option: str, value: object, valid: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{option} cannot be {quote(value)}. Valid values: {', '.join(choices)}.")
     return value
+
+
+def checked_count(name: str, value: object) -> int:
+    """A whole number of 1 or more."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, not {quote(value)}.")
+    return int(value)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -4,7 +4,7 @@ Each row has a priority, uniform in [0, 1), and a sample is the rows of lowest p
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from copy import copy
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -24,6 +24,16 @@ def mixed(values: Array, seed: int) -> Array:
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)
     return bits ^ bits >> np.uint64(31)
+
+
+def uniform(bits: Array) -> Array:
+    """Floats in [0, 1), from the top 53 of each value's `mixed` bits."""
+    return (bits >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+def evenly(rows: Sized, most: int) -> slice:
+    """The slice that takes at most so many of the rows, evenly spaced."""
+    return slice(None, None, max(-(-len(rows) // most), 1))
 
 
 def cutoffs(y: Array, priority: Array, most: int) -> Array:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from metricfit._errors import InputError
-from metricfit._estimators.base import checked_count, checked_number
+from metricfit._errors import InputError, checked_count
+from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier, Stream
 from metricfit._objectives.formula import LossLike
 from metricfit._solvers.auc.fit import STREAM_SOLVERS, auc_stream, fit_auc, pair_up

@@ -229,13 +229,6 @@ def checked_number(name: str, value: Any, *, auto: bool = False, zero: bool = Fa
     return float(value)
 
 
-def checked_count(name: str, value: Any) -> int:
-    """A whole number of 1 or more."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number of 1 or more, not {quote(value)}.")
-    return int(value)
-
-
 def seed_of(random_state: Any) -> int:
     """A seed for our own generators. None draws a fresh one and leaves NumPy's global state alone."""
     if random_state is None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._errors import InputError, quote
-from metricfit._estimators.base import Classifier, checked_count, checked_labels, distinct_labels
+from metricfit._errors import InputError, checked_count, quote
+from metricfit._estimators.base import Classifier, checked_labels, distinct_labels
 from metricfit._neighbors import correction
 from metricfit._neighbors.correction import ROUNDING, Transition
 from metricfit._neighbors.scale import range_scale

@@ -16,14 +16,8 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
-from metricfit._errors import InputError, check_choice
-from metricfit._estimators.base import (
-    BinaryClassifier,
-    as_input_error,
-    checked_count,
-    checked_labels,
-    seed_of,
-)
+from metricfit._errors import InputError, check_choice, checked_count
+from metricfit._estimators.base import BinaryClassifier, as_input_error, checked_labels, seed_of
 from metricfit._objectives.flips import unbiased_labels
 from metricfit._solvers.linalg.outliers import clip_outliers
 from metricfit._solvers.logistic import fit_logistic

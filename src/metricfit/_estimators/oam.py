@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from metricfit._errors import check_choice
-from metricfit._estimators.base import checked_count, checked_number
+from metricfit._errors import check_choice, checked_count
+from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier, Stream
 from metricfit._solvers.baselines.oam import OAM
 from metricfit._solvers.result import LinearFit

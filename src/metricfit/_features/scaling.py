@@ -7,6 +7,7 @@ import numpy as np
 
 from metricfit._features.encoding import LARGEST
 from metricfit._jit import kernel
+from metricfit._sampling import evenly
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
 
@@ -38,7 +39,7 @@ def _scale(numbers: Array, shift: Array, factor: Array, low: Array, high: Array,
 def thinned(numbers: Array) -> Array:
     """Evenly spaced rows: enough to judge each column's distribution."""
     enough = min(_ROWS, max(_CELLS // max(numbers.shape[1], 1), 500))
-    return numbers[:: -(-max(len(numbers), 1) // enough)]
+    return numbers[evenly(numbers, enough)]
 
 
 @dataclass

@@ -18,6 +18,7 @@ from metricfit._model.profile import (
     count_bands,
     sources,
 )
+from metricfit._sampling import evenly
 from metricfit._types import Array
 from metricfit.metrics._formulas import ratio
 
@@ -58,7 +59,7 @@ def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
     distance = (np.abs(p - q).sum(axis=1) / 2 - 0.4 * np.sqrt(p * (1 - p) / len(rows)).sum(axis=1)).clip(
         min=0
     )
-    some = rows[:: -(-len(rows) // _MENDED_ROWS)]
+    some = rows[evenly(rows, _MENDED_ROWS)]
     bands, scores = bands_of(encoding, some, tables, profile.edges), predictor.steady_scores(some)
     spread = float(np.std(profile.scores if len(profile.scores) else scores)) or 1.0
     # Hashed text and new values cannot be mended, so their effect is that of shuffling as many cells.

@@ -8,6 +8,7 @@ from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._model.predictor import Predictor, Ranker
+from metricfit._sampling import evenly
 from metricfit._types import Array
 
 _SCORED_ROWS, _AT_ONCE = 15_000, 32
@@ -58,7 +59,7 @@ def effects(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
     Each value comes from a real row, with all that is derived from it.
     """
     encoding, found = predictor.encoding, []
-    schema, some = encoding.schema, rows[:: -(-len(rows) // _AVERAGED_ROWS)]
+    schema, some = encoding.schema, rows[evenly(rows, _AVERAGED_ROWS)]
     numbers = encoding.own_numbers
     for name in [
         name for name, size in predictor.moves.items() if size and name in (*numbers, *schema.categories)

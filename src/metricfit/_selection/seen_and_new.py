@@ -60,8 +60,7 @@ def seen_and_new(
 
 
 def _enough(held: HeldOut) -> bool:
-    counted = held.y if held.weight is None else held.y[held.weight > 0]
-    return bool(np.bincount(counted, minlength=2).min() >= _FEWEST_OF_A_CLASS)
+    return held.outcomes.fewest_of_a_class >= _FEWEST_OF_A_CLASS
 
 
 def _hidden(encoding: Encoding, rows: Rows, column: int) -> Rows:

@@ -9,6 +9,7 @@ from metricfit._features.dates import DAY
 from metricfit._features.encoding import Encoding
 from metricfit._io.inference.kinds import RECENT_SECONDS
 from metricfit._io.inference.rules import BIRTH_NAME
+from metricfit._sampling import evenly
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._types import Array
 
@@ -45,7 +46,7 @@ def find_timeline(encoding: Encoding, rows: LabelledRows) -> Timeline | None:
         ):
             continue
         span = float(np.ptp(np.quantile(known, [0.01, 0.99])))
-        in_order = abs(agreement(times, position)) > _IN_STEP
+        in_order = abs(rank_correlation(times, position)) > _IN_STEP
         if BIRTH_NAME.search(name) or not (in_order or (span < _LIFETIME if dated else _is_year(name))):
             continue
         found.append(
@@ -62,11 +63,11 @@ def _is_year(name: str) -> bool:
     return bool(re.fullmatch(r"(?i)\W*(?:year|yr)\W*", name))
 
 
-def agreement(first: Array, second: Array) -> float:
+def rank_correlation(first: Array, second: Array) -> float:
     """The correlation of their ranks, over the most that their ties would allow."""
-    step = -(-len(first) // 2000)
-    known = ~np.isnan(first[::step]) & ~np.isnan(second[::step])
-    ranks = [_centred_ranks(values[::step][known]) for values in (first, second)]
+    some = evenly(first, 2000)
+    known = ~np.isnan(first[some]) & ~np.isnan(second[some])
+    ranks = [_centred_ranks(values[some][known]) for values in (first, second)]
     most = float(np.sort(ranks[0]) @ np.sort(ranks[1]))
     # A column that is one value nearly throughout could agree by chance.
     varied = all(20 * np.count_nonzero(own != np.median(own)) > len(own) for own in ranks if len(own))

@@ -8,7 +8,7 @@ import numpy as np
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._io.batch import Batch
-from metricfit._sampling import ParallelArrays, mixed, thin
+from metricfit._sampling import ParallelArrays, mixed, thin, uniform
 from metricfit._types import Array, State
 from metricfit.metrics._curve import Curve
 from metricfit.noise._verified import Verdicts
@@ -34,7 +34,7 @@ class LabelledRows(ParallelArrays):
         """The rows of a batch that have a label and some weight. With `learn`, new categories get codes."""
         assert batch.y is not None
         bits = mixed(batch.positions, seed)
-        priority = (bits >> np.uint64(11)) * 2.0**-53
+        priority = uniform(bits)
         y, given = batch.y, None
         if batch.checked is not None:
             verified = batch.checked >= 0

@@ -13,7 +13,7 @@ from metricfit._execution.spill import Spool
 from metricfit._features.rows import Rows
 from metricfit._model.trees import tree_matrix
 from metricfit._objectives.boosting import log_loss
-from metricfit._sampling import ClassSample, mixed
+from metricfit._sampling import ClassSample, mixed, uniform
 from metricfit._splits import Reach
 from metricfit._summaries.labelled import LabelledRows
 from metricfit._summaries.passes import RowSummary
@@ -164,7 +164,7 @@ def _candidates(block: LabelledRows, scores: Array, request: DrawRequest, cutoff
     """The rows of a block that a sample with these cutoffs would take."""
     gradient = log_loss(scores - np.float32(request.shift), block.y, np.ones(1, np.float32))[0]
     pull = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * (1 if block.weight is None else block.weight)
-    lot = (mixed(block.priority.view(np.uint64), request.seed) >> np.uint64(11)).view(np.int64) * 2.0**-53
+    lot = uniform(mixed(block.priority.view(np.uint64), request.seed))
     priority = lot / (lot + pull)
     at = np.flatnonzero(priority < cutoff[block.y.view(np.uint8)])
     at = at[request.reach.trains(block.fold[at], None if block.time is None else block.time[at])]

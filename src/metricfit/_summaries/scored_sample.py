@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._features.rows import Rows
-from metricfit._sampling import ClassSample, ParallelArrays, mixed
+from metricfit._sampling import ClassSample, ParallelArrays, mixed, uniform
 from metricfit._types import Array
 from metricfit.metrics._grouped import Outcomes
 
@@ -29,7 +29,7 @@ class ScoredChunk(ParallelArrays):
 
     @property
     def priority(self) -> Array:
-        return (mixed(self.position, _SEED) >> np.uint64(11)) * 2.0**-53
+        return uniform(mixed(self.position, _SEED))
 
     @staticmethod
     def join(parts: Sequence["ScoredChunk"]) -> "ScoredChunk":

@@ -8,6 +8,7 @@ from metricfit._features.rows import Rows
 from metricfit._model.held_out_curves import HeldOutCurves, compact
 from metricfit._model.predictor import Ranker
 from metricfit._model.profile import SCORE_LEVELS, Profile
+from metricfit._sampling import evenly
 from metricfit._selection.checks.dates import counting_time
 from metricfit._selection.figures import Figures
 from metricfit._selection.search import ModelSearch
@@ -25,7 +26,7 @@ _COARSER = 3  # A window's curve has this many times fewer bins.
 def fair_rows(summary: TableSummary) -> tuple[Rows, Array | None]:
     """Rows drawn at one rate from both classes, as new rows will come; and their weights."""
     held, fair = summary.sample.rows(), summary.sample.fair_rows()
-    fair = fair[:: -(-len(fair) // _PROFILE_ROWS)]
+    fair = fair[evenly(fair, _PROFILE_ROWS)]
     return held.rows[fair], None if held.weight is None else held.weight[fair]
 
 
@@ -62,7 +63,7 @@ def _unseen_shares(ranker: Ranker, search: ModelSearch) -> dict[str, float]:
         zip(encoding.schema.categories, training.data.rows.codes.T) if training.complete else ()
     ):
         shares[name] = float(np.count_nonzero(np.bincount(codes) == 1) / len(codes))
-    at, scored = split.test[:: -(-len(split.test) // _PROFILE_ROWS)], training.scored
+    at, scored = split.test[evenly(split.test, _PROFILE_ROWS)], training.scored
     for column, *paired in (table.columns for table in ranker.blend.value_tables):
         if training.codes and not paired:
             seen = training.codes.has_seen(column, scored.rows.value_column(column)[at], split)

@@ -19,7 +19,7 @@ from metricfit._selection.money import without_money
 from metricfit._summaries.scored_sample import ScoredChunk
 from metricfit._summaries.watch import Watch
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import errors_below, wilson
+from metricfit.metrics._intervals import corrected_wilson, errors_below
 from metricfit.metrics._measure import parse_measure
 
 FEWEST_ROWS = 50
@@ -135,10 +135,8 @@ def on_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) ->
     if rows < FEWEST_ROWS or result.get("weighted"):
         return Verdict()
     promise, share = result["at_threshold"]["flagged"], flagged / rows
-    # Half a row keeps Wilson's limits true where few rows are flagged.
-    nearer = np.clip(share + np.array([-0.5, 0.5]) / rows, 0, 1)
-    low, high = wilson(nearer, np.array(rows), NormalDist().inv_cdf(1 - CHANCE / looks))
-    factor = max(_odds(low[0]) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high[1]))
+    low, high = corrected_wilson(share, rows, NormalDist().inv_cdf(1 - CHANCE / looks))
+    factor = max(_odds(low) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high))
     if factor <= _RATE_MOVED:
         return Verdict()
     message = (

@@ -37,6 +37,11 @@ class Outcomes:
         columns = (self.y, self.scores, self.weight, self.group, self.amount)
         return Outcomes(*(None if column is None else column[index] for column in columns))  # type: ignore[arg-type]
 
+    @property
+    def fewest_of_a_class(self) -> int:
+        """The rows of the rarer class, among those with some weight."""
+        return int(np.bincount(self.y if self.weight is None else self.y[self.weight > 0], minlength=2).min())
+
     @cached_property
     def curve(self) -> Curve:
         return Curve.of(self.y, self.scores, self.weight, self.amount)

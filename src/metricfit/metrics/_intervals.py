@@ -58,6 +58,12 @@ def wilson(share: Array, rows: Array, z: float = Z) -> tuple[Array, Array]:
     return np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)
 
 
+def corrected_wilson(share: float, rows: float, z: float = Z) -> tuple[float, float]:
+    """With the continuity correction, half a row to each side, which keeps them true near 0 and 1."""
+    low, high = wilson(np.clip(share + np.array([-0.5, 0.5]) / rows, 0, 1), np.array(rows), z)
+    return float(low[0]), float(high[1])
+
+
 def effective_rows(curve: Curve) -> tuple[float, float]:
     """How many equally weighted positives and negatives would tell as much as the curve's."""
     return curve.positives / curve.row_weights[0], curve.negatives / curve.row_weights[1]

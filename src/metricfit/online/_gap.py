@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._errors import InputError
-from metricfit._estimators.base import checked_count
+from metricfit._errors import InputError, checked_count
 from metricfit._types import Array
 from metricfit.online._game import RADIUS, Game
 

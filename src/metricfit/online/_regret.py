@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._errors import check_choice
-from metricfit._estimators.base import checked_count
+from metricfit._errors import check_choice, checked_count
 from metricfit._solvers.optimise.subgradient import Steps
 from metricfit._solvers.top.ftrl import leaders
 from metricfit._types import Array

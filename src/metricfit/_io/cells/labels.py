@@ -106,8 +106,9 @@ class LabelRule:
         self._positives = next((words for words in _SYNONYMS if self._positive in words), {self._positive})
         if self._negative is not None:
             self._positives = self._positives - {self._negative}
-        own = schema.plan.missing_in.get(schema.roles.target or "", ())
-        self._blank = MISSING | declared_words([*missing, *schema.plan.missing, *own])
+        self._blank = MISSING | declared_words(
+            [*missing, *schema.plan.missing_words(schema.roles.target or "")]
+        )
         self._blank -= {self._positive, self._negative}
         if self._negative is None and not self.closed:
             self._blank -= _MAYBE_BLANK

@@ -114,9 +114,7 @@ def _first_plan(prefix: Prefix, finder: Finder, options: ReadOptions) -> tuple[R
         missing_in={finder.names[at]: texts for at, texts in within.items()},
         sep=prefix.first.source.separator if len(prefix.separators) == 1 else None,
     )
-    return plan, {
-        name: declared_words([*everywhere, *plan.missing_in.get(name, ())]) for name in finder.names
-    }
+    return plan, {name: declared_words(plan.missing_words(name)) for name in finder.names}
 
 
 def _resolve(roles: Roles, finder: Finder, format: str) -> Roles:

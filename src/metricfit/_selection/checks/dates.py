@@ -18,12 +18,12 @@ from metricfit._features.rows import Muted
 from metricfit._findings import Finding
 from metricfit._io.schema import Schema
 from metricfit._selection.checks.probe import Draw, Probe
-from metricfit._selection.timeline import Timeline, agreement
+from metricfit._selection.timeline import Timeline, rank_correlation
 from metricfit._selection.windows import FEWEST_WINDOWS, windows
 from metricfit._types import Array
 
 _CONVINCING = 2.0  # Standard errors.
-_MOVING, _COUNTING = 0.5, 0.95  # Agreement with the timeline: of a date, and of a number that counts time.
+_MOVING, _COUNTING = 0.5, 0.95  # Correlation with the timeline: of a date, and of a number that counts it.
 _MOST_NUMBERS = 500  # Past this many, none is examined for counting time.
 
 
@@ -76,7 +76,9 @@ def _lead(draw: Draw, gains: Array) -> float:
 def _on_trial(encoding: Encoding, numbers: Array, line: Timeline) -> list[_OnTrial]:
     schema = encoding.schema
     times = {name: encoding.date_part(name, "time") for name in schema.dates}
-    moving = {name: at for name, at in times.items() if agreement(numbers[:, at], line.times) > _MOVING}
+    moving = {
+        name: at for name, at in times.items() if rank_correlation(numbers[:, at], line.times) > _MOVING
+    }
     still = {name: at for name, at in times.items() if name not in moving}
     seconds = {name: encoding.original(at, numbers[:, at]) for name, at in moving.items()}
     once = [name for name, values in seconds.items() if _seen_once(values)]
@@ -99,7 +101,7 @@ def counting_time(schema: Schema, numbers: Array, line: Timeline) -> list[int]:
     if not line.certain or len(schema.numbers) > _MOST_NUMBERS:
         return []
     plain = (at for at, name in enumerate(schema.numbers) if name != schema.roles.amount)
-    return [at for at in plain if agreement(numbers[:, at], line.times) > _COUNTING]
+    return [at for at in plain if rank_correlation(numbers[:, at], line.times) > _COUNTING]
 
 
 def _seen_once(seconds: Array) -> bool:

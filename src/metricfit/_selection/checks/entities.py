@@ -15,7 +15,7 @@ from metricfit._findings import Finding
 from metricfit._io.batch import HASH_WIDTH
 from metricfit._io.schema import Schema
 from metricfit._results import EntityResult
-from metricfit._sampling import mixed
+from metricfit._sampling import mixed, uniform
 from metricfit._selection.checks.probe import Probe
 from metricfit._selection.criterion import Criterion
 from metricfit._summaries.labelled import LabelledRows
@@ -144,7 +144,7 @@ def _probed(encoding: Encoding, probe: Probe, name: str) -> Finding | None:
     # Values are drawn whole, since a draw of rows would hide their repeats.
     share = min(1.0, 2.5 * probe.most_rows / len(rows))
     drawn, side = (
-        np.isfinite(values) & ((lots >> np.uint64(11)) * 2.0**-53 <= share),
+        np.isfinite(values) & (uniform(lots) <= share),
         lots % np.uint64(2) == 0,
     )
     held = drawn & (mixed(np.arange(len(rows)), probe.seed) % np.uint64(4) == 0)

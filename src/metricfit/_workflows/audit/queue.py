@@ -6,7 +6,7 @@ import pyarrow as pa
 from metricfit._execution.spill import Keyed
 from metricfit._findings import Finding
 from metricfit._io import arrow
-from metricfit._sampling import mixed
+from metricfit._sampling import mixed, uniform
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.noise._suspects import Suspicion
@@ -42,7 +42,7 @@ class Queue:
     def offer(self, rows: Keyed, y: Array, unsettled: Array, before: int) -> None:
         """The key of `rows` is their `p_wrong`, and `before` rows came earlier."""
         pull = self._by_suspicion * rows.key + self._at_random[y.view(np.uint8)]
-        ratios = ((mixed(before + np.arange(len(rows)), self._seed) >> np.uint64(11)) + 1) * 2.0**-53 / pull
+        ratios = (uniform(mixed(before + np.arange(len(rows)), self._seed)) + 2.0**-53) / pull
         at = np.flatnonzero(unsettled)
         at = at[np.argsort(ratios[at])[: self._size + 1]]
         joined = Keyed.join([*self._held, Keyed(ratios, rows.columns).take(at)])

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, checked_count
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions
 from metricfit._execution.spill import Keyed, Spool
@@ -142,8 +141,7 @@ def audit(
     1901
     """
     settings, given = DataOptions.of(target=target, **options), parse_rates(noise)
-    if review is not None and (isinstance(review, bool) or not isinstance(review, Integral) or review < 1):
-        raise InputError(f"--review must be a whole number of 1 or more, not {quote(review)}.")
+    size = None if review is None else checked_count("--review", review)
     with open_dataset(data, settings) as dataset, ExitStack() as files:
         check_outputs([output, report], dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, raw=raw))
@@ -159,7 +157,7 @@ def audit(
         curve.require_both_classes(f"{dataset.table.name}: audit")
         positive, rates = source.tally.label_pair(source.schema)[1], scored.rates(given, curve)
         suspicion = Suspicion.of(curve, rates)
-        queue = Queue(int(review), curve, suspicion, rates.verified, settings.seed) if review else None
+        queue = Queue(size, curve, suspicion, rates.verified, settings.seed) if size else None
         ranking = Ranking(suspicion, source.schema.roles.id, settings.memory, queue)
         for block in ranking.blocks(waiting.drain(), files):
             if writer and not queue:

@@ -30,8 +30,7 @@ def by_period(
             outcomes[np.flatnonzero(member == at)],
             PartResult(rows=0, positives=0, metrics={}, at_threshold={}),
         )
-        counted = own.y if own.weight is None else own.y[own.weight > 0]
-        if np.bincount(counted, minlength=2).min() >= _FEWEST_OF_A_CLASS:
+        if own.fewest_of_a_class >= _FEWEST_OF_A_CLASS:
             figures = HeldOut.of_rows(own, measures, threshold, done.options.seed).result()
             if has_no_money(own.curve):
                 figures = without_money(figures)

@@ -16,7 +16,7 @@ from metricfit._selection.money import has_no_money, without_money
 from metricfit._summaries.segments import MOST_VALUES, POOLED, Cutter, SegmentScores
 from metricfit._workflows.evaluate.reading import Evaluation
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import Z, wilson
+from metricfit.metrics._intervals import Z, corrected_wilson
 from metricfit.metrics._measure import AUC, Measure
 
 _FEWEST_ROWS, _FEWEST_FOR_AUC = 30, 20
@@ -33,15 +33,10 @@ class _Share:
     per: float = 1.0
 
     def interval(self, z: float = Z) -> Interval:
-        """Wilson's, with half a row to each side."""
         if self.rows <= 0:
             return Interval(value=0.0, low=0.0, high=1.0)
-        low, high = wilson(
-            np.clip(self.value + np.array([-0.5, 0.5]) / self.rows, 0, 1), np.array(self.rows), z
-        )
-        return Interval(
-            value=self.value / self.per, low=float(low[0] / self.per), high=float(high[1] / self.per)
-        )
+        low, high = corrected_wilson(self.value, self.rows, z)
+        return Interval(value=self.value / self.per, low=low / self.per, high=high / self.per)
 
 
 def _shares(curve: Curve, threshold: float, expected: float, widen: Mapping[str, float]) -> dict[str, _Share]:

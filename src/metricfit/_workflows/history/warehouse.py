@@ -85,7 +85,7 @@ def _spellings(keys: Iterable[str]) -> str:
 
 
 def _declared(schema: Schema, column: str) -> frozenset[str]:
-    return words.declared_words([*schema.plan.missing, *schema.plan.missing_in.get(column, ())])
+    return words.declared_words(schema.plan.missing_words(column))
 
 
 def _time(table: EventTable) -> str:

@@ -99,7 +99,8 @@ def bayes_gap(
     """
     from scipy.stats import t as student
 
-    from metricfit._estimators.base import checked_count, checked_number, seed_of
+    from metricfit._errors import checked_count
+    from metricfit._estimators.base import checked_number, seed_of
     from metricfit.consistency._learners.trial import GapTrial, checked_rates
 
     if isinstance(problem, str):

@@ -8,11 +8,10 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, checked_count, quote
 from metricfit._estimators.base import (
     Classifier,
     as_input_error,
-    checked_count,
     checked_labels,
     checked_number,
     checked_weight,
