@@ -23,7 +23,7 @@ class Tensor:
     Operands broadcast as in NumPy. A missing value passes through arithmetic, and fails every comparison.
     """
 
-    __array_ufunc__ = None  # An array on the left leaves the operation to the block.
+    __array_ufunc__ = None  # An array on the left leaves the operation to the tensor.
 
     graph: "Graph"
     held: Any  # What the format has made of it.
@@ -68,7 +68,7 @@ class Tensor:
         return Tensor(self.graph, self.graph.product(self, matrix), matrix.shape[1])
 
     def pick(self, yes: Operand, no: Operand) -> "Tensor":
-        """By this block of truths."""
+        """By this tensor of truths."""
         return self.apply("Where", yes, no)
 
     def clip(self, low: Array | float, high: Array | float) -> "Tensor":

@@ -144,9 +144,8 @@ class OnnxGraph(Graph):
 
 def _ensemble(splits: Splits) -> dict[str, Any]:
     """A split on codes is a chain of tests for each one, which all lead to the same node."""
-    nodes: list[
-        list[Any]
-    ] = []  # The tree, the place in it, the test, and the places that true and false lead to.
+    # The tree, the place in it, the test, and the places that true and false lead to.
+    nodes: list[list[Any]] = []
     leaves = []
 
     def add(link: int, tree: int, first: int) -> int:

@@ -239,9 +239,8 @@ class Converter:
                 self._date(chunk, at) if at in self.plan.dates else self._role_numbers(chunk, batch, role)
             )
         values, wrong = screen_weights(values) if role == "weight" else (values, ~np.isfinite(values))
-        if (
-            role == "time" and role in self.schema.asked
-        ):  # Only the periods need it, and do without such a row.
+        if role == "time" and role in self.schema.asked:
+            # Only the periods need it, and do without such a row.
             chunk.tally.count("no time", np.count_nonzero(wrong & used), self.names[at])
             return np.where(wrong, np.nan, values)
         if (wrong & used).any():

@@ -37,9 +37,8 @@ class Part:
         self._source = data if isinstance(data, Source) else None
         self._sample: Head | None = None
         self.alone = True  # Whether it is the table's only part, and so must have columns.
-        self._whole: Source | None = (
-            None  # For a piece of a file, the file: its first rows settle the dialect.
-        )
+        # For a piece of a file, the file: its first rows settle the dialect.
+        self._whole: Source | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_sample": None}

@@ -1,6 +1,6 @@
 """The reading plan: how each column's cells become values. Training settles it, and the model saves it."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from metricfit._io.options import DATE_ORDERS
@@ -74,9 +74,6 @@ class ReadingPlan:
 
     def missing_words(self, name: str) -> list[str]:
         return [*self.missing, *self.missing_in.get(name, ())]
-
-    def to_state(self) -> State:
-        return asdict(self)
 
     @classmethod
     def from_state(cls, state: State) -> "ReadingPlan":

@@ -36,9 +36,8 @@ class Table:
             part.alone = len(parts) == 1
         self.rereadable = all(part.rereadable for part in parts)
         files = (part.origin.path or part.origin.descriptor for part in parts if part.origin)
-        self.files = [
-            file for file in files if file is not None
-        ]  # Each a path, or an open file's descriptor.
+        # Each a path, or an open file's descriptor.
+        self.files = [file for file in files if file is not None]
 
     @property
     def name(self) -> str:

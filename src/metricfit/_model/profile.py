@@ -42,9 +42,8 @@ class Profile:
     edges: Array  # (EDGES, numbers)
     middles: Array  # (EDGES + 1, numbers): a usual value between each two edges.
     counts: Array  # (columns, BANDS)
-    by_weight: (
-        Array  # The same by --weight, or empty. Weights may undo a sampling, so new rows may follow either.
-    )
+    # The same by --weight, or empty. Weights may undo a sampling, so new rows may follow either.
+    by_weight: Array
     calendar: Array  # Which columns change with the mere passing of time.
     scores: Array  # Held-out ones, at `SCORE_LEVELS`. Release 0.1.0 saved none.
 

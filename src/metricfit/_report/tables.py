@@ -204,12 +204,9 @@ def candidates(result: Result) -> TextTable | None:
 
 
 def _outcome(candidate: Result) -> str:
-    weight, dropped = candidate.get("weight"), candidate.get("dropped")
-    if weight:
+    if weight := candidate.get("weight"):
         return "chosen" if weight > 1 - 1e-9 else f"{weight:.0%} of the blend"
-    if dropped:
-        return dropped if isinstance(dropped, str) else "dropped early"
-    return "not used"
+    return "dropped early" if candidate.get("dropped") else "not used"
 
 
 def suspects(result: Result, rows: Sequence[Result]) -> TextTable | None:

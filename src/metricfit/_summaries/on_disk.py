@@ -88,9 +88,8 @@ class RowsOnDisk:
     bins: Bins
     held_out: Callable[[LabelledRows], LabelledRows] | None = None
     _files: ExitStack = field(default_factory=ExitStack)
-    _spools: list[Spool[LabelledRows]] = field(
-        default_factory=list
-    )  # Opened at first use, so that it travels.
+    # Opened at first use, so that it travels.
+    _spools: list[Spool[LabelledRows]] = field(default_factory=list)
     _waiting: list[LabelledRows] = field(default_factory=list)
     _tracks: dict[Hashable, _Track] = field(default_factory=dict)
 

@@ -123,9 +123,8 @@ class JsonLines(FileSource):
         fields, whole = [], set(wanted.columns) - wanted.plain  # An ID or a label must keep every digit.
         for at, (key, types) in enumerate((self._types or {}).items()):
             number = pa.int64() if at in whole else pa.float64()
-            key = key.encode(
-                errors="replace"
-            ).decode()  # JSON allows half a surrogate pair, and Arrow does not.
+            # JSON allows half a surrogate pair, and Arrow does not.
+            key = key.encode(errors="replace").decode()
             fields.append((key, number if _Number in types else pa.bool_() if bool in types else pa.string()))
         return pa.schema(fields)
 
