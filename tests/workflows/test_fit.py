@@ -53,3 +53,12 @@ def test_three_positives_give_a_warning_and_one_an_error():
     assert noted(metricfit.fit(frame, target="y"), "only 3 positives")
     with pytest.raises(metricfit.InputError, match=r"at least 2 rows of each class.* 1 positive"):
         metricfit.fit(frame[2:], target="y")
+
+
+def test_a_numbered_column_may_be_named_by_a_numpy_integer():
+    frame = gaussian(300, columns=3).set_axis([10, 20, 30, 40], axis=1)
+    first, second, _, label = frame.columns.to_numpy()
+    model = metricfit.fit(frame, target=label, ignore=first, model="linear")
+    assert model.info()["columns"] == {"numbers": ["20", "30"]}
+    assert "10" in model.explain(frame, keep=first).column_names
+    assert list(model.evaluate(frame, by=second)["segments"]) == ["20"]

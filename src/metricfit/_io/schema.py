@@ -34,7 +34,11 @@ def flag(name: str) -> str:
 
 def column_names(given: Any) -> tuple[str, ...]:
     """From None, one column or several. The columns of a frame may be numbered."""
-    return () if given is None else tuple(map(str, (given,) if isinstance(given, str | int) else given))
+    return (
+        ()
+        if given is None
+        else tuple(map(str, (given,) if isinstance(given, str | int | np.integer) else given))
+    )
 
 
 @dataclass(frozen=True)
