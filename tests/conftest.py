@@ -20,3 +20,13 @@ def real_data():
     if not data.FOLDER.is_dir():
         pytest.skip("the public data sets are absent; set METRICFIT_DATA to their folder")
     return data
+
+
+@pytest.fixture
+def short_trees(monkeypatch):
+    """One short recipe in place of the usual ones, for a test of what happens around the trees."""
+    from metricfit._trees import recipes
+
+    short = recipes.Recipe("short", {"learning_rate": 0.2}, 16, 32, 45)
+    monkeypatch.setattr(recipes, "recipes", lambda *shape: [short])
+    monkeypatch.setattr(recipes, "symmetric_recipes", lambda *shape: [])

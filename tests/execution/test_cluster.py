@@ -151,9 +151,8 @@ def test_a_shuffle_upstream_runs_once_on_the_workers(client, tmp_path):
     assert len(list(tmp_path.iterdir())) == 6
 
 
+@pytest.mark.usefixtures("short_trees")
 def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(client, tmp_path, monkeypatch):
-    short = recipes.Recipe("short", {"learning_rate": 0.2}, 16, 32, 45)
-    monkeypatch.setattr(recipes, "recipes", lambda *shape: [short])
     mixed(60_000).drop(columns="day").to_parquet(tmp_path / "rows.parquet", row_group_size=5000)
     fit = partial(
         metricfit.fit,

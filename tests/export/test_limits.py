@@ -106,9 +106,10 @@ def test_too_many_columns_for_an_engine_are_refused(tmp_path):
         .assign(y=np.arange(60) % 2)
     )
     with pytest.raises(InputError, match="postgres allows 1,600"):
-        linear(rows, solver="exact").export(tmp_path / "m.sql", dialect="postgres")
+        linear(rows, effort="quick").export(tmp_path / "m.sql", dialect="postgres")
 
 
+@pytest.mark.usefixtures("short_trees")
 def test_a_portable_model_holds_no_rows_and_exports(tmp_path):
     rows, options = everything(1200, text=True), {"target": "y", "types": {"remark": "text"}}
     model = metricfit.fit(rows, portable=True, **options)

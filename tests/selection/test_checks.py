@@ -45,6 +45,7 @@ def test_a_share_flagged_that_moves_is_drift_too():
         ("device", "d{}".format, 1500),
     ],
 )
+@pytest.mark.usefixtures("short_trees")
 def test_an_entity_that_repeats_is_named(name, spell, people):
     rng = np.random.default_rng(0)
     person = rng.integers(0, people, 6000)
@@ -72,6 +73,7 @@ def test_harmless_dates_and_codes_seldom_warn():
 
 
 @pytest.mark.parametrize("family", ["linear", "auto"])
+@pytest.mark.usefixtures("short_trees")
 def test_a_leak_of_two_columns(family):
     frame, rng = gaussian(3000, gap=0.3), np.random.default_rng(0)
     frame["lent"] = rng.uniform(1000, 20_000, 3000)

@@ -16,6 +16,7 @@ def moved(frame, weeks):
 
 @pytest.mark.parametrize("options", [{}, {"time": "booked"}], ids=str)
 @pytest.mark.parametrize("family", ["linear", "trees", "kernel", "knn"])
+@pytest.mark.usefixtures("short_trees")
 def test_gaps_and_hours_are_learned_and_the_year_and_month_are_not(family, options, tmp_path):
     metricfit.fit(bookings(4000), target="y", model=family, output=tmp_path / "m", **options)
     model, january = (

@@ -177,6 +177,7 @@ def test_misses_are_learned_from_a_splits_own_verdicts_and_only_where_they_vary(
     assert (original(learned, rows, split) == before).all()
 
 
+@pytest.mark.usefixtures("short_trees")
 def test_past_memory_a_review_stands_for_its_own_rows_and_trees_go_through_the_flips():
     (frame, truth), (fresh, answers) = missed_in_a_region(20_000), missed_in_a_region(10_000, 1)
     chance = np.where((frame["b"] > 1.5) & (frame["y"] == 0), 0.3, 0.03)
