@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from metricfit._jit import kernel
 from metricfit._types import Array
 
 # Rows are let in past the capacity by this factor, so that evictions are rare.
@@ -24,6 +25,15 @@ def mixed(values: Array, seed: int) -> Array:
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)
     return bits ^ bits >> np.uint64(31)
+
+
+@kernel(inner=True)
+def mixed_one(value: int, seed: int) -> int:
+    """`mixed`, of one value, as a signed number."""
+    bits = (np.uint64(value) + np.uint64(1 + (seed << 32))) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.int64(bits ^ bits >> np.uint64(31))  # type: ignore[return-value]
 
 
 def uniform(bits: Array) -> Array:

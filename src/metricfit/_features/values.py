@@ -88,6 +88,6 @@ def places(known: Array, values: Array) -> Array:
         at = np.searchsorted(known, values).clip(max=len(known) - 1)
         return np.where(known[at] == values, at, -1)
     bits, out = len(known).bit_length() + 2, np.empty(len(values), np.int64)
-    arrays = (np.require(own, np.int64, "CW") for own in (known, values))
-    _hashed_places(*arrays, np.full(2**bits, -1, np.int32), np.uint64(64 - bits), out)
+    known, values = (np.require(own, np.int64, ("C", "W")) for own in (known, values))
+    _hashed_places(known, values, np.full(2**bits, -1, np.int32), np.uint64(64 - bits), out)
     return out

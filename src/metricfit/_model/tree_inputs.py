@@ -10,6 +10,7 @@ from metricfit._features.encoding import LARGEST
 from metricfit._features.rows import Rows
 from metricfit._features.statistics import ValueTable
 from metricfit._jit import kernel
+from metricfit._sampling import mixed_one
 from metricfit._types import Array
 
 _NO_VALUES = np.empty((0, 0), np.int64)
@@ -43,15 +44,6 @@ class TreeInputs(NamedTuple):
         return out
 
 
-@kernel(inline=True)
-def _mixed(value: int, seed: int) -> np.uint64:
-    """`_sampling.mixed`, of one value."""
-    bits = (np.uint64(value) + np.uint64(1 + (seed << 32))) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
-
-
 @kernel
 def _fill(
     numbers: Array,
@@ -76,7 +68,7 @@ def _fill(
         for t in range(len(columns)):
             value = values[i, columns[t, 0]]
             if columns[t, 1] >= 0:
-                value = np.int64(_mixed(value, 1) ^ _mixed(values[i, columns[t, 1]], 2))
+                value = mixed_one(value, 1) ^ mixed_one(values[i, columns[t, 1]], 2)
             at = starts[t] + np.searchsorted(known[starts[t] : starts[t + 1]], value)
             if at < starts[t + 1] and known[at] == value:
                 out[i, dense + 2 * t], out[i, dense + 2 * t + 1] = statistics[at, 0], statistics[at, 1]

@@ -41,7 +41,7 @@ def pack(gradient: Array, hessian: Array, packed: Array) -> tuple[float, float]:
     for i in range(len(packed)):
         high, low = np.int32(np.rint(gradient[i] * by_pull)), np.int32(np.rint(hessian[i] * by_mass))
         packed[i] = (np.int64(high) << 32) + low
-    return 1 / by_pull, 1 / by_mass
+    return float(1 / by_pull), float(1 / by_mass)
 
 
 @kernel(inner=True)

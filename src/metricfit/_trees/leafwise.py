@@ -10,13 +10,14 @@ import numpy as np
 
 from metricfit._jit import kernel
 from metricfit._objectives.boosting import Derivatives
+from metricfit._sampling import mixed_one
 from metricfit._trees.binned_booster import BinnedBooster, add_values, find_leaves
 from metricfit._trees.bins import MISSING
 from metricfit._trees.booster import TreeRows
 from metricfit._trees.columns import BinnedColumns, BinnedTree
 from metricfit._trees.histograms import unpacked
 from metricfit._trees.slot_lists import SlotLists, histogram, narrowed
-from metricfit._trees.splitting import Rules, best_split, random_bits
+from metricfit._trees.splitting import Rules, best_split
 from metricfit._types import Array
 
 DEFAULTS = {
@@ -52,7 +53,7 @@ def _partition(order: Array, rows: Array, bins: Array, moves: Array, spare: Arra
         stay, moved = stay + np.uint64(1) - move, moved + move
     for at in range(moved):
         order[stay + at] = spare[at]
-    return np.int64(stay)
+    return np.int64(stay)  # type: ignore[return-value]
 
 
 @kernel
@@ -82,7 +83,7 @@ def _grow(
     while count < most:
         for side in range(min(count, 2)):
             at = count - 1 if side else best
-            leaf, own = leaves[at], np.int64(random_bits(seed, 2 * count + side))
+            leaf, own = leaves[at], mixed_one(seed, 2 * count + side)
             leaf.gain = 0.0
             if leaf.rows >= 2 * rules.fewest_rows - 1:
                 leaf.column, leaf.gain = best_split(

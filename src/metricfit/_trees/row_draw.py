@@ -30,7 +30,7 @@ def draw_rows(
     for i in range(len(gradient)):
         size = max(abs(gradient[i]), hessian[i]) * per_weight[i]
         total, squares = total + size, squares + size * size
-    sure, kept = np.float32(max(thrift * squares / total, 1e-30)), np.empty(len(gradient), np.uint8)
+    sure, kept = np.float32(thrift * squares / total + 1e-30), np.empty(len(gradient), np.uint8)
     for i in range(len(gradient)):
         size = max(abs(gradient[i]), hessian[i]) * per_weight[i]
         kept[i] = _uniform(i, seed) * sure < min(size, sure) * np.float32(share)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._sampling import mixed_one
 from metricfit._trees.bins import MISSING
 from metricfit._trees.histograms import mark_moves, unpacked
 from metricfit._trees.slot_lists import SlotLists
@@ -30,18 +31,9 @@ class Rules(NamedTuple):
 
 
 @kernel(inner=True)
-def random_bits(seed: int, count: int) -> np.uint64:
-    """The number at one place in SplitMix64's sequence."""
-    bits = np.uint64(seed) + np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
-
-
-@kernel(inner=True)
-def _drawn(bits: np.uint64, column: int) -> np.uint32:
+def _drawn(bits: int, column: int) -> np.uint32:
     """A uniform number for each column. Any two are independent, and a loop over them can be vectorised."""
-    return np.uint32(np.uint32(column) * np.uint32(bits) + np.uint32(bits >> np.uint64(32)))
+    return np.uint32(np.uint32(column) * np.uint32(bits) + np.uint32(bits >> 32))
 
 
 @kernel(inner=True)
@@ -58,7 +50,7 @@ def _judge(
     total: int,
     least: float,
     rules: Rules,
-    bits: np.uint64,
+    bits: int,
     share: float,
     fits: Array,
 ) -> None:
@@ -87,7 +79,7 @@ def highest(values: Array) -> int:
     last = first
     while last + 1 < len(values) and values[last + 1] == top:
         last += 1
-    return (first + last) // 2
+    return int(first + last) // 2
 
 
 @kernel(inner=True)
@@ -97,7 +89,7 @@ def _best_set(
     total: int,
     rows: float,
     rules: Rules,
-    drawn: int,
+    drawn: np.uint32,
     beat: float,
     moves: Array,
     spare: Array,
@@ -162,7 +154,7 @@ def best_split(
     least = max((rules.fewest_rows - 0.5) * unpacked(total)[1] / rows, rules.least_hessian, 1.0)
     before = fit_of(total, rules.lasso, rules.ridge)
     beat, column, share = before * (1 + 1e-6), -1, rules.column_share
-    draw, places = random_bits(seed, 1), random_bits(seed, 2)
+    draw, places = mixed_one(seed, 1), mixed_one(seed, 2)
     judged, count = sums, shapes[plain - 1].start + shapes[plain - 1].slots if plain else 0
     if rules.randomised:
         for j in range(plain):
@@ -173,7 +165,7 @@ def best_split(
             _judge(judged.view(np.int32), owner, total, least, rules, draw, share, fits[:count])
             at = highest(fits[:count].view(np.int32))
             if fits[at] > beat:
-                beat, column, shape = fits[at], np.int64(owner[at]), shapes[owner[at]]
+                beat, column, shape = fits[at], int(owner[at]), shapes[owner[at]]
                 slot = (
                     np.int64(_drawn(places, at)) * shape.slots >> 32 if rules.randomised else at - shape.start
                 )

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._sampling import mixed_one
 from metricfit._trees.binned_booster import BinnedBooster, add_values, find_leaves
 from metricfit._trees.bins import MISSING
 from metricfit._trees.booster import TreeRows
 from metricfit._trees.columns import BinnedColumns, BinnedTree
 from metricfit._trees.histograms import cumulate, mark_moves, slot_of, unpacked
-from metricfit._trees.splitting import random_bits
 from metricfit._types import Array
 
 _BINS = 63
@@ -159,13 +159,14 @@ def _grow(
     column, moves = np.empty(_DEPTH, np.int32), np.empty((_DEPTH, MISSING + 1), np.uint8)
     question, source, gain = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(most, np.float32)
     leaf, totals = np.zeros(len(packed), np.uint8), np.zeros(most, np.int64)
-    leaves, lines, chosen = np.int64(1), np.arange(len(shapes)), np.empty(asked, shapes.dtype)
+    leaves: Any = np.int64(1)  # A plain 1 would compile `_split` twice.
+    lines, chosen = np.arange(len(shapes)), np.empty(asked, shapes.dtype)
     for own in packed:
         totals[0] += own
     for level in range(_DEPTH):
-        bits = np.int64(random_bits(seed, level) >> np.uint64(1))
+        bits = mixed_one(seed, level)
         for j in range(asked):
-            other = j + np.int64(random_bits(bits, j) % np.uint64(len(lines) - j))
+            other = j + mixed_one(bits, j) % (len(lines) - j)
             lines[j], lines[other] = lines[other], lines[j]
             chosen[j] = shapes[lines[j]]
         some = noise[bits % (len(noise) // 2) :]
