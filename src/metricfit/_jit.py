@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast, overload
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import get_host_cpu_features
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -87,7 +88,9 @@ class _Cache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(Exception):  # Unpickling can raise anything.
-            return super().load_overload(signature, context)
+            # Numba's own method would first import all that compiling needs, and with it `scipy.linalg`.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

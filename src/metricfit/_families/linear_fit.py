@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._families.candidate import Candidate
 from metricfit._families.family import SimpleCandidate
 from metricfit._families.label_noise import corrected_name

@@ -6,8 +6,8 @@ A key names a column whatever else has been seen, so designs that grew apart can
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import Rows, select_columns
 from metricfit._features.scaling import Scaling

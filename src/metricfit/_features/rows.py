@@ -5,8 +5,8 @@ from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._io.batch import HASH_WIDTH
 from metricfit._sampling import mixed
 from metricfit._types import Array, Matrix, State

@@ -64,6 +64,16 @@ def of_rows(rows: Rows, columns: Sequence[int]) -> Array:
     return combined([rows.value_column(j) for j in columns])
 
 
+@kernel(inner=True)
+def place_of(known: Array, value: int) -> int:
+    """`places`, of one value. With `np.searchsorted`, loading a kernel would import `scipy.linalg`."""
+    low, high = 0, len(known)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if known[middle] < value else (low, middle)
+    return low if low < len(known) and known[low] == value else -1
+
+
 @kernel
 def _hashed_places(known: Array, values: Array, table: Array, shift: np.uint64, out: Array) -> None:
     """`table` is a power of two long, under half full, and probed linearly."""

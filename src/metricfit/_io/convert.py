@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+import metricfit._sparse as sp
 from metricfit._errors import InputError, quote
 from metricfit._io import arrow, limits
 from metricfit._io.batch import Batch, Coded
@@ -142,8 +143,6 @@ class Converter:
         return words.coded(column, declared, self.schema.plan.loose.get(name))
 
     def _hashed(self, texts: dict[str, Coded]) -> Matrix:
-        import scipy.sparse as sp
-
         parts = [words.hashed(cells, whole=name in self.schema.wide) for name, cells in texts.items()]
         return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
 

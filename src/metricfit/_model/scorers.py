@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-import scipy.sparse as sp
-
+import metricfit._sparse as sp
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import SPARSE_WIDTH, Rows
 from metricfit._model.shapley import Background, by_orders

@@ -8,6 +8,7 @@ from metricfit._features.basis import Basis
 from metricfit._features.design import CATEGORY, MISSING, SPARSE, split_keys
 from metricfit._features.encoding import CATEGORY_LIMIT, LARGEST
 from metricfit._features.rows import FIRST_CODE, Rows
+from metricfit._features.values import place_of
 from metricfit._jit import kernel
 from metricfit._types import Array
 
@@ -86,7 +87,7 @@ def _add_up(
             total += ramps[k] * ((min(max(scaled[i, ramp_column[k]], start), end) - start) / (end - start))
         first, last = (indptr[i], indptr[i + 1]) if len(indptr) else (0, 0)
         for k in range(first, last):
-            at = np.searchsorted(sparse_columns, indices[k])
-            if at < len(sparse) and sparse_columns[at] == indices[k]:
+            at = place_of(sparse_columns, indices[k])
+            if at >= 0:
                 total += sparse[at] * min(max(data[k], -LARGEST), LARGEST)
         out[i] = total

@@ -9,6 +9,7 @@ from metricfit._features.design import split_keys
 from metricfit._features.encoding import LARGEST
 from metricfit._features.rows import Rows
 from metricfit._features.statistics import ValueTable
+from metricfit._features.values import place_of
 from metricfit._jit import kernel
 from metricfit._sampling import mixed_one
 from metricfit._types import Array
@@ -69,11 +70,11 @@ def _fill(
             value = values[i, columns[t, 0]]
             if columns[t, 1] >= 0:
                 value = mixed_one(value, 1) ^ mixed_one(values[i, columns[t, 1]], 2)
-            at = starts[t] + np.searchsorted(known[starts[t] : starts[t + 1]], value)
-            if at < starts[t + 1] and known[at] == value:
+            at = starts[t] + place_of(known[starts[t] : starts[t + 1]], value)
+            if at >= starts[t]:
                 out[i, dense + 2 * t], out[i, dense + 2 * t + 1] = statistics[at, 0], statistics[at, 1]
         first, last = (indptr[i], indptr[i + 1]) if len(indptr) else (0, 0)
         for k in range(first, last):
-            at = np.searchsorted(sparse_columns, indices[k])
-            if at < len(sparse_columns) and sparse_columns[at] == indices[k]:
+            at = place_of(sparse_columns, indices[k])
+            if at >= 0:
                 out[i, dense + 2 * len(columns) + at] += min(max(data[k], -LARGEST), LARGEST)

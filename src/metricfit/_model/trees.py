@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._features.design import SPARSE, key_sources, saved_keys, split_keys
 from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import Rows, select_columns

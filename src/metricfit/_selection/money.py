@@ -1,7 +1,7 @@
 """The positives' amounts that a threshold catches and misses."""
 
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from metricfit._errors import InputError, quote
 from metricfit._features.encoding import Encoding
@@ -9,11 +9,13 @@ from metricfit._findings import Finding
 from metricfit._model.amounts import ExpectedAmount, amounts_of
 from metricfit._model.predictor import Ranker
 from metricfit._results import FitResult, Interval, Money, PartResult, SegmentResult
-from metricfit._selection.search import ModelSearch, Selection
 from metricfit._summaries.labelled import LabelledRows
 from metricfit.metrics._curve import Curve, at_stake
 from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule
+
+if TYPE_CHECKING:  # `predict` uses this module, and must not wait for the families to load.
+    from metricfit._selection.search import ModelSearch, Selection
 
 _FEW_HOLDERS, _SMALL_PART = 20, 0.2
 _Figures = TypeVar("_Figures", FitResult, PartResult, SegmentResult)
@@ -30,8 +32,8 @@ def asks_for_amounts(measures: list[Measure], rule: Rule | None, column: str | N
 
 
 def with_amounts(
-    ranker: Ranker, search: ModelSearch, selection: Selection, *, rank: bool
-) -> tuple[Ranker, Selection]:
+    ranker: Ranker, search: "ModelSearch", selection: "Selection", *, rank: bool
+) -> tuple[Ranker, "Selection"]:
     """Give the held-out rows their amounts, and with `rank`, turn every score into an expected amount."""
     training = search.training
     own, scored = (amounts_of(ranker.encoding, rows.rows) for rows in (training.data, training.scored))

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._types import Array, Matrix
 
 _MOST, _FEWEST, _FEWEST_FOR_A_TREE = 2000, 600, 64

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._execution.opening import open_dataset
 from metricfit._execution.options import DataOptions

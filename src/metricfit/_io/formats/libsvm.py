@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._errors import quote
 from metricfit._io import arrow, limits
 from metricfit._io.bytes.blocks import Block, as_utf8, blocks, decode

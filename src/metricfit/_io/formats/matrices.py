@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._io import arrow, limits
 from metricfit._io.formats.frames import InMemory, Slicer, run_of, slicer
@@ -67,8 +68,6 @@ class SparseMatrix(InMemory):
         return max(128, int(block_bytes // (8 * max(self._matrix.size / max(self.rows, 1), 4))))
 
     def chunk(self, rows: slice, slicers: dict[int, Slicer], matrix: Array | None, before: int) -> Chunk:
-        import scipy.sparse as sp
-
         chunk = super().chunk(rows, slicers, None, before)
         with np.errstate(over="ignore"):
             chunk.sparse = block = sp.csr_matrix(self._matrix[rows], dtype=np.float32, copy=True)

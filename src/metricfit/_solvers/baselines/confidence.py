@@ -10,8 +10,8 @@ The diagonal form keeps only the diagonal of Σ⁻¹. A row's weight multiplies 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._jit import kernel
 from metricfit._types import Array, Matrix

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import metricfit._sparse as sp
 from metricfit._types import Array, Matrix
 
 
@@ -37,8 +38,6 @@ class Held:
         if isinstance(parts[0].X, np.ndarray):
             X = np.concatenate([part.X for part in parts])
         else:
-            import scipy.sparse as sp
-
             X = sp.vstack([part.X for part in parts], format="csr")
         weighted = any(part.weight is not None for part in parts)
         priorities = [part.priority for part in parts if part.priority is not None]

@@ -5,8 +5,8 @@ row on. `_sampling.ClassSample` is the one that grows, merges and can be undone.
 """
 
 import numpy as np
-import scipy.sparse as sp
 
+import metricfit._sparse as sp
 from metricfit._types import Array, Matrix
 
 _DENSE_UP_TO = 1024  # Wider rows are kept as CSR.

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._sampling import ClassSample
@@ -118,8 +119,6 @@ class OnePassStream:
         if self.sparse is None:
             self.sparse = not dense
         if dense and self.sparse:
-            import scipy.sparse as sp
-
             return sp.csr_matrix(X)
         return X if dense or self.sparse else X.toarray()
 
