@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from metricfit._types import Array
@@ -134,10 +133,10 @@ def prefetch(typing_context: Any, array: Any, cell: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = context.make_array(array)(context, builder, arguments[0]).data
-        place = builder.bitcast(builder.gep(first, [arguments[1]]), ir.IntType(8).as_pointer())
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [place.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        place = builder.bitcast(builder.gep(first, [arguments[1]]), pointer)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
         builder.call(function, [place, word(0), word(3), word(1)])  # To read, to keep close, as data.
         return context.get_dummy_value()
 

@@ -6,7 +6,7 @@ from metricfit._errors import InputError, checked_count
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier, Stream
 from metricfit._objectives.formula import LossLike
-from metricfit._solvers.auc.fit import STREAM_SOLVERS, auc_stream, fit_auc, pair_up
+from metricfit._solvers.auc.fit import STREAM_SOLVERS, auc_stream, fit_auc, fit_exact_if_tame, pair_up
 from metricfit._solvers.auc.opauc import DEFAULT_RANK
 from metricfit._solvers.result import LinearFit
 from metricfit._solvers.streams.blocks import SampledStream
@@ -92,6 +92,11 @@ class AUCClassifier(LinearClassifier):
     def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
         q = checked_number("q", self.q)
         return fit_auc(X, y, weight, loss=self.loss, alpha=alpha, seed=seed, q=q, **self._settings())
+
+    def _solve_if_tame(self, X: Matrix, y: Array, alpha: Any) -> LinearFit | None:
+        checked_number("q", self.q)
+        exact = pair_up(self._settings()["solver"], self.loss)[0] == "exact"
+        return fit_exact_if_tame(X, y, alpha) if exact else None
 
     def _has_stream(self) -> bool:
         try:

@@ -87,6 +87,10 @@ class LinearClassifier(BinaryClassifier):
         """Train on checked rows. With few rows it is called again, with weights of 0 on held-out ones."""
         raise NotImplementedError
 
+    def _solve_if_tame(self, X: Matrix, y: Array, alpha: Any) -> LinearFit | None:
+        """Train on unchecked rows, if the solver can tell on the way that no cell is wild."""
+        return None
+
     def _has_stream(self) -> bool:
         """Whether these settings allow `partial_fit`."""
         return False
@@ -113,12 +117,14 @@ class LinearClassifier(BinaryClassifier):
         with self._all_or_nothing():
             alpha, seed = self._alpha(), seed_of(self.random_state)
             given, positive, weight = self._training_rows(X, y, sample_weight, finite=False)
-            if (rows := clip_outliers(given, weight)) is None:
+            fit = self._solve_if_tame(given, positive, alpha) if weight is None else None
+            if (rows := given if fit else clip_outliers(given, weight)) is None:
                 check_finite(given)
-            fit = self._solve(rows, positive, weight, alpha=alpha, seed=seed)
+            fit = fit or self._solve(rows, positive, weight, alpha=alpha, seed=seed)
+            chosen = fit.alpha
 
             def refit(kept: Array) -> LinearFit:
-                return self._solve(rows, positive, kept, alpha=fit.alpha, seed=seed)
+                return self._solve(rows, positive, kept, alpha=chosen, seed=seed)
 
             rule = self._rule(len(positive) if weight is None else float(weight.sum()))
             scores, labels, mass = held_out_scores(fit, rows, positive, weight, refit, seed)

@@ -287,17 +287,30 @@ def _dense_span(blocks: list[Matrix]) -> tuple[int, int]:
     return (start, stop) if len(indices) >= _DENSE_SHARE * cells else (0, 0)
 
 
+@kernel
+def _spread(data: Array, indices: Array, indptr: Array, start: int, dense: Array) -> int:
+    """Add the entries of the columns from `start` to `dense`. Return how many lie outside it."""
+    outside = 0
+    for i in range(len(dense)):
+        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            j = np.uint64(indices[k] - start)
+            if j < np.uint64(dense.shape[1]):
+                dense[i, j] += data[k]
+            else:
+                outside += 1
+    return outside
+
+
 def _split_sparse(block: Matrix, start: int, stop: int) -> tuple[Array, Matrix]:
     """Columns start to stop as a dense array, and the others as a sparse block."""
     rows, indices = block.shape[0], block.indices
     if start == stop:
         return np.empty((rows, 0), np.float32), sparse_block(block.data, indices, block.indptr)
-    if not len(indices) or (indices.min() >= start and indices.max() < stop):
-        dense = type(block)((block.data, indices - start, block.indptr), shape=(rows, stop - start))
-        return dense.toarray(), sparse_block(block.data[:0].copy(), np.empty(0, int), np.zeros(rows + 1, int))
+    dense = np.zeros((rows, stop - start), block.dtype)
+    if not _spread(block.data, indices, block.indptr, start, dense):
+        return dense, sparse_block(block.data[:0].copy(), np.empty(0, int), np.zeros(rows + 1, int))
     inside = (indices >= start) & (indices < stop)
-    dense = keep_entries(block, inside, indices - start, stop - start)
-    return dense.toarray(), keep_entries(block, ~inside, indices, SPARSE_WIDTH)
+    return dense, keep_entries(block, ~inside, indices, SPARSE_WIDTH)
 
 
 def _centres(raw: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Findings on what in the training data could make the model, or its figures, mislead."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ from metricfit._types import Array
 from metricfit.metrics._spelling import plain
 
 _MOST_ROWS_FOR_TWINS = 1_000_000
+_SHIFTED_ROWS = 1024
 _DUPLICATE_SHARE, _FEWEST_TWINS, _AGREEING_TWINS = 0.1, 30, 0.9
 # In widths of a column's usual range.
 _FAR = 100
@@ -154,6 +155,20 @@ def _look_alikes(encoding: Encoding) -> list[Finding]:
     return findings
 
 
+def _unrelated(*blocks: Array) -> Iterator[Array]:
+    """The same columns, shuffled apart. Shifting each against one shuffle costs far less than many would."""
+    rng = np.random.default_rng(0)
+    order = rng.permutation(len(blocks[0]))
+    for block in blocks:
+        shuffled, shifts = block.take(order, axis=0), rng.integers(len(order), size=block.shape[1])
+        out = np.empty_like(shuffled)
+        for start in range(0, len(order), _SHIFTED_ROWS):
+            rows = np.arange(start, min(start + _SHIFTED_ROWS, len(order)))[:, None] + shifts
+            cells = rows * block.shape[1] + np.arange(block.shape[1])
+            out[start : start + _SHIFTED_ROWS] = shuffled.take(cells, mode="wrap")
+        yield out
+
+
 def _duplicates(data: LabelledRows) -> list[Finding]:
     """Warn when a model could learn the rarer class's labels by remembering twins from other folds.
 
@@ -171,8 +186,7 @@ def _duplicates(data: LabelledRows) -> list[Finding]:
     agreeing = (np.bincount(kind, rare)[own] - 1) / (np.bincount(kind)[own] - 1)
     if agreeing.mean() < _AGREEING_TWINS:
         return []
-    rng = np.random.default_rng(0)
-    numbers, codes = (rng.permuted(block, axis=0) for block in (data.rows.numbers, data.rows.codes))
+    numbers, codes = _unrelated(data.rows.numbers, data.rows.codes)
     has_cells = numbers.shape[1] + codes.shape[1] > 0
     if (
         has_cells

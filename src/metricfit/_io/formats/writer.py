@@ -17,6 +17,7 @@ from metricfit._files import PathLike, replace_whole
 from metricfit._findings import Finding
 from metricfit._io import arrow
 from metricfit._io.bytes.listing import suffix
+from metricfit._io.formats.float_text import float_text
 from metricfit._io.formats.frames import slicer
 
 _FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
@@ -81,7 +82,7 @@ class CsvWriter:
     def _cells(self, column: arrow.Column) -> arrow.Column:
         if column.type == pa.bool_():
             return pc.if_else(column, _scalar("True"), _scalar("False"))
-        text = arrow.as_text(column)
+        text = float_text(column) if column.type == pa.float64() else arrow.as_text(column)
         if self._decimal == "," and pa.types.is_floating(column.type):
             text = pc.replace_substring(text, ".", ",")
         elif arrow.is_number(column):

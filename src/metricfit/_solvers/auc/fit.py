@@ -21,7 +21,8 @@ from metricfit._solvers.auc.conjugate import solve_conjugate
 from metricfit._solvers.auc.exact import NEEDS_BOTH_CLASSES, deal_folds, fold_count, solve_folds
 from metricfit._solvers.auc.opauc import DEFAULT_RANK, WIDEST_FULL, OPAUCStream
 from metricfit._solvers.linalg.arrays import class_counts
-from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
+from metricfit._solvers.linalg.moments import ClassMoments, fold_moments, pooled
+from metricfit._solvers.linalg.outliers import sampled_fences
 from metricfit._solvers.linalg.scaled import ScaledMatrix
 from metricfit._solvers.linalg.scaling import class_shares
 from metricfit._solvers.logistic import fit_logistic
@@ -143,10 +144,25 @@ def _fit_exact(X: Matrix, y: Array, weight: Array | None, alpha: float | str, se
     # cost about a hundred reads of the stored values, each operation some forty times dearer.
     if d > _NARROW and (d > WIDEST_FULL or (rows + 10 * d) * d**2 > 4000 * X.size):
         return solve_conjugate(ScaledMatrix(X, class_shares(y, weight) / 2), y, weight, alpha, seed)
-    count = fold_count(d) if isinstance(alpha, str) else 1
-    fold = deal_folds(y, weight, count, np.zeros(2)) if count > 1 else None
-    learner = _ExactLearner(fold_moments(X, y, weight, fold, count), alpha)
+    learner = _exact_learner(X, y, weight, alpha)
     return replace(learner.result(), learner=learner if d <= _NARROW else None)
+
+
+def _exact_learner(X: Matrix, y: Array, weight: Array | None, alpha: float | str) -> _ExactLearner:
+    count = fold_count(X.shape[1]) if isinstance(alpha, str) else 1
+    fold = deal_folds(y, weight, count, np.zeros(2)) if count > 1 else None
+    return _ExactLearner(fold_moments(X, y, weight, fold, count), alpha)
+
+
+def fit_exact_if_tame(X: Matrix, y: Array, alpha: float | str) -> LinearFit | None:
+    """The exact solution for unchecked rows in one read, whose moments show that no cell is wild; or None."""
+    if not isinstance(X, np.ndarray) or X.shape[1] > _NARROW:
+        return None
+    learner = _exact_learner(X, y, None, alpha)
+    with np.errstate(all="ignore"):
+        total = pooled(learner.folds)
+    tame = sampled_fences(X, None).hold(np.array([total.low, total.high])) and np.isfinite(total.mean).all()
+    return replace(learner.result(), learner=learner) if tame else None
 
 
 def _fit_smooth(

@@ -56,15 +56,21 @@ class Fences:
             block[rows, columns] = self.median[columns] + 3 * side * self.reach[columns]
 
 
-def clip_outliers(X: Matrix, weight: Array | None = None) -> Matrix | None:
-    """`X` itself, or a copy with its wild cells pulled in. None if a cell is NaN or infinite."""
-    if not isinstance(X, np.ndarray):
-        return _clip_sparse(X)
+def sampled_fences(X: Array, weight: Array | None) -> Fences:
+    """Fences for all of these dense rows."""
     rows = np.arange(len(X)) if weight is None else np.flatnonzero(weight)
     if len(rows) > (size := min(_SAMPLE_ROWS, max(64, (1 << 21) // X.shape[1]))):
         rows = rows[np.random.default_rng(0).integers(len(rows), size=size)]
     fences = Fences.of(X[rows])
     fences.limit[fences.limit == 0] = np.inf
+    return fences
+
+
+def clip_outliers(X: Matrix, weight: Array | None = None) -> Matrix | None:
+    """`X` itself, or a copy with its wild cells pulled in. None if a cell is NaN or infinite."""
+    if not isinstance(X, np.ndarray):
+        return _clip_sparse(X)
+    fences = sampled_fences(X, weight)
     if fences.hold(X):
         return X
     if not np.isfinite([X.min(), X.max()]).all():

@@ -19,6 +19,7 @@ from metricfit._lanes import (
     load,
     multiply,
     padded,
+    prefetch,
     repeated,
     store,
     subtract,
@@ -27,6 +28,7 @@ from metricfit._solvers.linalg.arrays import read_only
 from metricfit._types import Array
 
 NARROW = 128  # Rows with fewer columns use our kernel.
+_AHEAD, _LINES_A_TILE = 128, 12  # Rows, and cache lines.
 
 
 class Products(NamedTuple):
@@ -129,7 +131,7 @@ def _deal(
 
     If `outer` is empty, return instead the first row whose block is full.
     """
-    d = X.shape[1]
+    d, fetched, line = X.shape[1], 0, 64 // X.itemsize
     for i in range(start, len(X)):
         g, r = group[i], root[i]
         if r == 0:
@@ -140,6 +142,11 @@ def _deal(
             block, total = blocks[g], outer[g]
             for top in range(0, d + 1, LANES if tall else LANES // 2):
                 for left in range(0, top + 1, LANES):
+                    # Memory would stand idle while the tiles are multiplied.
+                    fetched = min(max(fetched, i * d), (i + _AHEAD) * d)
+                    for _ in range(_LINES_A_TILE):
+                        prefetch(X, fetched)
+                        fetched += line
                     if tall:
                         _add_tile(block, total, top, left)
                     else:

@@ -1,6 +1,6 @@
 """Coordinates in which one step size suits every direction, and rows seen through them.
 
-WhitenedMatrix are never transformed: the weights and the gradient are, at O(d²) a step. Where that would cost
+Rows are never transformed: the weights and the gradient are, at O(d²) a step. Where that would cost
 more than reading the rows, columns are only scaled, so wide sparse rows stay sparse.
 """
 
@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from metricfit._jit import kernel
+from metricfit._lanes import prefetch
 from metricfit._solvers.linalg.arrays import read_only
 from metricfit._solvers.linalg.moments import ClassMoments, fold_moments
 from metricfit._solvers.linalg.scaled import ScaledMatrix
@@ -144,26 +142,13 @@ class _Transposed:
         return self.rows.pull(per_row)
 
 
-@intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
-    """Ask the processor to start loading an address. It is only a hint, and cannot fault."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
-
-    return types.void(address), emit
-
-
 @kernel(reorder=True)
 def _score_dense(X: Array, index: Array, coef: Array, intercept: float, scores: Array) -> None:
     for i in range(len(index)):
         # The processor cannot guess which rows come next, and waiting for them doubles the time.
-        ahead = np.int64(X.ctypes.data) + index[min(i + 12, len(index) - 1)] * X.strides[0]
-        for line in range(0, min(X.strides[0], 512), 64):
-            _prefetch(ahead + line)
+        ahead = index[min(i + 12, len(index) - 1)] * X.shape[1]
+        for cell in range(0, min(X.shape[1], 512 // X.itemsize), 64 // X.itemsize):
+            prefetch(X, ahead + cell)
         row = np.uint64(index[i])
         total = 0.0
         for j in range(X.shape[1]):

@@ -14,7 +14,7 @@ from metricfit._solvers.optimise.subgradient import Callback, Objective, Steps
 from metricfit._types import Array, Matrix
 
 _SMALLEST, _LARGEST = 128, 4096
-_LEAST_STEPS = 200  # WhitenedMatrix held in memory are dealt again until they have given this many steps.
+_LEAST_STEPS = 200  # Rows held in memory are dealt again until they have given this many steps.
 _BUFFER = 1 << 16
 
 
