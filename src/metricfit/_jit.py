@@ -22,10 +22,15 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 @cache
-def has_avx512() -> bool:
-    """Whether kernels are compiled for 32 vector registers of 64 bytes. NUMBA_CPU_FEATURES can deny them."""
+def has_feature(name: str) -> bool:
+    """Whether kernels are compiled to use this feature of the processor. NUMBA_CPU_FEATURES can deny it."""
     asked = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    return "+avx512bw" in (get_host_cpu_features() if asked is None else asked)
+    return f"+{name}" in (get_host_cpu_features() if asked is None else asked).split(",")
+
+
+def has_avx512() -> bool:
+    """Whether there are 32 vector registers of 64 bytes."""
+    return has_feature("avx512bw")
 
 
 def _intact(path: str) -> bool:

@@ -5,7 +5,8 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from metricfit._jit import has_avx512
+from metricfit._jit import has_feature
+from metricfit._lanes import aligned_zeros
 from metricfit._neighbors import kernels, products
 from metricfit._neighbors.kernels import LANES, LIMIT, PRUNE_AT, SIZE, TIE
 from metricfit._types import Array, Matrix
@@ -148,7 +149,7 @@ class Tiles:
         left = self._left(centred, lengths)
         # A key is at most 2·error·(|x|² + |q|²) short, and |x| is near |q| wherever that matters.
         pruning = lists.keep, 8 * self.error * lengths + 1e-20, 3 * self.error
-        room = products.aligned((len(queries) + products.HEIGHT, _TILE_ROWS), np.float32)
+        room = aligned_zeros((len(queries) + products.HEIGHT, _TILE_ROWS), np.float32)
         for number, (width, right) in enumerate(self.tiles):
             keys = room if width == _TILE_ROWS else np.empty((len(room), width), np.float32)
             self._multiply(left, right, keys)
@@ -159,7 +160,7 @@ class Tiles:
 
 
 class IntegerTiles(Tiles):
-    """`Tiles` with rows rounded to 16 bits: twice as quick, but with looser bounds."""
+    """`Tiles` with rows rounded to 16 bits: up to twice as quick, but with looser bounds."""
 
     @property
     def error(self) -> float:
@@ -169,7 +170,7 @@ class IntegerTiles(Tiles):
 
     def _right(self, rows: Array, lengths: Array, offsets: Array) -> Any:
         pairs, factors = products.rounded(rows, lengths, products.WIDTH)
-        panels = products.aligned((len(pairs) // products.WIDTH, pairs.shape[1], products.WIDTH), np.int32)
+        panels = aligned_zeros((len(pairs) // products.WIDTH, pairs.shape[1], products.WIDTH), np.int32)
         panels[:] = pairs.reshape(len(panels), products.WIDTH, -1).transpose(0, 2, 1)
         return panels, factors, offsets
 
@@ -239,7 +240,7 @@ def choose_index(X: Matrix, scale: Array, k: int) -> Index:
         # For each row read, a tree costs about `width` and a tile about 1 + width / 20.
         if width <= _ALWAYS_TREE or tree.share_read(X[:32], k) * width < 1 + width / 20:
             return tree
-    if has_avx512() and X.size >= _INTEGER_CELLS and width >= _INTEGER_WIDTH:
+    if has_feature("avx2") and X.size >= _INTEGER_CELLS and width >= _INTEGER_WIDTH:
         integers = IntegerTiles(X, scale)
         if integers.is_sharp(X[:32], k + 1):
             return integers

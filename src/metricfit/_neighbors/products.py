@@ -1,4 +1,4 @@
-"""Matrix products in 16-bit integers, which AVX-512 runs at twice the rate of float32 and BLAS lacks."""
+"""Matrix products in 16-bit integers, which AVX2 and AVX-512 run faster than float32, and BLAS lacks."""
 
 from typing import Any
 
@@ -8,22 +8,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from metricfit._jit import kernel
+from metricfit._jit import has_avx512, kernel
 from metricfit._types import Array
 
-# One step multiplies HEIGHT queries by WIDTH rows: 24 vectors of sums, which all stay in registers.
-HEIGHT, WIDTH, _VECTOR = 6, 64, 16
+# One step multiplies HEIGHT queries by WIDTH rows: as many sums as can stay in the registers.
+HEIGHT, WIDTH, _VECTOR = 6, 64 if has_avx512() else 16, 16
 _WORD = ir.IntType(32)
 _WORDS = ir.VectorType(_WORD, _VECTOR)
 # Rows are scaled to this length before rounding, so that no product of two overflows 32 bits.
 LENGTH = 32000.0
-
-
-def aligned(shape: tuple[int, ...], dtype: type) -> Array:
-    """An empty array that starts on a line of cache, so that no vector of it straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def rounded(X: Array, lengths: Array, multiple: int) -> tuple[Array, Array]:
