@@ -12,7 +12,8 @@ _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
 # Past this many rows, a quick fit takes longer steps, fewer splits of the rows and fewer families.
 LONG_FOR_QUICK = 30_000
 _BAGGED_UP_TO = 50_000
-_FEW, _SHORT = 1000, 20_000  # Rows of the rarer class, and rows.
+_FEW = 1000  # Rows of the rarer class.
+_SHORT, _VERY_SHORT = 20_000, 5000
 _THRIFT = 0.5
 _HASTE, _HIGHEST_RATE = 3, 0.3
 
@@ -63,7 +64,7 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
     def leaves(factor: float) -> int:
         return int(np.clip(factor * np.sqrt(rare), _FIRST_LEAVES, MOST_LEAVES - 1))
 
-    pace = 2 if rare < _FEW and rows < _SHORT else 1
+    pace = 2 if rows < (_SHORT if rare < _FEW else _VERY_SHORT) else 1
     shared = {
         "max_bin": int(np.clip(rows // 32, 63, 255)),
         "min_data_in_bin": 3 if rows > 100 else 1,
@@ -86,11 +87,12 @@ def recipes(rows: int, positives: int, columns: int) -> list[Recipe]:
         "max_cat_to_onehot": 32,
     }
     if rare < _FEW:  # With so few rows in a class, held-out rows are too noisy to stop anything early.
-        least, most = 362 // pace, (362 // pace, 512 // pace)
+        least, most = 362, (362, 512)
     elif rows < 50_000:
         least, most = 181, (512, 724)
     else:
         least, most = 128, (362, 512) if rows < 150_000 else (256, 362)
+    least, most = least // pace, (most[0] // pace, most[1] // pace)
     usual = [
         Recipe("boosted trees", {**shared, **boosted}, leaves(by_evidence(0.8, 1.5)), least, most[0]),
         Recipe("randomised trees", {**shared, **randomised}, leaves(0.5), least, most[1]),
