@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from benchmarks import data
 from benchmarks.honesty import in_processes, printed, true_figure
 from benchmarks.tables import header, row
 from metricfit._types import Array
-from metricfit._workflows import steps
+from metricfit._workflows import ready, steps
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import estimate
 from metricfit.metrics._measure import AUC
@@ -115,18 +116,20 @@ def _warns_in_vain(family: str, seed: int) -> bool:
 
 def _share_of_checks(rows: Any, **options: Any) -> float:
     """What the checks add to the time of the rest of a default fit."""
-    spent, originals = [0.0], {name: getattr(steps, name) for name in ("_settle_time", "_checks")}
+    spent = [0.0]
 
-    def timed(name: str, *arguments: Any) -> Any:
+    def timed(check: Any, *arguments: Any) -> Any:
         start = time.perf_counter()
-        result = originals[name](*arguments)
+        result = check(*arguments)
         spent[0] += time.perf_counter() - start
         return result
 
-    vars(steps).update({name: partial(timed, name) for name in originals})
     start = time.perf_counter()
-    quiet_fit(rows, **options)
-    vars(steps).update(originals)
+    with (
+        patch.object(ready, "_settle_time", partial(timed, ready._settle_time)),
+        patch.object(steps, "_checks", partial(timed, steps._checks)),
+    ):
+        quiet_fit(rows, **options)
     return spent[0] / (time.perf_counter() - start - spent[0])
 
 

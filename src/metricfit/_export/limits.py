@@ -32,7 +32,10 @@ def refuse_uncarried(predictor: Predictor) -> None:
         )
     if len(indices):
         names = map(encoding.source_name, np.unique(encoding.sparse_sources(indices)))
-        raise InputError(f"No export carries hashed text, and the model hashes {listed(names)}. {_REMEDY}")
+        raise InputError(
+            f"No export carries hashed text, and the model hashes {listed(names)}. {_REMEDY} "
+            "To keep a column of short labels, add --type COLUMN=category."
+        )
     if mixed := [
         name
         for at, (name, known) in enumerate(zip(schema.categories, encoding.vocabularies))

@@ -17,33 +17,30 @@ from metricfit._model.predictor import Predictor, Ranker
 from metricfit._results import Counts, EntityResult, FitResult, Label, WindowResult
 from metricfit._selection.backtest import window_results, with_drift
 from metricfit._selection.carry_over import carried_over
-from metricfit._selection.checks.dates import settle_dates
 from metricfit._selection.checks.drift import time_drift
 from metricfit._selection.checks.entities import Entities, entities, history_hint, repeated_entities
 from metricfit._selection.checks.leaks import leaks
 from metricfit._selection.checks.probe import Probe
 from metricfit._selection.checks.trend import on_backtest
-from metricfit._selection.codes import code_features, on_statistics, settle_codes
+from metricfit._selection.codes import on_statistics
 from metricfit._selection.diagnostics import diagnose, on_rows_held, on_weights, what_trained_on_what
 from metricfit._selection.figures import Figures, HeldOut, estimate_figures
-from metricfit._selection.label_noise import held_out_rates, learn_noise
+from metricfit._selection.label_noise import held_out_rates
 from metricfit._selection.money import money, on_amounts, total_amount, with_amounts
 from metricfit._selection.search import ModelSearch, Selection
 from metricfit._selection.seen_and_new import seen_and_new
-from metricfit._selection.splits import Validation, assign_folds, plan_own_rows, plan_validation
+from metricfit._selection.splits import Validation, plan_own_rows, plan_validation
 from metricfit._selection.thresholds import calibration_of, set_threshold
-from metricfit._selection.timeline import Timeline, find_timeline
+from metricfit._selection.timeline import Timeline
 from metricfit._selection.windows import plan_backtest
-from metricfit._summaries.held_out import HeldOutSample
 from metricfit._summaries.passes import Rescan
 from metricfit._summaries.table import TableSummary
 from metricfit._workflows.baseline import curves_of, fair_rows, profile_of
 from metricfit._workflows.beyond_sample import BeyondSample, short_of_disk
-from metricfit._workflows.first_pass import prepare, summarise, way_back
+from metricfit._workflows.first_pass import summarise
 from metricfit._workflows.goal import Goal
-from metricfit._workflows.monotone import directions
 from metricfit._workflows.options import on_options
-from metricfit._workflows.portable import keep_portable
+from metricfit._workflows.ready import get_ready
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, value
 from metricfit.noise._rates import Rates
@@ -77,25 +74,8 @@ def _train(
     summary, read = summarise(dataset, goal, state, files)
     total, stakes = float(summary.sample.mass.sum()), summary.schema.roles.amount
     labels, rule = summary.labels(), goal.rule.as_share(total)
-    ordered = directions(summary.encoding, signs := goal.signs(summary.encoding))
-    read += keep_portable(summary) if goal.families.task.portable else []
-    line, delay, on_dates = _settle_time(summary, goal)
-    folds = assign_folds(summary.sample.weighted_rows(), summary.sample.complete)
-    folds, codes, on_codes = settle_codes(summary, folds, None if validation else line, delay, ordered)
-    own = HeldOutSample.read(validation, summary) if validation else None
-    again = way_back(dataset, summary) if state is None and goal.limit.allows_a_pass else None
-    training = prepare(summary, folds, goal.measure.for_training, dataset.options, again)
-    training.held_out = own.sample.weighted_rows() if own else None
-    if codes:
-        with within(goal.limit.for_training / 4), suppress(OutOfTime):
-            training.codes, offered = code_features(
-                codes, summary, training, goal.families.rough_fits().usual
-            )
-            on_codes += offered
-    if goal.noise is not None:
-        with within(goal.limit.for_training):
-            training.noise = learn_noise(training, goal.noise, goal.families)
-    training.monotone = signs
+    ready = get_ready(summary, dataset, goal, validation, resumable=state is not None)
+    training, line, delay, own, ordered, on_columns = ready
     candidates = goal.families.propose(training)
     plan = _plan(training, candidates, goal, delay)
     beyond = BeyondSample(training, rule, summary.sample, training.rescan)
@@ -152,8 +132,7 @@ def _train(
         *(checks or []),
         *on_options(dataset, summary.schema, "fit"),
         *read,
-        *on_dates,
-        *on_codes,
+        *on_columns,
         *on_money,
         *on_statistics(summary, blend),
         *on_rows_held(blend),
@@ -200,18 +179,6 @@ def _train(
     )
     curves = curves_of(threshold.cuts, figures, [curve for _, curve in windows], rates, total)
     return Trained(ModelFile(predictor, result, curves), training, figures, risk, fair)
-
-
-def _settle_time(summary: TableSummary, goal: Goal) -> tuple[Timeline | None, float, list[Finding]]:
-    """Find what orders the rows, and take from the summary those parts of dates that will not last."""
-    rows = summary.sample.weighted_rows()
-    if (line := find_timeline(summary.encoding, rows)) is None:
-        return None, 0.0, []
-    delay = goal.delay.along(line.name, line.dated)
-    probe = Probe(rows, goal.families.rough_fits(), summary.seed)
-    muted, findings = settle_dates(summary.encoding, probe, line, delay)
-    summary.mute(muted)
-    return line, delay, findings
 
 
 def _plan(training: TrainingSet, candidates: Candidates, goal: Goal, delay: float) -> Validation:

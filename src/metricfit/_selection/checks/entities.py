@@ -26,6 +26,8 @@ _ENTITY_NAME = re.compile(
     r"(?i:(?<![a-z])(?:id|uid|uuid|key|nr|nbr|no|num|number)\W*$|^id[\W_]|customer|client|user|patient|member"
     r"|account|person|subject|borrower|employee|student|household|merchant|terminal|device)|[a-z](?:Id|ID)$"
 )
+# Equal prices can tell of one product, but nobody wants the history of a price.
+_AMOUNT_NAME = re.compile(r"(?i)(?:price|cost|amount|balance|income|salary)s?$")
 # The fewest values of an entity, and the largest share of the rows that one may have. A city has more.
 _NAMED, _UNNAMED = (20, 0.5), (100, 0.05)
 _SCREENED_ROWS, _MOST_COLUMNS, _MOST_PROBED = 50_000, 200, 2
@@ -56,7 +58,9 @@ def entities(encoding: Encoding, rows: LabelledRows) -> Entities:
             suspects.append((not named, -lead, name))
         repeating += [name] if named and len(sizes) < _REPEATING * known.sum() else []
     telling = [name for *_, name in sorted(suspects)]
-    return Entities(list(dict.fromkeys(telling + repeating)), telling)
+    return Entities(
+        [name for name in dict.fromkeys(telling + repeating) if not _AMOUNT_NAME.search(name)], telling
+    )
 
 
 def repeated_entities(
