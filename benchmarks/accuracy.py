@@ -1,6 +1,6 @@
 """The default `fit` against logistic regression, LightGBM and CatBoost at their defaults, on the same folds.
 
-Ours is fitted once for each measure, and its time is the mean of those fits, held-out estimate included.
+Ours is fitted once for each measure, and its time includes the held-out estimate.
 Exits with status 1 if a target is missed.
 """
 
@@ -66,7 +66,7 @@ class Outcome:
     name: str
     rows: int
     values: Array  # (measures, 4)
-    seconds: Array
+    seconds: Array  # The same.
 
 
 def splits(name: str, folds: int, most_rows: int | None) -> Iterator[Split]:
@@ -147,8 +147,8 @@ def run_set(name: str, options: argparse.Namespace) -> Outcome:
             parsed, y = parse_measure(measure), split.y[split.test]
             values.append([measured(parsed, y, scores, split.test_weight) for scores, _ in runs])
             seconds.append([spent for _, spent in runs])
-    by_fold = np.reshape(values, (-1, len(options.measures), 1 + len(PEERS)))
-    return Outcome(name, len(split.y), by_fold.mean(axis=0), np.mean(seconds, axis=0))
+    by_fold = np.reshape([values, seconds], (2, -1, len(options.measures), 1 + len(PEERS)))
+    return Outcome(name, len(split.y), *by_fold.mean(axis=1))
 
 
 def run_group(names: list[str], options: argparse.Namespace) -> list[str]:
@@ -157,21 +157,23 @@ def run_group(names: list[str], options: argparse.Namespace) -> list[str]:
     outcomes, misses = [], []
     for name in names:
         outcomes.append(outcome := run_set(name, options))
-        for measure, values in zip(options.measures, outcome.values):
-            lead, times = values[0] - values[1:].max(), "{:.1f} / {:.1f}".format(*outcome.seconds[[0, -1]])
+        for measure, values, spent in zip(options.measures, outcome.values, outcome.seconds):
+            lead, times = values[0] - values[1:].max(), "{:.1f} / {:.1f}".format(*spent[[0, -1]])
+            if measure == "auc" and spent[0] > spent[-1]:
+                misses.append(f"{name} takes {spent[0] / spent[-1]:.2f} times as long as CatBoost")
             tables.row([name, measure, *values, f"{lead:+.4f}", times])
             large = name in SETS and outcome.rows >= LARGE_ROWS and not measure.startswith("prec")
             if large and lead < -ALLOWED_SHORTFALL:
                 misses.append(f"{name} is {-lead:.4f} below the best peer in {measure}")
-    seconds = np.sum([outcome.seconds for outcome in outcomes], axis=0)
+    seconds = np.sum([outcome.seconds[0] for outcome in outcomes], axis=0)
     for measure, values in zip(options.measures, np.stack([o.values for o in outcomes], axis=1)):
         means, lead = values.mean(axis=0), np.mean(values[:, 0] - values[:, 1:].max(axis=1))
         tables.row(["**Mean**", measure, *means, f"{lead:+.4f}", ""])
         if means[0] <= means[1:].max():
             misses.append(f"the mean {measure} of {names[0]} to {names[-1]} is not above every peer's")
-    tables.row(["**Total seconds**", "", *seconds, "", f"{seconds[0] / seconds[-1]:.2f}×"], digits=1)
-    if names[0] in SETS and seconds[0] > seconds[-1]:
-        misses.append(f"the total time is {seconds[0] / seconds[-1]:.2f} times CatBoost's")
+    tables.row(
+        ["**Total seconds**", options.measures[0], *seconds, "", f"{seconds[0] / seconds[-1]:.2f}×"], digits=1
+    )
     return misses
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -24,6 +25,10 @@ from metricfit._families import trees
 from metricfit._selection import blending
 from metricfit._selection.criterion import Criterion
 from metricfit._solvers.logistic import fit_logistic
+from metricfit._trees import boosters
+from metricfit._trees.booster import TreeRows
+from metricfit._trees.grow import grow
+from metricfit._trees.recipes import recipes
 from metricfit._types import Array
 from metricfit.metrics._measure import AUC
 
@@ -116,6 +121,20 @@ def logistic() -> Iterator[Row]:
             ]
 
 
+def booster() -> Iterator[Row]:
+    """The first model of the default blend, grown to its usual limit."""
+    for name in ("german.numer", "mammography", "magic04", "a9a", "ijcnn1"):
+        X, y = data.task(name)
+        X, y, (train, test) = X.astype(np.float32), y == 1, next(iter(data.folds(y, 3)))
+        recipe = recipes(len(train), y[train].sum(), X.shape[1])[0]
+        run = partial(grow, recipe, TreeRows(X[train], y[train], None, []), seed=0)
+        seconds, grown = race(run, patch.object(boosters, "_MOST_CELLS", -1)(run))
+        quality = "AUC {:.4f} / {:.4f}".format(
+            *(metrics.auc(y[test], own.forest().score(X[test])) for own in grown)
+        )
+        yield [f"Boosted trees, {name}", "LightGBM, same settings", *seconds, quality]
+
+
 def c_interface() -> Iterator[Row]:
     def process(code: str) -> Callable[[], Any]:
         return lambda: subprocess.run([sys.executable, "-c", _SMALL_FIT + code], check=True)
@@ -139,7 +158,7 @@ def symmetric_trees() -> None:
 
     figures = []
     for split in (split for name in accuracy.RARE for split in accuracy.rare_splits(name, 3)):
-        with patch.object(trees, "symmetric_recipes", lambda *_: []):
+        with patch.object(trees.recipes, "symmetric_recipes", lambda *_: []):
             without = scored(split)
         runs = scored(split), without, accuracy.run_peer("CatBoost", split, 1, cache=False)
         y, weight = split.y[split.test], split.test_weight
@@ -157,7 +176,7 @@ def symmetric_trees() -> None:
 def main() -> None:
     with thread_limit(1):
         header(["Ours", "Library", "Ours, ms", "Library, ms", "Speed", "Result, ours / library"])
-        for name, peer, ours, theirs, quality in (*stacker(), *logistic(), *c_interface()):
+        for name, peer, ours, theirs, quality in (*booster(), *stacker(), *logistic(), *c_interface()):
             row(
                 [name, peer, f"{1000 * ours:,.1f}", f"{1000 * theirs:,.1f}", f"{theirs / ours:.1f}×", quality]
             )

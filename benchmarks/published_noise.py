@@ -49,7 +49,7 @@ SETS = [
     "shuttle",
 ]
 RATES = [(0.0, 0.0), (0.1, 0.2), (0.3, 0.1), (0.4, 0.4)]
-METHODS = ["RkNN", "k-NN", "IR-KSVM", "IR-LLog", "LD-KSVM", "UE-LLog", "AROW", "NHERD"]
+METHODS = ["RkNN", "As published", "k-NN", "IR-KSVM", "IR-LLog", "LD-KSVM", "UE-LLog", "AROW", "NHERD"]
 LINEAR = ["IR-LLog", "UE-LLog", "AROW", "NHERD"]
 SMALL = 1000  # Sets of up to this many rows are split more than once.
 MARKS = {"win": " +", "tie": "", "loss": " −"}
@@ -81,6 +81,22 @@ def plain_neighbours(X: Matrix, labelings: list[Array], queries: Matrix) -> list
         pair = slice(2 * number, 2 * number + 2)
         slot, _ = correction.choose(own[:, :, pair], labels, uncorrected)
         predictions.append(correction.likeliest(votes[:, slot, pair]))
+    return predictions
+
+
+def as_published(X: Matrix, labelings: list[Array], queries: Matrix) -> list[Array]:
+    """What `published=True` predicts, with the k and k′ that do best on left-out noisy labels."""
+    ks = np.arange(5, min(101, X.shape[0] - 1), 5)
+    mass = np.hstack([binary_mass(labels, None) for labels in labelings])
+    votes, predictions = Voters(X, mass, 100, np.ones(X.shape[1])).own_votes(mass, ks), []
+    for number, labels in enumerate(labelings):
+        positives = votes[:, :, 2 * number + 1]
+        shares = (positives + labels[:, None]) / (ks + 1)
+        cuts = (shares.min(axis=0) + shares.max(axis=0)) / 2
+        right = [((positives / ks >= cut) == labels[:, None]).mean(axis=0) for cut in cuts]
+        rate_k, k = ks[list(np.unravel_index(np.argmax(right), (len(ks), len(ks))))].tolist()
+        model = RobustKNNClassifier(published=True, n_neighbors=k, n_rate_neighbors=rate_k)
+        predictions.append(model.fit(X, labels).predict(queries))
     return predictions
 
 
@@ -127,8 +143,10 @@ def run_set(name: str, options: argparse.Namespace) -> Results:
     results: Results = {(name, rates): {} for rates in RATES}
     for train, test in (split for seed in range(repeats) for split in data.folds(y, 4, seed)):
         labelings = [flip(y[train], rates, random_state=int(rng.integers(2**31))) for rates in RATES]
-        for rates, noisy, plain in zip(RATES, labelings, plain_neighbours(X[train], labelings, X[test])):
+        others = (way(X[train], labelings, X[test]) for way in (plain_neighbours, as_published))
+        for rates, noisy, plain, published in zip(RATES, labelings, *others):
             predictions = {"RkNN": RobustKNNClassifier().fit(X[train], noisy).predict(X[test]), "k-NN": plain}
+            predictions["As published"] = published
             if any(rates):
                 predictions |= compared_methods(X[train], noisy, X[test], options.kernel_rows)
             for method, predicted in predictions.items():

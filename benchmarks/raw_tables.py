@@ -22,6 +22,7 @@ BY_TIME = ("flights", "handbook_simulated")
 UNTUNED = ("avazu", "caravan", "hr_job_change", "telco")
 WAYS = ("metricfit", "LightGBM", "CatBoost")
 MOST_ROWS, TRAINING_SHARE, MAX_FPR, MARGIN = 40_000, 0.7, 0.1, 0.005
+LEAST_SPEED = 6
 
 
 def about() -> dict[str, Any]:
@@ -117,8 +118,12 @@ def main() -> int:
     every = np.array(list(lines.values()))
     best = every[:, 1:, :2].max(axis=1).mean(axis=0)
     print(f"\nThe mean of each table's best peer is {best[0]:.4f} / {best[1]:.3f}.")
+    speed = every[:, 2, 2].sum() / every[:, 0, 2].sum()
+    print(f"In total, metricfit is {speed:.1f} times as fast as CatBoost.")
     return int(
-        (every[:, 0, :2].mean(axis=0) <= best).any() or (every[:, 2, 0] - every[:, 0, 0] > MARGIN).any()
+        speed < LEAST_SPEED
+        or (every[:, 0, :2].mean(axis=0) <= best).any()
+        or (every[:, 2, 0] - every[:, 0, 0] > MARGIN).any()
     )
 
 

@@ -32,21 +32,24 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     repeats = parser.parse_args().repeats
     cases = [
-        ("`--help`", "--help", repeats, 0.2),
-        ("`fit --help`", "fit --help", repeats, 0.2),
-        ("First `fit`, compiling included", f"{_FIT} -o auto.mfit", 1, 20),
-        ("Second `fit`", f"{_FIT} -o auto.mfit", 1, None),
-        ("`fit --model linear`", f"{_FIT} --model linear -o linear.mfit", 1, None),
-        ("`predict`, default model", "predict auto.mfit rows.csv", repeats, 1),
-        ("`predict`, linear model", "predict linear.mfit rows.csv", repeats, 1),
+        ("`--help`", "--help", repeats),
+        ("`fit --help`", "fit --help", repeats),
+        ("First `fit`, compiling included", f"{_FIT} -o auto.mfit", 1),
+        ("Second `fit`", f"{_FIT} -o auto.mfit", 3),
+        ("`fit --model linear`", f"{_FIT} --model linear -o linear.mfit", 3),
+        ("`predict`, default model", "predict auto.mfit rows.csv", repeats),
+        ("`predict`, linear model", "predict linear.mfit rows.csv", repeats),
     ]
-    tables.header(["2,000 rows", "Median seconds", "Aim", "Times an import of pandas and scikit-learn"])
+    tables.header(["2,000 rows", "Median seconds", "Times as fast as the import"])
     with tempfile.TemporaryDirectory() as folder:
         write_payments(Path(folder, "rows.csv"), 2000, seed=0)
-        peer = statistics.median(seconds(_PEER, folder) for _ in range(repeats))
-        for name, line, runs, aim in cases:
-            ours = statistics.median(seconds(["-m", "metricfit", *line.split()], folder) for _ in range(runs))
-            tables.row([name, ours, f"{aim:g}" if aim else "", ours / peer], digits=2)
+        for name, line, runs in cases:
+            turns = [
+                [seconds(own, folder) for own in (["-m", "metricfit", *line.split()], _PEER)]
+                for _ in range(runs)
+            ]
+            ratio = statistics.median(theirs / ours for ours, theirs in turns)
+            tables.row([name, statistics.median(ours for ours, _ in turns), ratio], digits=2)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from metricfit.metrics._thresholds import choose_threshold, parse_rule
 
 # Every binary task of 5,000 rows or more.
 SETS = (
-    "a9a adult bank-marketing connect-4 covtype ijcnn1 letter letter.t magic04 mammography mnist "
+    "a9a adult bank-marketing connect-4 covtype ijcnn1 letter magic04 mammography mnist "
     "mushrooms optdigits pendigits satimage shuttle usps w8a"
 )
 OURS: dict[str, Any] = {
