@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from metricfit import InputError, metrics
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._fast import roc_area
+from metricfit.metrics._fast import auc_and_average_precision, roc_area
 from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import choose_threshold, parse_rule
 
@@ -252,3 +252,15 @@ def test_the_interval_of_ks_reaches_zero_without_signal():
     rng = np.random.default_rng(0)
     lows = [metrics.interval("ks", np.arange(600) < 150, rng.normal(size=600)).low for _ in range(100)]
     assert np.mean(np.equal(lows, 0)) >= 0.9
+
+
+@pytest.mark.parametrize("digits", [0, 1, 9])
+def test_auc_and_average_precision_under_many_weightings_are_those_of_scikit_learn(digits):
+    rng = np.random.default_rng(digits)
+    y = rng.random(300) < 0.2
+    scores, weights = (rng.normal(size=300) + y).round(digits), rng.poisson(1, (4, 300)) * 0.5
+    expected = [
+        [measure(y, scores, sample_weight=weight) for weight in weights]
+        for measure in (roc_auc_score, sk.average_precision_score)
+    ]
+    np.testing.assert_allclose(auc_and_average_precision(y, scores, weights), expected)

@@ -150,6 +150,12 @@ def test_with_time_the_figures_and_the_threshold_hold_for_later_rows(memory):
     assert found(model, "try-history")[0]["columns"] == ["shop_id"]
 
 
+@pytest.mark.parametrize(("name", "hinted"), [("shop", True), ("unit_price", False)])
+def test_an_amount_whose_values_repeat_gets_no_hint_at_history(name, hinted):
+    frame = shops(6000).rename(columns={"shop_id": name}).assign(day=np.arange(6000) // 100)
+    assert bool(found(fit(frame, time="day"), "try-history")) is hinted
+
+
 @pytest.mark.parametrize(("count", "hidden"), [(300, True), (4000, False)])
 def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hidden):
     frame, fresh = shops(12_000, count=count), shops(30_000, 1, count=count)

@@ -90,9 +90,9 @@ def test_best_tries_more_settings_and_families_and_its_model_can_be_saved(tmp_pa
 @pytest.mark.parametrize(
     ("limit", "roles", "method"),
     [
-        (3, {}, "reserved rows"),
-        (20, {}, "reserved rows"),
-        (45, {}, "of 5 cross"),
+        (5, {}, "reserved rows"),
+        (14, {}, "reserved rows"),
+        (30, {}, "of 5 cross"),
         (4, {"time": "day"}, "latest rows"),
     ],
 )
@@ -108,8 +108,8 @@ def test_a_time_limit_is_kept_and_the_figures_are_the_saved_models(rounds, limit
 
 def test_a_refit_that_runs_out_of_time_gives_way_to_the_first_splits_model(rounds, monkeypatch):
     monkeypatch.setattr("metricfit._selection.search._REFIT_COST", 0)
-    model = metricfit.fit(mixed(4000), target="y", model="trees", time_limit=27, threads=1)
-    assert rounds[0] / 100 <= 27
+    model = metricfit.fit(mixed(4000), target="y", model="trees", time_limit=11, threads=1)
+    assert rounds[0] / 100 <= 11
     assert model.summary["held_out"]["method"] == "reserved rows"
     assert model.summary["held_out"]["rows"] < 1000
 

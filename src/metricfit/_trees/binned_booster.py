@@ -74,7 +74,7 @@ def add_values(leaf: Array, values: Array, scores: Array) -> None:
         scores[r] += np.float32(values[leaf[r]])
 
 
-class Drawn(NamedTuple):
+class PackedRows(NamedTuple):
     """One tree's rows, with their gradients and Hessians packed in these units."""
 
     rows: Array
@@ -110,12 +110,12 @@ class BinnedBooster(ABC):
     def tree(self) -> BinnedTree:
         """Grow the next tree, and add it to `scores`."""
 
-    def draw(self, share: float) -> Drawn:
+    def draw(self, share: float) -> PackedRows:
         rows, stands_for, *slopes = draw_rows(
             self.gradient, self.hessian, self._per_weight, self._thrift, float(share), self.seed()
         )
         packed = np.empty(len(rows), np.int64)
-        return Drawn(rows, stands_for, packed, *pack(slopes[0], slopes[1], packed))
+        return PackedRows(rows, stands_for, packed, *pack(slopes[0], slopes[1], packed))
 
     def seed(self) -> int:
         return self._seeds.getrandbits(63)
