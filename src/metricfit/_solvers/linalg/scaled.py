@@ -50,9 +50,10 @@ class ScaledMatrix:
         if self.dense:
             scores = self.scores(w)
             return scores, self.gradient(mass * scores)
-        X, coef, scores, back = self.X, w * self.inverse, np.empty(self.rows), np.zeros(self.d)
-        _round_trip(X.data, X.indices, X.indptr, coef, float(self.centre @ coef), mass, scores, back)
-        return scores, (back - self.centre * (mass @ scores)) * self.inverse
+        X, coef, scores = self.X, w * self.inverse, np.empty(self.rows)
+        both = np.column_stack([coef, np.zeros(self.d)])
+        _round_trip(X.data, X.indices, X.indptr, both, float(self.centre @ coef), mass, scores)
+        return scores, (both[:, 1] - self.centre * (mass @ scores)) * self.inverse
 
     def operator(self) -> Matrix:
         """Z as a SciPy linear operator."""
@@ -143,27 +144,26 @@ def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: 
 def _add_rows(data: Array, indices: Array, indptr: Array, per_row: Array, back: Array) -> None:
     for i in range(len(indptr) - 1):
         pull = per_row[i]
-        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            back[np.uint64(indices[k])] += pull * data[k]
+        if pull:
+            for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                back[np.uint64(indices[k])] += pull * data[k]
 
 
-@kernel(reorder=True)
+@kernel
 def _round_trip(
-    data: Array,
-    indices: Array,
-    indptr: Array,
-    coef: Array,
-    offset: float,
-    mass: Array,
-    scores: Array,
-    back: Array,
+    data: Array, indices: Array, indptr: Array, both: Array, offset: float, mass: Array, scores: Array
 ) -> None:
-    """Indices are cast to unsigned, which spares the test for ones that count from the end."""
+    """`both` has each column's weight beside its sum, so that a cell costs one cache miss.
+
+    Indices are cast to unsigned, which spares the test for ones that count from the end.
+    """
+    flat, two, one = both.reshape(-1), np.uint64(2), np.uint64(1)
     for i in range(len(mass)):
         first, last, score = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), -offset
         for k in range(first, last):
-            score += data[k] * coef[np.uint64(indices[k])]
+            score += data[k] * flat[two * np.uint64(indices[k])]
         scores[i] = score
         pull = mass[i] * score
-        for k in range(first, last):
-            back[np.uint64(indices[k])] += pull * data[k]
+        if pull:
+            for k in range(first, last):
+                flat[two * np.uint64(indices[k]) + one] += pull * data[k]
