@@ -169,7 +169,7 @@ class IntegerTiles(Tiles):
         return (1 + moved) ** 2 - 1 + 8 * float(np.finfo(np.float32).eps)
 
     def _right(self, rows: Array, lengths: Array, offsets: Array) -> Any:
-        pairs, factors = products.rounded(rows, lengths, products.WIDTH)
+        pairs, factors = products.rounded(rows, lengths, len(offsets))
         panels = aligned_zeros((len(pairs) // products.WIDTH, pairs.shape[1], products.WIDTH), np.int32)
         panels[:] = pairs.reshape(len(panels), products.WIDTH, -1).transpose(0, 2, 1)
         return panels, factors, offsets
