@@ -1,6 +1,6 @@
 """The default `fit` against logistic regression, LightGBM and CatBoost at their defaults, on the same folds.
 
-Ours is fitted once for each measure, and its time includes the held-out estimate.
+Ours is fitted for each measure, unless --once is given, and its time includes the held-out estimate.
 Exits with status 1 if a target is missed.
 """
 
@@ -142,8 +142,10 @@ def run_set(name: str, options: argparse.Namespace) -> Outcome:
     every = list(splits(name, options.folds, options.rows))
     for split in every[: options.first if len(every[0].train) >= LONG_ROWS else None]:
         peers = [run_peer(peer, split, options.threads, options.cache) for peer in PEERS]
+        runs = []
         for measure in options.measures:
-            runs = [run_ours(split, measure, options), *peers]
+            if not (runs and options.once):
+                runs = [run_ours(split, measure, options), *peers]
             parsed, y = parse_measure(measure), split.y[split.test]
             values.append([measured(parsed, y, scores, split.test_weight) for scores, _ in runs])
             seconds.append([spent for _, spent in runs])
@@ -161,7 +163,8 @@ def run_group(names: list[str], options: argparse.Namespace) -> list[str]:
             lead, times = values[0] - values[1:].max(), "{:.1f} / {:.1f}".format(*spent[[0, -1]])
             if measure == "auc" and spent[0] > spent[-1]:
                 misses.append(f"{name} takes {spent[0] / spent[-1]:.2f} times as long as CatBoost")
-            tables.row([name, measure, *values, f"{lead:+.4f}", times])
+            fitted = measure == options.measures[0] or not options.once
+            tables.row([name, measure, *values, f"{lead:+.4f}", times * fitted])
             large = name in SETS and outcome.rows >= LARGE_ROWS and not measure.startswith("prec")
             if large and lead < -ALLOWED_SHORTFALL:
                 misses.append(f"{name} is {-lead:.4f} below the best peer in {measure}")
@@ -182,6 +185,7 @@ def parse_arguments() -> argparse.Namespace:
     names = [*SETS, *RARE]
     parser.add_argument("--sets", nargs="+", choices=[*names, "main", "rare"], default=names, metavar="SET")
     parser.add_argument("--measures", nargs="+", default=MEASURES)
+    parser.add_argument("--once", action="store_true", help="fit ours only for the first measure")
     parser.add_argument("--folds", type=int, default=3)
     parser.add_argument(
         "--first", type=int, help=f"run only so many folds where they train on {LONG_ROWS:,} rows"

@@ -85,7 +85,13 @@ def plain_neighbours(X: Matrix, labelings: list[Array], queries: Matrix) -> list
 
 
 def as_published(X: Matrix, labelings: list[Array], queries: Matrix) -> list[Array]:
-    """What `published=True` predicts, with the k and k′ that do best on left-out noisy labels."""
+    """What `published=True` predicts, with the k and k′ that do best on left-out noisy labels.
+
+    It takes columns as they are given, so each is first divided by its range.
+    """
+    if isinstance(X, np.ndarray):
+        ranges = np.ptp(X, axis=0)
+        X, queries = (rows / np.where(ranges > 0, ranges, 1) for rows in (X, queries))
     ks = np.arange(5, min(101, X.shape[0] - 1), 5)
     mass = np.hstack([binary_mass(labels, None) for labels in labelings])
     votes, predictions = Voters(X, mass, 100, np.ones(X.shape[1])).own_votes(mass, ks), []
