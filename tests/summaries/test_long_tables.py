@@ -73,3 +73,12 @@ def test_adult_in_one_pass(real_data):
     model = metricfit.fit(adult[:32_561], target="income", positive=">50K", model="linear")
     assert model.evaluate(adult[32_561:])["metrics"]["auc"]["value"] >= 0.89
     assert model.summary["passes"] == 1
+
+
+@pytest.mark.parametrize("row", [0, 1, 999, 1000])
+@pytest.mark.parametrize("value", [1e9, -1e9])
+def test_a_wild_cell_is_noticed_in_any_row_and_beside_blanks(row, value):
+    frame = gaussian(1001)
+    frame.loc[[0, 1, 998, 999, 1000], "x1"] = np.nan
+    frame.loc[row, "x1"] = value
+    assert noted(linear(frame), f"such as {value:.4g},")

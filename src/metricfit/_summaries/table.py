@@ -35,11 +35,13 @@ _ROLE_BYTES = {"weight": 8, "time": 8, "group": 8, "checked": 1, "checked_chance
 
 @kernel
 def _stretch(numbers: Array, low: Array, high: Array) -> None:
-    for i in range(numbers.shape[0]):
+    """Two rows at a time: with one, the compiler uses masked stores, which some processors are slow at."""
+    for i in range(0, len(numbers), 2):
+        one, other = numbers[i], numbers[min(i + 1, len(numbers) - 1)]
         for j in range(numbers.shape[1]):
-            value = numbers[i, j]
-            low[j] = value if value < low[j] else low[j]
-            high[j] = value if value > high[j] else high[j]
+            a, b = one[j], other[j]
+            least, most = a if a < low[j] else low[j], a if a > high[j] else high[j]
+            low[j], high[j] = b if b < least else least, b if b > most else most
 
 
 @dataclass(frozen=True)

@@ -161,9 +161,12 @@ def _deal(
         for first in range(0, d if d >= LANES else 0, LANES):
             j = min(first, d - LANES)  # The last run of columns overlaps the one before.
             x, bound = load(X, i * d + j), pair * d + j
+            # With no other store between a bound's load and its own, the compiler would use a masked
+            # store. On AMD's Zen 3 those take half as long as all the rest.
+            lowest, highest = least(load(low, bound), x), greatest(load(high, bound), x)
             store(blocks, dealt + j, multiply(subtract(x, load(shift, c * d + j)), repeated(r)))
-            store(low, bound, least(load(low, bound), x))
-            store(high, bound, greatest(load(high, bound), x))
+            store(low, bound, lowest)
+            store(high, bound, highest)
         for j in range(d if d < LANES else 0):
             blocks[g, slot, j] = (X[i, j] - shift[c, j]) * r
             low[pair, j], high[pair, j] = min(low[pair, j], X[i, j]), max(high[pair, j], X[i, j])

@@ -117,12 +117,11 @@ def _sum_dense(
         m = mass[i]
         if m > 0:
             for j in range(X.shape[1]):
-                value = X[i, j] - shift[j]
+                # The bounds are read first and written last, which keeps out slow masked stores.
+                value, least, most = X[i, j] - shift[j], min(low[j], X[i, j]), max(high[j], X[i, j])
                 first[j] += m * value
                 second[j] += m * value * value
-            for j in range(X.shape[1]):
-                low[j] = min(low[j], X[i, j])
-                high[j] = max(high[j], X[i, j])
+                low[j], high[j] = least, most
 
 
 @kernel
