@@ -57,8 +57,9 @@ nav:
       - methods/noise-baselines.md
       - methods/consistency.md
   - Benchmarks:
-      - benchmarks/accuracy.md
+      - benchmarks/index.md
       - benchmarks/raw-tables.md
+      - benchmarks/accuracy.md
       - benchmarks/effort.md
       - benchmarks/honesty.md
       - benchmarks/sign-off.md
