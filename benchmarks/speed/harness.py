@@ -29,7 +29,6 @@ COLUMNS = (
     "× floor",
 )
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_LONG_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -108,39 +107,31 @@ class Result:
 def measure(case: Case, repeats: int) -> Result:
     """Run the sides by turns, `repeats` times each.
 
-    Each side runs once beforehand, to compile and import, and to show its quality. A peer that takes
-    long even so has that run counted, since loading is then a negligible part of it. Memory is watched
-    in a side's first counted run.
+    Each side runs once beforehand, to compile, import and write its input, and to show its quality.
+    Memory is watched in a side's first counted run.
     """
     sides = [case.ours, *case.peers]
     timings = [_first_run(side) for side in sides]
-    for timing in timings:
-        if timing is timings[0] or timing.seconds[0] < _LONG_SECONDS:
-            timing.seconds, timing.peak_bytes = [], 0
     for turn in range(repeats):
         for side, timing in zip(sides, timings):
-            if len(timing.seconds) <= turn:
-                with nullcontext() if turn else _watching_memory(timing):
-                    timing.seconds.append(_timed(side.run)[0])
-    floor = min(_timed(case.floor)[0] for _ in range(3)) if case.floor else None
+            with nullcontext() if turn else _watching_memory(timing):
+                timing.seconds.append(_seconds(side.run))
+    floor = min(_seconds(case.floor) for _ in range(3)) if case.floor else None
     return Result(case.name, timings[0], min(timings[1:], key=lambda t: t.median), case.target, floor)
 
 
 def _first_run(side: Side) -> Timing:
-    timing = Timing(side.name)
-    with _watching_memory(timing):
-        seconds, result = _timed(side.run)
-    timing.seconds.append(seconds)
+    timing, result = Timing(side.name), side.run()
     timing.quality = side.quality(result) if side.quality else None
     timing.iterations = side.iterations(result) if side.iterations else None
     return timing
 
 
-def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
+def _seconds(run: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()
-    result = run()
-    return time.perf_counter() - start, result
+    run()
+    return time.perf_counter() - start
 
 
 @contextmanager

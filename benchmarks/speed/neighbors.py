@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_info
 from benchmarks import data
 from benchmarks.speed.harness import Case, Side
 from metricfit import RobustKNNClassifier
+from metricfit._threads import thread_count
 from metricfit._types import Array
 
 K = 50
@@ -47,9 +49,20 @@ def case(name: str, X: Array, y: Array, count: int) -> Case:
     def side(name: str, predict: Callable[[Array], Array]) -> Side:
         return Side(name, lambda: predict(queries), lambda labels: float(np.mean(labels == truth)))
 
-    index = load_faiss().IndexFlatL2(X.shape[1])
+    def vote(rows: Array) -> Array:
+        return y[index.search(rows, K)[1]].mean(axis=1) >= 0.5
+
+    def vote_in_parts(rows: Array) -> Array:
+        """faiss's own threads can gain little, so it also gets a part of the queries on each of ours."""
+        with ThreadPoolExecutor(thread_count(), initializer=faiss.omp_set_num_threads, initargs=(1,)) as pool:
+            return np.concatenate(list(pool.map(vote, np.array_split(rows, thread_count()))))
+
+    faiss = load_faiss()
+    index = faiss.IndexFlatL2(X.shape[1])
     index.add(X)
-    peers = [side("faiss IndexFlatL2", lambda rows: y[index.search(rows, K)[1]].mean(axis=1) >= 0.5)]
+    peers = [side("faiss IndexFlatL2", vote)]
+    if thread_count() > 1:
+        peers.append(side("faiss IndexFlatL2, queries split", vote_in_parts))
     for algorithm in ["brute", "kd_tree"] if X.shape[1] <= 15 else ["brute"]:
         peer = KNeighborsClassifier(K, algorithm=algorithm).fit(X, y)
         peers.append(side(f"scikit-learn {algorithm}", peer.predict))
