@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from metricfit._jit import has_avx512, kernel
+from metricfit._jit import has_avx512, has_feature, kernel
 from metricfit._types import Array
 
 # One step multiplies HEIGHT queries by WIDTH rows: as many sums as can stay in the registers.
@@ -42,12 +42,18 @@ def _repeated(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(one, one, _WORDS(None))
 
 
-def _pair_products(builder: Any, a: Any, b: Any) -> Any:
-    """Multiply the int16 halves of two vectors and add each word's two. LLVM makes it one instruction."""
+def _add_pair_products(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    """Multiply the int16 halves of two vectors, and add each word's two products to `total`."""
+    if has_avx512() and has_feature("avx512vnni"):
+        # LLVM would split this instruction in two, which shortens a chain of sums but slows many at once.
+        binding.initialize_native_asmparser()
+        kind = ir.FunctionType(_WORDS, [_WORDS] * 3)
+        return builder.asm(kind, "vpdpwssd $3, $2, $0", "=v,0,v,v", [total, a, b], side_effect=False)
     narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * _VECTOR) for bits in (16, 32))
     product = builder.mul(*(builder.sext(builder.bitcast(packed, narrow), wide) for packed in (a, b)))
     lanes = (_WORDS(list(range(first, 2 * _VECTOR, 2))) for first in (0, 1))
-    return builder.add(*(builder.shuffle_vector(product, product, picked) for picked in lanes))
+    pairs = builder.add(*(builder.shuffle_vector(product, product, picked) for picked in lanes))
+    return builder.add(total, pairs)
 
 
 @intrinsic
@@ -71,9 +77,7 @@ def _step(
                 at = builder.add(builder.mul(index(q), pairs), loop.index)
                 mine = _repeated(builder, builder.load(builder.gep(left, [at])))
                 for total, other in zip(sums[q], theirs):
-                    builder.store(
-                        builder.add(builder.load(total), _pair_products(builder, mine, other)), total
-                    )
+                    builder.store(_add_pair_products(builder, builder.load(total), mine, other), total)
         for q in range(HEIGHT):
             mine = _repeated(builder, builder.load(builder.gep(left_factors, [index(q)])))
             line = builder.gep(out, [builder.mul(index(q), args[6])])
