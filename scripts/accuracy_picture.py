@@ -21,7 +21,7 @@ def main() -> None:
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set_xscale("symlog", linthresh=0.01)
         axes.set_xticks([-0.1, -0.01, 0, 0.01, 0.1], ["−0.1", "−0.01", "0", "0.01", "0.1"])
-        axes.set(title=measure, xlim=(-0.4, 0.4), xlabel="metricfit's lead")
+        axes.set(title=measure, xlim=(-0.6, 0.6), xlabel="metricfit's lead")
         axes.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(DOCS / "images" / "accuracy.png", dpi=100)
