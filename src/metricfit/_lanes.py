@@ -47,16 +47,15 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, cell: Any) -> An
     return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), LANES).as_pointer())
 
 
-def _repeated(builder: Any, number: Any) -> Any:
-    one = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANES)(None))
+def splat(builder: Any, number: Any, lanes: int = LANES) -> Any:
+    """For intrinsics: a vector with the number in every lane."""
+    one = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
 @intrinsic
 def repeated(typing_context: Any, number: Any) -> Any:
-    return _Lanes()(types.float64), lambda context, builder, signature, arguments: _repeated(
-        builder, *arguments
-    )
+    return _Lanes()(types.float64), lambda context, builder, signature, arguments: splat(builder, *arguments)
 
 
 @intrinsic
@@ -91,7 +90,7 @@ def add_scaled(typing_context: Any, total: Any, factor: Any, values: Any) -> Any
     """total + factor · values, where `factor` is one number."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(_repeated(builder, arguments[1]), arguments[2], flags=["contract"])
+        product = builder.fmul(splat(builder, arguments[1]), arguments[2], flags=["contract"])
         return builder.fadd(arguments[0], product, flags=["contract"])
 
     return total(total, types.float64, values), generate

@@ -12,6 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from metricfit._jit import kernel
+from metricfit._lanes import splat
 from metricfit._types import Array
 
 # Keys are compared with the limit this many at a time, so arrays of keys are padded with NaN to a multiple.
@@ -29,8 +30,7 @@ def _at_most(_: Any, values: Any, start: Any, limit: Any) -> Any:
         vector = ir.VectorType(context.get_value_type(values.dtype), LANES)
         first = builder.gep(context.make_array(values)(context, builder, args[0]).data, [args[1]])
         loaded = builder.load(builder.bitcast(first, vector.as_pointer()), align=1)
-        one = builder.insert_element(vector(ir.Undefined), args[2], ir.IntType(32)(0))
-        spread = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANES)(None))
+        spread = splat(builder, args[2], LANES)
         return builder.bitcast(builder.fcmp_ordered("<=", loaded, spread), ir.IntType(LANES))
 
     return types.int64(values, types.intp, values.dtype), emit

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from metricfit._jit import has_avx512, has_feature, kernel
+from metricfit._lanes import splat
 from metricfit._types import Array
 
 # One step multiplies HEIGHT queries by WIDTH rows: as many sums as can stay in the registers.
@@ -35,11 +36,6 @@ def _vector_at(builder: Any, start: Any, part: int, element: Any) -> Any:
     """A pointer to the `part`-th vector after `start`."""
     first = builder.gep(start, [ir.IntType(64)(part * _VECTOR)])
     return builder.bitcast(first, ir.VectorType(element, _VECTOR).as_pointer())
-
-
-def _repeated(builder: Any, value: Any) -> Any:
-    one = builder.insert_element(ir.VectorType(value.type, _VECTOR)(None), value, _WORD(0))
-    return builder.shuffle_vector(one, one, _WORDS(None))
 
 
 def _add_pair_products(builder: Any, total: Any, a: Any, b: Any) -> Any:
@@ -75,11 +71,11 @@ def _step(
             theirs = [builder.load(_vector_at(builder, line, part, _WORD), align=4) for part in parts]
             for q in range(HEIGHT):
                 at = builder.add(builder.mul(index(q), pairs), loop.index)
-                mine = _repeated(builder, builder.load(builder.gep(left, [at])))
+                mine = splat(builder, builder.load(builder.gep(left, [at])), _VECTOR)
                 for total, other in zip(sums[q], theirs):
                     builder.store(_add_pair_products(builder, builder.load(total), mine, other), total)
         for q in range(HEIGHT):
-            mine = _repeated(builder, builder.load(builder.gep(left_factors, [index(q)])))
+            mine = splat(builder, builder.load(builder.gep(left_factors, [index(q)])), _VECTOR)
             line = builder.gep(out, [builder.mul(index(q), args[6])])
             for part in parts:
                 factor, offset = (

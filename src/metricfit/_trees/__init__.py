@@ -1,1 +1,1 @@
-"""Growing trees with LightGBM, and scoring them without it."""
+"""Growing trees, with our own boosters or with LightGBM, and scoring them."""

@@ -200,9 +200,8 @@ def boosting(
     settings = {**settings, "objective": "binary" if objective is None else "none"}
     if len(given.categorical):
         settings["categorical_feature"] = ",".join(str(int(j)) for j in given.categorical)
-    if (
-        given.monotone
-    ):  # By LightGBM's basic method. Its finer ones reason from thresholds, which a missing cell ignores.
+    if given.monotone:
+        # By LightGBM's basic method. Its finer ones reason from thresholds, which a missing cell ignores.
         settings["monotone_constraints"] = ",".join(
             str(given.monotone.get(j, 0)) for j in range(given.X.shape[1])
         )

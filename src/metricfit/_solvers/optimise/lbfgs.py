@@ -84,7 +84,7 @@ class Curvature:
 
 
 class Descent:
-    """The current point of a minimisation: weights on a scaled, then the intercept, and their scores."""
+    """The current point of a minimisation: weights on scaled columns, the intercept, and their scores."""
 
     def __init__(self, scaled: ScaledMatrix, loss: ScoreLoss, w: Array, intercept: float) -> None:
         self.scaled, self.loss = scaled, loss
