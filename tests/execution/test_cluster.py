@@ -29,7 +29,9 @@ def client():
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
     }
-    with distributed.LocalCluster(**options) as workers, distributed.Client(workers) as client:
+    # 15 s after a kill, the cluster would give that worker up for good if another test had just killed it.
+    patient = pytest.importorskip("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, distributed.LocalCluster(**options) as workers, distributed.Client(workers) as client:
         yield client
 
 
@@ -97,7 +99,7 @@ def test_killing_a_worker_changes_nothing(client, shards, tmp_path, monkeypatch)
     )
     assert_same(exact(shards, scheduler=client.scheduler.address), exact(shards))
     assert (tmp_path / "died").exists()
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
 
 
 def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
@@ -176,7 +178,7 @@ def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(clie
     assert_same(there, here)
     assert there.summary["held_out"] == here.summary["held_out"]
     assert len(draws) > 2
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert not any(client.run(lambda: len(resident._residents)).values())
 
 
