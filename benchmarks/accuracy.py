@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import metricfit
 from benchmarks import data, tables
 from benchmarks.speed.harness import thread_limit
-from metricfit._threads import thread_count
+from metricfit._runtime import thread_count
 from metricfit._types import Array
 from metricfit.metrics._functions import measured
 from metricfit.metrics._measure import parse_measure

@@ -13,7 +13,7 @@ import metricfit
 from benchmarks import data
 from benchmarks.tables import header, row
 from metricfit import metrics, noise
-from metricfit._threads import thread_count
+from metricfit._runtime import thread_count
 from metricfit._types import Array
 
 SETS = ("magic04", "letter", "shuttle", "mammography", "ijcnn1", "w8a")

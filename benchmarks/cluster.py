@@ -13,10 +13,9 @@ from distributed import Client, LocalCluster
 import metricfit
 from benchmarks.processes import parquet_file
 from benchmarks.tables import header, row
-from metricfit._execution.opening import open_dataset
-from metricfit._execution.options import DataOptions
-from metricfit._workflows.first_pass import summarise
-from metricfit._workflows.goal import Goal
+from metricfit._execution.dataset import DataOptions, open_dataset
+from metricfit._fit.config import Goal
+from metricfit._fit.read import summarise
 
 ROWS, REPEATS, MEMORY = 20_000_000, 5, "20MB"
 

@@ -19,8 +19,8 @@ import metricfit
 from benchmarks import data
 from benchmarks.honesty import in_processes, printed, true_figure
 from benchmarks.tables import header, row
+from metricfit._fit import ready, steps
 from metricfit._types import Array
-from metricfit._workflows import ready, steps
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import estimate
 from metricfit.metrics._measure import AUC

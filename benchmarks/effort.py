@@ -15,7 +15,7 @@ from benchmarks import data
 from benchmarks.accuracy import Split, splits, timed
 from benchmarks.processes import parquet_file, run_metricfit
 from benchmarks.tables import header, row
-from metricfit._threads import thread_count
+from metricfit._runtime import thread_count
 from metricfit.metrics import auc
 
 LARGE = {"n_estimators": 400, "num_leaves": 255, "learning_rate": 0.2}

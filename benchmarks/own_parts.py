@@ -21,14 +21,14 @@ from benchmarks import accuracy, data
 from benchmarks.speed.harness import thread_limit
 from benchmarks.tables import header, row
 from metricfit import metrics
-from metricfit._families import trees
-from metricfit._selection import blending
-from metricfit._selection.criterion import Criterion
+from metricfit._fit import blending
+from metricfit._fit.trials import Criterion
+from metricfit._learners.trees import family
+from metricfit._learners.trees import grow as boosters
+from metricfit._learners.trees.grow import grow
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.params import recipes
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._trees import boosters
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.grow import grow
-from metricfit._trees.recipes import recipes
 from metricfit._types import Array
 from metricfit.metrics._measure import AUC
 
@@ -39,7 +39,7 @@ X = np.random.default_rng(0).normal(size=(1000, 10)).astype(np.float32)
 y, settings = X[:, 0] * X[:, 1] > 0, {"objective": "binary", "num_threads": 1, "verbosity": -1}
 """
 _BY_C = """
-from metricfit._trees.booster import TreeRows, boosting
+from metricfit._learners.trees.lightgbm import TreeRows, boosting
 with boosting(settings, TreeRows(X, y, None, [])) as booster:
     for _ in range(100):
         booster.boost()
@@ -47,8 +47,8 @@ with boosting(settings, TreeRows(X, y, None, [])) as booster:
 """
 _BY_PACKAGE = """
 import lightgbm
-from metricfit._trees.forest import Forest
-from metricfit._trees.layout import read_lightgbm
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.forest import read_lightgbm
 Forest(*read_lightgbm(lightgbm.train(settings, lightgbm.Dataset(X, y), 100).model_to_string()))
 """
 
@@ -158,7 +158,7 @@ def symmetric_trees() -> None:
 
     figures = []
     for split in (split for name in accuracy.RARE for split in accuracy.rare_splits(name, 3)):
-        with patch.object(trees.recipes, "symmetric_recipes", lambda *_: []):
+        with patch.object(family.recipes, "symmetric_recipes", lambda *_: []):
             without = scored(split)
         runs = scored(split), without, accuracy.run_peer("CatBoost", split, 1, cache=False)
         y, weight = split.y[split.test], split.test_weight

@@ -26,10 +26,10 @@ from sklearn.model_selection import ParameterGrid
 
 from benchmarks import data, tables
 from metricfit import AUCClassifier, InputError
-from metricfit._solvers.auc.fit import fit_auc
-from metricfit._solvers.baselines.oam import OAM
-from metricfit._solvers.result import LinearFit
-from metricfit._solvers.streams.blocks import BlockStream, feed
+from metricfit._solvers.auc import fit_auc
+from metricfit._solvers.baselines import OAM
+from metricfit._solvers.scaling import LinearFit
+from metricfit._solvers.streams import BlockStream, feed
 from metricfit._types import Array, Matrix
 from metricfit.metrics import auc
 

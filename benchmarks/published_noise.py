@@ -20,9 +20,8 @@ from sklearn.svm import SVC
 
 from benchmarks import data, tables
 from metricfit import NoiseCorrectedClassifier, RobustKNNClassifier
-from metricfit._neighbors import correction
-from metricfit._neighbors.scale import range_scale
-from metricfit._neighbors.vote import Voters, binary_mass
+from metricfit._learners.neighbors import vote
+from metricfit._learners.neighbors.vote import Voters, binary_mass, range_scale
 from metricfit._types import Array, Matrix
 from metricfit.baselines import AROWClassifier, NHERDClassifier
 from metricfit.noise import flip
@@ -71,16 +70,16 @@ class QuickSVC(SVC):
 
 def plain_neighbours(X: Matrix, labelings: list[Array], queries: Matrix) -> list[Array]:
     """What `RobustKNNClassifier(noise_rates=0)` predicts for each labelling, from one shared search."""
-    ks = correction.candidate_ks(X.shape[0])
+    ks = vote.candidate_ks(X.shape[0])
     mass = np.hstack([binary_mass(labels, None) for labels in labelings])
     voters = Voters(X, mass, 50, range_scale(X))
     own, votes = voters.own_votes(mass, ks) / ks[:, None], voters.votes(queries, ks)
-    uncorrected = correction.Transition(np.zeros((2, 2)), np.zeros((2, 2)))
+    uncorrected = vote.Transition(np.zeros((2, 2)), np.zeros((2, 2)))
     predictions = []
     for number, labels in enumerate(labelings):
         pair = slice(2 * number, 2 * number + 2)
-        slot, _ = correction.choose(own[:, :, pair], labels, uncorrected)
-        predictions.append(correction.likeliest(votes[:, slot, pair]))
+        slot, _ = vote.choose(own[:, :, pair], labels, uncorrected)
+        predictions.append(vote.likeliest(votes[:, slot, pair]))
     return predictions
 
 

@@ -14,7 +14,7 @@ import metricfit
 from benchmarks import data, tables
 from benchmarks.accuracy import Split, splits
 from metricfit import metrics, noise
-from metricfit._threads import thread_count
+from metricfit._runtime import thread_count
 from metricfit._types import Array
 
 SETS = ("magic04", "letter", "ijcnn1", "mammography", "covtype", "taiwan_default")

@@ -15,8 +15,8 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from benchmarks import data, tables
-from metricfit._solvers.top.fit import solve, with_threshold
-from metricfit._solvers.top.problem import TopProblem
+from metricfit._solvers.top import solve, with_threshold
+from metricfit._solvers.top_problem import TopProblem
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import parse_measure, value

@@ -5,10 +5,8 @@ import random
 import numpy as np
 
 from fuzz.runner import mutated, run
-from metricfit._io import arrow
-from metricfit._io.cells import dates, numbers, words
-from metricfit._io.inference import kinds
-from metricfit._io.plan import DateRule, NumberRule
+from metricfit._io import arrow, dates, numbers, rules, words
+from metricfit._io.schema import DateRule, NumberRule
 
 NUMBERS = ["12", "-0.5", "1,234.5", "1.234,5", "1 234", "$1,200", "(3.5)", "4-", "5%", "1e-3", "7 kg", "1:30"]
 NUMBERS += ["<0.2", "3+", "1.234", "£41,250"]
@@ -43,7 +41,7 @@ def case(rng: random.Random) -> None:
     cells = _cells(rng, rng.choice([NUMBERS, NUMBERS, DATES]))
     _check_numbers(cells, NumberRule(rng.choice([None, ".", ","])))
     _check_dates(cells, DateRule(rng.choice(["dmy", "mdy"]), rng.choice([1930, 1969])))
-    kinds.kind_of("column", arrow.strings(cells), ())
+    rules.kind_of("column", arrow.strings(cells), ())
     for cell in cells:
         assert words.normalise(f" {cell.swapcase()} ") == words.normalise(cell), cell
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from fuzz.runner import mutated, run
 from metricfit import InputError
-from metricfit._io import limits
+from metricfit._io import options as limits
 from metricfit._io.formats.delimited import Delimited
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles, Schema
+from metricfit._io.source import ReadStats
 from metricfit._io.table import open_table
-from metricfit._io.tally import Tally
 
 TOKENS = [
     *(bytes([byte]) for byte in b',;\t|"\n .-%(e19\0\xe9'),
@@ -78,13 +78,13 @@ def _saved(rng: random.Random, rows: list[list[str]]) -> bytes:
 def _read(data: bytes, options: ReadOptions, block_bytes: int) -> dict[str, list[Any]] | None:
     """Each column's values, or None if the data is refused."""
     try:
-        table, tally = open_table(io.BytesIO(data), options, block_bytes=block_bytes), Tally()
+        table, tally = open_table(io.BytesIO(data), options, block_bytes=block_bytes), ReadStats()
         schema = table.infer(Roles(target="label"))[0]
         batches = list(table.parts[0].batches(schema, tally, labelled=True, training=True))
     except InputError:
         return None
     assert Schema.from_state(schema.to_state()) == schema
-    assert Tally.from_state(tally.to_state()).findings(schema) == tally.findings(schema)
+    assert ReadStats.from_state(tally.to_state()).findings(schema) == tally.findings(schema)
     values = np.concatenate([np.c_[batch.y, batch.numbers, batch.dates] for batch in batches])
     assert not np.isinf(values).any()
     cells = np.ma.masked_invalid(values).T.tolist()

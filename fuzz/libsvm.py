@@ -9,11 +9,11 @@ import numpy as np
 from fuzz.runner import mutated, run
 from metricfit import InputError
 from metricfit._io import arrow
-from metricfit._io.bytes.blocks import decode
-from metricfit._io.bytes.streams import Origin
+from metricfit._io.blocks import decode
 from metricfit._io.formats.libsvm import Libsvm, Line, parse_line
 from metricfit._io.options import ReadOptions
 from metricfit._io.source import Wanted
+from metricfit._io.streams import Origin
 
 TOKENS = [
     *(bytes([byte]) for byte in b" \t\n:#-+.e09\0\xff"),

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 import metricfit
-from metricfit._families import trees
+from metricfit._learners.trees import family as trees
+from metricfit._learners.trees import params
 from metricfit._model.file import FORMAT_VERSION
-from metricfit._trees import recipes
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
 SCORED_ROWS = 20
@@ -113,7 +113,7 @@ def main() -> None:
     cases["spelled"] = metricfit.fit(path, model="linear", **told), path.name
     path.write_text(spelled(SCORED_ROWS, 1))
     path = FOLDER / "codes.csv"
-    with patch.object(trees, "_recipes", lambda *_: [recipes.rough_recipe(1500)]):  # To keep the file small.
+    with patch.object(trees, "_recipes", lambda *_: [params.rough_recipe(1500)]):  # To keep the file small.
         cases["codes"] = metricfit.fit(codes(1500, 0), target="outcome", model="trees"), path.name
     codes(SCORED_ROWS, 1).to_csv(path, index=False)
     expected = {}

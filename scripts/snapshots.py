@@ -58,7 +58,7 @@ def _dated_shops(rows: int, seed: int) -> pd.DataFrame:
     """Which shops are risky changes from month to month."""
     rng, day = np.random.default_rng(seed), np.arange(rows) * 360 // rows
     shop, risk = rng.integers(80, size=rows), np.random.default_rng(5).normal(size=(6, 80)) * 2
-    y = rng.logistic(size=rows) < risk[day // 60, shop] - 2
+    y = rng.logistic(size=rows) < risk[day // 120, shop] + risk[5, shop] - 2
     at = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")
     return pd.DataFrame({"at": at, "shop": [f"s{n}" for n in shop], "x": rng.normal(size=rows), "y": 1 * y})
 
@@ -76,7 +76,7 @@ CASES: dict[str, tuple[Table, int, dict[str, Any]]] = {
     "best": (tables.mixed, 1000, {"effort": "best"}),
     "tiny": (tables.gaussian, 60, {}),
     "time": (tables.bookings, 5000, {"time": "booked", "label_delay": "7d", "threshold": "top=5%"}),
-    "fading": (_dated_shops, 8000, {}),
+    "fading": (_dated_shops, 15000, {}),
     "group": (_customers, 3000, {"group": "customer_id"}),
     "entity": (_customers, 4000, {}),
     "copies": (_copies, 1800, {}),

@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 
 import metricfit
-from metricfit._summaries import ledger
+from metricfit._fit import state
 from scripts.model_fixtures import table
 
-FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"state-{ledger._VERSION}"
+FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"state-{state._VERSION}"
 _LABELS = {"target": "outcome", "positive": "fraud", "model": "linear", "solver": "exact"}
 _NARROW = ["amount", "age", "shop", "outcome"]
 
@@ -35,13 +35,13 @@ def every_role(rows: int, seed: int) -> pd.DataFrame:
 
 
 def stop_at_first_checkpoint(files: list[Path], folder: Path, options: dict[str, Any]) -> None:
-    write = ledger.write_archive
+    write = state.write_archive
 
     def write_then_stop(*arguments: Any) -> None:
         write(*arguments)
         raise KeyboardInterrupt
 
-    stopping = patch.multiple(ledger, _CHECKPOINT_SECONDS=0, write_archive=write_then_stop)
+    stopping = patch.multiple(state, _CHECKPOINT_SECONDS=0, write_archive=write_then_stop)
     with stopping, suppress(KeyboardInterrupt):
         metricfit.fit(files, state=folder, **options)
 

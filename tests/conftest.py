@@ -25,8 +25,8 @@ def real_data():
 @pytest.fixture
 def short_trees(monkeypatch):
     """One short recipe in place of the usual ones, for a test of what happens around the trees."""
-    from metricfit._trees import recipes
+    from metricfit._learners.trees import params
 
-    short = recipes.Recipe("short", {"learning_rate": 0.2}, 16, 32, 45)
-    monkeypatch.setattr(recipes, "recipes", lambda *shape: [short])
-    monkeypatch.setattr(recipes, "symmetric_recipes", lambda *shape: [])
+    short = params.TreeParams("short", {"learning_rate": 0.2}, 16, 32, 45)
+    monkeypatch.setattr(params, "recipes", lambda *shape: [short])
+    monkeypatch.setattr(params, "symmetric_recipes", lambda *shape: [])

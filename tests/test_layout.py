@@ -29,7 +29,7 @@ def test_no_files_import_each_other_in_a_circle():
     order = list(
         TopologicalSorter({name: set(imported_by(tree)) for name, tree in TREES.items()}).static_order()
     )
-    assert order.index("metricfit._errors") < order.index("metricfit._workflows.fit")
+    assert order.index("metricfit._errors") < order.index("metricfit._fit.pipeline")
 
 
 def test_a_class_name_has_one_meaning():

@@ -18,7 +18,7 @@ import metricfit
 from metricfit._cli import main
 from metricfit._cli.app import build
 from metricfit._cli.demo import write_payments
-from metricfit._execution.options import DataOptions
+from metricfit._execution.dataset import DataOptions
 from scripts.api_reference import public_names, signature
 
 RECORD = Path(__file__).with_name("public_surface.txt")

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 from benchmarks import data
 from benchmarks.speed.harness import Case, Side
 from metricfit import RobustKNNClassifier
-from metricfit._threads import thread_count
+from metricfit._runtime import thread_count
 from metricfit._types import Array
 
 K = 50

@@ -10,7 +10,7 @@ import metricfit
 from benchmarks import data
 from benchmarks.speed.harness import Case, Side, run_command
 from metricfit._cli.demo import write_payments
-from metricfit._threads import thread_count
+from metricfit._runtime import thread_count
 from metricfit.metrics import auc
 
 TRAINING_ROWS = 30_000

@@ -21,12 +21,11 @@ import metricfit
 from benchmarks import data
 from benchmarks.speed.harness import Case, Side, run_command
 from metricfit._files import replace_whole
-from metricfit._io.limits import BLOCK_BYTES
-from metricfit._io.options import ReadOptions
+from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.schema import Roles, Schema
+from metricfit._io.source import ReadStats
 from metricfit._io.table import open_table
-from metricfit._io.tally import Tally
-from metricfit._threads import in_order
+from metricfit._runtime import in_order
 from metricfit._types import Array
 
 NAMES = [f"x{j + 1}" for j in range(54)]
@@ -100,7 +99,9 @@ def read(path: Path, schema: Schema | None = None) -> int:
     """Read every batch, as `fit` does, and return the number of rows."""
     table = open_table(path, ReadOptions())
     schema = schema or table.infer(Roles(target="y"))[0]
-    return sum(batch.rows for batch in table.parts[0].batches(schema, Tally(), labelled=True, training=True))
+    return sum(
+        batch.rows for batch in table.parts[0].batches(schema, ReadStats(), labelled=True, training=True)
+    )
 
 
 def bare_arrow(path: Path) -> int:

@@ -7,9 +7,8 @@ import numpy as np
 
 from benchmarks.data import covtype_resampled
 from benchmarks.speed.harness import Case, Side
-from metricfit._threads import thread_count
-from metricfit._trees.forest import Forest
-from metricfit._trees.layout import read_lightgbm
+from metricfit._learners.trees.forest import Forest, read_lightgbm
+from metricfit._runtime import thread_count
 from metricfit.metrics import auc
 
 TRAINING_ROWS = 30_000

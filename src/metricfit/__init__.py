@@ -8,16 +8,16 @@ from metricfit._findings import DataWarning
 from metricfit._version import __version__
 
 if TYPE_CHECKING:
-    from metricfit._estimators.auc import AUCClassifier
+    from metricfit._audit.run import Audit, audit
     from metricfit._estimators.knn import RobustKNNClassifier
+    from metricfit._estimators.linear import AUCClassifier
     from metricfit._estimators.metric import MetricClassifier
     from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
     from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
-    from metricfit._workflows.audit.run import Audit, audit
-    from metricfit._workflows.evaluate.run import evaluate
-    from metricfit._workflows.fit import fit
-    from metricfit._workflows.history.run import history
-    from metricfit._workflows.model import Model, load
+    from metricfit._fit.pipeline import fit
+    from metricfit._history.run import history
+    from metricfit._scoring.evaluate import evaluate
+    from metricfit._scoring.model import Model, load
 
 __all__ = [
     "AUCClassifier",
@@ -41,20 +41,20 @@ __all__ = [
 
 # Names load on first use, so that `--help` and `predict` do not pay for scikit-learn.
 _HOMES = {
-    "AUCClassifier": "_estimators.auc",
-    "Audit": "_workflows.audit.run",
+    "AUCClassifier": "_estimators.linear",
+    "Audit": "_audit.run",
     "FBetaClassifier": "_estimators.top",
     "MetricClassifier": "_estimators.metric",
-    "Model": "_workflows.model",
+    "Model": "_scoring.model",
     "NoiseCorrectedClassifier": "_estimators.noise_corrected",
     "PartialAUCClassifier": "_estimators.top",
     "PrecisionAtKClassifier": "_estimators.top",
     "RobustKNNClassifier": "_estimators.knn",
-    "audit": "_workflows.audit.run",
-    "evaluate": "_workflows.evaluate.run",
-    "fit": "_workflows.fit",
-    "history": "_workflows.history.run",
-    "load": "_workflows.model",
+    "audit": "_audit.run",
+    "evaluate": "_scoring.evaluate",
+    "fit": "_fit.pipeline",
+    "history": "_history.run",
+    "load": "_scoring.model",
 }
 _MODULES = ("baselines", "boosting", "consistency", "metrics", "noise", "online", "torch")
 

@@ -1,6 +1,5 @@
 """Published online classifiers that our methods are compared with."""
 
-from metricfit._estimators.confidence import AROWClassifier, NHERDClassifier
-from metricfit._estimators.oam import OAMClassifier
+from metricfit._estimators.baselines import AROWClassifier, NHERDClassifier, OAMClassifier
 
 __all__ = ["AROWClassifier", "NHERDClassifier", "OAMClassifier"]

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from metricfit._report.provenance import call, typed
+from metricfit._report.content import call, typed
 
 
 def test_fail_exits_with_3_only_after_an_alarm(cli, payments, model):

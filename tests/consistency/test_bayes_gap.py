@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from metricfit import InputError
 from metricfit.consistency import Problem, bayes_gap
-from metricfit.consistency._learners.problems import PROBLEMS
+from metricfit.consistency._gap import PROBLEMS
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

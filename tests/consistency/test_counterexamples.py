@@ -9,10 +9,14 @@ from scipy.optimize import minimize
 
 from metricfit._objectives.formula import parse_loss
 from metricfit.consistency import check_loss
-from metricfit.consistency._counterexamples.cases import auc_case, class_case, label_case
-from metricfit.consistency._counterexamples.search import PossibleCounterexample
-from metricfit.consistency._counterexamples.verify import verified
-from metricfit.consistency._shapes.proved import ProvedShape
+from metricfit.consistency._counterexamples import (
+    PossibleCounterexample,
+    auc_case,
+    class_case,
+    label_case,
+    verified,
+)
+from metricfit.consistency._proofs import ProvedShape
 from metricfit.metrics import auc, hamming_loss, ranking_loss
 
 LOSSES = {

@@ -5,11 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metricfit._objectives.formula import parse_loss
-from metricfit.consistency._shapes.proved import ProvedShape
-from metricfit.consistency._shapes.sampled import SampledShape
-from metricfit.consistency._tasks import TASKS
-from metricfit.consistency._theorems import proof
-from metricfit.consistency._verdicts import refute
+from metricfit.consistency._check import proof, refute
+from metricfit.consistency._proofs import ProvedShape
+from metricfit.consistency._results import TASKS
+from metricfit.consistency._shapes import SampledShape
 
 NUMBERS = st.sampled_from(["0.1", "0.5", "1", "2", "3"])
 LINES = st.builds("({} - {}*t)".format, st.sampled_from(["-1", "0", "0.5", "1", "2"]), NUMBERS)

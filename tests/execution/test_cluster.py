@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 import metricfit
-from metricfit._execution import cluster, resident
-from metricfit._families import trees
-from metricfit._trees import recipes
-from metricfit._workflows.predict import write_predictions
+from metricfit._execution import cluster
+from metricfit._execution import cluster as resident
+from metricfit._learners.trees import family, params
+from metricfit._scoring.write import write_predictions
 from tests.tables import linear, loans, missed_in_a_region, mixed, shops, verified
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
@@ -164,7 +164,7 @@ def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(clie
         memory="200KB",
         threshold="fpr=0.1%",
     )
-    here, draws, pooled = fit(), [], trees.pooled_draw
+    here, draws, pooled = fit(), [], family.pooled_draw
 
     def kill_at_the_second(samples, size):
         draws.append(len(samples))
@@ -173,7 +173,7 @@ def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(clie
             psutil.Process(max(holders.values())).kill()
         return pooled(samples, size)
 
-    monkeypatch.setattr(trees, "pooled_draw", kill_at_the_second)
+    monkeypatch.setattr(family, "pooled_draw", kill_at_the_second)
     there = fit(scheduler=client.scheduler.address)
     assert_same(there, here)
     assert there.summary["held_out"] == here.summary["held_out"]
@@ -199,7 +199,7 @@ def test_workers_give_the_same_review_and_the_same_use_of_verdicts(client, tmp_p
 
 
 def test_workers_count_the_same_statistics_of_codes(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(trees, "_recipes", lambda *_: [recipes.rough_recipe(5000)])
+    monkeypatch.setattr(family, "_recipes", lambda *_: [params.rough_recipe(5000)])
     shops(30_000, count=2000, text=True).to_parquet(path := tmp_path / "rows.parquet", row_group_size=5000)
     fresh = shops(500, 1, count=2000, text=True)
     here, there = (

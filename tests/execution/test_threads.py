@@ -4,7 +4,7 @@ import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import metricfit
-from metricfit._threads import limit_threads
+from metricfit._runtime import limit_threads
 from tests.tables import mixed
 
 

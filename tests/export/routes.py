@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._families import trees as tree_family
-from metricfit._trees import recipes
+from metricfit._learners.trees import family as tree_family
+from metricfit._learners.trees import params
 
 ROUTES = ["onnx", "duckdb", "sqlite", "postgres"]
 OUTPUTS = ["score", "probability", "flagged"]
@@ -94,5 +94,5 @@ def agrees(model, route, frame, folder, **options):
 
 def small(rows, family, **options):
     """With few trees, since a database takes seconds to plan a whole forest."""
-    with patch.object(tree_family, "_recipes", lambda *_: [recipes.rough_recipe(len(rows))]):
+    with patch.object(tree_family, "_recipes", lambda *_: [params.rough_recipe(len(rows))]):
         return metricfit.fit(rows, target="y", model=family, **options)

@@ -12,7 +12,7 @@ import sqlglot
 
 import metricfit
 from metricfit import InputError
-from metricfit._io import limits
+from metricfit._io import options as limits
 from tests.export.routes import agrees, connect, load, small
 from tests.tables import everything, found, linear, loans, piped
 

@@ -9,10 +9,9 @@ import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._model.blend import Blend
-from metricfit._model.trees import TreeScorer
-from metricfit._trees.forest import Forest
-from metricfit._trees.layout import NO_TREES, Trees
+from metricfit._learners.trees.forest import NO_TREES, Forest, Trees
+from metricfit._learners.trees.scorer import TreeScorer
+from metricfit._model.predictor import Blend
 from tests.export.routes import ROUTES, agrees, small
 from tests.tables import everything, gaussian, linear, loans
 

@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metricfit._families.code_features import CodeFeatures
-from metricfit._features import values
+from metricfit._data import target_encoder
+from metricfit._data.sample import LabelledRows
+from metricfit._data.target_encoder import CodeCounts, TargetEncoder
+from metricfit._features import rows as values
 from metricfit._features.rows import Rows
+from metricfit._fit.splits import windows
 from metricfit._io import arrow
-from metricfit._selection.windows import windows
-from metricfit._splits import Split
-from metricfit._summaries import value_counts
-from metricfit._summaries.labelled import LabelledRows
-from metricfit._summaries.value_counts import CodeCounts
+from metricfit._sampling import Split
 
 WANTED = [(0,), (0, 1)]
 CASES = {
@@ -60,7 +59,7 @@ def features(rows, streamed, delay):
         if streamed and (rows.time is None or rows.group is None)
         else CodeCounts.of(rows, WANTED, 2**30)
     )
-    return CodeFeatures.of(counts, WANTED, rows, delay)
+    return TargetEncoder.of(counts, WANTED, rows, delay)
 
 
 def first_split(rows, delay):
@@ -139,7 +138,7 @@ def test_an_unseen_value_gets_the_prior():
 
 
 def test_past_its_memory_the_summary_keeps_the_commonest_values_and_their_names(monkeypatch):
-    monkeypatch.setattr(value_counts, "_FEWEST_BYTES", 0)
+    monkeypatch.setattr(target_encoder, "_FEWEST_BYTES", 0)
     counts, rng = CodeCounts([(0,)], 16_000), np.random.default_rng(0)
     for seed in range(10):
         texts = [f"often {n % 50}" if n < 500 else f"é {rng.integers(10**9)}" for n in range(1000)]

@@ -9,11 +9,10 @@ import scipy.sparse as sp
 from sklearn.metrics import roc_auc_score
 
 import metricfit
-from metricfit._families import network
 from metricfit._features.rows import Rows
+from metricfit._learners import network
+from metricfit._learners.network import NetworkPlan, NetworkScorer, backward, forward, train_network
 from metricfit._model.file import ModelFile
-from metricfit._model.network import NetworkScorer
-from metricfit._solvers.network import NetworkPlan, backward, forward, train_network
 from tests.tables import auc_on, gaussian, mixed
 
 PLAN = NetworkPlan((16, 16), 64, (50, 200), decay=0.0, noise=0.0)

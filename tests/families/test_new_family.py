@@ -6,7 +6,8 @@ import pytest
 
 import metricfit
 from metricfit._cli import main
-from metricfit._families import registry, trees
+from metricfit._learners import registry
+from metricfit._learners.trees import family
 from tests.families.toy_family import PeakFamily
 from tests.tables import linear, noted, piped
 
@@ -49,7 +50,7 @@ def test_its_scan_reaches_the_rows_that_the_sample_dropped():
 
 
 def test_audit_scores_rows_with_it(monkeypatch):
-    monkeypatch.setattr(trees, "unavailable", lambda: "not wanted")  # A linear model cannot find a band.
+    monkeypatch.setattr(family, "unavailable", lambda: "not wanted")  # A linear model cannot find a band.
     frame = peaked(2000)
     frame.loc[:19, "y"] = 1 - frame.loc[:19, "y"]
     found = metricfit.audit(frame, target="y")

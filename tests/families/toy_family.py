@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metricfit._families.family import Family, Proposal, SimpleCandidate
-from metricfit._model.scorers import Scorer
+from metricfit._data.sample import FOLDS
+from metricfit._learners.family import Family, Proposal, SimpleCandidate
+from metricfit._learners.scorer import Scorer
 from metricfit._saved import saved_count, saved_number
-from metricfit._summaries.labelled import FOLDS
 
 
 @dataclass

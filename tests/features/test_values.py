@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from metricfit._features.values import places
+from metricfit._features.rows import places
 
 
 @pytest.mark.parametrize("asked", [5, 6000], ids=["by bisection", "by hashing"])

@@ -10,9 +10,9 @@ from sklearn.base import clone
 from sklearn.metrics import f1_score, roc_auc_score
 
 from metricfit import InputError
+from metricfit._objectives.boosting import top_weights
 from metricfit._objectives.pairwise import pairwise_objective
 from metricfit._objectives.top import PartialAUC
-from metricfit._objectives.top_pairs import top_weights
 from metricfit.boosting import eval_metric, objective
 
 MEASURES = ["auc", "pauc@0.3", "recall@fpr=0", "recall@precision=0.8", "prec@90", "prec@20%", "prbep", "ap"]

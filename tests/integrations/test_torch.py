@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricfit import InputError, metrics
+from metricfit._objectives.boosting import top_weights
 from metricfit._objectives.pairwise import pairwise_objective
 from metricfit._objectives.top import AveragePrecisionAtK, FBeta, PartialAUC
-from metricfit._objectives.top_pairs import top_weights
 
 torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 

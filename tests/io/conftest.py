@@ -3,7 +3,7 @@ import itertools
 import pandas as pd
 import pytest
 
-from metricfit._io import limits
+from metricfit._io import options
 from tests.io.tables import as_text, customers, fit
 
 
@@ -35,5 +35,5 @@ def clean_model():
 @pytest.fixture
 def short_prefix(monkeypatch):
     """Kinds are decided from 200 rows and one small block, so that a short file has late rows."""
-    monkeypatch.setattr(limits, "PREFIX_ROWS", 200)
-    monkeypatch.setattr(limits, "PREFIX_BLOCK_BYTES", 1024)
+    monkeypatch.setattr(options, "PREFIX_ROWS", 200)
+    monkeypatch.setattr(options, "PREFIX_BLOCK_BYTES", 1024)

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 import metricfit
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import ROLE_NAMES, Roles
+from metricfit._io.source import ReadStats
 from metricfit._io.table import open_table
-from metricfit._io.tally import Tally
 
 
 def customers(rows=300, seed=0):
@@ -75,7 +75,7 @@ def all_batches(table, schema, tally, training=True):
 def read(data, schema=None, block_bytes=2**20, target="y", training=True, **options):
     """Every batch, joined. `columns` holds each feature by name."""
     roles = {name: options.pop(name) for name in (*ROLE_NAMES, "positive", "ignore") if name in options}
-    table, tally = open_table(data, ReadOptions(**options), block_bytes=block_bytes), Tally()
+    table, tally = open_table(data, ReadOptions(**options), block_bytes=block_bytes), ReadStats()
     schema, findings = (schema, []) if schema else table.infer(Roles(target=target, **roles))
     batches = list(all_batches(table, schema, tally, training))
     findings += tally.findings(schema)

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from metricfit import InputError
-from metricfit._io import limits
-from metricfit._io.batch import HASH_WIDTH
+from metricfit._io import options
+from metricfit._io.schema import HASH_WIDTH
 from tests.io.tables import assert_holds, customers, fit, noted, read
 
 SWAP = str.maketrans(".,", ",.")
@@ -104,7 +104,7 @@ def test_the_compiled_parser_gives_the_very_same_floats(save, monkeypatch):
         [["x", "w", "z", "y"], *([cell, "é", "", row % 2] for row, cell in enumerate(cells))], end="\r\n"
     )
     schema = read(path, types={"z": "number"}).schema
-    monkeypatch.setattr(limits, "COMPILED_BYTES", 0)
+    monkeypatch.setattr(options, "COMPILED_BYTES", 0)
     table = read(path, schema, block_bytes=9000)
     assert all(batch.numbers.flags.c_contiguous for batch in table.batches)  # Arrow's come column by column.
     assert table.columns["x"].tolist() == list(map(float, cells)) and set(table.categories["w"]) == {"é"}
@@ -206,7 +206,7 @@ def test_wide_categories_and_free_text_are_hashed_stably(save):
 @pytest.mark.parametrize("blocks", [0, 16])
 @pytest.mark.parametrize(("late", "kind"), [(["0.5", "2"], "number"), (["red", "blue"], "category")])
 def test_a_column_that_starts_blank_is_not_lost(save, short_prefix, monkeypatch, late, kind, blocks):
-    monkeypatch.setattr(limits, "BLANK_BLOCKS", blocks)
+    monkeypatch.setattr(options, "BLANK_BLOCKS", blocks)
     frame = customers(900)
     frame["late"] = [""] * 300 + [late[y] for y in frame.y[300:]]
     model = fit(save(frame))

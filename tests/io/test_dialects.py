@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from metricfit import InputError
-from metricfit._io import limits
-from metricfit._workflows.predict import write_predictions
+from metricfit._io import options
+from metricfit._scoring.write import write_predictions
 from tests.io.tables import as_text, assert_holds, customers, fit, noted, read, rows_of
 
 SAVED = {
@@ -154,10 +154,10 @@ def test_files_that_are_no_tables(save, content, message):
 
 def test_limits_are_named(save, frame, monkeypatch):
     with pytest.raises(InputError, match="limit of 50,000"):
-        read(save("y" + "".join(f",c{j}" for j in range(limits.COLUMNS)) + "\n"))
+        read(save("y" + "".join(f",c{j}" for j in range(options.COLUMNS)) + "\n"))
     with pytest.raises(InputError, match="limit of 1,000"):
         read(customers(1200).assign(y=range(1200)), positive=1)
-    monkeypatch.setattr(limits, "LINE_BYTES", 2**20)
+    monkeypatch.setattr(options, "LINE_BYTES", 2**20)
     for tail in ("x" * 2**21, '1,2,3,"never closed\n' + "1,2,3,a,0\n" * 2**18):
         with pytest.raises(InputError, match=r"line 302: .*limit of 1 MiB"):
             read(save(as_text(frame) + tail))

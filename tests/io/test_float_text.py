@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from metricfit._io.formats.float_text import float_text
+from metricfit._io.writer import float_text
 
 ROWS = 200_000
 DRAWS = {

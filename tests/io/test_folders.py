@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 from metricfit import InputError
-from metricfit._io import limits
-from metricfit._io.bundles import bundles
+from metricfit._io import options
 from metricfit._io.options import ReadOptions
+from metricfit._io.part import bundles
 from metricfit._io.table import open_table
-from metricfit._workflows.predict import write_predictions
+from metricfit._scoring.write import write_predictions
 from tests.io.tables import as_text, codes, customers, fit, noted, read, scored
 
 
@@ -102,7 +102,7 @@ def test_small_files_give_the_same_model_joined_or_one_by_one(save, frame, tmp_p
     schema = read(tmp_path / "in").schema
     assert [len(b.rows) for b in bundles(table.parts, schema, labelled=True, training=True)] == [11, 3, 16]
     kept = fit(tmp_path / "in", state=tmp_path / "state")
-    monkeypatch.setattr(limits, "SMALL_BYTES", 0)
+    monkeypatch.setattr(options, "SMALL_BYTES", 0)
     apart = fit(tmp_path / "in")
     for model in (together, kept):
         assert model.summary["metrics"] == apart.summary["metrics"]

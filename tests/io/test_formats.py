@@ -20,8 +20,8 @@ import scipy.sparse as sp
 from metricfit import InputError
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles
+from metricfit._io.source import ReadStats
 from metricfit._io.table import open_table
-from metricfit._io.tally import Tally
 from tests.io.tables import all_batches, as_text, assert_holds, customers, fit, noted, read
 
 
@@ -85,7 +85,7 @@ def test_parquet_splits_by_row_group_into_parts_that_pickle(frame, tmp_path):
     pieces = pickle.loads(pickle.dumps(table.parts[0].split(3)))
     assert [(before, part.rows) for part, before in pieces] == [(0, 100), (100, 100), (200, 100)]
     for part, before in pieces:
-        batches = part.batches(schema, Tally(), labelled=True)
+        batches = part.batches(schema, ReadStats(), labelled=True)
         assert (
             np.concatenate([b.numbers[:, 0] for b in batches]).tolist()
             == frame.amount[before : before + 100].tolist()
@@ -105,7 +105,7 @@ def test_a_dask_frame_is_read_by_partition(frame):
 
 @pytest.mark.parametrize("skip", [0, 1, 130, 300])
 def test_rows_can_be_skipped(save, frame, skip):
-    table, tally = open_table(save(frame), ReadOptions(), block_bytes=1), Tally()
+    table, tally = open_table(save(frame), ReadOptions(), block_bytes=1), ReadStats()
     batches = table.parts[0].batches(table.infer(Roles(target="y"))[0], tally, labelled=True, skip_rows=skip)
     assert [y for batch in batches for y in batch.y] == frame.y[skip:].tolist()
     assert tally.labels.total() == 300 - skip
@@ -115,9 +115,9 @@ def test_a_pipe_can_be_looked_into_and_then_read_once(frame):
     table = open_table(io.StringIO(as_text(frame)), ReadOptions(), block_bytes=1)
     schema = table.infer(Roles(target="y"))[0]
     assert 100 <= sum(batch.rows for batch in table.head(schema, 100)) < 300 and not table.rereadable
-    assert sum(batch.rows for batch in all_batches(table, schema, Tally())) == 300
+    assert sum(batch.rows for batch in all_batches(table, schema, ReadStats())) == 300
     with pytest.raises(InputError, match="only once"):
-        list(all_batches(table, schema, Tally()))
+        list(all_batches(table, schema, ReadStats()))
 
 
 def test_json_lines(save, frame):
@@ -189,7 +189,7 @@ def test_a_million_distinct_strings_take_flat_memory(save):
         schema, notes = table.infer(Roles(target="y"))
         assert schema.features == ("x",) and "ID-like" in notes[0].message
         tracemalloc.start()
-        assert sum(batch.rows for batch in all_batches(table, schema, Tally())) == rows
+        assert sum(batch.rows for batch in all_batches(table, schema, ReadStats())) == rows
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from metricfit import InputError
-from metricfit._io.bytes.blocks import blocks
+from metricfit._io.blocks import blocks
 from tests.io.tables import fit, noted, read
 
 

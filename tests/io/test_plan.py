@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from metricfit import InputError
-from metricfit._io import limits
+from metricfit._io import options as limits
 from tests.io.tables import codes, fit, noted, read, scored
 
 Z = np.random.default_rng(0).normal(size=400)

@@ -11,8 +11,8 @@ import pytest
 import metricfit
 from fuzz import model_file
 from metricfit._model import file as model_module
-from metricfit._model.archive import read_archive, write_archive
 from metricfit._model.file import FORMAT_VERSION, KIND
+from metricfit._saved import read_archive, write_archive
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = [

@@ -17,7 +17,7 @@ from numba.core import event
 
 import metricfit
 from metricfit import InputError
-from metricfit._model.one_row import Unusual
+from metricfit._features.one_row import NeedsBatchPath
 from tests.tables import everything
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -122,7 +122,7 @@ def test_plain_rows_take_the_short_way_to_the_scores_of_a_batch(name):
     for at, row in enumerate(rows):
         try:
             found = model._warm.one(row)
-        except Unusual:
+        except NeedsBatchPath:
             assert name == "money" and row["amount"] is None
             found = model.score_one(row)
         assert found == (

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metricfit
-from metricfit._model.blend import Blend
-from metricfit._workflows.predict import write_predictions
+from metricfit._model.predictor import Blend
+from metricfit._scoring.write import write_predictions
 from tests.tables import bookings, found, linear
 
 FAMILIES = ("linear", "additive", "kernel", "trees", "knn", "network")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit._model.scorecard import scorecard
 from metricfit._report import tables
+from metricfit._report.scorecard import scorecard
 from tests.tables import found, loans
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from metricfit._jit import has_avx512
-from metricfit._neighbors.indexes import IntegerTiles, Tiles
+from metricfit._learners.neighbors.indexes import IntegerTiles, Tiles
 
 
 @pytest.mark.parametrize("rows", [1, 17, 64, 416])

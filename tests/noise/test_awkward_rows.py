@@ -12,7 +12,7 @@ from metricfit.metrics._thresholds import choose_threshold, default_rule, parse_
 from metricfit.noise._corrected import corrected_estimate, corrected_figure_at, true_curve
 from metricfit.noise._rates import settle_curve
 from metricfit.noise._suspects import Suspicion
-from metricfit.noise._verified import Verdicts
+from metricfit.noise._verified import VerifiedLabels
 
 NAMES = ["auc", "ap", "pauc@0.01", "pauc@1", "prec@0.3", "prbep", "f2", "recall@fpr=0", "recall@precision=1"]
 SPECS = ["auto", "auto,0", (0.01, 0.001), (0.4, 0.2)]
@@ -27,7 +27,7 @@ def awkward(seed):
     scores = scores.round(rng.choice([0, 9])) * rng.choice([1e-250, 1e-9, 1, 1e250]) + rng.choice([0, 1e9])
     weight = [None, np.exp(rng.normal(size=rows) * 6), np.where(y, 1e-6, 1e3)][rng.integers(3)]
     chance = rng.choice([1e-9, 0.3, 1], rows) if seed % 2 else None
-    verdicts = Verdicts(y, y ^ (rng.random(rows) < 0.2), scores, weight, chance)
+    verdicts = VerifiedLabels(y, y ^ (rng.random(rows) < 0.2), scores, weight, chance)
     return (
         y,
         scores,

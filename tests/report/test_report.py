@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from metricfit._findings import Finding, reported
-from metricfit._report import ranking, sentences, tables
-from metricfit._report.columns import effects, importance_bars
-from metricfit._report.html import summary_html, write_report
-from metricfit._report.reliability import Reliability
+from metricfit._report import curves, sentences, tables
+from metricfit._report.curves import Reliability
+from metricfit._report.html import effects, importance_bars, summary_html, write_report
 from metricfit._report.spelling import count, percent, visible
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
@@ -59,14 +58,14 @@ def test_weighted_shares_are_not_passed_off_as_row_counts(content):
     content.result["weighted"] = True
     _, alerts, _, misses = sentences.opening(content.result)
     assert all("by weight" in sentence and "about" not in sentence for sentence in (alerts, misses))
-    table = ranking.threshold_table(content, content.curve)
+    table = curves.threshold_table(content, content.curve)
     assert "Alerts" not in table.header
     assert {len(row) for row in table.rows} == {len(table.header)}
 
 
 def test_each_listed_threshold_does_what_its_row_says(content, rows):
     y, scores = rows
-    table = ranking.threshold_table(content, content.curve)
+    table = curves.threshold_table(content, content.curve)
     assert len(table.rows) > 6
     assert float(table.rows[table.marked][6]) == content.threshold
     for *figures, lift, threshold in table.rows:

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import metricfit
 from benchmarks.drift import PERIODS, drifting, one_run
-from metricfit._selection.windows import Delay
+from metricfit._options import Delay
 from tests.selection.test_splits import searches_of
 from tests.tables import auc_on, bookings, found, gaussian, linear
 

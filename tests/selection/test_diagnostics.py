@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._families import linear_fit
+from metricfit._learners.linear import family
 from tests.tables import auc_on, gaussian, linear, noted
 
 
@@ -43,8 +43,8 @@ def test_fit_never_advises_an_option_that_only_the_estimators_have(monkeypatch):
         fit = solve(*arguments, **options)
         return replace(fit, warnings=("Conjugate gradients stopped before they converged. Raise alpha.",))
 
-    solve = linear_fit.solve_exact
-    monkeypatch.setattr(linear_fit, "solve_exact", stalled)
+    solve = family.solve_exact
+    monkeypatch.setattr(family, "solve_exact", stalled)
     model = linear(gaussian(600), solver="exact")
     assert noted(model, "stopped before", "--model") and not noted(model, "alpha")
 

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import metricfit
 from benchmarks.honesty import judged, one_run
-from metricfit._selection.optimism import as_on_new_rows
+from metricfit._forecast.estimates import as_on_new_rows
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import value
 from metricfit.metrics._thresholds import BEST_F1, choose_threshold

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit._selection.blending import HeldOutScores
-from metricfit._selection.criterion import Criterion
+from metricfit._fit.blending import HeldOutScores
+from metricfit._fit.trials import Criterion
 from metricfit.metrics._measure import AUC
 from tests.tables import auc_on, gaussian, linear, mixed, noted
 

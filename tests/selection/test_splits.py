@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metricfit
-from metricfit._selection.search import ModelSearch
-from metricfit._selection.trials import Trials
-from metricfit._splits import Split, deal
+from metricfit._fit.search import ModelSearch
+from metricfit._fit.trials import Trials
+from metricfit._sampling import Split, deal
 from tests.tables import gaussian, linear, piped
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit._features.rows import Muted
-from metricfit._summaries import ledger
-from metricfit._workflows import ready
+from metricfit._features.rows import ColumnMask
+from metricfit._fit import ready, state
 from tests.tables import gaussian, linear, missed_in_a_region, mixed, noted, verified
 
 FRESH = mixed(500, 9)
@@ -68,7 +67,7 @@ def test_a_file_given_twice_is_counted_once(days, tmp_path):
 
 @pytest.mark.parametrize("saves", range(1, 8))
 def test_a_fit_stopped_at_any_checkpoint_goes_on(days, tmp_path, monkeypatch, saves):
-    write, left = ledger.write_archive, iter(range(saves - 1, -1, -1))
+    write, left = state.write_archive, iter(range(saves - 1, -1, -1))
 
     def write_then_stop(*arguments):
         write(*arguments)
@@ -76,9 +75,9 @@ def test_a_fit_stopped_at_any_checkpoint_goes_on(days, tmp_path, monkeypatch, sa
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ledger, "_CHECKPOINT_SECONDS", 0)
-        patch.setattr(ledger, "_CHECKPOINT_COST", 0)
-        patch.setattr(ledger, "write_archive", write_then_stop)
+        patch.setattr(state, "_CHECKPOINT_SECONDS", 0)
+        patch.setattr(state, "_CHECKPOINT_COST", 0)
+        patch.setattr(state, "write_archive", write_then_stop)
         fit(days, tmp_path / "s")
     assert_same(fit(days, tmp_path / "s"), fit(days))
 
@@ -87,7 +86,7 @@ def test_refusals_leave_the_state_untouched(days, tmp_path, monkeypatch):
     folder = tmp_path / "s"
     fit(days[0], folder)
     before = contents(folder)
-    monkeypatch.setattr(ledger, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(state, "_CHECKPOINT_SECONDS", 0)
     for options, message in [
         ({"seed": 1}, "--seed 0, not 1"),
         ({"ignore": "a"}, "--ignore"),
@@ -100,7 +99,7 @@ def test_refusals_leave_the_state_untouched(days, tmp_path, monkeypatch):
             file.write("1,2\n")
         with pytest.raises(metricfit.InputError, match=message):
             fit(day, folder)
-    with ledger.locked(folder), pytest.raises(metricfit.InputError, match="another fit is running"):
+    with state.locked(folder), pytest.raises(metricfit.InputError, match="another fit is running"):
         fit(days[0], folder)
     with pytest.raises(metricfit.InputError, match="needs local files"):
         fit(FRESH, folder)
@@ -125,7 +124,7 @@ def test_a_damaged_state_is_refused(days, tmp_path):
 )
 def test_a_folder_of_every_format_version_takes_a_new_file(saved, expected, tmp_path, monkeypatch):
     if saved.parent.name == "state-1":  # Its release learned from every part of a date, and so must this fit.
-        monkeypatch.setattr(ready, "settle_dates", lambda *_: (Muted(), []))
+        monkeypatch.setattr(ready, "settle_dates", lambda *_: (ColumnMask(), []))
     folder, new = shutil.copytree(saved, tmp_path / "state"), saved.with_suffix(".csv")
     for _ in range(2):  # The second run opens what the first one saved.
         model = metricfit.fit(new, state=folder, **expected["options"])
@@ -142,14 +141,14 @@ def test_a_file_mended_after_a_stop_does_not_cost_the_whole_state(tmp_path, monk
     gaussian(100, 1).to_csv(new, index=False)
     linear(old, state=folder)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        write = ledger.write_archive
+        write = state.write_archive
 
         def stop(*arguments):
             write(*arguments)
             raise KeyboardInterrupt
 
-        patch.setattr(ledger, "_CHECKPOINT_SECONDS", 0)
-        patch.setattr(ledger, "write_archive", stop)
+        patch.setattr(state, "_CHECKPOINT_SECONDS", 0)
+        patch.setattr(state, "write_archive", stop)
         linear(new, state=folder)
     gaussian(150, 1).to_csv(new, index=False)
     with pytest.raises(metricfit.InputError, match=r"Delete .*progress\.npz"):

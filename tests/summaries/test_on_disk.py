@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from metricfit._data.sample import LabelledRows
 from metricfit._features.rows import Rows
-from metricfit._splits import Reach
-from metricfit._summaries.labelled import LabelledRows
-from metricfit._summaries.on_disk import DrawRequest, RowsOnDisk, pooled_draw
-from metricfit._trees.bins import Bins
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.grow import grow
-from metricfit._trees.recipes import rough_recipe
+from metricfit._learners.trees.bins import Bins
+from metricfit._learners.trees.grow import grow
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.on_disk import DrawRequest, RowsOnDisk, pooled_draw
+from metricfit._learners.trees.params import rough_recipe
+from metricfit._sampling import Reach
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30_000, 3)).astype(np.float32)

@@ -3,12 +3,10 @@
 import numpy as np
 import pytest
 
-from metricfit._execution.opening import open_dataset
-from metricfit._execution.options import DataOptions
-from metricfit._execution.scan import scan
+from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._execution.dataset import DataOptions, open_dataset, scan
 from metricfit._sampling import ClassSample
-from metricfit._solvers.streams.held_rows import Held
-from metricfit._summaries.table import Needs, TableSummary
+from metricfit._solvers.streams import Held
 from tests.tables import gaussian, linear
 
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from metricfit._trees.bins import BinnedMatrix, Bins, find_edges
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.forest import Forest
-from metricfit._trees.grow import grow
-from metricfit._trees.recipes import Recipe
+from metricfit._learners.trees.bins import BinnedMatrix, Bins, find_edges
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.grow import grow
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.params import TreeParams
 
-PLAIN = Recipe("plain", {"learning_rate": 0.3, "min_data_in_leaf": 2}, 31, 1, 20, growing=False)
+PLAIN = TreeParams("plain", {"learning_rate": 0.3, "min_data_in_leaf": 2}, 31, 1, 20, growing=False)
 
 
 def table(rows, seed):
@@ -41,8 +41,8 @@ def grown():
 
 def test_rows_pushed_in_blocks_give_the_trees_of_the_whole_matrix(grown, monkeypatch):
     _, X, y, _ = grown
-    monkeypatch.setattr("metricfit._trees.boosters._MOST_CELLS", -1)
-    monkeypatch.setattr("metricfit._trees.booster._PUSHED_CELLS", 4000)
+    monkeypatch.setattr("metricfit._learners.trees.grow._MOST_CELLS", -1)
+    monkeypatch.setattr("metricfit._learners.trees.lightgbm._PUSHED_CELLS", 4000)
     pushed, whole = (grow(PLAIN, TreeRows(rows, y, None, [5]), seed=0).forest() for rows in (X, X[:]))
     assert_allclose(pushed.score(X[:]), whole.score(X[:]), atol=1e-9)
 

@@ -4,9 +4,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from metricfit._threads import limit_threads
-from metricfit._trees.forest import Forest
-from metricfit._trees.layout import read_lightgbm
+from metricfit._learners.trees.forest import Forest, read_lightgbm
+from metricfit._runtime import limit_threads
 
 CATEGORICAL = [4, 5]
 

@@ -9,20 +9,20 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
+from metricfit._learners.trees import grow as growing
+from metricfit._learners.trees import lightgbm
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.grow import grow, unavailable
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.params import TreeParams, recipes
 from metricfit._objectives.boosting import log_loss
-from metricfit._trees import booster
-from metricfit._trees import grow as growing
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.forest import Forest
-from metricfit._trees.grow import grow, unavailable
-from metricfit._trees.recipes import Recipe, recipes
 
-PLAIN = Recipe("plain", {"learning_rate": 0.1, "bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
+PLAIN = TreeParams("plain", {"learning_rate": 0.1, "bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
 
 
 @pytest.fixture
 def by_lightgbm(monkeypatch):
-    monkeypatch.setattr("metricfit._trees.boosters._MOST_CELLS", -1)
+    monkeypatch.setattr("metricfit._learners.trees.grow._MOST_CELLS", -1)
 
 
 @pytest.fixture(params=["ours", "LightGBM"])
@@ -68,14 +68,20 @@ def test_every_checkpoint_equals_lightgbm_trained_through_its_own_package(layout
 def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
     X, y = table(200)
     verdict = iter(verdicts)
-    grown = grow(PLAIN, TreeRows(X, y, None, []), seed=0, held_out=X[:5], merit=lambda scores: next(verdict))
+    grown = grow(
+        PLAIN,
+        TreeRows(X, y, None, []),
+        seed=0,
+        held_out=X[:5],
+        validation_metric=lambda scores: next(verdict),
+    )
     assert grown.rounds[-1] == last
     assert np.shape(grown.held_out_scores) == (len(grown.rounds), 5)
 
 
 def test_trees_grow_with_the_rounds(either_booster):
     X, y = table(6000)
-    recipe = Recipe("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
+    recipe = TreeParams("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
     sizes = grow(recipe, TreeRows(X, y, None, [3]), seed=0).forest().trees.sizes
     assert_array_equal(sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
 
@@ -96,7 +102,7 @@ def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_
         return sp.hstack([noise, X, word[:, None] * 1.0], format="csr"), y | word
 
     (X, y), (fresh, truth) = wide(0), wide(1)
-    recipe = Recipe("plain", {"learning_rate": 0.1, "min_data_in_leaf": 5}, 16, 1, 32)
+    recipe = TreeParams("plain", {"learning_rate": 0.1, "min_data_in_leaf": 5}, 16, 1, 32)
     grown = grow(recipe, TreeRows(X, y, None, [3003]), seed=0, held_out=fresh)
     trees = grown.forest().trees
     assert {3000, 3001, 3003, 3004} <= set(trees.column)
@@ -154,16 +160,16 @@ def test_a_library_that_cannot_load_is_reported(monkeypatch):
     assert unavailable() is None
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     monkeypatch.setitem(sys.modules, "lightgbm.basic", None)
-    monkeypatch.setattr(growing, "library", booster.library.__wrapped__)
+    monkeypatch.setattr(growing, "library", lightgbm.library.__wrapped__)
     assert "lightgbm" in unavailable()
 
 
 def test_growing_imports_neither_scikit_learn_nor_pandas():
     script = """
 import sys, numpy as np
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.grow import grow
-from metricfit._trees.recipes import recipes
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.grow import grow
+from metricfit._learners.trees.params import recipes
 grow(recipes(50, 9, 1)[0], TreeRows(np.arange(50.0)[:, None], np.arange(50) < 9, None, []), seed=0, rounds=3)
 assert not {"sklearn", "pandas"} & set(sys.modules)
 """

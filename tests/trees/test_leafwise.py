@@ -6,10 +6,9 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.forest import Forest
-from metricfit._trees.leafwise import LeafwiseBooster, binned
-from metricfit._trees.row_draw import draw_rows
+from metricfit._learners.trees.booster import LeafwiseBooster, binned, draw_rows
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.lightgbm import TreeRows
 
 PLAIN = {"seed": 0, "learning_rate": 0.2, "num_leaves": 12, "min_data_in_bin": 1, "lambda_l2": 1.0}
 CODED = [4, 5]

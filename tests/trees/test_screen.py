@@ -1,6 +1,6 @@
 import numpy as np
 
-from metricfit._trees.screen import thinned_settings, useful_columns
+from metricfit._learners.trees.grow import thinned_settings, useful_columns
 
 
 def test_a_wide_table_keeps_its_categories_and_every_kind_of_signal():

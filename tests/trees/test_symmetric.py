@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from metricfit._trees import symmetric
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.forest import Forest
-from metricfit._trees.grow import grow
-from metricfit._trees.recipes import symmetric_recipes
+from metricfit._learners.trees import symmetric
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.grow import grow
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.params import symmetric_recipes
 
 SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5, "thrift": 0.5}
 

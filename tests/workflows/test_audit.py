@@ -8,7 +8,7 @@ import pytest
 
 import metricfit
 from metricfit import InputError, metrics, noise
-from metricfit._families import trees
+from metricfit._learners.trees import family
 
 
 def table(rows=3000, rates=(0.3, 0.1), seed=0):
@@ -113,7 +113,7 @@ def test_groups_keep_copies_of_a_wrong_label_from_vouching_for_each_other():
 
 
 def test_goes_on_without_lightgbm(monkeypatch):
-    monkeypatch.setattr(trees, "unavailable", lambda: "no OpenMP")
+    monkeypatch.setattr(family, "unavailable", lambda: "no OpenMP")
     found = metricfit.audit(scored()[0], target="fraud", id="key")
     assert "trees family was not tried" in " ".join(found.summary["notes"])
     assert found.tau_pos.value == pytest.approx(0.3, abs=0.05)

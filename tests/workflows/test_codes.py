@@ -5,17 +5,16 @@ import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._families import trees
-from metricfit._selection import codes
-from metricfit._trees import recipes
-from metricfit._workflows.predict import write_predictions
+from metricfit._fit import codes
+from metricfit._learners.trees import family, params
+from metricfit._scoring.write import write_predictions
 from tests.tables import auc_on, found, gaussian, piped, shops
 
 
 @pytest.fixture(autouse=True)
 def one_short_recipe(monkeypatch):
     monkeypatch.setattr(
-        trees, "_recipes", lambda training, task, counts, *_: [recipes.rough_recipe(counts.sum())]
+        family, "_recipes", lambda training, task, counts, *_: [params.rough_recipe(counts.sum())]
     )
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import metricfit
-from metricfit._trees import boosters, recipes
-from metricfit._workflows.time_limit import TimeLimit
+from metricfit._fit.config import TimeLimit
+from metricfit._learners.trees import grow, params
 from metricfit.metrics import partial_auc
 from tests.tables import auc_on, found, gaussian, mixed
 
@@ -44,13 +44,13 @@ def test_the_smooth_solver_keeps_a_kernels_few_close_rows():
 @pytest.fixture
 def rounds(monkeypatch):
     """The rounds boosted so far. Each takes a hundredth of a second, and nothing else takes any time."""
-    count, boost = [0], boosters._Bagged.boost
+    count, boost = [0], grow._Bagged.boost
 
     def counted(self):
         count[0] += 1
         boost(self)
 
-    monkeypatch.setattr(boosters._Bagged, "boost", counted)
+    monkeypatch.setattr(grow._Bagged, "boost", counted)
     for clock in ("monotonic", "perf_counter"):
         monkeypatch.setattr(time, clock, lambda: 1 + count[0] / 100)
     return count
@@ -58,9 +58,9 @@ def rounds(monkeypatch):
 
 @pytest.mark.parametrize("fine", [True, False])
 def test_trees_go_on_past_their_usual_limit_only_while_held_out_rows_gain(monkeypatch, fine):
-    plain = recipes.Recipe("plain", {"learning_rate": 0.1}, 16, 32, 32, growing=False, last_rounds=128)
-    monkeypatch.setattr(recipes, "recipes", lambda *shape: [plain])
-    monkeypatch.setattr(recipes, "symmetric_recipes", lambda *shape: [])
+    plain = params.TreeParams("plain", {"learning_rate": 0.1}, 16, 32, 32, growing=False, last_rounds=128)
+    monkeypatch.setattr(params, "recipes", lambda *shape: [plain])
+    monkeypatch.setattr(params, "symmetric_recipes", lambda *shape: [])
     frame = gaussian(8000, share=0.5)
     if fine:
         frame["y"] = np.sin(3 * frame["x0"]) + np.sin(3 * frame["x1"]) * frame["x2"] > 0
@@ -107,7 +107,7 @@ def test_a_time_limit_is_kept_and_the_figures_are_the_saved_models(rounds, limit
 
 
 def test_a_refit_that_runs_out_of_time_gives_way_to_the_first_splits_model(rounds, monkeypatch):
-    monkeypatch.setattr("metricfit._selection.search._REFIT_COST", 0)
+    monkeypatch.setattr("metricfit._fit.search._REFIT_COST", 0)
     model = metricfit.fit(mixed(4000), target="y", model="trees", time_limit=11, threads=1)
     assert rounds[0] / 100 <= 11
     assert model.summary["held_out"]["method"] == "reserved rows"

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import metricfit
 from metricfit import InputError, metrics, noise
-from metricfit._summaries import halving
+from metricfit._scoring import scored_rows
 
 
 def table(rows=2000, seed=0):
@@ -117,7 +117,7 @@ def test_noise_gives_observed_and_corrected_figures():
 
 @pytest.mark.parametrize(("groups", "copies", "kept"), [(2000, 9, 10**6), (2000, 9, 5000), (300, 100, 5000)])
 def test_copies_within_groups_do_not_narrow_the_interval(groups, copies, kept, monkeypatch):
-    monkeypatch.setattr(halving, "_GROUPED_ROWS", kept)
+    monkeypatch.setattr(scored_rows, "_GROUPED_ROWS", kept)
     frame = table(groups).reset_index()
     once = of_scores(frame)["metrics"]["auc"]
     copied = of_scores(frame.loc[frame.index.repeat(copies)], group="index")["metrics"]["auc"]

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 import metricfit
 from metricfit import DataWarning, InputError, history
+from metricfit._history import database
+from metricfit._history.database import Lookback
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles
 from metricfit._io.table import open_table
-from metricfit._workflows.history import database
-from metricfit._workflows.history.lookback import Lookback
 
 START = datetime(2024, 3, 30)
 ROLES = {"time": "at", "entity": ["card", "shop"], "amount": "amount", "target": "y"}

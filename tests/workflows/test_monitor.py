@@ -8,7 +8,7 @@ import pytest
 
 import metricfit
 from metricfit import DataWarning, InputError
-from metricfit._summaries.periods import CellSums, Periods
+from metricfit._scoring.periods import CellSums, Periods
 from tests.tables import bookings, found, linear, loans, piped, shops
 
 BREAKS = {

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 import metricfit
 from metricfit import InputError
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.signs import with_signs, zeroed
+from metricfit._solvers.scaling import with_signs, zeroed
 from tests.tables import auc_on, found, linear, loans
 
 WAYS = {"debt": "up", "income": "down", "plan": "up"}

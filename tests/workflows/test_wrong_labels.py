@@ -12,12 +12,12 @@ from sklearn.neighbors import NearestNeighbors
 
 import metricfit
 from metricfit import noise
-from metricfit._objectives.flips import Flips
-from metricfit._selection import misses
+from metricfit._fit import noise as misses
+from metricfit._learners.trees import params
+from metricfit._learners.trees.grow import grow
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._objectives.boosting import Flips
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._trees import recipes
-from metricfit._trees.booster import TreeRows
-from metricfit._trees.grow import grow
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import parse_measure, value
 from metricfit.noise._corrected import corrected_curve, soft_curve
@@ -74,7 +74,7 @@ def test_trees_through_flips_give_the_true_log_odds(thinned):
     kept = y | (rng.random(len(x)) < (0.25 if thinned else 1))
     weight = np.where(y, 1, 4.0)[kept] if thinned else None
     rows = TreeRows(x[kept, None].astype(np.float32), y[kept], weight, [], flips=constant(kept.sum()))
-    forest = grow(replace(recipes.rough_recipe(len(x)), most_rounds=181), rows, seed=0).forest()
+    forest = grow(replace(params.rough_recipe(len(x)), most_rounds=181), rows, seed=0).forest()
     assert expit(forest.score(np.float32([[0], [1], [2]]))) == pytest.approx(chances, abs=0.02)
 
 

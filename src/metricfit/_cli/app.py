@@ -6,16 +6,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from metricfit._cli import commands, running
+from metricfit._cli import commands
 from metricfit._cli.check_loss import check_loss
+from metricfit._cli.commands import export, history
 from metricfit._cli.demo import demo_command
 from metricfit._cli.exits import quiet_when_the_reader_leaves
-from metricfit._cli.export import export
-from metricfit._cli.headings import Heading
-from metricfit._cli.history import history
-from metricfit._cli.options import option
-from metricfit._cli.repeats import note_repeats
-from metricfit._report.provenance import typed
+from metricfit._cli.options import Heading, note_repeats, option
+from metricfit._report.content import typed
 from metricfit._version import __version__
 
 _NAME = "metricfit"
@@ -97,7 +94,7 @@ def build() -> Any:
         Heading.WRONG_LABELS: [commands.audit],
         Heading.SIGN_OFF: [commands.info],
         Heading.DEPLOY: [export],
-        Heading.WATCH: [running.monitor, running.adjust],
+        Heading.WATCH: [commands.monitor, commands.adjust],
         Heading.THEORY: [check_loss],
     }
     for heading, own in functions.items():

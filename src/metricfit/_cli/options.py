@@ -1,15 +1,36 @@
-"""The options that several commands share, each declared once."""
+"""The options that several commands share, each declared once.
+
+The headings of `--help`. They follow the job, as the manual does.
+"""
 
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from enum import Enum
 from typing import Annotated, Any
 
 import typer
 
-from metricfit._cli.headings import Heading
 from metricfit._files import check_output
+from metricfit._findings import Finding, reported
+
+
+class Heading(Enum):
+    GENERAL = "Options"
+    COLUMNS = "Columns and labels"
+    MODEL = "A first model"
+    TRUST = "Trusting the figures"
+    WRONG_LABELS = "Wrong labels"
+    SIGN_OFF = "Sign-off"
+    DEPLOY = "Deploy"
+    WATCH = "Watch"
+    THEORY = "Theory"
+    READING = "Reading (guessed unless given)"
+    RESOURCES = "Resources"
+
 
 _COLUMNS, _READING, _RESOURCES = Heading.COLUMNS, Heading.READING, Heading.RESOURCES
 
@@ -189,3 +210,19 @@ def _decoded(value: Any) -> Any:
     if isinstance(value, str) and any("\udc80" <= c <= "\udcff" for c in value):
         return os.fsencode(value).decode("utf-8", "replace")
     return value
+
+
+_flags: ContextVar[tuple[str, ...]] = ContextVar("metricfit_repeated_flags", default=())
+
+
+def note_repeats(parameters: Iterable[Any]) -> None:
+    """`parameters` has an entry for each time that one stands on the command line."""
+    counts = Counter(p for p in parameters if p.param_type_name == "option" and not (p.multiple or p.is_flag))
+    _flags.set(tuple(max(p.opts, key=len) for p, count in counts.items() if count > 1))
+
+
+def with_repeats(result: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The result, with a warning for each such flag."""
+    messages = (f"{flag} was given more than once, and only the last counts." for flag in _flags.get())
+    repeats = [Finding.warning("unused-option", message) for message in messages]
+    return {**result, **reported([*repeats, *map(Finding.from_state, result["findings"])])}

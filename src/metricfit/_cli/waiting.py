@@ -31,7 +31,7 @@ def _progress_bar() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    from metricfit._execution.progress import watching
+    from metricfit._runtime import watching
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     console = Console(file=sys.stderr)

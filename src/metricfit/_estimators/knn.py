@@ -7,10 +7,8 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError, checked_count, quote
 from metricfit._estimators.base import Classifier, checked_labels, distinct_labels
-from metricfit._neighbors import correction
-from metricfit._neighbors.correction import ROUNDING, Transition
-from metricfit._neighbors.scale import range_scale
-from metricfit._neighbors.vote import Voters
+from metricfit._learners.neighbors import vote
+from metricfit._learners.neighbors.vote import ROUNDING, Transition, Voters, range_scale
 from metricfit._types import Array
 from metricfit.noise._rates import parse_rates
 
@@ -120,7 +118,7 @@ class RobustKNNClassifier(Classifier):
 
     def predict(self, X: Any) -> Array:
         """The likeliest true class of each row."""
-        codes = correction.likeliest(self._corrected(X))
+        codes = vote.likeliest(self._corrected(X))
         return self.classes_[self._order[codes]]
 
     @property
@@ -200,7 +198,7 @@ class RobustKNNClassifier(Classifier):
     def _fit_published(self, marks: Array, given: Array, k: int) -> None:
         others = self._count("n_rate_neighbors", len(marks) - 1) or min(k, len(marks) - 1)
         votes = (self._voters.own_votes(marks, [others])[:, 0] + marks) / (others + 1)
-        matrix = np.where(np.isnan(given), correction.published_transition(votes), given)
+        matrix = np.where(np.isnan(given), vote.published_transition(votes), given)
         if not _informative(matrix):
             raise InputError(
                 "The estimated noise rates leave the labels no information: for two classes, they sum to "
@@ -210,16 +208,14 @@ class RobustKNNClassifier(Classifier):
 
     def _fit_cautious(self, marks: Array, codes: Array, given: Array, k: int | None) -> None:
         """One query, at every candidate k, serves both the rates and the choice of k."""
-        ks = correction.candidate_ks(len(codes))
+        ks = vote.candidate_ks(len(codes))
         asked = np.append(ks, min(k, len(codes) - 1)) if k else ks
         shares = self._voters.own_votes(marks, asked)
         shares /= asked[:, None]
         self._estimated, transition = given, Transition(given, np.zeros_like(given))
         if np.isnan(given).any():
-            self._estimated, transition = correction.estimate_transition(
-                shares[:, : len(ks)], ks, codes, given
-            )
-        slot, self._applied = correction.choose(shares[:, -1:] if k else shares, codes, transition)
+            self._estimated, transition = vote.estimate_transition(shares[:, : len(ks)], ks, codes, given)
+        slot, self._applied = vote.choose(shares[:, -1:] if k else shares, codes, transition)
         self.n_neighbors_ = k or int(ks[slot])
 
 

@@ -15,14 +15,12 @@ from metricfit._estimators.base import (
     checked_weight,
     seed_of,
 )
-from metricfit._execution.opening import open_dataset
-from metricfit._execution.options import DataOptions
+from metricfit._execution.dataset import DataOptions, open_dataset
 from metricfit._findings import raise_warnings
+from metricfit._fit.config import Goal, TimeLimit
+from metricfit._fit.steps import train
+from metricfit._scoring.model import Model
 from metricfit._types import Array
-from metricfit._workflows.goal import Goal
-from metricfit._workflows.model import Model
-from metricfit._workflows.steps import train
-from metricfit._workflows.time_limit import TimeLimit
 
 
 class MetricClassifier(BinaryClassifier):

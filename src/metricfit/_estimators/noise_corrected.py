@@ -18,9 +18,9 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 
 from metricfit._errors import InputError, check_choice, checked_count
 from metricfit._estimators.base import BinaryClassifier, as_input_error, checked_labels, seed_of
-from metricfit._objectives.flips import unbiased_labels
-from metricfit._solvers.linalg.outliers import clip_outliers
+from metricfit._objectives.boosting import unbiased_labels
 from metricfit._solvers.logistic import fit_logistic
+from metricfit._solvers.outliers import clip_outliers
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve

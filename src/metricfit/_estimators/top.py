@@ -3,14 +3,13 @@
 from typing import Any
 
 from metricfit._errors import InputError, check_choice, quote
+from metricfit._estimators.auto_solver import FEWEST_ROWS, fit_best
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier
-from metricfit._selection.linear import FEWEST_ROWS, fit_best
-from metricfit._solvers.linalg.arrays import class_counts
-from metricfit._solvers.result import LinearFit
-from metricfit._solvers.top.fit import fit_top
-from metricfit._solvers.top.problem import SURROGATES, TopProblem
-from metricfit._solvers.top.stream import OnePassStream
+from metricfit._solvers.scaling import LinearFit, class_counts
+from metricfit._solvers.top import fit_top
+from metricfit._solvers.top_problem import SURROGATES, TopProblem
+from metricfit._solvers.top_stream import OnePassStream
 from metricfit._types import Array, Matrix
 from metricfit.metrics._definitions import SURROGATE_SOLVERS
 from metricfit.metrics._measure import Measure, parse_measure

@@ -1,27 +1,89 @@
-"""Doing a command's reading on Dask workers."""
+"""Doing a command's reading on Dask workers.
 
+Summaries that stay on a Dask worker, with their temporary files. These functions run there.
+"""
+
+import asyncio
 import logging
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count, cycle
-from threading import Lock
+from threading import Lock, Timer, get_ident
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from metricfit._errors import InputError, import_extra, quote
-from metricfit._execution import resident
-from metricfit._execution.options import DataOptions
-from metricfit._execution.progress import advance
-from metricfit._execution.scan import AfterBatch, Ask, Executor, Piece, Summary, read_into
+from metricfit._execution.scan import Accumulator, AfterBatch, Ask, Executor, Piece, read_into
 from metricfit._execution.spill import free_space
 from metricfit._io.table import Part, Table
-from metricfit._threads import limit_threads, thread_count
+from metricfit._runtime import advance, limit_threads, thread_count
 from metricfit._version import __version__
+
+# A client that was killed cannot release its summaries. A live one would only have them read again.
+_IDLE_SECONDS = 3600
+
+
+@dataclass
+class _Resident:
+    summary: Accumulator
+    starts: list[int] = field(default_factory=list)  # Those of the pieces that it holds.
+
+
+# By a worker's address and the name of a pass; then by the attempt and the thread that filled it.
+_residents: dict[tuple[str, str], dict[tuple[int, int], _Resident]] = {}
+_timers: dict[tuple[str, str], Timer] = {}
+
+
+def take(name: str, attempt: int, like: Accumulator, piece: Piece) -> None:
+    """Add a piece to this thread's summary."""
+    from distributed import get_worker
+
+    key = get_worker().address, name
+    own, place = _residents.setdefault(key, {}), (attempt, get_ident())
+    if place not in own:
+        own[place] = _Resident(like.blank())
+    _keep_alive(key)
+    deque(read_into(own[place].summary, [piece]), maxlen=0)
+    own[place].starts.append(piece.start)
+
+
+async def answer(name: str, question: Callable[[Any], Any], dask_worker: Any) -> list[tuple[list[int], Any]]:
+    """For each summary here, the pieces that it holds, and its answer or the error that it raised."""
+
+    def one(resident: _Resident) -> tuple[list[int], Any]:
+        try:
+            with limit_threads(1):
+                return resident.starts, question(resident.summary)
+        except Exception as error:  # The client raises it, and so tells it from a lost connection.
+            return resident.starts, error
+
+    _keep_alive(key := (dask_worker.address, name))
+    return await asyncio.gather(*(asyncio.to_thread(one, each) for each in _residents.get(key, {}).values()))
+
+
+def release(name: str, dask_worker: Any) -> None:
+    _release((dask_worker.address, name))
+
+
+def _release(key: tuple[str, str]) -> None:
+    if timer := _timers.pop(key, None):
+        timer.cancel()
+    for resident in _residents.pop(key, {}).values():
+        resident.summary.close()
+
+
+def _keep_alive(key: tuple[str, str]) -> None:
+    if timer := _timers.pop(key, None):
+        timer.cancel()
+    timer = _timers[key] = Timer(_IDLE_SECONDS, _release, [key])
+    timer.daemon = True
+    timer.start()
+
 
 R = TypeVar("R")
 
@@ -31,14 +93,14 @@ _ATTEMPTS = 5
 _PURPOSE = "Running on a cluster"
 
 
-def _summarise(like: Summary, piece: Piece) -> Summary:
+def _summarise(like: Accumulator, piece: Piece) -> Accumulator:
     summary = like.blank()
     deque(read_into(summary, [piece]), maxlen=0)
     summary.finish()
     return summary
 
 
-def _with_outputs(like: Summary, piece: Piece) -> tuple[Summary, list[Any]]:
+def _with_outputs(like: Accumulator, piece: Piece) -> tuple[Accumulator, list[Any]]:
     summary = like.blank()
     outputs = [step.output for step in read_into(summary, [piece])]
     summary.finish()
@@ -89,24 +151,26 @@ class DaskExecutor(Executor):
         self._client = client
         self._slots = max(sum(client.nthreads().values()), 1)
 
-    def fill(self, summary: Summary, pieces: Sequence[Piece], stage: str, after: AfterBatch | None) -> None:
+    def fill(
+        self, summary: Accumulator, pieces: Sequence[Piece], stage: str, after: AfterBatch | None
+    ) -> None:
         advance(f"{stage} on the cluster")
         summary.merge(self._merged(partial(_summarise, summary.blank()), pieces))
 
-    def outputs(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
+    def outputs(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
         for filled, outputs in self._each(partial(_with_outputs, summary.blank()), pieces, stage):
             summary.merge(filled)
             yield from outputs
 
     @contextmanager
-    def keep(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
+    def keep(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
         """Dask does not know of these summaries, so a lost worker's pieces are read again from here."""
         name, lock, attempts = uuid4().hex, Lock(), count()
         by_start = {piece.start: piece for piece in self._split(pieces, 1)}
 
         def read(starts: Iterable[int]) -> None:
             advance(f"{stage} on the cluster")
-            sent = self._send(partial(resident.take, name, next(attempts), summary.blank()))
+            sent = self._send(partial(take, name, next(attempts), summary.blank()))
             # Left to Dask, they would all go to the worker that has `sent`, and stay there for every stage.
             slots = cycle(
                 worker for worker, threads in self._client.nthreads().items() for _ in range(threads)
@@ -119,13 +183,13 @@ class DaskExecutor(Executor):
         def ask(question: Callable[[Any], Any]) -> list[Any]:
             with lock:
                 for _ in range(_ATTEMPTS):
-                    replies = self._client.run(resident.answer, name, question, on_error="ignore").values()
+                    replies = self._client.run(answer, name, question, on_error="ignore").values()
                     answers = [each for reply in replies for each in reply]
                     held = [start for starts, _ in answers for start in starts]
                     if sorted(held) == sorted(by_start):
                         return [_raised(answer) for _, answer in answers]
                     if len(set(held)) < len(held):
-                        self._client.run(resident.release, name, on_error="ignore")
+                        self._client.run(release, name, on_error="ignore")
                         held = []
                     read(sorted(by_start.keys() - held))
             raise InputError(
@@ -137,7 +201,7 @@ class DaskExecutor(Executor):
             yield ask
         finally:
             with suppress(OSError):
-                self._client.run(resident.release, name, on_error="ignore")
+                self._client.run(release, name, on_error="ignore")
 
     def free_space(self) -> int:
         """Workers on one host share its disk, and each host gets about as many rows."""
@@ -156,7 +220,7 @@ class DaskExecutor(Executor):
         while pending:
             yield _value(pending.popleft())
 
-    def _merged(self, work: Callable[[Piece], Summary], pieces: Sequence[Piece]) -> Summary:
+    def _merged(self, work: Callable[[Piece], Accumulator], pieces: Sequence[Piece]) -> Accumulator:
         """Neighbouring results are merged on the workers, as a tree. Only the root comes back."""
         sent = self._send(work)
         level = [self._submit(sent, piece) for piece in self._split(pieces, 1)]
@@ -214,16 +278,16 @@ def _join(distributed: Any, address: str) -> Any:
         ) from None
 
 
-def _client(options: DataOptions, stack: ExitStack) -> Any:
-    """The client that the options name, or else the active one, if any."""
+def _client(scheduler: str | None, stack: ExitStack) -> Any:
+    """The client of the named scheduler, or else the active one, if any."""
     distributed = import_extra("distributed", "dask", _PURPOSE)
-    if options.scheduler is None:
+    if scheduler is None:
         try:
             return distributed.default_client()
         except ValueError:
             return None
-    if options.scheduler != "local":
-        return stack.enter_context(_join(distributed, options.scheduler))
+    if scheduler != "local":
+        return stack.enter_context(_join(distributed, scheduler))
     cluster = distributed.LocalCluster(
         n_workers=thread_count(),
         threads_per_worker=1,
@@ -237,13 +301,13 @@ def _client(options: DataOptions, stack: ExitStack) -> Any:
 
 
 @contextmanager
-def connected(table: Table, options: DataOptions) -> Iterator[Executor]:
+def connected(table: Table, scheduler: str | None) -> Iterator[Executor]:
     if not table.rereadable:
         raise InputError(
             "Dask workers cannot read a pipe or an iterator. Give files, or leave out --scheduler."
         )
     with ExitStack() as stack:
-        client = _client(options, stack)
+        client = _client(scheduler, stack)
         if client is None:
             yield Executor()
             return

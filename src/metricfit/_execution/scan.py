@@ -4,30 +4,28 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from metricfit._execution.options import DataOptions
-from metricfit._execution.progress import advance
 from metricfit._execution.spill import free_space
-from metricfit._io.batch import Batch
-from metricfit._io.bundles import Bundle, bundles
-from metricfit._io.schema import Schema
-from metricfit._io.table import Part, Table
-from metricfit._io.tally import Tally
+from metricfit._io.part import Bundle, bundles
+from metricfit._io.schema import Batch, Schema
+from metricfit._io.source import ReadStats
+from metricfit._io.table import Part
+from metricfit._runtime import advance
 
 # More rows than any one file has.
 _FAR = 2**40
 
 
-class Summary(ABC):
+class Accumulator(ABC):
     """What is kept from a pass over the rows. It takes batches, and merges with the summary of later rows."""
 
     schema: Schema
-    tally: Tally
+    tally: ReadStats
     labelled: bool = True  # Whether it reads the label and the other roles, or only the ID.
     training: ClassVar[bool] = False  # Whether every role's column must be there.
     ids: bool = True  # Whether it reads the ID, which can cost more than all the features.
@@ -37,7 +35,7 @@ class Summary(ABC):
         """Take a batch. What it returns is what `scan_each` yields."""
 
     @abstractmethod
-    def blank(self) -> "Summary":
+    def blank(self) -> "Accumulator":
         """An empty summary with the same settings, for a worker to fill. It is pickled."""
 
     @abstractmethod
@@ -78,7 +76,7 @@ class Scanned(NamedTuple):
     output: Any
 
 
-def read_into(summary: Summary, pieces: Sequence[Piece]) -> Iterator[Scanned]:
+def read_into(summary: Accumulator, pieces: Sequence[Piece]) -> Iterator[Scanned]:
     """Give the summary each batch of the pieces."""
     reading = {"labelled": summary.labelled, "training": summary.training}
     for resumed, group in groupby(pieces, lambda piece: piece.skip > 0):
@@ -105,16 +103,18 @@ Ask = Callable[[Callable[[Any], Any]], list[Any]]
 class Executor:
     """Reads in this process. `cluster.DaskExecutor` has the same methods."""
 
-    def fill(self, summary: Summary, pieces: Sequence[Piece], stage: str, after: AfterBatch | None) -> None:
+    def fill(
+        self, summary: Accumulator, pieces: Sequence[Piece], stage: str, after: AfterBatch | None
+    ) -> None:
         for step in self._steps(summary, pieces, stage):
             if after:
                 after(step)
 
-    def outputs(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
+    def outputs(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
         return (step.output for step in self._steps(summary, pieces, stage))
 
     @contextmanager
-    def keep(self, summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
+    def keep(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
         """Fill a summary that is too large to travel, and close it on leaving."""
         with closing(summary):
             self.fill(summary, pieces, stage, None)
@@ -125,7 +125,7 @@ class Executor:
         return free_space()
 
     @staticmethod
-    def _steps(summary: Summary, pieces: Sequence[Piece], stage: str) -> Iterator[Scanned]:
+    def _steps(summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Scanned]:
         sizes, before = [piece.part.size for piece in pieces], summary.tally.bytes_read
         total = None if None in sizes else sum(filter(None, sizes))
         for step in read_into(summary, pieces):
@@ -133,36 +133,18 @@ class Executor:
             yield step
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """An open table, with the options that it was opened under and whatever will read it."""
+@dataclass
+class Relay(Accumulator):
+    """Hands each batch to `scan_each`, or whatever a subclass makes of it. Only the tally adds up."""
 
-    table: Table
-    options: DataOptions
-    executor: Executor
+    schema: Schema
+    tally: ReadStats = field(default_factory=ReadStats)
 
-    @property
-    def pieces(self) -> list[Piece]:
-        pieces = [Piece(self.table.parts[0], 0)]
-        for part in self.table.parts[1:]:
-            pieces.append(Piece(part, pieces[-1].end))
-        return pieces
+    def update(self, batch: Batch) -> Any:
+        return batch
 
+    def blank(self) -> Accumulator:
+        return replace(self, tally=ReadStats())
 
-def scan(
-    dataset: Dataset,
-    summary: Summary,
-    *,
-    stage: str = "Reading",
-    pieces: Sequence[Piece] | None = None,
-    after_batch: AfterBatch | None = None,
-) -> None:
-    """Add every row, or those of `pieces`, to the summary. `after_batch` is not called on a cluster."""
-    if pieces := dataset.pieces if pieces is None else pieces:
-        dataset.executor.fill(summary, pieces, stage, after_batch)
-    summary.finish()
-
-
-def scan_each(dataset: Dataset, summary: Summary, *, stage: str) -> Iterator[Any]:
-    """Scan every row, and yield what the summary makes of each batch, in the order of the rows."""
-    return dataset.executor.outputs(summary, dataset.pieces, stage)
+    def merge(self, other: "Relay") -> None:
+        self.tally.merge(other.tally)

@@ -7,13 +7,12 @@ import numpy as np
 
 from metricfit._export.graph import Finder, Graph, Tensor, joined
 from metricfit._export.spellings import known_words
-from metricfit._features import dates
+from metricfit._features import columns
 from metricfit._features.encoding import LARGEST
-from metricfit._features.rows import FIRST_CODE, MISSING_CODE
-from metricfit._features.statistics import STATISTICS, ValueTable
-from metricfit._features.values import NO_NUMBER
-from metricfit._io.cells import numbers, words
-from metricfit._io.plan import NumberRule
+from metricfit._features.rows import FIRST_CODE, MISSING_CODE, NO_NUMBER
+from metricfit._features.target_encoding import STATISTICS, ValueTable
+from metricfit._io import numbers, words
+from metricfit._io.schema import NumberRule
 from metricfit._model.predictor import Predictor
 from metricfit._types import Array
 
@@ -75,8 +74,8 @@ class EncodedColumns:
         if column < len(categories):
             kinds = self._kinds(categories[column])
             return kinds.finder(values.take(kinds.codes, mode="clip"))
-        date, part = divmod(column - len(categories), len(dates.CODE_PARTS))
-        known = np.arange(len(list(dates.CODE_PARTS.values())[part]))
+        date, part = divmod(column - len(categories), len(columns.CODE_PARTS))
+        known = np.arange(len(list(columns.CODE_PARTS.values())[part]))
         finder = self.graph.find(self._calendars[date][1][part], known, known)
         return finder(values.take(np.append(known + FIRST_CODE, MISSING_CODE), mode="clip"))
 
@@ -133,10 +132,10 @@ def _finite(cells: Tensor) -> Tensor:
 def _calendar(seconds: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """`dates.date_features`, with the month and the weekday from 0. The method is Howard Hinnant's."""
     whole = seconds.apply("Sign") * seconds.apply("Abs").apply("Floor")
-    days = whole // dates.DAY
+    days = whole // columns.DAY
     of_era = (days + _MARCH_OF_YEAR_0) % _ERA
     year = (of_era - of_era // 1460 + of_era // 36_524 - of_era // (_ERA - 1)) // 365
     of_year = of_era - (year * 365 + year // 4 - year // 100)
     month = (of_year * 5 + 2) // 153  # From March.
     day = of_year - (month * 153 + 2) // 5 + 1
-    return [seconds, day, (whole - days * dates.DAY) / 3600], [(month + 2) % 12, (days + 3) % 7]
+    return [seconds, day, (whole - days * columns.DAY) / 3600], [(month + 2) % 12, (days + 3) % 7]

@@ -11,9 +11,8 @@ import pyarrow as pa
 from metricfit._errors import InputError, import_extra
 from metricfit._export.limits import unread_dates
 from metricfit._features.encoding import Encoding
-from metricfit._io import arrow
-from metricfit._io.batch import Batch
-from metricfit._io.cells import numbers
+from metricfit._io import arrow, numbers
+from metricfit._io.schema import Batch
 from metricfit._types import Array
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from metricfit._io.plan import DateRule, NumberRule
+from metricfit._io.schema import DateRule, NumberRule
 from metricfit._types import Array
 
 OUTPUTS = ("score", "probability", "flagged")

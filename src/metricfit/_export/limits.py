@@ -8,12 +8,11 @@ from metricfit._errors import InputError, listed
 from metricfit._export.spellings import WHOLE
 from metricfit._features.design import SPARSE, split_keys
 from metricfit._findings import Finding
-from metricfit._io.plan import NumberRule
-from metricfit._io.schema import Schema
-from metricfit._model.linear import LinearScorer
+from metricfit._io.schema import NumberRule, Schema
+from metricfit._learners.linear.scorer import LinearScorer
+from metricfit._learners.scorer import Scorer
+from metricfit._learners.trees.scorer import TreeScorer
 from metricfit._model.predictor import Predictor
-from metricfit._model.scorers import Scorer
-from metricfit._model.trees import TreeScorer
 from metricfit._types import Array
 
 _REMEDY = "Train again with --portable, which uses only what every export carries."

@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 from metricfit._errors import InputError
 from metricfit._export.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
 from metricfit._export.spellings import WHOLE
-from metricfit._io.names import free_name
-from metricfit._io.plan import DateRule, NumberRule
+from metricfit._io.schema import DateRule, NumberRule
+from metricfit._io.words import free_name
 from metricfit._model.predictor import Predictor
 from metricfit._types import Array
 from metricfit._version import __version__

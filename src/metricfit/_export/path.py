@@ -4,13 +4,20 @@ import numpy as np
 
 from metricfit._export.columns import EncodedColumns
 from metricfit._export.graph import Graph, Splits, Tensor, joined
-from metricfit._features.basis import FARTHEST, LEAST_POWER, Landmarks
-from metricfit._features.design import CATEGORY, MISSING, Design, split_keys
-from metricfit._features.scaling import Scaling
-from metricfit._model.linear import LinearScorer
+from metricfit._features.design import (
+    CATEGORY,
+    FARTHEST,
+    LEAST_POWER,
+    MISSING,
+    Design,
+    Landmarks,
+    Scaling,
+    split_keys,
+)
+from metricfit._learners.linear.scorer import LinearScorer
+from metricfit._learners.trees.forest import Nodes
+from metricfit._learners.trees.scorer import TreeScorer
 from metricfit._model.predictor import Predictor
-from metricfit._model.trees import TreeScorer
-from metricfit._trees.walk import Nodes
 from metricfit._types import Array
 from metricfit.metrics._calibration import PLAIN_LOG_ODDS, Calibration
 

@@ -14,7 +14,7 @@ import numpy as np
 from metricfit._export.graph import Words
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import MISSING_CODE, OTHER_CODE
-from metricfit._io.cells import words
+from metricfit._io import words
 from metricfit._types import Array
 
 _FEW = 2000  # Up to so many values, rarer spellings are known too.

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._export import sql_cells
+from metricfit._export import sql_terms
 from metricfit._export.graph import Finder, Graph, Splits, Tensor, Words
 from metricfit._export.sql_query import Query
 from metricfit._export.sql_terms import Lookup, Term
-from metricfit._features.dates import DAY
-from metricfit._io.cells import date_numbers
-from metricfit._io.plan import DateRule, NumberRule
-from metricfit._io.schema import Schema
+from metricfit._features.columns import DAY
+from metricfit._io import dates
+from metricfit._io.schema import DateRule, NumberRule, Schema
 from metricfit._types import Array
 
 _MOST_LISTED = 64  # With more keys, a join is quicker than a CASE.
@@ -36,7 +35,7 @@ class SqlGraph(Graph):
         return self._one(0.0)
 
     def number(self, name: str, rule: NumberRule) -> Tensor:
-        return self._one(Term("Cell", detail=sql_cells.plain_number(name, rule, self._dialect)))
+        return self._one(Term("Cell", detail=sql_terms.plain_number(name, rule, self._dialect)))
 
     def seconds(self, name: str, rule: DateRule) -> Tensor:
         """Numbers are read as `date_numbers.from_numbers` does."""
@@ -44,26 +43,23 @@ class SqlGraph(Graph):
         written, counted = (
             self._one(Term("Cell", detail=own))
             for own in (
-                sql_cells.seconds(name, rule, missing, dialect),
-                sql_cells.written_number(name, dialect),
+                sql_terms.seconds(name, rule, missing, dialect),
+                sql_terms.written_number(name, dialect),
             )
         )
 
         def of_days(days: Tensor) -> Tensor:
-            return ((days - date_numbers.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
+            return ((days - dates.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
 
-        ways = [written, of_days(counted.between(*date_numbers.SERIALS))]
-        ways += [
-            (counted / each).between(date_numbers.EARLY, date_numbers.LATE)
-            for each in date_numbers.PER_SECOND.values()
-        ]
+        ways = [written, of_days(counted.between(*dates.SERIALS))]
+        ways += [(counted / each).between(dates.EARLY, dates.LATE) for each in dates.PER_SECOND.values()]
         if rule.unit:
-            told = of_days(counted) if rule.unit == "days" else counted / date_numbers.PER_SECOND[rule.unit]
-            ways.insert(1, told.between(date_numbers.EARLIEST, date_numbers.LATE))
+            told = of_days(counted) if rule.unit == "days" else counted / dates.PER_SECOND[rule.unit]
+            ways.insert(1, told.between(dates.EARLIEST, dates.LATE))
         return self._one(Term("Coalesce", [way.held[0] for way in ways]))
 
     def find_word(self, name: str, words: Words) -> Finder:
-        return self._finder(Lookup(Term("Cell", detail=sql_cells.text(name)), words.spellings, words.kinds))
+        return self._finder(Lookup(Term("Cell", detail=sql_terms.text(name)), words.spellings, words.kinds))
 
     def find(self, block: Tensor, keys: Array, kinds: Array) -> Finder:
         return self._finder(Lookup(block.held[0], keys.tolist(), kinds))

@@ -7,10 +7,10 @@ import numpy as np
 from sqlglot import exp
 
 from metricfit._errors import InputError
-from metricfit._export import sql_cells
+from metricfit._export import sql_terms
 from metricfit._export.graph import OUTPUTS
 from metricfit._export.sql_terms import TRUTHS, Lookup, Term, case, double, key, number, spelled
-from metricfit._io.names import free_name
+from metricfit._io.words import free_name
 from metricfit._version import __version__
 
 RUN = ("duckdb", "postgres", "sqlite")
@@ -89,10 +89,10 @@ class Query:
             if term.operation == "Found":
                 found[term.detail[0]].append(term)
         ctes = [self._cte(name, self._values(own, found[own])) for own, name in self._aliases.items()]
-        carried = {"id": sql_cells.cell(id_column)} if id_column else {}
+        carried = {"id": sql_terms.cell(id_column)} if id_column else {}
         carried |= {_ROW: exp.Window(this=exp.RowNumber())} if self._joins else {}
         parts = [exp.to_identifier(part, quoted=True) for part in reversed(table)]
-        source = exp.Table(**dict(zip(("this", "db", "catalog"), parts)), alias=_alias(sql_cells.TABLE))
+        source = exp.Table(**dict(zip(("this", "db", "catalog"), parts)), alias=_alias(sql_terms.TABLE))
         live: list[Term] = []
         for step in range(self._steps):
             live = [term for term in live if self._last[term] > step]

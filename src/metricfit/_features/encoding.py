@@ -5,22 +5,22 @@ from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
-from metricfit._features import dates, values
-from metricfit._features.column_map import ColumnMap
+from metricfit._features import columns
+from metricfit._features import rows as values
+from metricfit._features.columns import ColumnMap
 from metricfit._features.rows import (
     FIRST_CODE,
     MISSING_CODE,
     OTHER_CODE,
     SPARSE_WIDTH,
-    Muted,
+    ColumnMask,
     Rows,
     keep_entries,
     sparse_block,
 )
 from metricfit._io import arrow
-from metricfit._io.batch import Batch, Coded
-from metricfit._io.cells.words import aliases, loosely
-from metricfit._io.schema import Schema
+from metricfit._io.schema import Batch, Coded, Schema
+from metricfit._io.words import aliases, loosely
 from metricfit._jit import kernel
 from metricfit._saved import saved_array, saved_count
 from metricfit._types import Array, Matrix, State
@@ -78,7 +78,7 @@ class Encoding(ColumnMap):
     centre: Array
     unit: Array
     vocabularies: list[dict[str, int]]
-    muted: Muted = field(default_factory=Muted)
+    muted: ColumnMask = field(default_factory=ColumnMask)
     # By column: the size of its vocabulary, and the `aliases` of that.
     _aliases: dict[int, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
 
@@ -90,7 +90,7 @@ class Encoding(ColumnMap):
         length = prefix_length(schema)
         span = _dense_span([b.sparse[:rows] for b, rows in _first(head, length) if b.sparse is not None])
         prefix = _first(head, min(length, _PREFIX_CELLS // max(span[1] - span[0], 1)))
-        gaps = dates.gap_pairs(
+        gaps = columns.gap_pairs(
             len(schema.dates), schema.dates.index(time) if (time := schema.time_feature) else 0
         )
         encoding = cls(schema, *span, gaps, (), np.empty(0), np.empty(0), [{} for _ in schema.categories])
@@ -199,7 +199,7 @@ class Encoding(ColumnMap):
         """The batch's raw numbers, the codes of its dates, and its sparse block."""
         numbers, codes, block = batch.numbers, np.empty((batch.rows, 0), np.int32), None
         if self.schema.dates:
-            parts, codes = dates.date_features(batch.dates)
+            parts, codes = columns.date_features(batch.dates)
             first, second = np.array(self.gaps, int).reshape(-1, 2).T
             numbers = np.hstack([numbers, parts, batch.dates[:, second] - batch.dates[:, first]])
         if batch.hashed is not None and self.schema.texts:
@@ -230,7 +230,7 @@ class Encoding(ColumnMap):
     def levels(self) -> list[list[str]]:
         """The name of every code of every coded column."""
         known = [list(vocabulary) for vocabulary in self.vocabularies]
-        known += list(dates.CODE_PARTS.values()) * len(self.schema.dates)
+        known += list(columns.CODE_PARTS.values()) * len(self.schema.dates)
         return [["(missing)", "(other)", *values] for values in known]
 
     def to_state(self) -> State:
@@ -257,19 +257,23 @@ class Encoding(ColumnMap):
         if not all(isinstance(value, str) for vocabulary in vocabularies for value in vocabulary):
             raise ValueError("a category is not text")
         gaps = [[saved_count(at, 0, len(schema.dates) - 1) for at in (a, b)] for a, b in state["gaps"]]
-        named = len(schema.numbers) + len(schema.dates) * len(dates.NUMBER_PARTS) + len(gaps)
+        named = len(schema.numbers) + len(schema.dates) * len(columns.NUMBER_PARTS) + len(gaps)
         width = stop - start if schema.sparse else named
         centre, unit = (saved_array(state[name], np.float64, width) for name in ("centre", "unit"))
         if not (unit > 0).all():
             raise ValueError("a column's unit is not positive")
-        widths = width, len(schema.categories) + len(schema.dates) * len(dates.CODE_PARTS), len(schema.texts)
+        widths = (
+            width,
+            len(schema.categories) + len(schema.dates) * len(columns.CODE_PARTS),
+            len(schema.texts),
+        )
         muted = (
             tuple(saved_count(at, 0, n - 1) for at in some)
             for some, n in zip(state["muted"], widths, strict=True)
         )
         if not set(counted := tuple(state["counted"])) <= {*schema.numbers, *schema.categories, *schema.wide}:
             raise ValueError("a column with statistics is no feature")
-        return cls(schema, start, stop, gaps, counted, centre, unit, vocabularies, Muted(*muted))
+        return cls(schema, start, stop, gaps, counted, centre, unit, vocabularies, ColumnMask(*muted))
 
 
 def _first(head: Sequence[Batch], length: int) -> list[tuple[Batch, int]]:

@@ -1,5 +1,6 @@
 """Between Arrow and NumPy through buffers. `pa.array`, `pa.scalar` and `to_numpy` would import pandas."""
 
+import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -284,3 +285,39 @@ def matches(column: Column, pattern: str) -> Array:
 def take(column: Column, rows: Array) -> Column:
     """The cells at these positions; null where a position is negative."""
     return column.take(from_numpy(rows, rows < 0))
+
+
+_TYPES = ("pandas.period", "pandas.interval")
+
+
+def stored_indexes(schema: pa.Schema, names: list[str]) -> frozenset[int]:
+    """The positions among `names` of the columns that were a frame's index."""
+    try:
+        stored = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+        return frozenset(at for at, name in enumerate(names) if name in stored)
+    except (LookupError, TypeError, ValueError):
+        return frozenset()
+
+
+def register_types(schema: pa.Schema) -> None:
+    """Let Arrow know periods and intervals, if the schema has one that it does not know yet."""
+    names = ((field.metadata or {}).get(b"ARROW:extension:name", b"").decode("latin-1") for field in schema)
+    if any(name in _TYPES for name in names):
+        with suppress(ImportError):
+            import pandas as pd
+
+            pa.array(pd.interval_range(0, 1).array)  # pandas registers both when it first needs one.
+
+
+def as_printed(column: Column) -> Column:
+    """Periods and intervals as text, which is how a CSV file of the frame holds them."""
+    if pa.types.is_dictionary(column.type) and _is_pandas(column.type.value_type):
+        return pa.DictionaryArray.from_arrays(column.indices, as_printed(column.dictionary))
+    if not _is_pandas(column.type):
+        return column
+    values = column.type.to_pandas_dtype().__from_arrow__(column)
+    return strings([None if blank else str(value) for value, blank in zip(values, values.isna())])
+
+
+def _is_pandas(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) in _TYPES

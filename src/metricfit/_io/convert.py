@@ -8,16 +8,13 @@ import pyarrow as pa
 
 import metricfit._sparse as sp
 from metricfit._errors import InputError, quote
-from metricfit._io import arrow, limits
-from metricfit._io.batch import Batch, Coded
-from metricfit._io.cells import dates, labels, numbers, words
-from metricfit._io.cells.parsed import Parsed
-from metricfit._io.file_plan import FilePlan
-from metricfit._io.overrides import ORDER_WORDS, two_ways, weighed
-from metricfit._io.source import Chunk
-from metricfit._io.tally import Tally
+from metricfit._io import arrow, dates, labels, numbers, options, words
+from metricfit._io.file_plan import ORDER_WORDS, FilePlan, two_ways, weighed
+from metricfit._io.numbers import Parsed
+from metricfit._io.schema import Batch, Coded
+from metricfit._io.source import Chunk, ReadStats
 from metricfit._types import Array, Matrix
-from metricfit.metrics._weights import WEIGHT_RANGE, screen_weights
+from metricfit.metrics._curve import WEIGHT_RANGE, screen_weights
 
 _LEAST_CHANCE, _LARGEST_AMOUNT = 1e-12, 1e15
 
@@ -255,17 +252,17 @@ class Converter:
             raise self._refuse(chunk, at, wrong & used, problem)
         return np.where(wrong, 0.0, values)
 
-    def check_labels(self, before: Tally, chunk: Chunk) -> None:
+    def check_labels(self, before: ReadStats, chunk: Chunk) -> None:
         """Refuse what shows only beside the earlier rows: a second negative label, or a flood of labels."""
         fresh = [text for text in chunk.tally.labels if text not in before.labels]
         if not fresh:
             return
         at = self.plan.roles["target"]
-        if len(before.labels) + len(fresh) > limits.LABELS:
+        if len(before.labels) + len(fresh) > options.LABELS:
             raise InputError(
                 f"{chunk.place(chunk.rows - 1)}: by here, column {quote(self.names[at])} has more "
                 "distinct labels "
-                f"than the limit of {limits.LABELS:,}. Check that --target names a column of classes."
+                f"than the limit of {options.LABELS:,}. Check that --target names a column of classes."
             )
         seen = [(json.loads(text), 0) for text in (*before.labels, *fresh)]
         if self.rule.closed and labels.is_mixed(seen):

@@ -1,28 +1,29 @@
 """One file, frame or pipe of a table, with its own format and dialect."""
 
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._io import arrow, limits
-from metricfit._io.batch import Batch
-from metricfit._io.bytes.streams import Origin
-from metricfit._io.columns import find_columns, locate
+from metricfit._io import arrow, numbers, options
+from metricfit._io import options as limits
+from metricfit._io.arrow import as_printed
 from metricfit._io.convert import Converter
-from metricfit._io.file_plan import FilePlan
+from metricfit._io.file_plan import FilePlan, find_columns, locate
 from metricfit._io.formats.detect import Nothing, open_source
 from metricfit._io.formats.frames import PandasFrame
-from metricfit._io.formats.pandas_types import as_printed
-from metricfit._io.formats.partitions import Partition
+from metricfit._io.formats.in_memory import Partition
 from metricfit._io.options import ReadOptions
-from metricfit._io.schema import Schema
-from metricfit._io.source import Chunk, Head, Job, Source, Wanted, joined
-from metricfit._io.tally import Tally
-from metricfit._threads import in_order
+from metricfit._io.schema import Batch, Schema
+from metricfit._io.source import Chunk, Head, Job, Jobs, ReadStats, Source, Wanted, joined
+from metricfit._io.streams import Origin
+from metricfit._io.words import Finder, is_missing
+from metricfit._runtime import in_order
 
 
 class Part:
@@ -142,7 +143,7 @@ class Part:
     def batches(
         self,
         schema: Schema,
-        tally: Tally,
+        tally: ReadStats,
         *,
         labelled: bool,
         training: bool = False,
@@ -216,3 +217,182 @@ def _skip(jobs: Iterator[Job], rows: int) -> tuple[int, Iterator[Job]]:
             started = [Job(lambda rest=rest: rest, position)]  # type: ignore[misc]
         rows -= min(rows, chunk.rows)
     return position, (job for some in (started, jobs) for job in some)
+
+
+class Bundle(NamedTuple):
+    """A part that reads some consecutive parts as one batch, with the rows of each; or one part as it is."""
+
+    part: Part
+    rows: list[int] | None = None
+
+
+class _Joined(Source):
+    def __init__(self, members: Sequence[tuple[Part, Head]]) -> None:
+        first, self._names = members[0][0].source, members[0][1].names
+        self.name, self.format, self.typed = first.name, first.format, first.typed
+        self.separator, self.positional = first.separator, first.positional
+        self.remarks = tuple(dict.fromkeys(remark for part, _ in members for remark in part.source.remarks))
+        self.omitted = tuple(n for n in first.omitted if all(n in part.source.omitted for part, _ in members))
+        self._size = sum(part.size or 0 for part, _ in members)
+        chunks = []
+        for _, (names, chunk, _) in members:
+            by_name = dict(zip(names, chunk.columns.values()))
+            chunks.append(replace(chunk, columns={at: by_name[name] for at, name in enumerate(self._names)}))
+        self._chunk = joined(chunks, len(self._names), self.name)
+
+    def names(self, expected: Collection[str]) -> list[str]:
+        return self._names
+
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        yield Job(lambda: replace(self._chunk, tally=ReadStats().merge(self._chunk.tally)), self._size)
+
+
+def bundles(
+    parts: Sequence[Part], schema: Schema, *, labelled: bool, training: bool, consume: bool = True
+) -> Iterator[Bundle]:
+    """The parts in order. Files that prove different dialects are not joined."""
+    for run in _runs(parts, schema):
+        if isinstance(run, Part):
+            yield Bundle(run)
+            continue
+        whole = Part(_Joined(run), parts[0].options, parts[0].block_bytes)
+        if len(run) == 1 or whole.plan(schema, labelled=labelled, training=training).conflicting:
+            yield from (Bundle(part) for part, _ in run)
+            continue
+        for part, _ in run if consume else ():
+            part.forget()
+        yield Bundle(whole, [head.chunk.rows for _, head in run])
+
+
+def _runs(parts: Sequence[Part], schema: Schema) -> Iterator[Part | list[tuple[Part, Head]]]:
+    """Runs of small files that are laid out alike. A run is no longer than a file's `sample`."""
+    run: list[tuple[Part, Head]] = []
+    layout, rows, size = None, 0, 0
+    for part in parts:
+        head = part.head(schema) if part.is_small and len(parts) > 1 and not schema.sparse else None
+        if head is None or not (head.complete and head.names):
+            yield from [run] if run else []
+            yield part
+            run = []
+            continue
+        own = part.source.format, part.source.separator, part.source.positional, set(head.names)
+        own_size = sum(column.nbytes for column in head.chunk.columns.values())
+        rows, size = rows + head.chunk.rows, size + own_size
+        if not run or own != layout or rows > options.prefix_rows(len(head.names)) or size > part.block_bytes:
+            yield from [run] if run else []
+            run, layout, rows, size = [], own, head.chunk.rows, own_size
+        run.append((part, head))
+    yield from [run] if run else []
+
+
+@dataclass
+class Prefix:
+    parts: list[Part]
+    expected: list[str]
+    heads: list[tuple[Part, Head]]  # Those with rows.
+    columns: dict[str, arrow.Column]
+    complete: bool  # Whether these are all of the table's rows.
+
+    @property
+    def first(self) -> Part:
+        return self.heads[0][0]
+
+    @property
+    def separators(self) -> set[str | None]:
+        return {part.source.separator for part, _ in self.heads}
+
+    def later(self, name: str) -> Iterator[arrow.Column]:
+        """More of a column: the start of every file, then each file further on, up to a limit."""
+        parts = [part for part in self.parts if part.origin and (part.rereadable or part is self.first)]
+        placed = [(part, at) for part in parts for at in _position(part, self.expected, name)]
+        yield from (part.glance(self.expected, 200).chunk.columns[at] for part, at in placed)
+        blocks = (c.columns[at] for part, at in placed or self._in_first(name) for c in part.look_ahead([at]))
+        yield from (column for _, column in zip(range(options.LOOK_AHEAD_BLOCKS), blocks))
+
+    def fill(self, blank: list[str], declared: Mapping[str, Collection[str]]) -> list[str]:
+        """Put later cells of the first file in the place of these columns, and return those that got some."""
+        places = Finder(self.heads[0][1].names, self.first.name).find_all(blank)
+        found: dict[str, list[arrow.Column]] = {}
+        most = options.prefix_rows(len(self.columns))
+        for chunk in self.first.look_ahead(sorted(places.values()), options.BLANK_BLOCKS) if places else ():
+            for name, at in list(places.items()):
+                if name in found or not is_blank(chunk.columns[at], declared[name]):
+                    found.setdefault(name, []).append(as_printed(chunk.columns[at]))
+                    if len(found[name]) > 1 and sum(map(len, found[name])) >= most:
+                        del places[name]
+            if not places:
+                break
+        self.columns |= {name: arrow.concat(pieces) for name, pieces in found.items()}
+        return list(found)
+
+    def _in_first(self, name: str) -> list[tuple[Part, int]]:
+        return [(self.first, at) for at in _position(self.first, self.expected, name)]
+
+    def place_of(self, name: str, cell: str) -> str:
+        """Where a cell of the prefix first is."""
+        for part, head in self.heads:
+            for at in _position(part, self.expected, name):
+                if cell in (cells := arrow.as_text(head.chunk.columns[at]).to_pylist()):
+                    return head.chunk.place(cells.index(cell))
+        return self.first.name
+
+
+def is_blank(column: arrow.Column, declared: Collection[str]) -> bool:
+    if column.null_count == len(column) or arrow.is_nested(column):
+        return column.null_count == len(column)
+    if arrow.is_number(column):
+        values = arrow.floats(column)
+        return bool((np.isnan(values) | numbers.is_declared(values, declared)).all())
+    return all(
+        is_missing(cell or "", declared) for cell in arrow.as_text(arrow.distinct(column)[1]).to_pylist()
+    )
+
+
+def _position(part: Part, expected: list[str], name: str) -> list[int]:
+    return list(Finder(part.source.names(expected), part.name).find_all([name]).values())
+
+
+def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:
+    heads: list[tuple[Part, Head]] = []
+    room, read, complete = 1, 0, True
+    while read < len(parts) and room > 0:
+        head = parts[read].sample(expected)
+        if head.chunk.rows:
+            room = room if heads else options.prefix_rows(len(head.names))
+            heads.append((parts[read], head._replace(chunk=head.chunk.first(room))))
+            room -= head.chunk.rows
+        read, complete = read + 1, complete and head.complete
+    if not heads:
+        raise no_rows(parts)
+    names = heads[0][1].names
+    # A pipe or a partition of a Dask frame costs too much to look into ahead of its turn.
+    later = [part for part in parts[read:] if part.rereadable and part.partition is None]
+    chosen = np.unique(np.linspace(len(later) - 1, 0, min(len(later), options.POOLED_PARTS)).astype(int))
+    share = max(20, options.prefix_rows(len(names)) // max(len(chosen), 2))
+    glances = ((later[n], later[n].glance(expected, share)) for n in chosen)
+    heads += [(part, head) for part, head in glances if head.chunk.rows]
+    return Prefix(parts, expected, heads, _pooled(heads), complete and room >= 0 and read == len(parts))
+
+
+def _pooled(heads: list[tuple[Part, Head]]) -> dict[str, arrow.Column]:
+    """The columns of the first file. Where a format omits what is missing, those of the later ones too."""
+    (first, head), pieces = heads[0], dict[str, list[arrow.Column]]()
+    names, grows = list(head.names), first.source.format == "jsonl"
+    for part, head in heads:
+        found = (
+            dict(zip(names, range(len(names))))
+            if head.names == names
+            else Finder(head.names, part.name).find_all(names)
+        )
+        if grows and (new := sorted(set(range(len(head.names))) - set(found.values()))):
+            found |= {head.names[at]: at for at in new}
+            names += [head.names[at] for at in new]
+        for name, at in found.items():
+            pieces.setdefault(name, []).append(as_printed(head.chunk.columns[at]))
+    return {name: arrow.concat(pieces[name]) for name in names}
+
+
+def no_rows(parts: list[Part]) -> InputError:
+    return InputError(
+        f"{parts[0].name}: there are no rows of data, only a header at most. Check what wrote it."
+    )

@@ -1,21 +1,196 @@
-"""What each format provides: column names, and jobs that parse runs of rows into Arrow columns."""
+"""What each format provides, and the counts of what was met while reading it."""
 
+import json
 from abc import ABC, abstractmethod
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import InputError
-from metricfit._io import arrow, limits
-from metricfit._io.bytes.streams import Origin
+from metricfit._errors import InputError, listed, quote
+from metricfit._findings import Finding
+from metricfit._io import arrow, labels
+from metricfit._io import options as limits
 from metricfit._io.options import ReadOptions
-from metricfit._io.tally import Tally
-from metricfit._types import Array, Matrix
+from metricfit._io.schema import Schema
+from metricfit._io.streams import Origin
+from metricfit._results import Level
+from metricfit._types import Array, Matrix, State
+
+_MOST_REMARKS = 30
+_MOST_COLUMNS = 5
+# By kind of count: the finding's code, its level and its message.
+_FINDINGS: dict[str, tuple[str, Level, str]] = {
+    "blank labels": ("blank-labels", "info", "Skipped {count} row{s} with a blank label."),
+    "bad rows": ("bad-rows", "warning", "Skipped {count} bad row{s}, the first at {example}."),
+    "empty rows": ("skipped-lines", "info", "Skipped {count} empty row{s}."),
+    "repeated headers": ("skipped-lines", "info", "Skipped {count} repeat{s} of the header."),
+    "blank groups": (
+        "blank-groups",
+        "info",
+        "Column {column}: {count} row{s} without a group were kept together as one group.",
+    ),
+    "missing entries": ("missing-cells", "info", "Took {count} missing or infinite value{s} for zero."),
+    "no time": ("blank-times", "info", "Column {column}: no period has the {count} row{s} without a time."),
+    "no amount": (
+        "odd-amounts",
+        "warning",
+        "Column {column}: the amount is missing in {count} row{s}, the first at {example}. "
+        "That counts as no money, and is ranked as a usual amount.",
+    ),
+    "negative amount": (
+        "odd-amounts",
+        "warning",
+        "Column {column}: the amount is negative in {count} row{s}, the first at {example}. "
+        "That counts as nothing at stake.",
+    ),
+    "words": (
+        "unreadable-cells",
+        "warning",
+        "Column {column}: took {count} cell{s} that held no number for missing, the first {example}.",
+    ),
+    "not dates": (
+        "unreadable-cells",
+        "warning",
+        "Column {column}: took {count} cell{s} that held no date for missing, the first {example}.",
+    ),
+    "two ways": (
+        "ambiguous-cells",
+        "warning",
+        "Column {column}: {count} cell{s} could have decimals or thousands, the first {example}. "
+        "Say which is the decimal sign with --decimal.",
+    ),
+    "two orders": (
+        "ambiguous-cells",
+        "warning",
+        "Column {column}: the order of day and month is ambiguous in {count} cell{s}, the first {example}. "
+        "Set it with --date-order.",
+    ),
+}
+_FINDINGS |= {
+    kind: (
+        "contrary-cells",
+        "warning",
+        "Column {column}: {count} cell{s} had " + what + ", the first {example}.",
+    )
+    for kind, what in {
+        "other sign": "another decimal sign than the rest",
+        "percent sign": "a percent sign, which the training data did not",
+        "no percent sign": "no percent sign, and a value far above the training data's percentages",
+        "other unit": "another unit or currency than the training data",
+        "other zone": "a time zone where the training data had none, or the reverse",
+    }.items()
+}
+
+
+@dataclass
+class ReadStats:
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # By kind and column.
+    examples: dict[tuple[str, str], str] = field(default_factory=dict)  # The first of each.
+    labels: Counter[str] = field(default_factory=Counter)  # By the JSON of each spelling.
+    remarks: list[Finding] = field(default_factory=list)
+    bytes_read: int = 0
+
+    def count(self, kind: str, count: SupportsInt, column: str = "", example: str | None = None) -> None:
+        if int(count):
+            self.counts[kind, column] += int(count)
+            if example is not None:
+                self.examples.setdefault((kind, column), example)
+
+    def remark(self, *remarks: Finding | str) -> None:
+        """Keep each finding once. A plain sentence is information on the dialect."""
+        for remark in remarks:
+            found = Finding.info("dialect", remark) if isinstance(remark, str) else remark
+            if found not in self.remarks and sum(r.code == found.code for r in self.remarks) < _MOST_REMARKS:
+                self.remarks.append(found)
+
+    def merge(self, other: "ReadStats") -> "ReadStats":
+        """Add the counts of later rows to these, in place."""
+        self.counts.update(other.counts)
+        self.examples = other.examples | self.examples
+        self.labels.update(other.labels)
+        self.bytes_read += other.bytes_read
+        self.remark(*other.remarks)
+        return self
+
+    def total(self, kind: str) -> int:
+        return sum(count for (what, _), count in self.counts.items() if what == kind)
+
+    def spellings(self) -> list[tuple[Any, int]]:
+        """Each label as it was written, with its count, the commonest first."""
+        ranked = sorted(self.labels.items(), key=lambda item: (-item[1], item[0]))
+        return [(json.loads(text), count) for text, count in ranked]
+
+    def label_pair(self, schema: Schema) -> tuple[Any, Any]:
+        """The negative and the positive label, in the user's commonest spelling of each."""
+        rule, seen = labels.LabelRule(schema), labels.grouped(self.spellings())
+        sides = [[value for value, _ in seen if rule.side(labels.key(value)) == side] for side in (0, 1)]
+        if seen and not sides[1]:
+            raise InputError(labels.never_positive(schema.roles.target, schema.roles.positive, seen))
+        negative, positive = (next(iter(side), known) for side, known in zip(sides, rule.pair))
+        return labels.alike(negative, positive)
+
+    def findings(self, schema: Schema) -> list[Finding]:
+        findings = list(self.remarks)
+        for kind, (code, level, sentence) in _FINDINGS.items():
+            found = [(column, count) for (what, column), count in self.counts.items() if what == kind]
+            for column, count in found[:_MOST_COLUMNS]:
+                example, s = self.examples.get((kind, column)), "s" * (count != 1)
+                message = sentence.format(count=f"{count:,}", s=s, column=quote(column), example=example)
+                findings.append(Finding(code, level, (column,) if column else (), message))
+            if rest := tuple(column for column, _ in found[_MOST_COLUMNS:]):
+                findings.append(Finding(code, level, rest, f"The same holds for {listed(rest)}."))
+        return findings + self._missing_cells() + self._negative_labels(schema)
+
+    def _missing_cells(self) -> list[Finding]:
+        found = sorted((-count, column) for (kind, column), count in self.counts.items() if kind == "missing")
+        if not found:
+            return []
+        shown = ", ".join(f"{-count:,} in {quote(column)}" for count, column in found[:_MOST_COLUMNS])
+        more = f", and the rest in {len(found) - _MOST_COLUMNS:,} more columns" * (len(found) > _MOST_COLUMNS)
+        total = self.total("missing")
+        cells = "cell" if total == 1 else "cells"
+        message = f"Treated {total:,} blank, unknown or infinite {cells} as missing: {shown}{more}."
+        return [Finding.info("missing-cells", message, [column for _, column in found])]
+
+    def _negative_labels(self, schema: Schema) -> list[Finding]:
+        rule = labels.LabelRule(schema)
+        negatives = [pair for pair in labels.grouped(self.spellings()) if rule.side(labels.key(pair[0])) == 0]
+        if len(negatives) < 2:
+            return []
+        return [
+            Finding.info(
+                "negative-labels", f"These labels all count as negative: {labels.with_counts(negatives, 30)}."
+            )
+        ]
+
+    def to_state(self) -> State:
+        return {
+            "counts": [[*key, count, self.examples.get(key)] for key, count in self.counts.items()],
+            "labels": [list(item) for item in self.labels.items()],
+            "remarks": [finding.as_dict() for finding in self.remarks],
+            "bytes_read": self.bytes_read,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "ReadStats":
+        try:
+            tally = cls(
+                remarks=list(map(Finding.from_state, state["remarks"])), bytes_read=int(state["bytes_read"])
+            )
+            for kind, column, count, example in state["counts"]:
+                tally.count(str(kind), int(count), str(column), example)
+            tally.labels.update({str(text): int(count) for text, count in state["labels"]})
+            if not all(isinstance(value, str | int | float) for value, _ in tally.spellings()):
+                raise ValueError("a label is not a single value")
+        except (KeyError, TypeError, OverflowError) as error:
+            raise ValueError(f"the tally is incomplete ({error!r})") from None
+        return tally
 
 
 class Wanted(NamedTuple):
@@ -37,7 +212,7 @@ class Chunk:
     matrix: Array | None = None
     sparse: Matrix | None = None
     bad: Array | None = None
-    tally: Tally = field(default_factory=Tally)
+    tally: ReadStats = field(default_factory=ReadStats)
 
     def first(self, count: int) -> "Chunk":
         """The first rows of the columns alone."""
@@ -51,7 +226,7 @@ class Chunk:
             rows=self.rows - count,
             columns={at: column[count:] for at, column in self.columns.items()},
             place=lambda row: self.place(row + count),
-            tally=Tally(),
+            tally=ReadStats(),
             **{name: None if array is None else array[count:] for name, array in arrays.items()},
         )
 
@@ -66,7 +241,7 @@ class Head(NamedTuple):
 
 def joined(chunks: Sequence[Chunk], width: int, name: str) -> Chunk:
     """Chunks of all the columns, end to end."""
-    tally = Tally()
+    tally = ReadStats()
     for chunk in chunks:
         tally.merge(chunk.tally)
     chunks = [chunk for chunk in chunks if chunk.rows]

@@ -1,32 +1,265 @@
-"""The way in: any kind of data, as a table that gives a schema and then batches."""
+"""The way in: any kind of data, as a table that gives a schema and then batches.
 
+Tables on web servers. One that cannot be read in ranges is read once, as a pipe is.
+"""
+
+import base64
+import glob
+import gzip
 import os
+import re
+import stat
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from fnmatch import fnmatchcase
+from http.client import HTTPException
+from importlib.util import find_spec
 from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import Request, urlopen
 
 import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import InputError, listed
+from metricfit._errors import InputError, listed, suggest
 from metricfit._findings import Finding
-from metricfit._io import limits
-from metricfit._io.batch import Batch
-from metricfit._io.bundles import bundles
-from metricfit._io.bytes.locations import origins
-from metricfit._io.bytes.streams import Origin
+from metricfit._io import options as limits
 from metricfit._io.formats.frames import library
-from metricfit._io.formats.in_memory import frame_source
-from metricfit._io.formats.partitions import partitions
-from metricfit._io.formats.sequences import Frames
-from metricfit._io.inference.infer import infer
-from metricfit._io.names import FRAME
+from metricfit._io.formats.in_memory import Frames, frame_source, partitions
+from metricfit._io.infer import infer
 from metricfit._io.options import ReadOptions
-from metricfit._io.part import Part
-from metricfit._io.schema import Roles, Schema
-from metricfit._io.source import Source
-from metricfit._io.tally import Tally
+from metricfit._io.part import Part, bundles
+from metricfit._io.schema import Batch, Roles, Schema
+from metricfit._io.source import ReadStats, Source
+from metricfit._io.streams import (
+    Origin,
+    Pieces,
+    Replay,
+    file_system,
+    is_hidden,
+    pieces_of,
+    skipped_files,
+    table_names,
+)
+from metricfit._io.words import FRAME
+
+_SECONDS = 300
+_ADVICE = {
+    401: "It needs a login: download the file first.",
+    403: "Check your access, and whether the link has expired.",
+    404: "There is no such file: check the address.",
+}
+
+
+def web_origin(url: str, *, first: bool) -> Origin:
+    """Only the `first` of a table's files is read soon, so only its reply is kept open."""
+    reply = _get(url, {"Range": "bytes=0-"})
+    size = reply.headers.get("Content-Range", "").rpartition("/")[2]
+    ranged = reply.status == 206 and size.isdecimal() and not reply.headers.get("Content-Encoding")
+    if ranged and find_spec("fsspec") and find_spec("aiohttp"):
+        reply.close()
+        return Origin(url, url=url, size=int(size))
+    if reply.status == 206 or not first:
+        reply.close()
+        reply = None
+    return Origin(url, pipe=Replay(_unpacked(url, reply), url))
+
+
+def _get(url: str, headers: dict[str, str]) -> Any:
+    try:
+        parts = urlsplit(url)
+        bare = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+        request = Request(
+            quote(bare.geturl(), "%/:=&?~#+!$,;'@()*[]"), headers=headers | {"User-Agent": "metricfit"}
+        )
+        if parts.username:
+            login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode())
+            request.add_unredirected_header("Authorization", f"Basic {login.decode()}")
+        return urlopen(request, timeout=_SECONDS)
+    except HTTPError as error:
+        error.close()
+        if error.code == 416 and headers:
+            return _get(url, {})
+        advice = _ADVICE.get(error.code, "Try again later." if error.code >= 429 else "Check the address.")
+        raise InputError(f"{url}: the server answered {error.code} {error.reason}. {advice}") from None
+    except (OSError, HTTPException, ValueError) as error:
+        reason = error.reason if isinstance(error, URLError) else error
+        raise InputError(f"{url}: cannot be read ({reason}). Check the address.") from None
+
+
+def _unpacked(url: str, reply: Any) -> Iterator[bytes]:
+    with reply or _get(url, {}) as reply:
+        body = Pieces(_whole(reply))
+        packed = reply.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
+        yield from pieces_of(gzip.GzipFile(fileobj=body) if packed else body)
+
+
+def _whole(reply: Any) -> Iterator[bytes]:
+    """The body, or an error where Python would give what came of it."""
+    try:
+        yield from pieces_of(reply)
+    except HTTPException:
+        raise EOFError("the server broke off its reply") from None
+    if reply.length:
+        raise EOFError(f"the server sent {reply.length:,} bytes too few")
+
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]+(?:://|::)", re.IGNORECASE)
+_MAGIC = re.compile(r"[*?\[]")
+
+
+def _in_order(names: list[str]) -> list[str]:
+    """Sorted so that part-2 comes before part-10."""
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+
+
+def _partition(relative: str) -> dict[str, str]:
+    steps = (step.partition("=") for step in relative.split("/")[:-1])
+    pairs = {unquote(key): unquote(value) for key, sign, value in steps if sign and key}
+    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs.items()}
+
+
+def _fixed_folder(pattern: str) -> str:
+    """The folders of a glob that come before its first wildcard, with their last slash."""
+    fixed = _MAGIC.split(pattern)[0]
+    return fixed[: fixed.rfind("/") + 1]
+
+
+def _file(path: str, relative: str = "") -> Origin:
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+    if not stat.S_ISREG(status.st_mode):
+        return Origin.of_device(path)
+    return Origin(path, os.path.abspath(path), size=status.st_size, partition=_partition(relative))
+
+
+def _under(folder: str) -> list[str]:
+    """Every file below a folder, by its relative name. A folder that two links lead to is entered once."""
+
+    def refuse(error: OSError) -> None:
+        if (
+            not is_hidden(os.path.relpath(error.filename, folder).replace(os.sep, "/"))
+            or error.filename == folder
+        ):
+            raise InputError(f"{error.filename}: cannot be read ({error.strerror}).")
+
+    found, entered = [], set()
+    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        folders.sort(key=lambda name: (os.path.islink(os.path.join(root, name)), name))
+        relative = os.path.relpath(root, folder).replace(os.sep, "/") + "/"
+        if (real := os.path.realpath(root)) in entered or (relative != "./" and is_hidden(relative)):
+            folders.clear()
+            found += [relative] * (real not in entered)
+            continue
+        entered.add(real)
+        found += [relative.removeprefix("./") + name for name in files]
+    return found
+
+
+def origins(name: str, *, first: bool = True) -> tuple[list[Origin], list[Finding]]:
+    """The files that a name means, and findings on those that it covers and that are not read."""
+    if name == "-":
+        return [Origin.of_device(name)], []
+    if _URL.match(name) and not os.path.exists(name):
+        if name.lower().startswith(("http:", "https:")):
+            return [web_origin(name, first=first)], []
+        if not name.lower().startswith("file://"):
+            return _remote(name)
+        name = _local_path(name)
+    name = name if os.path.exists(name) else os.path.expanduser(name)
+    if os.path.isdir(name):
+        every = _under(name)
+        tables = table_names([n for n in every if os.path.isfile(os.path.join(name, n))])
+        if not tables:
+            raise InputError(f"{name}: there is no table in this folder.")
+        return _once_each(name, os.path.join(name, ""), tables, every)
+    if os.path.exists(name):
+        return [_file(name)], []
+    if not _MAGIC.search(name) or "\0" in name:
+        folder = os.path.dirname(name) or "."
+        beside = os.listdir(folder)[:1000] if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+        raise InputError(f"{name}: there is no such file or folder.{suggest(os.path.basename(name), beside)}")
+    return _globbed(name)
+
+
+def _local_path(url: str) -> str:
+    from urllib.request import url2pathname
+
+    path = re.sub("^localhost(?=/)", "", url[len("file://") :])
+    return path if os.path.exists(path) else url2pathname(path)
+
+
+def _globbed(pattern: str) -> tuple[list[Origin], list[Finding]]:
+    base = pattern[: len(_fixed_folder(pattern.replace(os.sep, "/")))]
+    matches = glob.glob(pattern[len(base) :], root_dir=base or None, recursive=True)
+    matches = [match.replace(os.sep, "/").rstrip("/") for match in matches]
+    folders = {match for match in matches if os.path.isdir(base + match)}
+    files = set(matches) - folders
+    # With **, the files of a folder that matches are matches themselves.
+    inside = [] if files and "**" in pattern else [f"{f}/{n}" for f in folders for n in _under(base + f)]
+    tables = _shown(files, pattern[len(base) :]) or table_names(
+        [n for n in set(inside) if os.path.isfile(base + n)]
+    )
+    if not tables:
+        raise InputError(f"{pattern}: no file matches this pattern.")
+    return _once_each(pattern, base, tables, [*files, *inside])
+
+
+def _shown(matches: Iterable[str], pattern: str) -> list[str]:
+    """A wildcard does not reach what is hidden, such as Spark's `_temporary`, unless the pattern asks."""
+    return [match for match in matches if is_hidden(pattern) or not is_hidden(match)]
+
+
+def _once_each(
+    where: str, base: str, tables: list[str], every: list[str]
+) -> tuple[list[Origin], list[Finding]]:
+    """`tables` and `every` are relative to `base`. A link to another of the tables is not read again."""
+    by_file: dict[str, str] = {}
+    for name in sorted(_in_order(tables), key=lambda name: os.path.islink(base + name)):
+        by_file.setdefault(os.path.realpath(base + name), name)
+    findings = skipped_files(where, set(every) - set(tables))
+    if links := sorted(set(tables) - set(by_file.values())):
+        message = f"Not read in {where}, for being links to files that were: {listed(links, 20)}."
+        findings.append(Finding.info("skipped-files", message))
+    return [_file(base + name, name) for name in _in_order(list(by_file.values()))], findings
+
+
+def _remote(url: str) -> tuple[list[Origin], list[Finding]]:
+    from pyarrow import fs
+
+    system, path = file_system(url)
+    try:
+        info = system.get_file_info(path)
+        if info.type == fs.FileType.File:
+            return [Origin(url, url=url, size=info.size)], []
+        if info.type == fs.FileType.NotFound and not _MAGIC.search(path):
+            raise InputError(f"{url}: there is no such file or folder.")
+        is_folder = info.type == fs.FileType.Directory
+        folder, base = (p.rstrip("/") + "/" if is_folder else _fixed_folder(p) for p in (path, url))
+        listing = system.get_file_info(fs.FileSelector(folder.rstrip("/"), recursive=True))
+    except OSError as error:
+        raise InputError(f"{url}: cannot be read ({error}).") from None
+    sizes = {file.path[len(folder) :]: file.size for file in listing if file.type == fs.FileType.File}
+    pattern = path[len(folder) :]
+    every = [name for name in sizes if is_folder or _matches(name.split("/"), pattern.split("/"))]
+    names = table_names(every) if is_folder else _shown(every, pattern)
+    if not names:
+        raise InputError(f"{url}: no table is there.")
+    found = [Origin(base + n, url=base + n, size=sizes[n], partition=_partition(n)) for n in _in_order(names)]
+    return found, skipped_files(url, set(every) - set(names))
+
+
+def _matches(steps: list[str], pattern: list[str]) -> bool:
+    """`**` stands for any number of folders, and no other wildcard crosses a slash."""
+    if not pattern or not steps:
+        return not pattern and not steps
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(_matches(steps[at:], pattern[1:]) for at in range(len(steps)))
+    return fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
 
 
 class Table:
@@ -58,7 +291,7 @@ class Table:
 
     def head(self, schema: Schema, rows: int) -> list[Batch]:
         """The first labelled batches, with `rows` rows or more if there are. A pipe is not used up."""
-        head, tally = [], Tally()
+        head, tally = [], ReadStats()
         for part, _ in bundles(self.parts, schema, labelled=True, training=True, consume=False):
             with closing(part.batches(schema, tally, labelled=True, training=True, consume=False)) as batches:
                 for batch in batches:

@@ -3,9 +3,8 @@
 from copy import deepcopy
 
 from metricfit._errors import listed, quote
-from metricfit._io.overrides import ORDER_WORDS, UNIT_WORDS
-from metricfit._io.plan import DateRule, NumberRule
-from metricfit._io.schema import Schema
+from metricfit._io.file_plan import ORDER_WORDS, UNIT_WORDS
+from metricfit._io.schema import DateRule, NumberRule, Schema
 from metricfit._model.file import ModelFile
 from metricfit._results import ColumnReading, InfoResult
 

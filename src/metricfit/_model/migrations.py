@@ -7,8 +7,8 @@ from dataclasses import asdict
 import numpy as np
 
 from metricfit._features.encoding import LARGEST, Encoding
-from metricfit._io.cells.numbers import singular
-from metricfit._io.plan import DateRule, NumberRule, ReadingPlan
+from metricfit._io.numbers import singular
+from metricfit._io.schema import DateRule, NumberRule, ReadingPlan
 from metricfit._model.profile import BANDS, EDGES, date_parts, sources
 from metricfit._saved import saved_array
 from metricfit._types import State

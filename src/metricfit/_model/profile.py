@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metricfit._features import dates
+from metricfit._features import columns as dates
 from metricfit._features.encoding import LARGEST, Encoding
-from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows, sparse_block
-from metricfit._features.statistics import ValueTable
-from metricfit._features.values import UNSEEN
-from metricfit._io.batch import HASH_WIDTH
+from metricfit._features.rows import FIRST_CODE, OTHER_CODE, UNSEEN, Rows, sparse_block
+from metricfit._features.target_encoding import ValueTable
+from metricfit._io.schema import HASH_WIDTH
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
 

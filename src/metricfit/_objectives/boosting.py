@@ -1,4 +1,10 @@
-"""The gradient and diagonal Hessian that boosting uses for each measure."""
+"""The gradient and diagonal Hessian that boosting uses for each measure.
+
+Log loss through wrong labels.
+
+A row whose true class has the log odds s is labelled positive with the chance tau_neg + ρ·sigmoid(s),
+where ρ = 1 − tau_pos − tau_neg.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,13 +13,174 @@ from typing import cast
 
 import numpy as np
 
-from metricfit._objectives.by_aim import objectives_for
-from metricfit._objectives.flips import Flips, sigmoid
 from metricfit._objectives.pairwise import SmoothPairwiseObjective, pairwise_objective
-from metricfit._objectives.top_pairs import top_weights
+from metricfit._objectives.ranked import (
+    Ranked,
+    RankedObjective,
+    SmoothBands,
+    list_length,
+    smooth_partial_auc,
+    smooth_recall_at_fpr,
+)
+from metricfit._objectives.top import (
+    PRBEP,
+    AveragePrecisionAtK,
+    Centred,
+    FBeta,
+    PartialAUC,
+    RampPrecisionAtK,
+    StructuralPrecisionAtK,
+)
 from metricfit._types import Array
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._definitions import Aim
 from metricfit.metrics._measure import Measure
+from metricfit.metrics._thresholds import choose_threshold, default_rule
+
+_LEAST_INFORMATION = 0.02  # As a share of a true label's. It vanishes where flips explain every label.
+
+
+def sigmoid(scores: Array) -> Array:
+    return 1 / (1 + np.exp(np.minimum(-scores, 80)))
+
+
+def unbiased_labels(y: Array, tau_pos: Array | float, tau_neg: Array | float) -> Array:
+    """Labels whose mean over the flips is the true one (Natarajan and others 2013)."""
+    return (y - tau_neg) / (1 - tau_pos - tau_neg)
+
+
+@dataclass(frozen=True)
+class Flips:
+    """Each row's chance of a wrong label, were it truly positive, and were it truly negative."""
+
+    tau_pos: Array
+    tau_neg: Array
+
+    def __getitem__(self, index: Array) -> "Flips":
+        return Flips(self.tau_pos[index], self.tau_neg[index])
+
+    @property
+    def kept(self) -> Array:
+        return 1 - self.tau_pos - self.tau_neg
+
+    def unbiased(self, y: Array) -> Array:
+        return unbiased_labels(y, self.tau_pos, self.tau_neg)
+
+    def base_rate(self, y: Array, weight: Array | None) -> float:
+        """The share of true positives. By chance, the flips alone may seem to explain all of one label."""
+        seen = np.average(y, weights=weight)
+        return float(np.clip(np.average(self.unbiased(y), weights=weight), seen / 100, 1 - (1 - seen) / 100))
+
+    def loss(self, scores: Array, y: Array) -> Array:
+        """Each label's negative log-likelihood."""
+        yes, no = self._chances(scores)[1:]
+        return -np.log(np.where(y, yes, no))
+
+    def derivatives(self, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+        """The gradient of `loss`, and Fisher's information in place of its Hessian."""
+        spread, yes, no = self._chances(scores)
+        slope = self.kept * spread
+        pull = weight * slope / (yes * no)
+        return pull * np.where(y, -no, yes), np.maximum(pull * slope, _LEAST_INFORMATION * weight * spread)
+
+    def cautious_derivatives(self, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+        """The same with the Hessian of true labels, as in EM. Steps are then short where labels say least."""
+        spread, yes, no = self._chances(scores)
+        spread *= weight
+        return self.kept * spread / np.where(y, -yes, no), spread
+
+    def _chances(self, scores: Array) -> tuple[Array, Array, Array]:
+        """The variance of the true class, and the chances of a positive and of a negative label."""
+        true, kept = sigmoid(scores.clip(-30, 30)), self.kept
+        return true * (1 - true), self.tau_neg + kept * true, self.tau_pos + kept * (1 - true)
+
+
+def _bands_at_cut(measure: Measure, curve: Curve, least: float, temperature: float) -> SmoothBands:
+    rate = curve.groups.fp[curve.cut(choose_threshold(default_rule(measure), curve))] / curve.negatives
+    return smooth_recall_at_fpr(float(np.clip(rate, least, 1 - least)), temperature)
+
+
+def _bands_up_to_fpr(measure: Measure, curve: Curve, least: float, temperature: float) -> SmoothBands:
+    return smooth_partial_auc(max(measure.max_fpr or 1.0, least), temperature)
+
+
+def _bands_by_precision(measure: Measure, curve: Curve, least: float, temperature: float) -> SmoothBands:
+    # Raising recall r by δ at the rate f raises average precision by about r·δ·df / (share flagged)².
+    recall, rate = curve.groups.tp / curve.positives, curve.groups.fp / curve.negatives
+    edges = np.append(0, np.geomspace(least, 1, 8))
+    middles = (edges[1:] + edges[:-1]) / 2
+    hits = np.maximum(np.interp(middles, rate, recall), 1e-3)
+    worth = hits * np.diff(edges) / (hits * curve.positives + middles * curve.negatives) ** 2
+    return SmoothBands(tuple(edges), tuple(worth / worth.sum()), temperature)
+
+
+def _around(rate: float) -> float:
+    """The mean recall up to twice a false-positive rate is near the recall at it."""
+    return min(max(2 * rate, 1e-4), 1.0)
+
+
+@dataclass(frozen=True)
+class Objectives:
+    """The first argument of each function but `bands` is the measure's parameter."""
+
+    # For the `smooth` solver: the false-positive rates that decide the measure on a curve.
+    bands: Callable[[Measure, Curve, float, float], SmoothBands] = _bands_at_cut
+    # For the surrogate solvers, where there is one: a convex bound on the loss,
+    convex: Callable[[float], RankedObjective] | None = None
+    # and about what share of the negatives it looks at, given the share of rows that are positive.
+    depth: Callable[[float, float], float] = lambda _, positive_share: positive_share
+    # For boosting: the share of the negatives, from the top, to pair with the positives, given each class's
+    # weight. A measure of one cut gains from a band as heavy as the positives: narrower ones overfit.
+    paired: Callable[[float, float, float], float] = lambda _, positives, negatives: positives / negatives
+    # A tighter bound than `convex`, suited to a rough fit's curve. The solvers prefer it where there is one.
+    ramp: Callable[[float, Curve], RampPrecisionAtK] | None = None
+    # What the name "structural" selects, where that is not `convex`.
+    structural: Callable[[float], RankedObjective] | None = None
+
+
+_BY_AIM = {
+    Aim.ALL_PAIRS: Objectives(_bands_up_to_fpr, depth=lambda *_: 1.0, paired=lambda *_: 1.0),
+    Aim.UP_TO_FPR: Objectives(_bands_up_to_fpr, PartialAUC, lambda rate, _: rate, lambda rate, *_: rate),
+    Aim.AT_FPR: Objectives(
+        convex=lambda rate: PartialAUC(_around(rate)),
+        depth=lambda rate, _: _around(rate),
+        paired=lambda rate, positives, negatives: max(positives / negatives, 2 * rate),
+    ),
+    Aim.TOP_ROWS: Objectives(
+        convex=AveragePrecisionAtK,
+        depth=min,
+        paired=lambda k, positives, negatives: (
+            max(positives, list_length(k, positives + negatives, whole=False)) / negatives
+        ),
+        ramp=RampPrecisionAtK.beating_zero,
+        structural=lambda k: Centred(StructuralPrecisionAtK(k)),
+    ),
+    Aim.BREAK_EVEN: Objectives(convex=lambda _: PRBEP()),
+    Aim.F_BETA: Objectives(convex=FBeta),
+    Aim.AVERAGE_PRECISION: Objectives(_bands_by_precision),
+    Aim.CUT_NEAR_TOP: Objectives(),
+    Aim.CUT_ANYWHERE: Objectives(depth=lambda *_: 1.0, paired=lambda *_: 1.0),
+}
+
+
+def objectives_for(measure: Measure) -> Objectives:
+    return _BY_AIM[measure.definition.aim]
+
+
+def top_weights(scores: Array, y: Array, weight: Array, max_fpr: float, rest: float = 0.0) -> Array:
+    """Weights that turn a pairwise objective into a surrogate for partial AUC.
+
+    The top `max_fpr` of the negatives hold 1 − `rest` of their class's weight, with ties sharing
+    theirs, and `rest` is spread over all negatives. The weights change only when scores cross, so the
+    pairwise gradient and Hessian under them are the true ones. The hinge with no rest is `PartialAUC`.
+    """
+    negative = np.flatnonzero(~y & (weight > 0))
+    distinct, group = np.unique(-scores[negative], return_inverse=True)
+    ranked = Ranked(-distinct, np.bincount(group, weight[negative]))
+    result = weight.copy()
+    result[negative] *= rest + (1 - rest) / max_fpr * ranked.top(max_fpr * ranked.mass.sum())[group]
+    return result
+
 
 # Each loss's second derivative where all scores are equal. The square and hinge losses are left
 # out: with trees they can fall 0.01 or more short of log loss.

@@ -17,8 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from metricfit._report.content import Content
-from metricfit._report.ranking import Cuts, smallest_share
-from metricfit._report.reliability import Reliability
+from metricfit._report.curves import Cuts, Reliability, smallest_share
 from metricfit._report.sentences import corrected_heading, is_monitor
 from metricfit._report.spelling import Result
 from metricfit._report.tables import short_times

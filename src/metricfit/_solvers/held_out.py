@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._solvers.linalg.arrays import class_counts, class_rows
-from metricfit._solvers.result import LinearFit
-from metricfit._splits import Split, deal
+from metricfit._sampling import Split, deal
+from metricfit._solvers.scaling import LinearFit, class_counts, class_rows
 from metricfit._types import Array, Matrix
 
 _SAMPLE_PER_CLASS = 16384

@@ -4,13 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from metricfit.consistency._check import check_loss
-from metricfit.consistency._learners.gap import BayesGap, bayes_gap
-from metricfit.consistency._learners.problems import Problem
+from metricfit.consistency._gap import BayesGap, Problem, bayes_gap
 from metricfit.consistency._psi import psi_transform
 from metricfit.consistency._results import Counterexample, LossCheck
 
 if TYPE_CHECKING:
-    from metricfit.consistency._learners.surrogate import SurrogateClassifier
+    from metricfit.consistency._surrogate import SurrogateClassifier
 
 __all__ = [
     "BayesGap",
@@ -27,7 +26,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # The estimator loads on first use, so that `check-loss` does not pay for scikit-learn.
     if name == "SurrogateClassifier":
-        return import_module("metricfit.consistency._learners.surrogate").SurrogateClassifier
+        return import_module("metricfit.consistency._surrogate").SurrogateClassifier
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,8 +1,162 @@
 """Does minimising a loss lead to the best value of a measure?"""
 
-from metricfit._objectives.formula import LossLike, parse_loss
-from metricfit.consistency._results import LossCheck
-from metricfit.consistency._tasks import forms_of
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from metricfit._objectives.formula import Loss, LossLike, parse_loss
+from metricfit.consistency._counterexamples import PossibleCounterexample, at_kinks, uncalibrated, verified
+from metricfit.consistency._label_search import misranked_labels
+from metricfit.consistency._proofs import GAVE_UP, ProvedShape
+from metricfit.consistency._results import TASKS, Counterexample, LossCheck, forms_of
+from metricfit.consistency._shapes import Facts, SampledShape, Shape
+
+_WORDS = {
+    "defined": "defined for every t",
+    "convex": "convex",
+    "calibrated": "calibrated (differentiable at 0, with a negative slope)",
+    "bounded_below": "bounded below",
+    "differentiable": "differentiable",
+    "non_increasing": "non-increasing",
+    "quadratic": "a parabola",
+}
+_BASIC = ("defined", "convex", "calibrated", "bounded_below")
+_SMOOTH = (*_BASIC, "differentiable", "non_increasing")
+
+
+class Theorem(NamedTuple):
+    name: str
+    conditions: tuple[str, ...]
+
+
+_CALIBRATION = "the calibration theorem of Bartlett, Jordan and McAuliffe (2006)"
+_MULTICLASS = Theorem("the multi-class theorems of Zhang (2004) and Tewari and Bartlett (2007)", _SMOOTH)
+_THEOREMS: dict[tuple[str, str | None], list[Theorem]] = {
+    ("binary", None): [Theorem(_CALIBRATION, _BASIC)],
+    ("auc", None): [
+        Theorem("the sufficient condition of Gao and Zhou (2015)", _SMOOTH),
+        Theorem("the square-loss theorem of Gao et al. (2013)", (*_BASIC, "quadratic")),
+    ],
+    ("multiclass", "pairwise"): [_MULTICLASS],
+    ("multiclass", "one-vs-all"): [_MULTICLASS],
+    ("multilabel", "pairwise"): [],
+    ("multilabel", "weighted"): [
+        Theorem(
+            "the reduction of Dembczyński et al. (2012), since such a loss keeps the order of probabilities",
+            _SMOOTH,
+        )
+    ],
+    ("multilabel", "one-vs-all"): [Theorem(f"Gao and Zhou (2013), from {_CALIBRATION}", _BASIC)],
+}
+
+
+def proof(facts: Facts, task: str, strategy: str | None) -> str | None:
+    """The grounds for consistency, if every condition of some theorem is established."""
+    for theorem in _THEOREMS[task, strategy]:
+        if all(getattr(facts, condition) for condition in theorem.conditions):
+            *first, last = (_WORDS[condition] for condition in theorem.conditions[1:])
+            return f"The loss is proved {', '.join(first)} and {last}. It is consistent by {theorem.name}."
+    return None
+
+
+def open_condition(facts: Facts, task: str, strategy: str | None) -> str:
+    """Which condition stands between the loss and a theorem."""
+    theorems = _THEOREMS[task, strategy]
+    for condition in theorems[0].conditions if theorems else ("defined", "convex"):
+        if getattr(facts, condition) is None:
+            return f"It is open whether the loss is {_WORDS[condition]}: no proof was found."
+        if not getattr(facts, condition):
+            needs = "The theorems used here need a loss that is"
+            return f"{needs} {_WORDS[condition]}, but {facts.failures[condition]}."
+    return "No theorem makes a convex pairwise loss consistent for ranking labels."
+
+
+_MAX_CANDIDATES = 12
+_FAULTS = {
+    "tie": "gives equal standing to outcomes that are not equally likely",
+    "wrong side": "prefers the less likely outcome",
+    "order": "ranks two labels in the wrong order",
+}
+_MEASURE_NAMES = {
+    "auc": "AUC",
+    "error": "error",
+    "ranking_loss": "ranking loss",
+    "hamming_loss": "Hamming loss",
+}
+
+
+def judge(loss: Loss, task: str, strategies: list[str | None]) -> LossCheck:
+    """The verdict on each form. Taken together, the worst of them stands."""
+    shape: Shape = SampledShape(loss) if loss.function else ProvedShape(loss.steps)
+    forms = tuple(_judge_form(loss, shape, task, strategy) for strategy in strategies)
+    if len(forms) == 1:
+        return forms[0]
+    worst = min(forms, key=lambda form: ("inconsistent", "unknown", "consistent").index(form.verdict))
+    summary = "; ".join(f"{form.verdict} for {TASKS[task][form.strategy]}" for form in forms)
+    reason = f"{summary[0].upper()}{summary[1:]}. {worst.reason}"
+    return LossCheck(worst.verdict, reason, worst.counterexample, loss.text, task, forms=forms)
+
+
+def _judge_form(loss: Loss, shape: Shape, task: str, strategy: str | None) -> LossCheck:
+    if shape.proved and (grounds := proof(shape.facts, task, strategy)):
+        return LossCheck("consistent", grounds, None, loss.text, task, strategy)
+    if refutation := refute(loss, shape, task, strategy):
+        return LossCheck("inconsistent", *refutation, loss.text, task, strategy)
+    if shape.proved or shape.facts.failures:
+        reason = open_condition(shape.facts, task, strategy)
+    else:
+        reason = (
+            "A function can be refuted but not proved: write it as a formula to have its conditions checked."
+        )
+    if shape.facts.defined:
+        reason += " No counterexample was found."
+        if task == "auc" and shape.facts.convex:
+            reason += " The exact condition for AUC is an open problem."
+    return LossCheck("unknown", reason, None, loss.text, task, strategy)
+
+
+def refute(loss: Loss, shape: Shape, task: str, strategy: str | None) -> tuple[str, Counterexample] | None:
+    """A verified counterexample and what it shows, if the search finds one."""
+    for search in _searches(loss, shape, task, strategy):
+        shape.allow()
+        with suppress(*GAVE_UP):
+            for candidate in islice(search, _MAX_CANDIDATES):
+                if counterexample := verified(shape, candidate):
+                    return _explain(shape, candidate, counterexample), counterexample
+    return None
+
+
+def _searches(
+    loss: Loss, shape: Shape, task: str, strategy: str | None
+) -> Iterator[Iterator[PossibleCounterexample]]:
+    facts = shape.facts
+    if not facts.defined:
+        return
+    if not (facts.convex and facts.calibrated):
+        yield uncalibrated(loss, shape, task, strategy)
+        return
+    if task != "binary" and (task, strategy) != ("multilabel", "one-vs-all"):
+        yield at_kinks(shape, task, strategy)
+    if (task, strategy) == ("multilabel", "pairwise"):
+        yield misranked_labels(shape)
+
+
+def _explain(shape: Shape, candidate: PossibleCounterexample, found: Counterexample) -> str:
+    faults = shape.facts.failures
+    cause = faults.get("calibrated") or (faults.get("differentiable") if candidate.cause == "tie" else None)
+    digits = next(n for n in range(4, 19) if f"{found.best:.{n}g}" != f"{found.reached:.{n}g}")
+    sentences = [
+        f"{cause[0].upper()}{cause[1:]}." if cause else "",
+        f"On the counterexample, the minimiser of the loss {_FAULTS[candidate.cause]}:",
+        f"its {_MEASURE_NAMES[found.measure]} is {found.reached:.{digits}g},",
+        f"and the best possible is {found.best:.{digits}g}.",
+    ]
+    if candidate.cause == "wrong side":
+        sentences.append("The scores shown are the best found; none in the right order does better.")
+    if not shape.proved:
+        sentences.append("For a function this is checked numerically, on the values that it returned.")
+    return " ".join(sentences).strip()
 
 
 def check_loss(loss: LossLike, *, task: str = "binary", strategy: str | None = None) -> LossCheck:
@@ -37,6 +191,5 @@ def check_loss(loss: LossLike, *, task: str = "binary", strategy: str | None = N
     parsed = parse_loss(loss)
     name, strategies = forms_of(task, strategy)
     # SymPy loads here, after the input has been accepted.
-    from metricfit.consistency._verdicts import judge
 
     return judge(parsed, name, strategies)

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from metricfit._errors import InputError, quote
 from metricfit._types import Array
 from metricfit.metrics import _measure
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._inputs import check_rows
+from metricfit.metrics._curve import Curve, check_rows
 from metricfit.metrics._intervals import Estimate, estimate
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 
@@ -43,7 +42,7 @@ def measured(
     labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
     long = len(labels) >= _KERNEL_ROWS and weight is None
     if long and measure.definition.roc_area and labels.any() and not labels.all():
-        from metricfit.metrics._fast import roc_area
+        from metricfit.metrics._formulas import roc_area
 
         return roc_area(labels, values, measure.value or 1.0)
     cut = check_threshold(threshold, values) if measure.needs_threshold else 0.0

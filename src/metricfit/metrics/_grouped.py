@@ -7,7 +7,7 @@ Student's quantile then replaces the normal one.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,9 +15,19 @@ import numpy as np
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, at_stake
 from metricfit.metrics._formulas import Groups
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, student, threshold_figures
-from metricfit.metrics._measure import AUC, Measure, formula
-from metricfit.metrics._resample import DRAWS, draw_amounts, draw_masses, resampling_bins
+from metricfit.metrics._intervals import (
+    DRAWS,
+    THRESHOLD_FIGURES,
+    draw_amounts,
+    draw_masses,
+    effective_rows,
+    placements,
+    resampling_bins,
+    student,
+    threshold_figures,
+    usual_amount,
+)
+from metricfit.metrics._measure import AUC, Measure, formula, value
 
 # More groups than this are drawn several at a time, which leaves the variance as it is.
 _MOST_GROUPS = 400
@@ -112,3 +122,46 @@ def design_effects(
 def unthinned(effect: float, share: float) -> float:
     """The design effect of whole groups, from that of a share of their rows: it grows with their size."""
     return float(np.sqrt(1 + (effect**2 - 1) / share))
+
+
+def paired_error(
+    measure: Measure, sides: tuple[Outcomes, Outcomes], thresholds: tuple[float, float], seed: int
+) -> float:
+    """The sides differ only in their scores. A count of rows must have been turned into a share."""
+    if rescaled := measure.definition.of_auc:
+        return (rescaled(1.0) - rescaled(0.0)) * _delong(*sides)
+    factors = np.random.default_rng([seed, 3]).standard_exponential((DRAWS, sides[0].lots.max() + 1))
+    draws, steps = [], []
+    for side, threshold in zip(sides, thresholds):
+        binned, drawn = side.drawn(threshold, factors)
+        figure = formula(measure, binned, threshold)
+        draws.append(figure(drawn))
+        best, worst = (figure(_with_a_positive(binned, drawn.merged, at)) for at in (0, -1))
+        steps.append(float(best - worst))
+    gaps = draws[0] - draws[1]
+    widen = 1.0 if sides[0].group is None else for_few_groups((gaps - gaps.mean()) @ (factors - 1))
+    # Draws cannot imagine a row on which the scores disagree, if none was seen. One is added, as in Wilson's.
+    return widen * math.hypot(gaps.std(), max(steps))
+
+
+def _with_a_positive(curve: Curve, merged: Array | None, at: int) -> Groups:
+    groups, one = curve.groups, np.eye(len(curve.scores))[at]
+    amount = None if groups.amount is None else groups.amount + one * usual_amount(curve)
+    return replace(groups, pos=groups.pos + one * curve.row_weights[0], merged=merged, amount=amount)
+
+
+def _delong(first: Outcomes, second: Outcomes) -> float:
+    """DeLong, DeLong and Clarke-Pearson (1988), or with groups Obuchowski (1997)."""
+    pulls = (_pulls(first) - _pulls(second)) * (1.0 if first.weight is None else first.weight)
+    if first.group is not None and first.lots.any():
+        pulls = np.bincount(np.unique(first.group, return_inverse=True)[1], pulls)
+        return for_few_groups(pulls) * float(np.linalg.norm(pulls))
+    classes = zip((pulls[first.y], pulls[~first.y]), effective_rows(first.curve))
+    return math.sqrt(sum(own @ own * rows / max(rows - 1, 1) for own, rows in classes))
+
+
+def _pulls(rows: Outcomes) -> Array:
+    curve = rows.curve
+    at = np.searchsorted(-curve.scores, -rows.scores).clip(max=len(curve.scores) - 1)
+    positive, negative = placements(curve, value(AUC, curve))
+    return np.where(rows.y, positive[at], negative[at])

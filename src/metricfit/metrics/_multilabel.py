@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError
 from metricfit._types import Array
-from metricfit.metrics._weights import check_weights
+from metricfit.metrics._curve import check_weights
 
 
 def ranking_loss(y: ArrayLike, scores: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:

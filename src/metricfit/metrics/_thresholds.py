@@ -13,8 +13,16 @@ from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import SLACK, ratio, steady
 from metricfit.metrics._intervals import wilson
-from metricfit.metrics._measure import Measure, find_measure
-from metricfit.metrics._spelling import check_top, parse_number, plain, share_of, spell, spell_top
+from metricfit.metrics._measure import (
+    Measure,
+    check_top,
+    find_measure,
+    parse_number,
+    plain,
+    share_of,
+    spell,
+    spell_top,
+)
 
 _FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, cost=50:amount, f1, ks or accuracy"
 # A threshold keeps this part of a gap away from the scores on each side, so rounding cannot move a row.

@@ -14,9 +14,8 @@ import numpy as np
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import Groups
-from metricfit.metrics._intervals import Estimate, Z, estimate, figure_at
+from metricfit.metrics._intervals import DRAWS, Estimate, Resampled, Z, estimate, figure_at
 from metricfit.metrics._measure import Measure, formula, value
-from metricfit.metrics._resample import DRAWS, Resampled
 from metricfit.noise._rates import Rates, check_possible, rate_limits
 from metricfit.noise._verified import Verified
 

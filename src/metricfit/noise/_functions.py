@@ -9,15 +9,14 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
+from metricfit.metrics._curve import Curve, check_labels, check_rows, is_blank
 from metricfit.metrics._functions import check_threshold
-from metricfit.metrics._inputs import check_labels, check_rows, is_blank
 from metricfit.metrics._intervals import Estimate
 from metricfit.metrics._measure import parse_measure
 from metricfit.noise._corrected import corrected_estimate
 from metricfit.noise._rates import NO_SIGNAL, Rates, parse_rates, settle_curve
 from metricfit.noise._suspects import Suspicion
-from metricfit.noise._verified import Verdicts
+from metricfit.noise._verified import VerifiedLabels
 
 _FLIP_STREAM = 0xF11B
 
@@ -29,7 +28,7 @@ def _verdicts(
     checked: ArrayLike,
     chance: ArrayLike | None,
     pos_label: Any,
-) -> Verdicts:
+) -> VerifiedLabels:
     rows = len(y)
     labels = np.asarray(checked, dtype=object)
     if labels.shape != (rows,):
@@ -41,9 +40,9 @@ def _verdicts(
     truth = np.zeros(rows, bool)
     if filled.any():
         truth[filled] = check_labels(labels[filled], pos_label, "checked")
-    return Verdicts(y, truth, scores, weight, None if chance is None else _check_chances(chance, filled))[
-        filled
-    ]
+    return VerifiedLabels(
+        y, truth, scores, weight, None if chance is None else _check_chances(chance, filled)
+    )[filled]
 
 
 def _check_chances(chance: ArrayLike, filled: Array) -> Array:
@@ -57,7 +56,7 @@ def _check_chances(chance: ArrayLike, filled: Array) -> Array:
     )
 
 
-def _settled(rates: Any, curve: Curve, verdicts: Verdicts | None = None) -> Rates:
+def _settled(rates: Any, curve: Curve, verdicts: VerifiedLabels | None = None) -> Rates:
     settled = rates if isinstance(rates, Rates) else settle_curve(rates, curve, verdicts)
     if settled.verified and not settled.verified.is_of(curve):
         settled = replace(settled, by_row=False)  # Only the two rates carry over to other rows or scores.

@@ -12,9 +12,9 @@ from metricfit._findings import Finding
 from metricfit._results import NoiseRates
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, Z, effective_rows
-from metricfit.metrics._spelling import parse_number
+from metricfit.metrics._measure import parse_number
 from metricfit.noise._tails import Evidence, evidence, lead_over_chance, tail_rates
-from metricfit.noise._verified import Verdicts, Verified
+from metricfit.noise._verified import Verified, VerifiedLabels
 
 Given = tuple[float | None, float | None]  # The two rates; None is one to estimate.
 
@@ -279,7 +279,7 @@ def _on_unproven(rates: Rates, curve: Curve) -> list[Finding]:
     return [Finding.warning("noise-unproven", message)]
 
 
-def settle_curve(spec: Any, curve: Curve, verdicts: Verdicts | None = None) -> Rates:
+def settle_curve(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None) -> Rates:
     """Settle the rates for a curve of given labels, some of whose rows may have `verdicts`."""
     given = parse_rates(spec)
     curve.require_both_classes("Correcting for wrong labels")

@@ -12,8 +12,7 @@ import numpy as np
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import ratio, running
-from metricfit.metrics._intervals import Estimate
-from metricfit.metrics._resample import DRAWS, UNSEEN_ROWS, draw_masses
+from metricfit.metrics._intervals import DRAWS, UNSEEN_ROWS, Estimate, draw_masses
 
 # In verified rows. Bands double in size from the end where a label is most often wrong, up to a limit.
 _FIRST_BAND, _USUAL_BAND, _MOST_BANDS = 15, 30, 20
@@ -23,7 +22,7 @@ _UNFINISHED = 0.8
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class VerifiedLabels:
     """Verified rows. Without `chance`, each is taken to have had the same chance of being drawn."""
 
     given: Array  # bool, as is `truth`.
@@ -35,9 +34,9 @@ class Verdicts:
     def __len__(self) -> int:
         return len(self.given)
 
-    def __getitem__(self, index: Array) -> "Verdicts":
+    def __getitem__(self, index: Array) -> "VerifiedLabels":
         weight, chance = (None if part is None else part[index] for part in (self.weight, self.chance))
-        return Verdicts(self.given[index], self.truth[index], self.scores[index], weight, chance)
+        return VerifiedLabels(self.given[index], self.truth[index], self.scores[index], weight, chance)
 
     @property
     def wrong(self) -> Array:
@@ -67,7 +66,7 @@ def _band_starts(groups: Array, from_top: bool) -> Array:
 class Bands:
     """The rows with one label. `mass` has their weight in each of a curve's tie groups."""
 
-    def __init__(self, label: bool, mass: Array, rows: Verdicts, groups: Array, others: Array) -> None:
+    def __init__(self, label: bool, mass: Array, rows: VerifiedLabels, groups: Array, others: Array) -> None:
         """`others` is the weight of unverified rows that each of `rows` stands for, up to a factor."""
         self.label, self._mass, self._wrong = label, mass, rows.wrong
         self._unverified = (mass - np.bincount(groups, rows.mass, len(mass))).clip(min=0)
@@ -129,7 +128,7 @@ class Bands:
 class Verified:
     """`curve` has all the rows under their given labels, and some of them have `verdicts`."""
 
-    def __init__(self, verdicts: Verdicts, curve: Curve) -> None:
+    def __init__(self, verdicts: VerifiedLabels, curve: Curve) -> None:
         self.verdicts, self.curve = verdicts[verdicts.mass > 0], curve
         rows = self.verdicts
         self._groups = np.searchsorted(-curve.scores, -rows.scores).clip(max=len(curve.scores) - 1)

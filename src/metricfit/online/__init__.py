@@ -4,7 +4,6 @@
 for its loss to stand in for the loss on all rows.
 """
 
-from metricfit.online._gap import BatchGap, batch_gap
-from metricfit.online._regret import RegretCurve, regret_curve
+from metricfit.online._regret import BatchGap, RegretCurve, batch_gap, regret_curve
 
 __all__ = ["BatchGap", "RegretCurve", "batch_gap", "regret_curve"]

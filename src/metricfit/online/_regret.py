@@ -1,16 +1,82 @@
-"""Regret against the best fixed weights."""
+"""Regret against the best fixed weights.
 
+The losses of the online framework (Kar, Narasimhan and Jain 2014), on whitened rows.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
-from metricfit._errors import check_choice, checked_count
-from metricfit._solvers.optimise.subgradient import Steps
-from metricfit._solvers.top.ftrl import leaders
+from metricfit._errors import InputError, check_choice, checked_count
+from metricfit._estimators.base import checked_number, seed_of
+from metricfit._estimators.top import TopClassifier
+from metricfit._solvers.outliers import clip_outliers
+from metricfit._solvers.subgradient import Objective, Steps, minimise_subgradient
+from metricfit._solvers.top_online import leaders
+from metricfit._solvers.top_problem import TopProblem
+from metricfit._solvers.whiten import WhitenedMatrix
 from metricfit._types import Array
-from metricfit.online._game import RADIUS, Game
+
+RADIUS = 3.0
+
+
+@dataclass(frozen=True)
+class Game:
+    """Rows in their order of arrival, a convex surrogate, and the ball in which weights are played."""
+
+    rows: WhitenedMatrix
+    y: Array
+    objective: Objective
+    radius: float
+    rng: np.random.Generator
+
+    @classmethod
+    def of(cls, estimator: Any, X: Any, y: ArrayLike, radius: float) -> "Game":
+        """The game for an estimator's measure. The estimator itself is not changed."""
+        if not isinstance(estimator, TopClassifier):
+            raise InputError(
+                "The estimator must be a PartialAUCClassifier, PrecisionAtKClassifier or FBetaClassifier, "
+                f"not {type(estimator).__name__}."
+            )
+        X, positive, _ = clone(estimator)._training_rows(X, y, None)
+        problem = TopProblem(clip_outliers(X), positive, None, estimator._measure(), estimator._surrogate())
+        rng = np.random.default_rng(seed_of(estimator.random_state))
+        return cls(problem.rows, positive, problem.surrogate.convex, checked_number("radius", radius), rng)
+
+    def loss(self, w: Array, index: Array) -> tuple[float, Array]:
+        """The surrogate on some rows, and its gradient in w. Both are 0 while it is undefined."""
+        rows = self.rows.take(index)
+        value, slopes = self.objective(rows @ w, self.y[index], None)
+        return value, rows.pull(slopes)
+
+    def total(self, w: Array, t: int) -> tuple[float, Array]:
+        """ℓ_t(w): t times the surrogate on the first t rows, and its gradient."""
+        value, gradient = self.loss(w, np.arange(t))
+        return t * value, t * gradient
+
+    def penalty(self, w: Array, before: int, after: int) -> tuple[float, Array]:
+        """What the rows from `before` up to `after` add to ℓ, and its gradient."""
+        (new, new_gradient), (old, old_gradient) = self.total(w, after), self.total(w, before)
+        return new - old, new_gradient - old_gradient
+
+    def best(self) -> Array:
+        """The weights in the ball with the least loss on all rows."""
+        zero = np.zeros(self.rows.shape[1])
+        w = minimise_subgradient(
+            self.rows, self.y, None, self.objective, alpha=0, radius=self.radius, steps=1000
+        )
+        return w if self.total(w, len(self.y))[0] <= self.total(zero, len(self.y))[0] else zero
+
+    def probes(self, count: int) -> Array:
+        """Weights in random directions: half on the ball's surface, and half at random lengths within."""
+        w = self.rng.normal(size=(count, self.rows.shape[1]))
+        lengths = np.where(np.arange(count) % 2, self.rng.random(count), 1) * self.radius
+        return w * (lengths / np.linalg.norm(w, axis=1))[:, None]
+
 
 _PROBES = 6
 
@@ -118,3 +184,82 @@ def _play_ftrl(game: Game, spans: list[tuple[int, int]]) -> tuple[list[Array], A
         on_path = [np.linalg.norm(game.penalty(w, *span)[1]) for w in played[step : step + 2]]
         lipschitz[step] = max(lipschitz[step], *on_path)
     return played, np.mean(played[1:], axis=0), mu * game.radius**2 / 2 + np.cumsum(lipschitz**2) / mu
+
+
+@dataclass(frozen=True)
+class BatchGap:
+    """One entry for each batch size. Every surrogate is 1 at zero weights, which gives the gaps a scale.
+
+    Attributes
+    ----------
+    batch_sizes : array of shape (n_sizes,)
+    gap : array of shape (n_sizes,)
+        A batch's largest gap over the weights, averaged over the batches.
+    worst : array of shape (n_sizes,)
+        The same, for the worst batch.
+    """
+
+    batch_sizes: Array
+    gap: Array
+    worst: Array
+
+
+def batch_gap(
+    estimator: Any,
+    X: Any,
+    y: ArrayLike,
+    *,
+    batch_sizes: Iterable[int] | None = None,
+    radius: float = RADIUS,
+    n_weights: int = 32,
+    n_batches: int = 20,
+) -> BatchGap:
+    """Measure the largest gap, over many weights, between the surrogate on a batch and on all rows.
+
+    A mini-batch solver's excess loss is at most twice this gap, plus a term that falls with the
+    number of steps. Choose the smallest batch whose gap you can accept.
+
+    Parameters
+    ----------
+    estimator : PartialAUCClassifier, PrecisionAtKClassifier or FBetaClassifier
+        Gives the measure, the positive label and the seed. It need not be fitted, and is not changed.
+    X : array or sparse matrix of shape (n_samples, n_features)
+    y : array of shape (n_samples,)
+    batch_sizes : iterable of int, optional
+        The default is 64, 256, 1,024 and so on, up to a quarter of the rows.
+    radius : float, default=3.0
+        The largest length of the whitened weights.
+    n_weights : int, default=32
+        How many weights in the ball to try. One is the best on all rows, and the rest are random.
+    n_batches : int, default=20
+        Random batches of each size. Where a batch's loss is undefined for want of a class, it is 0.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from metricfit import PartialAUCClassifier
+    >>> from metricfit.online import batch_gap
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.random(5000) < 0.3
+    >>> X = rng.normal(size=(5000, 4)) + y[:, None]
+    >>> gap = batch_gap(PartialAUCClassifier(0.3), X, y, batch_sizes=[50, 800]).gap
+    >>> print(gap[1] < gap[0] / 3)
+    True
+    """
+    game = Game.of(estimator, X, y, radius)
+    n = len(game.y)
+    if batch_sizes is None:
+        batch_sizes = [4**power for power in range(3, 10) if 4 * 4**power <= n] or [max(1, n // 4)]
+    given = batch_sizes if isinstance(batch_sizes, Iterable) else [batch_sizes]
+    sizes = [checked_count("Each batch size", size) for size in given]
+    if not sizes or max(sizes) > n:
+        raise InputError(f"batch_sizes needs one or more sizes from 1 to {n:,}, the number of rows.")
+    draws = range(checked_count("n_batches", n_batches))
+    batches = [game.rng.choice(n, size, replace=False) for size in sizes for _ in draws]
+    gaps = np.zeros(len(batches))
+    for w in [game.best(), *game.probes(checked_count("n_weights", n_weights) - 1)]:
+        scores = game.rows @ w
+        losses = np.array([game.objective(scores[rows], game.y[rows], None)[0] for rows in batches])
+        gaps = np.maximum(gaps, np.abs(losses - game.objective(scores, game.y, None)[0]))
+    by_size = gaps.reshape(len(sizes), -1)
+    return BatchGap(np.array(sizes), by_size.mean(axis=1), by_size.max(axis=1))

@@ -14,7 +14,7 @@ from metricfit._objectives.ranked import list_length
 from metricfit.metrics._measure import Measure
 from metricfit.noise._rates import parse_rates
 from metricfit.torch import _formulas
-from metricfit.torch._inputs import batch
+from metricfit.torch._formulas import batch
 
 _PAIRWISE = ("square", "exponential", "squared_hinge", "logistic", "hinge")
 # The logarithm of the largest exponential loss, by the type that must hold its gradient.

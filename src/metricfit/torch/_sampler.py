@@ -9,7 +9,7 @@ import torch
 
 from metricfit._errors import InputError, quote
 from metricfit._types import Array
-from metricfit.torch._inputs import positives
+from metricfit.torch._formulas import positives
 
 
 class BalancedBatchSampler(torch.utils.data.Sampler):

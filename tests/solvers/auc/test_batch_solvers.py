@@ -8,11 +8,10 @@ from sklearn.svm import LinearSVC
 
 from metricfit import InputError
 from metricfit._objectives.pairwise import pairwise_objective
-from metricfit._solvers.auc.fit import fit_auc
-from metricfit._solvers.linalg.scaled import ScaledMatrix
-from metricfit._solvers.linalg.scaling import class_shares
+from metricfit._solvers import cutting_plane
+from metricfit._solvers.auc import fit_auc
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.optimise import cutting_plane
+from metricfit._solvers.scaling import ScaledMatrix, class_shares
 from metricfit.metrics import auc
 
 

@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from metricfit._solvers.auc.conjugate import solve_conjugate
-from metricfit._solvers.auc.exact import choose_alpha, solve_exact
-from metricfit._solvers.auc.fit import fit_auc
-from metricfit._solvers.linalg import products
-from metricfit._solvers.linalg.moments import ClassMoments, fold_moments, pooled
-from metricfit._solvers.linalg.scaled import ScaledMatrix
-from metricfit._solvers.linalg.scaling import class_shares
-from metricfit._solvers.linalg.sparse_moments import add_sparse_rows
-from metricfit._threads import limit_threads
+from metricfit._runtime import limit_threads
+from metricfit._solvers import moments as products
+from metricfit._solvers.auc import fit_auc
+from metricfit._solvers.conjugate import solve_conjugate
+from metricfit._solvers.exact import choose_alpha, solve_exact
+from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
+from metricfit._solvers.scaling import ScaledMatrix, class_shares
+from metricfit._solvers.sparse_moments import add_sparse_rows
 from metricfit.metrics import auc
 
 

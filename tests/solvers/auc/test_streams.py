@@ -5,10 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 from metricfit import InputError, metrics
-from metricfit._solvers.auc.opauc import OPAUC, OPAUCStream
-from metricfit._solvers.baselines.oam import OAM
-from metricfit._solvers.streams.reservoir import ClassReservoir
-from metricfit._solvers.streams.waking import Sleepers
+from metricfit._solvers.baselines import OAM
+from metricfit._solvers.opauc import OPAUC, ConstantColumns, OPAUCStream
+from metricfit._solvers.streams import ClassReservoir
 
 
 def slow_opauc(Z, y, weight, alpha, draws=None):
@@ -79,7 +78,7 @@ def test_only_a_column_that_starts_to_separate_the_classes_wakes():
     y, late = rng.random(len(row)) < 0.3, row >= 10_240
     useful, useless = rng.normal(size=len(y)) + y, rng.normal(size=len(y))
     X = np.column_stack([useful, late * useless, row >= 11_000, late & y & (row % 100 == 0), late * useful])
-    sleepers = Sleepers(5)
+    sleepers = ConstantColumns(5)
     woken = [sleepers.woken_by(X[rows], y[rows]).tolist() for rows in np.split(row, 10)]
     assert woken == [[]] * 5 + [[4]] + [[]] * 4
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from metricfit._objectives.smooth import smooth_partial_auc, smooth_recall_at_fpr
+from metricfit._objectives.ranked import smooth_partial_auc, smooth_recall_at_fpr
 from metricfit._objectives.top import (
     PRBEP,
     AveragePrecisionAtK,

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricfit import AUCClassifier, FBetaClassifier, InputError, PartialAUCClassifier, PrecisionAtKClassifier
-from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
+from metricfit._solvers.whiten import WhitenedMatrix, Whitening
 from metricfit.online import batch_gap, regret_curve
-from metricfit.online._game import Game
+from metricfit.online._regret import Game
 
 MAKERS = {
     "pauc": lambda **options: PartialAUCClassifier(0.3, **options),

@@ -13,9 +13,9 @@ from sklearn.linear_model import LogisticRegression
 
 from metricfit import InputError, PrecisionAtKClassifier
 from metricfit._objectives.top import PRBEP, Centred, RampPrecisionAtK, StructuralPrecisionAtK
-from metricfit._solvers.top.fit import solve
-from metricfit._solvers.top.problem import TopProblem
-from metricfit._solvers.top.stream import OnePassStream
+from metricfit._solvers.top import solve
+from metricfit._solvers.top_problem import TopProblem
+from metricfit._solvers.top_stream import OnePassStream
 from metricfit.metrics import precision_at_k
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._definitions import SURROGATE_SOLVERS

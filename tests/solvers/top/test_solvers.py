@@ -12,15 +12,22 @@ from sklearn.metrics import roc_auc_score
 
 from metricfit import InputError
 from metricfit._objectives.top import PartialAUC
-from metricfit._solvers.linalg.arrays import class_rows
-from metricfit._solvers.linalg.whiten import WhitenedMatrix, Whitening
+from metricfit._solvers import top
+from metricfit._solvers import top as smooth
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.optimise.subgradient import FIRST_MOVE, minimise_subgradient
-from metricfit._solvers.top import batch, smooth
-from metricfit._solvers.top.fit import fit_top
-from metricfit._solvers.top.ftrl import leaders
-from metricfit._solvers.top.minibatch import BatchDealer, MiniBatch, batch_counts, descend, two_pass_batches
-from metricfit._solvers.top.stamp import class_costs
+from metricfit._solvers.scaling import class_rows
+from metricfit._solvers.subgradient import FIRST_MOVE, minimise_subgradient
+from metricfit._solvers.top import fit_top
+from metricfit._solvers.top_online import (
+    BatchDealer,
+    MiniBatch,
+    batch_counts,
+    class_costs,
+    descend,
+    leaders,
+    two_pass_batches,
+)
+from metricfit._solvers.whiten import WhitenedMatrix, Whitening
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._definitions import SURROGATE_SOLVERS
 from metricfit.metrics._measure import parse_measure, value
@@ -140,9 +147,7 @@ def test_batch_methods_reach_the_minimum(gaussian):
 def test_subgradient_warns_when_it_is_cut_short(gaussian, monkeypatch, text):
     X, y = gaussian(400, share=0.3, columns=3)
     assert not fit_top(X, y, measure=parse_measure(text), solver="subgradient").warnings
-    monkeypatch.setattr(
-        batch, "minimise_subgradient", partial(minimise_subgradient, steps=2, first_move=0.01)
-    )
+    monkeypatch.setattr(top, "minimise_subgradient", partial(minimise_subgradient, steps=2, first_move=0.01))
     (warning,) = fit_top(X, y, measure=parse_measure(text), solver="subgradient").warnings
     assert "stopped before it converged" in warning and '"cutting-plane"' in warning
 

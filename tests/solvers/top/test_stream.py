@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import f1_score, roc_auc_score
 
 from metricfit import FBetaClassifier, InputError, PartialAUCClassifier, PrecisionAtKClassifier
-from metricfit._solvers.linalg.moments import fold_moments
-from metricfit._solvers.top.stream import OnePassStream
+from metricfit._solvers.moments import fold_moments
+from metricfit._solvers.top_stream import OnePassStream
 from metricfit.metrics import partial_auc
 from metricfit.metrics._measure import parse_measure
 

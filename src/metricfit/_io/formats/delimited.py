@@ -15,10 +15,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from metricfit._errors import InputError
-from metricfit._io import arrow, limits, names
-from metricfit._io.bytes.blocks import Block, as_utf8, blocks, decode
+from metricfit._io import arrow, options, words
+from metricfit._io.blocks import Block, Record, as_utf8, blocks, decode, records
 from metricfit._io.formats import dialect
-from metricfit._io.formats.records import Record, records
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, mask
 
 _NULLS = ["", "?", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-", "."]
@@ -41,7 +40,7 @@ class Delimited(FileSource):
                 self.remarks += (WINDOWS_REMARK,)
             elif encoding and not self.options.encoding:
                 self.remarks += (f"The text is in {encoding.upper()} (--encoding).",)
-        return names.tidy(self._layout.header[: self._layout.used], self.name)
+        return words.tidy(self._layout.header[: self._layout.used], self.name)
 
     def _first_lines(self) -> tuple[str, str | None, bool]:
         data = bytearray()
@@ -50,7 +49,7 @@ class Delimited(FileSource):
             for block in blocks(file, 2**17, self.name):
                 data += block.data
                 enough = data.count(block.newline) > (self.options.header_row or 0) + 12
-                if enough or len(data) > limits.LINE_BYTES / 4:
+                if enough or len(data) > options.LINE_BYTES / 4:
                     break
         if len(data) - len(data.translate(None, bytes([*range(2, 9), *range(14, 26)]))) > len(data) / 50:
             raise InputError(
@@ -81,7 +80,7 @@ class Delimited(FileSource):
             file, _ = as_utf8(file, self.options.encoding, self.name)
             for block in blocks(file, size, self.name, sep=layout.sep, skip_lines=layout.skip_lines):
                 seen += len(block.data)
-                compiled = simple and max(seen, self.origin.size or 0) > limits.COMPILED_BYTES
+                compiled = simple and max(seen, self.origin.size or 0) > options.COMPILED_BYTES
                 yield Job(partial(self._parse, block, wanted, typed, compiled), raw.tell())
 
     def _parse(self, block: Block, wanted: Wanted, typed: csv.ConvertOptions, compiled: bool) -> Chunk:
@@ -95,7 +94,7 @@ class Delimited(FileSource):
             wanted, compiled = Wanted(wanted.columns), False
         compiled = compiled and bool(block.data) and not block.quoted and len(block.data) == size
         chunk = self._compiled(block, wanted) if compiled else None
-        few = not wanted.plain and block.lines * len(self.layout.header) <= limits.FEW_CELLS
+        few = not wanted.plain and block.lines * len(self.layout.header) <= options.FEW_CELLS
         if chunk is None and block.regular and block.data and self.layout.sep != " " and not few:
             chunk = self._typed(block, wanted, typed) or self._as_text(block, wanted)
         chunk = chunk or self._forgiving(block, wanted)

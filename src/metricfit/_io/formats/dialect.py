@@ -8,12 +8,11 @@ from functools import lru_cache
 from itertools import pairwise
 
 from metricfit._errors import InputError, quote
-from metricfit._io import limits
-from metricfit._io.cells import date_text, numbers
-from metricfit._io.cells.words import MISSING, fold
-from metricfit._io.formats.records import LINE, Record, records
-from metricfit._io.names import loose
+from metricfit._io import dates, numbers
+from metricfit._io import options as limits
+from metricfit._io.blocks import LINE, Record, records
 from metricfit._io.options import ReadOptions
+from metricfit._io.words import MISSING, fold, loose
 
 SEPARATORS = {
     ",": "commas",
@@ -73,7 +72,7 @@ def _is_value(cell: str) -> bool:
 @lru_cache(4096)
 def _is_spelled_value(cell: str) -> bool:
     reading = numbers.read(cell)
-    return not (reading.unit or reading.bound) if reading else date_text.read(cell) is not None
+    return not (reading.unit or reading.bound) if reading else dates.read(cell) is not None
 
 
 def is_total(cells: list[str], layout: Layout) -> bool:
@@ -169,21 +168,25 @@ def _find_header(rows: list[Record], width: int, data: list[bool], hints: set[st
     """The row that holds most of the expected names; failing that, the fullest row above the data."""
     first_data = data.index(True) if any(data) else len(data)
 
-    def merit(at: int) -> tuple[int, bool, int]:
+    def validation_metric(at: int) -> tuple[int, bool, int]:
         names = {loose(cell) for cell in rows[at].cells} - {""}
         filled = sum(bool(cell.strip()) for cell in rows[at].cells)
         return len(names & hints), abs(len(rows[at].cells) - width) <= 1, min(filled, width)
 
-    named = [at for at in range(len(data)) if (not data[at] or at == first_data) and merit(at)[0]]
+    named = [at for at in range(len(data)) if (not data[at] or at == first_data) and validation_metric(at)[0]]
     # A label may be spelled like its column, so a row of data can hold an expected name too.
-    best = max(named, key=lambda at: (merit(at)[:2], min(merit(at)[2], width - 1), not data[at]), default=0)
+    best = max(
+        named,
+        key=lambda at: (validation_metric(at)[:2], min(validation_metric(at)[2], width - 1), not data[at]),
+        default=0,
+    )
     if named and len(rows[best].cells) > min(1, width - 1):
         # A first row of numbers is a header only if it has a word that is expected, or every expected name.
         words = any(loose(cell) in hints and not _is_value(cell) for cell in rows[best].cells)
-        if words or merit(best)[0] >= min(len(hints), width):
+        if words or validation_metric(best)[0] >= min(len(hints), width):
             return best
-    above = [at for at in range(first_data) if merit(at)[2] > min(1, width - 1)]
-    return max(above, key=lambda at: merit(at)[1:], default=None)
+    above = [at for at in range(first_data) if validation_metric(at)[2] > min(1, width - 1)]
+    return max(above, key=lambda at: validation_metric(at)[1:], default=None)
 
 
 def _units_rows(below: list[Record], data: list[bool], valued: list[bool]) -> int:

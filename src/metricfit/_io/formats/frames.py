@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._io import arrow, names
+from metricfit._io import arrow, words
 from metricfit._io.source import Chunk, Job, Jobs, Source, Wanted, by_row, rows_per_block
 from metricfit._types import Array
 
@@ -80,7 +80,7 @@ class InMemory(Source):
         return None
 
     def names(self, expected: Collection[str]) -> list[str]:
-        return names.tidy(self._header, self.name)
+        return words.tidy(self._header, self.name)
 
     def row_count(self) -> int:
         return self.rows

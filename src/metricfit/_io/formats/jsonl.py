@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._io import arrow, limits, names
-from metricfit._io.bytes.blocks import Block, as_utf8, blocks, decode
-from metricfit._io.cells import numbers
+from metricfit._io import arrow, numbers, options
+from metricfit._io import words as names
+from metricfit._io.blocks import Block, as_utf8, blocks, decode
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, mask
 
 
@@ -90,7 +90,7 @@ class JsonLines(FileSource):
         if self._types is None:
             types: dict[str, set[type]] = {}
             rows = size = 0
-            for block, _ in self._blocks(limits.prefix_block(self.origin.size), consume=False):
+            for block, _ in self._blocks(options.prefix_block(self.origin.size), consume=False):
                 size += len(block.data)
                 shapes: dict[tuple[tuple[str, ...], tuple[type, ...]], None] = {}
                 for _, record in self._records(block):
@@ -100,8 +100,8 @@ class JsonLines(FileSource):
                 for keys, kinds in shapes:
                     for key, kind in zip(keys, kinds):
                         types.setdefault(key, set()).add(kind)
-                limits.check_columns(len(types), self.name)
-                if rows >= limits.prefix_rows(len(types)) or size > limits.PREFIX_BYTES:
+                options.check_columns(len(types), self.name)
+                if rows >= options.prefix_rows(len(types)) or size > options.PREFIX_BYTES:
                     break
             if not types:
                 raise InputError(f"{self.name}: the file is empty. Check the step that wrote it.")

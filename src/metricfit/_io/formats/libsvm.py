@@ -10,11 +10,11 @@ import numpy as np
 
 import metricfit._sparse as sp
 from metricfit._errors import quote
-from metricfit._io import arrow, limits
-from metricfit._io.bytes.blocks import Block, as_utf8, blocks, decode
-from metricfit._io.cells.words import MISSING, fold
+from metricfit._io import arrow, options
+from metricfit._io.blocks import Block, as_utf8, blocks, decode
 from metricfit._io.formats.kernels import ODD, UNSORTED, parse_libsvm
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted
+from metricfit._io.words import MISSING, fold
 from metricfit._types import Array
 
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)")
@@ -46,8 +46,8 @@ def parse_line(text: str) -> Line:
             qid = int(value)
         elif not colon or not re.fullmatch("[0-9]+", index):
             raise ValueError(f"{quote(field)} is not of the form index:value")
-        elif len(index := index.lstrip("0") or "0") > 10 or int(index) > limits.INDEX:
-            raise ValueError(f"the index {index[:30]} is past the limit of {limits.INDEX}")
+        elif len(index := index.lstrip("0") or "0") > 10 or int(index) > options.INDEX:
+            raise ValueError(f"the index {index[:30]} is past the limit of {options.INDEX}")
         elif int(index) in entries:
             raise ValueError(f"the index {index} is given twice")
         else:
@@ -75,7 +75,7 @@ class Libsvm(FileSource):
             data = data + b"\n"
         rows, labels = np.empty((block.lines + 1, 5), np.int64), np.empty(block.lines + 1)
         indices, values = np.empty(len(data) // 4 + 1, np.int32), np.empty(len(data) // 4 + 1, np.float32)
-        count = parse_libsvm(np.frombuffer(data, np.uint8), limits.INDEX, rows, labels, indices, values)
+        count = parse_libsvm(np.frombuffer(data, np.uint8), options.INDEX, rows, labels, indices, values)
         ends, lines, starts, qids, states = rows[:count].T
         indptr, labels = np.append(0, ends), labels[:count]
         indices, values = indices[: indptr[-1]], values[: indptr[-1]]

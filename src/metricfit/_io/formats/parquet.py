@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from metricfit._io import arrow, names
-from metricfit._io.formats.pandas_types import register_types, stored_indexes
+from metricfit._io import arrow, words
+from metricfit._io.arrow import register_types, stored_indexes
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Source, Wanted, by_row, rows_per_block
-from metricfit._threads import thread_count
+from metricfit._runtime import thread_count
 
 _TEXT = (pa.string(), pa.large_string())
 
@@ -90,7 +90,7 @@ class Parquet(FileSource):
             self._sizes = [group.num_rows for group in groups]
             self._row_bytes = max((g.total_byte_size / g.num_rows for g in groups if g.num_rows), default=0)
             self._coded = {field.name for field in schema if field.type in _TEXT}
-        return names.tidy(self._fields, self.name)
+        return words.tidy(self._fields, self.name)
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         self.names(())

@@ -1,0 +1,1 @@
+"""`audit`: how many labels are wrong, and which."""

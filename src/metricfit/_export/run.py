@@ -1,0 +1,175 @@
+"""`export`: writing a model as ONNX or SQL, after running it on some rows if asked."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metricfit._errors import InputError, check_choice, import_extra, listed, quote
+from metricfit._execution.dataset import DataOptions, on_options, open_dataset, scan_each
+from metricfit._execution.scan import Relay
+from metricfit._export import engines
+from metricfit._export.limits import on_cells, on_contents, refuse_uncarried
+from metricfit._export.path import write_model
+from metricfit._files import PathLike, check_outputs, replace_whole
+from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._io.part import no_rows
+from metricfit._io.schema import Batch
+from metricfit._model.predictor import Predictor
+from metricfit._report.spelling import counted
+from metricfit._results import ExportResult
+
+_TOLERANCE = 1e-5  # Of a probability, and of the scores' standard deviation.
+_MOST_SHOWN = 10
+
+
+class _Unlabelled(Relay):
+    labelled = False
+
+
+@dataclass
+class _Comparison:
+    """Of the export with the model."""
+
+    predictor: Predictor
+    engine: engines.Engine
+    read: int = 0
+    rows: int = 0
+    differing: int = 0
+    largest: float = 0.0  # In standard deviations of the scores.
+    shown: list[str] = field(default_factory=list)
+
+    def update(self, batch: Batch) -> None:
+        predictor, first, self.read = self.predictor, self.read + 1, self.read + batch.rows
+        _, risk, ours = predictor.score(batch)
+        if not (read := ~np.isnan(ours)).any():
+            return
+        theirs, probability, flagged = self.engine(engines.FedCells.of(predictor.encoding, batch))
+        held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
+        spread = max(ours[read].std(), held_out.std() if len(held_out) else 0) or max(
+            np.abs(ours[read]).max(), 1
+        )
+        apart = np.abs(theirs - ours) / spread
+        close = (apart <= _TOLERANCE) & (
+            np.abs(probability - predictor.calibration(np.nan_to_num(risk))) <= _TOLERANCE
+        )
+        wrong = np.flatnonzero(read & ~(close & (flagged == (ours > predictor.threshold))))
+        self.rows, self.differing = self.rows + int(read.sum()), self.differing + len(wrong)
+        self.largest = max(self.largest, float(apart[read].max()))
+        for at in wrong[: _MOST_SHOWN - len(self.shown)]:
+            other = ", and another decision" * bool(flagged[at] != (ours[at] > predictor.threshold))
+            self.shown.append(f"row {first + at:,}: {theirs[at]:.8g} for {ours[at]:.8g}{other}")
+
+    def refuse_differences(self, source: str) -> None:
+        if not self.differing:
+            return
+        hints = [own.message for own in on_cells(self.predictor)]
+        hints = hints or [
+            "Look in them for a spelling that the export does not read: the manual lists those."
+        ]
+        raise InputError(
+            f"{source}: the export scores {self.differing:,} of the {counted(self.rows, 'row')} otherwise "
+            f"than the model, so it was not written. {'; '.join(self.shown).capitalize()}. {' '.join(hints)}"
+        )
+
+
+def check_export(
+    predictor: Predictor, engine: engines.Engine, data: Any, options: DataOptions, output: PathLike
+) -> tuple[int, float, list[Finding]]:
+    """The rows, the largest difference between their scores, and what was noticed in reading them."""
+    schema = replace(predictor.schema_with(options.roles, ids=False), quoted=True)
+    done, reading = _Comparison(predictor, engine), _Unlabelled(schema)
+    with open_dataset(data, options) as dataset:
+        check_outputs([output], dataset.table.files)
+        for batch in scan_each(dataset, reading, stage="Checking"):
+            done.update(batch)
+        if not done.rows:
+            raise no_rows(dataset.table.parts)
+        done.refuse_differences(dataset.table.name)
+        findings = on_options(dataset, schema, "export", predictor.encoding.schema)
+    return done.rows, done.largest, findings + reading.tally.findings(schema)
+
+
+@dataclass
+class _Exported:
+    file: bytes
+    inputs: dict[str, str]
+    findings: list[Finding]
+    engine: engines.Engine | None
+
+
+def export_model(
+    predictor: Predictor, path: PathLike, dialect: Any, table: Any, check: Any, options: DataOptions
+) -> ExportResult:
+    kind = Path(path).suffix.lower().lstrip(".")
+    if kind not in ("onnx", "sql"):
+        raise InputError(f"{path}: the name must end in .onnx or .sql, to say what to write.")
+    if kind == "onnx" and (dialect, table) != (None, None):
+        raise InputError("--dialect and --table are for SQL. Leave them out, or write a .sql file.")
+    check_outputs([path], [])
+    refuse_uncarried(predictor)
+    if kind == "onnx":
+        exported = _onnx(predictor, options.threads, run=check is not None)
+    else:
+        exported = _sql(predictor, dialect, table, run=check is not None)
+    rows, largest = 0, None
+    if exported.engine:
+        rows, largest, noticed = check_export(predictor, exported.engine, check, options, path)
+        exported.findings += noticed
+    with replace_whole(path) as file:
+        file.write(exported.file)
+    result: ExportResult = {
+        "format": kind,
+        "bytes": len(exported.file),
+        "inputs": exported.inputs,
+        "checked_rows": rows,
+        "largest_difference": largest,
+        **reported([*exported.findings, *on_cells(predictor), *on_contents(predictor)]),
+    }
+    raise_warnings(result)
+    return result
+
+
+def _onnx(predictor: Predictor, threads: int | None, *, run: bool) -> _Exported:
+    import_extra("onnx", "export", "Writing ONNX")
+    from metricfit._export.onnx_graph import OnnxGraph
+
+    file, findings = write_model(predictor, graph := OnnxGraph(predictor)), []
+    if renamed := {name: own for name, own in graph.names.items() if own != name}:
+        message = (
+            f"Outputs have the names {listed(renamed)}, so those columns go in as {listed(renamed.values())}."
+        )
+        findings.append(Finding.warning("column-names", message, list(renamed)))
+    inputs = {own: "string" if graph.is_text[name] else "double" for name, own in graph.names.items()}
+    return _Exported(
+        file, inputs, findings, engines.onnx_runtime(file, graph.names, threads) if run else None
+    )
+
+
+def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Exported:
+    sqlglot = import_extra("sqlglot", "export", "Writing SQL")
+    from metricfit._export.sql_graph import SqlGraph
+    from metricfit._export.sql_query import RUN
+
+    name = "duckdb" if dialect is None else str(dialect).lower().replace("postgresql", "postgres")
+    check_choice(
+        "--dialect", name, dict.fromkeys([*RUN, *(own.value for own in sqlglot.Dialects if own.value)])
+    )
+    parts, most = ("data" if table is None else str(table)).split("."), 2 if name == "sqlite" else 3
+    if not all(parts) or len(parts) > most:
+        raise InputError(
+            f"--table takes a name, or up to {most} parts with dots between, not {quote(table)}."
+        )
+    encoding, schema, findings = predictor.encoding, predictor.encoding.schema, []
+    checked = file = write_model(predictor, SqlGraph(schema, name, parts))
+    if name not in RUN:
+        message = (
+            f"Not run: SQLGlot wrote the query for {name}, where it has never been tried. --check runs the "
+            "same query in DuckDB's dialect. Compare the scores of some rows with those of predict."
+        )
+        findings.append(Finding.warning("not-run", message))
+        checked = write_model(predictor, SqlGraph(schema, "duckdb", parts)) if run else file
+    inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(encoding.own_numbers, "number")
+    engine = engines.database(checked.decode(), name, parts, encoding) if run else None
+    return _Exported(file, inputs | dict.fromkeys(schema.dates, "date"), findings, engine)

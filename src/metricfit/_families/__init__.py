@@ -1,1 +1,0 @@
-"""The kinds of model that can be trained, one to a module."""

@@ -1,0 +1,228 @@
+"""`--state`: a folder that keeps the summary, with a ledger of the files in it.
+
+`summary.npz` holds whole files only. While new files are read, `progress.npz` holds checkpoints, so a
+file with a bad row can be given up without touching what was there before.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._errors import InputError
+from metricfit._execution.dataset import Dataset, scan
+from metricfit._execution.scan import Piece, Scanned
+from metricfit._files import PathLike
+from metricfit._findings import Finding
+from metricfit._io.schema import flag
+from metricfit._io.table import Part
+from metricfit._model import migrations
+from metricfit._saved import damaged, read_archive, write_archive
+from metricfit._types import State
+
+_KIND, _VERSION = "metricfit state file", 2
+_WHOLE, _PROGRESS = "summary.npz", "progress.npz"
+# Between checkpoints pass at least so many seconds, and so many times what the last one took.
+_CHECKPOINT_SECONDS, _CHECKPOINT_COST = 0.5, 10
+
+
+@dataclass
+class _Entry:
+    path: str
+    size: int
+    modified: int
+    sha256: str
+    start: int  # The position of its first row,
+    end: int  # and of the next file's.
+    rows: int = 0
+    done: bool = False
+
+
+def _file_digest(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**22):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@contextmanager
+def locked(folder: PathLike) -> Iterator[Path]:
+    """Hold the folder for this process. The system lets go of the lock if the process is killed."""
+    folder = Path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / "lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"{folder}: another fit is running there, and holds its lock. Wait for it to end."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{folder}: --state needs a folder that can be written ({error.strerror})."
+        ) from None
+    with held:
+        for draft in (*folder.glob(".progress.npz.*.tmp"), *folder.glob(".summary.npz.*.tmp")):
+            draft.unlink()
+        yield folder
+
+
+def _saved_entries(path: Path) -> list[_Entry]:
+    if not path.exists():
+        return []
+    try:
+        return [_Entry(**entry) for entry in read_archive(path, _KIND, _VERSION, arrays=False)[1]["ledger"]]
+    except (TypeError, LookupError) as error:
+        raise damaged(path, _KIND, error) from None
+
+
+def kept_files(folder: Path) -> list[PathLike]:
+    """What no output may replace: the folder's own files, and those that it has counted."""
+    own = [folder / name for name in (_WHOLE, _PROGRESS)]
+    return [*own, folder / "lock", *(str(entry.path) for path in own for entry in _saved_entries(path))]
+
+
+class Ledger:
+    """The summary in a locked folder, and the files that it has counted."""
+
+    def __init__(self, folder: Path, dataset: Dataset, needs: Needs, goal: State) -> None:
+        """`goal` holds the options of `fit` that must not change, beside those of the dataset."""
+        self._whole, self._progress = folder / _WHOLE, folder / _PROGRESS
+        self._folder, self._dataset, options = folder, dataset, dataset.options
+        if not all(part.path and os.path.isfile(part.path) for part in dataset.table.parts):
+            raise InputError(
+                "--state needs local files: it cannot tell whether it has counted a pipe, frame or URL."
+            )
+        fixed = {
+            **asdict(options.roles),
+            **asdict(options.read),
+            "memory": options.memory,
+            "seed": options.seed,
+        }
+        self._settings: State = json.loads(json.dumps(fixed | goal))
+        self._entries: list[_Entry] = []
+        self._stale = self._drop_stale_progress()
+        latest = self._progress if self._progress.exists() else self._whole
+        self.summary = self._load(latest) if latest.exists() else TableSummary.start(dataset, needs)
+
+    def _drop_stale_progress(self) -> list[str]:
+        """A checkpoint must go on from the summary. One that does not is older, and would lose files."""
+        if not self._progress.exists():
+            return []
+        whole = [entry.sha256 for entry in _saved_entries(self._whole)]
+        if [entry.sha256 for entry in _saved_entries(self._progress) if entry.done][: len(whole)] == whole:
+            return []
+        self._progress.unlink()
+        return [f"{self._progress} was older than {self._whole}, and was given up."]
+
+    def catch_up(self) -> list[Finding]:
+        """Read what has not been counted yet, and say what was not read again."""
+        before = sum(entry.done for entry in self._entries)
+        waiting, repeats = self._waiting()
+        try:
+            self._read(waiting)
+        except InputError:
+            self._progress.unlink(missing_ok=True)
+            raise
+        if waiting or self._progress.exists():
+            self._save()
+            os.replace(self._progress, self._whole)
+        counted = [f"Files already counted in --state, and not read again: {before:,}."] if before else []
+        return [Finding.info("already-counted", message) for message in self._stale + counted + repeats]
+
+    def _load(self, path: Path) -> TableSummary:
+        version, state = read_archive(path, _KIND, _VERSION)
+        try:
+            state = migrations.folder_state(version, state)
+            changed = [name for name, value in state["settings"].items() if self._settings.get(name) != value]
+            self._entries = [_Entry(**entry) for entry in state["ledger"]]
+            summary = TableSummary.from_state(state["summary"], self._dataset.options.seed)
+            summary.inferred = [Finding.from_state(finding) for finding in state["notes"]]
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise damaged(path, _KIND, error) from None
+        if changed:
+            then, now = (
+                json.dumps(settings.get(changed[0])) for settings in (state["settings"], self._settings)
+            )
+            raise InputError(
+                f"{self._folder}: the options have changed. This state was built with "
+                f"{flag(changed[0])} {then}, not {now}. Use the same, or a new --state folder."
+            )
+        return summary
+
+    def _save(self) -> None:
+        ledger = [asdict(entry) for entry in self._entries]
+        state = {
+            "settings": self._settings,
+            "ledger": ledger,
+            "notes": [finding.as_dict() for finding in self.summary.inferred],
+            "summary": self.summary.to_state(),
+        }
+        write_archive(self._progress, _KIND, _VERSION, state)
+
+    def _waiting(self) -> tuple[dict[Piece, _Entry], list[str]]:
+        """Enter new files in the ledger. Return each entry's unread rows, and notes on repeated files."""
+        given: dict[int, Part] = {}
+        repeats = []
+        for part in self._dataset.table.parts:
+            path = os.path.realpath(str(part.path))
+            number = self._enter(path, part)
+            if given.setdefault(number, part) is not part or self._entries[number].path != path:
+                repeats.append(
+                    f"{part.name} has the same bytes as a file already given, and was counted once."
+                )
+        for number, entry in enumerate(self._entries):
+            if not entry.done and number not in given:
+                raise InputError(
+                    f"{self._folder}: the last fit stopped before it had read all of {entry.path}. Give that "
+                    f"file again, or delete {self._progress} to give up that fit's work."
+                )
+        unread = [(number, entry) for number, entry in enumerate(self._entries) if not entry.done]
+        return {Piece(given[number], entry.start, entry.rows): entry for number, entry in unread}, repeats
+
+    def _enter(self, path: str, part: Part) -> int:
+        """The number of a file in the ledger. One whose size and time are as recorded is not opened."""
+        status = os.stat(path)
+        known = next((entry for entry in self._entries if entry.path == path), None)
+        untouched = known and (known.size, known.modified) == (status.st_size, status.st_mtime_ns)
+        digest = known.sha256 if known and untouched else _file_digest(path)
+        if known and known.sha256 != digest and not known.done:
+            raise InputError(
+                f"{part.name}: this file has changed since a fit stopped before it had read all of it. "
+                f"Delete {self._progress} to give up that fit's work. Files of finished fits stay counted."
+            )
+        if known and known.sha256 != digest:
+            raise InputError(
+                f"{part.name}: this file has changed since it was counted in {self._folder}, and its old "
+                "rows cannot be taken out. Put new rows in a new file, or use a new --state folder."
+            )
+        digests = [entry.sha256 for entry in self._entries]
+        if digest not in digests:
+            start = self._entries[-1].end if self._entries else 0
+            end = Piece(part, start).end
+            self._entries.append(_Entry(path, status.st_size, status.st_mtime_ns, digest, start, end))
+        return [*digests, digest].index(digest)
+
+    def _read(self, waiting: dict[Piece, _Entry]) -> None:
+        unfinished, due = deque(waiting.values()), time.monotonic() + _CHECKPOINT_SECONDS
+
+        def checkpoint(step: Scanned) -> None:
+            nonlocal due
+            while unfinished[0] is not waiting[step.piece]:
+                unfinished.popleft().done = True
+            unfinished[0].rows += step.rows
+            if (now := time.monotonic()) >= due:
+                self._save()
+                due = time.monotonic() + max(_CHECKPOINT_SECONDS, _CHECKPOINT_COST * (time.monotonic() - now))
+
+        scan(self._dataset, self.summary, pieces=list(waiting), after_batch=checkpoint)
+        for entry in unfinished:
+            entry.done = True

@@ -1,0 +1,1 @@
+"""`history`: adding to each event what was known of its entities before it."""

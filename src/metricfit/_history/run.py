@@ -1,0 +1,265 @@
+"""The steps of `history`: read the events, compute their columns, and write them beside the cells."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from metricfit._errors import InputError, quote
+from metricfit._execution.dataset import DataOptions, Dataset, on_options, open_dataset, scan_each
+from metricfit._execution.spill import Keyed, Spool
+from metricfit._files import PathLike, check_outputs, check_standard_output
+from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._history.columns import AddedColumns, warehouse_query
+from metricfit._history.database import load_duckdb, open_database
+from metricfit._history.events import EventTable, open_events
+from metricfit._history.times import TimeSpan
+from metricfit._io import arrow
+from metricfit._io.schema import column_names
+from metricfit._io.writer import open_writer
+from metricfit._options import Column, DataKeywords, Delay, with_keywords
+from metricfit._results import HistoryResult
+from metricfit._runtime import advance
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+Length: TypeAlias = str | float | timedelta
+Write: TypeAlias = Callable[[Mapping[str, arrow.Column]], object]
+
+_CELLS_AT_ONCE = 2**20
+
+
+@with_keywords(DataKeywords)
+def history(
+    data: Any,
+    *,
+    entity: Column | Sequence[Column],
+    output: PathLike | None = None,
+    window: Length | Sequence[Length] | None = None,
+    amount: Column | None = None,
+    target: Column | None = None,
+    label_delay: Length | None = None,
+    since: str | float | date | None = None,
+    sql: bool = False,
+    raw: bool = False,
+    **options: "Unpack[DataKeywords]",
+) -> Any:
+    """Add to each event what was known of its entities just before it.
+
+    Parameters
+    ----------
+    data
+        In any form that `fit` takes, and in any order. With `output`, it may be longer than memory.
+    entity : str or list of str
+        Columns that say whose event it is, such as a card and a shop. Each gets its own history.
+    output : path, optional
+        A CSV or Parquet file to write.
+    window : length or list of lengths, optional
+        How far to look back, such as "7d"; a plain number where the times are numbers. By default the
+        windows follow the table's time span. Give them to get the same columns from another table.
+    amount : str, optional
+        A column of numbers, to compare with the entity's usual one.
+    target : str, optional
+        The column of labels, for the number and share of positives among earlier events. Needs `label_delay`.
+    label_delay : length, optional
+        How long after an event its label is known. Only the labels of older events are used.
+    since : date or number, optional
+        Give only the events from this time on. Needs `window`.
+    sql : bool, default False
+        Return a query that computes the same columns from a table called `events`.
+    raw : bool, default False
+        Write text that a spreadsheet could take for a formula as it is.
+    **options
+        As on the command line. `time`, the column of times, is required.
+
+    Returns
+    -------
+    pyarrow.Table, dict or str
+        The rows in their order, with the added columns. With `output`, what `history --json` prints.
+        With `sql`, the query.
+
+    Examples
+    --------
+    >>> events = {"day": [1, 2, 2, 9], "card": ["a", "a", "b", "a"]}
+    >>> table = history(events, time="day", entity="card", window=7)
+    >>> table["card_count_7"].to_pylist(), table["card_time_since_last"].to_pylist()
+    ([0, 1, 0, 1], [None, 1.0, None, 7.0])
+    """
+    blocks: list[Mapping[str, arrow.Column]] = []
+    result = run_history(
+        data,
+        output,
+        None if sql else blocks.append,
+        entity=entity,
+        window=window,
+        amount=amount,
+        target=target,
+        label_delay=label_delay,
+        since=since,
+        sql=sql,
+        raw=raw,
+        **options,
+    )
+    raise_warnings(result)
+    if sql or output is not None:
+        return result["sql"] if sql else result
+    return pa.table({name: _joined([block[name] for block in blocks]) for name in blocks[0]})
+
+
+def _joined(pieces: list[arrow.Column]) -> Any:
+    if len({piece.type for piece in pieces}) == 1:
+        return pa.chunked_array(pieces)
+    return arrow.verbatim(arrow.concat(pieces))
+
+
+def run_history(
+    data: Any,
+    output: PathLike | None,
+    write: Write | None = None,
+    *,
+    entity: Column | Sequence[Column] | None = None,
+    window: Length | Sequence[Length] | None = None,
+    amount: Column | None = None,
+    label_delay: Length | None = None,
+    since: object = None,
+    sql: bool = False,
+    raw: bool = False,
+    **options: Any,
+) -> HistoryResult:
+    """The rows go to `output`, or else to `write`. With neither, they are not computed."""
+    settings, entities, amounts = DataOptions.of(**options), column_names(entity), column_names(amount)
+    lengths = _several(window)
+    _check(settings, entities, amounts, lengths, label_delay, since)
+    delay = None if label_delay is None else Delay.of(label_delay)
+    if output is not None or write is not None:
+        load_duckdb()
+    with open_dataset(data, settings) as dataset, ExitStack() as files:
+        if output == "-":
+            check_standard_output(dataset.table.files)
+        else:
+            check_outputs([output], dataset.table.files)
+        table = open_events(dataset, entities, amounts)
+        schema, scale, writer = table.reader.schema, table.reader.scale, None
+        job = _Job(
+            dataset,
+            table,
+            scale.windows(lengths),
+            None if delay is None else scale.delay(delay),
+            None if since is None else scale.instant(since, settings.read.date_order),
+        )
+        if output is not None:
+            writer = files.enter_context(open_writer(output, raw=raw, decimal=table.decimal))
+            write = writer.write
+        added, rows = job.rows_to(write) if write else (job.plan(), 0)
+        findings = table.findings + job.findings() + added.findings() + on_options(dataset, schema, "history")
+    if write and not rows:
+        cause = "could be read" if since is None else f"is as late as --since {quote(since)}"
+        findings.append(Finding.warning("no-events", f"No event {cause}, so the result has no rows."))
+    result: HistoryResult = {
+        "rows": rows,
+        "windows": list(map(scale.spelled, added.windows)),
+        "columns": added.names,
+        **reported(findings + (writer.findings if writer else [])),
+    }
+    if sql:
+        result["sql"] = warehouse_query(table, added, job.since)
+    return result
+
+
+def _several(given: Any) -> list[Length]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _check(
+    settings: DataOptions,
+    entities: tuple[str, ...],
+    amounts: tuple[str, ...],
+    windows: Sequence[object],
+    label_delay: object,
+    since: object,
+) -> None:
+    roles = settings.roles
+    if roles.time is None:
+        raise InputError("history needs --time, to name the column that says when each event happened.")
+    if not entities:
+        raise InputError("history needs --entity, to name a column such as a card, a customer or a shop.")
+    if len(amounts) > 1:
+        raise InputError("--amount takes one column.")
+    if roles.target is not None and label_delay is None:
+        raise InputError(
+            "--target needs --label-delay. A label is known only some time after its event, so without a "
+            "delay the columns would hold labels that nobody had yet, and a model would look better than it "
+            "will be. Give the time that a label takes, such as --label-delay 7d, or 0 if there is none."
+        )
+    for flag, value in (("--label-delay", label_delay), ("--positive", roles.positive)):
+        if value is not None and roles.target is None:
+            raise InputError(f"{flag} needs --target, to name the column of labels.")
+    if since is not None and not windows:
+        raise InputError(
+            "--since needs --window. Otherwise the windows follow this table's time span, and the columns "
+            "could differ from those that the model was trained on. Give the windows that its run printed."
+        )
+
+
+@dataclass
+class _Job:
+    dataset: Dataset
+    table: EventTable
+    windows: list[float]  # Empty where they follow the span.
+    delay: float | None
+    since: float | None
+
+    def __post_init__(self) -> None:
+        self._span = TimeSpan(self.table.reader.scale)
+
+    def _added(self) -> AddedColumns:
+        schema, scale = self.table.reader.schema, self.table.reader.scale
+        windows = self.windows or self._span.windows()
+        return AddedColumns(scale, schema.categories, windows, bool(schema.numbers), self.delay, schema.kept)
+
+    def plan(self) -> AddedColumns:
+        """The rows are read only if the windows depend on them."""
+        for events in () if self.windows else scan_each(self.dataset, self.table.reader, stage="Reading"):
+            self._span.update(events.times)
+        return self._added()
+
+    def rows_to(self, write: Write) -> tuple[AddedColumns, int]:
+        """The cells wait on disk while DuckDB works, so that the data is read once and may be a pipe."""
+        reader, memory, written = self.table.reader, self.dataset.options.memory, 0
+        with ExitStack() as files, open_database(len(reader.schema.categories), memory) as database:
+            waiting: Spool[Keyed] = Spool(memory // 16, files)
+            for events in scan_each(self.dataset, reader, stage="Reading"):
+                self._span.update(events.times)
+                block = Keyed(database.add(events), events.cells)
+                if self.since is not None:
+                    block = block.take(np.flatnonzero(events.times >= self.since))
+                if len(block) or not len(waiting):  # Without any, the header is still written.
+                    waiting.append(block)
+            added = self._added()
+            database.compute(added, self.since)
+            size = _CELLS_AT_ONCE // len(added.names) + 1
+            for done, block in enumerate(waiting):
+                advance("Writing", done, len(waiting))
+                for start in range(0, max(len(block), 1), size):
+                    part = block.slice(start, start + size)
+                    write(part.columns | dict(zip(added.names, database.columns(part.key))))
+                written += len(block)
+        return added, written
+
+    def findings(self) -> list[Finding]:
+        schema, tally = self.table.reader.schema, self.table.reader.tally
+        if self.dataset.options.roles.positive is not None:
+            tally.label_pair(schema)  # Refuses a --positive that no row has.
+        findings = tally.findings(schema)
+        if self.delay is not None and 0 <= self._span.last - self._span.first <= self.delay:
+            message = "--label-delay is as long as the table's time span, so no label could be used."
+            findings.append(Finding.warning("long-delay", message))
+        return findings

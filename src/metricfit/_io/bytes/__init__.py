@@ -1,1 +1,0 @@
-"""Finding files, and getting their bytes."""

@@ -1,1 +1,0 @@
-"""From a column of cells to numbers, dates, words or labels."""

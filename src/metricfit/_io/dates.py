@@ -1,0 +1,389 @@
+"""Surveying and reading a column of dates, whether its cells are typed, text or numbers.
+
+Dates and times in their usual spellings, as seconds since 1970. A time with an offset becomes UTC.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import date, datetime, timezone
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from metricfit._io import arrow, numbers
+from metricfit._io.numbers import Parsed
+from metricfit._io.options import DATE_ORDERS
+from metricfit._io.schema import DATE_UNITS, DateRule, NumberRule
+from metricfit._io.words import fold, is_missing
+from metricfit._types import Array
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_OFFSETS = {
+    "z utc gmt wet": 0,
+    "cet bst west": 1,
+    "cest eet sast": 2,
+    "eest msk": 3,
+    "ist": 5.5,
+    "hkt sgt awst": 8,
+    "jst kst": 9,
+    "aest": 10,
+    "aedt": 11,
+    "nzst": 12,
+    "nzdt": 13,
+    "edt": -4,
+    "est cdt": -5,
+    "cst mdt": -6,
+    "mst pdt": -7,
+    "pst akdt": -8,
+    "akst": -9,
+    "hst": -10,
+}
+_ZONES = {name: hours for names, hours in _OFFSETS.items() for name in names.split()}
+# Names that several zones share, and the one that each is taken for.
+SHARED_ZONES = {"CST": "US Central time", "IST": "India's time", "BST": "British Summer Time"}
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_TIME = re.compile(
+    # SAS and web servers put a colon before the time. DB2 puts a dash, and it and Oracle put dots within.
+    r"(?:t|,? (?:at )?|(?:(?<=\d{4})|(?<=[a-z]\d\d)):|(?<=\d{4}-\d\d-\d\d)[-_])(?P<hour>\d\d?)"
+    r"(?:(?::|\.(?=\d\d\.))(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-6]\d(?:[.,]\d+)?))?|(?= ?[ap]m))"
+    rf" ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>{'|'.join(_ZONES)})? ?(?:(?P<sign>[-+])(?P<h>\d\d):?(?P<m>\d\d)?)?"
+    r"(?P<year> \d{4})?$"
+)
+_NUMERIC = re.compile(r"(\d{4}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d?)\.?")
+_YEAR_FIRST = re.compile(r"((?:19|20)\d\d)(?:[-/](\d\d)()|年(\d\d?)月(\d\d?)日)")
+_MONTH_FIRST = re.compile(r"(\d\d?)[-/]((?:19|20)\d\d)")
+_QUARTER = re.compile(r"((?:19|20)\d\d)[- ]?q([1-4])")
+_COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)z?)?")
+_NAMED = [
+    re.compile(pattern.format(d=r"(?P<d>\d\d?)(?:st|nd|rd|th)?", m=r"(?P<m>[a-z]{3,9})", s=r"[-/., ]{0,2}"))
+    for pattern in (
+        r"{d}{s}(?:of )?{m}{s}(?P<y>\d{{4}}|\d\d)",
+        r"{m}{s}{d}[-/., ]{{1,2}}(?P<y>\d{{4}}|\d\d)",
+        r"(?P<y>\d{{4}}){s}{m}{s}{d}",
+        r"{m}{s}(?P<y>\d{{4}})(?P<d>)",
+        r"{m}-(?P<y>\d\d)(?P<d>)",
+    )
+]
+_EPOCH = date(1970, 1, 1).toordinal()
+DAY = 86_400.0
+
+
+class DateReading(NamedTuple):
+    """A cell's value under each order of day, month and year; None where that gives no date."""
+
+    dmy: float | None
+    mdy: float | None
+    ymd: float | None
+    short_year: bool = False
+    zone: str = "none"  # Or "utc", or "offsets" for any other.
+
+
+def _midnight(year: str, month: int, day: int, first_year: int) -> float | None:
+    number = int(year) if len(year) > 2 else first_year + (int(year) - first_year) % 100
+    try:
+        return (date(number, month, day).toordinal() - _EPOCH) * DAY if len(year) > 1 else None
+    except ValueError:
+        return None
+
+
+def _day(text: str, first_year: int) -> DateReading | None:
+    if parts := _NUMERIC.fullmatch(text):
+        a, mark, b, c = parts.groups()
+        if len(a) < 4:
+            if mark == "." and len(c) < 4 and len(a + b + c) < 6:  # 1.2.10 is a version.
+                return None
+            dmy, mdy = _midnight(c, int(b), int(a), first_year), _midnight(c, int(a), int(b), first_year)
+            ymd = _midnight(a, int(b), int(c), first_year) if len(c) < 4 else None
+            return DateReading(dmy, mdy, ymd, len(c) < 4)
+        year, month, day = a, int(b), int(c)
+    elif parts := _YEAR_FIRST.fullmatch(text):
+        year, month, day = parts[1], int(parts[2] or parts[4]), int(parts[5] or 1)
+    elif parts := _MONTH_FIRST.fullmatch(text):
+        year, month, day = parts[2], int(parts[1]), 1
+    elif parts := _QUARTER.fullmatch(text):
+        year, month, day = parts[1], 3 * int(parts[2]) - 2, 1
+    elif parts := next(filter(None, (form.fullmatch(text) for form in _NAMED)), None):
+        year, month, day = parts["y"], _MONTHS.get(parts["m"], 0), int(parts["d"] or 1)
+    else:
+        return None
+    value = _midnight(year, month, day, first_year)
+    return DateReading(value, value, value, len(year) == 2)
+
+
+def _time_of_day(time: re.Match[str]) -> tuple[float | None, str]:
+    """Seconds from midnight in UTC, and the kind of zone."""
+    hour = int(time["hour"])
+    if hour > (12 if time["half"] else 24):
+        return None, "none"
+    if time["half"]:
+        hour = hour % 12 + 12 * time["half"].startswith("p")
+    offset = (int(time["h"] or 0) * 60 + int(time["m"] or 0)) * (-1 if time["sign"] == "-" else 1)
+    offset += int(60 * _ZONES.get(time["zone"], 0))
+    minutes = hour * 60 + int(time["minute"] or 0) - offset
+    zone = "offsets" if offset else "utc" if time["zone"] or time["sign"] else "none"
+    return minutes * 60 + float((time["second"] or "0").replace(",", ".")), zone
+
+
+def read(cell: str, first_year: int = 1969) -> DateReading | None:
+    """Every reading of one cell, or None if it is not a date."""
+    if not 6 <= len(cell) <= 80 or not any(map(str.isdigit, cell)):
+        return None
+    text = _WEEKDAY.sub("", fold(cell))
+    if parts := _COMPACT.fullmatch(text):
+        text = "{}-{}-{} {}:{}:{}".format(*(part or "00" for part in parts.groups())) + "z" * ("z" in text)
+    clock: float | None
+    clock, zone = 0.0, "none"
+    if time := _TIME.search(text):
+        text, (clock, zone) = text[: time.start()] + (time["year"] or ""), _time_of_day(time)
+    day = _day(text, first_year)
+    if clock is None or day is None or day[:3] == (None, None, None):
+        # Whatever Arrow reads in a tidy column must also be read in an untidy one.
+        iso = by_arrow(arrow.strings([cell])) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
+        if iso is None:
+            return None
+        value = float(iso[0][0])
+        return DateReading(value, value, value, False, next(zone for zone in iso[1] if iso[1][zone][0]))
+    dmy, mdy, ymd = (None if value is None else value + clock for value in day[:3])
+    return DateReading(dmy, mdy, ymd, day.short_year, zone)
+
+
+def by_arrow(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:
+    """The seconds of typed or ISO dates, and by kind of zone the cells that have it."""
+    if arrow.is_date(column):
+        zone = getattr(column.type, "tz", None)
+        kind = "none" if zone is None else "utc" if re.search("UTC$|^[+-]00:?00$", zone) else "offsets"
+        return arrow.seconds(column), {kind: arrow.present(column)}
+    text = arrow.blanks_as_null(column)
+    for zone in (None, "UTC"):
+        try:
+            text[:8].cast(pa.timestamp("us", zone))  # Arrow is slow to fail on many cells.
+            seconds = arrow.seconds(text.cast(pa.timestamp("us", zone)))
+        except pa.ArrowInvalid:
+            continue
+        if zone is None:
+            return seconds, {"none": arrow.present(text)}
+        utc = arrow.matches(text, "(?:Z|[+-]00(?::?00)?)$")
+        return seconds, {"utc": utc, "offsets": arrow.present(text) & ~utc}
+    return None
+
+
+PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+SERIALS = 10_000, 80_000  # The numbers that are taken for a spreadsheet's days.
+EARLIEST, LATE = -5.4e9, 1e10  # In seconds: the years 1800 and 2286.
+SERIAL_EPOCH = 25_569  # 1970, in a spreadsheet's days since the end of 1899.
+EARLY = 1e8  # March 1973.
+
+
+def given_numbers(column: arrow.Column, declared: Collection[str]) -> Array:
+    """The cells of a column of dates that are numbers, where they are typed or all the cells are."""
+    if arrow.is_date(column):
+        return np.empty(0)
+    values = numbers.plain_values(column)
+    values = arrow.typed_numbers(column) if values is None else values
+    return np.empty(0) if values is None else values[~numbers.is_declared(values, declared)]
+
+
+def counted_in(values: Array) -> str | None:
+    """What the numbers of a column of dates count, by the size of the larger ones. 20240131 is "digits"."""
+    sizes = np.sort(np.abs(values[np.isfinite(values) & (values != 0)]))
+    if not len(sizes):
+        return None
+    size = sizes[len(sizes) * 9 // 10]
+    if 19_000_101 <= sizes[len(sizes) // 2] <= size < 21_000_000:
+        return "digits"
+    return "days" if size < 3e6 else next((u for u, n in PER_SECOND.items() if size < 2e10 * n), "ns")
+
+
+def from_numbers(values: Array, unit: str | None = None) -> Array:
+    """Dates that a spreadsheet or a database turned into numbers; NaN for any other number.
+
+    Without a unit, or where it gives no year from 1800 to 2286, the number's size tells what it counts.
+    """
+    seconds = np.full(len(values), np.nan)
+    serial = (values >= SERIALS[0]) & (values < SERIALS[1])
+    seconds[serial] = np.round((values[serial] - SERIAL_EPOCH) * DAY)
+    for each in PER_SECOND.values():
+        epoch = (values >= EARLY * each) & (values < LATE * each)
+        seconds[epoch] = values[epoch] / each
+    compact = (values >= 19_000_101) & (values < 21_000_000)
+    days, codes = np.unique(values[compact], return_inverse=True)
+    readings = (read(f"{day:.12g}") for day in days)
+    seconds[compact] = np.array([reading and reading.ymd for reading in readings], float)[codes]
+    if unit is None:
+        return seconds
+    with np.errstate(over="ignore"):
+        told = np.round((values - SERIAL_EPOCH) * DAY) if unit == "days" else values / PER_SECOND[unit]
+    return np.where((told > EARLIEST) & (told < LATE), told, seconds)
+
+
+def unit_of(values: Array) -> str | None:
+    """What a column's numbers count, if their sizes alone would misread some of them."""
+    unit, values = counted_in(values), values[np.abs(values) > 1]
+    alone = from_numbers(values)
+    if unit not in DATE_UNITS or np.isnan(alone).all():
+        return None
+    return None if np.array_equal(alone, from_numbers(values, unit), equal_nan=True) else unit
+
+
+@dataclass
+class DateSurvey:
+    """What the cells of a column look like. Counts are of rows."""
+
+    dates: int = 0
+    words: int = 0
+    # Of the cells that need an order, those that it fits.
+    fits: Counter[str] = field(default_factory=Counter)
+    ordered: int = 0  # The cells that need one.
+    two_ways: str | None = None  # A cell whose day and month could be swapped.
+    likelier: str = "mdy"
+    short_years: int = 0
+    zones: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_dates(self) -> bool:
+        return self.dates > 0 and (self.dates >= 4 * self.words or self.words == 1 < self.dates)
+
+    @property
+    def order(self) -> str | None:
+        """The order that the cells prove."""
+        dmy, mdy, ymd = (self.fits[order] for order in DATE_ORDERS)
+        return "ymd" if ymd > max(dmy, mdy) else None if dmy == mdy else "dmy" if dmy > mdy else "mdy"
+
+
+def survey(column: arrow.Column, declared: Collection[str]) -> DateSurvey:
+    """Count the dates and the words of a column, and look for the order of day and month."""
+    column = column if arrow.is_date(column) else arrow.as_text(column)
+    if cast := by_arrow(column):
+        zones = Counter({zone: int(rows.sum()) for zone, rows in cast[1].items()})
+        return DateSurvey(dates=zones.total(), zones=zones)
+    codes, cells = arrow.distinct(column)
+    counts = np.bincount(codes[codes >= 0], minlength=len(cells))
+    found, open_readings = DateSurvey(), []
+    for cell, count in zip(cells.to_pylist(), counts.tolist()):
+        if reading := read(cell):
+            found.dates += count
+            found.short_years += count * reading.short_year
+            found.zones[reading.zone] += count
+            if len(set(reading[:3])) > 1:
+                open_readings.append((*reading[:3], count))
+                if reading.dmy is not None and reading.mdy is not None:
+                    found.two_ways = cell if reading.dmy != reading.mdy else found.two_ways or cell
+        elif not is_missing(cell, declared):
+            found.words += count
+    if open_readings:
+        _weigh_orders(found, np.array(open_readings, float))
+    return found
+
+
+def _weigh_orders(found: DateSurvey, values: Array) -> None:
+    """`values` has a row for each distinct cell: its three readings and its count."""
+    found.fits.update(dict(zip(DATE_ORDERS, map(int, values[:, 3] @ np.isfinite(values[:, :3])))))
+    found.ordered = int(values[:, 3].sum())
+    if found.two_ways:
+        # The first rows of a file tend to be close in time. Dots are the mark of day-first countries.
+        spans = np.nanmax(values[:, :2], axis=0) - np.nanmin(values[:, :2], axis=0)
+        found.likelier = "dmy" if "." in found.two_ways[:3] or spans[0] < spans[1] / 4 else "mdy"
+
+
+def parse(
+    column: arrow.Column, rule: DateRule, declared: Collection[str], rival: str | None = None
+) -> Parsed:
+    """Read a column of any type that is known to hold dates.
+
+    A cell is odd if the order `rival` would make it another date.
+    """
+    if arrow.is_date(column):
+        return _from_cast(by_arrow(column), rule)
+    if (plain := numbers.plain_values(column)) is not None:
+        return _from_plain(plain, rule, declared)
+    text, typed = arrow.without_numbers(column)
+    parsed = _from_cast(cast, rule) if (cast := by_arrow(text)) else _parse_text(text, rule, declared, rival)
+    if typed is None:
+        return parsed
+    counted = _from_plain(typed, rule, declared)
+    unread = parsed.odd.get("not dates", False) | counted.odd.get("not dates", np.zeros(len(typed), bool))
+    return Parsed(np.where(np.isnan(typed), parsed.values, counted.values), parsed.odd).also(
+        "not dates", unread
+    )
+
+
+def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float | None:
+    """The seconds of a cell that `parse` would read so in any company, and without remark. Otherwise None."""
+    if isinstance(cell, str):
+        if is_missing(cell, declared):
+            return math.nan
+        reading = None if cell.strip().isdigit() else read(cell, rule.first_year)
+        if reading is None or _is_other_zone(reading.zone, rule):
+            return None
+        return (
+            getattr(reading, rule.order)
+            if rule.order
+            else reading.dmy
+            if reading.dmy == reading.mdy
+            else None
+        )
+    if isinstance(cell, datetime):
+        naive = cell.tzinfo is None
+        if _is_other_zone("none" if naive else "offsets", rule) or getattr(cell, "nanosecond", None):
+            return None
+        since = (cell.replace(tzinfo=timezone.utc) if naive else cell) - datetime.fromtimestamp(
+            0, timezone.utc
+        )
+        return since.days * DAY + since.seconds + since.microseconds / 10**6
+    if type(cell) in (int, float) and not (declared or rule.early or rule.unit):
+        return float(cell) if EARLY <= cell < LATE else None  # type: ignore[arg-type, operator]
+    return None
+
+
+def _is_other_zone(zone: str, rule: DateRule) -> bool:
+    """Times without a zone are read as UTC, so only an offset beside them moves the clock."""
+    return {zone, rule.zone} == {"none", "offsets"}
+
+
+def _from_cast(cast: tuple[Array, dict[str, Array]] | None, rule: DateRule) -> Parsed:
+    assert cast is not None
+    other = [rows for zone, rows in cast[1].items() if _is_other_zone(zone, rule)]
+    return Parsed(cast[0], {}).also("other zone", other[0]) if other else Parsed(cast[0], {})
+
+
+def _from_plain(plain: Array, rule: DateRule, declared: Collection[str]) -> Parsed:
+    plain = np.where(numbers.is_declared(plain, declared), np.nan, plain)
+    values = from_numbers(plain, rule.unit)
+    return Parsed(values, {}).also("not dates", np.isnan(values) & ~np.isnan(plain))
+
+
+def _parse_text(text: arrow.Column, rule: DateRule, declared: Collection[str], rival: str | None) -> Parsed:
+    codes, cells = arrow.distinct(text)
+    values, others = np.full(len(cells), np.nan), []
+    odd: dict[str, list[int]] = defaultdict(list)
+    for at, cell in enumerate(cells.to_pylist()):
+        if declared and is_missing(cell, declared):
+            continue
+        if reading := read(cell, rule.first_year):
+            possible = {reading.dmy, reading.mdy} - {None}
+            value = (
+                getattr(reading, rule.order) if rule.order else possible.pop() if len(possible) == 1 else None
+            )
+            values[at] = np.nan if value is None else value
+            if value is None:
+                odd["contrary"].append(at)
+            elif rival and getattr(reading, rival) not in (None, value):
+                odd["two orders"].append(at)
+            if _is_other_zone(reading.zone, rule):
+                odd["other zone"].append(at)
+        elif not is_missing(cell, declared):
+            others.append(at)
+    if others:
+        rest = numbers.parse(arrow.take(cells, np.array(others)), NumberRule(".", bounds=False), ())
+        values[others] = from_numbers(rest.values, rule.unit)
+        odd["not dates"] = [at for at in others if np.isnan(values[at])]
+    return Parsed.of_distinct(values, odd, codes)

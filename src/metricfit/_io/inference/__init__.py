@@ -1,1 +1,0 @@
-"""Deciding, from the training rows, what each column is."""

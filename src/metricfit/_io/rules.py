@@ -1,0 +1,354 @@
+"""Settling each column's kind and its reading rule from the first rows, and saying what was assumed."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from metricfit._errors import InputError, quote
+from metricfit._findings import Finding
+from metricfit._io import arrow, dates, file_plan, numbers, words
+from metricfit._io import dates as date_numbers
+from metricfit._io import dates as date_text
+from metricfit._io.part import Prefix
+from metricfit._io.schema import DateRule, NumberRule
+from metricfit._types import Array
+
+Declared = Mapping[str, Collection[str]]  # Each column's words for missing.
+
+BIRTH_NAME = re.compile("birth|born|dob", re.IGNORECASE)
+
+_PLAIN_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:[-+]?inf(?:inity)?)"
+_PLAIN_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?|-?\d+(?:\.\d+)?"
+
+
+def number_rules(
+    prefix: Prefix, names: Sequence[str], declared: Declared, flag: str | None
+) -> tuple[dict[str, NumberRule], list[Finding]]:
+    surveys = {name: numbers.survey(prefix.columns[name], declared[name]) for name in names}
+    doubtful = [name for name, survey in surveys.items() if _has_doubt(survey, prefix)]
+    agreed = file_plan.shared(survey.decimal for survey in surveys.values())
+    if not any(survey.decimal for survey in surveys.values()):
+        agreed = file_plan.shared(surveys[name].likely_decimal for name in doubtful)
+    rules, starts = {}, []
+    for name, survey in surveys.items():
+        column, sign = prefix.columns[name], flag or survey.decimal or agreed
+        if sign is None and name in doubtful:
+            sign = _last_resort(prefix, name, survey, declared[name])
+        elif sign is None and survey.two_ways:
+            sign = "."
+        rule = rules[name] = _number_rule(column, survey, sign if _has_text(column) else None, declared[name])
+        found = {
+            file_plan.decimal_remark(sign, None, survey): True,
+            f"5% is read as {5 / rule.percent:g} in": rule.has_percent,
+            f"The unit {quote(rule.unit)} was dropped in": rule.unit,
+            "A bound, such as <5 or 5+, is read as its number in": survey.bounds,
+        }
+        starts += [(start, name) for start, holds in found.items() if holds]
+    return rules, file_plan.remarks(starts)
+
+
+def _says_true(column: arrow.Column) -> bool:
+    return bool(arrow.matches(arrow.as_text(column[:1000]), "(?i)true").any())
+
+
+def _has_text(column: arrow.Column) -> bool:
+    return not arrow.is_number(column) and bool(arrow.matches(arrow.without_numbers(column)[0], r"\d").any())
+
+
+def _has_doubt(survey: numbers.NumberSurvey, prefix: Prefix) -> bool:
+    """Cells such as 1.234 are in doubt only where decimal commas are at home: between semicolons."""
+    return any("," in cell or ";" in prefix.separators for cell in survey.two_ways)
+
+
+def _last_resort(prefix: Prefix, name: str, survey: numbers.NumberSurvey, declared: Collection[str]) -> str:
+    later = (numbers.survey(column, declared).decimal for column in prefix.later(name))
+    if sign := survey.likely_decimal or next(filter(None, later), None):
+        return sign
+    if prefix.first.source.format in ("jsonl", "excel"):
+        return "."
+    cell = survey.two_ways[0]
+    raise InputError(file_plan.two_ways(prefix.place_of(name, cell), name, cell))
+
+
+def _is_plain(column: arrow.Column, values: Array, pattern: str) -> bool:
+    """Whether every cell that has a value is typed as one, or written to the pattern."""
+    if arrow.is_number(column) or arrow.is_date(column):
+        return True
+    if pa.types.is_temporal(column.type):
+        return False
+    return bool(arrow.matches(arrow.as_text(column), rf"^ *(?:{pattern}) *$")[~np.isnan(values)].all())
+
+
+def _number_rule(
+    column: arrow.Column, survey: numbers.NumberSurvey, sign: str | None, declared: Collection[str]
+) -> NumberRule:
+    currency = max(survey.currencies, key=survey.currencies.__getitem__, default="")
+    grouped = any(sign not in cell for cell in survey.two_ways) if sign else False
+    rule = NumberRule(sign, grouped, has_percent=survey.percent > 0, unit=survey.unit, currency=currency)
+    values = numbers.parse(column, rule, declared).values
+    values = np.where(numbers.is_declared(values, declared), np.nan, values)
+    if survey.percent:
+        # 5% is 0.05, unless the column's other cells have such numbers as 5.
+        marked = arrow.matches(arrow.as_text(column), "[%％]")
+        signed, bare = numbers.typical(values[marked]), numbers.typical(values[~marked])
+        if signed and bare and bare > 10 * signed:
+            rule, values = replace(rule, percent=1.0), np.where(marked, 100 * values, values)
+    size = numbers.typical(values)
+    if not survey.percent and size and size > 1:
+        rule = replace(rule, percent=1.0)
+    known = values[~np.isnan(values)]
+    is_flag = bool(np.isin(known, (0, 1)).all() and ((known == 0).any() or _says_true(column)))
+    plain = is_flag or _is_plain(column, values, _PLAIN_NUMBER)
+    return replace(rule, flag=is_flag, plain=plain, typical=size and min(float(f"{size:.0e}"), 1e308))
+
+
+def sentinels(column: arrow.Column, rule: NumberRule, declared: Collection[str]) -> list[str]:
+    """Codes for missing, such as 99999 and -999: all nines, repeated, and far from every other value."""
+    values = numbers.parse(column, rule, declared).values
+    values = values[np.isfinite(values) & ~numbers.is_declared(values, declared)]
+    ends = [f"{end:.15g}" if column.type != "float" else f"{end:.7g}" for end in _ends(values)]
+    nines = {
+        text: end for text, end in zip(ends, _ends(values)) if re.fullmatch(r"(?:-99|999)9*(?:\.9+)?", text)
+    }
+    rest = np.unique(values[~np.isin(values, list(nines.values()))]) if nines else values[:0]
+    if len(rest) < 5:
+        return []
+    reach = 3 * (rest[-1] - rest[0])
+    return [
+        text
+        for text, end in nines.items()
+        if np.count_nonzero(values == end) > 1
+        and (end - rest[-1] > reach or rest[0] - end > reach or end < 0 <= rest[0])
+    ]
+
+
+def _ends(values: Array) -> list[float]:
+    return [float(values.min()), float(values.max())] if len(values) else []
+
+
+def date_rules(
+    prefix: Prefix, names: Sequence[str], declared: Declared, flag: str | None
+) -> tuple[dict[str, DateRule], list[Finding]]:
+    surveys = {name: dates.survey(prefix.columns[name], declared[name]) for name in names}
+    agreed = file_plan.shared(survey.order for survey in surveys.values())
+    rules, findings, starts = {}, [], []
+    for name, survey in surveys.items():
+        order = flag or survey.order or (agreed if survey.ordered else None)
+        if order is None and survey.two_ways:
+            later = (dates.survey(column, declared[name]).order for column in prefix.later(name))
+            order = agreed = next(filter(None, later), None)
+        if order is None and survey.two_ways:
+            order = survey.likelier
+            message = (
+                f"Column {quote(name)}: the order of day and month is ambiguous, as in "
+                f"{quote(survey.two_ways)}. It was read {file_plan.ORDER_WORDS[order]}; "
+                "set it with --date-order."
+            )
+            findings.append(Finding.warning("ambiguous-cells", message, [name]))
+        elif survey.ordered and not flag:
+            starts.append((file_plan.order_remark(order), name))
+        rule = rules[name] = _date_rule(name, prefix.columns[name], survey, order, declared[name])
+        if survey.short_years:
+            starts.append(
+                (f"Years of two digits run from {rule.first_year} to {rule.first_year + 99} in", name)
+            )
+        starts += [(start, name) for start in _zone_remarks(prefix.columns[name], survey)]
+    return rules, findings + file_plan.remarks(starts)
+
+
+def _zone_remarks(column: arrow.Column, survey: dates.DateSurvey) -> list[str]:
+    if not survey.zones["offsets"] or arrow.is_date(column):
+        return []
+    text = arrow.as_text(column)
+    shared = date_text.SHARED_ZONES.items()
+    return [
+        f"{zone} was taken for {meant} in"
+        for zone, meant in shared
+        if arrow.matches(text, rf"(?i)\b{zone}\b").any()
+    ]
+
+
+def _date_rule(
+    name: str, column: arrow.Column, survey: dates.DateSurvey, order: str | None, declared: Collection[str]
+) -> DateRule:
+    # London's times are UTC in winter, so a few offsets make a column of offsets.
+    zones = survey.zones
+    zone = "none" if 2 * zones["none"] > zones.total() else "offsets" if zones["offsets"] else "utc"
+    rule = DateRule(
+        order,
+        zone=zone if zones.total() else None,
+        unit=date_numbers.unit_of(date_numbers.given_numbers(column, declared)),
+    )
+    seconds = dates.parse(column, rule, declared).values
+    rule, years = replace(rule, plain=_is_plain(column, seconds, _PLAIN_DATE)), _years(seconds)
+    if not len(years):
+        return rule
+    if 2 * survey.short_years > survey.dates:
+        first, last = _placed(np.unique(years % 100), bool(BIRTH_NAME.search(name)))
+    else:
+        first, last = int(years.min()), int(years.max())
+    ahead = min(20, max(99 - (last - first), 0) // 2)
+    return replace(rule, first_year=last + ahead - 99, early=first <= 1973)
+
+
+def _years(seconds: Array) -> Array:
+    """The years, but for such stand-ins for "never" as 9999."""
+    years = seconds[np.isfinite(seconds)].astype("int64").astype("datetime64[s]").astype("datetime64[Y]")
+    numbered = years.astype(int) + 1970
+    return numbered[(numbered > 1900) & (numbered < 2099)]
+
+
+def _placed(years: Array, births: bool) -> tuple[int, int]:
+    """The first and last of some two-digit years, which start after their longest gap.
+
+    They are put in the latest century in which they start in the past and end within 40 years.
+    """
+    gaps = np.diff(np.append(years, years[0] + 100))
+    first, span, today = (
+        int(years[(gaps.argmax() + 1) % len(years)]),
+        100 - int(gaps.max()),
+        date.today().year,
+    )
+    latest = today - span if births else min(today + 5, today + 40 - span)
+    first = latest - (latest - first) % 100
+    return first, first + span
+
+
+def kept_apart(column: arrow.Column, declared: Collection[str]) -> list[str]:
+    """The values of a column that a loose spelling would merge with another of its values."""
+    codes, values = words.coded(column, declared)
+    groups = words.alike([*values, *[""] * bool((codes < 0).any())])
+    return [value for same in groups.values() if len(same) > 1 for value in same if value]
+
+
+WIDE = 1_000  # A category with more values than this in the first rows is hashed.
+_ENOUGH = 20  # Fewer cells may all differ by chance.
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uid|uuid|key|nr|no)[\W_]*$|^id[\W_]|^(?:index|idx|row|row.?num(?:ber)?|#)$)"
+    r"|[a-z](?:Id|ID)$"
+)
+# What pandas, Arrow, Dask and R call an index that has no name of its own.
+INDEX_NAME = re.compile(r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__|__null_dask_index__|\.\.\.1")
+_DATE_NAME = re.compile(
+    r"(?i:(?<![a-z])(?:(?<!to[\W_])date|datetime|timestamp|when|dob)(?![a-z]))|[a-z](?<!To)Date$"
+)
+_TIME_NAME = re.compile(r"(?i)ed_at$")  # "valued_at" is no date, so only Unix times count under this name.
+# Seconds from 1900 to 2100, and from 1995 to 2040.
+_CENTURIES, RECENT_SECONDS = (-2.21e9, 4.1e9), (7.9e8, 2.2e9)
+
+
+def kind_of(name: str, column: arrow.Column, declared: Collection[str]) -> str:
+    """Number, date, category, text or wide; or id, blank or nested, which are no features."""
+    if arrow.is_nested(column):
+        return "nested"
+    if column.null_count == len(column):
+        return "blank"
+    if arrow.is_date(column):
+        return "date"
+    if arrow.is_number(column):
+        return _number_kind(name, column, arrow.floats(column), declared)
+    survey = numbers.survey(column, declared)
+    if survey.numbers + survey.words == 0:
+        return "blank"
+    if survey.is_numeric and not pa.types.is_dictionary(column.type) and not _has_codes(column, survey):
+        rule = NumberRule(survey.decimal or ".", unit=survey.unit)
+        return _number_kind(name, column, numbers.parse(column, rule, declared).values, declared)
+    if not survey.is_numeric and dates.survey(column, declared).is_dates:
+        return "date"
+    return text_kind(column, declared)
+
+
+def _has_codes(column: arrow.Column, survey: numbers.NumberSurvey) -> bool:
+    """Whether whole numbers are padded with zeros, or stand beside codes that have letters or masks."""
+    text = arrow.as_text(column)
+    if survey.words and 2 * arrow.matches(text, r"^ *\d+ *$").sum() >= survey.numbers:
+        lettered = r"(?i)^ *(?:[a-z]{1,3}-?\d+(?:\.\d+)?[a-z]?|\d+[ac-jln-z]|[\dx*]*(?:xx|\*\*)[\dx*]*) *$"
+        if arrow.matches(arrow.distinct(text)[1], lettered).sum() >= 3:
+            return True
+    if not (padded := arrow.matches(text, r"^ *0\d+ *$")).any():
+        return False
+    width = len(text[int(padded.argmax())].as_py().strip())
+    alike = arrow.matches(text, rf"^ *\d{{{min(width, 999)}}} *$").sum() >= survey.numbers
+    return bool(alike or padded.sum() >= max(2, survey.numbers / 100))
+
+
+def _number_kind(name: str, column: arrow.Column, values: Array, declared: Collection[str]) -> str:
+    values = values[~np.isnan(values) & ~numbers.is_declared(values, declared)]
+    if not len(values):
+        return "blank"
+    if _is_named_date(name, values):
+        return "date"
+    if len(values) < _ENOUGH or not np.isfinite(values).all() or (values != np.round(values)).any():
+        return "number"
+    named = bool(_ID_NAME.search(name))
+    if not named and _are_unix_times(values):
+        return "number"
+    if np.abs(values).min() >= 1e14 and not pa.types.is_floating(column.type):
+        # Neighbouring codes this long fall on one float, so they are compared as they were written.
+        is_code = arrow.matches(arrow.as_text(column), r"^ *-?\d+ *$").sum() >= len(values)
+        return text_kind(column, declared) if is_code else "number"
+    return "id" if _name_rows(values, named) else "number"
+
+
+def _is_named_date(name: str, values: Array) -> bool:
+    """Whether the name says "date", and every number is one."""
+    if not (_DATE_NAME.search(name) or _TIME_NAME.search(name)):
+        return False
+    unit, seconds = (
+        date_numbers.counted_in(values),
+        date_numbers.from_numbers(values, date_numbers.unit_of(values)),
+    )
+    if unit == "days" and not (_DATE_NAME.search(name) and 10_000 <= values.min() <= values.max() < 55_000):
+        return False
+    return bool(((seconds >= _CENTURIES[0]) & (seconds <= _CENTURIES[1])).all())
+
+
+def _are_unix_times(values: Array) -> bool:
+    ends = date_numbers.from_numbers(np.array([values.min(), values.max()]))
+    recent = RECENT_SECONDS[0] <= ends[0] <= ends[1] - 3600 <= RECENT_SECONDS[1]
+    return bool(values.min() >= RECENT_SECONDS[0] and recent and np.mean(np.diff(values) == 1) < 0.9)
+
+
+def _all_differ(share: float, cells: int) -> bool:
+    """Among many cells, a few repeats tell of a million customers, and not of an ID with some duplicates."""
+    return share >= (0.99 if cells < 10_000 else 0.998)
+
+
+def _name_rows(values: Array, named: bool) -> bool:
+    """Whether whole numbers name the rows: they run on, or they never repeat where a quantity would."""
+    steps = np.diff(np.sort(values))
+    if np.mean(steps == 1) >= 0.9 or (named and _all_differ(float(np.mean(steps > 0)), len(values))):
+        return True
+    # However a quantity is spread over this range, at least so many pairs of its values are expected equal.
+    expected = len(values) ** 2 / (2 * (steps.sum() + 1))
+    return bool(expected > 7 and np.count_nonzero(steps == 0) <= min(expected / 20, len(values) / 100))
+
+
+def is_counter(column: arrow.Column) -> bool:
+    """Whether a file's column counts its rows from 0 or 1, as it may do afresh in each file."""
+    values = numbers.plain_values(column) if len(column) > 400 and not arrow.is_nested(column) else None
+    return values is not None and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def text_kind(column: arrow.Column, declared: Collection[str]) -> str:
+    codes, values = words.coded(column, declared, apart=())
+    filled = int(np.count_nonzero(codes >= 0))
+    share = len(values) / max(filled, 1)
+    if len(values) < _ENOUGH:
+        return "category"
+    sample = values[:WIDE]
+    length = sum(value.count(" ") + 1 for value in sample) / len(sample)
+    tokens = list(chain.from_iterable(map(words.tokens, sample)))
+    if not all(value.isascii() for value in sample):
+        length = len(tokens) / len(sample)  # Some scripts have no spaces.
+    prose = length >= 2 and (len(set(tokens)) < len(tokens) / 2 or length >= 5)
+    if prose and (share > 0.5 or len(values) > WIDE or (length >= 4 and len(values) > 100)):
+        return "text"
+    if _all_differ(share, filled):
+        return "id"
+    return "wide" if len(values) > WIDE else "category"

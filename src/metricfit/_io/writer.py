@@ -1,0 +1,282 @@
+"""Writing rows as CSV or Parquet, so that an earlier file stays whole and no cell runs as a formula.
+
+Floats as the shortest text that reads back exactly. It is Arrow's text, in half the time.
+
+The method is Giulietti's Schubfach (2020). Only ordinary sizes are done here, for which 128 bits are exact.
+"""
+
+import math
+import os
+import re
+import string
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metricfit._errors import InputError
+from metricfit._files import PathLike, replace_whole
+from metricfit._findings import Finding
+from metricfit._io import arrow
+from metricfit._io.formats.frames import slicer
+from metricfit._io.streams import suffix
+from metricfit._jit import kernel
+from metricfit._types import Array
+
+_LEAST, _MOST = 1e-6, 2.0**20
+_WIDEST, _QUADS = 25, 6
+_FEWEST_CELLS = 20_000  # Fewer would not repay loading the kernel.
+_FIVES = 5 ** np.arange(24, dtype=np.uint64)
+_U = np.uint64
+_HALF, _LOW = _U(32), _U(2**32 - 1)
+_ZERO, _POINT, _MINUS = b"0.-"
+_LOG_2 = math.log10(2)
+
+
+@kernel(inner=True)
+def _shortest(mantissa: np.uint64, halvings: Any) -> tuple[np.uint64, int]:
+    """The digits of mantissa / 2^halvings, and how many of them follow the point."""
+    places = int(halvings * _LOG_2) + 1  # Neighbouring floats are then 1 to 10 apart in the last digit.
+    gap, shift = _FIVES[places], _U(halvings - places)
+    lows = (mantissa & _LOW) * (gap & _LOW)
+    middle = (mantissa >> _HALF) * (gap & _LOW) + (mantissa & _LOW) * (gap >> _HALF) + (lows >> _HALF)
+    high, low = (mantissa >> _HALF) * (gap >> _HALF) + (middle >> _HALF), mantissa * gap
+    one = _U(1) << shift
+    digits, rest = high << (_U(64) - shift) | low >> shift, low & (one - _U(1))
+    last = digits % _U(10)
+    if last * one + rest <= gap >> _U(1):
+        digits -= last
+    elif (_U(10) - last) * one - rest <= gap >> _U(1):
+        digits += _U(10) - last
+    else:
+        digits += _U(rest + rest + (digits & _U(1)) > one)
+    return digits, places
+
+
+@kernel
+def _spell(values: Array, spellings: Array, text: Array, ends: Array) -> None:
+    """Leave a cell empty if it is of an unusual size, or a power of two, whose neighbours are uneven."""
+    bits, quads, at = values.view(np.uint64), np.zeros(_QUADS, np.uint32), _U(0)
+    padded, one = quads.view(np.uint8), _U(1)
+    for i in range(len(values)):
+        fraction = bits[i] & _U(2**52 - 1)
+        if _LEAST <= abs(values[i]) < _MOST and fraction:
+            digits, places = _shortest(fraction | _U(2**52), 1075 - np.int32(bits[i] >> _U(52) & _U(2047)))
+            for k in range(_QUADS - 1, -1, -1):
+                quads[k], digits = spellings[digits % _U(10_000)], digits // _U(10_000)
+            point, end = _U(4 * _QUADS - places), _U(4 * _QUADS)
+            first = min(point - one, _U(4 * _QUADS - 17))
+            first += _U(padded[first] == _ZERO and first < point - one)
+            while end > point and padded[end - one] == _ZERO:
+                end -= one
+            text[at] = _MINUS
+            at += _U(values[i] < 0)
+            for k in range(first, end):
+                text[at] = _POINT
+                at += _U(k == point)
+                text[at] = padded[k]
+                at += one
+        ends[i + 1] = at
+
+
+@cache
+def _four_digits() -> Array:
+    return (
+        (np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10 + _ZERO)
+        .astype(np.uint8)
+        .view(np.uint32)
+        .ravel()
+    )
+
+
+def float_text(column: arrow.Column) -> arrow.Column:
+    """`arrow.as_text`, of a column of float64."""
+    if not _FEWEST_CELLS <= len(column) < 2**31 // _WIDEST:
+        return arrow.as_text(column)
+    text, ends = np.empty(_WIDEST * len(column) + 1, np.uint8), np.zeros(len(column) + 1, np.int32)
+    _spell(np.array(arrow.floats(column)), _four_digits(), text, ends)
+    cells = pa.Array.from_buffers(pa.string(), len(column), [None, pa.py_buffer(ends), pa.py_buffer(text)])
+    if not (left := ends[1:] == ends[:-1]).any():
+        return cells
+    return pc.replace_with_mask(
+        cells, arrow.from_numpy(left), arrow.as_text(arrow.take(column, np.flatnonzero(left)))
+    )
+
+
+_FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
+_NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
+# What else the readers take for a number or for missing. None of it can call a function or name a cell.
+_VALUE = r"(?i)^ *[-+](?:-?|inf(?:inity)?|nan|1\.#(?:ind|qnan)|[ $€£¥]*\d[\d.,' ]*[%$€£¥]?) *$"
+_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
+_PLAIN = (string.ascii_letters + string.digits + "_.").encode()
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".zst", ".zstd")
+
+
+def _scalar(text: str) -> Any:
+    return arrow.strings([text])[0]
+
+
+def _joined(*parts: Any, sep: str = "") -> arrow.Column:
+    columns = (_scalar(part) if isinstance(part, str) else part for part in parts)
+    return pc.binary_join_element_wise(*columns, _scalar(sep), null_handling="replace")
+
+
+def _column(values: Any) -> arrow.Column:
+    """A column in which NaN is null, so that it is written as an empty cell."""
+    column = arrow.verbatim(slicer(values)(slice(None)))
+    if pa.types.is_floating(column.type):
+        return arrow.from_numpy(arrow.to_numpy(column), np.isnan(arrow.floats(column)))
+    return column
+
+
+def _is_plain(text: arrow.Column) -> bool:
+    """Whether no cell can need quotes or an escape. It spares a column of IDs the patterns."""
+    return not arrow.utf8(text)[0].tobytes().translate(None, _PLAIN)
+
+
+class CsvWriter:
+    def __init__(
+        self, write: Callable[[Any], object], sep: str, raw: bool, terminal: bool, decimal: str | None = None
+    ) -> None:
+        self._write, self._sep, self._raw, self._terminal = write, sep, raw, terminal
+        self._decimal, self._harmless = decimal, f"{_NUMBER}|{_VALUE}" if decimal else _NUMBER
+        self._started, self._escaped = False, 0
+
+    @property
+    def findings(self) -> list[Finding]:
+        message = (
+            f"Escaped {self._escaped:,} cell{'s' * (self._escaped != 1)} with a leading apostrophe, so that "
+            "a spreadsheet cannot run them as formulas. --raw writes them as they came."
+        )
+        return [Finding.info("escaped-cells", message)] if self._escaped else []
+
+    def write(self, columns: Mapping[str, Any]) -> None:
+        if not self._started:
+            self._started = True
+            self._write_rows([arrow.strings([name]) for name in columns])
+        self._write_rows([_column(values) for values in columns.values()])
+
+    def _write_rows(self, columns: list[arrow.Column]) -> None:
+        if len(columns[0]):
+            lines = _joined(_joined(*map(self._cells, columns), sep=self._sep), "\n")
+            _, offsets, data = lines.buffers()
+            self._write(data[: np.frombuffer(offsets, np.int32)[len(lines)]])
+
+    def _cells(self, column: arrow.Column) -> arrow.Column:
+        if column.type == pa.bool_():
+            return pc.if_else(column, _scalar("True"), _scalar("False"))
+        text = float_text(column) if column.type == pa.float64() else arrow.as_text(column)
+        if self._decimal == "," and pa.types.is_floating(column.type):
+            text = pc.replace_substring(text, ".", ",")
+        elif arrow.is_number(column):
+            return text
+        if _is_plain(text):
+            return text
+        codes, cells = arrow.distinct(text)
+        if self._terminal and arrow.matches(cells, _CONTROL).any():
+            spelled = (re.sub(_CONTROL, lambda sign: repr(sign[0])[1:-1], cell) for cell in cells.to_pylist())
+            cells = arrow.strings(list(spelled))
+        if not self._raw and (risky := arrow.matches(cells, _FORMULA)).any():
+            risky &= ~arrow.matches(cells, self._harmless)
+            self._escaped += int(arrow.spread(risky, codes, False).sum())
+            cells = pc.if_else(arrow.from_numpy(risky), _joined("'", cells), cells)
+        # A semicolon is quoted too: a spreadsheet that splits there would find a new cell after it.
+        if (special := arrow.matches(cells, '[",;\t\r\n]')).any():
+            quoted = _joined('"', pc.replace_substring(cells, '"', '""'), '"')
+            cells = pc.if_else(arrow.from_numpy(special), quoted, cells)
+        return arrow.take(cells, codes)
+
+
+class ParquetWriter:
+    """Gathers small batches into row groups. Cells are written verbatim."""
+
+    _GROUP_BYTES = 2**24
+
+    def __init__(self, file: Any) -> None:
+        self.findings: list[Finding] = []
+        self._file, self._writer = file, None
+        self._waiting: list[dict[str, arrow.Column]] = []
+        self._bytes = 0
+
+    def write(self, columns: Mapping[str, Any]) -> None:
+        self._waiting.append({name: _column(values) for name, values in columns.items()})
+        self._bytes += sum(column.nbytes for column in self._waiting[-1].values())
+        if self._bytes >= self._GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        import pyarrow.parquet as pq
+
+        if not self._waiting and self._writer:
+            return
+        names = list(self._waiting[0]) if self._waiting else []
+        columns = [arrow.verbatim(arrow.concat([batch[name] for batch in self._waiting])) for name in names]
+        table = pa.Table.from_arrays([arrow.as_text(c) if c.type == pa.null() else c for c in columns], names)
+        writer = self._writer = self._writer or pq.ParquetWriter(self._file, table.schema)
+        try:
+            table = table.cast(writer.schema)
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"A column changes its type between input files ({error}). Write CSV instead."
+            ) from None
+        writer.write_table(table)
+        self._waiting, self._bytes = [], 0
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+@contextmanager
+def open_writer(
+    path: PathLike | None, *, raw: bool = False, decimal: str | None = None
+) -> Iterator[CsvWriter | ParquetWriter]:
+    """Write to `path` in the format that its name implies, or as CSV to standard output.
+
+    `decimal` is the sign of a table that is copied to be read again. Numbers are then written with it,
+    and cells such as "-1,5" and "-" are not escaped.
+    """
+    if path is None or path == "-":
+        sys.stdout.flush()
+        stream = getattr(sys.stdout, "buffer", None)
+        write = stream.write if stream else lambda data: sys.stdout.write(bytes(data).decode())
+        yield CsvWriter(write, ",", raw, sys.stdout.isatty(), decimal)
+        sys.stdout.flush()
+        return
+    name = os.fspath(path).lower()
+    if name.endswith(_NOT_WRITTEN):
+        raise InputError(
+            f"{path}: rows are written as CSV or Parquet. End the name with .csv, .tsv or .parquet."
+        )
+    with replace_whole(path) as file, ExitStack() as stack:
+        if not name.endswith((".parquet", ".pq")):
+            sep = "\t" if suffix(name) in (".tsv", ".tab") else ","
+            yield CsvWriter(_packed(file, name, stack).write, sep, raw, file.isatty(), decimal)
+            return
+        writer = ParquetWriter(file)
+        try:
+            yield writer
+            writer.flush()
+        except BaseException:
+            with suppress(Exception):  # The draft is discarded, and the first error is the one to report.
+                writer.close()
+            raise
+        writer.close()
+
+
+def _packed(file: Any, name: str, stack: ExitStack) -> Any:
+    if name.endswith(".gz"):
+        import gzip
+
+        return stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0))
+    if name.endswith((".bz2", ".xz")):
+        import bz2
+        import lzma
+
+        return stack.enter_context((bz2.BZ2File if name.endswith(".bz2") else lzma.LZMAFile)(file, "wb"))
+    return file

@@ -1,0 +1,441 @@
+"""The linear, additive and kernel families: one set of solvers, on three bases.
+
+Running a linear solver on a basis. The linear, additive and kernel families differ only in the basis.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+import metricfit._sparse as sp
+from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._data.moments import FoldMoments, moments_fit
+from metricfit._data.sample import FOLDS, LabelledRows
+from metricfit._errors import listed
+from metricfit._features.design import DENSE_LIMIT, Basis, Design, Landmarks, Ramps, Scaling, count_keys
+from metricfit._features.rows import Rows
+from metricfit._findings import Finding
+from metricfit._learners.family import Candidate, Effort, Family, Proposal, SimpleCandidate, Task
+from metricfit._learners.linear.scorer import LinearScorer
+from metricfit._learners.training_set import TrainingSet, corrected_name
+from metricfit._learners.trees.params import LONG_FOR_QUICK
+from metricfit._sampling import Split
+from metricfit._solvers.auc import auc_stream, fit_auc
+from metricfit._solvers.exact import choose_alpha, solve_exact
+from metricfit._solvers.logistic import fit_logistic
+from metricfit._solvers.moments import ClassMoments, pooled
+from metricfit._solvers.scaling import LinearFit, with_signs, zeroed
+from metricfit._solvers.top import fit_top
+from metricfit._solvers.top_stream import OnePassStream
+from metricfit._types import Array, Matrix
+from metricfit.metrics._definitions import Aim
+from metricfit.metrics._measure import AUC, Measure
+
+
+@dataclass(frozen=True)
+class Features:
+    """How a family gets its basis."""
+
+    learn: Callable[[TrainingSet, Split], Basis]
+    # Whether the basis holds training rows. Each split then learns its own, since a held-out row that
+    # served as a landmark would be scored unlike a fresh one.
+    holds_rows: bool = False
+    # Whether the ridge is searched for again on all the rows. On a wide basis that search is dear.
+    narrow: bool = False
+
+
+def standardised(basis: Basis, fit: LinearFit, reference: Rows) -> LinearScorer:
+    """The scorer of a fit, with mean 0 and spread 1 on the reference rows."""
+    X = basis.matrix(reference)
+    scores = fit.scores(X)
+    typical = np.zeros(basis.width) if sp.issparse(X) else X.mean(axis=0, dtype=float)
+    spread = float(scores.std()) if scores.std() > 1e-100 else 1.0
+    return LinearScorer(basis, fit.coef / spread, (fit.intercept - float(scores.mean())) / spread, typical)
+
+
+def solver_findings(fit: LinearFit) -> set[Finding]:
+    """The solver's warnings, without their advice on `alpha`, which only the estimators have."""
+    advised = (
+        re.sub(r"Raise alpha.*", "Leave out columns that repeat others, or try another --model.", m)
+        for m in fit.warnings
+    )
+    return {Finding.warning("solver", message) for message in advised}
+
+
+def trained_for(solver: str, training: TrainingSet) -> str:
+    if solver in ("logistic", "plugin"):
+        return Candidate.trained_for
+    return AUC.key if solver == "exact" else training.measure_key
+
+
+class LinearCandidate(SimpleCandidate):
+    """Its ridge is chosen on the first split, and serves the others."""
+
+    def __init__(
+        self,
+        name: str,
+        training: TrainingSet,
+        features: Features,
+        solver: str,
+        most_rows: int,
+        corrected: bool,
+    ) -> None:
+        super().__init__(corrected_name(name) if corrected else name, training)
+        self._corrected = corrected  # Logistic regression can train through the flips.
+        self._features, self._solver, self._most_rows = features, solver, most_rows
+        self.trained_for = trained_for(solver, training)
+        self._moments: FoldMoments | None = None
+        self._first: LinearFit | None = None
+        self._basis: Basis | None = None
+
+    def use_every_row(self, moments: FoldMoments, learned_from: frozenset[int]) -> None:
+        """Solve from moments of the whole table, on a basis that holds rows of `learned_from`."""
+        self._moments, self.learned_from = moments, learned_from
+        self.beyond_sample = "The exact solver learned from every row"
+
+    def fit(self, split: Split) -> LinearScorer:
+        moments = self._moments if split.by_folds else None
+        basis, fit = self._from_moments(moments, split) if moments else self._from_rows(split)
+        self._first = self._first or fit
+        self.findings |= solver_findings(fit)
+        return standardised(basis, fit, self.training.reference)
+
+    def _from_moments(self, moments: FoldMoments, split: Split) -> tuple[Basis, LinearFit]:
+        folds = [fold for k, fold in enumerate(moments.folds) if k not in split.left_out]
+        known = None if self._features.narrow and split.by_folds and not split.left_out else self._first
+        total, alpha = pooled(folds), known.alpha if known else choose_alpha(folds)
+
+        def solve(without: Array) -> LinearFit:
+            total.zero(without)
+            return solve_exact(total, alpha)
+
+        return moments.basis, with_signs(solve, moments.basis.signs(self.training.monotone))
+
+    def _from_rows(self, split: Split) -> tuple[Basis, LinearFit]:
+        training, basis, shared = self.training, self._basis, not self._features.holds_rows
+        if basis is None or not shared:
+            basis = self._basis = self._features.learn(training, split)
+        if self._solver == "exact" and moments_fit(basis, training.memory):
+            moments, shared = FoldMoments(basis), shared and split.by_folds
+            moments.update(training.training_rows(training.whole if shared else split, self._most_rows))
+            self._moments = moments if shared else self._moments
+            return self._from_moments(moments, split)
+        room = training.rows_that_fit(basis.width) if basis.design.dense else self._most_rows
+        rows = training.training_rows(split, min(self._most_rows, room))
+        X, signs = basis.matrix(rows.rows), basis.signs(training.monotone)
+        return basis, with_signs(lambda without: self._solve(zeroed(X, without), rows, split), signs)
+
+    def _solve(self, X: Matrix, rows: LabelledRows, split: Split) -> LinearFit:
+        solver, first, measure, seed = self._solver, self._first, self.training.measure, self.training.seed
+        if solver == "logistic":
+            start = None if self._features.holds_rows else first
+            flips = self.training.noise.flips(rows, split) if self._corrected else None
+            return fit_logistic(
+                X, rows.y, rows.weight, alpha=first.alpha if first else "auto", start=start, flips=flips
+            )
+        if solver == "exact" or measure.definition.aim is Aim.ALL_PAIRS:
+            alpha = first.alpha if first and solver == "exact" else "auto"
+            return fit_auc(X, rows.y, rows.weight, solver=solver, alpha=alpha, seed=seed)
+        # Closeness to a landmark is near 0 for most rows, and the few that are close are no outliers.
+        tame = self._features.holds_rows
+        return fit_top(X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, tame=tame)
+
+
+STREAMING_SOLVERS = ("opauc", "opauc-sketch", "1pmb")
+# Rows of each class that the sample must hold before a solver can be steered by it.
+_ENOUGH = 200
+_POOL_ROWS = 50_000
+
+
+class _Streamed(SimpleCandidate):
+    """A fit that was made during the pass, on every fold but one."""
+
+    refits = False
+
+    def __init__(self, name: str, training: TrainingSet, scorer: LinearScorer) -> None:
+        super().__init__(name, training)
+        self._scorer = scorer
+
+    def fit(self, split: Split) -> LinearScorer:
+        return self._scorer
+
+
+class StreamingFit:
+    """Feeds a stream every row outside one fold, from the moment that the sample first drops a row.
+
+    Each batch is shuffled together with rows drawn from the sample, as many as it takes to even out
+    the classes. A file sorted by label therefore never shows the solver one class for long.
+    """
+
+    def __init__(self, summary: TableSummary, measure: Measure, solver: str) -> None:
+        self._summary, self._measure, self._solver, self._seed = summary, measure, solver, summary.seed
+        self._rng = np.random.default_rng(summary.seed)
+        self._stream: Any = None
+        self._too_wide = False
+        self._left_out: int | None = None
+        self._pooled_at = np.zeros(2, np.int64)
+        self._rows = 0
+
+    def __call__(self, new: LabelledRows) -> None:
+        sample = self._summary.sample
+        if self._too_wide or sample.complete or sample.seen.min() < _ENOUGH:
+            return
+        if (sample.seen > 2 * self._pooled_at).any():
+            self._refresh_pool()
+        if self._left_out is None:
+            return
+        if self._stream is None:
+            self._begin()
+            # It began on the sample, which may have dropped most of this batch already.
+            new = new[np.flatnonzero(~sample.admits(new))]
+        if self._stream is not None:
+            self._rows += int(np.count_nonzero(new.fold != self._left_out))
+            self._feed(new, sample.mass / sample.seen)
+
+    def candidate(self, training: TrainingSet) -> SimpleCandidate | None:
+        """The fit, unless the stream never began, lacks columns that the sample has, or cannot be tested."""
+        learned_from, design = frozenset(range(FOLDS)) - {self._left_out}, training.design
+        if self._stream is None or training.misled or not training.can_test_without(learned_from):
+            return None
+        if not np.isin(design.keys, self._basis.design.keys).all():
+            return None
+        # A last look at both classes as they are over the whole file.
+        self._refresh_pool()
+        self._feed(self._pool)
+        fit = self._stream.result()
+        found = _Streamed(
+            f"linear {self._solver}", training, standardised(self._basis, fit, training.reference)
+        )
+        found.learned_from, found.findings = learned_from, solver_findings(fit)
+        found.trained_for = training.measure_key
+        found.beyond_sample = f"The solver saw {self._rows:,} rows as they came"
+        return found
+
+    def _refresh_pool(self) -> None:
+        sample = self._summary.sample
+        held, self._pooled_at = sample.weighted_rows(), sample.seen.copy()
+        if self._left_out is None:
+            # With few groups a fold can be empty, or hold every row.
+            counts = held.fold_counts()
+            self._left_out = next((k for k in held.folds_to_spare() if counts[k].all()), None)
+        self._pool = held.subset(held.fold != self._left_out, _POOL_ROWS)
+
+    def _begin(self) -> None:
+        held = self._summary.sample.weighted_rows()
+        self._basis = Basis(Design(self._summary.scaling, count_keys(held.rows)[0]))
+        self._too_wide = self._basis.width > DENSE_LIMIT
+        if self._too_wide:
+            return
+        if self._solver == "1pmb":
+            moments, pool = ClassMoments(self._basis.width), self._pool
+            moments.update(self._basis.matrix(pool.rows), pool.y, pool.weight)
+            self._stream = OnePassStream(self._basis.width, self._measure, seed=self._seed, moments=moments)
+        else:
+            self._stream = auc_stream(self._basis.width, solver=self._solver, seed=self._seed)
+        self._rows += int(np.count_nonzero(held.fold != self._left_out))
+        order = self._rng.permutation(len(held))
+        for start in range(0, len(order), _POOL_ROWS):
+            self._feed(held[order[start : start + _POOL_ROWS]])
+
+    def _feed(self, new: LabelledRows, usual: Array | None = None) -> None:
+        """`usual` is each class's mean weight in the file, if `new` is a batch and not a fair draw."""
+        own, seen = new[np.flatnonzero(new.fold != self._left_out)], self._summary.sample.seen
+        # Each class is filled up to its share of the file so far, and to a tenth of the batch at least.
+        wanted = np.maximum(seen / seen.sum(), 0.1) * len(own)
+        parts = [_plainly_weighted(own, usual)]
+        for label, lacking in enumerate(np.maximum(wanted - own.counts(), 0).astype(int)):
+            if len(choices := np.flatnonzero(self._pool.y == label)):
+                parts.append(_plainly_weighted(self._pool[self._rng.choice(choices, lacking)]))
+        mixed = LabelledRows.join(parts)
+        for block in mixed[self._rng.permutation(len(mixed))].blocks(self._basis.block_rows()):
+            self._stream.update(self._basis.matrix(block.rows), block.y, block.weight)
+
+
+def _plainly_weighted(rows: LabelledRows, usual: Array | None = None) -> LabelledRows:
+    """The rows with weights in units of each class's `usual` one, by default its mean among these rows."""
+    weighted = rows.reweighted(rows.counts().astype(float) if usual is None else rows.masses() / usual)
+    return weighted if weighted.weight is not None else replace(weighted, weight=np.ones(len(rows)))
+
+
+# The exact solver learns from the moments. Its sample serves only the threshold and the figures.
+_SAMPLE_FOR_EXACT = 200_000
+# In haste, past this many rows it would add too little to the trees.
+_LITTLE_TO_ADD = {Effort.ROUGH: LONG_FOR_QUICK, Effort.QUICK: 10_000}
+_ROUGH_RIDGE = 1.0  # Over the rows of the rarer class.
+
+
+class BasisFamily(Family):
+    """A family of linear models on some basis."""
+
+    features: ClassVar[Features]
+    # Beside trees, which gain most from more rows, it trains on at most this many.
+    rows_in_auto: ClassVar[int]
+
+    def solvers(self, measure: Measure) -> tuple[str, ...]:
+        return measure.definition.solvers
+
+    def basis_for(self, task: Task) -> Features:
+        return self.features
+
+    def _beside_others(self, training: TrainingSet, task: Task, usual: str) -> list[Candidate]:
+        """Its candidates in `auto`: one solver, and for the top of the list one that aims at it."""
+        aimed = self.solvers(task.measure)[:1] if training.aimed else ()
+        plain = [self._candidate(training, task, solver) for solver in (usual, *aimed)]
+        return [*plain, *self._corrected(training, task)]
+
+    def _corrected(self, training: TrainingSet, task: Task) -> list[Candidate]:
+        """A named solver runs alone."""
+        wanted = training.noise and task.solver == "auto"
+        return [self._candidate(training, task, "logistic", corrected=True)] if wanted else []
+
+    def _solvers_to_try(self, task: Task) -> list[str]:
+        if task.effort <= Effort.QUICK and task.solver == "auto":
+            return ["logistic"]
+        usual = ["logistic", "exact", self.solvers(task.measure)[0]]
+        return list(dict.fromkeys(usual)) if task.solver == "auto" else [task.solver]
+
+    def _candidate(
+        self, training: TrainingSet, task: Task, solver: str, *, corrected: bool = False
+    ) -> LinearCandidate:
+        most = len(training.data) if task.alone else self.rows_in_auto
+        return LinearCandidate(
+            f"{self.name} {solver}", training, self.basis_for(task), solver, most, corrected
+        )
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        candidates = {
+            solver: self._candidate(training, task, solver) for solver in self._solvers_to_try(task)
+        }
+        if "exact" in candidates and not training.complete:
+            self._reach_every_row(training, candidates["exact"])
+        return Proposal([*candidates.values(), *self._corrected(training, task)])
+
+    def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
+        """Give the exact solver moments of every row, from a further pass, if that can be done."""
+        source, learned_from = training.whole, frozenset[int]()
+        if self.features.holds_rows:
+            # One basis must serve every split, so its rows come from a fold that is then never held out.
+            filled = [k for k, counts in enumerate(training.data.fold_counts()) if counts.any()]
+            spare = [k for k in filled if training.can_test_without(frozenset([k]))]
+            if not spare:
+                return
+            source = Split.without(set(filled) - {spare[-1]}, training.data.fold)
+            learned_from = frozenset(spare[-1:])
+        basis = self.features.learn(training, source)
+        if training.rescan and moments_fit(basis, training.memory):
+            training.scan(moments := FoldMoments(basis))
+            exact.use_every_row(moments, learned_from)
+
+
+class LinearFamily(BasisFamily):
+    name = "linear"
+    cheap = True
+    fewest_rows = 0
+    keeps_monotone = portable = True
+    features = Features(lambda training, _: Basis(training.design), narrow=True)
+    rows_in_auto = 100_000
+
+    def needs(self, task: Task) -> Needs:
+        return Needs(
+            "exact" in self._solvers_to_try(task), _SAMPLE_FOR_EXACT if task.solver == "exact" else None
+        )
+
+    def observer(self, task: Task, summary: TableSummary) -> StreamingFit | None:
+        # A count such as prec@500 becomes a share only when the number of rows is known.
+        streams = task.solver in STREAMING_SOLVERS and not task.measure.is_count and not task.monotone
+        return StreamingFit(summary, task.measure, task.solver) if streams else None
+
+    def rough_fit(self, rows: LabelledRows, seed: int) -> LinearScorer:
+        basis = Basis(Design(Scaling.learn(rows.rows.numbers), count_keys(rows.rows)[0]))
+        fit = fit_logistic(
+            basis.matrix(rows.rows), rows.y, rows.weight, alpha=_ROUGH_RIDGE / rows.counts().min()
+        )
+        return LinearScorer(basis, fit.coef, fit.intercept, np.zeros(basis.width))
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        if (
+            not task.alone
+            and len(training.data) > _LITTLE_TO_ADD.get(task.effort, math.inf)
+            and training.design.dense
+        ):
+            return Proposal([])
+        stream: StreamingFit | None = training.observers.get(self.name)
+        streamed: Candidate | None = stream.candidate(training) if stream else None
+        if streamed:
+            return Proposal([streamed])
+        proposal = super().propose(training, task)
+        if training.misled and not training.complete and self.needs(task).moments:
+            again = any(candidate.beyond_sample for candidate in proposal.candidates)
+            remedy = (
+                "The data was read a second time." if again else "Their scale was learned from the sample."
+            )
+            message = f"The first rows are unlike the later ones in {listed(training.misled)}. {remedy}"
+            proposal.findings.append(Finding.info("unlike-first-rows", message, training.misled))
+        return proposal
+
+    def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
+        if training.moments is None or training.misled:
+            super()._reach_every_row(training, exact)
+        elif training.moments.folds:
+            exact.use_every_row(training.moments, frozenset())
+
+
+def additive_basis(training: TrainingSet) -> Basis:
+    design = training.narrow_design
+    return Basis(design, Ramps.learn(design, training.data.rows))
+
+
+class AdditiveFamily(BasisFamily):
+    name = "additive"
+    prior_share = 0.05
+    least_effort = Effort.NORMAL
+    has_points = True
+    keeps_monotone = portable = True
+    features = Features(lambda training, _: additive_basis(training))
+    rows_in_auto = 30_000
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        if task.alone:
+            return super().propose(training, task)
+        bends = training.design.width <= DENSE_LIMIT and len(Ramps.learn(training.design, training.reference))
+        return Proposal(self._beside_others(training, task, "logistic") if bends else [])
+
+
+_LANDMARK_POOL = 4096
+_FEW_LANDMARKS = 256
+
+
+def _kernel_basis(training: TrainingSet, split: Split) -> Basis:
+    basis, pool = additive_basis(training), training.training_rows(split, _LANDMARK_POOL)
+    return replace(basis, landmarks=Landmarks.learn(basis.design, pool.rows, pool.y, training.seed))
+
+
+def _light_basis(training: TrainingSet, split: Split) -> Basis:
+    """Without the ramps, which other candidates make up for, and with half the landmarks."""
+    design, pool = training.narrow_design, training.training_rows(split, _LANDMARK_POOL)
+    return Basis(design, landmarks=Landmarks.learn(design, pool.rows, pool.y, training.seed, _FEW_LANDMARKS))
+
+
+class KernelFamily(BasisFamily):
+    name = "kernel"
+    prior_share = 0.15
+    holds_rows = True
+    least_effort = Effort.NORMAL
+    features = Features(_kernel_basis, holds_rows=True)
+    rows_in_auto = 20_000
+
+    def basis_for(self, task: Task) -> Features:
+        """Beside other families it seldom earns a share, so it must cost little."""
+        thorough = task.alone or task.effort is Effort.BEST
+        return self.features if thorough else replace(self.features, learn=_light_basis)
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        if task.alone:
+            return super().propose(training, task)
+        return Proposal(
+            self._beside_others(training, task, "exact") if training.design.width <= DENSE_LIMIT else []
+        )

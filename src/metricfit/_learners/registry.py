@@ -1,0 +1,139 @@
+"""The list of families, and the choice among them that `--model` and `--solver` make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._data.sample import LabelledRows
+from metricfit._errors import InputError, check_choice, quote
+from metricfit._findings import Finding
+from metricfit._learners.family import Candidate, Family, Task
+from metricfit._learners.linear.family import AdditiveFamily, KernelFamily, LinearFamily
+from metricfit._learners.neighbors.family import NeighborFamily
+from metricfit._learners.network import NetworkFamily
+from metricfit._learners.scorer import Scorer
+from metricfit._learners.training_set import TrainingSet
+from metricfit._learners.trees.family import TreeFamily
+
+# The simplest first.
+FAMILIES: list[Family] = [
+    LinearFamily(),
+    AdditiveFamily(),
+    KernelFamily(),
+    TreeFamily(),
+    NeighborFamily(),
+    NetworkFamily(),
+]
+
+
+@dataclass
+class Candidates:
+    """What the families proposed: each candidate with its family, the simplest first."""
+
+    families: dict[Candidate, Family] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+RoughFit = Callable[[LabelledRows, int], Scorer]
+
+
+class RoughFits(NamedTuple):
+    """From some thousands of rows and a seed to a model of the log-odds, in a moment. Checks use them."""
+
+    usual: RoughFit  # The nearest to the families that will be tried.
+    linear: RoughFit
+
+
+@dataclass(frozen=True)
+class Families:
+    """The families that a command will try, and what it asks of them."""
+
+    model: str  # "auto", or the name of the only one.
+    members: list[Family]
+    task: Task
+
+    @classmethod
+    def of(cls, model: str, task: Task) -> "Families":
+        """Check the pairing. A named solver runs alone, by default in the simplest family that has it."""
+        check_choice("--model", model, ["auto", *(family.name for family in FAMILIES)])
+        if task.solver != "auto":
+            model = _family_of_solver(model, task)
+        if model == "auto":
+            return cls(model, [f for f in FAMILIES if f.least_effort <= task.effort], task)
+        family = next(family for family in FAMILIES if family.name == model)
+        if lacking := family.unavailable():
+            raise InputError(f"--model {model} needs {lacking}. Reinstall it.")
+        if task.monotone and not family.keeps_monotone:
+            able = ", ".join(family.name for family in FAMILIES if family.keeps_monotone)
+            raise InputError(f"--model {model} cannot keep --monotone. These can: auto, {able}.")
+        if task.portable and not family.portable:
+            able = ", ".join(family.name for family in FAMILIES if family.portable)
+            raise InputError(f"--model {model} is not --portable. These are: auto, {able}.")
+        return cls(model, [family], task)
+
+    def needs(self) -> Needs:
+        each = [family.needs(self._asked_of(self.members)) for family in self.members]
+        caps = [needs.most_rows for needs in each if needs.most_rows]
+        most_rows = max(caps) if len(caps) == len(each) else None
+        moments, again, codes = (
+            any(getattr(n, name) for n in each) for name in ("moments", "again", "codes")
+        )
+        return Needs(moments, most_rows, again, codes)
+
+    def observers(self, summary: TableSummary) -> dict[str, Callable[[LabelledRows], None]]:
+        task = self._asked_of(self.members)
+        return {family.name: found for family in self.members if (found := family.observer(task, summary))}
+
+    def propose(self, training: TrainingSet) -> Candidates:
+        found, able = Candidates(), []
+        for family in self._tried(training):
+            if self.model == "auto" and training.data.counts().min() < family.fewest_rows:
+                continue
+            if self.task.portable and not family.portable:
+                continue
+            if self.task.monotone and not family.keeps_monotone:
+                message = f"The {family.name} family was not tried, since it cannot keep --monotone."
+                found.findings.append(Finding.info("monotone", message))
+            elif lacking := family.unavailable():
+                message = f"The {family.name} family was not tried: it needs {lacking}."
+                found.findings.append(Finding.warning("family-unavailable", message))
+            else:
+                able.append(family)
+        for family in able:
+            proposal = family.propose(training, self._asked_of(able))
+            found.families |= dict.fromkeys(proposal.candidates, family)
+            found.findings += proposal.findings
+        return found
+
+    def _tried(self, training: TrainingSet) -> list[Family]:
+        if self.model != "auto" or not training.noise:
+            return self.members
+        return [f for f in FAMILIES if f in self.members or f.least_effort_with_noise <= self.task.effort]
+
+    def rough_fits(self) -> RoughFits:
+        """Trees stand in for every family that can bend, unless they cannot be loaded."""
+        straight, trees = LinearFamily(), TreeFamily()
+        bends = not all(family.cheap for family in self.members) and not trees.unavailable()
+        return RoughFits(trees.rough_fit if bends else straight.rough_fit, straight.rough_fit)
+
+    def _asked_of(self, families: list[Family]) -> Task:
+        return replace(self.task, alone=len(families) == 1)
+
+
+def _family_of_solver(model: str, task: Task) -> str:
+    able = [family.name for family in FAMILIES if task.solver in family.solvers(task.measure)]
+    if not able:
+        valid = dict.fromkeys(
+            ["auto", *(name for family in FAMILIES for name in family.solvers(task.measure))]
+        )
+        raise InputError(
+            f"--solver {quote(task.solver)} cannot train for {task.measure}. "
+            f"Valid solvers: {', '.join(valid)}."
+        )
+    if model not in ("auto", *able):
+        raise InputError(
+            f"--solver {task.solver} does not apply to --model {model}. "
+            f"It goes with these models: {', '.join(able)}."
+        )
+    return able[0] if model == "auto" else model

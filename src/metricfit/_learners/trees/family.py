@@ -1,0 +1,238 @@
+"""The family of boosted trees."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from metricfit._data.first_pass import Needs
+from metricfit._data.sample import LabelledRows
+from metricfit._data.target_encoder import TargetEncoder
+from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
+from metricfit._features.rows import MISSING_CODE, Rows
+from metricfit._features.target_encoding import STATISTICS
+from metricfit._io.schema import HASH_WIDTH
+from metricfit._learners.family import Candidate, Effort, Family, Proposal, Task, Trial, ValidationMetric
+from metricfit._learners.training_set import Disk, TrainingSet, corrected_name
+from metricfit._learners.trees import params
+from metricfit._learners.trees.bins import BinnedMatrix
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.grow import CHECKPOINTS, Draws, Grown, grow, unavailable
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.on_disk import DrawRequest, pooled_draw, unbinned
+from metricfit._learners.trees.params import TreeParams
+from metricfit._learners.trees.scorer import TreeScorer, tree_matrix
+from metricfit._objectives.boosting import Flips, Focused, derivatives
+from metricfit._runtime import OutOfTime
+from metricfit._sampling import Reach, Split
+from metricfit._types import Array, Matrix
+
+_ROUGH_SPARSE_COLUMNS = 200
+_CELL_BYTES, _ROW_BYTES = 3, 80  # What a drawn row takes, here and in LightGBM.
+_LARGE_DRAW, _MOST_DRAWN = 100_000, 500_000
+
+
+def _coded(rows: Rows) -> range:
+    return range(rows.numbers.shape[1], rows.numbers.shape[1] + rows.codes.shape[1])
+
+
+def _tree_rows(rows: LabelledRows, keys: Array, statistics: Sequence[Array] = ()) -> TreeRows:
+    return TreeRows(tree_matrix(rows.rows, keys, statistics), rows.y, rows.weight, _coded(rows.rows))
+
+
+class TreeCandidate(Candidate):
+    """Its settings are numbers of rounds. `keys` are all the sparse columns, which each fit screens."""
+
+    def __init__(
+        self,
+        training: TrainingSet,
+        recipe: TreeParams,
+        keys: Array,
+        *,
+        from_disk: bool = False,
+        codes: TargetEncoder | None = None,
+    ) -> None:
+        super().__init__(recipe.name + " on codes" * bool(codes))
+        self._codes = codes
+        self._training, self._recipe, self._keys = training, recipe, keys
+        self.from_disk = from_disk and not recipe.symmetric
+        self.trained_for = training.measure_key if recipe.objective else self.trained_for
+        self._rounds: list[int] = []
+        self._lock = Lock()
+
+    def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
+        """A later trial may go as far as the first one went."""
+        return self._trial(
+            split, validation_metric, threads, max([self._recipe.most_rounds, *self._rounds]), None
+        )
+
+    def refit(self, setting: int, threads: int, split: Split | None) -> TreeScorer:
+        split = split or self._training.whole
+        grown = self._grow(split, threads=threads, rounds=self._rounds[setting])
+        if grown.late:
+            raise OutOfTime
+        return self._scorer(split, grown.forest(self._rounds[setting]))
+
+    def _trial(
+        self,
+        split: Split,
+        validation_metric: ValidationMetric | None,
+        threads: int,
+        rounds: int,
+        after: Grown | None,
+    ) -> Trial:
+        held_out, recipe = self._scorer(split, Forest()).matrix(self._training.test_rows(split)), self._recipe
+        grown = self._grow(
+            split,
+            threads=threads,
+            held_out=held_out,
+            validation_metric=validation_metric,
+            rounds=rounds,
+            after=after,
+        )
+        with self._lock:
+            # A later trial that ran out of time has odd checkpoints, and will be thrown away.
+            if after or not (grown.late and self._rounds):
+                self._rounds = max(self._rounds, grown.rounds, key=len)
+        trial = Trial(
+            np.array(grown.held_out_scores),
+            lambda at: self._scorer(split, grown.forest(self._rounds[at])),
+            late=grown.late,
+        )
+        grown.held_out_scores = list(trial.scores)  # Views, so that they are held once.
+        reached = grown.rounds[-1] == rounds
+        later = next(r for r in CHECKPOINTS if r > rounds) if reached else rounds
+        if later <= recipe.last_rounds if reached else grown.late:
+            trial.further = lambda threads: self._trial(split, validation_metric, threads, later, grown)
+        return trial
+
+    def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
+        tables = self._codes.saved(split) if self._codes else ()
+        return TreeScorer(_coded(self._training.data.rows).stop, self._keys, forest, tables)
+
+    def _sample_rows(self, split: Split) -> TreeRows:
+        # The statistics come from every row, so that more of them would teach these trees little.
+        rows, statistics = self._training.training_rows(split, _MOST_DRAWN if self._codes else None), []
+        flips = self._flips(rows, split)
+        if self._codes:
+            statistics, codes = [self._codes.of_training(rows, split)], rows.rows.codes.copy()
+            codes[:, list(self._codes.replaced_codes)] = MISSING_CODE
+            rows = replace(rows, rows=replace(rows.rows, codes=codes))
+        return replace(
+            _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self._training.monotone
+        )
+
+    def _grow(self, split: Split, **how: Any) -> Grown:
+        training, disk, reach = self._training, self._training.disk, split.reach
+        if not (self.from_disk and disk and reach):
+            return grow(self._recipe, self._sample_rows(split), seed=training.seed, **how)
+        grown = grow(self._recipe, self._draws(disk, split, reach), seed=training.seed, **how)
+        if self._rounds and not how.get("after"):  # Only the first trial may go further.
+            disk.ask(methodcaller("forget", (self.name, reach)))
+        return grown
+
+    def _flips(self, rows: LabelledRows, split: Split) -> Flips | None:
+        return self._training.noise.flips(rows, split) if self._recipe.corrected else None
+
+    def _draws(self, disk: Disk, split: Split, reach: Reach) -> Draws:
+        training, masses = self._training, self._training.data.masses()
+        usual, coded, size = masses / training.seen, _coded(training.data.rows), len(training.data)
+        if not len(self._keys):
+            size = max(size, training.memory // (_CELL_BYTES * coded.stop + _ROW_BYTES))
+        size = min(size, _MOST_DRAWN)
+
+        def draw(forest: Forest) -> TreeRows:
+            seed, shift = (training.seed + len(forest)) % 2**32, float(np.log(usual[1] / usual[0]))
+            each = min(size, 2 * size // disk.parts)  # So that a large cluster does not flood this process.
+            request = DrawRequest((self.name, reach), reach, forest, self._keys, shift, each, seed)
+            drawn = pooled_draw(disk.ask(methodcaller("draw", request)), size)
+            rows = training.noise.emphasised(drawn.rows)
+            matrix: Matrix = BinnedMatrix(disk.bins, rows.rows.numbers, rows.rows.codes)
+            if len(self._keys) or training.noise.misses:
+                rows = replace(rows, rows=unbinned(rows.rows, disk.bins))
+                matrix = tree_matrix(rows.rows, self._keys) if len(self._keys) else matrix
+            flips = self._flips(rows, split)
+            return TreeRows(matrix, rows.y, rows.weight, coded, drawn.scores, usual, flips, training.monotone)
+
+        # Trees soon fit a small draw's own noise. A large one lasts longer, and the next costs more.
+        rounds = 16 if size < _LARGE_DRAW else 32
+        return Draws(float(np.log(masses[1] / masses[0])), rounds, draw, disk.bins.settled)
+
+
+class TreeFamily(Family):
+    name = "trees"
+    prior_share = 0.7
+    keeps_monotone = portable = True
+
+    def unavailable(self) -> str | None:
+        problem = unavailable()
+        return problem and f"LightGBM, which cannot be loaded ({problem})"
+
+    def needs(self, task: Task) -> Needs:
+        return Needs(again=task.effort >= Effort.NORMAL, codes=task.effort >= Effort.NORMAL)
+
+    def rough_fit(self, rows: LabelledRows, seed: int) -> TreeScorer:
+        keys, counts = count_keys(rows.rows)
+        sparse = split_keys(keys)[0] == SPARSE
+        keys = commonest(keys[sparse], counts[sparse], _ROUGH_SPARSE_COLUMNS)
+        grown = grow(params.rough_recipe(len(rows)), _tree_rows(rows, keys), seed=seed)
+        if grown.late:
+            raise OutOfTime
+        return TreeScorer(_coded(rows.rows).stop, keys, grown.forest())
+
+    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+        keys, codes = training.key_counts[0], training.codes
+        keys = keys[split_keys(keys)[0] == SPARSE]
+        from_disk = self.needs(task).again and not training.complete
+        counts = training.seen if from_disk and training.rescan else training.data.counts()
+        plain = _recipes(training, task, counts, len(keys))
+        candidates: list[Candidate] = []
+        if codes:
+            others = keys[~np.isin(split_keys(keys)[2] // HASH_WIDTH, codes.replaced_texts)]
+            chosen = _recipes(training, task, training.data.counts(), len(others), len(codes.tables))
+            # Only plain trees learn from rows on disk. In memory one stays, in case statistics go stale.
+            chosen, plain = (chosen[:2], plain) if from_disk else (chosen, plain[:1])
+            candidates += [TreeCandidate(training, recipe, others, codes=codes) for recipe in chosen]
+        candidates += [TreeCandidate(training, recipe, keys, from_disk=from_disk) for recipe in plain]
+        # One model grown far beats several that are stunted.
+        candidates[0].time_share = 2.0 * len(candidates) + 8
+        return Proposal(candidates)
+
+
+def _recipes(
+    training: TrainingSet, task: Task, counts: Array, sparse: int, tables: int = 0
+) -> list[TreeParams]:
+    shape = (
+        int(counts.sum()),
+        int(counts[1]),
+        _coded(training.data.rows).stop + len(STATISTICS) * tables + sparse,
+    )
+    if task.effort is Effort.ROUGH:
+        chosen = params.robust_recipes(*shape)
+    elif task.effort is Effort.QUICK:
+        chosen = [params.quick_recipe(*shape)]
+    else:
+        chosen = (params.thorough_recipes if task.effort is Effort.BEST else params.recipes)(*shape)
+        chosen += _aimed(chosen, training, task)
+        chosen += [] if sparse or training.monotone else params.symmetric_recipes(*shape)
+    return _with_corrected(chosen) if training.noise else chosen
+
+
+def _aimed(usual: list[TreeParams], training: TrainingSet, task: Task) -> list[TreeParams]:
+    """Models that train for the measure. With few rows in focus, large trees can tell those apart."""
+    twins = (params.large_recipe(usual[0]), usual[1]) if training.aimed else ()
+    aimed = [replace(twin, name=f"focused {twin.name}", objective=training.aimed) for twin in twins]
+    if task.effort is Effort.BEST and not task.measure.needs_threshold:
+        aimed.append(params.pairwise_recipe(usual[0], partial(derivatives, training.measure)))
+    return aimed
+
+
+def _with_corrected(plain: list[TreeParams]) -> list[TreeParams]:
+    """Models that train through the flips come first. Plain ones stay beside them, but for the focused."""
+    able = [r for r in plain if not r.symmetric and (r.objective is None or isinstance(r.objective, Focused))]
+    corrected = [replace(recipe, name=corrected_name(recipe.name), corrected=True) for recipe in able]
+    return corrected + [recipe for recipe in plain if not isinstance(recipe.objective, Focused)]

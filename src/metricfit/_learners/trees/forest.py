@@ -1,0 +1,380 @@
+"""A sum of trees, held as arrays and scored without LightGBM.
+
+Trees as linked nodes, to follow one row down its own path. For many rows, `scoring` is quicker.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metricfit._jit import kernel
+from metricfit._learners.trees import scoring, shapley
+from metricfit._runtime import in_order
+from metricfit._saved import saved_array, saved_number
+from metricfit._types import Array, Matrix, State
+
+MOST_LEAVES = 256  # A row's leaf is kept in a byte.
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class Trees(NamedTuple):
+    """Trees, one after another, each as the list of its splits in the order they were made.
+
+    All rows start in leaf 0. A tree's split i moves some rows of leaf `source` to leaf i + 1: those
+    above `threshold`, or, where the split has codes, those whose category is not among them. With no
+    pointers to follow, a damaged file cannot make a kernel loop.
+    """
+
+    sizes: Array  # Per tree: its splits. It has one more leaf.
+    source: Array  # Per split, as are the next five.
+    column: Array
+    threshold: Array
+    missing_moves: Array
+    gain: Array
+    code_counts: Array  # 0 for a split on numbers.
+    codes: Array
+    values: Array  # Per leaf.
+    counts: Array  # Per leaf: its training rows.
+
+
+_DTYPES = {
+    "sizes": np.uint8,
+    "source": np.uint8,
+    "column": np.int32,
+    "threshold": np.float32,
+    "missing_moves": np.bool_,
+    "gain": np.float32,
+    "code_counts": np.int32,
+    "codes": np.int32,
+    "values": np.float64,
+    "counts": np.int32,
+}
+NO_TREES = Trees(**{name: np.zeros(0, dtype) for name, dtype in _DTYPES.items()})
+
+
+def starts_of(lengths: Array) -> Array:
+    """Where each of consecutive runs begins, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def checked_trees(state: State, n_columns: int) -> Trees:
+    """The trees of a saved state, or a ValueError if a kernel could not safely run on them."""
+    # Copies are writable, so that the kernels are compiled for one kind of array only.
+    trees = Trees(
+        *(
+            saved_array(state.get(name), dtype, None, largest=_LARGEST).copy()
+            for name, dtype in _DTYPES.items()
+        )
+    )
+
+    def require(holds: Any, problem: str) -> None:
+        if not np.all(holds):
+            raise ValueError(f"the trees {problem}")
+
+    starts = starts_of(trees.sizes)
+    splits, leaves = starts[-1], starts[-1] + len(trees.sizes)
+    per_split = (trees.source, trees.column, trees.threshold, trees.missing_moves, trees.gain)
+    require([len(a) == splits for a in (*per_split, trees.code_counts)], "disagree on their splits")
+    require(len(trees.values) == len(trees.counts) == leaves < 2**31, "disagree on their leaves")
+    require(trees.code_counts >= 0, "have a negative number of categories")
+    require(trees.code_counts.sum(dtype=np.int64) == len(trees.codes) < 2**31, "disagree on their categories")
+    require(trees.source <= np.arange(splits) - np.repeat(starts[:-1], trees.sizes), "split an absent leaf")
+    require((trees.column >= 0) & (trees.column < min(n_columns, 2**30)), "use an absent column")
+    require(trees.missing_moves.view(np.uint8) <= 1, "have a flag that is neither true nor false")
+    require(trees.counts > 0, "have a leaf without rows")
+    require(trees.codes >= 0, "have a negative category")
+    require(trees.gain >= 0, "have a negative gain")
+    return trees
+
+
+def read_lightgbm(text: str) -> tuple[Trees, float]:
+    """The trees in a LightGBM model's text, and the sum of those that are only a constant."""
+    head, *blocks = text.partition("\nend of trees")[0].split("\nTree=")
+    if "\nnum_tree_per_iteration=1\n" not in head or "\naverage_output" in head or "\nis_linear=1" in text:
+        raise ValueError("only boosters that sum one plain tree a round can be converted")
+    parsed = [dict(re.findall(r"(\w+)=(.*)\n", block)) for block in blocks]
+    constant = sum(float(tree["leaf_value"]) for tree in parsed if tree["num_leaves"] == "1")
+    parsed = [tree for tree in parsed if tree["num_leaves"] != "1"]
+    if not parsed:
+        return NO_TREES, constant
+
+    def field(name: str, dtype: type = np.int64) -> Array:
+        return np.fromstring(" ".join(tree[name] for tree in parsed if name in tree), dtype, sep=" ")
+
+    sizes, decision, threshold = field("num_leaves") - 1, field("decision_type"), field("threshold", float)
+    by_category, default_left, missing_kind = decision & 1 > 0, decision & 2 > 0, decision >> 2 & 3
+    if sizes.max() >= MOST_LEAVES or np.any(missing_kind[~by_category] == 1):
+        raise ValueError(f"trees of over {MOST_LEAVES} leaves, or with zero_as_missing, cannot be converted")
+    code_counts, codes = np.zeros(len(decision), np.int64), np.zeros(0)
+    if by_category.any():
+        # Each tree's boundaries start again from 0, and each set has at least one word.
+        words = np.diff(field("cat_boundaries"))
+        code_counts[by_category], codes = _unpack_sets(field("cat_threshold"), words[words > 0])
+    arrays = {
+        "sizes": sizes,
+        "source": _leftmost_leaves(field("left_child"), sizes),
+        "column": field("split_feature"),
+        "threshold": _round_down(threshold),
+        # Where training saw no missing value, LightGBM reads one as 0.
+        "missing_moves": np.where(missing_kind == 2, ~default_left, threshold < 0),
+        "gain": np.clip(field("split_gain", float), 0, _LARGEST),
+        "code_counts": code_counts,
+        "codes": codes,
+        "values": field("leaf_value", float),
+        "counts": np.maximum(field("leaf_count"), 1),
+    }
+    return Trees(**{name: array.astype(_DTYPES[name]) for name, array in arrays.items()}), constant
+
+
+def _leftmost_leaves(left: Array, sizes: Array) -> Array:
+    """The leaf that each split divided: in LightGBM the left side keeps its number, written as ~leaf."""
+    first = np.repeat(starts_of(sizes)[:-1], sizes)
+    while len(inner := np.flatnonzero(left >= 0)):
+        left[inner] = left[first[inner] + left[inner]]
+    return ~left
+
+
+def _unpack_sets(bits: Array, words: Array) -> tuple[Array, Array]:
+    """The sizes and members of bit sets that lie end to end, each `words` 32-bit words long."""
+    members = np.flatnonzero(np.unpackbits(bits.astype("<u4").view(np.uint8), bitorder="little"))
+    starts = 32 * starts_of(words)
+    sizes = np.diff(np.searchsorted(members, starts))
+    return sizes, members - np.repeat(starts[:-1], sizes)
+
+
+def _round_down(threshold: Array) -> Array:
+    """The float32 thresholds that divide float32 values exactly as the float64 ones do."""
+    threshold = np.clip(threshold, -_LARGEST, _LARGEST)
+    nearest = threshold.astype(np.float32)
+    return np.where(nearest > threshold, np.nextafter(nearest, np.float32(-_LARGEST)), nearest)
+
+
+_NODE = np.dtype(
+    [
+        ("column", "i4"),
+        ("threshold", "f4"),
+        ("next", "i4", 2),
+        ("codes", "i4"),
+        ("code_count", "i4"),
+        ("missing_moves", "i4"),
+    ],
+    align=True,
+)
+
+
+class Nodes(NamedTuple):
+    """A link is a split's place, or for a leaf −1 less its place. `next` is for staying, then for moving."""
+
+    roots: Array
+    splits: Array
+    codes: Array
+    values: Array
+
+    @classmethod
+    def of(cls, trees: Trees) -> "Nodes":
+        splits = np.zeros(len(trees.column), _NODE)
+        for name in ("column", "threshold", "missing_moves"):
+            splits[name] = getattr(trees, name)
+        splits["codes"], splits["code_count"] = starts_of(trees.code_counts)[:-1], trees.code_counts
+        roots, links = np.empty(len(trees.sizes), np.int32), np.empty((len(splits), 2), np.int32)
+        _link(trees.sizes, trees.source, roots, links)
+        splits["next"] = links
+        return cls(roots, splits, trees.codes.astype(np.float32), trees.values.copy())
+
+
+@kernel
+def _link(sizes: Array, source: Array, roots: Array, links: Array) -> None:
+    """From each tree's last split back: a leaf leads to the earliest of its splits so far."""
+    leads, first = np.empty(257, np.int32), 0
+    for tree in range(len(sizes)):
+        size = int(sizes[tree])
+        for leaf in range(size + 1):
+            leads[leaf] = -1 - (first + tree + leaf)
+        for i in range(size - 1, -1, -1):
+            split = first + i
+            links[split, 0], links[split, 1] = leads[source[split]], leads[i + 1]
+            leads[source[split]] = split
+        roots[tree] = leads[0]
+        first += size
+
+
+@kernel
+def walk(
+    X: Array, roots: Array, splits: Array, codes: Array, values: Array, offset: float, out: Array
+) -> None:
+    for i in range(len(out)):
+        total = offset
+        for at in roots:
+            while at >= 0:
+                split = splits[np.uint32(at)]
+                x = X[i, np.uint32(split.column)]
+                if split.code_count:
+                    moves = True
+                    for k in range(split.codes, split.codes + split.code_count):
+                        moves &= x != codes[np.uint32(k)]
+                else:
+                    moves = x > split.threshold if x == x else split.missing_moves != 0
+                at = split.next[np.int64(moves)]
+            total += values[np.uint32(-1 - at)]
+        out[i] = total
+
+
+class Forest:
+    """`offset` plus the sum of `trees`.
+
+    Rows are dense or CSR, and are read as float32. NaN is missing. A categorical column holds whole
+    codes from 0; any other value in it counts as a category that training never saw.
+    """
+
+    def __init__(self, trees: Trees = NO_TREES, offset: float = 0.0) -> None:
+        self.trees = trees
+        self.offset = float(offset)
+
+    def __len__(self) -> int:
+        return len(self.trees.sizes)
+
+    @classmethod
+    def weighted_sum(cls, forests: Sequence["Forest"], weights: Any, offset: float = 0.0) -> "Forest":
+        """One forest that scores `offset` plus the weighted sum of the scores of `forests`."""
+        parts = [NO_TREES]
+        for forest, weight in zip(forests, map(float, weights), strict=True):
+            if weight:
+                trees = forest.trees
+                parts.append(trees._replace(values=trees.values * weight, gain=trees.gain * abs(weight)))
+                offset += forest.offset * weight
+        return cls(Trees(*map(np.concatenate, zip(*parts))), offset)
+
+    @classmethod
+    def total(cls, forests: Sequence["Forest"]) -> "Forest":
+        return cls.weighted_sum(forests, np.ones(len(forests)))
+
+    def after(self, count: int) -> "Forest":
+        """The trees after the first `count`, without the offset."""
+        trees = self.trees
+        splits = int(trees.sizes[:count].sum(dtype=np.int64))
+        starts = {"sizes": count, "codes": int(trees.code_counts[:splits].sum())}
+        starts |= dict.fromkeys(("values", "counts"), splits + count)
+        return Forest(Trees(*(array[starts.get(name, splits) :] for name, array in trees._asdict().items())))
+
+    def on_bins(self, levels: Array) -> Callable[[Array, Array], Array]:
+        """What scores rows from their bins and their category codes, without the offset.
+
+        `levels[j, b]` is the value that bin b of column j stands for. The codes are the later columns.
+        """
+        trees, planes, (used, _) = self.trees, self._planes, self._columns
+        binned = used[used < len(levels)]
+        tables = np.empty((len(planes.column), levels.shape[1]), np.uint8)
+        scoring.fill_planes(levels[binned], *planes[:4], tables, np.empty(levels.shape[1], np.int32))
+        code_column = np.maximum(trees.column - len(levels), 0).astype(np.uint32)
+        splits = (
+            trees.sizes,
+            trees.source,
+            planes.plane,
+            planes.rank,
+            code_column,
+            *self._codes,
+            trees.values,
+        )
+
+        def score(bins: Array, codes: Array) -> Array:
+            scores = np.zeros(len(bins))
+            scoring.add_binned(bins, codes, binned[planes.column], tables, *splits, scores)
+            return scores
+
+        return score
+
+    def score(self, X: Matrix) -> Array:
+        """The raw score of each row."""
+        trees, planes, (_, column), codes = self.trees, self._planes, self._columns, self._codes
+        scores = np.full(X.shape[0], self.offset)
+
+        def work(block: Array, rows: slice) -> None:
+            n = block.shape[1]
+            ranks = np.empty((len(planes.column) + 1, n), np.uint8)
+            scoring.fill_planes(block, *planes[:4], ranks, np.empty(n, np.int32))
+            splits = (trees.sizes, trees.source, planes.plane, planes.rank, column, *codes)
+            scoring.add_trees(block, ranks, *splits, trees.values, np.empty(n, np.uint8), scores[rows])
+
+        self._each_block(X, scoring.BLOCK_ROWS, work)
+        return scores
+
+    def score_few(self, X: Array) -> Array:
+        """The very same scores, for a few dense float32 rows that have every column."""
+        walk(X, *self.nodes, self.offset, scores := np.empty(len(X)))
+        return scores
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return Nodes.of(self.trees)
+
+    def contributions(self, X: Matrix) -> Array:
+        """Each column's Shapley contribution, then the base: shape (n, d + 1). A row sums to its score."""
+        trees, (used, column) = self.trees, self._columns
+        splits = (trees.sizes, trees.source, column, trees.threshold, trees.missing_moves, *self._codes)
+        fixed = (*splits, trees.values, trees.counts, shapley.quadrature())
+        result = np.zeros((X.shape[0], X.shape[1] + 1))
+        result[:, -1] = self._base
+
+        def work(block: Array, rows: slice) -> None:
+            scratch = shapley.scratch(int(trees.sizes.max()), *block.shape)
+            shapley.add_contributions(block, *fixed, *scratch)
+            result[rows, used] = scratch[-1][:, : block.shape[1]].T
+
+        self._each_block(X, shapley.BLOCK_ROWS, work)
+        return result
+
+    def to_state(self) -> State:
+        return {"offset": self.offset, **self.trees._asdict()}
+
+    @classmethod
+    def from_state(cls, state: State, n_columns: int) -> "Forest":
+        if not isinstance(state, dict):
+            raise ValueError("the trees are missing")
+        return cls(checked_trees(state, n_columns), saved_number(state.get("offset")))
+
+    def _each_block(self, X: Matrix, size: int, work: Callable[[Array, slice], None]) -> None:
+        """Call `work` with the used columns of each block of rows, as float32 shaped (columns, rows)."""
+        used, _ = self._columns
+        if not len(self):
+            return
+        if len(used) and used[-1] >= X.shape[1]:
+            raise ValueError(f"the trees read column {used[-1]}, but the rows have {X.shape[1]} columns")
+        dense = isinstance(X, np.ndarray)
+        if not dense:
+            X = X[:, used]
+
+        def one(start: int) -> None:
+            rows = slice(start, start + size)
+            block = X[rows].T[used] if dense else X[rows].T.toarray(order="C")
+            work(np.ascontiguousarray(block, np.float32), rows)
+
+        for _ in in_order(one, range(0, X.shape[0], size), ahead=8):
+            pass
+
+    @cached_property
+    def _columns(self) -> tuple[Array, Array]:
+        """The columns that some split reads, and each split's position among them."""
+        used, position = np.unique(self.trees.column, return_inverse=True)
+        return used, position.astype(np.uint32)
+
+    @cached_property
+    def _codes(self) -> tuple[Array, Array]:
+        """Where each split's categories begin, and the categories as they stand in a row."""
+        return starts_of(self.trees.code_counts).astype(np.uint32), self.trees.codes.astype(np.float32)
+
+    @cached_property
+    def _planes(self) -> scoring.Planes:
+        trees = self.trees
+        return scoring.plan_planes(
+            self._columns[1], trees.threshold, trees.missing_moves, trees.code_counts == 0
+        )
+
+    @cached_property
+    def _base(self) -> float:
+        """The mean score of the training rows."""
+        trees = self.trees
+        tree = np.repeat(np.arange(len(self)), trees.sizes.astype(int) + 1)
+        return self.offset + float(trees.values @ (trees.counts / np.bincount(tree, trees.counts)[tree]))

@@ -1,0 +1,189 @@
+"""Every row of a long table, binned and on disk, from which boosting draws its samples."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from metricfit._data.full import RowAccumulator
+from metricfit._data.sample import LabelledRows
+from metricfit._execution.spill import Spool
+from metricfit._features.rows import Rows
+from metricfit._learners.trees.bins import Bins
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.scorer import tree_matrix
+from metricfit._objectives.boosting import log_loss
+from metricfit._runtime import in_order
+from metricfit._sampling import ClassSample, Reach, mixed, uniform
+from metricfit._types import Array
+
+_BLOCK_ROWS, _BLOCK_BYTES = 2**16, 2**20
+_LEAST_GRADIENT = 0.0003  # However well a row is scored, it keeps some chance of being drawn.
+# Leaf values are rounded to this. Their sums are then exact in float32, in whatever pieces they are added.
+_QUANTUM = 2.0**-16
+_FLUSHING = Lock()
+
+
+@dataclass(frozen=True)
+class DrawRequest:
+    """For `size` of the rows that `reach` trains on, with chances that follow `forest`'s gradients."""
+
+    track: Hashable  # Names the scores that are kept from one request to the next, as `forest` gains trees.
+    reach: Reach
+    forest: Forest
+    keys: Array  # Of the forest's sparse columns.
+    shift: float  # Gradients are taken at the scores less this.
+    size: int
+    seed: int
+
+
+@dataclass
+class Drawn:
+    """Binned rows and their scores. A row is drawn if its lot, over its `pull`, is among the lowest."""
+
+    rows: LabelledRows  # Their priority is that ratio r, as r / (1 + r).
+    scores: Array
+    pull: Array
+
+    @property
+    def y(self) -> Array:
+        return self.rows.y
+
+    @property
+    def priority(self) -> Array:
+        return self.rows.priority
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Array) -> "Drawn":
+        return Drawn(self.rows[index], self.scores[index], self.pull[index])
+
+    @staticmethod
+    def join(parts: Sequence["Drawn"]) -> "Drawn":
+        scores, pull = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("scores", "pull")
+        )
+        return Drawn(LabelledRows.join([part.rows for part in parts]), scores, pull)
+
+
+class _Track(NamedTuple):
+    trees: int
+    scores: Spool[Array]  # By block.
+
+
+@dataclass
+class RowsOnDisk:
+    """One process's share of the rows. Those that `held_out` picks are also kept as they came."""
+
+    bins: Bins
+    held_out: Callable[[LabelledRows], LabelledRows] | None = None
+    _files: ExitStack = field(default_factory=ExitStack)
+    # Opened at first use, so that it travels.
+    _spools: list[Spool[LabelledRows]] = field(default_factory=list)
+    _waiting: list[LabelledRows] = field(default_factory=list)
+    _tracks: dict[Hashable, _Track] = field(default_factory=dict)
+
+    def update(self, new: LabelledRows) -> None:
+        for block in new.blocks(_BLOCK_ROWS):
+            rows = Rows(
+                self.bins.of(block.rows.numbers), block.rows.codes.astype(np.uint16), block.rows.sparse
+            )
+            self._waiting.append(replace(block, rows=rows, group=None))
+            if sum(part.nbytes for part in self._waiting) >= _BLOCK_BYTES:
+                self._flush()
+            if self.held_out:
+                self._open()[1].append(self.held_out(block))
+
+    def close(self) -> None:
+        self._files.close()
+
+    def replay_held_out(self, summary: RowAccumulator) -> RowAccumulator:
+        summary = deepcopy(summary)  # A worker's threads are given the same one.
+        for block in self._open()[1]:
+            summary.update(block)
+        return summary
+
+    def forget(self, track: Hashable) -> None:
+        if known := self._tracks.pop(track, None):
+            known.scores.close()
+
+    def draw(self, request: DrawRequest) -> ClassSample[Drawn]:
+        """Bring the track's scores up to date, and draw by priority (Duffield, Lund and Thorup 2007)."""
+        known, binned = self._tracks.get(request.track), self._flush()
+        gain = self._scorer(request.forest.after(known.trees if known else 0), request.keys)
+        sample, kept = ClassSample[Drawn](request.size), Spool[Array](0, self._files)
+
+        def one(at: int) -> tuple[Array, Drawn]:
+            block = binned[at]
+            sums = gain(block.rows).astype(np.float32) + (known.scores[at] if known else 0)
+            return sums, _candidates(block, sums + np.float32(request.forest.offset), request, sample.cutoff)
+
+        for sums, drawn in in_order(one, range(len(binned))):
+            kept.append(sums)
+            sample.offer(drawn)
+            if sample.overfull():
+                sample.trim()
+        self.forget(request.track)
+        self._tracks[request.track] = _Track(len(request.forest), kept)
+        if sample.overfull(slack=1):
+            sample.trim()
+        return sample
+
+    def _flush(self) -> Spool[LabelledRows]:
+        """The binned rows, with those that waited for their block to fill."""
+        with _FLUSHING:
+            if self._waiting:
+                self._open()[0].append(LabelledRows.join(self._waiting))
+                self._waiting = []
+            return self._open()[0]
+
+    def _open(self) -> list[Spool[LabelledRows]]:
+        self._spools = self._spools or [Spool(0, self._files), Spool(0, self._files)]
+        return self._spools
+
+    def _scorer(self, forest: Forest, keys: Array) -> Callable[[Rows], Array]:
+        forest = Forest(forest.trees._replace(values=np.round(forest.trees.values / _QUANTUM) * _QUANTUM))
+        if len(keys):
+            return lambda rows: forest.score(tree_matrix(unbinned(rows, self.bins), keys))
+        score = forest.on_bins(self.bins.levels)
+        return lambda rows: score(rows.numbers, rows.codes)
+
+
+def _candidates(block: LabelledRows, scores: Array, request: DrawRequest, cutoff: Array) -> Drawn:
+    """The rows of a block that a sample with these cutoffs would take."""
+    gradient = log_loss(scores - np.float32(request.shift), block.y, np.ones(1, np.float32))[0]
+    pull = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * (1 if block.weight is None else block.weight)
+    lot = uniform(mixed(block.priority.view(np.uint64), request.seed))
+    priority = lot / (lot + pull)
+    at = np.flatnonzero(priority < cutoff[block.y.view(np.uint8)])
+    at = at[request.reach.trains(block.fold[at], None if block.time is None else block.time[at])]
+    return Drawn(replace(block, priority=priority)[at], scores[at], pull[at])
+
+
+def unbinned(rows: Rows, bins: Bins) -> Rows:
+    return replace(rows, numbers=bins.values(rows.numbers))
+
+
+def pooled_draw(samples: list[ClassSample[Drawn]], size: int) -> Drawn:
+    """The draw from all processes' rows, in an order that they have no part in. Weights undo the chances."""
+    total = samples[0]
+    while len(samples) > 1:
+        total.merge(samples.pop())
+    total.capacity = size
+    if total.overfull(slack=1):
+        total.trim()
+    drawn = total.rows()
+    drawn = drawn[np.argsort(drawn.priority)]
+    cutoff = total.cutoff[drawn.y.view(np.uint8)]
+    undone = np.maximum((1 - cutoff) / (cutoff * drawn.pull), 1)
+    drawn.rows.weight = undone if drawn.rows.weight is None else undone * drawn.rows.weight
+    return drawn

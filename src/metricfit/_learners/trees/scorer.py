@@ -1,0 +1,175 @@
+"""Fitted trees, as a part of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+import metricfit._sparse as sp
+from metricfit._features.design import SPARSE, key_sources, saved_keys, split_keys
+from metricfit._features.encoding import LARGEST, Encoding
+from metricfit._features.rows import Rows, place_of, select_columns
+from metricfit._features.target_encoding import STATISTICS, ValueTable
+from metricfit._jit import kernel
+from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source
+from metricfit._learners.trees.forest import Forest
+from metricfit._sampling import mixed_one
+from metricfit._types import Array, Matrix, State
+
+_NO_VALUES = np.empty((0, 0), np.int64)
+
+
+class TreeInputs(NamedTuple):
+    """The tables of statistics end to end, and the sparse columns."""
+
+    columns: Array  # (tables, 2). The second is −1 for a table of one column.
+    starts: Array
+    known: Array
+    statistics: Array
+    sparse_columns: Array
+
+    @classmethod
+    def of(cls, tables: Sequence[ValueTable], keys: Array) -> "TreeInputs":
+        known = [table.index[0] for table in tables]
+        return cls(
+            np.array([(*table.columns, -1)[:2] for table in tables], np.int64).reshape(-1, 2),
+            np.cumsum([0, *map(len, known)]),
+            np.concatenate([np.empty(0, np.int64), *known]),
+            np.vstack([np.empty((0, 2), np.float32), *(table.index[1][:-1] for table in tables)]),
+            split_keys(keys)[2],
+        )
+
+    def matrix(self, rows: Rows) -> Array:
+        numbers, codes = rows.numbers, rows.codes
+        width = numbers.shape[1] + codes.shape[1] + 2 * len(self.columns) + len(self.sparse_columns)
+        out = np.zeros((len(numbers), width), np.float32)
+        _fill(numbers, codes, _NO_VALUES if rows.values is None else rows.values, *rows.entries(), *self, out)
+        return out
+
+
+@kernel
+def _fill(
+    numbers: Array,
+    codes: Array,
+    values: Array,
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    columns: Array,
+    starts: Array,
+    known: Array,
+    statistics: Array,
+    sparse_columns: Array,
+    out: Array,
+) -> None:
+    dense = numbers.shape[1] + codes.shape[1]
+    for i in range(len(out)):
+        for j in range(numbers.shape[1]):
+            out[i, j] = numbers[i, j]
+        for j in range(codes.shape[1]):
+            out[i, numbers.shape[1] + j] = codes[i, j]
+        for t in range(len(columns)):
+            value = values[i, columns[t, 0]]
+            if columns[t, 1] >= 0:
+                value = mixed_one(value, 1) ^ mixed_one(values[i, columns[t, 1]], 2)
+            at = starts[t] + place_of(known[starts[t] : starts[t + 1]], value)
+            if at >= starts[t]:
+                out[i, dense + 2 * t], out[i, dense + 2 * t + 1] = statistics[at, 0], statistics[at, 1]
+        first, last = (indptr[i], indptr[i + 1]) if len(indptr) else (0, 0)
+        for k in range(first, last):
+            at = place_of(sparse_columns, indices[k])
+            if at >= 0:
+                out[i, dense + 2 * len(columns) + at] += min(max(data[k], -LARGEST), LARGEST)
+
+
+def tree_matrix(rows: Rows, keys: Array, statistics: Sequence[Array] = ()) -> Matrix:
+    """What trees split on: numbers, category codes, their statistics, then the sparse columns of `keys`."""
+    blocks = [rows.numbers, rows.codes, *statistics]
+    dense = np.hstack(blocks, dtype=np.float32) if rows.codes.shape[1] or statistics else rows.numbers
+    if not len(keys):
+        return dense
+    block = select_columns(rows.sparse, split_keys(keys)[2])
+    block.data = block.data.clip(-LARGEST, LARGEST)
+    return sp.hstack([sp.csr_matrix(dense), block], format="csr", dtype=np.float32)
+
+
+@dataclass
+class TreeScorer(Scorer):
+    kind: ClassVar[str] = "trees"
+    dense: int  # How many of the forest's columns are numbers and codes.
+    keys: Array  # Of the sparse columns, which come last.
+    forest: Forest
+    tables: Sequence[ValueTable] = ()  # Their statistics come between.
+
+    @classmethod
+    def joined(cls, parts: Sequence["TreeScorer"]) -> "TreeScorer":
+        """The sum of the parts as one forest, on only the tables and sparse columns that it splits."""
+        dense, every, each = parts[0].dense, max((part.tables for part in parts), key=len), len(STATISTICS)
+        forest = Forest.total([part.forest for part in parts])
+        sparse = [part.forest.trees.column - dense - each * len(part.tables) for part in parts]
+        split_on = np.concatenate([part.keys[own[own >= 0]] for part, own in zip(parts, sparse)])
+        column, is_sparse, keys = forest.trees.column, np.concatenate(sparse) >= 0, np.unique(split_on)
+        table, statistic = np.divmod(column[counted := (column >= dense) & ~is_sparse] - dense, each)
+        used, place = np.unique(table, return_inverse=True)
+        column[counted] = dense + each * place + statistic
+        column[is_sparse] = dense + each * len(used) + np.searchsorted(keys, split_on)
+        return cls(dense, keys, forest, [every[at] for at in used])
+
+    @cached_property
+    def _inputs(self) -> TreeInputs:
+        return TreeInputs.of(self.tables, self.keys)
+
+    def matrix(self, rows: Rows) -> Matrix:
+        return tree_matrix(rows, self.keys, [table.lookup(rows) for table in self.tables])
+
+    def score(self, rows: Rows) -> Array:
+        if len(rows) <= FEW_ROWS:
+            return self.forest.score_few(self._inputs.matrix(rows))
+        return np.concatenate([self.forest.score(self.matrix(block)) for block in rows.blocks(2**17)])
+
+    def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":
+        return replace(self, forest=Forest.weighted_sum([self.forest], [factor], shift))
+
+    def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
+        """The statistics of a pair are credited half to each of its columns."""
+        terms = self.forest.contributions(self.matrix(rows))
+        counted = encoding.value_sources
+        first, second = (
+            np.concatenate(
+                [
+                    encoding.number_players,
+                    encoding.code_sources,
+                    np.repeat([counted[table.columns[member]] for table in self.tables], len(STATISTICS)),
+                    key_sources(self.keys, encoding),
+                ]
+            ).astype(np.int64)
+            for member in (0, -1)
+        )
+        found = by_source(terms[:, :-1], first)
+        found = found if (first == second).all() else (found + by_source(terms[:, :-1], second)) / 2
+        return found, float(terms[0, -1]) if len(terms) else 0.0
+
+    def describe(self) -> str:
+        return (
+            f"{len(self.forest):,} trees"
+            + ", which hold statistics for each value of some columns" * bool(self.tables)
+        )
+
+    def to_state(self) -> State:
+        return {
+            "keys": self.keys,
+            "forest": self.forest.to_state(),
+            "tables": [t.to_state() for t in self.tables],
+        }
+
+    @classmethod
+    def from_state(cls, state: State, encoding: Encoding) -> "TreeScorer":
+        keys = saved_keys(state["keys"], encoding)
+        if (split_keys(keys)[0] != SPARSE).any():
+            raise ValueError("trees refer to a column that is not sparse")
+        dense = len(encoding.centre) + len(encoding.code_sources)
+        tables = [ValueTable.from_state(table, encoding) for table in state.get("tables", ())]
+        width = dense + len(STATISTICS) * len(tables) + len(keys)
+        return cls(dense, keys, Forest.from_state(state["forest"], width), tables)

@@ -1,0 +1,171 @@
+"""Each column's Shapley contribution to a row's score: the values of TreeSHAP, by quadrature.
+
+On the path to a leaf, let z be the share of training rows that follow one column's splits, and o be
+1 if the row follows them all, else 0. With a(t) = z(1 − t) + ot, the leaf gives that column
+
+    value · ∫₀¹ (o − z) / a(t) · Π over the path's columns of a(t) dt.
+
+The integrand is a polynomial, so a few Gauss-Legendre points are exact. Products are passed down
+the tree and sums passed up, for eight points at once. Split i has two edges: 2i + 1 for the rows that
+stay and 2i + 2 for those that move. Edge 0 leads to the root. At a split, a row's way is 0 if it has
+left the path at an earlier split on the same column, and otherwise 1 if it stays and 2 if it moves.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from metricfit._jit import LANES, add, aligned_zeros, kernel, lane_sum, load, multiply, store
+from metricfit._types import Array
+
+BLOCK_ROWS = 512
+_TOGETHER = 4  # Rows. One alone would wait for its own results.
+_MOST_POINTS = 32  # Exact for paths through 64 different columns, and close to rounding beyond.
+
+
+@cache
+def quadrature() -> Array:
+    """`[0, q, :q]` are the q Gauss-Legendre points on (0, 1), and `[1, q, :q]` their weights."""
+    table = np.zeros((2, _MOST_POINTS + 1, _MOST_POINTS))
+    for q in range(1, _MOST_POINTS + 1):
+        points, weights = np.polynomial.legendre.leggauss(q)
+        table[:, q, :q] = (points + 1) / 2, weights / 2
+    return table
+
+
+def scratch(splits: int, columns: int, rows: int) -> tuple[Array, ...]:
+    """The last arguments of `add_contributions`, for trees of up to so many splits. The rows are padded."""
+    edges, rows = 2 * splits + 1, rows + -rows % _TOGETHER
+    return (
+        np.empty((4, edges), np.int64),
+        np.empty((3, edges)),
+        np.zeros((splits, rows), np.uint8),
+        aligned_zeros((splits, 3, 4, LANES)),
+        aligned_zeros((edges, _TOGETHER, LANES)),
+        np.zeros((columns, rows)),
+    )
+
+
+@kernel
+def _link_edges(
+    source: Array, column: Array, values: Array, counts: Array, links: Array, shares: Array
+) -> int:
+    """Describe one tree's edges, and return the most distinct columns on any path.
+
+    `links` gets each edge's parent, the nearest edge above it on the same column (or 0), the
+    distinct columns down to it, and each leaf's edge. `shares` gets each edge's rows, its z, and its
+    leaf's value, or else 1.
+    """
+    parent, earlier, distinct, edge_of_leaf = links[0], links[1], links[2], links[3]
+    cover, z, worth = shares[0], shares[1], shares[2]
+    edges = 2 * len(source) + 1
+    edge_of_leaf[0] = distinct[0] = most = 0
+    for i in range(len(source)):
+        above = same = edge_of_leaf[source[i]]
+        while same > 0 and column[(same - 1) // 2] != column[i]:
+            same = parent[same]
+        for e in range(2 * i + 1, 2 * i + 3):
+            parent[e], earlier[e], distinct[e] = above, same, distinct[above] + (same == 0)
+            most = max(most, distinct[e])
+        edge_of_leaf[source[i]], edge_of_leaf[i + 1] = 2 * i + 1, 2 * i + 2
+    for e in range(edges):
+        cover[e], worth[e] = 0.0, 1.0
+    for i in range(len(counts)):
+        cover[edge_of_leaf[i]], worth[edge_of_leaf[i]] = counts[i], values[i]
+    for e in range(edges - 1, 0, -1):
+        cover[parent[e]] += cover[e]
+    z[0] = 1.0
+    for e in range(1, edges):
+        z[e] = z[earlier[e]] * cover[e] / cover[parent[e]]
+    return most
+
+
+@kernel
+def _fill_factors(
+    points: Array, weights: Array, splits: int, links: Array, shares: Array, factors: Array
+) -> None:
+    """For each split, way and point: its two edges' factors on the way down, then their parts of the sums."""
+    z, worth = shares[1], shares[2]
+    for i in range(splits):
+        earlier = z[links[1, 2 * i + 1]]
+        for side in range(2):
+            own, value = z[2 * i + 1 + side], worth[2 * i + 1 + side]
+            for q in range(LANES):
+                t = points[q]
+                before, here = earlier * (1 - t) + t, own * (1 - t) + t
+                factors[i, 0, side, q] = value * own / earlier
+                factors[i, 1 + side, side, q] = value * here / before
+                factors[i, 2 - side, side, q] = value * own * (1 - t) / before
+                # Each edge takes back what the earlier edge on its column gave to the leaves below it.
+                given = (1 - earlier) / before
+                factors[i, 0, 2 + side, q] = 0.0
+                factors[i, 1 + side, 2 + side, q] = weights[q] * ((1 - own) / here - given)
+                factors[i, 2 - side, 2 + side, q] = weights[q] * (-1 / (1 - t) - given)
+
+
+@kernel
+def _add_points(column: Array, parent: Array, ways: Array, factors: Array, work: Array, out: Array) -> None:
+    """Add one tree's integrand. `work` holds products on the way down and sums on the way up."""
+    edge, way = _TOGETHER * LANES, 4 * LANES  # Their sizes in `work` and in `factors`.
+    for first in range(0, out.shape[1], _TOGETHER):
+        work[0] = 1.0
+        for i in range(len(column)):
+            above, below = parent[2 * i + 1] * edge, (2 * i + 1) * edge
+            for k in range(_TOGETHER):
+                at, product = (3 * i + ways[i, np.uint32(first + k)]) * way, load(work, above + k * LANES)
+                store(work, below + k * LANES, multiply(product, load(factors, at)))
+                store(work, below + edge + k * LANES, multiply(product, load(factors, at + LANES)))
+        for i in range(len(column) - 1, -1, -1):
+            above, below, split, j = parent[2 * i + 1] * edge, (2 * i + 1) * edge, np.uint32(i), column[i]
+            for k in range(_TOGETHER):
+                at = (3 * i + ways[split, np.uint32(first + k)]) * way + 2 * LANES
+                stays, moves = load(work, below + k * LANES), load(work, below + edge + k * LANES)
+                parts = multiply(stays, load(factors, at)), multiply(moves, load(factors, at + LANES))
+                out[j, np.uint32(first + k)] += lane_sum(add(parts[0], parts[1]))
+                store(work, above + k * LANES, add(stays, moves))
+
+
+@kernel
+def add_contributions(
+    block: Array,
+    sizes: Array,
+    source: Array,
+    column: Array,
+    threshold: Array,
+    missing_moves: Array,
+    code_starts: Array,
+    codes: Array,
+    values: Array,
+    counts: Array,
+    table: Array,
+    links: Array,
+    shares: Array,
+    ways: Array,
+    factors: Array,
+    work: Array,
+    out: Array,
+) -> None:
+    """Add every tree's contributions to `out`. Both it and `block` are shaped (columns, rows)."""
+    rows, first = block.shape[1], 0
+    for tree in range(len(sizes)):
+        end = first + sizes[tree]
+        splits, leaves = slice(first, end), slice(first + tree, end + tree + 1)
+        distinct = _link_edges(source[splits], column[splits], values[leaves], counts[leaves], links, shares)
+        for s in range(first, end):
+            cells, way, same = block[column[s]], ways[s - first], links[1, 2 * (s - first) + 1]
+            limit, if_missing = threshold[s], not missing_moves[s]
+            numeric = code_starts[s] == code_starts[s + 1]
+            for r in range(rows):
+                way[r] = 2 - (numeric & ((cells[r] <= limit) | ((cells[r] != cells[r]) & if_missing)))
+            for code in codes[code_starts[s] : code_starts[s + 1]]:
+                for r in range(rows):
+                    way[r] = min(way[r], np.uint8(2 - (cells[r] == code)))
+            if same:
+                earlier, needed = ways[(same - 1) // 2], np.uint8(2 - same % 2)
+                for r in range(rows):
+                    way[r] *= earlier[r] == needed
+        points = min(-(-distinct // (2 * LANES)) * LANES, _MOST_POINTS)
+        for q in range(0, points, LANES):
+            _fill_factors(table[0, points, q:], table[1, points, q:], end - first, links, shares, factors)
+            _add_points(column[splits], links[0], ways, factors, work, out)
+        first = end

@@ -1,0 +1,228 @@
+"""Boosting symmetric trees, in which every leaf of a level is split by the same question.
+
+One question per level is a strong restraint, which pays where a class has few rows. LightGBM cannot
+grow such trees. The method follows CatBoost's plain mode (Prokhorenkova and others 2018).
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from metricfit._jit import kernel
+from metricfit._learners.trees.bins import MISSING
+from metricfit._learners.trees.booster import BinnedBooster, add_values, find_leaves
+from metricfit._learners.trees.histograms import (
+    BinnedColumns,
+    BinnedTree,
+    cumulate,
+    mark_moves,
+    slot_of,
+    unpacked,
+)
+from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._sampling import mixed_one
+from metricfit._types import Array
+
+_BINS = 63
+_CATEGORIES = 16  # Of each column, the commonest can be asked about.
+_COMMON = 0.005  # If they have this share of the rows.
+_ROW_SHARE = 0.8
+_DEPTH = 6
+_RIDGE, _RIDGE_IN_CHOOSING = 3.0, 0.3
+# Repeated steps let a small, pure leaf reach the large value that one step under the ridge would not.
+_NEWTON_STEPS = 6
+
+
+@kernel
+def _slots_by_row(bins: Array, shapes: Array) -> Array:
+    """Each cell's slot in its column. The usual bin gets a spare one, after the others."""
+    slots = np.empty(bins.shape[::-1], np.uint8)
+    for j, shape in enumerate(shapes):
+        for row, own in enumerate(bins[j]):
+            slots[row, j] = shape.slots if own == shape.usual else slot_of(shape, own)
+    return slots
+
+
+@kernel(reorder=True, inner=True)
+def _add_fits(halves: Array, total: int, ridge: float, fits: Array) -> None:
+    """Add one leaf's fit under the split of each slot. `halves` are its sums as int32."""
+    pull, mass, added = np.int32(total >> 32), np.int32(total), np.float32(ridge)
+    for k in range(len(fits)):
+        left, right = np.float32(halves[2 * k + 1]), np.float32(np.int32(pull - halves[2 * k + 1]))
+        left_mass = np.float32(halves[2 * k]) + added
+        right_mass = np.float32(np.int32(mass - halves[2 * k])) + added
+        fits[k] += (left * left * right_mass + right * right * left_mass) / (left_mass * right_mass)
+
+
+@kernel
+def _best_question(
+    shapes: Array,
+    slots: Array,
+    rows: Array,
+    leaf: Array,
+    totals: Array,
+    packed: Array,
+    ridge: float,
+    noise: Array,
+    spread: float,
+) -> tuple[int, int, float]:
+    """Which of these columns, and which of its slots, best fits all leaves at once; and the gain."""
+    width, lines, starts = 0, np.empty(len(shapes), np.uint32), np.empty(len(shapes), np.uint32)
+    for j, shape in enumerate(shapes):
+        shape.start, starts[j], lines[j] = width, width, shape.line
+        width += shape.slots + 1
+    sums, fits = np.zeros((len(totals), width), np.int64), np.zeros(width, np.float32)
+    for i in range(len(rows)):
+        row, place, added = rows[i], leaf[i], packed[i]
+        for j in range(len(lines)):
+            sums[place, np.uint32(starts[j] + slots[row, lines[j]])] += added
+    before = 0.0
+    for k, total in enumerate(totals):
+        own = sums[k]
+        for shape in shapes:
+            if shape.slots > 1:
+                cumulate(own, shape.start, shape)
+        _add_fits(own.view(np.int32), total, ridge, fits)
+        before += unpacked(total)[0] ** 2 / (unpacked(total)[1] + ridge)
+    best, column, slot = -np.inf, 0, 0
+    for j, shape in enumerate(shapes):
+        for k in range(shape.start, shape.start + shape.slots):
+            validation_metric = np.sqrt(fits[k]) + spread * noise[k]
+            if validation_metric > best:
+                best, column, slot = validation_metric, j, k
+    return column, slot - shapes[column].start, max(fits[slot] - before, 0.0)
+
+
+@kernel
+def _split(
+    bins: Array,
+    moves: Array,
+    rows: Array,
+    packed: Array,
+    leaf: Array,
+    leaves: int,
+    parents: Array,
+    totals: Array,
+) -> int:
+    """Divide each leaf with drawn rows on both sides. Note each new leaf's parent, and return the count."""
+    sides, filled = np.zeros(2 * leaves, np.int64), np.zeros(2 * leaves, np.bool_)
+    for i in range(len(leaf)):
+        leaf[i] = side = np.uint8(2 * leaf[i] + moves[bins[rows[i]]])
+        sides[side] += packed[i]
+        filled[side] = True
+    renamed, count = np.empty(2 * leaves, np.uint8), leaves
+    for k in range(leaves):
+        renamed[2 * k] = renamed[2 * k + 1] = k
+        if filled[2 * k] and filled[2 * k + 1]:
+            totals[k], totals[count] = sides[2 * k], sides[2 * k + 1]
+            renamed[2 * k + 1], parents[count - 1] = count, k
+            count += 1
+    for i in range(len(leaf)):
+        leaf[i] = renamed[leaf[i]]
+    return count
+
+
+@kernel(reorder=True)
+def _leaf_values(leaf: Array, counts: Array, odds: Array, y: Array, weight: Array) -> Array:
+    """Newton's steps on each leaf's log likelihood."""
+    ends, values, end = np.empty(len(counts), np.uint32), np.zeros(len(counts)), 0
+    for k in range(len(counts)):
+        ends[k], end = end, end + counts[k]
+    by_leaf, one = np.empty((2, len(leaf)), np.float32), np.float32(1)
+    for i in range(len(leaf)):
+        at = ends[leaf[i]]
+        by_leaf[0, at], by_leaf[1, at], ends[leaf[i]] = odds[i], -weight[i] if y[i] else weight[i], at + 1
+    for k in range(len(counts)):
+        own, signed = by_leaf[0, ends[k] - counts[k] : ends[k]], by_leaf[1, ends[k] - counts[k] : ends[k]]
+        for _ in range(_NEWTON_STEPS):
+            factor, slope, curvature = np.float32(np.exp(values[k])), np.float32(0), np.float32(0)
+            for i in range(len(own)):
+                against = one / (one + own[i] * factor)
+                chance = own[i] * factor * against
+                slope -= signed[i] * (against if signed[i] < 0 else chance)
+                curvature += abs(signed[i]) * against * chance
+            values[k] += min(max(slope / (curvature + _RIDGE), -2.0), 2.0)
+    return values
+
+
+@kernel
+def _grow(
+    bins: Array,
+    shapes: Array,
+    slots: Array,
+    rows: Array,
+    packed: Array,
+    ridge: float,
+    asked: int,
+    noise: Array,
+    spread: float,
+    seed: int,
+) -> tuple[Array, Array, Array, Array, Array]:
+    """A tree's questions and splits."""
+    most = 2**_DEPTH
+    column, moves = np.empty(_DEPTH, np.int32), np.empty((_DEPTH, MISSING + 1), np.uint8)
+    question, source, gain = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(most, np.float32)
+    leaf, totals = np.zeros(len(packed), np.uint8), np.zeros(most, np.int64)
+    leaves: Any = np.int64(1)  # A plain 1 would compile `_split` twice.
+    lines, chosen = np.arange(len(shapes)), np.empty(asked, shapes.dtype)
+    for own in packed:
+        totals[0] += own
+    for level in range(_DEPTH):
+        bits = mixed_one(seed, level)
+        for j in range(asked):
+            other = j + mixed_one(bits, j) % (len(lines) - j)
+            lines[j], lines[other] = lines[other], lines[j]
+            chosen[j] = shapes[lines[j]]
+        some = noise[bits % (len(noise) // 2) :]
+        j, slot, gained = _best_question(
+            chosen, slots, rows, leaf, totals[:leaves], packed, ridge, some, spread
+        )
+        column[level], before = chosen[j].line, leaves
+        mark_moves(chosen[j], slot, moves[level])
+        leaves = _split(bins[column[level]], moves[level], rows, packed, leaf, leaves, source, totals)
+        for at in range(before - 1, leaves - 1):
+            question[at], gain[at] = level, gained / (leaves - before)
+    return column, moves, question[: leaves - 1], source[: leaves - 1], gain[: leaves - 1]
+
+
+class SymmetricBooster(BinnedBooster):
+    """It trains on log loss."""
+
+    def __init__(self, settings: Mapping[str, Any], rows: TreeRows) -> None:
+        categories = _CATEGORIES, math.ceil(_COMMON * len(rows.y))
+        columns = BinnedColumns.of(rows.X, rows.categorical, numbers=(_BINS, 1), categories=categories)
+        super().__init__(settings, rows, columns, None)
+        self._slots = _slots_by_row(columns.bins, columns.shapes)
+        self._noise = self.rng.standard_normal(4 * columns.shapes["slots"].sum() + 2048, np.float32)
+        self._rate, self._rounds = settings["learning_rate"], 0
+        self._asked = math.ceil(settings["column_share"] * len(columns.shapes))
+
+    def retune(self, leaves: int, rate: float) -> None:
+        """These trees have a fixed depth and rate."""
+
+    def tree(self) -> BinnedTree:
+        rows, _, packed, pull_unit, mass_unit = self.draw(_ROW_SHARE)
+        columns, gradient, hessian = self.columns, self.gradient, self.hessian
+        # Random merit keeps trees apart. It fades as the steps taken add up.
+        fading = 1 / (1 + math.exp(min(self._rounds * self._rate - math.log(len(gradient)), 30)))
+        chance = math.sqrt(_ROW_SHARE * float(gradient @ gradient) / (float(hessian.sum()) + 1e-20))
+        column, moves, question, source, gain = _grow(
+            columns.bins,
+            columns.shapes,
+            self._slots,
+            rows,
+            packed,
+            min(_RIDGE_IN_CHOOSING / mass_unit, 1e15),  # More would overflow.
+            self._asked,
+            self._noise,
+            fading * chance * math.sqrt(mass_unit) / pull_unit,
+            self.seed(),
+        )
+        leaf, counts = find_leaves(columns.bins, columns.shapes, column, moves, question, source)
+        values = self._rate * _leaf_values(leaf, counts, self.odds, self.y, self.weight)
+        if len(source):
+            add_values(leaf, values, self.scores)
+        self._rounds += 1
+        return BinnedTree(column, moves, question, source, gain * (pull_unit**2 / mass_unit), values, counts)

@@ -1,0 +1,172 @@
+"""What long work goes by: its threads, its deadline, and the progress that it reports."""
+
+import math
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import lru_cache
+from numbers import Integral
+from threading import Lock
+from typing import Any, TypeVar
+
+from metricfit._errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_limit: ContextVar[int | None] = ContextVar("metricfit_threads", default=None)
+
+
+def thread_count() -> int:
+    """The limit set by `limit_threads`, else OMP_NUM_THREADS, else the cores that we may use."""
+    if limit := _limit.get():
+        return limit
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@lru_cache(1)
+def _blas_libraries(_modules: int) -> list[Any]:
+    """Looking takes milliseconds, and only an import brings a new one."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+class _SerialBlas:
+    """Holds BLAS at one thread. The setting is the whole process's, so the last caller out restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers = Lock(), 0
+        self._before: dict[str, tuple[Any, int]] = {}
+
+    def __enter__(self) -> None:
+        libraries = _blas_libraries(len(sys.modules))
+        with self._lock:
+            for library in libraries:
+                self._before.setdefault(library.filepath, (library, library.num_threads))
+                library.set_num_threads(1)
+            self._callers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            while self._before and not self._callers:
+                library, count = self._before.popitem()[1]
+                library.set_num_threads(count)
+
+
+_serial_blas = _SerialBlas()
+
+
+@contextmanager
+def limit_threads(count: int | None) -> Iterator[None]:
+    """Cap our own threads, and BLAS's at one: work is shared out in blocks by `in_order` instead."""
+    if count is not None and (isinstance(count, bool) or not isinstance(count, Integral) or count < 1):
+        raise InputError(f"--threads must be a whole number of 1 or more, not {count!r}.")
+    token = _limit.set(int(count or thread_count()))
+    try:
+        with _serial_blas:
+            yield
+    finally:
+        _limit.reset(token)
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> Iterator[R]:
+    """Map `work` over `items` on threads, and yield the results in the items' order.
+
+    At most `ahead` items wait beyond those being worked on, so memory stays bounded. Inside
+    `work` the thread count is one, so nested calls do not multiply threads.
+    """
+    count = thread_count()
+    if count == 1 or (isinstance(items, Sized) and len(items) == 1):
+        yield from map(work, items)
+        return
+
+    def alone(item: T) -> R:
+        _limit.set(1)
+        return work(item)
+
+    pending: deque[Future[R]] = deque()
+    pool, interrupted = ThreadPoolExecutor(count), False
+    try:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, alone, item))
+            if len(pending) >= count + ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BaseException as error:
+        # After an interrupt nobody wants to wait for a long task to end.
+        interrupted = not isinstance(error, Exception | GeneratorExit)
+        raise
+    finally:
+        pool.shutdown(wait=not interrupted, cancel_futures=True)
+
+
+_deadline: ContextVar[float] = ContextVar("metricfit_deadline", default=math.inf)
+_began: ContextVar[float | None] = ContextVar("metricfit_began", default=None)
+
+
+class OutOfTime(Exception):
+    """The deadline has passed. Whoever set it catches this."""
+
+
+@contextmanager
+def counting() -> Iterator[None]:
+    """Let a time limit count from here, as from the start of a command that has yet to load its libraries."""
+    token = _began.set(time.monotonic())
+    try:
+        yield
+    finally:
+        _began.reset(token)
+
+
+def began() -> float:
+    return _began.get() or time.monotonic()
+
+
+@contextmanager
+def within(seconds: float) -> Iterator[None]:
+    """Set the deadline so far from now, in place of any other. Threads started by `in_order` share it."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def time_left() -> float:
+    return _deadline.get() - time.monotonic()
+
+
+def check_time() -> None:
+    if time_left() <= 0:
+        raise OutOfTime
+
+
+Watcher = Callable[[str, float, float | None], None]
+
+_watcher: ContextVar[Watcher | None] = ContextVar("metricfit_watcher", default=None)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Call `watcher(stage, done, total)` as work goes on. The total is None where it is unknown."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def advance(stage: str, done: float = 0, total: float | None = None) -> None:
+    if watcher := _watcher.get():
+        watcher(stage, done, total)

@@ -1,0 +1,212 @@
+"""Whether a model does on new rows what it promised: the alarms, and the status that they add up to."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from metricfit._errors import listed, quote
+from metricfit._findings import Finding
+from metricfit._forecast.money import without_money
+from metricfit._model.file import ModelFile
+from metricfit._model.profile import SCORE_LEVELS
+from metricfit._report.spelling import decimal, percent, ranged
+from metricfit._results import ColumnDrift, FitResult, Interval, PartResult, Promised, Status
+from metricfit._scoring.drift import CHANCE, Shift, score_shift, shifts
+from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import corrected_wilson, errors_below
+from metricfit.metrics._measure import parse_measure
+
+FEWEST_ROWS = 50
+LABELLED = 0.9  # With fewer labels than this share, they may be those of the flagged rows alone.
+_UNLIKE = 0.05  # A distance between two spreads of scores that matters.
+# Movements of the scores, in their standard deviations: one that matters, and one that breaks the model.
+_MATTERS, _BREAKS, _SCORES_MOVED = 0.15, 0.5, 0.25
+# A column among the first few, with this share of the importance, matters once so many of its rows change.
+_MAIN_COLUMNS, _MAIN_SHARE, _MANY_ROWS = 5, 0.03, 0.2
+_RATE_MOVED, _RATE_BROKEN = 1.25, 2.0  # Factors on the odds of being flagged, beyond both intervals.
+_SHORT, _FAR_SHORT = 0.01, 0.2  # The chance of a false alarm for one figure; the part of a promise lost.
+_SAME_SIZE = 0.1
+_MOST_TOLD = 3
+
+
+@dataclass
+class HealthStatus:
+    findings: list[Finding] = field(default_factory=list)
+    failing: bool = False
+    shifts: list[tuple[Shift, bool]] = field(default_factory=list)  # Each with whether it is an alarm.
+
+    @property
+    def status(self) -> Status:
+        warned = any(finding.level == "warning" for finding in self.findings)
+        return "failing" if self.failing else "warning" if warned else "ok"
+
+    @property
+    def drift(self) -> list[ColumnDrift]:
+        return [
+            ColumnDrift(
+                column=own.column, effect=own.effect, distance=own.distance, change=own.change, alarm=alarm
+            )
+            for own, alarm in self.shifts
+        ]
+
+    def __or__(self, other: "HealthStatus") -> "HealthStatus":
+        return HealthStatus(
+            self.findings + other.findings, self.failing or other.failing, self.shifts + other.shifts
+        )
+
+    def with_periods(self, periods: dict[str, "HealthStatus"]) -> "HealthStatus":
+        """A warning in any period is one of the whole, and so is a failure in the latest."""
+        findings = {finding.code: finding for finding in self.findings}
+        each = [(name, f) for name, own in periods.items() for f in own.findings if f.level == "warning"]
+        for code in dict.fromkeys(finding.code for _, finding in each):
+            names, alike = zip(*((name, finding) for name, finding in each if finding.code == code))
+            where = f"In {quote(names[-1])}"
+            where += f", the latest of {len(names)} such periods since {quote(names[0])}" * (len(names) > 1)
+            columns = [name for own in (*alike[::-1], findings.get(code)) if own for name in own.columns]
+            message = f"{where}: {alike[-1].message}"
+            if others := [name for name in columns if name not in alike[-1].columns]:
+                message += f" At other times it was also {listed(others)}."
+            findings[code] = Finding(code, "warning", tuple(dict.fromkeys(columns)), message)
+        latest = list(periods.values())[-1:]
+        return HealthStatus(list(findings.values()), any(own.failing for own in (self, *latest)), self.shifts)
+
+
+def promised(result: FitResult) -> Promised:
+    metrics, at_threshold = (
+        {key: Interval(**own) for key, own in part.items()}
+        for part in (result["metrics"], result["at_threshold"])
+    )
+    return Promised(metrics=metrics, at_threshold=at_threshold)
+
+
+def on_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> HealthStatus:
+    """`looks` is how many sets of rows are being judged at once."""
+    if len(sample) < FEWEST_ROWS or sample.rows is None:
+        return HealthStatus()
+    importance = model.result["importance"]
+    main = [
+        name
+        for name in sorted(importance, key=lambda n: -importance[n])[:_MAIN_COLUMNS]
+        if importance[name] >= _MAIN_SHARE
+    ]
+    found = [
+        (own, own.effect >= _MATTERS or (own.column in main and own.distance >= _MANY_ROWS))
+        for own in shifts(model.predictor, sample.rows, looks)
+    ]
+    verdict, alarming = HealthStatus(shifts=found), [own for own, alarm in found if alarm]
+    if names := [own.column for own in alarming]:
+        changes = " ".join(f"{quote(own.column)} {own.change}." for own in alarming[:_MOST_TOLD])
+        message = (
+            f"Drift since training in {listed(names)}: the figures from training may no longer hold. "
+            f"{changes}"
+        )
+        verdict.findings.append(Finding.warning("column-drift", message, names))
+        verdict.failing = alarming[0].effect >= _BREAKS
+    if names := [own.column for own, alarm in found if not alarm]:
+        message = f"Spread otherwise than in training, but with little effect on the scores: {listed(names)}."
+        verdict.findings.append(Finding.info("harmless-drift", message, names))
+    return verdict
+
+
+def on_scores(model: ModelFile, sample: ScoredChunk) -> tuple[float | None, HealthStatus]:
+    """With the `score_shift`."""
+    if len(sample) < FEWEST_ROWS or model.result.get("weighted"):
+        return None, HealthStatus()
+    scores = model.predictor.steady(sample.scores)
+    shift = score_shift(model.predictor, scores)
+    chance = 4 * math.sqrt(1 / len(sample) + 1 / max(model.result["held_out"]["rows"], 1))
+    if shift is None or shift < _SCORES_MOVED + chance:
+        return shift, HealthStatus()
+    message = (
+        f"The scores are spread otherwise than on held-out rows: they have moved by {shift:.2f} standard "
+        "deviations."
+    )
+    return shift, HealthStatus([Finding.warning("score-drift", message)])
+
+
+def on_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) -> HealthStatus:
+    """A model that was trained with weights promised a share of the weight, which says nothing of rows."""
+    if rows < FEWEST_ROWS or result.get("weighted"):
+        return HealthStatus()
+    promise, share = result["at_threshold"]["flagged"], flagged / rows
+    low, high = corrected_wilson(share, rows, NormalDist().inv_cdf(1 - CHANCE / looks))
+    factor = max(_odds(low) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high))
+    if factor <= _RATE_MOVED:
+        return HealthStatus()
+    message = (
+        f"The model flags {percent(share)} of these rows, where it promised {ranged(promise, percent)}. "
+        "If the data is right and the rows have changed, adjust can set the threshold anew."
+    )
+    return HealthStatus([Finding.warning("alert-rate", message)], factor > _RATE_BROKEN)
+
+
+def _odds(share: float) -> float:
+    return float((share + 1e-9) / (1 - share + 1e-9))
+
+
+def on_labelled_part(watch: DriftCollector, labelled: Curve, rows: int) -> list[Finding]:
+    """Whether the `rows` that have a label score like all of them, by Kolmogorov's distance."""
+    if rows >= LABELLED * watch.rows:
+        return []
+    sample = watch.sample.settled()
+    weight = np.ones(len(sample)) if sample.weight is None else np.nan_to_num(sample.weight, nan=1.0)
+    every = Curve.of(sample.y, sample.scores, weight)
+    cuts = np.quantile(sample.scores, SCORE_LEVELS)
+    ours, theirs = (
+        np.append(0, np.cumsum(own.pos + own.neg))[np.searchsorted(-own.scores, -cuts)] / own.total
+        for own in (labelled, every)
+    )
+    if np.abs(ours - theirs).max() < _UNLIKE + 2 * math.sqrt(1 / rows + 1 / len(sample)):
+        return []
+    message = (
+        f"Only {rows:,} of the {watch.rows:,} rows have a label, and they score otherwise than the rest, as "
+        "when only alerts are checked. Their figures do not hold for all the rows. Label a random sample "
+        "too, and give just the labelled rows, with --weight for how many rows each stands for."
+    )
+    return [Finding.warning("selected-labels", message)]
+
+
+def comparable(result: FitResult, *, same_threshold: bool, same_amount: bool) -> FitResult:
+    """Without the promises that were made for another threshold, or another column of amounts."""
+    kept = result if same_amount else without_money(result)
+    if same_threshold:
+        return kept
+    metrics = {key: own for key, own in kept["metrics"].items() if not parse_measure(key).needs_threshold}
+    return {**kept, "metrics": metrics, "at_threshold": {}}
+
+
+def on_promise(result: FitResult, delivered: PartResult, looks: int = 1) -> HealthStatus:
+    """Figures that fall short by more than the noise of both sides."""
+    pairs: dict[str, tuple[Interval, Interval, Callable[[Any], str]]] = {}
+    for key, figure in delivered["metrics"].items():
+        measure = parse_measure(key)
+        resized = measure.is_count and abs(delivered["rows"] / result["rows"] - 1) > _SAME_SIZE
+        if key in result["metrics"] and not resized:
+            pairs[key] = result["metrics"][key], figure, decimal
+    at = delivered["at_threshold"]
+    for name, words in (
+        ("precision", "precision"),
+        ("recall", "recall"),
+        ("amount", "the share of the money caught"),
+    ):
+        if name in at and name in result["at_threshold"] and (name != "precision" or at["flagged"]["value"]):
+            pairs[words] = result["at_threshold"][name], at[name], percent
+    needed = NormalDist().inv_cdf(1 - _SHORT / looks)
+    short = {name: own for name, own in pairs.items() if errors_below(*own[:2]) > needed}
+    if not short:
+        return HealthStatus()
+    told = "; ".join(
+        f"{name} is {ranged(now, spell)}, against {ranged(then, spell)}"
+        for name, (then, now, spell) in short.items()
+    )
+    lost = max(
+        (then["value"] - now["value"]) / max(then["value"] - 0.5 * (name == "auc"), 1e-9)
+        for name, (then, now, _) in short.items()
+    )
+    message = f"The model does worse than it promised, by more than the noise of both figures: {told}."
+    return HealthStatus([Finding.warning("below-promise", message)], lost > _FAR_SHORT)

@@ -1,1 +1,0 @@
-"""Holding rows out, choosing among candidates, and estimating how the choice will do."""

@@ -1,0 +1,211 @@
+"""Training a linear scorer for AUC: which solver takes which loss, and running it.
+
+Every solver minimises  mean over pairs of φ(s₊ − s₋) + (alpha / 2) · ‖w‖²  in scaled columns.
+The square loss counts half, as in Gao, Jin, Zhu and Zhou (2013).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from metricfit._errors import InputError, check_choice, quote
+from metricfit._objectives.formula import LossLike, parse_loss
+from metricfit._objectives.pairwise import (
+    PAIRWISE_LOSSES,
+    PairwiseObjective,
+    SmoothPairwiseObjective,
+    loss_name,
+    pairwise_objective,
+)
+from metricfit._solvers.conjugate import solve_conjugate
+from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
+from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, deal_folds, fold_count, solve_folds
+from metricfit._solvers.logistic import Curvature, Descent, fit_logistic
+from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
+from metricfit._solvers.opauc import DEFAULT_RANK, WIDEST_FULL, OPAUCStream
+from metricfit._solvers.outliers import sampled_fences
+from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_shares, reported
+from metricfit._solvers.streams import BlockStream, feed
+from metricfit._solvers.subgradient import minimise_subgradient
+from metricfit._types import Array, Matrix
+from metricfit.metrics._definitions import AUC_SOLVERS
+
+STREAM_SOLVERS = ("exact", "opauc", "opauc-sketch")
+# Not a pairwise loss: logistic regression in which each class has half the weight.
+UNI_LOG = "uni-log"
+
+_NARROW = 512  # Up to this width, moments are always used, and are small enough to keep with the fit.
+_DEFAULT_LOSS = {"lbfgs": "logistic", "cutting-plane": "hinge", "subgradient": "hinge"}
+_SMOOTH = ("lbfgs", "cutting-plane", "subgradient")
+_SOLVERS_OF = {"square": AUC_SOLVERS, "hinge": ("cutting-plane", "subgradient"), UNI_LOG: ("lbfgs",)}
+
+
+def pair_up(solver: str, loss: LossLike) -> tuple[str, LossLike]:
+    """Settle "auto" and the loss's spelling. The default loss, "square", gives way to a solver's own."""
+    check_choice("solver", solver, ("auto", *AUC_SOLVERS))
+    if isinstance(loss, str) and loss.lower().replace("_", "-") == UNI_LOG:
+        name = loss = UNI_LOG
+    elif found := loss_name(loss):
+        name = loss = _DEFAULT_LOSS.get(solver, found) if found == "square" else found
+    else:
+        loss = parse_loss(loss)
+        name = loss.name or loss.text
+        if name in PAIRWISE_LOSSES or name == "q_norm_hinge":
+            return pair_up(solver, name.replace("q_norm_hinge", "q-norm"))
+    valid = _SOLVERS_OF.get(name, _SMOOTH)
+    if solver not in ("auto", *valid):
+        raise InputError(
+            f"The solver {quote(solver)} cannot minimise the loss {quote(name)}. "
+            f"Valid solvers for it: auto, {', '.join(valid)}."
+        )
+    return valid[0] if solver == "auto" else solver, loss
+
+
+def fit_auc(
+    X: Matrix,
+    y: Array,
+    weight: Array | None = None,
+    *,
+    solver: str,
+    loss: LossLike = "square",
+    alpha: float | str = "auto",
+    seed: int = 0,
+    q: float = 3,
+    step: float | str = "auto",
+    rank: int = DEFAULT_RANK,
+) -> LinearFit:
+    """Train on finite dense or CSR rows. `q` is for the q-norm hinge; `step` and `rank` are for OPAUC."""
+    solver, loss = pair_up(solver, "hinge" if q == 1 and loss_name(loss) == "q-norm" else loss)
+    if not class_counts(y, weight).all():
+        raise InputError(NEEDS_BOTH_CLASSES)
+    if solver == "exact":
+        return _fit_exact(X, y, weight, alpha, seed)
+    if solver in STREAM_SOLVERS:
+        stream = auc_stream(X.shape[1], solver=solver, alpha=alpha, seed=seed, step=step, rank=rank)
+        return feed(stream, X, y, weight, seed)
+    if loss == UNI_LOG:
+        fit = fit_logistic(X, y, class_shares(y, weight), alpha=alpha)
+        fit.solver = solver
+        return fit
+    objective = pairwise_objective(loss, q=q)  # type: ignore[arg-type]
+    matrix = ScaledMatrix(X, class_shares(y, weight) / 2)
+    if solver == "lbfgs" and isinstance(objective, SmoothPairwiseObjective):
+        return _fit_smooth(matrix, y, weight, objective, alpha, _fit_exact(X, y, weight, alpha, seed))
+    if isinstance(alpha, str):
+        alpha = max(_fit_exact(X, y, weight, "auto", seed).alpha / 2, 1e-4)
+    return _fit_kinked(matrix, y, weight, objective, alpha, solver)
+
+
+def auc_stream(
+    d: int,
+    *,
+    solver: str,
+    alpha: float | str = "auto",
+    seed: int = 0,
+    step: float | str = "auto",
+    rank: int = DEFAULT_RANK,
+) -> BlockStream:
+    """A solver that takes rows a chunk at a time. "auto" is exact wherever d × d matrices are practical."""
+    if solver == "auto":
+        solver = "exact" if d <= WIDEST_FULL else "opauc-sketch"
+    if check_choice("solver", solver, STREAM_SOLVERS) != "exact":
+        return OPAUCStream(d, alpha=alpha, step=step, rank=None if solver == "opauc" else rank, seed=seed)
+    if d > WIDEST_FULL:
+        raise InputError(
+            f'In partial_fit the "exact" solver keeps d × d matrices, so it takes up to {WIDEST_FULL} '
+            f'columns, not {d}. Use fit, or the solver "opauc-sketch".'
+        )
+    folds = fold_count(d) if isinstance(alpha, str) else 1
+    return BlockStream(_ExactLearner([ClassMoments(d) for _ in range(folds)], alpha), d)
+
+
+class _ExactLearner:
+    """The exact solver as a learner of blocks. Its folds are the ones that `_fit_exact` would deal."""
+
+    def __init__(self, folds: list[ClassMoments], alpha: float | str) -> None:
+        self.folds, self.alpha = folds, alpha
+
+    def learn(self, X: Array, y: Array, weight: Array) -> None:
+        fold = deal_folds(y, None, len(self.folds), np.sum([part.rows for part in self.folds], axis=0))
+        for total, part in zip(self.folds, fold_moments(X, y, weight, fold, len(self.folds))):
+            total.merge(part)
+
+    def result(self) -> LinearFit:
+        return solve_folds(self.folds, self.alpha)
+
+
+def _fit_exact(X: Matrix, y: Array, weight: Array | None, alpha: float | str, seed: int) -> LinearFit:
+    rows, d = X.shape
+    # Moments cost about (rows + d) · d² operations at the rate of a matrix product. Conjugate gradients
+    # cost about a hundred reads of the stored values, each operation some forty times dearer.
+    if d > _NARROW and (d > WIDEST_FULL or (rows + 10 * d) * d**2 > 4000 * X.size):
+        return solve_conjugate(ScaledMatrix(X, class_shares(y, weight) / 2), y, weight, alpha, seed)
+    learner = _exact_learner(X, y, weight, alpha)
+    return replace(learner.result(), learner=learner if d <= _NARROW else None)
+
+
+def _exact_learner(X: Matrix, y: Array, weight: Array | None, alpha: float | str) -> _ExactLearner:
+    count = fold_count(X.shape[1]) if isinstance(alpha, str) else 1
+    fold = deal_folds(y, weight, count, np.zeros(2)) if count > 1 else None
+    return _ExactLearner(fold_moments(X, y, weight, fold, count), alpha)
+
+
+def fit_exact_if_tame(X: Matrix, y: Array, alpha: float | str) -> LinearFit | None:
+    """The exact solution for unchecked rows in one read, whose moments show that no cell is wild; or None."""
+    if not isinstance(X, np.ndarray) or X.shape[1] > _NARROW:
+        return None
+    learner = _exact_learner(X, y, None, alpha)
+    with np.errstate(all="ignore"):
+        total = pooled(learner.folds)
+    tame = sampled_fences(X, None).hold(np.array([total.low, total.high])) and np.isfinite(total.mean).all()
+    return replace(learner.result(), learner=learner) if tame else None
+
+
+def _fit_smooth(
+    matrix: ScaledMatrix,
+    y: Array,
+    weight: Array | None,
+    objective: SmoothPairwiseObjective,
+    alpha: float | str,
+    exact: LinearFit,
+) -> LinearFit:
+    """L-BFGS from the exact solution. "auto" takes that one's ridge, times this loss's mean curvature."""
+    shares = class_shares(y, weight)
+    w = matrix.scaled(exact)[0]
+    with np.errstate(all="ignore"):
+        at_zero, at_exact = (objective(matrix.scores(v), y, weight)[0] for v in (0 * w, w))
+    if not np.isfinite(at_zero) or np.isnan(at_exact):
+        raise InputError("The loss is not defined at every margin. It must be finite for all real t.")
+    descent = Descent(matrix, lambda scores: objective(scores, y, weight), w * (at_exact < at_zero), 0.0)
+    ridge = exact.alpha if isinstance(alpha, str) else alpha
+    for round_, steps in enumerate((4, 8, 16, 400)):
+        h = np.maximum(objective.hessian_diagonal(descent.scores, y, weight), 0)
+        h = h + 0.02 * h.sum() * shares if h.any() else shares  # A loss can be flat or concave in places.
+        if isinstance(alpha, str) and round_ < 2:
+            ridge = exact.alpha * float(np.clip(h.sum() / 2, 0.01, 10))
+        converged = descent.run(Curvature(matrix, h), ridge, steps, tolerance=1e-9)
+        if converged and round_:
+            break
+    return reported(matrix.unscaled(descent.w, 0.0, "lbfgs", ridge), converged)
+
+
+def _fit_kinked(
+    matrix: ScaledMatrix,
+    y: Array,
+    weight: Array | None,
+    objective: PairwiseObjective,
+    alpha: float,
+    solver: str,
+) -> LinearFit:
+    def checked(scores: Array, y: Array, weight: Array | None) -> tuple[float, Array]:
+        value, slopes = objective(scores, y, weight)
+        if not np.isfinite(value + slopes.sum()):
+            raise InputError(f'The loss is not finite at a margin that "{solver}" tried. Use "lbfgs".')
+        return value, slopes
+
+    if solver == "subgradient":
+        w = minimise_subgradient(matrix.operator(), y, weight, checked, alpha=alpha)
+        converged = not falls_short(matrix.operator(), y, weight, checked, w, alpha=alpha)
+    else:
+        w, converged, _, _ = minimise_cutting_plane(matrix.operator(), y, weight, checked, alpha=alpha)
+    return reported(matrix.unscaled(w, 0.0, solver, alpha), converged)

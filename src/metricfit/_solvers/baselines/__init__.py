@@ -1,1 +1,0 @@
-"""Published online learners that ours are compared with."""

@@ -1,0 +1,172 @@
+"""Cutting planes for  objective(rows @ w) + (alpha / 2) · ‖w‖²,  with any convex objective of the scores.
+
+This is the one-slack method of SVM-perf (Joachims 2005). Its iterates swing widely when alpha is small,
+so we hold each near the best point so far, as the proximal bundle method does (Kiwiel 1990). The same
+multipliers give the plain method's dual bound, and the run stops when that meets the best value.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metricfit._solvers.subgradient import Callback, Objective
+from metricfit._types import Array
+
+_MOST_PLANES = 150
+_PLANE_CELLS = 20_000_000
+_FLOOR = 0.01  # Tolerances are relative to the value, or to this share of the value at zero if that is more.
+_SHORT = 0.01  # Another solver's answer may lie this share of its value above the optimum.
+
+
+class CuttingPlaneResult(NamedTuple):
+    """The best weights, whether the bound met their value, and both after each iteration."""
+
+    w: Array
+    converged: bool
+    values: list[float]
+    bounds: list[float]
+
+
+def minimise_cutting_plane(
+    rows: Any,
+    y: Array,
+    weight: Array | None,
+    objective: Objective,
+    *,
+    alpha: float,
+    tolerance: float = 1e-3,
+    steps: int = 1000,
+    start: Array | None = None,
+    goal: float | None = None,
+    watch: Callback | None = None,
+) -> CuttingPlaneResult:
+    """Start from w = 0 or a better `start`, and stop within `tolerance` of the optimum, relatively.
+
+    `rows` needs only `shape`, `rows @ w` and `rows.T @ c`. After each iteration `watch` gets the
+    best weights so far, and stops the run by returning True. With a `goal`, it also stops once the
+    optimum is known to lie above or below that.
+    """
+    alpha = max(alpha, 1e-12)
+    bundle = _Bundle(rows.shape[1])
+
+    def cut(w: Array) -> float:
+        loss, slopes = objective(np.asarray(rows @ w, dtype=np.float64), y, weight)
+        gradient = np.asarray(rows.T @ slopes, dtype=np.float64)
+        bundle.add(gradient, loss - float(gradient @ w))
+        return float(loss + alpha / 2 * w @ w)
+
+    best = np.zeros(rows.shape[1])
+    values, bounds = [cut(best)], [-np.inf]
+    size = max(abs(values[0]), 1e-12)
+    hold = bundle.gram[0, 0] / size  # The first step then promises to remove the whole loss.
+    if start is not None and (found := cut(start)) < values[0]:
+        best, values = start, [found]
+    for _ in range(steps):
+        value = values[-1]
+        if goal is not None and not bounds[-1] < goal <= value:
+            break
+        slack = tolerance * max(abs(value), _FLOOR * size)
+        while True:
+            w, modelled, bound = bundle.minimise(alpha, hold, best)
+            promised = value - modelled
+            if promised > slack / 20 or hold < alpha / 100:
+                break
+            hold /= 4
+        bounds.append(max(bounds[-1], bound))
+        if value - bounds[-1] <= slack:
+            return CuttingPlaneResult(best, True, [*values, value], bounds)
+        found = cut(w)
+        if found < value:
+            best = w
+        values.append(min(value, found))
+        if value - found > promised / 2:
+            hold /= 2
+        elif found - value > promised:
+            hold = 1.3 * max(hold, alpha / 10)
+        if watch is not None and watch(best):
+            break
+    return CuttingPlaneResult(best, False, values, bounds)
+
+
+def falls_short(
+    rows: Any, y: Array, weight: Array | None, objective: Objective, w: Array, *, alpha: float
+) -> bool:
+    """Whether some weights are more than 1% better than `w`.
+
+    Planes are cut from `w` on, until they find such weights or their dual bound rules them out.
+    """
+    value, at_zero = (objective(rows @ v, y, weight)[0] + alpha / 2 * v @ v for v in (w, 0 * w))
+    goal = float(value - _SHORT * max(abs(value), _FLOOR * abs(at_zero)))
+    run = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, start=w, goal=goal)
+    return run.values[-1] < goal
+
+
+class _Bundle:
+    """Planes  gradient · w + offset  that lie below the objective, and their multipliers."""
+
+    def __init__(self, d: int) -> None:
+        capacity = min(_MOST_PLANES, max(10, _PLANE_CELLS // max(d, 1)))
+        self.gradients = np.empty((capacity, d))
+        self.gram = np.zeros((capacity, capacity))
+        self.offsets, self.shares, self.idle = np.zeros((3, capacity))
+        self.count = 0
+
+    def add(self, gradient: Array, offset: float) -> None:
+        if self.count < len(self.offsets):
+            slot, self.count = self.count, self.count + 1
+        elif self.idle.any():
+            slot = int(self.idle.argmax())
+        else:  # Every plane is in use. The mixture of two keeps the dual point, and frees a slot.
+            slot, other = np.argsort(self.shares)[:2]
+            mix = self.shares[[slot, other]] / self.shares[[slot, other]].sum()
+            self._put(other, mix @ self.gradients[[slot, other]], mix @ self.offsets[[slot, other]])
+            self.shares[other] += self.shares[slot]
+        self._put(slot, gradient, offset)
+        self.shares[slot], self.idle[slot] = float(self.count == 1), 0
+
+    def _put(self, slot: int, gradient: Array, offset: float) -> None:
+        self.gradients[slot], self.offsets[slot] = gradient, offset
+        n = self.count
+        self.gram[slot, :n] = self.gram[:n, slot] = self.gradients[:n] @ gradient
+
+    def minimise(self, alpha: float, hold: float, centre: Array) -> tuple[Array, float, float]:
+        """Minimise the planes' maximum + the ridge + (hold / 2) · ‖w − centre‖².
+
+        Returns the minimiser, the model's value there without the last term, and the dual bound.
+        """
+        n, ridge = self.count, alpha + hold
+        gradients, offsets, shares = self.gradients[:n], self.offsets[:n], self.shares[:n]
+        anchor = centre * (hold / ridge)
+        _simplex_minimum(self.gram[:n, :n] / ridge, offsets + gradients @ anchor, shares)
+        self.idle[:n] = np.where(shares > 0, 0, self.idle[:n] + 1)
+        mixed = shares @ gradients
+        w = anchor - mixed / ridge
+        modelled = shares @ offsets + mixed @ w + alpha / 2 * w @ w
+        return w, float(modelled), float(shares @ offsets - mixed @ mixed / (2 * alpha))
+
+
+def _simplex_minimum(Q: Array, b: Array, x: Array) -> None:
+    """Minimise ½ xᵀQx − b·x over the probability simplex by active sets, in place from a feasible x."""
+    active = x > 0
+    jitter = 1e-12 * Q.diagonal() + 1e-15 * (np.abs(b).max() or 1.0)
+    for _ in range(10 * len(x) + 20):
+        at = np.flatnonzero(active)
+        system = np.ones((len(at) + 1, len(at) + 1))
+        system[:-1, :-1] = Q[at[:, None], at] + np.diag(jitter[at])
+        system[-1, -1] = 0
+        target = np.linalg.solve(system, np.append(b[at], 1.0))[:-1]
+        if (falling := np.flatnonzero(target < 0)).size:
+            room = x[at[falling]] / (x[at[falling]] - target[falling])
+            x[at] = np.maximum(x[at] + room.min() * (target - x[at]), 0)
+            leaving = at[falling[room.argmin()]]
+            x[leaving], active[leaving] = 0, False
+            if room.min() == 0:  # The plane that just came in is no use beyond rounding.
+                break
+            continue
+        x[at] = target
+        slope = Q @ x - b
+        entering = int(np.where(active, np.inf, slope).argmin())
+        if active[entering] or slope[entering] >= slope @ x - 1e-10 * np.abs(b[at]).max():
+            break
+        active[entering] = True
+    x /= x.sum()

@@ -1,1 +1,0 @@
-"""Scaling, whitening, moments and products of matrices."""

@@ -1,1 +1,0 @@
-"""General minimisers, which know nothing of the measure."""

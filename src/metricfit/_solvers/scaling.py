@@ -1,0 +1,292 @@
+"""What every linear solver works on and returns: a matrix seen with scaled columns, and a fit.
+
+The column scales that give `alpha` one meaning, whatever the units of the data.
+
+Every solver minimises  mean loss + (alpha / 2) · Σ (scale_j · coef_j)².
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+import metricfit._sparse as sp
+from metricfit._errors import InputError
+from metricfit._jit import kernel
+from metricfit._types import Array, Matrix
+
+LARGEST = 1e140  # Sums of squares of larger values may overflow.
+
+
+def class_shares(y: Array, weight: Array | None) -> Array:
+    """Each row's share of its class's weight. The rows of a class without weight get 0."""
+    if weight is None:
+        positives = int(np.count_nonzero(y))
+        return np.where(y, 1 / max(positives, 1), 1 / max(len(y) - positives, 1))
+    negative, positive = np.bincount(y, weight, 2)
+    return weight / np.where(y, positive or 1.0, negative or 1.0)
+
+
+def inverse_scales(mean: Array, variance: Array, low: Array, high: Array) -> Array:
+    """One over each column's scale, and 0 for a constant column.
+
+    The scale is the standard deviation, but at least variance / 2 · (1 / (high − mean) + 1 / (mean − low)).
+    For a two-valued column that floor is half the gap between the values, so a rare indicator is
+    penalised like a common one instead of being blown up. A bell-shaped column never reaches it.
+    """
+    with np.errstate(all="ignore"):
+        if (large := np.flatnonzero(np.isfinite(high) & (high - low > LARGEST))).size:
+            raise InputError(f"Column {large[0]} holds values beyond {LARGEST:g}. Rescale it.")
+        floor = variance / 2 * (1 / (high - mean) + 1 / (mean - low))
+        inverse = 1 / np.maximum(np.sqrt(variance), np.fmin(floor, (high - low) / 2))
+    return np.where((high > low) & (variance > 0) & np.isfinite(inverse), inverse, 0.0)
+
+
+def balanced_inverse_scales(weight: Array, mean: Array, squares: Array, low: Array, high: Array) -> Array:
+    """`inverse_scales` from each class's weight, means and centred squares, counting the classes equally."""
+    seen = weight > 0
+    variance = (squares[seen] / weight[seen, None]).mean(axis=0) + mean[seen].var(axis=0)
+    return inverse_scales(mean[seen].mean(axis=0), variance, low, high)
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be written, so that one compiled signature serves writable and read-only rows."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def class_counts(y: Array, weight: Array | None) -> Array:
+    """The numbers of negative and of positive rows that have weight."""
+    rows = len(y) if weight is None else np.count_nonzero(weight)
+    positives = np.count_nonzero(y if weight is None else y & (weight > 0))
+    return np.array([rows - positives, positives])
+
+
+def class_rows(
+    y: Array, weight: Array | None = None, *, rng: np.random.Generator | None = None
+) -> list[Array]:
+    """The positions of the negative and of the positive rows that have weight, shuffled by any `rng`."""
+    classes = [np.flatnonzero(member if weight is None else member & (weight > 0)) for member in (~y, y)]
+    return classes if rng is None else [rng.permutation(rows) for rows in classes]
+
+
+_BLOCK_CELLS = 1 << 18
+
+
+@dataclass
+class LinearFit:
+    """The scorer `X @ coef + intercept`, for the columns as they were given."""
+
+    coef: Array
+    intercept: float
+    solver: str
+    alpha: float
+    warnings: list[str] = field(default_factory=list)
+    # Row numbers and their scores from a fit without them, where the solver made such a fit anyway.
+    held_out: tuple[Array, Array] | None = field(default=None, repr=False)
+    # A learner of blocks that has seen these rows and can take more, where the solver has a small one.
+    learner: Any = field(default=None, repr=False)
+
+    def scores(self, X: Matrix) -> Array:
+        """Score rows in float64. Rows in float32 are widened a block at a time, never all at once."""
+        if X.dtype == np.float64:
+            return X @ self.coef + self.intercept
+        rows = X.shape[0]
+        step = max(1, _BLOCK_CELLS * rows // max(X.size, 1))
+        scores = np.empty(rows)
+        for start in range(0, rows, step):
+            scores[start : start + step] = X[start : start + step] @ self.coef
+        return scores + self.intercept
+
+
+def reported(fit: LinearFit, converged: bool) -> LinearFit:
+    """The fit, with a warning if its solver stopped short of the optimum."""
+    if not converged:
+        other = ', or use "cutting-plane"' if fit.solver == "subgradient" else ""
+        fit.warnings.append(
+            f'The "{fit.solver}" solver stopped before it converged. Raise alpha, now {fit.alpha:.3g}{other}.'
+        )
+    return fit
+
+
+# A column this many of its own ranges away from zero would lose digits in a matrix product.
+_FAR = {4: 1e2, 8: 1e5}
+
+
+class ScaledMatrix:
+    """Z = (X − centre) / scale, for dense or CSR rows. `mass` weights the rows and sums to 1.
+
+    Rows are copied only when a column lies so far from zero that products would cancel.
+    """
+
+    def __init__(self, X: Matrix, mass: Array) -> None:
+        self.X, self.dense = X, isinstance(X, np.ndarray)
+        self.rows, self.d = X.shape
+        self._offset = np.zeros(self.d)
+        self.centre, variance, low, high = column_summary(X, mass)
+        far = (high > low) & (np.abs(low) > _FAR[X.dtype.itemsize] * (high - low))
+        if far.any():
+            self._offset[far] = low[far]
+            self.X = _shifted(X, self._offset.astype(X.dtype))
+            self.centre, variance, low, high = column_summary(self.X, mass)
+        self.inverse = inverse_scales(self.centre, variance, low, high)
+        self.variance = variance * self.inverse**2
+
+    def scores(self, w: Array) -> Array:
+        """Z @ w."""
+        coef = w * self.inverse
+        return np.subtract(self.X @ coef.astype(self.X.dtype), self.centre @ coef, dtype=np.float64)
+
+    def gradient(self, per_row: Array) -> Array:
+        """Zᵀ @ per_row. Sparse rows are summed in float64, as `round_trip` sums them."""
+        if self.dense:
+            back = self.X.T @ per_row.astype(self.X.dtype)
+        else:
+            X, back = self.X, np.zeros(self.d)
+            _add_rows(X.data, X.indices, X.indptr, np.require(per_row.ravel(), float, ["C", "W"]), back)
+        return (back - self.centre * per_row.sum()) * self.inverse
+
+    def round_trip(self, w: Array, mass: Array) -> tuple[Array, Array]:
+        """t = Z @ w and Zᵀ @ (mass · t). Sparse rows are read once for both."""
+        if self.dense:
+            scores = self.scores(w)
+            return scores, self.gradient(mass * scores)
+        X, coef, scores = self.X, w * self.inverse, np.empty(self.rows)
+        both = np.column_stack([coef, np.zeros(self.d)])
+        _round_trip(X.data, X.indices, X.indptr, both, float(self.centre @ coef), mass, scores)
+        return scores, (both[:, 1] - self.centre * (mass @ scores)) * self.inverse
+
+    def operator(self) -> Matrix:
+        """Z as a SciPy linear operator."""
+        from scipy.sparse.linalg import LinearOperator
+
+        return LinearOperator(self.X.shape, self.scores, self.gradient, dtype=np.float64)
+
+    def spread(self, mass: Array) -> tuple[Array, Array]:
+        """The mean and variance of each column of Z, under other row weights that sum to 1."""
+        mean, variance, _, _ = column_summary(self.X, mass)
+        return (mean - self.centre) * self.inverse, variance * self.inverse**2
+
+    def block(self, rows: Array, mean: Array) -> Array:
+        """Some rows of Z − mean, dense and in the precision of X."""
+        block = self.X[rows] if self.dense else self.X[rows].toarray()
+        shift = np.divide(mean, self.inverse, out=np.zeros(self.d), where=self.inverse > 0)
+        block -= (self.centre + shift).astype(block.dtype)
+        block *= self.inverse.astype(block.dtype)
+        return block
+
+    def scaled(self, fit: LinearFit) -> tuple[Array, float]:
+        """The weights and intercept on Z that score as `fit` does on X."""
+        w = np.divide(fit.coef, self.inverse, out=np.zeros(self.d), where=self.inverse > 0)
+        return w, fit.intercept + float((self.centre + self._offset) @ fit.coef)
+
+    def unscaled(self, w: Array, intercept: float, solver: str, alpha: float) -> LinearFit:
+        """The scorer on X that equals Z @ w + intercept."""
+        coef = w * self.inverse
+        return LinearFit(coef, float(intercept - (self.centre + self._offset) @ coef), solver, float(alpha))
+
+
+def _shifted(X: Matrix, offset: Array) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return X - offset
+    X = X.copy()
+    X.data -= offset[X.indices]  # A column far from zero is stored in every row that counts.
+    return X
+
+
+def column_summary(X: Matrix, mass: Array) -> tuple[Array, Array, Array, Array]:
+    """Each column's weighted mean and variance, and its least and greatest value, over rows with mass."""
+    d = X.shape[1]
+    if isinstance(X, np.ndarray):
+        shift = X[mass.argmax()].astype(np.float64)
+        first, second, low, high = np.zeros(d), np.zeros(d), shift.copy(), shift.copy()
+        _sum_dense(read_only(X), mass, shift, first, second, low, high)
+        return shift + first, np.maximum(second - first**2, 0), low, high
+    table = np.tile([0.0, 0.0, np.inf, -np.inf, 0.0], (d, 1))
+    _sum_sparse(X.data, X.indices, X.indptr, mass, table)
+    first, second, low, high, stored = table.T
+    has_zero = stored < np.count_nonzero(mass)
+    low, high = np.where(has_zero, np.minimum(low, 0), low), np.where(has_zero, np.maximum(high, 0), high)
+    return first.copy(), np.maximum(second - first**2, 0), low, high
+
+
+@kernel
+def _sum_dense(
+    X: Array, mass: Array, shift: Array, first: Array, second: Array, low: Array, high: Array
+) -> None:
+    for i in range(X.shape[0]):
+        m = mass[i]
+        if m > 0:
+            for j in range(X.shape[1]):
+                # The bounds are read first and written last, which keeps out slow masked stores.
+                value, least, most = X[i, j] - shift[j], min(low[j], X[i, j]), max(high[j], X[i, j])
+                first[j] += m * value
+                second[j] += m * value * value
+                low[j], high[j] = least, most
+
+
+@kernel
+def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: Array) -> None:
+    """A column's five numbers lie side by side in `table`, so that a cell costs one cache miss."""
+    for i in range(len(mass)):
+        m = mass[i]
+        if m > 0:
+            for k in range(indptr[i], indptr[i + 1]):
+                j, value = np.uint64(indices[k]), np.float64(data[k])
+                table[j, 0] += m * value
+                table[j, 1] += m * value * value
+                table[j, 2] = min(table[j, 2], value)
+                table[j, 3] = max(table[j, 3], value)
+                table[j, 4] += 1
+
+
+@kernel
+def _add_rows(data: Array, indices: Array, indptr: Array, per_row: Array, back: Array) -> None:
+    for i in range(len(indptr) - 1):
+        pull = per_row[i]
+        if pull:
+            for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                back[np.uint64(indices[k])] += pull * data[k]
+
+
+@kernel
+def _round_trip(
+    data: Array, indices: Array, indptr: Array, both: Array, offset: float, mass: Array, scores: Array
+) -> None:
+    """`both` has each column's weight beside its sum, so that a cell costs one cache miss.
+
+    Indices are cast to unsigned, which spares the test for ones that count from the end.
+    """
+    flat, two, one = both.reshape(-1), np.uint64(2), np.uint64(1)
+    for i in range(len(mass)):
+        first, last, score = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), -offset
+        for k in range(first, last):
+            score += data[k] * flat[two * np.uint64(indices[k])]
+        scores[i] = score
+        pull = mass[i] * score
+        if pull:
+            for k in range(first, last):
+                flat[two * np.uint64(indices[k]) + one] += pull * data[k]
+
+
+def with_signs(solve: Callable[[Array], LinearFit], signs: Array) -> LinearFit:
+    """`solve` takes the columns to do without. Those whose weight is wrong join them, until none is.
+
+    For the ramps of one number that pools neighbouring bands, as isotonic regression does. A column is never
+    taken back, so with several numbers the result can fall a little short of the best.
+    """
+    held = np.zeros(len(signs), bool)
+    while (wrong := (fit := solve(np.flatnonzero(held))).coef * signs * ~held < 0).any():
+        held |= wrong
+    return replace(fit, coef=np.where(held, 0.0, fit.coef)) if held.any() else fit
+
+
+def zeroed(X: Matrix, columns: Array) -> Matrix:
+    """The matrix itself, changed."""
+    if not sp.issparse(X):
+        X[:, columns] = 0
+    elif len(columns):
+        X.data[np.isin(X.indices, columns)] = 0
+    return X

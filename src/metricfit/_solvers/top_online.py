@@ -1,0 +1,223 @@
+"""The online solvers for the top of the list: mini-batches, STAMP and FTRL.
+
+The one-pass and two-pass mini-batch methods of Kar, Narasimhan and Jain (2014).
+
+Both take a projected subgradient step on each batch and return the averaged iterate. Batches are
+dealt class by class, so that none lacks a class, and are weighted back to the true class ratio.
+
+STAMP, for F-beta (Narasimhan, Kar and Jain 2015).
+
+    F_β ≥ v   ⇔   (1 + β² − v) · TP − v · FP ≥ v · β² · P
+
+So it alternates stochastic descent on a loss with those class weights, and measuring the level v on
+rows not yet trained on. Each stage is twice as long as the last.
+
+Follow the regularised leader, for losses that do not decompose (Kar, Narasimhan and Jain 2014).
+
+    w ← argmin over ‖w‖ ≤ radius of  ℓ_t(w) + (μ / 2) · ‖w‖²,     ℓ_t = t · the surrogate on the first t rows
+
+Every update reads the whole history, so all rows are kept.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from metricfit._objectives.top import RampPrecisionAtK
+from metricfit._solvers.subgradient import FIRST_MOVE, Callback, Objective, Steps, minimise_subgradient
+from metricfit._solvers.whiten import WhitenedMatrix
+from metricfit._types import Array, Matrix
+from metricfit.metrics._formulas import f_beta
+
+_SMALLEST, _LARGEST = 128, 4096
+_LEAST_STEPS = 200  # Rows held in memory are dealt again until they have given this many steps.
+_BUFFER = 1 << 16
+
+
+class MiniBatch(NamedTuple):
+    positions: Array
+    y: Array
+    weight: Array | None
+
+
+class BatchDealer:
+    """Deals each class's rows in turn, and starts a class again when it runs out."""
+
+    def __init__(self, classes: list[Array], weight: Array | None, share: float) -> None:
+        self.classes, self.weight, self.masses = classes, weight, (1 - share, share)
+        self.counts = np.array([len(rows) for rows in classes])
+        self.dealt = [0, 0]
+
+    def deal(self, negatives: int, positives: int) -> MiniBatch:
+        """A batch whose weights sum to 1."""
+        parts = self._next(0, negatives), self._next(1, positives)
+        index, cut = np.concatenate(parts), len(parts[0])
+        y = np.zeros(len(index), bool)
+        y[cut:] = True
+        weight = np.empty(len(index)) if self.weight is None else self.weight[index]
+        for part, mass in zip((weight[:cut], weight[cut:]), self.masses):
+            if self.weight is None:
+                part.fill(mass / len(part))
+            else:
+                part *= mass / part.sum()
+        return MiniBatch(index, y, weight)
+
+    def _next(self, label: int, count: int) -> Array:
+        rows = self.classes[label]
+        count, first = min(count, len(rows)), self.dealt[label] % len(rows)
+        self.dealt[label] += count
+        over = first + count - len(rows)
+        return rows[first : first + count] if over <= 0 else np.concatenate((rows[first:], rows[:over]))
+
+
+def smallest_batch(X: Matrix) -> int:
+    """A step costs O(d), so a batch of sparse rows should hold at least d values."""
+    return max(_SMALLEST, X.shape[1] * X.shape[0] // max(X.size, X.shape[0]))
+
+
+def batch_counts(seen: int, smallest: int, counts: Array, least: tuple[int, int]) -> tuple[int, int]:
+    """The negatives and positives of the batch after `seen` rows.
+
+    Small batches make quick progress at first, and large ones have less bias at the end. A batch
+    also grows until it holds `least` rows of each class; past the largest size, rows are repeated.
+    """
+    positive = float(counts[1]) / float(counts[0] + counts[1])
+    size = max(smallest, min(_LARGEST, max(seen / 64, least[0] / (1 - positive), least[1] / positive)))
+    return max(least[0], int(size * (1 - positive)) + 1), max(least[1], int(size * positive) + 1)
+
+
+def one_pass_batches(dealer: BatchDealer, smallest: int, least: tuple[int, int]) -> Iterator[MiniBatch]:
+    """Batches in the classes' own proportions."""
+    steps = 0
+    while steps < _LEAST_STEPS or (dealer.counts > dealer.dealt).any():
+        yield dealer.deal(*batch_counts(sum(dealer.dealt), smallest, dealer.counts, least))
+        steps += 1
+
+
+def two_pass_batches(dealer: BatchDealer, smallest: int, least: tuple[int, int]) -> Iterator[MiniBatch]:
+    """Batches of negatives, each joined to as many rows from a buffer of the first positives."""
+    negatives, positives = dealer.classes
+    dealer = BatchDealer([negatives, positives[:_BUFFER]], dealer.weight, dealer.masses[1])
+    steps = 0
+    while steps < _LEAST_STEPS or dealer.dealt[0] < len(negatives):
+        yield dealer.deal(*batch_counts(sum(dealer.dealt), 2 * smallest, np.ones(2), least))
+        steps += 1
+
+
+def descend(
+    rows: WhitenedMatrix,
+    batches: Iterable[MiniBatch],
+    objective: Objective,
+    alpha: float,
+    radius: float,
+    watch: Callback | None = None,
+) -> Array:
+    """Step from w = 0 on each batch, and return the averaged iterate."""
+    path = Steps.at(np.zeros(rows.shape[1]))
+    for index, y, weight in batches:
+        batch = rows.take(index)
+        path.advance(batch.pull(objective(batch @ path.w, y, weight)[1]), alpha, radius)
+        if watch is not None and watch(path.average):
+            break
+    return path.average
+
+
+_FIRST_STAGE = 4
+
+
+def class_costs(beta: float, level: float) -> tuple[float, float]:
+    """The costs of a false alarm and of a miss, at which the best classifier improves on `level`."""
+    return level, 1 + beta**2 - level
+
+
+def stamp(
+    rows: WhitenedMatrix, batches: Iterator[MiniBatch], beta: float, share: float, alpha: float
+) -> Array:
+    """Weights whose sign classifies. `rows` has an intercept, and `share` of their weight is positive."""
+    path = Steps.at(np.zeros(rows.shape[1]))
+    # At level 0 false alarms are free and the best classifier flags every row, so begin from there.
+    level, length = float(f_beta(np.array(share), np.array(1 - share), np.array(share), beta)), _FIRST_STAGE
+    while stage := list(islice(batches, length)):
+        if length > _FIRST_STAGE:
+            level = max(level / 2, _level(rows, stage[: 4 * _FIRST_STAGE], path.average, beta))
+        false_alarm, miss = class_costs(beta, level)
+        for index, y, weight in stage:
+            batch = rows.take(index)
+            cost = np.where(y, miss, false_alarm) * weight / (miss * share + false_alarm * (1 - share))
+            # The logistic loss. Its slope is the probability less the label.
+            path.advance(batch.pull(cost * (0.5 + 0.5 * np.tanh(batch @ path.w / 2) - y)), alpha, np.inf)
+        length *= 2
+    return path.average
+
+
+def _level(rows: WhitenedMatrix, batches: list[MiniBatch], w: Array, beta: float) -> float:
+    index, y, weight = map(np.concatenate, zip(*batches))
+    flagged = weight * (rows.take(index) @ w > 0)
+    return float(f_beta(flagged @ y, flagged @ ~y, weight @ y, beta))
+
+
+_MOST_UPDATES = 24
+
+
+def leaders(
+    rows: WhitenedMatrix,
+    order: Array,
+    y: Array,
+    weight: Array | None,
+    objective: Objective,
+    *,
+    ends: Sequence[int],
+    ridges: Sequence[float],
+    radius: float,
+    steps: int,
+    least_move: float = 0.0,
+) -> Iterator[Array]:
+    """The leader after the first t rows of `order`, for each t in `ends`, with μ = t · its ridge."""
+    w, move = np.zeros(rows.shape[1]), FIRST_MOVE
+    y, weight = y[order], None if weight is None else weight[order]
+    for t, ridge in zip(ends, ridges):
+        previous = w
+        w = minimise_subgradient(
+            rows.take(order[:t]),
+            y[:t],
+            None if weight is None else weight[:t],
+            objective,
+            alpha=ridge,
+            radius=radius,
+            steps=steps,
+            start=w if w.any() else None,
+            first_move=move,
+        )
+        move = max(move / 2, float(np.linalg.norm(w - previous)) / 2, least_move)
+        yield w
+
+
+def averaged_leader(
+    rows: WhitenedMatrix,
+    order: Array,
+    y: Array,
+    weight: Array | None,
+    objective: Objective,
+    alpha: float,
+    radius: float,
+) -> Array:
+    """Online-to-batch: the mean of the leaders. μ grows as √t, to a ridge of `alpha` on all the rows."""
+    n = len(order)
+    ends = np.linspace(0, n, 1 + min(_MOST_UPDATES, int(np.sqrt(n)))).astype(int)[1:]
+    ridges = alpha * np.sqrt(n / ends)
+    path = leaders(
+        rows,
+        order,
+        y,
+        weight,
+        objective,
+        ends=list(ends),
+        ridges=list(ridges),
+        radius=radius,
+        steps=20,
+        # Ever shorter steps would keep a ramp in the local minimum that the first rows gave it.
+        least_move=FIRST_MOVE if isinstance(objective, RampPrecisionAtK) else 0.0,
+    )
+    return np.mean(list(path), axis=0)

@@ -1,1 +1,0 @@
-"""Growing trees, with our own boosters or with LightGBM, and scoring them."""

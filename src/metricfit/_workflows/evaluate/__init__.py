@@ -1,1 +1,0 @@
-"""`evaluate`: measuring a model, or a column of scores, on labelled rows."""

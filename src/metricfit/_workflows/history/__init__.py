@@ -1,1 +1,0 @@
-"""`history`: each event, with what was known of its entities just before it."""

@@ -1,0 +1,305 @@
+"""How far a classifier stays from the best possible one, as its sample grows."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from math import erfc, pi, sqrt
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+
+from metricfit._errors import InputError, check_choice, quote
+from metricfit._types import Array
+from metricfit.metrics import auc
+from metricfit.noise import flip
+from metricfit.noise._rates import parse_rates
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A distribution of rows, and the true probability of each label.
+
+    Attributes
+    ----------
+    sample : callable
+        `sample(n, rng)` returns n rows, drawn with the NumPy generator `rng`.
+    eta : callable
+        `eta(X)` returns each row's probability of being positive. For more than two classes it returns
+        one column for each.
+    bayes_risk : float, optional
+        The least possible error. If it is not given, it is estimated from `eta`.
+
+    Examples
+    --------
+    >>> steps = Problem(lambda n, rng: rng.random((n, 1)), lambda X: np.where(X[:, 0] > 0.5, 0.9, 0.1))
+    >>> steps.eta(np.array([[0.7]])).tolist()
+    [0.9]
+    """
+
+    sample: Callable[[int, np.random.Generator], Any]
+    eta: Callable[[Any], Any]
+    bayes_risk: float | None = None
+
+
+def _line(n: int, rng: np.random.Generator) -> Array:
+    return rng.random((n, 1))
+
+
+def _square(n: int, rng: np.random.Generator) -> Array:
+    return rng.random((n, 2))
+
+
+def _two_clouds(n: int, rng: np.random.Generator) -> Array:
+    return rng.normal(size=(n, 2)) + rng.choice([-1.0, 1.0], (n, 1)) / sqrt(2)
+
+
+def _three_points(n: int, rng: np.random.Generator) -> Array:
+    return np.eye(3)[rng.integers(3, size=n)]
+
+
+def _ramp(X: Array) -> Array:
+    return X[:, 0]
+
+
+def _plateaus(X: Array) -> Array:
+    return np.clip(2 * X[:, 0] - 0.5, 0, 1)
+
+
+def _clouds(X: Array) -> Array:
+    return (1 + np.tanh(X.sum(axis=1) / sqrt(2))) / 2
+
+
+def _waves(X: Array) -> Array:
+    return (1 + np.sin(2 * pi * X).prod(axis=1)) / 2
+
+
+def _checkerboard(X: Array) -> Array:
+    return np.where(np.floor(3 * X).sum(axis=1) % 2, 0.9, 0.1)
+
+
+def _levels(X: Array) -> Array:
+    return X @ [0.1, 0.35, 0.6]
+
+
+PROBLEMS: Mapping[str, Problem] = MappingProxyType(
+    {
+        "ramp": Problem(_line, _ramp, 1 / 4),
+        "plateaus": Problem(_line, _plateaus, 1 / 8),
+        "gaussians": Problem(_two_clouds, _clouds, erfc(1 / sqrt(2)) / 2),
+        "waves": Problem(_square, _waves, 1 / 2 - 2 / pi**2),
+        "checkerboard": Problem(_square, _checkerboard, 0.1),
+        "three-points": Problem(_three_points, _levels, 0.85 / 3),
+    }
+)
+
+
+def checked_rates(noise_rates: Any) -> tuple[float, float] | None:
+    if noise_rates is None:
+        return None
+    tau_pos, tau_neg = parse_rates(noise_rates)
+    if tau_pos is None or tau_neg is None:
+        raise InputError(
+            'noise_rates makes the noise, so it needs two numbers, as in (0.3, 0.1), not "auto".'
+        )
+    return tau_pos, tau_neg
+
+
+@dataclass(frozen=True)
+class GapTrial:
+    estimator: Any
+    problem: Problem
+    rates: tuple[float, float] | None
+    metric: str
+    test_size: int
+    tie_tolerance: float
+
+    def run(self, n: int, rng: np.random.Generator) -> tuple[float, float]:
+        """The excess risk of a fit to n rows, and the Bayes risk on the same test rows."""
+        X, chances = self._draw(n, rng)
+        if chances.shape[1] > 2 and (self.rates or self.metric == "auc"):
+            raise InputError('noise_rates and metric="auc" need a problem with two classes.')
+        y = (rng.random((n, 1)) >= chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
+        test, truth = self._draw(self.test_size, rng)
+        if self.rates:
+            y = flip(y, self.rates, random_state=rng)
+        model = self._model(n, rng)
+        # A tiny sample may hold one class, which many classifiers refuse.
+        model = (model if np.ptp(y) else DummyClassifier()).fit(X, y)
+        if self.metric == "auc":
+            best = _expected_auc(truth, truth[:, 1])
+            return max(best - _expected_auc(truth, self._scores(model, test)), 0.0), 1 - best
+        predicted = np.ravel(model.predict(test))
+        if not np.isin(predicted, range(truth.shape[1])).all():
+            raise InputError(
+                "The estimator predicts values that are not classes. bayes_gap needs a classifier."
+            )
+        chosen = truth[np.arange(len(truth)), predicted.astype(np.intp)]
+        return float(np.mean(truth.max(axis=1) - chosen)), float(1 - truth.max(axis=1).mean())
+
+    def _draw(self, n: int, rng: np.random.Generator) -> tuple[Any, Array]:
+        X = self.problem.sample(n, rng)
+        if len(np.shape(X)) != 2 or np.shape(X)[0] != n:
+            raise InputError(
+                f"The problem's sample({n}, rng) has shape {np.shape(X)}. Return {n} rows of columns."
+            )
+        eta = np.asarray(self.problem.eta(X), dtype=float)
+        if eta.shape in ((n,), (n, 1)):
+            eta = np.column_stack([1 - eta, eta])
+        if eta.ndim != 2 or len(eta) != n or not ((eta >= 0).all() and np.allclose(eta.sum(axis=1), 1)):
+            raise InputError(
+                "The problem's eta(X) must return a probability from 0 to 1 for each row, "
+                "or a column for each class, with rows that sum to 1."
+            )
+        return X, eta
+
+    def _model(self, n: int, rng: np.random.Generator) -> Any:
+        grows = callable(self.estimator) and not hasattr(self.estimator, "fit")
+        model = self.estimator(n) if grows else self.estimator
+        if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
+            raise InputError(
+                f"estimator cannot be {quote(model)}. Give an instance of a scikit-learn classifier, "
+                "or a function from the number of rows to one."
+            )
+        model, seed = clone(model), int(rng.integers(2**31))
+        unseeded = [
+            key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
+        ]
+        return model.set_params(**dict.fromkeys(unseeded, seed))
+
+    def _scores(self, model: Any, X: Any) -> Array:
+        scores = (
+            model.decision_function(X)
+            if hasattr(model, "decision_function")
+            else model.predict_proba(X)[:, -1]
+        )
+        levels, index = np.unique(scores, return_inverse=True)
+        return np.r_[0, np.cumsum(np.diff(levels) > self.tie_tolerance)][index]
+
+
+def _expected_auc(chances: Array, scores: Array) -> float:
+    """Each row counts as a negative and as a positive, with those probabilities as weights."""
+    return auc(np.tile([0, 1], len(scores)), np.repeat(scores, 2), sample_weight=chances.ravel())
+
+
+@dataclass(frozen=True)
+class BayesGap:
+    """A classifier's excess risk at each sample size.
+
+    Attributes
+    ----------
+    sizes : array of shape (n_sizes,)
+    excess : array of shape (n_sizes,)
+        The risk above the Bayes risk, on true labels, averaged over the repeats.
+    low, high : arrays of shape (n_sizes,)
+        A 95% interval for that average.
+    runs : array of shape (n_sizes, repeats)
+        The excess in each repeat.
+    bayes_risk : float
+        The least possible error; or for "auc", 1 minus the best possible AUC.
+    metric : str
+    """
+
+    sizes: Array
+    excess: Array
+    low: Array
+    high: Array
+    runs: Array
+    bayes_risk: float
+    metric: str
+
+    def plot(self, ax: Any = None, **style: Any) -> Any:
+        """Draw the excess and its interval on Matplotlib axes, and return them. `style` goes to `ax.plot`."""
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots(layout="constrained")[1]
+        (line,) = ax.plot(self.sizes, self.excess, **{"marker": "o", **style})
+        ax.fill_between(self.sizes, self.low, self.high, color=line.get_color(), alpha=0.2, linewidth=0)
+        ylabel = "AUC below the best possible" if self.metric == "auc" else "Error above the Bayes risk"
+        ax.set(xscale="log", xlabel="Training rows", ylabel=ylabel)
+        ax.set_ylim(0, max(1.05 * ax.dataLim.y1, 1e-6))
+        if "label" in style:
+            ax.legend()
+        return ax
+
+
+def bayes_gap(
+    estimator: Any,
+    problem: str | Problem,
+    *,
+    sizes: Iterable[int] = (100, 300, 1000, 3000, 10_000),
+    noise_rates: Any = None,
+    metric: str = "accuracy",
+    repeats: int = 10,
+    test_size: int = 10_000,
+    tie_tolerance: float = 0.0,
+    random_state: Any = 0,
+) -> BayesGap:
+    """Train on growing samples from a known problem, and measure the risk above the best possible.
+
+    The gap of a consistent learner falls to 0. It is computed from the true probabilities of fresh
+    rows, so drawing test labels adds no noise to it.
+
+    Parameters
+    ----------
+    estimator : scikit-learn classifier, or callable
+        It is cloned for each fit. To let a setting grow with the sample, pass a function that takes the
+        number of rows and returns a classifier.
+    problem : str or Problem
+        "ramp", "plateaus", "gaussians", "waves", "checkerboard", "three-points", or your own.
+    sizes : iterable of int
+    noise_rates : (tau_pos, tau_neg), optional
+        The chance that a positive training label is made negative, then the reverse.
+    metric : {"accuracy", "auc"}, default="accuracy"
+    repeats : int, default=10
+        Independent samples of each size. The intervals need at least 2.
+    test_size : int, default=10000
+    tie_tolerance : float, default=0
+        For "auc": neighbouring scores that differ by no more than this are tied. Use it for problems
+        with a few distinct rows, where a solver's last digits would otherwise settle the order.
+    random_state : int, Generator or None, default=0
+        Seeds the samples, and an estimator that has no seed of its own.
+
+    Examples
+    --------
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> gap = bayes_gap(KNeighborsClassifier(1), "ramp", sizes=[2000])
+    >>> print(f"{gap.bayes_risk} + {gap.excess[0]:.2f}")
+    0.25 + 0.08
+    """
+    from scipy.stats import t as student
+
+    from metricfit._errors import checked_count
+    from metricfit._estimators.base import checked_number, seed_of
+
+    if isinstance(problem, str):
+        problem = PROBLEMS[check_choice("problem", problem, PROBLEMS)]
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"problem cannot be {quote(problem)}. Give a Problem, or one of: {', '.join(PROBLEMS)}."
+        )
+    counts = [checked_count("Each size", n) for n in (sizes if isinstance(sizes, Iterable) else [sizes])]
+    if not counts or checked_count("repeats", repeats) < 2:
+        raise InputError("bayes_gap needs one or more sizes, and repeats of 2 or more for its intervals.")
+    trial = GapTrial(
+        estimator,
+        problem,
+        checked_rates(noise_rates),
+        check_choice("metric", metric, ("accuracy", "auc")),
+        checked_count("test_size", test_size),
+        checked_number("tie_tolerance", tie_tolerance, zero=True),
+    )
+    seed = seed_of(random_state)
+    results = np.array(
+        [[trial.run(n, np.random.default_rng([seed, n, r])) for r in range(repeats)] for n in counts]
+    )
+    runs, floors = results[..., 0], results[..., 1]
+    excess = runs.mean(axis=1)
+    margin = student.ppf(0.975, repeats - 1) * runs.std(axis=1, ddof=1) / np.sqrt(repeats)
+    known = problem.bayes_risk if metric == "accuracy" else None
+    floor = float(floors.mean()) if known is None else known
+    return BayesGap(
+        np.array(counts), excess, np.maximum(excess - margin, 0), excess + margin, runs, floor, metric
+    )

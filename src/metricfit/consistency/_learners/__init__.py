@@ -1,1 +1,0 @@
-"""Consistency by experiment: learners on problems whose best classifier is known."""

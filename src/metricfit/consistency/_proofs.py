@@ -1,0 +1,289 @@
+"""Establishing the shape of a formula on the whole real line."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from metricfit._objectives.formula_parser import Step
+from metricfit.consistency._algebra import (
+    Algebra,
+    Interval,
+    Sum,
+    U,
+    Undecided,
+    between,
+    evident_sign,
+    exactly,
+    formula_value,
+    lone,
+    number,
+    rational,
+    sign_of,
+    to_float,
+)
+from metricfit.consistency._operations import Operations, Undefined
+from metricfit.consistency._shapes import Facts
+from metricfit.consistency._signs import HALF_LINE, Cell, Point, Signs, on_parts
+
+
+class SmoothPiece(NamedTuple):
+    """An expression in u that equals the formula on a cell, its ends included."""
+
+    cell: Cell
+    value: Sum
+
+
+class Hole(Exception):
+    """The formula has no value somewhere. The message says where and why."""
+
+
+def show_place(side: int, u: Fraction) -> str:
+    return f"t = {to_float(exactly(side * u)):.6g}"
+
+
+def half_line(signs: Signs, steps: Sequence[Step], side: int) -> list[SmoothPiece]:
+    """The pieces of the formula at t = side·u, for u from 0 upward."""
+    cells: list[tuple[Cell, list[Sum]]] = [(HALF_LINE, [])]
+    for step in steps:
+        signs.algebra.spend(10 * len(cells))
+        cells = [
+            (part, [*results, result])
+            for cell, results in cells
+            for part, result in on_parts(cell, partial(_step, signs, side, step, results))
+        ]
+    return [SmoothPiece(cell, results[-1]) for cell, results in cells]
+
+
+def _step(signs: Signs, side: int, step: Step, results: list[Sum], cell: Cell) -> Sum:
+    if not step.inputs:
+        return signs.algebra.scale(U, side) if step.op == "t" else number(step.number)
+    x, y = results[step.inputs[0]], results[step.inputs[-1]]
+    try:
+        result, nonzero = _apply(Operations(signs.algebra, partial(signs.on, cell=cell)), step.op, x, y)
+    except Undefined as error:
+        raise Hole(f"it {error} at {show_place(side, cell.inside())}") from None
+    ends: list[Point] = [end for end in cell if end is not None]
+    for end in ends:
+        if nonzero is None or signs.at(nonzero, end):
+            continue
+        if step.op == "^" and rational(y) is None:
+            raise Undecided
+        cause = "takes the logarithm of zero" if step.op == "log" else "divides by zero"
+        raise Hole(f"it {cause} at {show_place(side, end.low)}")
+    return result
+
+
+def _apply(operations: Operations, op: str, x: Sum, y: Sum) -> tuple[Sum, Sum | None]:
+    """The result, and the operand that must not vanish at the ends of the cell."""
+    algebra = operations.algebra
+    if op == "+":
+        return algebra.add(x, y), None
+    if op == "-":
+        return algebra.subtract(x, y), None
+    if op == "*":
+        return operations.multiply(x, y), None
+    if op == "/":
+        return operations.multiply(x, operations.power(y, Fraction(-1))), y
+    if op == "exp":
+        return operations.exp(x), None
+    if op == "log":
+        return operations.log(x), x
+    if op == "max":
+        return x if operations.sign(algebra.subtract(x, y)) >= 0 else y, None
+    exponent = rational(y if algebra.varies(y) else algebra.expand(y))
+    if exponent is not None:
+        return operations.power(x, exponent), x if exponent < 0 else None
+    sign = operations.sign(x)
+    if sign < 0 and algebra.varies(y):
+        raise Undefined("raises a negative number to a varying power")
+    if sign <= 0:
+        raise Undecided
+    return operations.exp(operations.multiply(y, operations.log(x))), x
+
+
+# The work allowed for one question: a second or so.
+BUDGET = 1_500_000
+GAVE_UP = (Undecided, Undefined, RecursionError)
+
+
+class ProvedShape:
+    """The `Shape` of a formula. Each half line is studied as a function of u = |t|."""
+
+    proved = True
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self.facts = Facts()
+        self.kinks: list[Point] = []
+        self._algebra = Algebra()
+        self._signs = Signs(self._algebra)
+        self._pieces: dict[int, list[SmoothPiece]] = {}
+        self._slopes: dict[int, list[SmoothPiece]] = {}
+        self._ask(self._cut)
+        if self.facts.defined:
+            self._ask(self._convex)
+        if self.facts.convex:
+            for question in (self._calibrated, self._non_increasing, self._bounded_below, self._quadratic):
+                self._ask(question)
+
+    def allow(self) -> None:
+        self._algebra.budget = BUDGET
+
+    def _ask(self, question: Callable[[], None]) -> None:
+        self.allow()
+        with suppress(*GAVE_UP):
+            question()
+
+    def _cut(self) -> None:
+        try:
+            self._pieces = {side: half_line(self._signs, self.steps, side) for side in (1, -1)}
+        except Hole as hole:
+            self.facts.fail("defined", str(hole))
+        else:
+            self.facts.defined = True
+
+    def _convex(self) -> None:
+        """A continuous function is convex if each piece is, and its slope never drops where pieces meet."""
+        algebra, signs = self._algebra, self._signs
+        self._slopes = {
+            side: [SmoothPiece(cell, algebra.derivative(value)) for cell, value in pieces]
+            for side, pieces in self._pieces.items()
+        }
+        jumps = self._jumps()
+        bends = [
+            (side, SmoothPiece(cell, algebra.derivative(slope)))
+            for side, slopes in self._slopes.items()
+            for cell, slope in slopes
+        ]
+        for side, point, jump in jumps:
+            if jump < 0:
+                return self.facts.fail("convex", f"its slope drops at {show_place(side, point.low)}")
+        # One point is enough to disprove convexity, and far cheaper than a failed proof.
+        for side, (cell, bend) in bends:
+            for u in (cell.inside(), cell.start.high + (cell.inside() - cell.start.high) / 2**40):
+                if sign_of(algebra.enclose(bend, exactly(u))) < 0:
+                    return self.facts.fail("convex", f"it bends downward at {show_place(side, u)}")
+        for (side, (cell, bend)), piece in zip(bends, self._pieces[1] + self._pieces[-1]):
+            if self._convex_terms(piece.value):
+                continue
+            for part, sign in signs.pattern(bend, cell):
+                if sign < 0:
+                    return self.facts.fail(
+                        "convex", f"it bends downward at {show_place(side, part.inside())}"
+                    )
+        self.facts.convex = self.facts.differentiable = True
+        for side, point, jump in jumps:
+            if jump:
+                self.facts.fail("differentiable", f"it has a kink at {show_place(side, point.low)}")
+        self.kinks = [point for _, point, jump in jumps if jump and point.low]
+
+    def _convex_terms(self, value: Sum) -> bool:
+        """Whether each term is plainly convex, which spares a long sum its common denominator."""
+        algebra = self._algebra
+        bends = (algebra.derivative(algebra.derivative((term,))) for term in value)
+        return all(evident_sign(algebra.reduced(bend)) in (0, 1) for bend in bends)
+
+    def _jumps(self) -> list[tuple[int, Point, int]]:
+        """Where pieces meet, with the sign of the change in slope."""
+        algebra, signs = self._algebra, self._signs
+        changes = [(1, HALF_LINE.start, algebra.add(self._start_slope(1), self._start_slope(-1)))]
+        for side, slopes in self._slopes.items():
+            for before, after in pairwise(slopes):
+                point = after.cell.start
+                change = algebra.subtract(
+                    signs.value_at(after.value, point), signs.value_at(before.value, point)
+                )
+                changes.append((side, point, change))
+        return [(side, point, signs.of_constant(change)) for side, point, change in changes]
+
+    def _start_slope(self, side: int) -> Sum:
+        return self._signs.value_at(self._slopes[side][0].value, HALF_LINE.start)
+
+    def _calibrated(self) -> None:
+        right = self._start_slope(1)
+        if self._signs.of_constant(self._algebra.add(right, self._start_slope(-1))):
+            self.facts.fail("calibrated", "it has a kink at t = 0")
+        elif self._signs.of_constant(right) >= 0:
+            self.facts.fail("calibrated", "its slope at t = 0 is not negative")
+        else:
+            self.facts.calibrated = True
+
+    def _non_increasing(self) -> None:
+        # The slope of a convex function only grows, so the last piece settles this.
+        cell, slope = self._slopes[1][-1]
+        for part, sign in self._signs.pattern(slope, cell):
+            if sign > 0:
+                return self.facts.fail("non_increasing", f"it rises at {show_place(1, part.inside())}")
+        self.facts.non_increasing = True
+
+    def _bounded_below(self) -> None:
+        """A calibrated convex loss grows to the left, so only the right tail matters."""
+        if not self.facts.calibrated:
+            return
+        algebra = self._algebra
+        (cell, value), (_, slope) = self._pieces[1][-1], self._slopes[1][-1]
+        tail = between(cell.inside(), float("inf"))
+        if self.facts.non_increasing is False or algebra.enclose(value, tail).a > float("-inf"):
+            self.facts.bounded_below = True
+        elif algebra.enclose(algebra.times(slope, lone(0)), tail).b < 0:
+            self.facts.fail("bounded_below", "it falls without limit as t grows")
+        else:
+            # A slope that ends above -u^(-3/2) has a finite integral.
+            *_, (_, last) = self._signs.pattern(algebra.add(slope, lone(0, Fraction(-3, 2))), cell)
+            self.facts.bounded_below = True if last >= 0 else None
+
+    def _quadratic(self) -> None:
+        if not self.facts.differentiable or self.facts.non_increasing:
+            self.facts.quadratic = False
+            return
+        algebra, signs = self._algebra, self._signs
+        pieces = [
+            SmoothPiece(cell, algebra.derivative(slope)) for cell, slope in self._slopes[1] + self._slopes[-1]
+        ]
+        first = signs.value_at(pieces[0].value, Point.of(pieces[0].cell.inside()))
+        self.facts.quadratic = not any(algebra.reduced(algebra.subtract(bend, first)) for _, bend in pieces)
+
+    def value(self, t: Fraction) -> Interval:
+        self._algebra.spend(sum(250 if step.op in ("^", "exp", "log") else 25 for step in self.steps) // 2)
+        return formula_value(self.steps, t)
+
+    def slope(self, side: int, place: Point, toward: int) -> Interval:
+        if place.high == 0:
+            side = toward
+        self._algebra.spend(5 * len(self._slopes[side]))
+        for cell, slope in self._slopes[side]:
+            if place == (cell.start if toward == side else cell.end):
+                exact = self._signs.value_at(slope, place)
+                return side * self._algebra.enclose(exact if self._signs.of_constant(exact) else ())
+            if cell.start.high < place.low and (cell.end is None or place.high < cell.end.low):
+                return side * self._algebra.enclose(slope, between(place.low, place.high))
+        raise Undecided
+
+    def best_on_left(self, share: Fraction, score: Fraction) -> bool:
+        program = [Step("t"), Step("number", number=score), Step("number", number=Fraction(-1))]
+        program += [Step("number", number=share), Step("number", number=1 - share)]
+
+        def emit(op: str, *inputs: int) -> int:
+            program.append(Step(op, inputs))
+            return len(program) - 1
+
+        def loss(argument: int) -> int:
+            places: list[int] = []
+            for step in self.steps:
+                if step.op != "t":
+                    program.append(step._replace(inputs=tuple(places[i] for i in step.inputs)))
+                places.append(argument if step.op == "t" else len(program) - 1)
+            return places[-1]
+
+        def risk(a: int) -> int:
+            return emit("+", emit("*", 3, loss(a)), emit("*", 4, loss(emit("*", 2, a))))
+
+        emit("-", risk(0), risk(1))
+        return all(
+            sign >= 0
+            for cell, excess in half_line(self._signs, program, 1)
+            for _, sign in self._signs.pattern(excess, cell)
+        )

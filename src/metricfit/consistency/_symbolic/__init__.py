@@ -1,1 +1,0 @@
-"""Exact algebra and interval arithmetic on formulas."""
