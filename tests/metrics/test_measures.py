@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from metricfit import InputError, metrics
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import auc_and_average_precision, roc_area
+from metricfit.metrics._kernels import auc_and_average_precision, roc_area
 from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import choose_threshold, parse_rule
 

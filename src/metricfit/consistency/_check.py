@@ -190,6 +190,4 @@ def check_loss(loss: LossLike, *, task: str = "binary", strategy: str | None = N
     """
     parsed = parse_loss(loss)
     name, strategies = forms_of(task, strategy)
-    # SymPy loads here, after the input has been accepted.
-
     return judge(parsed, name, strategies)

@@ -7,8 +7,6 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.dummy import DummyClassifier
 
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._types import Array
@@ -117,6 +115,8 @@ class GapTrial:
 
     def run(self, n: int, rng: np.random.Generator) -> tuple[float, float]:
         """The excess risk of a fit to n rows, and the Bayes risk on the same test rows."""
+        from sklearn.dummy import DummyClassifier
+
         X, chances = self._draw(n, rng)
         if chances.shape[1] > 2 and (self.rates or self.metric == "auc"):
             raise InputError('noise_rates and metric="auc" need a problem with two classes.')
@@ -155,6 +155,8 @@ class GapTrial:
         return X, eta
 
     def _model(self, n: int, rng: np.random.Generator) -> Any:
+        from sklearn.base import clone
+
         grows = callable(self.estimator) and not hasattr(self.estimator, "fit")
         model = self.estimator(n) if grows else self.estimator
         if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
 
-import sympy
-
 from metricfit.consistency._algebra import MAX_BITS, ONE, Algebra, Atom, Sum, bits, lone, number, rational
 
 _MAX_DEGREE = 16
@@ -28,6 +26,8 @@ def polynomial_factors(algebra: Algebra, x: Sum) -> list[tuple[Sum, int]] | None
     size = degree * sum(map(bits, coefficients.values()))
     if degree < 2 or size > _MAX_POLYNOMIAL_BITS:
         return None
+    import sympy  # Slow to load, and many losses never need it.
+
     algebra.spend(degree * (1000 + 2 * size))
     terms = {(k,): sympy.Rational(c.numerator, c.denominator) for k, c in coefficients.items()}
     lead, factors = sympy.Poly.from_dict(terms, sympy.Symbol("u"), domain="QQ").factor_list()
@@ -99,6 +99,8 @@ class Operations:
         if base == 1:
             return ONE
         if exponent.denominator <= 64 and base.bit_length() * abs(exponent) <= MAX_BITS // 3:
+            import sympy
+
             self.algebra.spend(10 + base.bit_length() // 4)
             root, exact = sympy.integer_nthroot(base, exponent.denominator)
             if exact:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from metricfit._errors import InputError, quote
 from metricfit._objectives.formula import Loss, LossLike, parse_loss
 from metricfit._types import Array
+from metricfit.consistency._proofs import ProvedShape
 from metricfit.consistency._shapes import conditional_risk, convex_minimiser, sampled_concavity, sampled_hole
 
 _BLOCK = 2048
@@ -77,8 +78,6 @@ def psi_transform(loss: LossLike) -> PsiTransform:
 
 def _fault(loss: Loss) -> str | None:
     if loss.function is None:
-        from metricfit.consistency._proofs import ProvedShape
-
         facts = ProvedShape(loss.steps).facts
         for condition in ("defined", "convex", "bounded_below"):
             if condition in facts.failures:

@@ -42,7 +42,7 @@ def measured(
     labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
     long = len(labels) >= _KERNEL_ROWS and weight is None
     if long and measure.definition.roc_area and labels.any() and not labels.all():
-        from metricfit.metrics._formulas import roc_area
+        from metricfit.metrics._kernels import roc_area
 
         return roc_area(labels, values, measure.value or 1.0)
     cut = check_threshold(threshold, values) if measure.needs_threshold else 0.0
