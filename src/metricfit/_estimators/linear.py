@@ -21,7 +21,7 @@ from metricfit._estimators.base import (
 )
 from metricfit._objectives.formula import LossLike
 from metricfit._solvers.auc import STREAM_SOLVERS, auc_stream, fit_auc, fit_exact_if_tame, pair_up
-from metricfit._solvers.held_out import held_out_scores
+from metricfit._solvers.held_out import calibration_scores
 from metricfit._solvers.opauc import DEFAULT_RANK
 from metricfit._solvers.outliers import clip_outliers
 from metricfit._solvers.scaling import LinearFit
@@ -131,7 +131,7 @@ class LinearClassifier(BinaryClassifier):
                 return self._solve(rows, positive, kept, alpha=chosen, seed=seed)
 
             rule = self._rule(len(positive) if weight is None else float(weight.sum()))
-            scores, labels, mass = held_out_scores(fit, rows, positive, weight, refit, seed)
+            scores, labels, mass = calibration_scores(fit, rows, positive, weight, refit, seed)
             self._learned: _Scorer | _Latest = _finish(fit, rule, scores, labels, mass)
         return self
 

@@ -3,12 +3,13 @@
 from typing import Any
 
 from metricfit._errors import InputError, check_choice, quote
-from metricfit._estimators.auto_solver import FEWEST_ROWS, fit_best
+from metricfit._estimators.auto_solver import fit_best
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier
+from metricfit._solvers.held_out import FEWEST_ROWS
 from metricfit._solvers.scaling import LinearFit, class_counts
 from metricfit._solvers.top import fit_top
-from metricfit._solvers.top_problem import SURROGATES, TopProblem
+from metricfit._solvers.top_problem import SURROGATES
 from metricfit._solvers.top_stream import OnePassStream
 from metricfit._types import Array, Matrix
 from metricfit.metrics._definitions import SURROGATE_SOLVERS
@@ -31,7 +32,7 @@ class TopClassifier(LinearClassifier):
     def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
         measure, surrogate = self._measure(), self._surrogate()
         if self.solver == surrogate == "auto":
-            fit = fit_best(TopProblem(X, y, weight, measure), alpha, seed)
+            fit = fit_best(X, y, weight, measure, alpha, seed)
         else:
             solver = "1pmb" if self.solver == "auto" else self.solver
             fit = fit_top(

@@ -110,9 +110,9 @@ class TopProblem:
     def __init__(
         self, X: Matrix, y: Array, weight: Array | None, measure: Measure, surrogate: str = "auto"
     ) -> None:
-        self.positions = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
         if weight is not None and not weight.all():
-            X, y, weight = X[self.positions], y[self.positions], weight[self.positions]
+            kept = np.flatnonzero(weight)
+            X, y, weight = X[kept], y[kept], weight[kept]
         self.counts = np.bincount(y, minlength=2)
         if not self.counts.all():
             raise InputError(
@@ -135,9 +135,8 @@ class TopProblem:
         )
 
     @cached_property
-    def moments(self) -> ClassMoments | None:
-        """None where the rows are too wide for a covariance matrix to pay."""
-        return fold_moments(self.X, self.y, self.weight)[0] if can_whiten(self.X) else None
+    def moments(self) -> ClassMoments:
+        return fold_moments(self.X, self.y, self.weight)[0]
 
     @cached_property
     def whitening(self) -> Whitening:
@@ -145,7 +144,7 @@ class TopProblem:
         X, y, weight = self.X, self.y, self.weight
         if not can_whiten(X):
             return Whitening.of_rows(X, y, weight)
-        if self.counts.max() <= 4 * _WHITENING_ROWS and self.moments is not None:
+        if self.counts.max() <= 4 * _WHITENING_ROWS:
             return Whitening.of_moments(self.moments)
         return Whitening.of_rows(*self._sample())
 
