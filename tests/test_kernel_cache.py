@@ -4,11 +4,13 @@ import importlib.util
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
 
 from metricfit import _jit
+from metricfit._runtime import on_first_compile
 
 SOURCE = """
 from metricfit._jit import kernel
@@ -125,3 +127,14 @@ def test_an_edit_to_a_kernel_of_another_file_is_noticed(module, monkeypatch):
 
     assert [with_factor(3), with_factor(3), with_factor(50)] == [(6, False), (6, True), (100, False)]
     _jit._borrowed_source.cache_clear()
+
+
+def test_compiling_on_other_threads_is_reported_once_and_loading_never(module):
+    def reports(*arguments):
+        kernel, told = module.kernel(), []
+        kernel.py_func.__module__ = "metricfit.one_kernel"
+        with on_first_compile(lambda: told.append(True)), ThreadPoolExecutor(2) as pool:
+            list(pool.map(kernel, arguments))
+        return len(told)
+
+    assert [reports(2), reports(0.5, 1j)] == [0, 1]

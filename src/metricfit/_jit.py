@@ -1,9 +1,7 @@
-"""The one way to compile a kernel, and the vector operations that kernels share.
+"""Compiling kernels with Numba: the `kernel` decorator, its cache on disk, and SIMD operations for kernels.
 
-Eight float64 values as one number, for kernels whose loops are too short to be vectorised well.
-
-The compiler vectorises only innermost loops, and on some fifty columns its checks and leftovers cost
-more than the work. LLVM splits these vectors to fit whatever registers the processor has.
+The cache subclasses private parts of Numba, so pyproject.toml bounds Numba's version. The public cache
+raises on a damaged file or a full disk, and misses an edit to a kernel that another file calls.
 """
 
 import hashlib
@@ -19,11 +17,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic, models, register_model
 
+from metricfit._runtime import report_compiling
 from metricfit._types import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,8 +48,7 @@ def has_avx512() -> bool:
 def _intact(path: str) -> bool:
     """Whether the file can be read, and ends with the digest of the rest."""
     try:
-        with open(path, "rb") as file:
-            content = file.read()
+        content = Path(path).read_bytes()
     except OSError:
         return False
     return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
@@ -58,11 +57,10 @@ def _intact(path: str) -> bool:
 @cache
 def _borrowed_source(module: str) -> bytes:
     """A digest of the files that lend a module kernels or intrinsics. Numba notices no edit to them."""
-    compiled = (
-        own for own in vars(sys.modules[module]).values() if type(own).__module__.startswith("numba.")
-    )
+    members = vars(sys.modules[module]).values()
+    lenders = {member.__module__ for member in members if type(member).__module__.startswith("numba.")}
     digest = hashlib.sha256()
-    for name in sorted({own.__module__ for own in compiled} - {module}):
+    for name in sorted(lenders - {module}):
         if name.startswith(f"{__package__}."):
             digest.update(Path(str(sys.modules[name].__file__)).read_bytes() + _borrowed_source(name))
     return digest.digest()
@@ -115,6 +113,20 @@ class _Cache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
+class _CompileListener(event.Listener):
+    """Reports that one of our kernels is being compiled. Loading one from the cache raises no event."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("metricfit."):
+            report_compiling()
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileListener())
+
+
 @overload
 def kernel(function: F, /) -> F: ...
 @overload
@@ -145,6 +157,9 @@ def kernel(
     return compile_ if function is None else compile_(function)
 
 
+# SIMD: eight float64 values as one number, for kernels whose loops are too short to be vectorised well.
+# The compiler vectorises only innermost loops, and on some fifty columns its checks and leftovers cost
+# more than the work. LLVM splits these vectors to fit whatever registers the processor has.
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
@@ -206,11 +221,10 @@ def store(typing_context: Any, array: Any, cell: Any, values: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         place = _address(context, builder, array, *arguments[:2])
-        narrow = array.dtype != types.float64
-        stored = (
-            builder.fptrunc(arguments[2], ir.VectorType(ir.FloatType(), LANES)) if narrow else arguments[2]
-        )
-        builder.store(stored, place, align=4)
+        vector = arguments[2]
+        if array.dtype != types.float64:
+            vector = builder.fptrunc(vector, ir.VectorType(ir.FloatType(), LANES))
+        builder.store(vector, place, align=4)
         return context.get_dummy_value()
 
     return types.void(array, types.intp, values), generate
@@ -228,7 +242,7 @@ def add_scaled(typing_context: Any, total: Any, factor: Any, values: Any) -> Any
 
 
 def _by_lane(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    """An operation on two operands."""
+    """An intrinsic that combines two vectors, lane by lane."""
 
     def operation(typing_context: Any, first: Any, second: Any) -> Any:
         return first(first, second), lambda context, builder, signature, arguments: emit(builder, *arguments)
@@ -251,7 +265,7 @@ def lane_sum(typing_context: Any, values: Any) -> Any:
         while (half := vector.type.count // 2) >= 1:
             places = ir.VectorType(ir.IntType(32), half)
             halves = (places(list(range(start, start + half))) for start in (0, half))
-            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, own) for own in halves))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, mask) for mask in halves))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return types.float64(values), generate

@@ -1,4 +1,8 @@
-"""The keywords that every function that reads data takes, declared once for editors, mypy and `help`."""
+"""The options of the shell and of Python, in one table, and the lengths of time that some of them take.
+
+To add an option, give it a record here and a typed keyword: in `DataKeywords` if every function that reads
+data takes it, or else in the function's own signature. `--help` loads this module, so it must stay light.
+"""
 
 import inspect
 import math
@@ -6,8 +10,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from enum import Enum
 from numbers import Real
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from metricfit._errors import InputError, quote
 
@@ -19,8 +24,226 @@ Column: TypeAlias = str | int
 Noise: TypeAlias = str | Sequence[float | str | None]
 
 
+class Heading(Enum):
+    """The headings of `--help`, in order. They follow the user's job, as the manual does."""
+
+    GENERAL = "Options"
+    COLUMNS = "Columns and labels"
+    MODEL = "A first model"
+    TRUST = "Trusting the figures"
+    NOISE = "Wrong labels"
+    SIGN_OFF = "Sign-off"
+    DEPLOY = "Deploy"
+    WATCH = "Watch"
+    THEORY = "Theory"
+    READING = "Reading (guessed unless given)"
+    RESOURCES = "Resources"
+
+
+class Option(NamedTuple):
+    type: Any  # As the shell gives it. A list is a flag that may be repeated.
+    placeholder: str
+    help: str
+    heading: Heading = Heading.GENERAL
+    flags: str = ""  # Where the flag is not the keyword with hyphens.
+    default: Any = None  # Of a data option. Any other has its default in the function's signature.
+    required: bool = False
+    least: int | None = None
+
+
+# The options of every command and function that reads data, by keyword.
+DATA_OPTIONS = {
+    "target": Option(str, "COL", "The column of labels. LIBSVM files need none.", Heading.COLUMNS),
+    "positive": Option(
+        str,
+        "VALUE",
+        "The label to look for. Needed unless the labels are 0/1, -1/1, true/false or yes/no.",
+        Heading.COLUMNS,
+    ),
+    "id": Option(
+        str, "COL", "A column that names the rows: copied to outputs, never learned.", Heading.COLUMNS
+    ),
+    "ignore": Option(list[str], "COL", "Leave a column out. Repeatable.", Heading.COLUMNS),
+    "weight": Option(str, "COL", "A column of row weights.", Heading.COLUMNS),
+    "group": Option(
+        str, "COL", "Rows with the same value, such as a customer, are held out together.", Heading.TRUST
+    ),
+    "time": Option(
+        str,
+        "COL",
+        "A column of times. fit runs a backtest, and evaluate and monitor show each period.",
+        Heading.TRUST,
+    ),
+    "checked": Option(
+        str,
+        "COL",
+        "A column of verified labels, filled for a random sample of rows or a review queue.",
+        Heading.NOISE,
+    ),
+    "checked_chance": Option(
+        str, "COL", "A column with the chance that each verified row had of being drawn.", Heading.NOISE
+    ),
+    "format": Option(str, "NAME", "csv, parquet, libsvm, jsonl or excel.", Heading.READING),
+    "sep": Option(str, "CHAR", "The separator: one character, tab or space.", Heading.READING),
+    "encoding": Option(str, "NAME", "The text encoding, such as utf-8 or cp1252.", Heading.READING),
+    "decimal": Option(str, "MARK", "The decimal mark: point or comma.", Heading.READING),
+    "date_order": Option(str, "ORDER", "dmy, mdy or ymd.", Heading.READING),
+    "header_row": Option(int, "N", "The line of column names, from 1; 0 for none.", Heading.READING),
+    "sheet": Option(str, "NAME", "A workbook's sheet, by name or by position from 1.", Heading.READING),
+    "missing": Option(
+        list[str],
+        "TEXT",
+        "Another spelling of a missing cell; COL=TEXT for one column. Repeatable.",
+        Heading.READING,
+    ),
+    "types": Option(
+        list[str],
+        "COL=KIND",
+        "Read a column as number, date, category or text. Repeatable.",
+        Heading.READING,
+        flags="--type",
+    ),
+    "skip_bad_rows": Option(
+        bool, "", "Skip and count rows that cannot be read.", Heading.READING, default=False
+    ),
+    "memory": Option(
+        str, "SIZE", "How much data to hold at once. Default: 1GB.", Heading.RESOURCES, default="1GB"
+    ),
+    "threads": Option(int, "N", "The most threads to use. Default: all cores.", Heading.RESOURCES),
+    "seed": Option(int, "N", "The seed of every random choice. Default: 0.", Heading.RESOURCES, default=0),
+    "scheduler": Option(str, "ADDRESS", "Read on Dask: local, or a cluster's address.", Heading.RESOURCES),
+}
+
+# Spelled out, since the definitions need NumPy. A test keeps the two alike.
+_MEASURES = (
+    "auc, gini, ks, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, lift@5%, "
+    "amount@5%, prbep, f1, f2, f0.5, accuracy"
+)
+_OUTPUT = "-o --output"
+
+# Every option, by keyword. "command.keyword" is the record of a keyword that means something else there.
+OPTIONS = DATA_OPTIONS | {
+    # Of several commands.
+    "as_json": Option(bool, "", "Print the result as one JSON object, and nothing else.", flags="--json"),
+    "raw": Option(bool, "", "Write text that a spreadsheet would run as a formula unescaped."),
+    "report": Option(str, "FILE.html", "Write a report: one file that needs no network."),
+    "scores": Option(str, "COL", "A column of another model's scores."),
+    "keep": Option(list[str], "COL", "Copy a column to the output. Repeatable."),
+    "amount": Option(str, "COL", "A column of the money at stake in each row."),
+    "noise": Option(
+        str,
+        "RATES",
+        "Rates of wrong labels: auto, or TAU_POS,TAU_NEG, where either may be auto. "
+        "auto,0 says that positives were missed and none was invented.",
+        Heading.NOISE,
+    ),
+    "threshold": Option(
+        str,
+        "RULE",
+        "Which rows to flag: top=2%, fpr=1%, precision=0.9, recall=0.8, cost=1:20 "
+        "(a false alarm's cost, then a miss's), or cost=50:amount (an expected loss above 50).",
+    ),
+    # fit
+    "fit.output": Option(str, "MODEL", "The model file to write.", flags=_OUTPUT, required=True),
+    "metric": Option(str, "M", f"What to train for: {_MEASURES}. Default: auc."),
+    "model": Option(
+        str,
+        "FAMILY",
+        "linear, additive, kernel, trees, knn or network. Default: auto, which compares and blends families.",
+        Heading.MODEL,
+    ),
+    "solver": Option(
+        str, "NAME", "Run one solver alone, such as exact or 1pmb. Default: auto.", Heading.MODEL
+    ),
+    "effort": Option(
+        str, "LEVEL", "quick for a first look, or best to try much more. Default: normal.", Heading.MODEL
+    ),
+    "time_limit": Option(
+        str, "LENGTH", "Save the best model found within this time, such as 90s.", Heading.MODEL
+    ),
+    "monotone": Option(
+        list[str],
+        "COL=up|down",
+        "Let the score only rise, or only fall, with a number. Repeatable.",
+        Heading.SIGN_OFF,
+    ),
+    "portable": Option(
+        bool, "", "Make a model that export always takes, and that holds no training rows.", Heading.DEPLOY
+    ),
+    "validation": Option(
+        list[str], "DATA", "Your own held-out rows, never trained on. Repeatable.", Heading.TRUST
+    ),
+    "label_delay": Option(
+        str, "LENGTH", "With --time: how late a label is known, such as 7d.", Heading.TRUST
+    ),
+    "state": Option(
+        str,
+        "DIR",
+        "Keep summaries and sampled rows here, to go on after a kill or to add new files.",
+        Heading.RESOURCES,
+    ),
+    # predict
+    "predict.output": Option(str, "FILE", "A CSV or Parquet file. Default: standard output.", flags=_OUTPUT),
+    "top": Option(str, "N", "Write only the highest scores, best first: a count, or a share such as 2%."),
+    "explain": Option(
+        int, "N", "Add the N columns that move each row's score most.", Heading.SIGN_OFF, least=0
+    ),
+    "adverse": Option(bool, "", "With --explain: only the columns that raised the score.", Heading.SIGN_OFF),
+    # evaluate
+    "evaluate.metric": Option(list[str], "M", f"What to measure: {_MEASURES}. Repeatable."),
+    "against": Option(
+        str, "MODEL|COL", "Compare with another model file, or a column of scores.", Heading.WATCH
+    ),
+    "by": Option(
+        list[str],
+        "COL",
+        "Give the figures of each value, or band, of a column. Repeatable.",
+        Heading.SIGN_OFF,
+    ),
+    # audit
+    "audit.output": Option(
+        str,
+        "FILE",
+        "Write every row, most suspect first, or the --review queue, as CSV or Parquet.",
+        flags=_OUTPUT,
+    ),
+    "review": Option(int, "N", "Draw N rows to verify: mostly suspects, and some at random.", Heading.NOISE),
+    # monitor
+    "fail": Option(bool, "", "Exit with status 3 unless the status is ok."),
+    # adjust
+    "adjust.output": Option(str, "MODEL", "The new model file to write.", flags=_OUTPUT, required=True),
+    "recalibrate": Option(bool, "", "Fit the probabilities anew, to labelled rows."),
+    # export
+    "export.output": Option(str, "FILE", "The .onnx or .sql file to write.", flags=_OUTPUT, required=True),
+    "dialect": Option(
+        str, "NAME", "duckdb, postgres or sqlite; or, never run, another of SQLGlot's. Default: duckdb."
+    ),
+    "table": Option(str, "NAME", "The table that the query reads. Default: data."),
+    "check": Option(list[str], "DATA", "Run the export on these rows first, and fail if any differ."),
+    # history
+    "history.output": Option(str, "FILE", "The CSV or Parquet file to write.", flags=_OUTPUT),
+    "history.amount": Option(str, "COL", "Numbers to compare with the entity's usual one."),
+    "history.label_delay": Option(str, "LENGTH", "With --target: how late a label is known, such as 7d."),
+    "entity": Option(list[str], "COL", "Whose event it is, such as a card or a shop. Repeatable."),
+    "window": Option(
+        list[str],
+        "LENGTH",
+        "How far to look back, such as 1d. Repeatable. Default: by the table's time span.",
+    ),
+    "since": Option(str, "TIME", "Write only the events from this time on. Needs --window."),
+    "sql": Option(bool, "", "Print a query that computes the same columns. -o is then optional."),
+    # check-loss
+    "task": Option(str, "TASK", "binary, auc, multiclass or multilabel. Default: binary."),
+    "strategy": Option(
+        str,
+        "FORM",
+        "For several classes or labels: pairwise, one-vs-all or weighted. Default: all that apply.",
+    ),
+}
+
+
 class DataKeywords(TypedDict, total=False):
-    """The data options of the command line, but for the two that some functions name themselves."""
+    """The types of the data options in Python, for editors and mypy. Some functions name `target` apart."""
 
     positive: str | int | float | None
     id: Column | None
@@ -54,22 +277,18 @@ class ScoringKeywords(TrainingKeywords, total=False):
     target: Column | None
 
 
-_DEFAULTS = {"skip_bad_rows": False, "memory": "1GB", "seed": 0}
-
-
 def with_keywords(keywords: Any) -> Callable[[F], F]:
     """Spell out a function's `**options`, which are of this TypedDict, in the signature that `help` shows."""
 
     def spell_out(function: F) -> F:
         signature = inspect.signature(function)
-        *own, _ = signature.parameters.values()
+        *named, _ = signature.parameters.values()
+        keyword_only = inspect.Parameter.KEYWORD_ONLY
         shared = [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=kind
-            )
+            inspect.Parameter(name, keyword_only, default=OPTIONS[name].default, annotation=kind)
             for name, kind in keywords.__annotations__.items()
         ]
-        spelled = signature.replace(parameters=[*own, *shared])
+        spelled = signature.replace(parameters=[*named, *shared])
         vars(function).update(__signature__=spelled, data_options=tuple(keywords.__annotations__))
         del function.__annotations__["options"]
         function.__annotations__.update(keywords.__annotations__)
@@ -79,22 +298,20 @@ def with_keywords(keywords: Any) -> Callable[[F], F]:
 
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-
-
 _UNITS = {"seconds?|secs?": "s", "minutes?|mins": "min", "hours?|hrs?": "h", "days?": "d", "weeks?": "w"}
 
 
 def parse_length(given: object) -> tuple[float, bool] | None:
     """A length such as "90s" or 12, and whether it had a unit and so is in seconds. None if it is neither."""
-    found = math.nan, False
+    length = math.nan, False
     if isinstance(given, timedelta):
-        found = given.total_seconds(), True
+        length = given.total_seconds(), True
     elif isinstance(given, Real) and not isinstance(given, bool):
-        found = float(given), False
+        length = float(given), False
     elif match := re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) *([a-z]*)", str(given).strip().lower(), re.ASCII):
         unit = next((short for long, short in _UNITS.items() if re.fullmatch(long, match[2])), match[2])
-        found = float(match[1]) * _SECONDS.get(unit, math.nan if unit else 1), bool(unit)
-    return found if 0 <= found[0] < math.inf else None
+        length = float(match[1]) * _SECONDS.get(unit, math.nan if unit else 1), bool(unit)
+    return length if 0 <= length[0] < math.inf else None
 
 
 @dataclass(frozen=True)
@@ -106,11 +323,11 @@ class Delay:
 
     @classmethod
     def of(cls, given: str | float | timedelta) -> "Delay":
-        if (found := parse_length(given)) is None:
+        if (length := parse_length(given)) is None:
             raise InputError(
                 f"--label-delay must be a length of time such as 30min, 12h, 7d or 2w, not {quote(given)}."
             )
-        return cls(*found)
+        return cls(*length)
 
     def along(self, column: str, dated: bool) -> float:
         """The delay in the units of a column of times."""
@@ -120,7 +337,7 @@ class Delay:
 
 
 def check_unit(flag: str, unit: bool, column: str, dated: bool) -> None:
-    """A length has a unit if, and only if, the column of times holds dates."""
+    """Refuse a length without a unit for a column of dates, and one with a unit for a column of numbers."""
     if dated and not unit:
         raise InputError(f"{flag} needs a unit, as in 7d, since {quote(column)} holds dates.")
     if unit and not dated:

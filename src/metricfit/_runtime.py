@@ -1,4 +1,4 @@
-"""What long work goes by: its threads, its deadline, and the progress that it reports."""
+"""The threads that long work may use, its deadline, and the progress that it reports."""
 
 import math
 import os
@@ -34,7 +34,7 @@ def thread_count() -> int:
 
 @lru_cache(1)
 def _blas_libraries(_modules: int) -> list[Any]:
-    """Looking takes milliseconds, and only an import brings a new one."""
+    """The loaded BLAS libraries. Cached by the number of modules, since only an import brings a new one."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
@@ -44,7 +44,8 @@ class _SerialBlas:
     """Holds BLAS at one thread. The setting is the whole process's, so the last caller out restores it."""
 
     def __init__(self) -> None:
-        self._lock, self._callers = Lock(), 0
+        self._lock = Lock()
+        self._callers = 0
         self._before: dict[str, tuple[Any, int]] = {}
 
     def __enter__(self) -> None:
@@ -95,7 +96,8 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
         return work(item)
 
     pending: deque[Future[R]] = deque()
-    pool, interrupted = ThreadPoolExecutor(count), False
+    pool = ThreadPoolExecutor(count)
+    interrupted = False
     try:
         for item in items:
             pending.append(pool.submit(copy_context().run, alone, item))
@@ -130,6 +132,7 @@ def counting() -> Iterator[None]:
 
 
 def began() -> float:
+    """When a time limit starts: at the start of `counting`, or else now."""
     return _began.get() or time.monotonic()
 
 
@@ -170,3 +173,22 @@ def watching(watcher: Watcher) -> Iterator[None]:
 def advance(stage: str, done: float = 0, total: float | None = None) -> None:
     if watcher := _watcher.get():
         watcher(stage, done, total)
+
+
+# Not a context variable, so that a kernel that compiles on any thread finds it.
+_on_compile: list[Callable[[], None]] = []
+
+
+@contextmanager
+def on_first_compile(callback: Callable[[], None]) -> Iterator[None]:
+    """Call back once, when a kernel is first compiled instead of being loaded from the cache."""
+    _on_compile.append(callback)
+    try:
+        yield
+    finally:
+        _on_compile.clear()
+
+
+def report_compiling() -> None:
+    if _on_compile:  # Numba compiles under a lock, so no two threads are here at once.
+        _on_compile.pop()()

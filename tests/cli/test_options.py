@@ -1,6 +1,70 @@
-"""Options that do nothing, name no column or are repeated."""
+"""The table of options against the flags and the keywords, and options that do nothing or are repeated."""
+
+import inspect
 
 import pytest
+
+import metricfit
+from metricfit import _options, consistency
+from metricfit._cli.app import build
+from metricfit._execution.dataset import DataOptions
+from metricfit._options import DATA_OPTIONS, OPTIONS
+from metricfit._scoring.write import write_predictions
+
+# The functions that each command calls.
+FUNCTIONS = [
+    ("fit", metricfit.fit),
+    ("predict", write_predictions),
+    ("history", metricfit.history),
+    ("evaluate", metricfit.evaluate),
+    ("evaluate", metricfit.Model.evaluate),
+    ("audit", metricfit.audit),
+    ("info", metricfit.Model.info),
+    ("export", metricfit.Model.export),
+    ("monitor", metricfit.Model.monitor),
+    ("adjust", metricfit.Model.adjust),
+    ("check-loss", consistency.check_loss),
+]
+ONLY_IN_THE_SHELL = {"as_json", "fail"}
+
+
+def flags(command):
+    return {p.name for p in build().commands[command].params if p.param_type_name == "option"}
+
+
+@pytest.mark.parametrize(("command", "function"), FUNCTIONS)
+def test_each_flag_is_a_keyword_and_each_keyword_a_flag(command, function):
+    parameters = inspect.signature(function).parameters.values()
+    keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        keywords |= DATA_OPTIONS.keys()
+    # Two functions take their output by position. Most accept `scores`, where few commands have a use for it.
+    assert flags(command) - keywords - ONLY_IN_THE_SHELL <= (
+        {"output"} if command in ("predict", "export") else set()
+    )
+    assert keywords - flags(command) <= {"scores"}
+
+
+def test_each_record_is_the_flag_of_some_command():
+    keys = {(f"{command}.{name}", name) for command in build().commands for name in flags(command)}
+    assert {special if special in OPTIONS else usual for special, usual in keys} == OPTIONS.keys()
+
+
+def test_the_typed_keywords_are_the_tables_data_options():
+    assert _options.ScoringKeywords.__annotations__.keys() == {*DATA_OPTIONS, "scores"}
+    with pytest.raises(TypeError, match='no option "amount"'):
+        DataOptions.of(amount="price")
+
+
+@pytest.mark.parametrize(("command", "function"), FUNCTIONS)
+def test_a_default_that_the_help_names_is_the_functions(command, function):
+    parameters = inspect.signature(function).parameters
+    for name in flags(command) & parameters.keys():
+        option, default = OPTIONS.get(f"{command}.{name}") or OPTIONS[name], parameters[name].default
+        if option.type is bool:
+            assert default is False, name
+        elif "Default: " in option.help and default not in (None, inspect.Parameter.empty):
+            assert f"Default: {default}" in option.help, name
 
 
 def unused(result):

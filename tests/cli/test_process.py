@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import metricfit
-from metricfit._cli.waiting import COMPILING
+from metricfit._cli.output import COMPILING
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and terminals")
 

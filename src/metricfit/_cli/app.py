@@ -1,6 +1,5 @@
 """The list of commands, and their help."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -8,14 +7,23 @@ from typer.core import TyperCommand, TyperGroup
 
 from metricfit._cli import commands
 from metricfit._cli.check_loss import check_loss
-from metricfit._cli.commands import export, history
-from metricfit._cli.demo import demo_command
+from metricfit._cli.demo import demo
 from metricfit._cli.exits import quiet_when_the_reader_leaves
-from metricfit._cli.options import Heading, note_repeats, option
+from metricfit._cli.options import note_repeats
+from metricfit._options import Heading
 from metricfit._report.content import typed
 from metricfit._version import __version__
 
 _NAME = "metricfit"
+_COMMANDS = {
+    Heading.MODEL: [demo, commands.fit, commands.predict, commands.history],
+    Heading.TRUST: [commands.evaluate],
+    Heading.NOISE: [commands.audit],
+    Heading.SIGN_OFF: [commands.info],
+    Heading.DEPLOY: [commands.export],
+    Heading.WATCH: [commands.monitor, commands.adjust],
+    Heading.THEORY: [check_loss],
+}
 _SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 # A formula may begin with a minus sign, and must not be read as a run of one-letter flags.
 _FORMULAS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
@@ -25,7 +33,8 @@ class _Command(TyperCommand):
     """Plain help with the options under headings. Rich's help would take twice as long to appear."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given, ctx.meta["typed"] = list(args), [_NAME, str(self.name), *args]
+        given = list(args)  # Parsing empties the list.
+        ctx.meta["typed"] = [_NAME, str(self.name), *given]
         rest = super().parse_args(ctx, args)
         note_repeats(self.make_parser(ctx).parse_args(given)[2])
         return rest
@@ -40,30 +49,30 @@ class _Command(TyperCommand):
         return [*(p.metavar or str(p.name).upper() for p in arguments), "[OPTIONS]"]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        options = [own for own in self.get_params(ctx) if own.param_type_name == "option"]
-        _under_headings(formatter, [(own, own.get_help_record(ctx)) for own in options])
+        options = [p for p in self.get_params(ctx) if p.param_type_name == "option"]
+        _under_headings(formatter, {option: option.get_help_record(ctx) for option in options})
 
 
 class _Group(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
-        _under_headings(
-            formatter,
-            [(own, (name.ljust(width), own.get_short_help_str(200))) for name, own in self.commands.items()],
-        )
+        lines = {
+            each: (name.ljust(width), each.get_short_help_str(200)) for name, each in self.commands.items()
+        }
+        _under_headings(formatter, lines)
 
 
-def _under_headings(formatter: Any, entries: list[tuple[Any, Any]]) -> None:
-    """Each entry is an option or a command, and its line of help."""
+def _under_headings(formatter: Any, lines: dict[Any, Any]) -> None:
+    """Write the line of help of each option, or command, under its heading."""
     for heading in Heading:
-        records = [
-            record
-            for own, record in entries
-            if record and (getattr(own, "rich_help_panel", None) or Heading.GENERAL.value) == heading.value
+        section = [
+            line
+            for entry, line in lines.items()
+            if line and (getattr(entry, "rich_help_panel", None) or Heading.GENERAL.value) == heading.value
         ]
-        if records:
+        if section:
             with formatter.section(heading.value):
-                formatter.write_dl(records)
+                formatter.write_dl(section)
 
 
 def _print_version(asked: bool) -> None:
@@ -73,11 +82,12 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _root(
-    version: Annotated[
-        bool, option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
+_VERSION = typer.Option(
+    "--version", help="Show the version and exit.", callback=_print_version, is_eager=True
+)
+
+
+def _root(version: Annotated[bool, _VERSION] = False) -> None:
     """Train a classifier for the measure that it will be judged on.
 
     Start with "metricfit demo". "metricfit COMMAND --help" lists a command's options.
@@ -88,17 +98,8 @@ def build() -> Any:
     """The group of all commands."""
     app = typer.Typer(cls=_Group, add_completion=False, rich_markup_mode=None, context_settings=_SETTINGS)
     app.callback()(_root)
-    functions: dict[Heading, list[Callable[..., None]]] = {
-        Heading.MODEL: [demo_command(_run_step), commands.fit, commands.predict, history],
-        Heading.TRUST: [commands.evaluate],
-        Heading.WRONG_LABELS: [commands.audit],
-        Heading.SIGN_OFF: [commands.info],
-        Heading.DEPLOY: [export],
-        Heading.WATCH: [commands.monitor, commands.adjust],
-        Heading.THEORY: [check_loss],
-    }
-    for heading, own in functions.items():
-        for function in own:
+    for heading, functions in _COMMANDS.items():
+        for function in functions:
             settings = _FORMULAS if function is check_loss else {}
             app.command(cls=_Command, context_settings=settings, rich_help_panel=heading.value)(function)
     return typer.main.get_command(app)
@@ -112,10 +113,6 @@ def run(arguments: list[str]) -> None:
             print(text)
     else:
         group.main(arguments, _NAME)
-
-
-def _run_step(arguments: list[str]) -> None:
-    build().main(arguments, _NAME, standalone_mode=False)
 
 
 def _help(group: Any, arguments: list[str]) -> str | None:

@@ -1,32 +1,24 @@
 """The `check-loss` command."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from metricfit._cli.options import Json, option
+from metricfit._cli.options import takes
 from metricfit._cli.output import print_json, print_table, say
 from metricfit._findings import reported
 
 if TYPE_CHECKING:
     from metricfit._report.tables import TextTable
-    from metricfit.consistency import Counterexample, LossCheck
+    from metricfit.consistency import Counterexample
 
 
+@takes("task strategy as_json", reads_data=False)
 def check_loss(
     loss: Annotated[str, typer.Argument(metavar="LOSS")],
-    task: Annotated[
-        str, option("--task", metavar="TASK", help="binary, auc, multiclass or multilabel. Default: binary.")
-    ] = "binary",
-    strategy: Annotated[
-        str | None,
-        option(
-            "--strategy",
-            metavar="FORM",
-            help="For several classes or labels: pairwise, one-vs-all or weighted. Default: all that apply.",
-        ),
-    ] = None,
-    as_json: Json = False,
+    task: str = "binary",
+    as_json: bool = False,
+    **options: Any,
 ) -> None:
     """Tell whether minimising a loss leads to the best value of a measure.
 
@@ -36,7 +28,7 @@ def check_loss(
     from metricfit import consistency
     from metricfit.consistency._results import TASKS
 
-    check = consistency.check_loss(loss, task=task, strategy=strategy)
+    check = consistency.check_loss(loss, task=task, **options)
     if as_json:
         print_json({**check.as_dict(), **reported([])})
         return
@@ -45,24 +37,21 @@ def check_loss(
         say()
         if form.strategy:
             say(f"{form.strategy} ({TASKS[form.task][form.strategy]}): {form.verdict}")
-        _explain(form)
+        say(form.reason)
+        if form.counterexample:
+            for table in _tables(form.counterexample):
+                print_table(table)
     say("\nConsistency speaks of all scorers and unlimited data. It promises nothing for a linear model.")
 
 
-def _explain(check: "LossCheck") -> None:
-    say(check.reason)
-    if found := check.counterexample:
-        for table in _tables(found):
-            print_table(table)
-
-
-def _tables(found: "Counterexample") -> list["TextTable"]:
+def _tables(example: "Counterexample") -> list["TextTable"]:
     from metricfit._report.tables import TextTable
 
     def numbered(header: list[str], *columns: list[str]) -> TextTable:
         return TextTable("", header, [[str(number), *cells] for number, cells in enumerate(zip(*columns), 1)])
 
-    given, scores = found.distribution, [f"{score:.6g}" for score in found.minimiser]
+    given = example.distribution
+    scores = [f"{score:.6g}" for score in example.minimiser]
     chances = [f"{p:.15g}" for p in given.get("eta") or given["probability"]]
     if "eta" in given:
         masses = [f"{mass:.4g}" for mass in given["mass"]]

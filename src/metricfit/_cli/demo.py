@@ -3,10 +3,11 @@
 import csv
 import os
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
-from metricfit._cli.options import Report
+import typer
+
+from metricfit._cli.options import takes
 from metricfit._cli.output import say
 from metricfit._files import check_output
 
@@ -19,37 +20,33 @@ _LATER_STEPS = {
 }
 
 
-def demo_command(run: Callable[[list[str]], None]) -> Callable[..., None]:
-    """The command, given the function that runs a command line."""
+@takes("report", reads_data=False)
+def demo(context: typer.Context, report: str | None = None) -> None:
+    """Take a synthetic table from training to monitoring.
 
-    def demo(report: Report = None) -> None:
-        """Take a synthetic table from training to monitoring.
+    Works in a temporary folder, and leaves nothing behind unless --report is given.
+    """
+    from tempfile import TemporaryDirectory
 
-        Works in a temporary folder, and leaves nothing behind unless --report is given.
-        """
-        from tempfile import TemporaryDirectory
-
-        fit = "fit past.csv --target fraud --id payment --metric pauc@0.05 --threshold top=3% -o fraud.mfit"
-        if report is not None:
-            check_output(report)
-            fit += f" --report {shlex.quote(os.path.abspath(report))}"
-        say(f"This demo uses a synthetic table: {_PAST:,} past payments and {_NEW:,} new ones, all made up.")
-        start = os.getcwd()
-        with TemporaryDirectory(prefix="metricfit-demo-") as folder:
-            write_payments(Path(folder, "past.csv"), _PAST, seed=1)
-            write_payments(Path(folder, "new.csv"), _NEW, seed=2)
-            write_payments(Path(folder, "in-cents.csv"), _NEW, seed=3, unit=100)
-            os.chdir(folder)
-            try:
-                for title, line in {"A first model": fit, **_LATER_STEPS}.items():
-                    say(f"\n# {title}\n$ metricfit {line}")
-                    run(shlex.split(line))
-            finally:
-                os.chdir(start)
-        say("\nTo score outside Python: metricfit export MODEL -o model.onnx, or -o model.sql")
-        say("On your own table: metricfit fit DATA --target COLUMN -o MODEL --report report.html")
-
-    return demo
+    fit = "fit past.csv --target fraud --id payment --metric pauc@0.05 --threshold top=3% -o fraud.mfit"
+    if report is not None:
+        check_output(report)
+        fit += f" --report {shlex.quote(os.path.abspath(report))}"
+    say(f"This demo uses a synthetic table: {_PAST:,} past payments and {_NEW:,} new ones, all made up.")
+    start = os.getcwd()
+    with TemporaryDirectory(prefix="metricfit-demo-") as folder:
+        write_payments(Path(folder, "past.csv"), _PAST, seed=1)
+        write_payments(Path(folder, "new.csv"), _NEW, seed=2)
+        write_payments(Path(folder, "in-cents.csv"), _NEW, seed=3, unit=100)
+        os.chdir(folder)
+        try:
+            for title, line in {"A first model": fit, **_LATER_STEPS}.items():
+                say(f"\n# {title}\n$ metricfit {line}")
+                context.find_root().command.main(shlex.split(line), "metricfit", standalone_mode=False)
+        finally:
+            os.chdir(start)
+    say("\nTo score outside Python: metricfit export MODEL -o model.onnx, or -o model.sql")
+    say("On your own table: metricfit fit DATA --target COLUMN -o MODEL --report report.html")
 
 
 def write_payments(path: Path, rows: int, seed: int, unit: int = 1) -> None:

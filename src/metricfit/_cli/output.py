@@ -1,21 +1,25 @@
-"""Printing. Results go to standard output and all else to standard error; users' text stays text."""
+"""Printing. Results go to standard output; progress, notes and errors go to standard error."""
 
 import json
 import math
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
+from metricfit._cli.options import with_repeats
 from metricfit._report.spelling import Result, visible
 from metricfit._results import Level
+from metricfit._runtime import on_first_compile, watching
 
 if TYPE_CHECKING:
     from metricfit._report.tables import TextTable
 
-
+COMPILING = "Compiling code that has not run on this machine before. Later runs reuse it."
+_LONGEST_LIST = 20
+_MOST_SUSPECTS = 10
 _WIDEST = 100
 _PIPE_WIDTH = 1000  # In a pipe or a file, a table's row stays on one line.
 
@@ -31,8 +35,48 @@ def tell(text: str) -> None:
         sys.stderr.write(_wrapped(text, sys.stderr) + "\n")
 
 
-def print_findings(result: Mapping[str, Any], level: Level) -> None:
-    """Print a result's warnings, which go before it, or its information, which goes after."""
+@contextmanager
+def waiting(*, quiet: bool = False, bar: bool = True) -> Iterator[None]:
+    """Show progress on a terminal. Elsewhere say only that compiling has begun, unless `quiet`."""
+    terminal = sys.stderr.isatty()
+    with ExitStack() as stack:
+        if terminal or not quiet:
+            stack.enter_context(on_first_compile(lambda: tell(COMPILING)))
+        if terminal and bar:
+            stack.enter_context(_progress_bar())
+        yield
+
+
+@contextmanager
+def _progress_bar() -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    console = Console(file=sys.stderr)
+    bar = Progress(*columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False)
+    bar.add_task("Starting", total=None)
+
+    def show(stage: str, done: float, total: float | None) -> None:
+        task = bar.tasks[0]
+        task.description, task.completed, task.total = visible(stage[:1].upper() + stage[1:]), done, total
+
+    with bar, watching(show):
+        yield
+
+
+def print_result(result: Result, as_json: bool, print_text: Callable[[], None]) -> None:
+    """Print a result as JSON, or else by `print_text`, after its warnings and before its notes."""
+    result = with_repeats(result)
+    if as_json:
+        print_json(result)
+        return
+    _print_findings(result, "warning")
+    print_text()
+    _print_findings(result, "info")
+
+
+def _print_findings(result: Result, level: Level) -> None:
     sys.stdout.flush()  # Keeps the order when both streams go to one file.
     for finding in result["findings"]:
         if finding["level"] == level:
@@ -89,26 +133,15 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-_LONGEST_LIST = 20
-_MOST_SUSPECTS = 10
-
-
-def print_result(
+def print_figures(
     result: Result, as_json: bool, suspects: Sequence[Result] = (), **written: str | None
 ) -> None:
-    """The result of any command that gives figures. `written` names the output files by what they hold."""
-    if as_json:
-        print_json(result)
-        return
-    print_findings(result, "warning")
-    _print_figures(result, suspects)
-    if files := [f"the {what} to {path}" for what, path in written.items() if path is not None]:
-        say(f"Wrote {' and '.join(files)}.")
-    print_findings(result, "info")
+    """Print the result of a command that gives figures. `written` names its files by what they hold."""
+    print_result(result, as_json, lambda: _print_sentences_and_tables(result, suspects, written))
 
 
 def print_info(info: Mapping[str, Any]) -> None:
-    """A model's facts as an indented list, then the result of its training."""
+    """Print a model's facts as an indented list, then the result of its training."""
     apart = ("columns", "reading", "holds_statistics", "adjusted", "summary", "findings", "notes")
     for line in _lines({key: value for key, value in info.items() if key not in apart}, ""):
         say(line)
@@ -117,20 +150,20 @@ def print_info(info: Mapping[str, Any]) -> None:
         for table in held:
             say(f"  {' with '.join(map(visible, table['columns']))}: {table['values']:,} values")
     for step in info["adjusted"]:
+        recalibrated = ", recalibrated" if step["recalibrated"] else ""
         say(
             f"adjusted by {step['by']}: threshold {step['earlier_threshold']:.6g} ({step['earlier_rule']}) "
-            f"to {step['threshold']:.6g} ({step['threshold_rule']}){', recalibrated' * step['recalibrated']}"
+            f"to {step['threshold']:.6g} ({step['threshold_rule']}){recalibrated}"
         )
     say("columns:")
     for entry in info["reading"]:
         say(f"  {visible(entry['column'])}: {entry['kind']}. {entry['rule']}".rstrip())
     say()
-    print_result(info["summary"], as_json=False)
+    print_figures(info["summary"], as_json=False)
 
 
-def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
+def _print_sentences_and_tables(result: Result, suspects: Sequence[Result], written: Result) -> None:
     from metricfit._report import sentences, tables
-    from metricfit._report import tables as segments
 
     for sentence in sentences.opening(result):
         say(sentence)
@@ -139,9 +172,9 @@ def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
         print_table(tables.rates(result))
     for table in (tables.promises, tables.against, tables.periods, tables.drift, tables.backtest):
         print_table(table(result))
-    for column, (figures, _) in segments.tables(result, ranges=False).items():
+    for column, (figures, _) in tables.segments(result, ranges=False).items():
         print_table(figures)
-        for sentence in segments.gaps(result, column):
+        for sentence in tables.segment_gaps(result, column):
             say(sentence)
     print_table(tables.entities(result))
     print_table(tables.candidates(result))
@@ -154,6 +187,8 @@ def _print_figures(result: Result, suspects: Sequence[Result] = ()) -> None:
         say(f"Threshold: score above {result['threshold']:.6g}{rule}.")
     for sentence in filter(None, (sentences.basis(result), sentences.rates_basis(result))):
         say(sentence)
+    if files := [f"the {what} to {path}" for what, path in written.items() if path is not None]:
+        say(f"Wrote {' and '.join(files)}.")
 
 
 def _lines(facts: Mapping[str, Any], indent: str) -> Iterator[str]:

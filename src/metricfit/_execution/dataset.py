@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,14 +15,14 @@ from metricfit._io.options import ReadOptions
 from metricfit._io.schema import ROLE_NAMES, Roles, Schema, flag
 from metricfit._io.table import Table, open_table
 from metricfit._io.words import Finder, loose
+from metricfit._options import DATA_OPTIONS, OPTIONS, Heading
 from metricfit._runtime import limit_threads
 
 _SIZE = re.compile(
     r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE | re.ASCII
 )
-
-
-_OWN_ROLES = ("amount", "against")  # Only some commands take these.
+# The keywords of `DataOptions.of`. `scores` is a flag of only some commands, but a role like any other.
+_DEFAULTS = {name: OPTIONS[name].default for name in (*DATA_OPTIONS, "scores")}
 
 
 def parse_memory(value: object) -> int:
@@ -51,36 +51,19 @@ class DataOptions:
         return replace(self, roles=replace(self.roles, **columns))
 
     @classmethod
-    def of(
-        cls,
-        *,
-        memory: int | str = "1GB",
-        threads: int | None = None,
-        seed: int = 0,
-        scheduler: str | None = None,
-        **others: Any,
-    ) -> "DataOptions":
-        """Sort keywords, named as the command line's flags are, into their groups."""
-        role_names, read_names = (
-            [field.name for field in fields(group) if field.name not in _OWN_ROLES]
-            for group in (Roles, ReadOptions)
-        )
-        known = [*role_names, *read_names, "memory", "threads", "seed", "scheduler"]
-        for name in others:
-            if name not in known:
-                raise TypeError(f"There is no option {quote(name)}.{suggest(name, known)}")
+    def of(cls, **given: Any) -> "DataOptions":
+        """Check a function's keywords, and sort them into their groups."""
+        for name in given:
+            if name not in _DEFAULTS:
+                raise TypeError(f"There is no option {quote(name)}.{suggest(name, _DEFAULTS)}")
+        values = _DEFAULTS | given
+        memory, threads, seed, scheduler = map(values.pop, ("memory", "threads", "seed", "scheduler"))
         if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
             raise InputError(f"--seed must be a whole number from 0 to {2**32 - 1}, not {quote(seed)}.")
-        if others.get("checked_chance") is not None and others.get("checked") is None:
+        if values["checked_chance"] is not None and values["checked"] is None:
             raise InputError("--checked-chance needs --checked, to name the column of verified labels.")
-        return cls(
-            Roles(**{name: value for name, value in others.items() if name in role_names}),
-            ReadOptions(**{name: value for name, value in others.items() if name in read_names}),
-            parse_memory(memory),
-            threads,
-            int(seed),
-            scheduler,
-        )
+        read = {name: values.pop(name) for name in _DEFAULTS if OPTIONS[name].heading is Heading.READING}
+        return cls(Roles(**values), ReadOptions(**read), parse_memory(memory), threads, int(seed), scheduler)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from metricfit._files import PathLike, replace_whole
 from metricfit._report import charts, sentences, tables
-from metricfit._report import tables as segments
 from metricfit._report.content import Content
 from metricfit._report.curves import Reliability, threshold_table, with_usual_measures
 from metricfit._report.spelling import Result, known, percent, span, visible
@@ -104,8 +103,8 @@ def write_report(content: Content, path: PathLike) -> None:
         scorecard=content.scorecard,
         points=tables.points(content.scorecard) if content.scorecard else [],
         segments={
-            name: (*own, segments.gaps(result, name))
-            for name, own in segments.tables(result, ranges=True).items()
+            name: (*own, tables.segment_gaps(result, name))
+            for name, own in tables.segments(result, ranges=True).items()
         },
         tiles=_tiles(result),
         corrected=content.corrected is not None,

@@ -253,13 +253,13 @@ def _figures(segment: Result) -> dict[str, Result]:
     }
 
 
-def tables(result: Result, *, ranges: bool) -> dict[str, tuple[TextTable, TextTable]]:
+def segments(result: Result, *, ranges: bool) -> dict[str, tuple[TextTable, TextTable]]:
     """For each column, the figures and their ratios."""
     found = {}
-    for column, segments in result.get("segments", {}).items():
-        keys = [key for key in _NAMES if any(key in _figures(own) for own in segments.values())]
+    for column, parts in result.get("segments", {}).items():
+        keys = [key for key in _NAMES if any(key in _figures(own) for own in parts.values())]
         rows, ratios = [], []
-        for name, segment in segments.items():
+        for name, segment in parts.items():
             own = _figures(segment)
             spell = {key: _PLAIN.get(key, percent) for key in own}
             cells = {
@@ -283,7 +283,7 @@ def tables(result: Result, *, ranges: bool) -> dict[str, tuple[TextTable, TextTa
     return found
 
 
-def gaps(result: Result, column: str) -> list[str]:
+def segment_gaps(result: Result, column: str) -> list[str]:
     sentences = []
     for gap in (gap for gap in result["segment_gaps"] if gap["column"] == column):
         key, (high, low) = gap["figure"], gap["values"]
