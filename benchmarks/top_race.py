@@ -58,7 +58,7 @@ def race(problem: TopProblem, solver: str, X_test: Array, y_test: Array) -> Run:
         fit = with_threshold(fit, problem) if problem.measure.needs_threshold else fit
         seconds.append(trail[step][0])
         values.append(value(problem.measure, Curve.of(y_test, fit.scores(X_test))))
-    collapsed = any("collapsed" in warning for warning in last.warnings)
+    collapsed = any(warning.code == "collapsed" for warning in last.warnings)
     return Run(np.array(seconds), np.array(values), collapsed, seconds[-1] > CAP_SECONDS)
 
 

@@ -7,7 +7,7 @@ from metricfit._estimators.auto_solver import fit_best
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier
 from metricfit._solvers.held_out import FEWEST_ROWS
-from metricfit._solvers.scaling import LinearFit, class_counts
+from metricfit._solvers.scaling import LinearFit, SolverWarning, class_counts
 from metricfit._solvers.top import fit_top
 from metricfit._solvers.top_problem import SURROGATES
 from metricfit._solvers.top_stream import OnePassStream
@@ -40,10 +40,11 @@ class TopClassifier(LinearClassifier):
             )
         negatives, positives = class_counts(y, weight)
         if min(negatives, positives) < FEWEST_ROWS:
-            fit.warnings.append(
+            problem = (
                 f"There are only {positives:,} positive and {negatives:,} negative rows. Training for "
                 f"{measure} needs at least {FEWEST_ROWS} of each, so this model and its threshold are rough."
             )
+            fit.warnings.append(SolverWarning.of("few-rows", problem))
         return fit
 
     def _has_stream(self) -> bool:

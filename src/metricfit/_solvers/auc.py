@@ -24,7 +24,7 @@ from metricfit._solvers.logistic import Curvature, Descent, fit_logistic
 from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
 from metricfit._solvers.opauc import DEFAULT_RANK, WIDEST_FULL, OPAUCStream
 from metricfit._solvers.outliers import sampled_fences
-from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_shares, reported
+from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_shares
 from metricfit._solvers.streams import BlockStream, feed
 from metricfit._solvers.subgradient import minimise_subgradient
 from metricfit._types import Array, Matrix
@@ -186,7 +186,7 @@ def _fit_smooth(
         converged = descent.run(Curvature(matrix, h), ridge, steps, tolerance=1e-9)
         if converged and round_:
             break
-    return reported(matrix.unscaled(descent.w, 0.0, "lbfgs", ridge), converged)
+    return matrix.unscaled(descent.w, 0.0, "lbfgs", ridge).warn_unless(converged)
 
 
 def _fit_kinked(
@@ -208,4 +208,4 @@ def _fit_kinked(
         converged = not falls_short(matrix.operator(), y, weight, checked, w, alpha=alpha)
     else:
         w, converged, _, _ = minimise_cutting_plane(matrix.operator(), y, weight, checked, alpha=alpha)
-    return reported(matrix.unscaled(w, 0.0, solver, alpha), converged)
+    return matrix.unscaled(w, 0.0, solver, alpha).warn_unless(converged)

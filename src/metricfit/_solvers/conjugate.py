@@ -3,6 +3,8 @@
 (S₊ + S₋) v is Zᵀ(t − the mean of t in each class), with t = Z v: one read of the stored values.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from metricfit._solvers.exact import FALLBACK_ALPHA, effective_pairs, likeliest_alpha, separation
@@ -81,12 +83,7 @@ def solve_conjugate(
     converged = system.solve(alpha, tolerance=_tolerance(matrix.X))
     shrink = 1 / (1 + system.gap @ system.v)
     fit = matrix.unscaled(system.v * shrink, 0.0, "exact", alpha)
-    fit.held_out = held_out
-    if not converged:
-        fit.warnings.append(
-            f"Conjugate gradients stopped before they converged. Raise alpha, now {alpha:.3g}."
-        )
-    return fit
+    return replace(fit, held_out=held_out).warn_unless(converged)
 
 
 def _tolerance(X: Matrix) -> float:

@@ -34,7 +34,7 @@ class Curvature:
         self.total = float(h.sum())
         mass = h / self.total
         self._rows = 1 / float(mass @ mass)
-        self._mean, variance = scaled.spread(mass)
+        self._mean, variance = scaled.mean_and_variance(mass)
         self._diagonal = variance * self.total
         self._matrix: Array | None = None
         self._factor: tuple[float, RidgeFactor] | None = None
@@ -232,10 +232,7 @@ def fit_logistic(
         if settled and (converged or moved < 0.2):
             break
     converged = converged or descent.run(curvature, alpha, _LAST_STEPS, tolerance)
-    fit = matrix.unscaled(descent.w, descent.point[-1], "logistic", alpha)
-    if not converged:
-        fit.warnings.append(f"Logistic regression stopped before it converged. Raise alpha, now {alpha:.3g}.")
-    return fit
+    return matrix.unscaled(descent.w, descent.point[-1], "logistic", alpha).warn_unless(converged)
 
 
 def _next_alpha(descent: Descent, curvature: Curvature, mass: Array, h: Array, alpha: float) -> float:

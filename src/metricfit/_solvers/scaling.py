@@ -1,22 +1,22 @@
 """What every linear solver works on and returns: a matrix seen with scaled columns, and a fit.
 
-The column scales that give `alpha` one meaning, whatever the units of the data.
+The scales give `alpha` one meaning, whatever the units of the data. Every solver minimises
 
-Every solver minimises  mean loss + (alpha / 2) · Σ (scale_j · coef_j)².
+    mean loss + (alpha / 2) · Σ (scale_j · coef_j)²
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._jit import kernel
 from metricfit._types import Array, Matrix
 
 LARGEST = 1e140  # Sums of squares of larger values may overflow.
+_BLOCK_CELLS = 1 << 18
 
 
 def class_shares(y: Array, weight: Array | None) -> Array:
@@ -72,7 +72,20 @@ def class_rows(
     return classes if rng is None else [rng.permutation(rows) for rows in classes]
 
 
-_BLOCK_CELLS = 1 << 18
+class SolverWarning(str):
+    """A message that says what went wrong in a fit and what to do. Programs match on `code`."""
+
+    code: str
+    problem: str
+    advice: str
+
+    @classmethod
+    def of(
+        cls, code: Literal["not-converged", "collapsed", "few-rows"], problem: str, advice: str = ""
+    ) -> "SolverWarning":
+        warning = cls(f"{problem} {advice}".strip())
+        warning.code, warning.problem, warning.advice = code, problem, advice
+        return warning
 
 
 @dataclass
@@ -83,7 +96,7 @@ class LinearFit:
     intercept: float
     solver: str
     alpha: float
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[SolverWarning] = field(default_factory=list)
     # Row numbers and their scores from a fit without them, where the solver made such a fit anyway.
     held_out: tuple[Array, Array] | None = field(default=None, repr=False)
     # A learner of blocks that has seen these rows and can take more, where the solver has a small one.
@@ -100,15 +113,14 @@ class LinearFit:
             scores[start : start + step] = X[start : start + step] @ self.coef
         return scores + self.intercept
 
-
-def reported(fit: LinearFit, converged: bool) -> LinearFit:
-    """The fit, with a warning if its solver stopped short of the optimum."""
-    if not converged:
-        other = ', or use "cutting-plane"' if fit.solver == "subgradient" else ""
-        fit.warnings.append(
-            f'The "{fit.solver}" solver stopped before it converged. Raise alpha, now {fit.alpha:.3g}{other}.'
-        )
-    return fit
+    def warn_unless(self, converged: bool) -> "LinearFit":
+        """This fit, with a warning if its solver stopped short of the optimum."""
+        if not converged:
+            problem = f'The "{self.solver}" solver stopped before it converged.'
+            other = ', or use "cutting-plane"' if self.solver == "subgradient" else ""
+            advice = f"Raise alpha, now {self.alpha:.3g}{other}."
+            self.warnings.append(SolverWarning.of("not-converged", problem, advice))
+        return self
 
 
 # A column this many of its own ranges away from zero would lose digits in a matrix product.
@@ -164,7 +176,7 @@ class ScaledMatrix:
 
         return LinearOperator(self.X.shape, self.scores, self.gradient, dtype=np.float64)
 
-    def spread(self, mass: Array) -> tuple[Array, Array]:
+    def mean_and_variance(self, mass: Array) -> tuple[Array, Array]:
         """The mean and variance of each column of Z, under other row weights that sum to 1."""
         mean, variance, _, _ = column_summary(self.X, mass)
         return (mean - self.centre) * self.inverse, variance * self.inverse**2
@@ -229,7 +241,7 @@ def _sum_dense(
 
 @kernel
 def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: Array) -> None:
-    """A column's five numbers lie side by side in `table`, so that a cell costs one cache miss."""
+    """Add up each column's five numbers. They lie side by side, so that a cell costs one cache miss."""
     for i in range(len(mass)):
         m = mass[i]
         if m > 0:
@@ -245,18 +257,19 @@ def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: 
 @kernel
 def _add_rows(data: Array, indices: Array, indptr: Array, per_row: Array, back: Array) -> None:
     for i in range(len(indptr) - 1):
-        pull = per_row[i]
-        if pull:
+        factor = per_row[i]
+        if factor:
             for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-                back[np.uint64(indices[k])] += pull * data[k]
+                back[np.uint64(indices[k])] += factor * data[k]
 
 
 @kernel
 def _round_trip(
     data: Array, indices: Array, indptr: Array, both: Array, offset: float, mass: Array, scores: Array
 ) -> None:
-    """`both` has each column's weight beside its sum, so that a cell costs one cache miss.
+    """Score sparse rows, and add each one times its mass and score to the second column of `both`.
 
+    A column's weight lies beside its sum, so that a cell costs one cache miss.
     Indices are cast to unsigned, which spares the test for ones that count from the end.
     """
     flat, two, one = both.reshape(-1), np.uint64(2), np.uint64(1)
@@ -265,27 +278,28 @@ def _round_trip(
         for k in range(first, last):
             score += data[k] * flat[two * np.uint64(indices[k])]
         scores[i] = score
-        pull = mass[i] * score
-        if pull:
+        factor = mass[i] * score
+        if factor:
             for k in range(first, last):
-                flat[two * np.uint64(indices[k]) + one] += pull * data[k]
+                flat[two * np.uint64(indices[k]) + one] += factor * data[k]
 
 
 def with_signs(solve: Callable[[Array], LinearFit], signs: Array) -> LinearFit:
-    """`solve` takes the columns to do without. Those whose weight is wrong join them, until none is.
+    """A fit in which no weight has the opposite of its column's sign.
 
-    For the ramps of one number that pools neighbouring bands, as isotonic regression does. A column is never
-    taken back, so with several numbers the result can fall a little short of the best.
+    `solve` takes the columns to do without. Those whose weight is wrong join them, until none is. For the
+    ramps of one number that pools neighbouring bands, as isotonic regression does. A column is never taken
+    back, so with several numbers the result can fall a little short of the best.
     """
-    held = np.zeros(len(signs), bool)
-    while (wrong := (fit := solve(np.flatnonzero(held))).coef * signs * ~held < 0).any():
-        held |= wrong
-    return replace(fit, coef=np.where(held, 0.0, fit.coef)) if held.any() else fit
+    dropped = np.zeros(len(signs), bool)
+    while (wrong := (fit := solve(np.flatnonzero(dropped))).coef * signs * ~dropped < 0).any():
+        dropped |= wrong
+    return replace(fit, coef=np.where(dropped, 0.0, fit.coef)) if dropped.any() else fit
 
 
 def zeroed(X: Matrix, columns: Array) -> Matrix:
-    """The matrix itself, changed."""
-    if not sp.issparse(X):
+    """Set these columns of X to 0, in place, and return it."""
+    if isinstance(X, np.ndarray):
         X[:, columns] = 0
     elif len(columns):
         X.data[np.isin(X.indices, columns)] = 0

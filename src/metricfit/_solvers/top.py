@@ -26,7 +26,7 @@ from metricfit._runtime import check_time
 from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.outliers import clip_outliers
-from metricfit._solvers.scaling import LinearFit, class_rows, reported
+from metricfit._solvers.scaling import LinearFit, class_rows
 from metricfit._solvers.subgradient import Callback, minimise_subgradient
 from metricfit._solvers.top_online import (
     BatchDealer,
@@ -215,7 +215,9 @@ def solve(
         w = averaged_leader(rows, order, y, weight, objective, alpha, radius)
     else:
         w, converged = minimise_batch(problem, solver, alpha, watch)
-    return problem.checked(reported(rows.fit(w, solver, alpha), converged))
+    fit = rows.fit(w, solver, alpha).warn_unless(converged)
+    fit.warnings += problem.surrogate.check_collapse(fit, problem.X, y, weight)
+    return fit
 
 
 def _batches(

@@ -10,7 +10,7 @@ from metricfit._objectives.boosting import objectives_for
 from metricfit._objectives.ranked import RankedObjective
 from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._solvers.moments import ClassMoments, fold_moments
-from metricfit._solvers.scaling import LinearFit, class_shares
+from metricfit._solvers.scaling import LinearFit, SolverWarning, class_shares
 from metricfit._solvers.subgradient import ridge_radius
 from metricfit._solvers.whiten import WhitenedMatrix, Whitening, can_whiten
 from metricfit._types import Array, Matrix
@@ -74,22 +74,23 @@ class Surrogate:
             return WhitenedMatrix(X, whitening, intercept=True, gain=0.5 / self.share)
         return WhitenedMatrix(X, whitening)
 
-    def collapse_warnings(self, fit: LinearFit, X: Matrix, y: Array, weight: Array | None) -> list[str]:
+    def check_collapse(
+        self, fit: LinearFit, X: Matrix, y: Array, weight: Array | None
+    ) -> list[SolverWarning]:
         """Warn if the surrogate is no lower at the fit, or on the way to it, than at w = 0."""
         scores = fit.scores(X)
         at_zero = self.objective(0 * scores, y, weight)[0]
         if any(self.objective(part * scores, y, weight)[0] < at_zero - 1e-3 * part for part in (1, 0.01)):
             return []
-        remedy = (
-            'Use the solver "smooth" or "auto", which cannot collapse.'
-            if self.name == "auto"
-            else 'Leave surrogate and solver at "auto", which cannot collapse.'
+        problem = (
+            f'The "{fit.solver}" solver collapsed: its surrogate for {self.measure} is no lower than at zero '
+            "weights, as happens when the classes overlap at the top of the list. The model may rank poorly."
         )
-        return [
-            f'The "{fit.solver}" solver collapsed: its surrogate for {self.measure} is no lower than at '
-            "zero weights, as happens when the classes overlap at the top of the list. The model may "
-            f"rank poorly. {remedy}"
-        ]
+        if self.name == "auto":
+            advice = 'Use the solver "smooth" or "auto", which cannot collapse.'
+        else:
+            advice = 'Leave surrogate and solver at "auto", which cannot collapse.'
+        return [SolverWarning.of("collapsed", problem, advice)]
 
 
 def discriminant(rows: WhitenedMatrix, y: Array, weight: Array | None) -> Array:
@@ -157,8 +158,3 @@ class TopProblem:
     @cached_property
     def rows(self) -> WhitenedMatrix:
         return self.surrogate.rows(self.X, self.whitening)
-
-    def checked(self, fit: LinearFit) -> LinearFit:
-        """The fit, with a warning if it collapsed."""
-        warnings = self.surrogate.collapse_warnings(fit, self.X, self.y, self.weight)
-        return replace(fit, warnings=fit.warnings + warnings)

@@ -93,7 +93,7 @@ class OnePassStream:
         fit = surrogate.rows(sample[0], done.whitening).fit(
             done.path.average, "1pmb", done._alpha(done.whitening)
         )
-        return replace(fit, warnings=surrogate.collapse_warnings(fit, *sample))
+        return replace(fit, warnings=surrogate.check_collapse(fit, *sample))
 
     def sample(self) -> tuple[Matrix, Array, Array]:
         """A bounded sample of the rows so far, without wild cells, weighted to stand for them all."""

@@ -1,5 +1,6 @@
 """The solvers for the top of the list, against NumPy twins, SciPy and each other."""
 
+import pickle
 from functools import partial
 from itertools import islice, repeat
 
@@ -13,7 +14,6 @@ from sklearn.metrics import roc_auc_score
 from metricfit import InputError
 from metricfit._objectives.top import PartialAUC
 from metricfit._solvers import top
-from metricfit._solvers import top as smooth
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.scaling import class_rows
 from metricfit._solvers.subgradient import FIRST_MOVE, minimise_subgradient
@@ -150,6 +150,9 @@ def test_subgradient_warns_when_it_is_cut_short(gaussian, monkeypatch, text):
     monkeypatch.setattr(top, "minimise_subgradient", partial(minimise_subgradient, steps=2, first_move=0.01))
     (warning,) = fit_top(X, y, measure=parse_measure(text), solver="subgradient").warnings
     assert "stopped before it converged" in warning and '"cutting-plane"' in warning
+    restored = pickle.loads(pickle.dumps(warning))
+    assert restored.code == "not-converged" and restored == f"{restored.problem} {restored.advice}"
+    assert "alpha" in restored.advice and "alpha" not in restored.problem
 
 
 def test_batches_grow_when_positives_are_rare():
@@ -192,9 +195,9 @@ def test_smooth_beats_logistic_regression_where_the_top_differs(text):
 
 def test_thinning_keeps_the_smooth_solution(monkeypatch):
     X, y = crescent(60_000, 0)
-    monkeypatch.setattr(smooth, "_MOST_ROWS", 60_000)
+    monkeypatch.setattr(top, "_MOST_ROWS", 60_000)
     whole = fit_top(X, y, measure=PAUC, solver="smooth")
-    monkeypatch.setattr(smooth, "_MOST_ROWS", 10_000)
+    monkeypatch.setattr(top, "_MOST_ROWS", 10_000)
     thinned = fit_top(X, y, measure=PAUC, solver="smooth")
     assert not np.array_equal(whole.coef, thinned.coef)
     assert value(PAUC, Curve.of(y, thinned.scores(X))) > value(PAUC, Curve.of(y, whole.scores(X))) - 0.003
