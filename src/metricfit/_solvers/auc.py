@@ -22,7 +22,7 @@ from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
 from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, deal_folds, fold_count, solve_folds
 from metricfit._solvers.logistic import Curvature, Descent, fit_logistic
 from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
-from metricfit._solvers.opauc import DEFAULT_RANK, WIDEST_FULL, OPAUCStream
+from metricfit._solvers.opauc import DEFAULT_RANK, OPAUC, WIDEST_FULL
 from metricfit._solvers.outliers import sampled_fences
 from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_shares
 from metricfit._solvers.streams import BlockStream, feed
@@ -108,13 +108,14 @@ def auc_stream(
     """A solver that takes rows a chunk at a time. "auto" is exact wherever d × d matrices are practical."""
     if solver == "auto":
         solver = "exact" if d <= WIDEST_FULL else "opauc-sketch"
-    if check_choice("solver", solver, STREAM_SOLVERS) != "exact":
-        return OPAUCStream(d, alpha=alpha, step=step, rank=None if solver == "opauc" else rank, seed=seed)
-    if d > WIDEST_FULL:
+    if check_choice("solver", solver, STREAM_SOLVERS) != "opauc-sketch" and d > WIDEST_FULL:
+        remedy = 'fit, or the solver "opauc-sketch"' if solver == "exact" else '"opauc-sketch" or "exact"'
         raise InputError(
-            f'In partial_fit the "exact" solver keeps d × d matrices, so it takes up to {WIDEST_FULL} '
-            f'columns, not {d}. Use fit, or the solver "opauc-sketch".'
+            f"Taking rows a chunk at a time, the solver {quote(solver)} keeps d × d matrices, so it takes "
+            f"up to {WIDEST_FULL} columns, not {d}. Use {remedy}."
         )
+    if solver != "exact":
+        return BlockStream(OPAUC(d, alpha, step, None if solver == "opauc" else rank, seed), d)
     folds = fold_count(d) if isinstance(alpha, str) else 1
     return BlockStream(_ExactLearner([ClassMoments(d) for _ in range(folds)], alpha), d)
 

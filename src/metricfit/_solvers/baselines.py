@@ -157,14 +157,14 @@ def _learn(
     size, d = buffers.shape[1], X.shape[1]
     z, change = np.empty(d), np.zeros(d)
     for i in range(len(X)):
-        own = 1 if y[i] else 0
-        other, sign = 1 - own, 2.0 * own - 1
-        seen[own] += 1
-        slot = int(seen[own]) - 1 if seen[own] <= size else int(draws[i] * seen[own])
+        label = 1 if y[i] else 0
+        other, sign = 1 - label, 2.0 * label - 1
+        seen[label] += 1
+        slot = int(seen[label]) - 1 if seen[label] <= size else int(draws[i] * seen[label])
         if slot < size:
-            importance[own, slot] = weight[i]
+            importance[label, slot] = weight[i]
             for j in range(d):
-                buffers[own, slot, j] = X[i, j]
+                buffers[label, slot, j] = X[i, j]
         half = C * max(1.0, seen[other] / size) * weight[i] / 2
         for b in range(min(size, int(seen[other]))):
             margin = length = 0.0

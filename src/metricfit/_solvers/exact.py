@@ -17,6 +17,10 @@ from metricfit._solvers.moments import ClassMoments, pooled
 from metricfit._solvers.scaling import LinearFit, class_rows
 from metricfit._types import Array
 
+# Used where the folds are too small to hold out both classes.
+FALLBACK_ALPHA = 1.0
+NEEDS_BOTH_CLASSES = "Training for AUC needs at least one positive and one negative row with weight."
+
 
 class RidgeFactor:
     """The Cholesky factor of `matrix + alpha · I`, with more ridge only if rounding demands it."""
@@ -74,11 +78,6 @@ def likeliest_alpha(alphas: Array, separations: Array, rows: Array) -> float:
     return float(np.exp(share @ np.log(alphas) / share.sum()))
 
 
-# Used where the folds are too small to hold out both classes.
-FALLBACK_ALPHA = 1.0
-NEEDS_BOTH_CLASSES = "Training for AUC needs at least one positive and one negative row with weight."
-
-
 def solve_exact(moments: ClassMoments, alpha: float) -> LinearFit:
     """Solve for a given ridge. The intercept puts 0 midway between the classes' mean scores."""
     if not moments.weight.all():
@@ -92,7 +91,7 @@ def solve_exact(moments: ClassMoments, alpha: float) -> LinearFit:
 
 def choose_alpha(folds: Sequence[ClassMoments]) -> float:
     """Cross-validate the ridge from the folds' moments alone, without reading a row again."""
-    total = pooled(list(folds))
+    total = pooled(folds)
     usable = [k for k, fold in enumerate(folds) if fold.weight.any() and (fold.rows < total.rows).all()]
     if not usable or not np.sum([folds[k].weight for k in usable], axis=0).all():
         return FALLBACK_ALPHA
@@ -120,7 +119,7 @@ def deal_folds(y: Array, weight: Array | None, folds: int, seen: Array) -> Array
 
 def solve_folds(folds: Sequence[ClassMoments], alpha: float | str) -> LinearFit:
     """Solve on all the folds together, choosing the ridge from them if it is "auto"."""
-    return solve_exact(pooled(list(folds)), choose_alpha(folds) if isinstance(alpha, str) else alpha)
+    return solve_exact(pooled(folds), choose_alpha(folds) if isinstance(alpha, str) else alpha)
 
 
 def _scaled(moments: ClassMoments, inverse: Array) -> tuple[Array, Array]:

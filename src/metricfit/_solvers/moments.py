@@ -1,15 +1,13 @@
 """Each class's weight, mean and scatter: a summary of any number of rows that can be merged.
 
-Sums of outer products of shifted rows, for each of several groups, in one read of the rows.
-
-Rows are dealt into one block per group, and each block is multiplied by itself as it fills. BLAS does
-that for wide rows. On narrow ones it spends most of its time repacking, so a kernel of our own works
-on the block as it lies.
+To find them in one read, rows are dealt into a block for each class and fold, and each block is multiplied
+by itself as it fills. BLAS does that for wide rows. On narrow ones it spends most of its time repacking,
+so a kernel of our own works on the block as it lies.
 """
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,34 +32,175 @@ from metricfit._saved import saved_array
 from metricfit._solvers.scaling import balanced_inverse_scales, read_only
 from metricfit._types import Array, Matrix, State
 
-NARROW = 128  # Rows with fewer columns use our kernel.
+_NARROW = 128  # Rows with fewer columns use our kernel.
 _AHEAD, _LINES_A_TILE = 128, 12  # Rows, and cache lines.
+_SPAN_ROWS = 1 << 16  # Rows in one thread's task. Fixed, so that sums do not depend on the thread count.
 
 
-class Products(NamedTuple):
-    """For each group: Σ weight · u uᵀ, Σ weight · u and Σ weight, where u = x − shift; and its rows.
+class ClassMeans:
+    """The weight and mean of the negative rows (index 0) and of the positive rows (index 1).
 
-    Groups 2k and 2k + 1 use the first and second shift, and share `low[k]` and `high[k]`.
+    `rows` counts the rows with weight, and `low` and `high` bound each column over both classes.
     """
 
-    outer: Array
-    sums: Array
-    mass: Array
-    rows: Array
-    low: Array
-    high: Array
+    def __init__(self, d: int) -> None:
+        self.rows = np.zeros(2)
+        self.weight = np.zeros(2)
+        self.mean = np.zeros((2, d))
+        self.low = np.full(d, np.inf)
+        self.high = np.full(d, -np.inf)
+
+    def merge_mean(self, c: int, rows: float, weight: float, mean: Array) -> tuple[Array, float]:
+        """Add rows of class c, by the update of Chan, Golub and LeVeque. Return a gap and a factor.
+
+        The class's scatter grows by that of the new rows, and by factor · outer(gap, gap).
+        """
+        gap, share = mean - self.mean[c], weight / (self.weight[c] + weight)
+        factor = self.weight[c] * share
+        self.mean[c] += gap * share
+        self.weight[c] += weight
+        self.rows[c] += rows
+        return gap, factor
+
+    def merge_bounds(self, low: Array, high: Array) -> None:
+        np.minimum(self.low, low, out=self.low)
+        np.maximum(self.high, high, out=self.high)
 
 
-def group_products(X: Array, group: Array, groups: int, root: Array, shift: Array, dtype: type) -> Products:
-    """`root` is the square root of each row's weight. Wide blocks are multiplied in `dtype`."""
-    d = X.shape[1]
-    narrow = d < NARROW
+class ClassMoments(ClassMeans):
+    """The means, and each class's `scatter`: its weighted sum of centred outer products."""
+
+    def __init__(self, d: int) -> None:
+        super().__init__(d)
+        self.scatter = np.zeros((2, d, d))
+
+    @property
+    def d(self) -> int:
+        return len(self.low)
+
+    def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
+        """Add rows."""
+        self.merge(fold_moments(X, y, weight)[0])
+
+    def merge(self, other: "ClassMoments") -> None:
+        """Add another summary's rows."""
+        if other.d != self.d:
+            raise ValueError(f"cannot merge moments of {other.d} columns into moments of {self.d}")
+        for c in np.flatnonzero(other.weight).tolist():
+            gap, factor = self.merge_mean(c, other.rows[c], other.weight[c], other.mean[c])
+            self.scatter[c] += other.scatter[c]
+            if factor:
+                self.scatter[c] += np.outer(gap, gap * factor)
+        self.merge_bounds(other.low, other.high)
+
+    def reindexed(self, positions: Array, d: int) -> "ClassMoments":
+        """The same rows in `d` columns: column j moves to `positions[j]`, and the others hold zeros."""
+        at = np.asarray(positions, dtype=np.intp)
+        wider = ClassMoments(d)
+        wider.rows, wider.weight = self.rows.copy(), self.weight.copy()
+        wider.mean[:, at] = self.mean
+        wider.scatter[:, at[:, None], at] = self.scatter
+        if self.weight.any():
+            wider.low[:] = wider.high[:] = 0.0
+        wider.low[at], wider.high[at] = self.low, self.high
+        return wider
+
+    def zero(self, columns: Array) -> None:
+        """Make it as if these columns had held 0 in every row."""
+        self.mean[:, columns] = self.scatter[:, columns] = self.scatter[:, :, columns] = 0
+        self.low[columns] = self.high[columns] = 0
+
+    def inverse_scales(self) -> Array:
+        """One over each column's scale, with both classes counted equally."""
+        squares = np.diagonal(self.scatter, axis1=1, axis2=2)
+        return balanced_inverse_scales(self.weight, self.mean, squares, self.low, self.high)
+
+    def to_state(self) -> State:
+        return {name: array.copy() for name, array in vars(self).items()}
+
+    @classmethod
+    def from_state(cls, state: State) -> "ClassMoments":
+        d = saved_array(state.get("mean"), np.float64, 2, None).shape[1]
+        moments = cls(0)
+        for name, empty in vars(moments).items():
+            shape = [size or d for size in empty.shape]
+            largest = np.inf if name in ("low", "high") else None
+            setattr(moments, name, saved_array(state.get(name), np.float64, *shape, largest=largest).copy())
+        if min(moments.rows.min(), moments.weight.min()) < 0:
+            raise ValueError("a class has a negative weight")
+        return moments
+
+
+def pooled(parts: Sequence[ClassMoments]) -> ClassMoments:
+    """The moments of all the parts' rows together."""
+    total = deepcopy(parts[0])
+    for part in parts[1:]:
+        total.merge(part)
+    return total
+
+
+def fold_moments(
+    X: Matrix, y: Array, weight: Array | None = None, fold: Array | None = None, folds: int = 1
+) -> list[ClassMoments]:
+    """The moments of each fold, from one read of `X`. `fold` gives each row's fold, below `folds`.
+
+    A NaN or an infinity in a row with weight shows as a mean that is not finite.
+    """
+    rows, d = X.shape
+    group = y.astype(np.uint8) if fold is None else (2 * fold + y).astype(np.uint8)
+    if len(group) != rows or (weight is not None and len(weight) != rows):
+        raise ValueError("X, y and weight must have the same number of rows")
+    if rows and group.max() >= 2 * folds:
+        raise ValueError(f"fold numbers must be below {folds}")
+    dense = isinstance(X, np.ndarray)
+    step = _SPAN_ROWS if dense and X.flags.c_contiguous else max(512, (1 << 22) // max(d, 1))
+    single = X.dtype == np.float32 and d >= _NARROW  # Multiplied in float32, and summed in float64.
+
+    def summarise(start: int) -> list[ClassMoments]:
+        span = slice(start, start + step)
+        block = np.ascontiguousarray(X[span] if dense else X[span].toarray())
+        mass = np.ones(len(block)) if weight is None else np.array(weight[span], dtype=np.float64)
+        with np.errstate(all="ignore"):
+            parts = _span_moments(block, group[span], mass, folds, np.float32 if single else np.float64)
+            if single and not all(_fits_single(part) for part in parts):
+                parts = _span_moments(block, group[span], mass, folds, np.float64)
+        return parts
+
+    if rows <= step:
+        return summarise(0)
+    # Spans share out the cores better than BLAS can share out one small product.
+    with limit_threads(None) if thread_count() > 1 else nullcontext(), np.errstate(all="ignore"):
+        spans = in_order(summarise, range(0, rows, step))
+        totals = next(spans)
+        for parts in spans:
+            for total, part in zip(totals, parts):
+                total.merge(part)
+    return totals
+
+
+def _fits_single(moments: ClassMoments) -> bool:
+    """Whether squares of these columns stay well inside the range of float32."""
+    width = moments.high - moments.low
+    return bool(((width <= 0) | ((width > 1e-12) & (width < 1e15))).all())
+
+
+def _span_moments(X: Array, group: Array, weight: Array, folds: int, dtype: type) -> list[ClassMoments]:
+    """Each fold's moments, where `group` is 2 · fold + class. Wide blocks are multiplied in `dtype`."""
+    d, groups, unit = X.shape[1], 2 * folds, weight.max(initial=0.0) or 1.0
+    root = np.sqrt(weight / unit)
+    # Rows are shifted to near their class's mean, so that no large numbers are subtracted later.
+    shift = np.zeros((2, d))
+    for c in (0, 1):
+        if len(first := np.flatnonzero(((group & 1) == c) & (root > 0))[:32]):
+            shift[c] = X[first].mean(axis=0, dtype=np.float64)
+
+    narrow = d < _NARROW
     width = padded(d + 1) if narrow else d + 1  # A last column of roots yields the plain sums.
     height = 64 if narrow else min(2048, len(X) + 1)
     blocks = aligned_zeros((groups, height, width), float if narrow else dtype)
     outer = aligned_zeros((groups, width, width))
     filled, rows, mass = np.zeros(groups, np.int64), np.zeros(groups), np.zeros(groups)
-    low, high = np.full((groups // 2, d), np.inf), np.full((groups // 2, d), -np.inf)
+    low, high = np.full((folds, d), np.inf), np.full((folds, d), -np.inf)
 
     def flush(g: int) -> None:
         block = blocks[g, : filled[g]]
@@ -77,7 +216,15 @@ def group_products(X: Array, group: Array, groups: int, root: Array, shift: Arra
         flush(g)
     if narrow:
         outer = np.tril(outer) + np.tril(outer, -1).transpose(0, 2, 1)
-    return Products(outer[:, :d, :d], outer[:, d, :d], mass, rows, low, high)
+
+    parts = [ClassMoments(d) for _ in range(folds)]
+    for g in np.flatnonzero(mass).tolist():
+        part, c, sums = parts[g // 2], g % 2, outer[g, d, :d]
+        offset = sums / mass[g]
+        np.multiply(outer[g, :d, :d] - np.outer(offset, sums), unit, out=part.scatter[c])
+        part.rows[c], part.weight[c], part.mean[c] = rows[g], mass[g] * unit, shift[c] + offset
+        part.low, part.high = low[g // 2], high[g // 2]
+    return parts
 
 
 @kernel
@@ -134,7 +281,7 @@ def _deal(
     high: Array,
     tall: bool,
 ) -> int:
-    """Deal rows from `start`. A full block goes to the lower triangle of `outer`.
+    """Deal root · (x − shift) to blocks, from row `start`. A full one goes to `outer`'s lower triangle.
 
     If `outer` is empty, return instead the first row whose block is full.
     """
@@ -178,165 +325,3 @@ def _deal(
             blocks[g, slot, j] = (X[i, j] - shift[c, j]) * r
             low[pair, j], high[pair, j] = min(low[pair, j], X[i, j]), max(high[pair, j], X[i, j])
     return len(X)
-
-
-_SPAN_ROWS = 1 << 16  # Rows in one thread's task. Fixed, so that sums do not depend on the thread count.
-
-
-class ClassMoments:
-    """Moments of the negative rows (index 0) and of the positive rows (index 1).
-
-    `rows` counts the rows with weight, `scatter` is the weighted sum of centred outer products,
-    and `low` and `high` bound each column over both classes.
-    """
-
-    def __init__(self, d: int) -> None:
-        self.rows = np.zeros(2)
-        self.weight = np.zeros(2)
-        self.mean = np.zeros((2, d))
-        self.scatter = np.zeros((2, d, d))
-        self.low = np.full(d, np.inf)
-        self.high = np.full(d, -np.inf)
-
-    @property
-    def d(self) -> int:
-        return len(self.low)
-
-    def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
-        """Add rows."""
-        self.merge(fold_moments(X, y, weight)[0])
-
-    def merge(self, other: "ClassMoments") -> None:
-        """Add another summary's rows, by the update of Chan, Golub and LeVeque."""
-        if other.d != self.d:
-            raise ValueError(f"cannot merge moments of {other.d} columns into moments of {self.d}")
-        for c in np.flatnonzero(other.weight):
-            share = other.weight[c] / (self.weight[c] + other.weight[c])
-            gap = other.mean[c] - self.mean[c]
-            self.scatter[c] += other.scatter[c]
-            if self.weight[c]:
-                self.scatter[c] += np.outer(gap, gap * (self.weight[c] * share))
-            self.mean[c] += gap * share
-            self.weight[c] += other.weight[c]
-        self.rows += other.rows
-        np.minimum(self.low, other.low, out=self.low)
-        np.maximum(self.high, other.high, out=self.high)
-
-    def copy(self) -> "ClassMoments":
-        return deepcopy(self)
-
-    def reindexed(self, positions: Array, d: int) -> "ClassMoments":
-        """The same rows in `d` columns: column j moves to `positions[j]`, and the others hold zeros."""
-        at = np.asarray(positions, dtype=np.intp)
-        wider = ClassMoments(d)
-        wider.rows, wider.weight = self.rows.copy(), self.weight.copy()
-        wider.mean[:, at] = self.mean
-        wider.scatter[:, at[:, None], at] = self.scatter
-        if self.weight.any():
-            wider.low[:] = wider.high[:] = 0.0
-        wider.low[at], wider.high[at] = self.low, self.high
-        return wider
-
-    def zero(self, columns: Array) -> None:
-        """Make it as if these columns had held 0 in every row."""
-        self.mean[:, columns] = self.scatter[:, columns] = self.scatter[:, :, columns] = 0
-        self.low[columns] = self.high[columns] = 0
-
-    def inverse_scales(self) -> Array:
-        """One over each column's scale, with both classes counted equally."""
-        squares = np.diagonal(self.scatter, axis1=1, axis2=2)
-        return balanced_inverse_scales(self.weight, self.mean, squares, self.low, self.high)
-
-    def to_state(self) -> State:
-        return {name: array.copy() for name, array in vars(self).items()}
-
-    @classmethod
-    def from_state(cls, state: State) -> "ClassMoments":
-        moments = cls(0)
-        d = saved_array(state.get("mean"), np.float64, 2, None).shape[1]
-        shapes = {
-            "rows": (2,),
-            "weight": (2,),
-            "mean": (2, d),
-            "scatter": (2, d, d),
-            "low": (d,),
-            "high": (d,),
-        }
-        for name, shape in shapes.items():
-            largest = np.inf if name in ("low", "high") else None
-            setattr(moments, name, saved_array(state.get(name), np.float64, *shape, largest=largest).copy())
-        if min(moments.rows.min(), moments.weight.min()) < 0:
-            raise ValueError("a class has a negative weight")
-        return moments
-
-
-def pooled(parts: list[ClassMoments]) -> ClassMoments:
-    """The moments of all the parts' rows together."""
-    total = parts[0].copy()
-    for part in parts[1:]:
-        total.merge(part)
-    return total
-
-
-def fold_moments(
-    X: Matrix, y: Array, weight: Array | None = None, fold: Array | None = None, folds: int = 1
-) -> list[ClassMoments]:
-    """The moments of each fold, from one read of `X`. `fold` gives each row's fold, below `folds`.
-
-    A NaN or an infinity in a row with weight shows as a mean that is not finite.
-    """
-    rows, d = X.shape
-    group = y.astype(np.uint8) if fold is None else (2 * fold + y).astype(np.uint8)
-    if len(group) != rows or (weight is not None and len(weight) != rows):
-        raise ValueError("X, y and weight must have the same number of rows")
-    if rows and group.max() >= 2 * folds:
-        raise ValueError(f"fold numbers must be below {folds}")
-    dense = isinstance(X, np.ndarray)
-    step = _SPAN_ROWS if dense and X.flags.c_contiguous else max(512, (1 << 22) // max(d, 1))
-    single = X.dtype == np.float32 and d >= NARROW  # Multiplied in float32, and summed in float64.
-
-    def summarise(start: int) -> list[ClassMoments]:
-        span = slice(start, start + step)
-        block = np.ascontiguousarray(X[span] if dense else X[span].toarray())
-        mass = np.ones(len(block)) if weight is None else np.array(weight[span], dtype=np.float64)
-        with np.errstate(all="ignore"):
-            parts = _span_moments(block, group[span], mass, folds, np.float32 if single else np.float64)
-            if single and not all(_fits_single(part) for part in parts):
-                parts = _span_moments(block, group[span], mass, folds, np.float64)
-        return parts
-
-    if rows <= step:
-        return summarise(0)
-    # Spans share out the cores better than BLAS can share out one small product.
-    with limit_threads(None) if thread_count() > 1 else nullcontext(), np.errstate(all="ignore"):
-        spans = in_order(summarise, range(0, rows, step))
-        totals = next(spans)
-        for parts in spans:
-            for total, part in zip(totals, parts):
-                total.merge(part)
-    return totals
-
-
-def _fits_single(moments: ClassMoments) -> bool:
-    """Whether squares of these columns stay well inside the range of float32."""
-    width = moments.high - moments.low
-    return bool(((width <= 0) | ((width > 1e-12) & (width < 1e15))).all())
-
-
-def _span_moments(X: Array, group: Array, weight: Array, folds: int, dtype: type) -> list[ClassMoments]:
-    """Rows are first shifted to near their class's mean, so that no large numbers are subtracted later."""
-    d = X.shape[1]
-    unit = weight.max(initial=0.0) or 1.0
-    root = np.sqrt(weight / unit)
-    shift = np.zeros((2, d))
-    for c in (0, 1):
-        if len(first := np.flatnonzero(((group & 1) == c) & (root > 0))[:32]):
-            shift[c] = X[first].mean(axis=0, dtype=np.float64)
-    found = group_products(X, group, 2 * folds, root, shift, dtype)
-    parts = [ClassMoments(d) for _ in range(folds)]
-    for g in np.flatnonzero(found.mass).tolist():
-        part, c, offset = parts[g // 2], g % 2, found.sums[g] / found.mass[g]
-        np.multiply(found.outer[g] - np.outer(offset, found.sums[g]), unit, out=part.scatter[c])
-        part.rows[c], part.weight[c], part.mean[c] = found.rows[g], found.mass[g] * unit, shift[c] + offset
-        part.low, part.high = found.low[g // 2], found.high[g // 2]
-    return parts

@@ -15,36 +15,40 @@ from metricfit._errors import InputError
 from metricfit._jit import LANES, add_scaled, aligned_zeros, kernel, load, padded, store
 from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, effective_pairs
 from metricfit._solvers.scaling import LinearFit
-from metricfit._solvers.streams import BlockStream, RunningScales
+from metricfit._solvers.streams import RunningScales
 from metricfit._types import Array
 
-_STRIDE = 4  # One row in so many is compared with the next, which keeps the watch cheap.
+WIDEST_FULL = 4096
+DEFAULT_RANK = 50
+# What the past counts as once a column starts to vary: rows of each class, and steps in the average.
+_PAST_ROWS, _PAST_STEPS = 32, 512
+_STRIDE = 4  # One row in so many is compared with the next, which keeps the count cheap.
 _FEWEST_CHANGES, _FEWEST_OF_A_CLASS = 8, 5
-_LIVELIER = 8  # How many times more often than before a column must change.
+_MORE_OFTEN = 8  # How many times more often than before a column must change.
 _STANDARD_ERRORS = 3  # How far apart the classes' means must lie.
 
 
 class ConstantColumns:
-    """Counts how often each column changes from one row to the next.
+    """Finds constant columns that start to vary, by counting changes from one row to the next.
 
-    A rare indicator seldom changes, and nor does a column by which the rows are sorted, so neither wakes.
+    A rare indicator seldom changes, and nor does a column by which the rows are sorted, so neither is found.
     """
 
     def __init__(self, d: int) -> None:
-        self.changes, self.rows = np.zeros(d), np.zeros(1)
+        self.changes, self.rows = np.zeros(d), 0.0
 
-    def woken_by(self, X: Array, y: Array) -> Array:
-        """Take a block of rows, and return the positions of the columns that wake in it."""
+    def started_by(self, X: Array, y: Array) -> Array:
+        """Take a block of rows, and return the columns that start to vary in it and separate the classes."""
         changes = np.count_nonzero(X[1::_STRIDE] != X[:-1:_STRIDE], axis=0)
-        lively = changes >= max(_FEWEST_CHANGES, len(X) / _STRIDE / 16)
-        woken = np.flatnonzero(lively & (changes * self.rows > _LIVELIER * len(X) * self.changes))
-        if len(woken):
-            woken = woken[_separates(X[:, woken], y)]
-            # As if they had always been so lively, so that they wake only once.
-            self.changes[woken] = changes[woken] * self.rows / len(X)
+        frequent = changes >= max(_FEWEST_CHANGES, len(X) / _STRIDE / 16)
+        started = np.flatnonzero(frequent & (changes * self.rows > _MORE_OFTEN * len(X) * self.changes))
+        if len(started):
+            started = started[_separates(X[:, started], y)]
+            # As if the changes had always been so frequent, so that each column is found only once.
+            self.changes[started] = changes[started] * self.rows / len(X)
         self.changes += changes
         self.rows += len(X)
-        return woken
+        return started
 
 
 def _separates(X: Array, y: Array) -> Array:
@@ -55,18 +59,16 @@ def _separates(X: Array, y: Array) -> Array:
     return np.abs(gap) > _STANDARD_ERRORS * X.std(axis=0) * np.sqrt((1 / counts).sum())
 
 
-WIDEST_FULL = 4096
-DEFAULT_RANK = 50
-# What the past counts as once a column wakes: rows of each class in the moments, and steps in the average.
-_PAST_ROWS, _PAST_STEPS = 32, 512
-
-
 class OPAUC:
-    """The learner. `second` holds each class's scatter, or with a `rank` a sketch Y with YᵀY ≈ scatter."""
+    """A learner of blocks. With a `rank`, time per row and memory are O(rank · d), not O(d²).
+
+    `second` holds each class's scatter, or with a `rank` a sketch Y with YᵀY ≈ scatter.
+    """
 
     def __init__(self, d: int, alpha: float | str, step: float | str, rank: int | None, seed: int) -> None:
         self.alpha, self.step, self.rank, self.seed = alpha, step, rank, seed
-        self.scales, self.sleepers = RunningScales(d), ConstantColumns(d)
+        self.scales = RunningScales(d)
+        self.constant_columns = ConstantColumns(d)
         self.totals = np.zeros((2, 2))  # Each class's rows and weight.
         self.mean = np.zeros((2, d))
         self.second = np.zeros((2, rank or d, d))
@@ -75,15 +77,15 @@ class OPAUC:
         self.pace = np.zeros(2)  # The steps taken, and the running maximum.
 
     def learn(self, X: Array, y: Array, weight: Array) -> None:
-        rng = np.random.default_rng([self.seed, int(abs(self.scales.rows.sum())), 3])
+        rng = np.random.default_rng([self.seed, int(self.scales.rows.sum()), 3])
         draws = rng.standard_normal((len(X), self.rank or 0)) / np.sqrt(self.rank or 1)
-        if len(woken := self.sleepers.woken_by(X, y)):
-            self._discount_past(woken)
+        if len(started := self.constant_columns.started_by(X, y)):
+            self._discount_past(started)
         self.scales.update(X, y, weight)
         step = 0.0 if isinstance(self.step, str) else self.step
         self.take_steps(X, y, weight, draws, self.scales.inverse(), self._alpha(), step)
 
-    def _discount_past(self, woken: Array) -> None:
+    def _discount_past(self, started: Array) -> None:
         """Keep the means, covariances and other columns' weights, but let new rows soon outweigh them."""
         kept = _PAST_ROWS / np.maximum(self.totals[:, :1], _PAST_ROWS)
         self.totals *= kept
@@ -92,7 +94,7 @@ class OPAUC:
         self.scales.weight *= kept[:, 0]
         self.scales.squares *= kept
         self.w[:] = self.average
-        self.w[woken] = self.average[woken] = 0
+        self.w[started] = self.average[started] = 0
         self.pace[:] = min(self.pace[0], _PAST_STEPS), 0
 
     def take_steps(
@@ -122,26 +124,6 @@ class OPAUC:
         return ridge + (0.1 * np.count_nonzero(self.scales.inverse()) / self.rank if self.rank else 0.0)
 
 
-class OPAUCStream(BlockStream):
-    """OPAUC over chunks of any size. With a `rank`, time per row and memory are O(rank · d), not O(d²)."""
-
-    def __init__(
-        self,
-        d: int,
-        *,
-        alpha: float | str = "auto",
-        step: float | str = "auto",
-        rank: int | None = None,
-        seed: int = 0,
-    ) -> None:
-        if rank is None and d > WIDEST_FULL:
-            raise InputError(
-                f'The "opauc" solver keeps d × d matrices, so it takes up to {WIDEST_FULL} columns, '
-                f'not {d}. Use "opauc-sketch" or "exact".'
-            )
-        super().__init__(OPAUC(d, alpha, step, rank, seed), d)
-
-
 @kernel(reorder=True)
 def _learn(
     X: Array,
@@ -168,11 +150,11 @@ def _learn(
         for j in range(min(d, height)):
             traces[c] += second[c, j, j] * inverse[j] ** 2
     for i in range(len(X)):
-        own = 1 if y[i] else 0
-        other = 1 - own
-        totals[own, 0] += 1
-        totals[own, 1] += weight[i]
-        share = weight[i] / totals[own, 1]
+        label = 1 if y[i] else 0
+        other = 1 - label
+        totals[label, 0] += 1
+        totals[label, 1] += weight[i]
+        share = weight[i] / totals[label, 1]
         for j in range(d):
             gap[j] = X[i, j]
         size = margin = trace = 0.0
@@ -182,13 +164,13 @@ def _learn(
             margin += u[j] * w[j]
 
         for j in range(width):
-            gap[j] -= vectors[own, j]
-            vectors[own, j] += share * gap[j]
+            gap[j] -= vectors[label, j]
+            vectors[label, j] += share * gap[j]
         if draws.shape[1]:
             for r in range(draws.shape[1]):
                 draw = np.sqrt(weight[i]) * draws[i, r]
-                added[r] = (1 - share) * draw - share * drawn[own, r]
-                drawn[own, r] += draw
+                added[r] = (1 - share) * draw - share * drawn[label, r]
+                drawn[label, r] += draw
                 along = 0.0
                 for j in range(width):
                     along += second[other, r, j] * inverse[j] * w[j]
@@ -199,14 +181,14 @@ def _learn(
             for j in range(width):
                 added[j], taken[j] = kept * gap[j], w[j] * inverse[j]
                 growth += (gap[j] * inverse[j]) ** 2
-            traces[own] += kept * growth
+            traces[label] += kept * growth
             trace = traces[other]
-        _add_and_multiply(second, own, added, gap, taken, product)
+        _add_and_multiply(second, label, added, gap, taken, product)
         if totals[other, 1] == 0:
             continue
 
-        importance = share * totals[own, 0]  # The row's weight over its class's mean weight.
-        residual, per_weight = margin - (2 * own - 1), 1 / totals[other, 1]
+        importance = share * totals[label, 0]  # The row's weight over its class's mean weight.
+        residual, per_weight = margin - (2 * label - 1), 1 / totals[other, 1]
         pace[0] += 1
         pace[1] = max(pace[1], importance * (size + trace * per_weight))
         rate = importance * (step if step > 0 else 1 / max(importance * alpha + pace[1], 1e-300))
@@ -218,9 +200,9 @@ def _learn(
 
 @kernel(inline=True)
 def _add_and_multiply(
-    second: Array, own: int, added: Array, gap: Array, taken: Array, product: Array
+    second: Array, label: int, added: Array, gap: Array, taken: Array, product: Array
 ) -> None:
-    """second[own] += outer(added, gap), and product = taken @ second[1 − own].
+    """second[label] += outer(added, gap), and product = taken @ second[1 − label].
 
     Even and odd rows have a sum each, so that one addition need not wait for the last.
     """
@@ -228,12 +210,12 @@ def _add_and_multiply(
     for j in range(0, width, LANES):
         change = load(gap, j)
         even = odd = add_scaled(change, -1.0, change)
-        mine, theirs = own * height * width + j, (1 - own) * height * width + j
+        added_at, taken_at = label * height * width + j, (1 - label) * height * width + j
         for pair in range(height // 2):
             r = 2 * pair
-            store(second, mine, add_scaled(load(second, mine), added[r], change))
-            store(second, mine + width, add_scaled(load(second, mine + width), added[r + 1], change))
-            even = add_scaled(even, taken[r], load(second, theirs))
-            odd = add_scaled(odd, taken[r + 1], load(second, theirs + width))
-            mine, theirs = mine + 2 * width, theirs + 2 * width
+            store(second, added_at, add_scaled(load(second, added_at), added[r], change))
+            store(second, added_at + width, add_scaled(load(second, added_at + width), added[r + 1], change))
+            even = add_scaled(even, taken[r], load(second, taken_at))
+            odd = add_scaled(odd, taken[r + 1], load(second, taken_at + width))
+            added_at, taken_at = added_at + 2 * width, taken_at + 2 * width
         store(product, j, add_scaled(even, 1.0, odd))

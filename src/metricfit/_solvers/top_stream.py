@@ -10,14 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._sampling import ClassSample
 from metricfit._solvers.moments import ClassMoments
 from metricfit._solvers.outliers import clip_outliers
 from metricfit._solvers.scaling import LinearFit, class_rows
-from metricfit._solvers.streams import Held
+from metricfit._solvers.streams import Held, in_format
 from metricfit._solvers.subgradient import Steps
 from metricfit._solvers.top_online import BatchDealer, MiniBatch, batch_counts, smallest_batch
 from metricfit._solvers.top_problem import Surrogate, hinge_alpha
@@ -66,9 +65,11 @@ class OnePassStream:
         if X.shape != (len(y), self.d) or (weight is not None and len(weight) != len(y)):
             raise InputError(f"Expected {len(y):,} rows of {self.d:,} columns, but the shape is {X.shape}.")
         draft = self._draft()
+        if draft.sparse is None:  # The first chunk decides.
+            draft.sparse = not isinstance(X, np.ndarray)
         try:
             with np.errstate(over="ignore", invalid="ignore"):
-                draft._take(Held(draft._in_own_format(X), np.asarray(y, bool), weight))
+                draft._take(Held(in_format(X, sparse=draft.sparse), np.asarray(y, bool), weight))
         except FloatingPointError:
             raise _not_finite(X) from None
         vars(self).update(vars(draft))
@@ -111,15 +112,6 @@ class OnePassStream:
         draft = copy(self)
         draft.path, draft.samples = self.path.copy(), [sample.copy() for sample in self.samples]
         return draft
-
-    def _in_own_format(self, X: Matrix) -> Matrix:
-        """The first chunk decides between dense and sparse rows."""
-        dense = isinstance(X, np.ndarray)
-        if self.sparse is None:
-            self.sparse = not dense
-        if dense and self.sparse:
-            return sp.csr_matrix(X)
-        return X if dense or self.sparse else X.toarray()
 
     def _take(self, chunk: Held) -> None:
         if chunk.weight is not None and not chunk.weight.all():

@@ -3,7 +3,6 @@ import pytest
 import scipy.sparse as sp
 
 from metricfit._runtime import limit_threads
-from metricfit._solvers import moments as products
 from metricfit._solvers.auc import fit_auc
 from metricfit._solvers.conjugate import solve_conjugate
 from metricfit._solvers.exact import choose_alpha, solve_exact
@@ -40,7 +39,7 @@ def test_moments_match_numpy(gaussian, columns, dtype, tolerance):
 @pytest.mark.parametrize("tall", [False, True])
 @pytest.mark.parametrize("columns", [2, 7, 11, 54])
 def test_both_sizes_of_tile_match_numpy(gaussian, monkeypatch, columns, tall):
-    monkeypatch.setattr(products, "has_avx512", lambda: tall)
+    monkeypatch.setattr("metricfit._solvers.moments.has_avx512", lambda: tall)
     X, y = gaussian(700, columns)
     for c, scatter in enumerate(moments_of(X, y).scatter):
         np.testing.assert_allclose(scatter, np.cov(X[y == c].T) * ((y == c).sum() - 1), atol=1e-9)

@@ -1,13 +1,19 @@
 import pickle
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 from metricfit import InputError, metrics
+from metricfit._solvers.auc import auc_stream
 from metricfit._solvers.baselines import OAM
-from metricfit._solvers.opauc import OPAUC, ConstantColumns, OPAUCStream
-from metricfit._solvers.streams import ClassReservoir
+from metricfit._solvers.opauc import OPAUC, ConstantColumns
+from metricfit._solvers.streams import SampledStream
+
+
+def opauc_stream(d, rank=None, **settings):
+    return auc_stream(d, solver="opauc-sketch" if rank else "opauc", rank=rank, **settings)
 
 
 def slow_opauc(Z, y, weight, alpha, draws=None):
@@ -66,7 +72,7 @@ def test_opauc_learns_a_column_that_wakes_late(gaussian, rank, asleep):
     X[:asleep, 0] = 0
 
     def quality(rows):
-        stream = OPAUCStream(6, rank=rank)
+        stream = opauc_stream(6, rank=rank)
         stream.update(X[rows], y[rows])
         return metrics.auc(y[40_000:], stream.result().scores(X[40_000:]))
 
@@ -78,13 +84,13 @@ def test_only_a_column_that_starts_to_separate_the_classes_wakes():
     y, late = rng.random(len(row)) < 0.3, row >= 10_240
     useful, useless = rng.normal(size=len(y)) + y, rng.normal(size=len(y))
     X = np.column_stack([useful, late * useless, row >= 11_000, late & y & (row % 100 == 0), late * useful])
-    sleepers = ConstantColumns(5)
-    woken = [sleepers.woken_by(X[rows], y[rows]).tolist() for rows in np.split(row, 10)]
-    assert woken == [[]] * 5 + [[4]] + [[]] * 4
+    columns = ConstantColumns(5)
+    started = [columns.started_by(X[rows], y[rows]).tolist() for rows in np.split(row, 10)]
+    assert started == [[]] * 5 + [[4]] + [[]] * 4
 
 
 def test_a_diverged_run_is_an_error(gaussian):
-    stream = OPAUCStream(6, step=10.0)
+    stream = opauc_stream(6, step=10.0)
     stream.update(*gaussian(300))
     with pytest.raises(InputError, match="smaller step"):
         stream.result()
@@ -93,7 +99,7 @@ def test_a_diverged_run_is_an_error(gaussian):
 @pytest.mark.parametrize("rank", [None, 4])
 def test_a_saved_stream_goes_on_as_if_never_stopped(gaussian, rank):
     X, y = gaussian(5000)
-    whole, first = OPAUCStream(6, rank=rank), OPAUCStream(6, rank=rank)
+    whole, first = opauc_stream(6, rank=rank), opauc_stream(6, rank=rank)
     whole.update(X, y)
     first.update(X[:2500], y[:2500])
     second = pickle.loads(pickle.dumps(first))
@@ -129,14 +135,14 @@ def test_oam_matches_its_slow_twin(gaussian, sequential):
 
 
 @pytest.mark.parametrize("columns", [1, 2000])
-def test_the_reservoir_is_uniform_and_ignores_chunking(columns):
+def test_the_sample_is_uniform_and_ignores_chunking(columns):
     X = sp.csr_matrix((np.arange(30_000.0), np.zeros(30_000, int), np.arange(30_001)), (30_000, columns))
     y, samples = np.arange(30_000) % 100 == 0, []
     for size in (30_000, 7001):
-        reservoir = ClassReservoir(columns, seed=0)
+        stream = SampledStream(Mock(), columns, seed=0)
         for start in range(0, 30_000, size):
-            reservoir.update(X[start : start + size], y[start : start + size])
-        rows, labels, weight = reservoir.sample()
+            stream.update(X[start : start + size], y[start : start + size])
+        rows, labels, weight = stream.sample()
         samples.append(rows @ np.ones(columns))
     assert (samples[0] == samples[1]).all()
     assert (labels == (samples[0] % 100 == 0)).all()
