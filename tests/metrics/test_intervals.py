@@ -5,9 +5,8 @@ import pytest
 from scipy.stats import binomtest
 
 from benchmarks.intervals import CASES, NAMES, coverage, draw
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import Outcomes, design_effects
-from metricfit.metrics._intervals import delong, estimate, figure_at
+from metricfit.metrics._curve import Curve, Outcomes
+from metricfit.metrics._intervals import delong, design_effects, estimate, figure_at
 from metricfit.metrics._measure import AUC, parse_measure
 
 

@@ -22,8 +22,7 @@ from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.boosting import RANKING_LOSSES, RIDGE, derivatives
 from metricfit._objectives.pairwise import loss_name
 from metricfit._types import Array
-from metricfit.metrics._curve import check_rows
-from metricfit.metrics._functions import check_threshold, measured
+from metricfit.metrics._functions import check_rows, check_threshold, measured
 from metricfit.metrics._measure import Measure, parse_measure
 
 # LightGBM's names for a custom objective, then for its rankers.

@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
-from metricfit.metrics._curve import Curve, bin_starts
-from metricfit.metrics._formulas import steady
+from metricfit.metrics._curve import Curve, bin_starts, steady
 from metricfit.metrics._intervals import effective_rows
 
 _PENALTIES = (3000.0, 100.0, 15.0, 3.0, 0.7)
@@ -57,16 +56,16 @@ class Calibration:
         place = _compress(np.asarray(scores, np.float64), knots[0], knots[-1], knots[-1] - knots[0])
         slopes = np.diff(heights) / np.diff(knots)
         log_odds = np.interp(place, knots, heights)
-        log_odds += slopes[0] * np.minimum(place - knots[0], 0) + slopes[-1] * np.maximum(
-            place - knots[-1], 0
-        )
+        below, above = np.minimum(place - knots[0], 0), np.maximum(place - knots[-1], 0)
+        log_odds += slopes[0] * below + slopes[-1] * above
         # Far out, the sigmoid would round to 0 or 1 and tie rows that the scores tell apart.
         return 1 / (1 + np.exp(-_compress(log_odds, -2 * PLAIN_LOG_ODDS, PLAIN_LOG_ODDS, 1.0)))
 
     def of_one(self, score: float) -> float:
-        """The same, to rounding, in a twentieth of the time."""
+        """The probability of one score. It equals a call, to rounding, in a twentieth of the time."""
         knots, heights = self._lists
-        inside, span = min(max(score, knots[0]), knots[-1]), knots[-1] - knots[0]
+        inside = min(max(score, knots[0]), knots[-1])
+        span = knots[-1] - knots[0]
         place = inside + span * math.asinh((score - inside) / span)
         at = min(max(bisect(knots, place), 1), len(knots) - 1)
         slope = (heights[at] - heights[at - 1]) / (knots[at] - knots[at - 1])
@@ -105,13 +104,13 @@ class _Likelihood:
         rises = self.ramps * np.exp(parameters[1:])
         log_odds = np.clip(parameters[0] + rises.sum(axis=1), -200, 200)
         tau_pos, tau_neg = self.rates
-        yes, no, kept = _sigmoid(log_odds), _sigmoid(-log_odds), 1 - tau_pos - tau_neg
+        kept = 1 - tau_pos - tau_neg
+        yes, no = _sigmoid(log_odds), _sigmoid(-log_odds)
         seen_yes, seen_no = tau_neg + kept * yes, tau_pos + kept * no
         seen = np.log(seen_yes / seen_no) + self.offset
         loss = self.pos @ np.logaddexp(0.0, -seen) + self.neg @ np.logaddexp(0.0, seen)
-        jacobian = (
-            np.column_stack([np.ones(len(seen)), rises]) * (kept * yes * no / seen_yes / seen_no)[:, None]
-        )
+        through_flips = kept * yes * no / seen_yes / seen_no
+        jacobian = np.column_stack([np.ones(len(seen)), rises]) * through_flips[:, None]
         chance, rows = _sigmoid(seen), self.pos + self.neg
         information = (jacobian.T * (rows * chance * (1 - chance))) @ jacobian
         return float(loss), (rows * chance - self.pos) @ jacobian, information
@@ -127,13 +126,11 @@ def _maximise(likelihood: _Likelihood, start: Array, penalty: float) -> tuple[Ar
 
     def at(parameters: Array) -> tuple[float, Array, Array]:
         loss, gradient, information = likelihood.at(parameters)
-        return (
-            loss + float(parameters @ prior @ parameters) / 2,
-            gradient + prior @ parameters,
-            information + prior,
-        )
+        loss += float(parameters @ prior @ parameters) / 2
+        return loss, gradient + prior @ parameters, information + prior
 
-    parameters, (loss, gradient, curvature) = start, at(start)
+    parameters = start
+    loss, gradient, curvature = at(start)
     for _ in range(60):
         step = np.linalg.solve(curvature, gradient)
         if step @ gradient < 1e-3:
@@ -146,7 +143,8 @@ def _maximise(likelihood: _Likelihood, start: Array, penalty: float) -> tuple[Ar
             step /= 2
         else:
             break
-        parameters, (loss, gradient, curvature) = parameters - step, trial
+        parameters = parameters - step
+        loss, gradient, curvature = trial
     return parameters, loss + (np.linalg.slogdet(curvature)[1] - (count - 2) * np.log(penalty)) / 2
 
 
@@ -171,7 +169,8 @@ def calibrate_curve(curve: Curve, rates: tuple[float, float] = (0.0, 0.0)) -> Ca
     curve.require_both_classes("Calibration")
     knots = _knots(curve, rates)
     binned = curve.binned(bin_starts((curve.groups.tp, curve.groups.fp), _BIN_SHARES))
-    (pos_weight, neg_weight), (positives, negatives) = curve.row_weights, effective_rows(curve)
+    pos_weight, neg_weight = curve.row_weights
+    positives, negatives = effective_rows(curve)
     pos, neg = binned.pos / pos_weight, binned.neg / neg_weight
     # As in Platt's scaling, a little of each class counts as the other, so no probability is certain.
     swapped = (neg / (negatives + 2) - pos / (positives + 2)) / 2

@@ -1,20 +1,20 @@
-"""Scored rows as tie groups. Every measure, interval, threshold and plot is computed from these.
+"""Scored rows as tie groups, and the formulas of the measures on those groups.
 
-Which row weights can be used. Sums of their squares and products must not overflow or vanish.
+Every measure, interval, threshold and plot is computed from a `Curve`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from metricfit._errors import InputError, listed, quote
+from metricfit._errors import InputError
 from metricfit._types import Array
-from metricfit.metrics._formulas import Groups
 
+# Sums of weights round, so a limit that is met to this relative precision counts as met.
+SLACK = 1e-11
+# The range of a row's weight. Sums of squares and products of weights must not overflow or vanish.
 _LIGHTEST, _HEAVIEST = 1e-50, 1e50
 _NEGLIGIBLE = 1e-20  # As a share of another weight, this is lost in rounding.
 WEIGHT_RANGE = f"0, or from {_LIGHTEST:g} to {_HEAVIEST:g}"
@@ -47,34 +47,6 @@ def check_weights(weight: Array) -> Array:
     raise InputError(f"sample_weight is {weight[row]} at position {row:,}. {remedy}")
 
 
-_CONVENTIONS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
-
-
-def _column(values: ArrayLike, name: str) -> Array:
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"{name} must hold one value per row: {error}") from None
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        hint = " From predict_proba, pass the positive class's column." if name == "scores" else ""
-        raise InputError(f"{name} must hold one value per row, but its shape is {array.shape}.{hint}")
-    return array
-
-
-def _numbers(values: ArrayLike, name: str, rows: int) -> Array:
-    array = _column(values, name)
-    if len(array) != rows:
-        raise InputError(f"y has {rows:,} rows but {name} has {len(array):,}. They must match row by row.")
-    try:
-        if array.dtype.kind == "c":
-            raise TypeError("they are complex")
-        return np.ascontiguousarray(array, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be real numbers: {error}.") from None
-
-
 def check_finite(scores: Array) -> None:
     """Refuse scores that cannot be ranked."""
     finite = np.isfinite(scores)
@@ -87,67 +59,151 @@ def check_finite(scores: Array) -> None:
         )
 
 
-def is_blank(label: Any) -> bool:
-    """Whether a label is None, NaN or the like."""
-    try:
-        return label is None or bool(label != label)
-    except TypeError:  # pandas.NA has no truth value.
-        return True
+def running(mass: Array) -> Array:
+    """The mass flagged at each cut, from flagging nothing to flagging all."""
+    total = np.zeros((*mass.shape[:-1], mass.shape[-1] + 1))
+    np.cumsum(mass, axis=-1, out=total[..., 1:])
+    return total
 
 
-def _spelling(label: Any) -> str:
-    return str(label).strip().lower().removesuffix(".0")
+def steady(total: Array) -> Array:
+    """A running total made non-decreasing: the middle of its upper and lower envelopes."""
+    if (total[..., 1:] >= total[..., :-1]).all():
+        return total
+    upper = np.maximum.accumulate(total, axis=-1)
+    lower = np.minimum.accumulate(total[..., ::-1], axis=-1)[..., ::-1]
+    level = np.clip((upper + lower) / 2, 0, total[..., -1:])
+    level[..., 0], level[..., -1] = 0, total[..., -1]
+    return level
 
 
-def _positive_of(distinct: list[Any], pos_label: Any, name: str) -> list[Any]:
-    """Which of the distinct labels are positive."""
-    if any(is_blank(label) for label in distinct):
-        raise InputError(f"{name} holds a missing label (NaN or None). Leave those rows out.")
-    shown = listed(sorted(distinct, key=str), 10)
-    if pos_label is not None:
-        if pos_label not in distinct and len(distinct) > 1:
-            raise InputError(f"pos_label is {quote(pos_label)}, but the labels are {shown}.")
-        return [label for label in distinct if label == pos_label]
-    for pair in _CONVENTIONS:
-        if {_spelling(label) for label in distinct} <= set(pair):
-            return [label for label in distinct if _spelling(label) == pair[1]]
-    if len(distinct) == 1:
-        raise InputError(f"{name} has only one class, {shown}. Both classes are needed.")
-    raise InputError(
-        f"{name} has {len(distinct):,} distinct labels ({shown}), and which is positive is never guessed. "
-        "Pass pos_label, or use 0 and 1."
-    )
+def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, and 0 where the bottom is not positive."""
+    return np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom > 0)
 
 
-def check_labels(y: ArrayLike, pos_label: Any = None, name: str = "y") -> Array:
-    """Labels as booleans. Without `pos_label` they must be 0/1, ±1, true/false or yes/no."""
-    labels = _column(y, name)
-    if not len(labels):
-        raise InputError(f"{name} is empty. At least one row of each class is needed.")
-    if pos_label is None and labels.dtype.kind == "b":
-        return np.ascontiguousarray(labels)
-    if pos_label is None and labels.dtype.kind in "iuf":
-        positive = labels == 1
-        others = len(labels) - np.count_nonzero(positive)
-        if others == np.count_nonzero(labels == 0) or others == np.count_nonzero(labels == -1):
-            return positive
-    distinct = list(set(labels.tolist())) if labels.dtype == object else np.unique(labels).tolist()
-    positive = np.zeros(len(labels), bool)
-    for label in _positive_of(distinct, pos_label, name):
-        positive |= labels == label
-    return positive
+def _pick(values: Array, index: Array) -> Array:
+    return np.take_along_axis(values, index[..., None], axis=-1)[..., 0]
 
 
-def check_rows(
-    y: ArrayLike, scores: ArrayLike, sample_weight: ArrayLike | None = None, pos_label: Any = None
-) -> tuple[Array, Array, Array | None]:
-    """Labels, finite scores and weights, as the internal functions take them."""
-    labels = check_labels(y, pos_label)
-    values = _numbers(scores, "scores", len(labels))
-    check_finite(values)
-    if sample_weight is None:
-        return labels, values, None
-    return labels, values, check_weights(_numbers(sample_weight, "sample_weight", len(labels)))
+def f_beta(tp: Array, fp: Array, positives: Array, beta: float) -> Array:
+    """(1 + β²) TP / (β² P + TP + FP)."""
+    return ratio((1 + beta**2) * tp, beta**2 * positives + tp + fp)
+
+
+@dataclass(frozen=True)
+class TieGroups:
+    """The weight of each class in each group of tied scores, with the measures as formulas in those masses.
+
+    Groups run along the last axis, highest score first, so one call serves one curve or many resampled
+    ones. Masses may be negative, as they are once corrected for wrong labels.
+
+    `merged` marks groups that stand for many distinct scores, and so can be cut through. `self_pairs` is the
+    mass of pairs of a row with itself, which only corrected labels have. `amount` is the positives'.
+    """
+
+    pos: Array
+    neg: Array
+    merged: Array | None = None
+    self_pairs: Array | None = None
+    amount: Array | None = None
+
+    @cached_property
+    def tp(self) -> Array:
+        return running(self.pos)
+
+    @cached_property
+    def fp(self) -> Array:
+        return running(self.neg)
+
+    @cached_property
+    def caught(self) -> Array:
+        """The positives' amount that is flagged at each cut."""
+        if self.amount is None:
+            raise InputError("To count money, fit or evaluate with --amount, naming the column of amounts.")
+        return running(self.amount)
+
+    @property
+    def total(self) -> Array:
+        return self.positives + self.negatives
+
+    @property
+    def positives(self) -> Array:
+        return self.tp[..., -1]
+
+    @property
+    def negatives(self) -> Array:
+        return self.fp[..., -1]
+
+    def _reach(self, axis: Array, limit: Array) -> tuple[Array, Array]:
+        """The group in which a rising `axis` passes `limit`, and how much of that group comes first."""
+        group = np.asarray(np.count_nonzero(axis[..., 1:-1] <= limit[..., None] * (1 + SLACK), axis=-1))
+        start = _pick(axis, group)
+        width = _pick(axis, group + 1) - start
+        return group, np.where(width > 0, np.clip(ratio(limit - start, width), 0, 1), 1.0)
+
+    def _recall(self, group: Array, part: Array) -> Array:
+        """Recall `part` of the way into a group. A true tie is flagged whole or not at all."""
+        whole = part >= 1 - SLACK
+        part = whole if self.merged is None else np.where(self.merged[group], part, whole)
+        return ratio(_pick(self.tp, group) + part * _pick(self.pos, group), self.positives)
+
+    def auc(self) -> Array:
+        self_pairs = 0.0 if self.self_pairs is None else self.self_pairs.sum()
+        ordered = np.einsum("...i,...i", self.neg, self.tp[..., :-1] + self.tp[..., 1:])
+        return ratio((ordered - self_pairs) / 2, self.positives * self.negatives - self_pairs)
+
+    def partial_auc(self, max_fpr: float) -> Array:
+        fp = steady(self.fp)
+        limit = max_fpr * self.negatives
+        group, part = self._reach(fp, limit)
+        end = int(group.max()) + 1
+        heights = self.tp[..., :end] + self.pos[..., :end] / 2
+        areas = running(np.diff(fp[..., : end + 1]) * heights)
+        last = (limit - _pick(fp, group)) * (_pick(self.tp, group) + part * _pick(self.pos, group) / 2)
+        return ratio(_pick(areas, group) + last, limit * self.positives)
+
+    def average_precision(self) -> Array:
+        tp, fp = self.tp[..., 1:], self.fp[..., 1:]
+        if self.merged is not None:
+            tp, fp = tp - self.merged * self.pos / 2, fp - self.merged * self.neg / 2
+        hits = self.pos * tp if self.self_pairs is None else self.pos * tp + self.self_pairs
+        return ratio(ratio(hits, tp + fp).sum(axis=-1), self.positives)
+
+    def precision_in_top(self, mass: Array) -> Array:
+        group, part = self._reach(self.tp + self.fp, mass)
+        return ratio(_pick(self.tp, group) + part * _pick(self.pos, group), mass)
+
+    def amount_in_top(self, mass: Array) -> Array:
+        group, part = self._reach(self.tp + self.fp, mass)
+        before, after = _pick(self.caught, group), _pick(self.caught, group + 1)
+        return ratio(before + part * (after - before), self.caught[..., -1])
+
+    def recall_at_fpr(self, limit: float) -> Array:
+        return self._recall(*self._reach(steady(self.fp), limit * self.negatives))
+
+    def recall_at_precision(self, limit: float) -> Array:
+        surplus = self.tp - limit * (1 - SLACK) * (self.tp + self.fp)
+        cuts = surplus.shape[-1]
+        group = np.asarray(np.minimum(cuts - 1 - np.argmax(surplus[..., ::-1] >= 0, axis=-1), cuts - 2))
+        before, after = _pick(surplus, group), _pick(surplus, group + 1)
+        return self._recall(group, np.where(after >= 0, 1.0, ratio(before, before - after)))
+
+    def at_cut(self, name: str, cut: int, beta: float = 1.0) -> Array:
+        """A figure of the decision that flags the first `cut` groups."""
+        tp, fp = self.tp[..., cut], self.fp[..., cut]
+        if name == "fbeta":
+            return f_beta(tp, fp, self.positives, beta)
+        if name == "amount":
+            return ratio(self.caught[..., cut], self.caught[..., -1])
+        top, bottom = {
+            "accuracy": (tp + self.negatives - fp, self.total),
+            "flagged": (tp + fp, self.total),
+            "precision": (tp, tp + fp),
+            "recall": (tp, self.positives),
+            "fpr": (fp, self.negatives),
+        }[name]
+        return ratio(top, bottom)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +212,7 @@ class Curve:
 
     `pos_squares` and `neg_squares` sum the squared weights, which intervals need. `unit` is the weight
     of one row, to which a share of the list is rounded up, or 0 if rows have no common weight. `own` is
-    set only on curves corrected for wrong labels: see `Groups`. `amounts`, shaped (2, groups), has the
+    set only on curves corrected for wrong labels: see `TieGroups`. `amounts`, shaped (2, groups), has the
     positives' weighted amounts, and the sums of their squares.
     """
 
@@ -226,11 +282,14 @@ class Curve:
         return Curve(self.scores[middles], pos, neg, *squares, self.unit, None, amounts)
 
     @cached_property
-    def groups(self) -> Groups:
+    def groups(self) -> TieGroups:
         """The masses, with `tp` and `fp`: their running totals from the top, starting at 0."""
-        return Groups(
-            self.pos, self.neg, own=self.own, amount=None if self.amounts is None else self.amounts[0]
-        )
+        amount = None if self.amounts is None else self.amounts[0]
+        return TieGroups(self.pos, self.neg, self_pairs=self.own, amount=amount)
+
+    @property
+    def masses(self) -> tuple[Array, Array, Array, Array]:
+        return self.pos, self.neg, self.pos_squares, self.neg_squares
 
     @property
     def positives(self) -> float:
@@ -251,6 +310,10 @@ class Curve:
         neg = float(self.neg_squares.sum()) / self.negatives if self.negatives > 0 else 0.0
         return pos or neg, neg or pos
 
+    def groups_of(self, scores: Array) -> Array:
+        """The number of the group that holds each score."""
+        return np.searchsorted(-self.scores, -scores).clip(max=len(self.scores) - 1)
+
     def cut(self, threshold: float) -> int:
         """How many groups score above the threshold."""
         return len(self.scores) - int(np.searchsorted(self.scores[::-1], threshold, side="right"))
@@ -258,8 +321,7 @@ class Curve:
     def decided(self, threshold: float) -> "Curve":
         """The same rows in two groups, flagged or not, for which the threshold is 0."""
         cut = self.cut(threshold)
-        sides = (self.pos, self.neg, self.pos_squares, self.neg_squares)
-        pos, neg, pos_squares, neg_squares = (np.array([m[:cut].sum(), m[cut:].sum()]) for m in sides)
+        pos, neg, pos_squares, neg_squares = (np.array([m[:cut].sum(), m[cut:].sum()]) for m in self.masses)
         amounts = self.amounts
         if amounts is not None:
             amounts = np.column_stack([amounts[:, :cut].sum(axis=1), amounts[:, cut:].sum(axis=1)])
@@ -278,12 +340,12 @@ class Curve:
 
 
 def at_stake(amount: Array) -> Array:
-    """Amounts as they are added up."""
+    """Amounts as floats, with 0 for a missing or negative one."""
     return np.fmax(np.asarray(amount, np.float64), 0.0)
 
 
 def _common_unit(weight: Array) -> float:
-    """Whole weights act as repeated rows, and equal weights as none."""
+    """The weight of one row, or 0. Whole weights act as repeated rows, and equal weights as none."""
     if (weight == np.rint(weight)).all():
         return 1.0
     return float(weight[0]) if (weight == weight[0]).all() else 0.0
@@ -295,3 +357,27 @@ def bin_starts(totals: Sequence[Array], shares: Array) -> Array:
     crossing = np.concatenate([np.searchsorted(total, shares * total[-1]) for total in totals])
     starts = np.unique(np.concatenate([[0], crossing - 1, crossing]))
     return starts[(starts >= 0) & (starts < count)]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Labelled rows with their scores."""
+
+    y: Array
+    scores: Array
+    weight: Array | None = None
+    group: Array | None = None
+    amount: Array | None = None
+
+    def __getitem__(self, index: slice | Array) -> "Outcomes":
+        columns = (self.y, self.scores, self.weight, self.group, self.amount)
+        return Outcomes(*(None if column is None else column[index] for column in columns))  # type: ignore[arg-type]
+
+    @property
+    def fewest_of_a_class(self) -> int:
+        """The rows of the rarer class, among those with some weight."""
+        return int(np.bincount(self.y if self.weight is None else self.y[self.weight > 0], minlength=2).min())
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.y, self.scores, self.weight, self.amount)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._formulas import Groups, f_beta, ratio
+from metricfit.metrics._curve import TieGroups, f_beta, ratio
 
 
 class Parameter(Enum):
@@ -21,7 +21,7 @@ class Parameter(Enum):
 
 
 class Aim(Enum):
-    """The part of the ranking that training works on. `_objectives/by_aim.py` has the losses for each."""
+    """The part of the ranking that training works on. `_objectives` has the losses for each."""
 
     ALL_PAIRS = auto()
     UP_TO_FPR = auto()
@@ -36,29 +36,29 @@ class Aim(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Definition:
+    """All that the library knows of one kind of measure."""
+
     kind: str
     spelling: str  # The whole of it, or what stands before the parameter.
     parameter: Parameter | None = None
     examples: tuple[str, ...]
     # From the masses of tie groups, the parameter (a TOP is a share here), and the number of groups flagged.
-    formula: Callable[[Groups, float, int], Array]
+    formula: Callable[[TieGroups, float, int], Array]
     limits: tuple[float, float] = (0.0, 1.0)
     needs_threshold: bool = False  # Whether it judges decisions, and not only the order of the rows.
     words: str  # What it says to a reader. {} stands for the parameter.
     # The kind of its default threshold rule: "top", "fpr" or "precision", which take its parameter; "f1";
     # or "prbep". "best" is the cut at which `by_cut` is highest, and makes the measure a rule of its own.
     threshold: str
-    by_cut: Callable[[Groups, float], Array] | None = None
+    by_cut: Callable[[TieGroups, float], Array] | None = None
     aim: Aim
     solvers: tuple[str, ...]  # The linear solvers that can train for it, the most useful first.
     # A measure that puts any two models of one table in the same order. Models are compared on its scale.
     same_order_as: str | None = None
-    of_auc: Callable[[float], float] | None = (
-        None  # If it is a rising function of AUC, which has DeLong's interval.
-    )
-    roc_area: bool = (
-        False  # Whether it is the mean height of the ROC curve, up to its parameter if it has one.
-    )
+    # If it is a rising function of AUC, which has DeLong's interval: that function.
+    of_auc: Callable[[float], float] | None = None
+    # Whether it is the mean height of the ROC curve, up to its parameter if it has one.
+    roc_area: bool = False
     # If it is the largest of many noisy gaps, which chance inflates: the 95% point of what it reaches
     # without any signal, in units of √(1/P + 1/N).
     by_chance: float | None = None
@@ -71,17 +71,15 @@ SURROGATE_SOLVERS = ("1pmb", "2pmb", "ftrl", "cutting-plane", "subgradient")
 _TOP_SOLVERS = ("smooth", *SURROGATE_SOLVERS)
 
 
-def _precision_in_top(groups: Groups, share: float, _: int) -> Array:
-    return groups.precision_in_top(share * (groups.positives + groups.negatives))
+def _precision_in_top(groups: TieGroups, share: float, _: int) -> Array:
+    return groups.precision_in_top(share * groups.total)
 
 
-def _lift(groups: Groups, share: float, cut: int) -> Array:
-    return ratio(
-        _precision_in_top(groups, share, cut) * (groups.positives + groups.negatives), groups.positives
-    )
+def _lift(groups: TieGroups, share: float, cut: int) -> Array:
+    return ratio(_precision_in_top(groups, share, cut) * groups.total, groups.positives)
 
 
-def _separation(groups: Groups, _: float = 0.0) -> Array:
+def _separation(groups: TieGroups, _: float = 0.0) -> Array:
     """The true-positive rate less the false-positive rate, at every cut."""
     return ratio(groups.tp, groups.positives[..., None]) - ratio(groups.fp, groups.negatives[..., None])
 
@@ -199,9 +197,7 @@ DEFINITIONS = {
             spelling="amount@",
             parameter=Parameter.TOP,
             examples=("amount@5%",),
-            formula=lambda groups, share, _: groups.amount_in_top(
-                share * (groups.positives + groups.negatives)
-            ),
+            formula=lambda groups, share, _: groups.amount_in_top(share * groups.total),
             words="Share of the positives' total amount that is in the top {}",
             threshold="top",
             aim=Aim.ALL_PAIRS,

@@ -1,15 +1,10 @@
-"""95% intervals for every measure.
+"""95% intervals for every measure, for rows that come in groups, and for the gap between two models.
 
-A Bayesian bootstrap of a curve, at a cost that does not grow with the rows.
-
-Groups are joined into a few hundred bins, and each class's mass in each bin is drawn from the gamma
-distribution with its mean and variance. A plain bootstrap cannot imagine an error that it has not seen,
-so the lower limit comes from draws with most of one extra row of each class in the worst place, and the
-upper limit with them in the best. For a proportion, that lies between Jeffreys and Clopper-Pearson.
+AUC has DeLong's interval. Every other figure has a Bayesian bootstrap: see `Resampled`.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
@@ -17,17 +12,81 @@ import numpy as np
 
 from metricfit._results import Interval
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, bin_starts
-from metricfit.metrics._formulas import Groups, ratio
+from metricfit.metrics._curve import Curve, Outcomes, TieGroups, at_stake, bin_starts, ratio
 from metricfit.metrics._measure import AUC, Measure, formula, value
 
+Z = 1.959963984540054
+THRESHOLD_FIGURES = ("flagged", "precision", "recall", "fpr")
+# How many degrees of freedom the model of AUC's variance counts for, beside DeLong's estimate.
+_MODEL_FREEDOM = 4.0
+# More groups of rows than this are drawn several at a time, which leaves the variance as it is.
+_MOST_CLUSTERS = 400
 DRAWS = 600
 UNSEEN_ROWS = 0.7
 # Bins are narrow at the top of the list, where most measures look.
 _SHARES = np.concatenate([np.geomspace(1e-6, 0.1, 20, endpoint=False), np.linspace(0.1, 0.95, 15), [0.99]])
 
 
-def resampling_bins(curve: Curve, cuts: Iterable[int]) -> tuple[Array, Array]:
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def as_dict(self) -> Interval:
+        """The form used in JSON."""
+        return {"value": float(self.value), "low": float(self.low), "high": float(self.high)}
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+def threshold_figures(curve: Curve) -> tuple[str, ...]:
+    """The figures to report at a threshold. With amounts, the share of them that is flagged is one."""
+    return THRESHOLD_FIGURES if curve.amounts is None else (*THRESHOLD_FIGURES, "amount")
+
+
+def figure_formula(name: str, curve: Curve, threshold: float) -> Callable[[TieGroups], Array]:
+    """One of the `threshold_figures`, as a function of masses that are laid out like the curve's."""
+    return partial(TieGroups.at_cut, name=name, cut=curve.cut(threshold))
+
+
+def standard_error(interval: Interval) -> float:
+    return (interval["high"] - interval["low"]) / (2 * Z)
+
+
+def errors_below(higher: Interval, lower: Interval) -> float:
+    """By how many standard errors of their difference the second figure lies below the first."""
+    noise = math.hypot(higher["value"] - higher["low"], lower["high"] - lower["value"]) / Z
+    return (higher["value"] - lower["value"]) / max(noise, 1e-12)
+
+
+def wilson(share: Array, rows: Array, z: float = Z) -> tuple[Array, Array]:
+    """Wilson's limits for proportions."""
+    middle = (share + z**2 / (2 * rows)) / (1 + z**2 / rows)
+    half = z * np.sqrt(np.maximum(share * (1 - share), 0) / rows + z**2 / (4 * rows**2)) / (1 + z**2 / rows)
+    return np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)
+
+
+def corrected_wilson(share: float, rows: float, z: float = Z) -> tuple[float, float]:
+    """Wilson's limits with the continuity correction of half a row, which keeps them true near 0 and 1."""
+    low, high = wilson(np.clip(share + np.array([-0.5, 0.5]) / rows, 0, 1), np.array(rows), z)
+    return float(low[0]), float(high[1])
+
+
+def effective_rows(curve: Curve) -> tuple[float, float]:
+    """How many equally weighted positives and negatives would tell as much as the curve's."""
+    return curve.positives / curve.row_weights[0], curve.negatives / curve.row_weights[1]
+
+
+def student(freedom: float) -> float:
+    """Student's 97.5% quantile over the normal one, by its series. At one degree of freedom it is too low."""
+    return 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)
+
+
+def _resampling_bins(curve: Curve, cuts: Iterable[int]) -> tuple[Array, Array]:
     """The first group of each bin, and which bins hold several."""
     count = len(curve.scores)
     totals = curve.groups.tp, curve.groups.fp
@@ -50,7 +109,7 @@ def _pad(values: Array) -> Array:
 
 
 def draw_masses(mass: Array, squares: Array, widen: float, rng: np.random.Generator) -> Array:
-    """Shaped (DRAWS, bins)."""
+    """Draw each bin's mass from the gamma distribution with its mean and variance, shaped (DRAWS, bins)."""
     filled = np.flatnonzero((mass > 0) & (squares > 0))
     scale = squares[filled] / mass[filled] * widen**2
     drawn = np.zeros((DRAWS, len(mass)))
@@ -58,71 +117,67 @@ def draw_masses(mass: Array, squares: Array, widen: float, rng: np.random.Genera
     return drawn
 
 
-def draw_amounts(curve: Curve, widen: float, rng: np.random.Generator) -> Array | None:
+def _draw_amounts(curve: Curve, widen: float, rng: np.random.Generator) -> Array | None:
     return None if curve.amounts is None else draw_masses(curve.amounts[0], curve.amounts[1], widen, rng)
 
 
-def usual_amount(curve: Curve) -> float:
+def _usual_amount(curve: Curve) -> float:
     """The weighted amount of the positive that a random unit of money lies in."""
     return 0.0 if curve.amounts is None else float(ratio(curve.amounts[1].sum(), curve.amounts[0].sum()))
 
 
 @dataclass(frozen=True)
 class Resampled:
-    """A binned curve, and draws of it with unseen rows that favour it least and most."""
+    """A Bayesian bootstrap of a curve in a few hundred bins, at a cost that does not grow with the rows.
+
+    A plain bootstrap cannot imagine an error that it has not seen. So the lower limit comes from the `worst`
+    draws, with most of one extra row of each class in the worst place, and the upper limit from the `best`.
+    For a proportion, that lies between Jeffreys and Clopper-Pearson.
+    """
 
     curve: Curve
-    centre: Groups
-    worst: Groups
-    best: Groups
+    centre: TieGroups
+    worst: TieGroups
+    best: TieGroups
     noise: float  # √(1/P + 1/N), for the effective numbers of rows.
 
     @classmethod
     def of(cls, curve: Curve, threshold: float | None, seed: int, widen: float) -> "Resampled":
         """Resample, keeping the rows on each side of the threshold apart."""
-        starts, merged = resampling_bins(curve, [] if threshold is None else [curve.cut(threshold)])
-        binned, rng = curve.binned(starts), np.random.default_rng(seed)
+        starts, merged = _resampling_bins(curve, [] if threshold is None else [curve.cut(threshold)])
+        binned = curve.binned(starts)
         merged = _pad(merged)
-        padded = Curve(
-            np.concatenate([[np.inf], binned.scores, [-np.inf]]),
-            _pad(binned.pos),
-            _pad(binned.neg),
-            _pad(binned.pos_squares),
-            _pad(binned.neg_squares),
-            curve.unit,
-            amounts=None if binned.amounts is None else _pad(binned.amounts),
-        )
+        scores = np.concatenate([[np.inf], binned.scores, [-np.inf]])
+        pos, neg, pos_squares, neg_squares = map(_pad, binned.masses)
+        amounts = None if binned.amounts is None else _pad(binned.amounts)
+        padded = Curve(scores, pos, neg, pos_squares, neg_squares, curve.unit, amounts=amounts)
+
+        rng = np.random.default_rng(seed)
         pos = draw_masses(padded.pos, padded.pos_squares, widen, rng)
         neg = draw_masses(padded.neg, padded.neg_squares, widen, rng)
         unseen = rng.standard_gamma(UNSEEN_ROWS, (DRAWS, 2)) * curve.row_weights * widen**2
-        worst, best = Groups(pos.copy(), neg.copy(), merged), Groups(pos, neg, merged)
-        if (amount := draw_amounts(padded, widen, rng)) is not None:
-            ends = (
-                unseen[:, :1]
-                / curve.row_weights[0]
-                * usual_amount(curve)
-                * np.eye(len(merged))[[-1, 0], None]
-            )
+        worst, best = TieGroups(pos.copy(), neg.copy(), merged), TieGroups(pos, neg, merged)
+        if (amount := _draw_amounts(padded, widen, rng)) is not None:
+            unseen_amount = unseen[:, :1] / curve.row_weights[0] * _usual_amount(curve)
+            ends = unseen_amount * np.eye(len(merged))[[-1, 0], None]
             worst, best = replace(worst, amount=amount + ends[0]), replace(best, amount=amount + ends[1])
         worst.pos[:, -1], worst.neg[:, 0] = unseen.T
         best.pos[:, 0], best.neg[:, -1] = unseen.T
-        noise = widen * float(
-            np.sqrt(ratio(np.array(curve.row_weights), np.array([curve.positives, curve.negatives])).sum())
-        )
+        inverse_rows = ratio(np.array(curve.row_weights), np.array([curve.positives, curve.negatives]))
+        noise = widen * float(np.sqrt(inverse_rows.sum()))
         return cls(padded, replace(padded.groups, merged=merged), worst, best, noise)
 
-    def limits(
-        self, figure: Callable[[Groups], Array], exact: float, measure: Measure | None = None
-    ) -> tuple[float, float]:
-        """95% limits of a figure, moved by what binning did to its `exact` value."""
-        return self.limits_around(
-            exact, float(figure(self.centre)), [figure(self.worst), figure(self.best)], measure
-        )
+    def estimate(
+        self, figure: Callable[[TieGroups], Array], exact: float, measure: Measure | None = None
+    ) -> Estimate:
+        """A figure's `exact` value with its 95% limits, which are moved by what binning did to it."""
+        draws = [figure(self.worst), figure(self.best)]
+        return self.estimate_from(exact, float(figure(self.centre)), draws, measure)
 
-    def limits_around(
+    def estimate_from(
         self, exact: float, binned: float, draws: list[Array], measure: Measure | None
-    ) -> tuple[float, float]:
-        """The widest 95% limits of several sets of draws, on both sides of `exact`.
+    ) -> Estimate:
+        """`exact`, between the widest 95% limits of several sets of draws.
 
         They lie within the limits of the measure, or without one, of a share.
         """
@@ -133,66 +188,12 @@ class Resampled:
             # Draws overshoot a maximum as it overshoots the truth, so the upper limit is mirrored too.
             low = min(low, 2 * exact - high) if exact > by_chance * self.noise else 0.0
         bounds = measure.definition.limits if measure else (0, 1)
-        return float(np.clip(min(low, exact), *bounds)), float(np.clip(max(high, exact), *bounds))
+        low, high = np.clip([min(low, exact), max(high, exact)], *bounds).tolist()
+        return Estimate(exact, low, high)
 
 
-Z = 1.959963984540054
-THRESHOLD_FIGURES = ("flagged", "precision", "recall", "fpr")
-# How many degrees of freedom the model of AUC's variance counts for, beside DeLong's estimate.
-_MODEL_FREEDOM = 4.0
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A figure and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def as_dict(self) -> Interval:
-        """The form used in JSON."""
-        return {"value": float(self.value), "low": float(self.low), "high": float(self.high)}
-
-    def __float__(self) -> float:
-        return float(self.value)
-
-
-def threshold_figures(curve: Curve) -> tuple[str, ...]:
-    """With amounts, the share of the positives' total that is flagged is a figure too."""
-    return THRESHOLD_FIGURES + ("amount",) * (curve.amounts is not None)
-
-
-def standard_error(interval: Interval) -> float:
-    return (interval["high"] - interval["low"]) / (2 * Z)
-
-
-def errors_below(higher: Interval, lower: Interval) -> float:
-    """By how many standard errors of their difference the second figure lies below the first."""
-    noise = math.hypot(higher["value"] - higher["low"], lower["high"] - lower["value"]) / Z
-    return (higher["value"] - lower["value"]) / max(noise, 1e-12)
-
-
-def wilson(share: Array, rows: Array, z: float = Z) -> tuple[Array, Array]:
-    """Wilson's limits for proportions."""
-    middle = (share + z**2 / (2 * rows)) / (1 + z**2 / rows)
-    half = z * np.sqrt(np.maximum(share * (1 - share), 0) / rows + z**2 / (4 * rows**2)) / (1 + z**2 / rows)
-    return np.clip(middle - half, 0, share), np.clip(middle + half, share, 1)
-
-
-def corrected_wilson(share: float, rows: float, z: float = Z) -> tuple[float, float]:
-    """With the continuity correction, half a row to each side, which keeps them true near 0 and 1."""
-    low, high = wilson(np.clip(share + np.array([-0.5, 0.5]) / rows, 0, 1), np.array(rows), z)
-    return float(low[0]), float(high[1])
-
-
-def effective_rows(curve: Curve) -> tuple[float, float]:
-    """How many equally weighted positives and negatives would tell as much as the curve's."""
-    return curve.positives / curve.row_weights[0], curve.negatives / curve.row_weights[1]
-
-
-def placements(curve: Curve, auc: float) -> tuple[Array, Array]:
-    """By group, the pull on AUC of a unit of positive weight, and of a unit of negative weight."""
+def _placements(curve: Curve, auc: float) -> tuple[Array, Array]:
+    """By group, the influence on AUC of a unit of positive weight, and of a unit of negative weight."""
     groups = curve.groups
     beaten = 1 - (groups.fp[:-1] + curve.neg / 2) / curve.negatives
     beating = (groups.tp[:-1] + curve.pos / 2) / curve.positives
@@ -202,15 +203,16 @@ def placements(curve: Curve, auc: float) -> tuple[Array, Array]:
 def delong(curve: Curve, auc: float) -> tuple[float, float]:
     """DeLong's variance of AUC, and Satterthwaite's degrees of freedom for that variance."""
     variance = unsteadiness = 0.0
-    classes = placements(curve, auc), (curve.pos_squares, curve.neg_squares), effective_rows(curve)
-    for pull, squares, rows, row_weight in zip(*classes, curve.row_weights):
-        pull *= pull
-        variance += float(pull @ squares) * rows / max(rows - 1, 1)
-        unsteadiness += float((pull * pull) @ squares) * row_weight**2
+    classes = _placements(curve, auc), (curve.pos_squares, curve.neg_squares), effective_rows(curve)
+    for influence, squares, rows, row_weight in zip(*classes, curve.row_weights):
+        influence *= influence
+        variance += float(influence @ squares) * rows / max(rows - 1, 1)
+        unsteadiness += float((influence * influence) @ squares) * row_weight**2
     return variance, 2 * variance**2 / unsteadiness if unsteadiness > 0 else 0.0
 
 
-def _edge(inside: float, outside: float, holds: Callable[[float], bool]) -> float:
+def _bisect(inside: float, outside: float, holds: Callable[[float], bool]) -> float:
+    """The last value on the way from `inside` to `outside` for which a condition holds."""
     for _ in range(45):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if holds(middle) else (inside, middle)
@@ -238,7 +240,7 @@ def _auc_estimate(curve: Curve, widen: float) -> Estimate:
     def plausible(a: float) -> bool:
         return (a - auc) ** 2 <= (Z * widen) ** 2 * scale * modelled(a)
 
-    return Estimate(auc, _edge(auc, 0.0, plausible), _edge(auc, 1.0, plausible))
+    return Estimate(auc, _bisect(auc, 0.0, plausible), _bisect(auc, 1.0, plausible))
 
 
 def estimate(
@@ -251,7 +253,7 @@ def estimate(
     if measure.needs_threshold:
         curve, threshold = curve.decided(threshold), 0.0
     resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
-    return Estimate(exact, *resampled.limits(formula(measure, resampled.curve, threshold), exact, measure))
+    return resampled.estimate(formula(measure, resampled.curve, threshold), exact, measure)
 
 
 def figure_at(name: str, curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0) -> Estimate:
@@ -259,10 +261,128 @@ def figure_at(name: str, curve: Curve, threshold: float, *, seed: int = 0, widen
     decided = curve.decided(threshold)
     resampled = Resampled.of(decided, 0.0, seed, widen)
     exact = float(np.clip(decided.groups.at_cut(name, 1), 0, 1))
-    figure = partial(Groups.at_cut, name=name, cut=resampled.curve.cut(0.0))
-    return Estimate(exact, *resampled.limits(figure, exact))
+    return resampled.estimate(figure_formula(name, resampled.curve, 0.0), exact)
 
 
-def student(freedom: float) -> float:
-    """Student's 97.5% quantile over the normal one, by its series. At one degree of freedom it is too low."""
-    return 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)
+def _clusters(rows: Outcomes) -> Array:
+    """Numbers from 0 for the rows that are drawn together."""
+    numbers = np.arange(len(rows.y)) if rows.group is None else np.unique(rows.group, return_inverse=True)[1]
+    return numbers % _MOST_CLUSTERS
+
+
+def _draw_clusters(
+    rows: Outcomes, clusters: Array, threshold: float, factors: Array
+) -> tuple[Curve, TieGroups]:
+    """The curve in bins, and its masses once the clusters are multiplied by each line of `factors`."""
+    curve, count = rows.curve, factors.shape[1]
+    starts, merged = _resampling_bins(curve, [curve.cut(threshold)])
+    place = np.searchsorted(-curve.scores[starts], -np.asarray(rows.scores, np.float64), side="right") - 1
+    cells = (rows.y * count + clusters) * len(starts) + place.clip(min=0)
+
+    def masses(weight: Array | None) -> Array:
+        return factors @ np.bincount(cells, weight, 2 * count * len(starts)).reshape(2, count, -1)
+
+    neg, pos = masses(rows.weight)
+    weight = 1.0 if rows.weight is None else rows.weight
+    amount = None if rows.amount is None else masses(weight * at_stake(rows.amount))[1]
+    return curve.binned(starts), TieGroups(pos, neg, merged, amount=amount)
+
+
+def _few_groups_factor(influence: Array) -> float:
+    """The factor on a standard error that comes from groups, each with this influence on the figure.
+
+    Few or unequal groups give an unsteady spread, so Student's quantile replaces the normal one.
+    """
+    squares = influence**2
+    freedom = max(min(len(influence) - 1, 3 * squares.sum() ** 2 / max(squares @ squares, 1e-300)), 1.0)
+    # Resampling few groups understates their spread. The constants are from `benchmarks/honesty.py`.
+    return student(freedom) * math.sqrt(1 + max(2 / freedom, 7 / (freedom + 8)))
+
+
+def design_effects(
+    measures: Mapping[str, Measure], rows: Outcomes, threshold: float, seed: int
+) -> dict[str, float]:
+    """The factor, at least 1, by which grouping widens the standard error of each measure and figure.
+
+    Whole groups are resampled, and so are single rows. The ratio of a figure's two spreads scales its usual
+    interval, as Korn and Graubard (1998) do for a proportion.
+    """
+    ungrouped = rows.group is None or not (clusters := _clusters(rows)).any()
+    if ungrouped or min(rows.curve.positives, rows.curve.negatives) <= 0:
+        return dict.fromkeys([*measures, *THRESHOLD_FIGURES, "amount"], 1.0)
+    rng = np.random.default_rng([seed, 2])
+    factors = rng.standard_exponential((DRAWS, clusters.max() + 1))
+    binned, by_group = _draw_clusters(rows, clusters, threshold, factors)
+    by_row = TieGroups(
+        draw_masses(binned.pos, binned.pos_squares, 1.0, rng),
+        draw_masses(binned.neg, binned.neg_squares, 1.0, rng),
+        by_group.merged,
+        amount=_draw_amounts(binned, 1.0, rng),
+    )
+
+    def effect(figure: Callable[[TieGroups], Array], otherwise: float) -> float:
+        together, apart = figure(by_group), figure(by_row)
+        if apart.std() < 1e-12:  # No error was seen, so the figure itself cannot tell.
+            return otherwise
+        influence = (together - together.mean()) @ (factors - 1)
+        return max(1.0, _few_groups_factor(influence) * float(together.std() / apart.std()))
+
+    usual = effect(formula(AUC, binned), 1.0)
+    figures = {key: formula(measure, binned, threshold) for key, measure in measures.items()}
+    figures |= {name: figure_formula(name, binned, threshold) for name in threshold_figures(binned)}
+    return {key: effect(figure, usual) for key, figure in figures.items()}
+
+
+def unthinned(effect: float, share: float) -> float:
+    """The design effect of whole groups, from that of a share of their rows: it grows with their size."""
+    return float(np.sqrt(1 + (effect**2 - 1) / share))
+
+
+def paired_error(
+    measure: Measure, sides: tuple[Outcomes, Outcomes], thresholds: tuple[float, float], seed: int
+) -> float:
+    """The standard error of the gap in a measure between two scorings of the same rows.
+
+    A count of rows in the measure must have been turned into a share.
+    """
+    if rescaled := measure.definition.of_auc:
+        return (rescaled(1.0) - rescaled(0.0)) * _paired_delong(*sides)
+    clusters = _clusters(sides[0])
+    factors = np.random.default_rng([seed, 3]).standard_exponential((DRAWS, clusters.max() + 1))
+    draws, steps = [], []
+    for side, threshold in zip(sides, thresholds):
+        binned, drawn = _draw_clusters(side, clusters, threshold, factors)
+        figure = formula(measure, binned, threshold)
+        draws.append(figure(drawn))
+        best, worst = (figure(_with_a_positive(binned, drawn.merged, at)) for at in (0, -1))
+        steps.append(float(best - worst))
+    gaps = draws[0] - draws[1]
+    widen = 1.0 if sides[0].group is None else _few_groups_factor((gaps - gaps.mean()) @ (factors - 1))
+    # Draws cannot imagine a row on which the scores disagree, if none was seen. One is added, as in Wilson's.
+    return widen * math.hypot(gaps.std(), max(steps))
+
+
+def _with_a_positive(curve: Curve, merged: Array | None, at: int) -> TieGroups:
+    """The curve's masses, with one more positive row in the group `at`."""
+    groups, one = curve.groups, np.eye(len(curve.scores))[at]
+    amount = None if groups.amount is None else groups.amount + one * _usual_amount(curve)
+    return replace(groups, pos=groups.pos + one * curve.row_weights[0], merged=merged, amount=amount)
+
+
+def _paired_delong(first: Outcomes, second: Outcomes) -> float:
+    """The standard error of a gap in AUC, by DeLong et al. (1988), or with groups Obuchowski (1997)."""
+    influence = (_auc_influence(first) - _auc_influence(second)) * (
+        1.0 if first.weight is None else first.weight
+    )
+    if first.group is not None and _clusters(first).any():
+        influence = np.bincount(np.unique(first.group, return_inverse=True)[1], influence)
+        return _few_groups_factor(influence) * float(np.linalg.norm(influence))
+    classes = zip((influence[first.y], influence[~first.y]), effective_rows(first.curve))
+    return math.sqrt(sum(part @ part * rows / max(rows - 1, 1) for part, rows in classes))
+
+
+def _auc_influence(rows: Outcomes) -> Array:
+    curve = rows.curve
+    at = curve.groups_of(rows.scores)
+    positive, negative = _placements(curve, value(AUC, curve))
+    return np.where(rows.y, positive[at], negative[at])

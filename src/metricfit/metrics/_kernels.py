@@ -69,7 +69,8 @@ def roc_area(y: Array, scores: Array, max_fpr: float) -> float:
 
 
 @kernel
-def _sweep(y: Array, scores: Array, rising: Array, weights: Array, found: Array) -> None:
+def _sweep(y: Array, scores: Array, rising: Array, weights: Array, out: Array) -> None:
+    """Walk down the ranking once for each line of weights, adding a tie group at a time."""
     for k in range(len(weights)):
         tp = fp = pos = neg = pairs = hits = 0.0
         for at in range(len(rising) - 1, -1, -1):
@@ -80,13 +81,12 @@ def _sweep(y: Array, scores: Array, rising: Array, weights: Array, found: Array)
                 tp, fp = tp + pos, fp + neg
                 hits += pos * tp / max(tp + fp, 1e-300)
                 pos = neg = 0.0
-        found[0, k], found[1, k] = pairs / (tp * fp), hits / tp
+        out[0, k], out[1, k] = pairs / (tp * fp), hits / tp
 
 
 def auc_and_average_precision(y: Array, scores: Array, weights: Array) -> Array:
-    """Both, under each line of `weights`: shape (2, lines). Both classes must have weight."""
-    scores, found = np.ascontiguousarray(scores, float), np.empty((2, len(weights)))
-    _sweep(
-        np.ascontiguousarray(y, bool), scores, scores.argsort(), np.ascontiguousarray(weights, float), found
-    )
-    return found
+    """AUC and average precision under each line of `weights`, shaped (2, lines). Both classes need weight."""
+    scores = np.ascontiguousarray(scores, float)
+    out = np.empty((2, len(weights)))
+    _sweep(np.ascontiguousarray(y, bool), scores, scores.argsort(), np.ascontiguousarray(weights, float), out)
+    return out

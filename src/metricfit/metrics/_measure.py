@@ -9,9 +9,8 @@ from typing import Any
 
 from metricfit._errors import InputError, quote
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
+from metricfit.metrics._curve import SLACK, Curve, TieGroups
 from metricfit.metrics._definitions import DEFINITIONS, Definition, Parameter
-from metricfit.metrics._formulas import SLACK, Groups
 
 _NUMBER = re.compile(r"([+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,3})?)(%?)", re.ASCII)
 
@@ -33,12 +32,12 @@ def spell(number: float) -> str:
 
 
 def plain(number: float) -> str:
-    """For a sentence: three digits or all the whole ones, with thousands separators and no exponent."""
+    """Spell a number for a sentence: three digits or all the whole ones, with no exponent."""
     return f"{number:,.0f}" if abs(number) >= 100 else spell(float(f"{number:.3g}"))
 
 
 def spell_top(k: float) -> str:
-    """A count or a share of the top of a list. The whole list is 1.0, since 1 is one row."""
+    """Spell a count or a share of the top of a list. The whole list is 1.0, since 1 is one row."""
     return str(k) if isinstance(k, int) else "1.0" if k == 1 else spell(k)
 
 
@@ -73,7 +72,7 @@ class Measure:
 
     def __post_init__(self) -> None:
         if self.definition.parameter:
-            object.__setattr__(self, "value", _checked(self.definition, self.value))
+            object.__setattr__(self, "value", _check_parameter(self.definition, self.value))
 
     @property
     def definition(self) -> Definition:
@@ -120,15 +119,15 @@ class Measure:
 
     def as_share(self, rows: float) -> "Measure":
         """Turn a count of so many rows into a share, which any part of those rows can use."""
-        return (
-            replace(self, value=share_of(self.value, rows, self.key)) if isinstance(self.value, int) else self
-        )
+        if isinstance(self.value, int):
+            return replace(self, value=share_of(self.value, rows, self.key))
+        return self
 
     def __str__(self) -> str:
         return self.key
 
 
-def _checked(definition: Definition, given: Any) -> float | int:
+def _check_parameter(definition: Definition, given: Any) -> float | int:
     parameter = definition.parameter
     name = "F-beta" if parameter is Parameter.BETA else definition.spelling
     number = given.item() if hasattr(given, "item") else given
@@ -165,7 +164,9 @@ def find_measure(text: str) -> Measure | None:
 
 def parse_measure(text: "str | Measure") -> Measure:
     """Read a measure such as `auc` or `pAUC@5%`, in any letter case."""
-    if measure := text if isinstance(text, Measure) else find_measure(str(text)):
+    if isinstance(text, Measure):
+        return text
+    if measure := find_measure(str(text)):
         return measure
     examples = ", ".join(example for definition in DEFINITIONS.values() for example in definition.examples)
     raise InputError(f"{quote(text)} is not a measure. Write one like these: {examples}.")
@@ -181,7 +182,7 @@ def _top_share(measure: Measure, top: float, curve: Curve) -> float:
     return min(1.0, rows * curve.unit / curve.total)
 
 
-def formula(measure: Measure, curve: Curve, threshold: float = 0.0) -> Callable[[Groups], Array]:
+def formula(measure: Measure, curve: Curve, threshold: float = 0.0) -> Callable[[TieGroups], Array]:
     """The measure as a function of masses that are laid out like the curve's."""
     number = float(measure.value or 0.0) if measure.top is None else _top_share(measure, measure.top, curve)
     cut = curve.cut(threshold) if measure.needs_threshold else 0

@@ -13,7 +13,7 @@ from metricfit.metrics._functions import measured
 from metricfit.metrics._measure import Measure, parse_measure
 
 
-def _layers(estimator: Any) -> Iterator[Any]:
+def _nested_estimators(estimator: Any) -> Iterator[Any]:
     """The estimator, then each fitted one inside it that was given the same labels."""
     yield estimator
     if hasattr(estimator, "steps"):
@@ -24,14 +24,14 @@ def _layers(estimator: Any) -> Iterator[Any]:
         inside = [getattr(estimator, name, None) for name in ("best_estimator_", "estimator_", "estimator")]
     for inner in inside:
         if hasattr(inner, "classes_") and np.array_equal(inner.classes_, estimator.classes_):
-            yield from _layers(inner)
+            yield from _nested_estimators(inner)
             return
 
 
 def _decisions(estimator: Any, X: Any, classes: list[Any]) -> Array:
     """The predicted labels. With a custom objective, LightGBM's `predict` gives raw scores in their place."""
     predicted = np.asarray(estimator.predict(X))
-    custom = any(callable(getattr(layer, "objective_", None)) for layer in _layers(estimator))
+    custom = any(callable(getattr(layer, "objective_", None)) for layer in _nested_estimators(estimator))
     # A wrapper such as a calibrator has made labels of them already.
     if not custom or predicted.dtype.kind != "f" or set(np.unique(predicted).tolist()) <= set(classes):
         return predicted
@@ -39,6 +39,8 @@ def _decisions(estimator: Any, X: Any, classes: list[Any]) -> Array:
 
 
 class _Scorer:
+    """A measure in the form of a scikit-learn scorer, with the private parts that its tuners call."""
+
     _sign = 1  # TunedThresholdClassifierCV builds a scorer of its own from this, `_kwargs` and `_score_func`.
 
     def __init__(self, measure: Measure, pos_label: Any) -> None:
@@ -57,7 +59,7 @@ class _Scorer:
         return measured(self.measure, np.asarray(y) == positive, scores, sample_weight)
 
     def _positive(self, estimator: Any, classes: list[Any]) -> Any:
-        named = (getattr(owner, "pos_label", None) for owner in (self, *_layers(estimator)))
+        named = (getattr(owner, "pos_label", None) for owner in (self, *_nested_estimators(estimator)))
         positive = next((label for label in named if label is not None), None)
         if positive is None and len(classes) != 2:
             raise InputError(f"{self!r} needs two classes, or a pos_label. The estimator has {len(classes)}.")
@@ -93,7 +95,7 @@ class _Scorer:
         )
 
     def _accept_sample_weight(self) -> bool:
-        """Asked by scikit-learn's searches when they score several measures."""
+        """Tell scikit-learn's searches, when they score several measures, that weights are taken."""
         return True
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> "_Scorer":

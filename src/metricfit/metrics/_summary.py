@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, bin_starts
-from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._curve import Curve, Outcomes, bin_starts
 
 # What a distinct score costs at the peak, while curves are pooled and measured.
 _BYTES_PER_SCORE = 160
@@ -59,7 +58,7 @@ class ScoreSummary:
 
     def curve(self) -> Curve:
         """The curve of every row so far."""
-        curves = self._exact + [run.curve for run in self._runs.values()]
+        curves = self._curves()
         return Curve.pooled(curves) if curves else Curve.of(np.zeros(0, bool), np.zeros(0))
 
     @property
@@ -67,10 +66,12 @@ class ScoreSummary:
         """The most by which a true- or false-positive rate can be off. AUC is within twice this."""
         if not self._runs:
             return 0.0
-        curves = self._exact + [run.curve for run in self._runs.values()]
-        masses = np.sum([(curve.pos.sum(), curve.neg.sum()) for curve in curves], axis=0)
+        masses = np.sum([(curve.pos.sum(), curve.neg.sum()) for curve in self._curves()], axis=0)
         moved = np.sum([run.moved for run in self._runs.values()], axis=0)
         return float((moved[masses > 0] / masses[masses > 0]).max(initial=0.0))
+
+    def _curves(self) -> list[Curve]:
+        return self._exact + [run.curve for run in self._runs.values()]
 
     def _hold(self, curve: Curve) -> None:
         self._exact.append(curve)

@@ -1,4 +1,8 @@
-"""Rules that turn held-out scores into a threshold."""
+"""Rules that turn held-out scores into a threshold.
+
+A rule first gives a place in the ranking. Its whole part is the number of tie groups to flag, and its
+fraction is how far down the next gap between scores the threshold lies.
+"""
 
 import math
 from contextlib import suppress
@@ -10,8 +14,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import SLACK, ratio, steady
+from metricfit.metrics._curve import SLACK, Curve, ratio, steady
 from metricfit.metrics._intervals import wilson
 from metricfit.metrics._measure import (
     Measure,
@@ -110,7 +113,7 @@ def default_rule(measure: Measure) -> Rule:
 
 
 def _threshold_at(curve: Curve, place: float) -> float:
-    """A score that flags the first ⌊place⌋ groups, and lies further down the next gap as `place` grows."""
+    """The score at a place in the ranking."""
     scores, cut = curve.scores, int(place)
     if 0 < cut < len(scores):
         part = min(max(place - cut, _MARGIN), 1 - _MARGIN)
@@ -122,7 +125,7 @@ def _threshold_at(curve: Curve, place: float) -> float:
 
 
 def _place_on_average(total: Array, first: int, share: float, row: float) -> float:
-    """Among the cuts that flag as much of `total` as `first` does, where fresh rows flag `share` of it.
+    """The place at which fresh rows flag `share` of `total`, among cuts that flag as much as `first` does.
 
     A fresh row outscores the j-th of n with chance j / (n + 1). The aim is 1% deeper than that, so that
     with plenty of rows the cut is the one with the best recall.
@@ -134,9 +137,10 @@ def _place_on_average(total: Array, first: int, share: float, row: float) -> flo
     return first + min(max(part, 0.0), 1 - 1e-6) * (last + 1 - first)
 
 
-def _place_under(total: Array, share: float, row: float) -> float:
-    within = int(np.searchsorted(total, share * total[-1] * (1 + SLACK), side="right")) - 1
-    return _place_on_average(total, int(np.searchsorted(total, total[within])), share, row)
+def _place_for_fpr(curve: Curve, share: float) -> float:
+    fp = steady(curve.groups.fp)
+    within = int(np.searchsorted(fp, share * fp[-1] * (1 + SLACK), side="right")) - 1
+    return _place_on_average(fp, int(np.searchsorted(fp, fp[within])), share, curve.row_weights[1])
 
 
 def _place_for_top(curve: Curve, share: float) -> float:
@@ -145,9 +149,8 @@ def _place_for_top(curve: Curve, share: float) -> float:
     cut = 1 + int(np.abs(total[1:] - share * total[-1]).argmin())
     if cut == len(curve.scores):
         return cut
-    return cut + float(
-        np.clip(share + (share * total[-1] - total[cut]) / (total[cut + 1] - total[cut]), 0, 0.99)
-    )
+    part = share + (share * total[-1] - total[cut]) / (total[cut + 1] - total[cut])
+    return cut + float(np.clip(part, 0, 0.99))
 
 
 def _place_for_recall(curve: Curve, share: float) -> float:
@@ -172,24 +175,19 @@ def _place_for_precision(curve: Curve, limit: float) -> float:
     return int(meets[meets <= crossing][-1]) + 0.5
 
 
-def _place_of_best(rule: Rule, curve: Curve) -> float:
-    groups = curve.groups
-    if rule.kind == "cost":
-        false_alarm, miss = rule.value
-        return 0.5 + int((miss * groups.tp - false_alarm * groups.fp).argmax())
-    return 0.5 + int(rule.value.definition.by_cut(groups, rule.value.value).argmax())
-
-
 def _place(rule: Rule, curve: Curve) -> float:
     if rule.kind in ("top", "prbep"):
         return _place_for_top(curve, rule.value or curve.positives / curve.total)
     if rule.kind == "fpr":
-        return _place_under(steady(curve.groups.fp), rule.value, curve.row_weights[1])
+        return _place_for_fpr(curve, rule.value)
     if rule.kind == "recall":
         return _place_for_recall(curve, rule.value)
     if rule.kind == "precision":
         return _place_for_precision(curve, rule.value)
-    return _place_of_best(rule, curve)
+    if rule.kind == "cost":
+        false_alarm, miss = rule.value
+        return 0.5 + int((miss * curve.groups.tp - false_alarm * curve.groups.fp).argmax())
+    return 0.5 + int(rule.value.definition.by_cut(curve.groups, rule.value.value).argmax())
 
 
 def _shortfall(rule: Rule, text: str, curve: Curve, cut: int) -> str | None:
@@ -227,7 +225,6 @@ def choose_threshold(rule: Rule, curve: Curve) -> float:
 
 def threshold_findings(rule: Rule, curve: Curve, text: str | None = None) -> list[Finding]:
     """A warning if `choose_threshold` cannot keep to the rule. `text` is how the user wrote it."""
-    shortfall = _shortfall(
-        rule.as_share(curve.total), text or rule.text, curve, curve.cut(choose_threshold(rule, curve))
-    )
+    cut = curve.cut(choose_threshold(rule, curve))
+    shortfall = _shortfall(rule.as_share(curve.total), text or rule.text, curve, cut)
     return [Finding.warning("threshold-unmet", shortfall)] if shortfall else []

@@ -9,19 +9,19 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, check_labels, check_rows, is_blank
-from metricfit.metrics._functions import check_threshold
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._functions import check_labels, check_rows, check_threshold, is_blank
 from metricfit.metrics._intervals import Estimate
 from metricfit.metrics._measure import parse_measure
 from metricfit.noise._corrected import corrected_estimate
-from metricfit.noise._rates import NO_SIGNAL, Rates, parse_rates, settle_curve
+from metricfit.noise._rates import NO_SIGNAL, Rates, parse_known_rates, parse_rates, settle_curve
 from metricfit.noise._suspects import Suspicion
 from metricfit.noise._verified import VerifiedLabels
 
 _FLIP_STREAM = 0xF11B
 
 
-def _verdicts(
+def _check_verified(
     y: Array,
     scores: Array,
     weight: Array | None,
@@ -40,9 +40,8 @@ def _verdicts(
     truth = np.zeros(rows, bool)
     if filled.any():
         truth[filled] = check_labels(labels[filled], pos_label, "checked")
-    return VerifiedLabels(
-        y, truth, scores, weight, None if chance is None else _check_chances(chance, filled)
-    )[filled]
+    chances = None if chance is None else _check_chances(chance, filled)
+    return VerifiedLabels(y, truth, scores, weight, chances)[filled]
 
 
 def _check_chances(chance: ArrayLike, filled: Array) -> Array:
@@ -118,11 +117,11 @@ def estimate_rates(
     [0.3, 0.1]
     """
     labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
-    if checked is None and checked_chance is not None:
+    verdicts = None
+    if checked is not None:
+        verdicts = _check_verified(labels, values, weight, checked, checked_chance, pos_label)
+    elif checked_chance is not None:
         raise InputError("checked_chance needs checked, the verified labels.")
-    verdicts = (
-        None if checked is None else _verdicts(labels, values, weight, checked, checked_chance, pos_label)
-    )
     return _settled(parse_rates(rates), Curve.of(labels, values, weight), verdicts)
 
 
@@ -209,14 +208,13 @@ def flip(y: ArrayLike, rates: Any, *, random_state: Any = None, pos_label: Any =
     >>> print(observed[y == 1].mean().round(1), observed[y == 0].mean())
     0.7 0.0
     """
-    tau_pos, tau_neg = parse_rates(rates)
-    if tau_pos is None or tau_neg is None:
-        raise InputError('flip needs both rates as numbers, as in (0.3, 0.1), and cannot take "auto".')
+    complaint = 'flip needs both rates as numbers, as in (0.3, 0.1), and cannot take "auto".'
+    tau_pos, tau_neg = parse_known_rates(rates, complaint)
     positive = check_labels(y, pos_label)
     labels = np.asarray(y).reshape(-1)
     names = [np.unique(labels[~positive]), np.unique(labels[positive])]
     if labels.dtype.kind in "biuf" and pos_label is None:
-        names = [found if len(found) else np.array([code], labels.dtype) for code, found in enumerate(names)]
+        names = [name if len(name) else np.array([code], labels.dtype) for code, name in enumerate(names)]
     if len(names[0]) != 1 or len(names[1]) != 1:
         raise InputError(f"flip needs exactly two distinct labels, and y has {sum(map(len, names))}.")
     if isinstance(random_state, int | np.integer):

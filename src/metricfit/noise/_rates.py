@@ -13,7 +13,7 @@ from metricfit._results import NoiseRates
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, Z, effective_rows
 from metricfit.metrics._measure import parse_number
-from metricfit.noise._tails import Evidence, evidence, lead_over_chance, tail_rates
+from metricfit.noise._tails import Evidence, mann_whitney_z, tail_evidence, tail_rates
 from metricfit.noise._verified import Verified, VerifiedLabels
 
 Given = tuple[float | None, float | None]  # The two rates; None is one to estimate.
@@ -89,7 +89,7 @@ class Rates:
     def trusted(self) -> tuple[float, float]:
         """Those of the `applied` rates that may change a model."""
         tau_pos, tau_neg = (
-            0.0 if own is Evidence.NONE else rate for rate, own in zip(self.applied, self.evidence)
+            0.0 if proof is Evidence.NONE else rate for rate, proof in zip(self.applied, self.evidence)
         )
         return tau_pos, tau_neg
 
@@ -129,8 +129,7 @@ def parse_rates(spec: Any) -> Given:
     if len(parts) != 2:
         raise InputError(
             f'The noise rates cannot be {quote(spec)}. Give "auto", or two rates: the share of true '
-            "positives "
-            "labelled negative, then the reverse, as in 0.3,0.1 or auto,0."
+            "positives labelled negative, then the reverse, as in 0.3,0.1 or auto,0."
         )
     tau_pos, tau_neg = (_parse_rate(part, spec) for part in parts)
     if (tau_pos or 0) + (tau_neg or 0) >= 1 - 1e-12:
@@ -138,6 +137,14 @@ def parse_rates(spec: Any) -> Given:
             f"The noise rates {tau_pos:g} and {tau_neg:g} sum to 1 or more, so the labels would say nothing, "
             "or the opposite of the truth. They must sum to less than 1."
         )
+    return tau_pos, tau_neg
+
+
+def parse_known_rates(spec: Any, complaint: str) -> tuple[float, float]:
+    """Read two rates where neither can be estimated. "auto" raises an error with the `complaint`."""
+    tau_pos, tau_neg = parse_rates(spec)
+    if tau_pos is None or tau_neg is None:
+        raise InputError(complaint)
     return tau_pos, tau_neg
 
 
@@ -152,31 +159,29 @@ def check_possible(rates: Given, curve: Curve) -> None:
         if rate is not None and rate >= limit:
             raise InputError(
                 f"The noise rate {name} = {rate:g} cannot hold: only {limit:.3g} of the rows are labelled "
-                f"{label}, "
-                f'so none would truly be {label}. Give a rate below that, or "auto". The first rate is the '
-                "share "
-                "of true positives labelled negative, and the second the reverse."
+                f'{label}, so none would truly be {label}. Give a rate below that, or "auto". The first rate '
+                "is the share of true positives labelled negative, and the second the reverse."
             )
 
 
 def _dependence(verified: Verified) -> list[float]:
     """For each true class, by how many standard errors its wrongly labelled rows score above the others."""
     curves = map(verified.of_class, (True, False))
-    return [lead_over_chance(curve) if min(curve.positives, curve.negatives) > 0 else 0.0 for curve in curves]
+    return [mann_whitney_z(curve) if min(curve.positives, curve.negatives) > 0 else 0.0 for curve in curves]
 
 
-def _on_dependence(leads: list[float]) -> list[Finding]:
+def _check_dependence(z_scores: list[float]) -> list[Finding]:
     messages = (
         f"The checked rows contradict the assumption that wrong labels do not depend on the features: among "
-        f"verified {rows}, those with a wrong label score {'higher' if lead > 0 else 'lower'} than the rest. "
+        f"verified {rows}, those with a wrong label score {'higher' if z > 0 else 'lower'} than the rest. "
         "So corrections follow the checked rows score by score, and are only as sure as their number allows."
-        for rows, lead in zip(_CLASSES, leads)
-        if abs(lead) >= _CONTRADICTION_Z
+        for rows, z in zip(_CLASSES, z_scores)
+        if abs(z) >= _CONTRADICTION_Z
     )
     return [Finding.warning("noise-depends-on-row", message) for message in messages]
 
 
-def _on_sampling(verified: Verified) -> list[Finding]:
+def _check_sampling(verified: Verified) -> list[Finding]:
     drawn = "a random sample" if verified.verdicts.chance is None else "the draw that their chances describe"
     if verified.chosen_by_score:
         how = "some scores, or to wrong labels. So they settle no rate, and their figures describe only them"
@@ -185,14 +190,11 @@ def _on_sampling(verified: Verified) -> list[Finding]:
     else:
         return []
     remedy = "Draw the rows with audit --review, work through them in order, and give --checked-chance."
-    return [
-        Finding.warning(
-            "checked-not-random", f"The checked rows are plainly not {drawn}: they lean to {how}. {remedy}"
-        )
-    ]
+    message = f"The checked rows are plainly not {drawn}: they lean to {how}. {remedy}"
+    return [Finding.warning("checked-not-random", message)]
 
 
-def _contradiction(side: int, given: float, tail: Estimate | None, counted: Estimate | None) -> list[Finding]:
+def _check_given(side: int, given: float, tail: Estimate | None, counted: Estimate | None) -> list[Finding]:
     """A warning if the data speaks against a rate that the user gave."""
     if counted is not None and not counted.low <= given <= counted.high:
         against = f"the checked rows put it between {counted.low:.3g} and {counted.high:.3g}."
@@ -211,11 +213,12 @@ def _settle_one(
     side: int, given: float | None, tail: Estimate | None, verified: Verified | None, by_row: bool
 ) -> tuple[Estimate | None, str, list[Finding]]:
     """One rate and its source, from the best evidence there is. If flips go `by_row`, tails bound nothing."""
-    counted, bound = None, None if by_row else tail
+    bound = None if by_row else tail
+    counted = None
     if verified and verified.bands[side].covered and (verified.verdicts.truth != side).any():
         counted = verified.rate(not side)
     if given is not None:
-        return Estimate(given, given, given), "given", _contradiction(side, given, bound, counted)
+        return Estimate(given, given, given), "given", _check_given(side, given, bound, counted)
     if counted is None:
         unsettled = (
             f"The checked rows lack true {_CLASSES[side]}, or rows labelled {_CLASSES[1 - side][:-1]}, "
@@ -228,38 +231,39 @@ def _settle_one(
     return counted, "checked", []
 
 
-def _goes_by_row(verified: Verified, leads: list[float], given: bool) -> bool:
-    """Correcting by the verified rows is always unbiased. Two rates are steadier, where they will do."""
+def _goes_by_row(verified: Verified, z_scores: list[float], given: bool) -> bool:
+    """Whether to correct by the verified rows, which is unbiased, and not by two rates, which is steadier."""
     if not all(bands.covered for bands in verified.bands) or len(np.unique(verified.verdicts.truth)) < 2:
         return False
-    hinted = verified.verdicts.chance is not None or max(map(abs, leads)) >= _HINT_Z
-    return verified.share >= 0.5 or max(map(abs, leads)) >= _CONTRADICTION_Z or (hinted and not given)
+    z = max(map(abs, z_scores))
+    hinted = verified.verdicts.chance is not None or z >= _HINT_Z
+    return verified.share >= 0.5 or z >= _CONTRADICTION_Z or (hinted and not given)
 
 
-def _doubted(rates: Rates, estimated: list[bool], curve: Curve) -> Rates:
+def _with_evidence(rates: Rates, sources: tuple[str, str], curve: Curve) -> Rates:
     """The rates with their evidence. The range of one that could be mere overlap is taken down to 0."""
+    from_tails = tail_evidence(curve, (rates.tau_pos.value, rates.tau_neg.value))
+    evidence = tuple(
+        proof if source == "estimated" and rate > 0 else Evidence.FIRM
+        for proof, source, rate in zip(from_tails, sources, rates)
+    )
+    tau_pos, tau_neg = (
+        rate if proof is Evidence.FIRM else replace(rate, low=0.0)
+        for rate, proof in zip((rates.tau_pos, rates.tau_neg), evidence)
+    )
+    rates = replace(rates, tau_pos=tau_pos, tau_neg=tau_neg, evidence=evidence, widths=_widths(rates))
+    return replace(rates, findings=_check_unproven(rates, curve) + rates.findings)
+
+
+def _check_unproven(rates: Rates, curve: Curve) -> list[Finding]:
     tau_pos, tau_neg = rates
-    found = tuple(
-        own if asked and rate > 0 else Evidence.FIRM
-        for own, asked, rate in zip(evidence(curve, (tau_pos, tau_neg)), estimated, rates)
-    )
-    first, second = (
-        rate if own is Evidence.FIRM else replace(rate, low=0.0)
-        for rate, own in zip((rates.tau_pos, rates.tau_neg), found)
-    )
-    rates = replace(rates, tau_pos=first, tau_neg=second, evidence=found, widths=_widths(rates))
-    return replace(rates, findings=_on_unproven(rates, curve) + rates.findings)
-
-
-def _on_unproven(rates: Rates, curve: Curve) -> list[Finding]:
-    (tau_pos, tau_neg), sides = rates, [side for side in (0, 1) if rates.evidence[side] is not Evidence.FIRM]
+    sides = [side for side in (0, 1) if rates.evidence[side] is not Evidence.FIRM]
     positives = (curve.positives / curve.total - tau_neg) / (1 - tau_pos - tau_neg)
     wrong = np.array([tau_pos * positives, tau_neg * (1 - positives)])
     if (doubtful := wrong[sides].sum()) <= _MATTERS * wrong.sum():
         return []
-    rows = min(
-        np.clip(_WRONG_TO_SEE / doubtful, *_TO_VERIFY).round(-2), math.ceil(sum(effective_rows(curve)))
-    )
+    wanted = np.clip(_WRONG_TO_SEE / doubtful, *_TO_VERIFY).round(-2)
+    rows = min(wanted, math.ceil(sum(effective_rows(curve))))
     spans = (
         f"from 0 to {(rates.tau_pos, rates.tau_neg)[side].high:.1%} of the true {_CLASSES[side]} may be "
         f"labelled {_CLASSES[1 - side][:-1]}"
@@ -284,32 +288,42 @@ def settle_curve(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None
     given = parse_rates(spec)
     curve.require_both_classes("Correcting for wrong labels")
     check_possible(given, curve)
-    tails, verified = tail_rates(curve), None if verdicts is None else Verified(verdicts, curve)
-    findings = _on_sampling(verified) if verified and not verified.whole else []
-    fair = None if findings and verified and verified.chosen_by_score else verified
-    leads = _dependence(fair) if fair else []
-    by_row = fair is not None and _goes_by_row(fair, leads, None not in given)
-    (tau_pos, tau_neg), sources, (of_pos, of_neg) = zip(
-        *(_settle_one(side, given[side], tails and tails[side], fair, by_row) for side in (0, 1))
-    )
-    source = next(name for name in ("estimated", "checked", "given") if name in sources)
-    findings += _on_dependence(leads) * (by_row and fair is not None and not fair.whole) + of_pos + of_neg
+    verified = None if verdicts is None else Verified(verdicts, curve)
+    findings = _check_sampling(verified) if verified and not verified.whole else []
+    # Rows that were chosen by their scores cannot stand for the rest.
+    sample = None if findings and verified and verified.chosen_by_score else verified
+    by_row = whole = False
+    if sample:
+        z_scores = _dependence(sample)
+        by_row, whole = _goes_by_row(sample, z_scores, None not in given), sample.whole
+        if by_row and not whole:
+            findings += _check_dependence(z_scores)
+
+    top, bottom = tail_rates(curve) or (None, None)
+    tau_pos, pos_source, pos_findings = _settle_one(0, given[0], top, sample, by_row)
+    tau_neg, neg_source, neg_findings = _settle_one(1, given[1], bottom, sample, by_row)
+    findings += pos_findings + neg_findings
+    source = next(name for name in ("estimated", "checked", "given") if name in (pos_source, neg_source))
     rates = Rates(tau_pos or _UNKNOWN, tau_neg or _UNKNOWN, source, findings, verified=verified)
+
     if tau_pos is None or tau_neg is None:
-        refusal = f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or pass --checked."
-    elif by_row and fair and fair.whole:
+        return _refused(rates, f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or pass --checked.")
+    if by_row and whole:
         return replace(rates, by_row=True)
-    elif any(rate >= limit * (1 - 1e-9) for rate, limit in zip(rates, rate_limits(curve))):
-        refusal = (
+    if any(rate >= limit * (1 - 1e-9) for rate, limit in zip(rates, rate_limits(curve))):
+        reason = (
             f"Rates of {tau_pos.value:.3g} and {tau_neg.value:.3g} would leave no true row of one class, so "
             "nothing was corrected. Check more rows, and choose them at random."
         )
-    else:
-        caveats = [_UPPER_BOUND] * (source == "estimated") + [_ASSUMPTION] * (any(rates) and not by_row)
-        rates = replace(rates, findings=findings + caveats, by_row=by_row)
-        return (
-            _doubted(rates, [own == "estimated" for own in sources], curve)
-            if source == "estimated"
-            else rates
-        )
-    return replace(rates, findings=[*findings, Finding.warning("noise-unsettled", refusal)], refused=True)
+        return _refused(rates, reason)
+    caveats = [_UPPER_BOUND] if source == "estimated" else []
+    if any(rates) and not by_row:
+        caveats.append(_ASSUMPTION)
+    rates = replace(rates, findings=findings + caveats, by_row=by_row)
+    return _with_evidence(rates, (pos_source, neg_source), curve) if source == "estimated" else rates
+
+
+def _refused(rates: Rates, reason: str) -> Rates:
+    return replace(
+        rates, findings=[*rates.findings, Finding.warning("noise-unsettled", reason)], refused=True
+    )

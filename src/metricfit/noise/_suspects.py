@@ -42,13 +42,13 @@ class Suspicion:
         doubts = np.array([true, 1 - true])
         flipped = doubts * [[tau_pos], [tau_neg]]
         chances = flipped / (flipped + doubts[::-1] * [[1 - tau_neg], [1 - tau_pos]])
-        chances *= [[own.value] for own in rates.evidence]
+        chances *= [[proof.value] for proof in rates.evidence]
         if rates.by_row and (verified := rates.verified):
-            own_ranks = np.interp(verified.verdicts.scores, curve.scores[::-1], ranks[::-1])
+            verified_ranks = np.interp(verified.verdicts.scores, curve.scores[::-1], ranks[::-1])
             for label in (0, 1):
                 rows = verified.verdicts.truth[verified.verdicts.given == label]
                 if np.bincount(rows, minlength=2).min() >= _FEWEST_TO_LEARN:
-                    learned = calibrate_curve(verified.of_label(bool(label), own_ranks))(ranks)
+                    learned = calibrate_curve(verified.of_label(bool(label), verified_ranks))(ranks)
                     chances[label] = 1 - learned if label else learned
         chances = np.minimum(chances, 1 - 1e-12)  # Only a verdict is certain.
         return cls(curve.scores[::-1].copy(), doubts[:, ::-1].copy(), chances[:, ::-1].copy())
@@ -56,9 +56,9 @@ class Suspicion:
     def at(self, y: Array, scores: Array) -> tuple[Array, Array]:
         """Each row's chance of a wrong label, and its doubt."""
         order = np.argsort(scores)  # A sorted search stays within the cache.
-        found = np.empty((2, len(scores)))
+        out = np.empty((2, len(scores)))
         for label in (0, 1):
-            own = order[y[order] == label]
-            for row, values in zip(found, (self.chances, self.doubts)):
-                row[own] = np.interp(scores[own], self.scores, values[label])
-        return found[0], found[1]
+            rows = order[y[order] == label]
+            for line, values in zip(out, (self.chances, self.doubts)):
+                line[rows] = np.interp(scores[rows], self.scores, values[label])
+        return out[0], out[1]

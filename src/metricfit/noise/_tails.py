@@ -7,8 +7,7 @@ from enum import Enum
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import running, steady
+from metricfit.metrics._curve import Curve, running, steady
 from metricfit.metrics._intervals import Estimate, effective_rows, wilson
 from metricfit.metrics._measure import AUC, value
 
@@ -52,7 +51,7 @@ def _tail_rate(contrary: Array, agreeing: Array, odds: float) -> Estimate:
     return _weighted_share(share, rows[best], odds, _CHOSEN_Z)
 
 
-def lead_over_chance(curve: Curve) -> float:
+def mann_whitney_z(curve: Curve) -> float:
     """AUC's distance above 1/2 in standard errors, were labels and scores unrelated (Mann and Whitney)."""
     positives, negatives = effective_rows(curve)
     untied = 1 - float((((curve.pos + curve.neg) / curve.total) ** 3).sum())
@@ -62,16 +61,16 @@ def lead_over_chance(curve: Curve) -> float:
 
 def tail_rates(curve: Curve) -> tuple[Estimate, Estimate] | None:
     """Upper bounds on the rates, or None if the scores carry no signal."""
-    if lead_over_chance(curve) < _SIGNAL_Z:
+    if mann_whitney_z(curve) < _SIGNAL_Z:
         return None
     pos_weight, neg_weight = curve.row_weights
     pos, neg = curve.pos / pos_weight, curve.neg / neg_weight
-    return _tail_rate(neg, pos, neg_weight / pos_weight), _tail_rate(
-        pos[::-1], neg[::-1], pos_weight / neg_weight
-    )
+    tau_pos = _tail_rate(neg, pos, neg_weight / pos_weight)
+    tau_neg = _tail_rate(pos[::-1], neg[::-1], pos_weight / neg_weight)
+    return tau_pos, tau_neg
 
 
-def _levelness(own: Array, mass: Array, true: Array, row_weight: float) -> float:
+def _levelness(labelled: Array, mass: Array, true: Array, row_weight: float) -> float:
     """The purity of a tail's inner half over that of its outer half, less a standard error.
 
     By tie group from that end inwards, these weigh its own label, all rows, and its true class.
@@ -79,7 +78,7 @@ def _levelness(own: Array, mass: Array, true: Array, row_weight: float) -> float
     depth = steady(running(true))
     edges = np.interp(np.array([0, 0.5, 1]) * _DEPTH * depth[-1], depth, running(mass))
     edges[0] = 0  # The other class may come first.
-    agreeing = np.diff(np.interp(edges, running(mass), running(own)))
+    agreeing = np.diff(np.interp(edges, running(mass), running(labelled)))
     if not agreeing.all():
         return 0.0
     purity = agreeing / np.diff(edges)
@@ -88,15 +87,15 @@ def _levelness(own: Array, mass: Array, true: Array, row_weight: float) -> float
 
 
 class Evidence(Enum):
-    """That a rate is real, and not mere overlap. The value is the chance that we give it."""
+    """How sure it is that a rate is real, and not mere overlap. The value is the chance that we give it."""
 
     NONE = 0.5
     LEVEL = 0.9  # Its end of the ranking levels off, which clean labels seldom do.
     FIRM = 1.0  # And without the flips the classes would hardly overlap. Or the rate was not estimated.
 
 
-def evidence(curve: Curve, rates: tuple[float, float]) -> list[Evidence]:
-    """For each of two estimated rates.
+def tail_evidence(curve: Curve, rates: tuple[float, float]) -> list[Evidence]:
+    """Whether the ends of the ranking bear out each of two estimated rates.
 
     Flips put a ceiling on a tail's purity, where overlap lets it rise to the very end. But rare events that
     the columns cannot see put one on the common class's tail too, so that counts only beside the other.
@@ -112,4 +111,4 @@ def evidence(curve: Curve, rates: tuple[float, float]) -> list[Evidence]:
         bottom and (1 - share <= _COMMON or (top and rates[0] > _TELLING)),
     ]
     apart = value(AUC, replace(curve, pos=pos, neg=mass - pos)) >= _APART
-    return [(Evidence.FIRM if apart else Evidence.LEVEL) if own else Evidence.NONE for own in level]
+    return [(Evidence.FIRM if apart else Evidence.LEVEL) if is_level else Evidence.NONE for is_level in level]

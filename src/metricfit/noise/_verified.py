@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import ratio, running
+from metricfit.metrics._curve import Curve, ratio, running
 from metricfit.metrics._intervals import DRAWS, UNSEEN_ROWS, Estimate, draw_masses
 
 # In verified rows. Bands double in size from the end where a label is most often wrong, up to a limit.
@@ -47,7 +46,7 @@ class VerifiedLabels:
         return np.ones(len(self)) if self.weight is None else self.weight
 
 
-def _effective(weight: Array) -> float:
+def _effective_rows(weight: Array) -> float:
     share = weight / weight.sum()
     return float(1 / (share @ share))
 
@@ -64,10 +63,13 @@ def _band_starts(groups: Array, from_top: bool) -> Array:
 
 
 class Bands:
-    """The rows with one label. `mass` has their weight in each of a curve's tie groups."""
+    """The rows with one label, cut into bands of scores.
+
+    `mass` has their weight in each of a curve's tie groups, and `groups` the tie group of each verified row.
+    `others` is the weight of unverified rows that each verified one stands for, up to a factor.
+    """
 
     def __init__(self, label: bool, mass: Array, rows: VerifiedLabels, groups: Array, others: Array) -> None:
-        """`others` is the weight of unverified rows that each of `rows` stands for, up to a factor."""
         self.label, self._mass, self._wrong = label, mass, rows.wrong
         self._unverified = (mass - np.bincount(groups, rows.mass, len(mass))).clip(min=0)
         self._known_wrong = np.bincount(groups, rows.mass * rows.wrong, len(mass))
@@ -77,9 +79,8 @@ class Bands:
         self.covered = self.whole or bool(len(rows))
         self._starts = _band_starts(groups[others > 0], from_top=not label)
         self._band = self.band_of(groups)
-        others = (
-            others * ratio(np.add.reduceat(self._unverified, self._starts), self._sums(others))[self._band]
-        )
+        scale = ratio(np.add.reduceat(self._unverified, self._starts), self._sums(others))
+        others = others * scale[self._band]
         self.weight = rows.mass + others
         order = np.argsort(groups, kind="stable")
         self._others, self._others_wrong = running(others[order]), running((others * rows.wrong)[order])
@@ -92,13 +93,13 @@ class Bands:
 
     @cached_property
     def wrong_mass(self) -> Array:
-        """By tie group. In order of score, each verified row speaks for the next of the unverified ones."""
+        """Wrongly labelled weight by tie group. Each verified row stands for the next unverified ones."""
         unseen = np.diff(np.interp(running(self._unverified), self._others, self._others_wrong))
         return np.minimum(self._known_wrong + unseen, self._mass)
 
     @property
     def masses(self) -> Array:
-        """By band, as are the shares."""
+        """The weight in each band."""
         return np.add.reduceat(self._mass, self._starts)
 
     @property
@@ -117,8 +118,8 @@ class Bands:
     def drawn_shares(self, rng: np.random.Generator, band: int, *, wrong: bool = True) -> Array:
         """A Bayesian bootstrap of `wrong_shares`, with an unseen row in one band, as `Resampled` has."""
         right, flipped = (
-            draw_masses(self._sums(self.weight * own), self._sums(self.weight**2 * own), 1.0, rng)
-            for own in (~self._wrong, self._wrong)
+            draw_masses(self._sums(self.weight * chosen), self._sums(self.weight**2 * chosen), 1.0, rng)
+            for chosen in (~self._wrong, self._wrong)
         )
         unseen = rng.standard_gamma(UNSEEN_ROWS, DRAWS) * self._row_weights[band]
         (flipped if wrong else right)[:, band] += unseen
@@ -126,12 +127,12 @@ class Bands:
 
 
 class Verified:
-    """`curve` has all the rows under their given labels, and some of them have `verdicts`."""
+    """What the verified rows, `verdicts`, say about all the rows, which `curve` has by given label."""
 
     def __init__(self, verdicts: VerifiedLabels, curve: Curve) -> None:
         self.verdicts, self.curve = verdicts[verdicts.mass > 0], curve
         rows = self.verdicts
-        self._groups = np.searchsorted(-curve.scores, -rows.scores).clip(max=len(curve.scores) - 1)
+        self._groups = curve.groups_of(rows.scores)
         self._drawn = rows.mass if rows.chance is None else rows.mass / rows.chance
         others = self._drawn
         if rows.chance is not None:
@@ -139,8 +140,8 @@ class Verified:
             done = self._drawn.sum() / curve.total
             others = (self._drawn / (done if 0 < done < _UNFINISHED else 1) - rows.mass).clip(min=0)
         self.bands = [
-            Bands(label, mass, rows[own], self._groups[own], others[own])
-            for label, mass, own in ((False, curve.neg, ~rows.given), (True, curve.pos, rows.given))
+            Bands(label, mass, rows[labelled], self._groups[labelled], others[labelled])
+            for label, mass, labelled in ((False, curve.neg, ~rows.given), (True, curve.pos, rows.given))
         ]
         self.weight = np.empty(len(rows))
         self.weight[~rows.given], self.weight[rows.given] = (bands.weight for bands in self.bands)
@@ -164,66 +165,69 @@ class Verified:
     def chosen_by_score(self) -> bool:
         """Whether a label's scores stray from a random sample's (Kolmogorov), or every label is wrong."""
         rows = self.verdicts
-        for mass, own in ((self.curve.neg, ~rows.given), (self.curve.pos, rows.given)):
-            if own.any():
-                drawn = np.bincount(self._groups[own], self._drawn[own], len(mass))
+        for mass, labelled in ((self.curve.neg, ~rows.given), (self.curve.pos, rows.given)):
+            if labelled.any():
+                drawn = np.bincount(self._groups[labelled], self._drawn[labelled], len(mass))
                 gap = np.abs(np.cumsum(drawn / drawn.sum() - mass / mass.sum())).max()
-                if gap > max(_STRAY_KS / _effective(self._drawn[own]) ** 0.5, _STRAY_SHARE):
+                if gap > max(_STRAY_KS / _effective_rows(self._drawn[labelled]) ** 0.5, _STRAY_SHARE):
                     return True
         return len(rows) >= _FIRST_BAND and bool(rows.wrong.all())
 
     @property
     def chosen_by_label(self) -> bool:
+        """Whether the share of positive labels strays from a random sample's."""
         if not len(self.verdicts):
             return False
         usual = self.curve.positives / self.curve.total
-        found, rows = np.average(self.verdicts.given, weights=self._drawn), _effective(self._drawn)
-        gap = max(abs(found - usual) - 1 / rows, 0)  # One row of a rare label proves nothing.
-        return bool(
-            gap > max(_STRAY_Z * (usual * (1 - usual) / rows) ** 0.5, _STRAY_SHARE * min(usual, 1 - usual))
-        )
+        sampled = np.average(self.verdicts.given, weights=self._drawn)
+        rows = _effective_rows(self._drawn)
+        gap = max(abs(sampled - usual) - 1 / rows, 0)  # One row of a rare label proves nothing.
+        error = (usual * (1 - usual) / rows) ** 0.5
+        return bool(gap > max(_STRAY_Z * error, _STRAY_SHARE * min(usual, 1 - usual)))
 
     def of_class(self, truth: bool) -> Curve:
         """The verified rows of one true class, on a curve in which "positive" means wrongly labelled."""
-        own = self.verdicts.truth == truth
-        return Curve.of(self.verdicts.wrong[own], self.verdicts.scores[own], self.weight[own])
+        chosen = self.verdicts.truth == truth
+        return Curve.of(self.verdicts.wrong[chosen], self.verdicts.scores[chosen], self.weight[chosen])
 
     def of_label(self, label: bool, scores: Array) -> Curve:
-        """Those with one given label, by their true class, and with other `scores` for all the verdicts."""
-        own = self.verdicts.given == label
-        return Curve.of(self.verdicts.truth[own], scores[own], self.weight[own])
+        """The verified rows with one given label, by true class. `scores` replaces those of all verdicts."""
+        chosen = self.verdicts.given == label
+        return Curve.of(self.verdicts.truth[chosen], scores[chosen], self.weight[chosen])
 
     @cached_property
     def own_curve(self) -> Curve:
         """The verified rows alone, by their true class. Weights undo any chances."""
         rows = self.verdicts
-        return Curve.of(
-            rows.truth, rows.scores, rows.weight if rows.chance is None or self.whole else self.weight
-        )
+        weight = rows.weight if rows.chance is None or self.whole else self.weight
+        return Curve.of(rows.truth, rows.scores, weight)
 
     @cached_property
     def true_curve(self) -> Curve:
         """All the rows by their true class. The squares say how few verified rows that rests on."""
         if self.whole:
             return self.own_curve
-        curve, moved = self.curve, self.bands[0].wrong_mass - self.bands[1].wrong_mass
-        pos, neg, each = curve.pos + moved, curve.neg - moved, curve.row_weights
+        curve = self.curve
+        moved = self.bands[0].wrong_mass - self.bands[1].wrong_mass
+        pos, neg = curve.pos + moved, curve.neg - moved
         wrong = self.weight[self.verdicts.wrong]
         doubt = float(wrong @ wrong)
-        pos_weight, neg_weight = (own + doubt / max(mass.sum(), own) for own, mass in zip(each, (pos, neg)))
+        pos_weight, neg_weight = (
+            row + doubt / max(mass.sum(), row) for row, mass in zip(curve.row_weights, (pos, neg))
+        )
         return replace(curve, pos=pos, neg=neg, pos_squares=pos * pos_weight, neg_squares=neg * neg_weight)
 
     def rate(self, truth: bool) -> Estimate:
         """The share of one true class that is wrongly labelled."""
-        flipped, own = self.bands if truth else self.bands[::-1]
+        flipped, kept = self.bands if truth else self.bands[::-1]
         rng = np.random.default_rng(0)
         each = self.curve.row_weights[::-1]
-        masses = [draw_masses(b.masses, b.masses * each[b.label], 1.0, rng) for b in (flipped, own)]
-        right = (masses[1] * (1 - own.drawn_shares(rng, own.coarsest))).sum(axis=1)
+        masses = [draw_masses(b.masses, b.masses * each[b.label], 1.0, rng) for b in (flipped, kept)]
+        right = (masses[1] * (1 - kept.drawn_shares(rng, kept.coarsest))).sum(axis=1)
         limits = []
         for wrong, level in ((False, 0.025), (True, 0.975)):
             lost = (masses[0] * flipped.drawn_shares(rng, flipped.coarsest, wrong=wrong)).sum(axis=1)
             limits.append(float(np.quantile(ratio(lost, lost + right), level)))
         lost = flipped.wrong_mass.sum()
-        value = float(ratio(lost, lost + max(own.masses.sum() - own.wrong_mass.sum(), 0)))
+        value = float(ratio(lost, lost + max(kept.masses.sum() - kept.wrong_mass.sum(), 0)))
         return Estimate(value, min(limits[0], value), max(limits[1], value))
