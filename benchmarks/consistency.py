@@ -7,7 +7,7 @@ import time
 
 from benchmarks import tables
 from metricfit._objectives.formula import NAMED_LOSSES
-from metricfit.consistency._results import TASKS
+from metricfit.consistency._check import TASKS
 
 NAMED_SECONDS = 5
 HEAVY_SECONDS = 60

@@ -5,9 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metricfit._objectives.formula import parse_loss
-from metricfit.consistency._check import proof, refute
+from metricfit.consistency._check import TASKS, proof, refute
 from metricfit.consistency._proofs import ProvedShape
-from metricfit.consistency._results import TASKS
 from metricfit.consistency._shapes import SampledShape
 
 NUMBERS = st.sampled_from(["0.1", "0.5", "1", "2", "3"])

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from metricfit.consistency._check import check_loss
+from metricfit.consistency._check import LossCheck, check_loss
+from metricfit.consistency._counterexamples import Counterexample
 from metricfit.consistency._gap import BayesGap, Problem, bayes_gap
 from metricfit.consistency._psi import psi_transform
-from metricfit.consistency._results import Counterexample, LossCheck
 
 if TYPE_CHECKING:
     from metricfit.consistency._surrogate import SurrogateClassifier

@@ -4,6 +4,8 @@ An expression is a sum of rational multiples of monomials. A monomial is a produ
 of atoms, and **every atom is positive** on the open range of u where it is used. So terms of one sign
 prove that sign, and a common factor can be dropped without changing it.
 
+Expressions are bounded by interval arithmetic, which is at the top of this file.
+
 SymPy's general expressions are not used, because building one can take unbounded time (9^9^9).
 """
 
@@ -58,7 +60,7 @@ def not_negative(x: Interval) -> Interval:
 
 
 def exp(x: Interval) -> Interval:
-    """Past ±2⁶⁴ the bound becomes 0 or infinity, which keeps towers of exponents cheap."""
+    """Bounds on exp(x). Past ±2⁶⁴ they become 0 or infinity, which keeps towers of exponents cheap."""
     low = -_INFINITY if x.a < -_LARGEST_EXPONENT else min(x.a, _LARGEST_EXPONENT)
     high = _INFINITY if x.b > _LARGEST_EXPONENT else max(x.b, -_LARGEST_EXPONENT)
     return _context.exp(_context.mpf([low, high])) * _SLACK
@@ -217,16 +219,13 @@ class Algebra:
         return self._collect((_merge(m, n), c * d) for m, c in x for n, d in y)
 
     def derivative(self, x: Sum) -> Sum:
-        return self.add(
-            *(
-                self.times(
-                    ((_merge(monomial, ((atom, -_UNIT),)), coefficient * exponent),), self._slope(atom)
-                )
-                for monomial, coefficient in x
-                for atom, exponent in monomial
-                if self.varying[atom]
-            )
-        )
+        terms = []
+        for monomial, coefficient in x:
+            for atom, exponent in monomial:
+                if self.varying[atom]:
+                    lowered = _merge(monomial, ((atom, -_UNIT),))
+                    terms.append(self.times(((lowered, coefficient * exponent),), self._slope(atom)))
+        return self.add(*terms)
 
     def _slope(self, index: int) -> Sum:
         if index not in self._slopes:
@@ -268,9 +267,8 @@ class Algebra:
             term = number(coefficient)
             for index, exponent in monomial:
                 atom = self.atoms[index]
-                copies = (
-                    floor(exponent) if atom.kind == "base" and 1 <= exponent <= _MAX_EXPANDED_POWER else 0
-                )
+                expands = atom.kind == "base" and 1 <= exponent <= _MAX_EXPANDED_POWER
+                copies = floor(exponent) if expands else 0
                 term = self.times(term, lone(index, exponent - copies))
                 for _ in range(copies):
                     term = self.times(term, atom.inner)

@@ -1,17 +1,42 @@
-"""Does minimising a loss lead to the best value of a measure?"""
+"""`check_loss`: a proof that a loss is consistent, else a counterexample, else the condition that is open."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.formula import Loss, LossLike, parse_loss
-from metricfit.consistency._counterexamples import PossibleCounterexample, at_kinks, uncalibrated, verified
-from metricfit.consistency._label_search import misranked_labels
+from metricfit.consistency._counterexamples import Counterexample, PossibleCounterexample, verified
 from metricfit.consistency._proofs import GAVE_UP, ProvedShape
-from metricfit.consistency._results import TASKS, Counterexample, LossCheck, forms_of
+from metricfit.consistency._search import at_kinks, misranked_labels, uncalibrated
 from metricfit.consistency._shapes import Facts, SampledShape, Shape
 
+# Task: its strategies, each with its name in a sentence.
+TASKS: dict[str, dict[str | None, str]] = {
+    "binary": {None: "binary classification"},
+    "auc": {None: "AUC"},
+    "multiclass": {"pairwise": "pairwise comparison", "one-vs-all": "one against all"},
+    "multilabel": {
+        "pairwise": "ranking loss, by pairs of labels",
+        "weighted": "ranking loss, by weighted labels",
+        "one-vs-all": "Hamming loss, label by label",
+    },
+}
+_SYNONYMS = dict.fromkeys(("ova", "ovr", "one-against-all", "one-vs-rest", "hamming"), "one-vs-all")
+_MAX_CANDIDATES = 12
+_FAULTS = {
+    "tie": "gives equal standing to outcomes that are not equally likely",
+    "wrong side": "prefers the less likely outcome",
+    "order": "ranks two labels in the wrong order",
+}
+_MEASURE_NAMES = {
+    "auc": "AUC",
+    "error": "error",
+    "ranking_loss": "ranking loss",
+    "hamming_loss": "Hamming loss",
+}
 _WORDS = {
     "defined": "defined for every t",
     "convex": "convex",
@@ -23,6 +48,39 @@ _WORDS = {
 }
 _BASIC = ("defined", "convex", "calibrated", "bounded_below")
 _SMOOTH = (*_BASIC, "differentiable", "non_increasing")
+
+
+@dataclass(frozen=True)
+class LossCheck:
+    """A verdict on a loss, with its grounds.
+
+    Attributes
+    ----------
+    verdict : str
+        "consistent", "inconsistent" or "unknown".
+    reason : str
+        The theorem that applies, what the counterexample shows, or the condition that is open.
+    counterexample : Counterexample or None
+        Present exactly when the verdict is "inconsistent".
+    loss, task : str
+        The formula that was checked, and for what.
+    strategy : str or None
+        The form of the task that this verdict is about, if it is about one only.
+    forms : tuple of LossCheck
+        Where a task has several forms, the verdict on each.
+    """
+
+    verdict: str
+    reason: str
+    counterexample: Counterexample | None
+    loss: str
+    task: str
+    strategy: str | None = None
+    forms: tuple["LossCheck", ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        """The object that `metricfit check-loss --json` prints."""
+        return asdict(self)
 
 
 class Theorem(NamedTuple):
@@ -60,7 +118,7 @@ def proof(facts: Facts, task: str, strategy: str | None) -> str | None:
     return None
 
 
-def open_condition(facts: Facts, task: str, strategy: str | None) -> str:
+def _open_condition(facts: Facts, task: str, strategy: str | None) -> str:
     """Which condition stands between the loss and a theorem."""
     theorems = _THEOREMS[task, strategy]
     for condition in theorems[0].conditions if theorems else ("defined", "convex"):
@@ -72,39 +130,13 @@ def open_condition(facts: Facts, task: str, strategy: str | None) -> str:
     return "No theorem makes a convex pairwise loss consistent for ranking labels."
 
 
-_MAX_CANDIDATES = 12
-_FAULTS = {
-    "tie": "gives equal standing to outcomes that are not equally likely",
-    "wrong side": "prefers the less likely outcome",
-    "order": "ranks two labels in the wrong order",
-}
-_MEASURE_NAMES = {
-    "auc": "AUC",
-    "error": "error",
-    "ranking_loss": "ranking loss",
-    "hamming_loss": "Hamming loss",
-}
-
-
-def judge(loss: Loss, task: str, strategies: list[str | None]) -> LossCheck:
-    """The verdict on each form. Taken together, the worst of them stands."""
-    shape: Shape = SampledShape(loss) if loss.function else ProvedShape(loss.steps)
-    forms = tuple(_judge_form(loss, shape, task, strategy) for strategy in strategies)
-    if len(forms) == 1:
-        return forms[0]
-    worst = min(forms, key=lambda form: ("inconsistent", "unknown", "consistent").index(form.verdict))
-    summary = "; ".join(f"{form.verdict} for {TASKS[task][form.strategy]}" for form in forms)
-    reason = f"{summary[0].upper()}{summary[1:]}. {worst.reason}"
-    return LossCheck(worst.verdict, reason, worst.counterexample, loss.text, task, forms=forms)
-
-
 def _judge_form(loss: Loss, shape: Shape, task: str, strategy: str | None) -> LossCheck:
     if shape.proved and (grounds := proof(shape.facts, task, strategy)):
         return LossCheck("consistent", grounds, None, loss.text, task, strategy)
     if refutation := refute(loss, shape, task, strategy):
         return LossCheck("inconsistent", *refutation, loss.text, task, strategy)
     if shape.proved or shape.facts.failures:
-        reason = open_condition(shape.facts, task, strategy)
+        reason = _open_condition(shape.facts, task, strategy)
     else:
         reason = (
             "A function can be refuted but not proved: write it as a formula to have its conditions checked."
@@ -142,21 +174,39 @@ def _searches(
         yield misranked_labels(shape)
 
 
-def _explain(shape: Shape, candidate: PossibleCounterexample, found: Counterexample) -> str:
+def _explain(shape: Shape, candidate: PossibleCounterexample, example: Counterexample) -> str:
     faults = shape.facts.failures
     cause = faults.get("calibrated") or (faults.get("differentiable") if candidate.cause == "tie" else None)
-    digits = next(n for n in range(4, 19) if f"{found.best:.{n}g}" != f"{found.reached:.{n}g}")
+    digits = next(n for n in range(4, 19) if f"{example.best:.{n}g}" != f"{example.reached:.{n}g}")
     sentences = [
         f"{cause[0].upper()}{cause[1:]}." if cause else "",
         f"On the counterexample, the minimiser of the loss {_FAULTS[candidate.cause]}:",
-        f"its {_MEASURE_NAMES[found.measure]} is {found.reached:.{digits}g},",
-        f"and the best possible is {found.best:.{digits}g}.",
+        f"its {_MEASURE_NAMES[example.measure]} is {example.reached:.{digits}g},",
+        f"and the best possible is {example.best:.{digits}g}.",
     ]
     if candidate.cause == "wrong side":
         sentences.append("The scores shown are the best found; none in the right order does better.")
     if not shape.proved:
         sentences.append("For a function this is checked numerically, on the values that it returned.")
     return " ".join(sentences).strip()
+
+
+def strategy_name(strategy: object, valid: tuple[str, ...]) -> str:
+    """One of `valid`, from any usual spelling."""
+    if isinstance(strategy, str):
+        spelt = strategy.lower().replace("_", "-")
+        strategy = _SYNONYMS.get(spelt, spelt)
+    return check_choice("strategy", strategy, valid)
+
+
+def _forms_of(task: object, strategy: object) -> tuple[str, list[str | None]]:
+    """The task's name, and the strategies to check: the one given, or all."""
+    name = check_choice("task", task.lower().replace("-", "") if isinstance(task, str) else task, TASKS)
+    if strategy is None:
+        return name, list(TASKS[name])
+    if None in TASKS[name]:
+        raise InputError(f"The task {name} has one form only. Leave out the strategy {quote(strategy)}.")
+    return name, [strategy_name(strategy, tuple(map(str, TASKS[name])))]
 
 
 def check_loss(loss: LossLike, *, task: str = "binary", strategy: str | None = None) -> LossCheck:
@@ -189,5 +239,12 @@ def check_loss(loss: LossLike, *, task: str = "binary", strategy: str | None = N
     ('inconsistent', True)
     """
     parsed = parse_loss(loss)
-    name, strategies = forms_of(task, strategy)
-    return judge(parsed, name, strategies)
+    task, strategies = _forms_of(task, strategy)
+    shape: Shape = SampledShape(parsed) if parsed.function else ProvedShape(parsed.steps)
+    forms = tuple(_judge_form(parsed, shape, task, form) for form in strategies)
+    if len(forms) == 1:
+        return forms[0]
+    worst = min(forms, key=lambda form: ("inconsistent", "unknown", "consistent").index(form.verdict))
+    summary = "; ".join(f"{form.verdict} for {TASKS[task][form.strategy]}" for form in forms)
+    reason = f"{summary[0].upper()}{summary[1:]}. {worst.reason}"
+    return LossCheck(worst.verdict, reason, worst.counterexample, parsed.text, task, forms=forms)

@@ -1,18 +1,19 @@
 """How far a classifier stays from the best possible one, as its sample grows."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import erfc, pi, sqrt
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from metricfit._errors import InputError, check_choice, quote
+from metricfit._errors import InputError, check_choice, checked_count, quote
 from metricfit._types import Array
 from metricfit.metrics import auc
 from metricfit.noise import flip
-from metricfit.noise._rates import parse_rates
+from metricfit.noise._rates import parse_known_rates
+
+_NO_AUTO = 'noise_rates makes the noise, so it needs two numbers, as in (0.3, 0.1), not "auto".'
 
 
 @dataclass(frozen=True)
@@ -57,55 +58,22 @@ def _three_points(n: int, rng: np.random.Generator) -> Array:
     return np.eye(3)[rng.integers(3, size=n)]
 
 
-def _ramp(X: Array) -> Array:
-    return X[:, 0]
-
-
-def _plateaus(X: Array) -> Array:
-    return np.clip(2 * X[:, 0] - 0.5, 0, 1)
-
-
-def _clouds(X: Array) -> Array:
-    return (1 + np.tanh(X.sum(axis=1) / sqrt(2))) / 2
-
-
-def _waves(X: Array) -> Array:
-    return (1 + np.sin(2 * pi * X).prod(axis=1)) / 2
-
-
-def _checkerboard(X: Array) -> Array:
-    return np.where(np.floor(3 * X).sum(axis=1) % 2, 0.9, 0.1)
-
-
-def _levels(X: Array) -> Array:
-    return X @ [0.1, 0.35, 0.6]
-
-
-PROBLEMS: Mapping[str, Problem] = MappingProxyType(
-    {
-        "ramp": Problem(_line, _ramp, 1 / 4),
-        "plateaus": Problem(_line, _plateaus, 1 / 8),
-        "gaussians": Problem(_two_clouds, _clouds, erfc(1 / sqrt(2)) / 2),
-        "waves": Problem(_square, _waves, 1 / 2 - 2 / pi**2),
-        "checkerboard": Problem(_square, _checkerboard, 0.1),
-        "three-points": Problem(_three_points, _levels, 0.85 / 3),
-    }
-)
-
-
-def checked_rates(noise_rates: Any) -> tuple[float, float] | None:
-    if noise_rates is None:
-        return None
-    tau_pos, tau_neg = parse_rates(noise_rates)
-    if tau_pos is None or tau_neg is None:
-        raise InputError(
-            'noise_rates makes the noise, so it needs two numbers, as in (0.3, 0.1), not "auto".'
-        )
-    return tau_pos, tau_neg
+PROBLEMS = {
+    "ramp": Problem(_line, lambda X: X[:, 0], 1 / 4),
+    "plateaus": Problem(_line, lambda X: np.clip(2 * X[:, 0] - 0.5, 0, 1), 1 / 8),
+    "gaussians": Problem(
+        _two_clouds, lambda X: (1 + np.tanh(X.sum(axis=1) / sqrt(2))) / 2, erfc(1 / sqrt(2)) / 2
+    ),
+    "waves": Problem(_square, lambda X: (1 + np.sin(2 * pi * X).prod(axis=1)) / 2, 1 / 2 - 2 / pi**2),
+    "checkerboard": Problem(_square, lambda X: np.where(np.floor(3 * X).sum(axis=1) % 2, 0.9, 0.1), 0.1),
+    "three-points": Problem(_three_points, lambda X: X @ [0.1, 0.35, 0.6], 0.85 / 3),
+}
 
 
 @dataclass(frozen=True)
-class GapTrial:
+class _Trial:
+    """What is the same in every fit of one `bayes_gap`."""
+
     estimator: Any
     problem: Problem
     rates: tuple[float, float] | None
@@ -113,10 +81,11 @@ class GapTrial:
     test_size: int
     tie_tolerance: float
 
-    def run(self, n: int, rng: np.random.Generator) -> tuple[float, float]:
+    def run(self, n: int, seed: list[int]) -> tuple[float, float]:
         """The excess risk of a fit to n rows, and the Bayes risk on the same test rows."""
         from sklearn.dummy import DummyClassifier
 
+        rng = np.random.default_rng(seed)
         X, chances = self._draw(n, rng)
         if chances.shape[1] > 2 and (self.rates or self.metric == "auc"):
             raise InputError('noise_rates and metric="auc" need a problem with two classes.')
@@ -171,17 +140,14 @@ class GapTrial:
         return model.set_params(**dict.fromkeys(unseeded, seed))
 
     def _scores(self, model: Any, X: Any) -> Array:
-        scores = (
-            model.decision_function(X)
-            if hasattr(model, "decision_function")
-            else model.predict_proba(X)[:, -1]
-        )
+        margins = hasattr(model, "decision_function")
+        scores = model.decision_function(X) if margins else model.predict_proba(X)[:, -1]
         levels, index = np.unique(scores, return_inverse=True)
         return np.r_[0, np.cumsum(np.diff(levels) > self.tie_tolerance)][index]
 
 
 def _expected_auc(chances: Array, scores: Array) -> float:
-    """Each row counts as a negative and as a positive, with those probabilities as weights."""
+    """AUC where each row counts as a negative and as a positive, with those probabilities as weights."""
     return auc(np.tile([0, 1], len(scores)), np.repeat(scores, 2), sample_weight=chances.ravel())
 
 
@@ -273,7 +239,6 @@ def bayes_gap(
     """
     from scipy.stats import t as student
 
-    from metricfit._errors import checked_count
     from metricfit._estimators.base import checked_number, seed_of
 
     if isinstance(problem, str):
@@ -285,23 +250,20 @@ def bayes_gap(
     counts = [checked_count("Each size", n) for n in (sizes if isinstance(sizes, Iterable) else [sizes])]
     if not counts or checked_count("repeats", repeats) < 2:
         raise InputError("bayes_gap needs one or more sizes, and repeats of 2 or more for its intervals.")
-    trial = GapTrial(
+    trial = _Trial(
         estimator,
         problem,
-        checked_rates(noise_rates),
+        None if noise_rates is None else parse_known_rates(noise_rates, _NO_AUTO),
         check_choice("metric", metric, ("accuracy", "auc")),
         checked_count("test_size", test_size),
         checked_number("tie_tolerance", tie_tolerance, zero=True),
     )
     seed = seed_of(random_state)
-    results = np.array(
-        [[trial.run(n, np.random.default_rng([seed, n, r])) for r in range(repeats)] for n in counts]
-    )
+    results = np.array([[trial.run(n, [seed, n, repeat]) for repeat in range(repeats)] for n in counts])
     runs, floors = results[..., 0], results[..., 1]
     excess = runs.mean(axis=1)
     margin = student.ppf(0.975, repeats - 1) * runs.std(axis=1, ddof=1) / np.sqrt(repeats)
     known = problem.bayes_risk if metric == "accuracy" else None
     floor = float(floors.mean()) if known is None else known
-    return BayesGap(
-        np.array(counts), excess, np.maximum(excess - margin, 0), excess + margin, runs, floor, metric
-    )
+    low, high = np.maximum(excess - margin, 0), excess + margin
+    return BayesGap(np.array(counts), excess, low, high, runs, floor, metric)

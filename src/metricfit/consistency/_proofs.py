@@ -24,9 +24,12 @@ from metricfit.consistency._algebra import (
     sign_of,
     to_float,
 )
-from metricfit.consistency._operations import Operations, Undefined
 from metricfit.consistency._shapes import Facts
-from metricfit.consistency._signs import HALF_LINE, Cell, Point, Signs, on_parts
+from metricfit.consistency._signs import HALF_LINE, Cell, Operations, Point, Signs, Undefined, on_parts
+
+# The work allowed for one question: a second or so.
+_BUDGET = 1_500_000
+GAVE_UP = (Undecided, Undefined, RecursionError)
 
 
 class SmoothPiece(NamedTuple):
@@ -40,11 +43,11 @@ class Hole(Exception):
     """The formula has no value somewhere. The message says where and why."""
 
 
-def show_place(side: int, u: Fraction) -> str:
+def _show_place(side: int, u: Fraction) -> str:
     return f"t = {to_float(exactly(side * u)):.6g}"
 
 
-def half_line(signs: Signs, steps: Sequence[Step], side: int) -> list[SmoothPiece]:
+def _half_line(signs: Signs, steps: Sequence[Step], side: int) -> list[SmoothPiece]:
     """The pieces of the formula at t = side·u, for u from 0 upward."""
     cells: list[tuple[Cell, list[Sum]]] = [(HALF_LINE, [])]
     for step in steps:
@@ -64,7 +67,7 @@ def _step(signs: Signs, side: int, step: Step, results: list[Sum], cell: Cell) -
     try:
         result, nonzero = _apply(Operations(signs.algebra, partial(signs.on, cell=cell)), step.op, x, y)
     except Undefined as error:
-        raise Hole(f"it {error} at {show_place(side, cell.inside())}") from None
+        raise Hole(f"it {error} at {_show_place(side, cell.inside())}") from None
     ends: list[Point] = [end for end in cell if end is not None]
     for end in ends:
         if nonzero is None or signs.at(nonzero, end):
@@ -72,7 +75,7 @@ def _step(signs: Signs, side: int, step: Step, results: list[Sum], cell: Cell) -
         if step.op == "^" and rational(y) is None:
             raise Undecided
         cause = "takes the logarithm of zero" if step.op == "log" else "divides by zero"
-        raise Hole(f"it {cause} at {show_place(side, end.low)}")
+        raise Hole(f"it {cause} at {_show_place(side, end.low)}")
     return result
 
 
@@ -104,11 +107,6 @@ def _apply(operations: Operations, op: str, x: Sum, y: Sum) -> tuple[Sum, Sum | 
     return operations.exp(operations.multiply(y, operations.log(x))), x
 
 
-# The work allowed for one question: a second or so.
-BUDGET = 1_500_000
-GAVE_UP = (Undecided, Undefined, RecursionError)
-
-
 class ProvedShape:
     """The `Shape` of a formula. Each half line is studied as a function of u = |t|."""
 
@@ -122,7 +120,7 @@ class ProvedShape:
         self._signs = Signs(self._algebra)
         self._pieces: dict[int, list[SmoothPiece]] = {}
         self._slopes: dict[int, list[SmoothPiece]] = {}
-        self._ask(self._cut)
+        self._ask(self._cut_into_pieces)
         if self.facts.defined:
             self._ask(self._convex)
         if self.facts.convex:
@@ -130,55 +128,51 @@ class ProvedShape:
                 self._ask(question)
 
     def allow(self) -> None:
-        self._algebra.budget = BUDGET
+        self._algebra.budget = _BUDGET
 
     def _ask(self, question: Callable[[], None]) -> None:
         self.allow()
         with suppress(*GAVE_UP):
             question()
 
-    def _cut(self) -> None:
+    def _cut_into_pieces(self) -> None:
         try:
-            self._pieces = {side: half_line(self._signs, self.steps, side) for side in (1, -1)}
+            self._pieces = {side: _half_line(self._signs, self.steps, side) for side in (1, -1)}
         except Hole as hole:
             self.facts.fail("defined", str(hole))
         else:
             self.facts.defined = True
 
     def _convex(self) -> None:
-        """A continuous function is convex if each piece is, and its slope never drops where pieces meet."""
+        """Settle convexity: each piece must be convex, and the slope must not drop where pieces meet."""
         algebra, signs = self._algebra, self._signs
-        self._slopes = {
-            side: [SmoothPiece(cell, algebra.derivative(value)) for cell, value in pieces]
-            for side, pieces in self._pieces.items()
-        }
+        self._slopes = {side: self._derivatives(pieces) for side, pieces in self._pieces.items()}
         jumps = self._jumps()
-        bends = [
-            (side, SmoothPiece(cell, algebra.derivative(slope)))
-            for side, slopes in self._slopes.items()
-            for cell, slope in slopes
-        ]
+        bends = [(side, bend) for side, slopes in self._slopes.items() for bend in self._derivatives(slopes)]
         for side, point, jump in jumps:
             if jump < 0:
-                return self.facts.fail("convex", f"its slope drops at {show_place(side, point.low)}")
+                return self.facts.fail("convex", f"its slope drops at {_show_place(side, point.low)}")
         # One point is enough to disprove convexity, and far cheaper than a failed proof.
         for side, (cell, bend) in bends:
             for u in (cell.inside(), cell.start.high + (cell.inside() - cell.start.high) / 2**40):
                 if sign_of(algebra.enclose(bend, exactly(u))) < 0:
-                    return self.facts.fail("convex", f"it bends downward at {show_place(side, u)}")
+                    return self.facts.fail("convex", f"it bends downward at {_show_place(side, u)}")
         for (side, (cell, bend)), piece in zip(bends, self._pieces[1] + self._pieces[-1]):
             if self._convex_terms(piece.value):
                 continue
             for part, sign in signs.pattern(bend, cell):
                 if sign < 0:
                     return self.facts.fail(
-                        "convex", f"it bends downward at {show_place(side, part.inside())}"
+                        "convex", f"it bends downward at {_show_place(side, part.inside())}"
                     )
         self.facts.convex = self.facts.differentiable = True
         for side, point, jump in jumps:
             if jump:
-                self.facts.fail("differentiable", f"it has a kink at {show_place(side, point.low)}")
+                self.facts.fail("differentiable", f"it has a kink at {_show_place(side, point.low)}")
         self.kinks = [point for _, point, jump in jumps if jump and point.low]
+
+    def _derivatives(self, pieces: list[SmoothPiece]) -> list[SmoothPiece]:
+        return [SmoothPiece(cell, self._algebra.derivative(value)) for cell, value in pieces]
 
     def _convex_terms(self, value: Sum) -> bool:
         """Whether each term is plainly convex, which spares a long sum its common denominator."""
@@ -193,10 +187,8 @@ class ProvedShape:
         for side, slopes in self._slopes.items():
             for before, after in pairwise(slopes):
                 point = after.cell.start
-                change = algebra.subtract(
-                    signs.value_at(after.value, point), signs.value_at(before.value, point)
-                )
-                changes.append((side, point, change))
+                right, left = signs.value_at(after.value, point), signs.value_at(before.value, point)
+                changes.append((side, point, algebra.subtract(right, left)))
         return [(side, point, signs.of_constant(change)) for side, point, change in changes]
 
     def _start_slope(self, side: int) -> Sum:
@@ -216,11 +208,11 @@ class ProvedShape:
         cell, slope = self._slopes[1][-1]
         for part, sign in self._signs.pattern(slope, cell):
             if sign > 0:
-                return self.facts.fail("non_increasing", f"it rises at {show_place(1, part.inside())}")
+                return self.facts.fail("non_increasing", f"it rises at {_show_place(1, part.inside())}")
         self.facts.non_increasing = True
 
     def _bounded_below(self) -> None:
-        """A calibrated convex loss grows to the left, so only the right tail matters."""
+        """Settle whether the right tail is bounded. A calibrated convex loss grows to the left."""
         if not self.facts.calibrated:
             return
         algebra = self._algebra
@@ -240,9 +232,7 @@ class ProvedShape:
             self.facts.quadratic = False
             return
         algebra, signs = self._algebra, self._signs
-        pieces = [
-            SmoothPiece(cell, algebra.derivative(slope)) for cell, slope in self._slopes[1] + self._slopes[-1]
-        ]
+        pieces = self._derivatives(self._slopes[1] + self._slopes[-1])
         first = signs.value_at(pieces[0].value, Point.of(pieces[0].cell.inside()))
         self.facts.quadratic = not any(algebra.reduced(algebra.subtract(bend, first)) for _, bend in pieces)
 
@@ -263,6 +253,7 @@ class ProvedShape:
         raise Undecided
 
     def best_on_left(self, share: Fraction, score: Fraction) -> bool:
+        """Write risk(t) - risk(score) as a formula, and prove that it is not negative for t > 0."""
         program = [Step("t"), Step("number", number=score), Step("number", number=Fraction(-1))]
         program += [Step("number", number=share), Step("number", number=1 - share)]
 
@@ -284,6 +275,6 @@ class ProvedShape:
         emit("-", risk(0), risk(1))
         return all(
             sign >= 0
-            for cell, excess in half_line(self._signs, program, 1)
+            for cell, excess in _half_line(self._signs, program, 1)
             for _, sign in self._signs.pattern(excess, cell)
         )

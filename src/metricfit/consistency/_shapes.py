@@ -1,6 +1,7 @@
 """What the theorems and the search for counterexamples need to know of a loss.
 
-Estimating the shape of a Python function from its values. This can refute a loss, but never prove it.
+A Python function's shape is estimated here from its values, which can refute a loss but never prove it.
+A formula's shape is proved in `_proofs`.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,10 @@ from metricfit._objectives.formula import Loss
 from metricfit._types import Array
 from metricfit.consistency._algebra import Interval, Undecided, between, exactly
 from metricfit.consistency._signs import Point
+
+# Distances from 0 at which a loss is sampled: fine at ordinary scales, and sparse beyond.
+_GRID = np.unique(np.r_[0.0, np.geomspace(1e-9, 1e9, 1801), np.arange(1, 6401) / 64])
+_LADDER = np.r_[0.0, 10.0 ** np.arange(-300, 300.1, 0.5)]
 
 
 @dataclass
@@ -56,13 +61,8 @@ class Shape(Protocol):
         """Whether no a > 0 gives share·φ(a) + (1 - share)·φ(-a) a lower value than `score` does."""
 
 
-# Distances from 0 at which a loss is sampled: fine at ordinary scales, and sparse beyond.
-_GRID = np.unique(np.r_[0.0, np.geomspace(1e-9, 1e9, 1801), np.arange(1, 6401) / 64])
-_LADDER = np.r_[0.0, 10.0 ** np.arange(-300, 300.1, 0.5)]
-
-
 def conditional_risk(loss: Loss, eta: Array | float, a: Array) -> Array:
-    """Infinite wherever it cannot be computed, so that no minimum is found there."""
+    """η·φ(a) + (1 - η)·φ(-a). It is infinite where it cannot be computed, so no minimum is found there."""
     with np.errstate(all="ignore"):
         risk = eta * loss.value(a) + np.where(eta == 1, 0.0, (1 - eta) * loss.value(-a))
     return np.where(np.isnan(risk), np.inf, risk)
@@ -88,8 +88,8 @@ def left_minimiser(loss: Loss, eta: float) -> float:
         return 0.0
     if best == len(_GRID) - 1:
         return -float(_GRID[best])
-    found = _narrow(lambda a: conditional_risk(loss, eta, -a), _GRID[[best - 1]], _GRID[[best + 1]])
-    return -float(found[0] if conditional_risk(loss, eta, -found)[0] < risks[best] else _GRID[best])
+    narrowed = _narrow(lambda a: conditional_risk(loss, eta, -a), _GRID[[best - 1]], _GRID[[best + 1]])
+    return -float(narrowed[0] if conditional_risk(loss, eta, -narrowed)[0] < risks[best] else _GRID[best])
 
 
 def _narrow(risk: Callable[[Array], Array], low: Array, high: Array) -> Array:
@@ -173,10 +173,8 @@ class SampledShape:
         steps = (abs(t) or 1.0) * np.array([1e-5, 1e-6, 1e-7])
         with np.errstate(all="ignore"):
             here = self.loss.value(np.array([t]))
-            left, right = (
-                (here - self.loss.value(t - steps)) / steps,
-                (self.loss.value(t + steps) - here) / steps,
-            )
+            left = (here - self.loss.value(t - steps)) / steps
+            right = (self.loss.value(t + steps) - here) / steps
             jump, central = right - left, (left + right) / 2
             if np.ptp(jump) < 3e-3 * jump[1] and jump[2] * steps[2] > 100 * np.spacing(abs(here[0])):
                 return left[1], right[1]

@@ -23,7 +23,7 @@ from metricfit._estimators.base import (
 from metricfit._objectives.formula import Loss, LossLike, parse_loss
 from metricfit._solvers.scaling import ScaledMatrix
 from metricfit._types import Array, Matrix
-from metricfit.consistency._results import strategy_name
+from metricfit.consistency._check import strategy_name
 from metricfit.consistency._shapes import convex_minimiser, sampled_hole
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import parse_measure
@@ -33,6 +33,7 @@ from metricfit.metrics._thresholds import choose_threshold, default_rule
 Smooth: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _BLOCK = 2**15
+_MERGED_CELLS = 2**20
 
 
 class Margins(NamedTuple):
@@ -44,7 +45,7 @@ class Margins(NamedTuple):
 
     @classmethod
     def of(cls, relevant: Array, mass: Array, strategy: str) -> "Margins":
-        """The weights are scaled to total 1 for each output, so that the ridge has one meaning."""
+        """The margins of a strategy. Weights total 1 for each output, so that the ridge has one meaning."""
         outputs = relevant.shape[1]
         mass = mass if strategy == "one-vs-all" else mass * pair_weights(relevant)
         if not mass.any():
@@ -94,8 +95,8 @@ def descend(
         scores = np.column_stack([matrix.scores(row[:-1]) + row[-1] for row in w])
         t = margins.matrix @ scores.ravel()
         values, slopes = np.hstack([smooth(block) for block in np.array_split(t, 1 + len(t) // _BLOCK)])
-        pulls = (margins.matrix.T @ (margins.weight * slopes)).reshape(scores.shape)
-        gradient = np.array([np.append(matrix.gradient(pull), pull.sum()) for pull in pulls.T])
+        by_score = (margins.matrix.T @ (margins.weight * slopes)).reshape(scores.shape)
+        gradient = np.array([np.append(matrix.gradient(column), column.sum()) for column in by_score.T])
         gradient[:, :-1] += alpha * w[:, :-1]
         value = (margins.weight @ (values - at_zero) + alpha / 2 * np.sum(w[:, :-1] ** 2)) / size
         if not (value < 1e6 and np.isfinite(value) and np.isfinite(gradient).all()):
@@ -119,12 +120,10 @@ def descend(
         flat, iterations = result.x, iterations + result.nit
     # A line search that fails with a tiny gradient has only met the limits of rounding.
     converged = np.abs(result.jac).max() <= np.sqrt(tol) and result.nit < max_iter
-    fits = [
-        matrix.unscaled(row[:-1], row[-1], "lbfgs", alpha) for row in unit * flat.reshape(margins.outputs, -1)
-    ]
-    return Solution(
-        np.array([f.coef for f in fits]), np.array([f.intercept for f in fits]), iterations, converged
-    )
+    weights = unit * flat.reshape(margins.outputs, -1)
+    fits = [matrix.unscaled(row[:-1], row[-1], "lbfgs", alpha) for row in weights]
+    coef, intercept = np.array([fit.coef for fit in fits]), np.array([fit.intercept for fit in fits])
+    return Solution(coef, intercept, iterations, converged)
 
 
 def rounded(loss: Loss, width: float, t: Array) -> tuple[Array, Array]:
@@ -155,9 +154,6 @@ def _has_kink(loss: Loss, unit: float) -> bool:
             for count in (500, 5000)
         )
     return bool(fine > coarse / 3)
-
-
-_MERGED_CELLS = 2**20
 
 
 class SurrogateClassifier(Classifier):
@@ -250,11 +246,11 @@ class SurrogateClassifier(Classifier):
             X, relevant, weight = _distinct(X, relevant, weight)
             mass = weight / weight.sum()
             margins = Margins.of(relevant, mass, self.strategy_)
-            found = descend(ScaledMatrix(X, mass), margins, loss, self.alpha_, tol, max_iter)
-            self.coef_, self.intercept_, self.n_iter_ = found.coef, found.intercept, found.iterations
+            solution = descend(ScaledMatrix(X, mass), margins, loss, self.alpha_, tol, max_iter)
+            self.coef_, self.intercept_, self.n_iter_ = solution.coef, solution.intercept, solution.iterations
             if self._label_values is not None and self.strategy_ == "pairwise":
                 self._place_threshold(X, relevant, weight)
-        if not found.converged:
+        if not solution.converged:
             warnings.warn(
                 f"The loss {quote(loss.text)} was not minimised to tol={tol:g}. "
                 f"Raise max_iter (now {max_iter}) or alpha (now {self.alpha_:.3g}), "
@@ -284,7 +280,7 @@ class SurrogateClassifier(Classifier):
         return relevant[:, 1:] if len(self.classes_) == 2 else relevant
 
     def _place_threshold(self, X: Matrix, relevant: Array, weight: Array) -> None:
-        """Pairs fix only the gaps between scores. Shift them all, so that 0 is the cut with fewest errors."""
+        """Shift all scores so that 0 is the cut with fewest errors. Pairs fix only the gaps between them."""
         scores = X @ self.coef_.T + self.intercept_
         curve = Curve.of(relevant.ravel(), scores.ravel(), np.repeat(weight, relevant.shape[1]))
         self.intercept_ = self.intercept_ - choose_threshold(default_rule(parse_measure("accuracy")), curve)
