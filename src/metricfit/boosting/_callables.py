@@ -1,11 +1,4 @@
-"""One callable for each job, which tells the four calling conventions apart by their arguments.
-
-Which score parts the two classes, learned from the booster that asks for a measure.
-
-A booster hands a measure raw scores or probabilities, by its objective, and does not say which. The values
-cannot say either: the raw scores of early rounds often lie between 0 and 1. Neither library passes the
-booster itself, so it is found on the call stack.
-"""
+"""Objectives and measures as callables that tell the boosters' four calling conventions apart."""
 
 import inspect
 import json
@@ -29,11 +22,16 @@ from metricfit.metrics._measure import Measure, parse_measure
 _LIGHTGBM_RAW = ("none", "null", "custom", "na", "lambdarank", "rank_xendcg", "xendcg", "xe_ndcg")
 
 
-def default_threshold(y: Any, scores: Any) -> float:
-    """0 for raw scores, 0.5 for probabilities, and the middle of the two labels for a regression."""
+def _default_threshold(y: Any, scores: Any) -> float:
+    """The score that parts the classes: 0 for raw scores, 0.5 for probabilities, or between two labels.
+
+    A booster hands a measure raw scores or probabilities, by its objective, and does not say which. The
+    values cannot say either: the raw scores of early rounds often lie between 0 and 1. Neither library
+    passes the booster itself, so it is found on the call stack.
+    """
     objective = _objective_behind(scores)
     if objective is None:
-        return _without_booster(np.asarray(scores))
+        return _guess_threshold(np.asarray(scores))
     if objective.startswith(("raw", "binary:logitraw", "rank:", *_LIGHTGBM_RAW)):
         return 0.0
     if objective in ("cross_entropy_lambda", "xentlambda"):  # It predicts −ln(1 − probability).
@@ -51,28 +49,29 @@ def _objective_behind(scores: Any) -> str | None:
             wrapped |= library != "metricfit"
         elif isinstance(booster := frame.f_locals.get("self"), sys.modules[library].Booster):
             if library == "lightgbm":
-                return _of_lightgbm(booster, scores, wrapped)
-            return _of_xgboost(booster, frame.f_locals, scores, wrapped)
+                return _lightgbm_objective(booster, scores, wrapped)
+            return _xgboost_objective(booster, frame.f_locals, scores, wrapped)
     return None
 
 
-def _of_lightgbm(booster: Any, scores: Any, wrapped: bool) -> str | None:
-    if wrapped and not any(scores is own for own in getattr(booster, "_Booster__inner_predict_buffer", ())):
+def _lightgbm_objective(booster: Any, scores: Any, wrapped: bool) -> str | None:
+    buffers = getattr(booster, "_Booster__inner_predict_buffer", ())
+    if wrapped and not any(scores is buffer for buffer in buffers):
         return None
     return str(booster.params.get("objective") or "regression").lower()
 
 
-def _of_xgboost(booster: Any, arguments: dict[str, Any], scores: Any, wrapped: bool) -> str | None:
-    """`arguments` are those of `Booster.eval_set`."""
+def _xgboost_objective(booster: Any, arguments: dict[str, Any], scores: Any, wrapped: bool) -> str | None:
+    """The objective behind scores from `Booster.eval_set`, which was called with `arguments`."""
     if (margin := arguments.get("output_margin")) is None:
         return None
-    own = (booster.predict(data, output_margin=margin) for data, _ in arguments.get("evals", ()))
-    if wrapped and not any(np.array_equal(scores, predicted) for predicted in own):
+    predictions = (booster.predict(data, output_margin=margin) for data, _ in arguments.get("evals", ()))
+    if wrapped and not any(np.array_equal(scores, predicted) for predicted in predictions):
         return None
     return "raw" if margin else json.loads(booster.save_config())["learner"]["objective"]["name"]
 
 
-def _without_booster(scores: Any) -> float:
+def _guess_threshold(scores: Any) -> float:
     if scores.min() < 0 or scores.max() > 1:  # These cannot be probabilities.
         return 0.0
     if ((scores > 0) & (scores <= 0.5)).any():
@@ -129,7 +128,7 @@ class _EvalMetric:
         y, scores, weight = _rows(first, second, weight_and_group[0] if weight_and_group else sample_weight)
         threshold = self.threshold
         if threshold is None and self.measure.needs_threshold:
-            threshold = default_threshold(y, scores)
+            threshold = _default_threshold(y, scores)
         value = measured(self.measure, y, scores, weight, threshold=threshold)
         if weight_and_group or hasattr(second, "get_field"):  # LightGBM's estimators, or its Dataset.
             return self.measure.key, value, True
@@ -174,9 +173,8 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = RIDGE) -> 
     """
     if (parsed := parse_measure(measure)).definition.by_amount:
         raise InputError(f"A booster gives its objective no amounts. For {parsed}, use fit with --amount.")
-    loss = check_choice(
-        "loss", loss_name(loss) or loss, ["logistic"] if parsed.needs_threshold else RANKING_LOSSES
-    )
+    valid = ["logistic"] if parsed.needs_threshold else RANKING_LOSSES
+    loss = check_choice("loss", loss_name(loss) or loss, valid)
     if not isinstance(ridge, Real) or not 0 <= ridge < np.inf:
         raise InputError(f"ridge must be a number of 0 or more, not {quote(ridge)}.")
     return _Objective(parsed, loss, float(ridge))

@@ -1,4 +1,7 @@
-"""The loss modules."""
+"""The losses of `metricfit._objectives` as PyTorch modules, in tensor operations that stay on their device.
+
+`a` holds the scores of positives and `b` those of negatives. `q` weighs the negatives and sums to 1.
+"""
 
 from contextlib import nullcontext
 from numbers import Real
@@ -6,33 +9,137 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.pairwise import loss_name
 from metricfit._objectives.ranked import list_length
 from metricfit.metrics._measure import Measure
-from metricfit.noise._rates import parse_rates
-from metricfit.torch import _formulas
-from metricfit.torch._formulas import batch
+from metricfit.noise._rates import parse_known_rates
 
 _PAIRWISE = ("square", "exponential", "squared_hinge", "logistic", "hinge")
 # The logarithm of the largest exponential loss, by the type that must hold its gradient.
 _LOG_LIMITS = {torch.float16: 10.0, torch.float64: 600.0}
 
 
-def _parameter(kind: str, value: Any) -> Any:
-    return Measure(kind, value).value
+def _sums(values: Tensor) -> Tensor:
+    """The sum of the first 0, 1, 2, ... values."""
+    return pad(values.cumsum(0), (1, 0))
+
+
+def _top_share(scores: Tensor, count: float | Tensor) -> Tensor:
+    """How much of each row lies among the `count` highest. Tied rows get equal shares."""
+    falling = -scores.detach()
+    order = falling.sort().values
+    above = torch.searchsorted(order, falling)
+    tied = torch.searchsorted(order, falling, right=True) - above
+    return ((count - above.to(scores.dtype)) / tied).clamp(0, 1)
 
 
 def _pairwise(loss: str, a: Tensor, b: Tensor, q: Tensor, dtype: torch.dtype) -> Tensor:
+    """The weighted mean of a loss over all pairs, for scores that came as `dtype`."""
     if loss == "square":
-        return _formulas.square(a, b, q)
+        mean_b = q @ b
+        return (1 - a.mean() + mean_b) ** 2 + a.var(correction=0) + q @ (b - mean_b) ** 2
     if loss == "exponential":
-        return _formulas.exponential(a, b, q, _LOG_LIMITS.get(dtype, 40.0))
+        # Beyond the limit the loss goes on along its tangent, so that its gradient cannot overflow.
+        log = torch.logsumexp(-a, 0) + torch.logsumexp(b + (q / len(a)).log(), 0)
+        held = log.clamp(max=_LOG_LIMITS.get(dtype, 40.0))
+        return held.exp() * (1 + log - held)
     if loss == "logistic":
-        return _formulas.logistic(a, b, q, torch.promote_types(dtype, torch.float32))
-    return _formulas.hinge(a, b, q, power=1 if loss == "hinge" else 2)
+        # The one loss that forms all pairs, so it widens them no further than float32.
+        narrow = torch.promote_types(dtype, torch.float32)
+        return -(logsigmoid(a.to(narrow)[:, None] - b.to(narrow)).mean(0) * q).sum()
+    return _hinge(a, b, q, power=1 if loss == "hinge" else 2)
+
+
+def _hinge(a: Tensor, b: Tensor, q: Tensor, power: int) -> Tensor:
+    """The hinge or its square, from running sums over the negatives by falling score."""
+    b, order = b.sort(descending=True)
+    q, highest = q[order], b[0].detach()
+    u, v = 1 - (a - highest), b - highest  # A pair's loss is (u + v)₊.
+    active = torch.searchsorted(-v.detach(), u.detach())
+    mass, first = _sums(q)[active], _sums(q * v)[active]
+    if power == 1:
+        return (u * mass + first).mean()
+    return (u * (u * mass + 2 * first) + _sums(q * v * v)[active]).mean()
+
+
+def _precision_at_k(a: Tensor, b: Tensor, k: int) -> Tensor:
+    """The "avg" surrogate, for 1 ≤ k ≤ P. It is linear in the scores once its maximiser is known."""
+    with torch.no_grad():
+        top_a, top_b = _sums(a.sort(descending=True).values), _sums(b.topk(min(k, len(b))).values)
+        wrong = torch.arange(len(top_b), device=a.device)
+        discount = wrong.to(a.dtype) / (len(a) - k + wrong).clamp(min=1)
+        best = (wrong + top_b - discount * (top_a[-1] - top_a[k - wrong])).argmax()
+    return (best + _top_share(b, best) @ b - discount[best] * ((1 - _top_share(a, k - best)) @ a)) / k
+
+
+def _fbeta(a: Tensor, b: Tensor, beta: float) -> Tensor:
+    """The structural surrogate. For each number of hits, bisection finds the worst number of false alarms."""
+    n = len(a) + len(b)
+    with torch.no_grad():
+        falling = b.sort(descending=True).values
+        hits = torch.arange(len(a) + 1, device=a.device, dtype=a.dtype)
+        gain, base = (1 + beta**2) * hits, beta**2 * len(a) + hits
+        wrong = torch.zeros_like(hits, dtype=torch.long)
+        for bit in reversed(range(len(b).bit_length())):
+            more = (wrong + (1 << bit)).clamp(max=len(b))
+            rises = gain * n + falling[more - 1] * (base + more - 1) * (base + more) > 0
+            wrong = torch.where(rises, more, wrong)
+        loss = 1 - gain / (base + wrong)
+        best = (loss + (_sums(a.sort(descending=True).values) + _sums(falling)[wrong]) / n).argmax()
+    return loss[best] + (_top_share(b, wrong[best]) @ b - (1 - _top_share(a, best)) @ a) / n
+
+
+def _with_rows(moments: Tensor, scores: Tensor) -> Tensor:
+    """A class's (count, mean, variance) once `scores` have joined it."""
+    if not len(scores):
+        return moments
+    count, mean, variance = moments
+    total = count + len(scores)
+    new_mean = mean + (scores - mean).sum() / total
+    scatter = count * (variance + (mean - new_mean) ** 2) + ((scores - new_mean) ** 2).sum()
+    return torch.stack([total, new_mean, scatter / total])
+
+
+def _vector(values: Tensor, name: str) -> Tensor:
+    if values.ndim > 2 or (values.ndim == 2 and values.shape[1] != 1):
+        raise InputError(
+            f"{name} must hold one value per row, shaped (n,) or (n, 1), not {tuple(values.shape)}."
+        )
+    return values.reshape(-1)
+
+
+def positives(labels: Any, device: Any = None) -> Tensor:
+    """True where a label is positive."""
+    wanted = "labels must be 0 and 1, -1 and 1, or False and True"
+    try:
+        # torch.tensor copies, and so takes read-only arrays without a warning.
+        values = labels if isinstance(labels, Tensor) else torch.tensor(getattr(labels, "values", labels))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{wanted}. Compare them with the positive label first ({error}).") from error
+    values = _vector(values, "labels")
+    positive = values == 1
+    if values.dtype != torch.bool and not (positive | (values == 0)).all():
+        signed = values.dtype.is_signed and (positive | (values == -1)).all()
+        if not signed:
+            shown = quote(values.unique()[:6].tolist())
+            raise InputError(f"{wanted}, but they hold {shown}. Compare them with the positive label first.")
+    return positive.to(device)
+
+
+def _check_batch(scores: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
+    """The scores as a vector, and where they belong to positives."""
+    if not isinstance(scores, Tensor) or not scores.is_floating_point():
+        kind = getattr(scores, "dtype", "") if isinstance(scores, Tensor) else type(scores).__name__
+        raise InputError(f"scores must be a floating-point tensor, not {kind}. Call loss(scores, labels).")
+    scores, positive = _vector(scores, "scores"), positives(labels, scores.device)
+    if len(scores) != len(positive):
+        raise InputError(
+            f"There are {len(scores):,} scores but {len(positive):,} labels. Give one of each a row."
+        )
+    return scores, positive
 
 
 class _Loss(torch.nn.Module):
@@ -49,7 +156,7 @@ class _Loss(torch.nn.Module):
         labels : tensor or array of shape (n,) or (n, 1)
             0 and 1, -1 and 1, or False and True.
         """
-        scores, positive = batch(scores, labels)
+        scores, positive = _check_batch(scores, labels)
         device = scores.device.type
         autocast = torch.amp.is_autocast_available(device)
         with torch.autocast(device, enabled=False) if autocast else nullcontext():
@@ -124,7 +231,7 @@ class AUCLoss(_Loss):
         if not repeated or self._past is None:
             self._past = self.moments.to(a) * a.new_tensor([self.decay, 1, 1])
         past = self._past
-        pos, neg = _formulas.with_rows(past[0], a), _formulas.with_rows(past[1], b)
+        pos, neg = _with_rows(past[0], a), _with_rows(past[1], b)
         moments = torch.stack([pos, neg]).detach()
         # One overflow in mixed precision must not spoil later batches.
         if not repeated and moments.float().isfinite().all():
@@ -155,14 +262,14 @@ class PartialAUCLoss(_Loss):
 
     def __init__(self, max_fpr: float = 0.1, *, loss: str = "hinge") -> None:
         super().__init__()
-        self.max_fpr = _parameter("pauc", max_fpr)
+        self.max_fpr: Any = Measure("pauc", max_fpr).value
         self.loss = check_choice("loss", loss_name(loss) or loss, _PAIRWISE)
 
     def _value(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor | None:
         if not len(a) or not len(b):
             return None
         count = self.max_fpr * len(b)
-        share = _formulas.top_share(b, count)
+        share = _top_share(b, count)
         top = (share > 0) | b.isnan()  # A NaN must show in the loss.
         return _pairwise(self.loss, a, b[top], share[top] / count, dtype)
 
@@ -188,13 +295,13 @@ class PrecisionAtKLoss(_Loss):
 
     def __init__(self, k: float) -> None:
         super().__init__()
-        self.k = _parameter("prec", k)
+        self.k: Any = Measure("prec", k).value
 
     def _value(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor | None:
         if not len(a) or not len(b):
             return None
         k = int(list_length(self.k, len(a) + len(b), whole=True))
-        return _formulas.precision_at_k(a, b, min(k, len(a)))
+        return _precision_at_k(a, b, min(k, len(a)))
 
 
 class FBetaLoss(_Loss):
@@ -219,10 +326,10 @@ class FBetaLoss(_Loss):
 
     def __init__(self, beta: float = 1.0) -> None:
         super().__init__()
-        self.beta = _parameter("fbeta", beta)
+        self.beta: Any = Measure("fbeta", beta).value
 
     def _value(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor | None:
-        return _formulas.fbeta(a, b, self.beta) if len(a) else None
+        return _fbeta(a, b, self.beta) if len(a) else None
 
 
 class UnbiasedLoss(_Loss):
@@ -248,13 +355,11 @@ class UnbiasedLoss(_Loss):
 
     def __init__(self, noise_rates: Any) -> None:
         super().__init__()
-        tau_pos, tau_neg = parse_rates(noise_rates)
-        if tau_pos is None or tau_neg is None:
-            raise InputError(
-                "UnbiasedLoss needs both noise rates, such as (0.3, 0.1). "
-                "Estimate them first with metricfit.noise.estimate_rates."
-            )
-        self.noise_rates = tau_pos, tau_neg
+        self.noise_rates = parse_known_rates(
+            noise_rates,
+            "UnbiasedLoss needs both noise rates, such as (0.3, 0.1). "
+            "Estimate them first with metricfit.noise.estimate_rates.",
+        )
 
     def _value(self, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor | None:
         tau_pos, tau_neg = self.noise_rates

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, checked_count, quote
 from metricfit._types import Array
-from metricfit.torch._formulas import positives
+from metricfit.torch._losses import positives
 
 
 class BalancedBatchSampler(torch.utils.data.Sampler):
@@ -74,7 +74,7 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
             (np.flatnonzero(positive), count),
             (np.flatnonzero(~positive), self.batch_size - count),
         ]
-        self.num_replicas, self.rank = _place(num_replicas, rank)
+        self.num_replicas, self.rank = _replicas_and_rank(num_replicas, rank)
         self._seed = 0 if random_state is None and self.num_replicas > 1 else random_state
         self._rng = None if self._seed is None else np.random.default_rng(self._seed)
 
@@ -105,13 +105,12 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
         return (rows.tolist() for rows in batches[self.rank :: self.num_replicas])
 
 
-def _place(num_replicas: int | None, rank: int | None) -> tuple[int, int]:
+def _replicas_and_rank(num_replicas: int | None, rank: int | None) -> tuple[int, int]:
     """The number of processes and this one's rank, from the process group where they are not given."""
     grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
     if num_replicas is None:
         num_replicas = torch.distributed.get_world_size() if grouped else 1
-    if not isinstance(num_replicas, Integral) or num_replicas < 1:
-        raise InputError(f"num_replicas must be a whole number of 1 or more, not {quote(num_replicas)}.")
+    num_replicas = checked_count("num_replicas", num_replicas)
     if rank is None and num_replicas == 1:
         rank = 0
     elif rank is None and grouped:
@@ -121,4 +120,4 @@ def _place(num_replicas: int | None, rank: int | None) -> tuple[int, int]:
             f"With num_replicas={num_replicas}, rank must be a whole number from 0 to {num_replicas - 1}, "
             f"not {quote(rank)}. Give both, or call torch.distributed.init_process_group first."
         )
-    return int(num_replicas), int(rank)
+    return num_replicas, int(rank)
