@@ -12,7 +12,7 @@ import numpy as np
 
 from fuzz.runner import mutated, run
 from metricfit import InputError
-from metricfit._io import options as limits
+from metricfit._io import options
 from metricfit._io.formats.delimited import Delimited
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles, Schema
@@ -75,10 +75,10 @@ def _saved(rng: random.Random, rows: list[list[str]]) -> bytes:
     )
 
 
-def _read(data: bytes, options: ReadOptions, block_bytes: int) -> dict[str, list[Any]] | None:
+def _read(data: bytes, flags: ReadOptions, block_bytes: int) -> dict[str, list[Any]] | None:
     """Each column's values, or None if the data is refused."""
     try:
-        table, tally = open_table(io.BytesIO(data), options, block_bytes=block_bytes), ReadStats()
+        table, tally = open_table(io.BytesIO(data), flags, block_bytes=block_bytes), ReadStats()
         schema = table.infer(Roles(target="label"))[0]
         batches = list(table.parts[0].batches(schema, tally, labelled=True, training=True))
     except InputError:
@@ -97,15 +97,15 @@ def _read(data: bytes, options: ReadOptions, block_bytes: int) -> dict[str, list
 
 def case(rng: random.Random) -> None:
     rows, truth = _table(rng)
-    data, options = _saved(rng, rows), ReadOptions(skip_bad_rows=rng.random() < 0.7)
+    data, flags = _saved(rng, rows), ReadOptions(skip_bad_rows=rng.random() < 0.7)
     damaged = rng.random() < 0.6
     data = mutated(rng, data, TOKENS) if damaged else data
-    usual = _read(data, options, 2**20)
+    usual = _read(data, flags, 2**20)
     assert damaged or usual == truth, data
-    with mock.patch.object(limits, "COMPILED_BYTES", 0):
-        assert _read(data, options, 1) == usual, data
+    with mock.patch.object(options, "COMPILED_BYTES", 0):
+        assert _read(data, flags, 1) == usual, data
     with mock.patch.object(Delimited, "_arrow", return_value=None):
-        assert _read(data, options, 2**20) == usual, data
+        assert _read(data, flags, 2**20) == usual, data
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import numpy as np
 from fuzz.runner import mutated, run
 from metricfit import InputError
 from metricfit._io import arrow
-from metricfit._io.blocks import decode
 from metricfit._io.formats.libsvm import Libsvm, Line, parse_line
 from metricfit._io.options import ReadOptions
 from metricfit._io.source import Wanted
@@ -40,14 +39,15 @@ def _slowly(data: bytes) -> list[Line | None]:
     for raw in data.split(b"\n"):
         if raw.partition(b"#")[0].strip(bytes(range(33))):
             try:
-                lines.append(parse_line(decode(raw)[0]))
+                lines.append(parse_line(raw.decode(errors="replace")))
             except ValueError:
                 lines.append(None)
     return lines
 
 
 def _quickly(data: bytes, block_bytes: int, skip: bool) -> list[Line | None]:
-    source = Libsvm(Origin.of_stream(io.BytesIO(data), "fuzz"), ReadOptions(skip_bad_rows=skip))
+    options = ReadOptions(encoding="utf-8", skip_bad_rows=skip)  # So that every byte reaches the kernel.
+    source = Libsvm(Origin.of_stream(io.BytesIO(data), "fuzz"), options)
     lines: list[Line | None] = []
     for job in source.jobs(Wanted([0, 1]), block_bytes, consume=True):
         chunk = job.parse()
@@ -67,7 +67,7 @@ def case(rng: random.Random) -> None:
     data = "\n".join(_line(rng) for _ in range(rng.randint(1, 12))).encode()
     if rng.random() < 0.8:
         data = mutated(rng, data, TOKENS)
-    data = b"# A first line in ASCII, and long enough to fix the encoding." + b" " * 1024 + b"\n" + data
+    data = b"# A first line, which fixes how lines end.\n" + data
     expected, skip = _slowly(data), rng.random() < 0.7
     try:
         found = _quickly(data, rng.choice([1, 100, 1200, 2**16]), skip)

@@ -1,6 +1,7 @@
 """Separators, encodings, rows that are not data, and rows that are broken."""
 
 import csv
+import io
 import os
 import subprocess
 import sys
@@ -56,9 +57,32 @@ def test_encodings(save, frame, encoding):
     assert_holds(read(save(frame, encoding=encoding), block_bytes=1), frame)
 
 
-def test_windows_text_that_starts_late(save):
-    table = read(save("w,x,y\n" + "a,1,0\nb,2,1\n" * 100_000 + "€,3,1\n", encoding="cp1252"))
-    assert table.categories["w"][-1] == "€" and noted(table, "Windows-1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("piped", [False, True])
+def test_text_that_leaves_ascii_late(save, encoding, piped):
+    path = save("w,x,y\n" + "a,1,0\nb,2,1\n" * 100_000 + "€,3,1\n", encoding=encoding)
+    table = read(io.BytesIO(path.read_bytes()) if piped else path)
+    assert table.categories["w"][-1] == "€" and noted(table, "Windows-1252") == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("word", ["in £", "°C", "Genève", "Muñoz", "Città", "naïve", "ÉCOLE", "“x”", "ø"])
+def test_western_text_is_taken_for_no_other_code_page(save, frame, word):
+    table = read(save(frame.assign(city=word), encoding="cp1252"))
+    assert set(table.categories["city"]) == {word.lower()}
+
+
+@pytest.mark.parametrize("rows", [10, 100_000])
+@pytest.mark.parametrize(
+    "first, stray, encoding", [("é".encode(), b"\xe9", "utf-8"), (b"\xe9", b"\x81", "Windows-1252")]
+)
+def test_bytes_that_do_not_fit_the_encoding_are_refused(save, rows, first, stray, encoding):
+    data = b"w,x,y\n" + first + b",1,0\n" + b"a,1,0\nb,2,1\n" * rows + stray + b",3,1\n"
+    with pytest.raises(InputError, match=rf"line {2 * rows + 3}: this is not valid {encoding}.*--encoding"):
+        read(save(data))
+
+
+def test_utf16_that_is_named_needs_no_byte_order_mark(save, frame):
+    assert_holds(read(save(frame, encoding="utf-16-be"), encoding="utf-16"), frame)
 
 
 def test_a_named_encoding_is_held_to(save, frame):
@@ -69,7 +93,7 @@ def test_a_named_encoding_is_held_to(save, frame):
         read(save(frame, encoding="cp1252"), encoding="utf-8")
 
 
-def test_an_ascii_locale_and_no_import_of_pandas(save, frame, clean_model, tmp_path):
+def test_an_ascii_locale_and_no_import_of_pandas_or_chardet(save, frame, clean_model, tmp_path):
     clean_model.save(tmp_path / "m.mfit")
     command = [sys.executable, "-X", "importtime", "-m", "metricfit", "predict", tmp_path / "m.mfit", "-"]
     locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -78,7 +102,7 @@ def test_an_ascii_locale_and_no_import_of_pandas(save, frame, clean_model, tmp_p
     )
     scores = [float(row["score"]) for row in csv.DictReader(done.stdout.decode().splitlines())]
     np.testing.assert_allclose(scores, clean_model.decision_function(frame), atol=1e-6)
-    assert b" pandas\n" not in done.stderr
+    assert b" pandas\n" not in done.stderr and b"chardet" not in done.stderr
 
 
 def test_stray_quotes_swallow_no_rows(save, frame):

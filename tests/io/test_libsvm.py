@@ -7,6 +7,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from metricfit import InputError
 from metricfit._io.blocks import blocks
+from metricfit._io.streams import TextFile
 from tests.io.tables import fit, noted, read
 
 
@@ -71,4 +72,5 @@ def test_a_bad_line_is_refused_or_skipped(save, line, message):
 
 def test_carriage_returns_after_a_first_line_feed_end_no_line():
     data = b"1 1:2\n0 1:3\r\r\r\r 2:4"
-    assert {block.newline for size in (8, 100) for block in blocks(io.BytesIO(data), size, "")} == {ord("\n")}
+    for size in (8, 100):
+        assert {block.newline for block in blocks(TextFile(io.BytesIO(data), "", None), size)} == {ord("\n")}

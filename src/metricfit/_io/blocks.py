@@ -1,65 +1,19 @@
 """Text as blocks of whole records in UTF-8, so that each block can be parsed alone, on any thread."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._io import options
-from metricfit._io.streams import Pieces, peek, pieces_of
+from metricfit._io.source import FileSource
+from metricfit._io.streams import TextFile, invalid_text
 from metricfit._types import Array
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _QUOTE, _LF, _CR = b'"\n\r'
-# What "surrogateescape" makes of a byte that is not UTF-8, mapped to that byte's meaning in Windows-1252.
-_WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
-
-
-def as_utf8(file: Any, encoding: str | None, name: str) -> tuple[Any, str | None]:
-    """The file in UTF-8 without a byte-order mark, and the encoding that it was turned from, if any."""
-    head, file = peek(file, 1024)
-    encoding = encoding or next((codec for mark, codec in _MARKS if head.startswith(mark)), None)
-    if encoding in (None, "utf-16") and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 20:
-            encoding = "utf-16-be" if even > odd else "utf-16-le"
-    if encoding is None:
-        if head.startswith(codecs.BOM_UTF8):
-            file.read(len(codecs.BOM_UTF8))
-        return file, None
-    return Pieces(_transcoded(file, encoding, name)), encoding
-
-
-def _transcoded(file: Any, encoding: str, name: str) -> Iterator[bytes]:
-    lines = 1
-    try:
-        for number, text in enumerate(codecs.iterdecode(pieces_of(file), encoding)):
-            lines += text.count("\n")
-            yield (text if number else text.removeprefix("\ufeff")).encode("utf-8", "replace")
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            lines += error.object[: error.start].count(b"\n")
-        raise InputError(
-            f"{name}, line {lines}: this is not valid {encoding}. Give the right --encoding, "
-            "or export it again."
-        ) from None
-
-
-def decode(data: bytes | bytearray) -> tuple[str, bool]:
-    """Decode UTF-8, taking any other byte for Windows-1252, and say whether there was one."""
-    try:
-        return data.decode(), False
-    except UnicodeDecodeError:
-        return data.decode("utf-8", "surrogateescape").translate(_WINDOWS), True
 
 
 @dataclass
@@ -80,18 +34,36 @@ class Block:
         return self.first_line + np.append(0, np.flatnonzero(outside) + 1)
 
 
-def blocks(
-    file: Any, size: int, name: str, *, sep: str | None = None, skip_lines: int = 0
-) -> Iterator[Block]:
+class TextSource(FileSource):
+    """A file in a text format."""
+
+    def blocks(
+        self, size: int, consume: bool = False, sep: str | None = None, skip_lines: int = 0
+    ) -> Iterator[tuple[Block, int]]:
+        """Each block, with the number of the file's bytes that have been read."""
+        with self.origin.open(consume=consume) as (file, raw):
+            text = TextFile(file, self.name, self.options.encoding)
+            for block in blocks(text, size, sep, skip_lines):
+                remark = f"The text is in {text.encoding} (--encoding)."
+                if text.encoding not in (self.options.encoding, "utf-8") and remark not in self.remarks:
+                    self.remarks += (remark,)
+                yield block, raw.tell()
+
+    def decode(self, data: bytearray, first_line: int) -> str:
+        try:
+            return data.decode()
+        except UnicodeError as error:
+            raise invalid_text(self.name, first_line, "utf-8", error) from None
+
+
+def blocks(text: TextFile, size: int, sep: str | None = None, skip_lines: int = 0) -> Iterator[Block]:
     """Cut a file into blocks of about `size` bytes. With `sep`, never inside a quoted field."""
     rest, line, newline, ended = bytearray(), 1, None, False
     size = min(size, options.LINE_BYTES)
     while not ended:
-        data = bytearray(min(max(size, 2 * len(rest)), options.LINE_BYTES + 1))
-        data[: len(rest)] = rest
-        filled = _fill(file, data, len(rest))
-        ended = filled < len(data)
-        del data[filled:]
+        asked = min(max(size, 2 * len(rest)), options.LINE_BYTES + 1)
+        data = text.read(asked, rest, line)
+        ended = len(data) < asked
         newline = newline or _newline(data, ended)
         while line <= skip_lines and newline and (end := data.find(newline) + 1):
             del data[:end]
@@ -100,8 +72,8 @@ def blocks(
         cut = _cut(block, sep) if line > skip_lines else 0
         if cut == 0 and len(data) > options.LINE_BYTES:
             raise InputError(
-                f"{name}, line {line}: this line is longer than the limit of {options.LINE_BYTES >> 20} MiB. "
-                "Look for a quote that is never closed, and check that the file is a table."
+                f"{text.name}, line {line}: this line is longer than the limit of {options.LINE_BYTES >> 20} "
+                "MiB. Look for a quote that is never closed, and check that the file is a table."
             )
         rest = data[cut:]
         del data[cut:]
@@ -109,17 +81,6 @@ def blocks(
             block.lines = _count(data, block.newline)
             line += block.lines
             yield block
-
-
-def _fill(file: Any, data: bytearray, filled: int) -> int:
-    with memoryview(data) as view:
-        while filled < len(data):
-            with view[filled:] as free:
-                count = file.readinto(free)
-            if not count:
-                break
-            filled += count
-    return filled
 
 
 def _newline(data: bytearray, ended: bool) -> int | None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-import metricfit._sparse as sp
 from metricfit._errors import InputError, quote
 from metricfit._io import arrow, dates, labels, numbers, options, words
 from metricfit._io.file_plan import ORDER_WORDS, FilePlan, two_ways, weighed
@@ -140,6 +139,8 @@ class Converter:
         return words.coded(column, declared, self.schema.plan.loose.get(name))
 
     def _hashed(self, texts: dict[str, Coded]) -> Matrix:
+        import scipy.sparse as sp
+
         parts = [words.hashed(cells, whole=name in self.schema.wide) for name, cells in texts.items()]
         return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
 

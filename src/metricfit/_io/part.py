@@ -1,33 +1,53 @@
-"""One file, frame or pipe of a table, with its own format and dialect."""
+"""One file, frame or pipe of a table; small ones bundled; and the first rows of them all."""
 
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from importlib import import_module
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._io import arrow, numbers, options
-from metricfit._io import options as limits
-from metricfit._io.arrow import as_printed
 from metricfit._io.convert import Converter
 from metricfit._io.file_plan import FilePlan, find_columns, locate
-from metricfit._io.formats.detect import Nothing, open_source
-from metricfit._io.formats.frames import PandasFrame
-from metricfit._io.formats.in_memory import Partition
+from metricfit._io.formats.frames import PandasFrame, Partition
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Batch, Schema
-from metricfit._io.source import Chunk, Head, Job, Jobs, ReadStats, Source, Wanted, joined
-from metricfit._io.streams import Origin
+from metricfit._io.source import (
+    Chunk,
+    EmptyFile,
+    Head,
+    Job,
+    Jobs,
+    ReadStats,
+    Source,
+    Wanted,
+    empty_file,
+    joined,
+)
+from metricfit._io.streams import Origin, detect_format
 from metricfit._io.words import Finder, is_missing
 from metricfit._runtime import in_order
 
+# Each format's module in `formats`, and its reader there. It is imported on use: most runs need only one.
+_READERS = {
+    "csv": ("delimited", "Delimited"),
+    "parquet": ("parquet", "Parquet"),
+    "libsvm": ("libsvm", "Libsvm"),
+    "jsonl": ("jsonl", "JsonLines"),
+    "excel": ("excel", "Sheet"),
+}
+
 
 class Part:
-    """Picklable when it is a file or a URL. Nothing is opened before it is needed."""
+    """One file, frame or pipe, with its own format and dialect.
+
+    Nothing is opened before it is needed. It can be pickled if it is a file or a URL.
+    """
 
     def __init__(self, data: Origin | Source, options: ReadOptions, block_bytes: int) -> None:
         self.name, self.options, self.block_bytes = data.name, options, block_bytes
@@ -35,7 +55,9 @@ class Part:
         self.path = self.origin.path if self.origin else None
         self.size = self.origin.size if self.origin else None
         self.rereadable = data.pipe is None if isinstance(data, Origin) else data.rereadable
-        self._source = data if isinstance(data, Source) else None
+        self.partition = data if isinstance(data, Partition) else None  # Of a Dask frame.
+        if isinstance(data, Source):
+            self.source = data
         self._sample: Head | None = None
         self.alone = True  # Whether it is the table's only part, and so must have columns.
         # For a piece of a file, the file: its first rows settle the dialect.
@@ -44,22 +66,21 @@ class Part:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_sample": None}
 
-    @property
+    @cached_property
     def source(self) -> Source:
-        if self._source is None:
-            assert self.origin is not None
-            self._source = open_source(self.origin, self.options, may_be_empty=not self.alone)
-        return self._source
+        assert self.origin is not None
+        format = None if self.size == 0 else self.options.format or detect_format(self.origin, self.options)
+        if format is None and self.alone:
+            raise empty_file(self.name)
+        if format is None:
+            return EmptyFile(self.name)
+        module, reader = _READERS[format]
+        return getattr(import_module(f"metricfit._io.formats.{module}"), reader)(self.origin, self.options)
 
     @cached_property
     def rows(self) -> int | None:
         """The number of rows, where it is known without reading them."""
         return self.source.row_count()
-
-    @property
-    def partition(self) -> Partition | None:
-        """The partition of a Dask frame that this part is, if it is one."""
-        return self._source if isinstance(self._source, Partition) else None
 
     @property
     def filled(self) -> Callable[[Any], "Part"]:
@@ -74,33 +95,37 @@ class Part:
         parts = []
         for source, before in pieces:
             part = Part(self.origin or source, self.options, self.block_bytes)
-            part._source, part._whole = source, self.source
+            part.source, part._whole = source, self.source
             parts.append((part, before))
         return parts
 
     @property
     def is_small(self) -> bool:
-        return self.size is not None and self.size <= limits.SMALL_BYTES and self._whole is None
+        return self.size is not None and self.size <= options.SMALL_BYTES and self._whole is None
 
     def sample(self, expected: Collection[str]) -> Head:
         """The first rows of every column. How many does not depend on the memory or the threads."""
         if self._sample is None:
-            self._sample = _sample(self._whole or self.source, expected, None, limits.prefix_block(self.size))
+            self._sample = _sample(
+                self._whole or self.source, expected, None, options.prefix_block(self.size)
+            )
         return self._sample
 
     def glance(self, expected: Collection[str], rows: int) -> Head:
         """Fewer rows than `sample` gives, more cheaply."""
-        names, chunk, complete = self._sample or _sample(self.source, expected, rows, limits.SMALL_BYTES // 2)
-        return Head(names, chunk.first(rows), complete and chunk.rows <= rows)
+        names, chunk, complete = self._sample or _sample(
+            self.source, expected, rows, options.SMALL_BYTES // 2
+        )
+        return Head(names, chunk.between(0, rows), complete and chunk.rows <= rows)
 
     def forget(self) -> None:
         self._sample = None
 
-    def look_ahead(self, positions: list[int], blocks: int = limits.LOOK_AHEAD_BLOCKS) -> Iterator[Chunk]:
+    def look_ahead(self, positions: list[int], blocks: int = options.LOOK_AHEAD_BLOCKS) -> Iterator[Chunk]:
         """Some columns, from further on. What is read of a pipe stays in memory, so there it stops sooner."""
-        blocks = blocks if self.rereadable else min(blocks, limits.LOOK_AHEAD_BLOCKS // 8)
+        blocks = blocks if self.rereadable else min(blocks, options.LOOK_AHEAD_BLOCKS // 8)
         source = self._whole or self.source
-        with closing(source.jobs(Wanted(positions), limits.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
+        with closing(source.jobs(Wanted(positions), options.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
             yield from (job.parse() for job in islice(jobs, blocks))
 
     def head(self, schema: Schema) -> Head:
@@ -109,9 +134,9 @@ class Part:
         if (
             (schema.sparse or schema.features)
             and self.source.sparse != schema.sparse
-            and not isinstance(self.source, Nothing)
+            and not isinstance(self.source, EmptyFile)
         ):
-            self._source, self._sample = self._adapted(schema.sparse), None
+            self.source, self._sample = self._adapted(schema.sparse), None
         elif absent := set(schema.features).difference(names):
             absent -= set(find_columns(schema, names, self.name)[1])
             if 0 < len(absent) < len(schema.features) and self.source.expect(sorted(absent)):
@@ -174,7 +199,7 @@ class Part:
             for batch, chunk, reached in in_order(work, rest):
                 converter.check_labels(tally, chunk)
                 chunk.tally.bytes_read, position = reached - position, reached
-                tally.merge(chunk.tally)
+                tally.merge(chunk.tally).remark(*self.source.remarks)  # An encoding may show late.
                 if batch.rows:
                     yield batch
 
@@ -186,12 +211,12 @@ def _of_frame(name: str, options: ReadOptions, block_bytes: int, frame: Any) -> 
 def _printed(chunk: Chunk, schema: Schema) -> Chunk:
     if not schema.plan.printed:
         return chunk
-    return replace(chunk, columns={at: as_printed(column) for at, column in chunk.columns.items()})
+    return replace(chunk, columns={at: arrow.as_printed(column) for at, column in chunk.columns.items()})
 
 
 def _sample(source: Source, expected: Collection[str], count: int | None, block_bytes: int) -> Head:
     names = source.names(expected)
-    count, chunks, rows, size, complete = count or limits.prefix_rows(len(names)), [], 0, 0, True
+    count, chunks, rows, size, complete = count or options.prefix_rows(len(names)), [], 0, 0, True
     everything = Wanted(list(range(len(names))))
     with closing(source.jobs(everything, block_bytes, consume=False)) as jobs:
         for job in jobs:
@@ -200,23 +225,22 @@ def _sample(source: Source, expected: Collection[str], count: int | None, block_
             size += sum(column.nbytes for column in chunk.columns.values())
             size += 0 if chunk.sparse is None else 8 * chunk.sparse.nnz
             chunk.sparse = None
-            if rows > count or size > limits.PREFIX_BYTES:
+            if rows > count or size > options.PREFIX_BYTES:
                 complete = False
                 break
     whole = joined(chunks, len(names), source.name)
-    return Head(names, whole if complete else whole.first(count), complete)
+    return Head(names, whole if complete else whole.between(0, count), complete)
 
 
 def _skip(jobs: Iterator[Job], rows: int) -> tuple[int, Iterator[Job]]:
     """Pass over rows read before, and return the bytes that they took and the remaining jobs."""
-    position, started = 0, []
+    position = 0
     while rows and (job := next(jobs, None)):
         chunk, position = job.parse(), job.position
         if chunk.rows > rows:
-            rest = chunk.after(rows)
-            started = [Job(lambda rest=rest: rest, position)]  # type: ignore[misc]
-        rows -= min(rows, chunk.rows)
-    return position, (job for some in (started, jobs) for job in some)
+            return position, chain([Job(partial(chunk.between, rows, chunk.rows), position)], jobs)
+        rows -= chunk.rows
+    return position, jobs
 
 
 class Bundle(NamedTuple):
@@ -317,7 +341,7 @@ class Prefix:
         for chunk in self.first.look_ahead(sorted(places.values()), options.BLANK_BLOCKS) if places else ():
             for name, at in list(places.items()):
                 if name in found or not is_blank(chunk.columns[at], declared[name]):
-                    found.setdefault(name, []).append(as_printed(chunk.columns[at]))
+                    found.setdefault(name, []).append(arrow.as_printed(chunk.columns[at]))
                     if len(found[name]) > 1 and sum(map(len, found[name])) >= most:
                         del places[name]
             if not places:
@@ -359,7 +383,7 @@ def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:
         head = parts[read].sample(expected)
         if head.chunk.rows:
             room = room if heads else options.prefix_rows(len(head.names))
-            heads.append((parts[read], head._replace(chunk=head.chunk.first(room))))
+            heads.append((parts[read], head._replace(chunk=head.chunk.between(0, room))))
             room -= head.chunk.rows
         read, complete = read + 1, complete and head.complete
     if not heads:
@@ -388,7 +412,7 @@ def _pooled(heads: list[tuple[Part, Head]]) -> dict[str, arrow.Column]:
             found |= {head.names[at]: at for at in new}
             names += [head.names[at] for at in new]
         for name, at in found.items():
-            pieces.setdefault(name, []).append(as_printed(head.chunk.columns[at]))
+            pieces.setdefault(name, []).append(arrow.as_printed(head.chunk.columns[at]))
     return {name: arrow.concat(pieces[name]) for name in names}
 
 

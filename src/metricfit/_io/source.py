@@ -1,11 +1,13 @@
 """What each format provides, and the counts of what was met while reading it."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NamedTuple, SupportsInt
 
@@ -14,9 +16,8 @@ import pyarrow as pa
 
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
-from metricfit._io import arrow, labels
-from metricfit._io import options as limits
-from metricfit._io.options import ReadOptions
+from metricfit._io import arrow, labels, words
+from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.schema import Schema
 from metricfit._io.streams import Origin
 from metricfit._results import Level
@@ -214,21 +215,12 @@ class Chunk:
     bad: Array | None = None
     tally: ReadStats = field(default_factory=ReadStats)
 
-    def first(self, count: int) -> "Chunk":
-        """The first rows of the columns alone."""
-        return Chunk(min(count, self.rows), {at: c[:count] for at, c in self.columns.items()}, self.place)
-
-    def after(self, count: int) -> "Chunk":
-        """The rows after the first `count`, which have been seen, and counted, before."""
-        arrays = {name: getattr(self, name) for name in ("matrix", "sparse", "bad")}
-        return replace(
-            self,
-            rows=self.rows - count,
-            columns={at: column[count:] for at, column in self.columns.items()},
-            place=lambda row: self.place(row + count),
-            tally=ReadStats(),
-            **{name: None if array is None else array[count:] for name, array in arrays.items()},
-        )
+    def between(self, start: int, stop: int) -> "Chunk":
+        """Some of the rows, with nothing counted."""
+        rows, place, count = slice(start, stop), self.place, min(stop, self.rows) - start
+        columns = {at: column[rows] for at, column in self.columns.items()}
+        matrix, sparse, bad = (None if a is None else a[rows] for a in (self.matrix, self.sparse, self.bad))
+        return Chunk(count, columns, lambda row: place(start + row), matrix, sparse, bad)
 
 
 class Head(NamedTuple):
@@ -264,6 +256,9 @@ def joined(chunks: Sequence[Chunk], width: int, name: str) -> Chunk:
 class Job(NamedTuple):
     parse: Callable[[], Chunk]  # Safe to call on any thread.
     position: int = 0  # The bytes of the source that have been read, this job's included.
+
+    def then(self, step: Callable[[Chunk], Chunk]) -> "Job":
+        return Job(lambda: step(self.parse()), self.position)
 
 
 Jobs = Generator[Job, None, None]
@@ -310,8 +305,44 @@ class Source(ABC):
 
 
 class FileSource(Source):
+    """A file. Each folder above it that is named key=value adds a constant column."""
+
     def __init__(self, origin: Origin, options: ReadOptions) -> None:
         self.origin, self.options, self.name = origin, options, origin.name
+        self.header: list[str] | None = None
+        self._constants: dict[int, str] = {}
+
+    @abstractmethod
+    def read_header(self, expected: Collection[str]) -> list[str]:
+        """The names in the file itself. It is called once, before `read_rows`."""
+
+    @abstractmethod
+    def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
+        """`jobs`, for columns in the file itself."""
+
+    def names(self, expected: Collection[str]) -> list[str]:
+        if self.header is None:
+            self.header = words.tidy(self.read_header(expected), self.name)
+        folders = {} if self.sparse else self.origin.partition
+        self.positional &= not folders
+        keys = [key for key in folders if key not in self.header]
+        self._constants = {at: folders[key] for at, key in enumerate(keys, len(self.header))}
+        return self.header + keys
+
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        if self._constants:
+            columns = [at for at in wanted.columns if at not in self._constants] or [0]
+            wanted = Wanted(columns, wanted.plain - set(self._constants), wary=wanted.wary)
+        with closing(self.read_rows(wanted, block_bytes, consume)) as jobs:
+            yield from (job.then(self._add_constants) for job in jobs)
+
+    def _add_constants(self, chunk: Chunk) -> Chunk:
+        for at, text in self._constants.items():
+            # A folder's name has no type, so a whole number in it is a number.
+            number = float(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text) else np.nan
+            rows = np.zeros(chunk.rows, np.int32) if chunk.bad is None else -chunk.bad.astype(np.int32)
+            chunk.columns[at] = arrow.take(arrow.mixed(arrow.strings([text]), np.array([number])), rows)
+        return chunk
 
     def by_line(self, lines: Array | list[int]) -> Callable[[int], str]:
         return lambda row: f"{self.name}, line {lines[row]}"
@@ -322,6 +353,25 @@ class FileSource(Source):
             raise InputError(f"{self.name}, line {line}: {problem}. Fix the row, or pass --skip-bad-rows.")
 
 
+class EmptyFile(Source):
+    """An empty file among others."""
+
+    format = "empty"
+
+    def __init__(self, name: str) -> None:
+        self.name, self.remarks = name, (f"{name} is empty.",)
+
+    def names(self, expected: Collection[str]) -> list[str]:
+        return []
+
+    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+        yield from ()
+
+
+def empty_file(name: str, where: str = "") -> InputError:
+    return InputError(f"{name}: the file is empty{where}. Check the step that wrote it.")
+
+
 def by_row(name: str, before: int) -> Callable[[int], str]:
     return lambda row: f"{name}, row {before + row + 1}"
 
@@ -329,7 +379,7 @@ def by_row(name: str, before: int) -> Callable[[int], str]:
 def rows_per_block(block_bytes: int, wanted: Wanted) -> int:
     """How many rows of a typed format fill a block. Larger blocks are slow to turn into rows."""
     row_bytes = 8 * max(len(wanted.columns), 4)
-    return max(128, min(block_bytes // row_bytes, max(4096, limits.BLOCK_BYTES // row_bytes)))
+    return max(128, min(block_bytes // row_bytes, max(4096, BLOCK_BYTES // row_bytes)))
 
 
 def mask(flags: list[bool]) -> Array | None:

@@ -1,24 +1,32 @@
-"""Bytes from a file, a URL or a pipe, unpacked. Compression is known by its first bytes, not by the name."""
+"""Opening a file, a URL or a pipe. Its first bytes, not its name, tell its packing, encoding and format."""
 
+import bz2
+import codecs
+import gzip
 import io
 import os
 import re
 import shutil
 import sys
 import tempfile
+import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, AnyStr, Generic, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import InputError, listed, quote
-from metricfit._findings import Finding
+from metricfit._errors import InputError, listed
+from metricfit._io.options import ReadOptions
 
+T = TypeVar("T")
+
+_PIECE = 2**18
 _PACKED = (".gz", ".bz2", ".zst", ".zstd", ".xz")
 _TABLES = re.compile(r"\.(?:[ctp]sv|tab|parquet|pq|parq|libsvm|svm|svmlight|jsonl|ndjson|xls[xmb]?|ods|zip)")
 _NOT_TABLES = (".md", ".pdf", ".html", ".mfit", ".crc", ".names", ".py", ".png", ".yaml", ".yml", ".log")
@@ -36,7 +44,7 @@ def is_hidden(relative: str) -> bool:
     return any(step.startswith((".", "_", "~$")) and "=" not in step for step in relative.split("/"))
 
 
-def _may_be_table(relative: str) -> bool:
+def may_be_table(relative: str) -> bool:
     if is_hidden(relative) or suffix(relative) in _NOT_TABLES:
         return False
     return bool(_TABLES.fullmatch(suffix(relative)) or not _PAPERS.match(os.path.basename(relative)))
@@ -44,28 +52,8 @@ def _may_be_table(relative: str) -> bool:
 
 def table_names(names: list[str]) -> list[str]:
     """Of some relative names, those with a table's ending; or if none has one, all that may be tables."""
-    shown = list(filter(_may_be_table, names))
+    shown = list(filter(may_be_table, names))
     return [name for name in shown if _TABLES.fullmatch(suffix(name))] or shown
-
-
-def skipped_files(where: str, names: Iterable[str]) -> list[Finding]:
-    """Name the files that were not read. Those that may hold rows get a warning."""
-    names = sorted(names)
-    doubtful, others = ([name for name in names if _may_be_table(name) is may] for may in (True, False))
-    findings = []
-    if doubtful:
-        message = f"Not read in {where}: {listed(doubtful, 20)}. To read such a file, name it."
-        findings.append(Finding.warning("skipped-files", message))
-    if others:
-        message = f"Not read in {where}, for being hidden or no table: {listed(others, 20)}."
-        findings.append(Finding.info("skipped-files", message))
-    return findings
-
-
-T = TypeVar("T")
-
-_PIECE = 2**18
-_WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
 class Replay(Generic[T]):
@@ -142,9 +130,8 @@ class Origin:
     def of_stream(cls, file: Any, name: str) -> "Origin":
         origin = cls(name, pipe=Replay(pieces_of(file), name))
         with suppress(AttributeError, OSError, ValueError):
-            origin.descriptor = (
-                file.fileno() if isinstance(file, io.TextIOWrapper | io.BufferedIOBase | io.FileIO) else None
-            )
+            if isinstance(file, io.TextIOWrapper | io.BufferedIOBase | io.FileIO):
+                origin.descriptor = file.fileno()
         return origin
 
     @classmethod
@@ -218,12 +205,8 @@ def _spooled(file: Any, stack: ExitStack) -> Any:
 def _unpack(file: Any, stack: ExitStack, name: str) -> Any:
     head, file = peek(file, 10)
     if head.startswith(b"\x1f\x8b"):
-        import gzip
-
         return stack.enter_context(gzip.GzipFile(fileobj=file))
     if head.startswith(b"BZh") and head[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
-        import bz2
-
         return Pieces(_every_stream(file, bz2.BZ2Decompressor))
     if head.startswith(b"\xfd7zXZ\0"):
         import lzma
@@ -254,19 +237,20 @@ def _every_stream(file: Any, start: Callable[[], Any]) -> Iterator[bytes]:
         packed, unpacker = (unpacker.unused_data, None) if unpacker.eof else (b"", unpacker)
 
 
+_WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+
 def _zip_member(file: Any, stack: ExitStack, name: str) -> Any:
     """The one table in a zip file. A workbook is a zip file too, and is returned as it is."""
-    import zipfile
-
     archive = stack.enter_context(zipfile.ZipFile(file))
     if _WORKBOOK_MEMBERS & set(archive.namelist()):
         file.seek(0)
         return file
     members = table_names([m for m in archive.namelist() if not m.endswith("/")])
     if len(members) != 1:
-        listed = f" ({', '.join(map(quote, members[:5]))})" if members else ""
+        names = f" ({listed(members, 5)})" if members else ""
         raise InputError(
-            f"{name}: a zip file must hold one table, but this has {len(members)}{listed}. Unpack it."
+            f"{name}: a zip file must hold one table, but this has {len(members)}{names}. Unpack it."
         )
     try:
         return stack.enter_context(archive.open(members[0]))
@@ -289,3 +273,155 @@ def _explained(name: str) -> Iterator[None]:
                 "export it again."
             ) from None
         raise
+
+
+# Other code pages need --encoding. Among them, chardet takes "Genève" for Czech and "°C" for Thai.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
+
+def _detect_encoding(data: bytes) -> str:
+    import chardet
+
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS)["encoding"]
+    return "utf-8" if encoding in (None, "ascii") else encoding
+
+
+class TextFile:
+    """A file's text in UTF-8, without a byte-order mark.
+
+    ASCII says nothing of the encoding, so that is settled at the first other byte, however late it comes.
+    """
+
+    def __init__(self, file: Any, name: str, encoding: str | None) -> None:
+        head, self._file = peek(file, 1024)
+        self.name, self.encoding = name, encoding
+        if b"\0" in head and encoding in (None, "utf-16"):  # "utf-16" leaves the byte order open.
+            self.encoding = _detect_encoding(head)
+        if self.encoding not in (None, "utf-8"):
+            self._file = Pieces(self._transcoded(pieces_of(self._file), 1))
+        elif head.startswith(codecs.BOM_UTF8):
+            self._file.read(len(codecs.BOM_UTF8))
+
+    def read(self, size: int, before: bytes | bytearray = b"", line: int = 1) -> bytearray:
+        """`before`, which starts on `line`, and then more text: `size` bytes in all, unless the file ends."""
+        data, filled = bytearray(size), len(before)
+        data[:filled] = before
+        while filled < size and (count := self._file.readinto(memoryview(data)[filled:])):
+            filled += count
+        del data[filled:]
+        if self.encoding or np.frombuffer(data, np.uint8).max(initial=0) < 128:
+            return data
+        start = int((np.frombuffer(data, np.uint8) >= 128).argmax())
+        self._settle(bytes(data[start:]) + self._file.read(2**16), line + data.count(b"\n", 0, start))
+        return self.read(size, data[:start], line)
+
+    def _settle(self, unread: bytes, line: int) -> None:
+        """Choose the encoding from bytes that start with the first that is not ASCII, and put them back."""
+        first = re.split(rb"[\0-\x7f]", unread, maxsplit=1)[0]
+        # UTF-8 needs no converting, and so is spared the 80 ms and 28 MB that chardet takes to load.
+        is_utf8 = first.decode(errors="ignore").encode() == first
+        self.encoding = "utf-8" if is_utf8 else _detect_encoding(unread[: 2**16])
+        pieces = pieces_of(self._file, unread)
+        self._file = Pieces(pieces if self.encoding == "utf-8" else self._transcoded(pieces, line))
+
+    def _transcoded(self, pieces: Iterator[bytes], line: int) -> Iterator[bytes]:
+        encoding = self.encoding or "utf-8"
+        try:
+            for number, text in enumerate(codecs.iterdecode(pieces, encoding)):
+                line += text.count("\n")
+                yield (text if number else text.removeprefix("\ufeff")).encode("utf-8", "replace")
+        except UnicodeError as error:
+            raise invalid_text(self.name, line, encoding, error) from None
+
+
+def invalid_text(name: str, line: int, encoding: str, error: UnicodeError) -> InputError:
+    """The error for bytes that start on `line` and could not be decoded."""
+    if isinstance(error, UnicodeDecodeError):
+        line += error.object[: error.start].count(b"\n")
+    return InputError(
+        f"{name}, line {line}: this is not valid {encoding}. Give the right --encoding, or export it again."
+    )
+
+
+def _through(reader: str, writer: str = "to_parquet") -> str:
+    return f'Convert it, as with {reader}.{writer}("table.parquet").'
+
+
+_EXPORT = "Export the table as CSV or Parquet."
+_UNPACK = "Unpack it, and give the file or folder."
+# Formats that are not read: a pattern of the first bytes, the format, and the remedy.
+_OTHER_BINARY = [
+    (rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB", "a SAS file", _through("pandas.read_sas(path)")),
+    (rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\x00", "a Stata file", _through("pandas.read_stata(path)")),
+    (rb"\$FL[23]@", "an SPSS file", _through("pandas.read_spss(path)")),
+    (rb"SQLite format 3\0", "an SQLite database", _EXPORT),
+    (rb".{8}DUCK.\0", "a DuckDB database", _EXPORT),
+    (rb"PGDMP[\0-\x08]", "a PostgreSQL dump", "Restore it. " + _EXPORT),
+    (rb".{257}ustar(?:\x0000|  \0)", "a tar archive", _UNPACK),
+    (rb"7z\xbc\xaf|Rar!\x1a", "a 7z or RAR archive", _UNPACK),
+    (rb"\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY", "packed with LZ4 or Snappy", _UNPACK),
+    (rb"ORC.{0,8}[\0-\x08]", "an ORC file", _through("pandas.read_orc(path)")),
+    (rb"Obj\x01", "an Avro file", _through("polars.read_avro(path)", "write_parquet")),
+    (rb"ARROW1\0|FEA1\0", "a Feather (Arrow IPC) file", _through("pandas.read_feather(path)")),
+    (rb"\x89HDF", "an HDF5 file", _through("pandas.read_hdf(path)")),
+    (rb"\x93NUMPY", "a NumPy file", "Load it in Python, and give the matrix."),
+    (rb"\x80[\x02-\x05]", "a Python pickle", "If you trust it, load it and give the frame."),
+    (rb"RD[XA][23]\n|X\n\0\0\0", "an R data file", "Load it in R, and save it with write.csv."),
+    (rb"%PDF-\d", "a PDF document", _EXPORT),
+]
+_SQL = (
+    r"create (?:table|database|schema) |insert into |drop table |set \w+ ?=|pragma |begin(?: transaction)?;"
+)
+# The same for the start of the text.
+_OTHER_TEXT = [
+    (r"\[\s*\{", "a JSON array", "Write one object on each line (JSON Lines)."),
+    (
+        r"(?:%.*\n)*@relation\s",
+        "an ARFF file",
+        "Load it with scipy.io.arff.loadarff(path), and give its first result or save that as CSV.",
+    ),
+    (rf"(?:(?:--|/\*|\\\w).*\n)*(?:{_SQL})", "an SQL dump", "Load it into its database. " + _EXPORT),
+    (r"<\?xml |<!doctype html|<html[ >]", "XML or a web page", _EXPORT),
+]
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LIBSVM_LINE = re.compile(r"(?:[-+.\d][-+.\de]*(?: |$))?(?:(?:qid|\d+):[^\s,;:]*(?: |$))*")
+
+
+def detect_format(origin: Origin, options: ReadOptions) -> str | None:
+    """A file's format by its first bytes, or by its name where they do not tell. None if it is empty."""
+    with origin.open() as (file, _):
+        head, file = peek(file, 512)
+        if head.startswith(b"PAR1") and not head[4:8].decode("latin-1").isprintable():
+            return "parquet"
+        if head.startswith(_WORKBOOK):
+            return "excel"
+        _refuse_other_format(origin.name, _OTHER_BINARY, head, re.DOTALL)
+        text = TextFile(file, origin.name, options.encoding).read(2**16).decode(errors="replace")
+    if not text:
+        return None
+    lines = "\n".join(filter(None, map(str.strip, text.split("\n"))))
+    _refuse_other_format(origin.name, _OTHER_TEXT, lines, re.IGNORECASE)
+    if re.match(r'\s*\{\s*["}]', text):
+        return "jsonl"
+    if options.sep is None and ":" in text and _is_libsvm(text):
+        return "libsvm"
+    if suffix(origin.name) in (".libsvm", ".svm", ".svmlight"):
+        return "libsvm"
+    return "jsonl" if suffix(origin.name) in (".jsonl", ".ndjson") else "csv"
+
+
+def _refuse_other_format(
+    name: str, formats: list[tuple[AnyStr, str, str]], start: AnyStr, flags: int
+) -> None:
+    for pattern, format, remedy in formats:
+        if re.match(pattern, start, flags):
+            raise InputError(f"{name}: this is {format}, which metricfit does not read. {remedy}")
+
+
+def _is_libsvm(text: str) -> bool:
+    lines = [" ".join(line[:2000].partition("#")[0].split()[:20]) for line in text.splitlines()]
+    fitting = [line for line in lines if line and _LIBSVM_LINE.fullmatch(line)]
+    filled = [line for line in lines if line]
+    return (
+        any(":" in line for line in fitting) and fitting[0] == filled[0] and len(fitting) >= len(filled) / 2
+    )

@@ -26,8 +26,7 @@ import pyarrow as pa
 from metricfit._errors import InputError, listed, suggest
 from metricfit._findings import Finding
 from metricfit._io import options as limits
-from metricfit._io.formats.frames import library
-from metricfit._io.formats.in_memory import Frames, frame_source, partitions
+from metricfit._io.formats.frames import Frames, frame_source, library, partitions
 from metricfit._io.infer import infer
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part, bundles
@@ -39,8 +38,8 @@ from metricfit._io.streams import (
     Replay,
     file_system,
     is_hidden,
+    may_be_table,
     pieces_of,
-    skipped_files,
     table_names,
 )
 from metricfit._io.words import FRAME
@@ -214,6 +213,18 @@ def _shown(matches: Iterable[str], pattern: str) -> list[str]:
     return [match for match in matches if is_hidden(pattern) or not is_hidden(match)]
 
 
+def _skipped_files(where: str, names: set[str]) -> list[Finding]:
+    """Name the files that were not read. Those that may hold rows get a warning."""
+    findings = []
+    if doubtful := sorted(filter(may_be_table, names)):
+        message = f"Not read in {where}: {listed(doubtful, 20)}. To read such a file, name it."
+        findings.append(Finding.warning("skipped-files", message))
+    if others := sorted(names.difference(doubtful)):
+        message = f"Not read in {where}, for being hidden or no table: {listed(others, 20)}."
+        findings.append(Finding.info("skipped-files", message))
+    return findings
+
+
 def _once_each(
     where: str, base: str, tables: list[str], every: list[str]
 ) -> tuple[list[Origin], list[Finding]]:
@@ -221,7 +232,7 @@ def _once_each(
     by_file: dict[str, str] = {}
     for name in sorted(_in_order(tables), key=lambda name: os.path.islink(base + name)):
         by_file.setdefault(os.path.realpath(base + name), name)
-    findings = skipped_files(where, set(every) - set(tables))
+    findings = _skipped_files(where, set(every) - set(tables))
     if links := sorted(set(tables) - set(by_file.values())):
         message = f"Not read in {where}, for being links to files that were: {listed(links, 20)}."
         findings.append(Finding.info("skipped-files", message))
@@ -250,7 +261,7 @@ def _remote(url: str) -> tuple[list[Origin], list[Finding]]:
     if not names:
         raise InputError(f"{url}: no table is there.")
     found = [Origin(base + n, url=base + n, size=sizes[n], partition=_partition(n)) for n in _in_order(names)]
-    return found, skipped_files(url, set(every) - set(names))
+    return found, _skipped_files(url, set(every) - set(names))
 
 
 def _matches(steps: list[str], pattern: list[str]) -> bool:

@@ -11,7 +11,6 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-import metricfit._sparse as sp
 from metricfit._errors import InputError, listed, quote, suggest
 from metricfit._io import arrow, options
 from metricfit._io.schema import HASH_WIDTH, Coded
@@ -133,6 +132,8 @@ def buckets_of(words: Iterable[str]) -> Array:
 
 def hashed(text: Coded, *, whole: bool) -> Matrix:
     """Count each row's words, or its whole value, in HASH_WIDTH columns chosen by CRC-32."""
+    import scipy.sparse as sp
+
     split = [[value] if whole else tokens(value) for value in text.values] + [[]]
     starts = np.cumsum([0, *map(len, split)])
     buckets = buckets_of(chain.from_iterable(split))

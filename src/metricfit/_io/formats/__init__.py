@@ -1,1 +1,1 @@
-"""One reader for each format, which cuts its input into Arrow columns; and the writers."""
+"""One reader for each format, which cuts its input into Arrow columns."""

@@ -3,7 +3,7 @@
 1. A compiled kernel, for the short, plain numbers of a large file.
 2. Arrow, with the number columns typed.
 3. Arrow, with every column as text.
-4. `records.py`, in Python, for ragged rows, stray quotes and bytes that are not UTF-8.
+4. `records`, in Python, for ragged rows and stray quotes.
 """
 
 from collections.abc import Collection
@@ -15,56 +15,38 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from metricfit._errors import InputError
-from metricfit._io import arrow, options, words
-from metricfit._io.blocks import Block, Record, as_utf8, blocks, decode, records
+from metricfit._io import arrow, options
+from metricfit._io.blocks import Block, Record, TextSource, records
 from metricfit._io.formats import dialect
-from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, mask
+from metricfit._io.source import Chunk, Job, Jobs, Wanted, mask
 
 _NULLS = ["", "?", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-", "."]
-WINDOWS_REMARK = "Some text is not UTF-8, and was read as Windows-1252 (--encoding)."
 
 
-class Delimited(FileSource):
+class Delimited(TextSource):
     format = "csv"
     typed = False
-    _layout: dialect.Layout | None = None
 
-    def names(self, expected: Collection[str]) -> list[str]:
-        if self._layout is None:
-            text, encoding, repaired = self._first_lines()
-            self._layout = dialect.detect(text, self.options, expected, self.name)
-            self.separator, self.positional = self._layout.sep, not self._layout.has_header
-            self.remarks += self._layout.remarks
-            self.indexes = self._layout.indexes
-            if repaired:
-                self.remarks += (WINDOWS_REMARK,)
-            elif encoding and not self.options.encoding:
-                self.remarks += (f"The text is in {encoding.upper()} (--encoding).",)
-        return words.tidy(self._layout.header[: self._layout.used], self.name)
+    def read_header(self, expected: Collection[str]) -> list[str]:
+        self.layout = dialect.detect(self._first_lines(), self.options, expected, self.name)
+        self.separator = self.layout.sep
+        return self.layout.apply_to(self)
 
-    def _first_lines(self) -> tuple[str, str | None, bool]:
+    def _first_lines(self) -> str:
         data = bytearray()
-        with self.origin.open() as (file, _):
-            file, encoding = as_utf8(file, self.options.encoding, self.name)
-            for block in blocks(file, 2**17, self.name):
-                data += block.data
-                enough = data.count(block.newline) > (self.options.header_row or 0) + 12
-                if enough or len(data) > options.LINE_BYTES / 4:
-                    break
+        for block, _ in self.blocks(2**17):
+            data += block.data
+            enough = data.count(block.newline) > (self.options.header_row or 0) + 12
+            if enough or len(data) > options.LINE_BYTES / 4:
+                break
         if len(data) - len(data.translate(None, bytes([*range(2, 9), *range(14, 26)]))) > len(data) / 50:
             raise InputError(
                 f"{self.name}: this is not a table in a format that metricfit reads. "
                 "Save it as CSV, Parquet, LIBSVM, JSON Lines or Excel."
             )
-        text, repaired = decode(data)
-        return text, encoding, repaired
+        return self.decode(data, 1)
 
-    @property
-    def layout(self) -> dialect.Layout:
-        assert self._layout is not None, "names() comes first"
-        return self._layout
-
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+    def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
         layout = self.layout
         typed = csv.ConvertOptions(
             column_types={
@@ -76,12 +58,10 @@ class Delimited(FileSource):
         size = max(block_bytes, 512 * len(layout.header))  # Arrow pays for each column of each block.
         seen = 0
         simple = bool(wanted.matrix) and wanted.plain.issuperset(wanted.matrix) and layout.sep in ",;\t|"
-        with self.origin.open(consume=consume) as (file, raw):
-            file, _ = as_utf8(file, self.options.encoding, self.name)
-            for block in blocks(file, size, self.name, sep=layout.sep, skip_lines=layout.skip_lines):
-                seen += len(block.data)
-                compiled = simple and max(seen, self.origin.size or 0) > options.COMPILED_BYTES
-                yield Job(partial(self._parse, block, wanted, typed, compiled), raw.tell())
+        for block, position in self.blocks(size, consume, layout.sep, layout.skip_lines):
+            seen += len(block.data)
+            compiled = simple and max(seen, self.origin.size or 0) > options.COMPILED_BYTES
+            yield Job(partial(self._parse, block, wanted, typed, compiled), position)
 
     def _parse(self, block: Block, wanted: Wanted, typed: csv.ConvertOptions, compiled: bool) -> Chunk:
         size = len(block.data)
@@ -119,7 +99,7 @@ class Delimited(FileSource):
     def _drop_total(self, block: Block) -> bool:
         tail = block.data[-(2**16) :].rstrip(b"\r\n " + self.layout.sep.encode())
         start = tail.rfind(block.newline) + 1
-        last = next(records(decode(tail[start:])[0], self.layout.sep), None)
+        last = next(records(tail[start:].decode(errors="replace"), self.layout.sep), None)
         if last is None or not dialect.is_total(last.cells, self.layout):
             return False
         block.data = block.data[: max(len(block.data) - 2**16, 0) + start]
@@ -199,12 +179,11 @@ class Delimited(FileSource):
         return chunk
 
     def _forgiving(self, block: Block, wanted: Wanted) -> Chunk:
-        text, repaired = decode(block.data)
         used, may_repeat = self.layout.used, self.layout.may_repeat
         header = [name.strip() for name in self.layout.header[:used]]
         rows: list[list[str] | None] = []
         lines, empty, repeats = list[int](), 0, 0
-        for record in records(text, self.layout.sep, block.first_line):
+        for record in records(self.decode(block.data, block.first_line), self.layout.sep, block.first_line):
             cells = record.cells
             if record.cells == [""] and self._one_column:
                 lines += range(record.line, record.end_line + 1)
@@ -222,8 +201,6 @@ class Delimited(FileSource):
         chunk = Chunk(len(rows), columns, self.by_line(lines), bad=mask([row is None for row in rows]))
         chunk.tally.count("empty rows", empty)
         chunk.tally.count("repeated headers", repeats)
-        if repaired:
-            chunk.tally.remark(WINDOWS_REMARK)
         return chunk
 
     def _fits(self, record: Record) -> bool:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import quote
 from metricfit._io import dates, numbers
-from metricfit._io import options as limits
 from metricfit._io.blocks import LINE, Record, records
-from metricfit._io.options import ReadOptions
+from metricfit._io.options import ReadOptions, check_columns
+from metricfit._io.source import Source, empty_file
 from metricfit._io.words import MISSING, fold, loose
 
 SEPARATORS = {
@@ -53,10 +53,13 @@ class Layout:
         """Whether a row that equals the header must be a header, as when files are joined end to end."""
         return self.has_header and any(any(map(str.isalpha, name)) for name in self.header[1:])
 
-    @property
-    def indexes(self) -> frozenset[int]:
-        """pandas and R write the index first, under no name."""
-        return frozenset([0] if self.has_header and self.used > 1 and not self.header[0].strip() else [])
+    def apply_to(self, source: Source) -> list[str]:
+        """Tell a source what the layout says of it, and return the names of its columns."""
+        source.positional = not self.has_header
+        source.remarks += self.remarks
+        if self.has_header and self.used > 1 and not self.header[0].strip():
+            source.indexes = frozenset([0])  # pandas and R write the index first, under no name.
+        return self.header[: self.used]
 
 
 @lru_cache(4096)
@@ -237,9 +240,8 @@ def arrange(
 ) -> Layout:
     """Find the header and the start of the data among the `first_records`."""
     if not rows:
-        where = f" from line {options.header_row} on" if options.header_row else ""
-        raise InputError(f"{name}: the file is empty{where}. Check the step that wrote it.")
-    limits.check_columns(max(len(row.cells) for row in rows), name)
+        raise empty_file(name, f" from line {options.header_row} on" if options.header_row else "")
+    check_columns(max(len(row.cells) for row in rows), name)
     width = _usual_width(rows)
     data, valued = _look_like_data(rows, width)
     at = (
@@ -273,7 +275,7 @@ def _check_width(text: str, sep: str | None, name: str) -> None:
     """Refuse a table that is too wide before any work is done on its cells."""
     line = LINE.match(text.lstrip())
     first = re.sub(r'"[^"]*"', "", line[1] if line else "")
-    limits.check_columns(max(first.count(mark) for mark in sep or ",;\t|") + 1, name)
+    check_columns(max(first.count(mark) for mark in sep or ",;\t|") + 1, name)
 
 
 def _padded(header: list[str], body: list[Record]) -> list[str]:

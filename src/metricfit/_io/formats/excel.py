@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from metricfit._errors import InputError, import_extra, listed, quote, suggest
-from metricfit._io import arrow, options, words
+from metricfit._io import arrow, options
 from metricfit._io.blocks import Record
 from metricfit._io.formats import dialect
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, rows_per_block
@@ -21,7 +21,7 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"[^>]*(
 _DIMENSION = re.compile(rb'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,7})"')
 
 
-def check_size(file: Any, name: str) -> None:
+def _check_size(file: Any, name: str) -> None:
     if zipfile.is_zipfile(file):
         size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
         if size > options.WORKBOOK_BYTES:
@@ -32,13 +32,7 @@ def check_size(file: Any, name: str) -> None:
     file.seek(0)
 
 
-def is_locked(file: Any) -> bool:
-    """Excel wraps a locked workbook in a compound file, as a stream with this name."""
-    file.seek(0)
-    return "EncryptedPackage".encode("utf-16-le") in file.read()
-
-
-def check_reach(file: Any, sheets: list[str], source: str) -> None:
+def _check_reach(file: Any, sheets: list[str], source: str) -> None:
     """Refuse a sheet whose farthest cell makes it huge and all but empty: every cell up to there is held."""
     if not zipfile.is_zipfile(file):
         return
@@ -69,10 +63,8 @@ def check_reach(file: Any, sheets: list[str], source: str) -> None:
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     """Each sheet's file in an .xlsx workbook."""
     try:
-        book, links = (
-            ElementTree.fromstring(archive.read(f"xl/{n}"))
-            for n in ("workbook.xml", "_rels/workbook.xml.rels")
-        )
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         paths = {link.get("Id"): "xl/" + link.get("Target", "").removeprefix("/xl/") for link in links}
         return {
             sheet.get("name", ""): archive.getinfo(paths[value])
@@ -88,7 +80,7 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
-def sheet_name(names: list[str], asked: str | int, source: str) -> str:
+def _sheet_name(names: list[str], asked: str | int, source: str) -> str:
     """The sheet that was asked for, by name or position."""
     text = str(asked)
     for name in names:
@@ -101,57 +93,46 @@ def sheet_name(names: list[str], asked: str | int, source: str) -> str:
     )
 
 
-def cell_count(book: Any, name: str) -> int:
-    sheet = book.get_sheet_by_name(name)
-    return int(sheet.height * sheet.width)
+def _unreadable(file: Any, name: str, error: Exception) -> InputError:
+    file.seek(0)
+    # Excel wraps a locked workbook in a compound file, as a stream with this name.
+    locked = "EncryptedPackage".encode("utf-16-le") in file.read()
+    if locked or "password" in f"{type(error).__name__} {error}".lower():
+        return InputError(f"{name}: the workbook is locked with a password. Save a copy without one.")
+    return InputError(f"{name}: the workbook cannot be read ({error}). Save it again.")
 
 
 class Sheet(FileSource):
     format = "excel"
-    _layout: dialect.Layout | None = None
 
-    @cached_property
-    def _rows(self) -> list[list[Any]]:
+    def read_header(self, expected: Collection[str]) -> list[str]:
         calamine = import_extra("python_calamine", "excel", f"Reading the workbook {self.name}")
         with self.origin.open(seekable=True) as (file, _):
-            check_size(file, self.name)
+            _check_size(file, self.name)
             try:
-                book = calamine.CalamineWorkbook.from_filelike(file)
-                asked = self.options.sheet
-                sheets = (
-                    book.sheet_names if asked is None else [sheet_name(book.sheet_names, asked, self.name)]
-                )
-                check_reach(file, sheets, self.name)
-                name = (
-                    sheets[0] if len(sheets) == 1 else max(sheets, key=partial(cell_count, book), default="")
-                )
-                rows: list[list[Any]] = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                self._rows = self._read_sheet(calamine.CalamineWorkbook.from_filelike(file), file)
             except calamine.CalamineError as error:
-                if "password" in f"{type(error).__name__} {error}".lower() or is_locked(file):
-                    raise InputError(
-                        f"{self.name}: the workbook is locked with a password. Save a copy without one."
-                    ) from None
-                raise InputError(
-                    f"{self.name}: the workbook cannot be read ({error}). Save it again."
-                ) from None
-        if len(sheets) > 1:
-            self.remarks += (f"The sheet {quote(name)} was read, of {listed(sheets)} (--sheet).",)
-        return rows
+                raise _unreadable(file, self.name, error) from None
+        every = (Record(line, line, _texts(row)) for line, row in enumerate(self._rows, 1) if row)
+        first = dialect.first_records(every, self.options.header_row or 1)
+        self._layout = dialect.arrange(first, ",", self.options, expected, self.name)
+        return self._layout.apply_to(self)
 
-    def names(self, expected: Collection[str]) -> list[str]:
-        if self._layout is None:
-            every = (Record(line, line, _texts(row)) for line, row in enumerate(self._rows, 1) if row)
-            first = dialect.first_records(every, self.options.header_row or 1)
-            self._layout = dialect.arrange(first, ",", self.options, expected, self.name)
-            self.positional, self.indexes = not self._layout.has_header, self._layout.indexes
-            self.remarks += self._layout.remarks
-        return words.tidy(self._layout.header[: self._layout.used], self.name)
+    def _read_sheet(self, book: Any, file: Any) -> list[list[Any]]:
+        """The rows of the sheet that was asked for, or else of the one with most cells."""
+        asked = self.options.sheet
+        names = book.sheet_names if asked is None else [_sheet_name(book.sheet_names, asked, self.name)]
+        _check_reach(file, names, self.name)
+        sheets = map(book.get_sheet_by_name, names or [""])
+        sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+        if len(names) > 1:
+            self.remarks += (f"The sheet {quote(sheet.name)} was read, of {listed(names)} (--sheet).",)
+        return sheet.to_python(skip_empty_area=False)
 
     @cached_property
     def _body(self) -> Chunk:
         """Every row of data, converted once, since a fit reads the first rows three times."""
         layout, rows = self._layout, self._rows
-        assert layout is not None, "names() comes first"
         header, may_repeat = [name.strip() for name in layout.header], layout.may_repeat
         end = next((at + 1 for at in reversed(range(len(rows))) if not _is_empty(rows[at])), 0)
         total = end > layout.skip_lines and dialect.is_total(_texts(rows[end - 1]), layout)
@@ -162,30 +143,26 @@ class Sheet(FileSource):
         body = Chunk(len(kept), columns, self.by_line([at + 1 for at in kept]))
         body.tally.count("empty rows", len(span) - len(filled))
         body.tally.count("repeated headers", len(filled) - len(kept))
-        body.tally.remark(*[dialect.TOTALS_REMARK] * total)
+        if total:
+            body.tally.remark(dialect.TOTALS_REMARK)
         return body
 
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        rows, step = self._body.rows, rows_per_block(block_bytes, wanted)
-        for start in range(0, max(rows, 1), step):
+    def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
+        rows, step = max(self._body.rows, 1), rows_per_block(block_bytes, wanted)
+        for start in range(0, rows, step):
             stop = min(start + step, rows)
-            yield Job(
-                partial(self._chunk, wanted, start, stop), (self.origin.size or 0) * stop // max(rows, 1)
-            )
+            yield Job(partial(self._chunk, wanted, start, stop), (self.origin.size or 0) * stop // rows)
 
     def _chunk(self, wanted: Wanted, start: int, stop: int) -> Chunk:
-        body = self._body
-        columns = {at: body.columns[at][start:stop] for at in wanted.columns}
-        chunk = Chunk(stop - start, columns, lambda row: body.place(start + row))
+        chunk = self._body.between(start, stop)
+        chunk.columns = {at: chunk.columns[at] for at in wanted.columns}
         if not start:
-            chunk.tally.merge(body.tally)
+            chunk.tally.merge(self._body.tally)
         return chunk
 
 
 def _is_header(row: list[Any], header: list[str]) -> bool:
-    return isinstance(row[1], str) and all(
-        text.strip() == name for text, name in zip(map(_line, row), header)
-    )
+    return isinstance(row[1], str) and all(_line(cell).strip() == name for cell, name in zip(row, header))
 
 
 def _is_empty(row: list[Any]) -> bool:

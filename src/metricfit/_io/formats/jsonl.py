@@ -3,18 +3,19 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 
-from metricfit._errors import InputError, quote
-from metricfit._io import arrow, numbers, options
-from metricfit._io import words as names
-from metricfit._io.blocks import Block, as_utf8, blocks, decode
-from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, mask
+from metricfit._errors import quote
+from metricfit._io import arrow, numbers, options, words
+from metricfit._io.blocks import Block, TextSource
+from metricfit._io.source import Chunk, Job, Jobs, Wanted, empty_file, mask
 
 
 class _Number(str):
@@ -38,8 +39,8 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _text(value: Any) -> str | None:
     if isinstance(value, list):
-        words = " ".join(map(str, value))
-        return f"[{', '.join(map(str, value))}]" if len(value) > 1 and numbers.read(words) else words
+        joined = " ".join(map(str, value))
+        return f"[{', '.join(map(str, value))}]" if len(value) > 1 and numbers.read(joined) else joined
     return str(value).lower() if isinstance(value, bool) else value  # type: ignore[no-any-return]
 
 
@@ -58,18 +59,13 @@ def _as_written(column: arrow.Column) -> arrow.Column:
     return arrow.mixed(text, arrow.floats(column)) if column.type == pa.int64() else text
 
 
-class JsonLines(FileSource):
+class JsonLines(TextSource):
     format = "jsonl"
-    _types: dict[str, set[type]] | None = None  # The keys of the first rows, and the types of their values.
-
-    def _blocks(self, size: int, consume: bool) -> Iterator[tuple[Block, int]]:
-        with self.origin.open(consume=consume) as (file, raw):
-            for block in blocks(as_utf8(file, self.options.encoding, self.name)[0], size, self.name):
-                yield block, raw.tell()
+    _types: dict[str, set[type]]  # The keys of the first rows, and the types of their values.
 
     def _records(self, block: Block) -> Iterator[tuple[int, dict[str, Any] | None]]:
         line, end = block.first_line, 0
-        for found in re.finditer(f"[^{chr(block.newline)}]+", decode(block.data)[0]):
+        for found in re.finditer(f"[^{chr(block.newline)}]+", self.decode(block.data, line)):
             text, line, end = found[0], line + found.start() - end, found.end()
             if not text.strip() or text.startswith(("```", "#", "//")):
                 continue
@@ -78,50 +74,44 @@ class JsonLines(FileSource):
                 cells = _flat(record) if isinstance(record, dict) else None
                 problem = "this is not a JSON object"
             except (ValueError, RecursionError) as error:
-                cells, problem = (
-                    None,
-                    f"this is not one whole JSON object ({getattr(error, 'msg', 'too deep')})",
-                )
+                cells = None
+                problem = f"this is not one whole JSON object ({getattr(error, 'msg', 'too deep')})"
             if cells is None:
                 self.refuse_row(line, problem)
             yield line, cells
 
-    def names(self, expected: Collection[str]) -> list[str]:
-        if self._types is None:
-            types: dict[str, set[type]] = {}
-            rows = size = 0
-            for block, _ in self._blocks(options.prefix_block(self.origin.size), consume=False):
-                size += len(block.data)
-                shapes: dict[tuple[tuple[str, ...], tuple[type, ...]], None] = {}
-                for _, record in self._records(block):
-                    rows += 1
-                    if record:
-                        shapes[tuple(record), tuple(map(type, record.values()))] = None
-                for keys, kinds in shapes:
-                    for key, kind in zip(keys, kinds):
-                        types.setdefault(key, set()).add(kind)
-                options.check_columns(len(types), self.name)
-                if rows >= options.prefix_rows(len(types)) or size > options.PREFIX_BYTES:
-                    break
-            if not types:
-                raise InputError(f"{self.name}: the file is empty. Check the step that wrote it.")
-            self._types = types
-        return names.tidy(list(self._types), self.name)
+    def read_header(self, expected: Collection[str]) -> list[str]:
+        self._types = {}
+        rows = size = 0
+        for block, _ in self.blocks(options.prefix_block(self.origin.size)):
+            records = (record or {} for _, record in self._records(block))
+            shapes = Counter((tuple(record), tuple(map(type, record.values()))) for record in records)
+            for keys, kinds in shapes:
+                for key, kind in zip(keys, kinds):
+                    self._types.setdefault(key, set()).add(kind)
+            options.check_columns(len(self._types), self.name)
+            rows += shapes.total()
+            size += len(block.data)
+            if rows >= options.prefix_rows(len(self._types)) or size > options.PREFIX_BYTES:
+                break
+        if not self._types:
+            raise empty_file(self.name)
+        return list(self._types)
 
     def expect(self, names: Sequence[str]) -> bool:
-        assert self._types is not None, "names() comes first"
         self._types |= {name: set() for name in names}
+        self.header = words.tidy(list(self._types), self.name)
         self.omitted = tuple(names)
         return True
 
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
+    def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
         schema = self._arrow_schema(wanted)
-        for block, position in self._blocks(block_bytes, consume):
+        for block, position in self.blocks(block_bytes, consume):
             yield Job(partial(self._parse, block, wanted, schema), position)
 
     def _arrow_schema(self, wanted: Wanted) -> pa.Schema:
         fields, whole = [], set(wanted.columns) - wanted.plain  # An ID or a label must keep every digit.
-        for at, (key, types) in enumerate((self._types or {}).items()):
+        for at, (key, types) in enumerate(self._types.items()):
             number = pa.int64() if at in whole else pa.float64()
             # JSON allows half a surrogate pair, and Arrow does not.
             key = key.encode(errors="replace").decode()
@@ -133,14 +123,12 @@ class JsonLines(FileSource):
 
     def _typed(self, block: Block, wanted: Wanted, schema: pa.Schema) -> Chunk | None:
         """Arrow's reader, for flat objects with the keys and the types of the first rows."""
-        from pyarrow import json as arrow_json
-
         if not wanted.plain:
             return None
-        read = arrow_json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
-        parse = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+        read = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
+        parse = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
         try:
-            table = arrow_json.read_json(pa.py_buffer(block.data), read, parse)
+            table = pyarrow.json.read_json(pa.py_buffer(block.data), read, parse)
             table.validate(full=True)
         except pa.ArrowException:
             return None
@@ -151,7 +139,7 @@ class JsonLines(FileSource):
         return Chunk(table.num_rows, columns, lambda row: f"{self.name}, line {block.first_line + row}")
 
     def _forgiving(self, block: Block, wanted: Wanted) -> Chunk:
-        keys = list(self._types or {})
+        keys = list(self._types)
         parsed = list(self._records(block))
         rows = [record or {} for _, record in parsed]
         late = sorted(set().union(*rows) - set(keys))

@@ -7,13 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-import metricfit._sparse as sp
 from metricfit._errors import quote
 from metricfit._io import arrow, options
-from metricfit._io.blocks import Block, as_utf8, blocks, decode
+from metricfit._io.blocks import Block, TextSource
 from metricfit._io.formats.kernels import ODD, UNSORTED, parse_libsvm
-from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted
+from metricfit._io.source import Chunk, Job, Jobs, Wanted
 from metricfit._io.words import MISSING, fold
 from metricfit._types import Array
 
@@ -55,17 +55,16 @@ def parse_line(text: str) -> Line:
     return Line(label, qid, entries)
 
 
-class Libsvm(FileSource):
+class Libsvm(TextSource):
     format = "libsvm"
     sparse = True
 
-    def names(self, expected: Collection[str]) -> list[str]:
+    def read_header(self, expected: Collection[str]) -> list[str]:
         return ["label", "qid"]
 
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        with self.origin.open(consume=consume) as (file, raw):
-            for block in blocks(as_utf8(file, self.options.encoding, self.name)[0], block_bytes, self.name):
-                yield Job(partial(self._parse, block), raw.tell())
+    def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
+        for block, position in self.blocks(block_bytes, consume):
+            yield Job(partial(self._parse, block), position)
 
     def _parse(self, block: Block) -> Chunk:
         data = block.data
@@ -83,7 +82,7 @@ class Libsvm(FileSource):
         if (states == UNSORTED).any():
             states[_sort_rows(indptr, indices, values)] = ODD
         if len(odd := np.flatnonzero(states == ODD)):
-            texts = [decode(data[start : data.index(b"\n", start)])[0] for start in starts[odd]]
+            texts = [data[start : data.index(b"\n", start)].decode(errors="replace") for start in starts[odd]]
             parsed = self._parse_odd(chunk, odd, texts, lines[odd] + block.first_line)
             labels[odd], qids[odd] = [line.label for line in parsed], [line.qid for line in parsed]
             indptr, indices, values = _replace_rows(indptr, indices, values, odd, parsed)

@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from metricfit._io import arrow, words
-from metricfit._io.arrow import register_types, stored_indexes
+from metricfit._io import arrow
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Source, Wanted, by_row, rows_per_block
 from metricfit._runtime import thread_count
 
@@ -57,9 +56,8 @@ def _decoded(
 
 class Parquet(FileSource):
     format = "parquet"
-    _groups: list[int] | None = None  # The row groups of this piece of the file.
-    _before = 0
-    _fields: list[str] | None = None
+    _groups: list[int]  # The row groups of this piece of the file,
+    _before = 0  # and the rows before them.
 
     @contextmanager
     def _open(self, consume: bool = False, coded: Sequence[str] = ()) -> Iterator[Any]:
@@ -78,27 +76,26 @@ class Parquet(FileSource):
                 read_dictionary=list(coded) or None,
             )
 
-    def names(self, expected: Collection[str]) -> list[str]:
-        if self._fields is None:
-            with self._open() as file:
-                schema, metadata = file.schema_arrow, file.metadata
-                groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-            register_types(schema)
-            # pandas stores an unnamed index as a column.
-            self._fields = [name for name in schema.names if not name.startswith("__index_level_")]
-            self.indexes = stored_indexes(schema, self._fields)
-            self._sizes = [group.num_rows for group in groups]
-            self._row_bytes = max((g.total_byte_size / g.num_rows for g in groups if g.num_rows), default=0)
-            self._coded = {field.name for field in schema if field.type in _TEXT}
-        return words.tidy(self._fields, self.name)
+    def read_header(self, expected: Collection[str]) -> list[str]:
+        with self._open() as file:
+            schema, metadata = file.schema_arrow, file.metadata
+            groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        arrow.register_types(schema)
+        # pandas stores an unnamed index as a column.
+        self._fields = [name for name in schema.names if not name.startswith("__index_level_")]
+        self.indexes = arrow.stored_indexes(schema, self._fields)
+        self._sizes = [group.num_rows for group in groups]
+        self._groups = list(range(len(groups)))
+        self._row_bytes = max((g.total_byte_size / g.num_rows for g in groups if g.num_rows), default=0)
+        self._coded = {field.name for field in schema if field.type in _TEXT}
+        return self._fields
 
-    def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        self.names(())
-        chosen = {at: (self._fields or [])[at] for at in wanted.columns}
+    def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
+        chosen = {at: self._fields[at] for at in wanted.columns}
         # Text is read as codes, since a long string that is stored once may stand in every row.
         coded = {at for at, name in chosen.items() if name in self._coded}
         rows = min(rows_per_block(block_bytes, wanted), int(4 * block_bytes / max(self._row_bytes, 1)) + 1)
-        groups = [group for group in self._own_groups() if self._sizes[group]]
+        groups = [group for group in self._groups if self._sizes[group]]
         with self._open(consume, [chosen[at] for at in coded]) as file:
             names_read, done = list(chosen.values()), self._before
             batches = file.iter_batches(rows, groups, names_read, use_threads=False) if groups else iter(())
@@ -110,26 +107,21 @@ class Parquet(FileSource):
                         done += span.stop - span.start
                         yield Job(chunk, (self.origin.size or 0) * (done - self._before) // sum(self._sizes))
 
-    def _own_groups(self) -> Sequence[int]:
-        return range(len(self._sizes)) if self._groups is None else self._groups
-
-    def _group_sizes(self) -> list[int]:
-        self.names(())
-        return [self._sizes[group] for group in self._own_groups()]
-
     def row_count(self) -> int | None:
-        return sum(self._group_sizes()) if self.origin.pipe is None else None
+        if self.origin.pipe is not None:
+            return None
+        self.names(())
+        return sum(self._sizes[group] for group in self._groups)
 
     def split(self, count: int) -> list[tuple[Source, int]]:
-        if self.origin.pipe is not None or self._groups is not None:
+        if self.row_count() is None or len(self._groups) < len(self._sizes):
             return [(self, 0)]
-        sizes = self._group_sizes()
-        starts = np.cumsum([0, *sizes])
+        starts = np.cumsum([0, *self._sizes])
         owners = np.minimum((starts[:-1] + starts[1:]) * count // max(2 * starts[-1], 1), count - 1)
         pieces: list[tuple[Source, int]] = []
         for owner in np.unique(owners):
             piece = copy(self)
-            piece._groups = groups = np.flatnonzero(owners == owner).tolist()
-            piece._before = int(starts[groups[0]])
+            piece._groups = np.flatnonzero(owners == owner).tolist()
+            piece._before = int(starts[piece._groups[0]])
             pieces.append((piece, piece._before))
         return pieces or [(self, 0)]
