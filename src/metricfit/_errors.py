@@ -17,12 +17,18 @@ class MissingExtraError(ImportError):
     """An optional dependency is not installed. The message says how to install it."""
 
 
+def visible(text: object) -> str:
+    """Spell out the characters that would steer a terminal or reorder a line instead of showing."""
+    shown = str(text)
+    return shown if shown.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown)
+
+
 def quote(value: object, width: int = 200) -> str:
     """Show a user's value in a message: quoted, with control characters spelled out, and cut if very long."""
     text = str(value)
     if len(text) > width:
         text = text[: width // 2] + "..." + text[3 - width // 2 :]
-    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) + '"'
+    return f'"{visible(text)}"'
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
@@ -48,7 +54,7 @@ def check_choice(option: str, value: object, valid: Iterable[str]) -> str:
 
 
 def checked_count(name: str, value: object) -> int:
-    """A whole number of 1 or more."""
+    """Return `value` if it is a whole number of 1 or more; otherwise raise an error."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
         raise InputError(f"{name} must be a whole number of 1 or more, not {quote(value)}.")
     return int(value)

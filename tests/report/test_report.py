@@ -2,17 +2,21 @@
 
 import html
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import matplotlib
 import numpy as np
 import pytest
 
+from metricfit._errors import visible
 from metricfit._findings import Finding, reported
 from metricfit._report import curves, sentences, tables
+from metricfit._report.charts import effects, importance_bars
 from metricfit._report.curves import Reliability
-from metricfit._report.html import effects, importance_bars, summary_html, write_report
-from metricfit._report.spelling import count, percent, visible
+from metricfit._report.html import summary_html, write_report
+from metricfit._report.spelling import count, percent
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, figure_at
@@ -81,8 +85,8 @@ def test_true_probabilities_lie_on_the_diagonal_and_inflated_ones_below_it():
     curve = Curve.of(rng.random(len(chance)) < chance, chance)
     true, inflated, shrunk = (Reliability.of(curve, curve.scores**power) for power in (1, 0.5, 1.5))
     assert len(true.promised) >= 10
-    np.testing.assert_allclose(true.found, true.promised, atol=0.02)
-    assert (inflated.found < inflated.promised).all()
+    np.testing.assert_allclose(true.observed, true.promised, atol=0.02)
+    assert (inflated.observed < inflated.promised).all()
     for bins, words in ((true, "at face value"), (inflated, "too high"), (shrunk, "too low")):
         assert words in " ".join(bins.sentences())
 
@@ -148,3 +152,8 @@ def test_the_notebook_summary_escapes_users_text(content):
     assert "<img" not in fragment
     assert "<img src=x onerror=alert(1)>" in html.unescape(fragment)
     assert "70% of the blend" in fragment
+
+
+def test_the_notebook_summary_does_not_wait_for_matplotlib():
+    code = "import sys, metricfit._report.html; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 from metricfit._cli.options import with_repeats
-from metricfit._report.spelling import Result, visible
+from metricfit._errors import visible
+from metricfit._report.spelling import Result
 from metricfit._results import Level
 from metricfit._runtime import on_first_compile, watching
 
@@ -172,9 +173,9 @@ def _print_sentences_and_tables(result: Result, suspects: Sequence[Result], writ
         print_table(tables.rates(result))
     for table in (tables.promises, tables.against, tables.periods, tables.drift, tables.backtest):
         print_table(table(result))
-    for column, (figures, _) in tables.segments(result, ranges=False).items():
+    for figures, _, gaps in tables.segments(result, ranges=False).values():
         print_table(figures)
-        for sentence in tables.segment_gaps(result, column):
+        for sentence in gaps:
             say(sentence)
     print_table(tables.entities(result))
     print_table(tables.candidates(result))

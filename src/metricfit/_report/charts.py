@@ -1,4 +1,4 @@
-"""The report's charts, as inline SVG.
+"""The report's charts, as inline SVG or as bars for a template to lay out.
 
 No text of the user's reaches Matplotlib, which would read dollar signs as mathematics. Column and
 category names are set in HTML, around the charts.
@@ -8,6 +8,8 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -19,7 +21,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from metricfit._report.content import Content
 from metricfit._report.curves import Cuts, Reliability, smallest_share
 from metricfit._report.sentences import corrected_heading, is_monitor
-from metricfit._report.spelling import Result
+from metricfit._report.spelling import Result, known, percent
 from metricfit._report.tables import short_times
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
@@ -27,6 +29,9 @@ from metricfit.metrics._curve import Curve
 _BLUE, _ORANGE, _INK, _GREY = "#1f5fa8", "#c2570c", "#1c2430", "#5b6676"
 _AT_THRESHOLD = {"precision": _ORANGE, "recall": _BLUE, "flagged": _GREY}
 _MOST_TICKS = 5
+_MOST_COLUMNS = 15
+_MOST_EFFECTS = 12
+_MOST_CATEGORIES = 12
 _POINTS = 400  # On each line, whatever the number of rows.
 _STYLE = {
     "svg.fonttype": "none",
@@ -62,11 +67,12 @@ def house_style() -> Iterator[None]:
 
 def roc(content: Content, curve: Curve) -> str:
     """Recall against the false-alarm rate, up to the rates that the measure and threshold concern."""
-    cuts, own = Cuts.of(curve), _own_cut(content, curve)
+    cuts = Cuts.of(curve)
+    cut = None if content.threshold is None else curve.cut(content.threshold)
     limit = _measured_fpr(content, cuts)
-    reach = max(limit or 0, 0 if own is None else cuts.fpr[own])
+    reach = max(limit or 0, 0 if cut is None else cuts.fpr[cut])
     right = min(1.0, max(2.5 * reach, 0.005)) if reach else 1.0
-    axes = _axes("False-alarm rate: negatives flagged", "Recall: positives found")
+    axes = _axes("False-alarm rate: negatives flagged", "Recall: positives found", shares="xy")
     if limit:
         axes.axvspan(0, limit, color=_BLUE, alpha=0.08, linewidth=0, label="Measured region")
     grid, top = np.linspace(0, right, _POINTS), right
@@ -75,21 +81,17 @@ def roc(content: Content, curve: Curve) -> str:
         axes.plot([0, *grid], [0, *recall], dashes, color=_BLUE, label=label or "Model")
         top = max(top, recall.max())
     axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1.2, label="Guessing")
-    if own is not None:
-        axes.plot(cuts.fpr[own], cuts.recall[own], "o", color=_INK, label="Threshold", clip_on=False)
+    if cut is not None:
+        axes.plot(cuts.fpr[cut], cuts.recall[cut], "o", color=_INK, label="Threshold", clip_on=False)
     axes.set(xlim=(0, right), ylim=(0, min(1.02, 1.15 * top)))
-    axes.xaxis.set_major_formatter(_PERCENT)
-    axes.yaxis.set_major_formatter(_PERCENT)
-    axes.legend(loc="best")
     return _svg(axes, "roc")
 
 
 def alerts(content: Content, curve: Curve) -> str:
     """Precision and recall against the number of rows flagged, in a table of the size that was read."""
-    cuts, own, rows = Cuts.of(curve), _own_cut(content, curve), content.result["rows"]
-    axes = _axes(
-        "Number of alerts" + (", in rows of average weight" if content.result.get("weighted") else ""), ""
-    )
+    cuts, rows = Cuts.of(curve), content.result["rows"]
+    unit = ", in rows of average weight" if content.result.get("weighted") else ""
+    axes = _axes(f"Number of alerts{unit}", "", shares="y")
     grid = np.geomspace(smallest_share(content), 1, _POINTS)
     for line, dashes, _ in _versions(content, cuts):
         hits = np.interp(grid, line.flagged, np.nan_to_num(line.precision) * line.flagged)
@@ -98,93 +100,139 @@ def alerts(content: Content, curve: Curve) -> str:
             axes.plot(grid * rows, shares, dashes, color=colour, label=name if line is cuts else None)
     if content.corrected is not None:
         axes.plot([], [], "--", color=_GREY, label=corrected_heading(content.result))
-    if own:
-        axes.axvline(cuts.flagged[own] * rows, color=_INK, linewidth=1, label="Threshold")
+    if content.threshold is not None and (cut := curve.cut(content.threshold)):
+        axes.axvline(cuts.flagged[cut] * rows, color=_INK, linewidth=1, label="Threshold")
     axes.set(xscale="log", ylim=(0, 1.02), xmargin=0)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.yaxis.set_major_formatter(_PERCENT)
-    axes.legend(loc="best")
     return _svg(axes, "alerts")
 
 
 def calibration(bins: Reliability) -> str:
     """The share of positives found against the probability that was promised."""
-    promised, found = bins.promised, bins.found
-    top = min(1.02, max(1.15 * promised.max(), 1.15 * found.max(), 1e-6))
-    axes = _axes("Probability given by the model", "Share that were positive")
+    top = min(1.02, max(1.15 * bins.promised.max(), 1.15 * bins.observed.max(), 1e-6))
+    axes = _axes("Probability given by the model", "Share that were positive", shares="xy")
     axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1.2, label="Perfect")
-    axes.plot(promised, found, "o-", color=_BLUE, markersize=5, label="Groups of rows", clip_on=False)
+    axes.plot(
+        bins.promised, bins.observed, "o-", color=_BLUE, markersize=5, label="Groups of rows", clip_on=False
+    )
     axes.set(xlim=(0, top), ylim=(0, top))
-    axes.xaxis.set_major_formatter(_PERCENT)
-    axes.yaxis.set_major_formatter(_PERCENT)
-    axes.legend(loc="upper left")
-    return _svg(axes, "calibration")
+    return _svg(axes, "calibration", legend="upper left")
 
 
 def over_time(result: Result) -> tuple[str, str]:
     """By window or period: the measure, or a monitor's share flagged; and the figures at the threshold."""
-    parts, forecast = result.get("backtest") or result["periods"], result.get("promised") or result
-    starts = [
-        short_times(result, own)[0] if "start" in own else own["period"].split(" to ")[0] for own in parts
-    ]
-    label = "Window that starts" if result.get("backtest") else "Period that starts"
+    backtest, monitor = result.get("backtest"), is_monitor(result)
+    parts = backtest or result["periods"]
+    starts = [short_times(result, part)[0] if backtest else part["period"].split(" to ")[0] for part in parts]
+    noun = "window" if backtest else "period"
+    label = f"{noun.capitalize()} that starts"
     if not all(re.fullmatch(r"[-+.:\de ]{1,20}", start) for start in starts):
-        label, starts = "File, in the order of the table below", [str(n + 1) for n in range(len(parts))]
-    section, key = ("at_threshold", "flagged") if is_monitor(result) else ("metrics", result["metric"])
-    measured, decided = _axes(label, "Share flagged" if is_monitor(result) else key), _axes(label, "")
-    lines = [(measured, section, key, _BLUE, "In each " + label.split()[0].lower().strip(","))]
-    lines += [
-        (decided, "at_threshold", name, colour, name.capitalize())
-        for name, colour in _AT_THRESHOLD.items()
-        if name != key
-    ]
-    for axes, own, name, colour, legend in lines:
-        value, low, high = np.array(
-            [[part[own].get(name, {}).get(end, np.nan) for part in parts] for end in ("value", "low", "high")]
-        )
-        axes.errorbar(
-            range(len(parts)),
-            value,
-            [value - low, high - value],
-            fmt="o-",
-            color=colour,
-            elinewidth=1,
-            markersize=4,
-            label=legend,
-        )
-    if (band := forecast[section].get(key)) and (result.get("backtest") or result.get("promised")):
-        name = "Forecast" if result.get("backtest") else "Promised"
+        noun, label = "file", "File, in the order of the table below"
+        starts = [str(n + 1) for n in range(len(parts))]
+
+    section, key = ("at_threshold", "flagged") if monitor else ("metrics", result["metric"])
+    measured = _axes(label, "Share flagged", shares="y") if monitor else _axes(label, key)
+    _error_bars(measured, [part[section].get(key, {}) for part in parts], _BLUE, f"In each {noun}")
+    forecast = result.get("promised") or (result if backtest else None)
+    if forecast and (band := forecast[section].get(key)):
+        name = "Forecast" if backtest else "Promised"
         measured.axhspan(band["low"], band["high"], color=_BLUE, alpha=0.12, linewidth=0, label=name)
+
+    decided = _axes(label, "", shares="y")
+    for name, colour in _AT_THRESHOLD.items():
+        if name != key:
+            _error_bars(
+                decided, [part["at_threshold"].get(name, {}) for part in parts], colour, name.capitalize()
+            )
+
     step = -(-len(parts) // _MOST_TICKS)
+    ticks = [start.replace(" ", "\n") for start in starts[::step]]
     for axes in (measured, decided):
-        axes.set_xticks(
-            range(0, len(parts), step), [start.replace(" ", "\n") for start in starts[::step]], fontsize=9
-        )
+        axes.set_xticks(range(0, len(parts), step), ticks, fontsize=9)
         axes.set_xlim(-0.5, len(parts) - 0.5)
-        axes.legend(loc="best")
-    for axes in (measured, decided)[not is_monitor(result) :]:
-        axes.set_ylim(bottom=0)
-        axes.yaxis.set_major_formatter(_PERCENT)
+        if monitor or axes is decided:
+            axes.set_ylim(bottom=0)
     return _svg(measured, "windows"), _svg(decided, "decisions")
+
+
+def _error_bars(axes: Axes, estimates: list[Result], colour: str, label: str) -> None:
+    value, low, high = np.array([[e.get(end, np.nan) for e in estimates] for end in ("value", "low", "high")])
+    errors = [value - low, high - value]
+    axes.errorbar(
+        range(len(value)), value, errors, fmt="o-", color=colour, elinewidth=1, markersize=4, label=label
+    )
 
 
 def scores(then: Array, now: Array, threshold: float) -> str:
     """The share of rows above each score, from evenly spaced quantiles. `then` may be empty."""
-    axes = _axes("Score", "Share of rows above it")
+    axes = _axes("Score", "Share of rows above it", shares="y")
     for quantiles, colour, label in ((then, _GREY, "Held-out rows"), (now, _BLUE, "These rows")):
         if len(quantiles):
-            axes.plot(
-                quantiles, 1 - (np.arange(len(quantiles)) + 0.5) / len(quantiles), color=colour, label=label
-            )
+            above = 1 - (np.arange(len(quantiles)) + 0.5) / len(quantiles)
+            axes.plot(quantiles, above, color=colour, label=label)
     axes.axvline(threshold, color=_INK, linewidth=1, label="Threshold")
     axes.set_ylim(0, 1.02)
-    axes.yaxis.set_major_formatter(_PERCENT)
-    axes.legend(loc="best")
     return _svg(axes, "scores")
 
 
-def effect(name: str, values: Array, added: Array, limits: tuple[float, float]) -> str:
+@dataclass(frozen=True)
+class Bar:
+    """A labelled bar, which starts at `left` and is `width` long, in percent of its track."""
+
+    name: str
+    text: str
+    width: float
+    left: float = 0.0
+    negative: bool = False
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One column's effect: a chart for numbers and dates, bars for categories."""
+
+    column: str
+    id: str
+    svg: str = ""
+    bars: list[Bar] = field(default_factory=list)
+    left_out: int = 0
+
+
+def importance_bars(columns: list[tuple[str, float]]) -> list[Bar]:
+    """The columns that matter most, each with its share of the total importance."""
+    used = sorted(((n, v) for n, v in columns if known(v) and v > 0), key=lambda pair: -pair[1])
+    total = sum(value for _, value in used)
+    return [
+        Bar(name, percent(value / total), 100 * value / used[0][1]) for name, value in used[:_MOST_COLUMNS]
+    ]
+
+
+def effects(given: list[tuple[str, Array, Array]], columns: list[tuple[str, float]]) -> list[Effect]:
+    """The effects of the most important columns, on one scale so that they can be compared."""
+    importance = dict(columns)
+    arrays = [(name, np.asarray(x), np.asarray(added, float)) for name, x, added in given if len(x)]
+    arrays.sort(key=lambda item: (-importance.get(item[0], 0), -np.ptp(item[2])))
+    shown = arrays[:_MOST_EFFECTS]
+    low = min([0.0, *(added.min() for _, _, added in shown)])
+    high = max([0.0, *(added.max() for _, _, added in shown)])
+    margin = 0.05 * (high - low) or 1.0
+    limits = (low - margin, high + margin)
+    return [_effect(f"effect{i}", *item, limits) for i, item in enumerate(shown)]
+
+
+def _effect(id_: str, column: str, values: Array, added: Array, limits: tuple[float, float]) -> Effect:
+    if values.dtype.kind in "fiuM":
+        return Effect(column, id_, svg=_effect_chart(id_, values, added, limits))
+    strongest = np.argsort(-np.abs(added), kind="stable")[:_MOST_CATEGORIES]
+    scale = 100 / (limits[1] - limits[0])
+    bars = [
+        Bar(str(name), f"{size:+.2f}", abs(size) * scale, (min(size, 0) - limits[0]) * scale, size < 0)
+        for name, size in sorted(zip(values[strongest], added[strongest]), key=lambda pair: -pair[1])
+    ]
+    return Effect(column, id_, bars=bars, left_out=len(values) - len(bars))
+
+
+def _effect_chart(name: str, values: Array, added: Array, limits: tuple[float, float]) -> str:
     """What a number or date column adds to the score. `name` tells the charts of one page apart."""
     axes = _axes("", "Added to the score", size=(3.9, 2.5))
     axes.axhline(0, color=_GREY, linewidth=0.8)
@@ -196,11 +244,7 @@ def effect(name: str, values: Array, added: Array, limits: tuple[float, float]) 
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4))
-    return _svg(axes, name)
-
-
-def _own_cut(content: Content, curve: Curve) -> int | None:
-    return None if content.threshold is None else curve.cut(content.threshold)
+    return _svg(axes, name, legend=None)
 
 
 def _measured_fpr(content: Content, cuts: Cuts) -> float | None:
@@ -226,15 +270,20 @@ def _short(value: float) -> str:
     return f"{value:g}"
 
 
-def _axes(xlabel: str, ylabel: str, size: tuple[float, float] = (4.9, 3.6)) -> Axes:
+def _axes(xlabel: str, ylabel: str, shares: str = "", size: tuple[float, float] = (4.9, 3.6)) -> Axes:
+    """An empty chart. The axes that `shares` names, x or y, are marked in percent."""
     axes = Figure(figsize=size, layout="constrained").add_subplot()
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.locator_params(nbins=5)
+    for name in shares:
+        getattr(axes, f"{name}axis").set_major_formatter(_PERCENT)
     return axes
 
 
-def _svg(axes: Axes, name: str) -> str:
+def _svg(axes: Axes, name: str, legend: Any = "best") -> str:
     """The chart as an element for a page: no prologue or namespaces, and ids of its own."""
+    if legend:
+        axes.legend(loc=legend)
     file, figure = io.StringIO(), axes.figure
     assert isinstance(figure, Figure)
     figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

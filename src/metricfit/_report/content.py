@@ -1,4 +1,4 @@
-"""What a report shows, as plain data that the training code fills in."""
+"""What a report shows, as plain data that each command fills in, and the call that made it."""
 
 from __future__ import annotations
 
@@ -43,50 +43,31 @@ class Scorecard:
     columns: dict[str, list[Points]] = field(default_factory=dict)
 
     def add(self, column: str, lines: list[Points]) -> None:
-        if any(abs(own) > 1e-9 for line in lines for own in line.points):
+        if any(abs(points) > 1e-9 for line in lines for points in line.points):
             self.columns[column] = lines
 
 
 @dataclass
 class Content:
-    """The facts of one run. A section whose facts are absent is left out of the report.
+    """The facts of one run. A section whose facts are absent is left out of the report."""
 
-    Attributes
-    ----------
-    kind : "fit", "evaluate", "monitor" or "audit"
-    result : the object that the command prints with --json
-    source : the data's name, for the heading
-    measure : the measure that matters most; it sets the zoom of the ROC curve
-    curve : held-out scores against the given labels, with weights that undo any sampling
-    corrected : the same against the true labels, where noise rates were applied
-    threshold : rows that score above it are flagged
-    calibration : maps a score to its probability
-    columns : each column's name and importance, on any non-negative scale
-    effects : a column's name, its values (numbers, or the names of
-        categories) and what each adds to the score
-    suspects : an audit's most suspect rows, each a mapping from output column to cell
-    scorecard : for an additive model, its points
-    command : what made the report
-    risk : the curve that the calibration takes, if `curve` is of expected amounts
-    spreads : for a monitor, the columns that have drifted
-    scores : for a monitor, the quantiles of the scores in training and now, and the threshold on their scale
-    """
-
-    kind: str
-    result: Mapping[str, Any]
-    source: str = ""
-    measure: Measure | None = None
-    curve: Curve | None = None
-    corrected: Curve | None = None
-    threshold: float | None = None
+    kind: str  # "fit", "evaluate", "monitor" or "audit".
+    result: Mapping[str, Any]  # What the command prints with --json.
+    source: str = ""  # The data's name, for the heading.
+    measure: Measure | None = None  # The one that matters most. It sets the zoom of the ROC curve.
+    curve: Curve | None = None  # Held-out scores against the given labels, weighted to undo any sampling.
+    corrected: Curve | None = None  # The same against the true labels, where noise rates were applied.
+    threshold: float | None = None  # Rows that score above it are flagged.
     calibration: Calibration | None = None
-    columns: list[tuple[str, float]] = field(default_factory=list)
+    columns: list[tuple[str, float]] = field(default_factory=list)  # Importances, on any non-negative scale.
+    # Partial dependence: a column, its numbers or categories, and what each adds to the score.
     effects: list[tuple[str, Array, Array]] = field(default_factory=list)
-    suspects: list[dict[str, Any]] = field(default_factory=list)
-    command: str = ""
-    scorecard: Scorecard | None = None
-    risk: Curve | None = None
-    spreads: list[Spread] = field(default_factory=list)
+    suspects: list[dict[str, Any]] = field(default_factory=list)  # An audit's first rows, as cells by column.
+    command: str = ""  # What made the report.
+    scorecard: Scorecard | None = None  # An additive model's points.
+    risk: Curve | None = None  # The curve that the calibration takes, if `curve` is of expected amounts.
+    spreads: list[Spread] = field(default_factory=list)  # The columns that a monitor saw drift.
+    # For a monitor, the quantiles of the scores in training and now, and the threshold on their scale.
     scores: tuple[Array, Array, float] | None = None
 
 
@@ -95,7 +76,7 @@ _typed: ContextVar[str] = ContextVar("metricfit_command", default="")
 
 @contextmanager
 def typed(words: Iterable[str]) -> Iterator[None]:
-    """While a command line runs, it stands in for the calls that it makes."""
+    """Make `call` give this command line, in place of the Python call that it leads to."""
     token = _typed.set(shlex.join(map(_without_secrets, words)))
     try:
         yield
@@ -104,21 +85,22 @@ def typed(words: Iterable[str]) -> Iterator[None]:
 
 
 def call(function: str, **keywords: object) -> str:
+    """The Python call, or the command line, that a report names as its source."""
     given = (f", {name}={_spelled(value)}" for name, value in keywords.items() if value is not None)
     return _typed.get() or f"{function}(data{''.join(given)})"
 
 
 def _spelled(value: object) -> str:
-    """Rows and models are left out."""
+    """A keyword's value as Python code, with "..." for rows and models."""
     if isinstance(value, str | os.PathLike):
         return repr(_without_secrets(os.fsdecode(value)))
     if isinstance(value, list | tuple) and len(value) <= 100:
         return f"[{', '.join(map(_spelled, value))}]"
-    if isinstance(value, dict) and all(isinstance(own, str) for own in value.values()):
+    if isinstance(value, dict) and all(isinstance(item, str) for item in value.values()):
         return repr(value)
     return repr(value) if isinstance(value, int | float) else "..."
 
 
 def _without_secrets(word: str) -> str:
-    """A URL's login, and its query, which may hold a signature."""
+    """Remove a URL's login, and its query, which may hold a signature."""
     return re.sub(r"(\w://)(?:[^/]*@)?([^?]*).*", r"\1\2", word, flags=re.DOTALL)

@@ -8,7 +8,6 @@ from metricfit._report.content import Content
 from metricfit._report.sentences import corrected_heading
 from metricfit._report.spelling import NO_VALUE, Result, count, percent
 from metricfit._report.tables import TextTable
-from metricfit._results import Interval
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import ratio
@@ -18,6 +17,10 @@ from metricfit.metrics._measure import AUC, parse_measure
 _BUDGETS = (0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _USUAL = ("gini", "ks", "lift@0.1")
 _FEWEST_ALERTS = 20  # A precision from fewer rows than this says nothing.
+_RATES = {"precision": "Precision", "recall": "Recall", "fpr": "False-alarm rate"}
+_BINS = 12
+# A gap counts if it passes so many standard errors, and this part of the probability or of its complement.
+_CLEAR, _CLEAR_IN_A_BIN, _LARGE = 2.5, 3.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -59,46 +62,45 @@ def threshold_table(content: Content, curve: Curve) -> TextTable:
     result, cuts = content.result, Cuts.of(curve)
     true = None if content.corrected is None else Cuts.of(content.corrected)
 
-    def cells(figures: dict[str, float], corrected: dict[str, float] | None, threshold: str) -> list[str]:
-        return [
-            percent(figures["flagged"]),
-            *([] if result.get("weighted") else [count(figures["flagged"] * result["rows"])]),
-            *(percent(figures[name]) for name in ("precision", "recall", "fpr")),
-            f"{figures['recall'] / figures['flagged']:.1f}" if figures["flagged"] else NO_VALUE,
-            *([] if cuts.amount is None else [percent(figures["amount"])]),
-            threshold,
-            *(percent(corrected[name]) for name in ("precision", "recall") if corrected and true),
-        ]
+    def cells(
+        figures: dict[str, float], corrected: dict[str, float] | None, threshold: str
+    ) -> dict[str, str]:
+        flagged = figures["flagged"]
+        if result.get("weighted"):
+            row = {"Weight flagged": percent(flagged)}
+        else:
+            row = {"Rows flagged": percent(flagged), "Alerts": count(flagged * result["rows"])}
+        row |= {heading: percent(figures[name]) for name, heading in _RATES.items()}
+        row["Lift"] = f"{figures['recall'] / flagged:.1f}" if flagged else NO_VALUE
+        if cuts.amount is not None:
+            row["Money caught"] = percent(figures["amount"])
+        row["Score above"] = threshold
+        if corrected and true:
+            for name in ("precision", "recall"):
+                row[f"{_RATES[name]}, {corrected_heading(result).lower()}"] = percent(corrected[name])
+        return row
 
     rows = {}
     for budget in _BUDGETS:
         i = cuts.reaching(budget)
         if budget >= smallest_share(content) and i < len(curve.scores):
             corrected = true.at(true.reaching(cuts.flagged[i])) if true else None
-            rows[cuts.flagged[i]] = cells(
-                cuts.at(i), corrected, _between(curve.scores[i], curve.scores[i - 1])
-            )
-    own = None
+            threshold = _between(curve.scores[i], curve.scores[i - 1])
+            rows[cuts.flagged[i]] = cells(cuts.at(i), corrected, threshold)
+    in_use = None
     if content.threshold is not None:
         # The figures of the opening sentences, which allow for the threshold having been fitted.
         figures, corrected = (
             {name: estimate["value"] for name, estimate in result.get(key, {}).items()}
             for key in ("at_threshold", "corrected_at_threshold")
         )
-        own = figures["flagged"]
-        rows = {share: row for share, row in rows.items() if abs(share - own) > 0.1 * own}
-        rows[own] = cells(figures, corrected, f"{content.threshold:.6g}")
+        in_use = figures["flagged"]
+        rows = {share: row for share, row in rows.items() if abs(share - in_use) > 0.1 * in_use}
+        rows[in_use] = cells(figures, corrected, f"{content.threshold:.6g}")
     shares = sorted(rows)
-    header = [
-        *(["Weight flagged"] if result.get("weighted") else ["Rows flagged", "Alerts"]),
-        *("Precision", "Recall", "False-alarm rate", "Lift"),
-        *([] if cuts.amount is None else ["Money caught"]),
-        "Score above",
-        *(f"{name}, {corrected_heading(result).lower()}" for name in ("Precision", "Recall") if true),
-    ]
-    return TextTable(
-        "Thresholds", header, [rows[s] for s in shares], marked=None if own is None else shares.index(own)
-    )
+    header = list(max(rows.values(), key=len, default=()))
+    marked = None if in_use is None else shares.index(in_use)
+    return TextTable("Thresholds", header, [list(rows[share].values()) for share in shares], marked=marked)
 
 
 def _between(low: float, high: float) -> str:
@@ -111,30 +113,23 @@ def with_usual_measures(result: Result, curve: Curve) -> Result:
     """Gini, KS and lift beside the result's own. Their intervals are widened as that of its AUC is."""
     plain, given = estimate(AUC, curve).as_dict(), result["metrics"].get(AUC.key)
     widen = max(standard_error(given) / max(standard_error(plain), 1e-12), 1.0) if given else 1.0
-    usual = {
+    usual: dict[str, Result] = {
         key: estimate(parse_measure(key), curve, widen=widen).as_dict()
         for key in _USUAL
         if key not in result["metrics"]
     }
     if given and "gini" in usual:
-        usual["gini"] = Interval(
-            value=2 * given["value"] - 1, low=2 * given["low"] - 1, high=2 * given["high"] - 1
-        )
+        usual["gini"] = {end: 2 * given[end] - 1 for end in ("value", "low", "high")}
     return {**result, "metrics": result["metrics"] | usual}
-
-
-_BINS = 12
-# A gap counts if it passes so many standard errors, and this part of the probability or of its complement.
-_CLEAR, _CLEAR_IN_A_BIN, _LARGE = 2.5, 3.0, 0.1
 
 
 @dataclass(frozen=True)
 class Reliability:
-    """Bins along the ranking, the highest first."""
+    """A reliability diagram: bins along the ranking, the highest first."""
 
     mass: Array
     promised: Array  # The mean probability.
-    found: Array  # The share of positives.
+    observed: Array  # The share of positives.
     variance: Array  # Of that share, were the probabilities right.
 
     @classmethod
@@ -148,50 +143,39 @@ class Reliability:
         spread = (
             expected * (1 - probabilities) * ((1 - probabilities) * pos_weight + probabilities * neg_weight)
         )
-        total, predicted, found, variance = (
-            np.bincount(bins, own) for own in (mass, expected, curve.pos, spread)
-        )
-        filled = total > 0
-        total = total[filled]
-        return cls(
-            total,
-            predicted[filled] / total,
-            np.clip(found[filled] / total, 0, 1),
-            variance[filled] / total**2,
-        )
+        sums = np.array([np.bincount(bins, values) for values in (mass, expected, curve.pos, spread)])
+        total, predicted, positives, variance = sums[:, sums[0] > 0]
+        return cls(total, predicted / total, np.clip(positives / total, 0, 1), variance / total**2)
 
     def sentences(self) -> list[str]:
         weight = self.mass / self.mass.sum()
-        promised, found = weight @ self.promised, weight @ self.found
+        promised, observed = weight @ self.promised, weight @ self.observed
         overall = (
-            f"The model expected {percent(promised)} of the rows to be positive, and {percent(found)} were."
+            f"The model expected {percent(promised)} of the rows to be positive, "
+            f"and {percent(observed)} were."
         )
-        gaps = _errors_off(self.promised, self.found, self.variance)
-        whole = _errors_off(promised, found, weight**2 @ self.variance)
-        if abs(whole) <= _CLEAR and np.abs(gaps).max() <= _CLEAR_IN_A_BIN:
-            return [
-                overall,
-                "The points lie close to the dotted line, or within noise of it. So the probabilities can "
-                "be taken at face value.",
-            ]
-        worst = int(np.abs(self.promised - self.found).argmax() if not gaps.any() else np.abs(gaps).argmax())
-        side = (
-            "above the line, so the probabilities are too low"
-            if whole > 0
-            else "below the line, so the probabilities are too high"
-        )
+        gaps = _errors_off(self.promised, self.observed, self.variance)
+        whole = _errors_off(promised, observed, weight**2 @ self.variance)
+        if whole > _CLEAR:
+            verdict = "On the whole the points lie above the line, so the probabilities are too low."
+        elif whole < -_CLEAR:
+            verdict = "On the whole the points lie below the line, so the probabilities are too high."
+        elif np.abs(gaps).max() > _CLEAR_IN_A_BIN:
+            verdict = "But some points lie far from the line."
+        else:
+            verdict = "The points lie close to the dotted line, or within noise of it."
+            return [overall, verdict, "So the probabilities can be taken at face value."]
+        worst = np.abs(gaps if gaps.any() else self.promised - self.observed).argmax()
         return [
             overall,
-            f"On the whole the points lie {side}."
-            if abs(whole) > _CLEAR
-            else "But some points lie far from the line.",
+            verdict,
             f"Of the rows that were given about {percent(self.promised[worst])}, "
-            f"{percent(self.found[worst])} were positive.",
+            f"{percent(self.observed[worst])} were positive.",
             "With labelled rows, adjust --recalibrate can mend this.",
         ]
 
 
-def _errors_off(promised: Array, found: Array, variance: Array) -> Array:
-    """In standard errors, or 0 where the gap is small."""
-    large = np.abs(found - promised) > _LARGE * np.minimum(promised, 1 - promised)
-    return large * (found - promised) / np.sqrt(np.maximum(variance, 1e-300))
+def _errors_off(promised: Array, observed: Array, variance: Array) -> Array:
+    """The gap between the two shares in standard errors, or 0 where it is small."""
+    large = np.abs(observed - promised) > _LARGE * np.minimum(promised, 1 - promised)
+    return large * (observed - promised) / np.sqrt(np.maximum(variance, 1e-300))

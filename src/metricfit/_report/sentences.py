@@ -16,11 +16,11 @@ def is_monitor(result: Result) -> bool:
 def opening(result: Result) -> list[str]:
     """What a reader who stops after one paragraph should know."""
     if is_audit(result):
-        return [_the_table(result), *_verdicts(result), *_wrong_labels(result)]
+        return [_table_size(result), *_checked_labels(result), *_wrong_labels(result)]
     if is_monitor(result):
-        return _watched(result)
-    told = (_alerts, _true_alerts, _money, _verdicts, _promise, _against)
-    return [_the_table(result), *(sentence for tell in told for sentence in tell(result))]
+        return _monitoring(result)
+    topics = (_alerts, _true_alerts, _money, _checked_labels, _promise, _against)
+    return [_table_size(result), *(sentence for topic in topics for sentence in topic(result))]
 
 
 def basis(result: Result) -> str:
@@ -75,15 +75,16 @@ def rates_basis(result: Result) -> str:
     }[result.get("rates_source", "estimated")]
 
 
-def _the_table(result: Result) -> str:
+def _table_size(result: Result) -> str:
     rows, positives = result["rows"], result.get("positives")
     if not rows or positives is None:
         return f"The table has {counted(rows, 'row')}."
     label = result.get("positive_label")
-    verb, labelled = "is" if positives == 1 else "are", "" if label is None else f", labelled {quote(label)}"
+    labelled = "" if label is None else f", labelled {quote(label)}"
+    table = "training table" if result.get("adjusted") else "table"
     return (
-        f"The {'training ' * bool(result.get('adjusted'))}table has {counted(rows, 'row')}, and "
-        f"{count(positives)} of them ({percent(positives / rows)}) {verb} positive{labelled}."
+        f"The {table} has {counted(rows, 'row')}, and {count(positives)} of them "
+        f"({percent(positives / rows)}) {'is' if positives == 1 else 'are'} positive{labelled}."
     )
 
 
@@ -127,12 +128,12 @@ def _true_alerts(result: Result) -> list[str]:
 
 
 def _money(result: Result) -> list[str]:
-    if not (own := result.get("amount")):
+    if not (money := result.get("amount")):
         return []
     return [
-        f"The positives hold {sum_of_money(own['total'])} in {quote(own['column'])}. Of that, "
-        f"{ranged(own['caught'], sum_of_money)} is caught, or "
-        f"{percent(result['at_threshold']['amount']['value'])}, and {ranged(own['missed'], sum_of_money)} "
+        f"The positives hold {sum_of_money(money['total'])} in {quote(money['column'])}. Of that, "
+        f"{ranged(money['caught'], sum_of_money)} is caught, or "
+        f"{percent(result['at_threshold']['amount']['value'])}, and {ranged(money['missed'], sum_of_money)} "
         "is missed."
     ]
 
@@ -149,29 +150,25 @@ def _promise(result: Result) -> list[str]:
 
 
 def _against(result: Result) -> list[str]:
-    if not (own := result.get("against")):
+    if not (other := result.get("against")):
         return []
-    gap, name = own["difference"][key := result["metric"]], quote(own["name"])
-    standing = (
-        f"ahead of {name}"
-        if gap["low"] > 0
-        else f"behind {name}"
-        if gap["high"] < 0
-        else f"within noise of {name}"
-    )
+    key = result["metric"]
+    gap = other["difference"][key]
+    name = quote(other["name"])
+    standing = "ahead of" if gap["low"] > 0 else "behind" if gap["high"] < 0 else "within noise of"
 
-    def told(side: Result) -> str:
+    def flagged(side: Result) -> str:
         money = f", holding {sum_of_money(side['amount'])}" if "amount" in side else ""
         return f"{counted(side['rows'], 'row')} ({count(side['positives'])} positive{money})"
 
     return [
-        f"In {key} the model is {standing}: the difference is {ranged(gap, signed)}.",
-        f"With {counted(own['budget'], 'alert')} each, only the model flags {told(own['only_model'])}, "
-        f"and only the other flags {told(own['only_other'])}.",
+        f"In {key} the model is {standing} {name}: the difference is {ranged(gap, signed)}.",
+        f"With {counted(other['budget'], 'alert')} each, only the model flags {flagged(other['only_model'])}, "
+        f"and only the other flags {flagged(other['only_other'])}.",
     ]
 
 
-def _watched(result: Result) -> list[str]:
+def _monitoring(result: Result) -> list[str]:
     at, promise = result["at_threshold"], result["promised"]["at_threshold"]
     meaning = {
         "ok": "Nothing that matters to the scores has changed since training",
@@ -193,7 +190,7 @@ def _watched(result: Result) -> list[str]:
     return sentences
 
 
-def _verdicts(result: Result) -> list[str]:
+def _checked_labels(result: Result) -> list[str]:
     if not (checked := result.get("checked")) or not checked["rows"]:
         return []
     held_out = "held-out " if "held_out" in result else ""
@@ -204,9 +201,8 @@ def _verdicts(result: Result) -> list[str]:
 def _wrong_labels(result: Result) -> list[str]:
     if rates_are_unknown(result):
         return ["The scores say too little about the labels to tell how many are wrong, or which."]
-    estimated, wrong = rates_are_estimated(result), counted(result["expected_wrong"], "wrong label")
-    unproven = rates_are_unproven(result)
-    sentences = ["These rows do not show how many labels are wrong."] * unproven
+    estimated, unproven = rates_are_estimated(result), rates_are_unproven(result)
+    sentences = []
     for key, truth, label in (("tau_pos", "positive", "negative"), ("tau_neg", "negative", "positive")):
         rate = result[key]
         if unproven and rate["low"] < rate["high"]:
@@ -216,7 +212,8 @@ def _wrong_labels(result: Result) -> list[str]:
             bound = "Up to " if estimated and rate["value"] > rate["low"] else ""
             sentences.append(f"{bound}{ranged(rate, percent)} of the true {truth}s are labelled {label}.")
     if unproven:
-        return sentences
+        return ["These rows do not show how many labels are wrong.", *sentences]
+    wrong = counted(result["expected_wrong"], "wrong label")
     if estimated:
         return [*sentences, f"That would make up to about {wrong}, unless the classes simply overlap."]
     return [*sentences, f"That makes about {wrong}."]

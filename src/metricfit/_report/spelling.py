@@ -1,4 +1,4 @@
-"""How numbers, measures and users' text are spelled, in the terminal and on a page alike."""
+"""How numbers and intervals are spelled, in the terminal and on a page alike."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,12 +8,6 @@ from typing import Any, TypeAlias
 Result: TypeAlias = Mapping[str, Any]
 
 NO_VALUE = "n/a"
-
-
-def visible(text: object) -> str:
-    """Spell out the characters that would steer a terminal or reorder a line instead of showing."""
-    shown = str(text)
-    return shown if shown.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown)
 
 
 def known(value: Any) -> bool:

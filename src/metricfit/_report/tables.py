@@ -1,26 +1,18 @@
-"""A run's result as tables of text, for the report, the notebook and the terminal.
-
-The segments of `evaluate --by` as tables, and their gaps as sentences. They state, and do not judge.
-"""
+"""A run's result as tables of text, for the report, the notebook and the terminal."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from metricfit._errors import quote
+from metricfit._report import sentences
 from metricfit._report.content import Points, Scorecard
-from metricfit._report.sentences import (
-    corrected_heading,
-    is_monitor,
-    meaning,
-    rates_are_estimated,
-    rates_are_unknown,
-)
 from metricfit._report.spelling import NO_VALUE, Result, count, decimal, known, percent, ranged, signed
 from metricfit.metrics._measure import mcclish, parse_measure, plain
 
 RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives labelled positive"}
 _AT_THRESHOLD = {"flagged": "Flagged", "precision": "Precision", "recall": "Recall", "amount": "Money caught"}
+_SHARES = ("flagged", "precision", "recall")
 _MOST_NAMED, _MOST_DRIFTED = 3, 8
 
 
@@ -41,8 +33,8 @@ def measures(result: Result) -> TextTable | None:
     if not result.get("metrics"):
         return None
     sides = {"Value (95% interval)": result["metrics"]}
-    if result.get("corrected") and not rates_are_unknown(result):
-        sides = {"Observed": result["metrics"], corrected_heading(result): result["corrected"]}
+    if result.get("corrected") and not sentences.rates_are_unknown(result):
+        sides = {"Observed": result["metrics"], sentences.corrected_heading(result): result["corrected"]}
     if on_checked := result.get("checked", {}).get("metrics"):
         sides["On checked rows"] = on_checked
     rows, hints = [], []
@@ -50,7 +42,7 @@ def measures(result: Result) -> TextTable | None:
         estimates = [side.get(key) for side in sides.values()]
         rows.append([key, *(ranged(e) if e else "" for e in estimates)])
         measure = parse_measure(key)
-        hints.append(meaning(measure))
+        hints.append(sentences.meaning(measure))
         if measure.has_mcclish_scale and (limit := measure.value):
             rows.append([f"{key}, McClish", *(_on_mcclish_scale(e, limit) if e else "" for e in estimates)])
             hints.append("The same, rescaled so that guessing gives 0.5")
@@ -63,7 +55,7 @@ def _on_mcclish_scale(estimate: Result, limit: float) -> str:
 
 def rates(result: Result) -> TextTable | None:
     """The two noise rates."""
-    if "tau_pos" not in result or rates_are_unknown(result):
+    if "tau_pos" not in result or sentences.rates_are_unknown(result):
         return None
     rows = [[name, ranged(result[key], percent)] for key, name in RATE_NAMES.items()]
     header = ["Wrong labels", f"Rate, {result.get('rates_source', 'estimated')}"]
@@ -74,63 +66,44 @@ def backtest(result: Result) -> TextTable | None:
     """Each window's figures, at the saved threshold."""
     if not result.get("backtest"):
         return None
-    parts = {}
-    for window in result["backtest"]:
-        ends = dict.fromkeys(short_times(result, window))
-        parts[" to ".join(ends)] = window
+    parts = {" to ".join(dict.fromkeys(short_times(result, window))): window for window in result["backtest"]}
     return _parts("Backtest", "Window", result, parts)
 
 
 def periods(result: Result) -> TextTable | None:
-    """Of `evaluate` or `monitor`."""
+    """Each period's figures, for `evaluate` or `monitor`."""
     if not result.get("periods"):
         return None
-    if not is_monitor(result):
-        return _parts("Periods", "Period", result, {own["period"]: own for own in result["periods"]})
-    rows = [
-        [
-            own["period"],
-            count(own["rows"]),
-            percent(own["at_threshold"]["flagged"]["value"]),
-            *(
-                percent(own["at_threshold"][name]["value"]) if own["flagged"] else NO_VALUE
-                for name in ("precision", "recall")
-            ),
-            ", ".join([drift["column"] for drift in own["drift"] if drift["alarm"]][:_MOST_NAMED]),
-            own["status"],
-        ]
-        for own in result["periods"]
-    ]
-    return TextTable(
-        "Periods", ["Period", "Rows", "Flagged", "Est. precision", "Est. recall", "Drift in", "Status"], rows
-    )
+    if not sentences.is_monitor(result):
+        return _parts("Periods", "Period", result, {each["period"]: each for each in result["periods"]})
+    rows = []
+    for period in result["periods"]:
+        flagged, *estimates = (percent(period["at_threshold"][name]["value"]) for name in _SHARES)
+        if not period["flagged"]:
+            estimates = [NO_VALUE, NO_VALUE]
+        drifted = ", ".join([drift["column"] for drift in period["drift"] if drift["alarm"]][:_MOST_NAMED])
+        rows.append([period["period"], count(period["rows"]), flagged, *estimates, drifted, period["status"]])
+    header = ["Period", "Rows", "Flagged", "Est. precision", "Est. recall", "Drift in", "Status"]
+    return TextTable("Periods", header, rows)
 
 
 def drift(result: Result) -> TextTable | None:
     """The columns that are spread otherwise than in training, by how far that moves the scores."""
     rows = [
-        [
-            own["column"],
-            f"{own['effect']:.2f}",
-            percent(own["distance"]),
-            "alarm" if own["alarm"] else "harmless",
-        ]
-        for own in result.get("drift", ())[:_MOST_DRIFTED]
+        [d["column"], f"{d['effect']:.2f}", percent(d["distance"]), "alarm" if d["alarm"] else "harmless"]
+        for d in result.get("drift", ())[:_MOST_DRIFTED]
     ]
-    return (
-        TextTable("Drift", ["Drifted column", "Moves scores by (SD)", "Rows changed", "Verdict"], rows)
-        if rows
-        else None
-    )
+    header = ["Drifted column", "Moves scores by (SD)", "Rows changed", "Verdict"]
+    return TextTable("Drift", header, rows) if rows else None
 
 
 def promises(result: Result) -> TextTable | None:
     """What `fit` promised, beside what these rows gave."""
-    if not (promised := result.get("promised")) or is_monitor(result):
+    if not (promised := result.get("promised")) or sentences.is_monitor(result):
         return None
     rows = [
-        [key, ranged(promised["metrics"][key]), ranged(own)]
-        for key, own in result["metrics"].items()
+        [key, ranged(promised["metrics"][key]), ranged(delivered)]
+        for key, delivered in result["metrics"].items()
         if key in promised["metrics"]
     ]
     for key, name in _AT_THRESHOLD.items():
@@ -140,25 +113,25 @@ def promises(result: Result) -> TextTable | None:
 
 
 def against(result: Result) -> TextTable | None:
-    if not (own := result.get("against")):
+    if not (other := result.get("against")):
         return None
     rows = [
-        [key, ranged(result["metrics"][key]), ranged(own["metrics"][key]), ranged(gap, signed)]
-        for key, gap in own["difference"].items()
+        [key, ranged(result["metrics"][key]), ranged(other["metrics"][key]), ranged(gap, signed)]
+        for key, gap in other["difference"].items()
     ]
-    return TextTable("Against the incumbent", ["Measure", "The model", own["name"], "Difference"], rows)
+    return TextTable("Against the incumbent", ["Measure", "The model", other["name"], "Difference"], rows)
 
 
 def points(card: Scorecard) -> list[TextTable]:
-    """A table for each column."""
+    """A scorecard's points, as a table for each column."""
 
-    def line(own: Points) -> list[str]:
-        first, last = (f"{round(end, 4) + 0.0:+.4f}" for end in own.points)
-        if isinstance(own.value, str):
-            return [own.value, first]
+    def line(entry: Points) -> list[str]:
+        first, last = (f"{round(end, 4) + 0.0:+.4f}" for end in entry.points)
+        if isinstance(entry.value, str):
+            return [entry.value, first]
         # Enough digits to tell the ends apart, and to hide what encoding leaves in the last ones.
-        digits = 4 - math.floor(math.log10(max(own.value[1] - own.value[0], 1e-300)))
-        low, high = (f"{round(end, digits) + 0.0:,.12g}" for end in own.value)
+        digits = 4 - math.floor(math.log10(max(entry.value[1] - entry.value[0], 1e-300)))
+        low, high = (f"{round(end, digits) + 0.0:,.12g}" for end in entry.value)
         return [f"{low} to {high}", first if first == last else f"{first} to {last}"]
 
     return [TextTable(name, [name, "Points"], list(map(line, lines))) for name, lines in card.columns.items()]
@@ -167,25 +140,25 @@ def points(card: Scorecard) -> list[TextTable]:
 def entities(result: Result) -> TextTable | None:
     """The figures for the values of a code that training saw, and for new ones."""
     parts = {}
-    for name, own in result.get("entities", {}).items():
-        parts[f"{name}, seen"] = own["seen"]
-        parts[f"{name}, {'hidden as if new' if own['hidden'] else 'new'}"] = own["new"]
+    for name, entity in result.get("entities", {}).items():
+        parts[f"{name}, seen"] = entity["seen"]
+        parts[f"{name}, {'hidden as if new' if entity['hidden'] else 'new'}"] = entity["new"]
     return _parts("Seen and new", "Values of", result, parts) if parts else None
 
 
 def _parts(title: str, heading: str, result: Result, parts: dict[str, Result]) -> TextTable:
-    key, rows, judged = result["metric"], [], bool(result.get("promised"))
+    """A row of figures for each part of the data, with its status if there is a promise to judge it by."""
+    key, rows = result["metric"], []
+    header = [heading, "Rows", "Positives", key, "Flagged", "Precision", "Recall"]
     for name, part in parts.items():
         figures = [NO_VALUE] * 4
         if part["metrics"]:
-            shares = (
-                percent(part["at_threshold"][own]["value"]) for own in ("flagged", "precision", "recall")
-            )
+            shares = (percent(part["at_threshold"][share]["value"]) for share in _SHARES)
             figures = [ranged(part["metrics"][key]) if key in part["metrics"] else NO_VALUE, *shares]
-        status = [part["status"] if part["metrics"] else "too few rows"] if judged else []
-        rows.append([name, count(part["rows"]), count(part["positives"]), *figures, *status])
-    header = [heading, "Rows", "Positives", key, "Flagged", "Precision", "Recall", *["Status"] * judged]
-    return TextTable(title, header, rows)
+        if result.get("promised"):
+            figures.append(part["status"] if part["metrics"] else "too few rows")
+        rows.append([name, count(part["rows"]), count(part["positives"]), *figures])
+    return TextTable(title, [*header, "Status"] if result.get("promised") else header, rows)
 
 
 def short_times(result: Result, window: Result) -> list[str]:
@@ -215,9 +188,9 @@ def _outcome(candidate: Result) -> str:
 
 def suspects(result: Result, rows: Sequence[Result]) -> TextTable | None:
     """The rows whose labels are most likely to be wrong."""
-    if not rows or rates_are_unknown(result):
+    if not rows or sentences.rates_are_unknown(result):
         return None
-    caveat = "at most" if rates_are_estimated(result) else "at these rates"
+    caveat = "at most" if sentences.rates_are_estimated(result) else "at these rates"
     names = {"row": "Row", "label": "Label", "p_wrong": f"Chance it is wrong, {caveat}"}
     cells = [[_suspect_cell(key, cell) for key, cell in row.items()] for row in rows]
     return TextTable("Most suspect rows", [names.get(key, key) for key in rows[0]], cells)
@@ -231,6 +204,7 @@ def _suspect_cell(key: str, cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
+# The figures of a segment.
 _NAMES = {
     "base_rate": "Base rate",
     "flagged": "Flagged",
@@ -241,62 +215,54 @@ _NAMES = {
     "calibration": "Positives over expected",
 }
 _PLAIN = {"auc": decimal, "calibration": lambda value: f"{value:.2f}"}
+_NO_GAP = "No gap between these segments is more than noise. Small segments can hide a real one."
 
 
 def _figures(segment: Result) -> dict[str, Result]:
-    """Without those that it has no rows for."""
-    found = {**segment["metrics"], **segment["at_threshold"], **segment}
+    """A segment's figures, without those that it has no rows for."""
+    every = {**segment["metrics"], **segment["at_threshold"], **segment}
     return {
-        key: found[key]
+        key: every[key]
         for key in _NAMES
-        if key in found and (found[key]["low"], found[key]["high"]) != (0, 1)
+        if key in every and (every[key]["low"], every[key]["high"]) != (0, 1)
     }
 
 
-def segments(result: Result, *, ranges: bool) -> dict[str, tuple[TextTable, TextTable]]:
-    """For each column, the figures and their ratios."""
-    found = {}
+def segments(result: Result, *, ranges: bool) -> dict[str, tuple[TextTable, TextTable, list[str]]]:
+    """For each column of `evaluate --by`: its segments' figures, their ratios, and the gaps in words."""
+
+    def cell(key: str, estimate: Result) -> str:
+        spell = _PLAIN.get(key, percent)
+        return ranged(estimate, spell) if ranges else spell(estimate["value"])
+
+    by_column = {}
     for column, parts in result.get("segments", {}).items():
-        keys = [key for key in _NAMES if any(key in _figures(own) for own in parts.values())]
+        keys = [key for key in _NAMES if any(key in _figures(segment) for segment in parts.values())]
         rows, ratios = [], []
         for name, segment in parts.items():
-            own = _figures(segment)
-            spell = {key: _PLAIN.get(key, percent) for key in own}
-            cells = {
-                key: ranged(own[key], spell[key]) if ranges else spell[key](own[key]["value"]) for key in own
-            }
+            cells = {key: cell(key, estimate) for key, estimate in _figures(segment).items()}
             rows.append([name, count(segment["rows"]), *(cells.get(key, NO_VALUE) for key in keys)])
-            ratios.append(
-                [
-                    name,
-                    *(
-                        f"{segment['ratios'][key]:.2f}" if key in segment["ratios"] else NO_VALUE
-                        for key in keys
-                    ),
-                ]
-            )
+            ratio = segment["ratios"]
+            ratios.append([name, *(f"{ratio[key]:.2f}" if key in ratio else NO_VALUE for key in keys)])
         names = [_NAMES[key] for key in keys]
-        found[column] = (
+        by_column[column] = (
             TextTable(f"Segments of {column}", [column, "Rows", *names], rows, stacked=True),
             TextTable(f"Ratios in {column}", ["Over the highest", *names], ratios),
+            [_gap(gap, parts) for gap in result["segment_gaps"] if gap["column"] == column] or [_NO_GAP],
         )
-    return found
+    return by_column
 
 
-def segment_gaps(result: Result, column: str) -> list[str]:
-    sentences = []
-    for gap in (gap for gap in result["segment_gaps"] if gap["column"] == column):
-        key, (high, low) = gap["figure"], gap["values"]
-        spell, names = _PLAIN.get(key, percent), (gap["higher"], gap["lower"])
-        times = f", or {plain(high / low)} times as high" if low and key != "auc" else ""
-        sentence = (
-            f"{_NAMES[key]}: {spell(high)} for {quote(names[0])} against {spell(low)} for "
-            f"{quote(names[1])}{times}."
-        )
-        if key == "flagged":
-            rates = (percent(result["segments"][column][name]["base_rate"]["value"]) for name in names)
-            sentence += f" Their base rates are {next(rates)} and {next(rates)}."
-        sentences.append(sentence)
-    return sentences or [
-        "No gap between these segments is more than noise. Small segments can hide a real one."
-    ]
+def _gap(gap: Result, segments: Result) -> str:
+    """State the gap between two segments, without judging it."""
+    key, (high, low) = gap["figure"], gap["values"]
+    higher, lower = gap["higher"], gap["lower"]
+    spell = _PLAIN.get(key, percent)
+    times = f", or {plain(high / low)} times as high" if low and key != "auc" else ""
+    sentence = (
+        f"{_NAMES[key]}: {spell(high)} for {quote(higher)} against {spell(low)} for {quote(lower)}{times}."
+    )
+    if key == "flagged":
+        base_rates = (percent(segments[name]["base_rate"]["value"]) for name in (higher, lower))
+        sentence += f" Their base rates are {' and '.join(base_rates)}."
+    return sentence
