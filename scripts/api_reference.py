@@ -67,28 +67,31 @@ def described(thing: Any) -> str:
     for title, text in zip(sections[::2], sections[1::2]):
         if title in ("Parameters", "Attributes", "Returns"):
             entries = re.findall(r"^(\S.*?)(?: : (.*))?$((?:\n+    .*)*)", text, re.MULTILINE)
-            lines = (
-                f"- `{name}`{f' ({kind})' * bool(kind)}{': ' * bool(meaning)}{' '.join(meaning.split())}"
-                for name, kind, meaning in entries
-            )
-            parts += [f"**{title}**", "\n".join(lines)]
+            parts += [f"**{title}**", "\n".join(_bullet(*entry) for entry in entries)]
         elif title != "Examples":
             parts += [f"**{title}**", text.strip()]
     return "\n\n".join(parts)
 
 
+def _bullet(name: str, kind: str, meaning: str) -> str:
+    label = f"- `{name}` ({kind})" if kind else f"- `{name}`"
+    return f"{label}: {' '.join(meaning.split())}" if meaning else label
+
+
 def pages() -> dict[str, str]:
     """Each file's name and text: one for each module, and an index."""
-    found, index = {}, [_MARK, _OPENING, "| Page | Names |\n| --- | --- |"]
+    texts = {}
+    index = [_MARK, _OPENING, "| Page | Names |\n| --- | --- |"]
     for module, members in groupby(public_names(), key=itemgetter(0)):
-        file, things = f"{module.rpartition('.')[2].lower()}.md", {name: own for _, name, own in members}
+        file = f"{module.rpartition('.')[2].lower()}.md"
+        things = {name: thing for _, name, thing in members}
         lines = [_MARK, f"# {module}\n"]
         for name, thing in things.items():
             call = [f"`{name}{signature(thing)}`\n"] if signature(thing) else []
             lines += [f"## {name}\n", *call, described(thing) + "\n"]
-        found[file] = "\n".join(lines)
+        texts[file] = "\n".join(lines)
         index.append(f"| [{module}]({file}) | {', '.join(f'`{name}`' for name in things)} |")
-    return found | {"index.md": "\n".join(index) + "\n"}
+    return texts | {"index.md": "\n".join(index) + "\n"}
 
 
 if __name__ == "__main__":

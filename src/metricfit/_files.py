@@ -17,8 +17,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 def _descriptor(path: PathLike) -> int | None:
     """The open file that a name such as /dev/stdout stands for."""
-    found = re.fullmatch(r"/dev/(?:std(out|err)|fd/(\d+))|/proc/self/fd/(\d+)", os.path.abspath(path))
-    return None if found is None else {"out": 1, "err": 2}.get(found[1]) or int(found[2] or found[3])
+    match = re.fullmatch(r"/dev/(?:std(out|err)|fd/(\d+))|/proc/self/fd/(\d+)", os.path.abspath(path))
+    return None if match is None else {"out": 1, "err": 2}.get(match[1]) or int(match[2] or match[3])
 
 
 def is_standard_output(path: PathLike | None) -> bool:

@@ -1,7 +1,4 @@
-"""Doing a command's reading on Dask workers.
-
-Summaries that stay on a Dask worker, with their temporary files. These functions run there.
-"""
+"""Reading on Dask workers. First come the tasks that they run, then the client's side."""
 
 import asyncio
 import logging
@@ -12,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count, cycle
+from itertools import count, cycle, islice
 from threading import Lock, Timer, get_ident
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -24,13 +21,20 @@ from metricfit._io.table import Part, Table
 from metricfit._runtime import advance, limit_threads, thread_count
 from metricfit._version import __version__
 
-# A client that was killed cannot release its summaries. A live one would only have them read again.
+R = TypeVar("R")
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 60
+_ATTEMPTS = 5
+# A client that was killed cannot release its accumulators. A live one would only have them read again.
 _IDLE_SECONDS = 3600
 
 
 @dataclass
 class _Resident:
-    summary: Accumulator
+    """An accumulator that stays on a worker, with its temporary files."""
+
+    accumulator: Accumulator
     starts: list[int] = field(default_factory=list)  # Those of the pieces that it holds.
 
 
@@ -39,26 +43,26 @@ _residents: dict[tuple[str, str], dict[tuple[int, int], _Resident]] = {}
 _timers: dict[tuple[str, str], Timer] = {}
 
 
-def take(name: str, attempt: int, like: Accumulator, piece: Piece) -> None:
-    """Add a piece to this thread's summary."""
+def _fill_resident(name: str, attempt: int, like: Accumulator, piece: Piece) -> None:
+    """Add a piece to this thread's accumulator."""
     from distributed import get_worker
 
     key = get_worker().address, name
-    own, place = _residents.setdefault(key, {}), (attempt, get_ident())
-    if place not in own:
-        own[place] = _Resident(like.blank())
+    residents, place = _residents.setdefault(key, {}), (attempt, get_ident())
+    if place not in residents:
+        residents[place] = _Resident(like.blank())
     _keep_alive(key)
-    deque(read_into(own[place].summary, [piece]), maxlen=0)
-    own[place].starts.append(piece.start)
+    deque(read_into(residents[place].accumulator, [piece]), maxlen=0)
+    residents[place].starts.append(piece.start)
 
 
 async def answer(name: str, question: Callable[[Any], Any], dask_worker: Any) -> list[tuple[list[int], Any]]:
-    """For each summary here, the pieces that it holds, and its answer or the error that it raised."""
+    """For each accumulator here, the pieces that it holds, and its answer or the error that it raised."""
 
     def one(resident: _Resident) -> tuple[list[int], Any]:
         try:
             with limit_threads(1):
-                return resident.starts, question(resident.summary)
+                return resident.starts, question(resident.accumulator)
         except Exception as error:  # The client raises it, and so tells it from a lost connection.
             return resident.starts, error
 
@@ -74,7 +78,7 @@ def _release(key: tuple[str, str]) -> None:
     if timer := _timers.pop(key, None):
         timer.cancel()
     for resident in _residents.pop(key, {}).values():
-        resident.summary.close()
+        resident.accumulator.close()
 
 
 def _keep_alive(key: tuple[str, str]) -> None:
@@ -85,26 +89,18 @@ def _keep_alive(key: tuple[str, str]) -> None:
     timer.start()
 
 
-R = TypeVar("R")
-
-_CONNECT_SECONDS = 10
-_WORKER_SECONDS = 60
-_ATTEMPTS = 5
-_PURPOSE = "Running on a cluster"
-
-
-def _summarise(like: Accumulator, piece: Piece) -> Accumulator:
-    summary = like.blank()
-    deque(read_into(summary, [piece]), maxlen=0)
-    summary.finish()
-    return summary
+def _filled(like: Accumulator, piece: Piece) -> Accumulator:
+    accumulator = like.blank()
+    deque(read_into(accumulator, [piece]), maxlen=0)
+    accumulator.finish()
+    return accumulator
 
 
 def _with_outputs(like: Accumulator, piece: Piece) -> tuple[Accumulator, list[Any]]:
-    summary = like.blank()
-    outputs = [step.output for step in read_into(summary, [piece])]
-    summary.finish()
-    return summary, outputs
+    accumulator = like.blank()
+    outputs = [step.output for step in read_into(accumulator, [piece])]
+    accumulator.finish()
+    return accumulator, outputs
 
 
 def _run(work: Callable[[Piece], R], piece: Piece) -> R | InputError:
@@ -123,7 +119,7 @@ def _run_on_frame(
 
 
 def _merge(*results: Any) -> Any:
-    """Dask may hand the same results to a second attempt, so they are merged as copies."""
+    """Merge copies of the results, since Dask may hand the same ones to a second attempt."""
     errors = [result for result in results if isinstance(result, InputError)]
     if errors:
         return errors[0]
@@ -134,11 +130,8 @@ def _merge(*results: Any) -> Any:
     return total
 
 
-def _value(future: Any) -> Any:
-    return _raised(future.result())
-
-
 def _raised(result: Any) -> Any:
+    """The result of a task, unless that is an error, which is raised."""
     if isinstance(result, Exception):
         raise result
     return result
@@ -152,25 +145,32 @@ class DaskExecutor(Executor):
         self._slots = max(sum(client.nthreads().values()), 1)
 
     def fill(
-        self, summary: Accumulator, pieces: Sequence[Piece], stage: str, after: AfterBatch | None
+        self, accumulator: Accumulator, pieces: Sequence[Piece], stage: str, after: AfterBatch | None
     ) -> None:
         advance(f"{stage} on the cluster")
-        summary.merge(self._merged(partial(_summarise, summary.blank()), pieces))
+        accumulator.merge(self._merged(partial(_filled, accumulator.blank()), pieces))
 
-    def outputs(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
-        for filled, outputs in self._each(partial(_with_outputs, summary.blank()), pieces, stage):
-            summary.merge(filled)
+    def outputs(self, accumulator: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
+        pieces = self._split(pieces, 16)
+        sent = self._send(partial(_with_outputs, accumulator.blank()))
+        futures = (self._submit(sent, piece) for piece in pieces)
+        pending = deque(islice(futures, 2 * self._slots))  # Only so many run ahead, to bound the memory.
+        for done in range(len(pieces)):
+            pending.extend(islice(futures, 1))
+            advance(f"{stage} on the cluster", done, len(pieces))
+            filled, outputs = _raised(pending.popleft().result())
+            accumulator.merge(filled)
             yield from outputs
 
     @contextmanager
-    def keep(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
-        """Dask does not know of these summaries, so a lost worker's pieces are read again from here."""
+    def keep(self, accumulator: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
+        """Fill accumulators that stay on the workers. Dask cannot see them, so this replaces lost ones."""
         name, lock, attempts = uuid4().hex, Lock(), count()
         by_start = {piece.start: piece for piece in self._split(pieces, 1)}
 
         def read(starts: Iterable[int]) -> None:
             advance(f"{stage} on the cluster")
-            sent = self._send(partial(take, name, next(attempts), summary.blank()))
+            sent = self._send(partial(_fill_resident, name, next(attempts), accumulator.blank()))
             # Left to Dask, they would all go to the worker that has `sent`, and stay there for every stage.
             slots = cycle(
                 worker for worker, threads in self._client.nthreads().items() for _ in range(threads)
@@ -178,7 +178,7 @@ class DaskExecutor(Executor):
             places = ({"workers": slot, "allow_other_workers": True} for slot in slots)
             futures = [self._submit(sent, by_start[start], **next(places, {})) for start in starts]
             while futures:  # A result that is still held would be computed again if its worker were lost.
-                _value(futures.pop(0))
+                _raised(futures.pop(0).result())
 
         def ask(question: Callable[[Any], Any]) -> list[Any]:
             with lock:
@@ -204,24 +204,12 @@ class DaskExecutor(Executor):
                 self._client.run(release, name, on_error="ignore")
 
     def free_space(self) -> int:
-        """Workers on one host share its disk, and each host gets about as many rows."""
+        """The least free space of any host, times the hosts, since each gets about as many rows."""
         by_host = {worker.rpartition(":")[0]: free for worker, free in self._client.run(free_space).items()}
         return min(by_host.values(), default=0) * len(by_host)
 
-    def _each(self, work: Callable[[Piece], R], pieces: Sequence[Piece], stage: str) -> Iterator[R]:
-        pieces = self._split(pieces, 16)
-        pending: deque[Any] = deque()
-        sent = self._send(work)
-        for done, piece in enumerate(pieces):
-            pending.append(self._submit(sent, piece))
-            if len(pending) > 2 * self._slots:
-                advance(f"{stage} on the cluster", done - len(pending) + 1, len(pieces))
-                yield _value(pending.popleft())
-        while pending:
-            yield _value(pending.popleft())
-
     def _merged(self, work: Callable[[Piece], Accumulator], pieces: Sequence[Piece]) -> Accumulator:
-        """Neighbouring results are merged on the workers, as a tree. Only the root comes back."""
+        """Run the work on each piece, and merge the results on the workers, so that only one comes back."""
         sent = self._send(work)
         level = [self._submit(sent, piece) for piece in self._split(pieces, 1)]
         while len(level) > 1:
@@ -229,7 +217,7 @@ class DaskExecutor(Executor):
             level = [
                 self._client.submit(_merge, *pair, pure=False) if len(pair) > 1 else pair[0] for pair in pairs
             ]
-        return _value(level[0])
+        return _raised(level[0].result())
 
     def _submit(self, sent: Any, piece: Piece, **where: Any) -> Any:
         part = piece.part
@@ -239,7 +227,7 @@ class DaskExecutor(Executor):
         return self._client.submit(_run_on_frame, sent, part.filled, frame, piece.start, pure=False, **where)
 
     def _send(self, work: Callable[[Piece], Any]) -> Any:
-        """The work as a task of its own: a large model travels once, and survives a lost worker."""
+        """Send the work as a task: a large model travels once, and survives a lost worker."""
         return self._client.submit(pickle.loads, pickle.dumps(work), pure=False)
 
     def _split(self, pieces: Sequence[Piece], per_slot: int) -> list[Piece]:
@@ -268,26 +256,24 @@ def _check_versions(client: Any) -> None:
             )
 
 
-def _join(distributed: Any, address: str) -> Any:
-    try:
-        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"Cannot reach a Dask scheduler at {quote(address)} ({error}). Check the address, and that "
-            "`dask scheduler` is running there."
-        ) from None
-
-
 def _client(scheduler: str | None, stack: ExitStack) -> Any:
     """The client of the named scheduler, or else the active one, if any."""
-    distributed = import_extra("distributed", "dask", _PURPOSE)
+    distributed = import_extra("distributed", "dask", "Running on a cluster")
     if scheduler is None:
         try:
             return distributed.default_client()
         except ValueError:
             return None
     if scheduler != "local":
-        return stack.enter_context(_join(distributed, scheduler))
+        try:
+            return stack.enter_context(
+                distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"Cannot reach a Dask scheduler at {quote(scheduler)} ({error}). Check the address, and that "
+                "`dask scheduler` is running there."
+            ) from None
     cluster = distributed.LocalCluster(
         n_workers=thread_count(),
         threads_per_worker=1,
@@ -302,6 +288,7 @@ def _client(scheduler: str | None, stack: ExitStack) -> Any:
 
 @contextmanager
 def connected(table: Table, scheduler: str | None) -> Iterator[Executor]:
+    """An executor for the table: on a cluster if one is named or active, and otherwise in this process."""
     if not table.rereadable:
         raise InputError(
             "Dask workers cannot read a pipe or an iterator. Give files, or leave out --scheduler."

@@ -40,6 +40,8 @@ def parse_memory(value: object) -> int:
 
 @dataclass(frozen=True)
 class DataOptions:
+    """The options of every command that reads data, checked. `_options.DATA_OPTIONS` lists them."""
+
     roles: Roles
     read: ReadOptions
     memory: int
@@ -104,21 +106,21 @@ def open_dataset(
 
 def scan(
     dataset: Dataset,
-    summary: Accumulator,
+    accumulator: Accumulator,
     *,
     stage: str = "Reading",
     pieces: Sequence[Piece] | None = None,
     after_batch: AfterBatch | None = None,
 ) -> None:
-    """Add every row, or those of `pieces`, to the summary. `after_batch` is not called on a cluster."""
+    """Add every row, or those of `pieces`, to the accumulator. `after_batch` is not called on a cluster."""
     if pieces := dataset.pieces if pieces is None else pieces:
-        dataset.executor.fill(summary, pieces, stage, after_batch)
-    summary.finish()
+        dataset.executor.fill(accumulator, pieces, stage, after_batch)
+    accumulator.finish()
 
 
-def scan_each(dataset: Dataset, summary: Accumulator, *, stage: str) -> Iterator[Any]:
-    """Scan every row, and yield what the summary makes of each batch, in the order of the rows."""
-    return dataset.executor.outputs(summary, dataset.pieces, stage)
+def scan_each(dataset: Dataset, accumulator: Accumulator, *, stage: str) -> Iterator[Any]:
+    """Scan every row, and yield what the accumulator makes of each batch, in the order of the rows."""
+    return dataset.executor.outputs(accumulator, dataset.pieces, stage)
 
 
 # By command, the options for columns that it takes and does not use.
@@ -142,7 +144,7 @@ _FOR = {
 def on_options(
     dataset: Dataset, schema: Schema, command: str, trained: Schema | None = None
 ) -> list[Finding]:
-    """`trained` is the model's own schema. An option that only repeats it is no mistake."""
+    """Warn of options that had no effect, unless they only repeat `trained`, the model's schema."""
     roles, read = dataset.options.roles, dataset.options.read
     idle = {
         "type" if name == "types" else name: f"{command} does not use it"
@@ -165,9 +167,10 @@ def on_options(
 
 
 def _repeats(dataset: Dataset, name: str, trained: Schema) -> bool:
-    roles, features = dataset.options.roles, {loose(feature) for feature in trained.features}
+    """Whether an option says no more than the model knows."""
+    roles = dataset.options.roles
     if name == "ignore":
-        return not features & {loose(column) for column in roles.ignore}
+        return not set(map(loose, trained.features)) & set(map(loose, roles.ignore))
     if name == "types":
         kinds = {
             "number": trained.numbers,
@@ -175,9 +178,8 @@ def _repeats(dataset: Dataset, name: str, trained: Schema) -> bool:
             "category": trained.categories + trained.wide,
             "text": trained.texts,
         }
-        return all(
-            loose(column) in map(loose, kinds[kind]) for column, kind in dataset.options.read.types.items()
-        )
+        types = dataset.options.read.types
+        return all(loose(column) in map(loose, kinds[kind]) for column, kind in types.items())
     return loose(str(getattr(roles, name))) == loose(str(getattr(trained.roles, name)))
 
 

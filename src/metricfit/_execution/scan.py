@@ -1,4 +1,4 @@
-"""The one loop over a table's rows, which fills a summary here or on a cluster."""
+"""The one loop over a table's rows, which fills an accumulator here or on a cluster."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -17,12 +17,11 @@ from metricfit._io.source import ReadStats
 from metricfit._io.table import Part
 from metricfit._runtime import advance
 
-# More rows than any one file has.
-_FAR = 2**40
+_FAR = 2**40  # More rows than any one file has.
 
 
 class Accumulator(ABC):
-    """What is kept from a pass over the rows. It takes batches, and merges with the summary of later rows."""
+    """What is kept from a pass over the rows. It takes batches, and merges with another of later rows."""
 
     schema: Schema
     tally: ReadStats
@@ -36,7 +35,7 @@ class Accumulator(ABC):
 
     @abstractmethod
     def blank(self) -> "Accumulator":
-        """An empty summary with the same settings, for a worker to fill. It is pickled."""
+        """An empty accumulator with the same settings, for a worker to fill. It is pickled."""
 
     @abstractmethod
     def merge(self, other: Any) -> None:
@@ -68,7 +67,7 @@ class Piece:
 
 
 class Scanned(NamedTuple):
-    """A batch, the piece that it ends in, its rows from that piece, and what the summary made of it."""
+    """A batch, the piece that it ends in, its rows from that piece, and what `update` returned."""
 
     batch: Batch
     piece: Piece
@@ -76,27 +75,27 @@ class Scanned(NamedTuple):
     output: Any
 
 
-def read_into(summary: Accumulator, pieces: Sequence[Piece]) -> Iterator[Scanned]:
-    """Give the summary each batch of the pieces."""
-    reading = {"labelled": summary.labelled, "training": summary.training}
+def read_into(accumulator: Accumulator, pieces: Sequence[Piece]) -> Iterator[Scanned]:
+    """Give the accumulator each batch of the pieces."""
+    schema, tally = accumulator.schema, accumulator.tally
+    reading = {"labelled": accumulator.labelled, "training": accumulator.training}
     for resumed, group in groupby(pieces, lambda piece: piece.skip > 0):
         left = deque(group)
         parts = [piece.part for piece in left]
-        for part, rows in map(Bundle, parts) if resumed else bundles(parts, summary.schema, **reading):
+        for part, rows in map(Bundle, parts) if resumed else bundles(parts, schema, **reading):
             members = [left.popleft() for _ in rows or [0]]
             last = members[-1]
             start = last.start + last.skip
-            for batch in part.batches(
-                summary.schema, summary.tally, ids=summary.ids, skip_rows=last.skip, **reading
-            ):
+            for batch in part.batches(schema, tally, ids=accumulator.ids, skip_rows=last.skip, **reading):
                 runs = zip([piece.start for piece in members[:-1]] + [start], rows or [batch.rows])
                 batch.positions = np.concatenate([np.arange(first, first + count) for first, count in runs])
-                batch.source, start = part.name, start + batch.rows
-                yield Scanned(batch, last, rows[-1] if rows else batch.rows, summary.update(batch))
+                batch.source = part.name
+                start += batch.rows
+                yield Scanned(batch, last, rows[-1] if rows else batch.rows, accumulator.update(batch))
 
 
 AfterBatch = Callable[[Scanned], None]
-# Puts a question to summaries that stay where their rows were read, and returns each one's answer.
+# Puts a question to accumulators that stay where their rows were read, and returns each one's answer.
 Ask = Callable[[Callable[[Any], Any]], list[Any]]
 
 
@@ -104,32 +103,33 @@ class Executor:
     """Reads in this process. `cluster.DaskExecutor` has the same methods."""
 
     def fill(
-        self, summary: Accumulator, pieces: Sequence[Piece], stage: str, after: AfterBatch | None
+        self, accumulator: Accumulator, pieces: Sequence[Piece], stage: str, after: AfterBatch | None
     ) -> None:
-        for step in self._steps(summary, pieces, stage):
+        for step in self._steps(accumulator, pieces, stage):
             if after:
                 after(step)
 
-    def outputs(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
-        return (step.output for step in self._steps(summary, pieces, stage))
+    def outputs(self, accumulator: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Any]:
+        return (step.output for step in self._steps(accumulator, pieces, stage))
 
     @contextmanager
-    def keep(self, summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
-        """Fill a summary that is too large to travel, and close it on leaving."""
-        with closing(summary):
-            self.fill(summary, pieces, stage, None)
-            yield lambda question: [question(summary)]
+    def keep(self, accumulator: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Ask]:
+        """Fill an accumulator that is too large to travel, and close it on leaving."""
+        with closing(accumulator):
+            self.fill(accumulator, pieces, stage, None)
+            yield lambda question: [question(accumulator)]
 
     def free_space(self) -> int:
-        """The bytes that such summaries can keep in temporary files."""
+        """The bytes that such accumulators can keep in temporary files."""
         return free_space()
 
     @staticmethod
-    def _steps(summary: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Scanned]:
-        sizes, before = [piece.part.size for piece in pieces], summary.tally.bytes_read
+    def _steps(accumulator: Accumulator, pieces: Sequence[Piece], stage: str) -> Iterator[Scanned]:
+        sizes = [piece.part.size for piece in pieces]
+        before = accumulator.tally.bytes_read
         total = None if None in sizes else sum(filter(None, sizes))
-        for step in read_into(summary, pieces):
-            advance(stage, summary.tally.bytes_read - before, total)
+        for step in read_into(accumulator, pieces):
+            advance(stage, accumulator.tally.bytes_read - before, total)
             yield step
 
 

@@ -43,7 +43,8 @@ class Spool(Generic[T]):
     def __init__(self, memory: int, files: ExitStack) -> None:
         self._file = SpooledTemporaryFile(max(memory, 1), prefix="metricfit-")  # noqa: SIM115
         files.callback(self.close)
-        self._ends, self._lock = [0], Lock()
+        self._ends = [0]
+        self._lock = Lock()
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -92,20 +93,16 @@ class Keyed:
 
     @staticmethod
     def join(chunks: Sequence["Keyed"]) -> "Keyed":
-        columns = {
-            name: arrow.concat([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns
-        }
+        columns = {name: arrow.concat([c.columns[name] for c in chunks]) for name in chunks[0].columns}
         return Keyed(np.concatenate([chunk.key for chunk in chunks]), columns)
 
     def take(self, rows: Array) -> "Keyed":
-        return Keyed(
-            self.key[rows], {name: arrow.take(column, rows) for name, column in self.columns.items()}
-        )
+        columns = {name: arrow.take(column, rows) for name, column in self.columns.items()}
+        return Keyed(self.key[rows], columns)
 
     def slice(self, start: int, stop: int) -> "Keyed":
-        return Keyed(
-            self.key[start:stop], {name: column[start:stop] for name, column in self.columns.items()}
-        )
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return Keyed(self.key[start:stop], columns)
 
 
 def _sorted(chunks: Sequence[Keyed], block_bytes: int) -> Iterator[Keyed]:

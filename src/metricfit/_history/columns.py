@@ -1,4 +1,4 @@
-"""The added columns: their names, and the window functions that compute them."""
+"""The added columns: their names, their window functions, and the query that `history --sql` prints."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from metricfit._io.words import fold
 
 def literal(number: float) -> str:
     """A number in SQL. Without an exponent, a fraction would be a decimal, which rounds differently."""
-    return repr(number) + "e0" * (number % 1 != 0 and "e" not in repr(number))
+    return f"{number!r}e0" if number % 1 and "e" not in repr(number) else repr(number)
 
 
 class Inputs(NamedTuple):
@@ -56,7 +56,7 @@ class AddedColumns:
 
     @cached_property
     def names(self) -> list[str]:
-        """Entity by entity. A name that is in use, in any letter case, gets a number."""
+        """The columns' names, entity by entity. One that is in use, in any letter case, gets a number."""
         used, names = set(map(fold, self.taken)), []
         for plain in self._plain_names:
             name, number = plain, 1
@@ -98,9 +98,8 @@ class AddedColumns:
         for at, window in windows if self.amount else ():
             formulas[f"amount_ratio_{window}"] = _ratio(amount, f"avg(abs({amount})) OVER {prefix}window{at}")
         for at, window in windows if self.delay is not None else ():
-            positives, known = (
-                _total(f"{of}({label})", f"{prefix}labels{at}", excess) for of in ("sum", "count")
-            )
+            positives = _total(f"sum({label})", f"{prefix}labels{at}", excess)
+            known = _total(f"count({label})", f"{prefix}labels{at}", excess)
             formulas[f"positives_{window}"] = f"CAST({positives} AS BIGINT)"
             formulas[f"positive_share_{window}"] = _ratio(positives, known)
         return formulas
@@ -112,7 +111,7 @@ def _total(function: str, frame: str, excess: str | None) -> str:
 
 
 def _ratio(above: str, below: str) -> str:
-    """In single precision, which hides the order in which a sum was taken."""
+    """A quotient in single precision, which hides the order in which a sum was taken."""
     return f"CASE WHEN {below} > 0 THEN TRY_CAST({above} / {below} AS REAL) END"
 
 
@@ -128,6 +127,7 @@ _FROM_NUMBERS = {
 
 
 def warehouse_query(table: EventTable, added: AddedColumns, since: float | None) -> str:
+    """One query that computes the added columns from a table called `events`."""
     schema, prefix = table.reader.schema, "_"
     while any(name.startswith(prefix) for name in (*schema.kept, *added.names)):
         prefix += "_"
@@ -145,27 +145,32 @@ def warehouse_query(table: EventTable, added: AddedColumns, since: float | None)
         frames += [f"{start}{name} AS ({order} RANGE BETWEEN {edges})" for name, edges in ranges.items()]
         plain = added.formulas(inputs, start, start + "edge" if "edge" in ranges else None)
         formulas += [f"CASE WHEN {key} IS NOT NULL THEN {formula} END" for formula in plain.values()]
-    own = list(map(_name, schema.kept))
+    outputs = [f"{formula} AS {_name(name)}" for name, formula in zip(added.names, formulas)]
+    unit = " Times count microseconds." if added.scale.dated else ""
     lines = [
-        f"-- Windows: {', '.join(map(added.scale.spelled, added.windows))}."
-        + " Times count microseconds." * added.scale.dated,
+        f"-- Windows: {', '.join(map(added.scale.spelled, added.windows))}.{unit}",
         "WITH prepared AS (",
         "  SELECT",
         _listed(["*", *(f"{value} AS {name}" for name, value in values.items())], "    "),
         "  FROM events",
         ")",
         "SELECT",
-        _listed([*own, *(f"{formula} AS {_name(name)}" for name, formula in zip(added.names, formulas))]),
+        _listed([*map(_name, schema.kept), *outputs]),
         "FROM prepared",
         "WINDOW",
         _listed(frames),
-        *([] if since is None else [f"QUALIFY {inputs.time} >= {literal(since)}"]),
     ]
+    if since is not None:
+        lines.append(f"QUALIFY {inputs.time} >= {literal(since)}")
     return "\n".join(lines)
 
 
 def _ranges(added: AddedColumns) -> dict[str, str]:
-    """A range holds both its ends. For dates it stops a microsecond short; for numbers, see `edge`."""
+    """The edges of each frame, as a RANGE.
+
+    A range holds both its ends. So for dates it stops a microsecond short, and for numbers the events on
+    its near end get a frame, `edge`, to be subtracted.
+    """
     ranges = {}
     for name, (oldest, newest) in added.frames.items():
         end = f"{literal(newest + added.scale.dated)} PRECEDING" if newest else "CURRENT ROW EXCLUDE GROUP"
@@ -189,7 +194,8 @@ def _text(column: str) -> str:
 
 def _spellings(keys: Iterable[str]) -> str:
     """A list of strings. A whole number is also there as a column of floats spells it."""
-    texts = {text for key in keys for text in (key, key + ".0" * key.lstrip("-").isdecimal())}
+    texts = set(keys)
+    texts |= {f"{key}.0" for key in texts if key.lstrip("-").isdecimal()}
     return "(" + ", ".join("'" + text.replace("'", "''") + "'" for text in sorted(texts)) + ")"
 
 

@@ -1,10 +1,4 @@
-"""Computing the added columns in a temporary DuckDB database.
-
-Finding the edges of windows as counts of rows.
-
-DuckDB finds the edges of a RANGE frame by searching its pages anew for each row and each function. For an
-entity with very many events, that takes many times as long as all else.
-"""
+"""Computing the added columns in a temporary DuckDB database."""
 
 import errno
 import os
@@ -28,9 +22,17 @@ from metricfit._io import arrow
 from metricfit._runtime import advance, thread_count
 from metricfit._types import Array
 
+BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
+_PIECE_BLOCKS = 2  # Windows over so many are taken in memory, where those over all events would spill.
+_THREAD_BYTES = 100 * 10**6  # Each of DuckDB's threads needs buffers of its own.
+
 
 class Lookback:
-    """Takes events in blocks, sorted by entity and then by time."""
+    """Finds the edges of windows as counts of rows, from blocks of events sorted by entity and then by time.
+
+    DuckDB finds the edges of a RANGE frame by searching its pages anew for each row and each function. For an
+    entity with very many events, that takes many times as long as all else.
+    """
 
     def __init__(self, lengths: Sequence[float], files: ExitStack) -> None:
         self._lengths = lengths
@@ -49,13 +51,13 @@ class Lookback:
         floors, places = runs * len(distinct), np.arange(len(times))
         order = floors + ranks  # One rising number for the entity and the time.
         going_on = int(np.count_nonzero(runs == 0)) if keys[0].item() == self._open else 0
-        found = []
+        counts = []
         for length in self._lengths:
             edges = floors + np.searchsorted(distinct, distinct - length)[ranks]
-            found.append(places - np.searchsorted(order, edges))
-            found[-1][:going_on] += self._in_earlier_blocks(times[:going_on] - length)
+            counts.append(places - np.searchsorted(order, edges))
+            counts[-1][:going_on] += self._in_earlier_blocks(times[:going_on] - length)
         self._keep_tail(keys[-1].item(), times[runs == runs[-1]])
-        return found
+        return counts
 
     def _in_earlier_blocks(self, edges: Array) -> Array:
         """How many of the open entity's events are at or after each of these rising times."""
@@ -74,29 +76,26 @@ class Lookback:
         self._sizes.append(len(times))
 
 
-BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
-_PIECE_BLOCKS = 2  # Windows over so many are taken in memory, where those over all events would spill.
-_THREAD_BYTES = 100 * 10**6  # Each of DuckDB's threads needs buffers of its own.
-
-
 def load_duckdb() -> ModuleType:
     return import_extra("duckdb", "history", "history")
 
 
 class EventDatabase:
-    """Events are numbered in the order in which they are added."""
+    """Takes events in blocks, computes their added columns, and gives those back by the events' numbers."""
 
     def __init__(self, connection: Any, entities: int) -> None:
-        self._connection, self._inputs, self.rows = connection, Inputs.named(entities), 0
+        self._connection = connection
+        self._inputs = Inputs.named(entities)
+        self._rows = 0
         self._results: list[str] = []  # The tables of added columns.
 
     def add(self, events: Events) -> Array:
-        """Returns their numbers."""
-        rows, inputs = self.rows + np.arange(len(events.times)), self._inputs
+        """Store the events, and return the numbers that they get."""
+        rows = self._rows + np.arange(len(events.times))
         columns = [*map(arrow.from_numpy, (rows, events.times)), events.amounts, events.labels]
-        names = ["_row", inputs.time, inputs.amount, inputs.label, *inputs.entities]
+        names = ["_row", self._inputs.time, self._inputs.amount, self._inputs.label, *self._inputs.entities]
         self._append("events", pa.Table.from_arrays([*columns, *events.entities], names))
-        self.rows += len(rows)
+        self._rows += len(rows)
         return rows
 
     def _append(self, table: str, rows: pa.Table) -> None:
@@ -106,7 +105,7 @@ class EventDatabase:
         self._connection.unregister("batch")
 
     def _run_long(self, query: str) -> Any:
-        """On another thread, since DuckDB can go for minutes without letting Python see an interrupt."""
+        """Run a query on another thread, since DuckDB can hide an interrupt from Python for minutes."""
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(self._connection.execute, query)
             try:
@@ -117,10 +116,8 @@ class EventDatabase:
                     wait([running], timeout=0.1)
 
     def compute(self, added: AddedColumns, since: float | None) -> None:
-        """One entity at a time, so that no sort carries another's columns."""
-        lengths = sorted(
-            {length for frame in added.frames.values() for length in frame if length is not None}
-        )
+        """Compute the added columns, one entity at a time, so that no sort carries another's columns."""
+        lengths = sorted({edge for frame in added.frames.values() for edge in frame if edge is not None})
         formulas = [f"{formula} AS c{at}" for at, formula in enumerate(added.formulas(self._inputs).values())]
         frames = [
             f"{name} AS (PARTITION BY _key ORDER BY _place ROWS BETWEEN "
@@ -139,7 +136,10 @@ class EventDatabase:
             self._connection.execute("DROP TABLE placed")
 
     def _take_windows(self, formulas: list[str], pieces: list[str]) -> None:
-        """Each sum keeps about a byte in memory for every event of one entity, so fewer may have to do."""
+        """Compute the formulas into a table of results, or half of them at a time if memory runs out.
+
+        Each sum keeps about a byte in memory for every event of one entity.
+        """
         try:
             for at, piece in enumerate(pieces):
                 into = "INSERT INTO unsorted" if at else "CREATE OR REPLACE TABLE unsorted AS"
@@ -151,10 +151,9 @@ class EventDatabase:
             self._take_windows(formulas[half:], pieces)
             return
         # In the same query, the sort would take the memory that the windows need.
-        self._results.append(f"added{len(self._results)}")
-        self._run_long(
-            f"CREATE TABLE {self._results[-1]} AS FROM unsorted ORDER BY _row; DROP TABLE unsorted"
-        )
+        table = f"added{len(self._results)}"
+        self._run_long(f"CREATE TABLE {table} AS FROM unsorted ORDER BY _row; DROP TABLE unsorted")
+        self._results.append(table)
 
     def _place(self, key: str, lengths: list[float]) -> list[int]:
         """Make the table `placed`: an entity's events in order, with how far back each length reaches.

@@ -29,7 +29,7 @@ class Events(NamedTuple):
 
 
 class EventReader(Relay):
-    """The schema's categories are the entities, and its one number is the amount."""
+    """Turns batches into events. The schema's categories are the entities, and its number is the amount."""
 
     training = True
 
@@ -54,7 +54,7 @@ class EventReader(Relay):
 
 
 class EventTable(NamedTuple):
-    """What the first rows tell."""
+    """What a table's first rows tell about how to read and write it."""
 
     reader: EventReader
     first_times: arrow.Column
@@ -73,22 +73,23 @@ def open_events(dataset: Dataset, entities: tuple[str, ...], amounts: tuple[str,
     prefix = read_prefix(dataset.table.parts, [name for names in asked.values() for name in names])
     if prefix.first.source.sparse:
         raise InputError(f"{prefix.first.name}: history needs named columns, not LIBSVM or sparse rows.")
-    finder, flags = Finder(list(prefix.columns), prefix.first.name), dict[str, str]()
+    finder = Finder(list(prefix.columns), prefix.first.name)
+    flags: dict[str, str] = {}
     for flag, names in asked.items():
         for name in (finder.names[finder.find(name, flag)] for name in names):
             if flags.setdefault(name, flag) != flag:
                 raise InputError(f"Column {quote(name)} cannot be both {flags[name]} and {flag}.")
-    found = {flag: [name for name in flags if flags[name] == flag] for flag in asked}
-    roles = Roles(next(iter(found["--target"]), None), roles.positive, time=found["--time"][0])
+    columns = {flag: [name for name in flags if flags[name] == flag] for flag in asked}
+    roles = Roles(next(iter(columns["--target"]), None), roles.positive, time=columns["--time"][0])
     schema, findings = infer_copied(
-        prefix, roles, options, numbers=found["--amount"], groups=found["--entity"]
+        prefix, roles, options, numbers=columns["--amount"], groups=columns["--entity"]
     )
     decimal = options.decimal or _decimal_sign(prefix)
-    return EventTable(EventReader(schema), prefix.columns[found["--time"][0]], decimal, findings)
+    return EventTable(EventReader(schema), prefix.columns[columns["--time"][0]], decimal, findings)
 
 
 def _decimal_sign(prefix: Prefix) -> str:
-    """One column's sign settles another's 1.234, so the added columns must not bring in a second."""
+    """The table's decimal sign. The added columns must share it, since it settles another column's 1.234."""
     texts = (column for column in prefix.columns.values() if pa.types.is_string(column.type))
     surveys = [survey for column in texts if (survey := numbers.survey(column, ())).is_numeric]
     signs = [survey.decimal for survey in surveys]

@@ -1,8 +1,7 @@
 """The steps of `history`: read the events, compute their columns, and write them beside the cells."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from contextlib import ExitStack
-from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,10 +15,10 @@ from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._history.columns import AddedColumns, warehouse_query
 from metricfit._history.database import load_duckdb, open_database
-from metricfit._history.events import EventTable, open_events
+from metricfit._history.events import EventReader, open_events
 from metricfit._history.times import TimeSpan
 from metricfit._io import arrow
-from metricfit._io.schema import column_names
+from metricfit._io.schema import Roles, column_names
 from metricfit._io.writer import open_writer
 from metricfit._options import Column, DataKeywords, Delay, with_keywords
 from metricfit._results import HistoryResult
@@ -132,10 +131,10 @@ def run_history(
     raw: bool = False,
     **options: Any,
 ) -> HistoryResult:
-    """The rows go to `output`, or else to `write`. With neither, they are not computed."""
-    settings, entities, amounts = DataOptions.of(**options), column_names(entity), column_names(amount)
-    lengths = _several(window)
-    _check(settings, entities, amounts, lengths, label_delay, since)
+    """Run `history`. The rows go to `output`, or else to `write`. With neither, they are not computed."""
+    settings = DataOptions.of(**options)
+    entities, amounts, windows = column_names(entity), column_names(amount), _several(window)
+    _check(settings.roles, entities, amounts, windows, label_delay, since)
     delay = None if label_delay is None else Delay.of(label_delay)
     if output is not None or write is not None:
         load_duckdb()
@@ -145,25 +144,20 @@ def run_history(
         else:
             check_outputs([output], dataset.table.files)
         table = open_events(dataset, entities, amounts)
-        schema, scale, writer = table.reader.schema, table.reader.scale, None
-        job = _Job(
-            dataset,
-            table,
-            scale.windows(lengths),
-            None if delay is None else scale.delay(delay),
-            None if since is None else scale.instant(since, settings.read.date_order),
-        )
+        job = _Job(dataset, table.reader, windows, delay, since)
+        writer = None
         if output is not None:
             writer = files.enter_context(open_writer(output, raw=raw, decimal=table.decimal))
             write = writer.write
         added, rows = job.rows_to(write) if write else (job.plan(), 0)
-        findings = table.findings + job.findings() + added.findings() + on_options(dataset, schema, "history")
+        findings = table.findings + job.findings() + added.findings()
+        findings += on_options(dataset, table.reader.schema, "history")
     if write and not rows:
         cause = "could be read" if since is None else f"is as late as --since {quote(since)}"
         findings.append(Finding.warning("no-events", f"No event {cause}, so the result has no rows."))
     result: HistoryResult = {
         "rows": rows,
-        "windows": list(map(scale.spelled, added.windows)),
+        "windows": list(map(added.scale.spelled, added.windows)),
         "columns": added.names,
         **reported(findings + (writer.findings if writer else [])),
     }
@@ -179,14 +173,9 @@ def _several(given: Any) -> list[Length]:
 
 
 def _check(
-    settings: DataOptions,
-    entities: tuple[str, ...],
-    amounts: tuple[str, ...],
-    windows: Sequence[object],
-    label_delay: object,
-    since: object,
+    roles: Roles, entities: Sized, amounts: Sized, windows: Sized, label_delay: object, since: object
 ) -> None:
-    roles = settings.roles
+    """Refuse options that are missing, or that need another."""
     if roles.time is None:
         raise InputError("history needs --time, to name the column that says when each event happened.")
     if not entities:
@@ -209,34 +198,38 @@ def _check(
         )
 
 
-@dataclass
 class _Job:
-    dataset: Dataset
-    table: EventTable
-    windows: list[float]  # Empty where they follow the span.
-    delay: float | None
-    since: float | None
+    """The pass over the events, with the options on the scale of their times."""
 
-    def __post_init__(self) -> None:
-        self._span = TimeSpan(self.table.reader.scale)
+    def __init__(
+        self, dataset: Dataset, reader: EventReader, windows: list[Length], delay: Delay | None, since: object
+    ) -> None:
+        self.dataset, self.reader = dataset, reader
+        self.windows = reader.scale.windows(windows)  # Empty where they follow the span.
+        self.delay = None if delay is None else reader.scale.delay(delay)
+        self.since = None if since is None else reader.scale.instant(since, dataset.options.read.date_order)
+        self._span = TimeSpan(reader.scale)
 
     def _added(self) -> AddedColumns:
-        schema, scale = self.table.reader.schema, self.table.reader.scale
+        schema, scale = self.reader.schema, self.reader.scale
         windows = self.windows or self._span.windows()
         return AddedColumns(scale, schema.categories, windows, bool(schema.numbers), self.delay, schema.kept)
 
     def plan(self) -> AddedColumns:
-        """The rows are read only if the windows depend on them."""
-        for events in () if self.windows else scan_each(self.dataset, self.table.reader, stage="Reading"):
+        """Decide the added columns, reading the rows only if the windows depend on them."""
+        for events in () if self.windows else scan_each(self.dataset, self.reader, stage="Reading"):
             self._span.update(events.times)
         return self._added()
 
     def rows_to(self, write: Write) -> tuple[AddedColumns, int]:
-        """The cells wait on disk while DuckDB works, so that the data is read once and may be a pipe."""
-        reader, memory, written = self.table.reader, self.dataset.options.memory, 0
-        with ExitStack() as files, open_database(len(reader.schema.categories), memory) as database:
+        """Write the rows with their added columns. Return those columns, and the number of rows.
+
+        The cells wait on disk while DuckDB works, so that the data is read once and may be a pipe.
+        """
+        memory, written = self.dataset.options.memory, 0
+        with ExitStack() as files, open_database(len(self.reader.schema.categories), memory) as database:
             waiting: Spool[Keyed] = Spool(memory // 16, files)
-            for events in scan_each(self.dataset, reader, stage="Reading"):
+            for events in scan_each(self.dataset, self.reader, stage="Reading"):
                 self._span.update(events.times)
                 block = Keyed(database.add(events), events.cells)
                 if self.since is not None:
@@ -255,7 +248,7 @@ class _Job:
         return added, written
 
     def findings(self) -> list[Finding]:
-        schema, tally = self.table.reader.schema, self.table.reader.tally
+        schema, tally = self.reader.schema, self.reader.tally
         if self.dataset.options.roles.positive is not None:
             tally.label_pair(schema)  # Refuses a --positive that no row has.
         findings = tally.findings(schema)

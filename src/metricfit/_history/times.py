@@ -23,7 +23,7 @@ _LONGEST_YEARS = 10_000
 
 @dataclass(frozen=True)
 class TimeScale:
-    """Dates count whole microseconds, so that the edges of a window are exact. Numbers stay as they are."""
+    """The unit of a column of times. Dates count whole microseconds, so that a window's edges are exact."""
 
     column: str
     rule: DateRule | None  # None for plain numbers.
@@ -82,7 +82,8 @@ class TimeSpan:
     """The range of a table's times and the steps that they move in, which decide its windows."""
 
     def __init__(self, scale: TimeScale) -> None:
-        self._scale, self.first, self.last = scale, math.inf, -math.inf
+        self._scale = scale
+        self.first, self.last = math.inf, -math.inf
         self._steps = [size * MICROSECONDS for size in _UNITS.values()] if scale.dated else [1]
 
     def update(self, ticks: Array) -> None:
@@ -91,7 +92,7 @@ class TimeSpan:
             self._steps = [step for step in self._steps if not (ticks % step).any()]
 
     def windows(self) -> list[float]:
-        """The longest few that fill up well within the span. One shorter than a step would stay empty."""
+        """Choose the longest few windows that fill well within the span, and none shorter than a step."""
         if not (room := 0.6 * self.last - 0.6 * self.first) > 0:
             raise InputError(
                 f"Column {quote(self._scale.column)} has fewer than two different times, so there is no span "

@@ -163,8 +163,8 @@ def _against(result: Result) -> list[str]:
 
     return [
         f"In {key} the model is {standing} {name}: the difference is {ranged(gap, signed)}.",
-        f"With {counted(other['budget'], 'alert')} each, only the model flags {flagged(other['only_model'])}, "
-        f"and only the other flags {flagged(other['only_other'])}.",
+        f"With {counted(other['budget'], 'alert')} each, only the model flags "
+        f"{flagged(other['only_model'])}, and only the other flags {flagged(other['only_other'])}.",
     ]
 
 
