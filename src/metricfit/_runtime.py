@@ -6,7 +6,6 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
@@ -86,6 +85,8 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
     At most `ahead` items wait beyond those being worked on, so memory stays bounded. Inside
     `work` the thread count is one, so nested calls do not multiply threads.
     """
+    from concurrent.futures import Future, ThreadPoolExecutor  # With logging, it would slow `--help`.
+
     count = thread_count()
     if count == 1 or (isinstance(items, Sized) and len(items) == 1):
         yield from map(work, items)
