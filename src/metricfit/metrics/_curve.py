@@ -211,9 +211,9 @@ class Curve:
     """The distinct scores, highest first, with each class's weight at each.
 
     `pos_squares` and `neg_squares` sum the squared weights, which intervals need. `unit` is the weight
-    of one row, to which a share of the list is rounded up, or 0 if rows have no common weight. `own` is
-    set only on curves corrected for wrong labels: see `TieGroups`. `amounts`, shaped (2, groups), has the
-    positives' weighted amounts, and the sums of their squares.
+    of one row, to which a share of the list is rounded up, or 0 if rows have no common weight.
+    `own` is set only on curves corrected for wrong labels: see `TieGroups`. `amounts`, shaped
+    (2, groups), has the positives' weighted amounts, and the sums of their squares.
     """
 
     scores: Array
