@@ -1,9 +1,6 @@
-"""The gradient and diagonal Hessian that boosting uses for each measure.
+"""What each measure is trained on: the solvers' surrogates, and the gradient and Hessian for boosting.
 
-Log loss through wrong labels.
-
-A row whose true class has the log odds s is labelled positive with the chance tau_neg + ρ·sigmoid(s),
-where ρ = 1 − tau_pos − tau_neg.
+`Flips` gives log loss through wrong labels.
 """
 
 from collections.abc import Callable
@@ -51,7 +48,11 @@ def unbiased_labels(y: Array, tau_pos: Array | float, tau_neg: Array | float) ->
 
 @dataclass(frozen=True)
 class Flips:
-    """Each row's chance of a wrong label, were it truly positive, and were it truly negative."""
+    """Each row's chance of a wrong label, were it truly positive, and were it truly negative.
+
+    A row whose true class has the log odds s is labelled positive with the chance tau_neg + ρ·sigmoid(s),
+    where ρ = 1 − tau_pos − tau_neg.
+    """
 
     tau_pos: Array
     tau_neg: Array
@@ -80,8 +81,8 @@ class Flips:
         """The gradient of `loss`, and Fisher's information in place of its Hessian."""
         spread, yes, no = self._chances(scores)
         slope = self.kept * spread
-        pull = weight * slope / (yes * no)
-        return pull * np.where(y, -no, yes), np.maximum(pull * slope, _LEAST_INFORMATION * weight * spread)
+        scale = weight * slope / (yes * no)
+        return scale * np.where(y, -no, yes), np.maximum(scale * slope, _LEAST_INFORMATION * weight * spread)
 
     def cautious_derivatives(self, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
         """The same with the Hessian of true labels, as in EM. Steps are then short where labels say least."""
@@ -115,13 +116,13 @@ def _bands_by_precision(measure: Measure, curve: Curve, least: float, temperatur
 
 
 def _around(rate: float) -> float:
-    """The mean recall up to twice a false-positive rate is near the recall at it."""
+    """The false-positive rate up to which mean recall is near the recall at `rate`."""
     return min(max(2 * rate, 1e-4), 1.0)
 
 
 @dataclass(frozen=True)
 class Objectives:
-    """The first argument of each function but `bands` is the measure's parameter."""
+    """The surrogates for one aim. Each function but `bands` takes the measure's parameter first."""
 
     # For the `smooth` solver: the false-positive rates that decide the measure on a curve.
     bands: Callable[[Measure, Curve, float, float], SmoothBands] = _bands_at_cut
@@ -220,7 +221,7 @@ def derivatives(
 ) -> tuple[Array, Array]:
     """Each row's gradient and Hessian, for rows of both classes. `loss` and `ridge` are for rankings."""
     if measure.needs_threshold:
-        return _deciding(measure, scores, y, weight)
+        return _with_costs(measure, scores, y, weight)
     if loss == "focused":
         return Focused(_focus_share(measure, weight[y].sum() / weight.sum()))(scores, y, weight)
     return _ranking(measure, loss, ridge, scores, y, weight)
@@ -249,7 +250,7 @@ def _ranking(
     )
 
 
-def _deciding(measure: Measure, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+def _with_costs(measure: Measure, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
     """The derivatives of log loss, with class costs that make `scores > 0` the measure's best rule.
 
     F_β ≥ v exactly when (1 + β² − v)·TP − v·FP ≥ vβ²P. The costs are those at the v reached so far.

@@ -43,8 +43,8 @@ class _Parser:
     def __init__(self, text: str, names: tuple[str, ...]) -> None:
         self.text = text
         self.names = names
-        found = [(_SPELLINGS.get(match[0], match[0]), match.start()) for match in _TOKEN.finditer(text)]
-        self.tokens = [*found, ("", len(text))]
+        self.tokens = [(_SPELLINGS.get(match[0], match[0]), match.start()) for match in _TOKEN.finditer(text)]
+        self.tokens.append(("", len(text)))
         self.next = 0
         self.depth = 0
         self.steps: dict[Step, int] = {}

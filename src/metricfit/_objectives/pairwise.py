@@ -5,11 +5,12 @@ No objective here forms every pair of a large input. Without both classes the va
 
 from collections.abc import Callable
 from math import comb
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from metricfit._errors import InputError, check_choice, quote
+from metricfit._objectives.formula import Loss
 from metricfit._types import Array
 
 PAIRWISE_LOSSES = ("square", "exponential", "logistic", "squared_hinge", "hinge", "q-norm")
@@ -20,15 +21,8 @@ _GRID_POINTS = 1 << 16
 _DIRECT_UP_TO = 4096  # Longer grids are convolved by FFT.
 
 
-class MarginLoss(Protocol):
-    """A loss of the margin t, applied to whole arrays."""
-
-    def value(self, t: Array) -> Array: ...
-    def derivative(self, t: Array) -> Array: ...
-
-
 class PairwiseObjective:
-    """Called as `objective(scores, y, weight)`, it returns the value and its gradient in the scores."""
+    """The mean loss over pairs. `objective(scores, y, weight)` gives the value and gradient in the scores."""
 
     def __call__(self, scores: Array, y: Array, weight: Array | None = None) -> tuple[float, Array]:
         return self._per_row(scores, y, weight, order=1)
@@ -119,27 +113,27 @@ class AnyLoss(SmoothPairwiseObjective):
     a convolution. The error is about 1e-5 times φ's second derivative.
     """
 
-    def __init__(self, loss: MarginLoss) -> None:
-        self.loss = loss
+    def __init__(self, value: Callable[[Array], Array], slope: Callable[[Array], Array]) -> None:
+        self.value, self.slope = value, slope
 
     def _derivative(self, t: Array, order: int) -> Array:
         if order == 1:
-            return self.loss.derivative(t)
+            return self.slope(t)
         step = 1e-4 if t.ndim == 2 else _GRID_STEP
-        return (self.loss.derivative(t + step) - self.loss.derivative(t - step)) / (2 * step)
+        return (self.slope(t + step) - self.slope(t - step)) / (2 * step)
 
     def _means(self, a: Array, b: Array, p: Array, q: Array, order: int) -> tuple[Any, Any, Any]:
         if len(a) * len(b) <= _ALL_PAIRS_UP_TO:
             t = a[:, None] - b
             derivative = self._derivative(t, order)
-            return p @ self.loss.value(t) @ q, derivative @ q, p @ derivative
+            return p @ self.value(t) @ q, derivative @ q, p @ derivative
         step = max(_GRID_STEP, np.ptp(a) / _GRID_POINTS, np.ptp(b) / _GRID_POINTS)
         if not np.isfinite(step + a.sum() + b.sum()):
             return np.nan, np.nan, np.nan
         up, down = _Grid(a, p, step), _Grid(-b, q, step)
         t = (up.first + down.first + np.arange(len(up.mass) + len(down.mass) - 1)) * step
         derivative = self._derivative(t, order)
-        value = up.mass @ _slide(self.loss.value(t), down.mass)
+        value = up.mass @ _slide(self.value(t), down.mass)
         return value, up.read(_slide(derivative, down.mass)), down.read(_slide(derivative, up.mass))
 
 
@@ -167,30 +161,18 @@ def _slide(table: Array, mass: Array) -> Array:
     return np.fft.irfft(product, size)[: len(table) - len(mass) + 1]
 
 
-class _Logistic:
-    def value(self, t: Array) -> Array:
+def _logistic() -> PairwiseObjective:
+    def value(t: Array) -> Array:
         return np.maximum(-t, 0) + np.log1p(np.exp(-np.abs(t)))
 
-    def derivative(self, t: Array) -> Array:
-        return (np.tanh(t / 2) - 1) / 2
-
-
-class _RealPowerHinge:
-    def __init__(self, power: float) -> None:
-        self.power = power
-
-    def value(self, t: Array) -> Array:
-        return np.maximum(1 - t, 0) ** self.power
-
-    def derivative(self, t: Array) -> Array:
-        return -self.power * np.maximum(1 - t, 0) ** (self.power - 1)
+    return AnyLoss(value, lambda t: (np.tanh(t / 2) - 1) / 2)
 
 
 def _q_norm(q: float) -> PairwiseObjective:
     if isinstance(q, str) or not 1 <= q <= 10:
         raise InputError(f"q must be a number from 1 to 10, not {quote(q)}.")
     if q != int(q):
-        return AnyLoss(_RealPowerHinge(q))
+        return AnyLoss(lambda t: np.maximum(1 - t, 0) ** q, lambda t: -q * np.maximum(1 - t, 0) ** (q - 1))
     return Hinge() if q == 1 else PowerHinge(int(q))
 
 
@@ -200,17 +182,17 @@ def loss_name(loss: object) -> str | None:
     return spellings.get(loss.strip().lower().replace("-", "_")) if isinstance(loss, str) else None
 
 
-def pairwise_objective(loss: str | MarginLoss, *, q: float = 3) -> PairwiseObjective:
-    """The objective for a name in PAIRWISE_LOSSES, or for any loss with `value` and `derivative`.
+def pairwise_objective(loss: str | Loss, *, q: float = 3) -> PairwiseObjective:
+    """The objective for a name in PAIRWISE_LOSSES, or for a parsed loss.
 
     `q` is the power of the "q-norm" hinge. All but the plain hinge have `hessian_diagonal`.
     """
     if not isinstance(loss, str):
-        return AnyLoss(loss)
+        return AnyLoss(loss.value, loss.derivative)
     makers: dict[str, Callable[[], PairwiseObjective]] = {
         "square": Square,
         "exponential": Exponential,
-        "logistic": lambda: AnyLoss(_Logistic()),
+        "logistic": _logistic,
         "squared_hinge": lambda: PowerHinge(2),
         "hinge": Hinge,
         "q-norm": lambda: _q_norm(q),

@@ -126,12 +126,12 @@ class RampPrecisionAtK(RankedObjective):
 
     def convex_weights(self, scores: Array, y: Array, weight: Array | None) -> Array:
         """Row weights under which `PRBEP` is nowhere below this objective, and equals it at `scores`."""
-        return _Contenders(self)(scores, y, weight)[1]
+        return _RampWeights(self)(scores, y, weight)[1]
 
 
 @dataclass(frozen=True)
-class _Contenders(RankedObjective):
-    """Its gradient is the weight with which each row counts in a ramp."""
+class _RampWeights(RankedObjective):
+    """The weight with which each row counts in a ramp, in the place of a gradient."""
 
     ramp: RampPrecisionAtK
 
