@@ -73,7 +73,7 @@ def plain_neighbours(X: Matrix, labelings: list[Array], queries: Matrix) -> list
     ks = vote.candidate_ks(X.shape[0])
     mass = np.hstack([binary_mass(labels, None) for labels in labelings])
     voters = Voters(X, mass, 50, range_scale(X))
-    own, votes = voters.own_votes(mass, ks) / ks[:, None], voters.votes(queries, ks)
+    own, votes = voters.leave_one_out(mass, ks) / ks[:, None], voters.votes(queries, ks)
     uncorrected = vote.Transition(np.zeros((2, 2)), np.zeros((2, 2)))
     predictions = []
     for number, labels in enumerate(labelings):
@@ -93,7 +93,7 @@ def as_published(X: Matrix, labelings: list[Array], queries: Matrix) -> list[Arr
         X, queries = (rows / np.where(ranges > 0, ranges, 1) for rows in (X, queries))
     ks = np.arange(5, min(101, X.shape[0] - 1), 5)
     mass = np.hstack([binary_mass(labels, None) for labels in labelings])
-    votes, predictions = Voters(X, mass, 100, np.ones(X.shape[1])).own_votes(mass, ks), []
+    votes, predictions = Voters(X, mass, 100, np.ones(X.shape[1])).leave_one_out(mass, ks), []
     for number, labels in enumerate(labelings):
         positives = votes[:, :, 2 * number + 1]
         shares = (positives + labels[:, None]) / (ks + 1)

@@ -115,7 +115,7 @@ def test_each_row_is_left_out_by_position(index, X):
     expected = [
         [brute_votes(np.delete(X, i, 0), np.delete(mass, i, 0), X[i], k) for k in ks] for i in range(len(X))
     ]
-    assert_allclose(voters_with(index, X, mass).own_votes(mass, ks), expected, atol=1e-12)
+    assert_allclose(voters_with(index, X, mass).leave_one_out(mass, ks), expected, atol=1e-12)
 
 
 def positive_share(X, y, queries, k, weight=None):
@@ -125,7 +125,7 @@ def positive_share(X, y, queries, k, weight=None):
 
 def own_shares(X, y, ks):
     mass = binary_mass(y, None)
-    return share(Voters(X, mass, max(ks)).own_votes(mass, ks), mass)
+    return share(Voters(X, mass, max(ks)).leave_one_out(mass, ks), mass)
 
 
 def test_identical_rows_with_opposite_labels_see_each_other():

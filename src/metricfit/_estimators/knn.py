@@ -197,7 +197,7 @@ class RobustKNNClassifier(Classifier):
 
     def _fit_published(self, marks: Array, given: Array, k: int) -> None:
         others = self._count("n_rate_neighbors", len(marks) - 1) or min(k, len(marks) - 1)
-        votes = (self._voters.own_votes(marks, [others])[:, 0] + marks) / (others + 1)
+        votes = (self._voters.leave_one_out(marks, [others])[:, 0] + marks) / (others + 1)
         matrix = np.where(np.isnan(given), vote.published_transition(votes), given)
         if not _informative(matrix):
             raise InputError(
@@ -210,7 +210,7 @@ class RobustKNNClassifier(Classifier):
         """One query, at every candidate k, serves both the rates and the choice of k."""
         ks = vote.candidate_ks(len(codes))
         asked = np.append(ks, min(k, len(codes) - 1)) if k else ks
-        shares = self._voters.own_votes(marks, asked)
+        shares = self._voters.leave_one_out(marks, asked)
         shares /= asked[:, None]
         self._estimated, transition = given, Transition(given, np.zeros_like(given))
         if np.isnan(given).any():

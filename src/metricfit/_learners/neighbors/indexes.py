@@ -7,7 +7,6 @@ import scipy.sparse as sp
 
 from metricfit._jit import aligned_zeros, has_feature
 from metricfit._learners.neighbors import kernels
-from metricfit._learners.neighbors import kernels as products
 from metricfit._learners.neighbors.kernels import LANES, LIMIT, PRUNE_AT, SIZE, TIE
 from metricfit._types import Array, Matrix
 
@@ -82,8 +81,8 @@ class Tree:
         widest = ((sample - sample[:, :1]) * self.scale[:, None]).var(axis=1).argmax()
         half = -(-rows // LANES) // 2
         split = columns[widest].argpartition(half * LANES)
-        mine = self.order[leaf * LANES :][:rows]
-        mine[:] = mine[split]
+        order = self.order[leaf * LANES :][:rows]
+        order[:] = order[split]
         self.right[node] = node + 2 * half
         self._grow(node + 1, leaf, columns.take(split[: half * LANES], axis=1))
         self._grow(node + 2 * half, leaf + half, columns.take(split[half * LANES :], axis=1))
@@ -149,9 +148,9 @@ class Tiles:
         left = self._left(centred, lengths)
         # A key is at most 2·error·(|x|² + |q|²) short, and |x| is near |q| wherever that matters.
         pruning = lists.keep, 8 * self.error * lengths + 1e-20, 3 * self.error
-        room = aligned_zeros((len(queries) + products.HEIGHT, _TILE_ROWS), np.float32)
+        buffer = aligned_zeros((len(queries) + kernels.HEIGHT, _TILE_ROWS), np.float32)
         for number, (width, right) in enumerate(self.tiles):
-            keys = room if width == _TILE_ROWS else np.empty((len(room), width), np.float32)
+            keys = buffer if width == _TILE_ROWS else np.empty((len(buffer), width), np.float32)
             self._multiply(left, right, keys)
             kernels.offer_tile(keys[: len(queries)], number * _TILE_ROWS, *lists.arrays, *pruning)
         kernels.prune_all(*lists.arrays, *pruning)
@@ -165,21 +164,21 @@ class IntegerTiles(Tiles):
     @property
     def error(self) -> float:
         # Rounding moves a row by up to half a step in each column.
-        moved = len(self.scale) ** 0.5 / 2 / products.LENGTH
+        moved = len(self.scale) ** 0.5 / 2 / kernels.LENGTH
         return (1 + moved) ** 2 - 1 + 8 * float(np.finfo(np.float32).eps)
 
     def _right(self, rows: Array, lengths: Array, offsets: Array) -> Any:
-        pairs, factors = products.rounded(rows, lengths, len(offsets))
-        panels = aligned_zeros((len(pairs) // products.WIDTH, pairs.shape[1], products.WIDTH), np.int32)
-        panels[:] = pairs.reshape(len(panels), products.WIDTH, -1).transpose(0, 2, 1)
+        pairs, factors = kernels.rounded(rows, lengths, len(offsets))
+        panels = aligned_zeros((len(pairs) // kernels.WIDTH, pairs.shape[1], kernels.WIDTH), np.int32)
+        panels[:] = pairs.reshape(len(panels), kernels.WIDTH, -1).transpose(0, 2, 1)
         return panels, factors, offsets
 
     def _left(self, queries: Array, lengths: Array) -> Any:
-        return products.rounded(queries, lengths, products.HEIGHT)
+        return kernels.rounded(queries, lengths, kernels.HEIGHT)
 
     def _multiply(self, left: Any, right: Any, out: Array) -> None:
         (queries, query_factors), (panels, factors, offsets) = left, right
-        products.multiply(queries, query_factors, panels, factors, offsets, out)
+        kernels.multiply(queries, query_factors, panels, factors, offsets, out)
 
     def is_sharp(self, queries: Array, keep: int) -> bool:
         """Whether the bounds are tight next to the distances of the `keep`-th neighbours."""
@@ -206,10 +205,10 @@ class SparseColumns:
         lengths = _squared_lengths(scaled)
         margin, share = (12 * self.error + 4 * TIE) * lengths + 1e-300, 6 * self.error + 4 * TIE
         width = -(-len(self.lengths) // LANES) * LANES
-        room = np.full((min(max(2**16 // width, 1), len(lengths)), width), np.nan)
+        buffer = np.full((min(max(2**16 // width, 1), len(lengths)), width), np.nan)
         parts = _parts(scaled)
-        for first in range(0, len(lengths), len(room)):
-            tile = room[: len(lengths) - first]
+        for first in range(0, len(lengths), len(buffer)):
+            tile = buffer[: len(lengths) - first]
             kernels.sparse_keys(parts, first, self.columns, self.lengths, tile)
             keys, rows, state = (array[first:] for array in lists.arrays)
             kernels.offer_tile(tile, 0, keys, rows, state, lists.keep, margin[first:], share)

@@ -223,7 +223,7 @@ def measure_sparse(queries: tuple, X: tuple, scale: Array, keys: Array, rows: Ar
 
 
 @kernel
-def tally(
+def sum_votes(
     distances: Array, rows: Array, floors: Array, copies: Array, mass: Array, ks: Array, votes: Array
 ) -> Array:
     """Sum `mass` over the k nearest rows into `votes`, for each of the rising `ks`.
@@ -322,21 +322,21 @@ def _step(
         sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in parts] for _ in range(HEIGHT)]
         with cgutils.for_range(builder, pairs) as loop:
             line = builder.gep(panel, [builder.mul(loop.index, index(WIDTH))])
-            theirs = [builder.load(_vector_at(builder, line, part, _WORD), align=4) for part in parts]
+            row_vectors = [builder.load(_vector_at(builder, line, part, _WORD), align=4) for part in parts]
             for q in range(HEIGHT):
                 at = builder.add(builder.mul(index(q), pairs), loop.index)
-                mine = splat(builder, builder.load(builder.gep(left, [at])), _VECTOR)
-                for total, other in zip(sums[q], theirs):
-                    builder.store(_add_pair_products(builder, builder.load(total), mine, other), total)
+                query = splat(builder, builder.load(builder.gep(left, [at])), _VECTOR)
+                for total, other in zip(sums[q], row_vectors):
+                    builder.store(_add_pair_products(builder, builder.load(total), query, other), total)
         for q in range(HEIGHT):
-            mine = splat(builder, builder.load(builder.gep(left_factors, [index(q)])), _VECTOR)
+            query = splat(builder, builder.load(builder.gep(left_factors, [index(q)])), _VECTOR)
             line = builder.gep(out, [builder.mul(index(q), args[6])])
             for part in parts:
                 factor, offset = (
                     builder.load(_vector_at(builder, a, part, real), align=4) for a in (factors, offsets)
                 )
                 product = builder.fmul(builder.sitofp(builder.load(sums[q][part]), factor.type), factor)
-                key = builder.fadd(builder.fmul(product, mine), offset)
+                key = builder.fadd(builder.fmul(product, query), offset)
                 builder.store(key, _vector_at(builder, line, part, real), align=4)
         return context.get_dummy_value()
 

@@ -1,8 +1,6 @@
-"""Exact votes among the k nearest rows, by Euclidean distance.
+"""Exact votes among the k nearest rows, by Euclidean distance, and their correction for flipped labels.
 
 Rows tied for the last places share them equally, so no vote depends on the order of the rows.
-
-Correcting neighbour votes for flipped labels, and choosing how far to trust the correction.
 
 A transition matrix holds T[a, b] = Pr(labelled b | truly a). Votes estimate ηᵀT, so multiplying them by
 the inverse of T estimates η. `shares` is always (rows, len(ks), classes), each row left out of its own vote.
@@ -26,6 +24,14 @@ from metricfit.metrics._intervals import wilson
 _BLOCK_QUERIES = 256
 _BLOCK_CANDIDATES = 2**20
 _LARGEST = 1e140
+# Corrected shares closer than this are tied.
+ROUNDING = 1e-12
+_MOST_NEIGHBOURS = 1023
+# In standard errors: how pure a tail must surely be, how much of each rate is put down to chance, and how
+# far a class's purest rows must stand above the other classes before any of its rates is believed.
+_TAIL, _DOUBT, _SIGNAL = 2.5, 0.8, 3.0
+# A value this many times further from the centre than nine tenths of the others is a slip, not a range.
+_WILD = 30.0
 
 
 class Voters:
@@ -79,7 +85,7 @@ class Voters:
             raise InputError(f"The rows have {queries.shape[1]} columns, not the {len(self.scale)} fitted.")
         return self._search(self._checked(queries), np.minimum(ks, len(self.group)))[0]
 
-    def own_votes(self, mass: Array, ks: Sequence[int] | Array) -> Array:
+    def leave_one_out(self, mass: Array, ks: Sequence[int] | Array) -> Array:
         """`votes` for the training rows, each with its own `mass` left out and its copies left in."""
         places = np.minimum(np.add(ks, 1), len(self.group))
         votes, nearest = self._search(self.X, places)
@@ -103,9 +109,9 @@ class Voters:
             block, keep = job
             lists = Shortlists(len(block), keep)
             floors = self.index.search(queries[block], lists)
-            found = np.zeros((len(block), len(rising), self.mass.shape[1]))
-            nearest[block] = kernels.tally(*lists.sorted(), floors, self.copies, self.mass, rising, found)
-            votes[block] = found[:, slots]
+            sums = np.zeros((len(block), len(rising), self.mass.shape[1]))
+            nearest[block] = kernels.sum_votes(*lists.sorted(), floors, self.copies, self.mass, rising, sums)
+            votes[block] = sums[:, slots]
 
         # A query with too many ties, or near-ties, is asked again with a longer shortlist. One that is
         # longer than the training rows leaves nothing off, so this ends.
@@ -141,6 +147,7 @@ def _distinct(X: Matrix, scale: Array) -> tuple[Array, Array]:
 
 
 def binary_mass(y: Array, weight: Array | None) -> Array:
+    """The `mass` of `Voters` for two classes. `y` may be any real numbers, as unbiased labels are."""
     weight = np.ones(len(y)) if weight is None else weight
     return np.column_stack([weight - weight * y, weight * y])
 
@@ -150,14 +157,6 @@ def share(votes: Array, mass: Array) -> Array:
     total = votes.sum(axis=-1)
     overall = np.full(total.shape, mass[:, 1].sum() / (mass.sum() or 1.0))
     return np.divide(votes[..., 1], total, out=overall, where=total > 0)
-
-
-# Corrected shares closer than this are tied.
-ROUNDING = 1e-12
-_MOST_NEIGHBOURS = 1023
-# In standard errors: how pure a tail must surely be, how much of each rate is put down to chance, and how
-# far a class's purest rows must stand above the other classes before any of its rates is believed.
-_TAIL, _DOUBT, _SIGNAL = 2.5, 0.8, 3.0
 
 
 @dataclass(frozen=True)
@@ -182,8 +181,8 @@ def candidate_ks(rows: int) -> Array:
 
 def best_fitting(shares: Array, codes: Array) -> int:
     """Which k predicts the labels, flipped as they are, with the least squared error."""
-    own = shares[np.arange(len(codes)), :, codes]
-    return int((np.einsum("ikc,ikc->k", shares, shares) - 2 * own.sum(axis=0)).argmin())
+    of_label = shares[np.arange(len(codes)), :, codes]
+    return int((np.einsum("ikc,ikc->k", shares, shares) - 2 * of_label.sum(axis=0)).argmin())
 
 
 def _purest(score: Array, member: Array) -> Array:
@@ -217,14 +216,14 @@ def estimate_transition(shares: Array, ks: Array, codes: Array, given: Array) ->
     smoothed = (tails + 1) / (sizes + 2)
     variance = np.where(known, 0, smoothed * (1 - smoothed) / sizes)
 
-    own, flips = np.arange(count), ~np.eye(count, dtype=bool)
+    each, flips = np.arange(count), ~np.eye(count, dtype=bool)
     rival = np.where(flips, raw, -1).argmax(axis=0)
-    gap = np.maximum(raw[own, own] - raw[rival, own], ROUNDING)
-    gap_variance = variance[own, own] + variance[rival, own]
+    gap = np.maximum(raw[each, each] - raw[rival, each], ROUNDING)
+    gap_variance = variance[each, each] + variance[rival, each]
     # Votes that vary as much by chance as between the classes cannot single out a class's pure rows.
     base = np.bincount(codes, minlength=count) / len(codes)
     trust = np.maximum(1 - (_SIGNAL * np.sqrt(gap_variance + base * (1 - base) / ks[best]) / gap) ** 4, 0)
-    trust *= [_slope(scores[a], codes == a) for a in own]
+    trust *= [_slope(scores[a], codes == a) for a in each]
 
     low, high = np.maximum(raw - _DOUBT * variance**0.5, 0), raw + _DOUBT * variance**0.5
     if known.any():
@@ -267,10 +266,6 @@ def choose(shares: Array, codes: Array, transition: Transition) -> tuple[int, Ar
         if leads.max() > 0:
             best = int(leads.argmax()), matrix
     return best
-
-
-# A value this many times further from the centre than nine tenths of the others is a slip, not a range.
-_WILD = 30.0
 
 
 def range_scale(X: Matrix) -> Array:
