@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from metricfit._errors import InputError, listed, quote
+from metricfit._solvers.outliers import check_finite
 from metricfit._solvers.scaling import LARGEST
 from metricfit._types import Array, Matrix
 from metricfit.metrics._curve import check_weights
@@ -173,25 +174,6 @@ def as_input_error() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
-def check_finite(X: Matrix, largest: float = np.inf) -> None:
-    """Raise an error that names the first cell that is NaN, infinite or as large as `largest`."""
-    values = X.data if sp.issparse(X) else X.reshape(-1)
-    with np.errstate(all="ignore"):
-        if float(values @ values) ** 0.5 < largest or (finite := np.abs(values) < np.float64(largest)).all():
-            return
-    at = int(finite.argmin())
-    if sp.issparse(X):
-        row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
-    else:
-        row, column = divmod(at, X.shape[1])
-    if np.isfinite(values[at]):
-        raise InputError(f"X contains a value beyond {largest:g} at row {row}, column {column}. Rescale it.")
-    raise InputError(
-        f"X contains {'NaN' if np.isnan(values[at]) else 'infinity'} at row {row}, column {column}. "
-        "Fill it in first, or use MetricClassifier, which handles missing cells."
-    )
-
-
 def checked_labels(y: ArrayLike | None, rows: int) -> Array:
     """One label for each row, as a flat array."""
     if y is None:
@@ -224,7 +206,9 @@ def checked_number(name: str, value: Any, *, auto: bool = False, zero: bool = Fa
         return value
     number = isinstance(value, Real) and not isinstance(value, bool)
     if not number or not 0 <= float(value) < np.inf or (value == 0 and not zero):
-        wanted = ('"auto" or ' if auto else "") + ("a number of 0 or more" if zero else "a number above 0")
+        wanted = "a number of 0 or more" if zero else "a number above 0"
+        if auto:
+            wanted = f'"auto" or {wanted}'
         raise InputError(f"{name} must be {wanted}, not {quote(value)}.")
     return float(value)
 
@@ -242,7 +226,7 @@ def seed_of(random_state: Any) -> int:
 
 
 def _check_indices(X: Matrix) -> None:
-    """SciPy lets a CSR matrix be built with indices outside its shape, and kernels test no bounds."""
+    """Refuse a CSR matrix with indices outside its shape. SciPy allows them, and kernels test no bounds."""
     unsigned = X.indices.view(f"u{X.indices.itemsize}")
     if unsigned.max(initial=0) >= X.shape[1] or (np.diff(X.indptr) < 0).any():
         raise InputError(f"The sparse matrix X holds indices that do not fit its shape, {X.shape}.")

@@ -13,17 +13,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from metricfit._errors import InputError, checked_count
-from metricfit._estimators.base import (
-    BinaryClassifier,
-    check_finite,
-    checked_number,
-    seed_of,
-)
+from metricfit._estimators.base import BinaryClassifier, checked_number, seed_of
 from metricfit._objectives.formula import LossLike
-from metricfit._solvers.auc import STREAM_SOLVERS, auc_stream, fit_auc, fit_exact_if_tame, pair_up
+from metricfit._solvers.auc import STREAM_SOLVERS, auc_stream, fit_auc, fit_exact_unchecked, resolve_solver
 from metricfit._solvers.held_out import calibration_scores
 from metricfit._solvers.opauc import DEFAULT_RANK
-from metricfit._solvers.outliers import clip_outliers
+from metricfit._solvers.outliers import check_finite, clip_outliers
 from metricfit._solvers.scaling import LinearFit
 from metricfit._solvers.streams import BlockStream, SampledStream
 from metricfit._types import Array, Matrix
@@ -47,40 +42,43 @@ class Stream(Protocol):
 
 
 @dataclass
-class _Scorer:
-    """Scores rise towards the positive class, and rows above `threshold` are flagged."""
+class _CalibratedFit:
+    """A fit with its threshold and calibration. Scores rise towards the positive class."""
 
     fit: LinearFit
     threshold: float
     probability: Callable[[Array], Array]
 
 
-class _Latest:
+class _Streaming:
     """A stream, and its scorer once that is asked for. Pickles hold the stream alone."""
 
-    def __init__(self, stream: Stream, rule: Rule, earlier: _Scorer | None = None) -> None:
+    def __init__(self, stream: Stream, rule: Rule, earlier: _CalibratedFit | None = None) -> None:
         self.stream, self.rule = stream, rule
         self.earlier = earlier  # What `fit` learned, if the stream goes on from it.
-        self.scorer: _Scorer | None = None
+        self.scorer: _CalibratedFit | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Latest, (self.stream, self.rule, self.earlier)
+        return _Streaming, (self.stream, self.rule, self.earlier)
 
-    def fresh_scorer(self, d: int) -> _Scorer:
+    def calibrated(self, d: int) -> _CalibratedFit:
         X, y, weight = self.stream.sample()
         rarer = min(np.count_nonzero(y), np.count_nonzero(~y))
         if self.earlier and rarer < _ROWS_TO_RECALIBRATE:
             return replace(self.earlier, fit=self.stream.result())
         if rarer:
             fit = self.stream.result()
-            return _finish(fit, self.rule, fit.scores(X), y, weight)
+            return _calibrated(fit, self.rule, fit.scores(X), y, weight)
         # Nothing can be ranked yet, so every row gets the one class seen.
         fit = LinearFit(np.zeros(d), 1.0 if y.any() else -1.0, "none", 0.0)
-        return _Scorer(fit, 0.0, lambda scores: np.heaviside(scores, 0.5))
+        return _CalibratedFit(fit, 0.0, lambda scores: np.heaviside(scores, 0.5))
 
 
 class LinearClassifier(BinaryClassifier):
-    """Subclasses give `_solve` and, for `partial_fit`, `_has_stream` and `_new_stream`."""
+    """A calibrated linear classifier.
+
+    Subclasses give `_solve` and, for `partial_fit`, `_has_stream` and `_new_stream`.
+    """
 
     alpha: Any = "auto"
     random_state: Any = 0
@@ -91,7 +89,7 @@ class LinearClassifier(BinaryClassifier):
         """Train on checked rows. With few rows it is called again, with weights of 0 on held-out ones."""
         raise NotImplementedError
 
-    def _solve_if_tame(self, X: Matrix, y: Array, alpha: Any) -> LinearFit | None:
+    def _solve_unchecked(self, X: Matrix, y: Array, alpha: Any) -> LinearFit | None:
         """Train on unchecked rows, if the solver can tell on the way that no cell is wild."""
         return None
 
@@ -121,18 +119,17 @@ class LinearClassifier(BinaryClassifier):
         with self._all_or_nothing():
             alpha, seed = self._alpha(), seed_of(self.random_state)
             given, positive, weight = self._training_rows(X, y, sample_weight, finite=False)
-            fit = self._solve_if_tame(given, positive, alpha) if weight is None else None
-            if (rows := given if fit else clip_outliers(given, weight)) is None:
+            one_read = self._solve_unchecked(given, positive, alpha) if weight is None else None
+            if (rows := given if one_read else clip_outliers(given, weight)) is None:
                 check_finite(given)
-            fit = fit or self._solve(rows, positive, weight, alpha=alpha, seed=seed)
-            chosen = fit.alpha
+            fit = one_read or self._solve(rows, positive, weight, alpha=alpha, seed=seed)
 
             def refit(kept: Array) -> LinearFit:
-                return self._solve(rows, positive, kept, alpha=chosen, seed=seed)
+                return self._solve(rows, positive, kept, alpha=fit.alpha, seed=seed)
 
             rule = self._rule(len(positive) if weight is None else float(weight.sum()))
             scores, labels, mass = calibration_scores(fit, rows, positive, weight, refit, seed)
-            self._learned: _Scorer | _Latest = _finish(fit, rule, scores, labels, mass)
+            self._learned: _CalibratedFit | _Streaming = _calibrated(fit, rule, scores, labels, mass)
         return self
 
     @available_if(lambda self: self._has_stream())
@@ -155,16 +152,14 @@ class LinearClassifier(BinaryClassifier):
             Both labels. Needed on the first call, unless that chunk holds both or they are 0 and 1.
         """
         with self._all_or_nothing():
-            latest = getattr(self, "_learned", None)
-            finite = not self._stream_checks_finite
-            rows, positive, weight = self._chunk(
-                X, y, classes, sample_weight, first=latest is None, finite=finite
-            )
-            if not isinstance(latest, _Latest):
-                latest = self._start_stream(latest)
-            latest.stream.update(rows, positive, weight)
-            latest.scorer = None
-            self._learned = latest
+            learned = getattr(self, "_learned", None)
+            first, finite = learned is None, not self._stream_checks_finite
+            rows, positive, weight = self._chunk(X, y, classes, sample_weight, first=first, finite=finite)
+            if not isinstance(learned, _Streaming):
+                learned = self._start_stream(learned)
+            learned.stream.update(rows, positive, weight)
+            learned.scorer = None
+            self._learned = learned
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -203,14 +198,14 @@ class LinearClassifier(BinaryClassifier):
         """The solver that was used."""
         return self._scorer().fit.solver
 
-    def _start_stream(self, earlier: _Scorer | None) -> _Latest:
+    def _start_stream(self, earlier: _CalibratedFit | None) -> _Streaming:
         d, seed, rule = self.n_features_in_, seed_of(self.random_state), self._rule(np.inf)
         if earlier and earlier.fit.learner:
             stream = SampledStream(BlockStream(deepcopy(earlier.fit.learner), d), d, seed)
-            return _Latest(stream, rule, replace(earlier, fit=replace(earlier.fit, learner=None)))
+            return _Streaming(stream, rule, replace(earlier, fit=replace(earlier.fit, learner=None)))
         if earlier:
             warnings.warn(_STARTS_AFRESH, UserWarning, stacklevel=3)
-        return _Latest(self._new_stream(d, alpha=self._alpha(), seed=seed), rule)
+        return _Streaming(self._new_stream(d, alpha=self._alpha(), seed=seed), rule)
 
     def _alpha(self) -> Any:
         return checked_number("alpha", self.alpha, auto=True, zero=True)
@@ -219,21 +214,23 @@ class LinearClassifier(BinaryClassifier):
         rows = self._rows(X, reset=False)
         return self._scorer().fit.scores(rows)
 
-    def _scorer(self) -> _Scorer:
+    def _scorer(self) -> _CalibratedFit:
         check_is_fitted(self)
         learned = self._learned
-        if isinstance(learned, _Scorer):
+        if isinstance(learned, _CalibratedFit):
             return learned
         if learned.scorer is None:
-            learned.scorer = learned.fresh_scorer(self.n_features_in_)
+            learned.scorer = learned.calibrated(self.n_features_in_)
         return learned.scorer
 
 
-def _finish(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Array | None) -> _Scorer:
+def _calibrated(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Array | None) -> _CalibratedFit:
+    """Issue the fit's warnings, and choose its threshold and calibration from these scores."""
     for message in fit.warnings:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     fit.held_out = None
-    return _Scorer(fit, choose_threshold(rule, Curve.of(y, scores, weight)), calibrate(y, scores, weight))
+    threshold = choose_threshold(rule, Curve.of(y, scores, weight))
+    return _CalibratedFit(fit, threshold, calibrate(y, scores, weight))
 
 
 class AUCClassifier(LinearClassifier):
@@ -316,19 +313,19 @@ class AUCClassifier(LinearClassifier):
         q = checked_number("q", self.q)
         return fit_auc(X, y, weight, loss=self.loss, alpha=alpha, seed=seed, q=q, **self._settings())
 
-    def _solve_if_tame(self, X: Matrix, y: Array, alpha: Any) -> LinearFit | None:
+    def _solve_unchecked(self, X: Matrix, y: Array, alpha: Any) -> LinearFit | None:
         checked_number("q", self.q)
-        exact = pair_up(self._settings()["solver"], self.loss)[0] == "exact"
-        return fit_exact_if_tame(X, y, alpha) if exact else None
+        exact = resolve_solver(self._settings()["solver"], self.loss)[0] == "exact"
+        return fit_exact_unchecked(X, y, alpha) if exact else None
 
     def _has_stream(self) -> bool:
         try:
-            return pair_up(self.solver, self.loss)[0] in STREAM_SOLVERS
+            return resolve_solver(self.solver, self.loss)[0] in STREAM_SOLVERS
         except InputError:
             return True  # So that partial_fit explains the mistake, instead of seeming not to exist.
 
     def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Stream:
-        pair_up(self.solver, self.loss)
+        resolve_solver(self.solver, self.loss)
         return SampledStream(auc_stream(d, alpha=alpha, seed=seed, **self._settings()), d, seed)
 
     def _settings(self) -> dict[str, Any]:

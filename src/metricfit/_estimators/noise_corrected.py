@@ -27,6 +27,10 @@ from metricfit.metrics._curve import Curve
 from metricfit.noise._rates import check_possible, parse_rates, settle_curve
 
 METHODS = ("importance", "costs", "unbiased")
+_REFUSED = (
+    "The noise rates could not be estimated from the estimator's held-out scores, so nothing was "
+    "corrected. Give noise_rates, or use an estimator that ranks these rows better."
+)
 
 
 class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
@@ -102,12 +106,12 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             codes = (labels == self.classes_[1]).astype(int)
             scores = self._settle_rates(X, codes)
             # From here on, rates and scores are those of `classes_[1]`, whichever class is positive.
-            rates = self._turned(self.noise_rates_)
+            rates = self.noise_rates_ if self._positive_index else self.noise_rates_[::-1]
             if self.method == "unbiased":
                 self.estimator_ = self._fit_unbiased(X, unbiased_labels(codes, *rates))
             else:
                 self.estimator_ = self._fitted(X, codes, self._weights(codes, scores, rates))
-            self._tilt = rates if self.method == "costs" else None
+            self._cost_rates = rates if self.method == "costs" else None
         return self
 
     def predict(self, X: Any) -> Array:
@@ -127,11 +131,11 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
         """Chances of the true classes, of shape (n_samples, 2), in the order of `classes_`."""
         X = self._checked(X, reset=False)
         chances = self.estimator_.predict_proba(X)
-        if self._tilt is None:
+        if self._cost_rates is None:
             return chances
         # Costs move the boundary to the right place, but leave the chances those of the weighted labels.
-        observed = chances / label_costs(np.arange(2), self._tilt)
-        true = unbiased_labels(observed[:, 1] / observed.sum(axis=1), *self._tilt).clip(0, 1)
+        observed = chances / label_costs(np.arange(2), self._cost_rates)
+        true = unbiased_labels(observed[:, 1] / observed.sum(axis=1), *self._cost_rates).clip(0, 1)
         return np.column_stack([1 - true, true])
 
     def _check_estimator(self) -> None:
@@ -152,7 +156,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             )
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
-        """Numbers for our own estimator. Another's input is its own affair: it may be text or a frame."""
+        """Check X as numbers for the default estimator. Any other may take text or a frame."""
         if self.estimator is None:
             return self._rows(X, reset=reset)
         if not reset:
@@ -161,9 +165,6 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
         with as_input_error():
             validate_data(self, X, skip_check_array=True)
         return indexable(X)[0]
-
-    def _turned(self, rates: tuple[Any, Any]) -> tuple[Any, Any]:
-        return rates if self._positive_index else (rates[1], rates[0])
 
     def _settle_rates(self, X: Any, codes: Array) -> Array | None:
         """Set `noise_rates_`. Returns out-of-fold scores for `classes_[1]`, if any were needed."""
@@ -217,12 +218,6 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
         # A soft label u is the row as a positive of weight u, and as a negative of weight 1 − u.
         twice = _safe_indexing(X, np.tile(np.arange(len(soft)), 2))
         return self._fitted(twice, np.repeat([1, 0], len(soft)), np.concatenate([soft, 1 - soft]))
-
-
-_REFUSED = (
-    "The noise rates could not be estimated from the estimator's held-out scores, so nothing was "
-    "corrected. Give noise_rates, or use an estimator that ranks these rows better."
-)
 
 
 def importance_weights(y: Array, chance: Array, rates: tuple[float, float]) -> Array:

@@ -50,7 +50,7 @@ class TopClassifier(LinearClassifier):
     def _has_stream(self) -> bool:
         return self.solver in ("auto", "1pmb")
 
-    def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Any:
+    def _new_stream(self, d: int, *, alpha: Any, seed: int) -> OnePassStream:
         return OnePassStream(d, self._measure(), alpha=alpha, seed=seed, surrogate=self._surrogate())
 
     def _rule(self, rows: float) -> Rule:

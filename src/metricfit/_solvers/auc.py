@@ -4,7 +4,7 @@ Every solver minimises  mean over pairs of φ(s₊ − s₋) + (alpha / 2) · �
 The square loss counts half, as in Gao, Jin, Zhu and Zhou (2013).
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,18 +40,18 @@ _SMOOTH = ("lbfgs", "cutting-plane", "subgradient")
 _SOLVERS_OF = {"square": AUC_SOLVERS, "hinge": ("cutting-plane", "subgradient"), UNI_LOG: ("lbfgs",)}
 
 
-def pair_up(solver: str, loss: LossLike) -> tuple[str, LossLike]:
-    """Settle "auto" and the loss's spelling. The default loss, "square", gives way to a solver's own."""
+def resolve_solver(solver: str, loss: LossLike) -> tuple[str, LossLike]:
+    """Settle "auto" and the loss's spelling. The default loss, "square", gives way to the solver's."""
     check_choice("solver", solver, ("auto", *AUC_SOLVERS))
     if isinstance(loss, str) and loss.lower().replace("_", "-") == UNI_LOG:
         name = loss = UNI_LOG
-    elif found := loss_name(loss):
-        name = loss = _DEFAULT_LOSS.get(solver, found) if found == "square" else found
+    elif named := loss_name(loss):
+        name = loss = _DEFAULT_LOSS.get(solver, named) if named == "square" else named
     else:
         loss = parse_loss(loss)
         name = loss.name or loss.text
         if name in PAIRWISE_LOSSES or name == "q_norm_hinge":
-            return pair_up(solver, name.replace("q_norm_hinge", "q-norm"))
+            return resolve_solver(solver, name.replace("q_norm_hinge", "q-norm"))
     valid = _SOLVERS_OF.get(name, _SMOOTH)
     if solver not in ("auto", *valid):
         raise InputError(
@@ -75,7 +75,7 @@ def fit_auc(
     rank: int = DEFAULT_RANK,
 ) -> LinearFit:
     """Train on finite dense or CSR rows. `q` is for the q-norm hinge; `step` and `rank` are for OPAUC."""
-    solver, loss = pair_up(solver, "hinge" if q == 1 and loss_name(loss) == "q-norm" else loss)
+    solver, loss = resolve_solver(solver, "hinge" if q == 1 and loss_name(loss) == "q-norm" else loss)
     if not class_counts(y, weight).all():
         raise InputError(NEEDS_BOTH_CLASSES)
     if solver == "exact":
@@ -84,9 +84,7 @@ def fit_auc(
         stream = auc_stream(X.shape[1], solver=solver, alpha=alpha, seed=seed, step=step, rank=rank)
         return feed(stream, X, y, weight, seed)
     if loss == UNI_LOG:
-        fit = fit_logistic(X, y, class_shares(y, weight), alpha=alpha)
-        fit.solver = solver
-        return fit
+        return replace(fit_logistic(X, y, class_shares(y, weight), alpha=alpha), solver=solver)
     objective = pairwise_objective(loss, q=q)  # type: ignore[arg-type]
     matrix = ScaledMatrix(X, class_shares(y, weight) / 2)
     if solver == "lbfgs" and isinstance(objective, SmoothPairwiseObjective):
@@ -120,11 +118,12 @@ def auc_stream(
     return BlockStream(_ExactLearner([ClassMoments(d) for _ in range(folds)], alpha), d)
 
 
+@dataclass
 class _ExactLearner:
     """The exact solver as a learner of blocks. Its folds are the ones that `_fit_exact` would deal."""
 
-    def __init__(self, folds: list[ClassMoments], alpha: float | str) -> None:
-        self.folds, self.alpha = folds, alpha
+    folds: list[ClassMoments]
+    alpha: float | str
 
     def learn(self, X: Array, y: Array, weight: Array) -> None:
         fold = deal_folds(y, None, len(self.folds), np.sum([part.rows for part in self.folds], axis=0))
@@ -151,15 +150,16 @@ def _exact_learner(X: Matrix, y: Array, weight: Array | None, alpha: float | str
     return _ExactLearner(fold_moments(X, y, weight, fold, count), alpha)
 
 
-def fit_exact_if_tame(X: Matrix, y: Array, alpha: float | str) -> LinearFit | None:
-    """The exact solution for unchecked rows in one read, whose moments show that no cell is wild; or None."""
+def fit_exact_unchecked(X: Matrix, y: Array, alpha: float | str) -> LinearFit | None:
+    """The exact solution in one read of unchecked rows. None unless their moments rule out wild cells."""
     if not isinstance(X, np.ndarray) or X.shape[1] > _NARROW:
         return None
     learner = _exact_learner(X, y, None, alpha)
     with np.errstate(all="ignore"):
         total = pooled(learner.folds)
-    tame = sampled_fences(X, None).hold(np.array([total.low, total.high])) and np.isfinite(total.mean).all()
-    return replace(learner.result(), learner=learner) if tame else None
+    if sampled_fences(X, None).contain(np.array([total.low, total.high])) and np.isfinite(total.mean).all():
+        return replace(learner.result(), learner=learner)
+    return None
 
 
 def _fit_smooth(
@@ -205,8 +205,8 @@ def _fit_kinked(
         return value, slopes
 
     if solver == "subgradient":
-        w = minimise_subgradient(matrix.operator(), y, weight, checked, alpha=alpha)
-        converged = not falls_short(matrix.operator(), y, weight, checked, w, alpha=alpha)
+        w = minimise_subgradient(matrix, y, weight, checked, alpha=alpha)
+        converged = not falls_short(matrix, y, weight, checked, w, alpha=alpha)
     else:
-        w, converged, _, _ = minimise_cutting_plane(matrix.operator(), y, weight, checked, alpha=alpha)
+        w, converged, _, _ = minimise_cutting_plane(matrix, y, weight, checked, alpha=alpha)
     return matrix.unscaled(w, 0.0, solver, alpha).warn_unless(converged)

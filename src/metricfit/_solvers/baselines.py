@@ -1,28 +1,10 @@
-"""The update rules of the online methods that we compare with.
-
-Confidence-weighted learning: AROW (Crammer, Kulesza & Dredze 2009) and NHERD (Crammer & Lee 2010).
-
-With m = y·wᵀx, z = Σx and v = xᵀz, each row with m < 1 makes the step
-
-    w += (1 − m)·y·z / (v + 1/C),    Σ⁻¹ += c·xxᵀ,    c = C (AROW) or 2C + C²v (NHERD).
-
-The diagonal form keeps only the diagonal of Σ⁻¹. A row's weight multiplies C.
-
-Online AUC maximisation with a buffer of each class (Zhao, Hoi, Jin and Yang 2011).
-
-A row x is paired with each x′ in the other class's buffer: z = y · (x − x′), in scaled columns.
-
-    sequential:  w += min(Cₜ / 2, (1 − w·z)₊ / ‖z‖²) · z,  one pair after another
-    gradient:    w += (Cₜ / 2) · Σ z over the pairs with w·z ≤ 1
-
-where Cₜ = C · max(1, rows of the other class / buffer size).
-"""
+"""The update rules of the online methods that we compare with: AROW, NHERD and OAM."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
-import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._jit import kernel
 from metricfit._solvers.scaling import LinearFit
@@ -35,7 +17,14 @@ _BLOCK_CELLS = 1 << 18
 
 @dataclass(frozen=True)
 class Belief:
-    """A Gaussian over the weights, the intercept last. A diagonal `covariance` is one-dimensional."""
+    """A Gaussian over the weights, for AROW (Crammer, Kulesza & Dredze 2009) and NHERD (Crammer & Lee 2010).
+
+    With m = y·wᵀx, z = Σx and v = xᵀz, each row with m < 1 makes the step
+
+        w += (1 − m)·y·z / (v + 1/C),    Σ⁻¹ += c·xxᵀ,    c = C (AROW) or 2C + C²v (NHERD).
+
+    The intercept comes last. A one-dimensional `covariance` keeps only the diagonal of Σ⁻¹, inverted.
+    """
 
     mean: Array
     covariance: Array
@@ -120,7 +109,16 @@ def _update_diagonal(
 
 
 class OAM:
-    """The learner. A row's weight, over its class's mean weight, multiplies Cₜ in each of its pairs."""
+    """Online AUC maximisation with a buffer of each class (Zhao, Hoi, Jin and Yang 2011).
+
+    A row x is paired with each x′ in the other class's buffer: z = y · (x − x′), in scaled columns.
+
+        sequential:  w += min(Cₜ / 2, (1 − w·z)₊ / ‖z‖²) · z,  one pair after another
+        gradient:    w += (Cₜ / 2) · Σ z over the pairs with w·z ≤ 1
+
+    where Cₜ = C · max(1, rows of the other class / buffer size). A row's weight, over its class's mean
+    weight, multiplies Cₜ in each of its pairs.
+    """
 
     def __init__(self, d: int, *, sequential: bool, C: float, buffer_size: int, seed: int) -> None:
         self.sequential, self.C, self.seed = sequential, C, seed

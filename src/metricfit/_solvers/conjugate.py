@@ -87,7 +87,7 @@ def solve_conjugate(
 
 
 def _tolerance(X: Matrix) -> float:
-    """Small problems are solved to rounding. On large ones, scores to three digits rank the same."""
+    """The relative residual to reach: rounding, or on large problems the three digits that rank alike."""
     return 1e-3 if X.size > 500_000 else 1e-5 if X.dtype == np.float32 else 1e-9
 
 
@@ -101,23 +101,23 @@ def _try_ridges(
     rows = np.concatenate(parts)
     labels, mass = y[rows], np.ones(len(rows)) if weight is None else weight[rows]
     pairs = effective_pairs(class_counts(labels, None))
-    tried, found, units, turns = [], [], [], []
+    solutions, separations, standardised, changes = [], [], [], []
     for alpha in alphas:
         for system in systems:
             system.solve(alpha, _ROUGH)
         scores = np.concatenate(
             [s.centred_scores()[part] / (1 + s.gap @ s.v) for s, part in zip(systems, parts)]
         )
-        units.append(unit := scores / (scores.std() or 1))
-        found.append(separation(np.array([np.bincount(labels, mass * unit**k, 2) for k in range(3)])))
-        tried.append((np.mean([s.v for s in systems], axis=0), scores))
-        if len(units) > 1:
-            turns.append(float(np.mean((units[-1] - units[-2]) ** 2)))
-        fall = 2 * pairs * np.ptp(np.log1p(np.square([max(found), found[-1]])))
-        if fall > _CLEAR_FALL or (len(turns) > 1 and turns[-1] < min(turns[-2], _SETTLED)):
+        standardised.append(unit := scores / (scores.std() or 1))
+        separations.append(separation(np.array([np.bincount(labels, mass * unit**k, 2) for k in range(3)])))
+        solutions.append((np.mean([s.v for s in systems], axis=0), scores))
+        if len(standardised) > 1:
+            changes.append(float(np.mean((standardised[-1] - standardised[-2]) ** 2)))
+        fall = 2 * pairs * np.ptp(np.log1p(np.square([max(separations), separations[-1]])))
+        if fall > _CLEAR_FALL or (len(changes) > 1 and changes[-1] < min(changes[-2], _SETTLED)):
             break
-    alphas = alphas[: len(found)]
+    alphas = alphas[: len(separations)]
     if len(alphas) > 1:
-        alpha = likeliest_alpha(alphas, np.array(found), class_counts(labels, None))
-    v, scores = tried[np.abs(np.log(alphas + 1e-300) - np.log(alpha + 1e-300)).argmin()]
+        alpha = likeliest_alpha(alphas, np.array(separations), class_counts(labels, None))
+    v, scores = solutions[np.abs(np.log(alphas + 1e-300) - np.log(alpha + 1e-300)).argmin()]
     return float(alpha), v, (rows, scores)

@@ -1,7 +1,7 @@
 """Cutting planes for  objective(rows @ w) + (alpha / 2) · ‖w‖²,  with any convex objective of the scores.
 
 This is the one-slack method of SVM-perf (Joachims 2005). Its iterates swing widely when alpha is small,
-so we hold each near the best point so far, as the proximal bundle method does (Kiwiel 1990). The same
+so we keep each near the best point so far, as the proximal bundle method does (Kiwiel 1990). The same
 multipliers give the plain method's dual bound, and the run stops when that meets the best value.
 """
 
@@ -12,8 +12,10 @@ import numpy as np
 from metricfit._solvers.subgradient import Callback, Objective
 from metricfit._types import Array
 
+_MOST_STEPS = 1000
 _MOST_PLANES = 150
 _PLANE_CELLS = 20_000_000
+_TOLERANCE = 1e-3
 _FLOOR = 0.01  # Tolerances are relative to the value, or to this share of the value at zero if that is more.
 _SHORT = 0.01  # Another solver's answer may lie this share of its value above the optimum.
 
@@ -34,15 +36,13 @@ def minimise_cutting_plane(
     objective: Objective,
     *,
     alpha: float,
-    tolerance: float = 1e-3,
-    steps: int = 1000,
     start: Array | None = None,
     goal: float | None = None,
-    watch: Callback | None = None,
+    callback: Callback | None = None,
 ) -> CuttingPlaneResult:
-    """Start from w = 0 or a better `start`, and stop within `tolerance` of the optimum, relatively.
+    """Start from w = 0 or a better `start`, and stop within 0.1% of the optimum.
 
-    `rows` needs only `shape`, `rows @ w` and `rows.T @ c`. After each iteration `watch` gets the
+    `rows` needs only `shape`, `rows @ w` and `c @ rows`. After each iteration `callback` gets the
     best weights so far, and stops the run by returning True. With a `goal`, it also stops once the
     optimum is known to lie above or below that.
     """
@@ -50,40 +50,40 @@ def minimise_cutting_plane(
     bundle = _Bundle(rows.shape[1])
 
     def cut(w: Array) -> float:
-        loss, slopes = objective(np.asarray(rows @ w, dtype=np.float64), y, weight)
-        gradient = np.asarray(rows.T @ slopes, dtype=np.float64)
+        loss, slopes = objective(rows @ w, y, weight)
+        gradient = slopes @ rows
         bundle.add(gradient, loss - float(gradient @ w))
         return float(loss + alpha / 2 * w @ w)
 
     best = np.zeros(rows.shape[1])
     values, bounds = [cut(best)], [-np.inf]
     size = max(abs(values[0]), 1e-12)
-    hold = bundle.gram[0, 0] / size  # The first step then promises to remove the whole loss.
-    if start is not None and (found := cut(start)) < values[0]:
-        best, values = start, [found]
-    for _ in range(steps):
+    proximity = bundle.gram[0, 0] / size  # The first step then promises to remove the whole loss.
+    if start is not None and (tried := cut(start)) < values[0]:
+        best, values = start, [tried]
+    for _ in range(_MOST_STEPS):
         value = values[-1]
         if goal is not None and not bounds[-1] < goal <= value:
             break
-        slack = tolerance * max(abs(value), _FLOOR * size)
+        slack = _TOLERANCE * max(abs(value), _FLOOR * size)
         while True:
-            w, modelled, bound = bundle.minimise(alpha, hold, best)
+            w, modelled, bound = bundle.minimise(alpha, proximity, best)
             promised = value - modelled
-            if promised > slack / 20 or hold < alpha / 100:
+            if promised > slack / 20 or proximity < alpha / 100:
                 break
-            hold /= 4
+            proximity /= 4
         bounds.append(max(bounds[-1], bound))
         if value - bounds[-1] <= slack:
             return CuttingPlaneResult(best, True, [*values, value], bounds)
-        found = cut(w)
-        if found < value:
+        tried = cut(w)
+        if tried < value:
             best = w
-        values.append(min(value, found))
-        if value - found > promised / 2:
-            hold /= 2
-        elif found - value > promised:
-            hold = 1.3 * max(hold, alpha / 10)
-        if watch is not None and watch(best):
+        values.append(min(value, tried))
+        if value - tried > promised / 2:
+            proximity /= 2
+        elif tried - value > promised:
+            proximity = 1.3 * max(proximity, alpha / 10)
+        if callback is not None and callback(best):
             break
     return CuttingPlaneResult(best, False, values, bounds)
 
@@ -129,14 +129,14 @@ class _Bundle:
         n = self.count
         self.gram[slot, :n] = self.gram[:n, slot] = self.gradients[:n] @ gradient
 
-    def minimise(self, alpha: float, hold: float, centre: Array) -> tuple[Array, float, float]:
-        """Minimise the planes' maximum + the ridge + (hold / 2) · ‖w − centre‖².
+    def minimise(self, alpha: float, proximity: float, centre: Array) -> tuple[Array, float, float]:
+        """Minimise the planes' maximum + the ridge + (proximity / 2) · ‖w − centre‖².
 
         Returns the minimiser, the model's value there without the last term, and the dual bound.
         """
-        n, ridge = self.count, alpha + hold
+        n, ridge = self.count, alpha + proximity
         gradients, offsets, shares = self.gradients[:n], self.offsets[:n], self.shares[:n]
-        anchor = centre * (hold / ridge)
+        anchor = centre * (proximity / ridge)
         _simplex_minimum(self.gram[:n, :n] / ridge, offsets + gradients @ anchor, shares)
         self.idle[:n] = np.where(shares > 0, 0, self.idle[:n] + 1)
         mixed = shares @ gradients

@@ -1,10 +1,8 @@
 """Ridge logistic regression, which chooses its ridge from its own Hessian, with no held-out rows.
 
-L-BFGS for a smooth loss of linear scores plus a ridge, started from an estimate of the Hessian.
+    mean of  ln(1 + eˢ) − y · s  +  (alpha / 2) · ‖w‖²      in scaled columns, with a free intercept
 
-An iteration reads the rows twice, whatever its line search does: that search moves along the scores.
-
-mean of  ln(1 + eˢ) − y · s  +  (alpha / 2) · ‖w‖²      in scaled columns, with a free intercept
+`Descent` minimises it, or any other smooth loss of linear scores, by L-BFGS from an estimate of the Hessian.
 """
 
 from collections import deque
@@ -24,6 +22,8 @@ ScoreLoss = Callable[[Array], tuple[float, Array]]
 
 _FULL_UP_TO = 2048  # Wider rows get a diagonal estimate of the Hessian.
 _MEMORY = 8
+_ROUNDS = 10  # Of a few steps each, between which the Hessian and the ridge may change.
+_LAST_STEPS = 300
 
 
 class Curvature:
@@ -84,20 +84,23 @@ class Curvature:
         low, high = 0.0, min(self._rows, len(diagonal))
         for _ in range(12):
             middle = (low + high) / 2
-            found = (diagonal / (diagonal + alpha / (1 - middle / self._rows))).sum()
-            low, high = (middle, high) if found > middle else (low, middle)
+            implied = (diagonal / (diagonal + alpha / (1 - middle / self._rows))).sum()
+            low, high = (middle, high) if implied > middle else (low, middle)
         return high, float((diagonal / (diagonal + alpha) ** 2).sum() * (1 - low / self._rows))
 
 
 class Descent:
-    """The current point of a minimisation: weights on scaled columns, the intercept, and their scores."""
+    """The current point of L-BFGS: weights on scaled columns, the intercept, and their scores.
+
+    An iteration reads the rows twice, whatever its line search does: that search moves along the scores.
+    """
 
     def __init__(self, scaled: ScaledMatrix, loss: ScoreLoss, w: Array, intercept: float) -> None:
         self.scaled, self.loss = scaled, loss
         self.point = np.append(w, intercept)
         self.scores = scaled.scores(w) + intercept
         self.value, self.slopes = loss(self.scores)
-        self._pull = self._loss_gradient()
+        self._gradient_of_loss = self._loss_gradient()
 
     @property
     def w(self) -> Array:
@@ -118,15 +121,15 @@ class Descent:
                 return True
             previous, gradient = gradient, self._gradient(alpha)
             step, change = length * direction, gradient - previous
-            if (bend := float(step @ change)) > 0:
-                history.append((step, change, bend))
+            if (curving := float(step @ change)) > 0:
+                history.append((step, change, curving))
         return False
 
     def _loss_gradient(self) -> Array:
         return np.append(self.scaled.gradient(self.slopes), self.slopes.sum())
 
     def _gradient(self, alpha: float) -> Array:
-        return self._pull + alpha * np.append(self.w, 0.0)
+        return self._gradient_of_loss + alpha * np.append(self.w, 0.0)
 
     def _move(self, direction: Array, slope: float, alpha: float) -> float:
         """Search along `direction` for a lower point where the slope has mostly gone, and move there."""
@@ -138,25 +141,25 @@ class Descent:
             scores = self.scores + length * shift
             with np.errstate(all="ignore"):
                 value, slopes = self.loss(scores)
-                here = float(slopes @ shift) + cross + length * square
-            lower = value + length * (cross + length * square / 2) < self.value and np.isfinite(here)
+                new_slope = float(slopes @ shift) + cross + length * square
+            lower = value + length * (cross + length * square / 2) < self.value and np.isfinite(new_slope)
             if lower:
                 best = length, scores, value, slopes
-                if abs(here) <= -0.4 * slope:
+                if abs(new_slope) <= -0.4 * slope:
                     break
-            if lower and here < 0:
-                low, low_slope = length, here
+            if lower and new_slope < 0:
+                low, low_slope = length, new_slope
             else:
-                high, high_slope = length, here if here > 0 else np.inf
+                high, high_slope = length, new_slope if new_slope > 0 else np.inf
             if high == np.inf:
-                length *= min(8.0, slope / min(slope - here, slope / 8))
+                length *= min(8.0, slope / min(slope - new_slope, slope / 8))
             else:
                 length = low + (high - low) * min(0.9, max(0.1, low_slope / (low_slope - high_slope)))
         if best is None:
             return 0.0
         length, self.scores, self.value, self.slopes = best
         self.point = self.point + length * direction
-        self._pull = self._loss_gradient()
+        self._gradient_of_loss = self._loss_gradient()
         return length
 
 
@@ -165,17 +168,13 @@ def _two_loops(
 ) -> Array:
     """Nocedal's recursion for the inverse Hessian times the gradient, with `solve` at its centre."""
     vector, shares = gradient.copy(), []
-    for step, change, bend in reversed(history):
-        shares.append(float(step @ vector) / bend)
+    for step, change, curving in reversed(history):
+        shares.append(float(step @ vector) / curving)
         vector -= shares[-1] * change
     vector = solve(vector)
-    for (step, change, bend), share in zip(history, reversed(shares)):
-        vector += (share - float(change @ vector) / bend) * step
+    for (step, change, curving), share in zip(history, reversed(shares)):
+        vector += (share - float(change @ vector) / curving) * step
     return vector
-
-
-_ROUNDS = 10  # Of a few steps each, between which the Hessian and the ridge may change.
-_LAST_STEPS = 300
 
 
 def fit_logistic(

@@ -1,9 +1,13 @@
-"""Pulling in wild cells before training. One cell of 1e12 would otherwise silence its whole column."""
+"""Refusing cells that are not finite, and clipping wild ones: outliers far beyond the rest of a column.
+
+One cell of 1e12 would otherwise set its column's scale, under which all the others look alike.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from metricfit._errors import InputError
 from metricfit._jit import kernel
 from metricfit._solvers.scaling import read_only
 from metricfit._types import Array, Matrix
@@ -27,7 +31,7 @@ class Fences:
 
     @classmethod
     def of(cls, sample: Array) -> "Fences":
-        """Fences from some dense rows. A column that is constant in them gets a limit of 0."""
+        """Fences from a sample of dense rows. A column that is constant in them gets a limit of 0."""
         columns = np.sort(np.array(sample.T, dtype=np.float64, order="C"))
         median = columns[:, len(sample) // 2].copy()
         with np.errstate(all="ignore"):
@@ -42,11 +46,11 @@ class Fences:
         resting = (self.limit == 0) & (self.median == earlier.median)
         return Fences(self.median, self.reach, np.where(resting, earlier.limit, self.limit))
 
-    def hold(self, X: Array) -> bool:
+    def contain(self, X: Array) -> bool:
         """Whether every cell is finite and inside."""
         return _count_outside(read_only(X), self.median, np.minimum(self.limit, np.finfo(float).max)) == 0
 
-    def pull_in(self, X: Array) -> None:
+    def clip(self, X: Array) -> None:
         """Move wild cells, in place, to three times their column's reach."""
         step = max(1, (1 << 18) // X.shape[1])
         for start in range(0, len(X), step):
@@ -54,6 +58,25 @@ class Fences:
             rows, columns = np.nonzero(np.abs(block - self.median) > self.limit)
             side = np.sign(block[rows, columns] - self.median[columns])
             block[rows, columns] = self.median[columns] + 3 * side * self.reach[columns]
+
+
+def check_finite(X: Matrix, largest: float = np.inf) -> None:
+    """Raise an error that names the first cell that is NaN, infinite or as large as `largest`."""
+    values = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
+    with np.errstate(all="ignore"):
+        if float(values @ values) ** 0.5 < largest or (finite := np.abs(values) < np.float64(largest)).all():
+            return
+    at = int(finite.argmin())
+    if isinstance(X, np.ndarray):
+        row, column = divmod(at, X.shape[1])
+    else:
+        row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
+    if np.isfinite(values[at]):
+        raise InputError(f"X contains a value beyond {largest:g} at row {row}, column {column}. Rescale it.")
+    raise InputError(
+        f"X contains {'NaN' if np.isnan(values[at]) else 'infinity'} at row {row}, column {column}. "
+        "Fill it in first, or use MetricClassifier, which handles missing cells."
+    )
 
 
 def sampled_fences(X: Array, weight: Array | None) -> Fences:
@@ -67,21 +90,21 @@ def sampled_fences(X: Array, weight: Array | None) -> Fences:
 
 
 def clip_outliers(X: Matrix, weight: Array | None = None) -> Matrix | None:
-    """`X` itself, or a copy with its wild cells pulled in. None if a cell is NaN or infinite."""
+    """`X` itself, or a copy with its wild cells clipped. None if a cell is NaN or infinite."""
     if not isinstance(X, np.ndarray):
         return _clip_sparse(X)
     fences = sampled_fences(X, weight)
-    if fences.hold(X):
+    if fences.contain(X):
         return X
     if not np.isfinite([X.min(), X.max()]).all():
         return None
     X = X.copy()
-    fences.pull_in(X)
+    fences.clip(X)
     return X
 
 
 def _clip_sparse(X: Matrix) -> Matrix | None:
-    """A stored cell is wild at 10,000 times the geometric mean of the others in its column."""
+    """Clip the stored cells that are 10,000 times the geometric mean of the others in their column."""
     largest = np.maximum(X.data.max(initial=0), -X.data.min(initial=0))
     if not np.isfinite(largest):
         return None

@@ -135,7 +135,7 @@ class ScaledMatrix:
 
     def __init__(self, X: Matrix, mass: Array) -> None:
         self.X, self.dense = X, isinstance(X, np.ndarray)
-        self.rows, self.d = X.shape
+        self.rows, self.d = self.shape = X.shape
         self._offset = np.zeros(self.d)
         self.centre, variance, low, high = column_summary(X, mass)
         far = (high > low) & (np.abs(low) > _FAR[X.dtype.itemsize] * (high - low))
@@ -157,7 +157,7 @@ class ScaledMatrix:
             back = self.X.T @ per_row.astype(self.X.dtype)
         else:
             X, back = self.X, np.zeros(self.d)
-            _add_rows(X.data, X.indices, X.indptr, np.require(per_row.ravel(), float, ["C", "W"]), back)
+            _add_rows(X.data, X.indices, X.indptr, np.require(per_row, float, ["C", "W"]), back)
         return (back - self.centre * per_row.sum()) * self.inverse
 
     def round_trip(self, w: Array, mass: Array) -> tuple[Array, Array]:
@@ -170,11 +170,8 @@ class ScaledMatrix:
         _round_trip(X.data, X.indices, X.indptr, both, float(self.centre @ coef), mass, scores)
         return scores, (both[:, 1] - self.centre * (mass @ scores)) * self.inverse
 
-    def operator(self) -> Matrix:
-        """Z as a SciPy linear operator."""
-        from scipy.sparse.linalg import LinearOperator
-
-        return LinearOperator(self.X.shape, self.scores, self.gradient, dtype=np.float64)
+    # For the solvers that take any matrix with `shape`, `rows @ w` and `c @ rows`.
+    __matmul__, __rmatmul__, __array_ufunc__ = scores, gradient, None
 
     def mean_and_variance(self, mass: Array) -> tuple[Array, Array]:
         """The mean and variance of each column of Z, under other row weights that sum to 1."""

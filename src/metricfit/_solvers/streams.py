@@ -108,9 +108,9 @@ class BlockStream:
     def _teach(self, learner: Learner, X: Array) -> Fences:
         """Clip the block's wild cells in place, give it to the learner, and return the fences used."""
         fences = self._fences
-        if not fences.hold(X):
+        if not fences.contain(X):
             fences = Fences.of(self._X[: self._seen]).filled_from(fences)
-            fences.pull_in(X)
+            fences.clip(X)
         learner.learn(X, self._y[: len(X)], self._weight[: len(X)])
         return fences
 

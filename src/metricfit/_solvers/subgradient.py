@@ -59,12 +59,12 @@ def minimise_subgradient(
     steps: int = 300,
     start: Array | None = None,
     first_move: float = FIRST_MOVE,
-    watch: Callback | None = None,
+    callback: Callback | None = None,
 ) -> Array:
     """Minimise objective(rows @ w) + (alpha / 2) · ‖w‖², reading all rows at each step.
 
-    `rows` needs `@`, `.T @` and `.shape`, and should have columns of about unit scale. The answer is
-    the better of the best iterate and the average. A cold start is no candidate: where w = 0 is the
+    `rows` needs `shape`, `rows @ w` and `c @ rows`, and should have columns of about unit scale. The answer
+    is the better of the best iterate and the average. A cold start is no candidate: where w = 0 is the
     minimiser, the iterates around it still rank the rows.
     """
     path = Steps.at(np.zeros(rows.shape[1]) if start is None else start, first_move)
@@ -77,9 +77,8 @@ def minimise_subgradient(
             best, lowest = path.w.copy(), value
         if stalled > 20 + step // 2:
             break
-        gradient = np.asarray(rows.T @ slopes, np.float64)
-        path.advance(gradient, alpha, ridge_radius(alpha) if radius is None else radius)
-        if watch is not None and watch(path.average if stalled else path.w):
+        path.advance(slopes @ rows, alpha, ridge_radius(alpha) if radius is None else radius)
+        if callback is not None and callback(path.average if stalled else path.w):
             break
     value = objective(rows @ path.average, y, weight)[0] + alpha / 2 * float(path.average @ path.average)
     return path.average if value <= lowest else best

@@ -1,20 +1,11 @@
 """The linear solvers for measures that look at the top of the list.
 
-The solvers that read every row at each step: cutting planes and subgradient descent.
-
-Both need a convex objective. A ramp is minimised in convex-concave rounds: each fixes the top k
-positives of the weights so far, which gives a convex bound that touches the ramp there.
-
-Turning a good ranking towards the top of the list, with a smooth objective that cannot collapse.
-
-    minimise  smoothed miss rate over bands of false-positive rates  +  (alpha / 2) · ‖w − w₀‖²,   ‖w‖ = 1
-
-in whitened coordinates, from the start w₀, at falling temperatures. A measure taken at one cut is
-highest where the ROC curve is highest at that cut, so its band is placed anew at each temperature.
+`fit_top` runs one by name. The batch solvers and "smooth" are here, and the online ones in `top_online`.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +15,7 @@ from metricfit._objectives.ranked import SmoothBands
 from metricfit._objectives.top import PRBEP
 from metricfit._runtime import check_time
 from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
-from metricfit._solvers.logistic import fit_logistic
+from metricfit._solvers.logistic import ScoreLoss, fit_logistic
 from metricfit._solvers.outliers import clip_outliers
 from metricfit._solvers.scaling import LinearFit, class_rows
 from metricfit._solvers.subgradient import Callback, minimise_subgradient
@@ -48,21 +39,106 @@ from metricfit.metrics._thresholds import choose_threshold, default_rule
 _MOST_ROUNDS = 10
 _LEAST_GAIN = 0.01  # The share of the objective that a round must remove for another to follow.
 
+# For the smooth solver.
+_TEMPERATURES = (0.12, 0.05)  # Warmer ones reward blurring the scores where recall is below a half.
+_ANCHOR = 15.0
+_STEPS = 30
+_LEAST_FALSE_ALARMS = 20  # A band of fewer negatives would be fitted to those rows.
+_MOST_ROWS = 50_000  # Of each class at one temperature.
 
-def minimise_batch(
-    problem: TopProblem, solver: str, alpha: float, watch: Callback | None = None
+
+def fit_top(
+    X: Matrix,
+    y: Array,
+    weight: Array | None = None,
+    *,
+    measure: Measure,
+    solver: str,
+    alpha: float | str = "auto",
+    seed: int = 0,
+    surrogate: str = "auto",
+    tame: bool = False,
+) -> LinearFit:
+    """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row.
+
+    With `tame`, no cell is wild however far it lies from the others in its column.
+    """
+    if solver not in measure.definition.solvers:
+        valid = ", ".join(("auto", *measure.definition.solvers))
+        raise InputError(f"The solver {quote(solver)} cannot train for {measure}. Valid solvers: {valid}.")
+    problem = TopProblem(X if tame else clip_outliers(X, weight), y, weight, measure, surrogate)
+    rng = np.random.default_rng(seed)
+    if solver == "smooth":
+        fit = fit_smooth(problem, fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
+    elif solver == "plugin":
+        fit = replace(fit_logistic(problem.X, problem.y, problem.weight, alpha=alpha), solver=solver)
+    else:
+        fit = solve(problem, solver, alpha, rng)
+    return with_threshold(fit, problem) if measure.needs_threshold else fit
+
+
+def solve(
+    problem: TopProblem,
+    solver: str,
+    alpha: float | str,
+    rng: np.random.Generator | None,
+    callback: Callback | None = None,
+) -> LinearFit:
+    """Run `stamp` or one of `SURROGATE_SOLVERS` from w = 0. Without `rng`, rows keep their order."""
+    rows, surrogate = problem.rows, problem.surrogate
+    alpha = hinge_alpha(alpha, problem.whitening, problem.counts)
+    converged = True
+    if solver == "stamp":
+        rows = WhitenedMatrix(problem.X, problem.whitening, intercept=True)
+        batches = _batches(problem, one_pass_batches, rng)
+        w = stamp(rows, batches, float(problem.measure.value or 1), surrogate.share, alpha / 4)
+        return rows.fit(w, solver, alpha)
+    if solver in ("1pmb", "2pmb"):
+        batches = _batches(problem, one_pass_batches if solver == "1pmb" else two_pass_batches, rng)
+        w = descend(rows, batches, surrogate.objective, alpha, surrogate.radius(alpha), callback)
+    elif solver == "ftrl":
+        order = np.arange(len(problem.y)) if rng is None else rng.permutation(len(problem.y))
+        w = averaged_leader(problem, order, alpha)
+    else:
+        w, converged = _minimise_batch(problem, solver, alpha, callback)
+    fit = rows.fit(w, solver, alpha).warn_unless(converged)
+    fit.warnings += surrogate.check_collapse(fit, problem.X, problem.y, problem.weight)
+    return fit
+
+
+def _batches(
+    problem: TopProblem, scheme: Callable[..., Iterator[MiniBatch]], rng: np.random.Generator | None
+) -> Iterator[MiniBatch]:
+    dealer = BatchDealer(class_rows(problem.y, rng=rng), problem.weight, problem.surrogate.share)
+    return scheme(dealer, smallest_batch(problem.X), problem.surrogate.least_rows)
+
+
+def with_threshold(fit: LinearFit, problem: TopProblem) -> LinearFit:
+    """The fit, shifted so that 0 is the measure's threshold on the problem's rows."""
+    curve = Curve.of(problem.y, fit.scores(problem.X), problem.weight)
+    return replace(fit, intercept=fit.intercept - choose_threshold(default_rule(problem.measure), curve))
+
+
+def _minimise_batch(
+    problem: TopProblem, solver: str, alpha: float, callback: Callback | None = None
 ) -> tuple[Array, bool]:
-    """The weights, and whether they minimise the last convex objective."""
+    """Run cutting planes or subgradient descent. Return the weights, and whether they converged.
+
+    Both need a convex objective. A ramp is minimised in convex-concave rounds: each fixes the top k
+    positives of the weights so far, which gives a convex bound that touches the ramp there.
+    """
     rows, y, weight, surrogate = problem.rows, problem.y, problem.weight, problem.surrogate
     ramp, radius = surrogate.ramp, surrogate.radius(alpha)
     objective = PRBEP() if ramp else surrogate.convex
 
     def minimise(weight: Array | None, start: Array | None) -> tuple[Array, bool]:
         if solver == "cutting-plane":
-            run = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, start=start, watch=watch)
+            run = minimise_cutting_plane(
+                rows, y, weight, objective, alpha=alpha, start=start, callback=callback
+            )
             return run.w, run.converged
         w = minimise_subgradient(
-            rows, y, weight, objective, alpha=alpha, radius=radius, start=start, watch=watch
+            rows, y, weight, objective, alpha=alpha, radius=radius, start=start, callback=callback
         )
         return w, True
 
@@ -77,23 +153,22 @@ def minimise_batch(
             if value >= (1 - _LEAST_GAIN) * last:
                 break
             last = value
-    # A caller who watches may have ended the run, and is timing it.
-    if solver == "subgradient" and watch is None:
+    # A caller with a callback may have ended the run, and is timing it.
+    if solver == "subgradient" and callback is None:
         converged = not falls_short(rows, y, weight, objective, w, alpha=alpha)
     return w, converged
-
-
-_TEMPERATURES = (0.12, 0.05)  # Warmer ones reward blurring the scores where recall is below a half.
-_ANCHOR = 15.0
-_STEPS = 30
-_LEAST_FALSE_ALARMS = 20  # A band of fewer negatives would be fitted to those rows.
-_MOST_ROWS = 50_000  # Of each class at one temperature.
 
 
 def fit_smooth(
     problem: TopProblem, start: LinearFit, alpha: float | str, rng: np.random.Generator
 ) -> LinearFit:
-    """Improve on `start` for the problem's measure."""
+    """Turn a good ranking towards the top of the list, with a smooth objective that cannot collapse.
+
+        smoothed miss rate over bands of false-positive rates  +  (alpha / 2) · ‖w − w₀‖²,   ‖w‖ = 1
+
+    is minimised in whitened coordinates, from the start w₀, at falling temperatures. A measure taken at one
+    cut is highest where the ROC curve is highest at that cut, so its band is placed anew at each temperature.
+    """
     rows, y, weight = WhitenedMatrix(problem.X, problem.whitening), problem.y, problem.weight
     if isinstance(alpha, str):
         alpha = 2 * _ANCHOR / min(problem.counts.min(), _MOST_ROWS)
@@ -108,7 +183,7 @@ def fit_smooth(
         least = min(0.25, _LEAST_FALSE_ALARMS * curve.row_weights[1] / curve.negatives)
         objective = bands(problem.measure, curve, least, temperature * _spread(curve))
         kept, kept_weight = _thinned(problem, scores, curve, objective, rng)
-        w = _minimise(rows.take(kept), y[kept], kept_weight, objective, w, anchor, alpha)
+        w = _on_sphere(rows.take(kept), partial(objective, y=y[kept], weight=kept_weight), w, anchor, alpha)
     return rows.fit(w, "smooth", alpha)
 
 
@@ -133,101 +208,18 @@ def _thinned(
     return kept, (1 if problem.weight is None else problem.weight[kept]) / chance[kept]
 
 
-def _minimise(
-    rows: WhitenedMatrix,
-    y: Array,
-    weight: Array | None,
-    objective: SmoothBands,
-    w: Array,
-    anchor: Array,
-    alpha: float,
-) -> Array:
+def _on_sphere(rows: WhitenedMatrix, loss: ScoreLoss, w: Array, anchor: Array, alpha: float) -> Array:
+    """Minimise the loss plus (alpha / 2) · ‖w − anchor‖² over weights of length 1, from `w`."""
     from scipy.optimize import minimize
 
-    def on_sphere(v: Array) -> tuple[float, Array]:
+    def value_and_gradient(v: Array) -> tuple[float, Array]:
         check_time()
         length = np.linalg.norm(v)
         unit = v / length
-        value, slopes = objective(rows @ unit, y, weight)
-        gradient = rows.pull(slopes) - alpha * anchor
+        value, slopes = loss(rows @ unit)
+        gradient = slopes @ rows - alpha * anchor
         return value + alpha * (1 - unit @ anchor), (gradient - unit * (unit @ gradient)) / length
 
-    v = minimize(on_sphere, w, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS, "ftol": 1e-6}).x
+    options = {"maxiter": _STEPS, "ftol": 1e-6}
+    v = minimize(value_and_gradient, w, jac=True, method="L-BFGS-B", options=options).x
     return v / np.linalg.norm(v)
-
-
-def check_solver(measure: Measure, solver: object) -> None:
-    """Refuse a solver that cannot train for the measure."""
-    if solver not in measure.definition.solvers:
-        valid = ", ".join(("auto", *measure.definition.solvers))
-        raise InputError(f"The solver {quote(solver)} cannot train for {measure}. Valid solvers: {valid}.")
-
-
-def fit_top(
-    X: Matrix,
-    y: Array,
-    weight: Array | None = None,
-    *,
-    measure: Measure,
-    solver: str,
-    alpha: float | str = "auto",
-    seed: int = 0,
-    surrogate: str = "auto",
-    tame: bool = False,
-) -> LinearFit:
-    """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row.
-
-    With `tame`, no cell is wild however far it lies from the others in its column.
-    """
-    check_solver(measure, solver)
-    problem = TopProblem(X if tame else clip_outliers(X, weight), y, weight, measure, surrogate)
-    rng = np.random.default_rng(seed)
-    if solver == "smooth":
-        fit = fit_smooth(problem, fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)
-    elif solver == "plugin":
-        fit = replace(fit_logistic(problem.X, problem.y, problem.weight, alpha=alpha), solver=solver)
-    else:
-        fit = solve(problem, solver, alpha, rng)
-    return with_threshold(fit, problem) if measure.needs_threshold else fit
-
-
-def solve(
-    problem: TopProblem,
-    solver: str,
-    alpha: float | str,
-    rng: np.random.Generator | None,
-    watch: Callback | None = None,
-) -> LinearFit:
-    """Run `stamp` or one of `SURROGATE_SOLVERS` from w = 0. Without `rng`, rows keep their order."""
-    rows, y, weight, objective = problem.rows, problem.y, problem.weight, problem.surrogate.objective
-    alpha = hinge_alpha(alpha, problem.whitening, problem.counts)
-    radius, converged = problem.surrogate.radius(alpha), True
-    if solver == "stamp":
-        rows = WhitenedMatrix(problem.X, problem.whitening, intercept=True)
-        batches = _batches(problem, one_pass_batches, rng)
-        w = stamp(rows, batches, float(problem.measure.value or 1), problem.surrogate.share, alpha / 4)
-        return rows.fit(w, solver, alpha)
-    if solver in ("1pmb", "2pmb"):
-        batches = _batches(problem, one_pass_batches if solver == "1pmb" else two_pass_batches, rng)
-        w = descend(rows, batches, objective, alpha, radius, watch)
-    elif solver == "ftrl":
-        order = np.arange(len(y)) if rng is None else rng.permutation(len(y))
-        w = averaged_leader(rows, order, y, weight, objective, alpha, radius)
-    else:
-        w, converged = minimise_batch(problem, solver, alpha, watch)
-    fit = rows.fit(w, solver, alpha).warn_unless(converged)
-    fit.warnings += problem.surrogate.check_collapse(fit, problem.X, y, weight)
-    return fit
-
-
-def _batches(
-    problem: TopProblem, scheme: Callable[..., Iterator[MiniBatch]], rng: np.random.Generator | None
-) -> Iterator[MiniBatch]:
-    dealer = BatchDealer(class_rows(problem.y, rng=rng), problem.weight, problem.surrogate.share)
-    return scheme(dealer, smallest_batch(problem.X), problem.surrogate.least_rows)
-
-
-def with_threshold(fit: LinearFit, problem: TopProblem) -> LinearFit:
-    """The fit, shifted so that 0 is the measure's threshold on the problem's rows."""
-    curve = Curve.of(problem.y, fit.scores(problem.X), problem.weight)
-    return replace(fit, intercept=fit.intercept - choose_threshold(default_rule(problem.measure), curve))

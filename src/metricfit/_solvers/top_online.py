@@ -1,25 +1,10 @@
 """The online solvers for the top of the list: mini-batches, STAMP and FTRL.
 
-The one-pass and two-pass mini-batch methods of Kar, Narasimhan and Jain (2014).
-
-Both take a projected subgradient step on each batch and return the averaged iterate. Batches are
+The one-pass and two-pass mini-batch methods are those of Kar, Narasimhan and Jain (2014). Batches are
 dealt class by class, so that none lacks a class, and are weighted back to the true class ratio.
-
-STAMP, for F-beta (Narasimhan, Kar and Jain 2015).
-
-    F_β ≥ v   ⇔   (1 + β² − v) · TP − v · FP ≥ v · β² · P
-
-So it alternates stochastic descent on a loss with those class weights, and measuring the level v on
-rows not yet trained on. Each stage is twice as long as the last.
-
-Follow the regularised leader, for losses that do not decompose (Kar, Narasimhan and Jain 2014).
-
-    w ← argmin over ‖w‖ ≤ radius of  ℓ_t(w) + (μ / 2) · ‖w‖²,     ℓ_t = t · the surrogate on the first t rows
-
-Every update reads the whole history, so all rows are kept.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,6 +12,7 @@ import numpy as np
 
 from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._solvers.subgradient import FIRST_MOVE, Callback, Objective, Steps, minimise_subgradient
+from metricfit._solvers.top_problem import TopProblem
 from metricfit._solvers.whiten import WhitenedMatrix
 from metricfit._types import Array, Matrix
 from metricfit.metrics._formulas import f_beta
@@ -34,6 +20,8 @@ from metricfit.metrics._formulas import f_beta
 _SMALLEST, _LARGEST = 128, 4096
 _LEAST_STEPS = 200  # Rows held in memory are dealt again until they have given this many steps.
 _BUFFER = 1 << 16
+_FIRST_STAGE = 4  # STAMP's, in batches.
+_MOST_UPDATES = 24  # Of FTRL.
 
 
 class MiniBatch(NamedTuple):
@@ -73,7 +61,7 @@ class BatchDealer:
 
 
 def smallest_batch(X: Matrix) -> int:
-    """A step costs O(d), so a batch of sparse rows should hold at least d values."""
+    """The fewest rows for a batch. A step costs O(d), so sparse rows should hold at least d values."""
     return max(_SMALLEST, X.shape[1] * X.shape[0] // max(X.size, X.shape[0]))
 
 
@@ -112,19 +100,16 @@ def descend(
     objective: Objective,
     alpha: float,
     radius: float,
-    watch: Callback | None = None,
+    callback: Callback | None = None,
 ) -> Array:
-    """Step from w = 0 on each batch, and return the averaged iterate."""
+    """From w = 0, take a projected subgradient step on each batch, and return the averaged iterate."""
     path = Steps.at(np.zeros(rows.shape[1]))
     for index, y, weight in batches:
         batch = rows.take(index)
-        path.advance(batch.pull(objective(batch @ path.w, y, weight)[1]), alpha, radius)
-        if watch is not None and watch(path.average):
+        path.advance(objective(batch @ path.w, y, weight)[1] @ batch, alpha, radius)
+        if callback is not None and callback(path.average):
             break
     return path.average
-
-
-_FIRST_STAGE = 4
 
 
 def class_costs(beta: float, level: float) -> tuple[float, float]:
@@ -135,10 +120,18 @@ def class_costs(beta: float, level: float) -> tuple[float, float]:
 def stamp(
     rows: WhitenedMatrix, batches: Iterator[MiniBatch], beta: float, share: float, alpha: float
 ) -> Array:
-    """Weights whose sign classifies. `rows` has an intercept, and `share` of their weight is positive."""
+    """Weights whose sign classifies for F-beta, by STAMP (Narasimhan, Kar and Jain 2015).
+
+        F_β ≥ v   ⇔   (1 + β² − v) · TP − v · FP ≥ v · β² · P
+
+    So it alternates stochastic descent on a loss with those class weights, and measuring the level v on
+    rows not yet trained on. Each stage is twice as long as the last. `rows` has an intercept, and `share`
+    of their weight is positive.
+    """
     path = Steps.at(np.zeros(rows.shape[1]))
     # At level 0 false alarms are free and the best classifier flags every row, so begin from there.
-    level, length = float(f_beta(np.array(share), np.array(1 - share), np.array(share), beta)), _FIRST_STAGE
+    level = float(f_beta(np.array(share), np.array(1 - share), np.array(share), beta))
+    length = _FIRST_STAGE
     while stage := list(islice(batches, length)):
         if length > _FIRST_STAGE:
             level = max(level / 2, _level(rows, stage[: 4 * _FIRST_STAGE], path.average, beta))
@@ -147,7 +140,7 @@ def stamp(
             batch = rows.take(index)
             cost = np.where(y, miss, false_alarm) * weight / (miss * share + false_alarm * (1 - share))
             # The logistic loss. Its slope is the probability less the label.
-            path.advance(batch.pull(cost * (0.5 + 0.5 * np.tanh(batch @ path.w / 2) - y)), alpha, np.inf)
+            path.advance((cost * (0.5 + 0.5 * np.tanh(batch @ path.w / 2) - y)) @ batch, alpha, np.inf)
         length *= 2
     return path.average
 
@@ -158,9 +151,6 @@ def _level(rows: WhitenedMatrix, batches: list[MiniBatch], w: Array, beta: float
     return float(f_beta(flagged @ y, flagged @ ~y, weight @ y, beta))
 
 
-_MOST_UPDATES = 24
-
-
 def leaders(
     rows: WhitenedMatrix,
     order: Array,
@@ -168,13 +158,19 @@ def leaders(
     weight: Array | None,
     objective: Objective,
     *,
-    ends: Sequence[int],
-    ridges: Sequence[float],
+    ends: Iterable[int],
+    ridges: Iterable[float],
     radius: float,
     steps: int,
     least_move: float = 0.0,
 ) -> Iterator[Array]:
-    """The leader after the first t rows of `order`, for each t in `ends`, with μ = t · its ridge."""
+    """Follow the regularised leader, for losses that do not decompose (Kar, Narasimhan and Jain 2014).
+
+        w ← argmin over ‖w‖ ≤ radius of  ℓ_t(w) + (μ / 2) · ‖w‖²
+
+    for each t in `ends`, where ℓ_t is t times the surrogate on the first t rows of `order`, and μ is t times
+    its ridge. Every update reads the whole history, so all rows are kept.
+    """
     w, move = np.zeros(rows.shape[1]), FIRST_MOVE
     y, weight = y[order], None if weight is None else weight[order]
     for t, ridge in zip(ends, ridges):
@@ -194,28 +190,20 @@ def leaders(
         yield w
 
 
-def averaged_leader(
-    rows: WhitenedMatrix,
-    order: Array,
-    y: Array,
-    weight: Array | None,
-    objective: Objective,
-    alpha: float,
-    radius: float,
-) -> Array:
+def averaged_leader(problem: TopProblem, order: Array, alpha: float) -> Array:
     """Online-to-batch: the mean of the leaders. μ grows as √t, to a ridge of `alpha` on all the rows."""
     n = len(order)
     ends = np.linspace(0, n, 1 + min(_MOST_UPDATES, int(np.sqrt(n)))).astype(int)[1:]
-    ridges = alpha * np.sqrt(n / ends)
+    objective = problem.surrogate.objective
     path = leaders(
-        rows,
+        problem.rows,
         order,
-        y,
-        weight,
+        problem.y,
+        problem.weight,
         objective,
-        ends=list(ends),
-        ridges=list(ridges),
-        radius=radius,
+        ends=ends,
+        ridges=alpha * np.sqrt(n / ends),
+        radius=problem.surrogate.radius(alpha),
         steps=20,
         # Ever shorter steps would keep a ramp in the local minimum that the first rows gave it.
         least_move=FIRST_MOVE if isinstance(objective, RampPrecisionAtK) else 0.0,

@@ -38,7 +38,7 @@ class Surrogate:
         return self.name == "auto" and objectives_for(self.measure).ramp is not None
 
     def suited_to(self, X: Matrix, y: Array, weight: Array | None, whitening: Whitening) -> "Surrogate":
-        """With a ramp that does not collapse on these rows."""
+        """This surrogate, with a ramp that does not collapse on these rows."""
         ramp, rows = objectives_for(self.measure).ramp, WhitenedMatrix(X, whitening)
         assert ramp is not None
         curve = Curve.of(y, rows @ discriminant(rows, y, weight), weight)
@@ -53,9 +53,7 @@ class Surrogate:
         objectives = objectives_for(self.measure)
         convex = (self.name == "structural" and objectives.structural) or objectives.convex
         if convex is None:
-            raise ValueError(
-                f"{self.measure} has no convex surrogate, so it cannot list a solver that needs one"
-            )
+            raise ValueError(f"{self.measure} lists a solver that needs a convex surrogate, but has none")
         return convex(float(self.measure.value or 0))
 
     @property
@@ -69,7 +67,7 @@ class Surrogate:
         return ridge_radius(alpha) if self.objective.never_negative else np.inf
 
     def rows(self, X: Matrix, whitening: Whitening) -> WhitenedMatrix:
-        """F-beta's surrogate divides scores by n, so its rows get a gain that restores a margin near 1."""
+        """The whitened rows. F-beta's surrogate divides scores by n, so a gain restores a margin near 1."""
         if self.objective.needs_intercept:
             return WhitenedMatrix(X, whitening, intercept=True, gain=0.5 / self.share)
         return WhitenedMatrix(X, whitening)
@@ -95,7 +93,7 @@ class Surrogate:
 
 def discriminant(rows: WhitenedMatrix, y: Array, weight: Array | None) -> Array:
     """The gap between the class means. On whitened rows this is Fisher's direction."""
-    return rows.pull(np.where(y, 1, -1) * class_shares(y, weight))
+    return (np.where(y, 1, -1) * class_shares(y, weight)) @ rows
 
 
 def hinge_alpha(alpha: float | str, whitening: Whitening, counts: Array) -> float:
@@ -120,20 +118,20 @@ class TopProblem:
                 f"Training for {measure} needs at least one positive and one negative row with weight."
             )
         self.X, self.y, self.weight = X, y, weight
+        self._is_long = self.counts.max() > 4 * _WHITENING_ROWS
         mass = np.bincount(y, weight)
         self.measure = measure.as_share(mass.sum())
         self._surrogate = Surrogate(self.measure, float(mass[1] / mass.sum()), surrogate)
 
     @cached_property
     def surrogate(self) -> Surrogate:
-        if not self._surrogate.wants_ramp:
-            return self._surrogate
-        if self.counts.max() <= 4 * _WHITENING_ROWS:
-            return self._surrogate.suited_to(self.X, self.y, self.weight, self.whitening)
-        (X, y, weight), share = self._sample(), self._surrogate.share
-        return self._surrogate.suited_to(
-            X, y, class_shares(y, weight) * np.where(y, share, 1 - share), self.whitening
-        )
+        surrogate, X, y, weight = self._surrogate, self.X, self.y, self.weight
+        if not surrogate.wants_ramp:
+            return surrogate
+        if self._is_long:
+            X, y, weight = self._sample()
+            weight = class_shares(y, weight) * np.where(y, surrogate.share, 1 - surrogate.share)
+        return surrogate.suited_to(X, y, weight, self.whitening)
 
     @cached_property
     def moments(self) -> ClassMoments:
@@ -141,19 +139,15 @@ class TopProblem:
 
     @cached_property
     def whitening(self) -> Whitening:
-        """Whitening need not be exact, so of many rows a sample is enough."""
-        X, y, weight = self.X, self.y, self.weight
-        if not can_whiten(X):
-            return Whitening.of_rows(X, y, weight)
-        if self.counts.max() <= 4 * _WHITENING_ROWS:
-            return Whitening.of_moments(self.moments)
-        return Whitening.of_rows(*self._sample())
+        """The coordinates that the solvers step in. They need not be exact, so a sample will do."""
+        if not can_whiten(self.X):
+            return Whitening.of_rows(self.X, self.y, self.weight)
+        return Whitening.of_rows(*self._sample()) if self._is_long else Whitening.of_moments(self.moments)
 
     def _sample(self) -> tuple[Matrix, Array, Array | None]:
-        X, y, weight = self.X, self.y, self.weight
-        chance = (_WHITENING_ROWS / self.counts)[y.astype(np.intp)]
-        kept = np.flatnonzero(np.random.default_rng(0).random(len(y)) < chance)
-        return X[kept], y[kept], None if weight is None else weight[kept]
+        chance = (_WHITENING_ROWS / self.counts)[self.y.astype(np.intp)]
+        kept = np.flatnonzero(np.random.default_rng(0).random(len(self.y)) < chance)
+        return self.X[kept], self.y[kept], None if self.weight is None else self.weight[kept]
 
     @cached_property
     def rows(self) -> WhitenedMatrix:

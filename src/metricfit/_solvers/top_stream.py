@@ -14,7 +14,7 @@ from metricfit._errors import InputError
 from metricfit._objectives.top import RampPrecisionAtK
 from metricfit._sampling import ClassSample
 from metricfit._solvers.moments import ClassMoments
-from metricfit._solvers.outliers import clip_outliers
+from metricfit._solvers.outliers import check_finite, clip_outliers
 from metricfit._solvers.scaling import LinearFit, class_rows
 from metricfit._solvers.streams import Held, in_format
 from metricfit._solvers.subgradient import Steps
@@ -31,7 +31,7 @@ _SUSPECT = 5.0  # A gradient this many times the usual length is checked for wil
 
 
 class OnePassStream:
-    """Feed it with `update`, and ask for `result` at any time.
+    """The one-pass mini-batch solver. Give it rows with `update`, and ask for `result` at any time.
 
     `moments`, if they are known, fix the whitening and the class ratio from the first row on. The
     classes may then arrive in any proportion, and weights matter only within a class.
@@ -71,7 +71,10 @@ class OnePassStream:
             with np.errstate(over="ignore", invalid="ignore"):
                 draft._take(Held(in_format(X, sparse=draft.sparse), np.asarray(y, bool), weight))
         except FloatingPointError:
-            raise _not_finite(X) from None
+            check_finite(X)
+            raise InputError(
+                "X holds values so large that scores overflow. Rescale or remove them."
+            ) from None
         vars(self).update(vars(draft))
 
     def flushed(self) -> "OnePassStream":
@@ -87,13 +90,11 @@ class OnePassStream:
         """The averaged weights. They are zero until both classes have been seen."""
         done = self.flushed()
         if done.whitening is None or not done.counts.all():
-            return LinearFit(
-                np.zeros(self.d), 0.0, "1pmb", 0.0 if isinstance(self.alpha, str) else self.alpha
-            )
+            alpha = 0.0 if isinstance(self.alpha, str) else self.alpha
+            return LinearFit(np.zeros(self.d), 0.0, "1pmb", alpha)
         sample, surrogate = done.sample(), done._surrogate()
-        fit = surrogate.rows(sample[0], done.whitening).fit(
-            done.path.average, "1pmb", done._alpha(done.whitening)
-        )
+        rows = surrogate.rows(sample[0], done.whitening)
+        fit = rows.fit(done.path.average, "1pmb", done._alpha(done.whitening))
         return replace(fit, warnings=surrogate.check_collapse(fit, *sample))
 
     def sample(self) -> tuple[Matrix, Array, Array]:
@@ -109,6 +110,7 @@ class OnePassStream:
         return clip_outliers(X), y, sample.mass * np.where(y, scale[1], scale[0])
 
     def _draft(self) -> "OnePassStream":
+        """A copy that can learn without changing this stream."""
         draft = copy(self)
         draft.path, draft.samples = self.path.copy(), [sample.copy() for sample in self.samples]
         return draft
@@ -142,17 +144,15 @@ class OnePassStream:
         classes = class_rows(block.y)
         counts = np.array([len(rows) for rows in classes])
         self.counts = self.counts + counts
-        self.masses = self.masses + (
-            counts if block.weight is None else np.bincount(block.y, block.weight, 2)
-        )
+        self.masses = self.masses + np.bincount(block.y, block.weight, 2)
         for label, rows in enumerate(classes):
             self._offer(block, rows, label, rng)
         if not self.counts.all():
             _require_finite(block.X)
             return
         if self.known is None:
-            self._keep_whitened(block)
-        self._keep_ramp()
+            self._renew_whitening(block)
+        self._renew_ramp()
         surrogate = self._surrogate()
         wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
         for label in np.flatnonzero((counts < wanted) & (counts < self.counts)).tolist():
@@ -169,11 +169,11 @@ class OnePassStream:
         if sample.overfull(slack=2):
             sample.trim()
 
-    def _keep_whitened(self, block: Held) -> None:
-        """Whiten anew when a class has grown eightfold (twofold while small), or a column has come alive."""
+    def _renew_whitening(self, block: Held) -> None:
+        """Whiten anew when a class has grown eightfold (twofold while small), or a column starts to vary."""
         if self.whitening is not None and not self.sparse and not self.whitening.inverse.all():
-            some = block.X[:: 1 + len(block.y) // 64, self.whitening.inverse == 0]
-            if ((some != some[0]).sum(axis=0) > 8).any():
+            constant = block.X[:: 1 + len(block.y) // 64, self.whitening.inverse == 0]
+            if ((constant != constant[0]).sum(axis=0) > 8).any():
                 self._whiten()
                 # The past knew nothing of that column: count it as a few steps, and look again soon.
                 self.path.sums[::2] *= min(1, 8 / max(self.path.sums[0], 1))
@@ -181,7 +181,7 @@ class OnePassStream:
         if (self.counts >= self.whitened_at * np.where(self.whitened_at < 256, 2, 8)).any():
             self._whiten()
 
-    def _keep_ramp(self) -> None:
+    def _renew_ramp(self) -> None:
         """Suit the ramp to the sample anew when a class has doubled."""
         surrogate = self._surrogate()
         if surrogate.wants_ramp and (self.counts >= 2 * self.ramp_at).any():
@@ -193,16 +193,11 @@ class OnePassStream:
 
     def _whiten(self) -> None:
         most = max(1024, 8 * self.d)
-        some = Held.join(
-            [part[:: 1 + len(sample) // most] for sample in self.samples for part in sample.chunks]
-        )
-        X, y, weight = some.X, some.y, some.weight
-        _require_finite(X)
-        old, self.whitening, self.whitened_at = (
-            self.whitening,
-            Whitening.of_rows(clip_outliers(X), y, weight),
-            self.counts,
-        )
+        parts = [part[:: 1 + len(sample) // most] for sample in self.samples for part in sample.chunks]
+        rows, old = Held.join(parts), self.whitening
+        _require_finite(X := rows.X)
+        self.whitening = Whitening.of_rows(clip_outliers(X), rows.y, rows.weight)
+        self.whitened_at = self.counts
         if self.sparse and self.whitening.inverse.any():
             # Most columns of wide rows are missing from the sample. They get the usual scale.
             unseen = np.bincount(X.indices, minlength=self.d) == 0
@@ -226,19 +221,21 @@ class OnePassStream:
             steps += 1
 
     def _gradient(self, rows: WhitenedMatrix, batch: MiniBatch, surrogate: Surrogate) -> Array:
-        def on(rows: WhitenedMatrix) -> Array:
+        """The batch's gradient. An unusually long one is taken again without wild cells, and capped."""
+
+        def gradient_of(rows: WhitenedMatrix) -> Array:
             scores = rows @ self.path.w
             # A NaN or an infinity in a row spoils its score, so the rows need no second read.
             if not np.isfinite(scores.sum()):
                 raise FloatingPointError
-            return rows.pull(surrogate.objective(scores, batch.y, batch.weight)[1])
+            return surrogate.objective(scores, batch.y, batch.weight)[1] @ rows
 
-        steps, _, energy = self.path.sums
-        limit = _SUSPECT**2 * energy / max(steps, 1)
-        gradient = on(rows.take(batch.positions))
+        steps, _, squares = self.path.sums
+        limit = _SUSPECT**2 * squares / max(steps, 1)
+        gradient = gradient_of(rows.take(batch.positions))
         if gradient @ gradient <= limit:
             return gradient
-        gradient = on(surrogate.rows(clip_outliers(rows.X[batch.positions]), rows.whitening))
+        gradient = gradient_of(surrogate.rows(clip_outliers(rows.X[batch.positions]), rows.whitening))
         return gradient * np.sqrt(limit / max(limit, gradient @ gradient)) if limit else gradient
 
     def _totals(self) -> Array:
@@ -258,15 +255,3 @@ class OnePassStream:
 def _require_finite(X: Matrix) -> None:
     if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
         raise FloatingPointError
-
-
-def _not_finite(X: Matrix) -> InputError:
-    if isinstance(X, np.ndarray):
-        places = np.argwhere(~np.isfinite(X))
-    else:
-        cells = X.tocoo()
-        places = np.column_stack((cells.row, cells.col))[~np.isfinite(cells.data)]
-    if not len(places):
-        return InputError("X holds values so large that scores overflow. Rescale or remove them.")
-    row, column = places[0]
-    return InputError(f"X contains NaN or infinity at row {row}, column {column}. Fill it in first.")

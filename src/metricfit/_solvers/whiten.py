@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from metricfit._jit import kernel, prefetch
 from metricfit._solvers.moments import ClassMoments, fold_moments
@@ -35,8 +36,6 @@ class Whitening:
     @classmethod
     def of_moments(cls, moments: ClassMoments) -> "Whitening":
         """Whiten the mean of the two class covariances, shrunk by as much as its sample calls for."""
-        from scipy.linalg import lapack
-
         inverse = moments.inverse_scales()
         within = (moments.scatter / moments.weight[:, None, None]).mean(axis=0) * inverse * inverse[:, None]
         shrinkage = np.count_nonzero(inverse) * float((1 / moments.rows).sum()) / 8
@@ -50,7 +49,7 @@ class Whitening:
         if can_whiten(X):
             return cls.of_moments(fold_moments(X, y, weight)[0])
         mass, d = class_shares(y, weight) / 2, X.shape[1]
-        return cls(WhitenedMatrix(X, cls(np.zeros(d), np.ones(d))).pull(mass), ScaledMatrix(X, mass).inverse)
+        return cls(mass @ WhitenedMatrix(X, cls(np.zeros(d), np.ones(d))), ScaledMatrix(X, mass).inverse)
 
     def coef(self, w: Array) -> Array:
         """The weights on X that rank as `w` does on Z."""
@@ -63,11 +62,13 @@ class Whitening:
 
 
 class WhitenedMatrix:
-    """The matrix gain · [Z, 1], for `rows @ w` and `rows.T @ c`. The column of ones is optional.
+    """The matrix gain · [Z, 1], for `rows @ w` and `c @ rows`. The column of ones is optional.
 
     `take` selects rows without copying them. Products skip the rows where c is zero, which is most
     of them for an objective that looks at the top of the list.
     """
+
+    __array_ufunc__ = None  # So that NumPy leaves `c @ rows` to this class.
 
     def __init__(
         self, X: Matrix, whitening: Whitening, *, intercept: bool = False, gain: float = 1.0
@@ -77,16 +78,12 @@ class WhitenedMatrix:
         parts = (X,) if dense else (X.data, X.indices, X.indptr)
         self._parts = tuple(read_only(np.ascontiguousarray(part)) for part in parts)
         self._score: Any = _score_dense if dense else _score_sparse
-        self._pull: Any = _pull_dense if dense else _pull_sparse
+        self._add_rows: Any = _add_dense_rows if dense else _add_sparse_rows
         self.index: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.X.shape[0] if self.index is None else len(self.index), self.X.shape[1] + self.intercept
-
-    @property
-    def T(self) -> "_Transposed":
-        return _Transposed(self)
 
     def take(self, index: Array) -> "WhitenedMatrix":
         """The rows of X at these positions, which must be in range."""
@@ -100,14 +97,13 @@ class WhitenedMatrix:
         self._score(*self._parts, self._positions(), coef, intercept, scores)
         return scores
 
-    def pull(self, per_row: Array) -> Array:
-        """selfᵀ @ per_row."""
-        pull = np.zeros(self.X.shape[1])
-        total = self._pull(*self._parts, self._positions(), per_row, pull)
-        pull = (pull - total * self.whitening.centre) * self.whitening.inverse
+    def __rmatmul__(self, per_row: Array) -> Array:
+        sums = np.zeros(self.X.shape[1])
+        total = self._add_rows(*self._parts, self._positions(), per_row, sums)
+        sums = (sums - total * self.whitening.centre) * self.whitening.inverse
         if self.whitening.root is not None:
-            pull = pull @ self.whitening.root
-        return self.gain * (np.concatenate((pull, [total])) if self.intercept else pull)
+            sums = sums @ self.whitening.root
+        return self.gain * (np.concatenate((sums, [total])) if self.intercept else sums)
 
     def fit(self, w: Array, solver: str, alpha: float) -> LinearFit:
         """The scorer on X that equals self @ w."""
@@ -116,9 +112,9 @@ class WhitenedMatrix:
     def weights(self, fit: LinearFit) -> Array:
         """The inverse of `fit`."""
         w = self.whitening.weights(fit.coef)
-        return (
-            np.append(w, fit.intercept + self.whitening.centre @ fit.coef) if self.intercept else w
-        ) / self.gain
+        if self.intercept:
+            w = np.append(w, fit.intercept + self.whitening.centre @ fit.coef)
+        return w / self.gain
 
     def _on_x(self, w: Array) -> tuple[Array, float]:
         coef = self.whitening.coef(self.gain * w[: self.X.shape[1]])
@@ -128,14 +124,6 @@ class WhitenedMatrix:
         if self.index is None:
             self.index = np.arange(self.X.shape[0])
         return self.index
-
-
-@dataclass(frozen=True)
-class _Transposed:
-    rows: WhitenedMatrix
-
-    def __matmul__(self, per_row: Array) -> Array:
-        return self.rows.pull(per_row)
 
 
 @kernel(reorder=True)
@@ -153,14 +141,14 @@ def _score_dense(X: Array, index: Array, coef: Array, intercept: float, scores: 
 
 
 @kernel(reorder=True)
-def _pull_dense(X: Array, index: Array, per_row: Array, pull: Array) -> float:
+def _add_dense_rows(X: Array, index: Array, per_row: Array, sums: Array) -> float:
     total = 0.0
     for i in range(len(index)):
         row, c = np.uint64(index[i]), per_row[i]
         if c != 0:
             total += c
             for j in range(X.shape[1]):
-                pull[j] += c * X[row, j]
+                sums[j] += c * X[row, j]
     return total
 
 
@@ -176,8 +164,8 @@ def _score_sparse(
 
 
 @kernel
-def _pull_sparse(
-    data: Array, indices: Array, indptr: Array, index: Array, per_row: Array, pull: Array
+def _add_sparse_rows(
+    data: Array, indices: Array, indptr: Array, index: Array, per_row: Array, sums: Array
 ) -> float:
     total = 0.0
     for i in range(len(index)):
@@ -185,5 +173,5 @@ def _pull_sparse(
         if c != 0:
             total += c
             for k in range(indptr[index[i]], indptr[index[i] + 1]):
-                pull[np.uint64(indices[k])] += c * data[k]
+                sums[np.uint64(indices[k])] += c * data[k]
     return total

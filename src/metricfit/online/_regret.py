@@ -1,7 +1,4 @@
-"""Regret against the best fixed weights.
-
-The losses of the online framework (Kar, Narasimhan and Jain 2014), on whitened rows.
-"""
+"""Regret and batch gaps in the online framework of Kar, Narasimhan and Jain (2014), on whitened rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,6 +19,7 @@ from metricfit._solvers.whiten import WhitenedMatrix
 from metricfit._types import Array
 
 RADIUS = 3.0
+_PROBES = 6  # Random weights at which Lipschitz constants are measured.
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Game:
         """The surrogate on some rows, and its gradient in w. Both are 0 while it is undefined."""
         rows = self.rows.take(index)
         value, slopes = self.objective(rows @ w, self.y[index], None)
-        return value, rows.pull(slopes)
+        return value, slopes @ rows
 
     def total(self, w: Array, t: int) -> tuple[float, Array]:
         """ℓ_t(w): t times the surrogate on the first t rows, and its gradient."""
@@ -76,9 +74,6 @@ class Game:
         w = self.rng.normal(size=(count, self.rows.shape[1]))
         lengths = np.where(np.arange(count) % 2, self.rng.random(count), 1) * self.radius
         return w * (lengths / np.linalg.norm(w, axis=1))[:, None]
-
-
-_PROBES = 6
 
 
 @dataclass(frozen=True)
@@ -163,7 +158,7 @@ def _play_one_pass(game: Game, spans: list[tuple[int, int]]) -> tuple[list[Array
 
 
 def _play_ftrl(game: Game, spans: list[tuple[int, int]]) -> tuple[list[Array], Array, Array | None]:
-    """The stream's length is known here, so μ is the constant at which the bound is least."""
+    """The weights that FTRL plays, their mean and its bound. μ is the constant that minimises the bound."""
     ends = [after for _, after in spans]
     gradients = np.array([[game.total(w, t)[1] for t in ends] for w in game.probes(_PROBES)])
     lipschitz = np.linalg.norm(np.diff(gradients, axis=1, prepend=0), axis=2).max(axis=0)

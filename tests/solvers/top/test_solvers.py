@@ -81,7 +81,7 @@ def test_rows_equal_the_whitened_matrix(gaussian, kind):
     rows = WhitenedMatrix(kind(X), whitening, intercept=True, gain=3.0).take(index)
     Z = 3 * np.column_stack((Z[index], np.ones(50)))
     assert_allclose(rows @ w, Z @ w)
-    assert_allclose(rows.T @ c, Z.T @ c)
+    assert_allclose(c @ rows, Z.T @ c)
     assert_allclose(rows.fit(w, "", 0).scores(X[index]), Z @ w)
     assert_allclose(rows.weights(rows.fit(w, "", 0)), w)
 
