@@ -14,8 +14,8 @@ import metricfit
 from benchmarks.processes import parquet_file
 from benchmarks.tables import header, row
 from metricfit._execution.dataset import DataOptions, open_dataset
-from metricfit._fit.config import Goal
-from metricfit._fit.read import summarise
+from metricfit._fit.config import FitConfig
+from metricfit._fit.read import first_pass
 
 ROWS, REPEATS, MEMORY = 20_000_000, 5, "20MB"
 
@@ -30,9 +30,7 @@ def seconds_to_fit(client: Client, rows: int) -> float:
 def summary_bytes(client: Client, rows: int) -> int:
     options = DataOptions.of(target="y", memory=MEMORY, scheduler=client.scheduler.address)
     with open_dataset(parquet_file(rows), options) as dataset:
-        summary, _ = summarise(
-            dataset, Goal.of("auc", "linear", "exact", None, None, checked=False), None, ExitStack()
-        )
+        summary = first_pass(dataset, FitConfig.of(options, model="linear", solver="exact"), ExitStack())
     return len(pickle.dumps(summary))
 
 

@@ -19,7 +19,7 @@ import metricfit
 from benchmarks import data
 from benchmarks.honesty import in_processes, printed, true_figure
 from benchmarks.tables import header, row
-from metricfit._fit import ready, steps
+from metricfit._fit import checks, features, pipeline
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import estimate
@@ -126,8 +126,9 @@ def _share_of_checks(rows: Any, **options: Any) -> float:
 
     start = time.perf_counter()
     with (
-        patch.object(ready, "_settle_time", partial(timed, ready._settle_time)),
-        patch.object(steps, "_checks", partial(timed, steps._checks)),
+        patch.object(pipeline, "survey", partial(timed, pipeline.survey)),
+        patch.object(features, "outdated_date_parts", partial(timed, features.outdated_date_parts)),
+        patch.object(checks, "_experiments", partial(timed, checks._experiments)),
     ):
         quiet_fit(rows, **options)
     return spent[0] / (time.perf_counter() - start - spent[0])

@@ -22,7 +22,7 @@ from benchmarks.speed.harness import thread_limit
 from benchmarks.tables import header, row
 from metricfit import metrics
 from metricfit._fit import blending
-from metricfit._fit.trials import Criterion
+from metricfit._fit.blending import Criterion
 from metricfit._learners.trees import family
 from metricfit._learners.trees import grow as boosters
 from metricfit._learners.trees.grow import grow

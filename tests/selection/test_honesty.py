@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import metricfit
 from benchmarks.honesty import judged, one_run
-from metricfit._forecast.estimates import as_on_new_rows
+from metricfit._forecast.held_out import without_optimism
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import value
 from metricfit.metrics._thresholds import BEST_F1, choose_threshold
@@ -89,7 +89,7 @@ def test_the_best_f1_of_few_rows_is_not_promised_for_new_ones():
         curve = Curve.of(y, rng.normal(size=400) + y)
         cut = choose_threshold(BEST_F1, curve)
         true = 2 * 40 * norm.sf(cut - 1) / (40 + 40 * norm.sf(cut - 1) + 360 * norm.sf(cut))
-        sides = curve.decided(cut), as_on_new_rows(curve, cut, BEST_F1, (0, 0), seed)
+        sides = curve.decided(cut), without_optimism(curve, cut, BEST_F1, (0, 0), seed)
         errors.append([value(BEST_F1.value, side) - true for side in sides])
     plain, corrected = np.mean(errors, axis=0)
     assert plain > 0.04 and abs(corrected) < plain / 2

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit._fit.blending import HeldOutScores
-from metricfit._fit.trials import Criterion
+from metricfit._fit.blending import Criterion, HeldOutScores
 from metricfit.metrics._measure import AUC
 from tests.tables import auc_on, gaussian, linear, mixed, noted
 
@@ -41,7 +40,7 @@ def test_cross_fitting_takes_the_luck_out_of_a_choice_among_many():
         rows = np.arange(300)
         chosen = rivals.blended(rivals.choose(criterion, rows))
         flattered.append(criterion.value(chosen))
-        honest.append(criterion.value(rivals.cross_fitted(criterion, rows, rows % 5, chosen)))
+        honest.append(criterion.value(rivals.cross_fitted_scores(criterion, rows, rows % 5, chosen)))
     assert np.mean(flattered) > 0.53 and np.mean(honest) == pytest.approx(0.5, abs=0.02)
 
 
@@ -49,7 +48,7 @@ def test_a_lead_is_in_standard_errors_of_the_paired_difference():
     leads = []
     for seed in range(60):
         criterion, scores = held_out(500, seed)
-        leads.append(criterion.lead(scores(1.0), scores(1.0)))
+        leads.append(criterion.paired_z(scores(1.0), scores(1.0)))
     assert np.std(leads) == pytest.approx(1, abs=0.3)
 
 

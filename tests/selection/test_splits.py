@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metricfit
-from metricfit._fit.search import ModelSearch
+from metricfit._fit.search import BlendSearch
 from metricfit._fit.trials import Trials
 from metricfit._sampling import Split, deal
 from tests.tables import gaussian, linear, piped
@@ -44,7 +44,7 @@ def with_canaries(rows, groups, timed, seed):
 def searches_of(frame, **options):
     """Fit, and return every trial as its split and its scorer, with the training set and the result."""
     seen, trainings = [], []
-    finish, start = Trials.finish, ModelSearch.__init__
+    finish, start = Trials.finish, BlendSearch.__init__
 
     def keeping(trials, *arguments):
         trials._keep_scorers = True
@@ -56,7 +56,7 @@ def searches_of(frame, **options):
         trainings.append(training)
         start(search, training, *arguments)
 
-    with patch.object(Trials, "finish", keeping), patch.object(ModelSearch, "__init__", noting):
+    with patch.object(Trials, "finish", keeping), patch.object(BlendSearch, "__init__", noting):
         result = linear(frame, **options).summary
     return seen, trainings[0], result
 

@@ -8,7 +8,7 @@ import pytest
 
 import metricfit
 from metricfit._features.rows import ColumnMask
-from metricfit._fit import ready, state
+from metricfit._fit import features, state
 from tests.tables import gaussian, linear, missed_in_a_region, mixed, noted, verified
 
 FRESH = mixed(500, 9)
@@ -124,7 +124,7 @@ def test_a_damaged_state_is_refused(days, tmp_path):
 )
 def test_a_folder_of_every_format_version_takes_a_new_file(saved, expected, tmp_path, monkeypatch):
     if saved.parent.name == "state-1":  # Its release learned from every part of a date, and so must this fit.
-        monkeypatch.setattr(ready, "settle_dates", lambda *_: (ColumnMask(), []))
+        monkeypatch.setattr(features, "outdated_date_parts", lambda *_: (ColumnMask(), []))
     folder, new = shutil.copytree(saved, tmp_path / "state"), saved.with_suffix(".csv")
     for _ in range(2):  # The second run opens what the first one saved.
         model = metricfit.fit(new, state=folder, **expected["options"])

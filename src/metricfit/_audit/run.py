@@ -14,7 +14,9 @@ from metricfit._execution.dataset import DataOptions, on_options, open_dataset
 from metricfit._execution.spill import Keyed, Spool
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import raise_warnings, reported
-from metricfit._forecast.estimates import on_checked_rows
+from metricfit._forecast.forecast import (
+    verified_figures,
+)
 from metricfit._io.schema import Batch, column_names
 from metricfit._io.writer import open_writer
 from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
@@ -179,7 +181,7 @@ def audit(
         **reported(rates.findings + findings + (writer.findings if writer else [])),
     }
     if rates.verified:
-        result["checked"] = on_checked_rows({AUC.key: AUC}, rates.verified, None, seed=seed, widen=widening)
+        result["checked"] = verified_figures(rates.verified, None, {AUC.key: AUC}, widening, seed)
     found = Audit(result, ranking.kept, ranking.whole, drawn)
     if report is not None:
         from metricfit._report.html import write_report

@@ -8,20 +8,16 @@ import numpy as np
 
 from metricfit._data.first_pass import Needs, TableSummary
 from metricfit._data.sample import LabelledRows
-from metricfit._execution.dataset import DataOptions, Dataset, scan, scan_each
+from metricfit._execution.dataset import Dataset, scan, scan_each
 from metricfit._execution.scan import Accumulator, Relay
 from metricfit._execution.spill import Spool
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
-from metricfit._fit.noise import MOST_ROWS, OutOfFold, from_scores
-from metricfit._fit.read import prepare
-from metricfit._fit.splits import hashed_folds
+from metricfit._fit.noise import MOST_ROWS, OutOfFold, audit_models
+from metricfit._fit.read import Sample
 from metricfit._io.schema import Batch, Schema
 from metricfit._io.source import ReadStats
-from metricfit._learners.family import Task
-from metricfit._learners.registry import Families
 from metricfit._types import Array
-from metricfit.metrics._measure import AUC
 from metricfit.noise._rates import Given
 
 
@@ -76,15 +72,6 @@ class _OutOfFoldScores(_GivenScores):
         self.models = None
 
 
-def _fold_models(summary: TableSummary, options: DataOptions, given: Given) -> OutOfFold:
-    """Where verified rows show which positives are missed, a second set of models learns to rank those."""
-    training = prepare(summary, hashed_folds(summary.sample.weighted_rows()), AUC, options)
-    models = OutOfFold.train(training)
-    if training.data.partly_verified:
-        training.noise = from_scores(training, given, models, Families.of("auto", Task(AUC)).rough_fits())
-    return OutOfFold.train(training) if training.noise.misses else models
-
-
 def scored_batches(dataset: Dataset, given: Given, keep: tuple[str, ...], files: ExitStack) -> ScoredBatches:
     """Read the user's scores in one pass; or train on a sample from one pass, and score in a second."""
     options, rereadable = dataset.options, dataset.table.rereadable
@@ -97,8 +84,7 @@ def scored_batches(dataset: Dataset, given: Given, keep: tuple[str, ...], files:
     summary.ids = not rereadable
     copy: Spool[Batch] = Spool(options.memory // 8, files)
     scan(dataset, summary, after_batch=None if rereadable else lambda step: copy.append(step.batch))
-    summary.labels()
-    models = _fold_models(summary, options, given)
+    models = audit_models(Sample.of(summary, options.memory), given, options.seed)
     scoring = _OutOfFoldScores(
         summary.schema, encoding=summary.encoding.copy(), seed=options.seed, models=models
     )

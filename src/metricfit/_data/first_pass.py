@@ -14,7 +14,6 @@ from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator
 from metricfit._features.design import DENSE_LIMIT, Basis, Design, Scaling, count_keys
 from metricfit._features.encoding import Encoding, prefix_length
-from metricfit._features.rows import ColumnMask
 from metricfit._findings import Finding
 from metricfit._io.schema import Batch
 from metricfit._io.source import ReadStats
@@ -32,8 +31,11 @@ _ROLE_BYTES = {"weight": 8, "time": 8, "group": 8, "checked": 1, "checked_chance
 
 
 @kernel
-def _stretch(numbers: Array, low: Array, high: Array) -> None:
-    """Two rows at a time: with one, the compiler uses masked stores, which some processors are slow at."""
+def _widen_extremes(numbers: Array, low: Array, high: Array) -> None:
+    """Take each column's lowest and highest value into `low` and `high`.
+
+    It reads two rows at a time: with one, the compiler uses masked stores, which some processors are slow at.
+    """
     for i in range(0, len(numbers), 2):
         one, other = numbers[i], numbers[min(i + 1, len(numbers) - 1)]
         for j in range(numbers.shape[1]):
@@ -113,12 +115,11 @@ class TableSummary(Accumulator):
 
     def update(self, batch: Batch) -> None:
         new = LabelledRows.of(batch, self.encoding, self.seed)
-        _stretch(new.rows.numbers, *self.extremes)
+        _widen_extremes(new.rows.numbers, *self.extremes)
         if self.counts:
             for column in filter(self.encoding.counts_text, range(len(self.encoding.counted))):
-                self.counts.name(
-                    column, self.encoding.spelled(batch, self.encoding.counted[column], learning=True).values
-                )
+                cells = self.encoding.spelled(batch, self.encoding.counted[column], learning=True)
+                self.counts.name(column, cells.values)
             self.counts.update(new)
         if self.moments is not None:
             self.moments.update(new)
@@ -164,15 +165,6 @@ class TableSummary(Accumulator):
             self.moments = FoldMoments(Basis(Design(self.scaling, np.empty(0, np.int64))), DENSE_LIMIT)
             for chunk in self.sample.chunks:
                 self.moments.update(chunk)
-
-    def mute(self, muted: ColumnMask) -> None:
-        """Hold some columns constant from now on. What they held is lost, so save the summary first."""
-        self.encoding.muted |= muted
-        for chunk in self.sample.chunks:
-            muted.apply(chunk.rows)
-        self.extremes[:, list(muted.numbers)] = 0
-        if self.moments is not None:
-            self.moments.mute(muted)
 
     def findings(self) -> list[Finding]:
         return self.inferred + self.tally.findings(self.schema)

@@ -1,7 +1,8 @@
-"""Going over the rows again, for what could not be learned from them the first time."""
+"""Going over every row again, for what the sample cannot tell."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,14 +21,34 @@ _SPARE_BYTES = 2**28  # A pipe's length is unknown, so its copy is given up befo
 
 
 class RowAccumulator(Protocol):
-    """A summary of encoded, labelled rows. It is given empty, and copied for each worker."""
+    """What is kept from encoded, labelled rows. It is given empty, and copied for each worker."""
 
     def update(self, new: LabelledRows) -> None: ...
     def merge(self, other: Any) -> None: ...
 
 
+class FullData(ABC):
+    """A way to every row of a table. Its temporary files go when `files` closes."""
+
+    passes = 0  # How many times it has read the user's data.
+
+    @abstractmethod
+    def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
+        """Give an empty accumulator every row."""
+
+    @abstractmethod
+    def keep(self, accumulator: Any, encoding: Encoding) -> Ask:
+        """Fill an accumulator that stays where the rows are read, and return a way to ask it questions."""
+
+    def free_space(self) -> int:
+        """The bytes that a kept accumulator can have on disk."""
+        return free_space()
+
+
 @dataclass
 class _Encoded(Accumulator):
+    """Encodes each batch for an accumulator of rows."""
+
     training, ids = True, False
 
     inner: Any
@@ -57,43 +78,39 @@ class _EncodedApart(_Encoded):
 
 
 @dataclass
-class Rescan:
-    """Further passes over a table that can be read again. With `apart`, it is not the training table."""
+class Rescan(FullData):
+    """Reads a table again. With `apart`, it is not the training table."""
 
     dataset: Dataset
-    encoding: Encoding
+    files: ExitStack
     apart: bool = False
-    passes: int = 0
 
-    def __call__(self, summary: RowAccumulator) -> None:
-        scan(self.dataset, self._encoded(summary), stage=_STAGE)
+    def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
+        scan(self.dataset, self._encoded(accumulator, encoding), stage=_STAGE)
 
-    @contextmanager
-    def keep(self, summary: Any) -> Iterator[Ask]:
-        """Fill a summary that stays where the rows are read. It has `update` and `close`."""
-        with self.dataset.executor.keep(self._encoded(summary), self.dataset.pieces, _STAGE) as ask:
-            yield lambda question: ask(partial(_of_inner, question))
+    def keep(self, accumulator: Any, encoding: Encoding) -> Ask:
+        kept = self.dataset.executor.keep(self._encoded(accumulator, encoding), self.dataset.pieces, _STAGE)
+        ask = self.files.enter_context(kept)
+        return lambda question: ask(partial(_ask_inner, question))
 
     def free_space(self) -> int:
         return self.dataset.executor.free_space()
 
-    def _encoded(self, summary: RowAccumulator) -> _Encoded:
+    def _encoded(self, accumulator: RowAccumulator, encoding: Encoding) -> _Encoded:
         self.passes += 1
         kind = _EncodedApart if self.apart else _Encoded
-        return kind(summary, self.encoding.copy(), self.dataset.options.seed)
+        return kind(accumulator, encoding.copy(), self.dataset.options.seed)
 
 
-def _of_inner(question: Callable[[Any], Any], encoded: _Encoded) -> Any:
+def _ask_inner(question: Callable[[Any], Any], encoded: _Encoded) -> Any:
     return question(encoded.inner)
 
 
-class PipeCopy:
-    """A `Rescan` for a pipe, from a copy of its encoded rows on disk. The copy goes when `files` closes."""
+class PipeCopy(FullData):
+    """Replays a pipe, from a copy of its encoded rows on disk."""
 
-    passes = 0
-
-    def __init__(self, encoding: Encoding, files: ExitStack) -> None:
-        self._encoding, self._copy = encoding, Spool[LabelledRows](0, files)
+    def __init__(self, files: ExitStack) -> None:
+        self._files, self._copy = files, Spool[LabelledRows](0, files)
         self.whole = True  # False once the disk has had no room.
 
     def add(self, chunks: Sequence[LabelledRows]) -> None:
@@ -107,16 +124,11 @@ class PipeCopy:
         if not self.whole:
             self._copy.close()
 
-    def __call__(self, summary: RowAccumulator) -> None:
+    def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
         for chunk in self._copy:
-            self._encoding.muted.apply(chunk.rows)
-            summary.update(chunk)
+            encoding.muted.apply(chunk.rows)
+            accumulator.update(chunk)
 
-    @contextmanager
-    def keep(self, summary: Any) -> Iterator[Ask]:
-        with closing(summary):
-            self(summary)
-            yield lambda question: [question(summary)]
-
-    def free_space(self) -> int:
-        return free_space()
+    def keep(self, accumulator: Any, encoding: Encoding) -> Ask:
+        self.scan(self._files.enter_context(closing(accumulator)), encoding)
+        return lambda question: [question(accumulator)]

@@ -1,6 +1,7 @@
 """Class moments per fold, over a basis that gains a column for each new category."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -80,10 +81,10 @@ class FoldMoments:
         # Wide blocks are long too, or adding up their moments would cost more than the product.
         size = max(self.basis.block_rows(), 2 * self.basis.width)
         for k, fold in enumerate(self.folds):
-            own = np.flatnonzero(new.fold == k)
-            for start in range(0, len(own), size):
+            inside = np.flatnonzero(new.fold == k)
+            for start in range(0, len(inside), size):
                 check_time()
-                block = new[own[start : start + size]]
+                block = new[inside[start : start + size]]
                 fold.update(self.basis.matrix(block.rows), block.y, block.weight)
 
     def merge(self, other: "FoldMoments", tables: list[Array] | None = None) -> None:
@@ -95,18 +96,21 @@ class FoldMoments:
         if self.folds:
             self._add(other.folds if self.room is None else self._moved(other.folds, theirs))
 
-    def mute(self, muted: ColumnMask) -> None:
-        design = self.basis.design
+    def masked(self, mask: ColumnMask) -> "FoldMoments":
+        """The moments that the rows would have without some columns."""
+        if not mask:
+            return self
+        design, moments = self.basis.design, deepcopy(self)
         kinds, columns, levels = split_keys(design.keys)
         keyed = np.select(
             [kinds == CATEGORY, kinds == MISSING],
-            [np.isin(columns, muted.codes), np.isin(columns, muted.numbers)],
-            muted.hides(levels),
+            [np.isin(columns, mask.codes), np.isin(columns, mask.numbers)],
+            mask.hides(levels),
         )
-        for fold in self.folds:
-            fold.zero(
-                np.concatenate([np.array(muted.numbers, int), design.n_numbers + np.flatnonzero(keyed)])
-            )
+        dropped = np.concatenate([np.array(mask.numbers, int), design.n_numbers + np.flatnonzero(keyed)])
+        for fold in moments.folds:
+            fold.zero(dropped)
+        return moments
 
     def _add(self, parts: list[ClassMoments]) -> None:
         check_time()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._features.encoding import Encoding
-from metricfit._features.rows import Rows
+from metricfit._features.rows import ColumnMask, Rows
 from metricfit._io.schema import Batch
 from metricfit._sampling import ClassSample, ParallelArrays, cutoffs, mixed, thin, uniform
 from metricfit._saved import saved_array, saved_count
@@ -16,11 +16,37 @@ from metricfit.metrics._curve import Curve
 from metricfit.noise._verified import VerifiedLabels
 
 FOLDS = 5
+FEW_OF_A_CLASS = 100  # With fewer rows of a class, figures are uncertain.
 _WAS_BLANK = 2
+
+
+class MaskedRows(Rows):
+    """A view of rows without some columns. Only the rows that are taken from it are copied."""
+
+    def __init__(self, rows: Rows, mask: ColumnMask) -> None:
+        self._rows, self._mask, self.values = rows, mask, rows.values
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Array | slice) -> Rows:
+        taken = self._rows[index]
+        return self._mask.apply(taken.copy() if isinstance(index, slice) else taken)
+
+    def block_rows(self) -> int:
+        return self._rows.block_rows()
+
+    nbytes = property(lambda self: self._rows.nbytes)
+    # Asking for a whole block takes every row.
+    numbers: Any = property(lambda self: self[:].numbers)
+    codes: Any = property(lambda self: self[:].codes)
+    sparse: Any = property(lambda self: self[:].sparse)
 
 
 @dataclass
 class LabelledRows(ParallelArrays):
+    """Encoded rows, each with its label, its fold, and whatever roles the table has."""
+
     rows: Rows
     y: Array  # bool. Where a row was verified, the verdict.
     fold: Array  # uint8
@@ -40,16 +66,26 @@ class LabelledRows(ParallelArrays):
         y, given = batch.y, None
         if batch.checked is not None:
             verified = batch.checked >= 0
-            y, given = (
-                np.where(verified, batch.checked, y),
-                np.where(verified, np.where(y < 0, np.int8(_WAS_BLANK), y), np.int8(-1)),
-            )
+            given = np.where(verified, np.where(y < 0, np.int8(_WAS_BLANK), y), np.int8(-1))
+            y = np.where(verified, batch.checked, y)
         dealt = bits if batch.group is None else mixed(batch.group, seed)
         fold = (dealt.astype(np.uint16) % FOLDS).astype(np.uint8)
         roles = batch.weight, batch.time, batch.group, given, batch.chance
         whole = cls(encoding.encode(batch, learn=learn), y == 1, fold, priority, *roles)
         counts = batch.taught if batch.weight is None else batch.taught & (batch.weight > 0)
         return whole if counts.all() else whole[np.flatnonzero(counts)]
+
+    @classmethod
+    def of_labels(cls, y: Array, weight: Array | None, group: Array | None) -> "LabelledRows":
+        """Rows of which only the labels are known."""
+        nothing = np.empty((len(y), 0))
+        return cls(
+            Rows(nothing, nothing), y, np.zeros(len(y), np.uint8), np.zeros(len(y)), weight, None, group
+        )
+
+    def masked(self, mask: ColumnMask) -> "LabelledRows":
+        """A view of the rows without some columns."""
+        return replace(self, rows=MaskedRows(self.rows, mask)) if mask else self
 
     @property
     def verified(self) -> Array:
@@ -88,15 +124,17 @@ class LabelledRows(ParallelArrays):
     @property
     def labels(self) -> "LabelledRows":
         """The same rows without their features, which are dear to copy."""
-        return replace(self, rows=Rows(self.rows.numbers[:, :0], self.rows.codes[:, :0], None))
+        nothing = np.empty((len(self), 0), np.float32)
+        return replace(self, rows=Rows(nothing, nothing))
 
-    def verdicts(self, scores: Array) -> VerifiedLabels | None:
+    def verified_labels(self, scores: Array) -> VerifiedLabels | None:
+        """The rows that have both a label and a verdict, with their scores."""
         if self.given is None:
             return None
         return VerifiedLabels(self.given_y, self.y, scores, self.weight, self.chance)[self.compared]
 
     def counts(self) -> Array:
-        """Negatives and positives."""
+        """How many are negative, and how many positive."""
         positives = np.count_nonzero(self.y)
         return np.array([len(self) - positives, positives])
 
@@ -150,10 +188,11 @@ _FEWEST, _STRATA = 5_000, 4
 
 
 class TableSample(ClassSample[LabelledRows]):
-    """Which rows it holds depends on the seed and their positions alone.
+    """A bounded sample of a table's rows, which knows how many rows it stands for.
 
-    So batch sizes, restarts and the sharing of work among machines do not change it. Verified rows are
-    too dear to drop like the others, so they have up to half of the places, and cutoffs of their own.
+    Which rows it holds depends on the seed and their positions alone, and not on batch sizes, restarts or
+    the sharing of work. Verified rows are too dear to drop like the others, so they have up to half of the
+    places, and cutoffs of their own.
     """
 
     def __init__(self, capacity: int, budget: float) -> None:
@@ -164,12 +203,12 @@ class TableSample(ClassSample[LabelledRows]):
 
     @property
     def seen(self) -> Array:
-        """All the negatives and positives."""
+        """How many negatives and positives the table has."""
         return self._seen[:2] + self._seen[2:]
 
     @property
     def mass(self) -> Array:
-        """Their weight."""
+        """The weight of all the negatives and of all the positives."""
         return self._mass[:2] + self._mass[2:]
 
     def update(self, new: LabelledRows) -> None:
@@ -189,10 +228,11 @@ class TableSample(ClassSample[LabelledRows]):
 
     def _fitting_cutoffs(self) -> Array:
         y, priority, verified = (self._column(name) for name in ("y", "priority", "verified"))
-        parts = (
-            (own, max(self.capacity // 2, self.capacity - (~own).sum())) for own in (~verified, verified)
-        )
-        return np.concatenate([cutoffs(y[own], priority[own], places) for own, places in parts])
+        limits = []
+        for part in (~verified, verified):
+            places = max(self.capacity // 2, self.capacity - (~part).sum())
+            limits.append(cutoffs(y[part], priority[part], places))
+        return np.concatenate(limits)
 
     @property
     def complete(self) -> bool:
@@ -227,9 +267,7 @@ class TableSample(ClassSample[LabelledRows]):
     def from_state(cls, state: State) -> "TableSample":
         sample = cls(state["capacity"], state["budget"])
         sample._seen = saved_array(state["seen"], np.int64, _STRATA).copy()
-        sample._mass, sample.given_positives = (
-            state["mass"].copy(),
-            saved_count(state["given_positives"], high=2**62),
-        )
+        sample._mass = state["mass"].copy()
+        sample.given_positives = saved_count(state["given_positives"], high=2**62)
         sample.refill(state["cutoff"], [LabelledRows.from_state(chunk) for chunk in state["chunks"]])
         return sample

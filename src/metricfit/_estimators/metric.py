@@ -1,6 +1,5 @@
 """`metricfit.fit` as a scikit-learn estimator."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from metricfit._estimators.base import (
 )
 from metricfit._execution.dataset import DataOptions, open_dataset
 from metricfit._findings import raise_warnings
-from metricfit._fit.config import Goal, TimeLimit
-from metricfit._fit.steps import train
+from metricfit._fit.config import FitConfig
+from metricfit._fit.pipeline import train
 from metricfit._scoring.model import Model
 from metricfit._types import Array
 
@@ -85,9 +84,6 @@ class MetricClassifier(BinaryClassifier):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> "MetricClassifier":
         """Train. Rows with the same entry in `groups` are never split between training and testing."""
-        options = self.metric, self.model, self.solver, self.noise, self.threshold
-        goal = Goal.of(*options, False, self.effort, self.monotone, self.portable)
-        goal = replace(goal, limit=TimeLimit.of(self.time_limit))
         with self._all_or_nothing():
             X = self._table(X, reset=True)
             labels = checked_labels(y, X.shape[0])
@@ -105,8 +101,12 @@ class MetricClassifier(BinaryClassifier):
             settings = DataOptions.of(
                 memory=self.memory, threads=self.threads, seed=seed_of(self.random_state), **roles
             )
+            names = "metric", "model", "solver", "effort", "time_limit", "noise", "threshold", "monotone"
+            config = FitConfig.of(
+                settings, portable=self.portable, **{name: getattr(self, name) for name in names}
+            )
             with open_dataset(X, settings, {name: beside[role] for role, name in roles.items()}) as dataset:
-                trained = train(dataset, goal).model
+                trained = train(dataset, config).model
             raise_warnings(trained.result)
             self.model_ = Model(trained)
         return self

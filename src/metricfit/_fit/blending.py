@@ -1,16 +1,25 @@
-"""Choosing each candidate's setting and its share of the blend, without flattering the report."""
+"""Comparing held-out scores by the user's measure, and choosing each candidate's setting and share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metricfit._fit.trials import Criterion
-from metricfit._objectives.boosting import log_loss
+from metricfit._objectives.boosting import Flips, log_loss
 from metricfit._types import Array
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._formulas import auc_and_average_precision
+from metricfit.metrics._measure import AUC, Measure, value
+from metricfit.metrics._thresholds import choose_threshold, default_rule
+from metricfit.noise._corrected import soft_curve
+
+_STEADY = AUC, Measure("ap")
+_DRAWS = 16
+# Training goes on while a step closes this share of what is left, and leads by so many standard errors.
+_WORTHWHILE, _CLEAR = 0.025, 2.0
 
 # How firmly the blend's shares are held to their prior: one over the variance of a share.
-_PULL = 20.0
+_PRIOR_PRECISION = 20.0
 # A smaller share is not worth fitting, saving and scoring.
 _SMALLEST_SHARE = 0.05
 # Standard errors by which a rival must beat the stacked blend in the user's measure. Corrected for flips,
@@ -22,7 +31,120 @@ _PROMISING = 0.5  # The same on the first split, for them to be tried on the oth
 
 
 @dataclass(frozen=True)
+class Criterion:
+    """Labels, and the measure to hold scores to. With `flips`, it aims at the true labels."""
+
+    measure: Measure
+    y: Array
+    weight: Array | None
+    flips: Flips | None = None
+    truth: Array | None = None  # Unbiased labels, which go with the flips.
+
+    def __getitem__(self, index: Array) -> "Criterion":
+        weight, truth = (None if column is None else column[index] for column in (self.weight, self.truth))
+        return replace(
+            self, y=self.y[index], weight=weight, flips=self.flips and self.flips[index], truth=truth
+        )
+
+    @property
+    def able(self) -> bool:
+        """Whether its rows have both classes."""
+        return bool(self.y.any() and not self.y.all())
+
+    def value(self, scores: Array) -> float:
+        """The measure, at its best threshold if it needs one."""
+        return float(self._figures(scores, self._weights, steadied=False)[0])
+
+    def steadied(self, scores: Array) -> float:
+        """The measure plus AUC and average precision, which decide where it is noisy or saturated."""
+        return float(self._for_comparing._figures(scores, self._weights, steadied=True)[0])
+
+    @property
+    def _for_comparing(self) -> "Criterion":
+        measure = self.measure.for_comparing
+        return self if measure is self.measure else replace(self, measure=measure)
+
+    @property
+    def _weights(self) -> Array:
+        return np.ones((1, len(self.y))) if self.weight is None else self.weight[None]
+
+    def _figures(self, scores: Array, weights: Array, *, steadied: bool) -> Array:
+        """The value, or the steadied one, under each line of `weights`. The first are the rows' own."""
+        wanted = [self.measure, *_STEADY] if steadied else [self.measure]
+        figures = np.zeros(len(weights))
+        if self.truth is None and (steadied or self.measure in _STEADY):
+            quick = auc_and_average_precision(self.y, scores, weights)
+            # If anything is not finite, the curve says what is wrong.
+            if np.isfinite(quick).all() and np.isfinite(scores).all():
+                figures = np.array([wanted.count(measure) for measure in _STEADY]) @ quick
+                wanted = [measure for measure in wanted if measure not in _STEADY]
+        for k, weight in enumerate(weights if wanted else ()):
+            curve = (replace(self, weight=weight) if k else self).curve(scores)
+            figures[k] += sum(_at_best_cut(measure, curve) for measure in wanted)
+        return figures
+
+    def validation_metric(self, scores: Array) -> float:
+        """What a candidate's setting, such as its number of rounds, is chosen by."""
+        return self.steadied(scores)
+
+    def still_gains(self, scores: Array) -> bool:
+        """Whether the last setting closed a good part of what was left, and clearly leads the first.
+
+        One checkpoint's gain is lost in the noise of a measure at the top of the list, so AUC stands in.
+        """
+        by_auc = replace(self, measure=AUC)
+        before, last = by_auc.steadied(scores[-2]), by_auc.steadied(scores[-1])
+        large = last - before > _WORTHWHILE * (1 + len(_STEADY) - before)
+        return large and by_auc.paired_z(scores[-1], scores[0], steadied=True) > _CLEAR
+
+    def paired_z(
+        self, first: Array, second: Array, *, steadied: bool = False, groups: Array | None = None
+    ) -> float:
+        """By how many standard errors the first scores beat the second, from a paired Bayesian bootstrap."""
+        if np.array_equal(first, second):
+            return 0.0
+        drawn = np.random.default_rng(0).standard_exponential((_DRAWS, len(self.y)))
+        if groups is not None:
+            drawn = drawn[:, np.unique(groups, return_inverse=True)[1]]
+        weights = np.vstack([self._weights, drawn * self._weights])
+        ahead, behind = (
+            self._for_comparing._figures(scores, weights, steadied=steadied) for scores in (first, second)
+        )
+        gap, gaps = float(ahead[0] - behind[0]), (ahead - behind)[1:]
+        # A gap that rests on one or two rows can look the same in every draw.
+        floor = 0.1 / min(np.count_nonzero(self.y), np.count_nonzero(~self.y))
+        return gap / max(float(np.std(gaps, ddof=1)), floor)
+
+    def curve(self, scores: Array) -> Curve:
+        true = None if self.truth is None else soft_curve(self.truth, scores, self.weight)
+        if true and min(true.positives, true.negatives) > 0:
+            return true
+        return Curve.of(self.y, scores, self.weight)
+
+    def losses(self, log_odds: Array) -> Array:
+        """Each label's negative log-likelihood."""
+        if self.flips:
+            return self.flips.loss(log_odds, self.y)
+        return np.logaddexp(0.0, np.where(self.y, -log_odds, log_odds))
+
+
+class LogLossCriterion(Criterion):
+    """Chooses settings by log loss, a steady judge under wrong labels. The scores must be log-odds."""
+
+    def validation_metric(self, scores: Array) -> float:
+        return -float(np.average(self.losses(scores), weights=self.weight))
+
+
+def _at_best_cut(measure: Measure, curve: Curve) -> float:
+    """The measure at its best threshold. A corrected one is not clipped, or the best scores would all tie."""
+    cut = choose_threshold(default_rule(measure), curve) if measure.needs_threshold else 0.0
+    return value(measure, curve, cut, clipped=curve.own is None)
+
+
+@dataclass(frozen=True)
 class Choice:
+    """A setting and a share of the blend for each candidate."""
+
     settings: list[int]
     shares: Array
 
@@ -51,7 +173,7 @@ class HeldOutScores:
         return float(factor), float(-factor * self.means[candidate][setting])
 
     def choose(self, criterion: Criterion, rows: Array) -> Choice:
-        """Choose by the given rows alone."""
+        """Choose each candidate's setting and share, by the given rows alone."""
         criterion = criterion[rows]
         if not criterion.able:
             prior = self.prior if self._holds_rows.all() else self.prior * ~self._holds_rows
@@ -69,7 +191,7 @@ class HeldOutScores:
             return shares, shares, 0.0
         without = np.zeros(len(shares))
         without[plain] = _shares(scores[plain], criterion, self.prior[plain] / self.prior[plain].sum())
-        return shares, without, criterion.lead(shares @ scores, without @ scores, steadied=True)
+        return shares, without, criterion.paired_z(shares @ scores, without @ scores, steadied=True)
 
     def hopeless(self, criterion: Criterion, rows: Array) -> list[bool]:
         """Which candidates add nothing to the blend, and fall far behind it.
@@ -82,22 +204,26 @@ class HeldOutScores:
         scores = self.picked(choice.settings, rows)
         holds, blended = self._holds_rows, choice.shares @ scores
         mixed = holds.any() and not holds.all()
-        vain = mixed and self._with_and_without_rows(scores, criterion)[2] < _PROMISING
+        unpromising = mixed and self._with_and_without_rows(scores, criterion)[2] < _PROMISING
         return [
-            not share and (bool(vain and holding) or criterion.lead(blended, own, steadied=True) > _HOPELESS)
-            for share, own, holding in zip(choice.shares, scores, holds)
+            not share
+            and (
+                bool(unpromising and holding) or criterion.paired_z(blended, alone, steadied=True) > _HOPELESS
+            )
+            for share, alone, holding in zip(choice.shares, scores, holds)
         ]
 
-    def cross_fitted(self, criterion: Criterion, rows: Array, part: Array, final: Array) -> Array:
+    def cross_fitted_scores(self, criterion: Criterion, rows: Array, part: Array, final: Array) -> Array:
         """Each row's score under a choice made without its part, moved by rank to the scale of `final`."""
         if len(self.scores) == 1 and len(self.scores[0]) == 1:
             return final
-        scale, honest = np.sort(final), np.empty(len(final))
+        scale, cross_fitted = np.sort(final), np.empty(len(final))
         for k in np.unique(part):
             blended = self.blended(self.choose(criterion, rows[part[rows] != k]))
-            ordered, own = np.sort(blended), blended[part == k]
-            honest[part == k] = scale[(ordered.searchsorted(own) + ordered.searchsorted(own, "right")) // 2]
-        return honest
+            ordered, inside = np.sort(blended), blended[part == k]
+            ranks = (ordered.searchsorted(inside) + ordered.searchsorted(inside, "right")) // 2
+            cross_fitted[part == k] = scale[ranks]
+        return cross_fitted
 
 
 def _shares(scores: Array, criterion: Criterion, prior: Array) -> Array:
@@ -105,11 +231,11 @@ def _shares(scores: Array, criterion: Criterion, prior: Array) -> Array:
 
 
 def _best_setting(scores: Array, criterion: Criterion) -> int:
-    """Settings come in order, so each borrows strength from its neighbours."""
+    """The best of a candidate's settings. They come in order, so each is averaged with its neighbours."""
     if len(scores) == 1:
         return 0
-    validation_metric = np.pad([criterion.validation_metric(one) for one in scores], 1, mode="edge")
-    return int(np.convolve(validation_metric, [1, 2, 1], mode="valid").argmax())
+    values = np.pad([criterion.validation_metric(one) for one in scores], 1, mode="edge")
+    return int(np.convolve(values, [1, 2, 1], mode="valid").argmax())
 
 
 def _stacked(scores: Array, criterion: Criterion, prior: Array) -> Array:
@@ -131,7 +257,9 @@ def _stacked(scores: Array, criterion: Criterion, prior: Array) -> Array:
 
     w = np.append(prior, np.log(y.mean() / (1 - y.mean())))
     for _ in range(25):
-        penalty = _PULL / max(w[:-1].sum(), 1) ** 2 * away.T @ away + np.diag([0.01] * count + [1e-6])
+        penalty = _PRIOR_PRECISION / max(w[:-1].sum(), 1) ** 2 * away.T @ away + np.diag(
+            [0.01] * count + [1e-6]
+        )
         slopes, curvatures = derivatives(w @ X, y, weight)
         gradient = X @ slopes + penalty @ w
         step = _bounded_step(w, gradient, (X * curvatures) @ X.T + penalty)
@@ -166,4 +294,4 @@ def _challenged(shares: Array, scores: Array, criterion: Criterion) -> Array:
     alone = np.eye(len(shares))
     best = max([shares, *alone, *(shares + alone) / 2], key=lambda rival: criterion.value(rival @ scores))
     needed = _CONVINCING_WITH_FLIPS if criterion.flips else _CONVINCING
-    return _pruned(best) if criterion.lead(best @ scores, shares @ scores) > needed else shares
+    return _pruned(best) if criterion.paired_z(best @ scores, shares @ scores) > needed else shares

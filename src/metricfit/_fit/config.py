@@ -1,4 +1,4 @@
-"""What the user asked `fit` to aim at, checked before any data is read."""
+"""The options of `fit`, checked before any data is read."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from metricfit._errors import InputError, quote
+from metricfit._execution.dataset import DataOptions
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._forecast.money import asks_for_amounts
@@ -17,80 +18,20 @@ from metricfit._learners.family import Effort, Task
 from metricfit._learners.registry import Families
 from metricfit._options import Delay, Noise, parse_length
 from metricfit._runtime import began
-from metricfit._types import State
 from metricfit.metrics._measure import Measure, parse_measure, plain
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
 from metricfit.noise._rates import Given, parse_rates
 
 _SIGNS = {"up": 1, "down": -1}
-
-
-@dataclass(frozen=True)
-class Monotone:
-    wanted: list[tuple[str, str]] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, given: Any) -> "Monotone":
-        """From a mapping, or from texts such as "debt=up"."""
-        if given is None:
-            return cls()
-        texts = [given] if isinstance(given, str) or not hasattr(given, "__iter__") else given
-        pairs = (
-            given.items()
-            if isinstance(given, Mapping)
-            else (str(text).rpartition("=")[::2] for text in texts)
-        )
-        wanted = [(str(name), str(way).strip().lower()) for name, way in pairs]
-        for name, way in wanted:
-            if not name or way not in _SIGNS:
-                raise InputError(
-                    f"--monotone takes COL=up or COL=down, not {quote(f'{name}={way}'.lstrip('='))}."
-                )
-        return cls(wanted)
-
-    def signs(self, encoding: Encoding, *, by_amount: bool) -> dict[int, int]:
-        """By place among the encoded numbers: 1 for up, and -1 for down."""
-        schema, found = encoding.schema, dict[int, int]()
-        numbers = encoding.own_numbers
-        finder = Finder(list(dict.fromkeys([*numbers, *schema.plan.order, *schema.needed])), "The table")
-        for given, way in self.wanted:
-            name = finder.names[finder.find(given, "--monotone")]
-            if name not in numbers or name in schema.undecided:
-                kinds = {
-                    "a date": schema.dates,
-                    "a category": schema.categories + schema.wide,
-                    "text": schema.texts,
-                }
-                kind = next((kind for kind, names in kinds.items() if name in names), "no feature")
-                advice = f" If it holds numbers to learn from, add --type {quote(name + '=number')}."
-                settled = kind == "a date" or name in schema.roles.columns.values()
-                raise InputError(
-                    f"--monotone needs a column of numbers, and {quote(name)} is "
-                    f"{kind}.{advice * (not settled)}"
-                )
-            if found.setdefault(numbers.index(name), _SIGNS[way]) != _SIGNS[way]:
-                raise InputError(f"--monotone gives {quote(name)} both up and down.")
-            if by_amount and name == schema.roles.amount and way == "down":
-                raise InputError(
-                    f"The score is a probability times {quote(name)}, so it cannot be made to fall with that."
-                )
-        return found
-
-
-def directions(encoding: Encoding, signs: dict[int, int]) -> dict[str, str]:
-    return {
-        encoding.source_name(encoding.number_sources[at]): "up" if sign > 0 else "down"
-        for at, sign in signs.items()
-    }
-
-
-_LEEWAY = 1.2
+_LEEWAY = 1.2  # A fit that takes this many times its limit gets a warning.
 _REPORT_SECONDS = 2.0
 _BYTES_A_SECOND = 15e6
 
 
 @dataclass(frozen=True)
 class TimeLimit:
+    """How --time-limit is shared among the stages."""
+
     seconds: float = math.inf
     set_aside: float = 0.0  # For what follows training.
     start: float = field(default_factory=began)
@@ -108,7 +49,7 @@ class TimeLimit:
         return cls(length[0], _REPORT_SECONDS * report)
 
     def memory(self, allowed: int) -> int:
-        """Some steps cannot be stopped, and take time with the size of the sample. So a limit caps that."""
+        """The memory to use. Some steps cannot be stopped, and take time with the size of the sample."""
         return int(min(allowed, _BYTES_A_SECOND * max(self.seconds, 1)))
 
     @property
@@ -121,7 +62,7 @@ class TimeLimit:
 
     @property
     def for_training(self) -> float:
-        """Choosing, estimating and checking follow. They take about as long as reading did, up to a point."""
+        """The seconds that training may take. What follows it takes about as long as reading did."""
         return 0.92 * self.left - min(self.spent, 0.2 * self.left)
 
     @property
@@ -130,70 +71,116 @@ class TimeLimit:
         return self.left > 5 * self.spent
 
     def findings(self, *, hurried: bool, checked: bool) -> list[Finding]:
-        limit, found = f"--time-limit of {plain(self.seconds)} s", []
+        limit, findings = f"--time-limit of {plain(self.seconds)} s", []
         if hurried:
             message = f"The {limit} cut the sample or the search short, so more time may give a better model."
-            found.append(Finding.info("time-limit", message))
+            findings.append(Finding.info("time-limit", message))
         if not checked:
-            found.append(
-                Finding.warning(
-                    "time-limit",
-                    f"The {limit} left no time to finish the checks for leaks, drift and repeated entities.",
-                )
-            )
+            message = f"The {limit} left no time to finish the checks for leaks, drift and repeated entities."
+            findings.append(Finding.warning("time-limit", message))
         if self.spent > _LEEWAY * self.seconds:
             message = f"The {limit} was too short: reading every row and one fit took {plain(self.spent)} s."
-            found.append(Finding.warning("time-limit", message))
-        return found
+            findings.append(Finding.warning("time-limit", message))
+        return findings
 
 
 @dataclass(frozen=True)
-class Goal:
+class FitConfig:
+    """What the user asked `fit` for."""
+
+    options: DataOptions
     measure: Measure
+    rule: Rule
     families: Families
     noise: Given | None
-    rule: Rule
-    delay: Delay = field(default_factory=Delay)
-    monotone: Monotone = field(default_factory=Monotone)
-    limit: TimeLimit = field(default_factory=TimeLimit)
+    monotone: list[tuple[str, str]]  # Each column as it was given, with "up" or "down".
+    delay: Delay
+    limit: TimeLimit
+    by_amount: bool  # Whether the model is to rank by expected amount.
 
     @classmethod
     def of(
         cls,
-        metric: str,
-        model: str,
-        solver: str,
-        noise: Noise | None,
-        threshold: str | None,
-        checked: bool,
+        options: DataOptions,
+        *,
+        metric: str = "auc",
+        model: str = "auto",
+        solver: str = "auto",
         effort: str = "normal",
+        time_limit: str | float | timedelta | None = None,
+        noise: Noise | None = None,
+        threshold: str | None = None,
         monotone: Any = None,
         portable: bool = False,
-    ) -> "Goal":
-        measure = parse_measure(metric)
-        rates = parse_rates(noise) if noise is not None or checked else None
+        label_delay: str | float | timedelta | None = None,
+        validated: bool = False,
+        reported: bool = False,
+    ) -> "FitConfig":
+        """Parse the keywords of `fit`. The last two say whether it has `validation` and `report`."""
+        measure, roles = parse_measure(metric), options.roles
+        rates = None if noise is None and roles.checked is None else parse_rates(noise)
         rule = default_rule(measure) if threshold is None else parse_rule(threshold)
-        ways = Monotone.of(monotone)
+        ways = _parse_monotone(monotone)
         task = Task(
             measure.for_training,
             solver,
             effort=Effort.of(effort),
-            monotone=bool(ways.wanted),
+            monotone=bool(ways),
             portable=bool(portable),
         )
-        return cls(measure, Families.of(model, task), rates, rule, monotone=ways)
+        families, limit = Families.of(model, task), TimeLimit.of(time_limit, report=reported)
+        if label_delay is not None and roles.time is None:
+            raise InputError("--label-delay needs --time, to say when each row came.")
+        if label_delay is not None and validated:
+            raise InputError("--label-delay shapes the backtest, which --validation replaces. Give only one.")
+        delay = Delay() if label_delay is None else Delay.of(label_delay)
+        by_amount = asks_for_amounts([measure], rule, roles.amount)
+        return cls(options, measure, rule, families, rates, ways, delay, limit, by_amount)
 
-    def signs(self, encoding: Encoding) -> dict[int, int]:
-        return self.monotone.signs(encoding, by_amount=self.ranks_by_amount(encoding.schema.roles.amount))
+    def monotone_signs(self, encoding: Encoding) -> dict[int, int]:
+        """Find the columns of --monotone among the encoded numbers. Give 1 for up, and -1 for down."""
+        schema, numbers, signs = encoding.schema, encoding.own_numbers, dict[int, int]()
+        finder = Finder(list(dict.fromkeys([*numbers, *schema.plan.order, *schema.needed])), "The table")
+        for given, way in self.monotone:
+            name = finder.names[finder.find(given, "--monotone")]
+            if name not in numbers or name in schema.undecided:
+                raise _not_a_number(encoding, name)
+            if signs.setdefault(numbers.index(name), _SIGNS[way]) != _SIGNS[way]:
+                raise InputError(f"--monotone gives {quote(name)} both up and down.")
+            if self.by_amount and name == schema.roles.amount and way == "down":
+                raise InputError(
+                    f"The score is a probability times {quote(name)}, so it cannot be made to fall with that."
+                )
+        return signs
 
-    def ranks_by_amount(self, column: str | None) -> bool:
-        return asks_for_amounts([self.measure], self.rule, column)
+    def monotone_directions(self, encoding: Encoding) -> dict[str, str]:
+        """The columns of --monotone as the table spells them, each with "up" or "down"."""
+        signs, numbers = self.monotone_signs(encoding), encoding.own_numbers
+        return {numbers[at]: "up" if sign > 0 else "down" for at, sign in signs.items()}
 
-    def counts(self) -> dict[str, int]:
-        """The measure and the rule, by their spelling, if they name a number of rows."""
-        named = {self.measure.key: self.measure.value, self.rule.text: self.rule.value}
-        return {text: count for text, count in named.items() if isinstance(count, int)}
 
-    def settings(self) -> State:
-        """The options that a `--state` folder is tied to."""
-        return {"metric": self.measure.key, "model": self.families.model, "solver": self.families.task.solver}
+def _parse_monotone(given: Any) -> list[tuple[str, str]]:
+    """Read a mapping, or texts such as "debt=up"."""
+    if given is None:
+        return []
+    texts = [given] if isinstance(given, str) or not hasattr(given, "__iter__") else given
+    pairs = (
+        given.items() if isinstance(given, Mapping) else (str(text).rpartition("=")[::2] for text in texts)
+    )
+    ways = [(str(name), str(way).strip().lower()) for name, way in pairs]
+    for name, way in ways:
+        if not name or way not in _SIGNS:
+            raise InputError(
+                f"--monotone takes COL=up or COL=down, not {quote(f'{name}={way}'.lstrip('='))}."
+            )
+    return ways
+
+
+def _not_a_number(encoding: Encoding, name: str) -> InputError:
+    schema = encoding.schema
+    kinds = {"a date": schema.dates, "a category": schema.categories + schema.wide, "text": schema.texts}
+    kind = next((kind for kind, names in kinds.items() if name in names), "no feature")
+    message = f"--monotone needs a column of numbers, and {quote(name)} is {kind}."
+    if kind != "a date" and name not in schema.roles.columns.values():
+        message += f" If it holds numbers to learn from, add --type {quote(name + '=number')}."
+    return InputError(message)

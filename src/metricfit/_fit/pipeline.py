@@ -1,23 +1,59 @@
-"""`metricfit.fit`: check the options, train, and write the outputs."""
+"""`metricfit.fit`: the stages from a table to a model, in their order."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from metricfit._errors import InputError
-from metricfit._execution.dataset import DataOptions, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import raise_warnings
-from metricfit._fit.config import Goal, TimeLimit
-from metricfit._fit.steps import Trained, train
-from metricfit._options import Column, Delay, Noise, TrainingKeywords, with_keywords
+from metricfit._fit.assemble import (
+    Trained,
+    assemble,
+    forecast_request,
+    held_out_predictions,
+    write_fit_report,
+)
+from metricfit._fit.checks import run_checks
+from metricfit._fit.config import FitConfig
+from metricfit._fit.features import plan_features, training_set
+from metricfit._fit.noise import estimate_noise
+from metricfit._fit.read import read
+from metricfit._fit.search import search
+from metricfit._fit.splits import plan_splits
+from metricfit._fit.survey import survey
+from metricfit._forecast.forecast import make_forecast
+from metricfit._learners.training_set import LabelNoise
+from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._scoring.model import Model
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def train(
+    dataset: Dataset, config: FitConfig, state: Path | None = None, validation: Dataset | None = None
+) -> Trained:
+    """Run the stages. Each returns a frozen value with its findings, and changes no argument.
+
+    `state` is a folder whose lock is held, and `validation` has the user's own held-out rows.
+    """
+    with ExitStack() as temporary_files:
+        sample, full = read(dataset, config, state, validation, temporary_files)
+        structure = survey(sample, config)
+        splits = plan_splits(sample, structure, config)
+        features = plan_features(sample, structure, splits, full, config)
+        training = training_set(sample, splits, features, full, config)
+        noise = LabelNoise() if config.noise is None else estimate_noise(training, config.noise, config)
+        found = search(sample, training, noise, splits, config)
+        held = held_out_predictions(sample, structure, found, config)
+    forecast = make_forecast(held, forecast_request(sample, noise, config))
+    checks = run_checks(sample, structure, found, forecast, config)
+    return assemble(sample, structure, found, forecast, checks, config)
 
 
 @with_keywords(TrainingKeywords)
@@ -96,81 +132,38 @@ def fit(
     >>> model.predict({"size": [0.0, 2.0]}).tolist()
     [False, True]
     """
+    asked: dict[str, Any] = {
+        "metric": metric,
+        "model": model,
+        "solver": solver,
+        "effort": effort,
+        "time_limit": time_limit,
+        "noise": noise,
+        "threshold": threshold,
+        "monotone": monotone,
+        "portable": portable,
+        "label_delay": label_delay,
+    }
     settings = DataOptions.of(target=target, **options).with_roles(amount=amount)
-    goal = Goal.of(
-        metric,
-        model,
-        solver,
-        noise,
-        threshold,
-        settings.roles.checked is not None,
-        effort,
-        monotone,
-        portable,
-    )
-    goal = replace(goal, limit=TimeLimit.of(time_limit, report=report is not None))
-    if label_delay is not None:
-        if settings.roles.time is None:
-            raise InputError("--label-delay needs --time, to say when each row came.")
-        if validation is not None:
-            raise InputError("--label-delay shapes the backtest, which --validation replaces. Give only one.")
-        goal = replace(goal, delay=Delay.of(label_delay))
+    config = FitConfig.of(settings, **asked, validated=validation is not None, reported=report is not None)
     with open_dataset(data, settings) as dataset, ExitStack() as held:
-        own = None
+        held_out = folder = None
         if validation is not None:
-            own = held.enter_context(open_dataset(validation, replace(settings, scheduler=None)))
-        check_outputs([output, report], dataset.table.files + (own.table.files if own else []))
-        folder = None
+            held_out = held.enter_context(open_dataset(validation, replace(settings, scheduler=None)))
+        check_outputs([output, report], dataset.table.files + (held_out.table.files if held_out else []))
         if state is not None:
             from metricfit._fit.state import kept_files, locked
 
             folder = held.enter_context(locked(state))
             check_outputs([output, report], kept_files(folder))
-        trained = train(dataset, goal, folder, own)
+        trained = train(dataset, config, folder, held_out)
         if output is not None:
             trained.model.write(output)
         if report is not None:
-            chosen = {"metric": metric, "model": model, "solver": solver, "effort": effort}
-            given = {name: own for name, own in chosen.items() if own not in ("auc", "auto", "normal")}
-            rest = {
-                "time_limit": time_limit,
-                "noise": noise,
-                "threshold": threshold,
-                "amount": amount,
-                "monotone": monotone,
-                "portable": portable or None,
-                "validation": validation,
-                "label_delay": label_delay,
-                "state": state,
-            }
-            command = call("metricfit.fit", target=target, **given, **rest, **options)
-            _write_report(trained, goal, dataset.table.name, command, report)
+            defaults = fit.__kwdefaults__ or {}
+            given = {name: value for name, value in asked.items() if value != defaults[name]}
+            given |= {"amount": amount, "validation": validation, "state": state}
+            command = call("metricfit.fit", target=target, **given, **options)
+            write_fit_report(trained, config, dataset.table.name, command, report)
     raise_warnings(trained.model.result)
     return Model(trained.model)
-
-
-def _write_report(trained: Trained, goal: Goal, source: str, command: str, path: PathLike) -> None:
-    from metricfit._model.predictor import effects
-    from metricfit._report.content import Content
-    from metricfit._report.html import write_report
-    from metricfit._report.scorecard import scorecard
-
-    predictor, training, figures = trained.model.predictor, trained.training, trained.figures
-    columns = list(predictor.moves.items())
-    content = Content(
-        "fit",
-        trained.model.result,
-        source,
-        goal.measure.as_share(training.data.masses().sum()),
-        figures.curve,
-        figures.corrected,
-        predictor.threshold,
-        predictor.calibration,
-        columns,
-        command=command,
-        risk=trained.risk if predictor.expected else None,
-    )
-    content.effects = effects(predictor, trained.rows)
-    if all(family.has_points for family in goal.families.members):
-        content.scorecard = scorecard(predictor)
-    write_report(content, path)

@@ -1,95 +1,154 @@
-"""The first pass over the rows, and the training set that `fit` and `audit` make of it."""
+"""The first stage: read every row once, and keep a sample and a way back to the rest."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from metricfit._data.first_pass import TableSummary
-from metricfit._data.full import PipeCopy, Rescan
+from metricfit._data.full import FullData, PipeCopy, Rescan
+from metricfit._data.moments import FoldMoments
 from metricfit._data.sample import LabelledRows, TableSample
+from metricfit._data.target_encoder import CodeCounts
 from metricfit._errors import InputError
-from metricfit._execution.dataset import DataOptions, Dataset, scan
+from metricfit._execution.dataset import Dataset, on_options, scan
 from metricfit._execution.scan import Accumulator
 from metricfit._features.design import Scaling
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
-from metricfit._fit.config import Goal
-from metricfit._fit.splits import Folds
-from metricfit._fit.tail import is_far
+from metricfit._fit.config import FitConfig
 from metricfit._io.schema import Batch
 from metricfit._io.source import ReadStats
 from metricfit._learners.family import Effort
-from metricfit._learners.training_set import TrainingSet
+from metricfit._results import Label
 from metricfit._sampling import mixed
-from metricfit._scoring.scoring_pass import UnseenCounts
-from metricfit.metrics._measure import Measure
+from metricfit._types import Array
+from metricfit.metrics._thresholds import Rule
+
+_FAR_RATE = 0.005
 
 
-def summarise(
-    dataset: Dataset, goal: Goal, state: Path | None, files: ExitStack
-) -> tuple[TableSummary, list[Finding]]:
-    """Make the first pass over the data, or over what a state folder has not counted yet."""
-    if state is not None:
-        from metricfit._fit.state import Ledger
+@dataclass(frozen=True)
+class ValidationRows:
+    """The rows of --validation."""
 
-        # A later run may ask for more effort, and cannot go back to these rows.
-        needs = replace(goal.families, task=replace(goal.families.task, effort=Effort.NORMAL)).needs()
-        ledger = Ledger(state, dataset, needs, goal.settings())
-        goal.signs(ledger.summary.encoding)
-        repeats = ledger.catch_up()
-        return ledger.summary, ledger.summary.findings() + repeats
-    needs = goal.families.needs()
-    summary = TableSummary.start(dataset, needs)
-    goal.signs(summary.encoding)  # A wrong name should not wait for the whole pass.
-    if not dataset.table.rereadable and (needs.again or is_far(goal.rule)):
-        summary.replay = PipeCopy(summary.encoding, files)
-    # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.
-    summary.observers = {} if dataset.options.roles.time else goal.families.observers(summary)
-    scan(dataset, summary)
-    return summary, summary.findings()
+    rows: LabelledRows  # A sample, weighted to stand for them all.
+    drawn: TableSample
+    full: FullData | None
+    findings: list[Finding]
 
 
-def prepare(
-    summary: TableSummary,
-    folds: Folds,
-    measure: Measure,
-    options: DataOptions,
-    again: Rescan | PipeCopy | None = None,
-) -> TrainingSet:
-    """What the families train on. `again` goes over all the rows another time."""
-    numbers = folds.rows.rows.numbers
-    scaling = Scaling.learn(numbers)
-    misled = summary.encoding.number_names(summary.scaling.misled(scaling, numbers, summary.extremes))
-    training = TrainingSet(
-        folds.rows,
-        summary.sample.seen,
-        folds.testable,
-        scaling,
-        scaling if misled else summary.scaling,
-        measure.as_share(summary.sample.mass.sum()),
-        measure.key,
-        options.memory,
-        options.seed,
-        misled,
-    )
-    if folds.by_hash:
-        training = replace(
-            training, moments=summary.moments, observers=summary.observers, rescan=again, by_hash=True
+@dataclass(frozen=True)
+class Sample:
+    """The rows that fit in memory, and what was counted of all the rows."""
+
+    rows: LabelledRows  # Weighted to stand for every row, and each in the fold of its hash.
+    drawn: TableSample  # How they were drawn, and from how many.
+    encoding: Encoding
+    labels: tuple[Label, Label]  # The negative and the positive one, as the user wrote them.
+    first_scaling: Scaling  # Learned from the table's first rows.
+    extremes: Array  # (2, numbers): each one's lowest and highest value.
+    moments: FoldMoments | None
+    value_counts: CodeCounts | None
+    observers: Mapping[str, Any]  # By family, what learned from the rows as they came.
+    memory: int
+    findings: Sequence[Finding]
+    validation: ValidationRows | None = None
+    from_state: bool = False
+
+    @classmethod
+    def of(cls, summary: TableSummary, memory: int) -> "Sample":
+        """Take over what a first pass kept. It must have seen a few rows of each class."""
+        labels = summary.labels()
+        if summary.counts:
+            summary.counts.settle()
+        return cls(
+            summary.sample.weighted_rows(),
+            summary.sample,
+            summary.encoding,
+            labels,
+            summary.scaling,
+            summary.extremes,
+            summary.moments,
+            summary.counts,
+            summary.observers,
+            memory,
+            summary.findings(),
         )
-    return training
+
+    @property
+    def total_weight(self) -> float:
+        """The weight of the whole table, of which a count of rows is a share."""
+        return float(self.drawn.mass.sum())
 
 
-def way_back(dataset: Dataset, summary: TableSummary) -> Rescan | PipeCopy | None:
-    """Not for a state folder: that also counts files that were not given this time."""
-    if dataset.table.rereadable:
-        return Rescan(dataset, summary.encoding)
-    return summary.replay if summary.replay and summary.replay.whole else None
+def read(
+    dataset: Dataset, config: FitConfig, state: Path | None, validation: Dataset | None, files: ExitStack
+) -> tuple[Sample, FullData | None]:
+    """Sample the data, or add it to the sample in a state folder. Temporary files go when `files` closes."""
+    full: FullData | None = None
+    if state is not None:  # It also counts files that were not given this time, so there is no way back.
+        summary, findings = _catch_up(dataset, config, state)
+    else:
+        memory = config.limit.memory(dataset.options.memory)
+        dataset = replace(dataset, options=replace(dataset.options, memory=memory))
+        summary, findings = first_pass(dataset, config, files), []
+        if summary.replay and not summary.replay.whole:
+            findings.append(short_of_disk("more than is free"))
+        elif config.limit.allows_a_pass:
+            full = Rescan(dataset, files) if dataset.table.rereadable else summary.replay
+    sample = Sample.of(summary, dataset.options.memory)
+    findings = [*on_options(dataset, summary.schema, "fit"), *sample.findings, *findings]
+    held_out = _read_validation(validation, summary, files) if validation else None
+    return replace(sample, findings=findings, validation=held_out, from_state=state is not None), full
+
+
+def first_pass(dataset: Dataset, config: FitConfig, files: ExitStack) -> TableSummary:
+    """Read every row, and keep what the families need."""
+    needs = config.families.needs()
+    summary = TableSummary.start(dataset, needs)
+    config.monotone_signs(summary.encoding)  # A wrong name should not wait for the whole pass.
+    if not dataset.table.rereadable and (needs.again or is_far(config.rule)):
+        summary.replay = PipeCopy(files)
+    # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.
+    summary.observers = {} if dataset.options.roles.time else config.families.observers(summary)
+    scan(dataset, summary)
+    return summary
+
+
+def _catch_up(dataset: Dataset, config: FitConfig, state: Path) -> tuple[TableSummary, list[Finding]]:
+    """Read what a state folder has not counted yet."""
+    from metricfit._fit.state import Ledger
+
+    families = config.families
+    # A later run may ask for more effort, and cannot go back to these rows.
+    needs = replace(families, task=replace(families.task, effort=Effort.NORMAL)).needs()
+    fixed = {"metric": config.measure.key, "model": families.model, "solver": families.task.solver}
+    ledger = Ledger(state, dataset, needs, fixed)
+    config.monotone_signs(ledger.summary.encoding)
+    return ledger.summary, ledger.catch_up()
+
+
+def is_far(rule: Rule) -> bool:
+    """Whether the rule names a rate so small that it is worth a pass over the data. A count of rows may."""
+    return rule.kind in ("fpr", "top") and (isinstance(rule.value, int) or rule.value <= _FAR_RATE)
+
+
+def short_of_disk(how_much: str) -> Finding:
+    message = (
+        f"Training had only the sample, since keeping every row in temporary files takes {how_much}. "
+        "Make room for them, or set TMPDIR to another folder."
+    )
+    return Finding.warning("disk-space", message)
 
 
 @dataclass
-class HeldOutSample(Accumulator):
+class _ValidationPass(Accumulator):
+    """Samples the rows of --validation, encoded as the saved model will encode them."""
+
     ids = False
 
     encoding: Encoding
@@ -99,19 +158,6 @@ class HeldOutSample(Accumulator):
 
     def __post_init__(self) -> None:
         self.schema = self.encoding.schema
-
-    @classmethod
-    def read(cls, dataset: Dataset, training: TableSummary) -> "HeldOutSample":
-        """It may take half as much memory as the training sample."""
-        sample = TableSample(training.sample.capacity // 2, training.sample.budget / 2)
-        held = cls(training.encoding, sample, training.seed)
-        scan(dataset, held, stage="Reading --validation")
-        if not sample.seen.all():
-            raise InputError(
-                f"{dataset.table.name}: --validation needs rows of both classes, and this has "
-                f"{sample.seen[1]:,} positive and {sample.seen[0]:,} negative."
-            )
-        return held
 
     def update(self, batch: Batch) -> None:
         # A file may lack a role's column, and its rows must still join those of a file that has it.
@@ -128,10 +174,10 @@ class HeldOutSample(Accumulator):
         if self.sample.overfull():
             self.finish()
 
-    def blank(self) -> "HeldOutSample":
+    def blank(self) -> "_ValidationPass":
         return replace(self, sample=TableSample(self.sample.capacity, self.sample.budget), tally=ReadStats())
 
-    def merge(self, other: "HeldOutSample") -> None:
+    def merge(self, other: "_ValidationPass") -> None:
         self.sample.merge(other.sample)
         self.tally.merge(other.tally)
         self.finish()
@@ -140,11 +186,20 @@ class HeldOutSample(Accumulator):
         if self.sample.overfull(slack=1):
             self.sample.trim()
 
-    def findings(self, dataset: Dataset) -> list[Finding]:
-        unseen = UnseenCounts(self.encoding)
-        unseen.update(self.sample.rows().rows)
-        found = dataset.table.findings() + self.tally.findings(self.schema) + unseen.findings()
-        if not self.sample.complete:
-            message = f"{len(self.sample):,} of the {self.sample.seen.sum():,} rows were kept (see --memory)."
-            found.append(Finding.info("sampled", message))
-        return [replace(finding, message=f"In --validation: {finding.message}") for finding in found]
+
+def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack) -> ValidationRows:
+    """Sample the user's own held-out rows, in half as much memory as the training rows have."""
+    drawn = TableSample(training.sample.capacity // 2, training.sample.budget / 2)
+    reading = _ValidationPass(training.encoding, drawn, training.seed)
+    scan(dataset, reading, stage="Reading --validation")
+    if not drawn.seen.all():
+        raise InputError(
+            f"{dataset.table.name}: --validation needs rows of both classes, and this has "
+            f"{drawn.seen[1]:,} positive and {drawn.seen[0]:,} negative."
+        )
+    findings = dataset.table.findings() + reading.tally.findings(reading.schema)
+    if not drawn.complete:
+        message = f"{len(drawn):,} of the {drawn.seen.sum():,} rows were kept (see --memory)."
+        findings.append(Finding.info("sampled", message))
+    full = Rescan(dataset, files, apart=True) if dataset.table.rereadable else None
+    return ValidationRows(drawn.weighted_rows(), drawn, full, findings)

@@ -1,26 +1,31 @@
 """The search for a blend: try the candidates, drop the hopeless, and give the others their shares."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
-from metricfit._data.sample import FOLDS, LabelledRows
+from metricfit._data.sample import FOLDS
 from metricfit._findings import Finding
-from metricfit._fit.blending import Choice, HeldOutScores
-from metricfit._fit.splits import Validation
-from metricfit._fit.tail import Unsampled
-from metricfit._fit.trials import Criterion, Entry, Trials
+from metricfit._fit.beyond_sample import put_on_disk
+from metricfit._fit.blending import Choice, Criterion, HeldOutScores
+from metricfit._fit.config import FitConfig
+from metricfit._fit.read import Sample
+from metricfit._fit.rescaling import to_scale_of_refit
+from metricfit._fit.splits import SplitPlan
+from metricfit._fit.trials import Entry, Trials
 from metricfit._learners.family import Candidate, Trial
 from metricfit._learners.registry import Candidates
 from metricfit._learners.scorer import Scorer
-from metricfit._learners.training_set import TrainingSet
+from metricfit._learners.training_set import LabelNoise, TrainingSet
 from metricfit._model.predictor import Blend
 from metricfit._results import CandidateResult
-from metricfit._runtime import time_left
+from metricfit._runtime import OutOfTime, time_left, within
 from metricfit._sampling import Split, deal, thin
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
 from metricfit.metrics._grouped import Outcomes, paired_error
 from metricfit.metrics._intervals import Z
 from metricfit.metrics._thresholds import choose_threshold, default_rule
@@ -29,64 +34,77 @@ from metricfit.metrics._thresholds import choose_threshold, default_rule
 _CHOICE_ROWS = 40_000
 # With this many held-out rows of each class, choosing by them flatters a figure too little to see.
 _PLAIN_FROM = 10_000
-_WITHIN_NOISE = 2.0
+_WITHIN_NOISE = 2.0  # Standard errors.
 _REFIT_COST = 1.2  # In splits.
 
 
 @dataclass(frozen=True)
-class Selection:
-    """A choice, and the held-out scores that describe it."""
+class SearchResult:
+    """The blend to save, and how it scored the held-out rows."""
 
-    choice: Choice
-    scores: Array  # Under the choice itself. They set the threshold and the probabilities.
-    honest: Array  # Under choices made without the row's part. They give the reported figures.
-    unsampled: Unsampled | None = None  # The held-out rows that the sample dropped, if they were scored.
-    amount: Array | None = None
+    training: TrainingSet
+    splits: SplitPlan  # Those that were really used.
+    blend: Blend
+    blend_of_split: Callable[[int], Blend]  # The first split's; past the memory, any split's.
+    scores: Array  # Of the held-out rows, split by split.
+    cross_fitted: Array  # The same, under settings and shares that were chosen without the row.
+    rescale: Callable[[Array], Array] | None  # After a backtest, it puts those on the blend's scale.
+    chosen: str
+    candidates: list[Candidate]  # Those that were tried.
+    leaderboard: list[CandidateResult]
+    hurried: bool  # Whether the deadline changed anything.
+    findings: list[Finding]
 
-    def curve(self, labels: LabelledRows, scores: Array) -> Curve:
-        """Of all the held-out rows, under their given labels."""
-        if self.unsampled:
-            return self.unsampled.joined(labels.given_y, scores)
-        return labels.given_curve(scores)
+
+def search(
+    sample: Sample, training: TrainingSet, noise: LabelNoise, splits: SplitPlan, config: FitConfig
+) -> SearchResult:
+    """Find the best blend that the time allows. No `OutOfTime` gets past this."""
+    training, findings = replace(training, noise=noise), list[Finding]()
+    with within(config.limit.for_training):
+        if not training.complete:
+            disk, findings = put_on_disk(sample, training, splits, config)
+            training = replace(training, disk=disk)
+        with within(math.inf):
+            candidates = config.families.propose(training)
+        tried = BlendSearch(training, candidates, splits.suited_to(candidates.families, config.families))
+        try:
+            found = tried.result()
+        except OutOfTime:
+            tried.forgo_refit()
+            found = tried.result()
+    return replace(found, findings=[*candidates.findings, *findings, *found.findings])
 
 
-class ModelSearch:
-    """Making one runs the trials."""
+class BlendSearch:
+    """Tries the candidates when it is made, drops the hopeless, and can then blend the others."""
 
     def __init__(
         self,
         training: TrainingSet,
         candidates: Candidates,
-        validation: Validation,
+        plan: SplitPlan,
         by: type[Criterion] = Criterion,
     ) -> None:
-        self.training, self._planned, self._families = training, validation, candidates.families
-        data, splits = training.data, validation.splits
-        self._everyone = by(
+        self.training, self._planned, self._families = training, plan, candidates.families
+        data, splits = training.data, plan.splits
+        self._criterion_of_all = by(
             training.measure, training.scored.y, training.scored.weight, *training.held_out_noise(splits)
         )
         # The smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
         room = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
-        keep = not validation.refit or not training.complete
-        self._trials = Trials(self._families, splits, self._everyone, keep_scorers=keep, most_at_once=room)
+        keep = not plan.refit or not training.complete
+        self._trials = Trials(
+            self._families, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=room
+        )
         self._trials.start()
         self._standing = self._trials.entries
-        self._hold_out(1, refit=validation.refit)
+        self._hold_out(1, refit=plan.refit)
         self._go_further()
         self._dropped = self._hopeless() if len(splits) > 1 and len(self._standing) > 1 else {}
         self._standing = [entry for entry in self._standing if entry not in self._dropped]
         count, refit = self._affordable()
         self._hold_out(self._trials.finish(self._standing, count), refit=refit)
-
-    @property
-    def candidates(self) -> list[Candidate]:
-        """Those that were tried."""
-        return [entry.candidate for entry in self._trials.entries]
-
-    @property
-    def hurried(self) -> bool:
-        """Whether the deadline has changed anything."""
-        return self.validation is not self._planned or self._late or bool(self._trials.untried)
 
     @property
     def _late(self) -> bool:
@@ -98,10 +116,9 @@ class ModelSearch:
 
     def _hold_out(self, count: int, *, refit: bool) -> None:
         """Go by the first `count` splits from now on."""
-        self.validation = self._planned.shortened(count, refit=refit)
-        self.tested = self.validation.tested
-        self.criterion = self._everyone[self.tested]
-        self.labels = self.training.scored.labels[self.tested]
+        self.plan = self._planned.shortened(count, refit=refit)
+        self.tested = self.plan.tested
+        self.criterion = self._criterion_of_all[self.tested]
         families = [self._families[entry.candidate] for entry in self._standing]
         prior = np.array([family.prior_share / families.count(family) for family in families])
         self._scores = HeldOutScores(
@@ -130,10 +147,9 @@ class ModelSearch:
         """In each family, those with over half of its largest share; or if it has no share, its first."""
         shares, main = dict(zip(self._standing, self.choose().shares)), []
         for _, entries in groupby(self._standing, lambda entry: self._families[entry.candidate]):
-            own = list(entries)
-            main += [entry for entry in own if 2 * shares[entry] > max(map(shares.__getitem__, own))] or own[
-                :1
-            ]
+            members = list(entries)
+            largest = max(shares[entry] for entry in members)
+            main += [entry for entry in members if 2 * shares[entry] > largest] or members[:1]
         return main
 
     def _affordable(self) -> tuple[int, bool]:
@@ -153,35 +169,43 @@ class ModelSearch:
             return (group[self.tested] >> np.uint64(40)) % np.uint64(FOLDS)
         return deal([y.argsort(kind="stable")], FOLDS, len(y))
 
-    @property
-    def _needs_cross_fitting(self) -> bool:
-        """Whether there are so few held-out rows that a choice made on them would flatter the figures."""
-        return bool(np.bincount(self.criterion.y).min() < _PLAIN_FROM)
-
     def choose(self) -> Choice:
         """Each candidate's setting and share: for the true labels, if there are flips."""
         return self._scores.choose(*self._choosers())
 
-    def scores(self, choice: Choice) -> Array:
-        return self._scores.blended(choice)
+    def result(self) -> SearchResult:
+        """Choose the blend, and refit it on every row if the plan says so. That may raise `OutOfTime`."""
+        choice, plan = self.choose(), self.plan
+        scores = cross_fitted = self._scores.blended(choice)
+        if np.bincount(self.criterion.y).min() < _PLAIN_FROM:
+            cross_fitted = self._scores.cross_fitted_scores(*self._choosers(), self._parts, scores)
+        blend = self._refitted(choice) if plan.refit else self.blend_of_split(choice, 0)
+        rescale = None
+        if plan.is_backtest and plan.refit:
+            rescale = to_scale_of_refit(
+                self.training.data, plan, scores, blend, partial(self._refitted, choice)
+            )
+        chosen = [self._standing[c] for c in np.argsort(-choice.shares, kind="stable") if choice.shares[c]]
+        findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
+        return SearchResult(
+            self.training,
+            plan,
+            blend,
+            partial(self.blend_of_split, choice),
+            scores,
+            cross_fitted,
+            rescale,
+            " + ".join(entry.candidate.name for entry in chosen),
+            [entry.candidate for entry in self._trials.entries],
+            self._leaderboard(choice),
+            hurried=plan is not self._planned or self._late or bool(self._trials.untried),
+            findings=self._compare_with_simplest(choice, chosen, cross_fitted) + findings,
+        )
 
-    def select(self) -> Selection:
-        choice = self.choose()
-        scores = honest = self.scores(choice)
-        if self._needs_cross_fitting:
-            honest = self._scores.cross_fitted(*self._choosers(), self._parts, scores)
-        return Selection(choice, scores, honest)
-
-    def blend(self, choice: Choice) -> Blend:
-        """The chosen blend: trained on every row, or without a refit, that of the first split."""
-        if self.validation.refit:
-            return self.refitted(choice)
-        return self.of_split(choice, 0)
-
-    def of_split(self, choice: Choice, split: int) -> Blend:
+    def blend_of_split(self, choice: Choice, split: int) -> Blend:
         return self._blend_of(choice, [entry.scorer(split, setting) for entry, setting in self._used(choice)])
 
-    def refitted(self, choice: Choice, split: Split | None = None) -> Blend:
+    def _refitted(self, choice: Choice, split: Split | None = None) -> Blend:
         return self._blend_of(choice, self._trials.refit(self._used(choice), split))
 
     def _used(self, choice: Choice) -> list[tuple[Entry, int]]:
@@ -191,12 +215,7 @@ class ModelSearch:
         rescalings = (self._scores.rescaling(choice, int(c)) for c in np.flatnonzero(choice.shares))
         return Blend.of([scorer.scaled(*rescaling) for scorer, rescaling in zip(scorers, rescalings)])
 
-    def chosen(self, choice: Choice) -> list[Entry]:
-        """The entries of the blend, the largest share first."""
-        order = np.argsort(-choice.shares, kind="stable")
-        return [self._standing[c] for c in order if choice.shares[c]]
-
-    def describe(self, choice: Choice) -> list[CandidateResult]:
+    def _leaderboard(self, choice: Choice) -> list[CandidateResult]:
         each = zip(self._standing, self._scores.scores, choice.settings)
         values = self._dropped | {entry: self.criterion.value(scores[at]) for entry, scores, at in each}
         shares = dict(zip(self._standing, choice.shares))
@@ -212,42 +231,27 @@ class ModelSearch:
             for entry in self._trials.entries
         ]
 
-    def findings(self, selection: Selection) -> list[Finding]:
-        chosen, simplest = self.chosen(selection.choice), self._trials.entries[0]
-        findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
+    def _compare_with_simplest(self, choice: Choice, chosen: list[Entry], scores: Array) -> list[Finding]:
+        """Say if the first candidate is as good as the blend; or for points, what the blend gains."""
+        simplest = self._trials.entries[0]
         family = self._families[simplest.candidate]
-        if family.has_points:
-            return findings + self._on_gain(selection, simplest)
-        if simplest in self._dropped or all(self._families[entry.candidate] is family for entry in chosen):
-            return findings
+        if simplest in self._dropped:
+            return []
         criterion, rows = self._choosers()
-        own = self._scores.picked(selection.choice.settings, rows)[0]
-        if criterion[rows].lead(selection.honest[rows], own) >= _WITHIN_NOISE:
-            return findings
+        sides = scores[rows], self._scores.picked(choice.settings, rows)[0]
+        if family.has_points:
+            comparable = len(self._standing) > 1 and not self.training.noise
+            return (
+                [_gain_over_logistic(criterion[rows], sides, self.training.measure_key)] if comparable else []
+            )
+        alone = all(self._families[entry.candidate] is family for entry in chosen)
+        if alone or criterion[rows].paired_z(*sides) >= _WITHIN_NOISE:
+            return []
         message = (
             f"The simplest model, {simplest.candidate.name}, is within noise of the best. "
             f"Use --model {family.name} if a smaller model that is easier to explain is worth more."
         )
-        return [Finding.info("within-noise", message), *findings]
-
-    def _on_gain(self, selection: Selection, logistic: Entry) -> list[Finding]:
-        """What the solvers that train for the measure add to the first, on the same features."""
-        if logistic in self._dropped or len(self._standing) < 2 or self.training.noise:
-            return []
-        criterion, rows = self._choosers()
-        measure, own = self.training.measure, criterion[rows]
-        scores = selection.honest[rows], self._scores.picked(selection.choice.settings, rows)[0]
-        ours, theirs = (Outcomes(own.y, some, own.weight) for some in scores)
-        cuts = (choose_threshold(default_rule(measure), side.curve) for side in (ours, theirs))
-        gain, reach = (
-            own.value(scores[0]) - own.value(scores[1]),
-            Z * paired_error(measure, (ours, theirs), (next(cuts), next(cuts)), 0),
-        )
-        message = (
-            f"The gain in {self.training.measure_key} over logistic regression on the same features is "
-            f"{gain:+.4f} ({gain - reach:+.4f} to {gain + reach:+.4f})."
-        )
-        return [Finding.info("gain-over-logistic", message)]
+        return [Finding.info("within-noise", message)]
 
     def _choosers(self) -> tuple[Criterion, Array]:
         """A bounded draw of the held-out rows, and their criterion with weights that undo the draw."""
@@ -257,12 +261,26 @@ class ModelSearch:
         if len(rows) == len(y):
             return criterion, rows
         factor = (np.bincount(y) / np.bincount(y[rows]))[y.view(np.uint8)]
-        return replace(
-            criterion, weight=factor if criterion.weight is None else factor * criterion.weight
-        ), rows
+        weight = factor if criterion.weight is None else factor * criterion.weight
+        return replace(criterion, weight=weight), rows
 
     def _hopeless(self) -> dict[Entry, float]:
         """The entries that the first split rules out, with their values there."""
         criterion, first = self.criterion, self._scores
-        verdicts = zip(self._standing, first.hopeless(*self._choosers()), first.scores)
-        return {entry: max(map(criterion.value, scores)) for entry, hopeless, scores in verdicts if hopeless}
+        each = zip(self._standing, first.hopeless(*self._choosers()), first.scores)
+        return {entry: max(map(criterion.value, scores)) for entry, hopeless, scores in each if hopeless}
+
+
+def _gain_over_logistic(criterion: Criterion, scores: tuple[Array, Array], measure_key: str) -> Finding:
+    """Say what the blend's scores gain over those of logistic regression on the same features."""
+    ours, theirs = (Outcomes(criterion.y, side, criterion.weight) for side in scores)
+    our_cut, their_cut = (
+        choose_threshold(default_rule(criterion.measure), side.curve) for side in (ours, theirs)
+    )
+    gain = criterion.value(ours.scores) - criterion.value(theirs.scores)
+    reach = Z * paired_error(criterion.measure, (ours, theirs), (our_cut, their_cut), 0)
+    message = (
+        f"The gain in {measure_key} over logistic regression on the same features is "
+        f"{gain:+.4f} ({gain - reach:+.4f} to {gain + reach:+.4f})."
+    )
+    return Finding.info("gain-over-logistic", message)

@@ -7,12 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from metricfit._forecast.backtest import with_drift
-from metricfit._forecast.estimates import as_on_new_rows, estimates
-from metricfit._forecast.figures import Figures
-from metricfit._forecast.money import money
+from metricfit._forecast.forecast import Forecast
+from metricfit._forecast.held_out import FLAGGED_TOLERANCE
+from metricfit._forecast.money import Amounts
 from metricfit._model.file import HeldOutCurves
-from metricfit._results import Estimates, FitResult, Interval
+from metricfit._results import FitResult, Interval
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import ratio
@@ -20,27 +19,24 @@ from metricfit.metrics._intervals import Estimate, estimate, figure_at, standard
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
-_TOLERANCE = 0.1  # How far the share flagged may differ between two curves, as a part of itself.
 _BANDS = np.array([0.002, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8])
 
 
 def at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, rule: Rule) -> FitResult:
-    """The figures of seen and new entities, and of verified rows alone, are not kept."""
-    result, seen, cut = deepcopy(earlier), curves.seen, threshold
+    """A model's result at a new threshold, without the figures of entities and of verified rows alone."""
+    result, cut = deepcopy(earlier), threshold
     share = _flagged(curves.cuts, threshold)
-    if share and abs(_flagged(seen, cut) - share) > _TOLERANCE * min(share, 1 - share):  # Ties moved it.
-        cut = choose_threshold(Rule("top", share), seen)
+    if share and abs(_flagged(curves.seen, cut) - share) > FLAGGED_TOLERANCE * min(share, 1 - share):
+        cut = choose_threshold(Rule("top", share), curves.seen)  # Ties moved it.
     deciding = {key: measure for key in result["metrics"] if (measure := parse_measure(key)).needs_threshold}
-
-    def figures(curve: Curve, decided: Curve | None = None) -> Estimates:
-        return estimates(deciding, curve, cut, None, decided=decided, seed=0, widen=curves.widen)
-
+    forecast = Forecast(curves.seen, cut, deciding, curves.widen)
     for window, curve in zip(result["backtest"], curves.windows):
-        own = figures(curve)
-        window["metrics"], window["at_threshold"] = window["metrics"] | own["metrics"], own["at_threshold"]
-    found = Figures(figures(seen, as_on_new_rows(seen, cut, rule, curves.flips, 0)), seen, None, curves.widen)
-    new = (with_drift(found, result["backtest"]) if result["backtest"] else found).estimates
-    result["metrics"], result["at_threshold"] = result["metrics"] | new["metrics"], new["at_threshold"]
+        figures = replace(forecast, curve=curve).estimates
+        window["metrics"] |= figures["metrics"]
+        window["at_threshold"] = figures["at_threshold"]
+    new = replace(forecast, rule=rule, flips=curves.flips, backtest=result["backtest"]).estimates
+    result["metrics"] |= new["metrics"]
+    result["at_threshold"] = new["at_threshold"]
     if (true := curves.corrected) is not None and "corrected" in result:
         bounded = result["rates_source"] == "estimated"
         moved = partial(_corrected, earlier["threshold"], cut)
@@ -58,7 +54,7 @@ def at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, ru
     if (checked := result.get("checked")) is not None:
         result["checked"] = {"rows": checked["rows"], "wrong": checked["wrong"]}
     if (before := result.get("amount")) is not None:
-        result["amount"] = money(before["column"], before["total"], new["at_threshold"]["amount"])
+        result["amount"] = Amounts(before["column"], before["total"]).caught(new["at_threshold"]["amount"])
     return {**result, "entities": {}}
 
 
@@ -69,7 +65,7 @@ def _flagged(curve: Curve, threshold: float) -> float:
 def _corrected(
     before: float, cut: float, figure: Callable[..., Estimate], earlier: Interval, observed: Interval | None
 ) -> Interval:
-    """Doubt about the rates widens it as much as at the earlier threshold. It holds the `observed` one."""
+    """A corrected figure at `cut`, widened as much as at the earlier threshold, and holding `observed`."""
     widen = standard_error(earlier) / max(standard_error(figure(before).as_dict()), 1e-9)
     found = figure(cut, widen=float(np.clip(widen, 1, 30))).as_dict()
     if observed:
@@ -78,7 +74,7 @@ def _corrected(
 
 
 def reweighted(curves: HeldOutCurves, new: Curve, threshold: float) -> HeldOutCurves:
-    """As if the held-out rows had the scores of new ones, and each band of scores kept its labels."""
+    """The curves as if the held-out rows had the scores of new ones, and each band kept its labels."""
     seen = curves.seen
     mass = seen.groups.tp[1:] + seen.groups.fp[1:]
     edges = np.unique([threshold, *seen.scores[mass.searchsorted(_BANDS * mass[-1])]])

@@ -86,12 +86,9 @@ class Families:
         return {family.name: found for family in self.members if (found := family.observer(task, summary))}
 
     def propose(self, training: TrainingSet) -> Candidates:
+        """Ask each family that suits the table and the options for its candidates."""
         found, able = Candidates(), []
-        for family in self._tried(training):
-            if self.model == "auto" and training.data.counts().min() < family.fewest_rows:
-                continue
-            if self.task.portable and not family.portable:
-                continue
+        for family in self.suiting(training):
             if self.task.monotone and not family.keeps_monotone:
                 message = f"The {family.name} family was not tried, since it cannot keep --monotone."
                 found.findings.append(Finding.info("monotone", message))
@@ -106,15 +103,28 @@ class Families:
             found.findings += proposal.findings
         return found
 
-    def _tried(self, training: TrainingSet) -> list[Family]:
-        if self.model != "auto" or not training.noise:
+    def suiting(self, training: TrainingSet) -> list[Family]:
+        """The families to try on these rows. With flips, `auto` may try more than its members."""
+        if self.model != "auto":
             return self.members
-        return [f for f in FAMILIES if f in self.members or f.least_effort_with_noise <= self.task.effort]
+        return [
+            family
+            for family in FAMILIES
+            if family in self.members
+            or (training.noise and family.least_effort_with_noise <= self.task.effort)
+            if training.data.counts().min() >= family.fewest_rows
+            and (family.portable or not self.task.portable)
+        ]
+
+    @property
+    def cheap(self) -> bool:
+        """Whether fitting all of them on every fold costs little."""
+        return all(family.cheap for family in self.members)
 
     def rough_fits(self) -> RoughFits:
         """Trees stand in for every family that can bend, unless they cannot be loaded."""
         straight, trees = LinearFamily(), TreeFamily()
-        bends = not all(family.cheap for family in self.members) and not trees.unavailable()
+        bends = not self.cheap and not trees.unavailable()
         return RoughFits(trees.rough_fit if bends else straight.rough_fit, straight.rough_fit)
 
     def _asked_of(self, families: list[Family]) -> Task:

@@ -1,19 +1,21 @@
 """The rows that the candidates of one fit share, and what is worked out from them once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._data.full import PipeCopy, Rescan, RowAccumulator
+from metricfit._data.full import FullData, RowAccumulator
 from metricfit._data.moments import FoldMoments
 from metricfit._data.sample import LabelledRows
 from metricfit._data.target_encoder import TargetEncoder
 from metricfit._execution.scan import Ask
 from metricfit._features.design import DENSE_LIMIT, Design, Scaling, commonest, count_keys
+from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
+from metricfit._findings import Finding
 from metricfit._learners.trees.bins import Bins
 from metricfit._objectives.boosting import Derivatives, Flips, aimed_at, derivatives
 from metricfit._sampling import Split, thin
@@ -23,16 +25,17 @@ from metricfit.noise._rates import Rates
 
 # However subtle a positive, its label is taken to keep this much of the truth.
 _LEAST_KEPT = 0.1
+_REFERENCE_ROWS, _FEWEST_ROWS, _BLOCK_ROWS = 4_000, 5_000, 2**16
 
 
 def corrected_name(name: str) -> str:
-    """Of the candidate that trains through the flips."""
+    """The name of the candidate that trains through the flips."""
     return f"corrected {name}"
 
 
 @dataclass(frozen=True)
 class LabelNoise:
-    """It is true if there are flips to train through."""
+    """What training knows of its wrong labels. It is true if there are flips to train through."""
 
     rates: tuple[float, float] = (0.0, 0.0)
     # Where that varies, each row's chance of being missed were it positive, by a split's own verdicts.
@@ -47,7 +50,7 @@ class LabelNoise:
         return any(self.rates) or self.misses is not None
 
     def flips(self, rows: LabelledRows, split: Split) -> Flips:
-        """For the likelihood, which holds however the verified rows were chosen."""
+        """Each row's chances of a flip. They hold however the verified rows were chosen."""
         given, doubted = self._of_given_labels(rows, split), ~rows.verified
         return Flips(doubted * given.tau_pos, doubted * given.tau_neg)
 
@@ -63,8 +66,11 @@ class LabelNoise:
         return guess + np.minimum(share, 1) * (rows.y - guess)
 
     def for_judging(self, rows: LabelledRows, split: Split) -> Array:
-        """`unbiased`, unless misses vary. Their model would then favour the candidates that share its errors,
-        so each verdict corrects the given label for all the rows that it stands for."""
+        """The labels to compare candidates by: `unbiased`, unless misses vary.
+
+        Their model would then favour the candidates that share its errors, so each verdict corrects the
+        given label for all the rows that it stands for.
+        """
         if self.misses is None:
             return self.unbiased(rows, split)
         share = np.where(
@@ -79,14 +85,11 @@ class LabelNoise:
         return Flips(tau_pos, tau_neg)
 
     def emphasised(self, rows: LabelledRows) -> LabelledRows:
+        """The rows, with more weight on the verified ones."""
         if not self.emphasis:
             return rows
         factor = 1 + rows.verified * self.emphasis / (1 if rows.chance is None else rows.chance)
         return replace(rows, weight=factor if rows.weight is None else factor * rows.weight)
-
-
-_REFERENCE_ROWS = 4_000
-_FEWEST_ROWS = 5_000
 
 
 class Disk(NamedTuple):
@@ -95,29 +98,44 @@ class Disk(NamedTuple):
     bins: Bins
     ask: Ask
     parts: int  # How many processes and threads hold some of them.
+    has_held_out: bool  # Whether they also hold the held-out rows that the sample dropped.
 
 
-@dataclass
-class TrainingSet:
-    data: LabelledRows  # The sample, weighted to stand for every row.
-    seen: Array  # How many negatives and positives the table has.
-    testable: list[int]  # The folds that may be held out, in the order that they would be.
+@dataclass(frozen=True)
+class FeaturePlan:
+    """What the models may learn from: the columns that are kept, their scales, and their target encoding."""
+
+    encoding: Encoding  # With the mask of the dropped columns.
+    spaced: Rows  # The numbers of evenly spaced rows: enough to judge each column's distribution.
     scaling: Scaling  # Learned from the sample.
-    linear_scaling: Scaling  # The prefix's unless that misled, so a linear model is the same in any memory.
+    # Linear models use the scaling of the table's first rows, so that they come out the same in any memory.
+    # If that distorts some columns, which `misled` names, they use the sample's too.
+    linear_scaling: Scaling
+    misled: list[str]
+    monotone: Mapping[int, int] = field(
+        default_factory=dict
+    )  # By number: 1 if the score may only rise, or -1.
+    target_encoder: TargetEncoder | None = None
+    findings: Sequence[Finding] = ()
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Everything that a family gets to train its candidates on."""
+
+    data: LabelledRows  # The sample, weighted to stand for every row, without the dropped columns.
+    seen: Array  # How many negatives and positives the table has.
+    features: FeaturePlan
     measure: Measure  # With any count of rows turned into a share.
     measure_key: str  # As the user knows it.
     memory: int
     seed: int
-    misled: list[str] = field(default_factory=list)  # The columns that the prefix's scaling distorts.
     # The ways to the rows that the sample dropped. Each is here only if its folds are those of `data`.
     moments: FoldMoments | None = None
     observers: Mapping[str, Any] = field(default_factory=dict)
-    rescan: Rescan | PipeCopy | None = None
+    full: FullData | None = None
     disk: Disk | None = None
-    held_out: LabelledRows | None = None  # The user's own, which nothing trains on.
-    by_hash: bool = False  # Whether each row is in the fold of its hash, as those outside the sample are.
-    codes: TargetEncoder | None = None
-    monotone: dict[int, int] = field(default_factory=dict)  # By number: 1 if the score may only rise, or -1.
+    held_out: LabelledRows | None = None  # The rows of --validation, which nothing trains on.
     noise: LabelNoise = field(default_factory=LabelNoise)
 
     @property
@@ -143,8 +161,9 @@ class TrainingSet:
     def training_rows(self, split: Split, most: int | None = None) -> LabelledRows:
         """A split's training rows, or `most` of them with weights that undo the draw."""
         most = most or len(self.data)
-        whole = split.train.all() and len(self.data) <= most
-        return self.noise.emphasised(self.data if whole else self.data.subset(split.train, most))
+        if split.train.all() and len(self.data) <= most and not self.features.encoding.muted:
+            return self.noise.emphasised(self.data)
+        return self.noise.emphasised(self.data.subset(split.train, most))
 
     def test_rows(self, split: Split) -> Rows:
         return self.scored.rows[split.test]
@@ -155,18 +174,20 @@ class TrainingSet:
             return None, None
         flips, truth = Flips(*np.zeros((2, len(self.scored)))), self.scored.y.astype(float)
         for split in splits:
-            own = self.noise.flips(rows := self.scored[split.test], split)
-            flips.tau_pos[split.test], flips.tau_neg[split.test] = own.tau_pos, own.tau_neg
+            rows = self.scored[split.test]
+            scored = self.noise.flips(rows, split)
+            flips.tau_pos[split.test], flips.tau_neg[split.test] = scored.tau_pos, scored.tau_neg
             truth[split.test] = self.noise.for_judging(rows, split)
         return flips, truth
 
-    def scan(self, summary: RowAccumulator) -> bool:
-        """Give an empty summary every row of the table, each in its fold. False if they are out of reach."""
+    def scan(self, accumulator: RowAccumulator) -> bool:
+        """Give an empty accumulator every row of the table, in its fold. False if they are out of reach."""
         if self.complete:
-            summary.update(self.data)
-        elif self.rescan:
-            self.rescan(summary)
-        return self.complete or self.rescan is not None
+            for block in self.data.blocks(_BLOCK_ROWS):
+                accumulator.update(block)
+        elif self.full:
+            self.full.scan(accumulator, self.features.encoding)
+        return self.complete or self.full is not None
 
     def objective(self, scores: Array, rows: LabelledRows) -> tuple[Array, Array]:
         """Each row's gradient and Hessian, of the loss that `metricfit.boosting` has for the measure."""
@@ -176,20 +197,33 @@ class TrainingSet:
 
     def can_test_without(self, folds: frozenset[int]) -> bool:
         """Whether rows of both classes can still be held out, if a candidate learns from these folds."""
-        return bool(self.data.fold_counts()[[k for k in self.testable if k not in folds]].sum(axis=0).all())
+        return bool(
+            self.data.fold_counts()[[k for k in self.data.folds_to_spare() if k not in folds]]
+            .sum(axis=0)
+            .all()
+        )
 
     @cached_property
     def key_counts(self) -> tuple[Array, Array]:
-        return count_keys(self.data.rows)
+        """The `count_keys` of the sample."""
+        keys, counts = map(np.concatenate, zip(*map(count_keys, self.data.rows.blocks(_BLOCK_ROWS))))
+        keys, member = np.unique(keys, return_inverse=True)
+        return keys, np.bincount(member, counts, len(keys)).astype(np.int64)
+
+    @cached_property
+    def widths(self) -> tuple[int, int]:
+        """How many columns of numbers and of codes the rows have."""
+        rows = self.data.rows[:0]
+        return rows.numbers.shape[1], rows.codes.shape[1]
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.linear_scaling, self.key_counts[0])
+        return Design(self.features.linear_scaling, self.key_counts[0])
 
     @cached_property
     def narrow_design(self) -> Design:
         """A dense design, without the rarest categories and sparse columns if there are too many."""
-        return Design(self.scaling, commonest(*self.key_counts, DENSE_LIMIT - len(self.scaling.shift)))
+        return Design(self.features.scaling, commonest(*self.key_counts, DENSE_LIMIT - self.widths[0]))
 
     @cached_property
     def reference(self) -> Rows:

@@ -5,14 +5,19 @@ from typing import Any, cast
 
 import numpy as np
 
+from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, Dataset, has_column, on_options, open_dataset, scan
 from metricfit._execution.scan import Accumulator
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._fit.baseline import curves_of, score_quantiles
-from metricfit._forecast.figures import HeldOut, estimate_figures
-from metricfit._forecast.money import money, on_amounts
+from metricfit._forecast.forecast import (
+    ForecastRequest,
+    make_forecast,
+    score_quantiles,
+)
+from metricfit._forecast.held_out import HeldOutPredictions
+from metricfit._forecast.money import Amounts
 from metricfit._forecast.saved import at_threshold, reweighted
 from metricfit._io.part import no_rows
 from metricfit._io.schema import Batch, Schema
@@ -22,14 +27,11 @@ from metricfit._model.predictor import ExpectedAmount, Predictor, importance, mo
 from metricfit._report.spelling import counted, percent
 from metricfit._results import Adjustment, Estimates, FitResult
 from metricfit._scoring.health import LABELLED, on_columns, on_labelled_part
-from metricfit._scoring.scored_rows import FEW_OF_A_CLASS
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk, ScoredSample
-from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, errors_below, estimate, figure_at
 from metricfit.metrics._measure import AUC, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, parse_threshold, threshold_findings
-from metricfit.noise._corrected import corrected_curve
 from metricfit.noise._rates import NO_NOISE, Rates
 
 _ROW_BYTES, _WATCHED_ROWS = 400, 2_000
@@ -145,36 +147,37 @@ def by_labels(
     risk.curve.require_both_classes("adjust")
     _refuse_unfit_labels(done, sample.outcomes(thinning).curve, risk.curve)
     flips = model.curves.flips if model.curves else NO_NOISE
-    if recalibrate:
-        predictor = replace(predictor, calibration=calibrate_curve(risk.curve, flips))
-    if rule.kind == "loss" and predictor.expected is None and sample.amount is not None:
-        predictor = replace(predictor, expected=ExpectedAmount.learn(sample.amount))
-    rows = sample.outcomes(thinning, predictor.ranked(sample.risk, sample.amount))
-    cuts, share = corrected_curve(rows.curve, flips), rule.as_share(rows.curve.total)
-    on_rule = []
-    if keep and predictor.expected is None:
-        on_rule, share = _on_kept(rule, share, cuts, predictor.threshold), Rule("score", predictor.threshold)
-    predictor = replace(predictor, threshold=choose_threshold(share, cuts))
-    if predictor.expected and (recalibrate or model.predictor.expected is None):
+    expected, kept_cut = predictor.expected, None
+    if rule.kind == "loss" and expected is None and sample.amount is not None:
+        expected = ExpectedAmount.learn(sample.amount)
+    share = rule.as_share(risk.curve.total)
+    if keep and expected is None:
+        kept_cut = Rule("score", predictor.threshold)
+    total, money = model.curves.total if model.curves else model.result["rows"], model.result.get("amount")
+    rates = Rates(Estimate(*[flips[0]] * 3), Estimate(*[flips[1]] * 3), "given") if any(flips) else None
+    labels = LabelledRows.of_labels(risk.y, risk.weight, risk.group)
+    request = ForecastRequest(
+        {key: parse_measure(key).as_share(total) for key in model.result["metrics"]},
+        kept_cut or share,
+        rule.text,
+        lambda _: rates,
+        seed,
+        Amounts(money["column"], money["total"]) if money else None,
+        expected,
+        None if recalibrate else predictor.calibration,
+    )
+    forecast = make_forecast(HeldOutPredictions(labels, risk.scores, risk.scores, risk.amount), request)
+    cuts, findings = forecast.cuts, list(forecast.findings)
+    if kept_cut:
+        findings += _on_kept(rule, share, cuts, predictor.threshold)
+    predictor = replace(
+        predictor, calibration=forecast.calibration, expected=expected, threshold=forecast.threshold
+    )
+    if expected and (recalibrate or model.predictor.expected is None):
         encoded = done.watch.sample.settled().rows
         assert encoded is not None
         profile = replace(predictor.profile, scores=score_quantiles(predictor, cuts))
         predictor = replace(predictor, profile=profile, moves=moves(predictor, encoded, seed))
-
-    total, stakes = (
-        model.curves.total if model.curves else model.result["rows"],
-        predictor.encoding.schema.roles.amount,
-    )
-    measures = {key: parse_measure(key).as_share(total) for key in model.result["metrics"]}
-    findings = (
-        on_rule
-        + threshold_findings(share, cuts, rule.text)
-        + ([] if stakes is None else on_amounts(stakes, rows.curve))
-    )
-    rates = Rates(Estimate(*[flips[0]] * 3), Estimate(*[flips[1]] * 3), "given") if any(flips) else None
-    figures = estimate_figures(
-        HeldOut.of_rows(rows, measures, predictor.threshold, seed), share, rates, refitted=False
-    )
     kept = {key: own for key, own in model.result.items() if key not in Estimates.__annotations__}
     held_out = {
         "rows": negatives + positives,
@@ -182,11 +185,9 @@ def by_labels(
         "method": "the rows given to adjust",
     }
     result = cast(
-        FitResult, kept | figures.estimates | {"held_out": held_out, "backtest": [], "entities": {}}
+        FitResult, kept | forecast.estimates | {"held_out": held_out, "backtest": [], "entities": {}}
     )
     result["importance"] = importance(predictor.encoding, predictor.moves) if predictor.moves else {}
-    if (before := model.result.get("amount")) is not None:
-        result["amount"] = money(before["column"], before["total"], result["at_threshold"]["amount"])
     if min(negatives, positives) < FEW_OF_A_CLASS:
         message = f"{IN_DATA}only {min(negatives, positives):,} are of one class. That is few to go by."
         findings.append(Finding.warning("few-rows", message))
@@ -200,7 +201,7 @@ def by_labels(
             "threshold and figures are too good."
         )
         findings.append(Finding.warning("seen-rows", message))
-    adjusted = ModelFile(predictor, result, curves_of(cuts, figures, [], rates, total))
+    adjusted = ModelFile(predictor, result, forecast.saved_curves(total))
     return Change(
         _weighted(adjusted, cuts, sample.weight is not None),
         counted(negatives + positives, "labelled row"),

@@ -9,7 +9,9 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import Dataset, scan
 from metricfit._findings import Finding
-from metricfit._forecast.estimates import estimates
+from metricfit._forecast.forecast import (
+    Forecast,
+)
 from metricfit._io.schema import Schema
 from metricfit._model.file import ModelFile
 from metricfit._results import Against, Flagged, Interval
@@ -90,9 +92,8 @@ def compare(
         share = float(curve.groups.at_cut("flagged", curve.cut(threshold)))
         cut = choose_threshold(Rule("top", share), theirs) if share else float(theirs.scores[0])
     sides = ours, replace(ours, scores=scores)
-    found = estimates(
-        measures, theirs, cut, None, seed=seed, widen=design_effects(measures, sides[1], cut, seed)
-    )["metrics"]
+    widen = design_effects(measures, sides[1], cut, seed)
+    found = Forecast(theirs, cut, measures, widen, seed).estimates["metrics"]
     difference = {}
     for key, measure in measures.items():
         gap = value(measure, curve, threshold) - found[key]["value"]

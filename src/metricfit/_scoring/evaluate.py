@@ -19,9 +19,11 @@ from metricfit._execution.dataset import (
 )
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._forecast.estimates import as_on_new_rows, estimates, intervals
-from metricfit._forecast.figures import HeldOut
-from metricfit._forecast.money import asks_for_amounts, has_no_money, money, on_amounts, without_money
+from metricfit._forecast.forecast import (
+    Forecast,
+    figures_of,
+)
+from metricfit._forecast.money import Amounts, asks_for_amounts, check_amounts, has_no_money, without_money
 from metricfit._io.schema import Schema, column_names
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
@@ -40,7 +42,6 @@ from metricfit._scoring.health import (
     promised,
 )
 from metricfit._scoring.periods import Periods
-from metricfit._scoring.scored_rows import ScoredRows
 from metricfit._scoring.segment_figures import by_segment
 from metricfit._scoring.segments import cutters
 from metricfit.metrics._curve import Curve
@@ -53,7 +54,7 @@ from metricfit.metrics._thresholds import (
     threshold_findings,
 )
 from metricfit.noise._corrected import corrected_where_possible, true_curve
-from metricfit.noise._rates import NO_NOISE, Given, Rates, parse_rates
+from metricfit.noise._rates import NO_NOISE, Given, parse_rates
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -95,10 +96,6 @@ class Request:
         return cls(measures, rule, rates, rival, column_names(by), report, command, options)
 
 
-# Where a threshold falls depends on the rows, which adds to the error of each figure at it.
-_FITTED_WIDENING = 1.15
-
-
 def default_measures(trained: FitResult | None, total: float) -> tuple[list[Measure], list[Finding]]:
     """A model's own measure, as a share if it is a count of more rows than there are; and AUC."""
     measure = parse_measure(trained["metric"]) if trained else AUC
@@ -133,32 +130,6 @@ def own_threshold(
     return choose_threshold(rule, curve), rule, findings
 
 
-def overall_figures(
-    scored: ScoredRows,
-    curve: Curve,
-    measures: list[Measure],
-    threshold: float,
-    rule: Rule | str,
-    rates: Rates | None,
-    seed: int,
-) -> Estimates:
-    """The values are those of these rows. The intervals are for new ones, which set no threshold."""
-    by_key = {measure.key: measure for measure in measures}
-    widen = scored.groups.widening(as_shares(measures, curve), threshold, seed)
-    found = estimates(by_key, curve, threshold, rates, seed=seed, widen=widen)
-    if isinstance(rule, str):
-        return found
-    decided = as_on_new_rows(curve, threshold, rule, rates.trusted if rates else NO_NOISE, seed)
-    deciding = {key: measure for key, measure in by_key.items() if measure.needs_threshold}
-    widen = {key: factor * _FITTED_WIDENING for key, factor in widen.items()}
-    later = estimates(deciding, curve, threshold, rates, decided=decided, seed=seed, widen=widen)
-    own = intervals(found)
-    for key, theirs in intervals(later).items():
-        ours = own[key]
-        ours["low"], ours["high"] = min(theirs["low"], ours["value"]), max(theirs["high"], ours["value"])
-    return found
-
-
 _FEWEST_OF_A_CLASS = 5
 
 
@@ -179,7 +150,7 @@ def by_period(
             PartResult(rows=0, positives=0, metrics={}, at_threshold={}),
         )
         if own.fewest_of_a_class >= _FEWEST_OF_A_CLASS:
-            figures = HeldOut.of_rows(own, measures, threshold, done.options.seed).result()
+            figures = figures_of(own, threshold, measures, done.options.seed)
             if has_no_money(own.curve):
                 figures = without_money(figures)
                 penniless.append(name)
@@ -226,7 +197,7 @@ def _noticed(dataset: Dataset, done: Evaluation, predictor: Predictor | None, cu
     if done.watch and predictor:
         findings += done.watch.unseen.findings() + done.watch.on_amounts(predictor)
     if schema.roles.amount is not None:
-        findings += on_amounts(schema.roles.amount, curve)
+        findings += check_amounts(schema.roles.amount, curve)
     if time is not None and "time" not in schema.asked:
         findings.append(on_absent("time", time))
     if done.by_row and (held := len(done.sample.settled())) < done.scored.scores.rows:
@@ -256,9 +227,20 @@ def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request:
     else:
         threshold, rule, of_threshold = own_threshold(request, measures, true)
         findings += of_threshold
-    figures = overall_figures(scored, curve, measures, threshold, rule, rates, seed)
+    amounts = None
     if stakes is not None and curve.amounts is not None:
-        figures["amount"] = money(stakes, float(curve.amounts[0].sum()), figures["at_threshold"]["amount"])
+        amounts = Amounts(stakes, float(curve.amounts[0].sum()))
+    figures = Forecast(
+        curve,
+        threshold,
+        {measure.key: measure for measure in measures},
+        scored.groups.widening(as_shares(measures, curve), threshold, seed),
+        seed,
+        None if isinstance(rule, str) else rule,
+        rates.trusted if rates else NO_NOISE,
+        rates,
+        amounts=amounts,
+    ).observed()
 
     shares, parts = as_shares(measures, curve), Comparisons()
     periods, on_periods = by_period(done, shares, threshold) if len(done.sums.cells) else ({}, [])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from metricfit._data.sample import FEW_OF_A_CLASS
 from metricfit._errors import quote
 from metricfit._findings import Finding
 from metricfit._io.schema import Batch
@@ -116,9 +117,6 @@ class VerdictSample(_HalvingSample):
         weights = weight if self._weighted else None
         chances = chance * self._shares[0] if self._by_chance else None
         return VerifiedLabels(given, truth, scores, weights, chances)[np.argsort(lots)]
-
-
-FEW_OF_A_CLASS = 100
 
 
 class ScoredRows:

@@ -10,7 +10,9 @@ import numpy as np
 
 from metricfit._errors import quote
 from metricfit._findings import Finding
-from metricfit._forecast.estimates import estimates
+from metricfit._forecast.forecast import (
+    Forecast,
+)
 from metricfit._forecast.money import has_no_money, without_money
 from metricfit._results import Interval, SegmentGap, SegmentResult
 from metricfit._scoring.evaluation import Evaluation
@@ -88,7 +90,7 @@ class _Segment:
         if "calibration" in at:
             result["calibration"] = at.pop("calibration")
         if min(curve.positives, curve.negatives) > 0:
-            found = estimates(measures, curve, threshold, None, seed=seed, widen=widen)
+            found = Forecast(curve, threshold, measures, widen, seed).estimates
             result["metrics"], result["at_threshold"] = found["metrics"], found["at_threshold"] | at
         return cls(without_money(result) if has_no_money(curve) else result, shares)
 

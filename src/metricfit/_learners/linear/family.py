@@ -113,7 +113,7 @@ class LinearCandidate(SimpleCandidate):
             total.zero(without)
             return solve_exact(total, alpha)
 
-        return moments.basis, with_signs(solve, moments.basis.signs(self.training.monotone))
+        return moments.basis, with_signs(solve, moments.basis.signs(self.training.features.monotone))
 
     def _from_rows(self, split: Split) -> tuple[Basis, LinearFit]:
         training, basis, shared = self.training, self._basis, not self._features.holds_rows
@@ -126,7 +126,7 @@ class LinearCandidate(SimpleCandidate):
             return self._from_moments(moments, split)
         room = training.rows_that_fit(basis.width) if basis.design.dense else self._most_rows
         rows = training.training_rows(split, min(self._most_rows, room))
-        X, signs = basis.matrix(rows.rows), basis.signs(training.monotone)
+        X, signs = basis.matrix(rows.rows), basis.signs(training.features.monotone)
         return basis, with_signs(lambda without: self._solve(zeroed(X, without), rows, split), signs)
 
     def _solve(self, X: Matrix, rows: LabelledRows, split: Split) -> LinearFit:
@@ -199,7 +199,7 @@ class StreamingFit:
     def candidate(self, training: TrainingSet) -> SimpleCandidate | None:
         """The fit, unless the stream never began, lacks columns that the sample has, or cannot be tested."""
         learned_from, design = frozenset(range(FOLDS)) - {self._left_out}, training.design
-        if self._stream is None or training.misled or not training.can_test_without(learned_from):
+        if self._stream is None or training.features.misled or not training.can_test_without(learned_from):
             return None
         if not np.isin(design.keys, self._basis.design.keys).all():
             return None
@@ -326,7 +326,7 @@ class BasisFamily(Family):
             source = Split.without(set(filled) - {spare[-1]}, training.data.fold)
             learned_from = frozenset(spare[-1:])
         basis = self.features.learn(training, source)
-        if training.rescan and moments_fit(basis, training.memory):
+        if training.full and moments_fit(basis, training.memory):
             training.scan(moments := FoldMoments(basis))
             exact.use_every_row(moments, learned_from)
 
@@ -368,17 +368,19 @@ class LinearFamily(BasisFamily):
         if streamed:
             return Proposal([streamed])
         proposal = super().propose(training, task)
-        if training.misled and not training.complete and self.needs(task).moments:
+        if training.features.misled and not training.complete and self.needs(task).moments:
             again = any(candidate.beyond_sample for candidate in proposal.candidates)
             remedy = (
                 "The data was read a second time." if again else "Their scale was learned from the sample."
             )
-            message = f"The first rows are unlike the later ones in {listed(training.misled)}. {remedy}"
-            proposal.findings.append(Finding.info("unlike-first-rows", message, training.misled))
+            message = (
+                f"The first rows are unlike the later ones in {listed(training.features.misled)}. {remedy}"
+            )
+            proposal.findings.append(Finding.info("unlike-first-rows", message, training.features.misled))
         return proposal
 
     def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
-        if training.moments is None or training.misled:
+        if training.moments is None or training.features.misled:
             super()._reach_every_row(training, exact)
         elif training.moments.folds:
             exact.use_every_row(training.moments, frozenset())
@@ -386,7 +388,7 @@ class LinearFamily(BasisFamily):
 
 def additive_basis(training: TrainingSet) -> Basis:
     design = training.narrow_design
-    return Basis(design, Ramps.learn(design, training.data.rows))
+    return Basis(design, Ramps.learn(design, training.features.spaced))
 
 
 class AdditiveFamily(BasisFamily):

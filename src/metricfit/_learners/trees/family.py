@@ -60,6 +60,8 @@ class TreeCandidate(Candidate):
         self._codes = codes
         self._training, self._recipe, self._keys = training, recipe, keys
         self.from_disk = from_disk and not recipe.symmetric
+        if self.from_disk and training.disk:
+            self.beyond_sample = "The trees learned from every row, in stages"
         self.trained_for = training.measure_key if recipe.objective else self.trained_for
         self._rounds: list[int] = []
         self._lock = Lock()
@@ -112,7 +114,7 @@ class TreeCandidate(Candidate):
 
     def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
         tables = self._codes.saved(split) if self._codes else ()
-        return TreeScorer(_coded(self._training.data.rows).stop, self._keys, forest, tables)
+        return TreeScorer(sum(self._training.widths), self._keys, forest, tables)
 
     def _sample_rows(self, split: Split) -> TreeRows:
         # The statistics come from every row, so that more of them would teach these trees little.
@@ -123,7 +125,7 @@ class TreeCandidate(Candidate):
             codes[:, list(self._codes.replaced_codes)] = MISSING_CODE
             rows = replace(rows, rows=replace(rows.rows, codes=codes))
         return replace(
-            _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self._training.monotone
+            _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self._training.features.monotone
         )
 
     def _grow(self, split: Split, **how: Any) -> Grown:
@@ -140,7 +142,7 @@ class TreeCandidate(Candidate):
 
     def _draws(self, disk: Disk, split: Split, reach: Reach) -> Draws:
         training, masses = self._training, self._training.data.masses()
-        usual, coded, size = masses / training.seen, _coded(training.data.rows), len(training.data)
+        usual, coded, size = masses / training.seen, _coded(training.data.rows[:0]), len(training.data)
         if not len(self._keys):
             size = max(size, training.memory // (_CELL_BYTES * coded.stop + _ROW_BYTES))
         size = min(size, _MOST_DRAWN)
@@ -156,7 +158,9 @@ class TreeCandidate(Candidate):
                 rows = replace(rows, rows=unbinned(rows.rows, disk.bins))
                 matrix = tree_matrix(rows.rows, self._keys) if len(self._keys) else matrix
             flips = self._flips(rows, split)
-            return TreeRows(matrix, rows.y, rows.weight, coded, drawn.scores, usual, flips, training.monotone)
+            return TreeRows(
+                matrix, rows.y, rows.weight, coded, drawn.scores, usual, flips, training.features.monotone
+            )
 
         # Trees soon fit a small draw's own noise. A large one lasts longer, and the next costs more.
         rounds = 16 if size < _LARGE_DRAW else 32
@@ -185,10 +189,10 @@ class TreeFamily(Family):
         return TreeScorer(_coded(rows.rows).stop, keys, grown.forest())
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        keys, codes = training.key_counts[0], training.codes
+        keys, codes = training.key_counts[0], training.features.target_encoder
         keys = keys[split_keys(keys)[0] == SPARSE]
         from_disk = self.needs(task).again and not training.complete
-        counts = training.seen if from_disk and training.rescan else training.data.counts()
+        counts = training.seen if from_disk and training.full else training.data.counts()
         plain = _recipes(training, task, counts, len(keys))
         candidates: list[Candidate] = []
         if codes:
@@ -209,7 +213,7 @@ def _recipes(
     shape = (
         int(counts.sum()),
         int(counts[1]),
-        _coded(training.data.rows).stop + len(STATISTICS) * tables + sparse,
+        sum(training.widths) + len(STATISTICS) * tables + sparse,
     )
     if task.effort is Effort.ROUGH:
         chosen = params.robust_recipes(*shape)
@@ -218,7 +222,7 @@ def _recipes(
     else:
         chosen = (params.thorough_recipes if task.effort is Effort.BEST else params.recipes)(*shape)
         chosen += _aimed(chosen, training, task)
-        chosen += [] if sparse or training.monotone else params.symmetric_recipes(*shape)
+        chosen += [] if sparse or training.features.monotone else params.symmetric_recipes(*shape)
     return _with_corrected(chosen) if training.noise else chosen
 
 

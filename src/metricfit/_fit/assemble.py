@@ -1,0 +1,217 @@
+"""From the search to the forecast, and from both to the model file and the report."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from metricfit._features.rows import Rows, fingerprints
+from metricfit._files import PathLike
+from metricfit._findings import reported
+from metricfit._fit.beyond_sample import score_dropped_rows
+from metricfit._fit.checks import Checks
+from metricfit._fit.config import FitConfig
+from metricfit._fit.noise import held_out_rates
+from metricfit._fit.read import Sample
+from metricfit._fit.search import SearchResult
+from metricfit._fit.survey import Structure
+from metricfit._forecast.forecast import ForecastRequest, ModelForecast, score_quantiles
+from metricfit._forecast.held_out import HeldOutPredictions
+from metricfit._forecast.money import Amounts
+from metricfit._learners.training_set import LabelNoise
+from metricfit._model.file import ModelFile
+from metricfit._model.predictor import (
+    ExpectedAmount,
+    Predictor,
+    Ranker,
+    amounts_of,
+    effects,
+    importance,
+    moves,
+)
+from metricfit._model.profile import Profile
+from metricfit._results import Counts, FitResult
+from metricfit._sampling import evenly
+from metricfit._types import Array
+from metricfit.metrics._curve import at_stake
+from metricfit.metrics._measure import AUC
+
+_MANY_IDENTICAL = 20
+_PROFILE_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model, and what its report is drawn from."""
+
+    model: ModelFile
+    forecast: ModelForecast
+    rows: Rows  # A plain random sample.
+
+
+def held_out_predictions(
+    sample: Sample, structure: Structure, found: SearchResult, config: FitConfig
+) -> HeldOutPredictions:
+    """Collect the held-out rows' labels and scores. The forecast sees nothing else of the search."""
+    plan, source, unsampled = found.splits, sample.validation or sample, None
+    if not source.drawn.complete:
+        unsampled = score_dropped_rows(
+            sample, found.training, plan, found.blend_of_split, found.scores, config
+        )
+    amounts = amounts_of(sample.encoding, source.rows.rows)
+    held = HeldOutPredictions(
+        found.training.scored.labels[plan.tested],
+        found.scores,
+        found.cross_fitted,
+        amount=None if amounts is None else amounts[plan.tested],
+        unsampled=unsampled,
+        window_sizes=tuple(len(split.test) for split in plan.splits if plan.is_backtest),
+        dated=bool(structure.timeline and structure.timeline.dated),
+        refitted=plan.refit,
+    )
+    held = held.rescaled(found.rescale) if found.rescale else held
+    return replace(held, with_ties=_with_ties(found, held.scores)) if plan.refit else held
+
+
+def _with_ties(found: SearchResult, scores: Array) -> Array | None:
+    """The held-out scores, with the saved model's own for each large set of identical rows, if any."""
+    rows, tested = found.training.scored.rows, found.splits.tested
+    prints = fingerprints(rows)[tested]
+    _, first, member, sizes = np.unique(prints, return_index=True, return_inverse=True, return_counts=True)
+    if not (large := sizes >= _MANY_IDENTICAL).any():
+        return None
+    saved = np.zeros(len(sizes))
+    saved[large] = found.blend.score(rows[tested[first[large]]])
+    return np.where(large[member], saved[member], scores)
+
+
+def forecast_request(sample: Sample, noise: LabelNoise, config: FitConfig) -> ForecastRequest:
+    """Put the user's measure and rule in terms of this table."""
+    rows, total = sample.rows, sample.total_weight
+    request = ForecastRequest(
+        {config.measure.key: config.measure.as_share(total), AUC.key: AUC},
+        config.rule.as_share(total),
+        config.rule.text,
+        (lambda _: None) if config.noise is None else partial(held_out_rates, config.noise, noise),
+        config.options.seed,
+    )
+    if (amounts := amounts_of(sample.encoding, rows.rows)) is None:
+        return request
+    of_positives = at_stake(amounts) * rows.given_y * (1.0 if rows.weight is None else rows.weight)
+    return request._replace(
+        amounts=Amounts(str(sample.encoding.schema.roles.amount), float(of_positives.sum())),
+        expected=ExpectedAmount.learn(amounts) if config.by_amount else None,
+    )
+
+
+def assemble(
+    sample: Sample,
+    structure: Structure,
+    found: SearchResult,
+    forecast: ModelForecast,
+    checks: Checks,
+    config: FitConfig,
+) -> Trained:
+    """Put together the model file: the predictor, the result that `fit` prints, and the held-out curves."""
+    training, features = found.training, found.training.features
+    encoding = features.encoding if found.blend.value_tables else replace(features.encoding, counted=())
+    ranker = Ranker(encoding, found.blend, forecast.calibration, forecast.expected)
+    at, weight = sample.drawn.uniform_sample(), sample.drawn.rows().weight
+    at = at[evenly(at, _PROFILE_ROWS)]
+    rows = training.data.rows[at]
+    counters = structure.timeline.counters if structure.timeline else []
+    profile = Profile.learn(
+        encoding,
+        rows,
+        found.blend.value_tables,
+        weight=None if weight is None else weight[at],
+        unseen=_unseen_shares(found),
+        counting=[number for number in counters if number not in encoding.muted.numbers],
+        scores=score_quantiles(ranker, forecast.cuts),
+    )
+    sizes = moves(ranker, rows, training.seed)
+    predictor = Predictor(
+        **vars(ranker), threshold=forecast.threshold, labels=sample.labels, profile=profile, moves=sizes
+    )
+    result = _result(sample, found, forecast, checks, importance(encoding, sizes), config)
+    return Trained(ModelFile(predictor, result, forecast.saved_curves(sample.total_weight)), forecast, rows)
+
+
+def _result(
+    sample: Sample,
+    found: SearchResult,
+    forecast: ModelForecast,
+    checks: Checks,
+    importance: dict[str, float],
+    config: FitConfig,
+) -> FitResult:
+    training, drawn = found.training, sample.drawn
+    counts = Counts(
+        rows=int(drawn.seen.sum()), positives=drawn.given_positives, positive_label=sample.labels[1]
+    )
+    if sample.encoding.schema.roles.weight:
+        counts["weighted"] = True
+    stages = checks, sample, found.splits, training.features, found, forecast
+    negatives, positives = forecast.counts.tolist()
+    return {
+        **counts,
+        "metric": config.measure.key,
+        **forecast.estimates,
+        "threshold": forecast.threshold,
+        "threshold_rule": config.rule.text,
+        "chosen": found.chosen,
+        "candidates": found.leaderboard,
+        "held_out": {"rows": negatives + positives, "positives": positives, "method": found.splits.method},
+        "backtest": list(forecast.backtest),
+        "entities": checks.entities,
+        "passes": 1 + (training.full.passes if training.full else 0),
+        "importance": importance,
+        "monotone": config.monotone_directions(sample.encoding),
+        "adjusted": [],
+        **reported([*forecast.noise_findings, *(finding for stage in stages for finding in stage.findings)]),
+    }
+
+
+def _unseen_shares(found: SearchResult) -> dict[str, float]:
+    """By column, the share of new rows that will bring a new value.
+
+    The held-out rows tell that for a target-encoded column. For another, it is the share of the values that
+    were seen only once (Good 1953).
+    """
+    training, split, shares = found.training, found.splits.splits[0], {}
+    encoding, encoder = training.features.encoding, training.features.target_encoder
+    if training.complete:
+        for at, (name, codes) in enumerate(zip(encoding.schema.categories, found.splits.rows.rows.codes.T)):
+            if at not in encoding.muted.codes:
+                shares[name] = float(np.count_nonzero(np.bincount(codes) == 1) / len(codes))
+    held = training.scored[split.test[evenly(split.test, _PROFILE_ROWS)]]
+    for column, *paired in (table.columns for table in found.blend.value_tables):
+        if encoder and not paired:
+            seen = encoder.has_seen(column, held.rows.value_column(column), split)
+            shares[encoding.counted[column]] = float(np.average(~seen, weights=held.weight))
+    return shares
+
+
+def write_fit_report(trained: Trained, config: FitConfig, source: str, command: str, path: PathLike) -> None:
+    from metricfit._report.content import Content
+    from metricfit._report.html import write_report
+    from metricfit._report.scorecard import scorecard
+
+    predictor, forecast = trained.model.predictor, trained.forecast
+    content = Content(
+        "fit",
+        trained.model.result,
+        source,
+        forecast.measures[config.measure.key],
+        forecast.curve,
+        forecast.corrected,
+        predictor.threshold,
+        predictor.calibration,
+        list(predictor.moves.items()),
+        command=command,
+        risk=forecast.risk if predictor.expected else None,
+    )
+    content.effects = effects(predictor, trained.rows)
+    if all(family.has_points for family in config.families.members):
+        content.scorecard = scorecard(predictor)
+    write_report(content, path)

@@ -1,0 +1,260 @@
+"""Planning the features: which columns to drop, which to target-encode, and how to scale the numbers."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+from operator import or_
+
+import numpy as np
+
+from metricfit._data.full import FullData
+from metricfit._data.target_encoder import CodeCounts, Columns, TargetEncoder
+from metricfit._errors import InputError, listed
+from metricfit._features.columns import DAY
+from metricfit._features.design import Scaling, thinned
+from metricfit._features.rows import ColumnMask, Rows
+from metricfit._findings import Finding
+from metricfit._fit.codes import Codes, examine_codes
+from metricfit._fit.config import FitConfig
+from metricfit._fit.probe import Probe
+from metricfit._fit.read import Sample
+from metricfit._fit.splits import SplitPlan
+from metricfit._fit.survey import Structure
+from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline, rank_correlation, windows
+from metricfit._learners.training_set import FeaturePlan, TrainingSet
+from metricfit._runtime import OutOfTime, within
+from metricfit._types import Array
+
+_CONVINCING = 2.0  # Standard errors.
+_MOVING = 0.5  # A date moves with the timeline if their ranks correlate by more than this.
+
+
+def plan_features(
+    sample: Sample, structure: Structure, splits: SplitPlan, full: FullData | None, config: FitConfig
+) -> FeaturePlan:
+    """Decide what the models may learn from. The sample stays as it is: dropped columns are a mask."""
+    dropped, findings = _not_portable(sample) if config.families.task.portable else (ColumnMask(), [])
+    timeline, codes = structure.timeline, structure.fading.codes if structure.fading else None
+    delay = timeline.delay if timeline else 0.0
+    if timeline:
+        probe = Probe(splits.rows.masked(dropped), config.families.rough_fits(), config.options.seed)
+        date_parts, of_dates = outdated_date_parts(sample, probe, timeline)
+        dropped |= date_parts
+        findings += of_dates
+    if sample.value_counts and not codes:
+        codes = examine_codes(sample, splits.rows, dropped.numbers, delay, config)
+    if codes:
+        dropped |= sample.encoding.muting(codes.idle)
+        findings += _check_codes(codes)
+    plan = replace(plain_features(sample, dropped), monotone=config.monotone_signs(sample.encoding))
+    if codes:
+        with within(config.limit.for_training / 4), suppress(OutOfTime):
+            plan = _with_target_encoder(plan, codes, sample, splits, full, delay, config)
+    return replace(plan, findings=[*findings, *plan.findings])
+
+
+def plain_features(sample: Sample, dropped: ColumnMask) -> FeaturePlan:
+    """The plan that only drops these columns, and scales the numbers."""
+    numbers, extremes = thinned(sample.rows.rows.numbers), sample.extremes
+    if dropped.numbers:
+        kept = ~np.isin(np.arange(numbers.shape[1]), dropped.numbers)
+        numbers, extremes = (np.where(kept, cells, np.float32(0)) for cells in (numbers, extremes))
+    encoding, scaling = replace(sample.encoding, muted=dropped), Scaling.learn(numbers)
+    misled = encoding.number_names(sample.first_scaling.misled(scaling, numbers, extremes))
+    spaced = Rows(numbers, np.empty((len(numbers), 0), np.int32))
+    return FeaturePlan(encoding, spaced, scaling, scaling if misled else sample.first_scaling, misled)
+
+
+def training_set(
+    sample: Sample, splits: SplitPlan, features: FeaturePlan, full: FullData | None, config: FitConfig
+) -> TrainingSet:
+    """Show the families the sample through the feature plan."""
+    dropped, measure = features.encoding.muted, config.measure.for_training
+    training = TrainingSet(
+        splits.rows.masked(dropped),
+        sample.drawn.seen,
+        features,
+        measure.as_share(sample.total_weight),
+        measure.key,
+        sample.memory,
+        config.options.seed,
+        held_out=sample.validation.rows.masked(dropped) if sample.validation else None,
+    )
+    if not splits.by_hash:
+        return training
+    moments = sample.moments and sample.moments.masked(dropped)
+    return replace(training, moments=moments, observers=sample.observers, full=full)
+
+
+def _not_portable(sample: Sample) -> tuple[ColumnMask, list[Finding]]:
+    """The columns that no export carries, for --portable to drop."""
+    encoding, schema, sparse = sample.encoding, sample.encoding.schema, sample.rows.rows.sparse
+    if schema.sparse and sparse is not None and sparse.nnz:
+        raise InputError(
+            "--portable needs named columns, and these sparse ones are too many or too empty for that. "
+            "Give a table with the columns that matter."
+        )
+    if set(schema.features) <= set(schema.texts) - set(encoding.counted):
+        raise InputError(
+            "--portable leaves out text, and the table has nothing else to learn from: "
+            f"{listed(schema.texts)}."
+        )
+    worded = [name for name, known in zip(schema.categories, encoding.vocabularies) if any(known)]
+    left_out = [*schema.texts, *(name for name in schema.undecided if name in worded)]
+    message = "For --portable:"
+    if lost := [name for name in left_out if name not in encoding.counted]:
+        message += (
+            f" The words of {listed(lost)} were not used. Rows must still have them, unless you add --ignore."
+        )
+    if counted := [name for name in left_out if name in encoding.counted]:
+        message += f" Only statistics of each value, and no hashes, were used of {listed(counted)}."
+    findings = [Finding.info("portable", message, left_out)] if left_out else []
+    return encoding.muting((*schema.texts, *schema.undecided)), findings
+
+
+@dataclass(frozen=True)
+class _DateParts:
+    """Parts of dates that are kept or dropped together."""
+
+    words: str
+    columns: list[str]
+    mask: ColumnMask
+    outgrown: bool = True  # Whether later rows have values that training did not.
+
+
+def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tuple[ColumnMask, list[Finding]]:
+    """The parts of the dates that will not work next month.
+
+    An absolute time only grows, so a model that leans on it treats every later row as it did the last days
+    of training. So it is dropped, unless successive windows of time are each predicted better with it.
+    """
+    doubted = _doubted_date_parts(sample, timeline)
+    splits = windows(probe.rows, timeline.times, FEWEST_WINDOWS, delay=timeline.delay) if doubted else []
+    draws = [draw for split in splits if (draw := probe.draw(split))]
+
+    @cache
+    def losses(window: int, kept: int | None) -> Array:
+        others = [parts.mask for at, parts in enumerate(doubted) if at != kept]
+        scores = draws[window].scores(reduce(or_, others, ColumnMask()))
+        return np.logaddexp(0.0, np.where(draws[window].test.y, -scores, scores))
+
+    dropped, findings = ColumnMask(), []
+    for at, parts in enumerate(doubted):
+        gains = []
+        for window, draw in enumerate(draws):
+            gains.append(_z_of_mean(losses(window, None) - losses(window, at), draw.test.weight))
+            if parts.outgrown and gains[-1] <= 0:
+                break
+        kept = sum(gains) >= 0
+        if parts.outgrown:
+            kept = bool(gains) and min(gains) > 0 and sum(gains) > _CONVINCING * math.sqrt(len(gains))
+        if not kept:
+            dropped |= parts.mask
+        if parts.outgrown or not kept:
+            outcome = (
+                "Kept, since a backtest favours it" if kept else "Left out, since no backtest favours it"
+            )
+            message = f"{outcome}: the {parts.words} of {listed(parts.columns)}."
+            findings.append(Finding.info("date-parts", message, parts.columns))
+    return dropped, findings
+
+
+def _z_of_mean(gains: Array, weight: Array | None) -> float:
+    """The mean gain, in standard errors."""
+    weight = np.ones(len(gains)) if weight is None else weight
+    error = float(np.linalg.norm(weight * (gains - np.average(gains, weights=weight))))
+    return float(weight @ gains) / error if error else 0.0
+
+
+def _doubted_date_parts(sample: Sample, timeline: Timeline) -> list[_DateParts]:
+    encoding, numbers = sample.encoding, sample.rows.rows.numbers
+    times = {name: encoding.date_part(name, "time") for name in encoding.schema.dates}
+    moving = {n: at for n, at in times.items() if rank_correlation(numbers[:, at], timeline.times) > _MOVING}
+    still = {name: at for name, at in times.items() if name not in moving}
+    seconds = {name: encoding.original(at, numbers[:, at]) for name, at in moving.items()}
+    once = [name for name, values in seconds.items() if _months_seen_once(values)]
+    brief = [name for name, values in seconds.items() if np.nanmax(values) - np.nanmin(values) < 56 * DAY]
+    moving |= {encoding.schema.numbers[at]: at for at in timeline.counters}
+    calendar = ColumnMask(
+        tuple(encoding.date_part(name, "day of the month") for name in brief),
+        tuple(encoding.date_part(name, "month") for name in once),
+    )
+    doubted = [
+        _DateParts("absolute time", list(moving), ColumnMask(tuple(moving.values()))),
+        _DateParts("month and its day" if brief else "month", list(dict.fromkeys(once + brief)), calendar),
+        _DateParts("absolute time", list(still), ColumnMask(tuple(still.values())), outgrown=False),
+    ]
+    return [parts for parts in doubted if parts.mask]
+
+
+def _months_seen_once(seconds: Array) -> bool:
+    """Whether most of the months were seen in only one year."""
+    known = seconds[~np.isnan(seconds)].clip(-1e15, 1e15)
+    months = np.unique(known.astype("datetime64[s]").astype("datetime64[M]"))
+    years = np.bincount(months.astype(np.int64) % 12)
+    return bool(np.count_nonzero(years == 1) > np.count_nonzero(years > 1))
+
+
+def _check_codes(codes: Codes) -> list[Finding]:
+    findings = []
+    if codes.idle:
+        message = f"Not used alone, since their values say nothing of the labels: {listed(codes.idle)}."
+        findings.append(Finding.info("idle-codes", message, codes.idle))
+    if names := codes.forgone:
+        message = (
+            f"No statistics of each value were made, since they cannot keep --monotone: {listed(names)}."
+        )
+        findings.append(Finding.info("monotone", message, names))
+    return findings
+
+
+def _with_target_encoder(
+    plan: FeaturePlan,
+    codes: Codes,
+    sample: Sample,
+    splits: SplitPlan,
+    full: FullData | None,
+    delay: float,
+    config: FitConfig,
+) -> FeaturePlan:
+    """Add the statistics of the codes, and of pairs of them, if the trees would gain from those."""
+    encoding, rows, counts = plan.encoding, splits.rows, sample.value_counts
+    assert counts is not None
+    # The first pass counted every row by its hash's fold, or by its time alone.
+    streamed = not sample.drawn.complete and (splits.by_hash if rows.time is None else rows.group is None)
+    pairs = []
+    if not streamed or (full and splits.by_hash):
+        fit = config.families.rough_fits().usual
+        pairs = codes.useful_pairs(encoding.muted, fit, counts.memory, config.options.seed)
+    used = sorted({*codes.singles, *sum(pairs, ())})
+    numbers = [encoding.counted[j] for j in used if not encoding.counts_text(j)]
+    if not (numbers or pairs or codes.large):
+        return plan
+
+    singles: list[Columns] = [(j,) for j in codes.singles]
+    rows = replace(rows, weight=sample.drawn.rows().weight)
+    if streamed:
+        encoder = TargetEncoder.of(counts, singles, rows, delay)
+    else:
+        encoder = TargetEncoder.of(
+            CodeCounts.of(rows, singles + pairs, counts.memory), singles + pairs, rows, delay
+        )
+    of_pairs = CodeCounts(pairs, counts.memory, counts.cells)
+    if streamed and pairs and full:
+        full.scan(of_pairs, encoding)
+        of_pairs.settle()
+    encoder = replace(
+        encoder,
+        tables=encoder.tables | of_pairs.tables,
+        names={j: texts[0] for j, texts in counts.names.items()},
+        half_lives=codes.half_lives,
+        replaced_codes=encoding.muting(codes.large).codes,
+        replaced_texts=encoding.muting(encoding.counted).texts,
+    )
+    message = (
+        "Offered to the trees as codes too, since their values matter more than their order "
+        f"(--type overrides it): {listed(numbers)}."
+    )
+    findings = [Finding.info("integer-codes", message, numbers)] if numbers else []
+    return replace(plan, target_encoder=encoder, findings=findings)

@@ -1,0 +1,318 @@
+"""The forecast: a model's figures on new rows, with intervals. `fit`, `evaluate` and `adjust` all use it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from metricfit._findings import Finding
+from metricfit._forecast.backtest import drift_reach, spell_time
+from metricfit._forecast.held_out import (
+    HeldOutPredictions,
+    calibrate,
+    set_threshold,
+    without_optimism,
+)
+from metricfit._forecast.money import Amounts, check_amounts
+from metricfit._model.file import HeldOutCurves, compact
+from metricfit._model.predictor import ExpectedAmount, Ranker
+from metricfit._model.profile import SCORE_LEVELS
+from metricfit._results import CheckedResult, Estimates, Interval, PartResult, WindowResult
+from metricfit._types import Array
+from metricfit.metrics._calibration import Calibration
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._grouped import Outcomes, design_effects, unthinned
+from metricfit.metrics._intervals import (
+    THRESHOLD_FIGURES,
+    Estimate,
+    delong,
+    estimate,
+    figure_at,
+    standard_error,
+    threshold_figures,
+)
+from metricfit.metrics._measure import AUC, Measure, mcclish, parse_measure, value
+from metricfit.metrics._thresholds import Rule, choose_threshold
+from metricfit.noise._corrected import corrected_curve, corrected_estimate, corrected_figure_at, true_curve
+from metricfit.noise._rates import NO_NOISE, Rates
+from metricfit.noise._verified import Verified
+
+# Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
+# rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
+_WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
+# Where a threshold falls depends on the rows, which adds to the error of each figure at it.
+_FITTED_WIDENING = 1.15
+_COARSER = 3  # A window's saved curve has this many times fewer bins.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What scored rows with labels say of new rows like them."""
+
+    curve: Curve
+    cut: float  # The threshold, on the scale of the curve's scores.
+    measures: Mapping[str, Measure]  # By their key in the result.
+    widen: Mapping[str, float]  # The factor on each figure's standard error.
+    seed: int = 0
+    rule: Rule | None = None  # The rule that chose the cut, if it did so on these same rows.
+    flips: tuple[float, float] = NO_NOISE  # The rates of wrong labels that the rule allowed for.
+    rates: Rates | None = None  # With these, there are figures for the true labels too.
+    backtest: Sequence[WindowResult] = ()  # With these, the intervals are for the next period.
+    amounts: Amounts | None = None
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """The figures to expect of new rows, under their JSON keys."""
+        if self.rule is None:
+            figures = self._figures(self.curve.decided(self.cut))
+        else:
+            figures = self._figures(without_optimism(self.curve, self.cut, self.rule, self.flips, self.seed))
+        if self.backtest:
+            _allow_for_drift(figures, self.backtest)
+        if rescaled := _on_mcclish_scale(figures["metrics"]):
+            figures["mcclish"] = rescaled
+        if self.amounts:
+            figures["amount"] = self.amounts.caught(figures["at_threshold"]["amount"])
+        return figures
+
+    def observed(self) -> Estimates:
+        """The figures that these very rows had, with intervals for new ones, which set no threshold."""
+        figures = replace(self, rule=None).estimates
+        if self.rule is not None:
+            deciding = {key: measure for key, measure in self.measures.items() if measure.needs_threshold}
+            widen = {key: factor * _FITTED_WIDENING for key, factor in self.widen.items()}
+            ours = _intervals(figures)
+            for key, later in _intervals(replace(self, measures=deciding, widen=widen).estimates).items():
+                ours[key]["low"] = min(later["low"], ours[key]["value"])
+                ours[key]["high"] = max(later["high"], ours[key]["value"])
+            if self.amounts:
+                figures["amount"] = self.amounts.caught(figures["at_threshold"]["amount"])
+        return figures
+
+    @property
+    def corrected(self) -> Curve | None:
+        """The curve for the true labels, if that differs."""
+        return None if (true := true_curve(self.curve, self.rates)) is self.curve else true
+
+    def part(self, rows: Outcomes) -> PartResult:
+        """The figures of some of the rows, at the same cut."""
+        return figures_of(rows, self.cut, self.measures, self.seed)
+
+    def _figures(self, decided: Curve) -> Estimates:
+        """Estimate every figure. `decided` has the rows on the two sides of the cut."""
+        rates, seed, widen = self.rates, self.seed, self.widen
+        cases = {key: (m, decided if m.needs_threshold else self.curve) for key, m in self.measures.items()}
+        figures = Estimates(
+            metrics={
+                key: estimate(*case, seed=seed, widen=widen[key]).as_dict() for key, case in cases.items()
+            },
+            at_threshold={
+                name: figure_at(name, decided, 0.0, seed=seed, widen=widen[name]).as_dict()
+                for name in threshold_figures(decided)
+            },
+        )
+        if rates is None:
+            return figures
+        cut = self.cut if rates.by_row else 0.0
+        figures = {**figures, **rates.as_dict()}
+        figures["corrected"] = {
+            key: corrected_estimate(*case, rates, cut, seed=seed, widen=widen[key]).as_dict()
+            for key, case in cases.items()
+            if not case[0].definition.by_amount
+        }
+        figures["corrected_at_threshold"] = {
+            name: corrected_figure_at(name, decided, rates, cut, seed=seed, widen=widen[name]).as_dict()
+            for name in THRESHOLD_FIGURES
+        }
+        if rates.verified:
+            figures["checked"] = verified_figures(rates.verified, self.cut, self.measures, widen, seed)
+        return figures
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelForecast(Forecast):
+    """A forecast, with the probabilities and the threshold that were set on the same rows."""
+
+    calibration: Calibration
+    expected: ExpectedAmount | None  # With this, the model ranks by expected amount.
+    threshold: float
+    cuts: Curve  # The held-out scores by true class, from which any threshold can be set.
+    rows: Outcomes  # The sample's held-out rows, with the scores that give the figures.
+    counts: Array  # The negatives and positives behind the figures.
+    risk: Curve  # The scores that the calibration takes.
+    window_curves: Sequence[Curve]
+    findings: list[Finding]
+    noise_findings: list[Finding]
+
+    def saved_curves(self, total: float) -> HeldOutCurves:
+        """What a model keeps, so that another threshold needs no data. `total` is its table's weight."""
+        rates, corrected = self.rates, None
+        if rates and rates.by_row and rates.verified:
+            corrected = rates.verified.true_curve
+        elif rates:
+            corrected = corrected_curve(self.curve, rates.applied)
+        return HeldOutCurves(
+            replace(compact(self.cuts), amounts=None),
+            compact(self.curve),
+            corrected and replace(compact(corrected), amounts=None),
+            [compact(curve, _COARSER) for curve in self.window_curves],
+            dict(self.widen),
+            self.flips,
+            total,
+        )
+
+
+class ForecastRequest(NamedTuple):
+    """What to forecast. Any count of rows in the measures and the rule has been turned into a share."""
+
+    measures: Mapping[str, Measure]
+    rule: Rule
+    rule_text: str  # As the user wrote it.
+    find_rates: Callable[[HeldOutPredictions], Rates | None]
+    seed: int
+    amounts: Amounts | None = None
+    expected: ExpectedAmount | None = None
+    calibration: Calibration | None = None  # One to keep.
+
+
+def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelForecast:
+    """Set the probabilities and the threshold from held-out predictions, and forecast the result."""
+    of_risk, rates = held, request.find_rates(held)
+    calibration = request.calibration or calibrate(held, rates)
+    if request.expected:
+        held = held.by_amount(request.expected, calibration)
+        rates = request.find_rates(held) if rates and rates.verified else rates
+    threshold = set_threshold(held, request.rule, request.rule_text, rates)
+
+    labels, cut, unsampled = held.labels, threshold.value, held.unsampled
+    rows = Outcomes(labels.given_y, held.cross_fitted, labels.given_weight, labels.group, held.amount)
+    if threshold.rule_with_ties:
+        cut, unsampled = choose_threshold(threshold.rule_with_ties, rows.curve), None
+    curve = unsampled.joined(rows.y, rows.scores) if unsampled else rows.curve
+    findings = check_amounts(request.amounts.column, curve) if request.amounts else []
+    sampled = np.bincount(rows.y, minlength=2)
+    counts = sampled + (unsampled.counts if unsampled else 0)
+    common = _cross_validation_widening(curve) if held.refitted else 1.0
+    effects = design_effects(request.measures, rows, cut, request.seed)
+    windows = _windows(held, rows, cut, request)
+    return ModelForecast(
+        curve,
+        cut,
+        request.measures,
+        {key: common * unthinned(effect, (sampled / counts).min()) for key, effect in effects.items()},
+        request.seed,
+        threshold.rule_with_ties or request.rule,
+        rates.trusted if rates else NO_NOISE,
+        rates,
+        [figures for figures, _ in windows],
+        request.amounts,
+        calibration=calibration,
+        expected=request.expected,
+        threshold=threshold.value,
+        cuts=threshold.cuts,
+        rows=rows,
+        counts=counts,
+        risk=of_risk.curve(of_risk.cross_fitted) if request.expected else curve,
+        window_curves=[curve for _, curve in windows],
+        findings=findings + threshold.findings,
+        noise_findings=(rates.findings if rates else []) + threshold.noise_effect,
+    )
+
+
+def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:
+    """The plain figures of some rows, such as those of one period."""
+    figures = Forecast(rows.curve, cut, measures, design_effects(measures, rows, cut, seed), seed).estimates
+    return PartResult(
+        rows=len(rows.y),
+        positives=int(rows.y.sum()),
+        metrics=figures["metrics"],
+        at_threshold=figures["at_threshold"],
+    )
+
+
+def verified_figures(
+    verified: Verified,
+    cut: float | None,
+    measures: Mapping[str, Measure],
+    widen: Mapping[str, float],
+    seed: int,
+) -> CheckedResult:
+    """The figures of the verified rows alone, against their verified labels."""
+    curve = verified.own_curve
+    result = CheckedResult(rows=len(verified.verdicts), wrong=int(verified.verdicts.wrong.sum()))
+    if min(curve.positives, curve.negatives) > 0:
+        shares = {
+            key: m.as_share(verified.curve.total) for key, m in measures.items() if not m.definition.by_amount
+        }
+        figures = Forecast(curve, cut or 0.0, shares, widen, seed).estimates
+        result["metrics"] = figures["metrics"]
+        if cut is not None:
+            result["at_threshold"] = figures["at_threshold"]
+    return result
+
+
+def score_quantiles(ranker: Ranker, curve: Curve) -> Array:
+    """The quantiles of held-out scores that `monitor` compares new scores with."""
+    mass = np.maximum.accumulate(np.cumsum((curve.pos + curve.neg)[::-1]))
+    return ranker.steady(curve.scores[::-1].take(mass.searchsorted(SCORE_LEVELS * mass[-1]), mode="clip"))
+
+
+def _windows(
+    held: HeldOutPredictions, rows: Outcomes, cut: float, request: ForecastRequest
+) -> list[tuple[WindowResult, Curve]]:
+    """The figures and the curve of each window of a backtest, the earliest first."""
+    windows: list[tuple[WindowResult, Curve]] = []
+    for first, last in pairwise(np.cumsum([0, *held.window_sizes])):
+        window, times = rows[first:last], held.labels[first:last].time
+        # A window's only rows of one class may be so by their verified labels.
+        if times is not None and min(window.curve.positives, window.curve.negatives) > 0:
+            start, end = (spell_time(float(edge), held.dated) for edge in (times.min(), times.max()))
+            figures = figures_of(window, cut, request.measures, request.seed)
+            windows.append(({"start": start, "end": end, **figures}, window.curve))
+    return windows[::-1]
+
+
+def _cross_validation_widening(curve: Curve) -> float:
+    """By how much to widen an interval from cross-validation: most where AUC is near chance."""
+    auc = value(AUC, curve)
+    nearness = np.exp(-((auc - 0.5) ** 2) / max(32 * delong(curve, auc)[0], 1e-12))
+    return float(_WIDENING + (_WIDENING_WITHOUT_SIGNAL - _WIDENING) * nearness)
+
+
+def _intervals(figures: Estimates) -> dict[tuple[str, str], Interval]:
+    """Each figure, by its section and its key. Changing one changes `figures`."""
+    sections = {
+        "metrics": figures["metrics"],
+        "at_threshold": figures["at_threshold"],
+        "corrected": figures.get("corrected", {}),
+        "corrected_at_threshold": figures.get("corrected_at_threshold", {}),
+    }
+    return {(name, key): interval for name, section in sections.items() for key, interval in section.items()}
+
+
+def _allow_for_drift(figures: Estimates, backtest: Sequence[WindowResult]) -> None:
+    """Widen each interval in place, from one for the mean of the past windows to one for the next."""
+    intervals = _intervals(figures)
+    errors = {place: standard_error(interval) for place, interval in intervals.items()}
+    for (section, key), interval in intervals.items():
+        at_threshold = section.endswith("at_threshold")
+        reach = drift_reach(backtest, key, at_threshold)
+        if section.startswith("corrected"):  # Correcting stretches drift as it does noise.
+            observed = errors["at_threshold" if at_threshold else "metrics", key]
+            reach *= max(errors[section, key] / max(observed, 1e-12), 1)
+        lowest, highest = (0.0, 1.0) if at_threshold else parse_measure(key).definition.limits
+        centre = interval["value"]
+        interval["low"] = max(centre - math.hypot(centre - interval["low"], reach[0]), lowest)
+        interval["high"] = min(centre + math.hypot(interval["high"] - centre, reach[1]), highest)
+
+
+def _on_mcclish_scale(metrics: Mapping[str, Interval]) -> dict[str, Interval]:
+    limits = {key: m.value for key in metrics if (m := parse_measure(key)).has_mcclish_scale and m.value}
+    return {
+        key: Estimate(*(mcclish(area, limit) for area in astuple(Estimate(**metrics[key])))).as_dict()
+        for key, limit in limits.items()
+    }
