@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 Level: TypeAlias = Literal["info", "warning"]
 Status: TypeAlias = Literal["ok", "warning", "failing"]
-Label: TypeAlias = str | int | float
+Label: TypeAlias = str | bool | int | float
 
 
 class FindingDict(TypedDict):

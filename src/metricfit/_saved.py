@@ -1,20 +1,42 @@
 """Saved state: one `.npz` file of plain arrays and a JSON manifest, and the checks of what is read from it.
 
-Checks for arrays and numbers that come from a file. Kernels check no bounds, so these must.
+Kernels check no bounds, so every array and index from a file must pass these checks.
 """
 
 import hashlib
 import json
 import math
 import zipfile
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
+import msgspec
 import numpy as np
 from numpy.lib import format as npy
 
 from metricfit._errors import InputError
 from metricfit._files import PathLike, replace_whole
 from metricfit._types import Array, State
+
+_MANIFEST = "manifest"
+_ARRAY = "$array"
+_MANIFEST_BYTES = 128 * 2**20
+_DIGEST_LENGTH = 64
+_PIECE = 2**22
+
+# Types for `saved_as`. The bounds keep out NaN, and whatever could overflow.
+Number = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
+Size = Annotated[float, msgspec.Meta(ge=0, le=1e100)]
+Positive = Annotated[float, msgspec.Meta(ge=1e-300, le=1e300)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+def saved_as(value: Any, annotation: Any) -> Any:
+    """Convert plain JSON to a type, such as a dataclass or `list[Count]`, or raise ValueError."""
+    try:
+        return msgspec.convert(value, annotation)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
 def saved_array(value: Any, dtype: type, *shape: int | None, largest: float | None = None) -> Array:
@@ -42,15 +64,8 @@ def saved_count(value: Any, low: int = 0, high: float = math.inf) -> int:
     return value
 
 
-_MANIFEST = "manifest"
-_ARRAY = "$array"
-_MANIFEST_BYTES = 128 * 2**20
-_DIGEST_LENGTH = 64
-_PIECE = 2**22
-
-
 def write_archive(path: PathLike, kind: str, version: int, state: State, limit: float = math.inf) -> None:
-    """Replace `path` atomically."""
+    """Save a state, replacing `path` atomically."""
     with replace_whole(path) as file:
         pack(file, path, kind, version, state, limit)
 
@@ -172,7 +187,9 @@ def _flatten(value: Any, arrays: dict[str, Array]) -> Any:
         return {_ARRAY: name}
     if isinstance(value, dict):
         # A user's column may have any name, so a real key that starts with "$" gets another.
-        return {"$" * key.startswith("$") + key: _flatten(item, arrays) for key, item in value.items()}
+        return {
+            ("$" + key if key.startswith("$") else key): _flatten(item, arrays) for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_flatten(item, arrays) for item in value]
     return value.item() if isinstance(value, np.generic) else value

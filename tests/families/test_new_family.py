@@ -1,5 +1,9 @@
 """The manual's recipe for a family: one file, and one entry in the list."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +11,9 @@ import pytest
 import metricfit
 from metricfit._cli import main
 from metricfit._learners import registry
+from metricfit._learners.scorer import Scorer
 from metricfit._learners.trees import family
-from tests.families.toy_family import PeakFamily
+from tests.families.toy_family import PeakFamily, PeakScorer
 from tests.tables import linear, noted, piped
 
 
@@ -35,6 +40,39 @@ def test_fit_saves_it_and_predict_loads_it(tmp_path, monkeypatch):
     assert main(["predict", "m.mfit", "new.csv", "-o", "scored.csv"]) == 0
     assert (pd.read_csv("scored.csv")["prediction"] == peaked(500, 1)["y"]).mean() > 0.97
     assert metricfit.load("m.mfit").info()["parts"] == ["distance from a peak"]
+
+
+def test_one_row_and_every_export_give_the_scores_of_a_batch(tmp_path):
+    linear(peaked(1000), model="peak", portable=True, output=tmp_path / "m.mfit")
+    model, new = metricfit.load(tmp_path / "m.mfit"), peaked(100, 1)
+    new.loc[0, "b"] = np.nan
+    scores = [model.score_one(row).score for row in new.to_dict("records")]
+    assert scores == pytest.approx(model.decision_function(new))
+    for name, dialect in (("m.onnx", None), ("m.sql", "duckdb"), ("m.sql", "sqlite")):
+        assert model.export(tmp_path / name, dialect=dialect, check=new)["checked_rows"] == 100
+
+
+def test_without_a_graph_its_export_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(PeakScorer, "to_graph", Scorer.to_graph)
+    with pytest.raises(metricfit.InputError, match="No export carries this part of the model: the distance"):
+        linear(peaked(300), model="peak").export(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_loading_turns_to_the_registry_only_for_a_kind_that_is_not_built_in(tmp_path):
+    linear(peaked(300), model="peak", output=tmp_path / "m.mfit")
+    built_in = Path(__file__).parents[1] / "fixtures" / "format-2" / "linear.mfit"
+    script = f"""
+import sys, metricfit
+metricfit.load({str(built_in)!r})
+assert not {{"metricfit._learners.registry", "metricfit._learners.family"}} & set(sys.modules)
+try:
+    metricfit.load({str(tmp_path / "m.mfit")!r})
+except metricfit.InputError as error:
+    print("metricfit._learners.registry" in sys.modules, error)
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert output.startswith("True") and "'peak' is missing" in output
 
 
 def test_auto_blends_it_with_the_others():

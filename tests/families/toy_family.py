@@ -10,19 +10,22 @@ import numpy as np
 from metricfit._data.sample import FOLDS
 from metricfit._learners.family import Family, Proposal, SimpleCandidate
 from metricfit._learners.scorer import Scorer
-from metricfit._saved import saved_count, saved_number
+from metricfit._saved import Number, saved_as, saved_count
 
 
 @dataclass
 class PeakScorer(Scorer):
     kind = "peak"
     column: int
-    peak: float
-    factor: float = 1.0
-    shift: float = 0.0
+    peak: Number
+    factor: Number = 1.0
+    shift: Number = 0.0
 
     def score(self, rows):
         return self.shift - self.factor * np.abs(np.nan_to_num(rows.numbers[:, self.column]) - self.peak)
+
+    def to_graph(self, inputs):
+        return (inputs.numbers[self.column].filled(0) - self.peak).apply("Abs") * -self.factor + self.shift
 
     def scaled(self, factor, shift=0.0):
         return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
@@ -35,8 +38,8 @@ class PeakScorer(Scorer):
 
     @classmethod
     def from_state(cls, state, encoding):
-        column = saved_count(state["column"], high=len(encoding.centre) - 1)
-        return cls(column, *(saved_number(state[name]) for name in ("peak", "factor", "shift")))
+        saved_count(state["column"], high=len(encoding.centre) - 1)
+        return saved_as(state, cls)
 
 
 class PositiveSums:
@@ -74,6 +77,7 @@ class PeakCandidate(SimpleCandidate):
 
 class PeakFamily(Family):
     name = "peak"
+    portable = True
 
     def propose(self, training, task):
         return Proposal([PeakCandidate(training)])

@@ -24,27 +24,24 @@ class FedCells(NamedTuple):
 
     @classmethod
     def of(cls, encoding: Encoding, batch: Batch) -> "FedCells":
-        schema, names = encoding.schema, encoding.own_numbers
-        dense = encoding.split(batch)[0][:, : len(names)].astype(float)
-        values = dict(zip(names, dense.T)) | dict(zip(schema.dates, batch.dates.T))
-        raw = (
-            {name: arrow.from_numpy(own.copy()) for name, own in values.items()}
-            if schema.sparse
-            else batch.kept
-        )
-        return cls({name: raw.get(name, pa.nulls(batch.rows)) for name in schema.features or names}, values)
+        schema = encoding.schema
+        if schema.sparse:
+            values = dict(zip(encoding.own_numbers, encoding.raw_numbers(batch).T.astype(float, order="C")))
+            return cls({name: arrow.from_numpy(cells) for name, cells in values.items()}, values)
+        values = dict(zip(schema.numbers + schema.dates, [*batch.numbers.T.astype(float), *batch.dates.T]))
+        return cls({name: batch.kept.get(name, pa.nulls(batch.rows)) for name in schema.features}, values)
 
 
 Engine = Callable[[FedCells], Sequence[Array]]
 
 
 def onnx_runtime(file: bytes, inputs: Mapping[str, str], threads: int | None) -> Engine:
-    """`inputs` has the name of each column's input."""
+    """An engine for an ONNX file. `inputs` has the name of each column's input."""
     runtime = import_extra("onnxruntime", "export", "--check")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
     session = runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
-    texts = {own.name for own in session.get_inputs() if own.type == "tensor(string)"}
+    texts = {each.name for each in session.get_inputs() if each.type == "tensor(string)"}
 
     def fed(cells: FedCells, name: str) -> Array:
         if name in cells.values:
@@ -53,11 +50,11 @@ def onnx_runtime(file: bytes, inputs: Mapping[str, str], threads: int | None) ->
             return numbers.parse(cells.raw[name], numbers.NumberRule(), ()).values
         return np.array([cell or "" for cell in arrow.as_text(cells.raw[name]).to_pylist()], object)
 
-    return lambda cells: session.run(None, {own: fed(cells, name) for name, own in inputs.items()})
+    return lambda cells: session.run(None, {inputs[name]: fed(cells, name) for name in inputs})
 
 
 def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding) -> Engine:
-    """SQLite for its own dialect, and DuckDB for any other."""
+    """An engine for a query: SQLite for its own dialect, and DuckDB for any other."""
     from sqlglot import exp
 
     def quoted(*parts: str) -> str:
@@ -68,7 +65,7 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
             if len(table) > 1 and table[0].lower() not in ("main", "temp"):
                 connection.execute(f"ATTACH ':memory:' AS {quoted(table[0])}")
             connection.execute(f"CREATE TABLE {quoted(*table)} ({', '.join(map(quoted, columns))})")
-            rows = zip(*(_for_sqlite(own) for own in columns.values()))
+            rows = zip(*map(_for_sqlite, columns.values()))
             connection.executemany(
                 f"INSERT INTO {quoted(*table)} VALUES ({','.join('?' * len(columns))})", rows
             )
@@ -82,11 +79,9 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
                 connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quoted(table[0])}")
             if len(table) > 1:
                 connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(*table[:-1])}")
-            connection.register(
-                own := table[-1] + " rows",
-                pa.table({name: _for_duckdb(cells) for name, cells in columns.items()}),
-            )
-            connection.execute(f"CREATE TABLE {quoted(*table)} AS SELECT * FROM {quoted(own)}")
+            view = table[-1] + " rows"
+            connection.register(view, pa.table({name: _for_duckdb(cells) for name, cells in columns.items()}))
+            connection.execute(f"CREATE TABLE {quoted(*table)} AS SELECT * FROM {quoted(view)}")
             return connection.execute(query).fetchall()
 
     if dialect != "sqlite":
@@ -113,17 +108,15 @@ def _for_duckdb(cells: arrow.Column) -> arrow.Column:
 
 
 def _for_sqlite(cells: arrow.Column) -> list[Any]:
-    """It has only numbers and text."""
+    """The cells as numbers or text, which is all that SQLite has."""
     if pa.types.is_timestamp(cells.type):
         times = cells.cast(pa.timestamp("us"), safe=False).to_pylist()
         return [time and str(time) for time in times]
-    return (
-        cells if arrow.is_number(cells) and cells.type != pa.uint64() else arrow.as_text(cells)
-    ).to_pylist()
+    is_number = arrow.is_number(cells) and cells.type != pa.uint64()
+    return (cells if is_number else arrow.as_text(cells)).to_pylist()
 
 
 def _as_dates(seconds: Array) -> arrow.Column:
     known = np.abs(seconds) < 1e12
-    return arrow.from_numpy(np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64), ~known).view(
-        pa.timestamp("us")
-    )
+    microseconds = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64)
+    return arrow.from_numpy(microseconds, ~known).view(pa.timestamp("us"))

@@ -1,29 +1,22 @@
 """What an export cannot carry: refused if the model needs it, and named if the rows might."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from metricfit._errors import InputError, listed
-from metricfit._export.spellings import WHOLE
-from metricfit._features.design import SPARSE, split_keys
+from metricfit._features.spellings import WHOLE
+from metricfit._features.target_encoding import known_values
 from metricfit._findings import Finding
 from metricfit._io.schema import NumberRule, Schema
-from metricfit._learners.linear.scorer import LinearScorer
-from metricfit._learners.scorer import Scorer
-from metricfit._learners.trees.scorer import TreeScorer
+from metricfit._learners.scorer import PORTABLE_ADVICE
 from metricfit._model.predictor import Predictor
-from metricfit._types import Array
-
-_REMEDY = "Train again with --portable, which uses only what every export carries."
 
 
 def refuse_uncarried(predictor: Predictor) -> None:
+    """Refuse a model whose columns no export carries. A part that none carries refuses in its `to_graph`."""
     encoding, schema = predictor.encoding, predictor.encoding.schema
-    for part in predictor.blend.parts:
-        if not isinstance(part, LinearScorer | TreeScorer):
-            raise InputError(f"No export carries this part of the model: the {part.describe()}. {_REMEDY}")
-    indices = np.concatenate([_sparse_columns(part) for part in predictor.blend.parts])
+    indices = np.concatenate([part.sparse_columns() for part in predictor.blend.parts])
     if len(indices) and schema.sparse:
         raise InputError(
             "No export carries the sparse columns of this model, which are too many or too empty to be "
@@ -32,12 +25,12 @@ def refuse_uncarried(predictor: Predictor) -> None:
     if len(indices):
         names = map(encoding.source_name, np.unique(encoding.sparse_sources(indices)))
         raise InputError(
-            f"No export carries hashed text, and the model hashes {listed(names)}. {_REMEDY} "
+            f"No export carries hashed text, and the model hashes {listed(names)}. {PORTABLE_ADVICE} "
             "To keep a column of short labels, add --type COLUMN=category."
         )
     if mixed := [
         name
-        for at, (name, known) in enumerate(zip(schema.categories, encoding.vocabularies))
+        for at, (name, known) in enumerate(encoding.categories.items())
         if name in schema.undecided and any(known) and at not in encoding.muted.codes
     ]:
         raise InputError(
@@ -46,18 +39,8 @@ def refuse_uncarried(predictor: Predictor) -> None:
         )
 
 
-def _sparse_columns(part: Scorer) -> Array:
-    """Those that can move a score."""
-    if isinstance(part, TreeScorer):
-        return split_keys(part.keys)[2]
-    assert isinstance(part, LinearScorer)
-    design = part.basis.design
-    (kinds, _, levels), weights = split_keys(design.keys), part.coef[design.n_numbers : design.width]
-    return levels[(kinds == SPARSE) & ((weights != 0) | bool(part.rows_held))]
-
-
 def _is_plain(rule: NumberRule) -> bool:
-    """Of a model of release 0.1.0, only the rest of the rule tells."""
+    """Whether a database could cast the numbers. Release 0.1.0 saved no `plain`, so the rest must tell."""
     return rule.plain and not (rule.has_percent or rule.unit or (rule.decimal == "," and rule.grouped))
 
 
@@ -67,27 +50,22 @@ def unread_dates(schema: Schema) -> list[str]:
 
 
 def _with_numbers(predictor: Predictor) -> list[str]:
-    """The columns of text that have a whole number among their known values."""
+    """The loosely read columns of text that have a whole number among their known values."""
     encoding = predictor.encoding
-    known: list[tuple[str, Iterable[str]]] = list(zip(encoding.schema.categories, encoding.vocabularies))
-    for table in predictor.blend.value_tables:
-        known += [
-            (encoding.counted[j], cells.to_pylist())
-            for j, cells in zip(table.columns, table.cells)
-            if not isinstance(cells, np.ndarray)
-        ]
-    return list(dict.fromkeys(name for name, values in known if any(map(WHOLE.fullmatch, values))))
+    counted = known_values(predictor.blend.value_tables, encoding)
+    known = [*encoding.categories.items(), *counted.items()]
+    loose = ((name, values) for name, values in known if name in encoding.schema.plan.loose)
+    return list(dict.fromkeys(name for name, values in loose if any(map(WHOLE.fullmatch, map(str, values)))))
 
 
-def on_cells(predictor: Predictor) -> Iterator[Finding]:
+def check_spellings(predictor: Predictor) -> Iterator[Finding]:
     """Spellings that training had, and that an export does not read."""
     encoding, schema = predictor.encoding, predictor.encoding.schema
     if names := [name for name in schema.numbers if not _is_plain(schema.plan.numbers[name])]:
         message = (
             f"In training, {listed(names)} held more than plain numbers, as with 1,200, 12%, <3 or a "
             "length of time. The export takes plain numbers, so convert them first, by the rules that "
-            "info lists; a time "
-            "to seconds. SQL takes any other cell for missing."
+            "info lists; a time to seconds. SQL takes any other cell for missing."
         )
         yield Finding.warning("export-spelling", message, names)
     if names := unread_dates(schema):
@@ -96,14 +74,13 @@ def on_cells(predictor: Predictor) -> Iterator[Finding]:
             "Convert them first, as --check does: for SQL to a type of dates, and for ONNX to seconds."
         )
         yield Finding.warning("export-spelling", message, names)
-    if names := [name for name in _with_numbers(predictor) if name in schema.plan.loose]:
+    if names := _with_numbers(predictor):
         message = (
             f"The model reads 5, 5.0 and 0005 as one value of {listed(names)}. The export knows the first "
             "two, and zeros up to the length of the other values. --check finds any other spelling."
         )
         yield Finding.warning("export-spelling", message, names)
-    foreign = [not all(map(str.isascii, known)) for known in encoding.vocabularies]
-    if names := [name for name, own in zip(schema.categories, foreign) if own]:
+    if names := [name for name, known in encoding.categories.items() if not all(map(str.isascii, known))]:
         message = (
             f"{listed(names)}: the export knows a value with letters beyond ASCII in small letters, in "
             "capitals and with capital initials. Any other spelling counts as a new value. --check finds "
@@ -112,7 +89,8 @@ def on_cells(predictor: Predictor) -> Iterator[Finding]:
         yield Finding.warning("export-spelling", message, names)
 
 
-def on_contents(predictor: Predictor) -> Iterator[Finding]:
+def check_contents(predictor: Predictor) -> Iterator[Finding]:
+    """What the export reveals of the training rows."""
     if held := sum(part.rows_held for part in predictor.blend.parts):
         message = f"The export holds {held:,} encoded training rows. A model of --portable holds none."
         yield Finding.warning("holds-rows", message)

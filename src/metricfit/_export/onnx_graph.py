@@ -10,8 +10,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from metricfit._errors import InputError
-from metricfit._export.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
-from metricfit._export.spellings import WHOLE
+from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
+from metricfit._features.spellings import WHOLE
 from metricfit._io.schema import DateRule, NumberRule
 from metricfit._io.words import free_name
 from metricfit._model.predictor import Predictor
@@ -33,8 +33,8 @@ class OnnxGraph(Graph):
             name: free_name(name, {*OUTPUTS, *features}, "_input") if name in OUTPUTS else name
             for name in features
         }
-        self.is_text = dict.fromkeys(features, False) | dict.fromkeys(schema.texts, True)
-        for name, known in zip(schema.categories, encoding.vocabularies):
+        self.is_text = dict.fromkeys(features, False) | dict.fromkeys(schema.texts + schema.categories, True)
+        for name, known in encoding.categories.items():
             whole = any(known) and all(WHOLE.fullmatch(value) for value in known if value)
             self.is_text[name] = not whole and name not in schema.undecided
         self._facts = {"labels": list(predictor.labels), "threshold": predictor.threshold}
@@ -44,7 +44,7 @@ class OnnxGraph(Graph):
         self._fresh = (name for number in count() if (name := f"_{number}") not in taken)
 
     def _node(self, operator: str, *operands: str | Array, **attributes: Any) -> str:
-        inputs = [own if isinstance(own, str) else self._constant(own) for own in operands]
+        inputs = [x if isinstance(x, str) else self._constant(x) for x in operands]
         self._nodes.append(helper.make_node(operator, inputs, [output := next(self._fresh)], **attributes))
         return output
 
@@ -67,34 +67,33 @@ class OnnxGraph(Graph):
         return self._column(self.names[name])
 
     def find_word(self, name: str, words: Words) -> Finder:
-        known = dict(zip(words.spellings, words.kinds.tolist()))
+        known = dict(zip(words.spellings, words.places.tolist()))
         if not self.is_text[name]:
-            keys = {
-                int(own[1]): kind
-                for cell, kind in known.items()
-                if (own := WHOLE.fullmatch(cell)) and "." not in cell
-            }
+            wholes = filter(None, map(WHOLE.fullmatch, known))
+            keys = {int(whole[1]): known[whole[0]] for whole in wholes if "." not in whole[0]}
             keys[-int(_NO_KEY)] = words.blank
             cells = self._column(self.names[name]).filled(-_NO_KEY)
             cells = cells.apply("Floor").apply("Equal", cells).pick(cells, _NO_KEY)
             return self.find(cells, np.array(list(keys)), np.array(list(keys.values())))
         if len(known) <= _MOST_PADDED:
-            known |= {spelling: kind for cell, kind in known.items() for spelling in (f" {cell}", f"{cell} ")}
+            known |= {
+                spelling: place for cell, place in known.items() for spelling in (f" {cell}", f"{cell} ")
+            }
         lowered = self._node(
             "StringNormalizer", self.names[name], case_change_action="LOWER", is_case_sensitive=1, locale="C"
         )
         return self._finder(self._column(lowered).held, list(known.values()), keys_strings=list(known))
 
-    def find(self, block: Tensor, keys: Array, kinds: Array) -> Finder:
+    def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
         whole = self._node("Cast", block.filled(_NO_KEY).clip(-_NO_KEY, _NO_KEY).held, to=TensorProto.INT64)
-        return self._finder(whole, [*kinds.tolist(), -1], keys_int64s=[*keys.tolist(), int(_NO_KEY)])
+        return self._finder(whole, [*places.tolist(), -1], keys_int64s=[*keys.tolist(), int(_NO_KEY)])
 
-    def _finder(self, cells: str, kinds: list[int], **keys: Any) -> Finder:
-        found = self._node("LabelEncoder", cells, domain=_ML, values_int64s=kinds, default_int64=-1, **keys)
+    def _finder(self, cells: str, places: list[int], **keys: Any) -> Finder:
+        found = self._node("LabelEncoder", cells, domain=_ML, values_int64s=places, default_int64=-1, **keys)
         return lambda values: Tensor(self, self._node("Gather", values.astype(float), found), 1)
 
     def apply(self, operation: str, operands: list[Tensor | Array], width: int) -> str:
-        return self._node(operation, *(own.held if isinstance(own, Tensor) else own for own in operands))
+        return self._node(operation, *(x.held if isinstance(x, Tensor) else x for x in operands))
 
     def take(self, block: Tensor, columns: Array) -> str:
         return self._node("Gather", block.held, columns.astype(np.int64), axis=1)
@@ -118,23 +117,18 @@ class OnnxGraph(Graph):
             if node.output[0] in needed:
                 needed.update(node.input)
                 nodes.append(node)
-        kinds = {
-            own: TensorProto.STRING if self.is_text[name] else TensorProto.DOUBLE
-            for name, own in self.names.items()
-        }
-        given = dict(zip(OUTPUTS, (TensorProto.DOUBLE, TensorProto.DOUBLE, TensorProto.BOOL)))
-        ends = (
-            [helper.make_tensor_value_info(*own, ["rows"]) for own in side.items()] for side in (kinds, given)
-        )
-        constants = [own for name, own in self._constants.items() if name in needed]
+        types = {False: TensorProto.DOUBLE, True: TensorProto.STRING}
+        inputs = [_rows_of(fed, types[self.is_text[name]]) for name, fed in self.names.items()]
+        results = list(map(_rows_of, OUTPUTS, (TensorProto.DOUBLE, TensorProto.DOUBLE, TensorProto.BOOL)))
+        constants = [constant for name, constant in self._constants.items() if name in needed]
         model = helper.make_model(
-            helper.make_graph(nodes[::-1], "metricfit", next(ends), next(ends), constants),
+            helper.make_graph(nodes[::-1], "metricfit", inputs, results, constants),
             opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid(_ML, _ML_OPSET)],
             ir_version=_IR_VERSION,
             producer_name="metricfit",
             producer_version=__version__,
         )
-        helper.set_model_props(model, {name: json.dumps(own) for name, own in self._facts.items()})
+        helper.set_model_props(model, {name: json.dumps(fact) for name, fact in self._facts.items()})
         if model.ByteSize() > _LARGEST_FILE:
             raise InputError(
                 "The model is larger than the 2 GB that an ONNX file holds. Train with less --memory."
@@ -142,8 +136,12 @@ class OnnxGraph(Graph):
         return model.SerializeToString()
 
 
+def _rows_of(name: str, cell_type: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, cell_type, ["rows"])
+
+
 def _ensemble(splits: Splits) -> dict[str, Any]:
-    """A split on codes is a chain of tests for each one, which all lead to the same node."""
+    """The attributes of ONNX's ensemble. A split on codes is a chain of tests that all lead to one node."""
     # The tree, the place in it, the test, and the places that true and false lead to.
     nodes: list[list[Any]] = []
     leaves = []
@@ -168,10 +166,9 @@ def _ensemble(splits: Splits) -> dict[str, Any]:
         add(root, tree, len(nodes))
     names = ["treeids", "nodeids", "modes", "featureids", "values", "missing_value_tracks_true"]
     names += ["truenodeids", "falsenodeids"]
-    found: dict[str, Any] = {f"nodes_{name}": list(own) for name, own in zip(names, zip(*nodes))}
-    found |= {
-        f"target_{name}": list(own) for name, own in zip(("treeids", "nodeids", "weights"), zip(*leaves))
-    }
+    attributes: dict[str, Any] = {f"nodes_{name}": list(cells) for name, cells in zip(names, zip(*nodes))}
+    for name, cells in zip(("treeids", "nodeids", "weights"), zip(*leaves)):
+        attributes[f"target_{name}"] = list(cells)
     for name in ("nodes_values", "target_weights"):
-        found[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(found.pop(name), float))
-    return found | {"target_ids": [0] * len(leaves)}
+        attributes[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(attributes.pop(name), float))
+    return attributes | {"target_ids": [0] * len(leaves)}

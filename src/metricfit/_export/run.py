@@ -10,18 +10,21 @@ from metricfit._errors import InputError, check_choice, import_extra, listed, qu
 from metricfit._execution.dataset import DataOptions, on_options, open_dataset, scan_each
 from metricfit._execution.scan import Relay
 from metricfit._export import engines
-from metricfit._export.limits import on_cells, on_contents, refuse_uncarried
-from metricfit._export.path import write_model
+from metricfit._export.limits import check_contents, check_spellings, refuse_uncarried
+from metricfit._features.encoding import GraphEncoder
+from metricfit._features.graph import Graph, Tensor
+from metricfit._features.target_encoding import known_values
 from metricfit._files import PathLike, check_outputs, replace_whole
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.part import no_rows
 from metricfit._io.schema import Batch
 from metricfit._model.predictor import Predictor
-from metricfit._report.spelling import counted
 from metricfit._results import ExportResult
+from metricfit.metrics._calibration import PLAIN_LOG_ODDS, Calibration
 
 _TOLERANCE = 1e-5  # Of a probability, and of the scores' standard deviation.
 _MOST_SHOWN = 10
+_HUGE = 1e100
 
 
 class _Unlabelled(Relay):
@@ -30,7 +33,7 @@ class _Unlabelled(Relay):
 
 @dataclass
 class _Comparison:
-    """Of the export with the model."""
+    """Counts the rows that the export scores otherwise than the model."""
 
     predictor: Predictor
     engine: engines.Engine
@@ -47,37 +50,35 @@ class _Comparison:
             return
         theirs, probability, flagged = self.engine(engines.FedCells.of(predictor.encoding, batch))
         held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
-        spread = max(ours[read].std(), held_out.std() if len(held_out) else 0) or max(
-            np.abs(ours[read]).max(), 1
+        spread = max(ours[read].std(), held_out.std() if len(held_out) else 0)
+        apart = np.abs(theirs - ours) / (spread or max(np.abs(ours[read]).max(), 1))
+        probability_apart = np.abs(probability - predictor.calibration(np.nan_to_num(risk)))
+        same_decision = flagged == (ours > predictor.threshold)
+        wrong = np.flatnonzero(
+            read & ~((apart <= _TOLERANCE) & (probability_apart <= _TOLERANCE) & same_decision)
         )
-        apart = np.abs(theirs - ours) / spread
-        close = (apart <= _TOLERANCE) & (
-            np.abs(probability - predictor.calibration(np.nan_to_num(risk))) <= _TOLERANCE
-        )
-        wrong = np.flatnonzero(read & ~(close & (flagged == (ours > predictor.threshold))))
         self.rows, self.differing = self.rows + int(read.sum()), self.differing + len(wrong)
         self.largest = max(self.largest, float(apart[read].max()))
         for at in wrong[: _MOST_SHOWN - len(self.shown)]:
-            other = ", and another decision" * bool(flagged[at] != (ours[at] > predictor.threshold))
+            other = "" if same_decision[at] else ", and another decision"
             self.shown.append(f"row {first + at:,}: {theirs[at]:.8g} for {ours[at]:.8g}{other}")
 
     def refuse_differences(self, source: str) -> None:
         if not self.differing:
             return
-        hints = [own.message for own in on_cells(self.predictor)]
-        hints = hints or [
-            "Look in them for a spelling that the export does not read: the manual lists those."
-        ]
+        hints = " ".join(finding.message for finding in check_spellings(self.predictor))
+        hints = hints or "Look in them for a spelling that the export does not read: the manual lists those."
+        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
         raise InputError(
-            f"{source}: the export scores {self.differing:,} of the {counted(self.rows, 'row')} otherwise "
-            f"than the model, so it was not written. {'; '.join(self.shown).capitalize()}. {' '.join(hints)}"
+            f"{source}: the export scores {self.differing:,} of the {rows} otherwise "
+            f"than the model, so it was not written. {'; '.join(self.shown).capitalize()}. {hints}"
         )
 
 
 def check_export(
     predictor: Predictor, engine: engines.Engine, data: Any, options: DataOptions, output: PathLike
 ) -> tuple[int, float, list[Finding]]:
-    """The rows, the largest difference between their scores, and what was noticed in reading them."""
+    """Run an export on rows. Return their count, the largest difference of scores, and any findings."""
     schema = replace(predictor.schema_with(options.roles, ids=False), quoted=True)
     done, reading = _Comparison(predictor, engine), _Unlabelled(schema)
     with open_dataset(data, options) as dataset:
@@ -125,7 +126,7 @@ def export_model(
         "inputs": exported.inputs,
         "checked_rows": rows,
         "largest_difference": largest,
-        **reported([*exported.findings, *on_cells(predictor), *on_contents(predictor)]),
+        **reported([*exported.findings, *check_spellings(predictor), *check_contents(predictor)]),
     }
     raise_warnings(result)
     return result
@@ -136,15 +137,14 @@ def _onnx(predictor: Predictor, threads: int | None, *, run: bool) -> _Exported:
     from metricfit._export.onnx_graph import OnnxGraph
 
     file, findings = write_model(predictor, graph := OnnxGraph(predictor)), []
-    if renamed := {name: own for name, own in graph.names.items() if own != name}:
+    if renamed := {name: fed for name, fed in graph.names.items() if fed != name}:
         message = (
             f"Outputs have the names {listed(renamed)}, so those columns go in as {listed(renamed.values())}."
         )
         findings.append(Finding.warning("column-names", message, list(renamed)))
-    inputs = {own: "string" if graph.is_text[name] else "double" for name, own in graph.names.items()}
-    return _Exported(
-        file, inputs, findings, engines.onnx_runtime(file, graph.names, threads) if run else None
-    )
+    inputs = {fed: "string" if graph.is_text[name] else "double" for name, fed in graph.names.items()}
+    engine = engines.onnx_runtime(file, graph.names, threads) if run else None
+    return _Exported(file, inputs, findings, engine)
 
 
 def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Exported:
@@ -153,9 +153,8 @@ def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Expor
     from metricfit._export.sql_query import RUN
 
     name = "duckdb" if dialect is None else str(dialect).lower().replace("postgresql", "postgres")
-    check_choice(
-        "--dialect", name, dict.fromkeys([*RUN, *(own.value for own in sqlglot.Dialects if own.value)])
-    )
+    dialects = [*RUN, *(known.value for known in sqlglot.Dialects if known.value)]
+    check_choice("--dialect", name, dict.fromkeys(dialects))
     parts, most = ("data" if table is None else str(table)).split("."), 2 if name == "sqlite" else 3
     if not all(parts) or len(parts) > most:
         raise InputError(
@@ -170,6 +169,37 @@ def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Expor
         )
         findings.append(Finding.warning("not-run", message))
         checked = write_model(predictor, SqlGraph(schema, "duckdb", parts)) if run else file
-    inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(encoding.own_numbers, "number")
+    inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(
+        schema.numbers or encoding.own_numbers, "number"
+    )
     engine = engines.database(checked.decode(), name, parts, encoding) if run else None
     return _Exported(file, inputs | dict.fromkeys(schema.dates, "date"), findings, engine)
+
+
+def write_model(predictor: Predictor, graph: Graph) -> bytes:
+    """Write a model's whole path: its columns, its parts, their sum, the calibration and the threshold."""
+    encoding, blend = predictor.encoding, predictor.blend
+    inputs = GraphEncoder(encoding, graph, known_values(blend.value_tables, encoding))
+    risk = sum((part.to_graph(inputs) for part in blend.parts), graph.zero())
+    score, probability = risk, _probability(predictor.calibration, risk)
+    if predictor.expected:
+        amount = inputs.raw_numbers[encoding.slot(str(encoding.schema.roles.amount))]
+        amount = amount.filled(predictor.expected.usual)
+        score = probability * amount.above(0).pick(amount, 0)
+    return graph.finish([score, probability, score.above(predictor.threshold)])
+
+
+def _probability(calibration: Calibration, risk: Tensor) -> Tensor:
+    knots, heights = calibration.knots, calibration.log_odds
+    place = _compressed(risk, knots[0], knots[-1], knots[-1] - knots[0])
+    low, high = np.append(-_HUGE, knots[1:-1]), np.append(knots[1:-1], _HUGE)
+    log_odds = (place.clip(low, high) - knots[:-1]) @ (np.diff(heights) / np.diff(knots)) + heights[0]
+    odds = _compressed(log_odds, -2 * PLAIN_LOG_ODDS, PLAIN_LOG_ODDS, 1.0).apply("Exp")
+    return odds / (odds + 1)
+
+
+def _compressed(cells: Tensor, low: float, high: float, width: float) -> Tensor:
+    """The cells, growing past the two ends as the inverse hyperbolic sine, which not every engine has."""
+    beyond = ((cells - (inside := cells.clip(low, high))) / width).clip(-_HUGE, _HUGE)
+    size = (beyond.apply("Abs") + (beyond * beyond + 1).apply("Sqrt")).apply("Log")
+    return inside + beyond.apply("Sign") * size * width

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from metricfit._export import sql_terms
-from metricfit._export.graph import Finder, Graph, Splits, Tensor, Words
 from metricfit._export.sql_query import Query
 from metricfit._export.sql_terms import Lookup, Term
 from metricfit._features.columns import DAY
+from metricfit._features.graph import Finder, Graph, Splits, Tensor, Words
 from metricfit._io import dates
 from metricfit._io.schema import DateRule, NumberRule, Schema
 from metricfit._types import Array
@@ -23,7 +23,7 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 class SqlGraph(Graph):
-    """A block holds a term, or a number, for each of its columns."""
+    """Writes a query. A tensor holds a term, or a number, for each of its columns."""
 
     def __init__(self, schema: Schema, dialect: str, table: Sequence[str]) -> None:
         self._schema, self._dialect, self._table = schema, dialect, table
@@ -38,15 +38,10 @@ class SqlGraph(Graph):
         return self._one(Term("Cell", detail=sql_terms.plain_number(name, rule, self._dialect)))
 
     def seconds(self, name: str, rule: DateRule) -> Tensor:
-        """Numbers are read as `date_numbers.from_numbers` does."""
+        """A column of dates. Numbers in it are read as `_io.dates` reads them."""
         missing, dialect = self._schema.plan.missing_words(name), self._dialect
-        written, counted = (
-            self._one(Term("Cell", detail=own))
-            for own in (
-                sql_terms.seconds(name, rule, missing, dialect),
-                sql_terms.written_number(name, dialect),
-            )
-        )
+        written = self._one(Term("Cell", detail=sql_terms.seconds(name, rule, missing, dialect)))
+        counted = self._one(Term("Cell", detail=sql_terms.written_number(name, dialect)))
 
         def of_days(days: Tensor) -> Tensor:
             return ((days - dates.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
@@ -59,13 +54,13 @@ class SqlGraph(Graph):
         return self._one(Term("Coalesce", [way.held[0] for way in ways]))
 
     def find_word(self, name: str, words: Words) -> Finder:
-        return self._finder(Lookup(Term("Cell", detail=sql_terms.text(name)), words.spellings, words.kinds))
+        return self._finder(Lookup(Term("Cell", detail=sql_terms.text(name)), words.spellings, words.places))
 
-    def find(self, block: Tensor, keys: Array, kinds: Array) -> Finder:
-        return self._finder(Lookup(block.held[0], keys.tolist(), kinds))
+    def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
+        return self._finder(Lookup(block.held[0], keys.tolist(), places))
 
     def _finder(self, lookup: Lookup) -> Finder:
-        def found(values: Array) -> Tensor:
+        def find(values: Array) -> Tensor:
             values = values.astype(float)
             if (known := values.tobytes()) not in lookup.found:
                 short = len(lookup.keys) <= _MOST_LISTED
@@ -73,11 +68,11 @@ class SqlGraph(Graph):
                 lookup.found[known] = _listed(lookup, values) if short else joined
             return self._one(lookup.found[known])
 
-        return found
+        return find
 
     def apply(self, operation: str, operands: list[Tensor | Array], width: int) -> list[Term | float]:
-        lists = [own.held if isinstance(own, Tensor) else own.reshape(-1).tolist() for own in operands]
-        return [_applied(operation, own) for own in zip(*(own * (width // len(own)) for own in lists))]
+        lists = [x.held if isinstance(x, Tensor) else x.reshape(-1).tolist() for x in operands]
+        return [_applied(operation, terms) for terms in zip(*(x * (width // len(x)) for x in lists))]
 
     def take(self, block: Tensor, columns: Array) -> list[Term | float]:
         return [block.held[at] for at in columns]
@@ -92,7 +87,7 @@ class SqlGraph(Graph):
         ]
 
     def forest(self, block: Tensor, splits: Splits) -> Tensor:
-        """A tree is a list of tests down its larger side, so that it nests eight deep at most."""
+        """The sum of the trees. Each is a list of tests down its larger side, to nest eight deep at most."""
 
         @cache
         def leaves(link: int) -> int:
@@ -123,8 +118,7 @@ class SqlGraph(Graph):
         return self._one(_sum(list(map(tree, splits.roots))))
 
     def finish(self, outputs: Sequence[Tensor]) -> bytes:
-        score, probability, flagged = outputs
-        terms = [block.held[0] for block in (score, probability, flagged)]
+        terms = [block.held[0] for block in outputs]
         return Query(terms, self._dialect).text(self._table, self._schema.roles.id).encode()
 
 
@@ -151,7 +145,10 @@ def _sum(terms: list[Term | float]) -> Term | float:
 
 def _listed(lookup: Lookup, values: Array) -> Term:
     parts: list[Term | float] = []
-    own = values[lookup.kinds]
-    for value in np.unique(own[own != values[-1]]).tolist():
-        parts += [Term("In", [lookup.key], [lookup.keys[at] for at in np.flatnonzero(own == value)]), value]
+    by_key = values[lookup.places]
+    for value in np.unique(by_key[by_key != values[-1]]).tolist():
+        parts += [
+            Term("In", [lookup.key], [lookup.keys[at] for at in np.flatnonzero(by_key == value)]),
+            value,
+        ]
     return Term("Case", [*parts, float(values[-1])]) if parts else Term("Add", [0.0, float(values[-1])])

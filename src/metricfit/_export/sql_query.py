@@ -8,8 +8,8 @@ from sqlglot import exp
 
 from metricfit._errors import InputError
 from metricfit._export import sql_terms
-from metricfit._export.graph import OUTPUTS
 from metricfit._export.sql_terms import TRUTHS, Lookup, Term, case, double, key, number, spelled
+from metricfit._features.graph import OUTPUTS
 from metricfit._io.words import free_name
 from metricfit._version import __version__
 
@@ -28,21 +28,22 @@ class Query:
         # The step that names a term, from 0. For any other term, the latest step whose names it reads.
         self._step: dict[Term, int] = {}
         self._joins: dict[Lookup, int] = {}
-        order = _operands_first([own for own in outputs if isinstance(own, Term)])
+        self._roots = [output for output in outputs if isinstance(output, Term)]
+        order = _operands_first(self._roots)
         self._name(order)
         self._steps = 1 + max([0, *self._step.values()])
         self._last = self._last_uses(order)
 
     def _name(self, order: list[Term]) -> None:
-        uses = Counter(own for term in order for own in term.operands if isinstance(own, Term))
-        uses.update(own for own in self._outputs if isinstance(own, Term))
+        """Choose the terms that get a name, and the step of each."""
+        uses = Counter(self._roots + [operand for term in order for operand in term.inner])
         keys = {term.operands[0] for term in order if term.operation == "Found"}
         size, depth, joins = dict[Term, int](), dict[Term, int](), Counter[int]()
         for term in order:
-            inner = [own for own in term.operands if isinstance(own, Term)]
-            step = max((self._step[own] for own in inner), default=-1)
-            size[term] = 1 + sum(size[own] for own in inner)
-            depth[term] = 1 + max((depth[own] for own in inner), default=0)
+            inner = term.inner
+            step = max((self._step[operand] for operand in inner), default=-1)
+            size[term] = 1 + sum(size[operand] for operand in inner)
+            depth[term] = 1 + max((depth[operand] for operand in inner), default=0)
             if term.operation == "Found":
                 if (lookup := term.detail[0]) not in self._joins:
                     while joins[step + 1] >= _MOST_JOINS:
@@ -57,12 +58,11 @@ class Query:
 
     def _last_uses(self, order: list[Term]) -> dict[Term, int]:
         """The latest step that reads each term."""
-        last = {own: self._steps for own in self._outputs if isinstance(own, Term)}
+        last = dict.fromkeys(self._roots, self._steps)
         for term in reversed(order):
             step = self._step[term] if term in self._names else last[term]
-            for own in term.operands:
-                if isinstance(own, Term):
-                    last[own] = max(last.get(own, 0), step)
+            for operand in term.inner:
+                last[operand] = max(last.get(operand, 0), step)
         return last
 
     def _read(self, term: Term | float) -> exp.Expr:
@@ -80,15 +80,17 @@ class Query:
         return exp.Coalesce(this=found, expressions=[number(values[-1])])
 
     def text(self, table: Sequence[str], id_column: str | None) -> str:
-        """The rows come in the table's order, which a join would lose without their numbers."""
+        """The whole query. It numbers the rows if it has joins, which would lose the table's order."""
         prefix = "step" if not table[-1].lower().startswith("step") else "part"
         self._aliases = {lookup: f"{prefix}_values_{at}" for at, lookup in enumerate(self._joins, 1)}
-        named, found = defaultdict(list), defaultdict(list)
+        named, looked_up = defaultdict(list), defaultdict(list)
         for term in self._names:
             named[self._step[term]].append(term)
             if term.operation == "Found":
-                found[term.detail[0]].append(term)
-        ctes = [self._cte(name, self._values(own, found[own])) for own, name in self._aliases.items()]
+                looked_up[term.detail[0]].append(term)
+        ctes = [
+            self._cte(name, self._values(lookup, looked_up[lookup])) for lookup, name in self._aliases.items()
+        ]
         carried = {"id": sql_terms.cell(id_column)} if id_column else {}
         carried |= {_ROW: exp.Window(this=exp.RowNumber())} if self._joins else {}
         parts = [exp.to_identifier(part, quoted=True) for part in reversed(table)]
@@ -96,28 +98,30 @@ class Query:
         live: list[Term] = []
         for step in range(self._steps):
             live = [term for term in live if self._last[term] > step]
-            columns = [_column(name) if step else _as(own, name) for name, own in carried.items()]
+            columns = [_column(name) if step else _as(value, name) for name, value in carried.items()]
             columns += [_column(self._names[term]) for term in live]
             columns += [_as(self._defined(term), self._names[term]) for term in named[step]]
             self._check_width(len(columns))
             select = _select(columns or [_as(key(0), "c")], source)
-            select.set("joins", [self._join(own) for own, at in self._joins.items() if at == step])
+            select.set("joins", [self._join(lookup) for lookup, at in self._joins.items() if at == step])
             self._fence(select, step)
             ctes.append(self._cte(name := f"{prefix}_{step + 1}", select))
             source, live = exp.Table(this=exp.to_identifier(name)), live + named[step]
+        ending = self._ending(source, id_column).sql(self._dialect, copy=False)
+        lines = ",\n".join(cte.sql(self._dialect, copy=False) for cte in ctes)
+        return f"{''.join(self._heading())}WITH\n{lines}\n{ending}\n"
+
+    def _ending(self, source: exp.Table, id_column: str | None) -> exp.Select:
         score, probability, flagged = map(self._read, self._outputs)
         columns = list(map(_as, (double(score), double(probability), case(flagged, key(1), key(0))), OUTPUTS))
         if id_column:
-            own = free_name(id_column, [id_column] * (id_column.lower() in OUTPUTS), "_id")
-            columns.insert(0, exp.Alias(this=_column("id"), alias=exp.to_identifier(own, quoted=True)))
+            name = free_name(id_column, [id_column] if id_column.lower() in OUTPUTS else [], "_id")
+            columns.insert(0, exp.Alias(this=_column("id"), alias=exp.to_identifier(name, quoted=True)))
         select = _select(columns, source)
         if self._joins:
-            select.set(
-                "order",
-                exp.Order(expressions=[exp.Ordered(this=_column(_ROW, source.name), nulls_first=False)]),
-            )
-        lines = ",\n".join(own.sql(self._dialect, copy=False) for own in ctes)
-        return f"{''.join(self._heading())}WITH\n{lines}\n{select.sql(self._dialect, copy=False)}\n"
+            by_row = exp.Ordered(this=_column(_ROW, source.name), nulls_first=False)
+            select.set("order", exp.Order(expressions=[by_row]))
+        return select
 
     def _heading(self) -> Iterator[str]:
         yield f"-- Written by metricfit {__version__} for {self._dialect}.\n"
@@ -134,7 +138,7 @@ class Query:
             )
 
     def _fence(self, select: exp.Select, step: int) -> None:
-        """PostgreSQL keeps a step apart if it has an offset or a limit.
+        """Give a step an offset or a limit, so that PostgreSQL keeps it apart.
 
         It also compiles a query that it takes to be costly, and for a forest that takes many minutes. Each
         limit that it cannot foresee cuts its estimate to a tenth. It would then choose slow joins that start
@@ -150,7 +154,7 @@ class Query:
             select.join(exp.select(key(1)).offset(0).subquery("one"), join_type="cross", copy=False)
 
     def _cte(self, name: str, select: exp.Select) -> exp.Expr:
-        """SQLite would otherwise paste a step's terms into every place that reads them."""
+        """A named step. Unless it is materialized, SQLite pastes its terms wherever they are read."""
         kept = {"materialized": True} if self._dialect == "sqlite" else {}
         return exp.CTE(this=select, alias=_alias(name), **kept)
 
@@ -159,19 +163,19 @@ class Query:
         return exp.Join(this=exp.Table(this=exp.to_identifier(name)), on=same, side="LEFT")
 
     def _values(self, lookup: Lookup, terms: list[Term]) -> exp.Select:
-        """Without the keys that change nothing, though with one at least."""
+        """A lookup's table, without the keys that change nothing, though with one at least."""
         table = np.column_stack([term.detail[1] for term in terms])
-        kept = np.flatnonzero((table[lookup.kinds] != table[-1]).any(axis=1)).tolist() or [0]
+        kept = np.flatnonzero((table[lookup.places] != table[-1]).any(axis=1)).tolist() or [0]
         rows = [
             exp.Tuple(expressions=[key(lookup.keys[at]), *map(number, values)])
-            for at, values in zip(kept, table[lookup.kinds[kept]].tolist())
+            for at, values in zip(kept, table[lookup.places[kept]].tolist())
         ]
         names = [_KEY, *("v" + self._names[term][1:] for term in terms)]
-        own = [f"column{at}" for at in range(1, len(names) + 1)]  # SQLite takes no other names.
-        listed = None if self._dialect == "sqlite" else list(map(exp.to_identifier, own))
+        given = [f"column{at}" for at in range(1, len(names) + 1)]  # SQLite takes no other names.
+        listed = None if self._dialect == "sqlite" else list(map(exp.to_identifier, given))
         cells = [
             _column(name) if not at and isinstance(lookup.keys[0], str) else double(_column(name))
-            for at, name in enumerate(own)
+            for at, name in enumerate(given)
         ]
         source = exp.Values(
             expressions=rows, alias=exp.TableAlias(this=exp.to_identifier("v"), columns=listed)
@@ -186,7 +190,7 @@ def _operands_first(outputs: list[Term]) -> list[Term]:
         if ready:
             done[term] = None
         elif term not in done:
-            waiting += [(term, True), *((own, False) for own in term.operands[::-1] if isinstance(own, Term))]
+            waiting += [(term, True), *((operand, False) for operand in term.inner[::-1])]
     return list(done)
 
 

@@ -38,19 +38,24 @@ class Term:
     operands: Sequence["Term | float"] = ()
     detail: Any = None
 
+    @property
+    def inner(self) -> list["Term"]:
+        """The operands that are terms."""
+        return [operand for operand in self.operands if isinstance(operand, Term)]
+
 
 @dataclass(eq=False)
 class Lookup:
-    """A table to join. Each key has a kind, which is its place among the values of each `Found`."""
+    """A table to join. Each key has a place among the values of each `Found`."""
 
     key: Term
     keys: list[Any]
-    kinds: Array
+    places: Array
     found: dict[bytes, Term] = field(default_factory=dict)
 
 
 def number(value: float) -> exp.Expr:
-    """With an exponent, which makes it a double and not a decimal in most engines."""
+    """A number with an exponent, which makes it a double and not a decimal in most engines."""
     if value != value:
         return exp.Null()
     digits = repr(abs(float(value))).removesuffix(".0")
@@ -70,7 +75,7 @@ def double(value: exp.Expr) -> exp.Expr:
 
 
 def case(*parts: exp.Expr) -> exp.Expr:
-    """Pairs of a test and its value, and then perhaps the value otherwise."""
+    """A CASE, from pairs of a test and its value, and then perhaps the value otherwise."""
     tests = [exp.If(this=test, true=value) for test, value in zip(parts[::2], parts[1::2])]
     return exp.Case(ifs=tests, default=parts[-1] if len(parts) % 2 else None)
 
@@ -78,7 +83,7 @@ def case(*parts: exp.Expr) -> exp.Expr:
 def spelled(term: Term, operand: Callable[["Term | float"], exp.Expr], dialect: str) -> exp.Expr:
     operation, parts = term.operation, list(map(operand, term.operands))
     if operation in _BINARY:
-        inner = (exp.Paren(this=own) if isinstance(own, exp.Binary | exp.Neg) else own for own in parts)
+        inner = (exp.Paren(this=part) if isinstance(part, exp.Binary | exp.Neg) else part for part in parts)
         typed = {"typed": True} if operation == "Div" else {}  # Both sides are doubles already.
         return reduce(lambda left, right: _BINARY[operation](this=left, expression=right, **typed), inner)
     if operation in _COMPARISONS:
@@ -98,7 +103,7 @@ def spelled(term: Term, operand: Callable[["Term | float"], exp.Expr], dialect: 
         among = reduce(lambda left, right: exp.Or(this=left, expression=right), tests)
         among = exp.Paren(this=among) if len(tests) > 1 else among
         return among if operation == "In" else exp.Not(this=among)
-    if not any(isinstance(own, Term) for own in (*term.operands[1::2], term.operands[-1])):
+    if not any(isinstance(value, Term) for value in (*term.operands[1::2], term.operands[-1])):
         parts[-1] = double(parts[-1])  # PostgreSQL would count in decimals, which is slow.
     return case(*parts)
 
@@ -111,7 +116,7 @@ _JULIAN_1970 = 2_440_587.5
 
 
 def cell(name: str) -> exp.Expr:
-    """With the table's name, or SQLite would take an unknown column for a string."""
+    """A column of the user's table. Without the table's name, SQLite takes an unknown one for a string."""
     return exp.Column(this=exp.to_identifier(name, quoted=True), table=exp.to_identifier(TABLE))
 
 
@@ -142,7 +147,7 @@ def _plain(value: exp.Expr, dialect: str) -> exp.Expr:
 
 
 def written_number(name: str, dialect: str) -> exp.Expr:
-    """By way of text, so that the column may be of any type."""
+    """A column's numbers, read by way of text, so that the column may be of any type."""
     return _plain(_trimmed(name), dialect)
 
 
@@ -150,13 +155,13 @@ def plain_number(name: str, rule: NumberRule, dialect: str) -> exp.Expr:
     if not rule.flag:
         return _plain(cell(name), dialect)
     yes, no = (
-        _among(name, (word for word, own in words.FLAGS.items() if own is side)) for side in (True, False)
+        _among(name, (word for word, truth in words.FLAGS.items() if truth is side)) for side in (True, False)
     )
     return case(yes, number(1), no, number(0), written_number(name, dialect))
 
 
 def seconds(name: str, rule: DateRule, missing: Iterable[str], dialect: str) -> exp.Expr:
-    """From a date, ISO 8601 text or 20240131. Any other number gives NULL, and so does a word."""
+    """Seconds since 1970 from a date, ISO 8601 text or 20240131. Any other number or word gives NULL."""
     year, month, day = (
         exp.Substring(this=_trimmed(name), start=key(start), length=key(length))
         for start, length in ((1, 4), (5, 2), (7, 2))
@@ -178,7 +183,7 @@ def seconds(name: str, rule: DateRule, missing: Iterable[str], dialect: str) -> 
             for kind in ("timestamptz", "timestamp")
         )
         has_digit, has_zone = (
-            exp.RegexpLike(this=_trimmed(name), expression=key(own)) for own in (_DIGIT, _ZONE)
+            exp.RegexpLike(this=_trimmed(name), expression=key(pattern)) for pattern in (_DIGIT, _ZONE)
         )
         return case(has_zone, zoned, has_digit, naive)
     days = exp.Sub(

@@ -5,20 +5,20 @@ A key names a column whatever else has been seen, so designs that grew apart can
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
-import metricfit._sparse as sp
 from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import Rows, select_columns
 from metricfit._jit import kernel
 from metricfit._sampling import evenly
-from metricfit._saved import saved_array, saved_number
+from metricfit._saved import saved_array, saved_as
 from metricfit._types import Array, Matrix, State
 
 _ROWS, _CELLS = 20_000, 4_000_000
-_FIELDS = ("shift", "factor", "low", "high")
 
 
 @kernel
@@ -91,11 +91,11 @@ class Scaling:
         return np.flatnonzero(distorted | exposed)
 
     def to_state(self) -> State:
-        return {name: getattr(self, name) for name in _FIELDS}
+        return dict(vars(self))
 
     @classmethod
     def from_state(cls, state: State, width: int) -> "Scaling":
-        return cls(*(saved_array(state[name], np.float32, width, largest=1e19) for name in _FIELDS))
+        return cls(*(saved_array(state[each.name], np.float32, width, largest=1e19) for each in fields(cls)))
 
 
 def _column_scaling(column: Array) -> tuple[float, float, float, float]:
@@ -205,6 +205,8 @@ class Design:
     def matrix(self, rows: Rows, spare: int = 0) -> Matrix:
         """The float32 design: dense, with `spare` more columns to fill in, or else CSR."""
         if not self.dense:
+            import scipy.sparse as sp
+
             return sp.hstack([sp.csr_matrix(self.scaling(rows.numbers)), self.keyed(rows)], format="csr")
         out = np.empty((len(rows), self.width + spare), np.float32)
         self.scaling.write(rows.numbers, out)
@@ -216,6 +218,8 @@ class Design:
 
     def keyed(self, rows: Rows) -> Matrix:
         """The columns of the keys alone, as CSR."""
+        import scipy.sparse as sp
+
         at, places, values = (np.concatenate(part) for part in zip(*self._entries(rows)))
         return sp.csr_matrix((values, (at, places)), shape=(len(rows), len(self.keys)))
 
@@ -252,6 +256,7 @@ class Design:
 _RAMPS_PER_COLUMN, _RAMPS = 8, 768
 _BLOCK = 1024
 FARTHEST, LEAST_POWER = 1e6, -30.0  # Of a landmark's cell, and of its closeness.
+_Gamma = Annotated[float, Meta(ge=0, le=1e6)]
 
 
 @dataclass
@@ -358,10 +363,9 @@ class Basis:
 
     def signs(self, monotone: Mapping[int, int]) -> Array:
         """The sign that each weight must have, or 0. A number and its ramps all rise with its value."""
-        own, signs = np.zeros(self.design.n_numbers), np.zeros(self.width)
-        own[list(monotone)] = list(monotone.values())
-        signs[: len(own)] = own
-        signs[self.design.width : self.design.width + len(self.ramps)] = own[self.ramps.column]
+        signs = np.zeros(self.width)
+        signs[list(monotone)] = list(monotone.values())
+        signs[self.design.width : self.design.width + len(self.ramps)] = signs[self.ramps.column]
         return signs
 
     def sources(self, encoding: Encoding) -> Array:
@@ -385,9 +389,7 @@ class Basis:
             raise ValueError("a ramp has no column or no width")
         if (saved := state["landmarks"]) is not None:
             points = saved_array(saved["points"], np.float32, None, design.width, largest=1e19)
-            basis.landmarks = Landmarks(
-                points.clip(-FARTHEST, FARTHEST), saved_number(saved["gamma"], 0, 1e6)
-            )
+            basis.landmarks = Landmarks(points.clip(-FARTHEST, FARTHEST), saved_as(saved["gamma"], _Gamma))
         if basis.width > design.width and not design.dense:
             raise ValueError("a sparse design has ramps or landmarks")
         return basis

@@ -1,6 +1,7 @@
 """Encoded rows: the compact form that the sample keeps and that every model scores.
 
-One 64-bit value for each cell of a column that may name things. Equal cells, and only they, share it.
+A column that may be target encoded also has a 64-bit *value* for each cell. Equal cells, and only they,
+share one. The functions that make and find values are here too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-import metricfit._sparse as sp
 from metricfit._io import arrow
 from metricfit._io.schema import HASH_WIDTH
 from metricfit._jit import kernel
@@ -24,21 +24,23 @@ SPARSE_WIDTH = 2**31 - 1
 MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2
 
 
-def sparse_block(data: Array, indices: Array, indptr: Array) -> Matrix:
-    return sp.csr_matrix((data, indices, indptr), shape=(len(indptr) - 1, SPARSE_WIDTH))
+def sparse_block(data: Array, indices: Array, indptr: Array, width: int = SPARSE_WIDTH) -> Matrix:
+    import scipy.sparse as sp  # Predicting a plain table never needs it, and it takes long to load.
+
+    return sp.csr_matrix((data, indices, indptr), shape=(len(indptr) - 1, width))
 
 
 def keep_entries(block: Matrix, keep: Array, columns: Array, width: int) -> Matrix:
     """The entries of a CSR matrix where `keep` holds, moved to `columns` (given per entry)."""
     indptr = np.concatenate([[0], np.cumsum(keep)])[block.indptr]
-    return sp.csr_matrix((block.data[keep], columns[keep], indptr), shape=(block.shape[0], width))
+    return sparse_block(block.data[keep], columns[keep], indptr, width)
 
 
 def select_columns(block: Matrix, columns: Array) -> Matrix:
     """`block[:, columns]` for sorted columns, in memory that does not depend on the block's width."""
     places = np.searchsorted(columns, block.indices)
-    found = np.append(columns, -1)[places] == block.indices
-    return keep_entries(block, found, places, len(columns))
+    wanted = np.append(columns, -1)[places] == block.indices
+    return keep_entries(block, wanted, places, len(columns))
 
 
 class Entries(NamedTuple):
@@ -49,8 +51,8 @@ class Entries(NamedTuple):
     indptr: Array
 
 
-_KINDS = np.float32, np.int32, np.int64
-_NO_ENTRIES = Entries(*(np.empty(0, kind) for kind in _KINDS))
+_DTYPES = np.float32, np.int32, np.int64
+_NO_ENTRIES = Entries(*(np.empty(0, dtype) for dtype in _DTYPES))
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Rows:
     numbers: Array  # (n, p) float32, centred and of modest size. NaN is missing.
     codes: Array  # (n, c) int32 category codes.
     sparse: Matrix | None = None  # (n, SPARSE_WIDTH) CSR float32: wide LIBSVM columns, or hashed text.
-    values: Array | None = None  # (n, k) int64, of `Encoding.counted`: see `_features.values`.
+    values: Array | None = None  # (n, k) int64, the values of the columns in `Encoding.counted`.
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -73,24 +75,16 @@ class Rows:
 
     def copy(self) -> "Rows":
         """One whose dense blocks can be written to."""
-        return Rows(
-            self.numbers.copy(),
-            self.codes.copy(),
-            self.sparse,
-            None if self.values is None else self.values.copy(),
-        )
+        values = None if self.values is None else self.values.copy()
+        return Rows(self.numbers.copy(), self.codes.copy(), self.sparse, values)
 
     def entries(self) -> "Entries":
         """The sparse block as a kernel takes it. Without one, even `indptr` is empty."""
         block = self.sparse
         if block is None or type(block) is Entries:
             return block or _NO_ENTRIES
-        return Entries(
-            *(
-                np.require(own, kind, ["C", "W"])
-                for own, kind in zip((block.data, block.indices, block.indptr), _KINDS)
-            )
-        )
+        arrays = block.data, block.indices, block.indptr
+        return Entries(*(np.require(array, dtype, ["C", "W"]) for array, dtype in zip(arrays, _DTYPES)))
 
     def value_column(self, column: int) -> Array:
         assert self.values is not None
@@ -99,12 +93,8 @@ class Rows:
     @property
     def nbytes(self) -> int:
         entries = 0 if self.sparse is None else 8 * self.sparse.nnz + 4 * len(self)
-        return (
-            self.numbers.nbytes
-            + self.codes.nbytes
-            + entries
-            + (0 if self.values is None else self.values.nbytes)
-        )
+        values = 0 if self.values is None else self.values.nbytes
+        return self.numbers.nbytes + self.codes.nbytes + entries + values
 
     def block_rows(self) -> int:
         """How many rows hold few enough cells for work on them to stay in the cache."""
@@ -116,10 +106,15 @@ class Rows:
 
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
+        sparse = None
+        if parts[0].sparse is not None:
+            import scipy.sparse as sp
+
+            sparse = sp.vstack([part.sparse for part in parts], format="csr")
         return Rows(
             np.concatenate([part.numbers for part in parts]),
             np.concatenate([part.codes for part in parts]),
-            None if parts[0].sparse is None else sp.vstack([part.sparse for part in parts], format="csr"),
+            sparse,
             None if parts[0].values is None else np.concatenate([part.values for part in parts]),
         )
 
@@ -138,7 +133,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class ColumnMask:
-    """Number and code columns, and blocks of hashed values, held constant so that no model can use them."""
+    """The dropped numbers, codes and blocks of hashed text. They are held constant, so no model uses them."""
 
     numbers: tuple[int, ...] = ()
     codes: tuple[int, ...] = ()
@@ -151,15 +146,14 @@ class ColumnMask:
         return ColumnMask(*(tuple(sorted({*a, *b})) for a, b in zip(astuple(self), astuple(other))))
 
     def hides(self, indices: Array) -> Array:
-        """Which of these sparse columns are muted."""
+        """Which of these sparse columns are dropped."""
         return np.isin(indices // HASH_WIDTH, self.texts)
 
     def apply(self, rows: Rows) -> Rows:
         """Change the rows in place, and return them."""
         if self.numbers or self.codes:
-            rows.numbers, rows.codes = (
-                np.require(block, requirements="W") for block in (rows.numbers, rows.codes)
-            )
+            rows.numbers = np.require(rows.numbers, requirements="W")
+            rows.codes = np.require(rows.codes, requirements="W")
             rows.numbers[:, list(self.numbers)], rows.codes[:, list(self.codes)] = 0, MISSING_CODE
         if self.texts and (block := rows.sparse) is not None:
             rows.sparse = keep_entries(block, ~self.hides(block.indices), block.indices, SPARSE_WIDTH)
@@ -187,8 +181,14 @@ UNSEEN = NO_NUMBER + 1  # No cell has it.
 
 
 def of_numbers(cells: Array) -> Array:
+    """The values of a column of numbers: each whole number is its own."""
     whole = (cells == np.rint(cells)) & (np.abs(cells) <= 2.0**53)
     return np.where(whole, np.where(whole, cells, 0).astype(np.int64), NO_NUMBER)
+
+
+def of_number(cell: float) -> int:
+    """`of_numbers`, of one."""
+    return int(cell) if cell.is_integer() and abs(cell) <= 2.0**53 else NO_NUMBER
 
 
 @kernel
@@ -201,7 +201,7 @@ def _hash_each(text: Array, ends: Array, out: Array) -> None:
 
 
 def from_utf8(text: Array, ends: Array) -> arrow.Column:
-    """Raises ValueError unless they are what `arrow.utf8` gives."""
+    """The strings that `arrow.utf8` turned into these arrays, or a ValueError if it could not have."""
     if not len(ends) or ends[0] or ends[-1] != len(text) or len(text) >= 2**31 or (np.diff(ends) < 0).any():
         raise ValueError("a list of values is damaged")
     buffers = [None, pa.py_buffer(ends.astype(np.int32)), pa.py_buffer(text)]
@@ -211,7 +211,10 @@ def from_utf8(text: Array, ends: Array) -> arrow.Column:
 
 
 def of_texts(texts: arrow.Column) -> Array:
-    """Fowler, Noll and Vo's hash, FNV-1a. Among a million values, two share one once in 30 million times."""
+    """The values of strings, by Fowler, Noll and Vo's hash, FNV-1a.
+
+    Among a million strings, two share a value once in 30 million times.
+    """
     _hash_each(*arrow.utf8(texts), out := np.empty(len(texts), np.uint64))
     return out.view(np.int64)
 
@@ -246,7 +249,7 @@ def place_of(known: Array, value: int) -> int:
 
 @kernel
 def _hashed_places(known: Array, values: Array, table: Array, shift: np.uint64, out: Array) -> None:
-    """`table` is a power of two long, under half full, and probed linearly."""
+    """`places` by hashing. `table` is a power of two long, under half full, and probed linearly."""
     factor, last = np.uint64(0x9E3779B97F4A7C15), np.uint64(len(table) - 1)
     for k in range(len(known) - 1, -1, -1):
         at = np.uint64(known[k]) * factor >> shift
@@ -268,6 +271,6 @@ def places(known: Array, values: Array) -> Array:
         at = np.searchsorted(known, values).clip(max=len(known) - 1)
         return np.where(known[at] == values, at, -1)
     bits, out = len(known).bit_length() + 2, np.empty(len(values), np.int64)
-    known, values = (np.require(own, np.int64, ("C", "W")) for own in (known, values))
+    known, values = (np.require(array, np.int64, ("C", "W")) for array in (known, values))
     _hashed_places(known, values, np.full(2**bits, -1, np.int32), np.uint64(64 - bits), out)
     return out

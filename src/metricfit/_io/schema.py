@@ -1,75 +1,65 @@
 """What each column is for, how its cells become values, and the batch that those arrive in.
 
-The reading plan: how each column's cells become values. Training settles it, and the model saves it.
-
-What each column is for. It is decided once, in training, and saved in the model.
-
-A run of rows, as arrays. Every format arrives in this one shape.
+Training settles the `Schema` with its `ReadingPlan`, and the model saves it. The bounds in the annotations
+are checked when one is loaded.
 """
 
-from dataclasses import asdict, dataclass, field, replace
+import re
+import sys
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
 from metricfit._errors import InputError, quote
-from metricfit._io import options
-from metricfit._io.options import DATE_ORDERS
-from metricfit._saved import saved_count, saved_number
+from metricfit._io.options import COLUMNS, DATE_ORDERS
+from metricfit._saved import saved_as
 from metricfit._types import Array, Matrix, State
 
 # What a number in a column of dates may count.
 DATE_UNITS = ("days", "s", "ms", "us", "ns")
 # Why a column of the training table is no feature.
 LEFT_OUT = ("id", "index", "blank", "nested", "review")
+HASH_WIDTH = 2**14  # The sparse columns of one column of text.
+
+
+def _one_of(*words: str) -> Meta:
+    return Meta(pattern=rf"^({'|'.join(map(re.escape, words))})\Z")
 
 
 @dataclass(frozen=True)
 class NumberRule:
-    decimal: str | None = None  # None: no training cell had a sign that tells.
+    decimal: Annotated[str, _one_of(".", ",")] | None = None  # None: no training cell told.
     grouped: bool = True  # Whether training had thousands separators, as far as is known.
-    percent: float = 100.0  # What a cell with a percent sign is divided by,
+    percent: Annotated[float, Meta(ge=1, le=100)] = 100.0  # What a cell with a percent sign is divided by,
     has_percent: bool = False  # and whether training saw one.
     unit: str = ""
     currency: str = ""
     bounds: bool = True  # Whether "<5" and "5+" are 5.
     flag: bool = False  # Whether yes and no are 1 and 0.
-    typical: float | None = None  # The median size, to one digit.
+    typical: Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None = (
+        None  # The median size, to one digit.
+    )
     plain: bool = True  # Whether a database could have cast each number in training, as far as is known.
-
-    def __post_init__(self) -> None:
-        _check(self.decimal in (None, ".", ","), self.percent in (1, 100))
-        _check(isinstance(self.unit, str), isinstance(self.currency, str))
-        _check(
-            *(
-                isinstance(flag, bool)
-                for flag in (self.grouped, self.has_percent, self.bounds, self.flag, self.plain)
-            )
-        )
-        if self.typical is not None:
-            saved_number(self.typical, 5e-324, 1.8e308)
 
 
 @dataclass(frozen=True)
 class DateRule:
-    order: str | None = None  # None: no training cell had day and month as two numbers.
-    first_year: int = 1969  # A year of two digits is in the hundred from here.
-    zone: str | None = None  # "none", "utc" or "offsets", as the training times had. None is not checked.
+    # None: no training cell had day and month as two numbers.
+    order: Annotated[str, _one_of(*DATE_ORDERS)] | None = None
+    first_year: Annotated[int, Meta(ge=1, le=9900)] = 1969  # Of the hundred that two digits stand for.
+    zone: Annotated[str, _one_of("none", "utc", "offsets")] | None = None  # In training. None is not checked.
     # Before March 1973 a Unix time's size does not tell its unit.
     early: bool = False
-    unit: str | None = None  # Of DATE_UNITS. None: each number's size tells.
+    unit: Annotated[str, _one_of(*DATE_UNITS)] | None = None  # None: each number's size tells.
     plain: bool = True  # The same as for numbers: whether each date was typed, a number, or usual ISO 8601.
-
-    def __post_init__(self) -> None:
-        _check(self.order in (None, *DATE_ORDERS), self.zone in (None, "none", "utc", "offsets"))
-        _check(isinstance(self.early, bool), isinstance(self.plain, bool), self.unit in (None, *DATE_UNITS))
-        saved_count(self.first_year, 1, 9900)
 
 
 @dataclass(frozen=True)
 class ReadingPlan:
-    """Columns are keyed by their names in the training table. The columns of roles have rules too."""
+    """How each column's cells become values, by its name in training. The columns of roles have rules too."""
 
     numbers: dict[str, NumberRule] = field(default_factory=dict)
     dates: dict[str, DateRule] = field(default_factory=dict)
@@ -80,31 +70,12 @@ class ReadingPlan:
     missing_in: dict[str, list[str]] = field(default_factory=dict)  # and in one.
     sep: str | None = None  # The separator, if all the training files had the same.
     order: list[str] = field(default_factory=list)  # Every column of the training table.
-    left_out: dict[str, str] = field(default_factory=dict)  # Of LEFT_OUT.
+    left_out: dict[str, Annotated[str, _one_of(*LEFT_OUT)]] = field(default_factory=dict)
     # Whether pandas' periods and intervals are read as they print, or as they are stored.
     printed: bool = True
 
     def missing_words(self, name: str) -> list[str]:
         return [*self.missing, *self.missing_in.get(name, ())]
-
-    @classmethod
-    def from_state(cls, state: State) -> "ReadingPlan":
-        numbers = {name: NumberRule(**rule) for name, rule in state["numbers"].items()}
-        dates = {name: DateRule(**rule) for name, rule in state["dates"].items()}
-        plan = replace(cls(**state), numbers=numbers, dates=dates)
-        _check(*map(_is_words, (plan.missing, plan.order, *plan.loose.values(), *plan.missing_in.values())))
-        _check(isinstance(plan.sep, str | None), isinstance(plan.printed, bool))
-        _check(*(reason in LEFT_OUT for reason in plan.left_out.values()))
-        return plan
-
-
-def _is_words(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(word, str) for word in value)
-
-
-def _check(*conditions: bool) -> None:
-    if not all(conditions):
-        raise ValueError("the reading plan is malformed")
 
 
 ROLE_NAMES = (
@@ -120,7 +91,7 @@ ROLE_NAMES = (
     "against",
 )
 NUMERIC_ROLES = ("weight", "checked_chance", "scores", "amount", "against")
-_GROUPS = ("numbers", "dates", "categories", "texts", "undecided", "wide")
+_UNSAVED = ("kept", "quoted", "copied", "asked")  # Fields of `Schema`.
 
 
 def flag(name: str) -> str:
@@ -129,12 +100,10 @@ def flag(name: str) -> str:
 
 
 def column_names(given: Any) -> tuple[str, ...]:
-    """From None, one column or several. The columns of a frame may be numbered."""
-    return (
-        ()
-        if given is None
-        else tuple(map(str, (given,) if isinstance(given, str | int | np.integer) else given))
-    )
+    """The names of None, one column or several. The columns of a frame may be numbered."""
+    if given is None:
+        return ()
+    return tuple(map(str, (given,) if isinstance(given, str | int | np.integer) else given))
 
 
 @dataclass(frozen=True)
@@ -175,7 +144,10 @@ class Roles:
 
 @dataclass(frozen=True)
 class Schema:
-    """The features by kind, in the order that every batch gives them."""
+    """The features, grouped by how the reader parses them, in the order that every batch gives them.
+
+    After the reader, ask the `Encoding` what a column is and where it went.
+    """
 
     roles: Roles
     numbers: tuple[str, ...] = ()
@@ -207,11 +179,9 @@ class Schema:
         return tuple(dict.fromkeys(self.numbers + self.dates + self.categories + self.texts))
 
     @cached_property
-    def places(self) -> dict[str, Array]:
-        """By kind, where its columns stand among the `features`."""
-        place = {name: j for j, name in enumerate(self.features)}
-        kinds = "numbers", "dates", "categories", "texts"
-        return {kind: np.array([place[name] for name in getattr(self, kind)], np.int64) for kind in kinds}
+    def places(self) -> dict[str, int]:
+        """Where each name stands among the `features`."""
+        return {name: at for at, name in enumerate(self.features)}
 
     @property
     def time_feature(self) -> str | None:
@@ -224,47 +194,29 @@ class Schema:
         return [*self.features, *self.roles.columns.values()]
 
     def to_state(self) -> State:
-        state = asdict(self)
-        del state["kept"], state["copied"], state["asked"], state["quoted"]
-        state["roles"]["ignore"] = list(self.roles.ignore)
-        return state | {name: list(state[name]) for name in _GROUPS}
+        return {key: value for key, value in asdict(self).items() if key not in _UNSAVED}
 
     @classmethod
     def from_state(cls, state: State) -> "Schema":
         """Rebuild a schema, raising ValueError unless every part has the right shape."""
-        try:
-            groups = {name: _names(state[name]) for name in _GROUPS}
-            flags = {name: state[name] for name in ("sparse", "closed", "positional")}
-            roles = Roles(**{**state["roles"], "ignore": _names(state["roles"]["ignore"])})
-            plan, negative = ReadingPlan.from_state(state["plan"]), state["negative"]
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"the schema is incomplete ({error!r})") from None
-        if not all(isinstance(flag, bool) for flag in flags.values()):
-            raise ValueError("a flag of the schema is not true or false")
-        if not isinstance(negative, str | int | float | None):
+        schema = saved_as({key: value for key, value in state.items() if key not in _UNSAVED}, cls)
+        numbers, dates, categories = schema.numbers, schema.dates, schema.categories
+        groups = numbers, dates, categories, schema.texts, schema.undecided, schema.wide
+        if any(len(names) > COLUMNS or len(set(names)) < len(names) for names in groups):
+            raise ValueError("column names are repeated, or too many")
+        if not isinstance(schema.negative, str | int | float | None):
             raise ValueError("the negative label is not a single value")
-        if roles.target is None:
+        if schema.roles.target is None:
             raise ValueError("the schema has no target")
-        if flags["sparse"] and any(groups.values()):
+        if schema.sparse and any(groups):
             raise ValueError("a sparse schema has named columns")
-        if not set(groups["undecided"]) <= set(groups["numbers"]) & set(groups["categories"]):
+        if not set(schema.undecided) <= set(numbers) & set(categories):
             raise ValueError("an undecided column is not both a number and a category")
-        if roles.amount not in (None, *groups["numbers"]):
+        if schema.roles.amount not in (None, *numbers):
             raise ValueError("the column of amounts is no number")
-        if not (set(groups["numbers"]) <= set(plan.numbers) and set(groups["dates"]) <= set(plan.dates)):
+        if not (set(numbers) <= set(schema.plan.numbers) and set(dates) <= set(schema.plan.dates)):
             raise ValueError("a column has no rule in the reading plan")
-        return cls(roles, plan=plan, negative=negative, **groups, **flags)  # type: ignore[arg-type]
-
-
-def _names(value: Any) -> tuple[str, ...]:
-    if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
-        raise ValueError("column names must be a list of strings")
-    if len(value) > options.COLUMNS or len(set(value)) < len(value):
-        raise ValueError("column names are repeated, or too many")
-    return tuple(value)
-
-
-HASH_WIDTH = 2**14
+        return schema
 
 
 class Coded(NamedTuple):
@@ -276,9 +228,10 @@ class Coded(NamedTuple):
 
 @dataclass
 class Batch:
-    """Features in the schema's order, and the columns that have a role.
+    """A run of rows as arrays: features in the schema's order, and the columns that have a role.
 
-    The arrays may be read-only, or views of the caller's own data: do not write to them.
+    Every format arrives in this shape. The arrays may be read-only, or views of the caller's own data: do
+    not write to them.
     """
 
     rows: int

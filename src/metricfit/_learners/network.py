@@ -1,8 +1,7 @@
-"""Small neural networks: their solver, their scorer and their family.
+"""Small multilayer perceptrons: their solver, their scorer and their family.
 
-A small multilayer perceptron, trained in float32 on any gradient in its scores.
-
-A layer is one array: a row of weights for each input, then a row of biases.
+They are trained in float32 on any gradient in their scores. A layer is one array: a row of weights for each
+input, then a row of biases.
 """
 
 import math
@@ -24,7 +23,7 @@ from metricfit._learners.training_set import TrainingSet, corrected_name
 from metricfit._objectives.boosting import Flips, derivatives, log_loss
 from metricfit._runtime import OutOfTime, check_time, in_order
 from metricfit._sampling import Split
-from metricfit._saved import saved_array, saved_count, saved_number
+from metricfit._saved import Number, saved_array, saved_as, saved_count
 from metricfit._types import Array, State
 
 # From a batch's scores, row numbers and weights, and the step's number, to the gradient in the scores.
@@ -162,8 +161,8 @@ def train_network(
         trace: list[tuple[Array, Array]] = []
         scores = forward(layers, batch, trace).astype(float)
         in_scores = gradient(scores, drawn, weights, step).astype(np.float32)
-        for optimiser, average, own in zip(optimisers, averages, backward(layers, batch, trace, in_scores)):
-            optimiser.update(own, step, plan.decay)
+        for optimiser, average, slope in zip(optimisers, averages, backward(layers, batch, trace, in_scores)):
+            optimiser.update(slope, step, plan.decay)
             average += (_AVERAGING + 1) / (_AVERAGING + step) * (optimiser.layer - average)
         if step in plan.checkpoints:
             yield [average.copy() for average in averages]
@@ -257,7 +256,7 @@ class NetworkScorer(Scorer):
         if width != 1:
             raise ValueError("a network has more than one output")
         inputs = NetworkInputs(basis, gain, centre)
-        return cls(inputs, layers, saved_number(state["factor"]), saved_number(state["shift"]))
+        return cls(inputs, layers, saved_as(state["factor"], Number), saved_as(state["shift"], Number))
 
 
 _RAMPS_FROM = 500  # With fewer rows of a class, ramps fit noise.
@@ -268,7 +267,7 @@ _MEASURE_FROM, _MEASURE_EVERY, _MEASURE_WEIGHT = 32, 4, 2.0
 
 
 def network_plan(rows: int, width: int) -> NetworkPlan:
-    """The settings follow only the table's shape."""
+    """The settings for a table, which follow only from its shape."""
     hidden: tuple[int, ...]
     if rows < 2_000:
         hidden, batch = (64, 64), 64
@@ -290,7 +289,7 @@ def network_plan(rows: int, width: int) -> NetworkPlan:
 
 
 class NetworkCandidate(Candidate):
-    """Its settings are checkpoints: numbers of steps."""
+    """Trains a network. Its settings are checkpoints: numbers of steps."""
 
     time_share = 3.0
 
@@ -308,13 +307,14 @@ class NetworkCandidate(Candidate):
 
     def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
         held_out = self._training.test_rows(split)
-        scorers, scores, merits, late = [], [], [], False
+        scorers, scores, metrics, late = [], [], [], False
         try:
             for scorer in self._train(split, self._plan):
                 scorers.append(scorer)
                 scores.append(scorer.score(held_out))
-                merits += [validation_metric(scores[-1])] if validation_metric else []
-                if len(merits) > 2 * _PATIENCE and max(merits[-_PATIENCE:]) < max(merits):
+                if validation_metric:
+                    metrics.append(validation_metric(scores[-1]))
+                if len(metrics) > 2 * _PATIENCE and max(metrics[-_PATIENCE:]) < max(metrics):
                     break
         except OutOfTime:
             if not scorers:

@@ -2,9 +2,10 @@
 
 import io
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from metricfit._files import PathLike
 from metricfit._findings import Finding, reported
@@ -12,12 +13,16 @@ from metricfit._model import migrations
 from metricfit._model.predictor import Predictor
 from metricfit._results import FitResult
 from metricfit._saved import (
+    Count,
+    Positive,
+    Share,
+    Size,
     damaged,
     pack,
     read_archive,
     saved_array,
+    saved_as,
     saved_count,
-    saved_number,
     unpack,
     write_archive,
 )
@@ -29,107 +34,20 @@ from metricfit.metrics._intervals import THRESHOLD_FIGURES
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import parse_threshold
 
+FORMAT_VERSION = 2
+# The most that a model file may hold, unpacked.
+SIZE_LIMIT = 2**30
+KIND = "metricfit model file"
+_IN_MEMORY = "the pickled model"
+
 _NOISE_KEYS = {"corrected", "corrected_at_threshold", "tau_pos", "tau_neg", "rates_source"}
-
-
-def checked_result(result: Any) -> FitResult:
-    """Return the result if everything that prints it will find what it expects. Otherwise raise."""
-    held = result["held_out"]
-    for count in (result["rows"], result["positives"], result["passes"], held["rows"], held["positives"]):
-        saved_count(count, high=2**62)
-    saved_number(result["threshold"])
-    texts = [result["chosen"], result["threshold_rule"], held["method"]]
-    for candidate in _list(result["candidates"]):
-        texts += [candidate["name"], candidate.get("trained_for", "")]
-        for number in (
-            candidate["value"],
-            candidate["seconds"],
-            candidate["weight"],
-            int(candidate["dropped"]),
-        ):
-            saved_number(number)
-    _check_figures(result, "metrics", "at_threshold")
-    entities = [own[side] for own in result["entities"].values() for side in ("seen", "new")]
-    for own in result["entities"].values():
-        saved_count(int(own["hidden"]))
-    for part in _list(result["backtest"]) + entities:
-        _check_figures(part | {"metric": result["metric"]}, "metrics", "at_threshold")
-        saved_count(part["positives"], high=saved_count(part["rows"], 1, 2**62))
-    for window in result["backtest"]:
-        for edge in (window["start"], window["end"]):
-            texts += [edge] if isinstance(edge, str) else [str(saved_number(edge, -1e308, 1e308))]
-    if not _NOISE_KEYS.isdisjoint(result):
-        _check_figures(result, "corrected", "corrected_at_threshold")
-        _check_interval(result["tau_pos"])
-        _check_interval(result["tau_neg"])
-        texts.append(result["rates_source"])
-    if (money := result.get("amount")) is not None:
-        texts.append(money["column"])
-        saved_number(money["total"], 0, 1e300)
-        _check_interval(result["at_threshold"]["amount"])
-        for name in ("caught", "missed"):
-            _check_interval(money[name], 0, 1e300)
-    for share in result["importance"].values():
-        saved_number(share, 0, 1)
-    texts += result["monotone"].values()
-    for step in _list(result["adjusted"]):
-        texts += [step["threshold_rule"], step["earlier_rule"], step["by"]]
-        for number in (step["threshold"], step["earlier_threshold"], int(step["recalibrated"])):
-            saved_number(number)
-    if (checked := result.get("checked")) is not None:
-        saved_count(checked["wrong"], high=saved_count(checked["rows"], high=2**62))
-        if checked.keys() - {"rows", "wrong"}:
-            _check_figures(
-                checked | {"metric": parse_measure(result["metric"]).for_training.key},
-                "metrics",
-                "at_threshold",
-            )
-    for key in result["metrics"]:
-        if "mcclish" in result and parse_measure(key).has_mcclish_scale:
-            _check_interval(result["mcclish"][key])
-    if not all(isinstance(text, str) for text in texts) or not isinstance(
-        result["positive_label"], str | int | float
-    ):
-        raise ValueError("a text of the summary is not text")
-    parse_threshold(result["threshold_rule"])
-    return result | reported(map(Finding.from_state, _list(result.get("findings", result["notes"]))))
-
-
-def _check_figures(result: Any, measures: str, at_threshold: str) -> None:
-    # Figures for the true labels count no money.
-    keys = [
-        key
-        for key in result["metrics"]
-        if measures == "metrics" or not parse_measure(key).definition.by_amount
-    ]
-    if [parse_measure(key).key for key in result[measures]] != keys or result["metric"] not in result[
-        "metrics"
-    ]:
-        raise ValueError("a measure is misspelled")
-    for key in keys:
-        _check_interval(result[measures][key], *parse_measure(key).definition.limits)
-    for name in (*THRESHOLD_FIGURES, *result[at_threshold]):
-        _check_interval(result[at_threshold][name])
-
-
-def _check_interval(interval: Any, low: float = 0, high: float = 1) -> None:
-    for name in ("value", "low", "high", *interval):
-        saved_number(interval[name], low, high)
-
-
-def _list(value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        raise ValueError("a list of the summary is not a list")
-    return value
-
-
 _SHARES = np.union1d(np.geomspace(1e-5, 1, 250), np.linspace(0, 1, 80))
 _MASSES = ("scores", "pos", "neg", "pos_squares", "neg_squares")
 
 
 @dataclass(frozen=True)
 class HeldOutCurves:
-    """Each is `compact`."""
+    """The held-out scores that `adjust` works from. Each curve is `compact`."""
 
     cuts: Curve  # It sets thresholds: by true class, with the saved model's ties.
     seen: Curve  # It gives the figures.
@@ -140,56 +58,45 @@ class HeldOutCurves:
     total: float  # The weight of the whole table, of which a count of rows is a share.
 
     def to_state(self) -> State:
-        curves = {name: _to_state(getattr(self, name)) for name in ("cuts", "seen", "corrected")}
-        return vars(self) | curves | {"windows": list(map(_to_state, self.windows))}
+        curves = {name: _curve_state(getattr(self, name)) for name in ("cuts", "seen", "corrected")}
+        return vars(self) | curves | {"windows": list(map(_curve_state, self.windows))}
 
     @classmethod
     def from_state(cls, state: State) -> "HeldOutCurves":
-        tau_pos, tau_neg = (saved_number(rate, 0, 1) for rate in state["flips"])
         return cls(
-            _from_state(state["cuts"]),
-            _from_state(state["seen"]),
-            state["corrected"] and _from_state(state["corrected"]),
-            list(map(_from_state, state["windows"])),
-            {str(key): saved_number(factor, 1e-3, 1e6) for key, factor in state["widen"].items()},
-            (tau_pos, tau_neg),
-            saved_number(state["total"], 1e-300, 1e300),
+            _saved_curve(state["cuts"]),
+            _saved_curve(state["seen"]),
+            state["corrected"] and _saved_curve(state["corrected"]),
+            list(map(_saved_curve, state["windows"])),
+            saved_as(state["widen"], dict[str, Annotated[float, Meta(ge=1e-3, le=1e6)]]),
+            saved_as(state["flips"], tuple[Share, Share]),
+            saved_as(state["total"], Positive),
         )
 
 
 def compact(curve: Curve, every: int = 1) -> Curve:
-    """In about a thousand bins, which are narrowest at the top of the list; or in fewer."""
+    """The curve in about a thousand bins, which are narrowest at the top of the list; or in fewer."""
     totals = steady(curve.groups.tp), steady(curve.groups.fp)
     return replace(curve.binned(bin_starts(totals, _SHARES[::every])), own=None)
 
 
-def _to_state(curve: Curve | None) -> State | None:
+def _curve_state(curve: Curve | None) -> State | None:
     if curve is None:
         return None
-    return {
-        "masses": np.array([getattr(curve, name) for name in _MASSES]),
-        "unit": curve.unit,
-        "amounts": curve.amounts,
-    }
+    masses = np.array([getattr(curve, name) for name in _MASSES])
+    return {"masses": masses, "unit": curve.unit, "amounts": curve.amounts}
 
 
-def _from_state(state: State) -> Curve:
-    scores, pos, neg, pos_squares, neg_squares = saved_array(
-        state["masses"], np.float64, len(_MASSES), None, largest=1e300
+def _saved_curve(state: State) -> Curve:
+    masses, amounts = (
+        saved_array(state["masses"], np.float64, len(_MASSES), None, largest=1e300),
+        state["amounts"],
     )
-    amounts = state["amounts"]
     if amounts is not None:
-        amounts = saved_array(amounts, np.float64, 2, len(scores), largest=1e300)
-    if (np.diff(scores) >= 0).any() or min(own.sum() for own in (pos, neg, pos_squares, neg_squares)) <= 0:
+        amounts = saved_array(amounts, np.float64, 2, masses.shape[1], largest=1e300)
+    if (np.diff(masses[0]) >= 0).any() or masses[1:].sum(axis=1).min() <= 0:
         raise ValueError("a curve of held-out scores is out of order, or lacks a class")
-    return Curve(scores, pos, neg, pos_squares, neg_squares, saved_number(state["unit"], 0), None, amounts)
-
-
-FORMAT_VERSION = 2
-# The most that a model file may hold, unpacked.
-SIZE_LIMIT = 2**30
-KIND = "metricfit model file"
-_IN_MEMORY = "the pickled model"
+    return Curve(**dict(zip(_MASSES, masses)), unit=saved_as(state["unit"], Size), own=None, amounts=amounts)
 
 
 @dataclass(frozen=True)
@@ -232,10 +139,8 @@ class ModelFile:
         try:
             state = migrations.model_state(version, state)
             predictor = Predictor.from_state(state["model"])
-            result, curves = (
-                checked_result(state["summary"]),
-                state["curves"] and HeldOutCurves.from_state(state["curves"]),
-            )
+            result = _checked_result(state["summary"])
+            curves = state["curves"] and HeldOutCurves.from_state(state["curves"])
             if curves and (
                 len(curves.windows) != len(result["backtest"])
                 or not {*result["metrics"], *result["at_threshold"]} <= {*curves.widen}
@@ -244,3 +149,57 @@ class ModelFile:
             return cls(predictor, result, curves, str(state["written_by"]), version)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise damaged(path, KIND, error) from None
+
+
+def _checked_result(saved: State) -> FitResult:
+    """Return the result of a fit if everything that prints it will find what it expects. Otherwise raise."""
+    findings = saved_as(saved.get("findings", saved["notes"]), list)
+    result: Any = saved | reported(map(Finding.from_state, findings))
+    saved_as(result, FitResult)
+    _check_numbers({key: value for key, value in result.items() if key != "positive_label"})
+    parse_threshold(result["threshold_rule"])
+    saved_as([result["rows"], result["positives"], result["passes"]], list[Count])
+    saved_as(result["importance"], dict[str, Share])
+    _check_figures(result["metric"], result["metrics"], result["at_threshold"])
+    entities = [entity[side] for entity in result["entities"].values() for side in ("seen", "new")]
+    for part in result["backtest"] + entities:
+        _check_figures(result["metric"], part["metrics"], part["at_threshold"])
+        saved_count(part["positives"], high=saved_count(part["rows"], 1))
+    if not _NOISE_KEYS.isdisjoint(result):
+        # Figures for the true labels count no money.
+        keys = [key for key in result["metrics"] if not parse_measure(key).definition.by_amount]
+        if not _NOISE_KEYS.issubset(result) or list(result["corrected"]) != keys:
+            raise ValueError("the figures for the true labels are incomplete")
+        _check_figures(None, result["corrected"], result["corrected_at_threshold"])
+        saved_as([result["tau_pos"], result["tau_neg"]], list[dict[str, Share]])
+    if "amount" in result and "amount" not in result["at_threshold"]:
+        raise ValueError("the share of the amount is missing")
+    if checked := result.get("checked"):
+        saved_count(checked["wrong"], high=checked["rows"])
+        if checked.keys() - {"rows", "wrong"}:
+            metric = parse_measure(result["metric"]).for_training.key
+            _check_figures(metric, checked["metrics"], checked["at_threshold"])
+    for key in result["metrics"]:
+        if "mcclish" in result and parse_measure(key).has_mcclish_scale:
+            saved_as(result["mcclish"][key], dict[str, Share])
+    return result
+
+
+def _check_numbers(value: Any) -> None:
+    """Raise if any number in the tree is too large to print or to compute with."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_numbers(item)
+    elif isinstance(value, int | float) and not abs(value) <= (2**62 if isinstance(value, int) else 1e308):
+        raise ValueError("a number of the summary is out of range")
+
+
+def _check_figures(metric: str | None, metrics: State, at_threshold: State) -> None:
+    """Raise unless `metric` and the figures at the threshold are all there, and every figure is in range."""
+    if (metric is not None and metric not in metrics) or not {*THRESHOLD_FIGURES} <= {*at_threshold}:
+        raise ValueError("a figure is missing")
+    saved_as(at_threshold, dict[str, dict[str, Share]])
+    for key, interval in metrics.items():
+        low, high = (measure := parse_measure(key)).definition.limits
+        if measure.key != key or not all(low <= end <= high for end in interval.values()):
+            raise ValueError("a measure is misspelled, or out of range")

@@ -1,7 +1,6 @@
 """Turning what an older release saved into today's state, so that there is one reader."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
@@ -26,7 +25,7 @@ def model_state(version: int, state: State) -> State:
 
 
 def folder_state(version: int, state: State) -> State:
-    """The same for a file of a `--state` folder."""
+    """`model_state` for a file of a `--state` folder."""
     if version < 2:
         _encoding_2(state["summary"]["encoding"], state["summary"]["tally"]["remarks"])
         state["settings"] |= dict.fromkeys(("checked_chance", "amount", "against"))
@@ -36,7 +35,7 @@ def folder_state(version: int, state: State) -> State:
 
 
 def _profile_2(profile: State, encoding: Encoding) -> None:
-    """Format 1 had the deciles for edges, and missing numbers in the band after theirs."""
+    """Lay out the bands anew. Format 1 had the deciles for edges, and missing numbers in the last band."""
     width, (before, after) = len(encoding.centre), divmod(EDGES - 9, 2)
     deciles = saved_array(profile["edges"], np.float32, 9, width)
     old = saved_array(profile["counts"], np.int64, width + len(encoding.code_sources), BANDS)
@@ -56,9 +55,10 @@ def _profile_2(profile: State, encoding: Encoding) -> None:
 
 
 def _sample_2(sample: State) -> None:
-    """Format 1 kept verified rows under their given labels, with a millionth of their priority.
+    """Move the verified rows to strata of their own.
 
-    Where it had to drop some of a class, it holds no other rows of that class, and they stand for them all.
+    Format 1 kept them under their given labels, with a millionth of their priority. Where it had to drop some
+    of a class, it holds no other rows of that class, and they stand for them all.
     """
     counts, masses, kept = np.zeros((2, 4)), np.zeros((2, 4)), np.minimum(sample["cutoff"] * 1e6, 1)
     for chunk in sample["chunks"]:
@@ -92,13 +92,12 @@ def _add_plan(schema: State, notes: list[str]) -> None:
         typical = dialect.get("typical", {}).get(name)
         hundredths = name in dialect.get("percent", ())
         whole = any(_noted("5% is read as 5", name, notes))
+        units = _noted('The unit "(.+?)" was dropped', name, notes)
         numbers[name] = NumberRule(
             decimal=dialect.get("decimal", {}).get(name),
             percent=1.0 if not hundredths and (whole or (typical or 0) > 1) else 100.0,
             has_percent=hundredths or whole,
-            unit=next(
-                (singular(found[1]) for found in _noted('The unit "(.+?)" was dropped', name, notes)), ""
-            ),
+            unit=singular(units[0][1]) if units else "",
             bounds=False,
             typical=typical,
         )
@@ -114,8 +113,8 @@ def _add_plan(schema: State, notes: list[str]) -> None:
     schema["plan"] = asdict(plan)
 
 
-def _noted(start: str, name: str, notes: list[str]) -> Iterable[re.Match[str]]:
+def _noted(start: str, name: str, notes: list[str]) -> list[re.Match[str]]:
     """The notes with this start that list the column, whose name they cut at 60 characters."""
     shown = f'"{name}"' if len(name) <= 60 else f'"{name[:57]}..."'
-    found = (re.match(f"{start} in ", note) for note in notes)
-    return (match for match in found if match and shown in match.string[match.end() :])
+    matches = (re.match(f"{start} in ", note) for note in notes)
+    return [match for match in matches if match and shown in match.string[match.end() :]]

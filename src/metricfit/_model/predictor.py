@@ -1,4 +1,7 @@
-"""Everything that turns a raw row into a decision. `Model` is its public face."""
+"""Everything that turns a raw row into a decision, and how much each column bears on that.
+
+`Model` is its public face.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,14 +15,11 @@ from metricfit._features.rows import Rows
 from metricfit._features.target_encoding import ValueTable
 from metricfit._io.schema import Batch, Roles, Schema
 from metricfit._io.words import loose
-from metricfit._learners import network  # noqa: F401  A file may hold any kind of scorer.
-from metricfit._learners.linear import scorer  # noqa: F401  A file may hold any kind of scorer.
-from metricfit._learners.neighbors import family  # noqa: F401  A file may hold any kind of scorer.
 from metricfit._learners.scorer import Background, Scorer, by_source
-from metricfit._learners.trees.scorer import TreeScorer
 from metricfit._model.profile import Profile
+from metricfit._results import Label
 from metricfit._sampling import evenly
-from metricfit._saved import saved_number
+from metricfit._saved import Number, Positive, Size, saved_as
 from metricfit._types import Array, Matrix, State
 from metricfit.metrics._calibration import Calibration
 
@@ -32,13 +32,21 @@ class Blend:
 
     @classmethod
     def of(cls, parts: Sequence[Scorer]) -> "Blend":
-        trees = [part for part in parts if isinstance(part, TreeScorer)]
-        others = [part for part in parts if not isinstance(part, TreeScorer)]
-        return cls([*others, TreeScorer.joined(trees)] if trees else others)
+        """The blend of these parts, with those of each kind that `joins` made into one."""
+        joining: dict[str, list[Scorer]] = {}
+        for part in parts:
+            if part.joins:
+                joining.setdefault(part.kind, []).append(part)
+        return cls(
+            [
+                *(part for part in parts if not part.joins),
+                *(same[0].joined(same) for same in joining.values()),
+            ]
+        )
 
     @property
     def value_tables(self) -> list[ValueTable]:
-        return [table for part in self.parts if isinstance(part, TreeScorer) for table in part.tables]
+        return [table for part in self.parts for table in part.tables]
 
     def score(self, rows: Rows) -> Array:
         return sum((part.score(rows) for part in self.parts), np.zeros(len(rows)))
@@ -46,15 +54,13 @@ class Blend:
     def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
         """A CSR matrix of each row's terms by source column, and the base. They add up to the score."""
         terms, bases = zip(*(part.contributions(rows, encoding, background) for part in self.parts))
-        found = sum(terms[1:], terms[0])
-        if count := len(encoding.gaps):  # Each of a gap's two dates gets half.
-            own = np.arange(len(encoding.schema.features))
-            ends = (
-                np.append(own, sources[-count:])
-                for sources in (encoding.number_sources, encoding.other_sources)
-            )
-            found = (by_source(found, next(ends)) + by_source(found, next(ends))) / 2
-        return found, sum(bases)
+        total = sum(terms[1:], terms[0])
+        # A number of two sources, such as the gap between two dates, gives half to each.
+        if (shared := encoding.number_sources != encoding.other_sources).any():
+            features = np.arange(len(encoding.schema.features))
+            first = by_source(total, np.append(features, encoding.number_sources[shared]))
+            total = (first + by_source(total, np.append(features, encoding.other_sources[shared]))) / 2
+        return total, sum(bases)
 
     def to_state(self) -> list[State]:
         return [{"kind": part.kind, **part.to_state()} for part in self.parts]
@@ -63,22 +69,22 @@ class Blend:
     def from_state(cls, state: list[State], encoding: Encoding) -> "Blend":
         if not isinstance(state, list) or not state:
             raise ValueError("the model has no scorer")
-        return cls([Scorer.kinds[part["kind"]].from_state(part, encoding) for part in state])
+        return cls([Scorer.of_kind(part["kind"]).from_state(part, encoding) for part in state])
 
 
 def amounts_of(encoding: Encoding, rows: Rows) -> Array | None:
-    """To about seven digits. NaN is missing."""
+    """The amounts of encoded rows, to about seven digits. NaN is missing."""
     if (name := encoding.schema.roles.amount) is None:
         return None
-    return encoding.decoded(encoding.schema.numbers.index(name), rows.numbers)
+    return encoding.decoded(encoding.slot(name), rows.numbers)
 
 
 @dataclass(frozen=True)
 class ExpectedAmount:
-    """Turns probabilities into scores."""
+    """Turns a probability into a score, by multiplying it by the amount."""
 
-    usual: float  # It stands in for a missing amount.
-    largest: float
+    usual: Positive  # It stands in for a missing amount.
+    largest: Positive
 
     @classmethod
     def learn(cls, amounts: Array) -> "ExpectedAmount":
@@ -95,11 +101,11 @@ class ExpectedAmount:
     def from_state(cls, state: State, encoding: Encoding) -> "ExpectedAmount":
         if encoding.schema.roles.amount is None:
             raise ValueError("the model ranks by an amount, and has no column of amounts")
-        return cls(saved_number(state["usual"], 1e-300), saved_number(state["largest"], 1e-300))
+        return saved_as(state, cls)
 
 
 class Scores(NamedTuple):
-    """Of a batch. A row that could not be read has NaN."""
+    """The scores of a batch. A row that could not be read has NaN."""
 
     rows: Rows
     risk: Array  # The blend's score, which the calibration turns into a probability.
@@ -148,7 +154,7 @@ class Predictor(Ranker):
     threshold: float  # A row is flagged if its score is above this.
     labels: tuple[Any, Any]  # Negative, then positive, as the user wrote them.
     profile: Profile
-    # By column: how far `steady_scores` move when it is shuffled. Release 0.1.0 saved none.
+    # The permutation importance of each column. Release 0.1.0 saved none.
     moves: dict[str, float]
 
     def schema_with(self, roles: Roles, *, ids: bool = True, timed: bool = False) -> Schema:
@@ -173,7 +179,7 @@ class Predictor(Ranker):
             given.setdefault("checked_chance", None)
         if "positive" in given:
             schema = replace(schema, closed=False, negative=None)
-        asked = ("time",) * timed + ("amount",) * (self.expected is not None)
+        asked = tuple(role for role, needed in (("time", timed), ("amount", self.expected)) if needed)
         return replace(schema, roles=replace(schema.roles, **given), asked=asked)
 
     def to_state(self) -> State:
@@ -186,19 +192,16 @@ class Predictor(Ranker):
     @classmethod
     def from_state(cls, state: State) -> "Predictor":
         encoding = Encoding.from_state(state["encoding"])
-        negative, positive = state["labels"]
-        if not all(isinstance(label, str | int | float) for label in (negative, positive)):
-            raise ValueError("a label is not a single value")
         blend = Blend.from_state(state["blend"], encoding)
         return cls(
             encoding,
             blend,
             Calibration.from_state(state["calibration"]),
             state["expected"] and ExpectedAmount.from_state(state["expected"], encoding),
-            saved_number(state["threshold"]),
-            (negative, positive),
+            saved_as(state["threshold"], Number),
+            saved_as(state["labels"], tuple[Label, Label]),
             Profile.from_state(state["profile"], encoding, blend.value_tables),
-            {str(name): saved_number(size, 0) for name, size in state["moves"].items()},
+            saved_as(state["moves"], dict[str, Size]),
         )
 
 
@@ -208,70 +211,64 @@ _EFFECTS, _POINTS, _CATEGORIES, _AVERAGED_ROWS = 9, 30, 12, 100
 
 
 def moves(ranker: Ranker, reference: Rows, seed: int) -> dict[str, float]:
-    """How far scores move, on average, when a column is shuffled, or a sparse one emptied. Largest first."""
+    """Each column's permutation importance, the largest first.
+
+    That is how far `steady_scores` move, on average, when it is shuffled, or a sparse one emptied.
+    """
     encoding = ranker.encoding
     keys, counts = count_keys(reference)
     is_sparse = split_keys(keys)[0] == SPARSE
-    sparse = encoding.sparse_sources(
-        split_keys(commonest(keys[is_sparse], counts[is_sparse], _SPARSE_SOURCES))[2]
-    )
-    sources = np.unique(
-        np.concatenate([encoding.number_sources, encoding.code_sources, encoding.value_sources, sparse])
-    )
+    common = split_keys(commonest(keys[is_sparse], counts[is_sparse], _SPARSE_SOURCES))[2]
+    dense = encoding.number_sources, encoding.code_sources, encoding.value_sources
+    sources = np.unique(np.concatenate([*dense, encoding.sparse_sources(common)]))
     count = int(np.clip(_SCORED_ROWS // max(len(sources), 1), 30, 1000))
     rows = reference[np.random.default_rng(seed).permutation(len(reference))[:count]]
     scores, order, sizes = ranker.steady_scores(rows), np.roll(np.arange(len(rows)), 1), list[float]()
     for start in range(0, len(sources), _AT_ONCE):
-        changed = Rows.join(
-            [encoding.shuffled(rows, own, order) for own in sources[start : start + _AT_ONCE]]
-        )
+        changed = Rows.join([encoding.shuffled(rows, j, order) for j in sources[start : start + _AT_ONCE]])
         sizes += np.abs(ranker.steady_scores(changed).reshape(-1, len(rows)) - scores).mean(axis=1).tolist()
     return {encoding.source_name(sources[j]): sizes[j] for j in np.argsort(np.negative(sizes), kind="stable")}
 
 
 def importance(encoding: Encoding, sizes: Mapping[str, float]) -> dict[str, float]:
-    """The shares of the `moves`, and 0 for each column that training left out."""
+    """Each column's share of the permutation importance, with 0 for those that training left out."""
     total = sum(sizes.values())
-    unused = dict.fromkeys([*encoding.schema.features, *encoding.schema.plan.left_out], 0.0)
-    found = {name: size / total if total else 0.0 for name, size in sizes.items()}
-    return found | {name: 0.0 for name in unused if name not in found}
+    shares = {name: size / total if total else 0.0 for name, size in sizes.items()}
+    every = [*encoding.schema.features, *encoding.schema.plan.left_out]
+    return shares | {name: 0.0 for name in every if name not in shares}
 
 
 def importance_from_profile(predictor: Predictor) -> dict[str, float]:
-    """For a model that saved none. It cannot tell of text or of sparse columns."""
-    return importance(
-        predictor.encoding, moves(predictor, predictor.profile.draw(predictor.encoding, 1000), 0)
-    )
+    """The `importance` of a model that saved none. It cannot tell of text or of sparse columns."""
+    rows = predictor.profile.draw(predictor.encoding, 1000)
+    return importance(predictor.encoding, moves(predictor, rows, 0))
 
 
 def effects(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
-    """For the main numbers and categories: how the mean score goes with the value (Friedman 2001).
+    """The partial dependence (Friedman 2001) on the main numbers and categories: name, values, mean scores.
 
     Each value comes from a real row, with all that is derived from it.
     """
-    encoding, found = predictor.encoding, []
-    schema, some = encoding.schema, rows[evenly(rows, _AVERAGED_ROWS)]
-    numbers = encoding.own_numbers
-    for name in [
-        name for name, size in predictor.moves.items() if size and name in (*numbers, *schema.categories)
-    ][:_EFFECTS]:
+    encoding, curves = predictor.encoding, []
+    averaged, numbers = rows[evenly(rows, _AVERAGED_ROWS)], set(encoding.own_numbers)
+    plain = numbers | {*encoding.categories}
+    for name in [name for name, size in predictor.moves.items() if size and name in plain][:_EFFECTS]:
+        j = encoding.slot(name)
         if name in numbers:
-            source, cells = encoding.number_sources[j := numbers.index(name)], rows.numbers[:, j]
-            order = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
-            donors = (
-                order[(np.linspace(0.005, 0.995, _POINTS) * len(order)).astype(int)] if len(order) else order
-            )
+            source, cells = encoding.number_sources[j], rows.numbers[:, j]
+            donors = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
+            if len(donors):
+                donors = donors[(np.linspace(0.005, 0.995, _POINTS) * len(donors)).astype(int)]
             donors = donors[np.unique(cells[donors], return_index=True)[1]]
             values = encoding.original(j, cells[donors])
         else:
-            source, cells = encoding.code_sources[j := schema.categories.index(name)], rows.codes[:, j]
+            source, cells = encoding.code_sources[j], rows.codes[:, j]
             _, first, counts = np.unique(cells, return_index=True, return_counts=True)
             donors = first[np.argsort(-counts)[:_CATEGORIES]]
             values = np.array(encoding.levels[j])[cells[donors]]
-        copies = some[np.tile(np.arange(len(some)), len(donors))]
-        given = rows[np.repeat(donors, len(some))]
-        both, count = Rows.join([copies, given]), len(copies)
+        copies = averaged[np.tile(np.arange(len(averaged)), len(donors))]
+        both, count = Rows.join([copies, rows[np.repeat(donors, len(averaged))]]), len(copies)
         changed = encoding.shuffled(both, source, np.roll(np.arange(2 * count), count))[:count]
-        means = predictor.blend.score(changed).reshape(len(donors), len(some)).mean(axis=1)
-        found.append((name, values, means - predictor.blend.score(some).mean()))
-    return found
+        means = predictor.blend.score(changed).reshape(len(donors), len(averaged)).mean(axis=1)
+        curves.append((name, values, means - predictor.blend.score(averaged).mean()))
+    return curves

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metricfit._features import columns as dates
 from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import FIRST_CODE, OTHER_CODE, UNSEEN, Rows, sparse_block
 from metricfit._features.target_encoding import ValueTable
@@ -36,7 +35,10 @@ _MOST_CALENDAR_WORDS = 54
 
 @dataclass
 class Profile:
-    """Its columns are the numbers, the codes, the blocks of hashed text, then the tables of single codes."""
+    """Counts of training rows by band.
+
+    Its columns are the numbers, the codes, the blocks of hashed text, then single columns' target encodings.
+    """
 
     edges: Array  # (EDGES, numbers)
     middles: Array  # (EDGES + 1, numbers): a usual value between each two edges.
@@ -58,7 +60,7 @@ class Profile:
         counting: Sequence[int],
         scores: Array,
     ) -> "Profile":
-        """`rows` must be a plain random sample, not one by class.
+        """The profile of `rows`, which must be a plain random sample, not one by class.
 
         `unseen` has the share of new rows that will bring a new value, by column. `counting` are the numbers
         that count the time.
@@ -75,9 +77,8 @@ class Profile:
         low, high = at(np.array([0 * known, known]))
         named = _named_for_the_calendar(encoding, low, high)
         reach = _FAR * np.maximum(high - low, 1e-3 + 1e-3 * np.abs(high))
-        reach = np.where(
-            named[: len(low)], np.maximum(reach, _FAR_YEARS * encoding.unit * (encoding.centre > 1000)), reach
-        )
+        years = _FAR_YEARS * encoding.unit * (encoding.centre > 1000)
+        reach = np.where(named[: len(low)], np.maximum(reach, years), reach)
         reach[list(counting)] = LARGEST
         edges = np.vstack([low - reach, inner, high + reach]).astype(np.float32)
         counts = count_bands(encoding, rows, tables, edges)
@@ -86,18 +87,12 @@ class Profile:
         calendar = np.zeros(len(counts), bool)
         calendar[: len(named)] = named
         calendar[[*counting, *date_parts(encoding)]] = True
-        each = [counts, counts[:0]]
+        by_weight = counts[:0]
         if weight is not None and weight.any():  # They add up to as many rows as the weights are worth.
-            each[1] = count_bands(encoding, rows, tables, edges, weight * weight.sum() / (weight @ weight))
-        first = len(low)
-        for j, source in enumerate(sources(encoding, tables)[first:], first):
-            is_text = 0 <= j - len(named) < len(encoding.schema.texts)
-            if not is_text and (share := unseen.get(encoding.source_name(source))):
-                for own in (own[j] for own in each if len(own)):
-                    own[:] = np.round(
-                        own * (1 - share) + share * own.sum() * (np.arange(BANDS) == OTHER_CODE)
-                    )
-        return cls(edges, middles, counts, each[1], calendar, scores)
+            by_weight = count_bands(encoding, rows, tables, edges, weight * weight.sum() / (weight @ weight))
+        _foresee_new_values(counts, encoding, tables, unseen)
+        _foresee_new_values(by_weight, encoding, tables, unseen)
+        return cls(edges, middles, counts, by_weight, calendar, scores)
 
     def draw(self, encoding: Encoding, count: int) -> Rows:
         """Made-up rows: each column is spread as in training, apart from the others. They have no text."""
@@ -108,11 +103,13 @@ class Profile:
         bands = np.array(drawn, np.int32).reshape(-1, count).T
         values = np.vstack([np.full(numbers, np.nan, np.float32), self.middles])
         known = np.array([len(levels) - 1 for levels in encoding.levels], np.int32)
-        empty = sparse_block(np.empty(0, np.float32), np.empty(0, int), np.zeros(count + 1, int))
+        empty = None
+        if encoding.schema.sparse or encoding.schema.texts:
+            empty = sparse_block(np.empty(0, np.float32), np.empty(0, int), np.zeros(count + 1, int))
         return Rows(
             np.take_along_axis(values, bands[:, :numbers].clip(max=EDGES + 1), axis=0),
             np.minimum(bands[:, numbers:], known),
-            empty if encoding.schema.sparse or encoding.schema.texts else None,
+            empty,
             np.full((count, len(encoding.counted)), UNSEEN) if encoding.counted else None,
         )
 
@@ -125,7 +122,7 @@ class Profile:
         return moved
 
     def quantiles(self, column: int, levels: Array) -> Array:
-        """Of a number that is not always missing: the edges nearest to these levels."""
+        """The edges nearest to these quantiles, of a number that is not always missing."""
         below = np.cumsum(self.counts[column, FAR_BELOW:FAR_ABOVE]) / self.counts[column, FAR_BELOW:].sum()
         return self.edges[np.searchsorted(below, levels - 0.005).clip(max=EDGES - 2), column]
 
@@ -136,21 +133,29 @@ class Profile:
     def from_state(cls, state: State, encoding: Encoding, tables: Sequence[ValueTable]) -> "Profile":
         width, columns = len(encoding.centre), len(sources(encoding, tables))
         counts = saved_array(state["counts"], np.int64, columns, BANDS)
-        by_weight = saved_array(
-            state["by_weight"], np.int64, columns if len(state["by_weight"]) else 0, BANDS
-        )
-        if any(((own < 0) | (own > 2**40)).any() for own in (counts, by_weight)):
+        weighted = columns if len(state["by_weight"]) else 0
+        by_weight = saved_array(state["by_weight"], np.int64, weighted, BANDS)
+        if any(((table < 0) | (table > 2**40)).any() for table in (counts, by_weight)):
             raise ValueError("a count of training rows is out of range")
         scores = saved_array(state["scores"], np.float64, None, largest=1e100)
         if len(scores) not in (0, len(SCORE_LEVELS)):
             raise ValueError("the quantiles of the scores are too few or too many")
-        edges, middles = (
-            saved_array(state[name], np.float32, count, width)
-            for name, count in (("edges", EDGES), ("middles", EDGES + 1))
-        )
-        return cls(
-            edges, middles, counts, by_weight, saved_array(state["calendar"], np.bool_, columns), scores
-        )
+        edges = saved_array(state["edges"], np.float32, EDGES, width)
+        middles = saved_array(state["middles"], np.float32, EDGES + 1, width)
+        calendar = saved_array(state["calendar"], np.bool_, columns)
+        return cls(edges, middles, counts, by_weight, calendar, scores)
+
+
+def _foresee_new_values(
+    counts: Array, encoding: Encoding, tables: Sequence[ValueTable], unseen: Mapping[str, float]
+) -> None:
+    """Move the `unseen` share of the rows of each code and target encoding to the band of new values."""
+    numbers, dense = len(encoding.centre), len(encoding.centre) + len(encoding.code_slots)
+    for j, source in enumerate(sources(encoding, tables)[numbers : len(counts)], numbers):
+        is_text = 0 <= j - dense < len(encoding.schema.texts)
+        if not is_text and (share := unseen.get(encoding.source_name(source))):
+            new = share * counts[j].sum() * (np.arange(BANDS) == OTHER_CODE)
+            counts[j] = np.round(counts[j] * (1 - share) + new)
 
 
 def sources(encoding: Encoding, tables: Sequence[ValueTable]) -> Array:
@@ -162,15 +167,11 @@ def sources(encoding: Encoding, tables: Sequence[ValueTable]) -> Array:
 
 def date_parts(encoding: Encoding) -> list[int]:
     """The columns of a profile that are parts of a date. A gap between two dates is none."""
-    return [
-        encoding.date_part(name, part) + len(encoding.centre) * (part in dates.CODE_PARTS)
-        for name in encoding.schema.dates
-        for part in (*dates.NUMBER_PARTS, *dates.CODE_PARTS)
-    ]
+    return [j for j, slot in enumerate(encoding.number_slots + encoding.code_slots) if slot.calendar]
 
 
 def bands_of(encoding: Encoding, rows: Rows, tables: Sequence[ValueTable], edges: Array) -> Array:
-    """Shaped (rows, columns). Band 0 is a missing cell."""
+    """The band of each cell, shaped (rows, columns). Band 0 is a missing cell."""
     numbers = np.ones(rows.numbers.shape, np.uint8)
     for edge in edges:
         numbers += rows.numbers > edge
@@ -204,12 +205,12 @@ def _single(tables: Sequence[ValueTable]) -> list[ValueTable]:
 
 
 def _named_for_the_calendar(encoding: Encoding, low: Array, high: Array) -> Array:
-    """For each number and code."""
-    schema, named = encoding.schema, np.zeros(len(low) + len(encoding.code_sources), bool)
-    for j, name in enumerate(schema.numbers):
+    """For each number and code, whether its name and its values are those of a part of the calendar."""
+    named = np.zeros(len(low) + len(encoding.code_slots), bool)
+    for j, name in enumerate(encoding.names("numbers")):
         ends = encoding.original(j, np.array([low[j], high[j]])).round(3)
         named[j] = any(least <= ends[0] and ends[1] <= most for least, most in _calendar_limits(name))
-    for j, (name, known) in enumerate(zip(schema.categories, encoding.vocabularies), len(low)):
+    for j, (name, known) in enumerate(encoding.categories.items(), len(low)):
         named[j] = bool(_calendar_limits(name)) and len(known) <= _MOST_CALENDAR_WORDS
     return named
 

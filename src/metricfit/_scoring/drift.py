@@ -43,8 +43,8 @@ def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
     encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
     now = _comparable(predictor, count_bands(encoding, rows, tables, profile.edges))
     counts = min(
-        [profile.counts, *[profile.by_weight] * bool(len(profile.by_weight))],
-        key=lambda own: _errors_apart(_comparable(predictor, own), now).sum(),
+        [profile.counts, profile.by_weight] if len(profile.by_weight) else [profile.counts],
+        key=lambda trained: _errors_apart(_comparable(predictor, trained), now).sum(),
     )
     predictor = replace(predictor, profile=replace(profile, counts=counts))
     then = _comparable(predictor, counts)
@@ -54,30 +54,36 @@ def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
     # Fewer new values than training foresaw are no drift.
     of_tables = np.arange(len(owners)) >= len(owners) - sum(len(table.columns) == 1 for table in tables)
     differs &= then.any(axis=1) & ~(of_tables & (q[:, OTHER_CODE] < p[:, OTHER_CODE]))
-    if not differs.any():
+    if not len(drifted := np.flatnonzero(differs)):
         return []
-    distance = (np.abs(p - q).sum(axis=1) / 2 - 0.4 * np.sqrt(p * (1 - p) / len(rows)).sum(axis=1)).clip(
-        min=0
-    )
-    some = rows[evenly(rows, _MENDED_ROWS)]
-    bands, scores = bands_of(encoding, some, tables, profile.edges), predictor.steady_scores(some)
-    spread = float(np.std(profile.scores if len(profile.scores) else scores)) or 1.0
-    # Hashed text and new values cannot be mended, so their effect is that of shuffling as many cells.
-    effect = distance * np.array([predictor.moves.get(encoding.source_name(own), 0.0) for own in owners])
-    drifted = np.flatnonzero(differs)
-    dense = drifted[drifted < rows.numbers.shape[1] + rows.codes.shape[1]]
-    for j in dense[np.lexsort((-distance[dense], -effect[dense]))][:_MOST_MENDED]:
-        mended = _mended(predictor, some, j, bands[:, j], p[j], q[j])
-        effect[j] = max(effect[j], float(np.abs(predictor.steady_scores(mended) - scores).mean()))
-    found: dict[str, Shift] = {}
+    by_chance = 0.4 * np.sqrt(p * (1 - p) / len(rows)).sum(axis=1)
+    distance = (np.abs(p - q).sum(axis=1) / 2 - by_chance).clip(min=0)
+    effect = _effects(predictor, rows[evenly(rows, _MENDED_ROWS)], drifted, distance, p, q)
+    by_column: dict[str, Shift] = {}
     partners = np.append(encoding.other_sources, owners[len(encoding.centre) :])
     for j in drifted[np.lexsort((-distance[drifted], -effect[drifted]))]:
         words = _change(predictor, rows, j, p[j], q[j])
         for name in map(encoding.source_name, (owners[j], partners[j])):
-            found.setdefault(
-                name, Shift(name, float(distance[j]), float(effect[j] / spread), words, p[j], q[j], int(j))
+            by_column.setdefault(
+                name, Shift(name, float(distance[j]), float(effect[j]), words, p[j], q[j], int(j))
             )
-    return list(found.values())
+    return list(by_column.values())
+
+
+def _effects(
+    predictor: Predictor, rows: Rows, drifted: Array, distance: Array, then: Array, now: Array
+) -> Array:
+    """For each column of the profile, how far its drift moves the scores, in their standard deviations."""
+    encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
+    bands, scores = bands_of(encoding, rows, tables, profile.edges), predictor.steady_scores(rows)
+    # Hashed text and new values cannot be mended, so their effect is that of shuffling as many cells.
+    names = map(encoding.source_name, sources(encoding, tables))
+    effect = distance * np.array([predictor.moves.get(name, 0.0) for name in names])
+    dense = drifted[drifted < rows.numbers.shape[1] + rows.codes.shape[1]]
+    for j in dense[np.lexsort((-distance[dense], -effect[dense]))][:_MOST_MENDED]:
+        mended = _mended(predictor, rows, j, bands[:, j], then[j], now[j])
+        effect[j] = max(effect[j], float(np.abs(predictor.steady_scores(mended) - scores).mean()))
+    return effect / (float(np.std(profile.scores if len(profile.scores) else scores)) or 1.0)
 
 
 def score_shift(predictor: Predictor, scores: Array) -> float | None:
@@ -89,7 +95,7 @@ def score_shift(predictor: Predictor, scores: Array) -> float | None:
 
 
 def _comparable(predictor: Predictor, counts: Array) -> Array:
-    """A part of the calendar keeps only whether it is missing, usual, or like nothing in training."""
+    """The counts, where a part of the calendar is only missing, usual, or like nothing in training."""
     counts, numbers = counts.astype(float), len(predictor.encoding.centre)
     for j in np.flatnonzero(predictor.profile.calendar):
         usual = counts[j, FIRST_CODE : FAR_ABOVE if j < numbers else BANDS]
@@ -114,9 +120,8 @@ def _mended(predictor: Predictor, rows: Rows, column: int, bands: Array, then: A
     moved = np.flatnonzero(rng.random(len(rows)) < ratio(now - then, now)[bands])
     lacking = (then - now).clip(min=0)
     if profile.calendar[column]:
-        lacking[FIRST_CODE:] = lacking[FIRST_CODE] * ratio(
-            own := profile.counts[column, FIRST_CODE:], own.sum()
-        )
+        trained = profile.counts[column, FIRST_CODE:]
+        lacking[FIRST_CODE:] = lacking[FIRST_CODE] * ratio(trained, trained.sum())
     if not lacking.any():
         return mended
     new = rng.choice(BANDS, len(moved), p=lacking / lacking.sum())
@@ -143,8 +148,10 @@ def _change(predictor: Predictor, rows: Rows, column: int, then: Array, now: Arr
         if column >= numbers + len(encoding.vocabularies) or band == BANDS - 1:
             return "has other values than in training"
         return of_band(f"is {quote(encoding.levels[column - numbers][:BANDS][band], 30)}", band)
-    if column >= len(encoding.schema.numbers) and not encoding.schema.sparse:
+    if (slot := encoding.number_slots[column]).calendar or slot.other is not None:
         return "is at another distance from the other dates than in training"
+    if slot.part:
+        return "has other values than in training"
     cells = rows.numbers[:, column]
     counts = predictor.profile.counts[column, FAR_BELOW : FAR_ABOVE + 1]
     if not counts.any() or np.isnan(cells).all():
@@ -152,14 +159,14 @@ def _change(predictor: Predictor, rows: Rows, column: int, then: Array, now: Arr
     levels = np.array([0.1, 0.9])
     before = predictor.profile.quantiles(column, levels)
     ours, theirs = (
-        " to ".join(_spelled(encoding, column, end) for end in own)
-        for own in (np.nanquantile(cells, levels, method="nearest"), before)
+        " to ".join(_spelled(encoding, column, end) for end in ends)
+        for ends in (np.nanquantile(cells, levels, method="nearest"), before)
     )
     return f"mostly runs from {ours}, against {theirs} in training"
 
 
 def _spelled(encoding: Encoding, column: int, encoded: float) -> str:
-    """To a thousandth of the column's usual spread, which hides the dust that encoding leaves."""
+    """A number, to a thousandth of the column's usual spread, which hides the dust that encoding leaves."""
     digits = 3 + int(np.log10(encoding.unit[column]))
     return f"{round(float(encoding.original(column, encoded)), digits) + 0.0:,.12g}"
 
@@ -179,7 +186,9 @@ def bands_in_words(predictor: Predictor, shift: Shift) -> dict[str, tuple[float,
         levels = encoding.levels[column - numbers][: BANDS - 1]
         for at in np.argsort(-np.maximum(shift.then, shift.now)[FIRST_CODE : len(levels)])[:_SHOWN_CODES]:
             names[FIRST_CODE + at] = quote(levels[FIRST_CODE + at], 30)
-    found: dict[str, Array] = {}
+    totals: dict[str, Array] = {}
     for name, shares in zip(names, np.column_stack([shift.then, shift.now])):
-        found[name] = found.get(name, 0) + shares
-    return {name: (float(then), float(now)) for name, (then, now) in found.items() if max(then, now) >= 0.001}
+        totals[name] = totals.get(name, 0) + shares
+    return {
+        name: (float(then), float(now)) for name, (then, now) in totals.items() if max(then, now) >= 0.001
+    }

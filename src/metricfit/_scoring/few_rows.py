@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._features.one_row import NeedsBatchPath, RowEncoder
-from metricfit._features.rows import Rows
+from metricfit._features.encoding import RowEncoder
+from metricfit._features.one_row import NeedsBatchPath
+from metricfit._features.rows import Rows, sparse_block
 from metricfit._findings import raise_warnings, reported
 from metricfit._io.formats.frames import library
-from metricfit._learners.linear.scorer import LinearScorer
-from metricfit._learners.trees.scorer import TreeScorer
 from metricfit._model.predictor import Predictor
 from metricfit._results import Label
 from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
@@ -26,22 +25,17 @@ class Prediction(NamedTuple):
 
 
 class FewRows:
-    """Each method raises `NeedsBatchPath` for rows that need the whole reader."""
+    """Scores a few plain rows. Each method raises `NeedsBatchPath` for rows that need the whole reader."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._predictor, schema, parts = predictor, predictor.encoding.schema, predictor.blend.parts
-        light = all(isinstance(own, TreeScorer | LinearScorer) and not own.rows_held for own in parts)
-        self._one, self._several = (
-            RowEncoder(predictor.encoding, real_sparse=real) for real in (not light, True)
-        )
-        self._amount = (
-            schema.numbers.index(schema.roles.amount) if predictor.expected and schema.roles.amount else None
-        )
-        self._able = not schema.sparse
+        self._predictor, self._encoder = predictor, RowEncoder(predictor.encoding)
+        self._takes_entries = all(part.takes_entries for part in predictor.blend.parts)
+        amount = predictor.encoding.schema.roles.amount
+        self._amount = predictor.encoding.slot(amount) if predictor.expected and amount else None
 
     def one(self, row: Mapping[Any, Any]) -> Prediction:
         predictor = self._predictor
-        rows, amount, unseen = self._encoded(self._one, row)
+        rows, amount, unseen = self._encoded(row, self._takes_entries)
         risk = 0.0
         for part in predictor.blend.parts:
             risk += part.score(rows).item()
@@ -52,20 +46,22 @@ class FewRows:
         return Prediction(score, chance, predictor.labels[score > predictor.threshold])
 
     def frame(self, data: Any) -> tuple[Array, Array]:
-        """The risks and the scores."""
-        each = [self._encoded(self._several, row) for row in _records(data)]
+        """The risks and the scores of a small frame."""
+        each = [self._encoded(row, False) for row in _records(data)]
         if not each:
             raise NeedsBatchPath
-        rows = each[0][0] if len(each) == 1 else Rows.join([own for own, _, _ in each])
+        blocks, amounts, unseen = zip(*each)
+        rows = blocks[0] if len(blocks) == 1 else Rows.join(blocks)
         risk = self._predictor.blend.score(rows)
-        if any(unseen for _, _, unseen in each):
+        if any(unseen):
             self._warn(rows)
-        return risk, self._predictor.ranked(risk, np.array([amount for _, amount, _ in each]))
+        return risk, self._predictor.ranked(risk, np.array(amounts))
 
-    def _encoded(self, encoder: RowEncoder, row: Mapping[Any, Any]) -> tuple[Rows, float, bool]:
-        if not self._able:
-            raise NeedsBatchPath
-        rows, raw, unseen = encoder(row)
+    def _encoded(self, row: Mapping[Any, Any], as_entries: bool) -> tuple[Rows, float, bool]:
+        """The encoded row, its amount, and whether it has a category that training did not."""
+        rows, raw, unseen = self._encoder(row)
+        if rows.sparse is not None and not as_entries:
+            rows.sparse = sparse_block(*rows.sparse)
         if self._amount is None or (expected := self._predictor.expected) is None:
             return rows, 1.0, unseen
         if not 0 <= raw[self._amount] <= min(HUGE * expected.largest, 1e15):
@@ -78,14 +74,12 @@ class FewRows:
 
 
 def _records(data: Any) -> list[Mapping[Any, Any]]:
-    """Of a small frame whose names are plain."""
+    """The rows of a small frame whose names are plain."""
     package = library(data)
     if package not in ("pandas", "polars") or type(data).__name__ != "DataFrame" or len(data) > _MOST_ROWS:
         raise NeedsBatchPath
     names = data.columns if package == "polars" else data.columns.tolist()
     if len({str(name).strip() for name in names}) < len(names):
         raise NeedsBatchPath
-    return [
-        dict(zip(names, row))
-        for row in (data.rows() if package == "polars" else data.to_numpy(object).tolist())
-    ]
+    rows = data.rows() if package == "polars" else data.to_numpy(object).tolist()
+    return [dict(zip(names, row)) for row in rows]

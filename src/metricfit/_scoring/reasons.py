@@ -54,7 +54,7 @@ def largest_terms(
             names, np.where(source < 0, -1, np.searchsorted(used, source))
         )
         columns[f"contribution_{place}"] = arrow.from_numpy(term, source < 0)
-    values = {f"value_{place}": _values(encoding, rows, cells, own) for place, own in enumerate(sources, 1)}
+    values = {f"value_{place}": _values(encoding, rows, cells, at) for place, at in enumerate(sources, 1)}
     return columns | {"base": arrow.from_numpy(np.full(len(rows), base), unread)} | values
 
 
@@ -76,6 +76,6 @@ def _values(
 
 
 def _entries(encoding: Encoding, rows: Rows, index: int) -> Array:
-    if encoding.dense_from <= index < encoding.dense_to:
-        return encoding.decoded(index - encoding.dense_from, rows.numbers)
+    if str(index) in encoding.kind_of:
+        return encoding.decoded(encoding.slot(str(index)), rows.numbers)
     return select_columns(rows.sparse, np.array([index])).toarray()[:, 0]

@@ -6,19 +6,34 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from metricfit._features.design import CATEGORY, MISSING, SPARSE, Basis, Landmarks, split_keys
-from metricfit._features.encoding import CATEGORY_LIMIT, LARGEST, Encoding
+from metricfit._features.categories import CATEGORY_LIMIT
+from metricfit._features.design import (
+    CATEGORY,
+    FARTHEST,
+    LEAST_POWER,
+    MISSING,
+    SPARSE,
+    Basis,
+    Design,
+    Landmarks,
+    Scaling,
+    split_keys,
+)
+from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
+from metricfit._features.graph import Tensor, joined
 from metricfit._features.rows import FIRST_CODE, Rows, place_of
 from metricfit._jit import kernel
-from metricfit._learners.scorer import FEW_ROWS, KERNEL_DRAWS, Background, Scorer, by_source, of_kernel
+from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source
 from metricfit._runtime import in_order
-from metricfit._saved import saved_array, saved_number
+from metricfit._saved import Number, saved_array, saved_as
 from metricfit._types import Array, Matrix, State
 from metricfit.metrics._formulas import ratio
 
+_KERNEL_DRAWS, _MOST_POINTS, _BLOCK_CELLS = 256, 6, 2**17
+
 
 class Terms(NamedTuple):
-    """All but those of landmarks."""
+    """The weights, all but those of landmarks, laid out for the kernel that adds them up."""
 
     numbers: Array  # Of each scaled number,
     missing: Array  # and of its being missing.
@@ -43,15 +58,10 @@ class Terms(NamedTuple):
         starts = np.append(0, sizes.cumsum())
         by_code = np.zeros(starts[-1])
         by_code[starts[columns[coded]] + levels[coded]] = keyed[coded]
-        parts = (
-            coef[: design.n_numbers],
-            missing,
-            starts,
-            by_code,
-            coef[design.width : design.width + len(ramps)],
-        )
-        parts += (ramps.column, ramps.start, ramps.end, levels[kinds == SPARSE], keyed[kinds == SPARSE])  # type: ignore[assignment]
-        return cls(*map(np.array, parts))  # Copies are writable, so the kernel is compiled for one kind.
+        numbers, rises = coef[: design.n_numbers], coef[design.width : design.width + len(ramps)]
+        dense = numbers, missing, starts, by_code, rises, ramps.column, ramps.start, ramps.end
+        sparse = levels[kinds == SPARSE], keyed[kinds == SPARSE]
+        return cls(*map(np.array, dense + sparse))  # Copies are writable, so the kernel is compiled once.
 
     def sums(self, rows: Rows, scaled: Array) -> Array:
         out = np.empty(len(scaled))
@@ -105,6 +115,10 @@ class LinearScorer(Scorer):
     intercept: float
     typical: Array  # Each column's mean, from which a row's terms are measured.
 
+    def __post_init__(self) -> None:
+        self.rows_held = len(self.basis.landmarks or ())
+        self.takes_entries = self.basis.landmarks is None
+
     @cached_property
     def terms(self) -> Terms:
         return Terms.of(self.basis, self.coef)
@@ -127,10 +141,8 @@ class LinearScorer(Scorer):
 
     def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
         X, sources = self.basis.matrix(rows), self.basis.sources(encoding)
-        if self.basis.landmarks is not None:
-            return self._with_kernel(
-                self.basis.landmarks, X, sources, self.basis.matrix(background(KERNEL_DRAWS))
-            )
+        if (landmarks := self.basis.landmarks) is not None:
+            return self._with_kernel(landmarks, X, sources, self.basis.matrix(background(_KERNEL_DRAWS)))
         if not isinstance(X, np.ndarray):
             return by_source(X.multiply(self.coef), sources), self.intercept
         return by_source((X - self.typical) * self.coef, sources), self.intercept + self.typical @ self.coef
@@ -140,16 +152,37 @@ class LinearScorer(Scorer):
     ) -> tuple[Matrix, float]:
         plain, width = len(sources), self.basis.design.width
         means, coef = drawn[:, :plain].mean(axis=0, dtype=float), self.coef[plain:]
-        terms, players, base = of_kernel(landmarks, coef, X[:, :width], sources[:width], drawn[:, :width])
+        terms, players, base = _kernel_shapley(
+            landmarks, coef, X[:, :width], sources[:width], drawn[:, :width]
+        )
         # What rounding and the quadrature leave over is shared by size.
         left = np.einsum("ij,j->i", X[:, plain:], coef) - base - terms.sum(axis=1)
         terms += ratio(np.abs(terms), np.abs(terms).sum(axis=1, keepdims=True)) * left[:, None]
-        found = by_source((X[:, :plain] - means) * self.coef[:plain], sources) + by_source(terms, players)
-        return found, self.intercept + means @ self.coef[:plain] + base
+        total = by_source((X[:, :plain] - means) * self.coef[:plain], sources) + by_source(terms, players)
+        return total, self.intercept + means @ self.coef[:plain] + base
 
-    @property
-    def rows_held(self) -> int:
-        return len(self.basis.landmarks or ())
+    def additive_basis(self) -> Basis | None:
+        return self.basis if self.basis.landmarks is None else None
+
+    def sparse_columns(self) -> Array:
+        return self.terms.sparse_columns[(self.terms.sparse != 0) | bool(self.rows_held)]
+
+    def to_graph(self, inputs: GraphEncoder) -> Tensor:
+        terms, design = self.terms, self.basis.design
+        scaled, missing = (
+            _graph_scaled(design.scaling, inputs.numbers),
+            inputs.numbers.apply("IsNaN").pick(1, 0),
+        )
+        sums = [scaled @ np.append(terms.numbers, 0), missing @ np.append(terms.missing, 0)]
+        by_code = np.split(terms.by_code, terms.code_starts[1:-1])
+        sums += [inputs.by_code(slot, weights) for slot, weights in enumerate(by_code) if weights.any()]
+        if len(terms.ramps):
+            start, end = terms.ramp_start.astype(float), terms.ramp_end.astype(float)
+            sums.append((scaled[terms.ramp_column].clip(start, end) - start) @ (terms.ramps / (end - start)))
+        if landmarks := self.basis.landmarks:
+            closeness = _graph_closeness(landmarks, _graph_design(design, scaled, missing, inputs))
+            sums.append(closeness @ self.coef[-len(landmarks) :])
+        return joined(sums) @ np.ones(len(sums)) + self.intercept
 
     def describe(self) -> str:
         if self.rows_held:
@@ -166,4 +199,68 @@ class LinearScorer(Scorer):
         coef, typical = (
             saved_array(state[name], np.float64, basis.width, largest=1e100) for name in ("coef", "typical")
         )
-        return cls(basis, coef, saved_number(state["intercept"]), typical)
+        return cls(basis, coef, saved_as(state["intercept"], Number), typical)
+
+
+def _graph_scaled(scaling: Scaling, numbers: Tensor) -> Tensor:
+    shift, factor, low, high = (np.append(array, 0.0) for array in vars(scaling).values())
+    plain = (numbers - shift) * factor
+    excess = plain - (inside := plain.clip(low, high))
+    compressed = ((excess.apply("Abs") + 1).apply("Log") + 1).apply("Log")
+    return (inside + excess.apply("Sign") * compressed).filled(0)
+
+
+def _graph_design(design: Design, scaled: Tensor, missing: Tensor, inputs: GraphEncoder) -> Tensor:
+    """`Design.matrix` in an export, less the sparse columns, which are zero in every landmark."""
+    kinds, owners, levels = split_keys(design.keys)
+    blocks = [joined([scaled, missing])[np.r_[: design.n_numbers, scaled.width + owners[kinds == MISSING]]]]
+    for column in np.unique(owners[kinds == CATEGORY]).tolist():
+        codes = levels[(kinds == CATEGORY) & (owners == column)]
+        blocks.append(inputs.code(column).apply("Equal", codes).pick(1, 0))
+    return joined([block for block in blocks if block.width])
+
+
+def _graph_closeness(landmarks: Landmarks, cells: Tensor) -> Tensor:
+    points, cells = landmarks.points[:, : cells.width].astype(float), cells.clip(-FARTHEST, FARTHEST)
+    lengths = (cells * cells) @ np.ones(cells.width)
+    power = (cells @ (2 * points.T) - (points**2).sum(axis=1) - lengths) * landmarks.gamma
+    return power.clip(LEAST_POWER, 0).apply("Exp")
+
+
+def _kernel_shapley(
+    landmarks: Landmarks, coef: Array, X: Array, owners: Array, drawn: Array
+) -> tuple[Array, Array, float]:
+    """Shapley terms, their players and the base, for the closeness of a design's rows to landmarks.
+
+    A closeness is a product of one factor k for each player. With m its mean over the drawn rows, the player
+    gets (k − m) ∫₀¹ Π over the others of (m + t(k − m)) dt. A few Gauss-Legendre points give that.
+    """
+    players = np.unique(owners)
+    columns = [np.flatnonzero(owners == player) for player in players]
+    points = [landmarks.points[:, at].astype(float) for at in columns]
+
+    def factors(block: Array) -> Array:
+        power = np.empty((len(players), len(block), len(landmarks)), np.float32)
+        for out, at, theirs in zip(power, columns, points):
+            cells = block[:, at].clip(-FARTHEST, FARTHEST).astype(float)
+            out[:] = 2 * cells @ theirs.T - (cells**2).sum(axis=1)[:, None] - (theirs**2).sum(axis=1)
+        return np.exp((power * np.float32(landmarks.gamma)).clip(LEAST_POWER, 0))
+
+    size = max(_BLOCK_CELLS // max(len(players) * len(landmarks), 1), 16)
+
+    def blocks(matrix: Array) -> list[Array]:
+        return np.split(matrix, range(size, len(matrix), size))
+
+    totals = np.sum([factors(block).sum(axis=1, dtype=float) for block in blocks(drawn)], axis=0)
+    means = totals[:, None] / len(drawn)
+    places, weights = np.polynomial.legendre.leggauss(int(np.clip((len(players) + 1) // 2, 1, _MOST_POINTS)))
+
+    def work(block: Array) -> Array:
+        gaps, terms = factors(block) - means.astype(np.float32), np.zeros((len(players), len(block)))
+        for place, weight in zip((places + 1) / 2, weights / 2):
+            between = gaps * np.float32(place) + means.astype(np.float32)
+            whole = between.prod(axis=0) * coef.astype(np.float32)
+            terms += weight * np.einsum("grl,rl->gr", np.divide(gaps, between, out=between), whole)
+        return terms.T
+
+    return np.vstack(list(in_order(work, blocks(X)))), players, float(means.prod(axis=0)[0] @ coef)

@@ -1,4 +1,4 @@
-"""The family of nearest neighbours."""
+"""Nearest neighbours: their scorer and their family. The search is imported on use, as it loads SciPy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import TrainingSet, corrected_name
 from metricfit._runtime import check_time
 from metricfit._sampling import Split
-from metricfit._saved import saved_array, saved_count, saved_number
+from metricfit._saved import Number, saved_array, saved_as, saved_count
 from metricfit._types import Array, State
 
 
@@ -31,6 +31,9 @@ class NeighborScorer(Scorer):
     factor: float = 1.0
     shift: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.rows_held = len(self.points)
+
     @cached_property
     def _voters(self) -> Any:
         from metricfit._learners.neighbors.vote import Voters
@@ -38,7 +41,7 @@ class NeighborScorer(Scorer):
         return Voters(self.points, self.mass, self.k)
 
     def shares(self, rows: Rows, ks: Sequence[int]) -> Array:
-        """Shaped (len(ks), rows)."""
+        """The share of positives among each number of neighbours, shaped (len(ks), rows)."""
         from metricfit._learners.neighbors.vote import share
 
         votes = (self._voters.votes(self.design.matrix(block), ks) for block in rows.blocks(2**14))
@@ -49,10 +52,6 @@ class NeighborScorer(Scorer):
 
     def scaled(self, factor: float, shift: float = 0.0) -> "NeighborScorer":
         return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
-
-    @property
-    def rows_held(self) -> int:
-        return len(self.points)
 
     def describe(self) -> str:
         return (
@@ -71,7 +70,9 @@ class NeighborScorer(Scorer):
         if (mass.sum(axis=1) < 0).any() or not design.dense or not design.width:
             raise ValueError("the neighbours have a negative weight, or no columns")
         k = saved_count(state["k"], 1, len(points))
-        return cls(design, points, mass, k, saved_number(state["factor"]), saved_number(state["shift"]))
+        return cls(
+            design, points, mass, k, saved_as(state["factor"], Number), saved_as(state["shift"], Number)
+        )
 
 
 _MOST_ROWS, _BLOCK_ROWS = 100_000, 2048

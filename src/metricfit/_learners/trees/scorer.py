@@ -7,9 +7,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-import metricfit._sparse as sp
 from metricfit._features.design import SPARSE, key_sources, saved_keys, split_keys
-from metricfit._features.encoding import LARGEST, Encoding
+from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
+from metricfit._features.graph import Splits, Tensor, joined
 from metricfit._features.rows import Rows, place_of, select_columns
 from metricfit._features.target_encoding import STATISTICS, ValueTable
 from metricfit._jit import kernel
@@ -19,10 +19,11 @@ from metricfit._sampling import mixed_one
 from metricfit._types import Array, Matrix, State
 
 _NO_VALUES = np.empty((0, 0), np.int64)
+_NUDGE = 1e-13
 
 
 class TreeInputs(NamedTuple):
-    """The tables of statistics end to end, and the sparse columns."""
+    """`tree_matrix` for a few rows, from the target encodings laid end to end and the sparse columns."""
 
     columns: Array  # (tables, 2). The second is −1 for a table of one column.
     starts: Array
@@ -85,11 +86,13 @@ def _fill(
 
 
 def tree_matrix(rows: Rows, keys: Array, statistics: Sequence[Array] = ()) -> Matrix:
-    """What trees split on: numbers, category codes, their statistics, then the sparse columns of `keys`."""
+    """What trees split on: numbers, codes, target encodings, then the sparse columns of `keys`."""
     blocks = [rows.numbers, rows.codes, *statistics]
     dense = np.hstack(blocks, dtype=np.float32) if rows.codes.shape[1] or statistics else rows.numbers
     if not len(keys):
         return dense
+    import scipy.sparse as sp
+
     block = select_columns(rows.sparse, split_keys(keys)[2])
     block.data = block.data.clip(-LARGEST, LARGEST)
     return sp.hstack([sp.csr_matrix(dense), block], format="csr", dtype=np.float32)
@@ -98,6 +101,7 @@ def tree_matrix(rows: Rows, keys: Array, statistics: Sequence[Array] = ()) -> Ma
 @dataclass
 class TreeScorer(Scorer):
     kind: ClassVar[str] = "trees"
+    joins = takes_entries = True
     dense: int  # How many of the forest's columns are numbers and codes.
     keys: Array  # Of the sparse columns, which come last.
     forest: Forest
@@ -109,7 +113,7 @@ class TreeScorer(Scorer):
         dense, every, each = parts[0].dense, max((part.tables for part in parts), key=len), len(STATISTICS)
         forest = Forest.total([part.forest for part in parts])
         sparse = [part.forest.trees.column - dense - each * len(part.tables) for part in parts]
-        split_on = np.concatenate([part.keys[own[own >= 0]] for part, own in zip(parts, sparse)])
+        split_on = np.concatenate([part.keys[at[at >= 0]] for part, at in zip(parts, sparse)])
         column, is_sparse, keys = forest.trees.column, np.concatenate(sparse) >= 0, np.unique(split_on)
         table, statistic = np.divmod(column[counted := (column >= dense) & ~is_sparse] - dense, each)
         used, place = np.unique(table, return_inverse=True)
@@ -133,7 +137,7 @@ class TreeScorer(Scorer):
         return replace(self, forest=Forest.weighted_sum([self.forest], [factor], shift))
 
     def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
-        """The statistics of a pair are credited half to each of its columns."""
+        """Exact Shapley values. The statistics of a pair are credited half to each of its columns."""
         terms = self.forest.contributions(self.matrix(rows))
         counted = encoding.value_sources
         first, second = (
@@ -147,15 +151,46 @@ class TreeScorer(Scorer):
             ).astype(np.int64)
             for member in (0, -1)
         )
-        found = by_source(terms[:, :-1], first)
-        found = found if (first == second).all() else (found + by_source(terms[:, :-1], second)) / 2
-        return found, float(terms[0, -1]) if len(terms) else 0.0
+        credited = by_source(terms[:, :-1], first)
+        if (first != second).any():
+            credited = (credited + by_source(terms[:, :-1], second)) / 2
+        return credited, float(terms[0, -1]) if len(terms) else 0.0
+
+    def sparse_columns(self) -> Array:
+        return split_keys(self.keys)[2]
+
+    def to_graph(self, inputs: GraphEncoder) -> Tensor:
+        encoding, nodes = inputs.encoding, self.forest.nodes
+        if not len(nodes.splits):
+            return inputs.graph.zero() + (self.forest.offset + nodes.values.sum())
+        used, place = np.unique(nodes.splits["column"], return_inverse=True)
+        numbers = len(encoding.centre)
+        blocks = [inputs.numbers[used[used < numbers]]] if used[0] < numbers else []
+        blocks += [
+            inputs.code(column - numbers) for column in used.tolist() if numbers <= column < self.dense
+        ]
+        statistics = [block for table in self.tables for block in table.to_graph(inputs)]
+        blocks += [statistics[column - self.dense] for column in used[used >= self.dense]]
+        # An engine may read a centre one bit off, unless it is whole.
+        slack = 4 * np.spacing(np.abs(encoding.centre)) * encoding.unit * (encoding.centre % 1 != 0)
+        splits, codes = nodes.splits, nodes.codes.astype(int).tolist()
+        linked = Splits(
+            nodes.roots.tolist(),
+            place.tolist(),
+            _in_doubles(
+                splits["threshold"], np.append(slack, 0).take(splits["column"], mode="clip")
+            ).tolist(),
+            splits["missing_moves"].astype(bool).tolist(),
+            [codes[start : start + count] for start, count in splits[["codes", "code_count"]].tolist()],
+            splits["next"][:, 0].tolist(),
+            splits["next"][:, 1].tolist(),
+            nodes.values.tolist(),
+        )
+        return inputs.graph.forest(joined(blocks), linked) + self.forest.offset
 
     def describe(self) -> str:
-        return (
-            f"{len(self.forest):,} trees"
-            + ", which hold statistics for each value of some columns" * bool(self.tables)
-        )
+        held = ", which hold statistics for each value of some columns" if self.tables else ""
+        return f"{len(self.forest):,} trees{held}"
 
     def to_state(self) -> State:
         return {
@@ -173,3 +208,14 @@ class TreeScorer(Scorer):
         tables = [ValueTable.from_state(table, encoding) for table in state.get("tables", ())]
         width = dense + len(STATISTICS) * len(tables) + len(keys)
         return cls(dense, keys, Forest.from_state(state["forest"], width), tables)
+
+
+def _in_doubles(thresholds: Array, slack: Array) -> Array:
+    """What a double must exceed, to exceed each threshold once it is rounded to float32.
+
+    That is the middle between the threshold and the next float32. The middle itself rounds to the even one.
+    """
+    low = thresholds.clip(-1e38, 1e38)
+    middle = (low.astype(float) + np.nextafter(low, np.float32(np.inf))) / 2
+    middle *= 1 + _NUDGE * np.sign(middle) * np.where(low.view(np.uint32) % 2, -1, 1)
+    return np.copysign(np.maximum(np.abs(middle), slack), middle)

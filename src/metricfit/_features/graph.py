@@ -1,4 +1,4 @@
-"""The few operations that a model's path is written in, for each format to spell in its own way."""
+"""The few operations in which columns and scorers write an export. Each format spells them its own way."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from metricfit._features.rows import FIRST_CODE, MISSING_CODE
 from metricfit._io.schema import DateRule, NumberRule
 from metricfit._types import Array
 
 OUTPUTS = ("score", "probability", "flagged")
 Operand: TypeAlias = "Tensor | Array | float"
-# From a value for each kind of cell to each row's own. The last value is for a cell that has no key.
+# From a table of values to each row's value, at the place of its cell. A cell without a key gets the last.
 Finder: TypeAlias = Callable[[Array], "Tensor"]
 
 
@@ -31,8 +32,8 @@ class Tensor:
 
     def apply(self, operation: str, *others: Operand) -> "Tensor":
         """An operation on each cell, by its name in ONNX."""
-        operands = [own if isinstance(own, Tensor) else np.asarray(own, float) for own in (self, *others)]
-        width = max(own.width if isinstance(own, Tensor) else own.size for own in operands)
+        operands = [x if isinstance(x, Tensor) else np.asarray(x, float) for x in (self, *others)]
+        width = max(x.width if isinstance(x, Tensor) else x.size for x in operands)
         return Tensor(self.graph, self.graph.apply(operation, operands, width), width)
 
     def __add__(self, other: Operand) -> "Tensor":
@@ -68,7 +69,7 @@ class Tensor:
         return Tensor(self.graph, self.graph.product(self, matrix), matrix.shape[1])
 
     def pick(self, yes: Operand, no: Operand) -> "Tensor":
-        """By this tensor of truths."""
+        """`yes` where this tensor of truths holds, and `no` elsewhere."""
         return self.apply("Where", yes, no)
 
     def clip(self, low: Array | float, high: Array | float) -> "Tensor":
@@ -77,6 +78,10 @@ class Tensor:
     def between(self, low: float, high: float) -> "Tensor":
         """Missing, unless it is from `low` to under `high`."""
         return self.below(low).pick(np.nan, self.below(high).pick(self, np.nan))
+
+    def finite(self) -> "Tensor":
+        """Missing, where it is infinite."""
+        return self.apply("Abs").below(1.797e308).pick(self, np.nan)
 
     def filled(self, value: Operand) -> "Tensor":
         return self.apply("IsNaN").pick(value, self)
@@ -100,11 +105,34 @@ class Splits(NamedTuple):
 
 
 class Words(NamedTuple):
-    """The cells that a column of text knows, and the kind of each."""
+    """The spellings that a column of text knows, and the place of each in a `Finder`'s table."""
 
     spellings: list[str]  # In lower case, as far as they are ASCII.
-    kinds: Array
-    blank: int  # The kind of a missing cell.
+    places: Array
+    blank: int  # The place of a missing cell.
+
+
+class CellLookup(NamedTuple):
+    """Tells which of the values that a model knows is in each cell of a column."""
+
+    finder: Finder
+    values: list[Any]  # At each place of the finder's table but the last.
+    codes: Array  # The code at each place.
+
+    @classmethod
+    def of_levels(cls, cells: Tensor, count: int) -> "CellLookup":
+        """For cells that number `count` levels from 0. Any other cell is missing."""
+        levels = np.arange(count)
+        codes = np.append(levels + FIRST_CODE, MISSING_CODE)
+        return cls(cells.graph.find(cells, levels, levels), levels.tolist(), codes)
+
+
+class GraphColumns(NamedTuple):
+    """What a kind of column makes of an export's inputs."""
+
+    numbers: list[Tensor]  # For its `number_slots`. They are not yet centred.
+    codes: list[CellLookup]  # For its `code_slots`.
+    values: dict[str, CellLookup]  # For its columns that are target encoded.
 
 
 class Graph(ABC):
@@ -123,8 +151,8 @@ class Graph(ABC):
     def find_word(self, name: str, words: Words) -> Finder: ...
 
     @abstractmethod
-    def find(self, block: Tensor, keys: Array, kinds: Array) -> Finder:
-        """In one column. The keys are whole numbers."""
+    def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
+        """Look up one column among whole numbers, each of which has a place."""
 
     @abstractmethod
     def apply(self, operation: str, operands: list[Tensor | Array], width: int) -> Any: ...

@@ -1,0 +1,238 @@
+"""The kinds of column that hold words: categories, which get codes, and text, which is hashed."""
+
+from abc import abstractmethod
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from metricfit._features import one_row
+from metricfit._features.columns import ColumnKind, Encoded, Head, KnownValues, Slot
+from metricfit._features.graph import CellLookup, Graph, GraphColumns
+from metricfit._features.one_row import CellReader
+from metricfit._features.rows import (
+    FIRST_CODE,
+    MISSING_CODE,
+    OTHER_CODE,
+    Entries,
+    of_text,
+    of_texts,
+    sparse_block,
+)
+from metricfit._features.spellings import known_words
+from metricfit._io import arrow, words
+from metricfit._io.schema import HASH_WIDTH, Batch, Coded, Schema
+from metricfit._saved import saved_as
+from metricfit._types import Array, Matrix, State
+
+# Values of one column past this many share a code.
+CATEGORY_LIMIT = 10_000
+# In a vocabulary, it records that training saw blank cells. Their code is MISSING_CODE all the same.
+_BLANK = ""
+
+
+class WordColumns(ColumnKind):
+    """What categories and text share. Target encoding knows a value by its spelling in training."""
+
+    @abstractmethod
+    def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
+        """A column, with each value as training spelled it, and last that of a blank cell."""
+
+    def spelled_one(self, name: str, value: str) -> str:
+        return value
+
+    def values(self, batch: Batch, name: str, *, learning: bool) -> Array:
+        codes, texts = self.spelled(batch, name, learning=learning)
+        return of_texts(arrow.strings(texts))[codes]
+
+    def value_reader(self, name: str) -> CellReader:
+        read = one_row.word_reader(self.schema, name)
+        return one_row.cached(lambda cell: of_text(self.spelled_one(name, read(cell))))
+
+    def _lookup(self, graph: Graph, name: str, vocabulary: dict[str, int], known: KnownValues) -> CellLookup:
+        """Finds an export's cell among the values that have a code or a target encoding."""
+        values = list(dict.fromkeys([_BLANK, *vocabulary, *known.get(name, ())]))
+        cells = known_words(self.schema.plan, name, values, vocabulary, self.spelled_one)
+        codes = [MISSING_CODE, *(vocabulary.get(value, OTHER_CODE) for value in values[1:]), OTHER_CODE]
+        return CellLookup(graph.find_word(name, cells), values, np.array(codes))
+
+
+@dataclass
+class CategoryColumns(WordColumns):
+    """Each column is one code. Codes are given in the order that values are first seen."""
+
+    key = group = "categories"
+    noun = "category"
+
+    vocabularies: dict[str, dict[str, int]]  # By column, the code of each value.
+    # By column: the size of its vocabulary, and the `aliases` of that.
+    _aliases: dict[str, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
+
+    @classmethod
+    def learn(cls, schema: Schema, names: tuple[str, ...], head: Head) -> "CategoryColumns":
+        return cls(schema, names, {name: {} for name in names})
+
+    def copy(self) -> "CategoryColumns":
+        vocabularies = {name: dict(vocabulary) for name, vocabulary in self.vocabularies.items()}
+        return CategoryColumns(self.schema, self.names, vocabularies)
+
+    @cached_property
+    def code_slots(self) -> list[Slot]:
+        return [Slot(name, name) for name in self.names]
+
+    def levels(self) -> list[list[str]]:
+        return [list(vocabulary) for vocabulary in self.vocabularies.values()]
+
+    def encode(self, batch: Batch, *, learn: bool = False) -> Encoded:
+        codes = np.empty((batch.rows, len(self.names)), np.int32)
+        for j, (name, vocabulary) in enumerate(self.vocabularies.items()):
+            coded = batch.categories[self.places[name]]
+            if learn:
+                extend_vocabulary(vocabulary, _by_first_sight(coded, vocabulary))
+            table = [_code(vocabulary, value) for value in self._meanings(name, coded, learning=learn)]
+            codes[:, j] = np.array(table, np.int32)[coded.codes]
+        return Encoded(codes=codes)
+
+    def cell_reader(self, name: str, *, dropped: bool) -> CellReader:
+        read = one_row.word_reader(self.schema, name)
+        return one_row.cached(lambda cell: _code(self.vocabularies[name], self._meaning(name, read(cell))))
+
+    def encode_one(self, cells: list[int]) -> Encoded:
+        return Encoded(codes=cells)
+
+    def to_graph(self, graph: Graph, known: KnownValues) -> GraphColumns:
+        # An export refuses an undecided column that has words in use, so it is always blank here.
+        blank = CellLookup(lambda values: graph.zero() + values[0], [], np.array([MISSING_CODE]))
+        lookups = {
+            name: blank if name in self.schema.undecided else self._lookup(graph, name, vocabulary, known)
+            for name, vocabulary in self.vocabularies.items()
+        }
+        return GraphColumns([], list(lookups.values()), lookups)
+
+    def describe(self, name: str) -> list[str]:
+        count = len(self.vocabularies[name].keys() - {_BLANK})
+        is_loose = name in self.schema.plan.loose
+        return [
+            "1 value." if count == 1 else f"{count:,} values.",
+            "Spellings of one number are one value." if is_loose else "Each is as it was written.",
+        ]
+
+    def countable(self, first: Batch, rows: int) -> list[str]:
+        return list(self.names)
+
+    def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
+        coded = batch.categories[self.places[name]]
+        pairs = zip([*coded.values, _BLANK], self._meanings(name, coded, learning=learning))
+        return Coded(coded.codes, [value if meaning is None else meaning for value, meaning in pairs])
+
+    def spelled_one(self, name: str, value: str) -> str:
+        return value if (meaning := self._meaning(name, value)) is None else meaning
+
+    def _meanings(self, name: str, coded: Coded, *, learning: bool) -> list[str | None]:
+        """The `_meaning` of each of a batch's values, and last of a blank cell. Training respells none."""
+        vocabulary = self.vocabularies[name]
+        if learning:
+            return [*(value if value in vocabulary else None for value in coded.values), _BLANK]
+        has_new_blanks = _BLANK not in vocabulary and (coded.codes < 0).any()
+        blank = self._meaning(name, _BLANK) if has_new_blanks else _BLANK
+        return [
+            *(value if value in vocabulary else self._meaning(name, value) for value in coded.values),
+            blank,
+        ]
+
+    def _meaning(self, name: str, value: str) -> str | None:
+        """The known value that a value is, or the only one of which it can be another spelling; or None."""
+        vocabulary = self.vocabularies[name]
+        if value in vocabulary:
+            return value
+        if name in self.schema.plan.loose:
+            return None if value else _BLANK
+        if name not in self._aliases or self._aliases[name][0] != len(vocabulary):
+            self._aliases[name] = len(vocabulary), words.aliases(vocabulary)
+        spelling = words.loosely(value)
+        return self._aliases[name][1].get(spelling, None if spelling else _BLANK)
+
+    def to_state(self) -> State:
+        return {"categories": self.levels()}
+
+    @classmethod
+    def from_state(cls, schema: Schema, names: tuple[str, ...], state: State) -> "CategoryColumns":
+        levels = saved_as(state["categories"], list[list[str]])
+        if len(levels) != len(names) or any(len(set(values)) < len(values) for values in levels):
+            raise ValueError("the categories do not match the columns")
+        vocabularies = ({value: code for code, value in enumerate(values, FIRST_CODE)} for values in levels)
+        return cls(schema, names, dict(zip(names, vocabularies)))
+
+
+def _code(vocabulary: dict[str, int], meaning: str | None) -> int:
+    if meaning is None:
+        return OTHER_CODE
+    return MISSING_CODE if meaning == _BLANK else vocabulary[meaning]
+
+
+def _by_first_sight(coded: Coded, vocabulary: dict[str, int]) -> list[str]:
+    """The values of a batch that could join the vocabulary, in the order of the rows."""
+    values = [*coded.values, _BLANK]
+    present = values if _BLANK in vocabulary or (coded.codes < 0).any() else coded.values
+    if len(vocabulary) >= CATEGORY_LIMIT or all(value in vocabulary for value in present):
+        return []
+    codes, first = np.unique(coded.codes, return_index=True)
+    return [values[code] for code in codes[np.argsort(first)]]
+
+
+def extend_vocabulary(vocabulary: dict[str, int], values: list[str]) -> None:
+    for value in values:
+        if len(vocabulary) < CATEGORY_LIMIT:
+            vocabulary.setdefault(value, FIRST_CODE + len(vocabulary))
+
+
+class TextColumns(WordColumns):
+    """Each column has `HASH_WIDTH` columns of the sparse block, with log(1 + count) of its hashed words.
+
+    A column in `Schema.wide` is a category with very many values, and each is hashed whole.
+    """
+
+    key = group = "texts"
+    noun = "text"
+
+    def encode(self, batch: Batch, *, learn: bool = False) -> Encoded:
+        counts: Matrix = batch.hashed
+        return Encoded(sparse=sparse_block(np.log1p(counts.data), counts.indices, counts.indptr))
+
+    def cell_reader(self, name: str, *, dropped: bool) -> CellReader:
+        read_text = one_row.word_reader(self.schema, name)
+        start, whole = self.places[name] * HASH_WIDTH, name in self.schema.wide
+        nothing = np.empty(0, np.float32), np.empty(0, np.int32)
+
+        def read(cell: Any) -> tuple[Array, Array]:
+            if not (text := read_text(cell)) or dropped:
+                return nothing
+            counts = sorted(
+                Counter(words.buckets_of([text] if whole else words.tokens(text)).tolist()).items()
+            )
+            indices = np.array([start + bucket for bucket, _ in counts], np.int32)
+            return np.log1p(np.array([count for _, count in counts], np.float32)), indices
+
+        return one_row.cached(read)
+
+    def encode_one(self, cells: list[tuple[Array, Array]]) -> Encoded:
+        data, indices = map(np.concatenate, zip(*cells))
+        return Encoded(sparse=Entries(data, indices, np.array([0, len(data)], np.int64)))
+
+    def to_graph(self, graph: Graph, known: KnownValues) -> GraphColumns:
+        """No export carries the hashes, so this gives only what target encoding needs."""
+        return GraphColumns(
+            [], [], {name: self._lookup(graph, name, {}, known) for name in self.names if name in known}
+        )
+
+    def describe(self, name: str) -> list[str]:
+        return ["Each value is hashed whole." if name in self.schema.wide else "Its words are hashed."]
+
+    def countable(self, first: Batch, rows: int) -> list[str]:
+        return list(self.schema.wide)
+
+    def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
+        coded = batch.wide[self.schema.wide.index(name)]
+        return Coded(coded.codes, [*coded.values, _BLANK])
