@@ -1,4 +1,4 @@
-"""Between Arrow and NumPy through buffers. `pa.array`, `pa.scalar` and `to_numpy` would import pandas."""
+"""Arrow columns to and from NumPy and Python. It uses buffers, since `pa.array` would import pandas."""
 
 import json
 import math
@@ -23,8 +23,6 @@ _DTYPES = {
     pa.from_numpy_dtype(dtype): dtype
     for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 }
-
-
 # A column in which some cells came as numbers and some as text. `text` spells every cell, and `number` is
 # filled where the cell was a number, so that no rule for reading text is ever applied to it.
 _MIXED = pa.struct([("text", pa.string()), ("number", pa.float64())])
@@ -37,9 +35,8 @@ def _bits(mask: Array) -> Any:
 def _unpacked(buffer: Any, column: Column) -> Array:
     first, skipped = divmod(column.offset, 8)
     count = skipped + len(column)
-    return (
-        np.unpackbits(np.frombuffer(buffer, np.uint8)[first:], count=count, bitorder="little")[skipped:] > 0
-    )
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8)[first:], count=count, bitorder="little")
+    return bits[skipped:] > 0
 
 
 def strings(values: Sequence[str | None]) -> Column:
@@ -85,8 +82,9 @@ def from_objects(values: Sequence[Any]) -> Column:
     if types <= {str}:
         return strings(values)
     if types in ({bool}, {int}, {float}):
-        filled = np.array([types.copy().pop()() if value is None else value for value in values])
-        if filled.dtype.kind == np.dtype(types.copy().pop()).kind:
+        (kind,) = types
+        filled = np.array([kind() if value is None else value for value in values])
+        if filled.dtype.kind == np.dtype(kind).kind:
             return from_numpy(filled, np.array([value is None for value in values]))
     if len(types) == 1:
         with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
@@ -228,11 +226,9 @@ def as_text(column: Column) -> Column:
         column = from_numpy(seconds(column), ~present(column))
     elif pa.types.is_floating(kind) and (absent := np.isnan(floats(column))).any():
         column = take(column, np.where(absent, -1, np.arange(len(column))))
-    try:
-        if not isinstance(kind, pa.BaseExtensionType):
+    if not isinstance(kind, pa.BaseExtensionType):
+        with suppress(pa.ArrowException):
             return column.cast(pa.string())
-    except pa.ArrowException:
-        pass
     cells = (v.hex() if isinstance(v, bytes) else v for v in column.to_pylist())
     return strings([None if cell is None else str(cell) for cell in cells])
 
@@ -287,7 +283,7 @@ def take(column: Column, rows: Array) -> Column:
     return column.take(from_numpy(rows, rows < 0))
 
 
-_TYPES = ("pandas.period", "pandas.interval")
+_PANDAS_TYPES = ("pandas.period", "pandas.interval")
 
 
 def stored_indexes(schema: pa.Schema, names: list[str]) -> frozenset[int]:
@@ -302,7 +298,7 @@ def stored_indexes(schema: pa.Schema, names: list[str]) -> frozenset[int]:
 def register_types(schema: pa.Schema) -> None:
     """Let Arrow know periods and intervals, if the schema has one that it does not know yet."""
     names = ((field.metadata or {}).get(b"ARROW:extension:name", b"").decode("latin-1") for field in schema)
-    if any(name in _TYPES for name in names):
+    if any(name in _PANDAS_TYPES for name in names):
         with suppress(ImportError):
             import pandas as pd
 
@@ -320,4 +316,4 @@ def as_printed(column: Column) -> Column:
 
 
 def _is_pandas(kind: pa.DataType) -> bool:
-    return getattr(kind, "extension_name", None) in _TYPES
+    return getattr(kind, "extension_name", None) in _PANDAS_TYPES

@@ -138,8 +138,8 @@ def quoted_field(sep: str) -> str:
 
 def _quoted_spans(data: bytearray, end: int, sep: str) -> tuple[Array, Array]:
     pattern = re.compile(rf"(?<![^{re.escape(sep)}\r\n]){quoted_field(sep)}".encode())
-    found = [field.span(field.lastindex or 0) for field in pattern.finditer(data, 0, end)]
-    spans = np.array(found, np.int64).reshape(-1, 2)
+    fields = [field.span(field.lastindex or 0) for field in pattern.finditer(data, 0, end)]
+    spans = np.array(fields, np.int64).reshape(-1, 2)
     return spans[:, 0] - 1, spans[:, 1]
 
 

@@ -8,18 +8,19 @@ import pyarrow as pa
 
 from metricfit._errors import InputError, quote
 from metricfit._io import arrow, dates, labels, numbers, options, words
-from metricfit._io.file_plan import ORDER_WORDS, FilePlan, two_ways, weighed
+from metricfit._io.file_plan import ORDER_WORDS, FilePlan, ambiguous_number, weighed
 from metricfit._io.numbers import Parsed
 from metricfit._io.schema import Batch, Coded
 from metricfit._io.source import Chunk, ReadStats
-from metricfit._types import Array, Matrix
+from metricfit._types import Array
 from metricfit.metrics._curve import WEIGHT_RANGE, screen_weights
 
 _LEAST_CHANCE, _LARGEST_AMOUNT = 1e-12, 1e15
+_NEEDED = {"weight": f"a usable weight ({WEIGHT_RANGE})", "time": "a date or a number"}
 
 
 class Converter:
-    """Holds only what a plan fixes, so that one can serve several threads."""
+    """Turns chunks into batches. It holds only what a plan fixes, so one can serve several threads."""
 
     def __init__(self, plan: FilePlan) -> None:
         self.plan, self.schema, self.names = plan, plan.schema, plan.names
@@ -28,21 +29,12 @@ class Converter:
 
     def batch(self, chunk: Chunk) -> Batch:
         """Convert a chunk, adding to its tally."""
-        schema, at = self.schema, self.plan.features
-        batch = Batch(
-            chunk.rows, self._numbers(chunk), np.empty((chunk.rows, len(schema.dates))), bad=chunk.bad
-        )
-        for j, name in enumerate(schema.dates):
-            batch.dates[:, j] = self._date(chunk, at[name]) if name in at else np.nan
-        self._count_missing(
-            chunk, np.isnan(batch.dates) & np.array([name in at for name in schema.dates], bool), schema.dates
-        )
+        schema = self.schema
+        batch = Batch(chunk.rows, self._numbers(chunk), self._dates(chunk), bad=chunk.bad)
         batch.categories = [self._category(chunk, name) for name in schema.categories]
         texts = {name: self._category(chunk, name) for name in schema.texts}
-        batch.hashed, batch.wide = (
-            self._hashed(texts) if texts else None,
-            [texts[name] for name in schema.wide],
-        )
+        batch.hashed = words.hashed(texts, whole=schema.wide) if texts else None
+        batch.wide = [texts[name] for name in schema.wide]
         batch.sparse = chunk.sparse if schema.sparse else None
         if chunk.bad is not None:
             chunk.tally.count("bad rows", int(chunk.bad.sum()), example=chunk.place(int(chunk.bad.argmax())))
@@ -88,7 +80,7 @@ class Converter:
             style = weighed(style, numbers.survey(column, declared), scoring=not self.plan.training)
             if not style.settled:
                 place, cell = self._where(chunk, at, parsed.odd["two ways"])
-                raise InputError(two_ways(place, self.names[at], cell))
+                raise ambiguous_number(place, self.names[at], cell)
             parsed = numbers.parse(column, style.rule, declared, style.watched)
         self._count_odd(chunk, at, parsed)
         return parsed.values
@@ -114,15 +106,21 @@ class Converter:
         self._count_missing(chunk, ~usable, self.schema.numbers)
         return np.where(usable, values, values.dtype.type(np.nan))
 
+    def _dates(self, chunk: Chunk) -> Array:
+        names, at = self.schema.dates, self.plan.features
+        values = np.empty((chunk.rows, len(names)))
+        for j, name in enumerate(names):
+            values[:, j] = self._date(chunk, at[name]) if name in at else np.nan
+        self._count_missing(chunk, np.isnan(values) & np.array([name in at for name in names], bool), names)
+        return values
+
     def _date(self, chunk: Chunk, at: int) -> Array:
         rule, rival = self.plan.dates[at]
         parsed = dates.parse(chunk.columns[at], rule, self.plan.declared[at], rival)
         if "contrary" in parsed.odd:
-            problem = (
-                f"is not in the order ({rule.order}) of the other dates"
-                if rule.order
-                else "could be day or month first"
-            )
+            problem = "could be day or month first"
+            if rule.order:
+                problem = f"is not in the order ({rule.order}) of the other dates"
             advice = "Give the order with --date-order dmy or --date-order mdy, or fix the cell."
             raise self._refuse(chunk, at, parsed.odd["contrary"], f"{problem}. {advice}")
         self._count_odd(chunk, at, parsed)
@@ -138,12 +136,6 @@ class Converter:
             column = arrow.take(column, np.where(rows, np.arange(chunk.rows), -1))
         return words.coded(column, declared, self.schema.plan.loose.get(name))
 
-    def _hashed(self, texts: dict[str, Coded]) -> Matrix:
-        import scipy.sparse as sp
-
-        parts = [words.hashed(cells, whole=name in self.schema.wide) for name, cells in texts.items()]
-        return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
-
     def _add_roles(self, batch: Batch, chunk: Chunk) -> None:
         roles = self.plan.roles
         if "id" in roles:
@@ -151,10 +143,8 @@ class Converter:
         batch.kept = {name: arrow.verbatim(chunk.columns[at]) for name, at in self.plan.kept.items()}
         used = np.ones(chunk.rows, bool) if chunk.bad is None else ~chunk.bad
         if "target" in roles:
-            batch.labels, batch.y = (
-                arrow.verbatim(chunk.columns[roles["target"]]),
-                self._labels(chunk, "target"),
-            )
+            batch.labels = arrow.verbatim(chunk.columns[roles["target"]])
+            batch.y = self._labels(chunk, "target")
             known = batch.y >= 0
             if "checked" in roles:
                 self._add_verdicts(batch, chunk)
@@ -172,7 +162,7 @@ class Converter:
             batch.amount = self._amounts(chunk, batch, used)
 
     def _role_numbers(self, chunk: Chunk, batch: Batch, role: str) -> Array:
-        """A column that is a feature too has been read already."""
+        """The numbers of a role's column, which have been read already if it is a feature too."""
         if (name := self.schema.roles.columns[role]) in self.schema.numbers:
             return batch.numbers[:, self.schema.numbers.index(name)].astype(float)
         return self._number(chunk, self.plan.roles[role]).astype(float)
@@ -193,9 +183,8 @@ class Converter:
         batch.checked = self._labels(chunk, "checked")
         if (at := self.plan.roles.get("checked_chance")) is None:
             return
-        batch.chance = np.where(
-            (batch.checked >= 0) & (batch.y >= 0), self._number(chunk, at).astype(float), 1.0
-        )
+        verified = (batch.checked >= 0) & (batch.y >= 0)
+        batch.chance = np.where(verified, self._number(chunk, at).astype(float), 1.0)
         if (wrong := ~((batch.chance >= _LEAST_CHANCE) & (batch.chance <= 1))).any():
             problem = (
                 "is not a chance above 0 and up to 1, which --checked-chance needs beside every verdict. "
@@ -218,9 +207,8 @@ class Converter:
                 place = chunk.place(int((codes == code).argmax()))
                 raise InputError(f"{place}, column {quote(self.names[at])}: {self.rule.refusal(label)}")
             if role == "checked" and side == 0 and self.rule.is_foreign(key):
-                raise self._refuse(
-                    chunk, at, codes == code, "is not one of the labels. Spell it as the target does."
-                )
+                problem = "is not one of the labels. Spell it as the target does."
+                raise self._refuse(chunk, at, codes == code, problem)
             sides[code] = side
             if role == "target" and side >= 0:
                 chunk.tally.labels[json.dumps(label)] += int(counts[code])
@@ -231,25 +219,18 @@ class Converter:
         at = self.plan.roles[role]
         if role == "time" and (name := self.schema.time_feature):
             values = batch.dates[:, self.schema.dates.index(name)]
+        elif at in self.plan.dates:
+            values = self._date(chunk, at)
         else:
-            values = (
-                self._date(chunk, at) if at in self.plan.dates else self._role_numbers(chunk, batch, role)
-            )
+            values = self._role_numbers(chunk, batch, role)
         values, wrong = screen_weights(values) if role == "weight" else (values, ~np.isfinite(values))
         if role == "time" and role in self.schema.asked:
             # Only the periods need it, and do without such a row.
             chunk.tally.count("no time", np.count_nonzero(wrong & used), self.names[at])
             return np.where(wrong, np.nan, values)
         if (wrong & used).any():
-            need = {
-                "weight": f"a usable weight ({WEIGHT_RANGE})",
-                "time": "a date or a number",
-                "scores": "a finite score",
-                "against": "a finite score",
-            }
-            problem = (
-                f"is not {need[role]}, which --{role} needs in every row. Fix the cell, or remove the row."
-            )
+            need = _NEEDED.get(role, "a finite score")
+            problem = f"is not {need}, which --{role} needs in every row. Fix the cell, or remove the row."
             raise self._refuse(chunk, at, wrong & used, problem)
         return np.where(wrong, 0.0, values)
 
@@ -259,20 +240,16 @@ class Converter:
         if not fresh:
             return
         at = self.plan.roles["target"]
+        column = f"column {quote(self.names[at])}"
         if len(before.labels) + len(fresh) > options.LABELS:
             raise InputError(
-                f"{chunk.place(chunk.rows - 1)}: by here, column {quote(self.names[at])} has more "
-                "distinct labels "
-                f"than the limit of {options.LABELS:,}. Check that --target names a column of classes."
+                f"{chunk.place(chunk.rows - 1)}: by here, {column} has more distinct labels than the limit "
+                f"of {options.LABELS:,}. Check that --target names a column of classes."
             )
-        seen = [(json.loads(text), 0) for text in (*before.labels, *fresh)]
-        if self.rule.closed and labels.is_mixed(seen):
-            keys = [
-                key for key in dict.fromkeys(labels.key(label) for label, _ in seen) if key in ("0", "-1")
-            ]
+        negatives = labels.rival_negatives(map(json.loads, (*before.labels, *fresh)))
+        if self.rule.closed and negatives:
+            first, second = negatives
             codes, values, _ = labels.distinct(chunk.columns[at], typed=self.plan.typed)
-            rows = arrow.spread(np.array([labels.key(label) == keys[1] for label in values]), codes, False)
+            rows = arrow.spread(np.array([labels.key(label) == second for label in values]), codes, False)
             place = chunk.place(int(rows.argmax()))
-            raise InputError(
-                f"{place}, column {quote(self.names[at])}: {self.rule.refusal(keys[1], keys[0])}"
-            )
+            raise InputError(f"{place}, {column}: {self.rule.refusal(second, first)}")

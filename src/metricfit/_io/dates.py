@@ -1,12 +1,9 @@
-"""Surveying and reading a column of dates, whether its cells are typed, text or numbers.
-
-Dates and times in their usual spellings, as seconds since 1970. A time with an offset becomes UTC.
-"""
+"""Dates as seconds since 1970, from typed cells, text or numbers. A time with an offset becomes UTC."""
 
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime, timezone
 from typing import NamedTuple
@@ -62,7 +59,7 @@ _NUMERIC = re.compile(r"(\d{4}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d?)\.?")
 _YEAR_FIRST = re.compile(r"((?:19|20)\d\d)(?:[-/](\d\d)()|年(\d\d?)月(\d\d?)日)")
 _MONTH_FIRST = re.compile(r"(\d\d?)[-/]((?:19|20)\d\d)")
 _QUARTER = re.compile(r"((?:19|20)\d\d)[- ]?q([1-4])")
-_COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)z?)?")
+_COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)(z)?)?")
 _NAMED = [
     re.compile(pattern.format(d=r"(?P<d>\d\d?)(?:st|nd|rd|th)?", m=r"(?P<m>[a-z]{3,9})", s=r"[-/., ]{0,2}"))
     for pattern in (
@@ -75,6 +72,11 @@ _NAMED = [
 ]
 _EPOCH = date(1970, 1, 1).toordinal()
 DAY = 86_400.0
+PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+SERIALS = 10_000, 80_000  # The numbers that are taken for a spreadsheet's days.
+EARLIEST, LATE = -5.4e9, 1e10  # In seconds: the years 1800 and 2286.
+SERIAL_EPOCH = 25_569  # 1970, in a spreadsheet's days since the end of 1899.
+EARLY = 1e8  # March 1973.
 
 
 class DateReading(NamedTuple):
@@ -139,7 +141,7 @@ def read(cell: str, first_year: int = 1969) -> DateReading | None:
         return None
     text = _WEEKDAY.sub("", fold(cell))
     if parts := _COMPACT.fullmatch(text):
-        text = "{}-{}-{} {}:{}:{}".format(*(part or "00" for part in parts.groups())) + "z" * ("z" in text)
+        text = "{}-{}-{} {}:{}:{}{}".format(*(part or "00" for part in parts.groups()[:6]), parts[7] or "")
     clock: float | None
     clock, zone = 0.0, "none"
     if time := _TIME.search(text):
@@ -147,7 +149,7 @@ def read(cell: str, first_year: int = 1969) -> DateReading | None:
     day = _day(text, first_year)
     if clock is None or day is None or day[:3] == (None, None, None):
         # Whatever Arrow reads in a tidy column must also be read in an untidy one.
-        iso = by_arrow(arrow.strings([cell])) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
+        iso = _by_arrow(arrow.strings([cell])) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
         if iso is None:
             return None
         value = float(iso[0][0])
@@ -156,7 +158,7 @@ def read(cell: str, first_year: int = 1969) -> DateReading | None:
     return DateReading(dmy, mdy, ymd, day.short_year, zone)
 
 
-def by_arrow(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:
+def _by_arrow(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:
     """The seconds of typed or ISO dates, and by kind of zone the cells that have it."""
     if arrow.is_date(column):
         zone = getattr(column.type, "tz", None)
@@ -174,13 +176,6 @@ def by_arrow(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:
         utc = arrow.matches(text, "(?:Z|[+-]00(?::?00)?)$")
         return seconds, {"utc": utc, "offsets": arrow.present(text) & ~utc}
     return None
-
-
-PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-SERIALS = 10_000, 80_000  # The numbers that are taken for a spreadsheet's days.
-EARLIEST, LATE = -5.4e9, 1e10  # In seconds: the years 1800 and 2286.
-SERIAL_EPOCH = 25_569  # 1970, in a spreadsheet's days since the end of 1899.
-EARLY = 1e8  # March 1973.
 
 
 def given_numbers(column: arrow.Column, declared: Collection[str]) -> Array:
@@ -262,36 +257,41 @@ class DateSurvey:
 def survey(column: arrow.Column, declared: Collection[str]) -> DateSurvey:
     """Count the dates and the words of a column, and look for the order of day and month."""
     column = column if arrow.is_date(column) else arrow.as_text(column)
-    if cast := by_arrow(column):
+    if cast := _by_arrow(column):
         zones = Counter({zone: int(rows.sum()) for zone, rows in cast[1].items()})
         return DateSurvey(dates=zones.total(), zones=zones)
     codes, cells = arrow.distinct(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(cells))
-    found, open_readings = DateSurvey(), []
+    seen, open_readings = DateSurvey(), []
     for cell, count in zip(cells.to_pylist(), counts.tolist()):
         if reading := read(cell):
-            found.dates += count
-            found.short_years += count * reading.short_year
-            found.zones[reading.zone] += count
+            seen.dates += count
+            seen.short_years += count * reading.short_year
+            seen.zones[reading.zone] += count
             if len(set(reading[:3])) > 1:
                 open_readings.append((*reading[:3], count))
                 if reading.dmy is not None and reading.mdy is not None:
-                    found.two_ways = cell if reading.dmy != reading.mdy else found.two_ways or cell
+                    seen.two_ways = cell if reading.dmy != reading.mdy else seen.two_ways or cell
         elif not is_missing(cell, declared):
-            found.words += count
+            seen.words += count
     if open_readings:
-        _weigh_orders(found, np.array(open_readings, float))
-    return found
+        _weigh_orders(seen, np.array(open_readings, float))
+    return seen
 
 
-def _weigh_orders(found: DateSurvey, values: Array) -> None:
+def first_order(columns: Iterable[arrow.Column], declared: Collection[str]) -> str | None:
+    """The order of day and month from the first block of cells that proves one."""
+    return next(filter(None, (survey(column, declared).order for column in columns)), None)
+
+
+def _weigh_orders(seen: DateSurvey, values: Array) -> None:
     """`values` has a row for each distinct cell: its three readings and its count."""
-    found.fits.update(dict(zip(DATE_ORDERS, map(int, values[:, 3] @ np.isfinite(values[:, :3])))))
-    found.ordered = int(values[:, 3].sum())
-    if found.two_ways:
+    seen.fits.update(dict(zip(DATE_ORDERS, map(int, values[:, 3] @ np.isfinite(values[:, :3])))))
+    seen.ordered = int(values[:, 3].sum())
+    if seen.two_ways:
         # The first rows of a file tend to be close in time. Dots are the mark of day-first countries.
         spans = np.nanmax(values[:, :2], axis=0) - np.nanmin(values[:, :2], axis=0)
-        found.likelier = "dmy" if "." in found.two_ways[:3] or spans[0] < spans[1] / 4 else "mdy"
+        seen.likelier = "dmy" if "." in seen.two_ways[:3] or spans[0] < spans[1] / 4 else "mdy"
 
 
 def parse(
@@ -301,19 +301,17 @@ def parse(
 
     A cell is odd if the order `rival` would make it another date.
     """
-    if arrow.is_date(column):
-        return _from_cast(by_arrow(column), rule)
-    if (plain := numbers.plain_values(column)) is not None:
+    if not arrow.is_date(column) and (plain := numbers.plain_values(column)) is not None:
         return _from_plain(plain, rule, declared)
-    text, typed = arrow.without_numbers(column)
-    parsed = _from_cast(cast, rule) if (cast := by_arrow(text)) else _parse_text(text, rule, declared, rival)
+    cells, typed = (column, None) if arrow.is_date(column) else arrow.without_numbers(column)
+    cast = _by_arrow(cells)
+    parsed = _from_cast(*cast, rule) if cast else _parse_text(cells, rule, declared, rival)
     if typed is None:
         return parsed
     counted = _from_plain(typed, rule, declared)
     unread = parsed.odd.get("not dates", False) | counted.odd.get("not dates", np.zeros(len(typed), bool))
-    return Parsed(np.where(np.isnan(typed), parsed.values, counted.values), parsed.odd).also(
-        "not dates", unread
-    )
+    values = np.where(np.isnan(typed), parsed.values, counted.values)
+    return Parsed(values, parsed.odd).also("not dates", unread)
 
 
 def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float | None:
@@ -324,20 +322,14 @@ def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float 
         reading = None if cell.strip().isdigit() else read(cell, rule.first_year)
         if reading is None or _is_other_zone(reading.zone, rule):
             return None
-        return (
-            getattr(reading, rule.order)
-            if rule.order
-            else reading.dmy
-            if reading.dmy == reading.mdy
-            else None
-        )
+        if rule.order:
+            return getattr(reading, rule.order)
+        return reading.dmy if reading.dmy == reading.mdy else None
     if isinstance(cell, datetime):
         naive = cell.tzinfo is None
         if _is_other_zone("none" if naive else "offsets", rule) or getattr(cell, "nanosecond", None):
             return None
-        since = (cell.replace(tzinfo=timezone.utc) if naive else cell) - datetime.fromtimestamp(
-            0, timezone.utc
-        )
+        since = cell - datetime(1970, 1, 1, tzinfo=None if naive else timezone.utc)
         return since.days * DAY + since.seconds + since.microseconds / 10**6
     if type(cell) in (int, float) and not (declared or rule.early or rule.unit):
         return float(cell) if EARLY <= cell < LATE else None  # type: ignore[arg-type, operator]
@@ -345,14 +337,13 @@ def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float 
 
 
 def _is_other_zone(zone: str, rule: DateRule) -> bool:
-    """Times without a zone are read as UTC, so only an offset beside them moves the clock."""
+    """Whether a zone clashes with the rule's. Times without one are UTC, so only an offset does."""
     return {zone, rule.zone} == {"none", "offsets"}
 
 
-def _from_cast(cast: tuple[Array, dict[str, Array]] | None, rule: DateRule) -> Parsed:
-    assert cast is not None
-    other = [rows for zone, rows in cast[1].items() if _is_other_zone(zone, rule)]
-    return Parsed(cast[0], {}).also("other zone", other[0]) if other else Parsed(cast[0], {})
+def _from_cast(seconds: Array, zones: dict[str, Array], rule: DateRule) -> Parsed:
+    other = [rows for zone, rows in zones.items() if _is_other_zone(zone, rule) and rows.any()]
+    return Parsed(seconds, {"other zone": other[0]} if other else {})
 
 
 def _from_plain(plain: Array, rule: DateRule, declared: Collection[str]) -> Parsed:
@@ -370,9 +361,8 @@ def _parse_text(text: arrow.Column, rule: DateRule, declared: Collection[str], r
             continue
         if reading := read(cell, rule.first_year):
             possible = {reading.dmy, reading.mdy} - {None}
-            value = (
-                getattr(reading, rule.order) if rule.order else possible.pop() if len(possible) == 1 else None
-            )
+            only = possible.pop() if len(possible) == 1 else None
+            value = getattr(reading, rule.order) if rule.order else only
             values[at] = np.nan if value is None else value
             if value is None:
                 odd["contrary"].append(at)

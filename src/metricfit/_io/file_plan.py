@@ -1,14 +1,12 @@
-"""How one file or frame is to be read for a schema: where each column is, and which rule reads it.
+"""How one file or frame is read for a schema: where each column is, and which rule reads it.
 
-The reading plan as it applies to one file: a flag, or the file's own cells, may prove another dialect.
-
-Whatever is settled here, a cell is never read otherwise than it would be alone without a warning.
+A flag, or the file's own cells, may prove another dialect than the reading plan's. Whatever is settled
+here, a cell is never read otherwise than it would be alone without a warning.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,26 +14,26 @@ import numpy as np
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._io import arrow, dates, numbers
-from metricfit._io import dates as date_numbers
 from metricfit._io.numbers import Parsed
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import DATE_UNITS, NUMERIC_ROLES, DateRule, NumberRule, Schema, flag
 from metricfit._io.source import Chunk, Head, Source, Wanted
 from metricfit._io.words import Finder, declared_words, fold, loose
 
-
-@dataclass
-class Placement:
-    """The position of each feature and kept column by its name, and of each role's column by the role."""
-
-    features: dict[str, int] = field(default_factory=dict)
-    roles: dict[str, int] = field(default_factory=dict)
-    kept: dict[str, int] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
+ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+UNIT_WORDS = {
+    "days": "a spreadsheet's days since 30 December 1899",
+    "s": "Unix seconds",
+    "ms": "Unix milliseconds",
+    "us": "Unix microseconds",
+    "ns": "Unix nanoseconds",
+}
+_USUAL_DECIMAL = {";": ",", ",": "."}  # The decimal sign that goes with a separator.
+_CLEAR = 10  # Fewer cells than this do not outweigh the plan by their size.
 
 
 def find_columns(schema: Schema, names: list[str], source: str) -> tuple[Finder, dict[str, int]]:
-    """A column that training had and left out is never taken for another."""
+    """Find the columns that the schema needs. One that training left out is never taken for another."""
     finder = Finder(names, source)
     order = schema.plan.order
     respelled = {loose(name) for name in schema.roles.columns.values() if name not in order}
@@ -43,92 +41,14 @@ def find_columns(schema: Schema, names: list[str], source: str) -> tuple[Finder,
     return finder, finder.find_all(schema.needed, others=others)
 
 
-def locate(schema: Schema, names: list[str], source: Source, *, labelled: bool, training: bool) -> Placement:
-    placed = Placement()
-    if source.positional or (schema.positional and not set(schema.features) <= set(names)):
-        names = _by_position(schema, names, source)
-        if source.format == "csv" and schema.features and not schema.positional:
-            message = "The columns were matched to the model's by their position."
-            placed.findings.append(Finding.info("column-names", message))
-    finder, found = find_columns(schema, names, source.name)
-    if absent := [
-        name for name in schema.features if name not in found and (training or name != schema.time_feature)
-    ]:
-        user = "history" if schema.copied else "the model"
-        raise finder.absent(absent, f"{user} needs {'it' if len(absent) == 1 else 'them'}", found.values())
-    placed.features = {name: found[name] for name in schema.features if name in found}
-    if (time := schema.time_feature) and time not in found:
-        message = (
-            f"There is no column {quote(time)}, which was the model's --time. The rows were scored without "
-            "its hour, its weekday and its gaps to other dates, so the figures from training may not hold."
-        )
-        placed.findings.append(Finding.warning("absent-column", message, [time]))
-    for role, name in schema.roles.columns.items():
-        asked = role in schema.asked
-        if not asked and ((role != "id" and not labelled) or (role == "time" and not training)):
-            continue
-        if name in found:
-            placed.roles[role] = found[name]
-        elif role == "target" and schema.copied:
-            continue
-        elif training or asked or role in ("target", "scores", "amount", "against"):
-            raise finder.absent([name], flag(role), found.values())
-        elif role in ("id", "weight", "group"):
-            message = f"There is no column {quote(name)}, so --{role} was not applied."
-            placed.findings.append(Finding.info("column-names", message, [name]))
-    if schema.copied:
-        placed.kept = finder.find_all(schema.kept)
-        if lacking := [name for name in schema.kept if name not in placed.kept]:
-            message = f"{source.name}: there is no column {listed(lacking)}, so its cells were left blank."
-            placed.findings.append(Finding.info("column-names", message, lacking))
-    else:
-        placed.kept = {name: finder.find(name, "--keep") for name in schema.kept}
-        placed.kept |= placed.features if schema.quoted else {}
-    placed.findings += _on_names(schema, finder, placed, source)
-    placed.findings += _late_columns(schema, finder) if training and schema.features else []
-    return placed
-
-
-def _on_names(schema: Schema, finder: Finder, placed: Placement, source: Source) -> list[Finding]:
-    findings = []
-    if renamed := [name for name, at in placed.features.items() if fold(finder.names[at]) != fold(name)]:
-        theirs = listed(finder.names[placed.features[name]] for name in renamed)
-        message = f"Matched without spaces and punctuation: {theirs} to {listed(renamed)}."
-        findings.append(Finding.info("column-names", message, renamed))
-    if omitted := [name for name in schema.features if name in source.omitted]:
-        message = (
-            f"None of the first rows has the key {listed(omitted)}. A row without it has a missing cell."
-        )
-        findings.append(Finding.warning("absent-column", message, omitted))
-    return findings
-
-
-def _late_columns(schema: Schema, finder: Finder) -> list[Finding]:
-    known = set(finder.find_all([*schema.needed, *schema.plan.order]).values())
-    late = [name for at, name in enumerate(finder.names) if at not in known]
-    message = (
-        f"Not {'copied' if schema.copied else 'learned from'}, since the first file lacks it: "
-        f"{listed(late)}. "
-        "Add it to every file, even if it is blank there."
-    )
-    return [Finding.warning("late-column", message, late)] if late else []
-
-
 def _by_position(schema: Schema, names: list[str], source: Source) -> list[str]:
     """Give nameless columns the names of the training table's, if there are as many."""
     roles = set(schema.roles.columns.values()) - set(schema.numbers)
-    own = range(len(names) - source.added)
-    free = [at for at in own if source.positional or names[at] not in roles]
+    free = [at for at in range(len(names) - source.added) if source.positional or names[at] not in roles]
     order = schema.plan.order or list(schema.features)
     others = set(order) - set(schema.features)
-    for left_out in (
-        set(),
-        {schema.roles.target},
-        roles - {schema.time_feature},
-        roles,
-        others,
-        others | {schema.roles.time},
-    ):
+    target, time = schema.roles.target, schema.roles.time
+    for left_out in (set(), {target}, roles - {schema.time_feature}, roles, others, others | {time}):
         known = [name for name in order if name not in left_out]
         if len(known) == len(free) and (source.positional or not roles & set(known)):
             renamed = dict(zip(free, known))
@@ -139,18 +59,6 @@ def _by_position(schema: Schema, names: list[str], source: Source) -> list[str]:
         f"{source.name}: there are {len(free)} columns, and they are matched by position, "
         f"but the model needs {len(schema.features)}: {listed(schema.features)}."
     )
-
-
-ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-UNIT_WORDS = {
-    "days": "a spreadsheet's days since 30 December 1899",
-    "s": "Unix seconds",
-    "ms": "Unix milliseconds",
-    "us": "Unix microseconds",
-    "ns": "Unix nanoseconds",
-}
-_AT_HOME = {";": ",", ",": "."}  # The decimal sign that goes with a separator.
-_CLEAR = 10  # Fewer cells than this do not outweigh the plan by their size.
 
 
 class NumberStyle(NamedTuple):
@@ -170,9 +78,7 @@ def shared(proofs: Iterable[str | None]) -> str | None:
     return proven.pop() if len(proven) == 1 else None
 
 
-def _from_others(
-    planned: Mapping[int, str | None], proofs: Mapping[int, str | None]
-) -> dict[int, str | None]:
+def _pooled_proofs(planned: dict[int, str | None], proofs: dict[int, str | None]) -> dict[int, str | None]:
     """Each column's proof, or the other columns'. Those that keep to their plan do not overturn another's."""
     agreed = shared(proofs.values())
     changed = any(proof not in (None, planned[at]) for at, proof in proofs.items())
@@ -182,36 +88,19 @@ def _from_others(
     }
 
 
-def decimal_proofs(
-    rules: Mapping[int, NumberRule], surveys: Mapping[int, numbers.NumberSurvey]
-) -> dict[int, str | None]:
-    return _from_others(
-        {at: rules[at].decimal for at in surveys}, {at: s.decimal for at, s in surveys.items()}
-    )
-
-
-def order_proofs(
-    rules: Mapping[int, DateRule], surveys: Mapping[int, dates.DateSurvey]
-) -> dict[int, str | None]:
-    planned = {at: rules[at].order for at in surveys}
-    return _from_others(planned, {at: _order_beside(planned[at], survey) for at, survey in surveys.items()})
-
-
 def _order_beside(planned: str | None, survey: dates.DateSurvey) -> str | None:
-    """A cell that fits the plan proves no other order."""
+    """The order of day and month that the cells prove. One that fits the plan proves no other."""
     fits = planned and survey.order and survey.fits[planned] >= survey.fits[survey.order]
     return planned if fits else survey.order
 
 
-def number_style(
-    rule: NumberRule, proof: str | None, sep: str | None, trained_sep: str | None
-) -> NumberStyle:
-    # "1.234" is in doubt only where decimal commas are at home: between semicolons.
-    planned = rule.decimal or (None if ";" in (sep, trained_sep) else ".")
-    unsure = planned is None or (sep != trained_sep and _AT_HOME.get(sep or "", planned) != planned)
+def _number_style(rule: NumberRule, proof: str | None, sep: str | None, plan_sep: str | None) -> NumberStyle:
+    # "1.234" is in doubt only between semicolons, where decimal commas are usual.
+    planned = rule.decimal or (None if ";" in (sep, plan_sep) else ".")
+    unsure = planned is None or (sep != plan_sep and _USUAL_DECIMAL.get(sep or "", planned) != planned)
     if proof:
-        contrary = ".," if rule.decimal else "." * (trained_sep != ";")
-        return NumberStyle(replace(rule, decimal=proof), contrary * (proof != (rule.decimal or ".")))
+        contrary = ".," if rule.decimal else "" if plan_sep == ";" else "."
+        return NumberStyle(replace(rule, decimal=proof), contrary if proof != (rule.decimal or ".") else "")
     if unsure or rule.decimal is None:
         return NumberStyle(rule, ".," if unsure else ",", settled=False)
     return NumberStyle(rule)
@@ -223,12 +112,11 @@ def weighed(style: NumberStyle, survey: numbers.NumberSurvey, *, scoring: bool) 
     if style.settled:
         return _checked_by_size(style, survey) if scoring else style
     if survey.decimal:
-        return NumberStyle(replace(rule, decimal=survey.decimal), style.watched * scoring)
+        return NumberStyle(replace(rule, decimal=survey.decimal), style.watched if scoring else "")
     if not any(sign in cell for cell in survey.two_ways for sign in style.watched):
         return style
-    sign = (
-        survey.likely_decimal or (_sign_by_size(rule, survey.two_ways) if scoring else None) or rule.decimal
-    )
+    by_size = _sign_by_size(rule, survey.two_ways) if scoring else None
+    sign = survey.likely_decimal or by_size or rule.decimal
     return NumberStyle(replace(rule, decimal=sign), ".,") if sign else style
 
 
@@ -236,11 +124,8 @@ def _checked_by_size(style: NumberStyle, survey: numbers.NumberSurvey) -> Number
     """Many cells that the plan makes 1,000 times too large or small overturn it. A few get a warning."""
     rule = style.rule
     other = "." if rule.decimal == "," else ","
-    if (
-        len(survey.two_ways) >= _CLEAR
-        and not survey.decimal
-        and _sign_by_size(rule, survey.two_ways) == other
-    ):
+    many = len(survey.two_ways) >= _CLEAR and not survey.decimal
+    if many and _sign_by_size(rule, survey.two_ways) == other:
         return NumberStyle(replace(rule, decimal=other), ".,")
     thousands = [] if rule.grouped else [cell for cell in survey.two_ways if other in cell]
     return NumberStyle(rule, other) if _sign_by_size(rule, thousands) == other else style
@@ -257,39 +142,12 @@ def _sign_by_size(rule: NumberRule, cells: list[str]) -> str | None:
     return min(distances, key=distances.__getitem__)
 
 
-def date_style(
-    rule: DateRule, survey: dates.DateSurvey, proof: str | None, look_ahead: Callable[[], str | None]
-) -> DateStyle:
-    order = proof or (look_ahead() if survey.two_ways else None)
+def _date_style(rule: DateRule, survey: dates.DateSurvey, order: str | None) -> DateStyle:
     if order:
         return DateStyle(replace(rule, order=order), rule.order if order != rule.order else None)
     if not survey.two_ways or (rule.order and survey.fits[rule.order] >= max(survey.fits.values())):
         return DateStyle(rule)
     return DateStyle(replace(rule, order=survey.likelier), "dmy" if survey.likelier == "mdy" else "mdy")
-
-
-def with_unit(
-    rule: DateRule, name: str, column: arrow.Column, declared: Collection[str]
-) -> tuple[DateRule, list[Finding]]:
-    """The rule for a file that may give these dates as numbers, and what that assumes."""
-    values = date_numbers.given_numbers(column, declared)
-    counted, findings = date_numbers.counted_in(values), []
-    if counted and rule.early and counted != rule.unit and (rule.unit or counted not in ("days", "digits")):
-        if rule.unit is None or np.isfinite(values).sum() >= _CLEAR:
-            rule = replace(rule, unit=counted if counted in DATE_UNITS else None)
-        message = (
-            f"Column {quote(name)}: its numbers were read as {UNIT_WORDS.get(rule.unit or '', 'YYYYMMDD')}, "
-            "but near 1970 a number's size does not tell what it counts. Give dates, as in 1968-05-31."
-        )
-        findings.append(Finding.warning("ambiguous-cells", message, [name]))
-    elif counted == "days" and (values >= date_numbers.SERIALS[0]).any():
-        rule = replace(rule, unit="days") if rule.early else rule
-        message = (
-            f"Column {quote(name)}: its numbers were read as {UNIT_WORDS['days']}. "
-            "SAS and Stata count from 1960, and R from 1970: export those as dates."
-        )
-        findings.append(Finding.info("dialect", message, [name]))
-    return rule, findings
 
 
 def decimal_remark(sign: str | None, planned: str | None, survey: numbers.NumberSurvey) -> str | None:
@@ -316,10 +174,17 @@ def remarks(starts: Iterable[tuple[str | None, str]]) -> list[Finding]:
     return [Finding.info("dialect", f"{start} {listed(names, 5)}.", names) for start, names in groups.items()]
 
 
-def two_ways(place: str, column: str, cell: str) -> str:
-    return (
+def ambiguous_number(place: str, column: str, cell: str) -> InputError:
+    return InputError(
         f"{place}, column {quote(column)}: {quote(cell)} could have decimals or thousands, and no other cell "
         'settles it. Add --decimal "." or --decimal "," to say which is the decimal sign.'
+    )
+
+
+def holds_dates(column: arrow.Column, declared: Collection[str]) -> bool:
+    """Whether a column of times gives them as dates, and not as numbers."""
+    return arrow.is_date(column) or not (
+        arrow.is_number(column) or numbers.survey(column, declared).is_numeric
     )
 
 
@@ -328,25 +193,27 @@ LookAhead = Callable[[int], Iterable[arrow.Column]]
 
 
 class FilePlan:
-    """Columns are keyed by their positions in the file."""
+    """The columns of one file, by their positions, and the style in which each is read."""
 
     def __init__(
         self,
         schema: Schema,
-        placed: Placement,
         head: Head,
         source: Source,
         options: ReadOptions,
         look_ahead: LookAhead,
         *,
+        labelled: bool,
         training: bool,
+        ids: bool,
     ) -> None:
         self.schema, self.names, self.training, self.typed = schema, head.names, training, source.typed
-        self.features, self.roles, self.findings = placed.features, placed.roles, placed.findings
-        self.kept = placed.kept
-        self.numbers: dict[int, NumberStyle] = {}
-        self.dates: dict[int, DateStyle] = {}
+        self.findings: list[Finding] = []
         self.conflicting = False  # Whether the first rows prove two dialects.
+        self._locate(source, labelled)
+        if not ids:
+            self.roles.pop("id", None)
+            self.kept.clear()
         known = {at: name for name, at in self.features.items()}
         known |= {at: schema.roles.columns[role] for role, at in self.roles.items()}
         self.declared = self._declared(known, options)
@@ -354,16 +221,87 @@ class FilePlan:
         numeric = [*features, *(self.roles[role] for role in NUMERIC_ROLES if role in self.roles)]
         dated = [self.features[name] for name in schema.dates if name in self.features]
         first = head.chunk
-        if (time := self.roles.get("time")) is not None and time not in dated:
-            is_dated = known[time] in schema.plan.dates or holds_dates(
-                first.columns[time], self.declared[time]
-            )
-            (dated if is_dated else numeric).append(time)
+        if (at := self.roles.get("time")) is not None and at not in dated:
+            is_dated = known[at] in schema.plan.dates or holds_dates(first.columns[at], self.declared[at])
+            (dated if is_dated else numeric).append(at)
         rules = {at: schema.plan.numbers.get(known[at], NumberRule()) for at in numeric}
         plain = self._style_numbers(rules, first, options.decimal, source.separator)
         date_rules = {at: schema.plan.dates.get(known[at], DateRule()) for at in dated}
         self._style_dates(date_rules, first, options.date_order, look_ahead)
         self.wanted = self._wanted(features, plain, source.sparse)
+
+    def _locate(self, source: Source, labelled: bool) -> None:
+        """Find each feature and kept column by its name, and each role's column by the role."""
+        schema, names = self.schema, self.names
+        if source.positional or (schema.positional and not set(schema.features) <= set(names)):
+            names = _by_position(schema, names, source)
+            if source.format == "csv" and schema.features and not schema.positional:
+                self._note_names("The columns were matched to the model's by their position.", [])
+        finder, positions = find_columns(schema, names, source.name)
+        self.features = {name: positions[name] for name in schema.features if name in positions}
+        absent = [name for name in schema.features if name not in positions]
+        if needed := [name for name in absent if self.training or name != schema.time_feature]:
+            purpose = f"{'history' if schema.copied else 'the model'} needs {'them' if needed[1:] else 'it'}"
+            raise finder.absent(needed, purpose, positions.values())
+        if absent:
+            message = (
+                f"There is no column {listed(absent)}, which was the model's --time. The rows were scored "
+                "without its hour, its weekday and its gaps to other dates, so the figures from training may "
+                "not hold."
+            )
+            self.findings.append(Finding.warning("absent-column", message, absent))
+        self.roles = self._locate_roles(finder, positions, labelled)
+        if schema.copied:
+            self.kept = finder.find_all(schema.kept)
+        else:
+            self.kept = {name: finder.find(name, "--keep") for name in schema.kept}
+            self.kept |= self.features if schema.quoted else {}
+        self._check_names(finder, source)
+
+    def _locate_roles(self, finder: Finder, positions: dict[str, int], labelled: bool) -> dict[str, int]:
+        roles = {}
+        for role, name in self.schema.roles.columns.items():
+            asked = role in self.schema.asked
+            if not asked and ((role != "id" and not labelled) or (role == "time" and not self.training)):
+                continue
+            if name in positions:
+                roles[role] = positions[name]
+            elif role == "target" and self.schema.copied:
+                continue
+            elif self.training or asked or role in ("target", "scores", "amount", "against"):
+                raise finder.absent([name], flag(role), positions.values())
+            elif role in ("id", "weight", "group"):
+                self._note_names(f"There is no column {quote(name)}, so --{role} was not applied.", [name])
+        return roles
+
+    def _note_names(self, message: str, columns: list[str]) -> None:
+        self.findings.append(Finding.info("column-names", message, columns))
+
+    def _check_names(self, finder: Finder, source: Source) -> None:
+        """Report the columns that are lacking, spelled otherwise, or unknown to the first file."""
+        schema = self.schema
+        if lacking := [name for name in schema.kept if name not in self.kept]:
+            message = f"{source.name}: there is no column {listed(lacking)}, so its cells were left blank."
+            self._note_names(message, lacking)
+        if renamed := [name for name, at in self.features.items() if fold(finder.names[at]) != fold(name)]:
+            theirs = listed(finder.names[self.features[name]] for name in renamed)
+            self._note_names(
+                f"Matched without spaces and punctuation: {theirs} to {listed(renamed)}.", renamed
+            )
+        if keys := [name for name in schema.features if name in source.omitted]:
+            message = (
+                f"None of the first rows has the key {listed(keys)}. A row without it has a missing cell."
+            )
+            self.findings.append(Finding.warning("absent-column", message, keys))
+        if not (self.training and schema.features):
+            return
+        known = set(finder.find_all([*schema.needed, *schema.plan.order]).values())
+        if late := [name for at, name in enumerate(finder.names) if at not in known]:
+            message = (
+                f"Not {'copied' if schema.copied else 'learned from'}, since the first file lacks it: "
+                f"{listed(late)}. Add it to every file, even if it is blank there."
+            )
+            self.findings.append(Finding.warning("late-column", message, late))
 
     def _declared(self, known: dict[int, str], options: ReadOptions) -> dict[int, frozenset[str]]:
         """Each column's words for missing, from the model and from the flag."""
@@ -371,17 +309,16 @@ class FilePlan:
         names = [known.get(at, name) for at, name in enumerate(self.names)]
         words, within = Finder(names, "--missing").sort_missing(options.missing)
         everywhere = declared_words([*plan.missing, *words])
-        own = {at: [*plan.missing_in.get(name, ()), *within.get(at, ())] for at, name in known.items()}
-        return {at: everywhere | declared_words(more) if more else everywhere for at, more in own.items()}
+        added = {at: [*plan.missing_in.get(name, ()), *within.get(at, ())] for at, name in known.items()}
+        return {at: everywhere | declared_words(more) if more else everywhere for at, more in added.items()}
 
     def _wanted(self, features: tuple[int, ...], plain: set[int], sparse: bool) -> Wanted:
         textual = {self.features[name] for name in self.schema.categories + self.schema.texts}
         textual |= {at for role, at in self.roles.items() if role in ("target", "id", "group", "checked")}
         textual |= set(self.kept.values())
         columns = sorted({*self.features.values(), *self.roles.values(), *textual}) or ([] if sparse else [0])
-        apart = textual.union(
-            self.roles.values(), (at for at, s in self.numbers.items() if s.rule.has_percent)
-        )
+        percentages = (at for at, style in self.numbers.items() if style.rule.has_percent)
+        apart = textual.union(self.roles.values(), percentages)
         wary = any("." in self.numbers[at].watched for at in plain - textual)
         return Wanted(columns, frozenset(plain - textual), () if apart & set(features) else features, wary)
 
@@ -395,9 +332,10 @@ class FilePlan:
             for at in rules
             if not arrow.is_number(first.columns[at])
         }
-        proofs = decimal_proofs(rules, surveys)
+        planned = {at: rules[at].decimal for at in surveys}
+        proofs = _pooled_proofs(planned, {at: survey.decimal for at, survey in surveys.items()})
         for at in () if flag else rules:
-            style = number_style(rules[at], proofs.get(at), sep, self.schema.plan.sep)
+            style = _number_style(rules[at], proofs.get(at), sep, self.schema.plan.sep)
             if at in surveys and proofs[at] in (None, rules[at].decimal):
                 style = weighed(style, surveys[at], scoring=not self.training)
             self.numbers[at] = style
@@ -407,8 +345,7 @@ class FilePlan:
                 self._check_kind(first, at, parsed, "words", "numbers")
         signs = {at: self.numbers[at].rule.decimal for at in surveys}
         self.findings += remarks(
-            (decimal_remark(signs[at], rules[at].decimal, survey), self.names[at])
-            for at, survey in surveys.items()
+            (decimal_remark(signs[at], planned[at], surveys[at]), self.names[at]) for at in surveys
         )
         self.conflicting |= any(survey.only["."] and survey.only[","] for survey in surveys.values())
         return {at for at, survey in surveys.items() if survey.plain and signs[at] != ","}
@@ -416,29 +353,50 @@ class FilePlan:
     def _style_dates(
         self, rules: dict[int, DateRule], first: Chunk, flag: str | None, look_ahead: LookAhead
     ) -> None:
-        def later_order(at: int) -> str | None:
-            later = (dates.survey(column, self.declared[at]).order for column in look_ahead(at))
-            return next(filter(None, later), None)
-
+        self.dates: dict[int, DateStyle] = {}
         surveys = {at: dates.survey(first.columns[at], self.declared[at]) for at in rules}
-        proofs = order_proofs(rules, surveys)
+        planned = {at: rule.order for at, rule in rules.items()}
+        proofs = _pooled_proofs(planned, {at: _order_beside(planned[at], surveys[at]) for at in rules})
         for at, survey in surveys.items():
-            rule, assumed = with_unit(rules[at], self.names[at], first.columns[at], self.declared[at])
-            self.findings += assumed
+            rule = self._with_unit(rules[at], at, first.columns[at])
             if flag:
                 self.dates[at] = DateStyle(replace(rule, order=flag))
             else:
-                self.dates[at] = date_style(rule, survey, proofs[at], partial(later_order, at))
-            if survey.words and not survey.dates:
-                self._check_kind(
-                    first, at, dates.parse(first.columns[at], rule, self.declared[at]), "not dates", "dates"
+                later = look_ahead(at) if survey.two_ways else ()
+                self.dates[at] = _date_style(
+                    rule, survey, proofs[at] or dates.first_order(later, self.declared[at])
                 )
+            if survey.words and not survey.dates:
+                parsed = dates.parse(first.columns[at], rule, self.declared[at])
+                self._check_kind(first, at, parsed, "not dates", "dates")
             self.conflicting |= max(survey.fits.values(), default=0) < survey.ordered
         self.findings += remarks(
             (order_remark(style.rule.order), self.names[at])
             for at, style in self.dates.items()
             if surveys[at].ordered and style.rule.order != rules[at].order and not flag
         )
+
+    def _with_unit(self, rule: DateRule, at: int, column: arrow.Column) -> DateRule:
+        """The rule for a file that may give these dates as numbers. A finding says what it assumes."""
+        name, values = self.names[at], dates.given_numbers(column, self.declared[at])
+        unit = dates.counted_in(values)
+        if unit and rule.early and unit != rule.unit and (rule.unit or unit not in ("days", "digits")):
+            if rule.unit is None or np.isfinite(values).sum() >= _CLEAR:
+                rule = replace(rule, unit=unit if unit in DATE_UNITS else None)
+            read_as = UNIT_WORDS.get(rule.unit or "", "YYYYMMDD")
+            message = (
+                f"Column {quote(name)}: its numbers were read as {read_as}, but near 1970 a number's size "
+                "does not tell what it counts. Give dates, as in 1968-05-31."
+            )
+            self.findings.append(Finding.warning("ambiguous-cells", message, [name]))
+        elif unit == "days" and (values >= dates.SERIALS[0]).any():
+            rule = replace(rule, unit="days") if rule.early else rule
+            message = (
+                f"Column {quote(name)}: its numbers were read as {UNIT_WORDS['days']}. "
+                "SAS and Stata count from 1960, and R from 1970: export those as dates."
+            )
+            self.findings.append(Finding.info("dialect", message, [name]))
+        return rule
 
     def _check_kind(self, first: Chunk, at: int, parsed: Parsed, stray: str, kind: str) -> None:
         """Refuse a column that holds nothing of its kind. In a handful of rows, a word may be a stray."""
@@ -450,10 +408,3 @@ class FilePlan:
                 f"such as {quote(arrow.as_text(first.columns[at])[row])}. Check the column, or declare the "
                 "text missing with --missing."
             )
-
-
-def holds_dates(column: arrow.Column, declared: Collection[str]) -> bool:
-    """Whether a column of times gives them as dates, and not as numbers."""
-    return arrow.is_date(column) or not (
-        arrow.is_number(column) or numbers.survey(column, declared).is_numeric
-    )

@@ -1,7 +1,7 @@
 """Deciding the schema, with its reading plan, from the prefix of a table."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._io import arrow, labels, numbers, rules, words
-from metricfit._io import rules as kinds
 from metricfit._io.file_plan import holds_dates
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part, Prefix, read_prefix
@@ -17,7 +16,10 @@ from metricfit._io.schema import LEFT_OUT, NUMERIC_ROLES, ReadingPlan, Roles, Sc
 from metricfit._io.words import Finder, declared_words
 from metricfit._types import Array
 
-_QUEUE_NAMES, _FEWEST_COMPARED, _ROWS_COMPARED = ("chance", "p_wrong"), 10, 300
+Inferred = tuple[Schema, list[Finding]]
+
+_QUEUE_NAMES = ("chance", "p_wrong")
+_FEWEST_COMPARED, _ROWS_COMPARED = 10, 300
 _NOTES = {
     "date": "Read as dates: {}.",
     "category": "Read as categories (--type overrides it): {}.",
@@ -34,51 +36,60 @@ _NOTES = {
 }
 
 
-def infer(
-    parts: list[Part], roles: Roles, options: ReadOptions, features: bool
-) -> tuple[Schema, list[Finding]]:
+class _Evidence:
+    """What a schema is decided from: the first rows, and what the flags say of their columns."""
+
+    def __init__(self, prefix: Prefix, options: ReadOptions, types: Mapping[str, str]) -> None:
+        self.prefix, self.options = prefix, options
+        self.columns, self.source = prefix.columns, prefix.first.source
+        self.finder = Finder(list(prefix.columns), prefix.first.name)
+        everywhere, within = self.finder.sort_missing(options.missing)
+        self.plan = ReadingPlan(  # As yet without rules.
+            missing=everywhere,
+            missing_in={self.finder.names[at]: texts for at, texts in within.items()},
+            sep=self.source.separator if len(prefix.separators) == 1 else None,
+        )
+        self.declared = {name: declared_words(self.plan.missing_words(name)) for name in self.columns}
+        self.told = {self.spelling(name, "--type"): kind for name, kind in types.items()}
+
+    def spelling(self, name: str, flag: str) -> str:
+        """A column's name as the table spells it."""
+        return self.finder.names[self.finder.find(name, flag)]
+
+    def kind(self, name: str) -> str:
+        return self.told.get(name) or rules.kind_of(name, self.columns[name], self.declared[name])
+
+    def is_numeric(self, name: str) -> bool:
+        return numbers.survey(self.columns[name], self.declared[name]).is_numeric
+
+
+def infer(parts: list[Part], roles: Roles, options: ReadOptions, features: bool) -> Inferred:
+    """Decide the schema, and say what was assumed. Without `features`, it has only the roles."""
     prefix = read_prefix(parts, [*roles.columns.values(), *roles.ignore, *options.types])
-    source, names = prefix.first.source, list(prefix.columns)
-    finder = Finder(names, source.name)
-    roles = _resolve(roles, finder, source.format)
-    plan, declared = _first_plan(prefix, finder, options)
-    schema = Schema(roles, sparse=source.sparse and features, plan=plan)
-    schema, findings = _with_labels(schema, prefix, declared[roles.target or ""]), list[Finding]()
-    told = {
-        names[finder.find(name, "--type")]: kind
-        for name, kind in options.types.items()
-        if features and not source.sparse
-    }
-    if features and not source.sparse:
-        schema, findings = _with_features(schema, prefix, told, declared)
-    schema, assumed = _with_rules(schema, prefix, options, declared)
-    schema, coded = _with_sentinels(schema, prefix, told, declared)
-    return schema, findings + assumed + coded
+    sparse = prefix.first.source.sparse
+    evidence = _Evidence(prefix, options, options.types if features and not sparse else {})
+    schema = Schema(_spelled_roles(roles, evidence), sparse=sparse and features, plan=evidence.plan)
+    schema = _with_labels(schema, evidence, prefix.complete)
+    schema, kinds = _with_features(schema, evidence) if features and not sparse else (schema, [])
+    schema, assumed = _with_rules(schema, evidence)
+    schema, sentinels = _with_sentinels(schema, evidence)
+    return schema, kinds + assumed + sentinels
 
 
 def infer_copied(
     prefix: Prefix, roles: Roles, options: ReadOptions, *, numbers: Iterable[str], groups: Iterable[str]
-) -> tuple[Schema, list[Finding]]:
+) -> Inferred:
     """A schema that copies every column, and reads only the roles, these numbers and these groups.
 
     Names are spelled as in the table, and the target is optional. It need not have both classes.
     """
-    names = list(prefix.columns)
-    finder = Finder(names, prefix.first.name)
-    plan, declared = _first_plan(prefix, finder, options)
-    told = {names[finder.find(name, "--type")]: kind for name, kind in options.types.items()}
-    dates = [
-        time
-        for time in filter(None, [roles.time])
-        if (told.get(time) or kinds.kind_of(time, prefix.columns[time], declared[time])) == "date"
-    ]
-    plan = replace(plan, loose={name: [] for name in groups}, order=names)
-    schema = Schema(
-        roles, tuple(numbers), tuple(dates), tuple(plan.loose), plan=plan, kept=tuple(names), copied=True
-    )
+    evidence, names = _Evidence(prefix, options, options.types), tuple(prefix.columns)
+    dates = (roles.time,) if roles.time and evidence.kind(roles.time) == "date" else ()
+    plan = replace(evidence.plan, loose={name: [] for name in groups}, order=list(names))
+    schema = Schema(roles, tuple(numbers), dates, tuple(plan.loose), plan=plan, kept=names, copied=True)
     if roles.target is not None:
-        schema = _with_labels(schema, replace(prefix, complete=False), declared[roles.target])
-    return _with_rules(schema, prefix, options, declared)
+        schema = _with_labels(schema, evidence, complete=False)
+    return _with_rules(schema, evidence)
 
 
 def infer_apart(
@@ -88,76 +99,61 @@ def infer_apart(
 
     A feature of the `trained` schema is read as it was there, unless --type says otherwise.
     """
-    finder = Finder(list(prefix.columns), prefix.first.name)
-    (plan, declared), name = _first_plan(prefix, finder, options), finder.names[finder.find(name, flag)]
-    told = {finder.names[finder.find(own, "--type")]: kind for own, kind in options.types.items()}.get(name)
-    words = frozenset(declared[name]) | declared_words(trained.plan.missing_words(name))
-    if name in trained.features and told is None:
-        return name, trained, words
-    kind = told or kinds.kind_of(name, prefix.columns[name], declared[name])
-    kind = (
-        "number" if kind == "id" and numbers.survey(prefix.columns[name], declared[name]).is_numeric else kind
-    )
-    schema = Schema(Roles(), (name,) * (kind == "number"), (name,) * (kind == "date"), plan=plan)
-    return name, _with_rules(schema, prefix, options, declared)[0], words
+    evidence = _Evidence(prefix, options, options.types)
+    name = evidence.spelling(name, flag)
+    missing = evidence.declared[name] | declared_words(trained.plan.missing_words(name))
+    if name not in evidence.told and name in trained.features:
+        return name, trained, missing
+    kind, schema = evidence.kind(name), Schema(Roles(), plan=evidence.plan)
+    if kind == "number" or (kind == "id" and evidence.is_numeric(name)):
+        schema = replace(schema, numbers=(name,))
+    elif kind == "date":
+        schema = replace(schema, dates=(name,))
+    return name, _with_rules(schema, evidence)[0], missing
 
 
-def _first_plan(prefix: Prefix, finder: Finder, options: ReadOptions) -> tuple[ReadingPlan, rules.Declared]:
-    """A plan without rules, and each column's words for missing."""
-    everywhere, within = finder.sort_missing(options.missing)
-    plan = ReadingPlan(
-        missing=everywhere,
-        missing_in={finder.names[at]: texts for at, texts in within.items()},
-        sep=prefix.first.source.separator if len(prefix.separators) == 1 else None,
-    )
-    return plan, {name: declared_words(plan.missing_words(name)) for name in finder.names}
-
-
-def _resolve(roles: Roles, finder: Finder, format: str) -> Roles:
+def _spelled_roles(roles: Roles, evidence: _Evidence) -> Roles:
     """Spell each name as the table does."""
-    if format == "libsvm":
+    finder = evidence.finder
+    if evidence.source.format == "libsvm":
         roles = replace(roles, target="label")
     if roles.target is None:
         raise InputError(
             f"{finder.source}: name the column of labels with --target. The columns are "
             f"{listed(finder.names, 30)}."
         )
-    found = {role: finder.names[finder.find(name, flag(role))] for role, name in roles.columns.items()}
-    for role, name in found.items():
-        if role != "target" and name == found["target"]:
+    columns = {role: evidence.spelling(name, flag(role)) for role, name in roles.columns.items()}
+    for role, name in columns.items():
+        if role != "target" and name == columns["target"]:
             raise InputError(f"Column {quote(name)} cannot be both --target and {flag(role)}.")
     ignore = [
-        finder.names[finder.find(name, "--ignore")]
+        evidence.spelling(name, "--ignore")
         for entry in roles.ignore
         for name in ([entry] if finder.find_all([entry]) else entry.split(","))
     ]
-    return replace(roles, ignore=tuple(ignore), **found)
+    return replace(roles, ignore=tuple(ignore), **columns)
 
 
-def _with_labels(schema: Schema, prefix: Prefix, declared: Collection[str]) -> Schema:
-    roles = schema.roles
-    _, values, counts = labels.distinct(prefix.columns[roles.target or ""], typed=prefix.first.source.typed)
-    seen = labels.real(list(zip(values, counts.tolist())), roles.positive, declared)
-    where = (
-        f"{prefix.first.name}: {'' if prefix.complete else 'in its first rows, '}column {quote(roles.target)}"
-    )
-    if not seen and prefix.complete:
+def _with_labels(schema: Schema, evidence: _Evidence, complete: bool) -> Schema:
+    """Choose the negative and the positive label. `complete` says that every row has been seen."""
+    roles, source, target = schema.roles, evidence.source, schema.roles.target or ""
+    _, values, counts = labels.distinct(evidence.columns[target], typed=source.typed)
+    seen = labels.real(list(zip(values, counts.tolist())), roles.positive, evidence.declared[target])
+    where = f"{source.name}: {'' if complete else 'in its first rows, '}column {quote(target)}"
+    if not seen and complete:
         raise InputError(f"{where} is blank in every row. Check that --target names the labels.")
     negative, positive = labels.choose_pair(seen, roles.positive, where)
-    schema = replace(
-        schema, roles=replace(roles, positive=positive), negative=negative, closed=roles.positive is None
-    )
+    closed = roles.positive is None
+    schema = replace(schema, roles=replace(roles, positive=positive), negative=negative, closed=closed)
     rule = labels.LabelRule(schema)
-    if prefix.complete and all(rule.side(labels.key(label)) != 1 for label, _ in seen):
-        raise InputError(f"{prefix.first.name}: {labels.never_positive(roles.target, positive, seen)}")
+    if complete and all(rule.side(labels.key(label)) != 1 for label, _ in seen):
+        raise InputError(f"{source.name}: {labels.never_positive(target, positive, seen)}")
     return schema
 
 
-def _with_features(
-    schema: Schema, prefix: Prefix, told: dict[str, str], declared: rules.Declared
-) -> tuple[Schema, list[Finding]]:
-    source, names = prefix.first.source, list(prefix.columns)
-    by_kind = _sort_columns(prefix, schema.roles, told, declared)
+def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
+    source, names = evidence.source, list(evidence.columns)
+    by_kind = _sort_columns(evidence, schema.roles)
     findings = [
         Finding.info("column-kind", text.format(listed(by_kind[kind])), by_kind[kind])
         for kind, text in _NOTES.items()
@@ -169,7 +165,8 @@ def _with_features(
         return tuple(name for name in names if name in chosen)
 
     loose: dict[str, list[str]] = {name: [] for name in of_kind("text", "undecided")}
-    loose |= {name: rules.kept_apart(prefix.columns[name], declared[name]) for name in by_kind["wide"]}
+    for name in by_kind["wide"]:
+        loose[name] = rules.kept_apart(evidence.columns[name], evidence.declared[name])
     left_out = {name: kind for kind in LEFT_OUT for name in by_kind[kind]}
     schema = replace(
         schema,
@@ -188,10 +185,10 @@ def _with_features(
     return schema, findings
 
 
-def _sort_columns(
-    prefix: Prefix, roles: Roles, told: dict[str, str], declared: rules.Declared
-) -> dict[str, list[str]]:
+def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
+    """The names of the columns that have no other role, by kind."""
     taken = {*(name for role, name in roles.columns.items() if role != "amount"), *roles.ignore}
+    told = evidence.told
     if (amount := roles.amount) is not None:
         if amount in taken or told.get(amount, "number") != "number":
             raise InputError(
@@ -200,116 +197,87 @@ def _sort_columns(
             )
         told = told | {amount: "number"}
     by_kind: dict[str, list[str]] = defaultdict(list)
-    places = {name: at for at, name in enumerate(prefix.columns) if name not in taken}
-    guess = {
-        name: _guessed_kind(prefix, at, name, declared[name])
-        for name, at in places.items()
-        if name not in told
-    }
-    guess |= dict.fromkeys(_of_a_review(prefix, roles.checked, list(guess), declared), "review")
-    by_kind["late"] = prefix.fill([name for name, kind in guess.items() if kind == "undecided"], declared)
-    guess |= {name: _guessed_kind(prefix, places[name], name, declared[name]) for name in by_kind["late"]}
+    places = {name: at for at, name in enumerate(evidence.columns) if name not in taken}
+    guess = {name: _guessed_kind(evidence, at, name) for name, at in places.items() if name not in told}
+    if roles.checked is not None:
+        guess |= dict.fromkeys(_review_columns(evidence, roles.checked, list(guess)), "review")
+    blank = [name for name, kind in guess.items() if kind == "undecided"]
+    by_kind["late"] = evidence.prefix.fill(blank, evidence.declared)
+    guess |= {name: _guessed_kind(evidence, places[name], name) for name in by_kind["late"]}
     for name in places:
-        kind, column = told.get(name) or guess[name], prefix.columns[name]
-        if told.get(name) == "category" and len(arrow.distinct(column)[1]) > kinds.WIDE:
-            kind = "wide"
-        by_kind[kind].append(name)
-    if (time := roles.time) and time not in (*roles.ignore, roles.weight, roles.scores, roles.checked):
-        column = prefix.columns[time]
-        kind = told.get(time) or kinds.kind_of(time, column, declared[time])
-        by_kind["date"] += [time] * (kind == "date")
+        wide = told.get(name) == "category" and len(arrow.distinct(evidence.columns[name])[1]) > rules.WIDE
+        by_kind["wide" if wide else told.get(name) or guess[name]].append(name)
+    time, hidden = roles.time, (*roles.ignore, roles.weight, roles.scores, roles.checked)
+    if time and time not in hidden and evidence.kind(time) == "date":
+        by_kind["date"].append(time)
     if not any(by_kind[kind] for kind in ("number", "date", "category", "text", "wide", "undecided")):
         # With nothing else to learn from, a run of numbers is meant as a feature.
-        by_kind["number"] = [
-            n for n in by_kind["id"] if numbers.survey(prefix.columns[n], declared[n]).is_numeric
-        ]
+        by_kind["number"] = list(filter(evidence.is_numeric, by_kind["id"]))
         by_kind["id"] = [name for name in by_kind["id"] if name not in by_kind["number"]]
     return by_kind
 
 
-def _of_a_review(
-    prefix: Prefix, checked: str | None, names: list[str], declared: rules.Declared
-) -> list[str]:
+def _review_columns(evidence: _Evidence, checked: str, names: list[str]) -> list[str]:
     """The columns that came with the verdicts: filled in just their rows, or named as a queue's are."""
 
     def filled(name: str, rows: Array) -> Array:
-        cells = arrow.take(prefix.columns[name], rows)
-        return (
-            np.zeros(len(rows), bool)
-            if arrow.is_nested(cells)
-            else words.coded(cells, declared[name], apart=()).codes >= 0
-        )
+        if arrow.is_nested(cells := arrow.take(evidence.columns[name], rows)):
+            return np.zeros(len(rows), bool)
+        return words.coded(cells, evidence.declared[name], apart=()).codes >= 0
 
-    if checked is None:
-        return []
-    verified = filled(checked, np.arange(len(prefix.columns[checked])))
+    def is_rare_elsewhere(name: str) -> bool:
+        if name in _QUEUE_NAMES:
+            return bool(filled(name, others).mean() < 0.5)
+        return len(drawn) >= _FEWEST_COMPARED and not filled(name, others).any()
+
+    verified = filled(checked, np.arange(len(evidence.columns[checked])))
     drawn, others = np.flatnonzero(verified)[:_ROWS_COMPARED], np.flatnonzero(~verified)[:_ROWS_COMPARED]
-    return [
-        name
-        for name in (names if len(others) >= _FEWEST_COMPARED else ())
-        if (
-            filled(name, others).mean() < 0.5
-            if name in _QUEUE_NAMES
-            else len(drawn) >= _FEWEST_COMPARED and not filled(name, others).any()
-        )
-        and filled(name, drawn).all()
-    ]
+    if len(others) < _FEWEST_COMPARED:
+        return []
+    return [name for name in names if is_rare_elsewhere(name) and filled(name, drawn).all()]
 
 
-def _guessed_kind(prefix: Prefix, at: int, name: str, declared: Collection[str]) -> str:
-    source, column = prefix.first.source, prefix.columns[name]
-    if kinds.INDEX_NAME.fullmatch(name) or (
-        at in source.indexes and not _is_measurement(source.typed, column)
-    ):
+def _guessed_kind(evidence: _Evidence, at: int, name: str) -> str:
+    source, column, heads = evidence.source, evidence.columns[name], evidence.prefix.heads
+    stored_index = at in source.indexes and (source.typed or not _has_fractions(column))
+    if stored_index or rules.INDEX_NAME.fullmatch(name):
         return "index"
-    kind = kinds.kind_of(name, column, declared)
+    kind = evidence.kind(name)
     if source.format == "matrix" and arrow.is_number(column) and kind not in ("blank", "date"):
         return "number"  # Whoever builds a matrix has chosen its columns.
-    if (
-        kind == "number"
-        and len(prefix.heads) > 1
-        and kinds.is_counter(column[: prefix.heads[0][1].chunk.rows])
-    ):
+    if kind == "number" and len(heads) > 1 and rules.is_counter(column[: heads[0][1].chunk.rows]):
         return "id"
-    return "undecided" if kind == "blank" and not prefix.complete else kind
+    return "undecided" if kind == "blank" and not evidence.prefix.complete else kind
 
 
-def _is_measurement(typed: bool, column: arrow.Column) -> bool:
-    """Whether a text file's nameless first column has fractions, which no row number has."""
-    values = None if typed else numbers.plain_values(column)
+def _has_fractions(column: arrow.Column) -> bool:
+    """Whether a column has fractions, which no row number has."""
+    values = numbers.plain_values(column)
     return values is not None and bool((np.nan_to_num(values) % 1).any())
 
 
-def _with_rules(
-    schema: Schema, prefix: Prefix, options: ReadOptions, declared: rules.Declared
-) -> tuple[Schema, list[Finding]]:
-    roles = schema.roles
-    numeric = [*schema.numbers, *filter(None, map(roles.columns.get, NUMERIC_ROLES))]
+def _with_rules(schema: Schema, evidence: _Evidence) -> Inferred:
+    prefix, declared, options = evidence.prefix, evidence.declared, evidence.options
+    numeric = [*schema.numbers, *filter(None, map(schema.roles.columns.get, NUMERIC_ROLES))]
     dated = list(schema.dates)
-    if roles.time is not None and roles.time not in dated:
-        (dated if holds_dates(prefix.columns[roles.time], declared[roles.time]) else numeric).append(
-            roles.time
-        )
-    number_rules, on_numbers = rules.number_rules(prefix, numeric, declared, options.decimal)
-    date_rules, on_dates = rules.date_rules(prefix, dated, declared, options.date_order)
-    return replace(
-        schema, plan=replace(schema.plan, numbers=number_rules, dates=date_rules)
-    ), on_numbers + on_dates
+    if (time := schema.roles.time) is not None and time not in dated:
+        (dated if holds_dates(prefix.columns[time], declared[time]) else numeric).append(time)
+    number_rules, number_findings = rules.number_rules(prefix, numeric, declared, options.decimal)
+    date_rules, date_findings = rules.date_rules(prefix, dated, declared, options.date_order)
+    plan = replace(schema.plan, numbers=number_rules, dates=date_rules)
+    return replace(schema, plan=plan), number_findings + date_findings
 
 
-def _with_sentinels(
-    schema: Schema, prefix: Prefix, told: dict[str, str], declared: rules.Declared
-) -> tuple[Schema, list[Finding]]:
+def _with_sentinels(schema: Schema, evidence: _Evidence) -> Inferred:
     missing_in, findings = dict(schema.plan.missing_in), []
-    for name in schema.numbers:
-        if name in told or not (
-            codes := rules.sentinels(prefix.columns[name], schema.plan.numbers[name], declared[name])
+    for name in (name for name in schema.numbers if name not in evidence.told):
+        if codes := rules.sentinels(
+            evidence.columns[name], schema.plan.numbers[name], evidence.declared[name]
         ):
-            continue
-        missing_in[name] = [*missing_in.get(name, ()), *codes]
-        message = (
-            f"Column {quote(name)}: {listed(codes)} is far from every other value, and was taken for a code "
-            f"for missing, as with --missing. --type {quote(name + '=number')} keeps it."
-        )
-        findings.append(Finding.info("missing-code", message, [name]))
+            missing_in[name] = [*missing_in.get(name, ()), *codes]
+            message = (
+                f"Column {quote(name)}: {listed(codes)} is far from every other value, and was taken for a "
+                f"code for missing, as with --missing. --type {quote(name + '=number')} keeps it."
+            )
+            findings.append(Finding.info("missing-code", message, [name]))
     return replace(schema, plan=replace(schema.plan, missing_in=missing_in)), findings

@@ -19,6 +19,7 @@ Seen = Sequence[tuple[Any, int]]  # Labels with their counts.
 
 _OPPOSITE = {"0": "1", "-1": "1", "false": "true", "no": "yes", "n": "y", "f": "t"}
 _NEGATIVE, _POSITIVE = frozenset(_OPPOSITE), frozenset(_OPPOSITE.values())
+_CONVENTIONAL = _NEGATIVE | _POSITIVE
 # A named positive label also stands for these spellings of it, as when a frame holds True for a file's 1.
 _SYNONYMS = (frozenset(["1", "true", "yes"]), frozenset(["0", "false", "no"]))
 # Usually these mean "missing", but they can be a class: fraud/none, +/-.
@@ -27,6 +28,10 @@ _MAYBE_BLANK = frozenset(["none", "-"])
 
 def key(label: Any) -> str:
     return normalise(str(label))
+
+
+def _synonyms(label: str) -> frozenset[str]:
+    return next((words for words in _SYNONYMS if label in words), frozenset())
 
 
 def distinct(column: arrow.Column, *, typed: bool) -> tuple[Array, list[Any], Array]:
@@ -103,13 +108,9 @@ class LabelRule:
         self._positive = key(schema.roles.positive)
         self._negative = None if schema.negative is None else key(schema.negative)
         self.closed = schema.closed and self._positive in _POSITIVE
-        self._positives = next((words for words in _SYNONYMS if self._positive in words), {self._positive})
-        if self._negative is not None:
-            self._positives = self._positives - {self._negative}
-        self._blank = MISSING | declared_words(
-            [*missing, *schema.plan.missing_words(schema.roles.target or "")]
-        )
-        self._blank -= {self._positive, self._negative}
+        self._positives = (_synonyms(self._positive) or {self._positive}) - {self._negative}
+        declared = declared_words([*missing, *schema.plan.missing_words(schema.roles.target or "")])
+        self._blank = (MISSING | declared) - {self._positive, self._negative}
         if self._negative is None and not self.closed:
             self._blank -= _MAYBE_BLANK
         opposite = next((no for no, yes in _OPPOSITE.items() if yes == self._positive), "other")
@@ -127,8 +128,7 @@ class LabelRule:
 
     def is_foreign(self, label: str) -> bool:
         """Whether a checked label is a yes or a no where the labels themselves are other words."""
-        conventional = _POSITIVE | _NEGATIVE
-        return label in conventional and not {self._positive, self._negative} & conventional
+        return label in _CONVENTIONAL and not {self._positive, self._negative} & _CONVENTIONAL
 
     def refusal(self, label: Any, seen_negative: str | None = None) -> str:
         negative, positive = quote(seen_negative or self.pair[0]), quote(self.pair[1])
@@ -145,9 +145,7 @@ class LabelRule:
 
 def real(seen: Seen, positive: Any, missing: Iterable[str]) -> list[tuple[Any, int]]:
     """The labels that are not blanks, grouped. `missing` never takes one of a conventional pair."""
-    left, every = (
-        _real(seen, positive, declared) for declared in (declared_words(missing), frozenset[str]())
-    )
+    left, every = _real(seen, positive, declared_words(missing)), _real(seen, positive, frozenset())
     keys = {key(label) for label, _ in every}
     return every if len(left) < 2 == len(every) and keys & _NEGATIVE and keys & _POSITIVE else left
 
@@ -156,24 +154,25 @@ def _real(seen: Seen, positive: Any, declared: frozenset[str]) -> list[tuple[Any
     blank = (MISSING | declared) - {key(positive) if positive is not None else None}
     labels = [pair for pair in grouped(seen) if key(pair[0]) not in blank - _MAYBE_BLANK]
     sure = [pair for pair in labels if key(pair[0]) not in blank]
-    conventional = any(key(label) in _POSITIVE | _NEGATIVE for label, _ in sure)
+    conventional = any(key(label) in _CONVENTIONAL for label, _ in sure)
     return sure if len(sure) > 1 or conventional else labels
 
 
 def choose_pair(seen: Seen, positive: Any, where: str) -> tuple[Any, Any]:
     """The negative label (None if none was seen) and the positive one, from the first rows' real labels."""
     if positive is not None:
-        words = next((words for words in _SYNONYMS if key(positive) in words), frozenset())
+        words = _synonyms(key(positive))
         same = [label for label, _ in seen if key(label) == key(positive)]
         same = same or [label for label, _ in seen if key(label) in words]
         others = [label for label, _ in seen if key(label) not in map(key, same[:1] or [positive])]
         return next((label for label in others if key(label) not in words), None), (same or [positive])[0]
     negatives = [label for label, _ in seen if key(label) in _NEGATIVE]
     positives = [label for label, _ in seen if key(label) in _POSITIVE]
-    leading = [key(label) in _POSITIVE | _NEGATIVE for label, _ in seen[:2]]
-    strays = sum(count for label, count in seen if key(label) not in _POSITIVE | _NEGATIVE)
+    leading = [key(label) in _CONVENTIONAL for label, _ in seen[:2]]
+    strays = sum(count for label, count in seen if key(label) not in _CONVENTIONAL)
     # With a few strays beside a conventional pair, reading on gives the better error: the line of the first.
-    if all(leading) and strays <= sum(count for _, count in seen) / 100 and not is_mixed(seen):
+    few = strays <= sum(count for _, count in seen) / 100
+    if all(leading) and few and not rival_negatives(label for label, _ in seen):
         negative = next(iter(negatives), None)
         return negative, positives[0] if positives else _spelled(_OPPOSITE.get(key(negative), "1"))
     if len(seen) > 100:
@@ -187,6 +186,7 @@ def choose_pair(seen: Seen, positive: Any, where: str) -> tuple[Any, Any]:
     )
 
 
-def is_mixed(seen: Seen) -> bool:
-    """Whether both 0 and -1 occur. Each is a conventional negative, but together they make three classes."""
-    return {"0", "-1"} <= {key(label) for label, _ in seen}
+def rival_negatives(labels: Iterable[Any]) -> list[str]:
+    """0 and -1, in the order of their appearance, if both occur. Together they make three classes."""
+    negatives = [label for label in dict.fromkeys(map(key, labels)) if label in ("0", "-1")]
+    return negatives if len(negatives) == 2 else []

@@ -149,10 +149,8 @@ def read(cell: str) -> NumberReading | None:
     signs = marks.count("-") + marks.count("(")
     if signs + marks.count("+") > 1 or marks.count("(") != marks.count(")") or marks.count("%") > 1:
         return None
-    point, comma = (
-        _value(digits, shape["power"] or "", -1 if signs else 1)
-        for digits in (shape["digits"], shape["digits"].translate(_SWAP))
-    )
+    digits, power, sign = shape["digits"], shape["power"] or "", -1 if signs else 1
+    point, comma = _value(digits, power, sign), _value(digits.translate(_SWAP), power, sign)
     unit, currency = shape["unit"] or "", shape["first"] or shape["last"] or ""
     if (point is None and comma is None) or set(unit) == {"x"}:  # 123xx is a masked code.
         return None
@@ -206,62 +204,62 @@ def survey(column: arrow.Column, declared: Collection[str]) -> NumberSurvey:
     if arrow.is_number(column):
         return NumberSurvey(numbers=len(column) - column.null_count)
     text, typed = arrow.without_numbers(column)
-    found = NumberSurvey()
+    seen = NumberSurvey()
     if typed is not None:
         known = typed[~np.isnan(typed)]
-        found.numbers, found.distinct_numbers = len(known), len(np.unique(known))
+        seen.numbers, seen.distinct_numbers = len(known), len(np.unique(known))
     if plain := _survey_plain(text):
-        plain.numbers += found.numbers
+        plain.numbers += seen.numbers
         return plain
     codes, cells = arrow.distinct(text)
     counts = np.bincount(codes[codes >= 0], minlength=len(cells))
     point, comma = (arrow.matches(cells, _COMMON[decimal]) for decimal in ".,")
     common = point | comma
-    found.numbers += int(counts[common].sum())
-    found.distinct_numbers += int(common.sum())
-    found.only.update({".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())})
-    found.small_integers = bool(arrow.matches(cells, r"^[ $€£-]*\d{1,3}[ €]*$").any())
-    found.two_ways = cells.filter(arrow.from_numpy(point & comma & arrow.matches(cells, "[.,]"))).to_pylist()
+    seen.numbers += int(counts[common].sum())
+    seen.distinct_numbers += int(common.sum())
+    seen.only.update({".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())})
+    seen.small_integers = bool(arrow.matches(cells, r"^[ $€£-]*\d{1,3}[ €]*$").any())
+    seen.two_ways = cells.filter(arrow.from_numpy(point & comma & arrow.matches(cells, "[.,]"))).to_pylist()
     if arrow.matches(cells, "[,$€£]").any():
-        found.plain = False
-        found.currencies += {
+        seen.plain = False
+        seen.currencies += {
             sign: int(counts[common & arrow.matches(cells, f"[{sign}]")].sum()) for sign in "$€£"
         }
     rest = np.flatnonzero(~common)
-    _survey_rest(found, arrow.take(cells, rest).to_pylist(), counts[rest].tolist(), declared)
-    return found
+    _survey_rest(seen, arrow.take(cells, rest).to_pylist(), counts[rest].tolist(), declared)
+    return seen
 
 
-def _survey_rest(found: NumberSurvey, cells: list[str], counts: list[int], declared: Collection[str]) -> None:
+def _survey_rest(seen: NumberSurvey, cells: list[str], counts: list[int], declared: Collection[str]) -> None:
     readings = [(c, n, read(c)) for c, n in zip(cells, counts) if not is_missing(c, declared)]
-    found.plain &= not readings
+    seen.plain &= not readings
     units: Counter[str] = Counter()
     for _, count, reading in readings:
         units[reading.unit if reading else ""] += count
-    filled = found.numbers + units.total()
+    filled = seen.numbers + units.total()
     del units[""]
     for unit, count in units.most_common(1):
         alone = len(units) == 1 and count >= 0.95 * filled
         if alone or (_UNITS.fullmatch(unit) and count >= max(0.8 * units.total(), 0.2 * filled)):
-            found.unit = unit
-    valid = [each[2] if each[2] and each[2].unit in ("", found.unit) else None for each in readings]
+            seen.unit = unit
+    valid = [each[2] if each[2] and each[2].unit in ("", seen.unit) else None for each in readings]
     # "<5" beside ">10" and no plain number is a category's value.
-    bounds = found.distinct_numbers + sum(not reading.bound for reading in valid if reading) >= 3
+    bounds = seen.distinct_numbers + sum(not reading.bound for reading in valid if reading) >= 3
     for (cell, count, _), reading in zip(readings, valid):
         if reading is None or (reading.bound and not bounds):
-            found.words += count
-            found.distinct_words += 1
+            seen.words += count
+            seen.distinct_words += 1
             continue
-        found.numbers += count
-        found.distinct_numbers += 1
-        found.percent += count * reading.percent
-        found.bounds += count * reading.bound
+        seen.numbers += count
+        seen.distinct_numbers += 1
+        seen.percent += count * reading.percent
+        seen.bounds += count * reading.bound
         if reading.currency:
-            found.currencies[reading.currency] += count
+            seen.currencies[reading.currency] += count
         if reading.two_ways:
-            found.two_ways.append(cell)
+            seen.two_ways.append(cell)
         elif reading.point is None or reading.comma is None:
-            found.only["," if reading.point is None else "."] += count
+            seen.only["," if reading.point is None else "."] += count
 
 
 def parse(column: arrow.Column, rule: NumberRule, declared: Collection[str], watched: str = "") -> Parsed:
@@ -320,7 +318,7 @@ def _parse_cell(cell: str, rule: NumberRule, watched: str) -> tuple[float, list[
         "other unit": other_unit or (rule.currency and reading.currency not in ("", rule.currency)),
     }
     value = ((other if planned is None else planned) or 0.0) / (rule.percent if reading.percent else 1)
-    return value, [kind for kind, found in odd.items() if found]
+    return value, [kind for kind, holds in odd.items() if holds]
 
 
 def parse_one(cell: str, rule: NumberRule, declared: Collection[str]) -> float | None:
@@ -337,9 +335,8 @@ def _parse_common(cells: arrow.Column, rule: NumberRule) -> tuple[Array, Array]:
     common = arrow.matches(cells, _COMMON[rule.decimal or "."])
     if rule.currency:
         common &= ~arrow.matches(cells, f"[{'$€£'.replace(rule.currency, '')}]")
-    bare = pc.replace_substring_regex(
-        cells.filter(arrow.from_numpy(common)), "[ +$€£.]" if rule.decimal == "," else "[ +$€£,]", ""
-    )
+    dropped = "[ +$€£.]" if rule.decimal == "," else "[ +$€£,]"
+    bare = pc.replace_substring_regex(cells.filter(arrow.from_numpy(common)), dropped, "")
     values = np.full(len(cells), np.nan)
     values[common] = arrow.floats(pc.replace_substring(bare, ",", ".").cast(pa.float64()))
     return values, common
@@ -347,17 +344,17 @@ def _parse_common(cells: arrow.Column, rule: NumberRule) -> tuple[Array, Array]:
 
 def is_declared(values: Array, declared: Collection[str], *, narrow: bool = False) -> Array:
     """Which values are codes for missing. With `narrow`, they came as float32, and so did the codes."""
-    found = np.zeros(values.shape, bool)
+    is_code = np.zeros(values.shape, bool)
     for code in declared_codes(declared):
         with np.errstate(over="ignore"):
-            found |= values == (float(np.float32(code)) if narrow else code)
-    return found
+            is_code |= values == (float(np.float32(code)) if narrow else code)
+    return is_code
 
 
 def declared_codes(declared: Collection[str]) -> list[float]:
     """Those of the words for missing that are plain numbers."""
-    plain = (own for own in map(read, declared) if own and not (own.percent or own.unit or own.bound))
-    return [code for own in plain if (code := own.comma if own.point is None else own.point) is not None]
+    plain = (cell for cell in map(read, declared) if cell and not (cell.percent or cell.unit or cell.bound))
+    return [code for cell in plain if (code := cell.comma if cell.point is None else cell.point) is not None]
 
 
 def typical(values: Array) -> float | None:

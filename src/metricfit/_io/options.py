@@ -10,6 +10,26 @@ FORMATS = ("csv", "parquet", "libsvm", "jsonl", "excel")
 KINDS = ("number", "date", "category", "text")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
+LINE_BYTES = 32 * 2**20  # One record, quoted line breaks included.
+COLUMNS = 50_000  # Named columns. LIBSVM files and SciPy matrices are bound by INDEX instead.
+INDEX = 2**31 - 2  # The largest LIBSVM index.
+LABELS = 1_000  # Distinct values of the target.
+WORKBOOK_BYTES = 2 * 2**30  # A workbook, unpacked. It is read whole.
+EMPTY_SHEET_CELLS = 5_000_000  # Up to its farthest cell, in a sheet with more such cells than bytes.
+
+# Column kinds are decided from this prefix, whatever the memory and the threads.
+PREFIX_ROWS = 10_000
+PREFIX_CELLS = 2_000_000
+BLOCK_BYTES = 4 * 2**20
+COMPILED_BYTES = 32 * 2**20  # From this size on, a compiled parser repays its loading.
+PREFIX_BLOCK_BYTES = 2**20
+PREFIX_BYTES = 64 * 2**20
+POOLED_PARTS = 128  # Of the files after the prefix, so many add their first rows to it.
+LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that settles a decimal sign or a day order.
+BLANK_BLOCKS = 16  # How far it is searched for the first cells of a column that starts blank.
+FEW_CELLS = 128  # Python splits so few sooner than Arrow starts.
+SMALL_BYTES = 2**17  # Files up to this size are converted several at a time.
+
 _FORMAT_NAMES = {"tsv": "csv", "svmlight": "libsvm", "ndjson": "jsonl", "xlsx": "excel"}
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 _DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ","}
@@ -99,27 +119,6 @@ def _types(value: object) -> dict[str, str]:
         column: check_choice(f"--type for {quote(column)}", str(kind).lower(), KINDS)
         for column, kind in pairs
     }
-
-
-LINE_BYTES = 32 * 2**20  # One record, quoted line breaks included.
-COLUMNS = 50_000  # Named columns. LIBSVM files and SciPy matrices are bound by INDEX instead.
-INDEX = 2**31 - 2  # The largest LIBSVM index.
-LABELS = 1_000  # Distinct values of the target.
-WORKBOOK_BYTES = 2 * 2**30  # A workbook, unpacked. It is read whole.
-EMPTY_SHEET_CELLS = 5_000_000  # Up to its farthest cell, in a sheet with more such cells than bytes.
-
-# Column kinds are decided from this prefix, whatever the memory and the threads.
-PREFIX_ROWS = 10_000
-PREFIX_CELLS = 2_000_000
-BLOCK_BYTES = 4 * 2**20
-COMPILED_BYTES = 32 * 2**20  # From this size on, a compiled parser repays its loading.
-PREFIX_BLOCK_BYTES = 2**20
-PREFIX_BYTES = 64 * 2**20
-POOLED_PARTS = 128  # Of the files after the prefix, so many add their first rows to it.
-LOOK_AHEAD_BLOCKS = 256  # How far a file is searched for a cell that settles a decimal sign or a day order.
-BLANK_BLOCKS = 16  # How far it is searched for the first cells of a column that starts blank.
-FEW_CELLS = 128  # Python splits so few sooner than Arrow starts.
-SMALL_BYTES = 2**17  # Files up to this size are converted several at a time.
 
 
 def prefix_block(file_bytes: int | None) -> int:

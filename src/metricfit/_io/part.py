@@ -13,7 +13,7 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._io import arrow, numbers, options
 from metricfit._io.convert import Converter
-from metricfit._io.file_plan import FilePlan, find_columns, locate
+from metricfit._io.file_plan import FilePlan, find_columns
 from metricfit._io.formats.frames import PandasFrame, Partition
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Batch, Schema
@@ -118,6 +118,9 @@ class Part:
         )
         return Head(names, chunk.between(0, rows), complete and chunk.rows <= rows)
 
+    def position(self, name: str, expected: Collection[str]) -> int | None:
+        return Finder(self.source.names(expected), self.name).find_all([name]).get(name)
+
     def forget(self) -> None:
         self._sample = None
 
@@ -131,12 +134,8 @@ class Part:
     def head(self, schema: Schema) -> Head:
         """The `sample`, once the source has been fitted to the schema."""
         names = self.source.names(schema.needed)
-        if (
-            (schema.sparse or schema.features)
-            and self.source.sparse != schema.sparse
-            and not isinstance(self.source, EmptyFile)
-        ):
-            self.source, self._sample = self._adapted(schema.sparse), None
+        if (schema.sparse or schema.features) and self.source.sparse != schema.sparse:
+            self.source, self._sample = self.source.with_sparsity(schema.sparse), None
         elif absent := set(schema.features).difference(names):
             absent -= set(find_columns(schema, names, self.name)[1])
             if 0 < len(absent) < len(schema.features) and self.source.expect(sorted(absent)):
@@ -146,24 +145,13 @@ class Part:
     def plan(self, schema: Schema, *, labelled: bool, training: bool, ids: bool = True) -> FilePlan:
         head = self.head(schema)
         head = head._replace(chunk=_printed(head.chunk, schema))
-        placed = locate(schema, head.names, self.source, labelled=labelled, training=training)
-        if not ids:
-            placed.roles.pop("id", None)
-            placed.kept.clear()
 
         def look_ahead(at: int) -> Iterator[arrow.Column]:
             return (chunk.columns[at] for chunk in (() if head.complete else self.look_ahead([at])))
 
-        return FilePlan(schema, placed, head, self.source, self.options, look_ahead, training=training)
-
-    def _adapted(self, sparse: bool) -> Source:
-        if (source := self.source.with_sparsity(sparse)) is None:
-            kinds = ["named columns", "LIBSVM or sparse rows"]
-            raise InputError(
-                f"{self.name}: this holds {kinds[not sparse]}, but the model was trained on {kinds[sparse]}. "
-                "If the format was guessed wrongly, give it with --format."
-            )
-        return source
+        return FilePlan(
+            schema, head, self.source, self.options, look_ahead, labelled=labelled, training=training, ids=ids
+        )
 
     def batches(
         self,
@@ -216,20 +204,17 @@ def _printed(chunk: Chunk, schema: Schema) -> Chunk:
 
 def _sample(source: Source, expected: Collection[str], count: int | None, block_bytes: int) -> Head:
     names = source.names(expected)
-    count, chunks, rows, size, complete = count or options.prefix_rows(len(names)), [], 0, 0, True
-    everything = Wanted(list(range(len(names))))
-    with closing(source.jobs(everything, block_bytes, consume=False)) as jobs:
+    count = count or options.prefix_rows(len(names))
+    chunks, rows, size = [], 0, 0
+    with closing(source.jobs(Wanted(list(range(len(names)))), block_bytes, consume=False)) as jobs:
         for job in jobs:
             chunks.append(chunk := job.parse())
             rows += chunk.rows
-            size += sum(column.nbytes for column in chunk.columns.values())
-            size += 0 if chunk.sparse is None else 8 * chunk.sparse.nnz
+            size += chunk.nbytes
             chunk.sparse = None
             if rows > count or size > options.PREFIX_BYTES:
-                complete = False
-                break
-    whole = joined(chunks, len(names), source.name)
-    return Head(names, whole if complete else whole.between(0, count), complete)
+                return Head(names, joined(chunks, len(names), source.name).between(0, count), False)
+    return Head(names, joined(chunks, len(names), source.name), True)
 
 
 def _skip(jobs: Iterator[Job], rows: int) -> tuple[int, Iterator[Job]]:
@@ -251,6 +236,8 @@ class Bundle(NamedTuple):
 
 
 class _Joined(Source):
+    """Small files that have been read whole, as one chunk."""
+
     def __init__(self, members: Sequence[tuple[Part, Head]]) -> None:
         first, self._names = members[0][0].source, members[0][1].names
         self.name, self.format, self.typed = first.name, first.format, first.typed
@@ -274,8 +261,8 @@ class _Joined(Source):
 def bundles(
     parts: Sequence[Part], schema: Schema, *, labelled: bool, training: bool, consume: bool = True
 ) -> Iterator[Bundle]:
-    """The parts in order. Files that prove different dialects are not joined."""
-    for run in _runs(parts, schema):
+    """The parts in order, with small files joined unless they prove different dialects."""
+    for run in filter(None, _runs(parts, schema)):
         if isinstance(run, Part):
             yield Bundle(run)
             continue
@@ -291,26 +278,26 @@ def bundles(
 def _runs(parts: Sequence[Part], schema: Schema) -> Iterator[Part | list[tuple[Part, Head]]]:
     """Runs of small files that are laid out alike. A run is no longer than a file's `sample`."""
     run: list[tuple[Part, Head]] = []
-    layout, rows, size = None, 0, 0
+    run_layout, rows, size = None, 0, 0
     for part in parts:
         head = part.head(schema) if part.is_small and len(parts) > 1 and not schema.sparse else None
         if head is None or not (head.complete and head.names):
-            yield from [run] if run else []
-            yield part
-            run = []
+            yield from (run, part)
+            run, run_layout = [], None
             continue
-        own = part.source.format, part.source.separator, part.source.positional, set(head.names)
-        own_size = sum(column.nbytes for column in head.chunk.columns.values())
-        rows, size = rows + head.chunk.rows, size + own_size
-        if not run or own != layout or rows > options.prefix_rows(len(head.names)) or size > part.block_bytes:
-            yield from [run] if run else []
-            run, layout, rows, size = [], own, head.chunk.rows, own_size
+        layout = part.source.format, part.source.separator, part.source.positional, set(head.names)
+        rows, size = rows + head.chunk.rows, size + head.chunk.nbytes
+        if layout != run_layout or rows > options.prefix_rows(len(head.names)) or size > part.block_bytes:
+            yield run
+            run, run_layout, rows, size = [], layout, head.chunk.rows, head.chunk.nbytes
         run.append((part, head))
-    yield from [run] if run else []
+    yield run
 
 
 @dataclass
 class Prefix:
+    """The first rows of a table, pooled across its files. The schema is decided from them."""
+
     parts: list[Part]
     expected: list[str]
     heads: list[tuple[Part, Head]]  # Those with rows.
@@ -328,52 +315,46 @@ class Prefix:
     def later(self, name: str) -> Iterator[arrow.Column]:
         """More of a column: the start of every file, then each file further on, up to a limit."""
         parts = [part for part in self.parts if part.origin and (part.rereadable or part is self.first)]
-        placed = [(part, at) for part in parts for at in _position(part, self.expected, name)]
+        placed = [(part, at) for part in parts if (at := part.position(name, self.expected)) is not None]
         yield from (part.glance(self.expected, 200).chunk.columns[at] for part, at in placed)
-        blocks = (c.columns[at] for part, at in placed or self._in_first(name) for c in part.look_ahead([at]))
-        yield from (column for _, column in zip(range(options.LOOK_AHEAD_BLOCKS), blocks))
+        if not placed and (at := self.first.position(name, self.expected)) is not None:
+            placed = [(self.first, at)]
+        blocks = (chunk.columns[at] for part, at in placed for chunk in part.look_ahead([at]))
+        yield from islice(blocks, options.LOOK_AHEAD_BLOCKS)
 
     def fill(self, blank: list[str], declared: Mapping[str, Collection[str]]) -> list[str]:
         """Put later cells of the first file in the place of these columns, and return those that got some."""
         places = Finder(self.heads[0][1].names, self.first.name).find_all(blank)
-        found: dict[str, list[arrow.Column]] = {}
+        later: dict[str, list[arrow.Column]] = {}
         most = options.prefix_rows(len(self.columns))
         for chunk in self.first.look_ahead(sorted(places.values()), options.BLANK_BLOCKS) if places else ():
             for name, at in list(places.items()):
-                if name in found or not is_blank(chunk.columns[at], declared[name]):
-                    found.setdefault(name, []).append(arrow.as_printed(chunk.columns[at]))
-                    if len(found[name]) > 1 and sum(map(len, found[name])) >= most:
+                if name in later or not _is_blank(chunk.columns[at], declared[name]):
+                    later.setdefault(name, []).append(arrow.as_printed(chunk.columns[at]))
+                    if len(later[name]) > 1 and sum(map(len, later[name])) >= most:
                         del places[name]
             if not places:
                 break
-        self.columns |= {name: arrow.concat(pieces) for name, pieces in found.items()}
-        return list(found)
-
-    def _in_first(self, name: str) -> list[tuple[Part, int]]:
-        return [(self.first, at) for at in _position(self.first, self.expected, name)]
+        self.columns |= {name: arrow.concat(pieces) for name, pieces in later.items()}
+        return list(later)
 
     def place_of(self, name: str, cell: str) -> str:
         """Where a cell of the prefix first is."""
         for part, head in self.heads:
-            for at in _position(part, self.expected, name):
-                if cell in (cells := arrow.as_text(head.chunk.columns[at]).to_pylist()):
-                    return head.chunk.place(cells.index(cell))
+            at = part.position(name, self.expected)
+            if at is not None and cell in (cells := arrow.as_text(head.chunk.columns[at]).to_pylist()):
+                return head.chunk.place(cells.index(cell))
         return self.first.name
 
 
-def is_blank(column: arrow.Column, declared: Collection[str]) -> bool:
+def _is_blank(column: arrow.Column, declared: Collection[str]) -> bool:
     if column.null_count == len(column) or arrow.is_nested(column):
         return column.null_count == len(column)
     if arrow.is_number(column):
         values = arrow.floats(column)
         return bool((np.isnan(values) | numbers.is_declared(values, declared)).all())
-    return all(
-        is_missing(cell or "", declared) for cell in arrow.as_text(arrow.distinct(column)[1]).to_pylist()
-    )
-
-
-def _position(part: Part, expected: list[str], name: str) -> list[int]:
-    return list(Finder(part.source.names(expected), part.name).find_all([name]).values())
+    cells = arrow.as_text(arrow.distinct(column)[1]).to_pylist()
+    return all(is_missing(cell or "", declared) for cell in cells)
 
 
 def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:
@@ -400,23 +381,18 @@ def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:
 
 def _pooled(heads: list[tuple[Part, Head]]) -> dict[str, arrow.Column]:
     """The columns of the first file. Where a format omits what is missing, those of the later ones too."""
-    (first, head), pieces = heads[0], dict[str, list[arrow.Column]]()
-    names, grows = list(head.names), first.source.format == "jsonl"
-    for part, head in heads:
-        found = (
-            dict(zip(names, range(len(names))))
-            if head.names == names
-            else Finder(head.names, part.name).find_all(names)
-        )
-        if grows and (new := sorted(set(range(len(head.names))) - set(found.values()))):
-            found |= {head.names[at]: at for at in new}
-            names += [head.names[at] for at in new]
-        for name, at in found.items():
-            pieces.setdefault(name, []).append(arrow.as_printed(head.chunk.columns[at]))
-    return {name: arrow.concat(pieces[name]) for name in names}
+    first, head = heads[0]
+    pieces: dict[str, list[arrow.Column]] = {name: [] for name in head.names}
+    for part, (names, chunk, _) in heads:
+        places = Finder(names, part.name).find_all(pieces)
+        if first.source.format == "jsonl":
+            matched = set(places.values())
+            places |= {name: at for at, name in enumerate(names) if at not in matched}
+        for name, at in places.items():
+            pieces.setdefault(name, []).append(arrow.as_printed(chunk.columns[at]))
+    return {name: arrow.concat(columns) for name, columns in pieces.items()}
 
 
 def no_rows(parts: list[Part]) -> InputError:
-    return InputError(
-        f"{parts[0].name}: there are no rows of data, only a header at most. Check what wrote it."
-    )
+    name = parts[0].name
+    return InputError(f"{name}: there are no rows of data, only a header at most. Check what wrote it.")

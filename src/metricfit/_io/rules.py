@@ -1,7 +1,7 @@
 """Settling each column's kind and its reading rule from the first rows, and saying what was assumed."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from itertools import chain
@@ -9,11 +9,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import quote
 from metricfit._findings import Finding
 from metricfit._io import arrow, dates, file_plan, numbers, words
-from metricfit._io import dates as date_numbers
-from metricfit._io import dates as date_text
 from metricfit._io.part import Prefix
 from metricfit._io.schema import DateRule, NumberRule
 from metricfit._types import Array
@@ -30,7 +28,7 @@ def number_rules(
     prefix: Prefix, names: Sequence[str], declared: Declared, flag: str | None
 ) -> tuple[dict[str, NumberRule], list[Finding]]:
     surveys = {name: numbers.survey(prefix.columns[name], declared[name]) for name in names}
-    doubtful = [name for name, survey in surveys.items() if _has_doubt(survey, prefix)]
+    doubtful = [name for name, survey in surveys.items() if _is_ambiguous(survey, prefix)]
     agreed = file_plan.shared(survey.decimal for survey in surveys.values())
     if not any(survey.decimal for survey in surveys.values()):
         agreed = file_plan.shared(surveys[name].likely_decimal for name in doubtful)
@@ -38,41 +36,38 @@ def number_rules(
     for name, survey in surveys.items():
         column, sign = prefix.columns[name], flag or survey.decimal or agreed
         if sign is None and name in doubtful:
-            sign = _last_resort(prefix, name, survey, declared[name])
+            sign = _later_decimal(prefix, name, survey, declared[name])
         elif sign is None and survey.two_ways:
             sign = "."
         rule = rules[name] = _number_rule(column, survey, sign if _has_text(column) else None, declared[name])
-        found = {
+        remarks = {
             file_plan.decimal_remark(sign, None, survey): True,
             f"5% is read as {5 / rule.percent:g} in": rule.has_percent,
             f"The unit {quote(rule.unit)} was dropped in": rule.unit,
             "A bound, such as <5 or 5+, is read as its number in": survey.bounds,
         }
-        starts += [(start, name) for start, holds in found.items() if holds]
+        starts += [(start, name) for start, holds in remarks.items() if holds]
     return rules, file_plan.remarks(starts)
-
-
-def _says_true(column: arrow.Column) -> bool:
-    return bool(arrow.matches(arrow.as_text(column[:1000]), "(?i)true").any())
 
 
 def _has_text(column: arrow.Column) -> bool:
     return not arrow.is_number(column) and bool(arrow.matches(arrow.without_numbers(column)[0], r"\d").any())
 
 
-def _has_doubt(survey: numbers.NumberSurvey, prefix: Prefix) -> bool:
-    """Cells such as 1.234 are in doubt only where decimal commas are at home: between semicolons."""
+def _is_ambiguous(survey: numbers.NumberSurvey, prefix: Prefix) -> bool:
+    """Whether a cell may have either decimal sign. 1.234 may only between semicolons."""
     return any("," in cell or ";" in prefix.separators for cell in survey.two_ways)
 
 
-def _last_resort(prefix: Prefix, name: str, survey: numbers.NumberSurvey, declared: Collection[str]) -> str:
+def _later_decimal(prefix: Prefix, name: str, survey: numbers.NumberSurvey, declared: Collection[str]) -> str:
+    """The decimal sign of a column whose first rows prove none, or an error that asks for it."""
     later = (numbers.survey(column, declared).decimal for column in prefix.later(name))
     if sign := survey.likely_decimal or next(filter(None, later), None):
         return sign
     if prefix.first.source.format in ("jsonl", "excel"):
         return "."
     cell = survey.two_ways[0]
-    raise InputError(file_plan.two_ways(prefix.place_of(name, cell), name, cell))
+    raise file_plan.ambiguous_number(prefix.place_of(name, cell), name, cell)
 
 
 def _is_plain(column: arrow.Column, values: Array, pattern: str) -> bool:
@@ -102,7 +97,9 @@ def _number_rule(
     if not survey.percent and size and size > 1:
         rule = replace(rule, percent=1.0)
     known = values[~np.isnan(values)]
-    is_flag = bool(np.isin(known, (0, 1)).all() and ((known == 0).any() or _says_true(column)))
+    is_flag = bool(np.isin(known, (0, 1)).all())
+    if is_flag and not (known == 0).any():
+        is_flag = bool(arrow.matches(arrow.as_text(column[:1000]), "(?i)true").any())
     plain = is_flag or _is_plain(column, values, _PLAIN_NUMBER)
     return replace(rule, flag=is_flag, plain=plain, typical=size and min(float(f"{size:.0e}"), 1e308))
 
@@ -111,10 +108,11 @@ def sentinels(column: arrow.Column, rule: NumberRule, declared: Collection[str])
     """Codes for missing, such as 99999 and -999: all nines, repeated, and far from every other value."""
     values = numbers.parse(column, rule, declared).values
     values = values[np.isfinite(values) & ~numbers.is_declared(values, declared)]
-    ends = [f"{end:.15g}" if column.type != "float" else f"{end:.7g}" for end in _ends(values)]
-    nines = {
-        text: end for text, end in zip(ends, _ends(values)) if re.fullmatch(r"(?:-99|999)9*(?:\.9+)?", text)
-    }
+    if not len(values):
+        return []
+    digits = 7 if column.type == "float" else 15
+    ends = {f"{end:.{digits}g}": end for end in (float(values.min()), float(values.max()))}
+    nines = {text: end for text, end in ends.items() if re.fullmatch(r"(?:-99|999)9*(?:\.9+)?", text)}
     rest = np.unique(values[~np.isin(values, list(nines.values()))]) if nines else values[:0]
     if len(rest) < 5:
         return []
@@ -127,10 +125,6 @@ def sentinels(column: arrow.Column, rule: NumberRule, declared: Collection[str])
     ]
 
 
-def _ends(values: Array) -> list[float]:
-    return [float(values.min()), float(values.max())] if len(values) else []
-
-
 def date_rules(
     prefix: Prefix, names: Sequence[str], declared: Declared, flag: str | None
 ) -> tuple[dict[str, DateRule], list[Finding]]:
@@ -140,8 +134,7 @@ def date_rules(
     for name, survey in surveys.items():
         order = flag or survey.order or (agreed if survey.ordered else None)
         if order is None and survey.two_ways:
-            later = (dates.survey(column, declared[name]).order for column in prefix.later(name))
-            order = agreed = next(filter(None, later), None)
+            order = agreed = dates.first_order(prefix.later(name), declared[name])
         if order is None and survey.two_ways:
             order = survey.likelier
             message = (
@@ -153,24 +146,17 @@ def date_rules(
         elif survey.ordered and not flag:
             starts.append((file_plan.order_remark(order), name))
         rule = rules[name] = _date_rule(name, prefix.columns[name], survey, order, declared[name])
-        if survey.short_years:
-            starts.append(
-                (f"Years of two digits run from {rule.first_year} to {rule.first_year + 99} in", name)
-            )
-        starts += [(start, name) for start in _zone_remarks(prefix.columns[name], survey)]
+        starts += [(start, name) for start in _date_remarks(prefix.columns[name], survey, rule)]
     return rules, findings + file_plan.remarks(starts)
 
 
-def _zone_remarks(column: arrow.Column, survey: dates.DateSurvey) -> list[str]:
-    if not survey.zones["offsets"] or arrow.is_date(column):
-        return []
-    text = arrow.as_text(column)
-    shared = date_text.SHARED_ZONES.items()
-    return [
-        f"{zone} was taken for {meant} in"
-        for zone, meant in shared
-        if arrow.matches(text, rf"(?i)\b{zone}\b").any()
-    ]
+def _date_remarks(column: arrow.Column, survey: dates.DateSurvey, rule: DateRule) -> Iterator[str]:
+    if survey.short_years:
+        yield f"Years of two digits run from {rule.first_year} to {rule.first_year + 99} in"
+    if survey.zones["offsets"] and not arrow.is_date(column):
+        for zone, meant in dates.SHARED_ZONES.items():
+            if arrow.matches(arrow.as_text(column), rf"(?i)\b{zone}\b").any():
+                yield f"{zone} was taken for {meant} in"
 
 
 def _date_rule(
@@ -179,17 +165,14 @@ def _date_rule(
     # London's times are UTC in winter, so a few offsets make a column of offsets.
     zones = survey.zones
     zone = "none" if 2 * zones["none"] > zones.total() else "offsets" if zones["offsets"] else "utc"
-    rule = DateRule(
-        order,
-        zone=zone if zones.total() else None,
-        unit=date_numbers.unit_of(date_numbers.given_numbers(column, declared)),
-    )
+    unit = dates.unit_of(dates.given_numbers(column, declared))
+    rule = DateRule(order, zone=zone if zones.total() else None, unit=unit)
     seconds = dates.parse(column, rule, declared).values
-    rule, years = replace(rule, plain=_is_plain(column, seconds, _PLAIN_DATE)), _years(seconds)
-    if not len(years):
+    rule = replace(rule, plain=_is_plain(column, seconds, _PLAIN_DATE))
+    if not len(years := _years(seconds)):
         return rule
     if 2 * survey.short_years > survey.dates:
-        first, last = _placed(np.unique(years % 100), bool(BIRTH_NAME.search(name)))
+        first, last = _in_century(np.unique(years % 100), bool(BIRTH_NAME.search(name)))
     else:
         first, last = int(years.min()), int(years.max())
     ahead = min(20, max(99 - (last - first), 0) // 2)
@@ -203,17 +186,14 @@ def _years(seconds: Array) -> Array:
     return numbered[(numbered > 1900) & (numbered < 2099)]
 
 
-def _placed(years: Array, births: bool) -> tuple[int, int]:
-    """The first and last of some two-digit years, which start after their longest gap.
+def _in_century(years: Array, births: bool) -> tuple[int, int]:
+    """The first and last of these two-digit years, which start after their longest gap.
 
     They are put in the latest century in which they start in the past and end within 40 years.
     """
     gaps = np.diff(np.append(years, years[0] + 100))
-    first, span, today = (
-        int(years[(gaps.argmax() + 1) % len(years)]),
-        100 - int(gaps.max()),
-        date.today().year,
-    )
+    first = int(years[(gaps.argmax() + 1) % len(years)])
+    span, today = 100 - int(gaps.max()), date.today().year
     latest = today - span if births else min(today + 5, today + 40 - span)
     first = latest - (latest - first) % 100
     return first, first + span
@@ -222,7 +202,7 @@ def _placed(years: Array, births: bool) -> tuple[int, int]:
 def kept_apart(column: arrow.Column, declared: Collection[str]) -> list[str]:
     """The values of a column that a loose spelling would merge with another of its values."""
     codes, values = words.coded(column, declared)
-    groups = words.alike([*values, *[""] * bool((codes < 0).any())])
+    groups = words.alike([*values, ""] if (codes < 0).any() else values)
     return [value for same in groups.values() if len(same) > 1 for value in same if value]
 
 
@@ -260,7 +240,7 @@ def kind_of(name: str, column: arrow.Column, declared: Collection[str]) -> str:
         return _number_kind(name, column, numbers.parse(column, rule, declared).values, declared)
     if not survey.is_numeric and dates.survey(column, declared).is_dates:
         return "date"
-    return text_kind(column, declared)
+    return _text_kind(column, declared)
 
 
 def _has_codes(column: arrow.Column, survey: numbers.NumberSurvey) -> bool:
@@ -291,35 +271,34 @@ def _number_kind(name: str, column: arrow.Column, values: Array, declared: Colle
     if np.abs(values).min() >= 1e14 and not pa.types.is_floating(column.type):
         # Neighbouring codes this long fall on one float, so they are compared as they were written.
         is_code = arrow.matches(arrow.as_text(column), r"^ *-?\d+ *$").sum() >= len(values)
-        return text_kind(column, declared) if is_code else "number"
-    return "id" if _name_rows(values, named) else "number"
+        return _text_kind(column, declared) if is_code else "number"
+    return "id" if _are_ids(values, named) else "number"
 
 
 def _is_named_date(name: str, values: Array) -> bool:
     """Whether the name says "date", and every number is one."""
     if not (_DATE_NAME.search(name) or _TIME_NAME.search(name)):
         return False
-    unit, seconds = (
-        date_numbers.counted_in(values),
-        date_numbers.from_numbers(values, date_numbers.unit_of(values)),
-    )
+    unit = dates.counted_in(values)
+    seconds = dates.from_numbers(values, dates.unit_of(values))
     if unit == "days" and not (_DATE_NAME.search(name) and 10_000 <= values.min() <= values.max() < 55_000):
         return False
     return bool(((seconds >= _CENTURIES[0]) & (seconds <= _CENTURIES[1])).all())
 
 
 def _are_unix_times(values: Array) -> bool:
-    ends = date_numbers.from_numbers(np.array([values.min(), values.max()]))
+    ends = dates.from_numbers(np.array([values.min(), values.max()]))
     recent = RECENT_SECONDS[0] <= ends[0] <= ends[1] - 3600 <= RECENT_SECONDS[1]
     return bool(values.min() >= RECENT_SECONDS[0] and recent and np.mean(np.diff(values) == 1) < 0.9)
 
 
 def _all_differ(share: float, cells: int) -> bool:
-    """Among many cells, a few repeats tell of a million customers, and not of an ID with some duplicates."""
+    """Whether this share of distinct values marks an ID."""
+    # Among many cells, a few repeats tell of a million customers, and not of an ID with some duplicates.
     return share >= (0.99 if cells < 10_000 else 0.998)
 
 
-def _name_rows(values: Array, named: bool) -> bool:
+def _are_ids(values: Array, named: bool) -> bool:
     """Whether whole numbers name the rows: they run on, or they never repeat where a quantity would."""
     steps = np.diff(np.sort(values))
     if np.mean(steps == 1) >= 0.9 or (named and _all_differ(float(np.mean(steps > 0)), len(values))):
@@ -335,7 +314,7 @@ def is_counter(column: arrow.Column) -> bool:
     return values is not None and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
-def text_kind(column: arrow.Column, declared: Collection[str]) -> str:
+def _text_kind(column: arrow.Column, declared: Collection[str]) -> str:
     codes, values = words.coded(column, declared, apart=())
     filled = int(np.count_nonzero(codes >= 0))
     share = len(values) / max(filled, 1)

@@ -1,4 +1,4 @@
-"""What each format provides, and the counts of what was met while reading it."""
+"""What each format provides: a source of chunks of raw columns, with counts of what was met in them."""
 
 import json
 import re
@@ -25,72 +25,47 @@ from metricfit._types import Array, Matrix, State
 
 _MOST_REMARKS = 30
 _MOST_COLUMNS = 5
-# By kind of count: the finding's code, its level and its message.
-_FINDINGS: dict[str, tuple[str, Level, str]] = {
-    "blank labels": ("blank-labels", "info", "Skipped {count} row{s} with a blank label."),
-    "bad rows": ("bad-rows", "warning", "Skipped {count} bad row{s}, the first at {example}."),
-    "empty rows": ("skipped-lines", "info", "Skipped {count} empty row{s}."),
-    "repeated headers": ("skipped-lines", "info", "Skipped {count} repeat{s} of the header."),
-    "blank groups": (
-        "blank-groups",
-        "info",
-        "Column {column}: {count} row{s} without a group were kept together as one group.",
-    ),
-    "missing entries": ("missing-cells", "info", "Took {count} missing or infinite value{s} for zero."),
-    "no time": ("blank-times", "info", "Column {column}: no period has the {count} row{s} without a time."),
-    "no amount": (
-        "odd-amounts",
-        "warning",
-        "Column {column}: the amount is missing in {count} row{s}, the first at {example}. "
+# By the level and code of a finding, and then by kind of count: the message.
+_FINDINGS: dict[tuple[Level, str], dict[str, str]] = {
+    ("info", "blank-labels"): {"blank labels": "Skipped {rows} with a blank label."},
+    ("warning", "bad-rows"): {"bad rows": "Skipped {count} bad row{s}, {first_at}."},
+    ("info", "skipped-lines"): {
+        "empty rows": "Skipped {count} empty row{s}.",
+        "repeated headers": "Skipped {count} repeat{s} of the header.",
+    },
+    ("info", "blank-groups"): {"blank groups": "{rows} without a group were kept together as one group."},
+    ("info", "missing-cells"): {"missing entries": "Took {count} missing or infinite value{s} for zero."},
+    ("info", "blank-times"): {"no time": "no period has the {rows} without a time."},
+    ("warning", "odd-amounts"): {
+        "no amount": "the amount is missing in {rows}, {first_at}. "
         "That counts as no money, and is ranked as a usual amount.",
-    ),
-    "negative amount": (
-        "odd-amounts",
-        "warning",
-        "Column {column}: the amount is negative in {count} row{s}, the first at {example}. "
-        "That counts as nothing at stake.",
-    ),
-    "words": (
-        "unreadable-cells",
-        "warning",
-        "Column {column}: took {count} cell{s} that held no number for missing, the first {example}.",
-    ),
-    "not dates": (
-        "unreadable-cells",
-        "warning",
-        "Column {column}: took {count} cell{s} that held no date for missing, the first {example}.",
-    ),
-    "two ways": (
-        "ambiguous-cells",
-        "warning",
-        "Column {column}: {count} cell{s} could have decimals or thousands, the first {example}. "
+        "negative amount": "the amount is negative in {rows}, {first_at}. That counts as nothing at stake.",
+    },
+    ("warning", "unreadable-cells"): {
+        "words": "took {cells} that held no number for missing, {first}.",
+        "not dates": "took {cells} that held no date for missing, {first}.",
+    },
+    ("warning", "ambiguous-cells"): {
+        "two ways": "{cells} could have decimals or thousands, {first}. "
         "Say which is the decimal sign with --decimal.",
-    ),
-    "two orders": (
-        "ambiguous-cells",
-        "warning",
-        "Column {column}: the order of day and month is ambiguous in {count} cell{s}, the first {example}. "
+        "two orders": "the order of day and month is ambiguous in {cells}, {first}. "
         "Set it with --date-order.",
-    ),
-}
-_FINDINGS |= {
-    kind: (
-        "contrary-cells",
-        "warning",
-        "Column {column}: {count} cell{s} had " + what + ", the first {example}.",
-    )
-    for kind, what in {
-        "other sign": "another decimal sign than the rest",
-        "percent sign": "a percent sign, which the training data did not",
-        "no percent sign": "no percent sign, and a value far above the training data's percentages",
-        "other unit": "another unit or currency than the training data",
-        "other zone": "a time zone where the training data had none, or the reverse",
-    }.items()
+    },
+    ("warning", "contrary-cells"): {
+        "other sign": "{cells} had another decimal sign than the rest, {first}.",
+        "percent sign": "{cells} had a percent sign, which the training data did not, {first}.",
+        "no percent sign": "{cells} had no percent sign, and a value far above the training data's "
+        "percentages, {first}.",
+        "other unit": "{cells} had another unit or currency than the training data, {first}.",
+        "other zone": "{cells} had a time zone where the training data had none, or the reverse, {first}.",
+    },
 }
 
 
 @dataclass
 class ReadStats:
+    """Counts of the labels, and of the rows and cells that were skipped or in doubt."""
+
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # By kind and column.
     examples: dict[tuple[str, str], str] = field(default_factory=dict)  # The first of each.
     labels: Counter[str] = field(default_factory=Counter)  # By the JSON of each spelling.
@@ -106,9 +81,9 @@ class ReadStats:
     def remark(self, *remarks: Finding | str) -> None:
         """Keep each finding once. A plain sentence is information on the dialect."""
         for remark in remarks:
-            found = Finding.info("dialect", remark) if isinstance(remark, str) else remark
-            if found not in self.remarks and sum(r.code == found.code for r in self.remarks) < _MOST_REMARKS:
-                self.remarks.append(found)
+            new = Finding.info("dialect", remark) if isinstance(remark, str) else remark
+            if new not in self.remarks and sum(old.code == new.code for old in self.remarks) < _MOST_REMARKS:
+                self.remarks.append(new)
 
     def merge(self, other: "ReadStats") -> "ReadStats":
         """Add the counts of later rows to these, in place."""
@@ -138,37 +113,40 @@ class ReadStats:
 
     def findings(self, schema: Schema) -> list[Finding]:
         findings = list(self.remarks)
-        for kind, (code, level, sentence) in _FINDINGS.items():
-            found = [(column, count) for (what, column), count in self.counts.items() if what == kind]
-            for column, count in found[:_MOST_COLUMNS]:
-                example, s = self.examples.get((kind, column)), "s" * (count != 1)
-                message = sentence.format(count=f"{count:,}", s=s, column=quote(column), example=example)
-                findings.append(Finding(code, level, (column,) if column else (), message))
-            if rest := tuple(column for column, _ in found[_MOST_COLUMNS:]):
-                findings.append(Finding(code, level, rest, f"The same holds for {listed(rest)}."))
+        for (level, code), messages in _FINDINGS.items():
+            for kind, message in messages.items():
+                columns = [column for what, column in self.counts if what == kind]
+                for column in columns[:_MOST_COLUMNS]:
+                    text = self._filled_in(message, kind, column)
+                    findings.append(Finding(code, level, (column,) if column else (), text))
+                if rest := tuple(columns[_MOST_COLUMNS:]):
+                    findings.append(Finding(code, level, rest, f"The same holds for {listed(rest)}."))
         return findings + self._missing_cells() + self._negative_labels(schema)
 
+    def _filled_in(self, message: str, kind: str, column: str) -> str:
+        count, example = f"{self.counts[kind, column]:,}", self.examples.get((kind, column))
+        s = "" if count == "1" else "s"
+        things = {"rows": f"{count} row{s}", "cells": f"{count} cell{s}", "count": count, "s": s}
+        text = message.format(first=f"the first {example}", first_at=f"the first at {example}", **things)
+        return f"Column {quote(column)}: {text}" if column else text
+
     def _missing_cells(self) -> list[Finding]:
-        found = sorted((-count, column) for (kind, column), count in self.counts.items() if kind == "missing")
-        if not found:
+        ranked = sorted((-n, column) for (kind, column), n in self.counts.items() if kind == "missing")
+        if not ranked:
             return []
-        shown = ", ".join(f"{-count:,} in {quote(column)}" for count, column in found[:_MOST_COLUMNS])
-        more = f", and the rest in {len(found) - _MOST_COLUMNS:,} more columns" * (len(found) > _MOST_COLUMNS)
+        shown = ", ".join(f"{-count:,} in {quote(column)}" for count, column in ranked[:_MOST_COLUMNS])
+        if len(ranked) > _MOST_COLUMNS:
+            shown += f", and the rest in {len(ranked) - _MOST_COLUMNS:,} more columns"
         total = self.total("missing")
         cells = "cell" if total == 1 else "cells"
-        message = f"Treated {total:,} blank, unknown or infinite {cells} as missing: {shown}{more}."
-        return [Finding.info("missing-cells", message, [column for _, column in found])]
+        message = f"Treated {total:,} blank, unknown or infinite {cells} as missing: {shown}."
+        return [Finding.info("missing-cells", message, [column for _, column in ranked])]
 
     def _negative_labels(self, schema: Schema) -> list[Finding]:
         rule = labels.LabelRule(schema)
         negatives = [pair for pair in labels.grouped(self.spellings()) if rule.side(labels.key(pair[0])) == 0]
-        if len(negatives) < 2:
-            return []
-        return [
-            Finding.info(
-                "negative-labels", f"These labels all count as negative: {labels.with_counts(negatives, 30)}."
-            )
-        ]
+        message = f"These labels all count as negative: {labels.with_counts(negatives, 30)}."
+        return [Finding.info("negative-labels", message)] if len(negatives) > 1 else []
 
     def to_state(self) -> State:
         return {
@@ -181,9 +159,8 @@ class ReadStats:
     @classmethod
     def from_state(cls, state: State) -> "ReadStats":
         try:
-            tally = cls(
-                remarks=list(map(Finding.from_state, state["remarks"])), bytes_read=int(state["bytes_read"])
-            )
+            tally = cls(bytes_read=int(state["bytes_read"]))
+            tally.remarks += map(Finding.from_state, state["remarks"])
             for kind, column, count, example in state["counts"]:
                 tally.count(str(kind), int(count), str(column), example)
             tally.labels.update({str(text): int(count) for text, count in state["labels"]})
@@ -214,6 +191,11 @@ class Chunk:
     sparse: Matrix | None = None
     bad: Array | None = None
     tally: ReadStats = field(default_factory=ReadStats)
+
+    @property
+    def nbytes(self) -> int:
+        entries = 0 if self.sparse is None else self.sparse.nnz
+        return 8 * entries + sum(column.nbytes for column in self.columns.values())
 
     def between(self, start: int, stop: int) -> "Chunk":
         """Some of the rows, with nothing counted."""
@@ -295,9 +277,13 @@ class Source(ABC):
         """The number of rows, where it is known without reading them."""
         return None
 
-    def with_sparsity(self, sparse: bool) -> "Source | None":
-        """The same rows as sparse rows, or as named columns, where that is possible."""
-        return None
+    def with_sparsity(self, sparse: bool) -> "Source":
+        """The same rows as sparse rows, or as named columns. Only a matrix can change between them."""
+        kinds = ["named columns", "LIBSVM or sparse rows"]
+        raise InputError(
+            f"{self.name}: this holds {kinds[not sparse]}, but the model was trained on {kinds[sparse]}. "
+            "If the format was guessed wrongly, give it with --format."
+        )
 
     def split(self, count: int) -> list[tuple["Source", int]]:
         """Up to `count` sources that share out the rows, each with the number of rows before it."""
@@ -366,6 +352,9 @@ class EmptyFile(Source):
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         yield from ()
+
+    def with_sparsity(self, sparse: bool) -> Source:
+        return self
 
 
 def empty_file(name: str, where: str = "") -> InputError:

@@ -1,7 +1,4 @@
-"""The way in: any kind of data, as a table that gives a schema and then batches.
-
-Tables on web servers. One that cannot be read in ranges is read once, as a pipe is.
-"""
+"""The way in: paths, folders, globs, URLs or frames, as a table that gives a schema and batches."""
 
 import base64
 import glob
@@ -18,33 +15,26 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import Request, urlopen
+from urllib.request import Request, url2pathname, urlopen
 
 import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, listed, suggest
 from metricfit._findings import Finding
-from metricfit._io import options as limits
+from metricfit._io import streams
 from metricfit._io.formats.frames import Frames, frame_source, library, partitions
 from metricfit._io.infer import infer
-from metricfit._io.options import ReadOptions
+from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.part import Part, bundles
 from metricfit._io.schema import Batch, Roles, Schema
 from metricfit._io.source import ReadStats, Source
-from metricfit._io.streams import (
-    Origin,
-    Pieces,
-    Replay,
-    file_system,
-    is_hidden,
-    may_be_table,
-    pieces_of,
-    table_names,
-)
+from metricfit._io.streams import Origin, Pieces, Replay, is_hidden, pieces_of, table_names
 from metricfit._io.words import FRAME
 
-_SECONDS = 300
+_URL = re.compile(r"[a-z][a-z0-9+.-]+(?:://|::)", re.IGNORECASE)
+_MAGIC = re.compile(r"[*?\[]")
+_TIMEOUT_SECONDS = 300
 _ADVICE = {
     401: "It needs a login: download the file first.",
     403: "Check your access, and whether the link has expired.",
@@ -52,15 +42,15 @@ _ADVICE = {
 }
 
 
-def web_origin(url: str, *, first: bool) -> Origin:
-    """Only the `first` of a table's files is read soon, so only its reply is kept open."""
+def _web_origin(url: str, *, first: bool) -> Origin:
+    """A file on a web server. One that cannot be read in ranges is read once, as a pipe is."""
     reply = _get(url, {"Range": "bytes=0-"})
     size = reply.headers.get("Content-Range", "").rpartition("/")[2]
     ranged = reply.status == 206 and size.isdecimal() and not reply.headers.get("Content-Encoding")
     if ranged and find_spec("fsspec") and find_spec("aiohttp"):
         reply.close()
         return Origin(url, url=url, size=int(size))
-    if reply.status == 206 or not first:
+    if reply.status == 206 or not first:  # Only the first of a table's files is read soon.
         reply.close()
         reply = None
     return Origin(url, pipe=Replay(_unpacked(url, reply), url))
@@ -70,13 +60,12 @@ def _get(url: str, headers: dict[str, str]) -> Any:
     try:
         parts = urlsplit(url)
         bare = parts._replace(netloc=parts.netloc.rpartition("@")[2])
-        request = Request(
-            quote(bare.geturl(), "%/:=&?~#+!$,;'@()*[]"), headers=headers | {"User-Agent": "metricfit"}
-        )
+        address = quote(bare.geturl(), "%/:=&?~#+!$,;'@()*[]")
+        request = Request(address, headers=headers | {"User-Agent": "metricfit"})
         if parts.username:
             login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode())
             request.add_unredirected_header("Authorization", f"Basic {login.decode()}")
-        return urlopen(request, timeout=_SECONDS)
+        return urlopen(request, timeout=_TIMEOUT_SECONDS)
     except HTTPError as error:
         error.close()
         if error.code == 416 and headers:
@@ -103,10 +92,6 @@ def _whole(reply: Any) -> Iterator[bytes]:
         raise EOFError("the server broke off its reply") from None
     if reply.length:
         raise EOFError(f"the server sent {reply.length:,} bytes too few")
-
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]+(?:://|::)", re.IGNORECASE)
-_MAGIC = re.compile(r"[*?\[]")
 
 
 def _in_order(names: list[str]) -> list[str]:
@@ -140,35 +125,35 @@ def _under(folder: str) -> list[str]:
     """Every file below a folder, by its relative name. A folder that two links lead to is entered once."""
 
     def refuse(error: OSError) -> None:
-        if (
-            not is_hidden(os.path.relpath(error.filename, folder).replace(os.sep, "/"))
-            or error.filename == folder
-        ):
+        hidden = is_hidden(os.path.relpath(error.filename, folder).replace(os.sep, "/"))
+        if not hidden or error.filename == folder:
             raise InputError(f"{error.filename}: cannot be read ({error.strerror}).")
 
-    found, entered = [], set()
+    names, entered = [], set()
     for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         folders.sort(key=lambda name: (os.path.islink(os.path.join(root, name)), name))
         relative = os.path.relpath(root, folder).replace(os.sep, "/") + "/"
         if (real := os.path.realpath(root)) in entered or (relative != "./" and is_hidden(relative)):
             folders.clear()
-            found += [relative] * (real not in entered)
+            if real not in entered:
+                names.append(relative)
             continue
         entered.add(real)
-        found += [relative.removeprefix("./") + name for name in files]
-    return found
+        names += [relative.removeprefix("./") + name for name in files]
+    return names
 
 
-def origins(name: str, *, first: bool = True) -> tuple[list[Origin], list[Finding]]:
+def _origins(name: str, *, first: bool = True) -> tuple[list[Origin], list[Finding]]:
     """The files that a name means, and findings on those that it covers and that are not read."""
     if name == "-":
         return [Origin.of_device(name)], []
     if _URL.match(name) and not os.path.exists(name):
         if name.lower().startswith(("http:", "https:")):
-            return [web_origin(name, first=first)], []
+            return [_web_origin(name, first=first)], []
         if not name.lower().startswith("file://"):
             return _remote(name)
-        name = _local_path(name)
+        name = re.sub("^localhost(?=/)", "", name[len("file://") :])
+        name = name if os.path.exists(name) else url2pathname(name)
     name = name if os.path.exists(name) else os.path.expanduser(name)
     if os.path.isdir(name):
         every = _under(name)
@@ -185,13 +170,6 @@ def origins(name: str, *, first: bool = True) -> tuple[list[Origin], list[Findin
     return _globbed(name)
 
 
-def _local_path(url: str) -> str:
-    from urllib.request import url2pathname
-
-    path = re.sub("^localhost(?=/)", "", url[len("file://") :])
-    return path if os.path.exists(path) else url2pathname(path)
-
-
 def _globbed(pattern: str) -> tuple[list[Origin], list[Finding]]:
     base = pattern[: len(_fixed_folder(pattern.replace(os.sep, "/")))]
     matches = glob.glob(pattern[len(base) :], root_dir=base or None, recursive=True)
@@ -200,23 +178,22 @@ def _globbed(pattern: str) -> tuple[list[Origin], list[Finding]]:
     files = set(matches) - folders
     # With **, the files of a folder that matches are matches themselves.
     inside = [] if files and "**" in pattern else [f"{f}/{n}" for f in folders for n in _under(base + f)]
-    tables = _shown(files, pattern[len(base) :]) or table_names(
-        [n for n in set(inside) if os.path.isfile(base + n)]
-    )
+    tables = _shown(files, pattern[len(base) :])
+    tables = tables or table_names([name for name in set(inside) if os.path.isfile(base + name)])
     if not tables:
         raise InputError(f"{pattern}: no file matches this pattern.")
     return _once_each(pattern, base, tables, [*files, *inside])
 
 
 def _shown(matches: Iterable[str], pattern: str) -> list[str]:
-    """A wildcard does not reach what is hidden, such as Spark's `_temporary`, unless the pattern asks."""
+    """The matches but for hidden ones, such as Spark's `_temporary`, unless the pattern asks for those."""
     return [match for match in matches if is_hidden(pattern) or not is_hidden(match)]
 
 
 def _skipped_files(where: str, names: set[str]) -> list[Finding]:
     """Name the files that were not read. Those that may hold rows get a warning."""
     findings = []
-    if doubtful := sorted(filter(may_be_table, names)):
+    if doubtful := sorted(filter(streams.may_be_table, names)):
         message = f"Not read in {where}: {listed(doubtful, 20)}. To read such a file, name it."
         findings.append(Finding.warning("skipped-files", message))
     if others := sorted(names.difference(doubtful)):
@@ -228,7 +205,7 @@ def _skipped_files(where: str, names: set[str]) -> list[Finding]:
 def _once_each(
     where: str, base: str, tables: list[str], every: list[str]
 ) -> tuple[list[Origin], list[Finding]]:
-    """`tables` and `every` are relative to `base`. A link to another of the tables is not read again."""
+    """The tables but for links to another of them. `tables` and `every` are relative to `base`."""
     by_file: dict[str, str] = {}
     for name in sorted(_in_order(tables), key=lambda name: os.path.islink(base + name)):
         by_file.setdefault(os.path.realpath(base + name), name)
@@ -242,7 +219,7 @@ def _once_each(
 def _remote(url: str) -> tuple[list[Origin], list[Finding]]:
     from pyarrow import fs
 
-    system, path = file_system(url)
+    system, path = streams.file_system(url)
     try:
         info = system.get_file_info(path)
         if info.type == fs.FileType.File:
@@ -260,12 +237,12 @@ def _remote(url: str) -> tuple[list[Origin], list[Finding]]:
     names = table_names(every) if is_folder else _shown(every, pattern)
     if not names:
         raise InputError(f"{url}: no table is there.")
-    found = [Origin(base + n, url=base + n, size=sizes[n], partition=_partition(n)) for n in _in_order(names)]
-    return found, _skipped_files(url, set(every) - set(names))
+    files = [Origin(base + n, url=base + n, size=sizes[n], partition=_partition(n)) for n in _in_order(names)]
+    return files, _skipped_files(url, set(every) - set(names))
 
 
 def _matches(steps: list[str], pattern: list[str]) -> bool:
-    """`**` stands for any number of folders, and no other wildcard crosses a slash."""
+    """Whether a path fits a glob. Only `**`, for any number of folders, crosses a slash."""
     if not pattern or not steps:
         return not pattern and not steps
     if pattern[0] == "**":
@@ -274,23 +251,24 @@ def _matches(steps: list[str], pattern: list[str]) -> bool:
 
 
 class Table:
+    """The parts of one data set, in order."""
+
     def __init__(self, parts: list[Part], options: ReadOptions, skipped: Iterable[Finding] = ()) -> None:
         self.parts, self.options, self._skipped = parts, options, list(skipped)
         for part in parts:
             part.alone = len(parts) == 1
         self.rereadable = all(part.rereadable for part in parts)
         files = (part.origin.path or part.origin.descriptor for part in parts if part.origin)
-        # Each a path, or an open file's descriptor.
-        self.files = [file for file in files if file is not None]
+        self.files = [file for file in files if file is not None]  # Paths, or descriptors of open files.
 
     @property
     def name(self) -> str:
-        """For a heading or an error."""
+        """A short name, for a heading or an error."""
         more = len(self.parts) - 1
         return os.path.basename(self.parts[0].name) + (f" and {more:,} more" if more else "")
 
     def findings(self) -> list[Finding]:
-        """On the files that were not read, and those that were given more than once."""
+        """Report the files that were not read, and those that were given more than once."""
         paths = Counter(os.path.realpath(file) for file in self.files if isinstance(file, str))
         repeated = [path for path, count in paths.items() if count > 1]
         message = f"Given more than once: {listed(repeated)}."
@@ -314,11 +292,7 @@ class Table:
 
 
 def open_table(
-    data: Any,
-    options: ReadOptions,
-    *,
-    block_bytes: int = limits.BLOCK_BYTES,
-    extra: Mapping[str, Any] | None = None,
+    data: Any, options: ReadOptions, *, block_bytes: int = BLOCK_BYTES, extra: Mapping[str, Any] | None = None
 ) -> Table:
     """Open paths, URLs, file objects, frames, matrices or an iterator of frames.
 
@@ -336,19 +310,18 @@ def open_table(
             raise InputError(f"A frame or a matrix is needed here, not a {type(data).__name__}.")
         return Table([Part(source, options, block_bytes)], options)
     items = data if isinstance(data, list | tuple) else [data]
-    names = [FRAME] if len(items) == 1 else [f"frame {n + 1}" for n in range(len(items))]
-    found: list[Origin | Source] = []
+    sources: list[Origin | Source] = []
     skipped: list[Finding] = []
-    for item, name in zip(items, names):
-        is_name = isinstance(item, str | os.PathLike)
-        more, findings = (
-            origins(os.fsdecode(item), first=not found) if is_name else (_sources(item, name), [])
-        )
-        found += more
-        skipped += findings
-    if not found:
+    for number, item in enumerate(items, 1):
+        if isinstance(item, str | os.PathLike):
+            files, findings = _origins(os.fsdecode(item), first=not sources)
+            sources += files
+            skipped += findings
+        else:
+            sources += _sources(item, FRAME if len(items) == 1 else f"frame {number}")
+    if not sources:
         raise InputError("No data was given.")
-    return Table([Part(each, options, block_bytes) for each in found], options, skipped)
+    return Table([Part(source, options, block_bytes) for source in sources], options, skipped)
 
 
 def _is_record(item: Any) -> bool:
@@ -371,7 +344,6 @@ def _sources(data: Any, name: str) -> Iterable[Origin | Source]:
     if isinstance(data, Iterable) and not isinstance(data, bytes):
         return [Frames("the iterator", iter(data))]
     raise InputError(
-        f"This {type(data).__name__} is not a table. Give a path, a list of paths, a pandas, "
-        "Polars or Dask frame, "
-        "an Arrow table, a matrix, or an iterator of frames."
+        f"This {type(data).__name__} is not a table. Give a path, a list of paths, a pandas, Polars or Dask "
+        "frame, an Arrow table, a matrix, or an iterator of frames."
     )

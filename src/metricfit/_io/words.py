@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 
@@ -21,9 +21,9 @@ MISSING = frozenset(
     "|?|.|-|--|–|—|\\n|na|n/a|n.a.|<na>|nan|-nan|nat|null|(null)|none|#n/a|#n/a n/a|#na|#div/0!|#value!|#ref!"  # noqa: SIM905
     "|#num!|#name?|#null!|1.#ind|-1.#ind|1.#qnan|-1.#qnan".split("|")
 )
-FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), False
-)
+FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
+FRAME = "the frame"  # What messages call a table in memory.
 
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _LINE_BREAK = re.compile(r"[\r\n]+")
@@ -105,13 +105,11 @@ def alike(values: Iterable[str]) -> dict[str, list[str]]:
 
 def aliases(values: Collection[str]) -> dict[str, str]:
     """From a loose spelling to the one of these values that it can mean. The empty one is a blank cell."""
-    found = {key: same[0] for key, same in alike(values).items() if len(same) == 1}
-    sides = [
-        [found[word] for word in FLAGS if FLAGS[word] is side and word in found] for side in (False, True)
-    ]
+    meant = {key: same[0] for key, same in alike(values).items() if len(same) == 1}
+    sides = [[meant[w] for w in FLAGS if FLAGS[w] is side and w in meant] for side in (False, True)]
     if all(len(side) == 1 for side in sides):
-        found = {word: sides[side][0] for word, side in FLAGS.items()} | found
-    return found | {"": ""} if "" in values else found
+        meant = {word: sides[side][0] for word, side in FLAGS.items()} | meant
+    return meant | {"": ""} if "" in values else meant
 
 
 def group_hashes(groups: Coded) -> Array:
@@ -130,17 +128,19 @@ def buckets_of(words: Iterable[str]) -> Array:
     return ((sums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) % np.uint64(HASH_WIDTH)
 
 
-def hashed(text: Coded, *, whole: bool) -> Matrix:
-    """Count each row's words, or its whole value, in HASH_WIDTH columns chosen by CRC-32."""
+def hashed(texts: Mapping[str, Coded], whole: Collection[str]) -> Matrix:
+    """Count each cell's words, or its `whole` value, in HASH_WIDTH columns for each of the texts."""
     import scipy.sparse as sp
 
-    split = [[value] if whole else tokens(value) for value in text.values] + [[]]
-    starts = np.cumsum([0, *map(len, split)])
-    buckets = buckets_of(chain.from_iterable(split))
-    ones = np.ones(len(buckets), np.float32)
-    counts = sp.csr_matrix((ones, buckets.astype(np.int32), starts), (len(split), HASH_WIDTH))
-    counts.sum_duplicates()
-    return counts[text.codes]  # The code -1 picks the last row, which is empty.
+    parts = []
+    for name, text in texts.items():
+        split = [[value] if name in whole else tokens(value) for value in text.values] + [[]]
+        starts = np.cumsum([0, *map(len, split)])
+        buckets = buckets_of(chain.from_iterable(split)).astype(np.int32)
+        counts = sp.csr_matrix((np.ones(len(buckets), np.float32), buckets, starts), (len(split), HASH_WIDTH))
+        counts.sum_duplicates()
+        parts.append(counts[text.codes])  # The code -1 picks the last row, which is empty.
+    return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
 
 
 @lru_cache(4096)
@@ -149,16 +149,9 @@ def loose(name: str) -> str:
     return re.sub(r"[\W_]+", "", fold(name)) or fold(name)
 
 
-FRAME = "the frame"  # What messages call a table in memory.
-
-
-def _symbols(name: str) -> set[str]:
-    """The punctuation that can be all that tells two columns apart, as in "chg_$" and "chg_%"."""
-    return set(re.findall(r"[$€£¥%#+<>=&*^]|-$", name))
-
-
-def _may_be(name: str, other: str) -> bool:
-    ours, theirs = _symbols(name), _symbols(other)
+def _symbols_agree(name: str, other: str) -> bool:
+    """Whether two names can be one. Punctuation may be all that tells them apart: "chg_$" and "chg_%"."""
+    ours, theirs = (set(re.findall(r"[$€£¥%#+<>=&*^]|-$", each)) for each in (name, other))
     return not (ours and theirs) or ours == theirs
 
 
@@ -178,7 +171,7 @@ def tidy(header: Sequence[object], source: str) -> list[str]:
 
 
 def free_name(name: str, taken: Collection[str], suffix: str) -> str:
-    """For a user's column in an output that has columns of its own."""
+    """Add `suffix` to a user's column name until it differs from the names that an output adds."""
     while name in taken:
         name += suffix
     return name
@@ -205,29 +198,28 @@ class Finder:
         """
         wanted = list(dict.fromkeys(wanted))
         others = set(others) - set(wanted)
-        found: dict[str, int] = {}
+        positions: dict[str, int] = {}
         taken: set[int] = set()
         for key in (str.strip, fold, loose):
             for name in wanted:
-                free = [] if name in found else [at for at in self._matches(name, key) if at not in taken]
+                free = [] if name in positions else [at for at in self._matches(name, key) if at not in taken]
                 if key is not str.strip:
-                    free = [
-                        at for at in free if self.names[at] not in others and _may_be(name, self.names[at])
-                    ]
+                    free = [at for at in free if self.names[at] not in others]
+                    free = [at for at in free if _symbols_agree(name, self.names[at])]
                 if len(free) > 1:
                     raise InputError(
                         f"{self.source}: {quote(name)} could be any of "
                         f"{listed(self.names[at] for at in free)}. Spell it exactly."
                     )
                 if free:
-                    found[name] = free[0]
+                    positions[name] = free[0]
                     taken.add(free[0])
-        return found
+        return positions
 
     def find(self, name: str, purpose: str) -> int:
-        if not (found := self.find_all([name])):
+        if not (positions := self.find_all([name])):
             raise self.absent([name], purpose)
-        return found[name]
+        return positions[name]
 
     def sort_missing(self, entries: Iterable[str]) -> tuple[list[str], dict[int, list[str]]]:
         """Sort what `--missing` names into words for every column, and COL=TEXT by the column's position."""
@@ -235,9 +227,9 @@ class Finder:
         within: dict[int, list[str]] = {}
         for entry in entries:
             splits = [(entry[: sign.start()], entry[sign.end() :]) for sign in re.finditer("(?<=.)=", entry)]
-            found = [(at, text) for name, text in splits for at in self.find_all([name]).values()]
-            if found:
-                within.setdefault(found[0][0], []).append(found[0][1])
+            positions = [(at, text) for name, text in splits for at in self.find_all([name]).values()]
+            if positions:
+                within.setdefault(positions[0][0], []).append(positions[0][1])
             else:
                 everywhere.append(entry)
         return everywhere, within
@@ -245,7 +237,7 @@ class Finder:
     def absent(self, names: Sequence[str], purpose: str, taken: Iterable[int] = ()) -> InputError:
         used = set(taken)
         near = suggest(names[0], (name for at, name in enumerate(self.names) if at not in used))
-        hint = near or f" The columns are {listed(self.names, 12)}." * bool(self.names)
+        hint = near or (f" The columns are {listed(self.names, 12)}." if self.names else "")
         if self.names and self.names[0] == "column1" and not near:
             hint += " If the file has a header, give its line with --header-row."
         elif len(self.names) == 1 and self.source != FRAME:

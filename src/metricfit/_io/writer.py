@@ -1,11 +1,13 @@
 """Writing rows as CSV or Parquet, so that an earlier file stays whole and no cell runs as a formula."""
 
+import bz2
+import gzip
 import os
 import re
 import string
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -60,9 +62,10 @@ class CsvWriter:
 
     @property
     def findings(self) -> list[Finding]:
+        cells = "cell" if self._escaped == 1 else "cells"
         message = (
-            f"Escaped {self._escaped:,} cell{'s' * (self._escaped != 1)} with a leading apostrophe, so that "
-            "a spreadsheet cannot run them as formulas. --raw writes them as they came."
+            f"Escaped {self._escaped:,} {cells} with a leading apostrophe, so that a spreadsheet cannot run "
+            "them as formulas. --raw writes them as they came."
         )
         return [Finding.info("escaped-cells", message)] if self._escaped else []
 
@@ -132,9 +135,8 @@ class ParquetWriter:
         try:
             table = table.cast(writer.schema)
         except pa.ArrowInvalid as error:
-            raise InputError(
-                f"A column changes its type between input files ({error}). Write CSV instead."
-            ) from None
+            message = f"A column changes its type between input files ({error}). Write CSV instead."
+            raise InputError(message) from None
         writer.write_table(table)
         self._waiting, self._bytes = [], 0
 
@@ -167,7 +169,7 @@ def open_writer(
     with replace_whole(path) as file, ExitStack() as stack:
         if not name.endswith((".parquet", ".pq")):
             sep = "\t" if suffix(name) in (".tsv", ".tab") else ","
-            yield CsvWriter(_packed(file, name, stack).write, sep, raw, file.isatty(), decimal)
+            yield CsvWriter(stack.enter_context(_packed(file, name)).write, sep, raw, file.isatty(), decimal)
             return
         writer = ParquetWriter(file)
         try:
@@ -180,14 +182,12 @@ def open_writer(
         writer.close()
 
 
-def _packed(file: Any, name: str, stack: ExitStack) -> Any:
+def _packed(file: Any, name: str) -> Any:
+    """A context whose file packs what is written as the name's ending asks."""
     if name.endswith(".gz"):
-        import gzip
-
-        return stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0))
-    if name.endswith((".bz2", ".xz")):
-        import bz2
+        return gzip.GzipFile("", "wb", 3, file, mtime=0)
+    if name.endswith(".xz"):
         import lzma
 
-        return stack.enter_context((bz2.BZ2File if name.endswith(".bz2") else lzma.LZMAFile)(file, "wb"))
-    return file
+        return lzma.LZMAFile(file, "wb")
+    return bz2.BZ2File(file, "wb") if name.endswith(".bz2") else nullcontext(file)

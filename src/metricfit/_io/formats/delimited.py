@@ -48,13 +48,8 @@ class Delimited(TextSource):
 
     def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
         layout = self.layout
-        typed = csv.ConvertOptions(
-            column_types={
-                str(at): pa.float64() if at in wanted.plain else pa.string() for at in wanted.columns
-            },
-            include_columns=[str(at) for at in wanted.columns],
-            null_values=_NULLS,
-        )
+        types = {str(at): pa.float64() if at in wanted.plain else pa.string() for at in wanted.columns}
+        typed = csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=_NULLS)
         size = max(block_bytes, 512 * len(layout.header))  # Arrow pays for each column of each block.
         seen = 0
         simple = bool(wanted.matrix) and wanted.plain.issuperset(wanted.matrix) and layout.sep in ",;\t|"
@@ -65,11 +60,7 @@ class Delimited(TextSource):
 
     def _parse(self, block: Block, wanted: Wanted, typed: csv.ConvertOptions, compiled: bool) -> Chunk:
         size = len(block.data)
-        if block.last and self._one_column:
-            block.data = block.data.rstrip()
-        if block.last:
-            self._drop_footer(block)
-        total = block.last and self._drop_total(block)
+        total = block.last and self._drop_ending(block)
         if wanted.wary and b"." in block.data:
             wanted, compiled = Wanted(wanted.columns), False
         compiled = compiled and bool(block.data) and not block.quoted and len(block.data) == size
@@ -84,19 +75,19 @@ class Delimited(TextSource):
 
     @property
     def _one_column(self) -> bool:
-        """Then an empty line is a row with a missing cell, unless it is at the end."""
+        """Whether there is one column. Then an empty line, unless at the end, is a missing cell."""
         return len(self.layout.header) == 1
 
-    @staticmethod
-    def _drop_footer(block: Block) -> None:
+    def _drop_ending(self, block: Block) -> bool:
+        """Drop what follows the data in the last block, and say whether that held a row of totals."""
+        if self._one_column:
+            block.data = block.data.rstrip()
         while True:
             tail = block.data[-256:].rstrip()
             start = tail.rfind(block.newline) + 1
             if not dialect.FOOTER.fullmatch(tail[start:].decode("latin-1").strip()):
-                return
+                break
             block.data = block.data[: max(len(block.data) - 256, 0) + start]
-
-    def _drop_total(self, block: Block) -> bool:
         tail = block.data[-(2**16) :].rstrip(b"\r\n " + self.layout.sep.encode())
         start = tail.rfind(block.newline) + 1
         last = next(records(tail[start:].decode(errors="replace"), self.layout.sep), None)
@@ -116,9 +107,8 @@ class Delimited(TextSource):
         slots[list(wanted.matrix)], slots[texts] = range(len(wanted.matrix)), SKIP - 1 - np.arange(len(texts))
         matrix = np.empty((block.lines, len(wanted.matrix)))
         spans = np.empty((len(texts), block.lines, 2), np.int32)
-        if not parse_delimited(
-            np.frombuffer(block.data, np.uint8), ord(self.layout.sep), slots, matrix, spans
-        ):
+        text = np.frombuffer(block.data, np.uint8)
+        if not parse_delimited(text, ord(self.layout.sep), slots, matrix, spans):
             return None
         try:
             columns = {at: arrow.substrings(block.data, span) for at, span in zip(texts, spans)}
@@ -190,9 +180,7 @@ class Delimited(TextSource):
                 rows += [cells] * (len(lines) - len(rows))
             elif record.is_blank:
                 empty += record.end_line - record.line + 1
-            elif (
-                may_repeat and all(c.strip("\ufeff ") == name for c, name in zip(cells, header)) and cells[1:]
-            ):
+            elif may_repeat and cells[1:] and all(c.strip("\ufeff ") == n for c, n in zip(cells, header)):
                 repeats += 1
             else:
                 rows.append(cells if self._fits(record) else None)
@@ -211,8 +199,9 @@ class Delimited(TextSource):
         if len(cells) >= used and not "".join(cells[used:]).strip() and cells[used - 1].strip():
             return True
         count = len(cells) - (width - used) * (not cells[-1].strip())
+        fields = "field" if count == 1 else "fields"
         basis = "the header" if self.layout.has_header else "the first row"
-        self.refuse_row(record.line, f"the row has {count} field{'s' * (count != 1)}, but {basis} has {used}")
+        self.refuse_row(record.line, f"the row has {count} {fields}, but {basis} has {used}")
         return False
 
 
@@ -222,8 +211,7 @@ def _rows_equal_to(cells: list[str], columns: list[arrow.Column]) -> np.ndarray:
     for cell, column in zip(cells, columns):
         if not len(rows):
             break
-        trimmed = pc.utf8_trim(
-            column if len(rows) == len(column) else arrow.take(column, rows), " \t\xa0\ufeff"
-        )
+        left = column if len(rows) == len(column) else arrow.take(column, rows)
+        trimmed = pc.utf8_trim(left, " \t\xa0\ufeff")
         rows = rows[arrow.to_numpy(pc.equal(trimmed, arrow.strings([cell.strip()])[0]))]
     return rows

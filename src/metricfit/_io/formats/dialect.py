@@ -171,25 +171,21 @@ def _find_header(rows: list[Record], width: int, data: list[bool], hints: set[st
     """The row that holds most of the expected names; failing that, the fullest row above the data."""
     first_data = data.index(True) if any(data) else len(data)
 
-    def validation_metric(at: int) -> tuple[int, bool, int]:
+    def rank(at: int) -> tuple[int, bool, int]:
         names = {loose(cell) for cell in rows[at].cells} - {""}
         filled = sum(bool(cell.strip()) for cell in rows[at].cells)
         return len(names & hints), abs(len(rows[at].cells) - width) <= 1, min(filled, width)
 
-    named = [at for at in range(len(data)) if (not data[at] or at == first_data) and validation_metric(at)[0]]
+    named = [at for at in range(len(data)) if (not data[at] or at == first_data) and rank(at)[0]]
     # A label may be spelled like its column, so a row of data can hold an expected name too.
-    best = max(
-        named,
-        key=lambda at: (validation_metric(at)[:2], min(validation_metric(at)[2], width - 1), not data[at]),
-        default=0,
-    )
+    best = max(named, key=lambda at: (rank(at)[:2], min(rank(at)[2], width - 1), not data[at]), default=0)
     if named and len(rows[best].cells) > min(1, width - 1):
         # A first row of numbers is a header only if it has a word that is expected, or every expected name.
         words = any(loose(cell) in hints and not _is_value(cell) for cell in rows[best].cells)
-        if words or validation_metric(best)[0] >= min(len(hints), width):
+        if words or rank(best)[0] >= min(len(hints), width):
             return best
-    above = [at for at in range(first_data) if validation_metric(at)[2] > min(1, width - 1)]
-    return max(above, key=lambda at: validation_metric(at)[1:], default=None)
+    above = [at for at in range(first_data) if rank(at)[2] > min(1, width - 1)]
+    return max(above, key=lambda at: rank(at)[1:], default=None)
 
 
 def _units_rows(below: list[Record], data: list[bool], valued: list[bool]) -> int:
@@ -197,15 +193,12 @@ def _units_rows(below: list[Record], data: list[bool], valued: list[bool]) -> in
     count = data.index(True) if True in data[:3] else 0
     for row in below[:count]:
         cells = list(zip(row.cells, valued))
-        if any(map(_is_value, row.cells[:_CELLS])) or not any(
-            value and cell.strip() for cell, value in cells
-        ):
+        above_values = [fold(cell) for cell, value in cells if value]
+        if any(map(_is_value, row.cells[:_CELLS])) or not _gives_units(above_values):
             return 0
         later = below[count:]
         words = [(j, cell) for j, (cell, value) in enumerate(cells) if not value and not _is_missing(cell)]
         if any(other.cells[j : j + 1] == [cell] for j, cell in words for other in later):
-            return 0
-        if not _gives_units([fold(cell) for cell, value in cells if value]):
             return 0
     return count
 
@@ -230,13 +223,7 @@ def detect(text: str, options: ReadOptions, expected: Collection[str], name: str
 
 
 def arrange(
-    rows: list[Record],
-    sep: str,
-    options: ReadOptions,
-    expected: Collection[str],
-    name: str,
-    *,
-    quoted: bool = False,
+    rows: list[Record], sep: str, options: ReadOptions, expected: Collection[str], name: str, quoted: bool
 ) -> Layout:
     """Find the header and the start of the data among the `first_records`."""
     if not rows:
@@ -244,11 +231,8 @@ def arrange(
     check_columns(max(len(row.cells) for row in rows), name)
     width = _usual_width(rows)
     data, valued = _look_like_data(rows, width)
-    at = (
-        _find_header(rows, width, data, {loose(hint) for hint in expected})
-        if options.header_row is None
-        else 0
-    )
+    hints = {loose(hint) for hint in expected}
+    at = _find_header(rows, width, data, hints) if options.header_row is None else 0
     remarks = [] if sep == "," else [f"Fields are separated by {SEPARATORS.get(sep, quote(sep))} (--sep)."]
     if at is None or options.header_row == 0:
         start = data.index(True) if at is None and any(data) else 0
@@ -257,9 +241,8 @@ def arrange(
         return Layout(sep, [""] * width, used, rows[start].line - 1, False, valued[0], tuple(remarks))
     units = 0 if options.header_row else _units_rows(rows[at + 1 :], data[at + 1 :], valued)
     if at:
-        remarks.append(
-            f"The header is on line {rows[at].line}; the lines above it were skipped (--header-row)."
-        )
+        line = rows[at].line
+        remarks.append(f"The header is on line {line}; the lines above it were skipped (--header-row).")
     if units:
         remarks.append(f"Line {rows[at + 1].line} was taken for units, and skipped (--header-row keeps it).")
     body = rows[at + 1 + units :]

@@ -115,7 +115,7 @@ class Sheet(FileSource):
                 raise _unreadable(file, self.name, error) from None
         every = (Record(line, line, _texts(row)) for line, row in enumerate(self._rows, 1) if row)
         first = dialect.first_records(every, self.options.header_row or 1)
-        self._layout = dialect.arrange(first, ",", self.options, expected, self.name)
+        self._layout = dialect.arrange(first, ",", self.options, expected, self.name, quoted=False)
         return self._layout.apply_to(self)
 
     def _read_sheet(self, book: Any, file: Any) -> list[list[Any]]:

@@ -177,8 +177,9 @@ class DenseMatrix(InMemory):
         plain = type(self.data) is np.ndarray and self.data.dtype.kind in "biuf"
         return self.data[:, columns] if plain else None
 
-    def with_sparsity(self, sparse: bool) -> Source | None:
-        return SparseMatrix(self.data, self.extra) if self.data.dtype.kind in "biuf" else None
+    def with_sparsity(self, sparse: bool) -> Source:
+        numeric = self.data.dtype.kind in "biuf"
+        return SparseMatrix(self.data, self.extra) if numeric else super().with_sparsity(sparse)
 
 
 class SparseMatrix(InMemory):
@@ -212,7 +213,7 @@ class SparseMatrix(InMemory):
             block.eliminate_zeros()
         return chunk
 
-    def with_sparsity(self, sparse: bool) -> Source | None:
+    def with_sparsity(self, sparse: bool) -> Source:
         options.check_columns(self.data.shape[1], _MATRIX)
         return DenseMatrix(self.data, self.extra)
 

@@ -65,8 +65,9 @@ class JsonLines(TextSource):
 
     def _records(self, block: Block) -> Iterator[tuple[int, dict[str, Any] | None]]:
         line, end = block.first_line, 0
-        for found in re.finditer(f"[^{chr(block.newline)}]+", self.decode(block.data, line)):
-            text, line, end = found[0], line + found.start() - end, found.end()
+        for match in re.finditer(f"[^{chr(block.newline)}]+", self.decode(block.data, line)):
+            line += match.start() - end
+            text, end = match[0], match.end()
             if not text.strip() or text.startswith(("```", "#", "//")):
                 continue
             try:

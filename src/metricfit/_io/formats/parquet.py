@@ -20,9 +20,9 @@ from metricfit._runtime import thread_count
 _TEXT = (pa.string(), pa.large_string())
 
 
-def _one_ahead(batches: Iterator[Any]) -> Generator[Any, None, None]:
+def _one_ahead(batches: Iterator[Any], several: bool) -> Generator[Any, None, None]:
     """Decode the next batch on another thread while this one is used. Batches must be decoded in order."""
-    if thread_count() == 1:
+    if not several or thread_count() == 1:
         yield from batches
         return
     with ThreadPoolExecutor(1) as pool:
@@ -64,11 +64,10 @@ class Parquet(FileSource):
         with self.origin.open(consume=consume, seekable=True) as (file, raw), ExitStack() as stack:
             # By its path, Arrow reads a file without taking Python's lock. It takes only paths in UTF-8.
             path = self.origin.path
-            source = (
-                stack.enter_context(pa.OSFile(path)) if file is raw and path and path.isprintable() else file
-            )
+            if file is raw and path and path.isprintable():
+                file = stack.enter_context(pa.OSFile(path))
             yield pq.ParquetFile(
-                source,
+                file,
                 pre_buffer=False,
                 buffer_size=2**16,
                 page_checksum_verification=True,
@@ -99,7 +98,7 @@ class Parquet(FileSource):
         with self._open(consume, [chosen[at] for at in coded]) as file:
             names_read, done = list(chosen.values()), self._before
             batches = file.iter_batches(rows, groups, names_read, use_threads=False) if groups else iter(())
-            with closing(_one_ahead(batches) if sum(self._sizes) > rows else (b for b in batches)) as decoded:
+            with closing(_one_ahead(batches, several=sum(self._sizes) > rows)) as decoded:
                 for batch in decoded:
                     columns = {at: batch.column(name) for at, name in chosen.items()}
                     for span in _spans([columns[at] for at in coded], batch.num_rows, 4 * block_bytes):
