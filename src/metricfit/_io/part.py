@@ -286,10 +286,11 @@ def _runs(parts: Sequence[Part], schema: Schema) -> Iterator[Part | list[tuple[P
             run, run_layout = [], None
             continue
         layout = part.source.format, part.source.separator, part.source.positional, set(head.names)
-        rows, size = rows + head.chunk.rows, size + head.chunk.nbytes
+        part_size = head.chunk.nbytes
+        rows, size = rows + head.chunk.rows, size + part_size
         if layout != run_layout or rows > options.prefix_rows(len(head.names)) or size > part.block_bytes:
             yield run
-            run, run_layout, rows, size = [], layout, head.chunk.rows, head.chunk.nbytes
+            run, run_layout, rows, size = [], layout, head.chunk.rows, part_size
         run.append((part, head))
     yield run
 
@@ -384,7 +385,8 @@ def _pooled(heads: list[tuple[Part, Head]]) -> dict[str, arrow.Column]:
     first, head = heads[0]
     pieces: dict[str, list[arrow.Column]] = {name: [] for name in head.names}
     for part, (names, chunk, _) in heads:
-        places = Finder(names, part.name).find_all(pieces)
+        same = names == list(pieces)
+        places = dict(zip(names, range(len(names)))) if same else Finder(names, part.name).find_all(pieces)
         if first.source.format == "jsonl":
             matched = set(places.values())
             places |= {name: at for at, name in enumerate(names) if at not in matched}

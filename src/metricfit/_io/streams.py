@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, AnyStr, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -277,6 +277,8 @@ def _explained(name: str) -> Iterator[None]:
 
 # Other code pages need --encoding. Among them, chardet takes "Genève" for Czech and "°C" for Thai.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_EVIDENCE = 2**16
+_ASCII = re.compile(rb"[\0-\x7f]")
 
 
 def _detect_encoding(data: bytes) -> str:
@@ -312,17 +314,18 @@ class TextFile:
         if self.encoding or np.frombuffer(data, np.uint8).max(initial=0) < 128:
             return data
         start = int((np.frombuffer(data, np.uint8) >= 128).argmax())
-        self._settle(bytes(data[start:]) + self._file.read(2**16), line + data.count(b"\n", 0, start))
-        return self.read(size, data[:start], line)
-
-    def _settle(self, unread: bytes, line: int) -> None:
-        """Choose the encoding from bytes that start with the first that is not ASCII, and put them back."""
-        first = re.split(rb"[\0-\x7f]", unread, maxsplit=1)[0]
+        ahead = self._file.read(_EVIDENCE)
+        self._file = Pieces(pieces_of(self._file, ahead))
+        evidence = bytes(data[start : start + _EVIDENCE] + ahead)[:_EVIDENCE]
         # UTF-8 needs no converting, and so is spared the 80 ms and 28 MB that chardet takes to load.
-        is_utf8 = first.decode(errors="ignore").encode() == first
-        self.encoding = "utf-8" if is_utf8 else _detect_encoding(unread[: 2**16])
-        pieces = pieces_of(self._file, unread)
-        self._file = Pieces(pieces if self.encoding == "utf-8" else self._transcoded(pieces, line))
+        word = _ASCII.split(evidence, maxsplit=1)[0]
+        is_utf8 = word.decode(errors="ignore").encode() == word
+        self.encoding = "utf-8" if is_utf8 else _detect_encoding(evidence)
+        if self.encoding == "utf-8":
+            return data
+        unread = pieces_of(self._file, bytes(data[start:]))
+        self._file = Pieces(self._transcoded(unread, line + data.count(b"\n", 0, start)))
+        return self.read(size, data[:start], line)
 
     def _transcoded(self, pieces: Iterator[bytes], line: int) -> Iterator[bytes]:
         encoding = self.encoding or "utf-8"
@@ -383,6 +386,8 @@ _OTHER_TEXT = [
     (rf"(?:(?:--|/\*|\\\w).*\n)*(?:{_SQL})", "an SQL dump", "Load it into its database. " + _EXPORT),
     (r"<\?xml |<!doctype html|<html[ >]", "XML or a web page", _EXPORT),
 ]
+_IN_BYTES = [(re.compile(pattern, re.DOTALL), name, remedy) for pattern, name, remedy in _OTHER_BINARY]
+_IN_TEXT = [(re.compile(pattern, re.IGNORECASE), name, remedy) for pattern, name, remedy in _OTHER_TEXT]
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LIBSVM_LINE = re.compile(r"(?:[-+.\d][-+.\de]*(?: |$))?(?:(?:qid|\d+):[^\s,;:]*(?: |$))*")
 
@@ -395,12 +400,12 @@ def detect_format(origin: Origin, options: ReadOptions) -> str | None:
             return "parquet"
         if head.startswith(_WORKBOOK):
             return "excel"
-        _refuse_other_format(origin.name, _OTHER_BINARY, head, re.DOTALL)
+        _refuse_other_format(origin.name, _IN_BYTES, head)
         text = TextFile(file, origin.name, options.encoding).read(2**16).decode(errors="replace")
     if not text:
         return None
     lines = "\n".join(filter(None, map(str.strip, text.split("\n"))))
-    _refuse_other_format(origin.name, _OTHER_TEXT, lines, re.IGNORECASE)
+    _refuse_other_format(origin.name, _IN_TEXT, lines)
     if re.match(r'\s*\{\s*["}]', text):
         return "jsonl"
     if options.sep is None and ":" in text and _is_libsvm(text):
@@ -410,12 +415,10 @@ def detect_format(origin: Origin, options: ReadOptions) -> str | None:
     return "jsonl" if suffix(origin.name) in (".jsonl", ".ndjson") else "csv"
 
 
-def _refuse_other_format(
-    name: str, formats: list[tuple[AnyStr, str, str]], start: AnyStr, flags: int
-) -> None:
-    for pattern, format, remedy in formats:
-        if re.match(pattern, start, flags):
-            raise InputError(f"{name}: this is {format}, which metricfit does not read. {remedy}")
+def _refuse_other_format(file: str, known: list[tuple[Any, str, str]], start: bytes | str) -> None:
+    for pattern, format, remedy in known:
+        if pattern.match(start):
+            raise InputError(f"{file}: this is {format}, which metricfit does not read. {remedy}")
 
 
 def _is_libsvm(text: str) -> bool:
