@@ -37,16 +37,19 @@ class Block:
 class TextSource(FileSource):
     """A file in a text format."""
 
+    _encoding: str | None = None  # Once it has shown.
+
     def blocks(
         self, size: int, consume: bool = False, sep: str | None = None, skip_lines: int = 0
     ) -> Iterator[tuple[Block, int]]:
         """Each block, with the number of the file's bytes that have been read."""
         with self.origin.open(consume=consume) as (file, raw):
-            text = TextFile(file, self.name, self.options.encoding)
+            text = TextFile(file, self.name, self.options.encoding or self._encoding)
             for block in blocks(text, size, sep, skip_lines):
-                remark = f"The text is in {text.encoding} (--encoding)."
-                if text.encoding not in (self.options.encoding, "utf-8") and remark not in self.remarks:
-                    self.remarks += (remark,)
+                if text.encoding and not self._encoding:
+                    self._encoding = text.encoding
+                    if text.encoding not in (self.options.encoding, "utf-8"):
+                        self.remarks += (f"The text is in {text.encoding} (--encoding).",)
                 yield block, raw.tell()
 
     def decode(self, data: bytearray, first_line: int) -> str:

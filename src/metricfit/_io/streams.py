@@ -275,9 +275,9 @@ def _explained(name: str) -> Iterator[None]:
         raise
 
 
-# Other code pages need --encoding. Among them, chardet takes "Genève" for Czech and "°C" for Thai.
+# Other code pages need --encoding. Among them, chardet takes "Genève" for cp1250 and "°C" for Thai.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_EVIDENCE = 2**16
+_EVIDENCE = 2**16  # So many bytes decide, whatever the size of a block.
 _ASCII = re.compile(rb"[\0-\x7f]")
 
 
@@ -297,12 +297,12 @@ class TextFile:
     def __init__(self, file: Any, name: str, encoding: str | None) -> None:
         head, self._file = peek(file, 1024)
         self.name, self.encoding = name, encoding
+        if head.startswith(codecs.BOM_UTF8):
+            self._file.read(len(codecs.BOM_UTF8))
         if b"\0" in head and encoding in (None, "utf-16"):  # "utf-16" leaves the byte order open.
             self.encoding = _detect_encoding(head)
         if self.encoding not in (None, "utf-8"):
             self._file = Pieces(self._transcoded(pieces_of(self._file), 1))
-        elif head.startswith(codecs.BOM_UTF8):
-            self._file.read(len(codecs.BOM_UTF8))
 
     def read(self, size: int, before: bytes | bytearray = b"", line: int = 1) -> bytearray:
         """`before`, which starts on `line`, and then more text: `size` bytes in all, unless the file ends."""
@@ -313,6 +313,10 @@ class TextFile:
         del data[filled:]
         if self.encoding or np.frombuffer(data, np.uint8).max(initial=0) < 128:
             return data
+        return self._settle_encoding(data, size, line)
+
+    def _settle_encoding(self, data: bytearray, size: int, line: int) -> bytearray:
+        """Find the encoding from the first data that is not all ASCII, and return that data in UTF-8."""
         start = int((np.frombuffer(data, np.uint8) >= 128).argmax())
         ahead = self._file.read(_EVIDENCE)
         self._file = Pieces(pieces_of(self._file, ahead))
