@@ -27,7 +27,7 @@ from metricfit._learners.trees import family
 from metricfit._learners.trees import grow as boosters
 from metricfit._learners.trees.grow import grow
 from metricfit._learners.trees.lightgbm import TreeRows
-from metricfit._learners.trees.params import recipes
+from metricfit._learners.trees.params import default_params
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._types import Array
 from metricfit.metrics._measure import AUC
@@ -43,7 +43,7 @@ from metricfit._learners.trees.lightgbm import TreeRows, boosting
 with boosting(settings, TreeRows(X, y, None, [])) as booster:
     for _ in range(100):
         booster.boost()
-    booster.hand_over()
+    booster.pop_forest()
 """
 _BY_PACKAGE = """
 import lightgbm
@@ -126,8 +126,8 @@ def booster() -> Iterator[Row]:
     for name in ("german.numer", "mammography", "magic04", "a9a", "ijcnn1"):
         X, y = data.task(name)
         X, y, (train, test) = X.astype(np.float32), y == 1, next(iter(data.folds(y, 3)))
-        recipe = recipes(len(train), y[train].sum(), X.shape[1])[0]
-        run = partial(grow, recipe, TreeRows(X[train], y[train], None, []), seed=0)
+        params = default_params(len(train), y[train].sum(), X.shape[1])[0]
+        run = partial(grow, params, TreeRows(X[train], y[train], None, []), seed=0)
         seconds, grown = race(run, patch.object(boosters, "_MOST_CELLS", -1)(run))
         quality = "AUC {:.4f} / {:.4f}".format(
             *(metrics.auc(y[test], own.forest().score(X[test])) for own in grown)
@@ -158,7 +158,7 @@ def symmetric_trees() -> None:
 
     figures = []
     for split in (split for name in accuracy.RARE for split in accuracy.rare_splits(name, 3)):
-        with patch.object(family.recipes, "symmetric_recipes", lambda *_: []):
+        with patch.object(family.params, "symmetric_params", lambda *_: []):
             without = scored(split)
         runs = scored(split), without, accuracy.run_peer("CatBoost", split, 1, cache=False)
         y, weight = split.y[split.test], split.test_weight

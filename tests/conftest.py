@@ -24,9 +24,9 @@ def real_data():
 
 @pytest.fixture
 def short_trees(monkeypatch):
-    """One short recipe in place of the usual ones, for a test of what happens around the trees."""
+    """One short tree model in place of the usual ones, for a test of what happens around the trees."""
     from metricfit._learners.trees import params
 
     short = params.TreeParams("short", {"learning_rate": 0.2}, 16, 32, 45)
-    monkeypatch.setattr(params, "recipes", lambda *shape: [short])
-    monkeypatch.setattr(params, "symmetric_recipes", lambda *shape: [])
+    monkeypatch.setattr(params, "default_params", lambda *shape: [short])
+    monkeypatch.setattr(params, "symmetric_params", lambda *shape: [])

@@ -34,7 +34,7 @@ def grown():
 
 
 def draw(disks, forest, reach=Reach(frozenset([0])), seed=0):  # noqa: B008
-    request = DrawRequest("track", reach, BINS.settled(forest), NO_KEYS, 0.0, 2000, seed)
+    request = DrawRequest("track", reach, BINS.snap_thresholds(forest), NO_KEYS, 0.0, 2000, seed)
     return pooled_draw([disk.draw(request) for disk in disks], 2000)
 
 
@@ -46,7 +46,7 @@ def filled(rows):
 
 
 def test_a_draws_weighted_gradients_add_up_to_those_of_all_its_rows(grown):
-    scores = BINS.settled(grown.forest()).score(X)
+    scores = BINS.snap_thresholds(grown.forest()).score(X)
     slope = (1 / (1 + np.exp(-scores)) - Y) * ROWS.weight * (ROWS.fold != 0)
     with filled(ROWS) as disk:
         draws = [draw([disk], grown.forest(), seed=seed) for seed in range(30)]

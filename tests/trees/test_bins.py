@@ -47,13 +47,13 @@ def test_rows_pushed_in_blocks_give_the_trees_of_the_whole_matrix(grown, monkeyp
     assert_allclose(pushed.score(X[:]), whole.score(X[:]), atol=1e-9)
 
 
-def test_settled_trees_give_a_raw_row_the_score_of_its_bins(grown):
+def test_snapped_trees_give_a_raw_row_the_score_of_its_bins(grown):
     bins, X, _, forest = grown
-    settled, (numbers, codes, _) = bins.settled(forest), table(5000, 2)
+    snapped, (numbers, codes, _) = bins.snap_thresholds(forest), table(5000, 2)
     numbers[:4, [0, 1]] = [[1e18, 5], [-1e18, -5], [0, 0.4], [1e-40, np.nan]]
-    assert_array_equal(settled.score(X[:]), forest.score(X[:]))
-    from_bins = settled.on_bins(bins.levels)(bins.of(numbers), codes) + settled.offset
-    assert_allclose(from_bins, settled.score(np.c_[numbers, codes]), atol=1e-12)
+    assert_array_equal(snapped.score(X[:]), forest.score(X[:]))
+    from_bins = snapped.on_bins(bins.levels)(bins.of(numbers), codes) + snapped.offset
+    assert_allclose(from_bins, snapped.score(np.c_[numbers, codes]), atol=1e-12)
 
 
 @pytest.mark.parametrize("count", [0, 7, 20])

@@ -14,7 +14,7 @@ from metricfit._learners.trees import lightgbm
 from metricfit._learners.trees.forest import Forest
 from metricfit._learners.trees.grow import grow, unavailable
 from metricfit._learners.trees.lightgbm import TreeRows
-from metricfit._learners.trees.params import TreeParams, recipes
+from metricfit._learners.trees.params import TreeParams, default_params
 from metricfit._objectives.boosting import log_loss
 
 PLAIN = TreeParams("plain", {"learning_rate": 0.1, "bagging_fraction": 0.7, "bagging_freq": 1}, 7, 32, 128)
@@ -81,8 +81,8 @@ def test_the_judge_stops_growth_only_after_a_lasting_fall(verdicts, last):
 
 def test_trees_grow_with_the_rounds(either_booster):
     X, y = table(6000)
-    recipe = TreeParams("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
-    sizes = grow(recipe, TreeRows(X, y, None, [3]), seed=0).forest().trees.sizes
+    params = TreeParams("large", {"learning_rate": 0.02, "min_data_in_leaf": 2}, 40, 1, 128)
+    sizes = grow(params, TreeRows(X, y, None, [3]), seed=0).forest().trees.sizes
     assert_array_equal(sizes + 1, [16] * 64 + [27] * 27 + [40] * 37)
 
 
@@ -102,8 +102,8 @@ def test_a_very_wide_sparse_table_keeps_its_interactions_categories_and_telling_
         return sp.hstack([noise, X, word[:, None] * 1.0], format="csr"), y | word
 
     (X, y), (fresh, truth) = wide(0), wide(1)
-    recipe = TreeParams("plain", {"learning_rate": 0.1, "min_data_in_leaf": 5}, 16, 1, 32)
-    grown = grow(recipe, TreeRows(X, y, None, [3003]), seed=0, held_out=fresh)
+    params = TreeParams("plain", {"learning_rate": 0.1, "min_data_in_leaf": 5}, 16, 1, 32)
+    grown = grow(params, TreeRows(X, y, None, [3003]), seed=0, held_out=fresh)
     trees = grown.forest().trees
     assert {3000, 3001, 3003, 3004} <= set(trees.column)
     assert set(trees.column[trees.code_counts > 0]) == {3003}
@@ -119,9 +119,9 @@ def test_class_weights_shift_the_log_odds_and_nothing_else(either_booster):
 
 def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed(either_booster):
     (X, y), (fresh, truth) = table(2000), table(2000, seed=1)
-    for recipe in recipes(len(y), y.sum(), 4):
+    for params in default_params(len(y), y.sum(), 4):
         first, again = (
-            grow(recipe, TreeRows(X, y, None, [3]), seed=2**40).forest().score(fresh) for _ in range(2)
+            grow(params, TreeRows(X, y, None, [3]), seed=2**40).forest().score(fresh) for _ in range(2)
         )
         assert roc_auc_score(truth, first) > 0.92
         assert_array_equal(first, again)
@@ -142,9 +142,9 @@ def test_every_recipe_learns_an_interaction_and_repeats_with_its_seed(either_boo
 )
 def test_degenerate_tables_give_a_valid_model_in_silence(X, y, capfd, either_booster):
     y = np.asarray(y)
-    for recipe in recipes(len(y), y.sum(), X.shape[1]):
-        grown = grow(recipe, TreeRows(X, y, None, []), seed=0, held_out=X, rounds=12)
-        assert grow(replace(recipe, leaves=40), TreeRows(X, y, None, []), seed=0, rounds=70).rounds[-1] == 70
+    for params in default_params(len(y), y.sum(), X.shape[1]):
+        grown = grow(params, TreeRows(X, y, None, []), seed=0, held_out=X, rounds=12)
+        assert grow(replace(params, leaves=40), TreeRows(X, y, None, []), seed=0, rounds=70).rounds[-1] == 70
         forest = Forest.from_state(grown.forest().to_state(), X.shape[1])
         assert np.isfinite(forest.score(X)).all()
         assert_allclose(forest.score(X), grown.held_out_scores[-1])
@@ -169,8 +169,9 @@ def test_growing_imports_neither_scikit_learn_nor_pandas():
 import sys, numpy as np
 from metricfit._learners.trees.lightgbm import TreeRows
 from metricfit._learners.trees.grow import grow
-from metricfit._learners.trees.params import recipes
-grow(recipes(50, 9, 1)[0], TreeRows(np.arange(50.0)[:, None], np.arange(50) < 9, None, []), seed=0, rounds=3)
+from metricfit._learners.trees.params import default_params
+rows = TreeRows(np.arange(50.0)[:, None], np.arange(50) < 9, None, [])
+grow(default_params(50, 9, 1)[0], rows, seed=0, rounds=3)
 assert not {"sklearn", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -178,9 +179,9 @@ assert not {"sklearn", "pandas"} & set(sys.modules)
 
 def test_log_loss_given_as_an_objective_grows_the_usual_trees(either_booster):
     problem = TreeRows(*table(1500), None, [3])
-    recipe = replace(PLAIN, settings={"learning_rate": 0.1})
+    params = replace(PLAIN, settings={"learning_rate": 0.1})
     own, given = (
-        grow(replace(recipe, objective=f), problem, seed=0, rounds=10).forest() for f in (None, log_loss)
+        grow(replace(params, objective=f), problem, seed=0, rounds=10).forest() for f in (None, log_loss)
     )
     assert_allclose(given.score(problem.X), own.score(problem.X), atol=1e-5)
 
@@ -189,10 +190,10 @@ def test_log_loss_given_as_an_objective_grows_the_usual_trees(either_booster):
 def test_growth_that_is_taken_up_again_is_unbroken_growth(objective, either_booster):
     X, y = table(1500)
     problem = TreeRows(X, y, np.where(y, 0.1, 3.0), [3])
-    recipe = replace(PLAIN, settings={"learning_rate": 0.1}, objective=objective)
-    early = grow(recipe, problem, seed=0, rounds=11, held_out=X)
+    params = replace(PLAIN, settings={"learning_rate": 0.1}, objective=objective)
+    early = grow(params, problem, seed=0, rounds=11, held_out=X)
     resumed, whole = (
-        grow(recipe, problem, seed=0, rounds=23, held_out=X, after=after) for after in (early, None)
+        grow(params, problem, seed=0, rounds=23, held_out=X, after=after) for after in (early, None)
     )
     assert resumed.rounds == whole.rounds
     assert_allclose(resumed.held_out_scores, whole.held_out_scores, atol=1e-5)

@@ -32,7 +32,7 @@ def boosted(rows, rounds=10, **settings):
     booster = LeafwiseBooster(PLAIN | settings, rows, binned(rows, PLAIN | settings), None)
     for _ in range(rounds):
         booster.boost()
-    return booster.hand_over(), booster.scores
+    return booster.pop_forest(), booster.scores
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
@@ -65,10 +65,10 @@ def test_the_first_tree_on_categories_is_lightgbms(seed):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"thrift": 0.5},
+        {"sampling_threshold": 0.5},
         {"extra_trees": True, "max_cat_to_onehot": 32},
         {"extra_trees": True, "min_data_per_group": 5},
-        {"feature_fraction": 0.5, "thrift": 0.5},
+        {"feature_fraction": 0.5, "sampling_threshold": 0.5},
         {"feature_fraction_bynode": 0.3, "bagging_fraction": 0.6},
         {"num_leaves": 255, "min_data_in_leaf": 1, "min_data_per_group": 2, "cat_smooth": 2, "max_bin": 7},
     ],

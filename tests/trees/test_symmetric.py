@@ -6,15 +6,15 @@ from metricfit._learners.trees import symmetric
 from metricfit._learners.trees.forest import Forest
 from metricfit._learners.trees.grow import grow
 from metricfit._learners.trees.lightgbm import TreeRows
-from metricfit._learners.trees.params import symmetric_recipes
+from metricfit._learners.trees.params import symmetric_params
 
-SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5, "thrift": 0.5}
+SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5, "sampling_threshold": 0.5}
 
 
 def advance(booster, rounds):
     for _ in range(rounds):
         booster.boost()
-    return booster.hand_over()
+    return booster.pop_forest()
 
 
 def table(rows, seed=0):
@@ -33,7 +33,7 @@ def test_each_question_is_the_best_of_a_full_search(seed, monkeypatch):
     X, y = table(300, seed)
     X = X[:, :4].round(0)
     monkeypatch.setattr(symmetric, "_ROW_SHARE", 1.0)
-    settings = SETTINGS | {"column_share": 1, "thrift": 0}
+    settings = SETTINGS | {"column_share": 1, "sampling_threshold": 0}
     booster = symmetric.SymmetricBooster(settings, TreeRows(X, y, None, [3]))
     booster._noise[:] = 0
     trees = advance(booster, 1).trees
@@ -71,8 +71,8 @@ def test_the_saved_trees_give_the_scores_of_training(weighted):
 
 def test_it_learns_products_gaps_and_categories():
     (X, y), (fresh, truth) = table(2000), table(4000, 1)
-    (recipe,) = symmetric_recipes(len(y), y.sum(), X.shape[1])
-    assert roc_auc_score(truth, grow(recipe, TreeRows(X, y, None, [3]), seed=0).forest().score(fresh)) > 0.84
+    (params,) = symmetric_params(len(y), y.sum(), X.shape[1])
+    assert roc_auc_score(truth, grow(params, TreeRows(X, y, None, [3]), seed=0).forest().score(fresh)) > 0.84
 
 
 def test_columns_without_a_question_give_the_base_rate():

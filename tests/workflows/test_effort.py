@@ -59,8 +59,8 @@ def rounds(monkeypatch):
 @pytest.mark.parametrize("fine", [True, False])
 def test_trees_go_on_past_their_usual_limit_only_while_held_out_rows_gain(monkeypatch, fine):
     plain = params.TreeParams("plain", {"learning_rate": 0.1}, 16, 32, 32, growing=False, last_rounds=128)
-    monkeypatch.setattr(params, "recipes", lambda *shape: [plain])
-    monkeypatch.setattr(params, "symmetric_recipes", lambda *shape: [])
+    monkeypatch.setattr(params, "default_params", lambda *shape: [plain])
+    monkeypatch.setattr(params, "symmetric_params", lambda *shape: [])
     frame = gaussian(8000, share=0.5)
     if fine:
         frame["y"] = np.sin(3 * frame["x0"]) + np.sin(3 * frame["x1"]) * frame["x2"] > 0

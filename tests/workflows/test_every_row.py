@@ -31,15 +31,15 @@ TABLE, FRESH = patchwork(50_000), patchwork(20_000, 1)
 
 @pytest.fixture(autouse=True)
 def one_short_recipe(monkeypatch, tmp_path):
-    usual = params.recipes
+    usual = params.default_params
 
     def short(*shape):
         boosted = usual(*shape)[0]
         settings = boosted.settings | {"learning_rate": 0.3, "feature_fraction_bynode": 1.0}
         return [replace(boosted, settings=settings, most_rounds=45, last_rounds=0)]
 
-    monkeypatch.setattr(params, "recipes", short)
-    monkeypatch.setattr(params, "symmetric_recipes", lambda *shape: [])
+    monkeypatch.setattr(params, "default_params", short)
+    monkeypatch.setattr(params, "symmetric_params", lambda *shape: [])
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
@@ -54,7 +54,7 @@ def temporary_files(folder):
 
 def test_trees_learn_from_every_row_of_a_file_or_a_pipe(tmp_path, monkeypatch):
     longer = params.TreeParams("longer", {"learning_rate": 0.1, "min_data_per_group": 10}, 63, 181, 181)
-    monkeypatch.setattr(params, "recipes", lambda *shape: [longer])
+    monkeypatch.setattr(params, "default_params", lambda *shape: [longer])
     staged, through_pipe, in_memory = trees(TABLE), trees(piped(TABLE)), trees(TABLE, memory="1GB")
     assert not temporary_files(tmp_path)
     TABLE.to_parquet(tmp_path / "rows.parquet")

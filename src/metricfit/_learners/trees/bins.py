@@ -1,4 +1,4 @@
-"""Numbers as one byte each, and trees that cannot tell a number from its bin."""
+"""Binning numbers, so that each takes one byte."""
 
 from dataclasses import dataclass
 
@@ -53,9 +53,9 @@ def find_edges(ordered: Array, zeros: int, most: int, fewest_rows: int, edges: A
 @kernel
 def bins_of(values: Array, edges: Array, count: int) -> Array:
     """Each value's bin, of the first `count`. A block takes each step of the search together."""
-    found, below = np.empty(len(values), np.uint8), np.empty(_BLOCK, np.uint32)
+    bins, below = np.empty(len(values), np.uint8), np.empty(_BLOCK, np.uint32)
     for first in range(0, len(values), _BLOCK):
-        block, out = values[first : first + _BLOCK], found[first : first + _BLOCK]
+        block, out = values[first : first + _BLOCK], bins[first : first + _BLOCK]
         below[:] = 0
         for step in (128, 64, 32, 16, 8, 4, 2, 1):
             if step < count:
@@ -63,23 +63,23 @@ def bins_of(values: Array, edges: Array, count: int) -> Array:
                     below[i] += np.uint32(step) * (edges[np.uint32(below[i] + step - 1)] < block[i])
         for i in range(len(block)):
             out[i] = below[i] if block[i] == block[i] else MISSING
-    return found
+    return bins
 
 
 @kernel
 def _find_bins(numbers: Array, edges: Array, out: Array) -> None:
     for first in range(0, len(numbers), _BLOCK):
         for j in range(numbers.shape[1]):
-            found = bins_of(numbers[first : first + _BLOCK, j].copy(), edges[j], MISSING)
-            for i in range(len(found)):
-                out[first + i, j] = found[i]
+            bins = bins_of(numbers[first : first + _BLOCK, j].copy(), edges[j], MISSING)
+            for i in range(len(bins)):
+                out[first + i, j] = bins[i]
 
 
 @dataclass(frozen=True)
 class Bins:
-    """Both arrays are shaped (columns, 256). Bin b holds the values above edge b − 1, up to edge b."""
+    """The bins of the rows on disk. Bin b holds the values above edge b − 1, up to edge b."""
 
-    edges: Array
+    edges: Array  # Shaped (columns, 256), as is the next.
     levels: Array  # A value from each bin, to stand for it.
 
     @classmethod
@@ -102,14 +102,14 @@ class Bins:
     def values(self, bins: Array) -> Array:
         return self.levels[np.arange(bins.shape[1], dtype=np.uint32), bins]
 
-    def settled(self, forest: Forest) -> Forest:
-        """Trees that were grown on `values`, with each threshold moved to the edge of a bin."""
+    def snap_thresholds(self, forest: Forest) -> Forest:
+        """Move each threshold to the edge of a bin, so that a raw row scores as its `values` do."""
         trees = forest.trees
         threshold = trees.threshold.copy()
         for j in np.unique(trees.column[trees.column < len(self.edges)]):
-            own = trees.column == j
-            passed = np.searchsorted(self.levels[j, :MISSING], threshold[own], side="right")
-            threshold[own] = np.where(passed > 0, self.edges[j, passed - 1], -_HIGHEST)
+            splits = trees.column == j
+            passed = np.searchsorted(self.levels[j, :MISSING], threshold[splits], side="right")
+            threshold[splits] = np.where(passed > 0, self.edges[j, passed - 1], -_HIGHEST)
         return Forest(trees._replace(threshold=threshold), forest.offset)
 
 

@@ -36,41 +36,41 @@ _CELL_BYTES, _ROW_BYTES = 3, 80  # What a drawn row takes, here and in LightGBM.
 _LARGE_DRAW, _MOST_DRAWN = 100_000, 500_000
 
 
-def _coded(rows: Rows) -> range:
+def _code_columns(rows: Rows) -> range:
     return range(rows.numbers.shape[1], rows.numbers.shape[1] + rows.codes.shape[1])
 
 
 def _tree_rows(rows: LabelledRows, keys: Array, statistics: Sequence[Array] = ()) -> TreeRows:
-    return TreeRows(tree_matrix(rows.rows, keys, statistics), rows.y, rows.weight, _coded(rows.rows))
+    return TreeRows(tree_matrix(rows.rows, keys, statistics), rows.y, rows.weight, _code_columns(rows.rows))
 
 
 class TreeCandidate(Candidate):
-    """Its settings are numbers of rounds. `keys` are all the sparse columns, which each fit screens."""
+    """One tree model, whose settings are numbers of rounds. Each fit screens the sparse columns of `keys`."""
 
     def __init__(
         self,
         training: TrainingSet,
-        recipe: TreeParams,
+        tree_params: TreeParams,
         keys: Array,
         *,
         from_disk: bool = False,
-        codes: TargetEncoder | None = None,
+        target_encoder: TargetEncoder | None = None,
     ) -> None:
-        super().__init__(recipe.name + " on codes" * bool(codes))
-        self._codes = codes
-        self._training, self._recipe, self._keys = training, recipe, keys
-        self.from_disk = from_disk and not recipe.symmetric
+        super().__init__(f"{tree_params.name} on codes" if target_encoder else tree_params.name)
+        self._target_encoder = target_encoder
+        self._training, self._params, self._keys = training, tree_params, keys
+        self.from_disk = from_disk and not tree_params.symmetric
         if self.from_disk and training.disk:
             self.beyond_sample = "The trees learned from every row, in stages"
-        self.trained_for = training.measure_key if recipe.objective else self.trained_for
+        if tree_params.objective:
+            self.trained_for = training.measure_key
         self._rounds: list[int] = []
         self._lock = Lock()
 
     def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
-        """A later trial may go as far as the first one went."""
-        return self._trial(
-            split, validation_metric, threads, max([self._recipe.most_rounds, *self._rounds]), None
-        )
+        """Grow on one split. A later trial may go as far as the first one went."""
+        rounds = max([self._params.most_rounds, *self._rounds])
+        return self._trial(split, validation_metric, threads, rounds, None)
 
     def refit(self, setting: int, threads: int, split: Split | None) -> TreeScorer:
         split = split or self._training.whole
@@ -87,7 +87,7 @@ class TreeCandidate(Candidate):
         rounds: int,
         after: Grown | None,
     ) -> Trial:
-        held_out, recipe = self._scorer(split, Forest()).matrix(self._training.test_rows(split)), self._recipe
+        held_out = self._scorer(split, Forest()).matrix(self._training.test_rows(split))
         grown = self._grow(
             split,
             threads=threads,
@@ -108,21 +108,22 @@ class TreeCandidate(Candidate):
         grown.held_out_scores = list(trial.scores)  # Views, so that they are held once.
         reached = grown.rounds[-1] == rounds
         later = next(r for r in CHECKPOINTS if r > rounds) if reached else rounds
-        if later <= recipe.last_rounds if reached else grown.late:
+        if later <= self._params.last_rounds if reached else grown.late:
             trial.further = lambda threads: self._trial(split, validation_metric, threads, later, grown)
         return trial
 
     def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
-        tables = self._codes.saved(split) if self._codes else ()
+        tables = self._target_encoder.saved(split) if self._target_encoder else ()
         return TreeScorer(sum(self._training.widths), self._keys, forest, tables)
 
     def _sample_rows(self, split: Split) -> TreeRows:
         # The statistics come from every row, so that more of them would teach these trees little.
-        rows, statistics = self._training.training_rows(split, _MOST_DRAWN if self._codes else None), []
+        encoder, statistics = self._target_encoder, []
+        rows = self._training.training_rows(split, _MOST_DRAWN if encoder else None)
         flips = self._flips(rows, split)
-        if self._codes:
-            statistics, codes = [self._codes.of_training(rows, split)], rows.rows.codes.copy()
-            codes[:, list(self._codes.replaced_codes)] = MISSING_CODE
+        if encoder:
+            statistics, codes = [encoder.of_training(rows, split)], rows.rows.codes.copy()
+            codes[:, list(encoder.replaced_codes)] = MISSING_CODE
             rows = replace(rows, rows=replace(rows.rows, codes=codes))
         return replace(
             _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self._training.features.monotone
@@ -131,18 +132,19 @@ class TreeCandidate(Candidate):
     def _grow(self, split: Split, **how: Any) -> Grown:
         training, disk, reach = self._training, self._training.disk, split.reach
         if not (self.from_disk and disk and reach):
-            return grow(self._recipe, self._sample_rows(split), seed=training.seed, **how)
-        grown = grow(self._recipe, self._draws(disk, split, reach), seed=training.seed, **how)
+            return grow(self._params, self._sample_rows(split), seed=training.seed, **how)
+        grown = grow(self._params, self._draws(disk, split, reach), seed=training.seed, **how)
         if self._rounds and not how.get("after"):  # Only the first trial may go further.
             disk.ask(methodcaller("forget", (self.name, reach)))
         return grown
 
     def _flips(self, rows: LabelledRows, split: Split) -> Flips | None:
-        return self._training.noise.flips(rows, split) if self._recipe.corrected else None
+        return self._training.noise.flips(rows, split) if self._params.corrected else None
 
     def _draws(self, disk: Disk, split: Split, reach: Reach) -> Draws:
-        training, masses = self._training, self._training.data.masses()
-        usual, coded, size = masses / training.seen, _coded(training.data.rows[:0]), len(training.data)
+        training, class_weights = self._training, self._training.data.masses()
+        usual = class_weights / training.seen
+        coded, size = _code_columns(training.data.rows), len(training.data)
         if not len(self._keys):
             size = max(size, training.memory // (_CELL_BYTES * coded.stop + _ROW_BYTES))
         size = min(size, _MOST_DRAWN)
@@ -164,7 +166,8 @@ class TreeCandidate(Candidate):
 
         # Trees soon fit a small draw's own noise. A large one lasts longer, and the next costs more.
         rounds = 16 if size < _LARGE_DRAW else 32
-        return Draws(float(np.log(masses[1] / masses[0])), rounds, draw, disk.bins.settled)
+        base = float(np.log(class_weights[1] / class_weights[0]))
+        return Draws(base, rounds, draw, disk.bins.snap_thresholds)
 
 
 class TreeFamily(Family):
@@ -186,22 +189,24 @@ class TreeFamily(Family):
         grown = grow(params.rough_recipe(len(rows)), _tree_rows(rows, keys), seed=seed)
         if grown.late:
             raise OutOfTime
-        return TreeScorer(_coded(rows.rows).stop, keys, grown.forest())
+        return TreeScorer(_code_columns(rows.rows).stop, keys, grown.forest())
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        keys, codes = training.key_counts[0], training.features.target_encoder
+        keys, target_encoder = training.key_counts[0], training.features.target_encoder
         keys = keys[split_keys(keys)[0] == SPARSE]
         from_disk = self.needs(task).again and not training.complete
         counts = training.seen if from_disk and training.full else training.data.counts()
         plain = _recipes(training, task, counts, len(keys))
         candidates: list[Candidate] = []
-        if codes:
-            others = keys[~np.isin(split_keys(keys)[2] // HASH_WIDTH, codes.replaced_texts)]
-            chosen = _recipes(training, task, training.data.counts(), len(others), len(codes.tables))
+        if target_encoder:
+            others = keys[~np.isin(split_keys(keys)[2] // HASH_WIDTH, target_encoder.replaced_texts)]
+            chosen = _recipes(training, task, training.data.counts(), len(others), len(target_encoder.tables))
             # Only plain trees learn from rows on disk. In memory one stays, in case statistics go stale.
             chosen, plain = (chosen[:2], plain) if from_disk else (chosen, plain[:1])
-            candidates += [TreeCandidate(training, recipe, others, codes=codes) for recipe in chosen]
-        candidates += [TreeCandidate(training, recipe, keys, from_disk=from_disk) for recipe in plain]
+            candidates += [
+                TreeCandidate(training, each, others, target_encoder=target_encoder) for each in chosen
+            ]
+        candidates += [TreeCandidate(training, each, keys, from_disk=from_disk) for each in plain]
         # One model grown far beats several that are stunted.
         candidates[0].time_share = 2.0 * len(candidates) + 8
         return Proposal(candidates)
@@ -210,33 +215,31 @@ class TreeFamily(Family):
 def _recipes(
     training: TrainingSet, task: Task, counts: Array, sparse: int, tables: int = 0
 ) -> list[TreeParams]:
-    shape = (
-        int(counts.sum()),
-        int(counts[1]),
-        sum(training.widths) + len(STATISTICS) * tables + sparse,
-    )
+    """The tree models to try, for so many rows of each class, sparse columns and tables of statistics."""
+    columns = sum(training.widths) + len(STATISTICS) * tables + sparse
+    shape = int(counts.sum()), int(counts[1]), columns
     if task.effort is Effort.ROUGH:
-        chosen = params.robust_recipes(*shape)
+        chosen = params.robust_params(*shape)
     elif task.effort is Effort.QUICK:
-        chosen = [params.quick_recipe(*shape)]
+        chosen = [params.quick_params(*shape)]
     else:
-        chosen = (params.thorough_recipes if task.effort is Effort.BEST else params.recipes)(*shape)
-        chosen += _aimed(chosen, training, task)
-        chosen += [] if sparse or training.features.monotone else params.symmetric_recipes(*shape)
+        chosen = (params.thorough_params if task.effort is Effort.BEST else params.default_params)(*shape)
+        chosen += _for_the_measure(chosen, training, task)
+        chosen += [] if sparse or training.features.monotone else params.symmetric_params(*shape)
     return _with_corrected(chosen) if training.noise else chosen
 
 
-def _aimed(usual: list[TreeParams], training: TrainingSet, task: Task) -> list[TreeParams]:
+def _for_the_measure(usual: list[TreeParams], training: TrainingSet, task: Task) -> list[TreeParams]:
     """Models that train for the measure. With few rows in focus, large trees can tell those apart."""
-    twins = (params.large_recipe(usual[0]), usual[1]) if training.aimed else ()
+    twins = (params.large_params(usual[0]), usual[1]) if training.aimed else ()
     aimed = [replace(twin, name=f"focused {twin.name}", objective=training.aimed) for twin in twins]
     if task.effort is Effort.BEST and not task.measure.needs_threshold:
-        aimed.append(params.pairwise_recipe(usual[0], partial(derivatives, training.measure)))
+        aimed.append(params.pairwise_params(usual[0], partial(derivatives, training.measure)))
     return aimed
 
 
 def _with_corrected(plain: list[TreeParams]) -> list[TreeParams]:
-    """Models that train through the flips come first. Plain ones stay beside them, but for the focused."""
-    able = [r for r in plain if not r.symmetric and (r.objective is None or isinstance(r.objective, Focused))]
-    corrected = [replace(recipe, name=corrected_name(recipe.name), corrected=True) for recipe in able]
-    return corrected + [recipe for recipe in plain if not isinstance(recipe.objective, Focused)]
+    """Put twins that correct for flipped labels first. The plain models stay, but for the focused."""
+    able = [each for each in plain if not each.symmetric and isinstance(each.objective, Focused | None)]
+    corrected = [replace(each, name=corrected_name(each.name), corrected=True) for each in able]
+    return corrected + [each for each in plain if not isinstance(each.objective, Focused)]

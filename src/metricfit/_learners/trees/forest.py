@@ -1,7 +1,4 @@
-"""A sum of trees, held as arrays and scored without LightGBM.
-
-Trees as linked nodes, to follow one row down its own path. For many rows, `scoring` is quicker.
-"""
+"""A sum of trees, held as arrays: saving, checking, scoring and explaining it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._jit import kernel
 from metricfit._learners.trees import scoring, shapley
 from metricfit._runtime import in_order
 from metricfit._saved import saved_array, saved_number
 from metricfit._types import Array, Matrix, State
 
 MOST_LEAVES = 256  # A row's leaf is kept in a byte.
+_PER_PLANE = 255  # A byte can count this many thresholds.
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -166,7 +163,10 @@ _NODE = np.dtype(
 
 
 class Nodes(NamedTuple):
-    """A link is a split's place, or for a leaf −1 less its place. `next` is for staying, then for moving."""
+    """Trees as linked nodes, to follow one row down its own path. For many rows, `Planes` are quicker.
+
+    A link is a split's place, or for a leaf −1 less its place. `next` is for staying, then for moving.
+    """
 
     roots: Array
     splits: Array
@@ -180,46 +180,46 @@ class Nodes(NamedTuple):
             splits[name] = getattr(trees, name)
         splits["codes"], splits["code_count"] = starts_of(trees.code_counts)[:-1], trees.code_counts
         roots, links = np.empty(len(trees.sizes), np.int32), np.empty((len(splits), 2), np.int32)
-        _link(trees.sizes, trees.source, roots, links)
+        scoring.link_nodes(trees.sizes, trees.source, roots, links)
         splits["next"] = links
         return cls(roots, splits, trees.codes.astype(np.float32), trees.values.copy())
 
 
-@kernel
-def _link(sizes: Array, source: Array, roots: Array, links: Array) -> None:
-    """From each tree's last split back: a leaf leads to the earliest of its splits so far."""
-    leads, first = np.empty(257, np.int32), 0
-    for tree in range(len(sizes)):
-        size = int(sizes[tree])
-        for leaf in range(size + 1):
-            leads[leaf] = -1 - (first + tree + leaf)
-        for i in range(size - 1, -1, -1):
-            split = first + i
-            links[split, 0], links[split, 1] = leads[source[split]], leads[i + 1]
-            leads[source[split]] = split
-        roots[tree] = leads[0]
-        first += size
+class Planes(NamedTuple):
+    """How numbers become bytes. A plane counts, for each row, how many of its thresholds the row exceeds."""
 
+    column: Array  # Per plane.
+    missing: Array  # Per plane: the byte of a missing value, 0 or 255.
+    starts: Array  # Per plane, and one more: where its thresholds begin.
+    thresholds: Array
+    plane: Array  # Per split. Splits on categories share a spare plane, the last.
+    rank: Array  # Per split: a row moves when its byte is above this.
 
-@kernel
-def walk(
-    X: Array, roots: Array, splits: Array, codes: Array, values: Array, offset: float, out: Array
-) -> None:
-    for i in range(len(out)):
-        total = offset
-        for at in roots:
-            while at >= 0:
-                split = splits[np.uint32(at)]
-                x = X[i, np.uint32(split.column)]
-                if split.code_count:
-                    moves = True
-                    for k in range(split.codes, split.codes + split.code_count):
-                        moves &= x != codes[np.uint32(k)]
-                else:
-                    moves = x > split.threshold if x == x else split.missing_moves != 0
-                at = split.next[np.int64(moves)]
-            total += values[np.uint32(-1 - at)]
-        out[i] = total
+    @classmethod
+    def of(cls, trees: Trees, column: Array) -> "Planes":
+        """Group the distinct numeric tests by column and by the side that missing values take."""
+        threshold, numeric = trees.threshold, trees.code_counts == 0
+        # Flipping these bits makes float32 values sort as integers, so that one key orders a whole test.
+        bits = threshold[numeric].view(np.int32).astype(np.int64)
+        group = 2 * column[numeric].astype(np.int64) + trees.missing_moves[numeric]
+        keys = (group << 32) + np.where(bits < 0, ~bits, bits + 2**31)
+        _, first, test_of_split = np.unique(keys, return_index=True, return_inverse=True)
+        group = group[first]
+        rank_of_test = (np.arange(len(group)) - np.searchsorted(group, group)) % _PER_PLANE
+        starts = np.flatnonzero(rank_of_test == 0)
+
+        plane = np.full(len(column), len(starts), np.uint32)
+        plane[numeric] = (np.cumsum(rank_of_test == 0) - 1)[test_of_split]
+        rank = np.zeros(len(column), np.uint8)
+        rank[numeric] = rank_of_test[test_of_split]
+        return cls(
+            column=(group[starts] // 2).astype(np.uint32),
+            missing=(group[starts] % 2 * 255).astype(np.uint8),
+            starts=np.append(starts, len(group)).astype(np.uint32),
+            thresholds=threshold[numeric][first],
+            plane=plane,
+            rank=rank,
+        )
 
 
 class Forest:
@@ -260,7 +260,7 @@ class Forest:
         return Forest(Trees(*(array[starts.get(name, splits) :] for name, array in trees._asdict().items())))
 
     def on_bins(self, levels: Array) -> Callable[[Array, Array], Array]:
-        """What scores rows from their bins and their category codes, without the offset.
+        """A function that scores rows from their bins and category codes, without the offset.
 
         `levels[j, b]` is the value that bin b of column j stands for. The codes are the later columns.
         """
@@ -269,19 +269,11 @@ class Forest:
         tables = np.empty((len(planes.column), levels.shape[1]), np.uint8)
         scoring.fill_planes(levels[binned], *planes[:4], tables, np.empty(levels.shape[1], np.int32))
         code_column = np.maximum(trees.column - len(levels), 0).astype(np.uint32)
-        splits = (
-            trees.sizes,
-            trees.source,
-            planes.plane,
-            planes.rank,
-            code_column,
-            *self._codes,
-            trees.values,
-        )
+        splits = trees.sizes, trees.source, planes.plane, planes.rank, code_column, *self._codes
 
         def score(bins: Array, codes: Array) -> Array:
             scores = np.zeros(len(bins))
-            scoring.add_binned(bins, codes, binned[planes.column], tables, *splits, scores)
+            scoring.add_binned(bins, codes, binned[planes.column], tables, *splits, trees.values, scores)
             return scores
 
         return score
@@ -303,7 +295,7 @@ class Forest:
 
     def score_few(self, X: Array) -> Array:
         """The very same scores, for a few dense float32 rows that have every column."""
-        walk(X, *self.nodes, self.offset, scores := np.empty(len(X)))
+        scoring.walk(X, *self.nodes, self.offset, scores := np.empty(len(X)))
         return scores
 
     @cached_property
@@ -366,11 +358,8 @@ class Forest:
         return starts_of(self.trees.code_counts).astype(np.uint32), self.trees.codes.astype(np.float32)
 
     @cached_property
-    def _planes(self) -> scoring.Planes:
-        trees = self.trees
-        return scoring.plan_planes(
-            self._columns[1], trees.threshold, trees.missing_moves, trees.code_counts == 0
-        )
+    def _planes(self) -> Planes:
+        return Planes.of(self.trees, self._columns[1])
 
     @cached_property
     def _base(self) -> float:

@@ -102,13 +102,13 @@ def _streamed(X: BinnedMatrix, settings: bytes) -> c_void_p:
 class Booster(Protocol):
     """A booster in training, which hands over its trees as they are grown."""
 
-    def retune(self, leaves: int, rate: float) -> None:
+    def set_step(self, leaves: int, rate: float) -> None:
         """Give later trees up to this many leaves, and this learning rate."""
 
     def boost(self) -> None:
         """Add one round. One that finds no split adds no tree."""
 
-    def hand_over(self) -> Forest:
+    def pop_forest(self) -> Forest:
         """What the rounds since the last call have added to the scores."""
 
 
@@ -133,11 +133,11 @@ class Constant:
 
     offset: float
 
-    def retune(self, leaves: int, rate: float) -> None: ...
+    def set_step(self, leaves: int, rate: float) -> None: ...
 
     def boost(self) -> None: ...
 
-    def hand_over(self) -> Forest:
+    def pop_forest(self) -> Forest:
         forest, self.offset = Forest(offset=self.offset), 0.0
         return forest
 
@@ -151,10 +151,10 @@ class _LightGBM:
             given.y,
             np.ones(len(given.y)) if given.weight is None else given.weight,
         )
-        self._handed_over = 0
+        self._popped = 0
         self._text = ctypes.create_string_buffer(1 << 20)
 
-    def retune(self, leaves: int, rate: float) -> None:
+    def set_step(self, leaves: int, rate: float) -> None:
         _call("BoosterResetParameter", self._handle, f"num_leaves={leaves} learning_rate={rate}".encode())
 
     def boost(self) -> None:
@@ -166,11 +166,11 @@ class _LightGBM:
         slopes = map(_floats, self._objective(scores, self._y, self._weight))
         _call("BoosterUpdateOneIterCustom", self._handle, *slopes, byref(c_int()))
 
-    def hand_over(self) -> Forest:
+    def pop_forest(self) -> Forest:
         total = c_int()
         _call("BoosterGetCurrentIteration", self._handle, byref(total))
-        first, self._handed_over = self._handed_over, total.value
-        forest = Forest(*read_lightgbm(self._trees_from(first))) if self._handed_over > first else Forest()
+        first, self._popped = self._popped, total.value
+        forest = Forest(*read_lightgbm(self._trees_from(first))) if self._popped > first else Forest()
         forest.offset, self._offset = forest.offset + self._offset, 0.0
         return forest
 

@@ -30,7 +30,7 @@ _FLUSHING = Lock()
 
 @dataclass(frozen=True)
 class DrawRequest:
-    """For `size` of the rows that `reach` trains on, with chances that follow `forest`'s gradients."""
+    """Asks for `size` of the rows that `reach` trains on, with chances that follow `forest`'s gradients."""
 
     track: Hashable  # Names the scores that are kept from one request to the next, as `forest` gains trees.
     reach: Reach
@@ -43,11 +43,11 @@ class DrawRequest:
 
 @dataclass
 class Drawn:
-    """Binned rows and their scores. A row is drawn if its lot, over its `pull`, is among the lowest."""
+    """Binned rows and their scores. Those are drawn whose uniform number over `importance` is lowest."""
 
     rows: LabelledRows  # Their priority is that ratio r, as r / (1 + r).
     scores: Array
-    pull: Array
+    importance: Array
 
     @property
     def y(self) -> Array:
@@ -65,17 +65,18 @@ class Drawn:
         return len(self.rows)
 
     def __getitem__(self, index: Array) -> "Drawn":
-        return Drawn(self.rows[index], self.scores[index], self.pull[index])
+        return Drawn(self.rows[index], self.scores[index], self.importance[index])
 
     @staticmethod
     def join(parts: Sequence["Drawn"]) -> "Drawn":
-        scores, pull = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("scores", "pull")
-        )
-        return Drawn(LabelledRows.join([part.rows for part in parts]), scores, pull)
+        scores = np.concatenate([part.scores for part in parts])
+        importance = np.concatenate([part.importance for part in parts])
+        return Drawn(LabelledRows.join([part.rows for part in parts]), scores, importance)
 
 
 class _Track(NamedTuple):
+    """The rows' scores from the first so many trees of one model."""
+
     trees: int
     scores: Spool[Array]  # By block.
 
@@ -113,18 +114,18 @@ class RowsOnDisk:
         return summary
 
     def forget(self, track: Hashable) -> None:
-        if known := self._tracks.pop(track, None):
-            known.scores.close()
+        if track := self._tracks.pop(track, None):
+            track.scores.close()
 
     def draw(self, request: DrawRequest) -> ClassSample[Drawn]:
         """Bring the track's scores up to date, and draw by priority (Duffield, Lund and Thorup 2007)."""
-        known, binned = self._tracks.get(request.track), self._flush()
-        gain = self._scorer(request.forest.after(known.trees if known else 0), request.keys)
+        track, binned = self._tracks.get(request.track), self._flush()
+        gain = self._scorer(request.forest.after(track.trees if track else 0), request.keys)
         sample, kept = ClassSample[Drawn](request.size), Spool[Array](0, self._files)
 
         def one(at: int) -> tuple[Array, Drawn]:
             block = binned[at]
-            sums = gain(block.rows).astype(np.float32) + (known.scores[at] if known else 0)
+            sums = gain(block.rows).astype(np.float32) + (track.scores[at] if track else 0)
             return sums, _candidates(block, sums + np.float32(request.forest.offset), request, sample.cutoff)
 
         for sums, drawn in in_order(one, range(len(binned))):
@@ -161,12 +162,14 @@ class RowsOnDisk:
 def _candidates(block: LabelledRows, scores: Array, request: DrawRequest, cutoff: Array) -> Drawn:
     """The rows of a block that a sample with these cutoffs would take."""
     gradient = log_loss(scores - np.float32(request.shift), block.y, np.ones(1, np.float32))[0]
-    pull = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * (1 if block.weight is None else block.weight)
-    lot = uniform(mixed(block.priority.view(np.uint64), request.seed))
-    priority = lot / (lot + pull)
+    importance = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * (
+        1 if block.weight is None else block.weight
+    )
+    number = uniform(mixed(block.priority.view(np.uint64), request.seed))
+    priority = number / (number + importance)
     at = np.flatnonzero(priority < cutoff[block.y.view(np.uint8)])
     at = at[request.reach.trains(block.fold[at], None if block.time is None else block.time[at])]
-    return Drawn(replace(block, priority=priority)[at], scores[at], pull[at])
+    return Drawn(replace(block, priority=priority)[at], scores[at], importance[at])
 
 
 def unbinned(rows: Rows, bins: Bins) -> Rows:
@@ -184,6 +187,6 @@ def pooled_draw(samples: list[ClassSample[Drawn]], size: int) -> Drawn:
     drawn = total.rows()
     drawn = drawn[np.argsort(drawn.priority)]
     cutoff = total.cutoff[drawn.y.view(np.uint8)]
-    undone = np.maximum((1 - cutoff) / (cutoff * drawn.pull), 1)
-    drawn.rows.weight = undone if drawn.rows.weight is None else undone * drawn.rows.weight
+    inverse_chance = np.maximum((1 - cutoff) / (cutoff * drawn.importance), 1)
+    drawn.rows.weight = inverse_chance if drawn.rows.weight is None else inverse_chance * drawn.rows.weight
     return drawn

@@ -14,8 +14,8 @@ LONG_FOR_QUICK = 30_000
 _BAGGED_UP_TO = 50_000
 _FEW = 1000  # Rows of the rarer class.
 _SHORT, _VERY_SHORT = 20_000, 5000
-_THRIFT = 0.5
-_HASTE, _HIGHEST_RATE = 3, 0.3
+_SAMPLING_THRESHOLD = 0.5
+_LATE_RATE_FACTOR, _HIGHEST_RATE = 3, 0.3
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,17 @@ class TreeParams:
     threads_from: int = 100_000
 
     def leaves_at(self, rounds: int) -> int:
-        """Trees grow with the rounds, so that choosing when to stop also chooses their size."""
+        """The most leaves of a tree. They grow with the rounds, so choosing when to stop chooses the size."""
         first = max(_FIRST_LEAVES, self.leaves // 5) if self.growing else self.leaves
         most = self.leaves if rounds <= self.most_rounds else min(2 * self.leaves, MOST_LEAVES - 1)
         return min(most, int(first * max(1, rounds / _FIRST_ROUNDS) ** 1.5))
 
     def rate_at(self, rounds: float) -> float:
         rate = self.settings["learning_rate"]
-        return rate if rounds <= self.most_rounds else max(rate, min(_HASTE * rate, _HIGHEST_RATE))
+        return rate if rounds <= self.most_rounds else max(rate, min(_LATE_RATE_FACTOR * rate, _HIGHEST_RATE))
 
 
-def recipes(rows: int, positives: int, columns: int) -> list[TreeParams]:
+def default_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
     """The tree models for a table, best first. Their average is the default tree model."""
     # The rarer class limits what can be learned; all the rows set the cost.
     rare = max(min(positives, rows - positives), 1)
@@ -58,7 +58,7 @@ def recipes(rows: int, positives: int, columns: int) -> list[TreeParams]:
         return round(float(np.interp(np.log(rare), np.log([300, 3000]), [few, many])), 3)
 
     def by_cost(rate: float) -> float:
-        """Long tables get fewer rounds, and so need longer steps."""
+        """Raise the rate for a long table, which gets fewer rounds."""
         return round(rate * float(np.interp(np.log(rows), np.log([30_000, 300_000]), [1, 2])), 3)
 
     def leaves(factor: float) -> int:
@@ -71,13 +71,13 @@ def recipes(rows: int, positives: int, columns: int) -> list[TreeParams]:
         "min_data_per_group": int(np.clip(rows // 50, 5, 100)),
         "cat_smooth": int(np.clip(rows // 200, 2, 20)),
         "cat_l2": 50,
-        "thrift": _THRIFT,
+        "sampling_threshold": _SAMPLING_THRESHOLD,
     }
     boosted = {
         "learning_rate": by_cost(by_evidence(0.03, 0.05)) * pace,
         "min_data_in_leaf": min(round(by_evidence(3, 10)), max(rows // 20, 1)),
         "lambda_l2": by_evidence(2, 1),
-        **_sampling(rows, rare, columns),
+        **_subsampling(rows, rare, columns),
     }
     randomised = {
         "extra_trees": True,
@@ -97,10 +97,10 @@ def recipes(rows: int, positives: int, columns: int) -> list[TreeParams]:
         TreeParams("boosted trees", {**shared, **boosted}, leaves(by_evidence(0.8, 1.5)), least, most[0]),
         TreeParams("randomised trees", {**shared, **randomised}, leaves(0.5), least, most[1]),
     ]
-    return [replace(recipe, last_rounds=min(3 * recipe.most_rounds, 1024)) for recipe in usual]
+    return [replace(params, last_rounds=min(3 * params.most_rounds, 1024)) for params in usual]
 
 
-def large_recipe(boosted: TreeParams) -> TreeParams:
+def large_params(boosted: TreeParams) -> TreeParams:
     """The boosted model with trees of twice its size from the start, and columns drawn for each split."""
     settings = boosted.settings | {"min_data_in_leaf": min(boosted.settings["min_data_in_leaf"], 5)}
     if settings.pop("feature_fraction", None):
@@ -112,16 +112,16 @@ def large_recipe(boosted: TreeParams) -> TreeParams:
     )
 
 
-def pairwise_recipe(boosted: TreeParams, objective: Derivatives) -> TreeParams:
-    """Pairs gain most with small trees, and overfit with large ones."""
+def pairwise_params(boosted: TreeParams, objective: Derivatives) -> TreeParams:
+    """The boosted model with a loss on pairs, and small trees, since large ones overfit it."""
     leaves = min(boosted.leaves, 31)
     return replace(boosted, name="pairwise trees", objective=objective, leaves=leaves, last_rounds=0, bags=1)
 
 
-def thorough_recipes(rows: int, positives: int, columns: int) -> list[TreeParams]:
+def thorough_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
     """The usual models, and others with settings to either side. All are bagged on a short table."""
-    boosted, randomised = recipes(rows, positives, columns)
-    large = large_recipe(boosted)
+    boosted, randomised = default_params(rows, positives, columns)
+    large = large_params(boosted)
     settings = large.settings | {
         "bagging_fraction": 0.7 if rows > 50 else 1,
         "bagging_freq": 1,
@@ -131,12 +131,12 @@ def thorough_recipes(rows: int, positives: int, columns: int) -> list[TreeParams
         large, name="small trees", settings=settings, leaves=8, most_rounds=randomised.most_rounds
     )
     bags = 3 if rows <= _BAGGED_UP_TO else 1
-    return [replace(recipe, last_rounds=2048, bags=bags) for recipe in (boosted, randomised, large, small)]
+    return [replace(params, last_rounds=2048, bags=bags) for params in (boosted, randomised, large, small)]
 
 
-def quick_recipe(rows: int, positives: int, columns: int) -> TreeParams:
+def quick_params(rows: int, positives: int, columns: int) -> TreeParams:
     """The boosted model in a few long steps. Its trees still grow with the rounds."""
-    boosted = recipes(rows, positives, columns)[0]
+    boosted = default_params(rows, positives, columns)[0]
     settings = boosted.settings | {
         "learning_rate": 0.12,
         "max_bin": min(boosted.settings["max_bin"], 127),
@@ -148,24 +148,24 @@ def quick_recipe(rows: int, positives: int, columns: int) -> TreeParams:
     )
 
 
-def robust_recipes(rows: int, positives: int, columns: int) -> list[TreeParams]:
+def robust_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
     """The usual two models in fewer, longer steps, and more firmly regularised, as suits labels in doubt."""
-    rounds, step, own = 181, 0.1, dict[str, float]()
+    rounds, step, if_long = 181, 0.1, dict[str, float]()
     if rows > LONG_FOR_QUICK:
         # Long steps would chase wrong labels, so a leaf must first outweigh the spread of a few rows' labels.
         spread = float(np.sqrt(positives * (rows - positives))) / rows
         rounds, step = 64, 0.22
-        own = {"lambda_l1": 6 * spread, "max_bin": 63, "bin_construct_sample_cnt": 20_000}
+        if_long = {"lambda_l1": 6 * spread, "max_bin": 63, "bin_construct_sample_cnt": 20_000}
     leaves = int(np.clip(np.sqrt(rows) / 3, 4, 63))
     robust = []
-    for recipe in recipes(rows, positives, columns):
-        settings = recipe.settings | {
-            "learning_rate": step * (1.4 if recipe.settings.get("extra_trees") else 1),
+    for params in default_params(rows, positives, columns):
+        settings = params.settings | {
+            "learning_rate": step * (1.4 if params.settings.get("extra_trees") else 1),
             "min_data_in_leaf": int(np.clip(rows // 30, 2, 10)),
             "lambda_l2": 5.0,
-            **own,
+            **if_long,
         }
-        robust.append(TreeParams(recipe.name, settings, leaves, 16, rounds, growing=False))
+        robust.append(TreeParams(params.name, settings, leaves, 16, rounds, growing=False))
     return robust
 
 
@@ -182,7 +182,7 @@ def rough_recipe(rows: int) -> TreeParams:
     return TreeParams("rough trees", settings, 12, 32, 32, growing=False, thinned=False)
 
 
-def symmetric_recipes(rows: int, positives: int, columns: int) -> list[TreeParams]:
+def symmetric_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
     """A third model for a small, dense table. On larger ones it adds too little for its time."""
     if rows > _SHORT or rows * columns > 2_000_000:
         return []
@@ -190,12 +190,12 @@ def symmetric_recipes(rows: int, positives: int, columns: int) -> list[TreeParam
     settings: dict[str, object] = {
         "learning_rate": float(np.interp(evidence, np.log([300, 3000]), [0.06, 0.12])),
         "column_share": float(np.clip(16 / max(columns, 1), 0.2, 0.5)),
-        "thrift": _THRIFT,
+        "sampling_threshold": _SAMPLING_THRESHOLD,
     }
     return [TreeParams("symmetric trees", settings, _FIRST_LEAVES, 181, 181, symmetric=True)]
 
 
-def _sampling(rows: int, rare: int, columns: int) -> dict[str, float]:
+def _subsampling(rows: int, rare: int, columns: int) -> dict[str, float]:
     """What each tree and split of the boosted model may see."""
     if rare < _FEW and rows < _SHORT:
         by_node = 0.3 if columns >= 8 else 0.5

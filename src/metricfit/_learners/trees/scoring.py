@@ -1,11 +1,9 @@
-"""Scoring a block of rows with many trees, in vector instructions.
+"""The kernels that score rows with many trees: a block in vector instructions, or a few one by one.
 
-Walking a tree row by row stalls on every branch. Here each split is applied to all rows of a block
+Walking a tree row by row stalls on every branch. So each split is applied to all rows of a block
 at once, on one byte a row: the rows of leaf `source` whose byte passes the split's rank move to a
 new leaf. That visits every split rather than one path, but 32 or 64 rows in a step.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,43 +11,6 @@ from metricfit._jit import kernel
 from metricfit._types import Array
 
 BLOCK_ROWS = 1024
-_PER_PLANE = 255  # A byte can count this many thresholds.
-
-
-class Planes(NamedTuple):
-    """How numbers become bytes. A plane counts, for each row, how many of its thresholds the row exceeds."""
-
-    column: Array  # Per plane.
-    missing: Array  # Per plane: the byte of a missing value, 0 or 255.
-    starts: Array  # Per plane, and one more: where its thresholds begin.
-    thresholds: Array
-    plane: Array  # Per split. Splits on categories share a spare plane, the last.
-    rank: Array  # Per split: a row moves when its byte is above this.
-
-
-def plan_planes(column: Array, threshold: Array, missing_moves: Array, numeric: Array) -> Planes:
-    """Group the distinct numeric tests by column and by the side that missing values take."""
-    # Flipping these bits makes float32 values sort as integers, so that one key orders a whole test.
-    bits = threshold[numeric].view(np.int32).astype(np.int64)
-    group = 2 * column[numeric].astype(np.int64) + missing_moves[numeric]
-    keys = (group << 32) + np.where(bits < 0, ~bits, bits + 2**31)
-    _, first, test_of_split = np.unique(keys, return_index=True, return_inverse=True)
-    group = group[first]
-    rank_of_test = (np.arange(len(group)) - np.searchsorted(group, group)) % _PER_PLANE
-    starts = np.flatnonzero(rank_of_test == 0)
-
-    plane = np.full(len(column), len(starts), np.uint32)
-    plane[numeric] = (np.cumsum(rank_of_test == 0) - 1)[test_of_split]
-    rank = np.zeros(len(column), np.uint8)
-    rank[numeric] = rank_of_test[test_of_split]
-    return Planes(
-        column=(group[starts] // 2).astype(np.uint32),
-        missing=(group[starts] % 2 * 255).astype(np.uint8),
-        starts=np.append(starts, len(group)).astype(np.uint32),
-        thresholds=threshold[numeric][first],
-        plane=plane,
-        rank=rank,
-    )
 
 
 @kernel
@@ -136,18 +97,54 @@ def add_binned(
 ) -> None:
     """`add_trees` for any number of binned rows. Plane p is `tables[p]` at the bins of column `binned[p]`."""
     for start in range(0, len(scores), BLOCK_ROWS):
-        own = bins[start : start + BLOCK_ROWS]
-        rows = len(own)
-        planes, block = (
-            np.empty((len(binned) + 1, rows), np.uint8),
-            np.empty((categories.shape[1], rows), np.float32),
-        )
+        block_bins = bins[start : start + BLOCK_ROWS]
+        rows = len(block_bins)
+        planes = np.empty((len(binned) + 1, rows), np.uint8)
+        block = np.empty((categories.shape[1], rows), np.float32)
         for p in range(len(binned)):
             j = np.uint32(binned[p])
             for r in range(rows):
-                planes[p, r] = tables[p, own[r, j]]
+                planes[p, r] = tables[p, block_bins[r, j]]
         for k in range(categories.shape[1]):
             for r in range(rows):
                 block[k, r] = categories[start + r, k]
         leaf, out = np.empty(rows, np.uint8), scores[start : start + rows]
         add_trees(block, planes, sizes, source, plane, rank, column, code_starts, codes, values, leaf, out)
+
+
+@kernel
+def link_nodes(sizes: Array, source: Array, roots: Array, links: Array) -> None:
+    """Fill in the links of `Nodes`. From a tree's last split back, a leaf leads to its earliest split yet."""
+    leads, first = np.empty(257, np.int32), 0
+    for tree in range(len(sizes)):
+        size = int(sizes[tree])
+        for leaf in range(size + 1):
+            leads[leaf] = -1 - (first + tree + leaf)
+        for i in range(size - 1, -1, -1):
+            split = first + i
+            links[split, 0], links[split, 1] = leads[source[split]], leads[i + 1]
+            leads[source[split]] = split
+        roots[tree] = leads[0]
+        first += size
+
+
+@kernel
+def walk(
+    X: Array, roots: Array, splits: Array, codes: Array, values: Array, offset: float, out: Array
+) -> None:
+    """Score each row by following its path down each tree."""
+    for i in range(len(out)):
+        total = offset
+        for at in roots:
+            while at >= 0:
+                split = splits[np.uint32(at)]
+                x = X[i, np.uint32(split.column)]
+                if split.code_count:
+                    moves = True
+                    for k in range(split.codes, split.codes + split.code_count):
+                        moves &= x != codes[np.uint32(k)]
+                else:
+                    moves = x > split.threshold if x == x else split.missing_moves != 0
+                at = split.next[np.int64(moves)]
+            total += values[np.uint32(-1 - at)]
+        out[i] = total

@@ -89,17 +89,17 @@ def _fill_factors(
     for i in range(splits):
         earlier = z[links[1, 2 * i + 1]]
         for side in range(2):
-            own, value = z[2 * i + 1 + side], worth[2 * i + 1 + side]
+            share, value = z[2 * i + 1 + side], worth[2 * i + 1 + side]
             for q in range(LANES):
                 t = points[q]
-                before, here = earlier * (1 - t) + t, own * (1 - t) + t
-                factors[i, 0, side, q] = value * own / earlier
+                before, here = earlier * (1 - t) + t, share * (1 - t) + t
+                factors[i, 0, side, q] = value * share / earlier
                 factors[i, 1 + side, side, q] = value * here / before
-                factors[i, 2 - side, side, q] = value * own * (1 - t) / before
+                factors[i, 2 - side, side, q] = value * share * (1 - t) / before
                 # Each edge takes back what the earlier edge on its column gave to the leaves below it.
                 given = (1 - earlier) / before
                 factors[i, 0, 2 + side, q] = 0.0
-                factors[i, 1 + side, 2 + side, q] = weights[q] * ((1 - own) / here - given)
+                factors[i, 1 + side, 2 + side, q] = weights[q] * ((1 - share) / here - given)
                 factors[i, 2 - side, 2 + side, q] = weights[q] * (-1 / (1 - t) - given)
 
 

@@ -36,29 +36,31 @@ _NEWTON_STEPS = 6
 
 
 @kernel
-def _slots_by_row(bins: Array, shapes: Array) -> Array:
+def _slots_by_row(bins: Array, layouts: Array) -> Array:
     """Each cell's slot in its column. The usual bin gets a spare one, after the others."""
     slots = np.empty(bins.shape[::-1], np.uint8)
-    for j, shape in enumerate(shapes):
+    for j, layout in enumerate(layouts):
         for row, own in enumerate(bins[j]):
-            slots[row, j] = shape.slots if own == shape.usual else slot_of(shape, own)
+            slots[row, j] = layout.slots if own == layout.usual else slot_of(layout, own)
     return slots
 
 
 @kernel(reorder=True, inner=True)
-def _add_fits(halves: Array, total: int, ridge: float, fits: Array) -> None:
+def _add_fits(halves: Array, total: int, ridge: float, gains: Array) -> None:
     """Add one leaf's fit under the split of each slot. `halves` are its sums as int32."""
-    pull, mass, added = np.int32(total >> 32), np.int32(total), np.float32(ridge)
-    for k in range(len(fits)):
-        left, right = np.float32(halves[2 * k + 1]), np.float32(np.int32(pull - halves[2 * k + 1]))
-        left_mass = np.float32(halves[2 * k]) + added
-        right_mass = np.float32(np.int32(mass - halves[2 * k])) + added
-        fits[k] += (left * left * right_mass + right * right * left_mass) / (left_mass * right_mass)
+    gradient, hessian, added = np.int32(total >> 32), np.int32(total), np.float32(ridge)
+    for k in range(len(gains)):
+        left, right = np.float32(halves[2 * k + 1]), np.float32(np.int32(gradient - halves[2 * k + 1]))
+        left_hessian = np.float32(halves[2 * k]) + added
+        right_hessian = np.float32(np.int32(hessian - halves[2 * k])) + added
+        gains[k] += (left * left * right_hessian + right * right * left_hessian) / (
+            left_hessian * right_hessian
+        )
 
 
 @kernel
 def _best_question(
-    shapes: Array,
+    layouts: Array,
     slots: Array,
     rows: Array,
     leaf: Array,
@@ -69,11 +71,11 @@ def _best_question(
     spread: float,
 ) -> tuple[int, int, float]:
     """Which of these columns, and which of its slots, best fits all leaves at once; and the gain."""
-    width, lines, starts = 0, np.empty(len(shapes), np.uint32), np.empty(len(shapes), np.uint32)
-    for j, shape in enumerate(shapes):
-        shape.start, starts[j], lines[j] = width, width, shape.line
-        width += shape.slots + 1
-    sums, fits = np.zeros((len(totals), width), np.int64), np.zeros(width, np.float32)
+    width, lines, starts = 0, np.empty(len(layouts), np.uint32), np.empty(len(layouts), np.uint32)
+    for j, layout in enumerate(layouts):
+        layout.start, starts[j], lines[j] = width, width, layout.line
+        width += layout.slots + 1
+    sums, gains = np.zeros((len(totals), width), np.int64), np.zeros(width, np.float32)
     for i in range(len(rows)):
         row, place, added = rows[i], leaf[i], packed[i]
         for j in range(len(lines)):
@@ -81,18 +83,18 @@ def _best_question(
     before = 0.0
     for k, total in enumerate(totals):
         own = sums[k]
-        for shape in shapes:
-            if shape.slots > 1:
-                cumulate(own, shape.start, shape)
-        _add_fits(own.view(np.int32), total, ridge, fits)
+        for layout in layouts:
+            if layout.slots > 1:
+                cumulate(own, layout.start, layout)
+        _add_fits(own.view(np.int32), total, ridge, gains)
         before += unpacked(total)[0] ** 2 / (unpacked(total)[1] + ridge)
     best, column, slot = -np.inf, 0, 0
-    for j, shape in enumerate(shapes):
-        for k in range(shape.start, shape.start + shape.slots):
-            validation_metric = np.sqrt(fits[k]) + spread * noise[k]
-            if validation_metric > best:
-                best, column, slot = validation_metric, j, k
-    return column, slot - shapes[column].start, max(fits[slot] - before, 0.0)
+    for j, layout in enumerate(layouts):
+        for k in range(layout.start, layout.start + layout.slots):
+            noisy_gain = np.sqrt(gains[k]) + spread * noise[k]
+            if noisy_gain > best:
+                best, column, slot = noisy_gain, j, k
+    return column, slot - layouts[column].start, max(gains[slot] - before, 0.0)
 
 
 @kernel
@@ -150,7 +152,7 @@ def _leaf_values(leaf: Array, counts: Array, odds: Array, y: Array, weight: Arra
 @kernel
 def _grow(
     bins: Array,
-    shapes: Array,
+    layouts: Array,
     slots: Array,
     rows: Array,
     packed: Array,
@@ -166,7 +168,7 @@ def _grow(
     question, source, gain = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(most, np.float32)
     leaf, totals = np.zeros(len(packed), np.uint8), np.zeros(most, np.int64)
     leaves: Any = np.int64(1)  # A plain 1 would compile `_split` twice.
-    lines, chosen = np.arange(len(shapes)), np.empty(asked, shapes.dtype)
+    lines, chosen = np.arange(len(layouts)), np.empty(asked, layouts.dtype)
     for own in packed:
         totals[0] += own
     for level in range(_DEPTH):
@@ -174,7 +176,7 @@ def _grow(
         for j in range(asked):
             other = j + mixed_one(bits, j) % (len(lines) - j)
             lines[j], lines[other] = lines[other], lines[j]
-            chosen[j] = shapes[lines[j]]
+            chosen[j] = layouts[lines[j]]
         some = noise[bits % (len(noise) // 2) :]
         j, slot, gained = _best_question(
             chosen, slots, rows, leaf, totals[:leaves], packed, ridge, some, spread
@@ -194,35 +196,37 @@ class SymmetricBooster(BinnedBooster):
         categories = _CATEGORIES, math.ceil(_COMMON * len(rows.y))
         columns = BinnedColumns.of(rows.X, rows.categorical, numbers=(_BINS, 1), categories=categories)
         super().__init__(settings, rows, columns, None)
-        self._slots = _slots_by_row(columns.bins, columns.shapes)
-        self._noise = self.rng.standard_normal(4 * columns.shapes["slots"].sum() + 2048, np.float32)
+        self._slots = _slots_by_row(columns.bins, columns.layouts)
+        self._noise = self.rng.standard_normal(4 * columns.layouts["slots"].sum() + 2048, np.float32)
         self._rate, self._rounds = settings["learning_rate"], 0
-        self._asked = math.ceil(settings["column_share"] * len(columns.shapes))
+        self._asked = math.ceil(settings["column_share"] * len(columns.layouts))
 
-    def retune(self, leaves: int, rate: float) -> None:
+    def set_step(self, leaves: int, rate: float) -> None:
         """These trees have a fixed depth and rate."""
 
     def tree(self) -> BinnedTree:
-        rows, _, packed, pull_unit, mass_unit = self.draw(_ROW_SHARE)
+        rows, _, packed, gradient_unit, hessian_unit = self.draw(_ROW_SHARE)
         columns, gradient, hessian = self.columns, self.gradient, self.hessian
         # Random merit keeps trees apart. It fades as the steps taken add up.
         fading = 1 / (1 + math.exp(min(self._rounds * self._rate - math.log(len(gradient)), 30)))
         chance = math.sqrt(_ROW_SHARE * float(gradient @ gradient) / (float(hessian.sum()) + 1e-20))
         column, moves, question, source, gain = _grow(
             columns.bins,
-            columns.shapes,
+            columns.layouts,
             self._slots,
             rows,
             packed,
-            min(_RIDGE_IN_CHOOSING / mass_unit, 1e15),  # More would overflow.
+            min(_RIDGE_IN_CHOOSING / hessian_unit, 1e15),  # More would overflow.
             self._asked,
             self._noise,
-            fading * chance * math.sqrt(mass_unit) / pull_unit,
+            fading * chance * math.sqrt(hessian_unit) / gradient_unit,
             self.seed(),
         )
-        leaf, counts = find_leaves(columns.bins, columns.shapes, column, moves, question, source)
+        leaf, counts = find_leaves(columns.bins, columns.layouts, column, moves, question, source)
         values = self._rate * _leaf_values(leaf, counts, self.odds, self.y, self.weight)
         if len(source):
             add_values(leaf, values, self.scores)
         self._rounds += 1
-        return BinnedTree(column, moves, question, source, gain * (pull_unit**2 / mass_unit), values, counts)
+        return BinnedTree(
+            column, moves, question, source, gain * (gradient_unit**2 / hessian_unit), values, counts
+        )
