@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from metricfit._sampling import ClassSample, ParallelArrays, thin
+from metricfit._sampling import ParallelArrays
 from metricfit._solvers.moments import ClassMeans
 from metricfit._solvers.outliers import Fences
 from metricfit._solvers.scaling import LinearFit, balanced_inverse_scales, column_summary
@@ -116,39 +116,52 @@ class BlockStream:
 
 
 class SampledStream:
-    """A stream, and a uniform sample of each class on which to calibrate. Neither depends on the chunks."""
+    """A stream, and a uniform sample of each class on which to calibrate. Neither depends on the chunks.
+
+    Every row draws a random key, and each class keeps the rows with the smallest. They overwrite slots that
+    are allocated at the start, so unlike a `ClassSample`, the state has one size from its first row on.
+    """
 
     def __init__(self, stream: BlockStream, d: int, seed: int) -> None:
-        self._stream, self._d = stream, d
-        self._rng = np.random.default_rng([seed, 1])
-        self._sample: ClassSample[Held] = ClassSample(8192 if d <= 128 else 2048)
+        size, self._sparse = 4096 if d <= 128 else 1024, d > _DENSE_UP_TO
+        self._stream, self._rng = stream, np.random.default_rng([seed, 1])
+        self._rows = [sp.csr_matrix((size, d)) if self._sparse else np.zeros((size, d)) for _ in range(2)]
+        self._keys, self._weights = np.full((2, size), np.inf), np.zeros((2, size))
         self._counts = np.zeros(2)
 
     def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
         self._stream.update(X, y, weight)
         rows = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
-        labels, priority, sample = y[rows], self._rng.random(len(rows)), self._sample
+        keys, labels = self._rng.random(len(rows)), y[rows]
         self._counts += np.bincount(labels, minlength=2)
-        # Of a long chunk, only the rows that could stay are copied.
-        kept = thin(labels, priority, priority < sample.cutoff[labels.view(np.uint8)], sample.capacity)
-        if len(rows := rows[kept]):
-            copied = in_format(X[rows].astype(np.float64, copy=False), sparse=self._d > _DENSE_UP_TO)
-            sample.offer(Held(copied, y[rows], None if weight is None else weight[rows], priority[kept]))
-        if sample.overfull():
-            sample.trim()
+        for c, held in enumerate(self._keys):
+            if not len(new := np.flatnonzero((labels == c) & (keys < held.max()))):
+                continue
+            kept = np.zeros(len(held) + len(new), bool)
+            kept[np.argpartition(np.append(held, keys[new]), len(held) - 1)[: len(held)]] = True
+            slots, new = np.flatnonzero(~kept[: len(held)]), new[kept[len(held) :]]
+            held[slots] = keys[new]
+            self._weights[c, slots] = 1.0 if weight is None else weight[rows[new]]
+            self._overwrite(c, slots, in_format(X[rows[new]], sparse=self._sparse))
+
+    def _overwrite(self, c: int, slots: Array, X: Matrix) -> None:
+        if self._sparse:
+            order = np.arange(self._keys.shape[1])
+            order[slots] = len(order) + np.arange(len(slots))
+            self._rows[c] = sp.vstack([self._rows[c], X], format="csr")[order]
+        else:
+            self._rows[c][slots] = X
 
     def result(self) -> LinearFit:
         return self._stream.result()
 
     def sample(self) -> tuple[Matrix, Array, Array]:
         """Rows, labels, and weights that undo the sampling."""
-        if not self._sample.chunks:
-            return np.empty((0, self._d)), np.empty(0, bool), np.empty(0)
-        sample = self._sample.copy()
-        sample.trim()
-        rows = sample.rows()
-        factors = self._counts / np.maximum(np.bincount(rows.y, minlength=2), 1)
-        return rows.X, rows.y, rows.mass * factors[rows.y.view(np.uint8)]
+        slots = [np.argsort(keys)[: np.isfinite(keys).sum()] for keys in self._keys]
+        parts = [rows[at] for rows, at in zip(self._rows, slots)]
+        X = sp.vstack(parts, format="csr") if self._sparse else np.vstack(parts)
+        weights = [self._weights[c, at] * self._counts[c] / max(len(at), 1) for c, at in enumerate(slots)]
+        return X, np.repeat([False, True], [len(at) for at in slots]), np.concatenate(weights)
 
 
 class RunningScales(ClassMeans):

@@ -8,7 +8,6 @@ from sklearn.base import clone
 from sklearn.metrics import f1_score, get_scorer
 
 from metricfit import AUCClassifier, InputError
-from metricfit._sampling import SLACK
 from metricfit.baselines import OAMClassifier
 from metricfit.metrics import auc
 
@@ -145,13 +144,12 @@ def test_a_bad_chunk_leaves_every_byte(gaussian, model):
 
 
 @pytest.mark.parametrize("model", STREAMS, ids=repr)
-def test_state_stops_growing_and_owns_its_data(gaussian, model):
+def test_state_has_a_fixed_size_and_owns_its_data(gaussian, model):
     X, y = gaussian(20_000)
     fitted = in_chunks(clone(model), X[:10], y[:10], 10)
     size = len(pickle.dumps(fitted))
-    for _ in range(4):
-        state = pickle.dumps(in_chunks(fitted, X, y, 9000))
-        assert len(state) < size + SLACK * 8192 * (X[0].nbytes + 9) + 4096  # Only the sample grows.
+    state = pickle.dumps(in_chunks(fitted, X, y, 9000))
+    assert len(state) == pytest.approx(size, abs=64)
     X[:], y[:] = 0, False
     assert pickle.dumps(fitted) == state
 
