@@ -14,11 +14,12 @@ class DataWarning(UserWarning):
     """Something in the data changes how far a result can be trusted. The result lists it under `findings`."""
 
     __module__ = "metricfit"
+    code = ""  # That of its finding.
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A warning changes how far a result can be trusted. All else is information.
+    """Something that a command noticed. It is a warning if it changes how far a result can be trusted.
 
     Programs match on `code`, so a code is kept for ever. `docs/findings.md` lists them.
     """
@@ -69,4 +70,6 @@ def raise_warnings(result: Findings) -> None:
         frame, depth = frame.f_back, depth + 1
     for finding in result["findings"]:
         if finding["level"] == "warning":
-            warnings.warn(finding["message"], DataWarning, stacklevel=depth)
+            warning = DataWarning(finding["message"])
+            warning.code = finding["code"]
+            warnings.warn(warning, stacklevel=depth)

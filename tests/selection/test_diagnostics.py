@@ -1,7 +1,5 @@
 """Warnings about the training data."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,8 +38,7 @@ def test_a_long_name_is_given_whole_so_that_it_can_be_ignored():
 
 def test_fit_never_advises_an_option_that_only_the_estimators_have(monkeypatch):
     def stalled(*arguments, **options):
-        fit = solve(*arguments, **options)
-        return replace(fit, warnings=("Conjugate gradients stopped before they converged. Raise alpha.",))
+        return solve(*arguments, **options).warn_unless(converged=False)
 
     solve = family.solve_exact
     monkeypatch.setattr(family, "solve_exact", stalled)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from metricfit._data.sample import LabelledRows
 from metricfit._execution.dataset import Dataset, scan
 from metricfit._execution.scan import Accumulator, Ask
@@ -15,6 +17,7 @@ from metricfit._execution.spill import Spool, free_space
 from metricfit._features.encoding import Encoding
 from metricfit._io.schema import Batch
 from metricfit._io.source import ReadStats
+from metricfit._sampling import mixed
 
 _STAGE = "Reading again"
 _SPARE_BYTES = 2**28  # A pipe's length is unknown, so its copy is given up before it fills the disk.
@@ -74,7 +77,22 @@ class _Encoded(Accumulator):
 
 
 class _EncodedApart(_Encoded):
+    """The same for a table other than the training one."""
+
     training = False
+
+    def update(self, batch: Batch) -> None:
+        # A file may lack a role's column, and its rows must still join those of a file that has it.
+        roles = self.schema.roles
+        if roles.weight and batch.weight is None:
+            batch.weight = np.ones(batch.rows)
+        if roles.group and batch.group is None:
+            batch.group = mixed(batch.positions, self.seed)
+        if roles.checked and batch.checked is None:
+            batch.checked = np.full(batch.rows, -1, np.int8)
+        if roles.checked_chance and batch.chance is None:
+            batch.chance = np.ones(batch.rows)
+        super().update(batch)
 
 
 @dataclass
@@ -86,7 +104,12 @@ class Rescan(FullData):
     apart: bool = False
 
     def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
-        scan(self.dataset, self._encoded(accumulator, encoding), stage=_STAGE)
+        self.read(accumulator, encoding, _STAGE)
+
+    def read(self, accumulator: RowAccumulator, encoding: Encoding, stage: str) -> ReadStats:
+        """Scan the table, and return what was met in it."""
+        scan(self.dataset, encoded := self._encoded(accumulator, encoding), stage=stage)
+        return encoded.tally
 
     def keep(self, accumulator: Any, encoding: Encoding) -> Ask:
         kept = self.dataset.executor.keep(self._encoded(accumulator, encoding), self.dataset.pieces, _STAGE)

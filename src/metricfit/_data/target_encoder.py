@@ -1,4 +1,7 @@
-"""Statistics of codes for training: no row sees its own cell, a held-out one, or a later one."""
+"""Target encoding for training: counts of each value by class, from which no row learns its own label.
+
+The counts are kept in cells, by fold and by time. A row sees no cell that is its own, held out or later.
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -9,7 +12,7 @@ from threading import Lock
 import numpy as np
 
 from metricfit._data.sample import FOLDS, LabelledRows
-from metricfit._features import rows as values
+from metricfit._features.rows import combined, of_rows, of_texts, places
 from metricfit._features.target_encoding import STATISTICS, ValueTable, statistics
 from metricfit._io import arrow
 from metricfit._jit import kernel
@@ -32,11 +35,10 @@ class Cells:
 
     @classmethod
     def of_sample(cls, rows: LabelledRows, tables: int) -> "Cells":
-        """With more lanes, a row sees more of the others. Each lane takes room for every value."""
+        """The cells for rows in memory. More lanes let a row see more of the others, but take room."""
         if rows.time is None:
-            return cls(
-                lanes=FOLDS * (_PARTS if rows.group is None and len(rows) * tables <= _MOST_IN_PARTS else 1)
-            )
+            in_parts = rows.group is None and len(rows) * tables <= _MOST_IN_PARTS
+            return cls(lanes=FOLDS * _PARTS if in_parts else FOLDS)
         count = _SAMPLE_PERIODS if rows.group is None else _GRID_PERIODS
         ends = np.unique(np.quantile(rows.time, np.arange(1, count) / count, method="higher"))
         return cls(np.append(ends, np.inf), 1 if rows.group is None else FOLDS)
@@ -44,12 +46,8 @@ class Cells:
     @classmethod
     def covering(cls, first: float, last: float) -> "Cells":
         """Periods of the shortest power of two that will do. Those of a longer span only ever join them."""
-        length = (
-            2.0
-            ** math.frexp(
-                max((last - first) / 2 / _GRID_PERIODS, abs(first) / 2**40, abs(last) / 2**40, 1e-200)
-            )[1]
-        )
+        least = max((last - first) / 2 / _GRID_PERIODS, abs(first) / 2**40, abs(last) / 2**40, 1e-200)
+        length = 2.0 ** math.frexp(least)[1]
         while last // length - first // length >= _GRID_PERIODS:
             length *= 2
         return cls((first // length + 1 + np.arange(_GRID_PERIODS)) * length, lanes=1)
@@ -59,7 +57,7 @@ class Cells:
         return self.lanes * (1 if self.ends is None else len(self.ends))
 
     def lane_of(self, rows: LabelledRows) -> Array:
-        """A lane's number leaves its fold as the remainder."""
+        """Each row's lane. Its number leaves the fold as the remainder."""
         part = mixed(rows.priority.view(np.uint64), 0) % np.uint64(_PARTS) if self.lanes > FOLDS else 0
         return (rows.fold + FOLDS * part).astype(np.intp) % self.lanes
 
@@ -79,7 +77,7 @@ class Cells:
 
 @dataclass
 class ValueCounts:
-    """For one column or a pair."""
+    """The weight of each class in each cell, for every value of one column or of a pair."""
 
     known: Array  # The `combined` values, sorted.
     parts: Array  # (values, columns): what each is combined from.
@@ -87,32 +85,25 @@ class ValueCounts:
 
     @classmethod
     def of(cls, parts: Array, slots: Array, weight: Array | None, cells: int) -> "ValueCounts":
-        """A row's slot is twice its cell, plus its label."""
-        known, first, member = np.unique(values.combined(parts.T), return_index=True, return_inverse=True)
+        """Count some rows. A row's slot is twice its cell, plus its label."""
+        known, first, member = np.unique(combined(parts.T), return_index=True, return_inverse=True)
         masses = np.zeros((len(known), cells, 2), np.float32)
-        np.add.at(
-            masses.reshape(-1),
-            member * (2 * cells) + slots,
-            np.float32(1) if weight is None else weight.astype(np.float32),
-        )
+        each = np.float32(1) if weight is None else weight.astype(np.float32)
+        np.add.at(masses.reshape(-1), member * (2 * cells) + slots, each)
         return cls(known, parts[first], masses)
 
     def __getitem__(self, index: Array) -> "ValueCounts":
         return ValueCounts(self.known[index], self.parts[index], self.masses[index])
 
     def plus(self, other: "ValueCounts") -> "ValueCounts":
-        """It may change this one."""
-        at = values.places(self.known, other.known)
+        """The sum of two counts. It may change this one."""
+        at = places(self.known, other.known)
         self.masses[at[at >= 0]] += other.masses[at >= 0]
         if not len((new := other[at < 0]).known):
             return self
         before = np.searchsorted(self.known, new.known)
-        return ValueCounts(
-            *(
-                np.insert(ours, before, theirs, axis=0)
-                for ours, theirs in zip(vars(self).values(), vars(new).values())
-            )
-        )
+        pairs = zip(vars(self).values(), vars(new).values())
+        return ValueCounts(*(np.insert(ours, before, theirs, axis=0) for ours, theirs in pairs))
 
 
 @dataclass
@@ -147,9 +138,8 @@ class CodeCounts:
         self._waiting.append(replace(labels, rows=replace(labels.rows, values=new.rows.values)))
         largest = max((len(table.known) for table in self.tables.values()), default=0)
         # Counting many rows at once is quicker, but each may bring a new value to every table.
-        if sum(map(len, self._waiting)) >= min(
-            max(_USUAL_WAITING, largest // 2), self._room // len(self.wanted)
-        ):
+        most = min(max(_USUAL_WAITING, largest // 2), self._room // len(self.wanted))
+        if sum(map(len, self._waiting)) >= most:
             self.settle()
 
     def name(self, column: int, texts: Sequence[str]) -> None:
@@ -180,7 +170,8 @@ class CodeCounts:
         slots, count = 2 * self.cells.of(rows) + rows.y, self.cells.count
         assert rows.rows.values is not None
         tables = {
-            own: ValueCounts.of(rows.rows.values[:, own], slots, rows.weight, count) for own in self.wanted
+            columns: ValueCounts.of(rows.rows.values[:, columns], slots, rows.weight, count)
+            for columns in self.wanted
         }
         self._add(
             tables, np.bincount(slots, rows.weight, 2 * count).reshape(count, 2).astype(float), len(rows)
@@ -189,20 +180,18 @@ class CodeCounts:
     def _add(self, tables: dict[Columns, ValueCounts], totals: Array, rows: int) -> None:
         if not rows:
             return
-        for own, table in tables.items():
-            self.tables[own] = self.tables[own].plus(table) if own in self.tables else table
+        for columns, table in tables.items():
+            self.tables[columns] = self.tables[columns].plus(table) if columns in self.tables else table
         self.totals, self.rows = self.totals + totals if self.rows else totals, self.rows + rows
         self._trim()
         for column, texts in self.names.items():
             joined = arrow.concat(texts)
-            found, first = np.unique(values.of_texts(joined), return_index=True)
-            self.names[column] = [
-                arrow.take(joined, first[values.places(self.tables[column,].known, found) >= 0])
-            ]
+            found, first = np.unique(of_texts(joined), return_index=True)
+            self.names[column] = [arrow.take(joined, first[places(self.tables[column,].known, found) >= 0])]
 
     @property
     def _room(self) -> int:
-        """For how many values, in all tables together."""
+        """For how many values there is room, in all tables together."""
         return max(self.memory, _FEWEST_BYTES) // (8 * (self.cells or Cells()).count + 16 + _NAME_BYTES)
 
     def _trim(self) -> None:
@@ -212,7 +201,9 @@ class CodeCounts:
         lots = [mixed(table.known, 0) * 2.0**-64 for table in self.tables.values()]
         ranks = [size * (1 + 1e-6 * lot) for size, lot in zip(sizes, lots)]
         cutoff = np.partition(np.concatenate(ranks), extra)[extra]
-        self.tables = {own: table[rank >= cutoff] for (own, table), rank in zip(self.tables.items(), ranks)}
+        self.tables = {
+            columns: table[rank >= cutoff] for (columns, table), rank in zip(self.tables.items(), ranks)
+        }
         self.pooled = True
 
     def _cover(self, first: float, last: float) -> None:
@@ -220,9 +211,8 @@ class CodeCounts:
         old, self.cells = self.cells, Cells.covering(*self.span)
         if old is None or old.ends is None or self.cells.ends is None or (old.ends == self.cells.ends).all():
             return
-        moved = np.eye(_GRID_PERIODS, dtype=np.float32)[
-            :, np.searchsorted(self.cells.ends, old.ends).clip(max=_GRID_PERIODS - 1)
-        ]
+        periods = np.searchsorted(self.cells.ends, old.ends).clip(max=_GRID_PERIODS - 1)
+        moved = np.eye(_GRID_PERIODS, dtype=np.float32)[:, periods]
         self.totals = moved @ self.totals
         for table in self.tables.values():
             table.masses = moved @ table.masses
@@ -230,7 +220,7 @@ class CodeCounts:
     def to_state(self) -> State:
         self.settle()
         plain = {name: getattr(self, name) for name in ("memory", "totals", "rows", "span", "pooled")}
-        tables = [vars(self.tables[own]) if self.rows else None for own in self.wanted]
+        tables = [vars(self.tables[columns]) if self.rows else None for columns in self.wanted]
         names = [[column, *arrow.utf8(arrow.concat(texts))] for column, texts in self.names.items()]
         return plain | {"wanted": self.wanted, "tables": tables, "names": names}
 
@@ -239,22 +229,13 @@ class CodeCounts:
         wanted, span = list(map(tuple, state["wanted"])), state["span"] and tuple(state["span"])
         cells = Cells.covering(*span) if span else Cells() if state["rows"] else None
         tables = {
-            own: ValueCounts(t["known"], t["parts"], t["masses"].copy())
-            for own, t in zip(wanted, state["tables"])
+            columns: ValueCounts(t["known"], t["parts"], t["masses"].copy())
+            for columns, t in zip(wanted, state["tables"])
             if t
         }
-        names = {column: [values.from_utf8(text, ends)] for column, text, ends in state["names"]}
-        return cls(
-            wanted,
-            state["memory"],
-            cells,
-            tables,
-            names,
-            state["totals"],
-            state["rows"],
-            span,
-            state["pooled"],
-        )
+        names = {column: [from_utf8(text, ends)] for column, text, ends in state["names"]}
+        plain = {name: state[name] for name in ("memory", "totals", "rows", "pooled")}
+        return cls(wanted, cells=cells, tables=tables, names=names, span=span, **plain)
 
 
 @kernel(reorder=True)
@@ -262,15 +243,22 @@ def _add_up(masses: Array, at: Array, weights: Array, view: Array, out: Array) -
     """Each known value's negatives and positives, over the cells as its row's view weights them."""
     for i in range(len(at)):
         if at[i] >= 0:
-            own, weight, negatives, positives = masses[at[i]], weights[view[i]], np.float32(0), np.float32(0)
+            counts, weight, negatives, positives = (
+                masses[at[i]],
+                weights[view[i]],
+                np.float32(0),
+                np.float32(0),
+            )
             for cell in range(len(weight)):
-                negatives += weight[cell] * own[cell, 0]
-                positives += weight[cell] * own[cell, 1]
+                negatives += weight[cell] * counts[cell, 0]
+                positives += weight[cell] * counts[cell, 1]
             out[i, 0], out[i, 1] = negatives, positives
 
 
 @dataclass
 class TargetEncoder:
+    """Gives training rows the statistics of their values, and a split's model the tables to save."""
+
     tables: dict[Columns, ValueCounts]
     cells: Cells
     totals: Array  # (cells, 2)
@@ -292,12 +280,15 @@ class TargetEncoder:
         cls, counts: CodeCounts, wanted: list[Columns], sample: LabelledRows, delay: float
     ) -> "TargetEncoder":
         assert counts.cells is not None
-        tables, unit = {own: counts.tables[own] for own in wanted}, counts.totals.sum() / counts.rows
+        tables, unit = (
+            {columns: counts.tables[columns] for columns in wanted},
+            counts.totals.sum() / counts.rows,
+        )
         return cls(tables, counts.cells, counts.totals, float(unit), sample, delay)
 
     def of_training(self, rows: LabelledRows, split: Split) -> Array:
         """The features of some of a split's training rows."""
-        found = np.zeros((len(rows), len(self.tables), len(STATISTICS)), np.float32)
+        features = np.zeros((len(rows), len(self.tables), len(STATISTICS)), np.float32)
         ends = np.array([-np.inf, *(() if self.cells.ends is None else self.cells.ends)])
         period = np.zeros(len(rows), np.intp)
         if rows.time is not None:
@@ -305,13 +296,17 @@ class TargetEncoder:
         lanes, allowed = self.cells.lanes, self._visible(split)
         view = period * lanes + self.cells.lane_of(rows)
         seen, view = np.unique(view, return_inverse=True)
-        visible = [allowed & self.cells.visible(ends[own // lanes], lane=own % lanes) for own in seen]
+        visible = [
+            allowed & self.cells.visible(ends[seen_by // lanes], lane=seen_by % lanes) for seen_by in seen
+        ]
         for j, (columns, table) in enumerate(self.tables.items()):
-            at = values.places(table.known, values.of_rows(rows.rows, columns))
-            weights = np.array([self._faded(own, columns) for own in visible]).reshape(-1, len(self.totals))
+            at = places(table.known, of_rows(rows.rows, columns))
+            weights = np.array([self._faded(seen_by, columns) for seen_by in visible]).reshape(
+                -1, len(self.totals)
+            )
             _add_up(table.masses, at, weights, view, masses := np.zeros((len(rows), 2), np.float32))
-            found[:, j] = self._statistics(masses, (weights @ self.totals).take(view, axis=0))
-        return found.reshape(len(rows), len(self.tables) * len(STATISTICS))
+            features[:, j] = self._statistics(masses, (weights @ self.totals).take(view, axis=0))
+        return features.reshape(len(rows), len(self.tables) * len(STATISTICS))
 
     def saved(self, split: Split) -> list[ValueTable]:
         """The tables of a model that was trained on a split. All its candidates get the same objects."""
@@ -324,7 +319,7 @@ class TargetEncoder:
         """Which of these values a split's model has statistics for."""
         table = self.tables[column,]
         seen = np.append(table.masses.sum(axis=2) @ self._visible(split) > 0, False)
-        return seen[values.places(table.known, cells)]
+        return seen[places(table.known, cells)]
 
     def _visible(self, split: Split) -> Array:
         before = split.period.before if split.period else math.inf
@@ -351,12 +346,12 @@ class TargetEncoder:
         # A split that goes neither by folds nor by time has held-out rows in visible cells.
         scored = self.sample[split.test[:0] if split.apart else split.test]
         if len(scored := scored[np.flatnonzero(visible[self.cells.of(scored)])]):
-            at = values.places(table.known, values.of_rows(scored.rows, columns))
+            at = places(table.known, of_rows(scored.rows, columns))
             weight = np.ones(len(scored)) if scored.weight is None else scored.weight
             np.subtract.at(masses, (at[at >= 0], scored.y.view(np.uint8)[at >= 0]), weight[at >= 0])
         kept = masses.sum(axis=1) > 1e-4 * self.unit
         where = {
-            j: values.places(values.of_texts(self.names[c]), table.parts[:, j])
+            j: places(of_texts(self.names[c]), table.parts[:, j])
             for j, c in enumerate(columns)
             if c in self.names
         }

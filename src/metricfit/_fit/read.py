@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from metricfit._data.first_pass import TableSummary
 from metricfit._data.full import FullData, PipeCopy, Rescan
@@ -15,16 +13,12 @@ from metricfit._data.sample import LabelledRows, TableSample
 from metricfit._data.target_encoder import CodeCounts
 from metricfit._errors import InputError
 from metricfit._execution.dataset import Dataset, on_options, scan
-from metricfit._execution.scan import Accumulator
 from metricfit._features.design import Scaling
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
-from metricfit._io.schema import Batch
-from metricfit._io.source import ReadStats
 from metricfit._learners.family import Effort
 from metricfit._results import Label
-from metricfit._sampling import mixed
 from metricfit._types import Array
 from metricfit.metrics._thresholds import Rule
 
@@ -145,61 +139,34 @@ def short_of_disk(how_much: str) -> Finding:
     return Finding.warning("disk-space", message)
 
 
-@dataclass
-class _ValidationPass(Accumulator):
-    """Samples the rows of --validation, encoded as the saved model will encode them."""
+class _TrimmedSample(TableSample):
+    """A sample that trims itself as it fills."""
 
-    ids = False
+    def update(self, new: LabelledRows) -> None:
+        super().update(new)
+        if self.overfull():
+            self.trim()
 
-    encoding: Encoding
-    sample: TableSample
-    seed: int
-    tally: ReadStats = field(default_factory=ReadStats)
-
-    def __post_init__(self) -> None:
-        self.schema = self.encoding.schema
-
-    def update(self, batch: Batch) -> None:
-        # A file may lack a role's column, and its rows must still join those of a file that has it.
-        roles = self.schema.roles
-        if roles.weight and batch.weight is None:
-            batch.weight = np.ones(batch.rows)
-        if roles.group and batch.group is None:
-            batch.group = mixed(batch.positions, self.seed)
-        if roles.checked and batch.checked is None:
-            batch.checked = np.full(batch.rows, -1, np.int8)
-        if roles.checked_chance and batch.chance is None:
-            batch.chance = np.ones(batch.rows)
-        self.sample.update(LabelledRows.of(batch, self.encoding, self.seed, learn=False))
-        if self.sample.overfull():
-            self.finish()
-
-    def blank(self) -> "_ValidationPass":
-        return replace(self, sample=TableSample(self.sample.capacity, self.sample.budget), tally=ReadStats())
-
-    def merge(self, other: "_ValidationPass") -> None:
-        self.sample.merge(other.sample)
-        self.tally.merge(other.tally)
-        self.finish()
-
-    def finish(self) -> None:
-        if self.sample.overfull(slack=1):
-            self.sample.trim()
+    def merge(self, other: Any) -> None:
+        super().merge(other)
+        if self.overfull():
+            self.trim()
 
 
 def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack) -> ValidationRows:
     """Sample the user's own held-out rows, in half as much memory as the training rows have."""
-    drawn = TableSample(training.sample.capacity // 2, training.sample.budget / 2)
-    reading = _ValidationPass(training.encoding, drawn, training.seed)
-    scan(dataset, reading, stage="Reading --validation")
+    drawn = _TrimmedSample(training.sample.capacity // 2, training.sample.budget / 2)
+    full = Rescan(dataset, files, apart=True)
+    tally = full.read(drawn, training.encoding, "Reading --validation")
+    if drawn.overfull(slack=1):
+        drawn.trim()
     if not drawn.seen.all():
         raise InputError(
             f"{dataset.table.name}: --validation needs rows of both classes, and this has "
             f"{drawn.seen[1]:,} positive and {drawn.seen[0]:,} negative."
         )
-    findings = dataset.table.findings() + reading.tally.findings(reading.schema)
+    findings = dataset.table.findings() + tally.findings(training.schema)
     if not drawn.complete:
         message = f"{len(drawn):,} of the {drawn.seen.sum():,} rows were kept (see --memory)."
         findings.append(Finding.info("sampled", message))
-    full = Rescan(dataset, files, apart=True) if dataset.table.rereadable else None
-    return ValidationRows(drawn.weighted_rows(), drawn, full, findings)
+    return ValidationRows(drawn.weighted_rows(), drawn, full if dataset.table.rereadable else None, findings)

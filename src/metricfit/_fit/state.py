@@ -86,15 +86,15 @@ def _saved_entries(path: Path) -> list[_Entry]:
 
 def kept_files(folder: Path) -> list[PathLike]:
     """What no output may replace: the folder's own files, and those that it has counted."""
-    own = [folder / name for name in (_WHOLE, _PROGRESS)]
-    return [*own, folder / "lock", *(str(entry.path) for path in own for entry in _saved_entries(path))]
+    ours = [folder / name for name in (_WHOLE, _PROGRESS)]
+    return [*ours, folder / "lock", *(str(entry.path) for path in ours for entry in _saved_entries(path))]
 
 
 class Ledger:
     """The summary in a locked folder, and the files that it has counted."""
 
-    def __init__(self, folder: Path, dataset: Dataset, needs: Needs, goal: State) -> None:
-        """`goal` holds the options of `fit` that must not change, beside those of the dataset."""
+    def __init__(self, folder: Path, dataset: Dataset, needs: Needs, fixed_options: State) -> None:
+        """Open the folder. The dataset's options must not have changed, nor may `fixed_options`."""
         self._whole, self._progress = folder / _WHOLE, folder / _PROGRESS
         self._folder, self._dataset, options = folder, dataset, dataset.options
         if not all(part.path and os.path.isfile(part.path) for part in dataset.table.parts):
@@ -107,14 +107,14 @@ class Ledger:
             "memory": options.memory,
             "seed": options.seed,
         }
-        self._settings: State = json.loads(json.dumps(fixed | goal))
+        self._settings: State = json.loads(json.dumps(fixed | fixed_options))
         self._entries: list[_Entry] = []
         self._stale = self._drop_stale_progress()
         latest = self._progress if self._progress.exists() else self._whole
         self.summary = self._load(latest) if latest.exists() else TableSummary.start(dataset, needs)
 
     def _drop_stale_progress(self) -> list[str]:
-        """A checkpoint must go on from the summary. One that does not is older, and would lose files."""
+        """Delete a checkpoint that does not go on from the summary. It is older, and would lose files."""
         if not self._progress.exists():
             return []
         whole = [entry.sha256 for entry in _saved_entries(self._whole)]
@@ -149,9 +149,7 @@ class Ledger:
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise damaged(path, _KIND, error) from None
         if changed:
-            then, now = (
-                json.dumps(settings.get(changed[0])) for settings in (state["settings"], self._settings)
-            )
+            then, now = (json.dumps(side.get(changed[0])) for side in (state["settings"], self._settings))
             raise InputError(
                 f"{self._folder}: the options have changed. This state was built with "
                 f"{flag(changed[0])} {then}, not {now}. Use the same, or a new --state folder."

@@ -32,6 +32,8 @@ class Trial:
 
 
 class Candidate(ABC):
+    """One model that a search can try."""
+
     # Folds whose rows shape it whatever the split. No figure may come from them.
     learned_from: frozenset[int] = frozenset()
     # Whether `refit` can add the held-out rows. If not, the saved model is that of the first trial.

@@ -1,7 +1,7 @@
 """The list of families, and the choice among them that `--model` and `--solver` make."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import NamedTuple
 
 from metricfit._data.first_pass import Needs, TableSummary
@@ -55,7 +55,7 @@ class Families:
 
     @classmethod
     def of(cls, model: str, task: Task) -> "Families":
-        """Check the pairing. A named solver runs alone, by default in the simplest family that has it."""
+        """Choose the families. A named solver runs alone, by default in the simplest family that has it."""
         check_choice("--model", model, ["auto", *(family.name for family in FAMILIES)])
         if task.solver != "auto":
             model = _family_of_solver(model, task)
@@ -73,35 +73,34 @@ class Families:
         return cls(model, [family], task)
 
     def needs(self) -> Needs:
-        each = [family.needs(self._asked_of(self.members)) for family in self.members]
-        caps = [needs.most_rows for needs in each if needs.most_rows]
-        most_rows = max(caps) if len(caps) == len(each) else None
-        moments, again, codes = (
-            any(getattr(n, name) for n in each) for name in ("moments", "again", "codes")
-        )
-        return Needs(moments, most_rows, again, codes)
+        """What the first pass must keep for all of them."""
+        each = (astuple(family.needs(self._asked_of(self.members))) for family in self.members)
+        moments, caps, again, codes = zip(*each)
+        return Needs(any(moments), max(caps) if all(caps) else None, any(again), any(codes))
 
     def observers(self, summary: TableSummary) -> dict[str, Callable[[LabelledRows], None]]:
         task = self._asked_of(self.members)
-        return {family.name: found for family in self.members if (found := family.observer(task, summary))}
+        return {
+            family.name: observer for family in self.members if (observer := family.observer(task, summary))
+        }
 
     def propose(self, training: TrainingSet) -> Candidates:
         """Ask each family that suits the table and the options for its candidates."""
-        found, able = Candidates(), []
+        proposed, able = Candidates(), []
         for family in self.suiting(training):
             if self.task.monotone and not family.keeps_monotone:
                 message = f"The {family.name} family was not tried, since it cannot keep --monotone."
-                found.findings.append(Finding.info("monotone", message))
+                proposed.findings.append(Finding.info("monotone", message))
             elif lacking := family.unavailable():
                 message = f"The {family.name} family was not tried: it needs {lacking}."
-                found.findings.append(Finding.warning("family-unavailable", message))
+                proposed.findings.append(Finding.warning("family-unavailable", message))
             else:
                 able.append(family)
         for family in able:
             proposal = family.propose(training, self._asked_of(able))
-            found.families |= dict.fromkeys(proposal.candidates, family)
-            found.findings += proposal.findings
-        return found
+            proposed.families |= dict.fromkeys(proposal.candidates, family)
+            proposed.findings += proposal.findings
+        return proposed
 
     def suiting(self, training: TrainingSet) -> list[Family]:
         """The families to try on these rows. With flips, `auto` may try more than its members."""
@@ -134,12 +133,10 @@ class Families:
 def _family_of_solver(model: str, task: Task) -> str:
     able = [family.name for family in FAMILIES if task.solver in family.solvers(task.measure)]
     if not able:
-        valid = dict.fromkeys(
-            ["auto", *(name for family in FAMILIES for name in family.solvers(task.measure))]
-        )
+        valid = dict.fromkeys(name for family in FAMILIES for name in family.solvers(task.measure))
         raise InputError(
             f"--solver {quote(task.solver)} cannot train for {task.measure}. "
-            f"Valid solvers: {', '.join(valid)}."
+            f"Valid solvers: auto, {', '.join(valid)}."
         )
     if model not in ("auto", *able):
         raise InputError(

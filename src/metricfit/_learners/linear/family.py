@@ -1,17 +1,12 @@
-"""The linear, additive and kernel families: one set of solvers, on three bases.
-
-Running a linear solver on a basis. The linear, additive and kernel families differ only in the basis.
-"""
+"""The linear, additive and kernel families: one set of solvers, on three bases."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-import metricfit._sparse as sp
 from metricfit._data.first_pass import Needs, TableSummary
 from metricfit._data.moments import FoldMoments, moments_fit
 from metricfit._data.sample import FOLDS, LabelledRows
@@ -35,6 +30,19 @@ from metricfit._types import Array, Matrix
 from metricfit.metrics._definitions import Aim
 from metricfit.metrics._measure import AUC, Measure
 
+STREAMING_SOLVERS = ("opauc", "opauc-sketch", "1pmb")
+# Rows of each class that the sample must hold before a solver can be steered by it.
+_ENOUGH = 200
+_POOL_ROWS = 50_000
+# The exact solver learns from the moments. Its sample serves only the threshold and the figures.
+_SAMPLE_FOR_EXACT = 200_000
+# In haste, past this many rows it would add too little to the trees.
+_LITTLE_TO_ADD = {Effort.ROUGH: LONG_FOR_QUICK, Effort.QUICK: 10_000}
+_ROUGH_RIDGE = 1.0  # Over the rows of the rarer class.
+_LANDMARK_POOL = 4096
+_FEW_LANDMARKS = 256
+_TO_CONVERGE = "Leave out columns that repeat others, or try another --model."
+
 
 @dataclass(frozen=True)
 class Features:
@@ -52,18 +60,17 @@ def standardised(basis: Basis, fit: LinearFit, reference: Rows) -> LinearScorer:
     """The scorer of a fit, with mean 0 and spread 1 on the reference rows."""
     X = basis.matrix(reference)
     scores = fit.scores(X)
-    typical = np.zeros(basis.width) if sp.issparse(X) else X.mean(axis=0, dtype=float)
+    typical = X.mean(axis=0, dtype=float) if isinstance(X, np.ndarray) else np.zeros(basis.width)
     spread = float(scores.std()) if scores.std() > 1e-100 else 1.0
     return LinearScorer(basis, fit.coef / spread, (fit.intercept - float(scores.mean())) / spread, typical)
 
 
 def solver_findings(fit: LinearFit) -> set[Finding]:
     """The solver's warnings, without their advice on `alpha`, which only the estimators have."""
-    advised = (
-        re.sub(r"Raise alpha.*", "Leave out columns that repeat others, or try another --model.", m)
-        for m in fit.warnings
-    )
-    return {Finding.warning("solver", message) for message in advised}
+    return {
+        Finding.warning("solver", f"{w.problem} {_TO_CONVERGE if w.code == 'not-converged' else w.advice}")
+        for w in fit.warnings
+    }
 
 
 def trained_for(solver: str, training: TrainingSet) -> str:
@@ -73,7 +80,7 @@ def trained_for(solver: str, training: TrainingSet) -> str:
 
 
 class LinearCandidate(SimpleCandidate):
-    """Its ridge is chosen on the first split, and serves the others."""
+    """One solver on one basis. Its ridge is chosen on the first split, and serves the others."""
 
     def __init__(
         self,
@@ -145,12 +152,6 @@ class LinearCandidate(SimpleCandidate):
         return fit_top(X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, tame=tame)
 
 
-STREAMING_SOLVERS = ("opauc", "opauc-sketch", "1pmb")
-# Rows of each class that the sample must hold before a solver can be steered by it.
-_ENOUGH = 200
-_POOL_ROWS = 50_000
-
-
 class _Streamed(SimpleCandidate):
     """A fit that was made during the pass, on every fold but one."""
 
@@ -207,13 +208,13 @@ class StreamingFit:
         self._refresh_pool()
         self._feed(self._pool)
         fit = self._stream.result()
-        found = _Streamed(
+        streamed = _Streamed(
             f"linear {self._solver}", training, standardised(self._basis, fit, training.reference)
         )
-        found.learned_from, found.findings = learned_from, solver_findings(fit)
-        found.trained_for = training.measure_key
-        found.beyond_sample = f"The solver saw {self._rows:,} rows as they came"
-        return found
+        streamed.learned_from, streamed.findings = learned_from, solver_findings(fit)
+        streamed.trained_for = training.measure_key
+        streamed.beyond_sample = f"The solver saw {self._rows:,} rows as they came"
+        return streamed
 
     def _refresh_pool(self) -> None:
         sample = self._summary.sample
@@ -242,12 +243,12 @@ class StreamingFit:
             self._feed(held[order[start : start + _POOL_ROWS]])
 
     def _feed(self, new: LabelledRows, usual: Array | None = None) -> None:
-        """`usual` is each class's mean weight in the file, if `new` is a batch and not a fair draw."""
-        own, seen = new[np.flatnonzero(new.fold != self._left_out)], self._summary.sample.seen
+        """Give the stream some rows. For a batch, `usual` is each class's mean weight in the file."""
+        kept, seen = new[np.flatnonzero(new.fold != self._left_out)], self._summary.sample.seen
         # Each class is filled up to its share of the file so far, and to a tenth of the batch at least.
-        wanted = np.maximum(seen / seen.sum(), 0.1) * len(own)
-        parts = [_plainly_weighted(own, usual)]
-        for label, lacking in enumerate(np.maximum(wanted - own.counts(), 0).astype(int)):
+        wanted = np.maximum(seen / seen.sum(), 0.1) * len(kept)
+        parts = [_plainly_weighted(kept, usual)]
+        for label, lacking in enumerate(np.maximum(wanted - kept.counts(), 0).astype(int)):
             if len(choices := np.flatnonzero(self._pool.y == label)):
                 parts.append(_plainly_weighted(self._pool[self._rng.choice(choices, lacking)]))
         mixed = LabelledRows.join(parts)
@@ -259,13 +260,6 @@ def _plainly_weighted(rows: LabelledRows, usual: Array | None = None) -> Labelle
     """The rows with weights in units of each class's `usual` one, by default its mean among these rows."""
     weighted = rows.reweighted(rows.counts().astype(float) if usual is None else rows.masses() / usual)
     return weighted if weighted.weight is not None else replace(weighted, weight=np.ones(len(rows)))
-
-
-# The exact solver learns from the moments. Its sample serves only the threshold and the figures.
-_SAMPLE_FOR_EXACT = 200_000
-# In haste, past this many rows it would add too little to the trees.
-_LITTLE_TO_ADD = {Effort.ROUGH: LONG_FOR_QUICK, Effort.QUICK: 10_000}
-_ROUGH_RIDGE = 1.0  # Over the rows of the rarer class.
 
 
 class BasisFamily(Family):
@@ -288,7 +282,7 @@ class BasisFamily(Family):
         return [*plain, *self._corrected(training, task)]
 
     def _corrected(self, training: TrainingSet, task: Task) -> list[Candidate]:
-        """A named solver runs alone."""
+        """The candidate that trains through flips, if there are any and no solver was named."""
         wanted = training.noise and task.solver == "auto"
         return [self._candidate(training, task, "logistic", corrected=True)] if wanted else []
 
@@ -332,6 +326,8 @@ class BasisFamily(Family):
 
 
 class LinearFamily(BasisFamily):
+    """One weight for each number, category, missing cell and sparse column."""
+
     name = "linear"
     cheap = True
     fewest_rows = 0
@@ -357,11 +353,8 @@ class LinearFamily(BasisFamily):
         return LinearScorer(basis, fit.coef, fit.intercept, np.zeros(basis.width))
 
     def propose(self, training: TrainingSet, task: Task) -> Proposal:
-        if (
-            not task.alone
-            and len(training.data) > _LITTLE_TO_ADD.get(task.effort, math.inf)
-            and training.design.dense
-        ):
+        long = len(training.data) > _LITTLE_TO_ADD.get(task.effort, math.inf)
+        if long and not task.alone and training.design.dense:
             return Proposal([])
         stream: StreamingFit | None = training.observers.get(self.name)
         streamed: Candidate | None = stream.candidate(training) if stream else None
@@ -392,6 +385,8 @@ def additive_basis(training: TrainingSet) -> Basis:
 
 
 class AdditiveFamily(BasisFamily):
+    """The linear family, with ramps between the quantiles of each number."""
+
     name = "additive"
     prior_share = 0.05
     least_effort = Effort.NORMAL
@@ -407,22 +402,20 @@ class AdditiveFamily(BasisFamily):
         return Proposal(self._beside_others(training, task, "logistic") if bends else [])
 
 
-_LANDMARK_POOL = 4096
-_FEW_LANDMARKS = 256
-
-
 def _kernel_basis(training: TrainingSet, split: Split) -> Basis:
     basis, pool = additive_basis(training), training.training_rows(split, _LANDMARK_POOL)
     return replace(basis, landmarks=Landmarks.learn(basis.design, pool.rows, pool.y, training.seed))
 
 
 def _light_basis(training: TrainingSet, split: Split) -> Basis:
-    """Without the ramps, which other candidates make up for, and with half the landmarks."""
+    """The kernel basis without ramps, which other candidates make up for, and with half the landmarks."""
     design, pool = training.narrow_design, training.training_rows(split, _LANDMARK_POOL)
     return Basis(design, landmarks=Landmarks.learn(design, pool.rows, pool.y, training.seed, _FEW_LANDMARKS))
 
 
 class KernelFamily(BasisFamily):
+    """The additive family, with each row's closeness to some landmark rows."""
+
     name = "kernel"
     prior_share = 0.15
     holds_rows = True
@@ -431,7 +424,7 @@ class KernelFamily(BasisFamily):
     rows_in_auto = 20_000
 
     def basis_for(self, task: Task) -> Features:
-        """Beside other families it seldom earns a share, so it must cost little."""
+        """The full basis, or beside other families a light one: there it seldom earns a share."""
         thorough = task.alone or task.effort is Effort.BEST
         return self.features if thorough else replace(self.features, learn=_light_basis)
 
