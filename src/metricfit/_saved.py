@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import zipfile
+from contextlib import nullcontext
 from typing import Annotated, Any, BinaryIO
 
 import msgspec
@@ -64,14 +65,19 @@ def saved_count(value: Any, low: int = 0, high: float = math.inf) -> int:
     return value
 
 
-def write_archive(path: PathLike, kind: str, version: int, state: State, limit: float = math.inf) -> None:
-    """Save a state, replacing `path` atomically."""
-    with replace_whole(path) as file:
-        pack(file, path, kind, version, state, limit)
+def write_archive(
+    path: PathLike,
+    kind: str,
+    version: int,
+    state: State,
+    limit: float = math.inf,
+    *,
+    into: BinaryIO | None = None,
+) -> None:
+    """Save a state, replacing `path` atomically. The same state always gives the same bytes.
 
-
-def pack(file: BinaryIO, path: PathLike, kind: str, version: int, state: State, limit: float) -> None:
-    """Write to an open file, which `path` names in errors. The same state always gives the same bytes."""
+    With `into`, it goes to that open file, which `path` only names in errors.
+    """
     arrays: dict[str, Array] = {}
     tree = _flatten(state, arrays)
     checksums = {name: _digest(array) for name, array in arrays.items()}
@@ -80,7 +86,7 @@ def pack(file: BinaryIO, path: PathLike, kind: str, version: int, state: State, 
     # The manifest is an array too, so that `numpy.load` opens the whole file. Its own checksum follows it.
     arrays[_MANIFEST] = np.frombuffer(text + hashlib.sha256(text).hexdigest().encode(), np.uint8)
     _check_sizes(path, sum(array.nbytes + 128 for array in arrays.values()), len(text) + 256, limit)
-    with zipfile.ZipFile(file, "w") as archive:
+    with nullcontext(into) if into else replace_whole(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,38 +56,8 @@ def onnx_runtime(file: bytes, inputs: Mapping[str, str], threads: int | None) ->
 
 def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding) -> Engine:
     """An engine for a query: SQLite for its own dialect, and DuckDB for any other."""
-    from sqlglot import exp
-
-    def quoted(*parts: str) -> str:
-        return ".".join(exp.to_identifier(part, quoted=True).sql("duckdb") for part in parts)
-
-    def in_sqlite(columns: dict[str, arrow.Column]) -> list[Any]:
-        with closing(sqlite3.connect(":memory:")) as connection:
-            if len(table) > 1 and table[0].lower() not in ("main", "temp"):
-                connection.execute(f"ATTACH ':memory:' AS {quoted(table[0])}")
-            connection.execute(f"CREATE TABLE {quoted(*table)} ({', '.join(map(quoted, columns))})")
-            rows = zip(*map(_for_sqlite, columns.values()))
-            connection.executemany(
-                f"INSERT INTO {quoted(*table)} VALUES ({','.join('?' * len(columns))})", rows
-            )
-            return connection.execute(query).fetchall()
-
-    def in_duckdb(columns: dict[str, arrow.Column]) -> list[Any]:
-        with duckdb.connect() as connection:
-            if dialect == "postgres":  # Its long lists would become joins.
-                connection.execute("SET disabled_optimizers = 'in_clause'")
-            if len(table) == 3:
-                connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quoted(table[0])}")
-            if len(table) > 1:
-                connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(*table[:-1])}")
-            view = table[-1] + " rows"
-            connection.register(view, pa.table({name: _for_duckdb(cells) for name, cells in columns.items()}))
-            connection.execute(f"CREATE TABLE {quoted(*table)} AS SELECT * FROM {quoted(view)}")
-            return connection.execute(query).fetchall()
-
-    if dialect != "sqlite":
-        duckdb = import_extra("duckdb", "export", "--check")
-    run, failure = (in_sqlite, sqlite3.Error) if dialect == "sqlite" else (in_duckdb, duckdb.Error)
+    failure = sqlite3.Error if dialect == "sqlite" else import_extra("duckdb", "export", "--check").Error
+    run = _in_sqlite if dialect == "sqlite" else partial(_in_duckdb, dialect)
     schema = encoding.schema
 
     def engine(cells: FedCells) -> list[Array]:
@@ -94,13 +65,43 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
         if schema.roles.id:
             columns.setdefault(schema.roles.id, pa.nulls(len(next(iter(columns.values()))), pa.string()))
         try:
-            return list(np.array([row[-3:] for row in run(columns)], float).T)
+            return list(np.array([row[-3:] for row in run(query, table, columns)], float).T)
         except failure as error:
             raise InputError(
                 f"The query failed on these rows, so nothing was written: {str(error)[:500]}"
             ) from None
 
     return engine
+
+
+def _quoted(*parts: str) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def _in_sqlite(query: str, table: Sequence[str], columns: dict[str, arrow.Column]) -> list[Any]:
+    with closing(sqlite3.connect(":memory:")) as connection:
+        if len(table) > 1 and table[0].lower() not in ("main", "temp"):
+            connection.execute(f"ATTACH ':memory:' AS {_quoted(table[0])}")
+        connection.execute(f"CREATE TABLE {_quoted(*table)} ({', '.join(map(_quoted, columns))})")
+        rows = zip(*map(_for_sqlite, columns.values()))
+        connection.executemany(f"INSERT INTO {_quoted(*table)} VALUES ({','.join('?' * len(columns))})", rows)
+        return connection.execute(query).fetchall()
+
+
+def _in_duckdb(dialect: str, query: str, table: Sequence[str], columns: dict[str, arrow.Column]) -> list[Any]:
+    import duckdb
+
+    with duckdb.connect() as connection:
+        if dialect == "postgres":  # Its long lists would become joins.
+            connection.execute("SET disabled_optimizers = 'in_clause'")
+        if len(table) == 3:
+            connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {_quoted(table[0])}")
+        if len(table) > 1:
+            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {_quoted(*table[:-1])}")
+        view = table[-1] + " rows"
+        connection.register(view, pa.table({name: _for_duckdb(cells) for name, cells in columns.items()}))
+        connection.execute(f"CREATE TABLE {_quoted(*table)} AS SELECT * FROM {_quoted(view)}")
+        return connection.execute(query).fetchall()
 
 
 def _for_duckdb(cells: arrow.Column) -> arrow.Column:

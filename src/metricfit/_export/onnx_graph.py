@@ -89,8 +89,8 @@ class OnnxGraph(Graph):
         return self._finder(whole, [*places.tolist(), -1], keys_int64s=[*keys.tolist(), int(_NO_KEY)])
 
     def _finder(self, cells: str, places: list[int], **keys: Any) -> Finder:
-        found = self._node("LabelEncoder", cells, domain=_ML, values_int64s=places, default_int64=-1, **keys)
-        return lambda values: Tensor(self, self._node("Gather", values.astype(float), found), 1)
+        place = self._node("LabelEncoder", cells, domain=_ML, values_int64s=places, default_int64=-1, **keys)
+        return lambda values: Tensor(self, self._node("Gather", values.astype(float), place), 1)
 
     def apply(self, operation: str, operands: list[Tensor | Array], width: int) -> str:
         return self._node(operation, *(x.held if isinstance(x, Tensor) else x for x in operands))

@@ -54,9 +54,8 @@ class _Comparison:
         apart = np.abs(theirs - ours) / (spread or max(np.abs(ours[read]).max(), 1))
         probability_apart = np.abs(probability - predictor.calibration(np.nan_to_num(risk)))
         same_decision = flagged == (ours > predictor.threshold)
-        wrong = np.flatnonzero(
-            read & ~((apart <= _TOLERANCE) & (probability_apart <= _TOLERANCE) & same_decision)
-        )
+        close = (apart <= _TOLERANCE) & (probability_apart <= _TOLERANCE)
+        wrong = np.flatnonzero(read & ~(close & same_decision))
         self.rows, self.differing = self.rows + int(read.sum()), self.differing + len(wrong)
         self.largest = max(self.largest, float(apart[read].max()))
         for at in wrong[: _MOST_SHOWN - len(self.shown)]:
@@ -169,9 +168,8 @@ def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Expor
         )
         findings.append(Finding.warning("not-run", message))
         checked = write_model(predictor, SqlGraph(schema, "duckdb", parts)) if run else file
-    inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(
-        schema.numbers or encoding.own_numbers, "number"
-    )
+    numbers = encoding.own_numbers if schema.sparse else schema.numbers
+    inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(numbers, "number")
     engine = engines.database(checked.decode(), name, parts, encoding) if run else None
     return _Exported(file, inputs | dict.fromkeys(schema.dates, "date"), findings, engine)
 

@@ -147,8 +147,6 @@ def _listed(lookup: Lookup, values: Array) -> Term:
     parts: list[Term | float] = []
     by_key = values[lookup.places]
     for value in np.unique(by_key[by_key != values[-1]]).tolist():
-        parts += [
-            Term("In", [lookup.key], [lookup.keys[at] for at in np.flatnonzero(by_key == value)]),
-            value,
-        ]
+        keys = [lookup.keys[at] for at in np.flatnonzero(by_key == value)]
+        parts += [Term("In", [lookup.key], keys), value]
     return Term("Case", [*parts, float(values[-1])]) if parts else Term("Add", [0.0, float(values[-1])])

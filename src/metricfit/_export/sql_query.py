@@ -76,8 +76,8 @@ class Query:
         if term.operation != "Found":
             return spelled(term, self._read, self._dialect)
         lookup, values = term.detail
-        found = _column("v" + self._names[term][1:], self._aliases[lookup])
-        return exp.Coalesce(this=found, expressions=[number(values[-1])])
+        value = _column("v" + self._names[term][1:], self._aliases[lookup])
+        return exp.Coalesce(this=value, expressions=[number(values[-1])])
 
     def text(self, table: Sequence[str], id_column: str | None) -> str:
         """The whole query. It numbers the rows if it has joins, which would lose the table's order."""
@@ -171,11 +171,11 @@ class Query:
             for at, values in zip(kept, table[lookup.places[kept]].tolist())
         ]
         names = [_KEY, *("v" + self._names[term][1:] for term in terms)]
-        given = [f"column{at}" for at in range(1, len(names) + 1)]  # SQLite takes no other names.
-        listed = None if self._dialect == "sqlite" else list(map(exp.to_identifier, given))
+        defaults = [f"column{at}" for at in range(1, len(names) + 1)]  # SQLite takes no other names.
+        listed = None if self._dialect == "sqlite" else list(map(exp.to_identifier, defaults))
         cells = [
             _column(name) if not at and isinstance(lookup.keys[0], str) else double(_column(name))
-            for at, name in enumerate(given)
+            for at, name in enumerate(defaults)
         ]
         source = exp.Values(
             expressions=rows, alias=exp.TableAlias(this=exp.to_identifier("v"), columns=listed)

@@ -137,10 +137,7 @@ class CategoryColumns(WordColumns):
             return [*(value if value in vocabulary else None for value in coded.values), _BLANK]
         has_new_blanks = _BLANK not in vocabulary and (coded.codes < 0).any()
         blank = self._meaning(name, _BLANK) if has_new_blanks else _BLANK
-        return [
-            *(value if value in vocabulary else self._meaning(name, value) for value in coded.values),
-            blank,
-        ]
+        return [*(self._meaning(name, value) for value in coded.values), blank]
 
     def _meaning(self, name: str, value: str) -> str | None:
         """The known value that a value is, or the only one of which it can be another spelling; or None."""
@@ -209,9 +206,8 @@ class TextColumns(WordColumns):
         def read(cell: Any) -> tuple[Array, Array]:
             if not (text := read_text(cell)) or dropped:
                 return nothing
-            counts = sorted(
-                Counter(words.buckets_of([text] if whole else words.tokens(text)).tolist()).items()
-            )
+            tokens = [text] if whole else words.tokens(text)
+            counts = sorted(Counter(words.buckets_of(tokens).tolist()).items())
             indices = np.array([start + bucket for bucket, _ in counts], np.int32)
             return np.log1p(np.array([count for _, count in counts], np.float32)), indices
 
@@ -223,9 +219,8 @@ class TextColumns(WordColumns):
 
     def to_graph(self, graph: Graph, known: KnownValues) -> GraphColumns:
         """No export carries the hashes, so this gives only what target encoding needs."""
-        return GraphColumns(
-            [], [], {name: self._lookup(graph, name, {}, known) for name in self.names if name in known}
-        )
+        lookups = {name: self._lookup(graph, name, {}, known) for name in self.names if name in known}
+        return GraphColumns([], [], lookups)
 
     def describe(self, name: str) -> list[str]:
         return ["Each value is hashed whole." if name in self.schema.wide else "Its words are hashed."]

@@ -198,7 +198,7 @@ class NumberColumns(ColumnKind):
 
 def number_input(graph: Graph, schema: Schema, name: str) -> Tensor:
     """A column of numbers as an export reads it, with the declared codes for missing taken out."""
-    cells = graph.number(name, schema.plan.numbers.get(name, NumberRule())).finite()
+    cells = graph.number(name, schema.plan.number_rule(name)).finite()
     codes = declared_codes(declared_words(schema.plan.missing_words(name)))
     for code in sorted({*codes, *(float(np.float32(code)) for code in codes if abs(code) < 1e38)}):
         cells = cells.apply("Equal", code).pick(np.nan, cells)
@@ -323,9 +323,8 @@ class DateColumns(ColumnKind):
             month = (of_year * 5 + 2) // 153  # From March.
             numbers += [seconds, of_year - (month * 153 + 2) // 5 + 1, (whole - days * DAY) / 3600]
             codes += [CellLookup.of_levels((month + 2) % 12, 12), CellLookup.of_levels((days + 3) % 7, 7)]
-        return GraphColumns(
-            numbers + [times[second] - times[first] for first, second in self.gaps], codes, {}
-        )
+        numbers += [times[second] - times[first] for first, second in self.gaps]
+        return GraphColumns(numbers, codes, {})
 
     def describe(self, name: str) -> list[str]:
         return describe_date(self.schema.plan.dates[name])
@@ -351,14 +350,13 @@ _DENSE_COLUMNS, _DENSE_SHARE = 1024, 0.03
 
 
 @dataclass
-class SparseInput(ColumnKind):
+class SparseInput(NumberColumns):
     """LIBSVM rows or a SciPy matrix. A table of this kind has no other.
 
     The indices in `dense` become encoded numbers, and are the `names`. The rest stay in the sparse block.
     """
 
-    key, group = "sparse", "numbers"
-    noun = "number"
+    key = "sparse"
 
     dense: range
 
@@ -373,10 +371,6 @@ class SparseInput(ColumnKind):
                 dense = span
         return cls(schema, tuple(map(str, dense)), dense)
 
-    @cached_property
-    def number_slots(self) -> list[Slot]:
-        return [Slot(name, name) for name in self.names]
-
     def encode(self, batch: Batch, *, learn: bool = False) -> Encoded:
         block: Matrix = batch.sparse
         if not self.dense:
@@ -388,17 +382,11 @@ class SparseInput(ColumnKind):
         empty = sparse_block(block.data[:0].copy(), np.empty(0, int), np.zeros(batch.rows + 1, int))
         return Encoded(numbers, sparse=empty)
 
-    def cell_reader(self, name: str, *, dropped: bool) -> CellReader:
-        return lambda cell: cell
-
     def encode_one(self, cells: list[float]) -> Encoded:
         raise one_row.NeedsBatchPath
 
     def to_graph(self, graph: Graph, known: KnownValues) -> GraphColumns:
         return GraphColumns([number_input(graph, self.schema, name).filled(0) for name in self.names], [], {})
-
-    def describe(self, name: str) -> list[str]:
-        return []
 
     def to_state(self) -> State:
         return {"dense": [self.dense.start, self.dense.stop]}

@@ -248,9 +248,8 @@ class Design:
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "Design":
-        return cls(
-            Scaling.from_state(state["scaling"], len(encoding.centre)), saved_keys(state["keys"], encoding)
-        )
+        scaling = Scaling.from_state(state["scaling"], len(encoding.centre))
+        return cls(scaling, saved_keys(state["keys"], encoding))
 
 
 _RAMPS_PER_COLUMN, _RAMPS = 8, 768
@@ -380,12 +379,10 @@ class Basis:
     def from_state(cls, state: State, encoding: Encoding) -> "Basis":
         design = Design.from_state(state["design"], encoding)
         column = saved_array(state["ramps"]["column"], np.int64, None)
-        ends = (
-            saved_array(state["ramps"][end], np.float32, len(column), largest=1e19)
-            for end in ("start", "end")
-        )
-        basis = cls(design, Ramps(column, *ends))
-        if ((column < 0) | (column >= design.n_numbers) | (basis.ramps.end <= basis.ramps.start)).any():
+        start = saved_array(state["ramps"]["start"], np.float32, len(column), largest=1e19)
+        end = saved_array(state["ramps"]["end"], np.float32, len(column), largest=1e19)
+        basis = cls(design, Ramps(column, start, end))
+        if ((column < 0) | (column >= design.n_numbers) | (end <= start)).any():
             raise ValueError("a ramp has no column or no width")
         if (saved := state["landmarks"]) is not None:
             points = saved_array(saved["points"], np.float32, None, design.width, largest=1e19)

@@ -31,14 +31,7 @@ from metricfit._features.columns import (
 )
 from metricfit._features.graph import Graph, Tensor, joined
 from metricfit._features.one_row import NeedsBatchPath
-from metricfit._features.rows import (
-    MISSING_CODE,
-    OTHER_CODE,
-    SPARSE_WIDTH,
-    ColumnMask,
-    Rows,
-    keep_entries,
-)
+from metricfit._features.rows import MISSING_CODE, OTHER_CODE, SPARSE_WIDTH, ColumnMask, Rows, keep_entries
 from metricfit._io.schema import HASH_WIDTH, Batch, Coded, Schema
 from metricfit._jit import kernel
 from metricfit._saved import saved_array, saved_as, saved_count
@@ -81,9 +74,8 @@ class Encoding:
         """The encoding of a table that starts with `head`, and the prefix that it came from."""
         length = prefix_length(schema)
         prefix = _first(head, length)
-        kinds = {
-            kind.key: kind.learn(schema, names, prefix) for kind, names in _by_kind(schema, _claims(schema))
-        }
+        claimed = _claims(schema)
+        kinds = {kind.key: kind.learn(schema, names, prefix) for kind, names in _by_kind(schema, claimed)}
         encoding = cls(schema, kinds, np.empty(0), np.empty(0))
         if schema.sparse:
             prefix = _first(head, min(length, _PREFIX_CELLS // max(len(encoding.number_slots), 1)))
@@ -99,10 +91,8 @@ class Encoding:
         ranks = {}
         for kind in self.kinds.values():
             for name in filter(countable.__contains__, kind.countable(*prefix[0])):
-                cells = np.concatenate(
-                    [kind.values(batch, name, learning=True)[:rows] for batch, rows in prefix]
-                )
-                if (count := len(np.unique(cells))) >= _FEWEST_VALUES:
+                cells = [kind.values(batch, name, learning=True)[:rows] for batch, rows in prefix]
+                if (count := len(np.unique(np.concatenate(cells)))) >= _FEWEST_VALUES:
                     ranks[name] = count * (1 if kind.group == "numbers" else _TEXT_FIRST)
         chosen = sorted(ranks, key=lambda name: -ranks[name])[:_MOST_COUNTED]
         return tuple(name for name in self.schema.features if name in chosen)
@@ -132,6 +122,7 @@ class Encoding:
         return self.muted.apply(Rows(numbers, codes, sparse, np.column_stack(values) if values else None))
 
     def centred(self, raw: Array) -> Array:
+        """Raw numbers as they are stored."""
         numbers = np.empty(raw.shape, np.float32)
         centre = _centre_columns if raw.strides[0] == raw.itemsize else _centre_rows
         centre(raw, self.centre, self.unit, numbers)
@@ -211,10 +202,8 @@ class Encoding:
 
     def muting(self, names: Collection[str]) -> ColumnMask:
         """The mask that drops these columns of words from every model, but for their target encodings."""
-        codes, texts = (
-            tuple(at for at, name in enumerate(self.names(key)) if name in names)
-            for key in ("categories", "texts")
-        )
+        codes = tuple(at for at, name in enumerate(self.categories) if name in names)
+        texts = tuple(at for at, name in enumerate(self.names("texts")) if name in names)
         return ColumnMask((), codes, texts)
 
     # The source of each slot.
@@ -226,9 +215,8 @@ class Encoding:
     @cached_property
     def other_sources(self) -> Array:
         """The `number_sources`, but with the other source of a number that has two, as a gap of dates has."""
-        return self._sources(
-            [slot.column if slot.other is None else slot.other for slot in self.number_slots]
-        )
+        others = [slot.column if slot.other is None else slot.other for slot in self.number_slots]
+        return self._sources(others)
 
     @cached_property
     def number_players(self) -> Array:
@@ -251,9 +239,8 @@ class Encoding:
         return self._sources(texts).take(indices // HASH_WIDTH, mode="clip")
 
     def _sources(self, names: Sequence[str]) -> Array:
-        return np.array(
-            [int(name) if self.schema.sparse else self.schema.places[name] for name in names], np.int64
-        )
+        source = int if self.schema.sparse else self.schema.places.__getitem__
+        return np.array(list(map(source, names)), np.int64)
 
     def source_name(self, source: int) -> str:
         return str(source) if self.schema.sparse else self.schema.features[source]
@@ -296,10 +283,9 @@ class Encoding:
         schema = Schema.from_state(state["schema"])
         claimed = saved_as(state.get("claimed", {}), dict[str, str])
         kinds = {kind.key: kind.from_state(schema, names, state) for kind, names in _by_kind(schema, claimed)}
-        if unknown := [
-            key for name, key in claimed.items() if key not in kinds or name not in kinds[key].names
-        ]:
-            raise ValueError(f"a column is of the unknown kind {unknown[0]!r}")
+        for name, key in claimed.items():
+            if key not in kinds or name not in kinds[key].places:
+                raise ValueError(f"a column is of the unknown kind {key!r}")
         counted = saved_as(state["counted"], tuple[str, ...])
         if not set(counted) <= {*schema.numbers, *schema.categories, *schema.wide} - {*claimed}:
             raise ValueError("a column with statistics is no feature")
@@ -393,13 +379,10 @@ class RowEncoder:
     def __init__(self, encoding: Encoding) -> None:
         self._encoding, self._dropped_numbers = encoding, list(encoding.muted.numbers)
         dropped = {encoding.names("texts")[at] for at in encoding.muted.texts}
-        self._kinds = [
-            (
-                kind.encode_one,
-                [(name, kind.cell_reader(name, dropped=name in dropped)) for name in kind.names],
-            )
-            for kind in encoding.kinds.values()
-        ]
+        self._kinds = []
+        for kind in encoding.kinds.values():
+            readers = [(name, kind.cell_reader(name, dropped=name in dropped)) for name in kind.names]
+            self._kinds.append((kind.encode_one, readers))
         self._values = [(name, encoding.kind_of[name].value_reader(name)) for name in encoding.counted]
         encoding.centred(np.zeros((1, len(encoding.centre))))  # So that no row waits for the kernel to load.
 
@@ -425,10 +408,8 @@ class RowEncoder:
         numbers = encoding.centred(np.array([raw], float))
         if self._dropped_numbers:
             numbers[0, self._dropped_numbers] = 0
-        rows = Rows(
-            numbers, np.array([codes], np.int32), sparse, np.array([values], np.int64) if values else None
-        )
-        return rows, raw, OTHER_CODE in codes
+        counted = np.array([values], np.int64) if values else None
+        return Rows(numbers, np.array([codes], np.int32), sparse, counted), raw, OTHER_CODE in codes
 
 
 class GraphEncoder:
@@ -445,11 +426,8 @@ class GraphEncoder:
     def numbers(self) -> Tensor:
         """The encoded numbers, and then a column of zeros, so that there is one."""
         encoding, zero = self.encoding, self.graph.zero()
-        raw, centre, unit = (
-            [*self.raw_numbers, zero],
-            np.append(encoding.centre, 0),
-            np.append(encoding.unit, 1),
-        )
+        raw = [*self.raw_numbers, zero]
+        centre, unit = np.append(encoding.centre, 0), np.append(encoding.unit, 1)
         for at in encoding.muted.numbers:
             raw[at], centre[at] = zero, 0
         with np.errstate(over="ignore"):

@@ -30,11 +30,10 @@ def cached(read: CellReader) -> CellReader:
 
 def number_reader(schema: Schema, name: str) -> Callable[[Any], float]:
     """A function from a cell of this column to its number, or NaN."""
-    rule, declared = schema.plan.numbers[name], words.declared_words(schema.plan.missing_words(name))
+    rule, declared = schema.plan.number_rule(name), words.declared_words(schema.plan.missing_words(name))
     missing_codes = numbers.declared_codes(declared)
-    narrowed_codes = {float(np.float32(code)) for code in missing_codes if abs(code) < 1e38} - {
-        *missing_codes
-    }
+    narrowed_codes = {float(np.float32(code)) for code in missing_codes if abs(code) < 1e38}
+    narrowed_codes.difference_update(missing_codes)
     undecided = name in schema.undecided
     largest = 1e200
     if rule.has_percent and rule.percent == 100 and rule.typical:

@@ -68,9 +68,8 @@ class ValueTable:
         else:
             first, second = (lookup.finder(np.arange(len(lookup.codes))) for lookup in lookups)
             count, table = len(lookups[1].codes), np.vstack([shortest, np.zeros(len(STATISTICS))])
-            finder = inputs.graph.find(
-                first * count + second, keys[0] * count + keys[1], np.arange(len(shortest))
-            )
+            pairs = keys[0] * count + keys[1]
+            finder = inputs.graph.find(first * count + second, pairs, np.arange(len(pairs)))
         return list(map(finder, table.T))
 
     def to_state(self) -> State:

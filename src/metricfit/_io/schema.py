@@ -39,9 +39,7 @@ class NumberRule:
     currency: str = ""
     bounds: bool = True  # Whether "<5" and "5+" are 5.
     flag: bool = False  # Whether yes and no are 1 and 0.
-    typical: Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None = (
-        None  # The median size, to one digit.
-    )
+    typical: Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None = None  # Median size, to one digit.
     plain: bool = True  # Whether a database could have cast each number in training, as far as is known.
 
 
@@ -73,6 +71,9 @@ class ReadingPlan:
     left_out: dict[str, Annotated[str, _one_of(*LEFT_OUT)]] = field(default_factory=dict)
     # Whether pandas' periods and intervals are read as they print, or as they are stored.
     printed: bool = True
+
+    def number_rule(self, name: str) -> NumberRule:
+        return self.numbers.get(name, NumberRule())
 
     def missing_words(self, name: str) -> list[str]:
         return [*self.missing, *self.missing_in.get(name, ())]

@@ -245,9 +245,8 @@ class NetworkScorer(Scorer):
         basis = Basis.from_state(state["basis"], encoding)
         if basis.landmarks is not None or not basis.design.dense:
             raise ValueError("a network has landmarks, or a sparse design")
-        gain, centre = (
-            saved_array(state[name], np.float32, basis.width, largest=_LARGEST) for name in ("gain", "centre")
-        )
+        gain = saved_array(state["gain"], np.float32, basis.width, largest=_LARGEST)
+        centre = saved_array(state["centre"], np.float32, basis.width, largest=_LARGEST)
         saved_count(len(state["layers"]), 1, _MOST_LAYERS)
         layers, width = [], basis.width
         for saved in state["layers"]:
@@ -298,9 +297,8 @@ class NetworkCandidate(Candidate):
         self._training, self._corrected = training, corrected
         self.trained_for = self.trained_for if corrected else training.measure_key
         design, rare = training.narrow_design, int(training.data.counts().min())
-        self._basis = Basis(
-            design, Ramps.learn(design, training.data.rows) if rare >= _RAMPS_FROM else Ramps()
-        )
+        ramps = Ramps.learn(design, training.data.rows) if rare >= _RAMPS_FROM else Ramps()
+        self._basis = Basis(design, ramps)
         self._ramp_gain = min(max(math.sqrt(rare / 20_000), 0.4), 1.0)
         self._most_rows = training.rows_that_fit(self._basis.width)
         self._plan = network_plan(min(len(training.data), self._most_rows), self._basis.width)

@@ -18,7 +18,6 @@ from metricfit._saved import (
     Share,
     Size,
     damaged,
-    pack,
     read_archive,
     saved_array,
     saved_as,
@@ -88,11 +87,8 @@ def _curve_state(curve: Curve | None) -> State | None:
 
 
 def _saved_curve(state: State) -> Curve:
-    masses, amounts = (
-        saved_array(state["masses"], np.float64, len(_MASSES), None, largest=1e300),
-        state["amounts"],
-    )
-    if amounts is not None:
+    masses = saved_array(state["masses"], np.float64, len(_MASSES), None, largest=1e300)
+    if (amounts := state["amounts"]) is not None:
         amounts = saved_array(amounts, np.float64, 2, masses.shape[1], largest=1e300)
     if (np.diff(masses[0]) >= 0).any() or masses[1:].sum(axis=1).min() <= 0:
         raise ValueError("a curve of held-out scores is out of order, or lacks a class")
@@ -112,7 +108,7 @@ class ModelFile:
 
     def to_bytes(self) -> bytes:
         file = io.BytesIO()
-        pack(file, _IN_MEMORY, KIND, FORMAT_VERSION, self._to_state(), SIZE_LIMIT)
+        write_archive(_IN_MEMORY, KIND, FORMAT_VERSION, self._to_state(), SIZE_LIMIT, into=file)
         return file.getvalue()
 
     @classmethod
@@ -121,16 +117,14 @@ class ModelFile:
 
     @classmethod
     def from_bytes(cls, saved: bytes) -> "ModelFile":
-        return cls._from_state(
-            _IN_MEMORY, *unpack(io.BytesIO(saved), _IN_MEMORY, KIND, FORMAT_VERSION, SIZE_LIMIT)
-        )
+        version, state = unpack(io.BytesIO(saved), _IN_MEMORY, KIND, FORMAT_VERSION, SIZE_LIMIT)
+        return cls._from_state(_IN_MEMORY, version, state)
 
     def _to_state(self) -> State:
-        curves = self.curves and self.curves.to_state()
         return {
             "model": self.predictor.to_state(),
             "summary": self.result,
-            "curves": curves,
+            "curves": self.curves and self.curves.to_state(),
             "written_by": self.written_by,
         }
 
@@ -158,7 +152,9 @@ def _checked_result(saved: State) -> FitResult:
     saved_as(result, FitResult)
     _check_numbers({key: value for key, value in result.items() if key != "positive_label"})
     parse_threshold(result["threshold_rule"])
-    saved_as([result["rows"], result["positives"], result["passes"]], list[Count])
+    held = result["held_out"]
+    counts = [result["rows"], result["positives"], result["passes"], held["rows"], held["positives"]]
+    saved_as(counts, list[Count])
     saved_as(result["importance"], dict[str, Share])
     _check_figures(result["metric"], result["metrics"], result["at_threshold"])
     entities = [entity[side] for entity in result["entities"].values() for side in ("seen", "new")]
@@ -172,8 +168,10 @@ def _checked_result(saved: State) -> FitResult:
             raise ValueError("the figures for the true labels are incomplete")
         _check_figures(None, result["corrected"], result["corrected_at_threshold"])
         saved_as([result["tau_pos"], result["tau_neg"]], list[dict[str, Share]])
-    if "amount" in result and "amount" not in result["at_threshold"]:
-        raise ValueError("the share of the amount is missing")
+    if money := result.get("amount"):
+        figures = money["caught"], money["missed"], result["at_threshold"]["amount"]
+        if min(money["total"], *(end for interval in figures for end in interval.values())) < 0:
+            raise ValueError("an amount is negative")
     if checked := result.get("checked"):
         saved_count(checked["wrong"], high=checked["rows"])
         if checked.keys() - {"rows", "wrong"}:

@@ -64,9 +64,8 @@ def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
     for j in drifted[np.lexsort((-distance[drifted], -effect[drifted]))]:
         words = _change(predictor, rows, j, p[j], q[j])
         for name in map(encoding.source_name, (owners[j], partners[j])):
-            by_column.setdefault(
-                name, Shift(name, float(distance[j]), float(effect[j]), words, p[j], q[j], int(j))
-            )
+            shift = Shift(name, float(distance[j]), float(effect[j]), words, p[j], q[j], int(j))
+            by_column.setdefault(name, shift)
     return list(by_column.values())
 
 

@@ -50,9 +50,8 @@ def largest_terms(
     names = arrow.strings([encoding.source_name(source) for source in used])
     columns = {}
     for place, (source, term) in enumerate(zip(sources, terms), 1):
-        columns[f"reason_{place}"] = arrow.take(
-            names, np.where(source < 0, -1, np.searchsorted(used, source))
-        )
+        among_used = np.where(source < 0, -1, np.searchsorted(used, source))
+        columns[f"reason_{place}"] = arrow.take(names, among_used)
         columns[f"contribution_{place}"] = arrow.from_numpy(term, source < 0)
     values = {f"value_{place}": _values(encoding, rows, cells, at) for place, at in enumerate(sources, 1)}
     return columns | {"base": arrow.from_numpy(np.full(len(rows), base), unread)} | values

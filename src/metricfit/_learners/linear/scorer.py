@@ -169,10 +169,8 @@ class LinearScorer(Scorer):
 
     def to_graph(self, inputs: GraphEncoder) -> Tensor:
         terms, design = self.terms, self.basis.design
-        scaled, missing = (
-            _graph_scaled(design.scaling, inputs.numbers),
-            inputs.numbers.apply("IsNaN").pick(1, 0),
-        )
+        scaled = _graph_scaled(design.scaling, inputs.numbers)
+        missing = inputs.numbers.apply("IsNaN").pick(1, 0)
         sums = [scaled @ np.append(terms.numbers, 0), missing @ np.append(terms.missing, 0)]
         by_code = np.split(terms.by_code, terms.code_starts[1:-1])
         sums += [inputs.by_code(slot, weights) for slot, weights in enumerate(by_code) if weights.any()]
@@ -196,9 +194,8 @@ class LinearScorer(Scorer):
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "LinearScorer":
         basis = Basis.from_state(state["basis"], encoding)
-        coef, typical = (
-            saved_array(state[name], np.float64, basis.width, largest=1e100) for name in ("coef", "typical")
-        )
+        coef = saved_array(state["coef"], np.float64, basis.width, largest=1e100)
+        typical = saved_array(state["typical"], np.float64, basis.width, largest=1e100)
         return cls(basis, coef, saved_as(state["intercept"], Number), typical)
 
 

@@ -70,9 +70,8 @@ class NeighborScorer(Scorer):
         if (mass.sum(axis=1) < 0).any() or not design.dense or not design.width:
             raise ValueError("the neighbours have a negative weight, or no columns")
         k = saved_count(state["k"], 1, len(points))
-        return cls(
-            design, points, mass, k, saved_as(state["factor"], Number), saved_as(state["shift"], Number)
-        )
+        factor, shift = saved_as([state["factor"], state["shift"]], list[Number])
+        return cls(design, points, mass, k, factor, shift)
 
 
 _MOST_ROWS, _BLOCK_ROWS = 100_000, 2048

@@ -139,18 +139,9 @@ class TreeScorer(Scorer):
     def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
         """Exact Shapley values. The statistics of a pair are credited half to each of its columns."""
         terms = self.forest.contributions(self.matrix(rows))
-        counted = encoding.value_sources
-        first, second = (
-            np.concatenate(
-                [
-                    encoding.number_players,
-                    encoding.code_sources,
-                    np.repeat([counted[table.columns[member]] for table in self.tables], len(STATISTICS)),
-                    key_sources(self.keys, encoding),
-                ]
-            ).astype(np.int64)
-            for member in (0, -1)
-        )
+        dense, sparse = (encoding.number_players, encoding.code_sources), key_sources(self.keys, encoding)
+        ends = (encoding.value_sources[[table.columns[end] for table in self.tables]] for end in (0, -1))
+        first, second = (np.concatenate([*dense, end.repeat(len(STATISTICS)), sparse]) for end in ends)
         credited = by_source(terms[:, :-1], first)
         if (first != second).any():
             credited = (credited + by_source(terms[:, :-1], second)) / 2
@@ -166,20 +157,17 @@ class TreeScorer(Scorer):
         used, place = np.unique(nodes.splits["column"], return_inverse=True)
         numbers = len(encoding.centre)
         blocks = [inputs.numbers[used[used < numbers]]] if used[0] < numbers else []
-        blocks += [
-            inputs.code(column - numbers) for column in used.tolist() if numbers <= column < self.dense
-        ]
+        blocks += [inputs.code(j - numbers) for j in used.tolist() if numbers <= j < self.dense]
         statistics = [block for table in self.tables for block in table.to_graph(inputs)]
         blocks += [statistics[column - self.dense] for column in used[used >= self.dense]]
         # An engine may read a centre one bit off, unless it is whole.
         slack = 4 * np.spacing(np.abs(encoding.centre)) * encoding.unit * (encoding.centre % 1 != 0)
         splits, codes = nodes.splits, nodes.codes.astype(int).tolist()
+        slack = np.append(slack, 0).take(splits["column"], mode="clip")
         linked = Splits(
             nodes.roots.tolist(),
             place.tolist(),
-            _in_doubles(
-                splits["threshold"], np.append(slack, 0).take(splits["column"], mode="clip")
-            ).tolist(),
+            _in_doubles(splits["threshold"], slack).tolist(),
             splits["missing_moves"].astype(bool).tolist(),
             [codes[start : start + count] for start, count in splits[["codes", "code_count"]].tolist()],
             splits["next"][:, 0].tolist(),
