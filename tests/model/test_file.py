@@ -65,6 +65,16 @@ def test_changed_and_signed_files_load_safely_or_not_at_all():
         model_file.case(random.Random(seed))
 
 
+@pytest.mark.parametrize(
+    "change", [{"rows": "many"}, {"passes": 2**70}, {"candidates": [{}]}, {"rates_source": "day"}]
+)
+def test_a_summary_that_could_not_be_printed_is_refused(change, tmp_path):
+    version, state = read_archive(LINEAR, KIND, FORMAT_VERSION)
+    write_archive(tmp_path / "m.mfit", KIND, version, state | {"summary": state["summary"] | change})
+    with pytest.raises(metricfit.InputError, match="not a whole metricfit model file"):
+        metricfit.load(tmp_path / "m.mfit")
+
+
 class Trap:
     def __init__(self, path):
         self.path = path

@@ -137,7 +137,8 @@ class CategoryColumns(WordColumns):
             return [*(value if value in vocabulary else None for value in coded.values), _BLANK]
         has_new_blanks = _BLANK not in vocabulary and (coded.codes < 0).any()
         blank = self._meaning(name, _BLANK) if has_new_blanks else _BLANK
-        return [*(self._meaning(name, value) for value in coded.values), blank]
+        meanings = [value if value in vocabulary else self._meaning(name, value) for value in coded.values]
+        return [*meanings, blank]
 
     def _meaning(self, name: str, value: str) -> str | None:
         """The known value that a value is, or the only one of which it can be another spelling; or None."""

@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -168,6 +168,7 @@ def _checked_result(saved: State) -> FitResult:
             raise ValueError("the figures for the true labels are incomplete")
         _check_figures(None, result["corrected"], result["corrected_at_threshold"])
         saved_as([result["tau_pos"], result["tau_neg"]], list[dict[str, Share]])
+        saved_as(result["rates_source"], Literal["given", "checked", "estimated"])
     if money := result.get("amount"):
         figures = money["caught"], money["missed"], result["at_threshold"]["amount"]
         if min(money["total"], *(end for interval in figures for end in interval.values())) < 0:
