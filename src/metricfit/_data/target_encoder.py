@@ -12,7 +12,7 @@ from threading import Lock
 import numpy as np
 
 from metricfit._data.sample import FOLDS, LabelledRows
-from metricfit._features.rows import combined, of_rows, of_texts, places
+from metricfit._features.rows import combined, from_utf8, of_rows, of_texts, places
 from metricfit._features.target_encoding import STATISTICS, ValueTable, statistics
 from metricfit._io import arrow
 from metricfit._jit import kernel
