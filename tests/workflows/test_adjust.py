@@ -176,3 +176,23 @@ def test_a_kept_threshold_that_no_longer_meets_its_rule_is_told(model):
     rarer = rows[(rows["y"] == 0) | (np.arange(len(rows)) % 3 == 0)]
     assert found(costed.adjust(rarer, recalibrate=True).summary, "threshold-unmet")
     assert not found(costed.adjust(rows, recalibrate=True).summary, "threshold-unmet")
+
+
+def test_a_later_adjustment_sheds_the_findings_of_an_earlier_ones_rows(tmp_path):
+    frame = loans(600)
+    model = linear(
+        frame.assign(debt=frame["debt"].mask(frame.index % 9 == 0), paid=frame["y"] + frame["noise"] / 9)
+    )
+    rows = loans(400, 1).assign(
+        paid=lambda new: new["noise"], noise=lambda new: new["noise"].mask(new.index < 5)
+    )
+    rows = rows.assign(
+        paid=rows["y"] + rows["paid"] / 9, rate=rows["rate"].astype(object).mask(rows.index == 3, "?!")
+    )
+    model.adjust(rows, threshold="top=10%", sheet="a", output=tmp_path / "m.mfit")
+    once = metricfit.load(tmp_path / "m.mfit")
+    of_rows = {f["code"] for f in once.summary["findings"] if f["message"].startswith("In the rows given")}
+    assert of_rows >= {"few-rows", "unreadable-cells", "unused-option", "missing-cells"}
+    assert found(model, "leak") and found(model, "few-rows") and found(model, "missing-cells")
+    twice = once.adjust(threshold="top=20%").summary["findings"]
+    assert [f for f in twice if f["code"] != "adjusted"] == model.summary["findings"]

@@ -122,3 +122,17 @@ def test_copies_within_groups_do_not_narrow_the_interval(groups, copies, kept, m
     once = of_scores(frame)["metrics"]["auc"]
     copied = of_scores(frame.loc[frame.index.repeat(copies)], group="index")["metrics"]["auc"]
     assert copied["high"] - copied["low"] == pytest.approx(once["high"] - once["low"], rel=0.25)
+
+
+def test_a_sample_of_the_verified_rows_gives_the_same_rates_however_it_is_read(monkeypatch):
+    frame = table(40_000)
+    frame = frame.assign(y=noise.flip(frame.y, (0.3, 0), random_state=1), verified=frame.y[::4])
+    every = of_scores(frame, checked="verified")
+    monkeypatch.setattr(scored_rows, "_FEWEST_VERIFIED", 3000)
+    monkeypatch.setattr(scored_rows, "_VERIFIED_BYTES", 10**9)
+    sampled = of_scores(frame, checked="verified")
+    assert (every["checked"]["rows"], sampled["checked"]["rows"]) == (10_000, 3000)
+    assert sampled["tau_pos"]["low"] < every["tau_pos"]["value"] < sampled["tau_pos"]["high"]
+    assert not [finding for finding in sampled["findings"] if finding["code"] == "checked-not-random"]
+    pieces = of_scores((frame[at : at + 5000] for at in range(0, 40_000, 5000)), checked="verified")
+    assert pieces["tau_pos"] == pytest.approx(sampled["tau_pos"])

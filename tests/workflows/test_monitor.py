@@ -155,7 +155,7 @@ def test_a_row_without_a_time_counts_in_the_whole_alone(plain):
 )
 def test_periods_follow_the_span(span, count, first):
     sums, start = CellSums(1), pd.Timestamp("2025-01-01").timestamp()
-    sums.update(
+    sums.add(
         start + np.arange(0, pd.Timedelta(span).total_seconds(), 1800),
         np.ones((pd.Timedelta(span) // pd.Timedelta("30min"), 1)),
         dated=True,
@@ -168,7 +168,7 @@ def test_periods_follow_the_span(span, count, first):
 def test_very_many_plain_times_merge_into_round_stretches():
     times, parts = np.random.default_rng(0).uniform(0, 1000, 200_000), [CellSums(1), CellSums(1)]
     for sums, own in zip(parts, np.split(times, [150_000])):
-        sums.update(own, np.ones((len(own), 1)))
+        sums.add(own, np.ones((len(own), 1)))
     parts[1].merge(parts[0])
     periods = Periods.of_times(parts[1])
     assert periods.names[1] == "100 to under 200"

@@ -1,7 +1,4 @@
-"""Giving every row its chance of a wrong label, and sorting the rows by it.
-
-Drawing rows to verify, each with a known chance (priority sampling: Duffield, Lund and Thorup 2007).
-"""
+"""Sorting the rows by the chance that their label is wrong, and drawing some of them to verify."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -24,12 +21,17 @@ from metricfit.noise._verified import Verified
 QUEUE_COLUMNS = ("chance", "verdict")
 _AT_RANDOM = 0.2
 _STREAM = 0x9E71E3
+SHOWN = 50
+_RANKING_COLUMNS = ("row", "label", "p_wrong")
+# Sort keys are minus the chance, so these come after every row that may be wrong.
+_SURELY_RIGHT, _UNLABELLED = 2.0, 3.0
 
 
 class Queue:
-    """The `size` unverified rows whose lot, over their pull, is lowest.
+    """Draws `size` unverified rows, each with a known chance (Duffield, Lund and Thorup 2007).
 
-    Most of the pull follows `p_wrong`. The rest is even within a label, and favours the rarer one.
+    It keeps those whose random number, over their sampling weight, is lowest. Most of the weight follows
+    `p_wrong`. The rest is even within a label, and favours the rarer one.
     """
 
     def __init__(
@@ -42,28 +44,27 @@ class Queue:
             expected -= rows.mass @ suspicion.at(rows.given, rows.scores)[0]
         self._by_suspicion = (1 - _AT_RANDOM) / max(expected, 1e-9 * curve.total)
         self._at_random = _AT_RANDOM / np.sqrt(counts) / np.sqrt(counts).sum()
-        # Rows that lost one round's lots need new ones.
-        self._seed = int(
-            mixed(np.array([len(verified.verdicts) if verified else 0]), seed ^ _STREAM)[0] >> np.uint64(32)
-        )
-        self._size, self._held, self._pull = size, list[Keyed](), np.empty(0)
+        # Rows that one round left out need new random numbers in the next.
+        done = len(verified.verdicts) if verified else 0
+        self._seed = int(mixed(np.array([done]), seed ^ _STREAM)[0] >> np.uint64(32))
+        self._size, self._held, self._weight = size, list[Keyed](), np.empty(0)
 
     def offer(self, rows: Keyed, y: Array, unsettled: Array, before: int) -> None:
-        """The key of `rows` is their `p_wrong`, and `before` rows came earlier."""
-        pull = self._by_suspicion * rows.key + self._at_random[y.view(np.uint8)]
-        ratios = (uniform(mixed(before + np.arange(len(rows)), self._seed)) + 2.0**-53) / pull
+        """Offer the `unsettled` rows. Their key is their `p_wrong`, and `before` rows came earlier."""
+        weight = self._by_suspicion * rows.key + self._at_random[y.view(np.uint8)]
+        ratios = (uniform(mixed(before + np.arange(len(rows)), self._seed)) + 2.0**-53) / weight
         at = np.flatnonzero(unsettled)
         at = at[np.argsort(ratios[at])[: self._size + 1]]
         joined = Keyed.join([*self._held, Keyed(ratios, rows.columns).take(at)])
         best = np.argsort(joined.key)[: self._size + 1]
-        self._held, self._pull = [joined.take(best)], np.append(self._pull, pull[at])[best]
+        self._held, self._weight = [joined.take(best)], np.append(self._weight, weight[at])[best]
 
     def table(self) -> pa.Table:
-        """In random order, so that the first part of it is a fair draw too."""
+        """The rows drawn, in random order, so that the first part of them is a fair draw too."""
         held = self._held[0]
         cutoff = held.key[self._size] if len(held) > self._size else np.inf
         order = np.random.default_rng(self._seed).permutation(min(len(held), self._size))
-        chances, columns = np.minimum(cutoff * self._pull[order], 1), held.take(order).columns
+        chances, columns = np.minimum(cutoff * self._weight[order], 1), held.take(order).columns
         added = arrow.from_numpy(chances), pa.nulls(len(order), columns["label"].type)
         return pa.Table.from_arrays([*columns.values(), *added], [*columns, *QUEUE_COLUMNS])
 
@@ -71,12 +72,6 @@ class Queue:
         left = len(self._held[0])
         message = f"Only {left:,} labelled rows are left to verify, so the queue holds them all."
         return [Finding.info("short-queue", message)] if left < self._size else []
-
-
-SHOWN = 50
-_OWN_COLUMNS = ("row", "label", "p_wrong")
-# Sort keys are minus the chance, so these come after every row that may be wrong.
-_SURELY_RIGHT, _UNLABELLED = 2.0, 3.0
 
 
 class Ranking:
@@ -116,7 +111,7 @@ class Ranking:
             key = np.where(verified, np.where(wrong, -2.0, _SURELY_RIGHT), key)
         self.expected_wrong += float(chance[~blank].sum())
         columns = {"row": arrow.from_numpy(np.arange(batch.rows) + self._rows + 1)}
-        taken = {*_OWN_COLUMNS, *(QUEUE_COLUMNS if self._queue else ())}
+        taken = {*_RANKING_COLUMNS, *(QUEUE_COLUMNS if self._queue else ())}
         if self._id_name is not None and batch.ids is not None:
             columns[free_name(self._id_name, taken, "_id")] = batch.ids
         for name, cells in batch.kept.items():

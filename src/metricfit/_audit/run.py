@@ -3,30 +3,39 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from metricfit._audit.ranking import SHOWN, Queue, Ranking
-from metricfit._audit.scoring import scored_batches
+from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._data.sample import LabelledRows
 from metricfit._errors import InputError, checked_count
-from metricfit._execution.dataset import DataOptions, on_options, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, on_options, open_dataset, scan, scan_each
 from metricfit._execution.spill import Keyed, Spool
+from metricfit._features.encoding import Encoding
 from metricfit._files import PathLike, check_outputs
-from metricfit._findings import raise_warnings, reported
-from metricfit._forecast.forecast import (
-    verified_figures,
-)
-from metricfit._io.schema import Batch, column_names
+from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._fit.noise import MOST_ROWS, OutOfFold, audit_models
+from metricfit._fit.read import Sample
+from metricfit._forecast.forecast import verified_figures
+from metricfit._io.schema import Batch, Schema, column_names
+from metricfit._io.source import ReadStats
 from metricfit._io.writer import open_writer
 from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._report.content import Content, call
-from metricfit._results import AuditResult
+from metricfit._results import AuditResult, Label
 from metricfit._scoring.scored_rows import ScoredRows
+from metricfit._scoring.scoring_pass import ScoredBatch, ScoringPass
+from metricfit._types import Array
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, estimate
 from metricfit.metrics._measure import AUC
 from metricfit.noise._corrected import corrected_estimate, true_curve
-from metricfit.noise._rates import parse_rates
+from metricfit.noise._rates import Given, Rates, parse_rates
 from metricfit.noise._suspects import Suspicion
 
 if TYPE_CHECKING:
@@ -142,20 +151,14 @@ def audit(
     with open_dataset(data, settings) as dataset, ExitStack() as files:
         check_outputs([output, report], dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, raw=raw))
-        source = scored_batches(dataset, given, column_names(keep), files)
-        scored = ScoredRows(settings.memory // 2)
-        waiting: Spool[Batch] = Spool(settings.memory // 8, files)
-        for batch in source.batches:
-            assert batch.scores is not None
-            scored.update(batch, batch.scores)
-            waiting.append(batch)
-
+        scored, waiting = ScoredRows(settings.memory // 2), Spool[Batch](settings.memory // 8, files)
+        schema, tally, findings = _score(dataset, given, column_names(keep), scored, waiting, files)
         curve = scored.scores.curve()
         curve.require_both_classes(f"{dataset.table.name}: audit")
-        positive, rates = source.tally.label_pair(source.schema)[1], scored.rates(given, curve)
+        rates = scored.rates(given, curve)
         suspicion = Suspicion.of(curve, rates)
         queue = Queue(size, curve, suspicion, rates.verified, settings.seed) if size else None
-        ranking = Ranking(suspicion, source.schema.roles.id, settings.memory, queue)
+        ranking = Ranking(suspicion, schema.roles.id, settings.memory, queue)
         for block in ranking.blocks(waiting.drain(), files):
             if writer and not queue:
                 writer.write(block.columns)
@@ -163,43 +166,97 @@ def audit(
         if writer and drawn is not None:
             writer.write({name: drawn[name].combine_chunks() for name in drawn.column_names})
 
-    findings = (
-        source.findings
-        + source.tally.findings(source.schema)
-        + scored.findings(curve, positive, learned=settings.roles.scores is None)
+    positive = tally.label_pair(schema)[1]
+    findings += tally.findings(schema) + scored.findings(
+        curve, positive, learned=settings.roles.scores is None
     )
-    findings += on_options(dataset, source.schema, "audit") + (queue.findings() if queue else [])
-    widening = scored.groups.widening({AUC.key: AUC}, 0.0, settings.seed)
-    seed, widen = settings.seed, widening[AUC.key]
-    result: AuditResult = {
-        **scored.counts(positive),
-        **rates.as_dict(),
-        "expected_wrong": ranking.expected_wrong,
-        "metric": AUC.key,
-        "metrics": {AUC.key: estimate(AUC, curve, seed=seed, widen=widen).as_dict()},
-        "corrected": {AUC.key: corrected_estimate(AUC, curve, rates, seed=seed, widen=widen).as_dict()},
-        **reported(rates.findings + findings + (writer.findings if writer else [])),
-    }
-    if rates.verified:
-        result["checked"] = verified_figures(rates.verified, None, {AUC.key: AUC}, widening, seed)
-    found = Audit(result, ranking.kept, ranking.whole, drawn)
+    findings += on_options(dataset, schema, "audit") + (queue.findings() if queue else [])
+    findings += writer.findings if writer else []
+    result = _result(scored, curve, rates, positive, ranking.expected_wrong, findings, settings.seed)
+    audited = Audit(result, ranking.kept, ranking.whole, drawn)
     if report is not None:
         from metricfit._report.html import write_report
 
         true = None if (corrected := true_curve(curve, rates)) is curve else corrected
-        command = call("metricfit.audit", target=target, noise=noise, review=review, **options)
-        write_report(
-            Content(
-                "audit",
-                result,
-                dataset.table.name,
-                AUC,
-                curve,
-                true,
-                suspects=found.suspects,
-                command=command,
-            ),
-            report,
-        )
+        content = Content("audit", result, dataset.table.name, AUC, curve, true, suspects=audited.suspects)
+        content.command = call("metricfit.audit", target=target, noise=noise, review=review, **options)
+        write_report(content, report)
     raise_warnings(result)
-    return found
+    return audited
+
+
+def _score(
+    dataset: Dataset,
+    given: Given,
+    keep: tuple[str, ...],
+    scored: ScoredRows,
+    waiting: Spool[Batch],
+    files: ExitStack,
+) -> tuple[Schema, ReadStats, list[Finding]]:
+    """Fill `scored` and `waiting` with every row, under a score that its own label had no part in.
+
+    The user's scores take one pass. Otherwise a first pass draws a sample to train on, and a second scores.
+    """
+    options, rereadable = dataset.options, dataset.table.rereadable
+    if options.roles.scores is not None:
+        schema = replace(dataset.table.infer(options.roles, features=False)[0], kept=keep)
+        scoring = ScoringPass(schema, None, [scored], _without_features)
+        for batch in scan_each(dataset, scoring, stage="Reading"):
+            waiting.append(batch)
+        return schema, scoring.tally, []
+
+    summary = TableSummary.start(dataset, Needs(most_rows=MOST_ROWS))
+    summary.encoding.schema = summary.schema = replace(summary.schema, kept=keep)
+    summary.ids = not rereadable
+    copy = Spool[Batch](options.memory // 8, files)
+    scan(dataset, summary, after_batch=None if rereadable else lambda step: copy.append(step.batch))
+    models = audit_models(Sample.of(summary, options.memory), given, options.seed)
+    scorer = partial(_out_of_fold_scores, models, summary.encoding, options.seed)
+    scoring = ScoringPass(summary.schema, scorer, [scored], _without_features, training=True)
+    for batch in (
+        scan_each(dataset, scoring, stage="Scoring") if rereadable else map(scoring.update, copy.drain())
+    ):
+        waiting.append(batch)
+    return summary.schema, summary.tally, summary.inferred + models.findings
+
+
+def _out_of_fold_scores(models: OutOfFold, encoding: Encoding, seed: int, batch: Batch) -> Array:
+    # A row of zero weight teaches nothing, but it can still be suspected. Encoding may add a category.
+    rows = LabelledRows.of(replace(batch, weight=None), encoding.copy(), seed)
+    scores = np.full(batch.rows, np.nan)
+    scores[batch.taught] = models.score(rows)
+    return scores
+
+
+def _without_features(scored: ScoredBatch) -> Batch:
+    """The batch with its scores, and only what the ranking reads."""
+    batch, nothing = scored.batch, np.empty((scored.batch.rows, 0))
+    shown = {"ids": batch.ids, "labels": batch.labels, "kept": batch.kept}
+    return Batch(
+        batch.rows, nothing, nothing, y=batch.y, scores=scored.scores, checked=batch.checked, **shown
+    )
+
+
+def _result(
+    scored: ScoredRows,
+    curve: Curve,
+    rates: Rates,
+    positive: Label,
+    expected_wrong: float,
+    findings: list[Finding],
+    seed: int,
+) -> AuditResult:
+    widening = scored.groups.widening({AUC.key: AUC}, 0.0, seed)
+    widen = widening[AUC.key]
+    result: AuditResult = {
+        **scored.counts(positive),
+        **rates.as_dict(),
+        "expected_wrong": expected_wrong,
+        "metric": AUC.key,
+        "metrics": {AUC.key: estimate(AUC, curve, seed=seed, widen=widen).as_dict()},
+        "corrected": {AUC.key: corrected_estimate(AUC, curve, rates, seed=seed, widen=widen).as_dict()},
+        **reported(rates.findings + findings),
+    }
+    if rates.verified:
+        result["checked"] = verified_figures(rates.verified, None, {AUC.key: AUC}, widening, seed)
+    return result

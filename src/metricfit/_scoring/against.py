@@ -7,32 +7,35 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import Dataset, scan
+from metricfit._execution.dataset import Dataset
 from metricfit._findings import Finding
-from metricfit._forecast.forecast import (
-    Forecast,
-)
+from metricfit._forecast.forecast import Forecast
 from metricfit._io.schema import Schema
 from metricfit._model.file import ModelFile
+from metricfit._model.predictor import Predictor
 from metricfit._results import Against, Flagged, Interval
-from metricfit._scoring.evaluation import Evaluation
+from metricfit._scoring.scored_rows import CurveCollector, LabelledSample
+from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, at_stake
-from metricfit.metrics._grouped import Outcomes, design_effects, paired_error
-from metricfit.metrics._intervals import Z
-from metricfit.metrics._measure import AUC, Measure, value
+from metricfit.metrics._curve import Curve, Outcomes, at_stake
+from metricfit.metrics._intervals import Z, design_effects, paired_error
+from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
+
+SAMPLED_ROW_BYTES = 500  # Both models' samples go by it, so that they hold the same rows.
 
 
 @dataclass(frozen=True)
 class Rival:
+    """What --against names."""
+
     name: str
     model: ModelFile | None = None  # Without one, the name is a column's.
     path: str | None = None
 
     @classmethod
     def of(cls, given: Any) -> "Rival":
-        """Text is a model file if there is such a file, or if it is spelled like one."""
+        """From a model, a path or a column. Text is a path if the file exists, or it ends in .mfit."""
         if isinstance(file := getattr(given, "_file", None), ModelFile):
             return cls("the other model", file)
         if isinstance(given, os.PathLike) or (
@@ -60,80 +63,82 @@ class Rival:
 def compare(
     rival: Rival,
     dataset: Dataset,
-    done: Evaluation,
-    measures: dict[str, Measure],
-    curve: Curve,
-    threshold: float,
+    first: ScoringPass,
+    sample: LabelledSample,
+    column: Curve | None,
+    whole: Forecast,
 ) -> tuple[Against, list[Finding]]:
-    """Each value is of all the rows. The intervals and the counts come from the sample."""
-    sample, seed, findings = done.sample.settled(), dataset.options.seed, list[Finding]()
-    ours = sample.outcomes(thinning := done.sample.thinning(sample))
+    """Compare the rival with the scores of the `first` pass, which gave the curve of its `column`, if any.
+
+    Each value is of all the rows. The intervals and the counts come from the sample.
+    """
+    sampled, thinning = sample.settled(), sample.thinning()
     if rival.model:
-        predictor = rival.model.predictor
-        schema = _beside(predictor.encoding.schema, done.schema)
-        scan(
-            dataset,
-            other := Evaluation(schema, predictor, done.options, by_row=True),
-            stage="Reading for --against",
+        other, curve, findings = _score_again(rival.name, rival.model.predictor, dataset, first)
+        _, both, at = np.intersect1d(
+            sampled.position, other.position, assume_unique=True, return_indices=True
         )
-        own, theirs = other.sample.settled(), other.scored.scores.curve()
-        _, both, at = np.intersect1d(sample.position, own.position, assume_unique=True, return_indices=True)
-        ours, scores, thinning = ours[both], own.scores[at], None if thinning is None else thinning[both]
-        noticed = [f for f in other.tally.findings(schema) if f.level == "warning"]
-        findings = [
-            replace(f, message=f"For {rival.name}: {f.message}")
-            for f in noticed
-            if f not in done.tally.findings(done.schema)
-        ]
-        cut = predictor.threshold
+        sampled, thinning = sampled[both], None if thinning is None else thinning[both]
+        scores, cut = other.scores[at], rival.model.predictor.threshold
     else:
-        assert sample.against is not None
-        scores, theirs = sample.against, done.against.curve()
-        share = float(curve.groups.at_cut("flagged", curve.cut(threshold)))
-        cut = choose_threshold(Rule("top", share), theirs) if share else float(theirs.scores[0])
-    sides = ours, replace(ours, scores=scores)
-    widen = design_effects(measures, sides[1], cut, seed)
-    found = Forecast(theirs, cut, measures, widen, seed).estimates["metrics"]
-    difference = {}
-    for key, measure in measures.items():
-        gap = value(measure, curve, threshold) - found[key]["value"]
-        reach, span = (
-            Z * paired_error(measure, sides, (threshold, cut), seed),
-            np.ptp(measure.definition.limits),
-        )
-        difference[key] = Interval(
-            value=gap, low=float(max(gap - reach, -span)), high=float(min(gap + reach, span))
-        )
-    if value(AUC, theirs) < 0.4:
+        assert sampled.against is not None and column is not None
+        scores, curve, findings = sampled.against, column, []
+        share = float(whole.curve.groups.at_cut("flagged", whole.curve.cut(whole.cut)))
+        cut = choose_threshold(Rule("top", share), curve) if share else float(curve.scores[0])
+    if value(AUC, curve) < 0.4:
         message = (
             f"The scores of {quote(rival.name)} rank the wrong way round. If low ones mean positive, negate "
             "them."
         )
         findings.append(Finding.warning("reversed-scores", message))
-    flagged = ours.scores > threshold
-    rivals = _top(scores, ours.weight, flagged)
-    only = (_counted(ours, thinning, rows) for rows in (flagged & ~rivals, rivals & ~flagged))
-    budget = _counted(ours, thinning, flagged)["rows"]
+
+    ours = sampled.outcomes(thinning)
+    theirs = replace(ours, scores=scores)
+    widen = design_effects(whole.measures, theirs, cut, whole.seed)
+    metrics = replace(whole, curve=curve, cut=cut, widen=widen).estimates["metrics"]
+    difference = {}
+    for key, measure in whole.measures.items():
+        gap = value(measure, whole.curve, whole.cut) - metrics[key]["value"]
+        reach = Z * paired_error(measure, (ours, theirs), (whole.cut, cut), whole.seed)
+        span = float(np.ptp(measure.definition.limits))
+        difference[key] = Interval(value=gap, low=max(gap - reach, -span), high=min(gap + reach, span))
+    flagged = ours.scores > whole.cut
+    other_flagged = _top(scores, ours.weight, flagged)
     return Against(
         name=rival.name,
-        metrics=found,
+        metrics=metrics,
         difference=difference,
-        budget=budget,
-        only_model=next(only),
-        only_other=next(only),
+        budget=_counted(ours, thinning, flagged)["rows"],
+        only_model=_counted(ours, thinning, flagged & ~other_flagged),
+        only_other=_counted(ours, thinning, other_flagged & ~flagged),
     ), findings
 
 
-def _beside(own: Schema, first: Schema) -> Schema:
-    """The other model's features, with the labels and the roles of the first reading."""
-    features = set(own.features)
-    roles = replace(first.roles, time=own.roles.time, scores=None, ignore=own.roles.ignore)
-    rules = {
-        name: rule for name, rule in first.plan.numbers.items() if name not in features
-    } | own.plan.numbers
-    return replace(
-        own, roles=roles, negative=first.negative, closed=first.closed, plan=replace(own.plan, numbers=rules)
+def _score_again(
+    name: str, predictor: Predictor, dataset: Dataset, first: ScoringPass
+) -> tuple[ScoredChunk, Curve, list[Finding]]:
+    """Score the table with another model: its sample, its curve, and the warnings that only it met."""
+    memory, schema = dataset.options.memory, _beside(predictor.encoding.schema, first.schema)
+    sample, scores = (
+        LabelledSample(memory // SAMPLED_ROW_BYTES, memory),
+        CurveCollector("scores", memory // 4),
     )
+    tally = ScoringPass(schema, predictor, [sample, scores]).run(dataset, "Reading for --against")
+    told = first.tally.findings(first.schema)
+    new = [
+        finding for finding in tally.findings(schema) if finding.level == "warning" and finding not in told
+    ]
+    findings = [replace(finding, message=f"For {name}: {finding.message}") for finding in new]
+    return sample.settled(), scores.summary.curve(), findings
+
+
+def _beside(other: Schema, first: Schema) -> Schema:
+    """The other model's features, with the labels and the roles of the first reading."""
+    features = set(other.features)
+    roles = replace(first.roles, time=other.roles.time, scores=None, ignore=other.roles.ignore)
+    rules = {name: rule for name, rule in first.plan.numbers.items() if name not in features}
+    plan = replace(other.plan, numbers=rules | other.plan.numbers)
+    return replace(other, roles=roles, negative=first.negative, closed=first.closed, plan=plan)
 
 
 def _top(scores: Array, weight: Array | None, flagged: Array) -> Array:
@@ -146,10 +151,10 @@ def _top(scores: Array, weight: Array | None, flagged: Array) -> Array:
 
 
 def _counted(rows: Outcomes, thinning: Array | None, where: Array) -> Flagged:
-    each = where * (1.0 if thinning is None else thinning)
-    found = Flagged(rows=round(each.sum()), positives=round(each[rows.y].sum()))
+    """The rows, positives and money of the whole table that a mask of the sample stands for."""
+    counts = where * (1.0 if thinning is None else thinning)
+    counted = Flagged(rows=round(counts.sum()), positives=round(counts[rows.y].sum()))
     if rows.amount is not None:
-        found["amount"] = float(
-            (where * rows.y * (1.0 if rows.weight is None else rows.weight)) @ at_stake(rows.amount)
-        )
-    return found
+        positives = where * rows.y * (1.0 if rows.weight is None else rows.weight)
+        counted["amount"] = float(positives @ at_stake(rows.amount))
+    return counted

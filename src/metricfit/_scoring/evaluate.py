@@ -1,49 +1,44 @@
-"""The steps of `evaluate`."""
+"""`evaluate`: measuring a model, or a column of scores, on labelled rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metricfit._errors import InputError, listed, quote
-from metricfit._execution.dataset import (
-    DataOptions,
-    Dataset,
-    has_column,
-    on_absent,
-    on_options,
-    open_dataset,
-    scan,
-)
+from metricfit._errors import InputError, quote
+from metricfit._execution.dataset import DataOptions, Dataset, has_column, on_absent, on_options, open_dataset
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._forecast.forecast import (
-    Forecast,
-    figures_of,
-)
-from metricfit._forecast.money import Amounts, asks_for_amounts, check_amounts, has_no_money, without_money
-from metricfit._io.schema import Schema, column_names
+from metricfit._forecast.forecast import Forecast
+from metricfit._forecast.money import Amounts, asks_for_amounts, check_amounts
+from metricfit._io.schema import Roles, Schema, column_names, flag
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._options import Column, DataKeywords, Noise, with_keywords
 from metricfit._report.content import Content, call
-from metricfit._results import Comparisons, Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
-from metricfit._scoring.against import Rival, compare
-from metricfit._scoring.evaluation import Evaluation
+from metricfit._results import (
+    Comparisons,
+    Estimates,
+    EvaluateResult,
+    FitResult,
+    PartResult,
+    PeriodResult,
+)
+from metricfit._scoring.against import SAMPLED_ROW_BYTES, Rival, compare
 from metricfit._scoring.health import (
     HealthStatus,
+    check_alert_rate,
+    check_columns,
+    check_labelled_part,
+    check_promise,
     comparable,
-    on_alert_rate,
-    on_columns,
-    on_labelled_part,
-    on_promise,
     promised,
 )
-from metricfit._scoring.periods import Periods
-from metricfit._scoring.segment_figures import by_segment
-from metricfit._scoring.segments import cutters
+from metricfit._scoring.periods import LabelCounts, by_period
+from metricfit._scoring.scored_rows import CurveCollector, LabelledSample, ScoredRows
+from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredBatch, ScoringPass
+from metricfit._scoring.segments import SegmentCollector, by_segment, learn_binners
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import (
@@ -59,9 +54,13 @@ from metricfit.noise._rates import NO_NOISE, Given, parse_rates
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_DRIFT_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class Request:
+    """The options of `evaluate`, checked."""
+
     measures: list[Measure]
     threshold: Rule | None
     noise: Given | None
@@ -73,100 +72,118 @@ class Request:
 
     @classmethod
     def of(
-        cls,
-        *,
-        metric: Any,
-        noise: Noise | None,
-        threshold: str | float | None,
-        against: Any,
-        by: Any,
-        amount: Column | None,
-        report: PathLike | None,
-        command: str,
-        options: DataOptions,
+        cls, options: DataOptions, amount: Column | None, report: PathLike | None, command: str, **asked: Any
     ) -> "Request":
+        metric, noise, threshold = asked["metric"], asked["noise"], asked["threshold"]
         names = () if metric is None else [metric] if isinstance(metric, str | Measure) else metric
         if not np.iterable(names):
             raise InputError(f"metric must be a measure or a list of them, not {quote(metric)}.")
         rates = None if noise is None and options.roles.checked is None else parse_rates(noise)
         rule = None if threshold is None else parse_threshold(threshold)
-        rival = None if against is None else Rival.of(against)
+        rival = None if asked["against"] is None else Rival.of(asked["against"])
         options = options.with_roles(amount=amount, against=rival and rival.column)
         measures = [parse_measure(name) for name in names]
-        return cls(measures, rule, rates, rival, column_names(by), report, command, options)
+        return cls(measures, rule, rates, rival, column_names(asked["by"]), report, command, options)
 
 
-def default_measures(trained: FitResult | None, total: float) -> tuple[list[Measure], list[Finding]]:
-    """A model's own measure, as a share if it is a count of more rows than there are; and AUC."""
-    measure = parse_measure(trained["metric"]) if trained else AUC
-    if not trained or not isinstance(measure.value, int) or measure.value <= total:
-        return list(dict.fromkeys([measure, AUC])), []
-    share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
-    message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
-    return [share, AUC], [Finding.info("count-as-share", message)]
+@dataclass
+class _RequiredColumns:
+    """Refuses a file that lacks a column named now. One that only training named may be absent."""
+
+    roles: Roles
+
+    def update(self, scored: ScoredBatch) -> None:
+        batch = scored.batch
+        columns = batch.weight, batch.group, batch.checked, batch.chance
+        for role, column in zip(("weight", "group", "checked", "checked_chance"), columns):
+            if (name := getattr(self.roles, role)) is not None and column is None:
+                raise InputError(f"{batch.source}: there is no column {quote(name)} for {flag(role)}.")
+
+    def merge(self, other: "_RequiredColumns") -> None:
+        pass
 
 
-def as_shares(measures: list[Measure], curve: Curve) -> dict[str, Measure]:
-    return {measure.key: measure.as_share(curve.total) for measure in measures}
+class _Collected:
+    """The collectors of `evaluate`, and the pass that fills those which the request needs."""
 
-
-def own_threshold(
-    request: Request, measures: list[Measure], curve: Curve
-) -> tuple[float, Rule | str, list[Finding]]:
-    """A threshold that no model brought, and the rule that set it on these rows, or else its origin."""
-    if request.threshold and request.threshold.is_fixed:
-        return request.threshold.value, request.threshold.text, []
-    if request.threshold is None and len(curve.scores) == 2:
-        return float(curve.scores.mean()), "the higher of the two scores", []
-    deciding = [measure for measure in measures if measure.needs_threshold]
-    rule = request.threshold or default_rule((deciding or measures)[0])
-    findings = threshold_findings(rule, curve)
-    if deciding or request.threshold:
-        message = (
-            f"The threshold was set by {rule.text} on these same rows, so figures at it may be a little "
-            "optimistic. To fix it beforehand, give --threshold a number."
+    def __init__(
+        self, dataset: Dataset, schema: Schema, predictor: Predictor | None, request: Request
+    ) -> None:
+        memory, rival, rule = request.options.memory, request.rival, request.threshold
+        timed = request.options.roles.time is not None and has_column(dataset, schema, schema.roles.time)
+        binners = learn_binners(dataset, request.by, schema) if request.by else []
+        asked = tuple(role for role in schema.asked if timed or role != "time")
+        self.schema = replace(schema, asked=asked, kept=tuple(binner.column for binner in binners))
+        # A threshold that these rows will set is not known yet.
+        cut = (
+            rule.value
+            if rule and rule.is_fixed
+            else predictor.threshold
+            if predictor and not rule
+            else np.inf
         )
-        findings.append(Finding.info("threshold-fitted", message))
-    return choose_threshold(rule, curve), rule, findings
+
+        self.scored = ScoredRows(memory // 2 if rival or timed else memory)
+        self.segments = [SegmentCollector(binner, cut, memory // 2 // len(binners)) for binner in binners]
+        self.drift = DriftCollector(predictor, _DRIFT_ROWS, memory) if predictor else None
+        self.sample = LabelledSample(memory // SAMPLED_ROW_BYTES, memory) if rival or timed else None
+        self.counts = LabelCounts() if timed else None
+        self.against = CurveCollector("against", memory // 4) if rival and rival.column else None
+        self.risk = CurveCollector("risk", memory // 16) if predictor and predictor.expected else None
+        optional: list[Collector | None] = [self.drift, self.sample, self.counts, self.against, self.risk]
+        collectors: list[Collector] = [_RequiredColumns(request.options.roles), self.scored, *self.segments]
+        collectors += [collector for collector in optional if collector is not None]
+        self.scoring = ScoringPass(self.schema, predictor, collectors)
 
 
-_FEWEST_OF_A_CLASS = 5
+def _evaluate(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
+    """Measure a model, or without one the column of --scores."""
+    predictor = model.predictor if model else None
+    _refuse_impossible(dataset, schema, predictor, request)
+    collected = _Collected(dataset, schema, predictor, request)
+    positive = collected.scoring.run(dataset, "Reading").label_pair(schema)[1]
+    curve = collected.scored.scores.curve()
+    measures, of_measures = _choose_measures(request, model.result if model else None, curve.total)
+    curve.require_both_classes(f"{dataset.table.name}: {measures[0].key}")
+    of_rows = collected.scoring.tally.findings(collected.schema) + collected.scored.findings(curve, positive)
+    of_rows += _check_rows(dataset, collected, predictor, curve)
+    forecast, rule, of_threshold = _forecast(collected, curve, measures, model, request)
+    figures = forecast.observed()
+    periods, comparisons, of_parts = _break_down(dataset, collected, forecast, request.rival)
+    health, period_health, promise = HealthStatus(), dict.fromkeys(periods, HealthStatus()), None
+    if model:
+        same_amount = schema.roles.amount == model.predictor.encoding.schema.roles.amount
+        promise = comparable(model.result, same_threshold=request.threshold is None, same_amount=same_amount)
+        health, period_health = _judge(model, promise, collected, curve, figures, periods)
+    of_noise = forecast.rates.findings if forecast.rates else []
+    result: EvaluateResult = {
+        **collected.scored.counts(positive),
+        "metric": measures[0].key,
+        **figures,
+        "threshold": forecast.cut,
+        "threshold_rule": rule,
+        "status": health.status,
+        "promised": promised(promise) if promise else None,
+        "periods": [
+            PeriodResult(period=name, status=period_health[name].status, **periods[name]) for name in periods
+        ],
+        "drift": health.drift,
+        **comparisons,
+        **reported(health.findings + of_noise + of_measures + of_rows + of_threshold + of_parts),
+    }
+    if request.report is not None:
+        from metricfit._report.html import write_report
+
+        content = Content("evaluate", result, dataset.table.name, measures[0], command=request.command)
+        write_report(_with_charts(content, forecast, predictor, collected.risk), request.report)
+    raise_warnings(result)
+    return result
 
 
-def by_period(
-    done: Evaluation, measures: dict[str, Measure], threshold: float
-) -> tuple[dict[str, PartResult], list[Finding]]:
-    """The counts are exact. The figures come from the sample."""
-    periods, sample = Periods.of_times(done.sums), done.sample.settled()
-    assert sample.cell is not None
-    outcomes, member = (
-        sample.outcomes(done.sample.thinning(sample)),
-        periods.of(done.sums.cell_of(sample.cell)),
-    )
-    found, small, penniless = dict[str, PartResult](), [], []
-    for at, (name, (rows, positives)) in enumerate(zip(periods.names, periods.totals(done.sums))):
-        own, figures = (
-            outcomes[np.flatnonzero(member == at)],
-            PartResult(rows=0, positives=0, metrics={}, at_threshold={}),
-        )
-        if own.fewest_of_a_class >= _FEWEST_OF_A_CLASS:
-            figures = figures_of(own, threshold, measures, done.options.seed)
-            if has_no_money(own.curve):
-                figures = without_money(figures)
-                penniless.append(name)
-        else:
-            small.append(name)
-        found[name] = {**figures, "rows": int(rows), "positives": int(positives)}
-    message = f"Too few rows to judge, with under {_FEWEST_OF_A_CLASS} of one class: {listed(small)}."
-    findings = periods.findings() + [Finding.info("small-period", message)] * bool(small)
-    message = (
-        f"The positives hold no amount in {listed(penniless)}, so the money caught was not judged there."
-    )
-    return found, findings + [Finding.info("odd-amounts", message)] * bool(penniless)
-
-
-def _read(dataset: Dataset, schema: Schema, predictor: Predictor | None, request: Request) -> Evaluation:
-    rival, rule, time = request.rival, request.threshold, request.options.roles.time
+def _refuse_impossible(
+    dataset: Dataset, schema: Schema, predictor: Predictor | None, request: Request
+) -> None:
+    rival, rule = request.rival, request.threshold
     check_outputs([request.report], [*dataset.table.files, *([rival.path] if rival and rival.path else [])])
     asks_for_amounts(request.measures, rule, schema.roles.amount)
     if rule and rule.kind == "loss" and not (predictor and predictor.expected):
@@ -176,31 +193,35 @@ def _read(dataset: Dataset, schema: Schema, predictor: Predictor | None, request
         )
     if rival:
         rival.check(dataset)
-    timed = time is not None and has_column(dataset, schema, schema.roles.time)
-    cuts = cutters(dataset, request.by, schema) if request.by else []
-    asked = tuple(role for role in schema.asked if timed or role != "time")
-    schema = replace(schema, asked=asked, kept=tuple(own.column for own in cuts))
-    known = (
-        rule.value if rule and rule.is_fixed else predictor.threshold if predictor and not rule else np.inf
-    )
-    scan(
-        dataset,
-        done := Evaluation(schema, predictor, request.options, rival is not None or timed, cuts, known),
-    )
-    return done
 
 
-def _noticed(dataset: Dataset, done: Evaluation, predictor: Predictor | None, curve: Curve) -> list[Finding]:
-    schema, time = done.schema, done.options.roles.time
-    findings = done.tally.findings(schema) + done.scored.findings(curve, done.tally.label_pair(schema)[1])
-    findings += on_options(dataset, schema, "evaluate", predictor.encoding.schema if predictor else None)
-    if done.watch and predictor:
-        findings += done.watch.unseen.findings() + done.watch.on_amounts(predictor)
+def _choose_measures(
+    request: Request, trained: FitResult | None, total: float
+) -> tuple[list[Measure], list[Finding]]:
+    """Those asked for; or else AUC and the model's own, as a share if it counts more rows than there are."""
+    if request.measures:
+        return request.measures, []
+    measure = parse_measure(trained["metric"]) if trained else AUC
+    if not trained or not isinstance(measure.value, int) or measure.value <= total:
+        return list(dict.fromkeys([measure, AUC])), []
+    share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
+    message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
+    return [share, AUC], [Finding.info("count-as-share", message)]
+
+
+def _check_rows(
+    dataset: Dataset, collected: _Collected, predictor: Predictor | None, curve: Curve
+) -> list[Finding]:
+    """What was noticed of the options, the categories and the amounts, and whether rows were sampled."""
+    schema, time = collected.schema, dataset.options.roles.time
+    findings = on_options(dataset, schema, "evaluate", predictor.encoding.schema if predictor else None)
+    if collected.drift:
+        findings += collected.drift.unseen.findings() + collected.drift.check_huge_amounts()
     if schema.roles.amount is not None:
         findings += check_amounts(schema.roles.amount, curve)
     if time is not None and "time" not in schema.asked:
         findings.append(on_absent("time", time))
-    if done.by_row and (held := len(done.sample.settled())) < done.scored.scores.rows:
+    if collected.sample and (held := len(collected.sample.settled())) < collected.scored.scores.rows:
         message = (
             f"Periods and comparisons go by {held:,} of the rows, to keep within --memory. "
             "So their intervals are wider, and the rows that only one model flags are estimated."
@@ -209,109 +230,100 @@ def _noticed(dataset: Dataset, done: Evaluation, predictor: Predictor | None, cu
     return findings
 
 
-def _measure(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
-    predictor, seed, stakes = model.predictor if model else None, request.options.seed, schema.roles.amount
-    done = _read(dataset, schema, predictor, request)
-    scored, curve = done.scored, done.scored.scores.curve()
-    measures, findings = request.measures, list[Finding]()
-    if not measures:
-        measures, findings = default_measures(model.result if model else None, curve.total)
-    curve.require_both_classes(f"{dataset.table.name}: {measures[0].key}")
-    findings += _noticed(dataset, done, predictor, curve)
-    rates = None if request.noise is None else scored.rates(request.noise, curve)
-    findings = (rates.findings if rates else []) + findings
-    true = true_curve(curve, rates)
-    rule: Rule | str
+def _forecast(
+    collected: _Collected, curve: Curve, measures: list[Measure], model: ModelFile | None, request: Request
+) -> tuple[Forecast, str, list[Finding]]:
+    """The forecast at the threshold in force, with that threshold's rule in words, and its findings."""
+    seed, amount_column = request.options.seed, collected.schema.roles.amount
+    rates = None if request.noise is None else collected.scored.rates(request.noise, curve)
+    rule, findings = None, list[Finding]()
     if model and request.threshold is None:
-        threshold, rule = model.predictor.threshold, model.result["threshold_rule"]
+        cut, words = model.predictor.threshold, model.result["threshold_rule"]
+    elif request.threshold and request.threshold.is_fixed:
+        cut, words = request.threshold.value, request.threshold.text
+    elif len((true := true_curve(curve, rates)).scores) == 2 and request.threshold is None:
+        cut, words = float(true.scores.mean()), "the higher of the two scores"
     else:
-        threshold, rule, of_threshold = own_threshold(request, measures, true)
-        findings += of_threshold
+        deciding = [measure for measure in measures if measure.needs_threshold]
+        rule = request.threshold or default_rule((deciding or measures)[0])
+        cut, words, findings = choose_threshold(rule, true), rule.text, threshold_findings(rule, true)
+        if deciding or request.threshold:
+            message = (
+                f"The threshold was set by {rule.text} on these same rows, so figures at it may be a little "
+                "optimistic. To fix it beforehand, give --threshold a number."
+            )
+            findings.append(Finding.info("threshold-fitted", message))
     amounts = None
-    if stakes is not None and curve.amounts is not None:
-        amounts = Amounts(stakes, float(curve.amounts[0].sum()))
-    figures = Forecast(
-        curve,
-        threshold,
-        {measure.key: measure for measure in measures},
-        scored.groups.widening(as_shares(measures, curve), threshold, seed),
-        seed,
-        None if isinstance(rule, str) else rule,
-        rates.trusted if rates else NO_NOISE,
-        rates,
-        amounts=amounts,
-    ).observed()
+    if amount_column is not None and curve.amounts is not None:
+        amounts = Amounts(amount_column, float(curve.amounts[0].sum()))
+    shares = {measure.key: measure.as_share(curve.total) for measure in [*measures, AUC]}
+    widen = collected.scored.groups.widening(shares, cut, seed)
+    keyed, flips = {measure.key: measure for measure in measures}, rates.trusted if rates else NO_NOISE
+    return Forecast(curve, cut, keyed, widen, seed, rule, flips, rates, amounts=amounts), words, findings
 
-    shares, parts = as_shares(measures, curve), Comparisons()
-    periods, on_periods = by_period(done, shares, threshold) if len(done.sums.cells) else ({}, [])
-    if request.rival:
-        parts["against"], on_rival = compare(request.rival, dataset, done, shares, curve, threshold)
-        findings += on_rival
-    if done.segments:
-        parts["segments"], parts["segment_gaps"], on_segments = by_segment(
-            done, shares | {AUC.key: AUC}, threshold
+
+def _break_down(
+    dataset: Dataset, collected: _Collected, forecast: Forecast, rival: Rival | None
+) -> tuple[dict[str, PartResult], Comparisons, list[Finding]]:
+    """The figures of each period, of the rival and of each segment. They go by the labels as given."""
+    shares = {key: measure.as_share(forecast.curve.total) for key, measure in forecast.measures.items()}
+    whole = Forecast(forecast.curve, forecast.cut, shares, forecast.widen, forecast.seed)
+    comparisons, findings, sample = Comparisons(), list[Finding](), collected.sample
+    if rival and sample:
+        column = collected.against.summary.curve() if collected.against else None
+        comparisons["against"], findings = compare(rival, dataset, collected.scoring, sample, column, whole)
+    if collected.segments:
+        segments, gaps, of_segments = by_segment(
+            collected.segments, replace(whole, measures=shares | {AUC.key: AUC})
         )
-        findings += on_segments
-    verdict, each, promise = HealthStatus(), dict.fromkeys(periods, HealthStatus()), None
-    if model:
-        same_amount = stakes == model.predictor.encoding.schema.roles.amount
-        promise = comparable(model.result, same_threshold=request.threshold is None, same_amount=same_amount)
-        verdict, each = _judged(model, promise, done, curve, figures, periods)
-    result: EvaluateResult = {
-        **scored.counts(done.tally.label_pair(schema)[1]),
-        "metric": measures[0].key,
-        **figures,
-        "threshold": threshold,
-        "threshold_rule": rule if isinstance(rule, str) else rule.text,
-        "status": verdict.status,
-        "promised": promised(promise) if promise else None,
-        "periods": [
-            PeriodResult(period=name, status=each[name].status, **own) for name, own in periods.items()
-        ],
-        "drift": verdict.drift,
-        **parts,
-        **reported(verdict.findings + findings + on_periods),
-    }
-    if request.report is not None:
-        from metricfit._report.html import write_report
-
-        content = Content("evaluate", result, dataset.table.name, measures[0], curve, command=request.command)
-        content.corrected, content.threshold = None if true is curve else true, threshold
-        content.calibration = predictor.calibration if predictor else None
-        if predictor and predictor.expected:
-            content.risk = corrected_where_possible(done.risk.curve(), rates.trusted if rates else NO_NOISE)
-        write_report(content, request.report)
-    raise_warnings(result)
-    return result
+        comparisons["segments"], comparisons["segment_gaps"] = segments, gaps
+        findings += of_segments
+    periods, of_periods = (
+        by_period(collected.counts, sample, whole) if collected.counts and sample else ({}, [])
+    )
+    return periods, comparisons, findings + of_periods
 
 
-def _judged(
+def _judge(
     model: ModelFile,
     promise: FitResult,
-    done: Evaluation,
+    collected: _Collected,
     curve: Curve,
     figures: Estimates,
     periods: dict[str, PartResult],
 ) -> tuple[HealthStatus, dict[str, HealthStatus]]:
-    """Of the whole, and of each period. With labels at hand, only a broken promise is a failure."""
-    watch, scores, judge = (done.watch, done.scored.scores, partial(on_promise, promise))
-    assert watch is not None
-    each = {name: judge(own, looks=len(periods)) for name, own in periods.items()}
-    overall = judge(
-        PartResult(
-            rows=scores.rows,
-            positives=scores.positives,
-            metrics=figures["metrics"],
-            at_threshold=figures["at_threshold"],
+    """The status of the whole, and of each period. With labels at hand, only a broken promise fails."""
+    drift, scores = collected.drift, collected.scored.scores
+    assert drift is not None
+    if selected := check_labelled_part(drift, curve, scores.rows):  # The promise was for other rows.
+        health = HealthStatus(selected)
+        period_health = dict.fromkeys(periods, health)
+    else:
+        metrics, at_threshold = figures["metrics"], figures["at_threshold"]
+        whole = PartResult(
+            rows=scores.rows, positives=scores.positives, metrics=metrics, at_threshold=at_threshold
         )
+        overall = check_promise(promise, whole)
+        period_health = {name: check_promise(promise, periods[name], len(periods)) for name in periods}
+        health = overall.with_periods(period_health)
+        health.findings = overall.findings or health.findings
+    of_rows = check_columns(model, drift.sample.settled())
+    if not collected.scored.weighted:
+        of_rows = check_alert_rate(model.result, drift.rows, drift.flagged) | of_rows
+    return health | replace(of_rows, failing=False), period_health
+
+
+def _with_charts(
+    content: Content, forecast: Forecast, predictor: Predictor | None, risk: CurveCollector | None
+) -> Content:
+    return replace(
+        content,
+        curve=forecast.curve,
+        corrected=forecast.corrected,
+        threshold=forecast.cut,
+        calibration=predictor.calibration if predictor else None,
+        risk=corrected_where_possible(risk.summary.curve(), forecast.flips) if risk else None,
     )
-    verdict = overall.with_periods(each)
-    if selected := on_labelled_part(watch, curve, scores.rows):  # The promise was for other rows than these.
-        overall = verdict = HealthStatus(selected)
-        each = dict.fromkeys(each, verdict)
-    rate = HealthStatus() if done.scored.weighted else on_alert_rate(model.result, watch.rows, watch.flagged)
-    of_rows = replace(rate | on_columns(model, watch.sample.settled()), failing=False)
-    return replace(verdict, findings=overall.findings or verdict.findings) | of_rows, each
 
 
 def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateResult:
@@ -322,7 +334,7 @@ def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateRes
     if request.noise is None:
         schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None))
     with open_dataset(data, request.options) as dataset:
-        return _measure(dataset, schema, model, request)
+        return _evaluate(dataset, schema, model, request)
 
 
 @with_keywords(DataKeywords)
@@ -371,17 +383,10 @@ def evaluate(
     >>> evaluate(rows, scores="old", target="fraud")["metrics"]["auc"]["value"]
     0.75
     """
-    asked: dict[str, Any] = {
-        "metric": metric,
-        "noise": noise,
-        "threshold": threshold,
-        "against": against,
-        "by": by,
-        "amount": amount,
-    }
-    command = call("metricfit.evaluate", scores=scores, target=target, **asked, **options)
+    asked = {"metric": metric, "noise": noise, "threshold": threshold, "against": against, "by": by}
+    command = call("metricfit.evaluate", scores=scores, target=target, **asked, amount=amount, **options)
     settings = DataOptions.of(scores=scores, target=target, **options)
-    request = Request.of(**asked, report=report, command=command, options=settings)
+    request = Request.of(settings, amount, report, command, **asked)
     with open_dataset(data, request.options) as dataset:
         schema = dataset.table.infer(request.options.roles, features=False)[0]
-        return _measure(dataset, replace(schema, asked=("time",)), None, request)
+        return _evaluate(dataset, replace(schema, asked=("time",)), None, request)

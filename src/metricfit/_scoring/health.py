@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
@@ -30,28 +31,36 @@ _MATTERS, _BREAKS, _SCORES_MOVED = 0.15, 0.5, 0.25
 _MAIN_COLUMNS, _MAIN_SHARE, _MANY_ROWS = 5, 0.03, 0.2
 _RATE_MOVED, _RATE_BROKEN = 1.25, 2.0  # Factors on the odds of being flagged, beyond both intervals.
 _SHORT, _FAR_SHORT = 0.01, 0.2  # The chance of a false alarm for one figure; the part of a promise lost.
-_SAME_SIZE = 0.1
+_SAME_SIZE = 0.1  # A measure that counts rows is compared only on a table within this of training's size.
 _MOST_TOLD = 3
+_PROMISED_AT_THRESHOLD = {
+    "precision": "precision",
+    "recall": "recall",
+    "amount": "the share of the money caught",
+}
 
 
 @dataclass
 class HealthStatus:
+    """What some checks found. `|` joins two."""
+
     findings: list[Finding] = field(default_factory=list)
     failing: bool = False
     shifts: list[tuple[Shift, bool]] = field(default_factory=list)  # Each with whether it is an alarm.
 
     @property
+    def warnings(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.level == "warning"]
+
+    @property
     def status(self) -> Status:
-        warned = any(finding.level == "warning" for finding in self.findings)
-        return "failing" if self.failing else "warning" if warned else "ok"
+        return "failing" if self.failing else "warning" if self.warnings else "ok"
 
     @property
     def drift(self) -> list[ColumnDrift]:
         return [
-            ColumnDrift(
-                column=own.column, effect=own.effect, distance=own.distance, change=own.change, alarm=alarm
-            )
-            for own, alarm in self.shifts
+            ColumnDrift(column=s.column, effect=s.effect, distance=s.distance, change=s.change, alarm=alarm)
+            for s, alarm in self.shifts
         ]
 
     def __or__(self, other: "HealthStatus") -> "HealthStatus":
@@ -60,61 +69,56 @@ class HealthStatus:
         )
 
     def with_periods(self, periods: dict[str, "HealthStatus"]) -> "HealthStatus":
-        """A warning in any period is one of the whole, and so is a failure in the latest."""
+        """Add the status of each period: a warning in any of them, and a failure in the latest."""
         findings = {finding.code: finding for finding in self.findings}
-        each = [(name, f) for name, own in periods.items() for f in own.findings if f.level == "warning"]
-        for code in dict.fromkeys(finding.code for _, finding in each):
-            names, alike = zip(*((name, finding) for name, finding in each if finding.code == code))
+        warned = [(name, finding) for name, period in periods.items() for finding in period.warnings]
+        for code in dict.fromkeys(finding.code for _, finding in warned):
+            names, alike = zip(*((name, finding) for name, finding in warned if finding.code == code))
             where = f"In {quote(names[-1])}"
-            where += f", the latest of {len(names)} such periods since {quote(names[0])}" * (len(names) > 1)
-            columns = [name for own in (*alike[::-1], findings.get(code)) if own for name in own.columns]
+            if len(names) > 1:
+                where += f", the latest of {len(names)} such periods since {quote(names[0])}"
+            columns = [name for f in (*alike[::-1], findings.get(code)) if f for name in f.columns]
             message = f"{where}: {alike[-1].message}"
             if others := [name for name in columns if name not in alike[-1].columns]:
                 message += f" At other times it was also {listed(others)}."
-            findings[code] = Finding(code, "warning", tuple(dict.fromkeys(columns)), message)
-        latest = list(periods.values())[-1:]
-        return HealthStatus(list(findings.values()), any(own.failing for own in (self, *latest)), self.shifts)
+            findings[code] = Finding.warning(code, message, columns)
+        failing = self.failing or any(latest.failing for latest in list(periods.values())[-1:])
+        return HealthStatus(list(findings.values()), failing, self.shifts)
 
 
 def promised(result: FitResult) -> Promised:
-    metrics, at_threshold = (
-        {key: Interval(**own) for key, own in part.items()}
-        for part in (result["metrics"], result["at_threshold"])
-    )
-    return Promised(metrics=metrics, at_threshold=at_threshold)
+    """A copy of the model's own figures."""
+    return deepcopy(Promised(metrics=result["metrics"], at_threshold=result["at_threshold"]))
 
 
-def on_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> HealthStatus:
-    """`looks` is how many sets of rows are being judged at once."""
+def check_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> HealthStatus:
+    """Find the columns that have drifted. `looks` is how many sets of rows are being judged at once."""
     if len(sample) < FEWEST_ROWS or sample.rows is None:
         return HealthStatus()
     importance = model.result["importance"]
-    main = [
-        name
-        for name in sorted(importance, key=lambda n: -importance[n])[:_MAIN_COLUMNS]
-        if importance[name] >= _MAIN_SHARE
-    ]
-    found = [
-        (own, own.effect >= _MATTERS or (own.column in main and own.distance >= _MANY_ROWS))
-        for own in shifts(model.predictor, sample.rows, looks)
-    ]
-    verdict, alarming = HealthStatus(shifts=found), [own for own, alarm in found if alarm]
-    if names := [own.column for own in alarming]:
-        changes = " ".join(f"{quote(own.column)} {own.change}." for own in alarming[:_MOST_TOLD])
+    ranked = sorted(importance, key=lambda name: -importance[name])
+    main = [name for name in ranked[:_MAIN_COLUMNS] if importance[name] >= _MAIN_SHARE]
+    health = HealthStatus()
+    for shift in shifts(model.predictor, sample.rows, looks):
+        alarm = shift.effect >= _MATTERS or (shift.column in main and shift.distance >= _MANY_ROWS)
+        health.shifts.append((shift, alarm))
+    alarming = [shift for shift, alarm in health.shifts if alarm]
+    if names := [shift.column for shift in alarming]:
+        changes = " ".join(f"{quote(shift.column)} {shift.change}." for shift in alarming[:_MOST_TOLD])
         message = (
             f"Drift since training in {listed(names)}: the figures from training may no longer hold. "
             f"{changes}"
         )
-        verdict.findings.append(Finding.warning("column-drift", message, names))
-        verdict.failing = alarming[0].effect >= _BREAKS
-    if names := [own.column for own, alarm in found if not alarm]:
+        health.findings.append(Finding.warning("column-drift", message, names))
+        health.failing = alarming[0].effect >= _BREAKS
+    if names := [shift.column for shift, alarm in health.shifts if not alarm]:
         message = f"Spread otherwise than in training, but with little effect on the scores: {listed(names)}."
-        verdict.findings.append(Finding.info("harmless-drift", message, names))
-    return verdict
+        health.findings.append(Finding.info("harmless-drift", message, names))
+    return health
 
 
-def on_scores(model: ModelFile, sample: ScoredChunk) -> tuple[float | None, HealthStatus]:
-    """With the `score_shift`."""
+def check_scores(model: ModelFile, sample: ScoredChunk) -> tuple[float | None, HealthStatus]:
+    """How far the scores have moved from the held-out ones, and whether that is too far."""
     if len(sample) < FEWEST_ROWS or model.result.get("weighted"):
         return None, HealthStatus()
     scores = model.predictor.steady(sample.scores)
@@ -129,8 +133,8 @@ def on_scores(model: ModelFile, sample: ScoredChunk) -> tuple[float | None, Heal
     return shift, HealthStatus([Finding.warning("score-drift", message)])
 
 
-def on_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) -> HealthStatus:
-    """A model that was trained with weights promised a share of the weight, which says nothing of rows."""
+def check_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) -> HealthStatus:
+    """Compare the share of the rows flagged with the promised one, unless that was a share of weight."""
     if rows < FEWEST_ROWS or result.get("weighted"):
         return HealthStatus()
     promise, share = result["at_threshold"]["flagged"], flagged / rows
@@ -149,22 +153,22 @@ def _odds(share: float) -> float:
     return float((share + 1e-9) / (1 - share + 1e-9))
 
 
-def on_labelled_part(watch: DriftCollector, labelled: Curve, rows: int) -> list[Finding]:
-    """Whether the `rows` that have a label score like all of them, by Kolmogorov's distance."""
-    if rows >= LABELLED * watch.rows:
+def check_labelled_part(drift: DriftCollector, labelled: Curve, rows: int) -> list[Finding]:
+    """Warn if the `rows` that have a label score unlike all of them, by Kolmogorov's distance."""
+    if rows >= LABELLED * drift.rows:
         return []
-    sample = watch.sample.settled()
+    sample = drift.sample.settled()
     weight = np.ones(len(sample)) if sample.weight is None else np.nan_to_num(sample.weight, nan=1.0)
     every = Curve.of(sample.y, sample.scores, weight)
     cuts = np.quantile(sample.scores, SCORE_LEVELS)
     ours, theirs = (
-        np.append(0, np.cumsum(own.pos + own.neg))[np.searchsorted(-own.scores, -cuts)] / own.total
-        for own in (labelled, every)
+        np.append(0, np.cumsum(curve.pos + curve.neg))[np.searchsorted(-curve.scores, -cuts)] / curve.total
+        for curve in (labelled, every)
     )
     if np.abs(ours - theirs).max() < _UNLIKE + 2 * math.sqrt(1 / rows + 1 / len(sample)):
         return []
     message = (
-        f"Only {rows:,} of the {watch.rows:,} rows have a label, and they score otherwise than the rest, as "
+        f"Only {rows:,} of the {drift.rows:,} rows have a label, and they score otherwise than the rest, as "
         "when only alerts are checked. Their figures do not hold for all the rows. Label a random sample "
         "too, and give just the labelled rows, with --weight for how many rows each stands for."
     )
@@ -172,16 +176,18 @@ def on_labelled_part(watch: DriftCollector, labelled: Curve, rows: int) -> list[
 
 
 def comparable(result: FitResult, *, same_threshold: bool, same_amount: bool) -> FitResult:
-    """Without the promises that were made for another threshold, or another column of amounts."""
+    """The result without the promises made for another threshold, or another column of amounts."""
     kept = result if same_amount else without_money(result)
     if same_threshold:
         return kept
-    metrics = {key: own for key, own in kept["metrics"].items() if not parse_measure(key).needs_threshold}
+    metrics = {
+        key: figure for key, figure in kept["metrics"].items() if not parse_measure(key).needs_threshold
+    }
     return {**kept, "metrics": metrics, "at_threshold": {}}
 
 
-def on_promise(result: FitResult, delivered: PartResult, looks: int = 1) -> HealthStatus:
-    """Figures that fall short by more than the noise of both sides."""
+def check_promise(result: FitResult, delivered: PartResult, looks: int = 1) -> HealthStatus:
+    """Warn of figures that fall short by more than the noise of both sides."""
     pairs: dict[str, tuple[Interval, Interval, Callable[[Any], str]]] = {}
     for key, figure in delivered["metrics"].items():
         measure = parse_measure(key)
@@ -189,15 +195,11 @@ def on_promise(result: FitResult, delivered: PartResult, looks: int = 1) -> Heal
         if key in result["metrics"] and not resized:
             pairs[key] = result["metrics"][key], figure, decimal
     at = delivered["at_threshold"]
-    for name, words in (
-        ("precision", "precision"),
-        ("recall", "recall"),
-        ("amount", "the share of the money caught"),
-    ):
+    for name, words in _PROMISED_AT_THRESHOLD.items():
         if name in at and name in result["at_threshold"] and (name != "precision" or at["flagged"]["value"]):
             pairs[words] = result["at_threshold"][name], at[name], percent
     needed = NormalDist().inv_cdf(1 - _SHORT / looks)
-    short = {name: own for name, own in pairs.items() if errors_below(*own[:2]) > needed}
+    short = {name: pair for name, pair in pairs.items() if errors_below(*pair[:2]) > needed}
     if not short:
         return HealthStatus()
     told = "; ".join(

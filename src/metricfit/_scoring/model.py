@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-import metricfit._sparse as sp
 from metricfit._errors import InputError
 from metricfit._execution.dataset import DataOptions, open_dataset
 from metricfit._features.one_row import NeedsBatchPath
 from metricfit._files import PathLike
-from metricfit._findings import raise_warnings, reported
+from metricfit._findings import raise_warnings
 from metricfit._io import arrow
 from metricfit._model.file import ModelFile
 from metricfit._model.info import model_info
@@ -24,7 +23,7 @@ from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._results import EvaluateResult, ExportResult, Findings, FitResult, InfoResult, MonitorResult
 from metricfit._scoring.few_rows import FewRows, Prediction
-from metricfit._scoring.predict import Predictions, Scoring
+from metricfit._scoring.predict import Listing, Predictions
 from metricfit._types import Array
 
 if TYPE_CHECKING:
@@ -75,15 +74,14 @@ class Model:
 
     def _scored(self, data: Any, options: ScoringKeywords) -> tuple[Array, Array]:
         """The scores that the calibration takes, and those that rank."""
-        if all(name == "threads" and own in (None, 1) for name, own in options.items()):
+        if all(name == "threads" and given in (None, 1) for name, given in options.items()):
             with suppress(NeedsBatchPath):
                 return self._few.frame(data)
-        settings = DataOptions.of(**options)
-        run = Scoring.of(self._file, settings)
-        with open_dataset(data, settings) as dataset:
-            risk, scores = zip(*((scored.risk, scored.scores) for scored in run.over(dataset)))
-            _tell(reported(run.findings()))
-        return np.concatenate(risk), np.concatenate(scores)
+        with open_dataset(data, DataOptions.of(**options)) as dataset:
+            predictions = Predictions(self._file, dataset)
+            scores = predictions.scores()
+            _tell(predictions.result())
+        return scores
 
     @cached_property
     def _few(self) -> FewRows:
@@ -91,11 +89,11 @@ class Model:
 
     @cached_property
     def _warm(self) -> FewRows:
-        """Every kernel that a row can need has then been compiled, or loaded."""
+        """The path for few rows, after compiling or loading every kernel that a row can need."""
         predictor, schema = self._file.predictor, self._file.predictor.encoding.schema
         blank = dict.fromkeys(schema.features) | dict.fromkeys(schema.numbers, 1.0)
-        with open_dataset(_as_table(blank, sparse=schema.sparse), settings := DataOptions.of()) as dataset:
-            list(Scoring.of(self._file, settings).over(dataset))
+        with open_dataset(_as_table(blank, sparse=schema.sparse), DataOptions.of()) as dataset:
+            Predictions(self._file, dataset).scores()
         predictor.blend.score(predictor.profile.draw(predictor.encoding, 1).copy())
         return self._few
 
@@ -149,10 +147,11 @@ class Model:
         With `adverse`, the reasons are only those that raised the score. `keep` names columns to copy.
         """
         settings = DataOptions.of(**options)
-        listed = Predictions(self._file, settings, top=None, explain=top, adverse=adverse, keep=keep)
+        listing = Listing.of(top=None, explain=top, adverse=adverse, keep=keep)
         with open_dataset(data, settings) as dataset:
-            blocks = list(listed.blocks(dataset))
-            _tell(listed.result())
+            predictions = Predictions(self._file, dataset, listing)
+            blocks = list(predictions.columns())
+            _tell(predictions.result())
         columns = [arrow.verbatim(arrow.concat([block[name] for block in blocks])) for name in blocks[0]]
         return pa.Table.from_arrays(columns, list(blocks[0]))
 
@@ -176,16 +175,9 @@ class Model:
         """
         from metricfit._scoring.evaluate import Request, evaluate_model
 
-        asked: dict[str, Any] = {
-            "metric": metric,
-            "noise": noise,
-            "threshold": threshold,
-            "against": against,
-            "by": by,
-            "amount": amount,
-        }
-        command = call("model.evaluate", **asked, **options)
-        request = Request.of(**asked, report=report, command=command, options=DataOptions.of(**options))
+        asked = {"metric": metric, "noise": noise, "threshold": threshold, "against": against, "by": by}
+        command = call("model.evaluate", **asked, amount=amount, **options)
+        request = Request.of(DataOptions.of(**options), amount, report, command, **asked)
         return evaluate_model(self._file, data, request)
 
     @with_keywords(ScoringKeywords)
@@ -198,9 +190,8 @@ class Model:
         """
         from metricfit._scoring.monitor import monitor_model
 
-        return monitor_model(
-            self._file, data, DataOptions.of(**options), report, call("model.monitor", **options)
-        )
+        command = call("model.monitor", **options)
+        return monitor_model(self._file, data, DataOptions.of(**options), report, command)
 
     @with_keywords(ScoringKeywords)
     def adjust(
@@ -230,9 +221,8 @@ class Model:
         """
         from metricfit._scoring.adjust import adjust_model
 
-        return Model(
-            adjust_model(self._file, data, threshold, recalibrate, output, DataOptions.of(**options))
-        )
+        settings = DataOptions.of(**options)
+        return Model(adjust_model(self._file, data, threshold, recalibrate, output, settings))
 
     @with_keywords(ScoringKeywords)
     def export(
@@ -283,9 +273,11 @@ class Model:
 
 
 def _as_table(row: Mapping[Any, Any], *, sparse: bool) -> Any:
-    """A model of LIBSVM rows takes their indices for names."""
+    """A table of one row. A model of LIBSVM rows takes their indices for names."""
     if not sparse:
         return {name: [cell] for name, cell in row.items()}
+    import scipy.sparse as sp
+
     try:
         indices, cells = np.array(list(row), np.int32), np.array(list(row.values()), float)
         return sp.csr_matrix((cells, (0 * indices, indices)), (1, indices.max(initial=0) + 1))
@@ -294,6 +286,7 @@ def _as_table(row: Mapping[Any, Any], *, sparse: bool) -> Any:
 
 
 def _tell(noticed: Findings) -> None:
+    """Log every finding, and issue the warnings."""
     for note in noticed["notes"]:
         _log.info(note)
     raise_warnings(noticed)

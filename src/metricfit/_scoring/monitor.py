@@ -1,18 +1,16 @@
 """`monitor`: comparing rows that have no labels yet with training, in one pass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from metricfit._errors import listed
-from metricfit._execution.dataset import DataOptions, Dataset, on_options, open_dataset, scan
-from metricfit._execution.scan import Accumulator
+from metricfit._execution.dataset import DataOptions, Dataset, on_options, open_dataset
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.part import no_rows
-from metricfit._io.schema import Batch, Schema
-from metricfit._io.source import ReadStats
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._model.profile import SCORE_LEVELS
@@ -22,17 +20,17 @@ from metricfit._scoring.drift import bands_in_words
 from metricfit._scoring.health import (
     FEWEST_ROWS,
     HealthStatus,
-    on_alert_rate,
-    on_columns,
-    on_scores,
+    check_alert_rate,
+    check_columns,
+    check_scores,
     promised,
 )
 from metricfit._scoring.periods import CellSums, Periods
-from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk
+from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._intervals import standard_error, wilson
 
-_WATCHED_ROWS, _MOST_CHARTS = 100_000, 9
+_DRIFT_ROWS, _MOST_CHARTS = 100_000, 9
 _ASSUMPTION = Finding.info(
     "estimated-figures",
     "Precision and recall are estimated from the model's own probabilities. That holds while a row's values "
@@ -41,100 +39,66 @@ _ASSUMPTION = Finding.info(
 )
 
 
-@dataclass
-class _Monitoring(Accumulator):
-    """`sums` has the rows, those flagged, and the probabilities of each of the two."""
+class _AlertSums(CellSums):
+    """By time, or else by file: the rows, those flagged, and the sum of the probabilities of each."""
 
-    labelled, ids = False, False
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(4)
+        self._starts = np.array([piece.start for piece in dataset.pieces])
 
-    schema: Schema
-    predictor: Predictor | None
-    memory: int
-    starts: Array  # The first position of each file.
+    def place(self, times: Array | None, positions: Array) -> Array:
+        """Each row's time, or else the number of its file."""
+        return self._starts.searchsorted(positions, "right") - 1.0 if times is None else times
 
-    def __post_init__(self) -> None:
-        assert self.predictor is not None
-        self.tally, self.sums = ReadStats(), CellSums(4)
-        self.watch = DriftCollector(self.predictor, _WATCHED_ROWS, self.memory)
-
-    def update(self, batch: Batch) -> None:
-        predictor = self.predictor
-        assert predictor is not None
-        found = predictor.score(batch)
-        cell = self.starts.searchsorted(batch.positions, "right") - 1.0 if batch.time is None else batch.time
-        self.watch.update(predictor, batch, found, cell)
-        read = ~np.isnan(found.scores)
-        flagged, chance = found.scores[read] > predictor.threshold, predictor.calibration(found.risk[read])
-        terms = np.column_stack([np.ones(len(chance)), flagged, chance, chance * flagged])
-        self.sums.update(cell[read], terms, dated=batch.dated)
-
-    def blank(self) -> "_Monitoring":
-        return replace(self)
-
-    def merge(self, other: "_Monitoring") -> None:
-        self.tally.merge(other.tally)
-        self.sums.merge(other.sums)
-        self.watch.merge(other.watch)
-
-    def finish(self) -> None:
-        self.predictor = None
+    def update(self, scored: ScoredBatch) -> None:
+        batch, read = scored.batch, ~np.isnan(scored.scores)
+        flagged, probability = scored.flagged[read], scored.probability[read]
+        terms = np.column_stack([np.ones(len(flagged)), flagged, probability, probability * flagged])
+        self.add(self.place(batch.time, batch.positions)[read], terms, dated=batch.dated)
 
 
 def monitor_model(
     model: ModelFile, data: Any, options: DataOptions, report: PathLike | None, command: str
 ) -> MonitorResult:
+    """Score the rows, and judge them as a whole and period by period."""
     predictor = model.predictor
     schema = predictor.schema_with(options.roles, ids=False, timed=True)
     with open_dataset(data, options) as dataset:
         check_outputs([report], dataset.table.files)
-        done = _Monitoring(
-            schema, predictor, options.memory, np.array([piece.start for piece in dataset.pieces])
-        )
-        scan(dataset, done, stage="Scoring")
-        if not done.watch.rows:
+        drift, sums = DriftCollector(predictor, _DRIFT_ROWS, options.memory), _AlertSums(dataset)
+        tally = ScoringPass(schema, predictor, [drift, sums], labelled=False).run(dataset)
+        if not drift.rows:
             raise no_rows(dataset.table.parts)
-        sample, periods = done.watch.sample.settled(), _periods(dataset, done.sums)
-        whole, verdict = _judged(model, sample, done.sums.total, looks=1, dated=False)
-        each = {}
-        if periods and sample.cell is not None:
-            member = periods.of(done.sums.cell_of(sample.cell))
-            for at, (name, sums) in enumerate(zip(periods.names, periods.totals(done.sums))):
-                each[name] = _judged(
-                    model, sample[np.flatnonzero(member == at)], sums, looks=len(periods.names), dated=True
-                )
-        verdict = verdict.with_periods({name: own for name, (_, own) in each.items()})
-        small = [name for name, (own, _) in each.items() if own["rows"] < FEWEST_ROWS]
-        verdict |= HealthStatus(
-            _on_gaps(model, whole["rows"], small)
-            + _on_latest_file(dataset, done.sums, periods) * (whole["rows"] >= FEWEST_ROWS)
-        )
+        sample, periods = drift.sample.settled(), _periods(dataset, sums)
+        whole, health = _judge(model, sample, sums.total)
+        by_period, period_health = _judge_periods(model, sample, sums, periods) if periods else ([], {})
+        gaps = _check_gaps(model, drift.rows, by_period)
+        if periods and options.roles.time is None and drift.rows >= FEWEST_ROWS:
+            gaps += _check_latest_file(dataset, sums)
+        health = health.with_periods(period_health) | HealthStatus(gaps)
         findings = [
-            *verdict.findings,
+            *health.findings,
             *(periods.findings() if periods else []),
-            *done.watch.on_amounts(predictor),
+            *drift.check_huge_amounts(),
             _ASSUMPTION,
             *on_options(dataset, schema, "monitor", predictor.encoding.schema),
-            *done.tally.findings(schema),
-            *done.watch.unseen.findings(warn=False),
+            *tally.findings(schema),
+            *drift.unseen.findings(warn=False),
         ]
     result: MonitorResult = {
         **whole,
-        "status": verdict.status,
+        "status": health.status,
         "threshold": predictor.threshold,
         "threshold_rule": model.result["threshold_rule"],
         "promised": promised(model.result),
-        "periods": [WatchedPeriod(period=name, **own) for name, (own, _) in each.items()],
+        "periods": by_period,
         **reported(findings),
     }
     if report is not None:
         from metricfit._report.html import write_report
 
-        content = Content(
-            "monitor", result, dataset.table.name, command=command, threshold=predictor.threshold
-        )
-        content.spreads = _spreads(predictor, verdict, [own for _, own in each.values()])
-        content.scores = _scores(predictor, sample)
-        write_report(content, report)
+        content = Content("monitor", result, dataset.table.name, command=command)
+        write_report(_with_charts(content, predictor, sample, [health, *period_health.values()]), report)
     raise_warnings(result)
     return result
 
@@ -147,21 +111,35 @@ def _periods(dataset: Dataset, sums: CellSums) -> Periods | None:
     return Periods.of_files(sums, [part.name for part in parts]) if several else None
 
 
-def _judged(
-    model: ModelFile, sample: ScoredChunk, sums: Array, looks: int, *, dated: bool
+def _judge_periods(
+    model: ModelFile, sample: ScoredChunk, sums: _AlertSums, periods: Periods
+) -> tuple[list[WatchedPeriod], dict[str, HealthStatus]]:
+    members = periods.members(sums.cell_of(sums.place(sample.time, sample.position)))
+    results, statuses = [], {}
+    for name, rows, totals in zip(periods.names, members, periods.totals(sums)):
+        result, statuses[name] = _judge(model, sample[rows], totals, len(members), is_period=True)
+        results.append(WatchedPeriod(period=name, **result))
+    return results, statuses
+
+
+def _judge(
+    model: ModelFile, sample: ScoredChunk, sums: Array, looks: int = 1, *, is_period: bool = False
 ) -> tuple[Watched, HealthStatus]:
-    """`dated` rows are of one period, so their place in the calendar alone may move their scores."""
+    """Compare some rows with training, from their exact `sums` and a sample of them."""
+    predictor = model.predictor
     rows, flagged, positives, hits = map(float, sums)
-    shift, of_scores = on_scores(model, sample)
-    rate, predictor = on_alert_rate(model.result, int(rows), int(flagged), looks), model.predictor
-    if dated and (rate | of_scores).findings and predictor.profile.calendar.any() and sample.rows is not None:
+    shift, of_scores = check_scores(model, sample)
+    of_rate = check_alert_rate(model.result, int(rows), int(flagged), looks)
+    if is_period and (of_rate | of_scores).findings and predictor.profile.calendar.any():
+        # A period's place in the calendar alone may move its scores, so an alarm must hold at any time.
+        assert sample.rows is not None
         scores = predictor.encoded_scores(predictor.profile.at_any_time(predictor.encoding, sample.rows))
-        still = on_alert_rate(model.result, len(scores), int((scores > predictor.threshold).sum()), looks)
-        rate = rate if still.findings else still
-        of_scores = (
-            of_scores if on_scores(model, replace(sample, scores=scores))[1].findings else HealthStatus()
-        )
-    verdict = rate | on_columns(model, sample, looks) | of_scores
+        still_flagged = int((scores > predictor.threshold).sum())
+        if not check_alert_rate(model.result, len(scores), still_flagged, looks).findings:
+            of_rate = HealthStatus()
+        if not check_scores(model, replace(sample, scores=scores))[1].findings:
+            of_scores = HealthStatus()
+    health = of_rate | check_columns(model, sample, looks) | of_scores
     figures = {
         "flagged": _share(flagged, rows, rows),
         "precision": _estimated(model.result, "precision", hits, flagged),
@@ -170,16 +148,16 @@ def _judged(
     result = Watched(
         rows=int(rows),
         flagged=int(flagged),
-        status=verdict.status,
+        status=health.status,
         at_threshold=figures,
         score_shift=shift,
-        drift=verdict.drift,
+        drift=health.drift,
     )
-    return result, verdict
+    return result, health
 
 
 def _estimated(trained: FitResult, name: str, part: float, whole: float) -> Interval:
-    """The interval allows for the luck of these rows, and of the held-out ones behind the probabilities."""
+    """A share of the probabilities. Its interval allows for these rows' luck, and the held-out ones'."""
     promise = trained.get("corrected_at_threshold", trained["at_threshold"])[name]
     middle = (promise["low"] + promise["high"]) / 2
     unsure = standard_error(promise) ** 2 / max(middle * (1 - middle), 1e-12)
@@ -193,8 +171,8 @@ def _share(part: float, whole: float, rows: float) -> Interval:
     return Interval(value=share, low=float(low), high=float(high))
 
 
-def _on_gaps(model: ModelFile, rows: int, small: list[str]) -> list[Finding]:
-    """What could not be judged."""
+def _check_gaps(model: ModelFile, rows: int, periods: list[WatchedPeriod]) -> list[Finding]:
+    """Say what could not be judged."""
     findings = []
     if rows < FEWEST_ROWS:
         message = (
@@ -202,7 +180,7 @@ def _on_gaps(model: ModelFile, rows: int, small: list[str]) -> list[Finding]:
             "with training."
         )
         findings.append(Finding.warning("few-rows", message))
-    elif small:
+    elif small := [period["period"] for period in periods if period["rows"] < FEWEST_ROWS]:
         message = f"Too few rows to judge on their own, with under {FEWEST_ROWS} each: {listed(small)}."
         findings.append(Finding.info("small-period", message))
     if model.result.get("weighted"):
@@ -219,10 +197,8 @@ def _on_gaps(model: ModelFile, rows: int, small: list[str]) -> list[Finding]:
     return findings
 
 
-def _on_latest_file(dataset: Dataset, sums: CellSums, periods: Periods | None) -> list[Finding]:
-    """A feed that was cut short must not pass for one that is well."""
-    if periods is None or dataset.options.roles.time is not None:
-        return []
+def _check_latest_file(dataset: Dataset, sums: CellSums) -> list[Finding]:
+    """Warn if the latest file is nearly empty: a feed that was cut short must not pass for a sound one."""
     parts = dataset.table.parts
     if (rows := int(sums.sums[sums.cells == len(parts) - 1, 0].sum())) >= FEWEST_ROWS:
         return []
@@ -230,19 +206,17 @@ def _on_latest_file(dataset: Dataset, sums: CellSums, periods: Periods | None) -
     return [Finding.warning("few-rows", message)]
 
 
-def _spreads(predictor: Predictor, whole: HealthStatus, periods: list[HealthStatus]) -> list[Spread]:
-    """Each drifted column where it moved the scores most."""
-    every = sorted(
-        (own for verdict in (whole, *periods) for own, _ in verdict.shifts), key=lambda own: own.effect
-    )
-    worst = sorted({own.column: own for own in every}.values(), key=lambda own: -own.effect)[:_MOST_CHARTS]
-    return [Spread(own.column, own.effect, own.change, bands_in_words(predictor, own)) for own in worst]
-
-
-def _scores(predictor: Predictor, sample: ScoredChunk) -> tuple[Array, Array, float]:
+def _with_charts(
+    content: Content, predictor: Predictor, sample: ScoredChunk, statuses: list[HealthStatus]
+) -> Content:
+    """Add the spread of the scores, and that of each drifted column where it moved the scores most."""
+    by_effect = attrgetter("effect")
+    shifts = sorted((shift for health in statuses for shift, _ in health.shifts), key=by_effect)
+    worst = sorted({shift.column: shift for shift in shifts}.values(), key=by_effect, reverse=True)
+    spreads = [
+        Spread(s.column, s.effect, s.change, bands_in_words(predictor, s)) for s in worst[:_MOST_CHARTS]
+    ]
     cut = np.array(predictor.threshold if predictor.expected is None else max(predictor.threshold, 0))
-    return (
-        predictor.profile.scores,
-        np.quantile(predictor.steady(sample.scores), SCORE_LEVELS),
-        float(predictor.steady(cut)),
-    )
+    quantiles = np.quantile(predictor.steady(sample.scores), SCORE_LEVELS)
+    scores = predictor.profile.scores, quantiles, float(predictor.steady(cut))
+    return replace(content, threshold=predictor.threshold, spreads=spreads, scores=scores)

@@ -1,4 +1,4 @@
-"""Exact sums by cell of time, or by file, and the periods that the cells are then joined into."""
+"""Periods: exact sums by cell of time or by file, the periods that cells join into, and their figures."""
 
 import math
 import os
@@ -9,13 +9,19 @@ import numpy as np
 
 from metricfit._errors import listed
 from metricfit._findings import Finding
+from metricfit._forecast.forecast import Forecast
+from metricfit._forecast.money import has_no_money, without_money
+from metricfit._results import PartResult
+from metricfit._scoring.scored_rows import LabelledSample
+from metricfit._scoring.scoring_pass import ScoredBatch
 from metricfit._types import Array
 
 _MOST_PERIODS, _MOST_CELLS, _HOUR = 36, 2**16, 3600.0
+_FEWEST_OF_A_CLASS = 5
 
 
 class CellSums:
-    """It merges. Dates fall in cells of an hour. Other times are their own cells, while they are few."""
+    """Sums by cell of time. Dates fall in cells of an hour; other times are their own cells, while few."""
 
     def __init__(self, width: int) -> None:
         self.cells, self.sums = np.empty(0), np.empty((0, width))
@@ -25,29 +31,31 @@ class CellSums:
     def cell_of(self, times: Array) -> Array:
         return np.floor(times / self.step) * self.step if self.step else times
 
-    def update(self, times: Array, terms: Array, *, dated: bool = False) -> None:
+    def add(self, times: Array, terms: Array, *, dated: bool = False) -> None:
         self.total += terms.sum(axis=0)
-        self._add(times[known := ~np.isnan(times)], terms[known], dated)
+        self._pool(times[known := ~np.isnan(times)], terms[known], dated)
 
-    def _add(self, times: Array, terms: Array, dated: bool) -> None:
+    def _pool(self, times: Array, terms: Array, dated: bool) -> None:
         if dated and not self.dated:
             self.step, self.dated = _HOUR, True
         self.cells, member = np.unique(self.cell_of(np.append(self.cells, times)), return_inverse=True)
         self.sums = np.column_stack(
-            [np.bincount(member, own, len(self.cells)) for own in np.vstack([self.sums, terms]).T]
+            [np.bincount(member, column, len(self.cells)) for column in np.vstack([self.sums, terms]).T]
         )
         if len(self.cells) > _MOST_CELLS and not self.dated:
             self.step = 2.0 ** math.frexp((self.cells[-1] / 2 - self.cells[0] / 2) / _MOST_CELLS * 8)[1]
-            self._add(times[:0], terms[:0], dated)
+            self._pool(times[:0], terms[:0], dated)
 
     def merge(self, other: "CellSums") -> None:
         self.step = max(self.step, other.step)
         self.total += other.total
-        self._add(other.cells, other.sums, other.dated)
+        self._pool(other.cells, other.sums, other.dated)
 
 
 @dataclass(frozen=True)
 class Periods:
+    """Runs of cells, with their names."""
+
     names: list[str]
     starts: Array  # The first cell of each.
     empty: list[str]  # Those between them that have no rows.
@@ -58,7 +66,7 @@ class Periods:
 
     @classmethod
     def of_files(cls, sums: CellSums, paths: Sequence[str]) -> "Periods":
-        """The cells are places among the paths. Too many files are joined in runs."""
+        """A period for each file, or for each run of files if they are many. The cells index `paths`."""
         short = [os.path.basename(path) for path in paths]
         names = short if len(set(short)) == len(short) else paths
         runs = np.array_split(sums.cells.astype(int), min(len(sums.cells), _MOST_PERIODS))
@@ -67,9 +75,10 @@ class Periods:
             [_span(names[run[0]], names[run[-1]]) for run in runs], np.array([run[0] for run in runs]), empty
         )
 
-    def of(self, cells: Array) -> Array:
-        """Each cell's period, or -1."""
-        return np.where(np.isnan(cells), -1, np.searchsorted(self.starts, cells, "right") - 1)
+    def members(self, cells: Array) -> list[Array]:
+        """For each period, the places of the cells that lie in it."""
+        period = np.where(np.isnan(cells), -1, np.searchsorted(self.starts, cells, "right") - 1)
+        return [np.flatnonzero(period == at) for at in range(len(self.names))]
 
     def totals(self, sums: CellSums) -> Array:
         return np.add.reduceat(sums.sums, np.searchsorted(sums.cells, self.starts))
@@ -89,16 +98,13 @@ def _of_dates(cells: Array) -> Periods:
     months, days = (hours.astype(f"datetime64[{unit}]").astype(np.int64) for unit in "MD")
     # Each has the first step of every cell's period, the steps in a period, and their unit.
     units = [(months - months % step, step, "M") for step in (1, 3, 12, 120, 12_000)]
-    fitting = next((own for own in units if len(np.unique(own[0])) <= _MOST_PERIODS), units[-1])
+    fitting = next((unit for unit in units if len(np.unique(unit[0])) <= _MOST_PERIODS), units[-1])
     if len(np.unique(months)) < 3:
-        weeks, count = days - (days + 3) % 7, len(np.unique(days))
-        fitting = (
-            (weeks, 7, "D")
-            if count > 14
-            else (days, 1, "D")
-            if count > 1
-            else (hours.astype(np.int64), 1, "h")
-        )
+        count = len(np.unique(days))
+        if count > 14:
+            fitting = days - (days + 3) % 7, 7, "D"  # Weeks start on Monday.
+        else:
+            fitting = (days, 1, "D") if count > 1 else (hours.astype(np.int64), 1, "h")
     keys, step, unit = fitting
     known, first = np.unique(keys, return_index=True)
 
@@ -124,3 +130,46 @@ def _of_numbers(cells: Array) -> Periods:
 
     empty = np.setdiff1d(np.arange(known[0], known[-1]), known) if width else ()
     return Periods(list(map(name, known)), cells[first], list(map(name, empty)))
+
+
+class LabelCounts(CellSums):
+    """By time: the rows that have a label and a score, and the positives among them."""
+
+    def __init__(self) -> None:
+        super().__init__(2)
+
+    def update(self, scored: ScoredBatch) -> None:
+        if (rows := scored.labelled).time is not None:
+            self.add(rows.time, np.column_stack([np.ones(len(rows)), rows.y]), dated=scored.batch.dated)
+
+
+def by_period(
+    counts: LabelCounts, sample: LabelledSample, whole: Forecast
+) -> tuple[dict[str, PartResult], list[Finding]]:
+    """Each period's figures, which come from the sample, with its exact counts."""
+    if not len(counts.cells):
+        return {}, []
+    periods, sampled = Periods.of_times(counts), sample.settled()
+    assert sampled.time is not None
+    outcomes, members = sampled.outcomes(sample.thinning()), periods.members(counts.cell_of(sampled.time))
+    results, small, without_amounts = dict[str, PartResult](), [], []
+    for name, at, (rows, positives) in zip(periods.names, members, periods.totals(counts)):
+        period = outcomes[at]
+        if period.fewest_of_a_class < _FEWEST_OF_A_CLASS:
+            figures = PartResult(rows=0, positives=0, metrics={}, at_threshold={})
+            small.append(name)
+        elif has_no_money(period.curve):
+            figures = without_money(whole.part(period))
+            without_amounts.append(name)
+        else:
+            figures = whole.part(period)
+        results[name] = {**figures, "rows": int(rows), "positives": int(positives)}
+    findings = periods.findings()
+    if small:
+        message = f"Too few rows to judge, with under {_FEWEST_OF_A_CLASS} of one class: {listed(small)}."
+        findings.append(Finding.info("small-period", message))
+    if without_amounts:
+        names = listed(without_amounts)
+        message = f"The positives hold no amount in {names}, so the money caught was not judged there."
+        findings.append(Finding.info("odd-amounts", message))
+    return results, findings

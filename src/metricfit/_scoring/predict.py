@@ -1,37 +1,34 @@
-"""A list of predictions: one row of output for each row of input, in order, or the highest few."""
+"""`predict`: one row of output for each row of input, in order, or the highest few."""
 
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import DataOptions, Dataset, on_absent, on_options, scan_each
-from metricfit._execution.scan import Accumulator
+from metricfit._execution.dataset import Dataset, on_absent, on_options, scan_each
 from metricfit._execution.spill import Spool
-from metricfit._features.rows import Rows
 from metricfit._findings import Finding, reported
 from metricfit._io import arrow
 from metricfit._io.part import no_rows
-from metricfit._io.schema import Batch, Schema, column_names
-from metricfit._io.source import ReadStats
+from metricfit._io.schema import column_names
 from metricfit._io.words import free_name
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._results import PredictResult
-from metricfit._scoring.health import FEWEST_ROWS, HealthStatus, on_alert_rate, on_columns
+from metricfit._scoring.health import FEWEST_ROWS, check_alert_rate, check_columns
 from metricfit._scoring.reasons import largest_terms
-from metricfit._scoring.scoring_pass import DriftCollector
+from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array
-from metricfit.metrics._formulas import SLACK
+from metricfit.metrics._curve import SLACK
 from metricfit.metrics._measure import check_top, parse_number
 
-_WATCHED_ROWS = 2_000
+_DRIFT_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -43,146 +40,9 @@ class Listing:
     adverse: bool = False
     keep: tuple[str, ...] = ()
 
-
-@dataclass
-class Scored:
-    """Some of a run of rows, with their scores and any further columns in Arrow form."""
-
-    read: int  # The rows of the whole run.
-    row: Array  # Each kept row's place in the run, from 0.
-    scores: Array
-    risk: Array
-    ids: Any
-    cells: dict[str, Any]  # The kept columns, and until the rows are explained, the features.
-    encoded: Rows | None  # Until they are explained.
-    reasons: dict[str, Any] = field(default_factory=dict)
-
-    def best(self, count: int) -> "Scored":
-        """The highest rows, best first. Ties keep their order."""
-        order = np.argsort(-self.scores, kind="stable")[:count]
-        order = order[~np.isnan(self.scores[order])]
-        ids = None if self.ids is None else arrow.take(self.ids, order)
-        cells = {name: arrow.take(column, order) for name, column in self.cells.items()}
-        encoded = None if self.encoded is None else self.encoded[order]
-        return Scored(self.read, self.row[order], self.scores[order], self.risk[order], ids, cells, encoded)
-
-    def then(self, later: "Scored") -> "Scored":
-        def cells(run: Scored, name: str) -> Any:
-            return run.cells.get(name, pa.nulls(len(run.row)))
-
-        return Scored(
-            self.read + later.read,
-            np.r_[self.row, self.read + later.row],
-            np.r_[self.scores, later.scores],
-            np.r_[self.risk, later.risk],
-            None if self.ids is None else arrow.concat([self.ids, later.ids]),
-            {
-                name: arrow.concat([cells(self, name), cells(later, name)])
-                for name in self.cells | later.cells
-            },
-            None
-            if self.encoded is None or later.encoded is None
-            else Rows.join([self.encoded, later.encoded]),
-        )
-
-    def explained(self, predictor: Predictor, listing: Listing) -> "Scored":
-        if self.encoded is None:
-            return self
-        unread = np.isnan(self.scores)
-        reasons = largest_terms(
-            predictor, self.encoded, self.cells, unread, listing.explain, adverse=listing.adverse
-        )
-        return replace(
-            self, cells={name: self.cells[name] for name in listing.keep}, encoded=None, reasons=reasons
-        )
-
-
-@dataclass
-class Scoring(Accumulator):
-    """One run of a model over rows, and what it noticed about them."""
-
-    labelled = False
-
-    model: ModelFile | None  # None once it has been sent back from a worker.
-    schema: Schema
-    memory: int
-    listing: Listing
-
-    def __post_init__(self) -> None:
-        assert self.model is not None
-        self.tally, self._watch = (
-            ReadStats(),
-            DriftCollector(self.model.predictor, _WATCHED_ROWS, self.memory),
-        )
-        self._given: list[Finding] = []
-
     @classmethod
-    def of(cls, model: ModelFile, options: DataOptions, listing: Listing | None = None) -> "Scoring":
-        """Without a listing, it gives only the scores."""
-        schema = model.predictor.schema_with(options.roles, ids=listing is not None)
-        if listing:
-            schema = replace(schema, kept=listing.keep, quoted=listing.explain > 0)
-        return cls(model, schema, options.memory, listing or Listing())
-
-    def over(self, dataset: Dataset) -> Iterator[Scored]:
-        """Runs that all have IDs, or none: the first decides, as the output can have only one header."""
-        assert self.model is not None
-        first, trained, asked = None, self.model.predictor.encoding.schema, dataset.options.roles.id
-        for scored in scan_each(dataset, self, stage="Scoring"):
-            first = first or scored
-            if first.ids is None:
-                scored.ids = None
-            elif scored.ids is None:
-                scored.ids = pa.nulls(len(scored.row), first.ids.type)
-            yield scored
-        if first is None:
-            raise no_rows(dataset.table.parts)
-        self._given = on_options(dataset, self.schema, "predict", trained)
-        if asked is not None and self.schema.roles.id and first.ids is None:
-            self._given.append(on_absent("id", asked))
-
-    def update(self, batch: Batch) -> Scored:
-        assert self.model is not None
-        predictor = self.model.predictor
-        self._watch.update(predictor, batch, found := predictor.score(batch))
-        top, encoded = self.listing.top, found.rows if self.listing.explain else None
-        scored = Scored(
-            batch.rows, np.arange(batch.rows), found.scores, found.risk, batch.ids, batch.kept, encoded
-        )
-        if top is None:
-            return scored.explained(predictor, self.listing)
-        return scored.best(top) if isinstance(top, int) else scored
-
-    def blank(self) -> "Scoring":
-        return replace(self)
-
-    def merge(self, other: "Scoring") -> None:
-        self.tally.merge(other.tally)
-        self._watch.merge(other._watch)
-
-    def finish(self) -> None:
-        self.model = None
-
-    def findings(self) -> list[Finding]:
-        assert self.model is not None
-        watch, verdict = self._watch, HealthStatus()
-        if watch.rows >= FEWEST_ROWS:
-            verdict = on_alert_rate(self.model.result, watch.rows, watch.flagged) | on_columns(
-                self.model, watch.sample.settled()
-            )
-        alarms = [finding for finding in verdict.findings if finding.level == "warning"]
-        noticed = self._given + self.tally.findings(self.schema) + watch.unseen.findings()
-        return alarms + watch.on_amounts(self.model.predictor) + noticed
-
-    @property
-    def flagged(self) -> int:
-        return self._watch.flagged
-
-
-class Predictions:
-    def __init__(
-        self, model: ModelFile, options: DataOptions, *, top: Any, explain: int, adverse: bool, keep: Any
-    ) -> None:
+    def of(cls, *, top: Any, explain: int, adverse: bool, keep: Any) -> "Listing":
+        """Check the user's options."""
         if not isinstance(explain, int | np.integer) or explain < 0:
             raise InputError(
                 f"The number of reasons must be a whole number of 0 or more, not {quote(explain)}."
@@ -195,45 +55,139 @@ class Predictions:
                     f"--top must be a count such as 500, or a share such as 2%, not {quote(top)}."
                 )
             top = check_top(number, "--top")
-        self._listing = Listing(top, int(explain), adverse, tuple(dict.fromkeys(column_names(keep))))
-        self._predictor, self._run, self._rows = model.predictor, Scoring.of(model, options, self._listing), 0
+        return cls(top, int(explain), adverse, tuple(dict.fromkeys(column_names(keep))))
 
-    def blocks(self, dataset: Dataset) -> Iterator[dict[str, Any]]:
-        """The output columns, for a run of rows at a time."""
-        runs, top = self._run.over(dataset), self._listing.top
-        for scored in runs if top is None else self._highest(runs, top):
-            yield self._columns(scored)
-            self._rows += scored.read
+
+@dataclass
+class _Block:
+    """Rows of the list, with any further columns in Arrow form."""
+
+    # Its `y` says which rows are flagged, and its `position` is each one's place in the input, from 0.
+    # It has the encoded rows until they are explained.
+    chunk: ScoredChunk
+    read: int  # The rows of input that these were chosen from.
+    ids: Any
+    cells: dict[str, Any]  # The kept columns, and until the rows are explained, the features.
+    reasons: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, listing: Listing, scored: ScoredBatch) -> "_Block":
+        """What the list needs of a batch. On a cluster the workers make it, so it is made small here."""
+        assert scored.predictor is not None
+        batch, rows = scored.batch, scored.rows if listing.explain else None
+        chunk = ScoredChunk(scored.flagged, np.arange(batch.rows), scored.scores, scored.risk, rows=rows)
+        block = cls(chunk, batch.rows, batch.ids, batch.kept)
+        if listing.top is None:
+            return block.explained(scored.predictor, listing)
+        return block.highest(listing.top) if isinstance(listing.top, int) else block
+
+    def highest(self, count: int) -> "_Block":
+        """The rows with the highest scores, best first. Ties keep their order."""
+        order = np.argsort(-self.chunk.scores, kind="stable")[:count]
+        order = order[~np.isnan(self.chunk.scores[order])]
+        ids = None if self.ids is None else arrow.take(self.ids, order)
+        cells = {name: arrow.take(column, order) for name, column in self.cells.items()}
+        return _Block(self.chunk[order], self.read, ids, cells)
+
+    def joined(self, later: "_Block") -> "_Block":
+        ids = None if self.ids is None else arrow.concat([self.ids, later.ids])
+        cells = {
+            name: arrow.concat([block.cells.get(name, pa.nulls(len(block.chunk))) for block in (self, later)])
+            for name in self.cells | later.cells
+        }
+        return _Block(ScoredChunk.join([self.chunk, later.chunk]), self.read + later.read, ids, cells)
+
+    def explained(self, predictor: Predictor, listing: Listing) -> "_Block":
+        if (rows := self.chunk.rows) is None:
+            return self
+        unread = np.isnan(self.chunk.scores)
+        reasons = largest_terms(predictor, rows, self.cells, unread, listing.explain, adverse=listing.adverse)
+        cells = {name: self.cells[name] for name in listing.keep}
+        return _Block(replace(self.chunk, rows=None), self.read, self.ids, cells, reasons)
+
+
+class Predictions:
+    """One run of a model over a table, and what it noticed. Without a listing, it reads no IDs."""
+
+    def __init__(self, model: ModelFile, dataset: Dataset, listing: Listing | None = None) -> None:
+        self._model, self._dataset, self._listing = model, dataset, listing or Listing()
+        schema = model.predictor.schema_with(dataset.options.roles, ids=listing is not None)
+        if listing:
+            schema = replace(schema, kept=listing.keep, quoted=listing.explain > 0)
+        self._drift = DriftCollector(model.predictor, _DRIFT_ROWS, dataset.options.memory)
+        output = partial(_Block.of, self._listing)
+        self._pass = ScoringPass(schema, model.predictor, [self._drift], output, labelled=False)
+        self._rows = 0
+        self._id_type: Any = None
+
+    def scores(self) -> tuple[Array, Array]:
+        """Every row's score as the calibration takes it, and as it ranks."""
+        risk, scores = zip(*((block.chunk.risk, block.chunk.scores) for block in self._blocks()))
+        return np.concatenate(risk), np.concatenate(scores)
+
+    def columns(self) -> Iterator[dict[str, Any]]:
+        """The output's columns, for a block of rows at a time."""
+        blocks, top = self._blocks(), self._listing.top
+        return map(self._columns, blocks if top is None else [self._highest(blocks, top)])
 
     def result(self) -> PredictResult:
-        return {"rows": self._rows, "flagged": self._run.flagged, **reported(self._run.findings())}
+        """The counts and the findings, once every row has been read."""
+        model, drift, schema = self._model, self._drift, self._pass.schema
+        findings: list[Finding] = []
+        if drift.rows >= FEWEST_ROWS:
+            findings += check_alert_rate(model.result, drift.rows, drift.flagged).warnings
+            findings += check_columns(model, drift.sample.settled()).warnings
+        findings += drift.check_huge_amounts()
+        findings += on_options(self._dataset, schema, "predict", model.predictor.encoding.schema)
+        id_column = self._dataset.options.roles.id
+        if id_column is not None and schema.roles.id and self._id_type is None:
+            findings.append(on_absent("id", id_column))
+        findings += self._pass.tally.findings(schema) + drift.unseen.findings()
+        return {"rows": self._rows, "flagged": drift.flagged, **reported(findings)}
 
-    def _highest(self, runs: Iterator[Scored], top: float) -> Iterator[Scored]:
-        """A share is known only at the end, so until then the rows wait, on disk if need be."""
+    def _blocks(self) -> Iterator[_Block]:
+        """Score the table. The first block decides whether all have IDs, as the output has one header."""
+        block = None
+        for number, block in enumerate(scan_each(self._dataset, self._pass, stage="Scoring")):
+            if number == 0 and block.ids is not None:
+                self._id_type = block.ids.type
+            if self._id_type is None:
+                block.ids = None
+            elif block.ids is None:
+                block.ids = pa.nulls(len(block.chunk), self._id_type)
+            block.chunk.position += self._rows
+            self._rows += block.read
+            yield block
+        if block is None:
+            raise no_rows(self._dataset.table.parts)
+
+    def _highest(self, blocks: Iterator[_Block], top: float) -> _Block:
+        """The `top` rows. A share is known only at the end, so until then they wait, on disk if need be."""
         with ExitStack() as files:
             count = top
             if not isinstance(count, int):
-                waiting, rows = Spool[Scored](self._run.memory // 4, files), 0
-                for run in runs:
-                    waiting.append(run)
-                    rows += int(np.count_nonzero(~np.isnan(run.scores)))
-                runs, count = iter(waiting), math.ceil(top * rows * (1 - SLACK))
-            best = reduce(lambda best, run: best.then(run).best(count), runs, next(runs).best(count))
-        yield best.explained(self._predictor, self._listing)
+                waiting = Spool[_Block](self._dataset.options.memory // 4, files)
+                for block in blocks:
+                    waiting.append(block)
+                blocks, count = iter(waiting), math.ceil(top * self._drift.rows * (1 - SLACK))
+            first = next(blocks).highest(count)
+            best = reduce(lambda best, block: best.joined(block).highest(count), blocks, first)
+        return best.explained(self._model.predictor, self._listing)
 
-    def _columns(self, scored: Scored) -> dict[str, Any]:
-        predictor, unread, id_name = self._predictor, np.isnan(scored.scores), self._run.schema.roles.id
-        flagged = np.where(unread, -1, scored.scores > predictor.threshold)
+    def _columns(self, block: _Block) -> dict[str, Any]:
+        predictor, chunk, id_name = self._model.predictor, block.chunk, self._pass.schema.roles.id
+        assert chunk.risk is not None
+        unread = np.isnan(chunk.scores)
         results = {
-            "score": arrow.from_numpy(scored.scores, unread),
-            "probability": arrow.from_numpy(predictor.calibration(np.nan_to_num(scored.risk)), unread),
-            "prediction": arrow.take(arrow.from_objects(predictor.labels), flagged),
-            **scored.reasons,
+            "score": arrow.from_numpy(chunk.scores, unread),
+            "probability": arrow.from_numpy(predictor.calibration(np.nan_to_num(chunk.risk)), unread),
+            "prediction": arrow.take(arrow.from_objects(predictor.labels), np.where(unread, -1, chunk.y)),
+            **block.reasons,
         }
-        columns: dict[str, Any] = {"row": arrow.from_numpy(self._rows + 1 + scored.row)}
-        if scored.ids is not None:
-            columns[free_name(str(id_name), {*columns, *results}, "_id")] = scored.ids
+        columns: dict[str, Any] = {"row": arrow.from_numpy(chunk.position + 1)}
+        if block.ids is not None:
+            columns[free_name(str(id_name), {*columns, *results}, "_id")] = block.ids
         for name in self._listing.keep:
             if name != id_name:
-                columns[free_name(name, {*columns, *results}, "_kept")] = scored.cells[name]
+                columns[free_name(name, {*columns, *results}, "_kept")] = block.cells[name]
         return columns | results

@@ -1,9 +1,7 @@
-"""What `evaluate` and `audit` keep from scored, labelled rows. It merges, and its memory is bounded.
-
-Samples that stay bounded by halving the share of the rows that they keep. They merge.
-"""
+"""The collectors of rows that have both a label and a score, for `evaluate`, `adjust` and `audit`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,148 +9,165 @@ import numpy as np
 from metricfit._data.sample import FEW_OF_A_CLASS
 from metricfit._errors import quote
 from metricfit._findings import Finding
-from metricfit._io.schema import Batch
 from metricfit._results import Counts, Label
-from metricfit._sampling import mixed
+from metricfit._sampling import mixed, uniform
+from metricfit._scoring.scoring_pass import BoundedSample, ScoredBatch, ScoredChunk
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import Outcomes, design_effects, unthinned
-from metricfit.metrics._intervals import estimate
+from metricfit.metrics._curve import Curve, Outcomes
+from metricfit.metrics._intervals import design_effects, estimate, unthinned
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._summary import ScoreSummary
 from metricfit.noise._rates import Rates, settle_curve
 from metricfit.noise._verified import VerifiedLabels
 
-_GROUPED_ROWS = 200_000
-_FEWEST_GROUPS = 200
-_VERDICT_BYTES, _FEWEST_VERDICTS, _VERDICT_SEED = 100, 50_000, 0xC4EC
-_MOST_CHUNKS = 100
+_GROUPED_ROWS, _FEWEST_GROUPS = 200_000, 200
+_VERIFIED_BYTES, _FEWEST_VERIFIED, _VERIFIED_SEED = 100, 50_000, 0xC4EC
 
 
-class _HalvingSample:
-    """Columns of which the last few are lots in [0, 1). A row is kept while each lot is within its share."""
+class LabelledSample(BoundedSample[ScoredChunk]):
+    """A sample of each class. Which rows it holds depends on their positions alone."""
 
-    def __init__(self, most: int, lots: int) -> None:
-        self._chunks: list[list[Array]] = []
-        self._most, self._shares = most, np.ones(lots)
-
-    def merge(self, other: Any) -> None:
-        self._shares = np.minimum(self._shares, other._shares)
-        for chunk in other._chunks:
-            self._keep(chunk)
-
-    def _lot_to_halve(self, columns: list[Array]) -> int:
-        return 0
-
-    def _keep(self, chunk: list[Array]) -> None:
-        self._chunks.append(self._drawn(chunk))
-        if len(self._chunks) > _MOST_CHUNKS or sum(len(held[0]) for held in self._chunks) > 2 * self._most:
-            self._trimmed()
-
-    def _drawn(self, chunk: list[Array]) -> list[Array]:
-        lots = chunk[-len(self._shares) :]
-        kept = np.all([lot <= share for lot, share in zip(lots, self._shares)], axis=0)
-        return [column[kept] for column in chunk]
-
-    def _joined(self) -> list[Array]:
-        self._chunks = [self._drawn([np.concatenate(parts) for parts in zip(*self._chunks)])]
-        return self._chunks[0]
-
-    def _trimmed(self) -> list[Array]:
-        while len((joined := self._joined())[0]) > self._most:
-            self._shares[self._lot_to_halve(joined)] /= 2
-        return joined
+    def update(self, scored: ScoredBatch) -> None:
+        self.add(scored.labelled)
 
 
-class GroupSample(_HalvingSample):
+class CurveCollector:
+    """One kind of score of every row, by label. `column` is "scores", "risk" or "against"."""
+
+    def __init__(self, column: str, memory: int) -> None:
+        self._column = column
+        self.summary = ScoreSummary(memory)
+
+    def update(self, scored: ScoredBatch) -> None:
+        rows = scored.labelled
+        self.summary.update(rows.y, getattr(rows, self._column), rows.weight, rows.amount)
+
+    def merge(self, other: "CurveCollector") -> None:
+        self.summary.merge(other.summary)
+
+
+class _GroupedChunk(ScoredChunk):
+    @property
+    def priority(self) -> Array:
+        """The same for all the rows of a group."""
+        assert self.group is not None
+        return uniform(mixed(self.group, 0))
+
+
+class GroupSample(BoundedSample[ScoredChunk]):
     """The rows of a random share of the groups; and of a few large groups, a random share of their rows."""
 
     def __init__(self) -> None:
-        super().__init__(_GROUPED_ROWS, lots=2)
+        super().__init__(_GROUPED_ROWS)
+        self._row_share = 1.0
 
-    def update(self, rows: Outcomes, positions: Array) -> None:
-        assert rows.group is not None
-        lots = (mixed(values, 0) * 2.0**-64 for values in (rows.group, positions))
-        weight = np.ones(len(positions)) if rows.weight is None else rows.weight
-        self._keep([rows.y, rows.scores, weight, *([] if rows.amount is None else [rows.amount]), *lots])
+    def update(self, scored: ScoredBatch) -> None:
+        if (rows := scored.labelled).group is not None:
+            self.add(_GroupedChunk(**vars(replace(rows, risk=None, against=None, time=None))))
+
+    def merge(self, other: Any) -> None:
+        self._row_share = min(self._row_share, other._row_share)
+        super().merge(other)
+
+    def admits(self, rows: ScoredChunk) -> Array:
+        return super().admits(rows) & (uniform(mixed(rows.position, 0)) < self._row_share)
+
+    def overfull(self, slack: float = 2) -> bool:
+        """Trimming halves the sample, so it waits until that is twice its capacity."""
+        return super().overfull(slack)
+
+    def trim(self) -> None:
+        """Drop half of the groups, or if few are left half of each one's rows, until the rows fit."""
+        while self.overfull(slack=1):
+            if len(np.unique(self._column("group"))) < 2 * _FEWEST_GROUPS:
+                self._row_share /= 2
+            else:
+                self.cutoff = self.cutoff / 2
+            self.refill(self.cutoff, self.chunks)
 
     def widening(self, measures: Mapping[str, Measure], threshold: float, seed: int) -> dict[str, float]:
         """The `design_effects`. A measure's count of rows must have been turned into a share."""
-        if not self._chunks:
+        if not self.chunks:
             return design_effects(measures, Outcomes(np.empty(0), np.empty(0)), threshold, seed)
-        y, scores, weight, *amount, group, _ = self._joined()
-        effects = design_effects(measures, Outcomes(y, scores, weight, group, *amount), threshold, seed)
-        return {key: unthinned(effect, self._shares[1]) for key, effect in effects.items()}
-
-    def _lot_to_halve(self, columns: list[Array]) -> int:
-        return int(len(np.unique(columns[-2])) < 2 * _FEWEST_GROUPS)
+        rows = self.rows()
+        effects = design_effects(measures, replace(rows.outcomes(), group=rows.priority), threshold, seed)
+        return {key: unthinned(effect, self._row_share) for key, effect in effects.items()}
 
 
-class VerdictSample(_HalvingSample):
+@dataclass(kw_only=True)
+class _VerifiedChunk(ScoredChunk):
+    """Its `y` is all False, since a sample that favoured one label would not look random."""
+
+    given: Array
+    truth: Array
+    chance: Array | None = None
+
+    @property
+    def priority(self) -> Array:
+        return uniform(mixed(self.position, _VERIFIED_SEED))
+
+
+class VerifiedSample(BoundedSample[Any]):
     """The verified rows, or if there are too many, a random share of them."""
 
     def __init__(self, memory: int) -> None:
-        super().__init__(max(memory // _VERDICT_BYTES, _FEWEST_VERDICTS), lots=1)
-        self._weighted = self._by_chance = False
+        super().__init__(max(memory // _VERIFIED_BYTES, _FEWEST_VERIFIED))
+        self._has_column = False
 
-    def update(self, batch: Batch, scores: Array, rows: Array) -> None:
-        assert batch.y is not None and batch.checked is not None
-        self._weighted |= batch.weight is not None
-        self._by_chance |= batch.chance is not None
-        at = rows[batch.checked[rows] >= 0]
-        rest = (np.ones(len(at)) if own is None else own[at] for own in (batch.weight, batch.chance))
-        lots = mixed(batch.positions[at], _VERDICT_SEED) * 2.0**-64
-        self._keep([batch.y[at] == 1, batch.checked[at] == 1, scores[at], *rest, lots])
+    def update(self, scored: ScoredBatch) -> None:
+        if (batch := scored.batch).checked is not None and batch.y is not None:
+            self._has_column = True
+            columns = vars(scored.unlabelled(weight=batch.weight))
+            rows = _VerifiedChunk(
+                **columns, given=batch.y == 1, truth=batch.checked == 1, chance=batch.chance
+            )
+            self.add(rows[scored.measured[batch.checked[scored.measured] >= 0]])
 
-    def merge(self, other: "VerdictSample") -> None:
-        self._weighted |= other._weighted
-        self._by_chance |= other._by_chance
+    def merge(self, other: Any) -> None:
+        self._has_column |= other._has_column
         super().merge(other)
 
-    def verdicts(self) -> VerifiedLabels | None:
-        """None if no batch had the column."""
-        if not self._chunks:
-            return None
-        given, truth, scores, weight, chance, lots = self._trimmed()
-        weights = weight if self._weighted else None
-        chances = chance * self._shares[0] if self._by_chance else None
-        return VerifiedLabels(given, truth, scores, weights, chances)[np.argsort(lots)]
+    def labels(self) -> VerifiedLabels | None:
+        """The verified rows in random order, or None if no batch had the column."""
+        if not self.chunks:
+            nothing = np.empty(0, bool)
+            return VerifiedLabels(nothing, nothing, np.empty(0)) if self._has_column else None
+        rows = self.settled()
+        chance = None if rows.chance is None else rows.chance * self.cutoff[0]
+        return VerifiedLabels(rows.given, rows.truth, rows.scores, rows.weight, chance)[
+            np.argsort(rows.priority)
+        ]
 
 
 class ScoredRows:
-    """The scores by label, the verified rows, and a sample of the groups."""
+    """All that the figures of a whole table need: its scores by label, its groups and its verified rows."""
 
     def __init__(self, memory: int) -> None:
         self.scores = ScoreSummary(memory // 2)
         self.groups = GroupSample()
-        self._verdicts = VerdictSample(memory // 4)
+        self._verified = VerifiedSample(memory // 4)
         self.weighted = False
         self.unscored = 0
 
-    def update(self, batch: Batch, scores: Array) -> None:
-        """Add the rows that have both a label and a score."""
-        assert batch.y is not None
-        labelled = batch.y >= 0
-        at = np.flatnonzero(labelled & np.isfinite(scores))
-        self.unscored += int(np.count_nonzero(labelled)) - len(at)
-        rows = Outcomes(batch.y == 1, scores, batch.weight, batch.group, batch.amount)[at]
+    def update(self, scored: ScoredBatch) -> None:
+        assert scored.batch.y is not None
+        rows = scored.labelled
         self.scores.update(rows.y, rows.scores, rows.weight, rows.amount)
-        self.weighted |= batch.weight is not None
-        if batch.group is not None:
-            self.groups.update(rows, batch.positions[at])
-        if batch.checked is not None:
-            self._verdicts.update(batch, scores, at)
+        self.groups.update(scored)
+        self._verified.update(scored)
+        self.weighted |= rows.weight is not None
+        self.unscored += int(np.count_nonzero(scored.batch.y >= 0)) - len(rows)
 
     def merge(self, other: "ScoredRows") -> None:
         self.scores.merge(other.scores)
-        self._verdicts.merge(other._verdicts)
         self.groups.merge(other.groups)
+        self._verified.merge(other._verified)
         self.weighted |= other.weighted
         self.unscored += other.unscored
 
     def rates(self, spec: Any, curve: Curve) -> Rates:
         """The flip rates for `curve`, which is that of `self.scores`."""
-        return settle_curve(spec, curve, self._verdicts.verdicts())
+        return settle_curve(spec, curve, self._verified.labels())
 
     def counts(self, positive_label: Label) -> Counts:
         """The keys that open every result."""
@@ -168,11 +183,8 @@ class ScoredRows:
         if self.unscored:
             message = f"{self.unscored:,} labelled rows got no finite score, and were left out."
             findings.append(Finding.warning("unscored-rows", message))
-        if (
-            not learned
-            and (auc := value(AUC, curve)) < 0.5
-            and (auc < 0.4 or estimate(AUC, curve).high < 0.5)
-        ):
+        auc = value(AUC, curve)
+        if not learned and auc < 0.5 and (auc < 0.4 or estimate(AUC, curve).high < 0.5):
             message = (
                 f"The scores rank the wrong way round (AUC {auc:.3f}): the positive label, "
                 f"{quote(positive_label)}, may be wrong, or low scores may mean positive. Check --positive."

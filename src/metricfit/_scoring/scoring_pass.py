@@ -1,70 +1,83 @@
-"""What a pass keeps of the rows that a model scores, to compare them with training."""
+"""The one pass that scores a table, for `predict`, `evaluate`, `monitor`, `adjust` and `audit`.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+It scores each batch once, and hands the result to the collectors that the command asked for.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from metricfit._errors import quote
+from metricfit._execution.dataset import Dataset, scan
+from metricfit._execution.scan import Accumulator
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import OTHER_CODE, Rows
 from metricfit._findings import Finding
-from metricfit._io.schema import Batch
-from metricfit._model.predictor import Predictor, Scores
-from metricfit._sampling import ClassSample, ParallelArrays, mixed, uniform
+from metricfit._io.schema import Batch, Schema
+from metricfit._io.source import ReadStats
+from metricfit._model.predictor import Predictor
+from metricfit._sampling import C, ClassSample, ParallelArrays, mixed, uniform
 from metricfit._types import Array
-from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._curve import Outcomes
 
-_SEED, _FEWEST = 0x5C0E, 2_000
+HUGE = 100.0  # Times the largest amount in training.
+_MANY_UNSEEN = 0.01  # New rows always bring a few new categories.
+_SAMPLE_SEED, _FEWEST_SAMPLED = 0x5C0E, 2_000
 
 
 @dataclass
 class ScoredChunk(ParallelArrays):
-    y: Array  # False where there is no label.
+    """Scored rows, as a sample holds them."""
+
+    y: Array  # The class. It is all False in a sample that does not go by label.
     position: Array
     scores: Array
-    risk: Array | None = None
+    risk: Array | None = None  # A sample has it only if it differs from the scores.
     against: Array | None = None
     weight: Array | None = None
     group: Array | None = None
     amount: Array | None = None
-    cell: Array | None = None  # Of time, or a file.
+    time: Array | None = None
     rows: Rows | None = None
 
     @property
     def priority(self) -> Array:
-        return uniform(mixed(self.position, _SEED))
+        return uniform(mixed(self.position, _SAMPLE_SEED))
 
     @staticmethod
     def join(parts: Sequence["ScoredChunk"]) -> "ScoredChunk":
-        """A file that lacks the weights or the groups has rows of weight 1, each on its own."""
+        """Concatenate chunks. A file without weights or groups has rows of weight 1, each on its own."""
         joined: dict[str, Any] = {}
         for name in {name for part in parts for name in part._parts()}:
-            each = [getattr(part, name) for part in parts]
+            columns = [getattr(part, name) for part in parts]
             for at, part in enumerate(parts):
-                if each[at] is None:
-                    each[at] = mixed(part.position, 0) if name == "group" else np.ones(len(part))
-            joined[name] = Rows.join(each) if name == "rows" else np.concatenate(each)
-        return ScoredChunk(**joined)
+                if columns[at] is None:
+                    columns[at] = mixed(part.position, 0) if name == "group" else np.ones(len(part))
+            joined[name] = Rows.join(columns) if name == "rows" else np.concatenate(columns)
+        return type(parts[0])(**joined)
 
-    def outcomes(self, thinning: Array | None = None, scores: Array | None = None) -> Outcomes:
-        """With weights that undo the `thinning`, and perhaps under other scores."""
+    def outcomes(self, thinning: Array | None = None) -> Outcomes:
+        """The rows to measure, with weights that undo a sample's `thinning`."""
         weight = thinning if self.weight is None else self.weight * (1.0 if thinning is None else thinning)
-        return Outcomes(self.y, self.scores if scores is None else scores, weight, self.group, self.amount)
+        return Outcomes(self.y, self.scores, weight, self.group, self.amount)
 
 
-class ScoredSample(ClassSample[ScoredChunk]):
-    """Which rows it holds depends on their positions alone."""
+class BoundedSample(ClassSample[C]):
+    """A `ClassSample` that trims itself, and counts the rows of each class that it was offered."""
 
-    def __init__(self, capacity: int, budget: float) -> None:
-        super().__init__(capacity, budget, _FEWEST)
+    def __init__(self, capacity: int, budget: float = np.inf) -> None:
+        super().__init__(capacity, budget, _FEWEST_SAMPLED)
         self.seen = np.zeros(2, np.int64)
 
-    def update(self, new: ScoredChunk, kept: Array) -> None:
-        """Offer the rows of a mask."""
-        self.seen += np.bincount(new.y[kept], minlength=2)
-        if len(at := np.flatnonzero(kept & self.admits(new))):
+    def add(self, new: C, where: Array | None = None) -> None:
+        """Offer the rows, or those of a mask."""
+        where = np.ones(len(new), bool) if where is None else where
+        self.seen += np.bincount(new.y[where], minlength=2)
+        if len(at := np.flatnonzero(where & self.admits(new))):
             self.offer(new if len(at) == len(new) else new[at])
         if self.overfull():
             self.trim()
@@ -75,28 +88,118 @@ class ScoredSample(ClassSample[ScoredChunk]):
         if self.overfull():
             self.trim()
 
-    def settled(self) -> ScoredChunk:
-        """The rows, in their order. There must be some."""
+    def settled(self) -> C:
+        """The final rows, in the table's order. There must be some."""
         if self.overfull(slack=1):
             self.trim()
-        return self.rows()
+        return self.chunks[0] if len(self.chunks) == 1 else self.rows()
 
-    def thinning(self, rows: ScoredChunk) -> Array | None:
-        """How many rows each of all the held ones stands for, unless that is one."""
-        held = np.bincount(rows.y, minlength=2)
-        return None if (held == self.seen).all() else (self.seen / held.clip(min=1))[rows.y.view(np.uint8)]
+    def thinning(self) -> Array | None:
+        """How many rows each `settled` row stands for, unless that is one."""
+        y = self.settled().y
+        held = np.bincount(y, minlength=2)
+        return None if (held == self.seen).all() else (self.seen / held.clip(min=1))[y.view(np.uint8)]
 
 
-# New rows always bring a few new categories.
-_MANY_UNSEEN = 0.01
-HUGE = 100.0  # Times the largest amount in training.
+@dataclass
+class ScoredBatch:
+    """A batch with its scores, which are NaN in rows that could not be read."""
+
+    batch: Batch
+    scores: Array
+    risk: Array  # What the calibration takes: the scores, unless the model ranks by expected amount.
+    predictor: Predictor | None = None
+    rows: Rows | None = None  # As the predictor encoded them.
+
+    @cached_property
+    def flagged(self) -> Array:
+        assert self.predictor is not None
+        return self.scores > self.predictor.threshold
+
+    @cached_property
+    def probability(self) -> Array:
+        """Each row's calibrated probability, or 0 if the scores are not a predictor's."""
+        if self.predictor is None:
+            return np.zeros(self.batch.rows)
+        return self.predictor.calibration(np.nan_to_num(self.risk))
+
+    @cached_property
+    def measured(self) -> Array:
+        """The places of the rows that have both a label and a finite score."""
+        assert self.batch.y is not None
+        return np.flatnonzero((self.batch.y >= 0) & np.isfinite(self.scores))
+
+    @cached_property
+    def labelled(self) -> ScoredChunk:
+        """The `measured` rows."""
+        batch, risk = self.batch, None if self.risk is self.scores else self.risk
+        assert batch.y is not None
+        roles = batch.against, batch.weight, batch.group, batch.amount, batch.time
+        return ScoredChunk(batch.y == 1, batch.positions, self.scores, risk, *roles)[self.measured]
+
+    def unlabelled(self, **columns: Any) -> ScoredChunk:
+        """Every row, as of one class, with any further columns."""
+        return ScoredChunk(np.zeros(self.batch.rows, bool), self.batch.positions, self.scores, **columns)
+
+
+class Collector(Protocol):
+    """Keeps something of every scored batch, in bounded memory. It is pickled, so it holds no model."""
+
+    def update(self, scored: ScoredBatch) -> None: ...
+
+    def merge(self, other: Any) -> None:
+        """Add a copy that was filled from later rows."""
+
+
+@dataclass
+class ScoringPass(Accumulator):
+    """Scores each batch and fills the collectors, in this process or on a cluster. It runs once."""
+
+    schema: Schema
+    # A predictor, a function from a batch to its scores, or None for the column of --scores.
+    scorer: Predictor | Callable[[Batch], Array] | None
+    collectors: Sequence[Collector]
+    output: Callable[[ScoredBatch], Any] | None = None  # Makes what `scan_each` yields.
+    labelled: bool = True
+    training: bool = False  # type: ignore[misc]
+    tally: ReadStats = field(default_factory=ReadStats)
+
+    def run(self, dataset: Dataset, stage: str = "Scoring") -> ReadStats:
+        """Score every row, and return what was noticed while reading them."""
+        scan(dataset, self, stage=stage)
+        return self.tally
+
+    def update(self, batch: Batch) -> Any:
+        if isinstance(self.scorer, Predictor):
+            rows, risk, scores = self.scorer.score(batch)
+            scored = ScoredBatch(batch, scores, risk, self.scorer, rows)
+        else:
+            column = self.scorer(batch) if self.scorer else batch.scores
+            assert column is not None
+            scored = ScoredBatch(batch, column, column)
+        for collector in self.collectors:
+            collector.update(scored)
+        return self.output(scored) if self.output else None
+
+    def blank(self) -> "ScoringPass":
+        """A copy for a worker. Executors ask for it before any row is read, so its collectors are empty."""
+        return replace(self, collectors=deepcopy(self.collectors), tally=ReadStats())
+
+    def merge(self, other: "ScoringPass") -> None:
+        self.tally.merge(other.tally)
+        for ours, theirs in zip(self.collectors, other.collectors):
+            ours.merge(theirs)
+
+    def finish(self) -> None:
+        self.scorer = None
 
 
 class UnseenCounts:
-    """How many rows have a category that training did not. It merges."""
+    """How many rows have a category that training did not."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self._names, self._rows = encoding.schema.categories, 0
+        self._names = encoding.schema.categories
+        self._rows = 0
         self._counts = np.zeros(len(self._names), np.int64)
 
     def update(self, rows: Rows) -> None:
@@ -122,42 +225,38 @@ class UnseenCounts:
 
 
 class DriftCollector:
-    """Exact counts, and a sample of up to `capacity` encoded rows. It merges."""
+    """What it takes to compare a predictor's rows with training: exact counts, and a sample of the rows."""
 
     def __init__(self, predictor: Predictor, capacity: int, memory: int) -> None:
-        self.unseen, self.sample = UnseenCounts(predictor.encoding), ScoredSample(capacity, memory // 4)
-        self.flagged = self.huge = 0
+        self.unseen = UnseenCounts(predictor.encoding)
+        self.sample = BoundedSample[ScoredChunk](capacity, memory // 4)
+        self.flagged = self._huge = 0
+        self._amount_column = str(predictor.encoding.schema.roles.amount)
 
     @property
     def rows(self) -> int:
-        """Those that got a score."""
+        """How many rows got a score."""
         return int(self.sample.seen.sum())
 
-    def update(self, predictor: Predictor, batch: Batch, found: Scores, cell: Array | None = None) -> None:
-        self.unseen.update(found.rows)
-        self.flagged += int(np.count_nonzero(found.scores > predictor.threshold))
+    def update(self, scored: ScoredBatch) -> None:
+        predictor, batch = scored.predictor, scored.batch
+        assert predictor is not None and scored.rows is not None
+        self.unseen.update(scored.rows)
+        self.flagged += int(np.count_nonzero(scored.flagged))
         if predictor.expected and (amounts := predictor.own_amounts(batch)) is not None:
-            self.huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
-        chunk = ScoredChunk(
-            np.zeros(batch.rows, bool),
-            batch.positions,
-            found.scores,
-            weight=batch.weight,
-            cell=cell,
-            rows=found.rows,
-        )
-        self.sample.update(chunk, ~np.isnan(found.scores))
+            self._huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
+        chunk = scored.unlabelled(weight=batch.weight, time=batch.time, rows=scored.rows)
+        self.sample.add(chunk, ~np.isnan(scored.scores))
 
     def merge(self, other: "DriftCollector") -> None:
         self.unseen.merge(other.unseen)
         self.sample.merge(other.sample)
         self.flagged += other.flagged
-        self.huge += other.huge
+        self._huge += other._huge
 
-    def on_amounts(self, predictor: Predictor) -> list[Finding]:
-        name = str(predictor.encoding.schema.roles.amount)
+    def check_huge_amounts(self) -> list[Finding]:
         message = (
-            f"Column {quote(name)}: {self.huge:,} of the amounts are over {HUGE:g} times the largest in "
-            "training, which puts their rows at the top of the list. Check them, and their unit."
+            f"Column {quote(self._amount_column)}: {self._huge:,} of the amounts are over {HUGE:g} times the "
+            "largest in training, which puts their rows at the top of the list. Check them, and their unit."
         )
-        return [Finding.warning("odd-amounts", message, [name])] if self.huge else []
+        return [Finding.warning("odd-amounts", message, [self._amount_column])] if self._huge else []

@@ -10,7 +10,7 @@ from metricfit._io.writer import open_writer
 from metricfit._options import ScoringKeywords
 from metricfit._results import PredictResult
 from metricfit._scoring.model import Model
-from metricfit._scoring.predict import Predictions
+from metricfit._scoring.predict import Listing, Predictions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -28,15 +28,16 @@ def write_predictions(
     raw: bool = False,
     **options: "Unpack[ScoringKeywords]",
 ) -> PredictResult:
-    """Write to a file, or without one to standard output."""
+    """Write each row's prediction to a file, or without one to standard output."""
     settings = DataOptions.of(**options)
-    listed = Predictions(model._file, settings, top=top, explain=explain, adverse=adverse, keep=keep)
+    listing = Listing.of(top=top, explain=explain, adverse=adverse, keep=keep)
     with open_dataset(data, settings) as dataset:
         check_outputs([output], dataset.table.files)
         if output is None:
             check_standard_output(dataset.table.files)
+        predictions = Predictions(model._file, dataset, listing)
         with open_writer(output, raw=raw) as writer:
-            for columns in listed.blocks(dataset):
+            for columns in predictions.columns():
                 writer.write(columns)
-        result = listed.result()
+        result = predictions.result()
     return {**result, **reported([*map(Finding.from_state, result["findings"]), *writer.findings])}
