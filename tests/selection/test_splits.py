@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metricfit
-from metricfit._fit.search import BlendSearch
-from metricfit._fit.trials import Trials
+from metricfit._fit.search import BlendSearch, Trials
 from metricfit._sampling import Split, deal
 from tests.tables import gaussian, linear, piped
 

@@ -149,7 +149,7 @@ class PipeCopy(FullData):
 
     def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
         for chunk in self._copy:
-            encoding.muted.apply(chunk.rows)
+            encoding.dropped.apply(chunk.rows)
             accumulator.update(chunk)
 
     def keep(self, accumulator: Any, encoding: Encoding) -> Ask:

@@ -10,7 +10,7 @@ from metricfit._features.encoding import Encoding
 from metricfit._features.rows import ColumnMask, Rows
 from metricfit._io.schema import Batch
 from metricfit._sampling import ClassSample, ParallelArrays, cutoffs, mixed, thin, uniform
-from metricfit._saved import saved_array, saved_count
+from metricfit._saved import Count, saved_array, saved_as
 from metricfit._types import Array, State
 from metricfit.metrics._curve import Curve
 from metricfit.noise._verified import VerifiedLabels
@@ -268,6 +268,6 @@ class TableSample(ClassSample[LabelledRows]):
         sample = cls(state["capacity"], state["budget"])
         sample._seen = saved_array(state["seen"], np.int64, _STRATA).copy()
         sample._mass = state["mass"].copy()
-        sample.given_positives = saved_count(state["given_positives"], high=2**62)
+        sample.given_positives = saved_as(state["given_positives"], Count)
         sample.refill(state["cutoff"], [LabelledRows.from_state(chunk) for chunk in state["chunks"]])
         return sample

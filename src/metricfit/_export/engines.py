@@ -27,7 +27,7 @@ class FedCells(NamedTuple):
     def of(cls, encoding: Encoding, batch: Batch) -> "FedCells":
         schema = encoding.schema
         if schema.sparse:
-            values = dict(zip(encoding.own_numbers, encoding.raw_numbers(batch).T.astype(float, order="C")))
+            values = dict(zip(encoding.plain_numbers, encoding.raw_numbers(batch).T.astype(float, order="C")))
             return cls({name: arrow.from_numpy(cells) for name, cells in values.items()}, values)
         values = dict(zip(schema.numbers + schema.dates, [*batch.numbers.T.astype(float), *batch.dates.T]))
         return cls({name: batch.kept.get(name, pa.nulls(batch.rows)) for name in schema.features}, values)

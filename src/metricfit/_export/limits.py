@@ -31,7 +31,7 @@ def refuse_uncarried(predictor: Predictor) -> None:
     if mixed := [
         name
         for at, (name, known) in enumerate(encoding.categories.items())
-        if name in schema.undecided and any(known) and at not in encoding.muted.codes
+        if name in schema.undecided and any(known) and at not in encoding.dropped.codes
     ]:
         raise InputError(
             f"No export carries a column that is read both as numbers and as words: {listed(mixed)}. Train "

@@ -27,7 +27,7 @@ _LARGEST_FILE = 2**31 - 1
 class OnnxGraph(Graph):
     def __init__(self, predictor: Predictor) -> None:
         encoding, schema = predictor.encoding, predictor.encoding.schema
-        features = list(schema.features or encoding.own_numbers)
+        features = list(schema.features or encoding.plain_numbers)
         # By column: the name of its input, and whether that holds strings.
         self.names = {
             name: free_name(name, {*OUTPUTS, *features}, "_input") if name in OUTPUTS else name

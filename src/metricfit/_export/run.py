@@ -168,7 +168,7 @@ def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Expor
         )
         findings.append(Finding.warning("not-run", message))
         checked = write_model(predictor, SqlGraph(schema, "duckdb", parts)) if run else file
-    numbers = encoding.own_numbers if schema.sparse else schema.numbers
+    numbers = encoding.plain_numbers if schema.sparse else schema.numbers
     inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(numbers, "number")
     engine = engines.database(checked.decode(), name, parts, encoding) if run else None
     return _Exported(file, inputs | dict.fromkeys(schema.dates, "date"), findings, engine)

@@ -14,12 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._features.categories import (
-    CATEGORY_LIMIT,  # noqa: F401
-    CategoryColumns,
-    TextColumns,
-    extend_vocabulary,
-)
+from metricfit._features.categories import CategoryColumns, TextColumns, extend_vocabulary
 from metricfit._features.columns import (
     ColumnKind,
     DateColumns,
@@ -65,7 +60,7 @@ class Encoding:
     centre: Array
     unit: Array
     counted: tuple[str, ...] = ()  # The columns that may be target encoded, and so have `Rows.values`.
-    muted: ColumnMask = field(default_factory=ColumnMask)  # The dropped columns.
+    dropped: ColumnMask = field(default_factory=ColumnMask)  # The dropped columns.
 
     @classmethod
     def learn(
@@ -119,7 +114,7 @@ class Encoding:
         codes = np.ascontiguousarray(_side_by_side([part.codes for part in parts], batch.rows), np.int32)
         sparse = next((part.sparse for part in parts if part.sparse is not None), None)
         values = [self.kind_of[name].values(batch, name, learning=learn) for name in self.counted]
-        return self.muted.apply(Rows(numbers, codes, sparse, np.column_stack(values) if values else None))
+        return self.dropped.apply(Rows(numbers, codes, sparse, np.column_stack(values) if values else None))
 
     def centred(self, raw: Array) -> Array:
         """Raw numbers as they are stored."""
@@ -159,7 +154,7 @@ class Encoding:
         return self.kinds[key].names if key in self.kinds else ()
 
     @property
-    def own_numbers(self) -> list[str]:
+    def plain_numbers(self) -> list[str]:
         """The columns that are one encoded number each. They fill the first number slots, in this order."""
         return [*self.names("numbers"), *self.names("sparse")]
 
@@ -189,8 +184,6 @@ class Encoding:
         """Where a column, or a part of it such as "month", stands among the numbers or else the codes."""
         return self._slot_places[name, part]
 
-    date_part = slot
-
     @cached_property
     def _slot_places(self) -> dict[tuple[str, str], int]:
         both = (*enumerate(self.code_slots), *enumerate(self.number_slots))
@@ -200,7 +193,7 @@ class Encoding:
         """Whether one of `counted` holds words, and not numbers."""
         return self.kind_of[self.counted[column]].group != "numbers"
 
-    def muting(self, names: Collection[str]) -> ColumnMask:
+    def dropping(self, names: Collection[str]) -> ColumnMask:
         """The mask that drops these columns of words from every model, but for their target encodings."""
         codes = tuple(at for at, name in enumerate(self.categories) if name in names)
         texts = tuple(at for at, name in enumerate(self.names("texts")) if name in names)
@@ -270,7 +263,7 @@ class Encoding:
             "categories": [],
             "gaps": [],
             "counted": list(self.counted),
-            "muted": list(map(list, astuple(self.muted))),
+            "muted": list(map(list, astuple(self.dropped))),
         }
         for key, kind in self.kinds.items():
             state |= kind.to_state()
@@ -377,8 +370,8 @@ class RowEncoder:
     """`Encoding.encode` for one mapping of Python values. Many threads may share one."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self._encoding, self._dropped_numbers = encoding, list(encoding.muted.numbers)
-        dropped = {encoding.names("texts")[at] for at in encoding.muted.texts}
+        self._encoding, self._dropped_numbers = encoding, list(encoding.dropped.numbers)
+        dropped = {encoding.names("texts")[at] for at in encoding.dropped.texts}
         self._kinds = []
         for kind in encoding.kinds.values():
             readers = [(name, kind.cell_reader(name, dropped=name in dropped)) for name in kind.names]
@@ -403,7 +396,7 @@ class RowEncoder:
             values = [read(row[name]) for name, read in self._values]
         except (KeyError, TypeError, OverflowError, UnicodeError):
             raise NeedsBatchPath from None
-        for at in encoding.muted.codes:
+        for at in encoding.dropped.codes:
             codes[at] = MISSING_CODE
         numbers = encoding.centred(np.array([raw], float))
         if self._dropped_numbers:
@@ -428,7 +421,7 @@ class GraphEncoder:
         encoding, zero = self.encoding, self.graph.zero()
         raw = [*self.raw_numbers, zero]
         centre, unit = np.append(encoding.centre, 0), np.append(encoding.unit, 1)
-        for at in encoding.muted.numbers:
+        for at in encoding.dropped.numbers:
             raw[at], centre[at] = zero, 0
         with np.errstate(over="ignore"):
             reach = np.minimum(LARGEST / unit, 1e307)
@@ -437,7 +430,7 @@ class GraphEncoder:
     def by_code(self, slot: int, values: Array) -> Tensor:
         """Each row's value, by its code in one slot. A code past the last has 0."""
         lookup, values = self._codes[slot], np.append(values, 0.0)
-        if slot in self.encoding.muted.codes:
+        if slot in self.encoding.dropped.codes:
             return self.graph.zero() + values[MISSING_CODE]
         return lookup.finder(values.take(lookup.codes, mode="clip"))
 

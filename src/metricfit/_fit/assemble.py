@@ -126,7 +126,7 @@ def assemble(
         found.blend.value_tables,
         weight=None if weight is None else weight[at],
         unseen=_unseen_shares(found),
-        counting=[number for number in counters if number not in encoding.muted.numbers],
+        counting=[number for number in counters if number not in encoding.dropped.numbers],
         scores=score_quantiles(ranker, forecast.cuts),
     )
     sizes = moves(ranker, rows, training.seed)
@@ -181,8 +181,8 @@ def _unseen_shares(found: SearchResult) -> dict[str, float]:
     training, split, shares = found.training, found.splits.splits[0], {}
     encoding, encoder = training.features.encoding, training.features.target_encoder
     if training.complete:
-        for at, (name, codes) in enumerate(zip(encoding.schema.categories, found.splits.rows.rows.codes.T)):
-            if at not in encoding.muted.codes:
+        for at, (name, codes) in enumerate(zip(encoding.categories, found.splits.rows.rows.codes.T)):
+            if at not in encoding.dropped.codes:
                 shares[name] = float(np.count_nonzero(np.bincount(codes) == 1) / len(codes))
     held = training.scored[split.test[evenly(split.test, _PROFILE_ROWS)]]
     for column, *paired in (table.columns for table in found.blend.value_tables):

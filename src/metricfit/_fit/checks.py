@@ -12,7 +12,8 @@ import numpy as np
 
 from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import listed, quote
-from metricfit._features.encoding import CATEGORY_LIMIT, Encoding
+from metricfit._features.categories import CATEGORY_LIMIT
+from metricfit._features.encoding import Encoding
 from metricfit._features.rows import fingerprints
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
@@ -22,7 +23,7 @@ from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
 from metricfit._fit.search import SearchResult
 from metricfit._fit.survey import MANY_COPIES, Structure
-from metricfit._fit.time_checks import check_backtest, check_drift
+from metricfit._fit.timeline import check_backtest, check_drift
 from metricfit._forecast.forecast import ModelForecast
 from metricfit._io.words import alike
 from metricfit._learners.training_set import FeaturePlan
@@ -96,8 +97,8 @@ def _experiments(
 
 def _dropped_columns(encoding: Encoding) -> set[str]:
     """The names of the numbers, categories and texts that the mask drops."""
-    schema, mask = encoding.schema, encoding.muted
-    kinds = (schema.numbers, mask.numbers), (schema.categories, mask.codes), (schema.texts, mask.texts)
+    mask, texts = encoding.dropped, encoding.names("texts")
+    kinds = (encoding.plain_numbers, mask.numbers), (encoding.categories, mask.codes), (texts, mask.texts)
     return {name for names, dropped in kinds for at, name in enumerate(names) if at in dropped}
 
 
@@ -200,7 +201,7 @@ def _check_numbers(features: FeaturePlan, extremes: Array) -> Iterator[Finding]:
     """Name the columns with far outliers, and those so far from the first rows that float32 blurs them."""
     encoding, scaling = features.encoding, features.scaling
     overshoot = scaling.overshoot(extremes)
-    columns = np.setdiff1d(np.flatnonzero(overshoot.max(axis=0) > _FAR_OUTSIDE), encoding.muted.numbers)
+    columns = np.setdiff1d(np.flatnonzero(overshoot.max(axis=0) > _FAR_OUTSIDE), encoding.dropped.numbers)
     if names := encoding.number_names(columns):
         example = float(
             encoding.original(columns[0], extremes[overshoot[:, columns[0]].argmax(), columns[0]])
@@ -221,14 +222,15 @@ def _check_numbers(features: FeaturePlan, extremes: Array) -> Iterator[Finding]:
 
 def _check_categories(encoding: Encoding) -> Iterator[Finding]:
     """Name the columns with too many values, and those whose values look alike."""
-    vocabularies = dict(zip(encoding.schema.categories, encoding.vocabularies))
-    if full := [name for name, vocabulary in vocabularies.items() if len(vocabulary) >= CATEGORY_LIMIT]:
+    if full := [
+        name for name, vocabulary in encoding.categories.items() if len(vocabulary) >= CATEGORY_LIMIT
+    ]:
         message = (
             f"{listed(full)} reached the limit of {CATEGORY_LIMIT:,} categories, so later values share one. "
             "To hash them all instead, pass --type COLUMN=text."
         )
         yield Finding.info("category-limit", message, full)
-    for name, vocabulary in vocabularies.items():
+    for name, vocabulary in encoding.categories.items():
         if same := next((same for key, same in alike(vocabulary).items() if key and len(same) > 1), None):
             message = (
                 f"Column {quote(name)}: values that look alike, such as {listed(same)}, were kept apart. "

@@ -119,7 +119,7 @@ class Codes:
         splits = [Split.without([k], rows.fold) for k in folds]
         singles: list[Columns] = [(j,) for j in self.singles]
         counts = CodeCounts.of(rows, singles + pairs, memory)
-        codes = np.delete(rows.rows.codes, self.encoding.muting(self.large).codes, axis=1)
+        codes = np.delete(rows.rows.codes, self.encoding.dropping(self.large).codes, axis=1)
 
         def held_out_scores(wanted: list[Columns]) -> Array:
             encoder, scores = TargetEncoder.of(counts, wanted, rows, 0.0), []

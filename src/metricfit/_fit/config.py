@@ -139,7 +139,7 @@ class FitConfig:
 
     def monotone_signs(self, encoding: Encoding) -> dict[int, int]:
         """Find the columns of --monotone among the encoded numbers. Give 1 for up, and -1 for down."""
-        schema, numbers, signs = encoding.schema, encoding.own_numbers, dict[int, int]()
+        schema, numbers, signs = encoding.schema, encoding.plain_numbers, dict[int, int]()
         finder = Finder(list(dict.fromkeys([*numbers, *schema.plan.order, *schema.needed])), "The table")
         for given, way in self.monotone:
             name = finder.names[finder.find(given, "--monotone")]
@@ -155,7 +155,7 @@ class FitConfig:
 
     def monotone_directions(self, encoding: Encoding) -> dict[str, str]:
         """The columns of --monotone as the table spells them, each with "up" or "down"."""
-        signs, numbers = self.monotone_signs(encoding), encoding.own_numbers
+        signs, numbers = self.monotone_signs(encoding), encoding.plain_numbers
         return {numbers[at]: "up" if sign > 0 else "down" for at, sign in signs.items()}
 
 

@@ -45,7 +45,7 @@ def plan_features(
     if sample.value_counts and not codes:
         codes = examine_codes(sample, splits.rows, dropped.numbers, delay, config)
     if codes:
-        dropped |= sample.encoding.muting(codes.idle)
+        dropped |= sample.encoding.dropping(codes.idle)
         findings += _check_codes(codes)
     plan = replace(plain_features(sample, dropped), monotone=config.monotone_signs(sample.encoding))
     if codes:
@@ -60,7 +60,7 @@ def plain_features(sample: Sample, dropped: ColumnMask) -> FeaturePlan:
     if dropped.numbers:
         kept = ~np.isin(np.arange(numbers.shape[1]), dropped.numbers)
         numbers, extremes = (np.where(kept, cells, np.float32(0)) for cells in (numbers, extremes))
-    encoding, scaling = replace(sample.encoding, muted=dropped), Scaling.learn(numbers)
+    encoding, scaling = replace(sample.encoding, dropped=dropped), Scaling.learn(numbers)
     misled = encoding.number_names(sample.first_scaling.misled(scaling, numbers, extremes))
     spaced = Rows(numbers, np.empty((len(numbers), 0), np.int32))
     return FeaturePlan(encoding, spaced, scaling, scaling if misled else sample.first_scaling, misled)
@@ -70,7 +70,7 @@ def training_set(
     sample: Sample, splits: SplitPlan, features: FeaturePlan, full: FullData | None, config: FitConfig
 ) -> TrainingSet:
     """Show the families the sample through the feature plan."""
-    dropped, measure = features.encoding.muted, config.measure.for_training
+    dropped, measure = features.encoding.dropped, config.measure.for_training
     training = TrainingSet(
         splits.rows.masked(dropped),
         sample.drawn.seen,
@@ -100,7 +100,7 @@ def _not_portable(sample: Sample) -> tuple[ColumnMask, list[Finding]]:
             "--portable leaves out text, and the table has nothing else to learn from: "
             f"{listed(schema.texts)}."
         )
-    worded = [name for name, known in zip(schema.categories, encoding.vocabularies) if any(known)]
+    worded = [name for name, known in encoding.categories.items() if any(known)]
     left_out = [*schema.texts, *(name for name in schema.undecided if name in worded)]
     message = "For --portable:"
     if lost := [name for name in left_out if name not in encoding.counted]:
@@ -110,7 +110,7 @@ def _not_portable(sample: Sample) -> tuple[ColumnMask, list[Finding]]:
     if counted := [name for name in left_out if name in encoding.counted]:
         message += f" Only statistics of each value, and no hashes, were used of {listed(counted)}."
     findings = [Finding.info("portable", message, left_out)] if left_out else []
-    return encoding.muting((*schema.texts, *schema.undecided)), findings
+    return encoding.dropping((*schema.texts, *schema.undecided)), findings
 
 
 @dataclass(frozen=True)
@@ -169,16 +169,16 @@ def _z_of_mean(gains: Array, weight: Array | None) -> float:
 
 def _doubted_date_parts(sample: Sample, timeline: Timeline) -> list[_DateParts]:
     encoding, numbers = sample.encoding, sample.rows.rows.numbers
-    times = {name: encoding.date_part(name, "time") for name in encoding.schema.dates}
+    times = {name: encoding.slot(name, "time") for name in encoding.names("dates")}
     moving = {n: at for n, at in times.items() if rank_correlation(numbers[:, at], timeline.times) > _MOVING}
     still = {name: at for name, at in times.items() if name not in moving}
     seconds = {name: encoding.original(at, numbers[:, at]) for name, at in moving.items()}
     once = [name for name, values in seconds.items() if _months_seen_once(values)]
     brief = [name for name, values in seconds.items() if np.nanmax(values) - np.nanmin(values) < 56 * DAY]
-    moving |= {encoding.schema.numbers[at]: at for at in timeline.counters}
+    moving |= {encoding.plain_numbers[at]: at for at in timeline.counters}
     calendar = ColumnMask(
-        tuple(encoding.date_part(name, "day of the month") for name in brief),
-        tuple(encoding.date_part(name, "month") for name in once),
+        tuple(encoding.slot(name, "day of the month") for name in brief),
+        tuple(encoding.slot(name, "month") for name in once),
     )
     doubted = [
         _DateParts("absolute time", list(moving), ColumnMask(tuple(moving.values()))),
@@ -226,7 +226,7 @@ def _with_target_encoder(
     pairs = []
     if not streamed or (full and splits.by_hash):
         fit = config.families.rough_fits().usual
-        pairs = codes.useful_pairs(encoding.muted, fit, counts.memory, config.options.seed)
+        pairs = codes.useful_pairs(encoding.dropped, fit, counts.memory, config.options.seed)
     used = sorted({*codes.singles, *sum(pairs, ())})
     numbers = [encoding.counted[j] for j in used if not encoding.counts_text(j)]
     if not (numbers or pairs or codes.large):
@@ -249,8 +249,8 @@ def _with_target_encoder(
         tables=encoder.tables | of_pairs.tables,
         names={j: texts[0] for j, texts in counts.names.items()},
         half_lives=codes.half_lives,
-        replaced_codes=encoding.muting(codes.large).codes,
-        replaced_texts=encoding.muting(encoding.counted).texts,
+        replaced_codes=encoding.dropping(codes.large).codes,
+        replaced_texts=encoding.dropping(encoding.counted).texts,
     )
     message = (
         "Offered to the trees as codes too, since their values matter more than their order "

@@ -151,12 +151,12 @@ def entity_columns(
 ) -> Iterator[tuple[str, Array, bool]]:
     """Each column that could name something: its cells as numbers, and whether they were numbers."""
     schema = encoding.schema
-    for at, name in enumerate(schema.numbers[:_MOST_COLUMNS]):
+    for at, name in enumerate(encoding.names("numbers")[:_MOST_COLUMNS]):
         if only in (None, name):
             first = encoding.original(at, rows.numbers[:200, at])
             if not (np.abs(first - first.round()) > 1e-3).any():
                 yield name, rows.numbers[:, at], True
-    for at, name in enumerate(schema.categories):
+    for at, name in enumerate(encoding.categories):
         if only in (None, name):
             yield name, np.where(rows.codes[:, at] >= FIRST_CODE, rows.codes[:, at], np.nan), False
     for at, name in enumerate(schema.texts):

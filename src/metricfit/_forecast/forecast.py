@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._findings import Finding
-from metricfit._forecast.backtest import drift_reach, spell_time
 from metricfit._forecast.held_out import (
     HeldOutPredictions,
     calibrate,
@@ -29,10 +28,12 @@ from metricfit.metrics._grouped import Outcomes, design_effects, unthinned
 from metricfit.metrics._intervals import (
     THRESHOLD_FIGURES,
     Estimate,
+    Z,
     delong,
     estimate,
     figure_at,
     standard_error,
+    student,
     threshold_figures,
 )
 from metricfit.metrics._measure import AUC, Measure, mcclish, parse_measure, value
@@ -41,6 +42,8 @@ from metricfit.noise._corrected import corrected_curve, corrected_estimate, corr
 from metricfit.noise._rates import NO_NOISE, Rates
 from metricfit.noise._verified import Verified
 
+_HIDDEN_DRIFT = 0.6  # Chance can hide a drift of this size, in standard errors of one window.
+_LATEST_WEIGHT = 0.7  # The share of the latest window's distance from the mean that its side gains.
 # Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
 # rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
 _WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
@@ -96,7 +99,8 @@ class Forecast:
     @property
     def corrected(self) -> Curve | None:
         """The curve for the true labels, if that differs."""
-        return None if (true := true_curve(self.curve, self.rates)) is self.curve else true
+        true = true_curve(self.curve, self.rates)
+        return None if true is self.curve else true
 
     def part(self, rows: Outcomes) -> PartResult:
         """The figures of some of the rows, at the same cut."""
@@ -300,7 +304,7 @@ def _allow_for_drift(figures: Estimates, backtest: Sequence[WindowResult]) -> No
     errors = {place: standard_error(interval) for place, interval in intervals.items()}
     for (section, key), interval in intervals.items():
         at_threshold = section.endswith("at_threshold")
-        reach = drift_reach(backtest, key, at_threshold)
+        reach = _drift_reach(backtest, key, at_threshold)
         if section.startswith("corrected"):  # Correcting stretches drift as it does noise.
             observed = errors["at_threshold" if at_threshold else "metrics", key]
             reach *= max(errors[section, key] / max(observed, 1e-12), 1)
@@ -316,3 +320,30 @@ def _on_mcclish_scale(metrics: Mapping[str, Interval]) -> dict[str, Interval]:
         key: Estimate(*(mcclish(area, limit) for area in astuple(Estimate(**metrics[key])))).as_dict()
         for key, limit in limits.items()
     }
+
+
+def _drift_reach(backtest: Sequence[WindowResult], key: str, at_threshold: bool) -> Array:
+    """How far below and above its mean a figure may lie in the next window, if it follows a random walk.
+
+    After n steps of variance v, the sample variance is v(n + 1)/6, and the next level has the variance
+    v(n + 1)(2n + 1)/6n about the mean. A walk goes on from where it is, so the latest one's side gets more.
+    """
+    if at_threshold:  # A window that flags nothing has no precision.
+        shown = (window["at_threshold"] for window in backtest)
+        series = [at[key] for at in shown if key != "precision" or at["flagged"]["value"]]
+    else:
+        series = [window["metrics"][key] for window in backtest]
+    if (count := len(series)) < 2:
+        return np.zeros(2)
+    values = np.array([interval["value"] for interval in series])
+    noise = float(np.mean([standard_error(interval) ** 2 for interval in series]))
+    beyond = max(float(values.var(ddof=1)) - noise, 0.0)
+    reach = Z * math.sqrt(student(count - 1) ** 2 * (2 + 1 / count) * beyond + _HIDDEN_DRIFT**2 * noise)
+    return reach + np.maximum([values.mean() - values[-1], values[-1] - values.mean()], 0) * _LATEST_WEIGHT
+
+
+def spell_time(time: float, dated: bool) -> str | float:
+    """A time as JSON holds it."""
+    if not dated:
+        return int(time) if time.is_integer() and abs(time) < 2**53 else time
+    return str(np.datetime64(round(time), "s")).removesuffix("T00:00:00")

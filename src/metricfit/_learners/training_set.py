@@ -161,7 +161,7 @@ class TrainingSet:
     def training_rows(self, split: Split, most: int | None = None) -> LabelledRows:
         """A split's training rows, or `most` of them with weights that undo the draw."""
         most = most or len(self.data)
-        if split.train.all() and len(self.data) <= most and not self.features.encoding.muted:
+        if split.train.all() and len(self.data) <= most and not self.features.encoding.dropped:
             return self.noise.emphasised(self.data)
         return self.noise.emphasised(self.data.subset(split.train, most))
 

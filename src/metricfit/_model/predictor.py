@@ -250,7 +250,7 @@ def effects(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
     Each value comes from a real row, with all that is derived from it.
     """
     encoding, curves = predictor.encoding, []
-    averaged, numbers = rows[evenly(rows, _AVERAGED_ROWS)], set(encoding.own_numbers)
+    averaged, numbers = rows[evenly(rows, _AVERAGED_ROWS)], set(encoding.plain_numbers)
     plain = numbers | {*encoding.categories}
     for name in [name for name, size in predictor.moves.items() if size and name in plain][:_EFFECTS]:
         j = encoding.slot(name)
