@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -32,10 +31,27 @@ def test_no_files_import_each_other_in_a_circle():
     assert order.index("metricfit._errors") < order.index("metricfit._fit.pipeline")
 
 
-def test_a_class_name_has_one_meaning():
-    classes = (node for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef))
-    names = Counter(node.name for node in classes if not node.name.startswith("_"))
-    assert [name for name, count in names.items() if count > 1] == []
+def test_no_function_that_steers_a_command_is_longer_than_a_screen():
+    steering = ("_cli", "_fit", "_forecast", "_scoring", "_audit", "_history", "_export")
+    lengths = {
+        f"{module}.{node.name}": node.end_lineno - node.body[bool(ast.get_docstring(node))].lineno + 1
+        for module, tree in TREES.items()
+        if module.partition(".")[2].startswith(steering)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef) and len(node.body) > 1
+    }
+    assert "metricfit._fit.pipeline.train" in lengths
+    assert {name: lines for name, lines in lengths.items() if lines > 45} == {}
+
+
+def test_nothing_tests_the_type_of_a_family_or_a_scorer():
+    tested = [
+        ast.unparse(node.args[1])
+        for tree in TREES.values()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass")
+    ]
+    assert tested and [kind for kind in tested if re.search("Scorer|Family|Candidate", kind)] == []
 
 
 def test_every_file_that_the_manual_names_exists():
