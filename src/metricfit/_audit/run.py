@@ -1,6 +1,6 @@
 """Finding wrong labels: how many there are, and every row in order of suspicion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
@@ -152,7 +152,9 @@ def audit(
         check_outputs([output, report], dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, raw=raw))
         scored, waiting = ScoredRows(settings.memory // 2), Spool[Batch](settings.memory // 8, files)
-        schema, tally, findings = _score(dataset, given, column_names(keep), scored, waiting, files)
+        schema, tally, batches, findings = _score(dataset, given, column_names(keep), scored, files)
+        for batch in batches:
+            waiting.append(batch)
         curve = scored.scores.curve()
         curve.require_both_classes(f"{dataset.table.name}: audit")
         rates = scored.rates(given, curve)
@@ -166,34 +168,23 @@ def audit(
         if writer and drawn is not None:
             writer.write({name: drawn[name].combine_chunks() for name in drawn.column_names})
 
-    positive = tally.label_pair(schema)[1]
-    findings += tally.findings(schema) + scored.findings(
-        curve, positive, learned=settings.roles.scores is None
-    )
-    findings += on_options(dataset, schema, "audit") + (queue.findings() if queue else [])
-    findings += writer.findings if writer else []
-    result = _result(scored, curve, rates, positive, ranking.expected_wrong, findings, settings.seed)
+    positive, learned = tally.label_pair(schema)[1], settings.roles.scores is None
+    findings += tally.findings(schema) + scored.findings(curve, positive, learned=learned)
+    findings += on_options(dataset, schema, "audit")
+    findings += (queue.findings() if queue else []) + (writer.findings if writer else [])
+    result = _result(scored, positive, curve, rates, ranking.expected_wrong, findings, settings.seed)
     audited = Audit(result, ranking.kept, ranking.whole, drawn)
     if report is not None:
-        from metricfit._report.html import write_report
-
-        true = None if (corrected := true_curve(curve, rates)) is curve else corrected
-        content = Content("audit", result, dataset.table.name, AUC, curve, true, suspects=audited.suspects)
-        content.command = call("metricfit.audit", target=target, noise=noise, review=review, **options)
-        write_report(content, report)
+        command = call("metricfit.audit", target=target, noise=noise, review=review, **options)
+        _report(audited, dataset.table.name, curve, rates, command, report)
     raise_warnings(result)
     return audited
 
 
 def _score(
-    dataset: Dataset,
-    given: Given,
-    keep: tuple[str, ...],
-    scored: ScoredRows,
-    waiting: Spool[Batch],
-    files: ExitStack,
-) -> tuple[Schema, ReadStats, list[Finding]]:
-    """Fill `scored` and `waiting` with every row, under a score that its own label had no part in.
+    dataset: Dataset, given: Given, keep: tuple[str, ...], scored: ScoredRows, files: ExitStack
+) -> tuple[Schema, ReadStats, Iterator[Batch], list[Finding]]:
+    """Score every row without its own label. `scored` and the tally fill as the batches are taken.
 
     The user's scores take one pass. Otherwise a first pass draws a sample to train on, and a second scores.
     """
@@ -201,9 +192,7 @@ def _score(
     if options.roles.scores is not None:
         schema = replace(dataset.table.infer(options.roles, features=False)[0], kept=keep)
         scoring = ScoringPass(schema, None, [scored], _without_features)
-        for batch in scan_each(dataset, scoring, stage="Reading"):
-            waiting.append(batch)
-        return schema, scoring.tally, []
+        return schema, scoring.tally, scan_each(dataset, scoring, stage="Reading"), []
 
     summary = TableSummary.start(dataset, Needs(most_rows=MOST_ROWS))
     summary.encoding.schema = summary.schema = replace(summary.schema, kept=keep)
@@ -213,11 +202,10 @@ def _score(
     models = audit_models(Sample.of(summary, options.memory), given, options.seed)
     scorer = partial(_out_of_fold_scores, models, summary.encoding, options.seed)
     scoring = ScoringPass(summary.schema, scorer, [scored], _without_features, training=True)
-    for batch in (
+    batches = (
         scan_each(dataset, scoring, stage="Scoring") if rereadable else map(scoring.update, copy.drain())
-    ):
-        waiting.append(batch)
-    return summary.schema, summary.tally, summary.inferred + models.findings
+    )
+    return summary.schema, summary.tally, batches, summary.inferred + models.findings
 
 
 def _out_of_fold_scores(models: OutOfFold, encoding: Encoding, seed: int, batch: Batch) -> Array:
@@ -231,17 +219,23 @@ def _out_of_fold_scores(models: OutOfFold, encoding: Encoding, seed: int, batch:
 def _without_features(scored: ScoredBatch) -> Batch:
     """The batch with its scores, and only what the ranking reads."""
     batch, nothing = scored.batch, np.empty((scored.batch.rows, 0))
-    shown = {"ids": batch.ids, "labels": batch.labels, "kept": batch.kept}
-    return Batch(
-        batch.rows, nothing, nothing, y=batch.y, scores=scored.scores, checked=batch.checked, **shown
-    )
+    kept = {name: getattr(batch, name) for name in ("y", "checked", "ids", "labels", "kept")}
+    return Batch(batch.rows, nothing, nothing, scores=scored.scores, **kept)
+
+
+def _report(audited: Audit, source: str, curve: Curve, rates: Rates, command: str, path: PathLike) -> None:
+    from metricfit._report.html import write_report
+
+    true = None if (corrected := true_curve(curve, rates)) is curve else corrected
+    content = Content("audit", audited.summary, source, AUC, curve, true, suspects=audited.suspects)
+    write_report(replace(content, command=command), path)
 
 
 def _result(
     scored: ScoredRows,
+    positive: Label,
     curve: Curve,
     rates: Rates,
-    positive: Label,
     expected_wrong: float,
     findings: list[Finding],
     seed: int,

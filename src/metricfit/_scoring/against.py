@@ -93,15 +93,7 @@ def compare(
         findings.append(Finding.warning("reversed-scores", message))
 
     ours = sampled.outcomes(thinning)
-    theirs = replace(ours, scores=scores)
-    widen = design_effects(whole.measures, theirs, cut, whole.seed)
-    metrics = replace(whole, curve=curve, cut=cut, widen=widen).estimates["metrics"]
-    difference = {}
-    for key, measure in whole.measures.items():
-        gap = value(measure, whole.curve, whole.cut) - metrics[key]["value"]
-        reach = Z * paired_error(measure, (ours, theirs), (whole.cut, cut), whole.seed)
-        span = float(np.ptp(measure.definition.limits))
-        difference[key] = Interval(value=gap, low=max(gap - reach, -span), high=min(gap + reach, span))
+    metrics, difference = _measured(whole, curve, cut, ours, replace(ours, scores=scores))
     flagged = ours.scores > whole.cut
     other_flagged = _top(scores, ours.weight, flagged)
     return Against(
@@ -112,6 +104,22 @@ def compare(
         only_model=_counted(ours, thinning, flagged & ~other_flagged),
         only_other=_counted(ours, thinning, other_flagged & ~flagged),
     ), findings
+
+
+def _measured(
+    whole: Forecast, curve: Curve, cut: float, ours: Outcomes, theirs: Outcomes
+) -> tuple[dict[str, Interval], dict[str, Interval]]:
+    """The rival's figures, from its `curve` and `cut`, and each difference with a paired interval."""
+    widen = design_effects(whole.measures, theirs, cut, whole.seed)
+    metrics = replace(whole, curve=curve, cut=cut, widen=widen).estimates["metrics"]
+    difference = {}
+    for key, measure in whole.measures.items():
+        gap = value(measure, whole.curve, whole.cut) - metrics[key]["value"]
+        reach = Z * paired_error(measure, (ours, theirs), (whole.cut, cut), whole.seed)
+        span = np.ptp(measure.definition.limits)
+        low, high = float(max(gap - reach, -span)), float(min(gap + reach, span))
+        difference[key] = Interval(value=gap, low=low, high=high)
+    return metrics, difference
 
 
 def _score_again(

@@ -17,14 +17,7 @@ from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._options import Column, DataKeywords, Noise, with_keywords
 from metricfit._report.content import Content, call
-from metricfit._results import (
-    Comparisons,
-    Estimates,
-    EvaluateResult,
-    FitResult,
-    PartResult,
-    PeriodResult,
-)
+from metricfit._results import Comparisons, Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
 from metricfit._scoring.against import SAMPLED_ROW_BYTES, Rival, compare
 from metricfit._scoring.health import (
     HealthStatus,
@@ -114,14 +107,9 @@ class _Collected:
         binners = learn_binners(dataset, request.by, schema) if request.by else []
         asked = tuple(role for role in schema.asked if timed or role != "time")
         self.schema = replace(schema, asked=asked, kept=tuple(binner.column for binner in binners))
-        # A threshold that these rows will set is not known yet.
-        cut = (
-            rule.value
-            if rule and rule.is_fixed
-            else predictor.threshold
-            if predictor and not rule
-            else np.inf
-        )
+        cut = predictor.threshold if predictor and not rule else np.inf  # Unknown, if these rows will set it.
+        if rule and rule.is_fixed:
+            cut = rule.value
 
         self.scored = ScoredRows(memory // 2 if rival or timed else memory)
         self.segments = [SegmentCollector(binner, cut, memory // 2 // len(binners)) for binner in binners]

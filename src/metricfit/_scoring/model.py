@@ -127,10 +127,10 @@ class Model:
     def predict(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
         """Each row's predicted label, as the training data spelled it. A skipped bad row gets None."""
         scores, labels = self.decision_function(data, **options), self._file.predictor.labels
-        unread = np.isnan(scores)
+        unread, flagged = np.isnan(scores), scores > self.threshold
         if unread.any() or isinstance(labels[0], str) != isinstance(labels[1], str):
-            return np.array([*labels, None], object)[np.where(unread, 2, scores > self.threshold)]
-        return np.array(labels)[(scores > self.threshold).view(np.uint8)]
+            return np.array([*labels, None], object)[np.where(unread, 2, flagged)]
+        return np.array(labels)[flagged.view(np.uint8)]
 
     @with_keywords(ScoringKeywords)
     def explain(
