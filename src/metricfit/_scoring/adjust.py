@@ -1,7 +1,6 @@
 """`adjust`: a new threshold or new probabilities, from saved curves or new rows, recorded in the model."""
 
 from dataclasses import dataclass, replace
-from itertools import dropwhile
 from typing import Any, cast
 
 import numpy as np
@@ -39,13 +38,10 @@ from metricfit.noise._rates import NO_NOISE, Rates
 _ROW_BYTES, _DRIFT_ROWS = 400, 2_000
 _FAR_APART = 1.3  # A factor between two shares flagged. A rule's best threshold is often unsure by less.
 _TOO_GOOD = 3.0  # Standard errors.
+# A later adjustment drops the findings of this one. Those that training can give too are known only by
+# this opening, in the files of every release, so it must not be reworded.
 _IN_DATA = "In the rows given to adjust: "
-# The codes of findings that hold for one threshold alone, and of the warnings that adjust's rows can cause.
 _OF_THRESHOLD = {"threshold-unmet", "noise-effect", "adjusted", "figures-unknown"}
-_OF_ROWS = {
-    "absent-column", "ambiguous-cells", "bad-rows", "column-drift", "contrary-cells", "few-rows",
-    "odd-amounts", "repeated-file", "seen-rows", "skipped-files", "unreadable-cells", "unused-option",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -312,25 +308,13 @@ def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool
         f"Adjusted by {change.by}: {also}the threshold is {threshold:.6g} ({rule.text}). "
         f"It was {earlier['threshold']:.6g} ({earlier['threshold_rule']})."
     )
+    findings = map(Finding.from_state, earlier["findings"])
+    lasting = [f for f in findings if f.code not in _OF_THRESHOLD and not f.message.startswith(_IN_DATA)]
     result: FitResult = {
         **change.model.result,
         "threshold": threshold,
         "threshold_rule": rule.text,
         "adjusted": [*earlier["adjusted"], step],
-        **reported([*change.findings, Finding.info("adjusted", message), *_lasting_findings(earlier)]),
+        **reported([*change.findings, Finding.info("adjusted", message), *lasting]),
     }
     return replace(change.model, result=result)
-
-
-def _lasting_findings(result: FitResult) -> list[Finding]:
-    """The findings of training that hold for any threshold, without those of an earlier adjustment.
-
-    An adjustment's warnings head the list, and its notes come before its own, "adjusted". A warning of
-    training goes with them only if it follows them at once, and has a code that adjust can give too.
-    """
-    findings = list(map(Finding.from_state, result["findings"]))
-    if "adjusted" in (codes := [finding.code for finding in findings]):
-        at = codes.index("adjusted")
-        warnings = (finding for finding in findings[:at] if finding.level == "warning")
-        findings = [*dropwhile(lambda f: f.code in _OF_ROWS | _OF_THRESHOLD, warnings), *findings[at:]]
-    return [finding for finding in findings if finding.code not in _OF_THRESHOLD]
