@@ -1,8 +1,7 @@
 """Drawing rows at random, and splitting them into those to train on and those to score.
 
-Drawing rows at random in a way that does not depend on how they arrive.
-
-Each row has a priority, uniform in [0, 1), and a sample is the rows of lowest priority in each class.
+Each row has a priority, uniform in [0, 1), and a sample is the rows of lowest priority in each class. So a
+draw does not depend on how the rows arrive.
 """
 
 import math
@@ -53,11 +52,11 @@ def cutoffs(y: Array, priority: Array, most: int) -> Array:
     """Per class, the priority below which rows fit in `most` places. The rarer class gets up to half."""
     limits = np.ones(2)
     for label in (0, 1):
-        own = priority[y == label]
-        quota = max(most // 2, most - (len(y) - len(own)))
-        if len(own) > quota:
-            own.partition(quota)
-            limits[label] = own[quota]
+        of_class = priority[y == label]
+        quota = max(most // 2, most - (len(y) - len(of_class)))
+        if len(of_class) > quota:
+            of_class.partition(quota)
+            limits[label] = of_class[quota]
     return limits
 
 

@@ -55,7 +55,7 @@ def test_the_manual_lists_every_code_with_its_level():
         (code, level)
         for level, code in re.findall(r'(?:Finding|cls)\.(info|warning)\(\s*"([a-z-]+)"', source)
     }
-    used |= set(re.findall(r'\(\s*"([a-z-]+)",\s*"(info|warning)",', source))
+    used |= {(code, level) for level, code in re.findall(r'\("(info|warning)", "([a-z-]+)"\):', source)}
     listed = re.findall(
         r"^\| `([a-z-]+)` \| (info|warning) ", (DOCS / "findings.md").read_text("utf-8"), re.MULTILINE
     )
