@@ -13,6 +13,7 @@ import numpy as np
 from fuzz.runner import mutated, run
 from metricfit import InputError
 from metricfit._io import options
+from metricfit._io.file_plan import Purpose
 from metricfit._io.formats.delimited import Delimited
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles, Schema
@@ -80,7 +81,7 @@ def _read(data: bytes, flags: ReadOptions, block_bytes: int) -> dict[str, list[A
     try:
         table, tally = open_table(io.BytesIO(data), flags, block_bytes=block_bytes), ReadStats()
         schema = table.infer(Roles(target="label"))[0]
-        batches = list(table.parts[0].batches(schema, tally, labelled=True, training=True))
+        batches = list(table.parts[0].batches(Purpose(schema, training=True), tally))
     except InputError:
         return None
     assert Schema.from_state(schema.to_state()) == schema

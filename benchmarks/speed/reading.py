@@ -21,6 +21,7 @@ import metricfit
 from benchmarks import data
 from benchmarks.speed.harness import Case, Side, run_command
 from metricfit._files import replace_whole
+from metricfit._io.file_plan import Purpose
 from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.schema import Roles, Schema
 from metricfit._io.source import ReadStats
@@ -99,9 +100,7 @@ def read(path: Path, schema: Schema | None = None) -> int:
     """Read every batch, as `fit` does, and return the number of rows."""
     table = open_table(path, ReadOptions())
     schema = schema or table.infer(Roles(target="y"))[0]
-    return sum(
-        batch.rows for batch in table.parts[0].batches(schema, ReadStats(), labelled=True, training=True)
-    )
+    return sum(batch.rows for batch in table.parts[0].batches(Purpose(schema, training=True), ReadStats()))
 
 
 def bare_arrow(path: Path) -> int:

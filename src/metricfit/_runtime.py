@@ -6,7 +6,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from numbers import Integral
@@ -19,6 +19,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _limit: ContextVar[int | None] = ContextVar("metricfit_threads", default=None)
+
+
+@contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def thread_count() -> int:
@@ -71,12 +80,8 @@ def limit_threads(count: int | None) -> Iterator[None]:
     """Cap our own threads, and BLAS's at one: work is shared out in blocks by `in_order` instead."""
     if count is not None and (isinstance(count, bool) or not isinstance(count, Integral) or count < 1):
         raise InputError(f"--threads must be a whole number of 1 or more, not {count!r}.")
-    token = _limit.set(int(count or thread_count()))
-    try:
-        with _serial_blas:
-            yield
-    finally:
-        _limit.reset(token)
+    with _setting(_limit, int(count or thread_count())), _serial_blas:
+        yield
 
 
 def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> Iterator[R]:
@@ -122,14 +127,9 @@ class OutOfTime(Exception):
     """The deadline has passed. Whoever set it catches this."""
 
 
-@contextmanager
-def counting() -> Iterator[None]:
+def counting() -> AbstractContextManager[None]:
     """Let a time limit count from here, as from the start of a command that has yet to load its libraries."""
-    token = _began.set(time.monotonic())
-    try:
-        yield
-    finally:
-        _began.reset(token)
+    return _setting(_began, time.monotonic())
 
 
 def began() -> float:
@@ -137,14 +137,9 @@ def began() -> float:
     return _began.get() or time.monotonic()
 
 
-@contextmanager
-def within(seconds: float) -> Iterator[None]:
+def within(seconds: float) -> AbstractContextManager[None]:
     """Set the deadline so far from now, in place of any other. Threads started by `in_order` share it."""
-    token = _deadline.set(time.monotonic() + seconds)
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
+    return _setting(_deadline, time.monotonic() + seconds)
 
 
 def time_left() -> float:
@@ -161,14 +156,9 @@ Watcher = Callable[[str, float, float | None], None]
 _watcher: ContextVar[Watcher | None] = ContextVar("metricfit_watcher", default=None)
 
 
-@contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
+def watching(watcher: Watcher) -> AbstractContextManager[None]:
     """Call `watcher(stage, done, total)` as work goes on. The total is None where it is unknown."""
-    token = _watcher.set(watcher)
-    try:
-        yield
-    finally:
-        _watcher.reset(token)
+    return _setting(_watcher, watcher)
 
 
 def advance(stage: str, done: float = 0, total: float | None = None) -> None:

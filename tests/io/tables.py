@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 import metricfit
+from metricfit._io.file_plan import Purpose
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import ROLE_NAMES, Roles
 from metricfit._io.source import ReadStats
@@ -66,9 +67,7 @@ def codes(result, level="warning"):
 
 def all_batches(table, schema, tally, training=True):
     return (
-        batch
-        for part in table.parts
-        for batch in part.batches(schema, tally, labelled=True, training=training)
+        batch for part in table.parts for batch in part.batches(Purpose(schema, training=training), tally)
     )
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from metricfit import InputError
 from metricfit._io import options
+from metricfit._io.file_plan import Purpose
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import bundles
 from metricfit._io.table import open_table
@@ -100,7 +101,7 @@ def test_small_files_give_the_same_model_joined_or_one_by_one(save, frame, tmp_p
     together = fit(tmp_path / "in")
     table = open_table(tmp_path / "in", ReadOptions())
     schema = read(tmp_path / "in").schema
-    assert [len(b.rows) for b in bundles(table.parts, schema, labelled=True, training=True)] == [11, 3, 16]
+    assert [len(b.rows) for b in bundles(table.parts, Purpose(schema, training=True))] == [11, 3, 16]
     kept = fit(tmp_path / "in", state=tmp_path / "state")
     monkeypatch.setattr(options, "SMALL_BYTES", 0)
     apart = fit(tmp_path / "in")
@@ -124,7 +125,7 @@ def test_files_that_prove_different_dialects_are_not_joined(save, tmp_path):
     save("a|day|y\n1,250|02/13/2024|0\n2,5|02/01/2024|1\n", "2.csv")
     table = open_table(tmp_path, ReadOptions())
     schema = read(tmp_path).schema
-    assert [bundle.rows for bundle in bundles(table.parts, schema, labelled=True, training=True)] == [
+    assert [bundle.rows for bundle in bundles(table.parts, Purpose(schema, training=True))] == [
         None,
         None,
     ]

@@ -18,6 +18,7 @@ import pytest
 import scipy.sparse as sp
 
 from metricfit import InputError
+from metricfit._io.file_plan import Purpose
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles
 from metricfit._io.source import ReadStats
@@ -85,7 +86,7 @@ def test_parquet_splits_by_row_group_into_parts_that_pickle(frame, tmp_path):
     pieces = pickle.loads(pickle.dumps(table.parts[0].split(3)))
     assert [(before, part.rows) for part, before in pieces] == [(0, 100), (100, 100), (200, 100)]
     for part, before in pieces:
-        batches = part.batches(schema, ReadStats(), labelled=True)
+        batches = part.batches(Purpose(schema), ReadStats())
         assert (
             np.concatenate([b.numbers[:, 0] for b in batches]).tolist()
             == frame.amount[before : before + 100].tolist()
@@ -99,14 +100,14 @@ def test_a_dask_frame_is_read_by_partition(frame):
     assert_holds(read(spread), frame)
     parts = open_table(spread, ReadOptions()).parts
     assert [part.rows for part in parts] == [100] * 3
-    assert pickle.loads(pickle.dumps(parts[1].filled))(parts[1].partition.tasks.frame(1)).rows == 100
+    assert len(parts[1].partition.tasks.frame(1)) == 100
     assert open_table(spread[spread.age > 50], ReadOptions()).parts[0].rows is None
 
 
 @pytest.mark.parametrize("skip", [0, 1, 130, 300])
 def test_rows_can_be_skipped(save, frame, skip):
     table, tally = open_table(save(frame), ReadOptions(), block_bytes=1), ReadStats()
-    batches = table.parts[0].batches(table.infer(Roles(target="y"))[0], tally, labelled=True, skip_rows=skip)
+    batches = table.parts[0].batches(Purpose(table.infer(Roles(target="y"))[0]), tally, skip_rows=skip)
     assert [y for batch in batches for y in batch.y] == frame.y[skip:].tolist()
     assert tally.labels.total() == 300 - skip
 

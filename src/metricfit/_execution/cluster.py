@@ -17,7 +17,10 @@ from uuid import uuid4
 from metricfit._errors import InputError, import_extra, quote
 from metricfit._execution.scan import Accumulator, AfterBatch, Ask, Executor, Piece, read_into
 from metricfit._execution.spill import free_space
-from metricfit._io.table import Part, Table
+from metricfit._io.formats.frames import PandasFrame
+from metricfit._io.options import ReadOptions
+from metricfit._io.part import Part
+from metricfit._io.table import Table
 from metricfit._runtime import advance, limit_threads, thread_count
 from metricfit._version import __version__
 
@@ -47,11 +50,11 @@ def _fill_resident(name: str, attempt: int, like: Accumulator, piece: Piece) -> 
     """Add a piece to this thread's accumulator."""
     from distributed import get_worker
 
-    key = get_worker().address, name
-    residents, place = _residents.setdefault(key, {}), (attempt, get_ident())
+    worker, place = get_worker(), (attempt, get_ident())
+    residents = _residents.setdefault((worker.address, name), {})
     if place not in residents:
         residents[place] = _Resident(like.blank())
-    _keep_alive(key)
+    _keep_alive(name, worker)
     deque(read_into(residents[place].accumulator, [piece]), maxlen=0)
     residents[place].starts.append(piece.start)
 
@@ -66,25 +69,22 @@ async def answer(name: str, question: Callable[[Any], Any], dask_worker: Any) ->
         except Exception as error:  # The client raises it, and so tells it from a lost connection.
             return resident.starts, error
 
-    _keep_alive(key := (dask_worker.address, name))
-    return await asyncio.gather(*(asyncio.to_thread(one, each) for each in _residents.get(key, {}).values()))
+    _keep_alive(name, dask_worker)
+    residents = _residents.get((dask_worker.address, name), {})
+    return await asyncio.gather(*(asyncio.to_thread(one, each) for each in residents.values()))
 
 
 def release(name: str, dask_worker: Any) -> None:
-    _release((dask_worker.address, name))
-
-
-def _release(key: tuple[str, str]) -> None:
-    if timer := _timers.pop(key, None):
+    if timer := _timers.pop((dask_worker.address, name), None):
         timer.cancel()
-    for resident in _residents.pop(key, {}).values():
+    for resident in _residents.pop((dask_worker.address, name), {}).values():
         resident.accumulator.close()
 
 
-def _keep_alive(key: tuple[str, str]) -> None:
-    if timer := _timers.pop(key, None):
+def _keep_alive(name: str, worker: Any) -> None:
+    if timer := _timers.pop((worker.address, name), None):
         timer.cancel()
-    timer = _timers[key] = Timer(_IDLE_SECONDS, _release, [key])
+    timer = _timers[worker.address, name] = Timer(_IDLE_SECONDS, release, [name, worker])
     timer.daemon = True
     timer.start()
 
@@ -113,9 +113,9 @@ def _run(work: Callable[[Piece], R], piece: Piece) -> R | InputError:
 
 
 def _run_on_frame(
-    work: Callable[[Piece], R], fill: Callable[[Any], Part], frame: Any, start: int
+    work: Callable[[Piece], R], frame: Any, name: str, start: int, options: ReadOptions, block_bytes: int
 ) -> R | InputError:
-    return _run(work, Piece(fill(frame), start))
+    return _run(work, Piece(Part(PandasFrame(name, frame, {}), options, block_bytes), start))
 
 
 def _merge(*results: Any) -> Any:
@@ -224,7 +224,8 @@ class DaskExecutor(Executor):
         if part.partition is None:
             return self._client.submit(_run, sent, piece, pure=False, **where)
         frame = part.partition.tasks.future(part.partition.number, self._client)
-        return self._client.submit(_run_on_frame, sent, part.filled, frame, piece.start, pure=False, **where)
+        arguments = sent, frame, part.name, piece.start, part.options, part.block_bytes
+        return self._client.submit(_run_on_frame, *arguments, pure=False, **where)
 
     def _send(self, work: Callable[[Piece], Any]) -> Any:
         """Send the work as a task: a large model travels once, and survives a lost worker."""

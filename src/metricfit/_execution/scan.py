@@ -11,10 +11,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from metricfit._execution.spill import free_space
-from metricfit._io.part import Bundle, bundles
+from metricfit._io.file_plan import Purpose
+from metricfit._io.part import Bundle, Part, bundles
 from metricfit._io.schema import Batch, Schema
 from metricfit._io.source import ReadStats
-from metricfit._io.table import Part
 from metricfit._runtime import advance
 
 _FAR = 2**40  # More rows than any one file has.
@@ -77,16 +77,15 @@ class Scanned(NamedTuple):
 
 def read_into(accumulator: Accumulator, pieces: Sequence[Piece]) -> Iterator[Scanned]:
     """Give the accumulator each batch of the pieces."""
-    schema, tally = accumulator.schema, accumulator.tally
-    reading = {"labelled": accumulator.labelled, "training": accumulator.training}
+    purpose = Purpose(accumulator.schema, accumulator.labelled, accumulator.training, accumulator.ids)
     for resumed, group in groupby(pieces, lambda piece: piece.skip > 0):
         left = deque(group)
         parts = [piece.part for piece in left]
-        for part, rows in map(Bundle, parts) if resumed else bundles(parts, schema, **reading):
+        for part, rows in map(Bundle, parts) if resumed else bundles(parts, purpose):
             members = [left.popleft() for _ in rows or [0]]
             last = members[-1]
             start = last.start + last.skip
-            for batch in part.batches(schema, tally, ids=accumulator.ids, skip_rows=last.skip, **reading):
+            for batch in part.batches(purpose, accumulator.tally, last.skip):
                 runs = zip([piece.start for piece in members[:-1]] + [start], rows or [batch.rows])
                 batch.positions = np.concatenate([np.arange(first, first + count) for first, count in runs])
                 batch.source = part.name

@@ -41,21 +41,15 @@ class Converter:
         self._add_roles(batch, chunk)
         return batch
 
-    def _where(self, chunk: Chunk, at: int, rows: Array) -> tuple[str, str]:
-        """The place and the text of the first flagged cell."""
-        row = int(rows.argmax())
-        cell = arrow.as_text(chunk.columns[at][row : row + 1])[0].as_py()
-        return chunk.place(row), cell or ""
-
     def _refuse(self, chunk: Chunk, at: int, rows: Array, problem: str) -> InputError:
-        place, cell = self._where(chunk, at, rows)
+        place, cell = chunk.first_cell(at, rows)
         return InputError(f"{place}, column {quote(self.names[at])}: {quote(cell)} {problem}")
 
     def _count_odd(self, chunk: Chunk, at: int, parsed: Parsed) -> None:
         for kind, rows in parsed.odd.items():
             if kind == "words" and at in self.undecided:
                 continue
-            place, cell = self._where(chunk, at, rows)
+            place, cell = chunk.first_cell(at, rows)
             example = f"{quote(cell)} at {place}"
             if kind == "two orders":
                 example += f", read {ORDER_WORDS[self.plan.dates[at].rule.order or '']}"
@@ -79,7 +73,7 @@ class Converter:
         if "two ways" in parsed.odd and not style.settled:
             style = weighed(style, numbers.survey(column, declared), scoring=not self.plan.training)
             if not style.settled:
-                place, cell = self._where(chunk, at, parsed.odd["two ways"])
+                place, cell = chunk.first_cell(at, parsed.odd["two ways"])
                 raise ambiguous_number(place, self.names[at], cell)
             parsed = numbers.parse(column, style.rule, declared, style.watched)
         self._count_odd(chunk, at, parsed)

@@ -188,6 +188,17 @@ def holds_dates(column: arrow.Column, declared: Collection[str]) -> bool:
     )
 
 
+class Purpose(NamedTuple):
+    """What a pass over the rows reads."""
+
+    schema: Schema
+    labelled: bool = True  # Whether it reads the label and the other roles, or only the ID.
+    # Outside training, the ID, weight, group and checked columns may be absent, and the time is not read.
+    training: bool = False
+    ids: bool = True  # Whether it reads the ID and the kept columns.
+    consume: bool = True  # Whether it uses up a pipe.
+
+
 # Gives later cells of the column at a position, a block at a time.
 LookAhead = Callable[[int], Iterable[arrow.Column]]
 
@@ -196,22 +207,14 @@ class FilePlan:
     """The columns of one file, by their positions, and the style in which each is read."""
 
     def __init__(
-        self,
-        schema: Schema,
-        head: Head,
-        source: Source,
-        options: ReadOptions,
-        look_ahead: LookAhead,
-        *,
-        labelled: bool,
-        training: bool,
-        ids: bool,
+        self, purpose: Purpose, head: Head, source: Source, options: ReadOptions, look_ahead: LookAhead
     ) -> None:
-        self.schema, self.names, self.training, self.typed = schema, head.names, training, source.typed
+        self.schema = schema = purpose.schema
+        self.names, self.training, self.typed = head.names, purpose.training, source.typed
         self.findings: list[Finding] = []
         self.conflicting = False  # Whether the first rows prove two dialects.
-        self._locate(source, labelled)
-        if not ids:
+        self._locate(source, purpose.labelled)
+        if not purpose.ids:
             self.roles.pop("id", None)
             self.kept.clear()
         known = {at: name for name, at in self.features.items()}
@@ -401,10 +404,10 @@ class FilePlan:
     def _check_kind(self, first: Chunk, at: int, parsed: Parsed, stray: str, kind: str) -> None:
         """Refuse a column that holds nothing of its kind. In a handful of rows, a word may be a stray."""
         undecided = any(self.features[name] == at for name in self.schema.undecided)
-        if parsed.count(stray) >= 10 and np.isnan(parsed.values).all() and not undecided:
-            row = int(parsed.odd[stray].argmax())
+        strays = parsed.odd.get(stray, np.zeros(0, bool))
+        if strays.sum() >= 10 and np.isnan(parsed.values).all() and not undecided:
+            place, cell = first.first_cell(at, strays)
             raise InputError(
-                f"{first.place(row)}, column {quote(self.names[at])}: {kind} are needed, but it holds text "
-                f"such as {quote(arrow.as_text(first.columns[at])[row])}. Check the column, or declare the "
-                "text missing with --missing."
+                f"{place}, column {quote(self.names[at])}: {kind} are needed, but it holds text such as "
+                f"{quote(cell)}. Check the column, or declare the text missing with --missing."
             )

@@ -35,9 +35,6 @@ class Parsed(NamedTuple):
     def also(self, kind: str, rows: Array) -> "Parsed":
         return Parsed(self.values, self.odd | {kind: rows}) if rows.any() else self
 
-    def count(self, kind: str) -> int:
-        return int(np.count_nonzero(self.odd.get(kind, 0)))
-
 
 _CURRENCY = (
     r"[a-z]{0,2}[$¢£¤¥\u20a0-\u20bf฿元円]|usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|huf"

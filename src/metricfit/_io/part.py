@@ -1,6 +1,6 @@
 """One file, frame or pipe of a table; small ones bundled; and the first rows of them all."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,23 +13,12 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._io import arrow, numbers, options
 from metricfit._io.convert import Converter
-from metricfit._io.file_plan import FilePlan, find_columns
-from metricfit._io.formats.frames import PandasFrame, Partition
+from metricfit._io.file_plan import FilePlan, Purpose, find_columns
+from metricfit._io.formats.frames import Partition
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Batch, Schema
-from metricfit._io.source import (
-    Chunk,
-    EmptyFile,
-    Head,
-    Job,
-    Jobs,
-    ReadStats,
-    Source,
-    Wanted,
-    empty_file,
-    joined,
-)
-from metricfit._io.streams import Origin, detect_format
+from metricfit._io.source import Chunk, EmptyFile, Head, Job, Jobs, ReadStats, Source, Wanted, joined
+from metricfit._io.streams import Origin, detect_format, empty_file
 from metricfit._io.words import Finder, is_missing
 from metricfit._runtime import in_order
 
@@ -82,11 +71,6 @@ class Part:
         """The number of rows, where it is known without reading them."""
         return self.source.row_count()
 
-    @property
-    def filled(self) -> Callable[[Any], "Part"]:
-        """A picklable function from the computed `partition` to a part that reads it."""
-        return partial(_of_frame, self.name, self.options, self.block_bytes)
-
     def split(self, n: int) -> list[tuple["Part", int]]:
         """Up to `n` parts that share out this one's rows, each with the number of rows before it."""
         pieces = self.source.split(n)
@@ -99,23 +83,17 @@ class Part:
             parts.append((part, before))
         return parts
 
-    @property
-    def is_small(self) -> bool:
-        return self.size is not None and self.size <= options.SMALL_BYTES and self._whole is None
-
     def sample(self, expected: Collection[str]) -> Head:
         """The first rows of every column. How many does not depend on the memory or the threads."""
         if self._sample is None:
-            self._sample = _sample(
-                self._whole or self.source, expected, None, options.prefix_block(self.size)
-            )
+            block_bytes = options.prefix_block(self.size)
+            self._sample = _sample(self._whole or self.source, expected, None, block_bytes)
         return self._sample
 
     def glance(self, expected: Collection[str], rows: int) -> Head:
         """Fewer rows than `sample` gives, more cheaply."""
-        names, chunk, complete = self._sample or _sample(
-            self.source, expected, rows, options.SMALL_BYTES // 2
-        )
+        block_bytes = options.SMALL_BYTES // 2
+        names, chunk, complete = self._sample or _sample(self.source, expected, rows, block_bytes)
         return Head(names, chunk.between(0, rows), complete and chunk.rows <= rows)
 
     def position(self, name: str, expected: Collection[str]) -> int | None:
@@ -142,39 +120,24 @@ class Part:
                 self._sample = None
         return self.sample(schema.needed)
 
-    def plan(self, schema: Schema, *, labelled: bool, training: bool, ids: bool = True) -> FilePlan:
-        head = self.head(schema)
-        head = head._replace(chunk=_printed(head.chunk, schema))
+    def plan(self, purpose: Purpose) -> FilePlan:
+        head = self.head(purpose.schema)
+        head = head._replace(chunk=_printed(head.chunk, purpose.schema))
 
         def look_ahead(at: int) -> Iterator[arrow.Column]:
             return (chunk.columns[at] for chunk in (() if head.complete else self.look_ahead([at])))
 
-        return FilePlan(
-            schema, head, self.source, self.options, look_ahead, labelled=labelled, training=training, ids=ids
-        )
+        return FilePlan(purpose, head, self.source, self.options, look_ahead)
 
-    def batches(
-        self,
-        schema: Schema,
-        tally: ReadStats,
-        *,
-        labelled: bool,
-        training: bool = False,
-        ids: bool = True,
-        skip_rows: int = 0,
-        consume: bool = True,
-    ) -> Generator[Batch, None, None]:
-        """The rows after the first `skip_rows`. `tally` always counts up to the last batch yielded.
-
-        Only the ID is read unless `labelled`. Unless `training`, the ID, weight, group and checked
-        columns may be absent, and the time is not read.
-        """
+    def batches(self, purpose: Purpose, tally: ReadStats, skip_rows: int = 0) -> Generator[Batch, None, None]:
+        """The rows after the first `skip_rows`. `tally` always counts up to the last batch yielded."""
+        schema = purpose.schema
         if not self.alone and (head := self.head(schema)).complete and not head.chunk.rows:
             tally.remark(*self.source.remarks)  # Spark and Hive write a file for an empty partition too.
             return
-        plan = self.plan(schema, labelled=labelled, training=training, ids=ids)
+        plan = self.plan(purpose)
         converter = Converter(plan)
-        if consume:
+        if purpose.consume:
             self.forget()
         tally.remark(*self.source.remarks, *plan.findings)
 
@@ -182,7 +145,7 @@ class Part:
             chunk = _printed(job.parse(), schema)
             return converter.batch(chunk), chunk, job.position
 
-        with closing(self.source.jobs(plan.wanted, self.block_bytes, consume=consume)) as jobs:
+        with closing(self.source.jobs(plan.wanted, self.block_bytes, consume=purpose.consume)) as jobs:
             position, rest = _skip(jobs, skip_rows)
             for batch, chunk, reached in in_order(work, rest):
                 converter.check_labels(tally, chunk)
@@ -190,10 +153,6 @@ class Part:
                 tally.merge(chunk.tally).remark(*self.source.remarks)  # An encoding may show late.
                 if batch.rows:
                     yield batch
-
-
-def _of_frame(name: str, options: ReadOptions, block_bytes: int, frame: Any) -> Part:
-    return Part(PandasFrame(name, frame, {}), options, block_bytes)
 
 
 def _printed(chunk: Chunk, schema: Schema) -> Chunk:
@@ -258,19 +217,17 @@ class _Joined(Source):
         yield Job(lambda: replace(self._chunk, tally=ReadStats().merge(self._chunk.tally)), self._size)
 
 
-def bundles(
-    parts: Sequence[Part], schema: Schema, *, labelled: bool, training: bool, consume: bool = True
-) -> Iterator[Bundle]:
+def bundles(parts: Sequence[Part], purpose: Purpose) -> Iterator[Bundle]:
     """The parts in order, with small files joined unless they prove different dialects."""
-    for run in filter(None, _runs(parts, schema)):
+    for run in filter(None, _runs(parts, purpose.schema)):
         if isinstance(run, Part):
             yield Bundle(run)
             continue
         whole = Part(_Joined(run), parts[0].options, parts[0].block_bytes)
-        if len(run) == 1 or whole.plan(schema, labelled=labelled, training=training).conflicting:
+        if len(run) == 1 or whole.plan(purpose).conflicting:
             yield from (Bundle(part) for part, _ in run)
             continue
-        for part, _ in run if consume else ():
+        for part, _ in run if purpose.consume else ():
             part.forget()
         yield Bundle(whole, [head.chunk.rows for _, head in run])
 
@@ -280,7 +237,8 @@ def _runs(parts: Sequence[Part], schema: Schema) -> Iterator[Part | list[tuple[P
     run: list[tuple[Part, Head]] = []
     run_layout, rows, size = None, 0, 0
     for part in parts:
-        head = part.head(schema) if part.is_small and len(parts) > 1 and not schema.sparse else None
+        small = part.size is not None and part.size <= options.SMALL_BYTES and part._whole is None
+        head = part.head(schema) if small and len(parts) > 1 and not schema.sparse else None
         if head is None or not (head.complete and head.names):
             yield from (run, part)
             run, run_layout = [], None

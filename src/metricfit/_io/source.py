@@ -94,9 +94,6 @@ class ReadStats:
         self.remark(*other.remarks)
         return self
 
-    def total(self, kind: str) -> int:
-        return sum(count for (what, _), count in self.counts.items() if what == kind)
-
     def spellings(self) -> list[tuple[Any, int]]:
         """Each label as it was written, with its count, the commonest first."""
         ranked = sorted(self.labels.items(), key=lambda item: (-item[1], item[0]))
@@ -137,7 +134,7 @@ class ReadStats:
         shown = ", ".join(f"{-count:,} in {quote(column)}" for count, column in ranked[:_MOST_COLUMNS])
         if len(ranked) > _MOST_COLUMNS:
             shown += f", and the rest in {len(ranked) - _MOST_COLUMNS:,} more columns"
-        total = self.total("missing")
+        total = -sum(count for count, _ in ranked)
         cells = "cell" if total == 1 else "cells"
         message = f"Treated {total:,} blank, unknown or infinite {cells} as missing: {shown}."
         return [Finding.info("missing-cells", message, [column for _, column in ranked])]
@@ -196,6 +193,11 @@ class Chunk:
     def nbytes(self) -> int:
         entries = 0 if self.sparse is None else self.sparse.nnz
         return 8 * entries + sum(column.nbytes for column in self.columns.values())
+
+    def first_cell(self, at: int, rows: Array) -> tuple[str, str]:
+        """The place and the text of a column's first cell among the flagged rows."""
+        row = int(rows.argmax())
+        return self.place(row), arrow.as_text(self.columns[at][row : row + 1])[0].as_py() or ""
 
     def between(self, start: int, stop: int) -> "Chunk":
         """Some of the rows, with nothing counted."""
@@ -355,10 +357,6 @@ class EmptyFile(Source):
 
     def with_sparsity(self, sparse: bool) -> Source:
         return self
-
-
-def empty_file(name: str, where: str = "") -> InputError:
-    return InputError(f"{name}: the file is empty{where}. Check the step that wrote it.")
 
 
 def by_row(name: str, before: int) -> Callable[[int], str]:

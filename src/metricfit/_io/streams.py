@@ -350,6 +350,10 @@ def invalid_text(name: str, line: int, encoding: str, error: UnicodeError) -> In
     )
 
 
+def empty_file(name: str, where: str = "") -> InputError:
+    return InputError(f"{name}: the file is empty{where}. Check the step that wrote it.")
+
+
 def _through(reader: str, writer: str = "to_parquet") -> str:
     return f'Convert it, as with {reader}.{writer}("table.parquet").'
 
@@ -390,8 +394,6 @@ _OTHER_TEXT = [
     (rf"(?:(?:--|/\*|\\\w).*\n)*(?:{_SQL})", "an SQL dump", "Load it into its database. " + _EXPORT),
     (r"<\?xml |<!doctype html|<html[ >]", "XML or a web page", _EXPORT),
 ]
-_IN_BYTES = [(re.compile(pattern, re.DOTALL), name, remedy) for pattern, name, remedy in _OTHER_BINARY]
-_IN_TEXT = [(re.compile(pattern, re.IGNORECASE), name, remedy) for pattern, name, remedy in _OTHER_TEXT]
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LIBSVM_LINE = re.compile(r"(?:[-+.\d][-+.\de]*(?: |$))?(?:(?:qid|\d+):[^\s,;:]*(?: |$))*")
 
@@ -404,12 +406,12 @@ def detect_format(origin: Origin, options: ReadOptions) -> str | None:
             return "parquet"
         if head.startswith(_WORKBOOK):
             return "excel"
-        _refuse_other_format(origin.name, _IN_BYTES, head)
+        _refuse_other_format(origin.name, _OTHER_BINARY, head, re.DOTALL)
         text = TextFile(file, origin.name, options.encoding).read(2**16).decode(errors="replace")
     if not text:
         return None
     lines = "\n".join(filter(None, map(str.strip, text.split("\n"))))
-    _refuse_other_format(origin.name, _IN_TEXT, lines)
+    _refuse_other_format(origin.name, _OTHER_TEXT, lines, re.IGNORECASE)
     if re.match(r'\s*\{\s*["}]', text):
         return "jsonl"
     if options.sep is None and ":" in text and _is_libsvm(text):
@@ -419,9 +421,9 @@ def detect_format(origin: Origin, options: ReadOptions) -> str | None:
     return "jsonl" if suffix(origin.name) in (".jsonl", ".ndjson") else "csv"
 
 
-def _refuse_other_format(file: str, known: list[tuple[Any, str, str]], start: bytes | str) -> None:
+def _refuse_other_format(file: str, known: list[tuple[Any, str, str]], start: Any, flags: int) -> None:
     for pattern, format, remedy in known:
-        if pattern.match(start):
+        if re.match(pattern, start, flags):
             raise InputError(f"{file}: this is {format}, which metricfit does not read. {remedy}")
 
 

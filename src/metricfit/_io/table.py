@@ -23,6 +23,7 @@ import pyarrow as pa
 from metricfit._errors import InputError, listed, suggest
 from metricfit._findings import Finding
 from metricfit._io import streams
+from metricfit._io.file_plan import Purpose
 from metricfit._io.formats.frames import Frames, frame_source, library, partitions
 from metricfit._io.infer import infer
 from metricfit._io.options import BLOCK_BYTES, ReadOptions
@@ -281,8 +282,9 @@ class Table:
     def head(self, schema: Schema, rows: int) -> list[Batch]:
         """The first labelled batches, with `rows` rows or more if there are. A pipe is not used up."""
         head, tally = [], ReadStats()
-        for part, _ in bundles(self.parts, schema, labelled=True, training=True, consume=False):
-            with closing(part.batches(schema, tally, labelled=True, training=True, consume=False)) as batches:
+        purpose = Purpose(schema, training=True, consume=False)
+        for part, _ in bundles(self.parts, purpose):
+            with closing(part.batches(purpose, tally)) as batches:
                 for batch in batches:
                     head.append(batch)
                     rows -= batch.rows

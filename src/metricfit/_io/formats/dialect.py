@@ -11,7 +11,8 @@ from metricfit._errors import quote
 from metricfit._io import dates, numbers
 from metricfit._io.blocks import LINE, Record, records
 from metricfit._io.options import ReadOptions, check_columns
-from metricfit._io.source import Source, empty_file
+from metricfit._io.source import Source
+from metricfit._io.streams import empty_file
 from metricfit._io.words import MISSING, fold, loose
 
 SEPARATORS = {

@@ -15,7 +15,8 @@ import pyarrow.json
 from metricfit._errors import quote
 from metricfit._io import arrow, numbers, options, words
 from metricfit._io.blocks import Block, TextSource
-from metricfit._io.source import Chunk, Job, Jobs, Wanted, empty_file, mask
+from metricfit._io.source import Chunk, Job, Jobs, Wanted, mask
+from metricfit._io.streams import empty_file
 
 
 class _Number(str):
