@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from metricfit._errors import InputError
 from metricfit._files import PathLike, replace_whole
@@ -58,6 +59,7 @@ class CsvWriter:
     ) -> None:
         self._write, self._sep, self._raw, self._terminal = write, sep, raw, terminal
         self._decimal, self._harmless = decimal, f"{_NUMBER}|{_VALUE}" if decimal else _NUMBER
+        self._unquoted = csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
         self._started, self._escaped = False, 0
 
     @property
@@ -76,10 +78,14 @@ class CsvWriter:
         self._write_rows([_column(values) for values in columns.values()])
 
     def _write_rows(self, columns: list[arrow.Column]) -> None:
-        if len(columns[0]):
-            lines = _joined(_joined(*map(self._cells, columns), sep=self._sep), "\n")
-            _, offsets, data = lines.buffers()
-            self._write(data[: np.frombuffer(offsets, np.int32)[len(lines)]])
+        cells = list(map(self._cells, columns))
+        try:
+            # Arrow's writer joins cells three times as fast, but refuses one that is already in quotes.
+            lines = pa.BufferOutputStream()
+            csv.write_csv(pa.Table.from_arrays(cells, [""] * len(cells)), lines, self._unquoted)
+            self._write(lines.getvalue())
+        except pa.ArrowInvalid:
+            self._write(arrow.utf8(_joined(_joined(*cells, sep=self._sep), "\n"))[0].data)
 
     def _cells(self, column: arrow.Column) -> arrow.Column:
         if column.type == pa.bool_():
