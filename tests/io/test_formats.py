@@ -84,7 +84,7 @@ def test_parquet_splits_by_row_group_into_parts_that_pickle(frame, tmp_path):
     table = open_table(tmp_path / "t.parquet", ReadOptions())
     schema = table.infer(Roles(target="y"))[0]
     pieces = pickle.loads(pickle.dumps(table.parts[0].split(3)))
-    assert [(before, part.rows) for part, before in pieces] == [(0, 100), (100, 100), (200, 100)]
+    assert [(before, part.source.rows) for part, before in pieces] == [(0, 100), (100, 100), (200, 100)]
     for part, before in pieces:
         batches = part.batches(Purpose(schema), ReadStats())
         assert (
@@ -99,9 +99,9 @@ def test_a_dask_frame_is_read_by_partition(frame):
     spread = dd.from_pandas(frame, npartitions=3)
     assert_holds(read(spread), frame)
     parts = open_table(spread, ReadOptions()).parts
-    assert [part.rows for part in parts] == [100] * 3
+    assert [part.source.rows for part in parts] == [100] * 3
     assert len(parts[1].partition.tasks.frame(1)) == 100
-    assert open_table(spread[spread.age > 50], ReadOptions()).parts[0].rows is None
+    assert open_table(spread[spread.age > 50], ReadOptions()).parts[0].source.rows is None
 
 
 @pytest.mark.parametrize("skip", [0, 1, 130, 300])

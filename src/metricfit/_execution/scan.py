@@ -63,7 +63,8 @@ class Piece:
         Rows are numbered straight on where a part's length is known, so that the way a table is cut
         into parts changes nothing. A text file would have to be read first, so the count jumps instead.
         """
-        return self.start + (_FAR if self.part.rows is None else self.part.rows)
+        rows = self.part.source.rows
+        return self.start + (_FAR if rows is None else rows)
 
 
 class Scanned(NamedTuple):

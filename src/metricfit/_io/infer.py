@@ -59,6 +59,9 @@ class _Evidence:
     def kind(self, name: str) -> str:
         return self.told.get(name) or rules.kind_of(name, self.columns[name], self.declared[name])
 
+    def is_blank(self, name: str, cells: arrow.Column) -> bool:
+        return rules.kind_of(name, cells, self.declared[name]) == "blank"
+
     def is_numeric(self, name: str) -> bool:
         return numbers.survey(self.columns[name], self.declared[name]).is_numeric
 
@@ -202,7 +205,7 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     if roles.checked is not None:
         guess |= dict.fromkeys(_review_columns(evidence, roles.checked, list(guess)), "review")
     blank = [name for name, kind in guess.items() if kind == "undecided"]
-    by_kind["late"] = evidence.prefix.fill(blank, evidence.declared)
+    by_kind["late"] = evidence.prefix.fill(blank, evidence.is_blank)
     guess |= {name: _guessed_kind(evidence, places[name], name) for name in by_kind["late"]}
     for name in places:
         wide = told.get(name) == "category" and len(arrow.distinct(evidence.columns[name])[1]) > rules.WIDE

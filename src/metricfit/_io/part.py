@@ -1,6 +1,6 @@
 """One file, frame or pipe of a table; small ones bundled; and the first rows of them all."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._io import arrow, numbers, options
+from metricfit._io import arrow, options
 from metricfit._io.convert import Converter
 from metricfit._io.file_plan import FilePlan, Purpose, find_columns
 from metricfit._io.formats.frames import Partition
@@ -19,7 +19,7 @@ from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Batch, Schema
 from metricfit._io.source import Chunk, EmptyFile, Head, Job, Jobs, ReadStats, Source, Wanted, joined
 from metricfit._io.streams import Origin, detect_format, empty_file
-from metricfit._io.words import Finder, is_missing
+from metricfit._io.words import Finder
 from metricfit._runtime import in_order
 
 # Each format's module in `formats`, and its reader there. It is imported on use: most runs need only one.
@@ -66,11 +66,6 @@ class Part:
         module, reader = _READERS[format]
         return getattr(import_module(f"metricfit._io.formats.{module}"), reader)(self.origin, self.options)
 
-    @cached_property
-    def rows(self) -> int | None:
-        """The number of rows, where it is known without reading them."""
-        return self.source.row_count()
-
     def split(self, n: int) -> list[tuple["Part", int]]:
         """Up to `n` parts that share out this one's rows, each with the number of rows before it."""
         pieces = self.source.split(n)
@@ -98,9 +93,6 @@ class Part:
 
     def position(self, name: str, expected: Collection[str]) -> int | None:
         return Finder(self.source.names(expected), self.name).find_all([name]).get(name)
-
-    def forget(self) -> None:
-        self._sample = None
 
     def look_ahead(self, positions: list[int], blocks: int = options.LOOK_AHEAD_BLOCKS) -> Iterator[Chunk]:
         """Some columns, from further on. What is read of a pipe stays in memory, so there it stops sooner."""
@@ -138,7 +130,7 @@ class Part:
         plan = self.plan(purpose)
         converter = Converter(plan)
         if purpose.consume:
-            self.forget()
+            self._sample = None
         tally.remark(*self.source.remarks, *plan.findings)
 
         def work(job: Job) -> tuple[Batch, Chunk, int]:
@@ -198,7 +190,7 @@ class _Joined(Source):
     """Small files that have been read whole, as one chunk."""
 
     def __init__(self, members: Sequence[tuple[Part, Head]]) -> None:
-        first, self._names = members[0][0].source, members[0][1].names
+        first, self.header = members[0][0].source, members[0][1].names
         self.name, self.format, self.typed = first.name, first.format, first.typed
         self.separator, self.positional = first.separator, first.positional
         self.remarks = tuple(dict.fromkeys(remark for part, _ in members for remark in part.source.remarks))
@@ -207,11 +199,8 @@ class _Joined(Source):
         chunks = []
         for _, (names, chunk, _) in members:
             by_name = dict(zip(names, chunk.columns.values()))
-            chunks.append(replace(chunk, columns={at: by_name[name] for at, name in enumerate(self._names)}))
-        self._chunk = joined(chunks, len(self._names), self.name)
-
-    def names(self, expected: Collection[str]) -> list[str]:
-        return self._names
+            chunks.append(replace(chunk, columns={at: by_name[name] for at, name in enumerate(self.header)}))
+        self._chunk = joined(chunks, len(self.header), self.name)
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         yield Job(lambda: replace(self._chunk, tally=ReadStats().merge(self._chunk.tally)), self._size)
@@ -228,7 +217,7 @@ def bundles(parts: Sequence[Part], purpose: Purpose) -> Iterator[Bundle]:
             yield from (Bundle(part) for part, _ in run)
             continue
         for part, _ in run if purpose.consume else ():
-            part.forget()
+            part._sample = None
         yield Bundle(whole, [head.chunk.rows for _, head in run])
 
 
@@ -281,15 +270,16 @@ class Prefix:
         blocks = (chunk.columns[at] for part, at in placed for chunk in part.look_ahead([at]))
         yield from islice(blocks, options.LOOK_AHEAD_BLOCKS)
 
-    def fill(self, blank: list[str], declared: Mapping[str, Collection[str]]) -> list[str]:
+    def fill(self, blank: list[str], is_blank: Callable[[str, arrow.Column], bool]) -> list[str]:
         """Put later cells of the first file in the place of these columns, and return those that got some."""
         places = Finder(self.heads[0][1].names, self.first.name).find_all(blank)
         later: dict[str, list[arrow.Column]] = {}
         most = options.prefix_rows(len(self.columns))
         for chunk in self.first.look_ahead(sorted(places.values()), options.BLANK_BLOCKS) if places else ():
             for name, at in list(places.items()):
-                if name in later or not _is_blank(chunk.columns[at], declared[name]):
-                    later.setdefault(name, []).append(arrow.as_printed(chunk.columns[at]))
+                column = arrow.as_printed(chunk.columns[at])
+                if name in later or not is_blank(name, column):
+                    later.setdefault(name, []).append(column)
                     if len(later[name]) > 1 and sum(map(len, later[name])) >= most:
                         del places[name]
             if not places:
@@ -304,16 +294,6 @@ class Prefix:
             if at is not None and cell in (cells := arrow.as_text(head.chunk.columns[at]).to_pylist()):
                 return head.chunk.place(cells.index(cell))
         return self.first.name
-
-
-def _is_blank(column: arrow.Column, declared: Collection[str]) -> bool:
-    if column.null_count == len(column) or arrow.is_nested(column):
-        return column.null_count == len(column)
-    if arrow.is_number(column):
-        values = arrow.floats(column)
-        return bool((np.isnan(values) | numbers.is_declared(values, declared)).all())
-    cells = arrow.as_text(arrow.distinct(column)[1]).to_pylist()
-    return all(is_missing(cell or "", declared) for cell in cells)
 
 
 def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:

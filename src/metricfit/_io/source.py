@@ -253,6 +253,10 @@ class Source(ABC):
 
     name: str
     format: str
+    header: Sequence[
+        object
+    ] = ()  # The names of the columns as they came, where nothing need be read for them.
+    rows: int | None = None  # The number of rows, where it is known without reading them.
     sparse = False
     typed = True  # Whether a cell that comes as text was meant as text.
     rereadable = True
@@ -263,9 +267,9 @@ class Source(ABC):
     omitted: tuple[str, ...] = ()  # The names that `expect` added.
     remarks: tuple[str, ...] = ()  # What was guessed, known once `names` has been called.
 
-    @abstractmethod
     def names(self, expected: Collection[str]) -> list[str]:
         """The column names. `expected` helps to find a header."""
+        return words.tidy(self.header, self.name)
 
     @abstractmethod
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
@@ -274,10 +278,6 @@ class Source(ABC):
     def expect(self, names: Sequence[str]) -> bool:
         """Add these columns, if the format leaves out a cell that is missing. Say whether it does."""
         return False
-
-    def row_count(self) -> int | None:
-        """The number of rows, where it is known without reading them."""
-        return None
 
     def with_sparsity(self, sparse: bool) -> "Source":
         """The same rows as sparse rows, or as named columns. Only a matrix can change between them."""
@@ -297,7 +297,7 @@ class FileSource(Source):
 
     def __init__(self, origin: Origin, options: ReadOptions) -> None:
         self.origin, self.options, self.name = origin, options, origin.name
-        self.header: list[str] | None = None
+        self.stored_names: list[str] | None = None
         self._constants: dict[int, str] = {}
 
     @abstractmethod
@@ -309,13 +309,13 @@ class FileSource(Source):
         """`jobs`, for columns in the file itself."""
 
     def names(self, expected: Collection[str]) -> list[str]:
-        if self.header is None:
-            self.header = words.tidy(self.read_header(expected), self.name)
+        if self.stored_names is None:
+            self.stored_names = words.tidy(self.read_header(expected), self.name)
         folders = {} if self.sparse else self.origin.partition
         self.positional &= not folders
-        keys = [key for key in folders if key not in self.header]
-        self._constants = {at: folders[key] for at, key in enumerate(keys, len(self.header))}
-        return self.header + keys
+        keys = [key for key in folders if key not in self.stored_names]
+        self._constants = {at: folders[key] for at, key in enumerate(keys, len(self.stored_names))}
+        return self.stored_names + keys
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         if self._constants:
@@ -348,9 +348,6 @@ class EmptyFile(Source):
 
     def __init__(self, name: str) -> None:
         self.name, self.remarks = name, (f"{name} is empty.",)
-
-    def names(self, expected: Collection[str]) -> list[str]:
-        return []
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
         yield from ()

@@ -73,12 +73,13 @@ class InMemory(Source):
     """Columns that can be sliced, and `extra` columns beside them."""
 
     format = "frame"
+    rows: int
 
     def __init__(self, name: str, data: Any, rows: int, header: list[Any], extra: Mapping[str, Any]) -> None:
         self.name, self.data, self.rows = name, data, rows
         self.extra, self.added = extra, len(extra)
         self.indexes = frozenset([0] if header[:1] == [""] else [])  # From a CSV file that pandas wrote.
-        self._header = [*header, *extra]
+        self.header = [*header, *extra]
         for key, values in extra.items():
             if len(values) != rows:
                 raise InputError(f"{name} has {rows:,} rows, but {quote(key)} has {len(values):,}.")
@@ -90,17 +91,11 @@ class InMemory(Source):
         """These columns as a view of one array, where they are stored so."""
         return None
 
-    def names(self, expected: Collection[str]) -> list[str]:
-        return words.tidy(self._header, self.name)
-
-    def row_count(self) -> int:
-        return self.rows
-
     def block_rows(self, wanted: Wanted, block_bytes: int) -> int:
         return rows_per_block(block_bytes, wanted)
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool, before: int = 0) -> Jobs:
-        extra = dict(enumerate(self.extra.values(), len(self._header) - self.added))
+        extra = dict(enumerate(self.extra.values(), len(self.header) - self.added))
         run = None if extra.keys() & wanted.matrix else _as_slice(wanted.matrix)
         matrix = None if run is None else self.matrix(run)
         apart = wanted.columns if matrix is None else sorted(set(wanted.columns) - set(wanted.matrix))
@@ -331,17 +326,11 @@ class Partition(Source):
 
     def __init__(self, header: list[Any], tasks: PartitionTasks, number: int, rows: int | None) -> None:
         self.name, self.tasks, self.number = f"partition {number}", tasks, number
-        self._header, self._rows = header, rows
+        self.header, self.rows = header, rows
         self._computed: PandasFrame | None = None
 
-    def names(self, expected: Collection[str]) -> list[str]:
-        return words.tidy(self._header, self.name)
-
-    def row_count(self) -> int | None:
-        return self._rows
-
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
-        frame = self._computed or PandasFrame(self.name, self.tasks.frame(self.number)[self._header], {})
+        frame = self._computed or PandasFrame(self.name, self.tasks.frame(self.number)[self.header], {})
         self._computed = None if consume else frame
         return frame.jobs(wanted, block_bytes, consume=consume)
 

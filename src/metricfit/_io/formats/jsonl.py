@@ -102,7 +102,7 @@ class JsonLines(TextSource):
 
     def expect(self, names: Sequence[str]) -> bool:
         self._types |= {name: set() for name in names}
-        self.header = words.tidy(list(self._types), self.name)
+        self.stored_names = words.tidy(list(self._types), self.name)
         self.omitted = tuple(names)
         return True
 

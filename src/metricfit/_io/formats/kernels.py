@@ -1,13 +1,14 @@
 """The compiled parsers. Each reads what is ordinary, and leaves the rest to a slower, more careful one.
 
 Their text must end with a line feed: that, and not a test at each byte, keeps them within bounds.
+The helpers are `inner` kernels, since counting references to arrays at each call doubles the time or more.
 """
 
 from typing import Any
 
 import numpy as np
 
-from metricfit._jit import F, kernel
+from metricfit._jit import kernel
 from metricfit._types import Array
 
 FINE, UNSORTED, ODD = 0, 1, 2
@@ -25,18 +26,7 @@ _SIGNS = np.array([1.0, -1.0])
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _parser(function: F) -> F:
-    """A kernel that allocates nothing, and so need not count references to its arrays.
-
-    Counting them at each call made the parsers two to three times slower.
-    """
-    compiled = kernel(function)
-    small = function.__name__ in ("_digits", "_short_number", "_skip_spaces")
-    getattr(compiled, "targetoptions", {}).update(_nrt=False, forceinline=small)
-    return compiled
-
-
-@_parser
+@kernel(inner=True)
 def _digits(text: Array, at: np.uint64, value: np.uint64) -> tuple[np.uint64, np.uint64]:
     digit = _U(text[at]) - _DIGIT
     while digit < _TEN:
@@ -46,7 +36,7 @@ def _digits(text: Array, at: np.uint64, value: np.uint64) -> tuple[np.uint64, np
     return at, value
 
 
-@_parser
+@kernel(inner=True)
 def _short_number(text: Array, at: np.uint64) -> tuple[np.uint64, float]:
     """Read up to 15 digits with a sign and a point, or give NaN.
 
@@ -65,7 +55,7 @@ def _short_number(text: Array, at: np.uint64) -> tuple[np.uint64, float]:
     return at, _signed(whole) / _POWERS[decimals] * _SIGNS[negative]
 
 
-@_parser
+@kernel(inner=True)
 def _any_number(text: Array, at: np.uint64) -> tuple[np.uint64, float]:
     """Read a number of any length, perhaps with an exponent, well enough for a float32; or give NaN."""
     negative = _U(text[at] == _MINUS)
@@ -95,7 +85,7 @@ def _any_number(text: Array, at: np.uint64) -> tuple[np.uint64, float]:
     return at, value * _SIGNS[negative] if value <= _LARGEST else np.nan
 
 
-@_parser
+@kernel(inner=True)
 def _qid(text: Array, at: np.uint64) -> tuple[np.uint64, int]:
     """Read "qid:12", or give -1."""
     for letter in _QID:
@@ -106,14 +96,14 @@ def _qid(text: Array, at: np.uint64) -> tuple[np.uint64, int]:
     return end, _signed(value) if at < end <= at + _U(18) and text[end] <= _SPACE else -1
 
 
-@_parser
+@kernel(inner=True)
 def _skip_spaces(text: Array, at: np.uint64) -> np.uint64:
     while text[at] <= _SPACE and text[at] != _LF:
         at += _ONE
     return at
 
 
-@_parser
+@kernel(inline=True)
 def _entries(
     text: Array, at: np.uint64, limit: int, indices: Array, values: Array, filled: np.uint64
 ) -> tuple[np.uint64, np.uint64, int]:
@@ -137,7 +127,7 @@ def _entries(
         at += _U(text[at] == _SPACE)
 
 
-@_parser
+@kernel
 def parse_libsvm(text: Array, limit: int, rows: Array, labels: Array, indices: Array, values: Array) -> int:
     """Parse LIBSVM lines, and return the number of rows.
 
@@ -167,7 +157,7 @@ def parse_libsvm(text: Array, limit: int, rows: Array, labels: Array, indices: A
     return row
 
 
-@_parser
+@kernel
 def parse_delimited(text: Array, sep: int, slots: Array, numbers: Array, spans: Array) -> bool:
     """Parse one row of unquoted cells for each row of `numbers`, or return False at anything unusual.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -106,14 +106,15 @@ class Parquet(FileSource):
                         done += span.stop - span.start
                         yield Job(chunk, (self.origin.size or 0) * (done - self._before) // sum(self._sizes))
 
-    def row_count(self) -> int | None:
+    @cached_property
+    def rows(self) -> int | None:  # type: ignore[override]
         if self.origin.pipe is not None:
             return None
         self.names(())
-        return sum(self._sizes[group] for group in self._groups)
+        return sum(self._sizes)
 
     def split(self, count: int) -> list[tuple[Source, int]]:
-        if self.row_count() is None or len(self._groups) < len(self._sizes):
+        if self.rows is None or len(self._groups) < len(self._sizes):
             return [(self, 0)]
         starts = np.cumsum([0, *self._sizes])
         owners = np.minimum((starts[:-1] + starts[1:]) * count // max(2 * starts[-1], 1), count - 1)
@@ -122,5 +123,6 @@ class Parquet(FileSource):
             piece = copy(self)
             piece._groups = np.flatnonzero(owners == owner).tolist()
             piece._before = int(starts[piece._groups[0]])
+            piece.rows = sum(self._sizes[group] for group in piece._groups)
             pieces.append((piece, piece._before))
         return pieces or [(self, 0)]
