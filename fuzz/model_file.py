@@ -16,7 +16,7 @@ import metricfit
 from fuzz.runner import run
 from metricfit._model.file import FORMAT_VERSION, KIND
 from metricfit._saved import read_archive, write_archive
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 
 FIXTURES = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
 _VALUES: list[Any] = [

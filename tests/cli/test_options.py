@@ -9,7 +9,7 @@ from metricfit import _options, consistency
 from metricfit._cli.app import build
 from metricfit._execution.dataset import DataOptions
 from metricfit._options import DATA_OPTIONS, OPTIONS
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 
 # The functions that each command calls.
 FUNCTIONS = [

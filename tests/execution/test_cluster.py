@@ -14,7 +14,7 @@ import metricfit
 from metricfit._execution import cluster
 from metricfit._execution import cluster as resident
 from metricfit._learners.trees import family, params
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.tables import linear, loans, missed_in_a_region, mixed, shops, verified
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")

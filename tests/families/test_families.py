@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import metricfit
 from metricfit._learners.trees import family as trees
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.tables import auc_on, gaussian, mixed, noted
 
 FAMILIES = ("linear", "additive", "kernel", "trees", "knn", "auto")

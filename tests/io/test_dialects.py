@@ -11,7 +11,7 @@ import pytest
 
 from metricfit import InputError
 from metricfit._io import options
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.io.tables import as_text, assert_holds, customers, fit, noted, read, rows_of
 
 SAVED = {

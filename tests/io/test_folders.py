@@ -15,7 +15,7 @@ from metricfit._io.file_plan import Purpose
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import bundles
 from metricfit._io.table import open_table
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.io.tables import as_text, codes, customers, fit, noted, read, scored
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.io.tables import codes, fit, read, scored
 
 MIXED = {"a": [1.125, "2,5", "1.000", 3], "y": [0, 1, 0, 1]}

@@ -7,7 +7,7 @@ import pytest
 from pyarrow.csv import ParseOptions, read_csv
 
 from metricfit._io.writer import open_writer
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.io.tables import fit
 
 RISKY = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", " =1", "\t=1"]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import metricfit
 from metricfit._model.predictor import Blend
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.tables import bookings, found, linear
 
 FAMILIES = ("linear", "additive", "kernel", "trees", "knn", "network")

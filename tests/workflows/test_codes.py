@@ -7,7 +7,7 @@ import pytest
 import metricfit
 from metricfit._fit import codes
 from metricfit._learners.trees import family, params
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.tables import auc_on, found, gaussian, piped, shops
 
 

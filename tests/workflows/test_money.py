@@ -8,7 +8,7 @@ import pytest
 
 import metricfit
 from metricfit import InputError
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.tables import found, linear, loans, piped
 
 FRESH = loans(20_000, 1)

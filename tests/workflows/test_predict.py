@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metricfit._scoring.write import write_predictions
+from metricfit._scoring.model import write_predictions
 from tests.tables import gaussian, linear
 
 

@@ -56,7 +56,7 @@ def predict(model: ModelPath, data: Data, output: str = "-", as_json: bool = Fal
     if as_json and path is None:
         raise InputError("With --json, standard output holds the summary. Send the rows to a file with -o.")
     with waiting(quiet=as_json, bar=path is not None or not sys.stdout.isatty()):
-        from metricfit._scoring.write import write_predictions
+        from metricfit._scoring.model import write_predictions
 
         result = write_predictions(_load(model, path), source(data), path, **options)
 
@@ -109,7 +109,7 @@ def audit(data: Data, output: str | None = None, as_json: bool = False, **option
     if "review" in options and output is None:
         raise InputError("--review needs -o, to name the file for the queue.")
     with waiting(quiet=as_json):
-        from metricfit._audit.run import audit
+        from metricfit._audit import audit
 
         result = audit(source(data), output=output, **options)
     written = {"queue" if "review" in options else "rows": output, "report": options.get("report")}

@@ -15,9 +15,8 @@ from metricfit._fit.noise import held_out_rates
 from metricfit._fit.read import Sample
 from metricfit._fit.search import SearchResult
 from metricfit._fit.survey import Structure
-from metricfit._forecast.forecast import ForecastRequest, ModelForecast, score_quantiles
+from metricfit._forecast.forecast import Amounts, ForecastRequest, ModelForecast, score_quantiles
 from metricfit._forecast.held_out import HeldOutPredictions
-from metricfit._forecast.money import Amounts
 from metricfit._learners.training_set import LabelNoise
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import (

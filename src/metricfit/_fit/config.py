@@ -12,7 +12,7 @@ from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
-from metricfit._forecast.money import asks_for_amounts
+from metricfit._forecast.forecast import asks_for_amounts
 from metricfit._io.words import Finder
 from metricfit._learners.family import Effort, Task
 from metricfit._learners.registry import Families

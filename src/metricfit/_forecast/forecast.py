@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._forecast.held_out import (
     HeldOutPredictions,
@@ -16,11 +17,19 @@ from metricfit._forecast.held_out import (
     set_threshold,
     without_optimism,
 )
-from metricfit._forecast.money import Amounts, check_amounts
 from metricfit._model.file import HeldOutCurves, compact
 from metricfit._model.predictor import ExpectedAmount, Ranker
 from metricfit._model.profile import SCORE_LEVELS
-from metricfit._results import CheckedResult, Estimates, Interval, PartResult, WindowResult
+from metricfit._results import (
+    CheckedResult,
+    Estimates,
+    FitResult,
+    Interval,
+    Money,
+    PartResult,
+    SegmentResult,
+    WindowResult,
+)
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration
 from metricfit.metrics._curve import Curve
@@ -50,6 +59,23 @@ _WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
 # Where a threshold falls depends on the rows, which adds to the error of each figure at it.
 _FITTED_WIDENING = 1.15
 _COARSER = 3  # A window's saved curve has this many times fewer bins.
+_FEW_HOLDERS, _SMALL_PART = 20, 0.2
+_Figures = TypeVar("_Figures", FitResult, PartResult, SegmentResult)
+
+
+class Amounts(NamedTuple):
+    """The column of --amount, and the positives' total in it."""
+
+    column: str
+    total: float
+
+    def caught(self, share: Interval) -> Money:
+        """The money that is caught and missed, from the share that is caught."""
+        total = self.total
+        value, low, high = total * share["value"], total * share["low"], total * share["high"]
+        caught = Interval(value=value, low=low, high=high)
+        missed = Interval(value=total - value, low=total - high, high=total - low)
+        return Money(column=self.column, total=total, caught=caught, missed=missed)
 
 
 @dataclass(frozen=True)
@@ -347,3 +373,47 @@ def spell_time(time: float, dated: bool) -> str | float:
     if not dated:
         return int(time) if time.is_integer() and abs(time) < 2**53 else time
     return str(np.datetime64(round(time), "s")).removesuffix("T00:00:00")
+
+
+def asks_for_amounts(measures: list[Measure], rule: Rule | None, column: str | None) -> bool:
+    """Whether a measure or the rule counts money. Then there must be a column for it."""
+    asking = [measure.key for measure in measures if measure.definition.by_amount]
+    if rule and rule.kind == "loss":
+        asking.append(rule.text)
+    if asking and column is None:
+        raise InputError(f"{asking[0]} counts money. Name the column of amounts with --amount.")
+    return bool(asking)
+
+
+def without_money(result: _Figures) -> _Figures:
+    """The result without its figures of money."""
+    metrics = {
+        key: figure
+        for key, figure in result["metrics"].items()
+        if not parse_measure(key).definition.by_amount
+    }
+    at_threshold = {key: figure for key, figure in result["at_threshold"].items() if key != "amount"}
+    return cast(_Figures, {**result, "metrics": metrics, "at_threshold": at_threshold})
+
+
+def has_no_money(curve: Curve) -> bool:
+    """Whether there are amounts, and the positives hold none. Then no share of them can be told."""
+    return curve.amounts is not None and not curve.amounts[0].any()
+
+
+def check_amounts(column: str, curve: Curve) -> list[Finding]:
+    """Refuse amounts that are all 0, and warn if a few huge ones decide the figures."""
+    assert curve.amounts is not None
+    total, squares = curve.amounts.sum(axis=1)
+    if has_no_money(curve):
+        raise InputError(
+            f"No positive row that is measured has an amount above 0 in {quote(column)}. Check --amount."
+        )
+    holders = total**2 / squares
+    if holders >= min(_FEW_HOLDERS, _SMALL_PART * curve.positives / curve.row_weights[0]):
+        return []
+    message = (
+        f"A few huge amounts in {quote(column)} hold most of the money, so its figures are as unsure as if "
+        f"they came from {holders:.0f} of the positives. Check the largest amounts."
+    )
+    return [Finding.warning("odd-amounts", message, [column])]

@@ -10,8 +10,7 @@ from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, Dataset, has_column, on_absent, on_options, open_dataset
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._forecast.forecast import Forecast
-from metricfit._forecast.money import Amounts, asks_for_amounts, check_amounts
+from metricfit._forecast.forecast import Amounts, Forecast, asks_for_amounts, check_amounts, without_money
 from metricfit._io.schema import Roles, Schema, column_names, flag
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
@@ -25,7 +24,6 @@ from metricfit._scoring.health import (
     check_columns,
     check_labelled_part,
     check_promise,
-    comparable,
     promised,
 )
 from metricfit._scoring.periods import LabelCounts, by_period
@@ -141,7 +139,7 @@ def _evaluate(dataset: Dataset, schema: Schema, model: ModelFile | None, request
     health, period_health, promise = HealthStatus(), dict.fromkeys(periods, HealthStatus()), None
     if model:
         same_amount = schema.roles.amount == model.predictor.encoding.schema.roles.amount
-        promise = comparable(model.result, same_threshold=request.threshold is None, same_amount=same_amount)
+        promise = _comparable(model.result, same_threshold=request.threshold is None, same_amount=same_amount)
         health, period_health = _judge(model, promise, collected, curve, figures, periods)
     of_noise = forecast.rates.findings if forecast.rates else []
     result: EvaluateResult = {
@@ -270,6 +268,17 @@ def _break_down(
         by_period(collected.counts, sample, whole) if collected.counts and sample else ({}, [])
     )
     return periods, comparisons, findings + of_periods
+
+
+def _comparable(result: FitResult, *, same_threshold: bool, same_amount: bool) -> FitResult:
+    """The result without the promises made for another threshold, or another column of amounts."""
+    kept = result if same_amount else without_money(result)
+    if same_threshold:
+        return kept
+    metrics = {
+        key: figure for key, figure in kept["metrics"].items() if not parse_measure(key).needs_threshold
+    }
+    return {**kept, "metrics": metrics, "at_threshold": {}}
 
 
 def _judge(

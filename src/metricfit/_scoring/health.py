@@ -11,7 +11,6 @@ import numpy as np
 
 from metricfit._errors import listed, quote
 from metricfit._findings import Finding
-from metricfit._forecast.money import without_money
 from metricfit._model.file import ModelFile
 from metricfit._model.profile import SCORE_LEVELS
 from metricfit._report.spelling import decimal, percent, ranged
@@ -173,17 +172,6 @@ def check_labelled_part(drift: DriftCollector, labelled: Curve, rows: int) -> li
         "too, and give just the labelled rows, with --weight for how many rows each stands for."
     )
     return [Finding.warning("selected-labels", message)]
-
-
-def comparable(result: FitResult, *, same_threshold: bool, same_amount: bool) -> FitResult:
-    """The result without the promises made for another threshold, or another column of amounts."""
-    kept = result if same_amount else without_money(result)
-    if same_threshold:
-        return kept
-    metrics = {
-        key: figure for key, figure in kept["metrics"].items() if not parse_measure(key).needs_threshold
-    }
-    return {**kept, "metrics": metrics, "at_threshold": {}}
 
 
 def check_promise(result: FitResult, delivered: PartResult, looks: int = 1) -> HealthStatus:

@@ -1,29 +1,42 @@
-"""The trained model, as Python users hold it."""
+"""The trained model as Python users hold it, with its quick path for a few rows."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError
 from metricfit._execution.dataset import DataOptions, open_dataset
+from metricfit._features.encoding import RowEncoder
 from metricfit._features.one_row import NeedsBatchPath
-from metricfit._files import PathLike
-from metricfit._findings import raise_warnings
+from metricfit._features.rows import Rows, sparse_block
+from metricfit._files import PathLike, check_outputs, check_standard_output
+from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io import arrow
+from metricfit._io.formats.frames import library
+from metricfit._io.writer import open_writer
 from metricfit._model.file import ModelFile
 from metricfit._model.info import model_info
-from metricfit._model.predictor import importance_from_profile
+from metricfit._model.predictor import Predictor, importance_from_profile
 from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
-from metricfit._results import EvaluateResult, ExportResult, Findings, FitResult, InfoResult, MonitorResult
-from metricfit._scoring.few_rows import FewRows, Prediction
+from metricfit._results import (
+    EvaluateResult,
+    ExportResult,
+    Findings,
+    FitResult,
+    InfoResult,
+    Label,
+    MonitorResult,
+    PredictResult,
+)
 from metricfit._scoring.predict import Listing, Predictions
+from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
 from metricfit._types import Array
 
 if TYPE_CHECKING:
@@ -31,6 +44,13 @@ if TYPE_CHECKING:
 
 
 _log = logging.getLogger("metricfit")
+_MOST_ROWS = 32  # Fewer than the alarms take.
+
+
+class Prediction(NamedTuple):
+    score: float
+    probability: float
+    prediction: Label
 
 
 class Model:
@@ -84,11 +104,11 @@ class Model:
         return scores
 
     @cached_property
-    def _few(self) -> FewRows:
-        return FewRows(self._file.predictor)
+    def _few(self) -> _FewRows:
+        return _FewRows(self._file.predictor)
 
     @cached_property
-    def _warm(self) -> FewRows:
+    def _warm(self) -> _FewRows:
         """The path for few rows, after compiling or loading every kernel that a row can need."""
         predictor, schema = self._file.predictor, self._file.predictor.encoding.schema
         blank = dict.fromkeys(schema.features) | dict.fromkeys(schema.numbers, 1.0)
@@ -272,6 +292,99 @@ class Model:
         return summary_html(self._file.result)
 
 
+def load(path: PathLike) -> Model:
+    """Open the model file at `path`. It holds only arrays and JSON, so loading never runs code."""
+    return Model(ModelFile.read(path))
+
+
+def write_predictions(
+    model: Model,
+    data: Any,
+    output: PathLike | None,
+    *,
+    top: str | float | None = None,
+    explain: int = 0,
+    adverse: bool = False,
+    keep: Sequence[str] = (),
+    raw: bool = False,
+    **options: "Unpack[ScoringKeywords]",
+) -> PredictResult:
+    """Write each row's prediction to a file, or without one to standard output."""
+    settings = DataOptions.of(**options)
+    listing = Listing.of(top=top, explain=explain, adverse=adverse, keep=keep)
+    with open_dataset(data, settings) as dataset:
+        check_outputs([output], dataset.table.files)
+        if output is None:
+            check_standard_output(dataset.table.files)
+        predictions = Predictions(model._file, dataset, listing)
+        with open_writer(output, raw=raw) as writer:
+            for columns in predictions.columns():
+                writer.write(columns)
+        result = predictions.result()
+    return {**result, **reported([*map(Finding.from_state, result["findings"]), *writer.findings])}
+
+
+class _FewRows:
+    """Scores a few plain rows. Each method raises `NeedsBatchPath` for rows that need the whole reader."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._encoder = predictor, RowEncoder(predictor.encoding)
+        self._takes_entries = all(part.takes_entries for part in predictor.blend.parts)
+        amount = predictor.encoding.schema.roles.amount
+        self._amount = predictor.encoding.slot(amount) if predictor.expected and amount else None
+
+    def one(self, row: Mapping[Any, Any]) -> Prediction:
+        predictor = self._predictor
+        rows, amount, unseen = self._encoded(row, self._takes_entries)
+        risk = 0.0
+        for part in predictor.blend.parts:
+            risk += part.score(rows).item()
+        chance = predictor.calibration.of_one(risk)
+        score = risk if self._amount is None else chance * amount
+        if unseen:
+            self._warn(rows)
+        return Prediction(score, chance, predictor.labels[score > predictor.threshold])
+
+    def frame(self, data: Any) -> tuple[Array, Array]:
+        """The risks and the scores of a small frame."""
+        each = [self._encoded(row, False) for row in _records(data)]
+        if not each:
+            raise NeedsBatchPath
+        blocks, amounts, unseen = zip(*each)
+        rows = blocks[0] if len(blocks) == 1 else Rows.join(blocks)
+        risk = self._predictor.blend.score(rows)
+        if any(unseen):
+            self._warn(rows)
+        return risk, self._predictor.ranked(risk, np.array(amounts))
+
+    def _encoded(self, row: Mapping[Any, Any], as_entries: bool) -> tuple[Rows, float, bool]:
+        """The encoded row, its amount, and whether it has a category that training did not."""
+        rows, raw, unseen = self._encoder(row)
+        if rows.sparse is not None and not as_entries:
+            rows.sparse = sparse_block(*rows.sparse)
+        if self._amount is None or (expected := self._predictor.expected) is None:
+            return rows, 1.0, unseen
+        if not 0 <= raw[self._amount] <= min(HUGE * expected.largest, 1e15):
+            raise NeedsBatchPath
+        return rows, raw[self._amount], unseen
+
+    def _warn(self, rows: Rows) -> None:
+        (counts := UnseenCounts(self._predictor.encoding)).update(rows)
+        raise_warnings(reported(counts.findings()))
+
+
+def _records(data: Any) -> list[Mapping[Any, Any]]:
+    """The rows of a small frame whose names are plain."""
+    package = library(data)
+    if package not in ("pandas", "polars") or type(data).__name__ != "DataFrame" or len(data) > _MOST_ROWS:
+        raise NeedsBatchPath
+    names = data.columns if package == "polars" else data.columns.tolist()
+    if len({str(name).strip() for name in names}) < len(names):
+        raise NeedsBatchPath
+    rows = data.rows() if package == "polars" else data.to_numpy(object).tolist()
+    return [dict(zip(names, row)) for row in rows]
+
+
 def _as_table(row: Mapping[Any, Any], *, sparse: bool) -> Any:
     """A table of one row. A model of LIBSVM rows takes their indices for names."""
     if not sparse:
@@ -290,8 +403,3 @@ def _tell(noticed: Findings) -> None:
     for note in noticed["notes"]:
         _log.info(note)
     raise_warnings(noticed)
-
-
-def load(path: PathLike) -> Model:
-    """Open the model file at `path`. It holds only arrays and JSON, so loading never runs code."""
-    return Model(ModelFile.read(path))

@@ -9,8 +9,7 @@ import numpy as np
 
 from metricfit._errors import listed
 from metricfit._findings import Finding
-from metricfit._forecast.forecast import Forecast
-from metricfit._forecast.money import has_no_money, without_money
+from metricfit._forecast.forecast import Forecast, has_no_money, without_money
 from metricfit._results import PartResult
 from metricfit._scoring.scored_rows import LabelledSample
 from metricfit._scoring.scoring_pass import ScoredBatch

@@ -1,1 +1,0 @@
-"""`audit`: how many labels are wrong, and which."""
