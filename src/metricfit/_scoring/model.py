@@ -53,6 +53,55 @@ class Prediction(NamedTuple):
     prediction: Label
 
 
+class _FewRows:
+    """Scores a few plain rows. Each method raises `NeedsBatchPath` for rows that need the whole reader."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._encoder = predictor, RowEncoder(predictor.encoding)
+        self._takes_entries = all(part.takes_entries for part in predictor.blend.parts)
+        amount = predictor.encoding.schema.roles.amount
+        self._amount = predictor.encoding.slot(amount) if predictor.expected and amount else None
+
+    def one(self, row: Mapping[Any, Any]) -> Prediction:
+        predictor = self._predictor
+        rows, amount, unseen = self._encoded(row, self._takes_entries)
+        risk = 0.0
+        for part in predictor.blend.parts:
+            risk += part.score(rows).item()
+        chance = predictor.calibration.of_one(risk)
+        score = risk if self._amount is None else chance * amount
+        if unseen:
+            self._warn(rows)
+        return Prediction(score, chance, predictor.labels[score > predictor.threshold])
+
+    def frame(self, data: Any) -> tuple[Array, Array]:
+        """The risks and the scores of a small frame."""
+        each = [self._encoded(row, False) for row in _records(data)]
+        if not each:
+            raise NeedsBatchPath
+        blocks, amounts, unseen = zip(*each)
+        rows = blocks[0] if len(blocks) == 1 else Rows.join(blocks)
+        risk = self._predictor.blend.score(rows)
+        if any(unseen):
+            self._warn(rows)
+        return risk, self._predictor.ranked(risk, np.array(amounts))
+
+    def _encoded(self, row: Mapping[Any, Any], as_entries: bool) -> tuple[Rows, float, bool]:
+        """The encoded row, its amount, and whether it has a category that training did not."""
+        rows, raw, unseen = self._encoder(row)
+        if rows.sparse is not None and not as_entries:
+            rows.sparse = sparse_block(*rows.sparse)
+        if self._amount is None or (expected := self._predictor.expected) is None:
+            return rows, 1.0, unseen
+        if not 0 <= raw[self._amount] <= min(HUGE * expected.largest, 1e15):
+            raise NeedsBatchPath
+        return rows, raw[self._amount], unseen
+
+    def _warn(self, rows: Rows) -> None:
+        (counts := UnseenCounts(self._predictor.encoding)).update(rows)
+        raise_warnings(reported(counts.findings()))
+
+
 class Model:
     """Columns, features, scorer, calibration and threshold in one object.
 
@@ -322,55 +371,6 @@ def write_predictions(
                 writer.write(columns)
         result = predictions.result()
     return {**result, **reported([*map(Finding.from_state, result["findings"]), *writer.findings])}
-
-
-class _FewRows:
-    """Scores a few plain rows. Each method raises `NeedsBatchPath` for rows that need the whole reader."""
-
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._encoder = predictor, RowEncoder(predictor.encoding)
-        self._takes_entries = all(part.takes_entries for part in predictor.blend.parts)
-        amount = predictor.encoding.schema.roles.amount
-        self._amount = predictor.encoding.slot(amount) if predictor.expected and amount else None
-
-    def one(self, row: Mapping[Any, Any]) -> Prediction:
-        predictor = self._predictor
-        rows, amount, unseen = self._encoded(row, self._takes_entries)
-        risk = 0.0
-        for part in predictor.blend.parts:
-            risk += part.score(rows).item()
-        chance = predictor.calibration.of_one(risk)
-        score = risk if self._amount is None else chance * amount
-        if unseen:
-            self._warn(rows)
-        return Prediction(score, chance, predictor.labels[score > predictor.threshold])
-
-    def frame(self, data: Any) -> tuple[Array, Array]:
-        """The risks and the scores of a small frame."""
-        each = [self._encoded(row, False) for row in _records(data)]
-        if not each:
-            raise NeedsBatchPath
-        blocks, amounts, unseen = zip(*each)
-        rows = blocks[0] if len(blocks) == 1 else Rows.join(blocks)
-        risk = self._predictor.blend.score(rows)
-        if any(unseen):
-            self._warn(rows)
-        return risk, self._predictor.ranked(risk, np.array(amounts))
-
-    def _encoded(self, row: Mapping[Any, Any], as_entries: bool) -> tuple[Rows, float, bool]:
-        """The encoded row, its amount, and whether it has a category that training did not."""
-        rows, raw, unseen = self._encoder(row)
-        if rows.sparse is not None and not as_entries:
-            rows.sparse = sparse_block(*rows.sparse)
-        if self._amount is None or (expected := self._predictor.expected) is None:
-            return rows, 1.0, unseen
-        if not 0 <= raw[self._amount] <= min(HUGE * expected.largest, 1e15):
-            raise NeedsBatchPath
-        return rows, raw[self._amount], unseen
-
-    def _warn(self, rows: Rows) -> None:
-        (counts := UnseenCounts(self._predictor.encoding)).update(rows)
-        raise_warnings(reported(counts.findings()))
 
 
 def _records(data: Any) -> list[Mapping[Any, Any]]:
