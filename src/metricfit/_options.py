@@ -44,75 +44,12 @@ class Option(NamedTuple):
     type: Any  # As the shell gives it. A list is a flag that may be repeated.
     placeholder: str
     help: str
-    heading: Heading = Heading.GENERAL
     flags: str = ""  # Where the flag is not the keyword with hyphens.
     default: Any = None  # Of a data option. Any other has its default in the function's signature.
     required: bool = False
     least: int | None = None
+    heading: Heading = Heading.GENERAL  # Set from its place in the table.
 
-
-# The options of every command and function that reads data, by keyword.
-DATA_OPTIONS = {
-    "target": Option(str, "COL", "The column of labels. LIBSVM files need none.", Heading.COLUMNS),
-    "positive": Option(
-        str,
-        "VALUE",
-        "The label to look for. Needed unless the labels are 0/1, -1/1, true/false or yes/no.",
-        Heading.COLUMNS,
-    ),
-    "id": Option(
-        str, "COL", "A column that names the rows: copied to outputs, never learned.", Heading.COLUMNS
-    ),
-    "ignore": Option(list[str], "COL", "Leave a column out. Repeatable.", Heading.COLUMNS),
-    "weight": Option(str, "COL", "A column of row weights.", Heading.COLUMNS),
-    "group": Option(
-        str, "COL", "Rows with the same value, such as a customer, are held out together.", Heading.TRUST
-    ),
-    "time": Option(
-        str,
-        "COL",
-        "A column of times. fit runs a backtest, and evaluate and monitor show each period.",
-        Heading.TRUST,
-    ),
-    "checked": Option(
-        str,
-        "COL",
-        "A column of verified labels, filled for a random sample of rows or a review queue.",
-        Heading.NOISE,
-    ),
-    "checked_chance": Option(
-        str, "COL", "A column with the chance that each verified row had of being drawn.", Heading.NOISE
-    ),
-    "format": Option(str, "NAME", "csv, parquet, libsvm, jsonl or excel.", Heading.READING),
-    "sep": Option(str, "CHAR", "The separator: one character, tab or space.", Heading.READING),
-    "encoding": Option(str, "NAME", "The text encoding, such as utf-8 or cp1252.", Heading.READING),
-    "decimal": Option(str, "MARK", "The decimal mark: point or comma.", Heading.READING),
-    "date_order": Option(str, "ORDER", "dmy, mdy or ymd.", Heading.READING),
-    "header_row": Option(int, "N", "The line of column names, from 1; 0 for none.", Heading.READING),
-    "sheet": Option(str, "NAME", "A workbook's sheet, by name or by position from 1.", Heading.READING),
-    "missing": Option(
-        list[str],
-        "TEXT",
-        "Another spelling of a missing cell; COL=TEXT for one column. Repeatable.",
-        Heading.READING,
-    ),
-    "types": Option(
-        list[str],
-        "COL=KIND",
-        "Read a column as number, date, category or text. Repeatable.",
-        Heading.READING,
-        flags="--type",
-    ),
-    "skip_bad_rows": Option(
-        bool, "", "Skip and count rows that cannot be read.", Heading.READING, default=False
-    ),
-    "memory": Option(
-        str, "SIZE", "How much data to hold at once. Default: 1GB.", Heading.RESOURCES, default="1GB"
-    ),
-    "threads": Option(int, "N", "The most threads to use. Default: all cores.", Heading.RESOURCES),
-    "seed": Option(int, "N", "The seed of every random choice. Default: 0.", Heading.RESOURCES, default=0),
-    "scheduler": Option(str, "ADDRESS", "Read on Dask: local, or a cluster's address.", Heading.RESOURCES),
-}
 
 # Spelled out, since the definitions need NumPy. A test keeps the two alike.
 _MEASURES = (
@@ -121,8 +58,8 @@ _MEASURES = (
 )
 _OUTPUT = "-o --output"
 
-# Every option, by keyword. "command.keyword" is the record of a keyword that means something else there.
-OPTIONS = DATA_OPTIONS | {
+# The options by keyword. "command.keyword" is the record of a keyword that means something else there.
+_GENERAL = {
     # Of several commands.
     "as_json": Option(bool, "", "Print the result as one JSON object, and nothing else.", flags="--json"),
     "raw": Option(bool, "", "Write text that a spreadsheet would run as a formula unescaped."),
@@ -130,13 +67,6 @@ OPTIONS = DATA_OPTIONS | {
     "scores": Option(str, "COL", "A column of another model's scores."),
     "keep": Option(list[str], "COL", "Copy a column to the output. Repeatable."),
     "amount": Option(str, "COL", "A column of the money at stake in each row."),
-    "noise": Option(
-        str,
-        "RATES",
-        "Rates of wrong labels: auto, or TAU_POS,TAU_NEG, where either may be auto. "
-        "auto,0 says that positives were missed and none was invented.",
-        Heading.NOISE,
-    ),
     "threshold": Option(
         str,
         "RULE",
@@ -146,60 +76,11 @@ OPTIONS = DATA_OPTIONS | {
     # fit
     "fit.output": Option(str, "MODEL", "The model file to write.", flags=_OUTPUT, required=True),
     "metric": Option(str, "M", f"What to train for: {_MEASURES}. Default: auc."),
-    "model": Option(
-        str,
-        "FAMILY",
-        "linear, additive, kernel, trees, knn or network. Default: auto, which compares and blends families.",
-        Heading.MODEL,
-    ),
-    "solver": Option(
-        str, "NAME", "Run one solver alone, such as exact or 1pmb. Default: auto.", Heading.MODEL
-    ),
-    "effort": Option(
-        str, "LEVEL", "quick for a first look, or best to try much more. Default: normal.", Heading.MODEL
-    ),
-    "time_limit": Option(
-        str, "LENGTH", "Save the best model found within this time, such as 90s.", Heading.MODEL
-    ),
-    "monotone": Option(
-        list[str],
-        "COL=up|down",
-        "Let the score only rise, or only fall, with a number. Repeatable.",
-        Heading.SIGN_OFF,
-    ),
-    "portable": Option(
-        bool, "", "Make a model that export always takes, and that holds no training rows.", Heading.DEPLOY
-    ),
-    "validation": Option(
-        list[str], "DATA", "Your own held-out rows, never trained on. Repeatable.", Heading.TRUST
-    ),
-    "label_delay": Option(
-        str, "LENGTH", "With --time: how late a label is known, such as 7d.", Heading.TRUST
-    ),
-    "state": Option(
-        str,
-        "DIR",
-        "Keep summaries and sampled rows here, to go on after a kill or to add new files.",
-        Heading.RESOURCES,
-    ),
     # predict
     "predict.output": Option(str, "FILE", "A CSV or Parquet file. Default: standard output.", flags=_OUTPUT),
     "top": Option(str, "N", "Write only the highest scores, best first: a count, or a share such as 2%."),
-    "explain": Option(
-        int, "N", "Add the N columns that move each row's score most.", Heading.SIGN_OFF, least=0
-    ),
-    "adverse": Option(bool, "", "With --explain: only the columns that raised the score.", Heading.SIGN_OFF),
     # evaluate
     "evaluate.metric": Option(list[str], "M", f"What to measure: {_MEASURES}. Repeatable."),
-    "against": Option(
-        str, "MODEL|COL", "Compare with another model file, or a column of scores.", Heading.WATCH
-    ),
-    "by": Option(
-        list[str],
-        "COL",
-        "Give the figures of each value, or band, of a column. Repeatable.",
-        Heading.SIGN_OFF,
-    ),
     # audit
     "audit.output": Option(
         str,
@@ -207,7 +88,6 @@ OPTIONS = DATA_OPTIONS | {
         "Write every row, most suspect first, or the --review queue, as CSV or Parquet.",
         flags=_OUTPUT,
     ),
-    "review": Option(int, "N", "Draw N rows to verify: mostly suspects, and some at random.", Heading.NOISE),
     # monitor
     "fail": Option(bool, "", "Exit with status 3 unless the status is ok."),
     # adjust
@@ -240,6 +120,103 @@ OPTIONS = DATA_OPTIONS | {
         "For several classes or labels: pairwise, one-vs-all or weighted. Default: all that apply.",
     ),
 }
+_BY_HEADING = {
+    Heading.GENERAL: _GENERAL,
+    Heading.COLUMNS: {
+        "target": Option(str, "COL", "The column of labels. LIBSVM files need none."),
+        "positive": Option(
+            str,
+            "VALUE",
+            "The label to look for. Needed unless the labels are 0/1, -1/1, true/false or yes/no.",
+        ),
+        "id": Option(str, "COL", "A column that names the rows: copied to outputs, never learned."),
+        "ignore": Option(list[str], "COL", "Leave a column out. Repeatable."),
+        "weight": Option(str, "COL", "A column of row weights."),
+    },
+    Heading.MODEL: {
+        "model": Option(
+            str,
+            "FAMILY",
+            "linear, additive, kernel, trees, knn or network. "
+            "Default: auto, which compares and blends families.",
+        ),
+        "solver": Option(str, "NAME", "Run one solver alone, such as exact or 1pmb. Default: auto."),
+        "effort": Option(str, "LEVEL", "quick for a first look, or best to try much more. Default: normal."),
+        "time_limit": Option(str, "LENGTH", "Save the best model found within this time, such as 90s."),
+    },
+    Heading.TRUST: {
+        "group": Option(str, "COL", "Rows with the same value, such as a customer, are held out together."),
+        "time": Option(
+            str, "COL", "A column of times. fit runs a backtest, and evaluate and monitor show each period."
+        ),
+        "validation": Option(list[str], "DATA", "Your own held-out rows, never trained on. Repeatable."),
+        "label_delay": Option(str, "LENGTH", "With --time: how late a label is known, such as 7d."),
+    },
+    Heading.NOISE: {
+        "checked": Option(
+            str, "COL", "A column of verified labels, filled for a random sample of rows or a review queue."
+        ),
+        "checked_chance": Option(
+            str, "COL", "A column with the chance that each verified row had of being drawn."
+        ),
+        "noise": Option(
+            str,
+            "RATES",
+            "Rates of wrong labels: auto, or TAU_POS,TAU_NEG, where either may be auto. "
+            "auto,0 says that positives were missed and none was invented.",
+        ),
+        "review": Option(int, "N", "Draw N rows to verify: mostly suspects, and some at random."),
+    },
+    Heading.SIGN_OFF: {
+        "monotone": Option(
+            list[str], "COL=up|down", "Let the score only rise, or only fall, with a number. Repeatable."
+        ),
+        "explain": Option(int, "N", "Add the N columns that move each row's score most.", least=0),
+        "adverse": Option(bool, "", "With --explain: only the columns that raised the score."),
+        "by": Option(list[str], "COL", "Give the figures of each value, or band, of a column. Repeatable."),
+    },
+    Heading.DEPLOY: {
+        "portable": Option(
+            bool, "", "Make a model that export always takes, and that holds no training rows."
+        ),
+    },
+    Heading.WATCH: {
+        "against": Option(str, "MODEL|COL", "Compare with another model file, or a column of scores."),
+    },
+    Heading.READING: {
+        "format": Option(str, "NAME", "csv, parquet, libsvm, jsonl or excel."),
+        "sep": Option(str, "CHAR", "The separator: one character, tab or space."),
+        "encoding": Option(str, "NAME", "The text encoding, such as utf-8 or cp1252."),
+        "decimal": Option(str, "MARK", "The decimal mark: point or comma."),
+        "date_order": Option(str, "ORDER", "dmy, mdy or ymd."),
+        "header_row": Option(int, "N", "The line of column names, from 1; 0 for none."),
+        "sheet": Option(str, "NAME", "A workbook's sheet, by name or by position from 1."),
+        "missing": Option(
+            list[str], "TEXT", "Another spelling of a missing cell; COL=TEXT for one column. Repeatable."
+        ),
+        "types": Option(
+            list[str],
+            "COL=KIND",
+            "Read a column as number, date, category or text. Repeatable.",
+            flags="--type",
+        ),
+        "skip_bad_rows": Option(bool, "", "Skip and count rows that cannot be read.", default=False),
+    },
+    Heading.RESOURCES: {
+        "memory": Option(str, "SIZE", "How much data to hold at once. Default: 1GB.", default="1GB"),
+        "threads": Option(int, "N", "The most threads to use. Default: all cores."),
+        "seed": Option(int, "N", "The seed of every random choice. Default: 0.", default=0),
+        "scheduler": Option(str, "ADDRESS", "Read on Dask: local, or a cluster's address."),
+        "state": Option(
+            str, "DIR", "Keep summaries and sampled rows here, to go on after a kill or to add new files."
+        ),
+    },
+}
+OPTIONS = {
+    keyword: option._replace(heading=heading)
+    for heading, options in _BY_HEADING.items()
+    for keyword, option in options.items()
+}
 
 
 class DataKeywords(TypedDict, total=False):
@@ -267,6 +244,10 @@ class DataKeywords(TypedDict, total=False):
     threads: int | None
     seed: int
     scheduler: str | None
+
+
+# The options of every command and function that reads data.
+DATA_OPTIONS = {keyword: OPTIONS[keyword] for keyword in ("target", *DataKeywords.__annotations__)}
 
 
 class TrainingKeywords(DataKeywords, total=False):
