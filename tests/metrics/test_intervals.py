@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from benchmarks.intervals import CASES, NAMES, coverage, draw
 from metricfit.metrics._curve import Curve, Outcomes
-from metricfit.metrics._intervals import delong, design_effects, estimate, figure_at
+from metricfit.metrics._intervals import delong, design_effects, estimate
 from metricfit.metrics._measure import AUC, parse_measure
 
 
@@ -63,7 +63,7 @@ def test_threshold_figures_are_close_to_exact_binomial_intervals():
         "fpr": s[~y] > 1,
     }.items():
         low, high = binomtest(int(events.sum()), len(events)).proportion_ci()
-        figure = figure_at(name, Curve.of(y, s), 1.0)
+        figure = estimate(name, Curve.of(y, s), 1.0)
         assert figure.value == pytest.approx(events.mean())
         assert (figure.low, figure.high) == pytest.approx((low, high), abs=(high - low) / 8)
 

@@ -9,7 +9,7 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule, parse_rule
-from metricfit.noise._corrected import corrected_estimate, corrected_figure_at, true_curve
+from metricfit.noise._corrected import corrected_estimate, true_curve
 from metricfit.noise._rates import settle_curve
 from metricfit.noise._suspects import Suspicion
 from metricfit.noise._verified import VerifiedLabels
@@ -53,7 +53,7 @@ def test_everything_is_finite_and_in_order(seed):
     results.append(corrected_estimate(measure, curve, rates, threshold))
     for figure in [
         *(r.as_dict() for r in results),
-        *(corrected_figure_at(name, curve, rates, threshold).as_dict() for name in THRESHOLD_FIGURES),
+        *(corrected_estimate(name, curve, rates, threshold).as_dict() for name in THRESHOLD_FIGURES),
     ]:
         assert 0 <= figure["low"] <= figure["value"] <= figure["high"] <= 1
     chances = Calibration.from_state(calibrate_curve(curve, rates.applied).to_state())(curve.scores)

@@ -12,7 +12,7 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate
 from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._thresholds import choose_threshold, parse_rule
-from metricfit.noise._corrected import corrected_curve, corrected_figure_at
+from metricfit.noise._corrected import corrected_curve, corrected_estimate
 from metricfit.noise._rates import Rates, parse_rates, settle_curve
 
 RATES = (0.3, 0.1)
@@ -78,7 +78,7 @@ def test_corrected_threshold_aims_at_the_true_labels():
     curve = Curve.of(observed, scores)
     threshold = choose_threshold(parse_rule("fpr=5%"), corrected_curve(curve, RATES))
     assert (scores[~truth] > threshold).mean() == pytest.approx(0.05, abs=0.005)
-    precision = corrected_figure_at(
+    precision = corrected_estimate(
         "precision", curve, settle_curve(RATES, Curve.of(observed, scores)), threshold
     ).as_dict()
     assert precision["low"] <= truth[scores > threshold].mean() <= precision["high"]

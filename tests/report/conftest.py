@@ -5,7 +5,7 @@ from metricfit._findings import Finding, reported
 from metricfit._report.content import Content
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate, figure_at
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 from metricfit.metrics._measure import parse_measure
 
 
@@ -30,7 +30,7 @@ def content(rows):
         "metrics": {key: estimate(parse_measure(key), curve).as_dict() for key in (measure.key, "auc")},
         "threshold": threshold,
         "threshold_rule": "top=3%",
-        "at_threshold": {name: figure_at(name, curve, threshold).as_dict() for name in THRESHOLD_FIGURES},
+        "at_threshold": {name: estimate(name, curve, threshold).as_dict() for name in THRESHOLD_FIGURES},
         "chosen": "trees + additive",
         "candidates": [
             {"name": "trees", "value": 0.51, "seconds": 3.21, "weight": 0.7, "dropped": False},

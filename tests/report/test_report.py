@@ -19,7 +19,7 @@ from metricfit._report.html import summary_html, write_report
 from metricfit._report.spelling import count, percent
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import THRESHOLD_FIGURES, figure_at
+from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 
 RATE = {"value": 0.2, "low": 0.15, "high": 0.25}
 
@@ -135,7 +135,7 @@ def test_equal_scores_flagged_wholly_or_not_at_all_give_a_page(content, tmp_path
         "positives": 1,
         "metrics": {},
         "findings": [],
-        "at_threshold": {name: figure_at(name, curve, threshold).as_dict() for name in THRESHOLD_FIGURES},
+        "at_threshold": {name: estimate(name, curve, threshold).as_dict() for name in THRESHOLD_FIGURES},
     }
     flat = replace(content, result=summary, curve=curve, threshold=threshold, effects=[])
     write_report(replace(flat, calibration=calibrate(y, scores)), tmp_path / "r.html")

@@ -4,9 +4,10 @@ AUC has DeLong's interval. Every other figure has a Bayesian bootstrap: see `Res
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from metricfit._results import Interval
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, Outcomes, TieGroups, at_stake, bin_starts, ratio
 from metricfit.metrics._measure import AUC, Measure, formula, value
+
+Figure: TypeAlias = Measure | str  # A measure, or the name of one of the `threshold_figures`.
 
 Z = 1.959963984540054
 THRESHOLD_FIGURES = ("flagged", "precision", "recall", "fpr")
@@ -48,9 +51,21 @@ def threshold_figures(curve: Curve) -> tuple[str, ...]:
     return THRESHOLD_FIGURES if curve.amounts is None else (*THRESHOLD_FIGURES, "amount")
 
 
-def figure_formula(name: str, curve: Curve, threshold: float) -> Callable[[TieGroups], Array]:
-    """One of the `threshold_figures`, as a function of masses that are laid out like the curve's."""
-    return partial(TieGroups.at_cut, name=name, cut=curve.cut(threshold))
+def needs_threshold(figure: Figure) -> bool:
+    return isinstance(figure, str) or figure.needs_threshold
+
+
+def _formula(figure: Figure, curve: Curve, threshold: float) -> Callable[[TieGroups], Array]:
+    """The figure as a function of masses that are laid out like the curve's."""
+    if isinstance(figure, Measure):
+        return formula(figure, curve, threshold)
+    return partial(TieGroups.at_cut, name=figure, cut=curve.cut(threshold))
+
+
+def figure_value(figure: Figure, curve: Curve, threshold: float) -> float:
+    if isinstance(figure, Measure):
+        return value(figure, curve, threshold)
+    return float(np.clip(curve.groups.at_cut(figure, curve.cut(threshold)), 0, 1))
 
 
 def standard_error(interval: Interval) -> float:
@@ -126,7 +141,6 @@ def _usual_amount(curve: Curve) -> float:
     return 0.0 if curve.amounts is None else float(ratio(curve.amounts[1].sum(), curve.amounts[0].sum()))
 
 
-@dataclass(frozen=True)
 class Resampled:
     """A Bayesian bootstrap of a curve in a few hundred bins, at a cost that does not grow with the rows.
 
@@ -135,16 +149,9 @@ class Resampled:
     For a proportion, that lies between Jeffreys and Clopper-Pearson.
     """
 
-    curve: Curve
-    centre: TieGroups
-    worst: TieGroups
-    best: TieGroups
-    noise: float  # √(1/P + 1/N), for the effective numbers of rows.
-
-    @classmethod
-    def of(cls, curve: Curve, threshold: float | None, seed: int, widen: float) -> "Resampled":
-        """Resample, keeping the rows on each side of the threshold apart."""
-        starts, merged = _resampling_bins(curve, [] if threshold is None else [curve.cut(threshold)])
+    def __init__(self, figure: Figure, curve: Curve, threshold: float, seed: int, widen: float) -> None:
+        """Resample. If the figure has a threshold, the rows on each side of it are kept apart."""
+        starts, merged = _resampling_bins(curve, [curve.cut(threshold)] if needs_threshold(figure) else [])
         binned = curve.binned(starts)
         merged = _pad(merged)
         scores = np.concatenate([[np.inf], binned.scores, [-np.inf]])
@@ -163,31 +170,27 @@ class Resampled:
             worst, best = replace(worst, amount=amount + ends[0]), replace(best, amount=amount + ends[1])
         worst.pos[:, -1], worst.neg[:, 0] = unseen.T
         best.pos[:, 0], best.neg[:, -1] = unseen.T
+
+        self.scores = scores
+        self.masses = replace(padded.groups, merged=merged), worst, best  # The observed ones come first.
+        self._formula = _formula(figure, padded, threshold)
+        self._definition = figure.definition if isinstance(figure, Measure) else None
         inverse_rows = ratio(np.array(curve.row_weights), np.array([curve.positives, curve.negatives]))
-        noise = widen * float(np.sqrt(inverse_rows.sum()))
-        return cls(padded, replace(padded.groups, merged=merged), worst, best, noise)
+        self._noise = widen * float(np.sqrt(inverse_rows.sum()))  # √(1/P + 1/N), in effective rows.
 
-    def estimate(
-        self, figure: Callable[[TieGroups], Array], exact: float, measure: Measure | None = None
-    ) -> Estimate:
-        """A figure's `exact` value with its 95% limits, which are moved by what binning did to it."""
-        draws = [figure(self.worst), figure(self.best)]
-        return self.estimate_from(exact, float(figure(self.centre)), draws, measure)
+    def estimate(self, exact: float, corrected: Sequence[TieGroups] = ()) -> Estimate:
+        """The figure's `exact` value with its 95% limits, which are moved by what binning did to it.
 
-    def estimate_from(
-        self, exact: float, binned: float, draws: list[Array], measure: Measure | None
-    ) -> Estimate:
-        """`exact`, between the widest 95% limits of several sets of draws.
-
-        They lie within the limits of the measure, or without one, of a share.
+        `corrected` takes the place of `masses`, to allow for wrong labels.
         """
+        binned, *draws = map(self._formula, corrected or self.masses)
         ordered = np.sort(draws, axis=1)
         tail = round(0.025 * (DRAWS + 1)) - 1
         low, high = ordered[:, tail].min() + exact - binned, ordered[:, -1 - tail].max() + exact - binned
-        if measure and (by_chance := measure.definition.by_chance):
+        if self._definition and (by_chance := self._definition.by_chance):
             # Draws overshoot a maximum as it overshoots the truth, so the upper limit is mirrored too.
-            low = min(low, 2 * exact - high) if exact > by_chance * self.noise else 0.0
-        bounds = measure.definition.limits if measure else (0, 1)
+            low = min(low, 2 * exact - high) if exact > by_chance * self._noise else 0.0
+        bounds = self._definition.limits if self._definition else (0, 1)
         low, high = np.clip([min(low, exact), max(high, exact)], *bounds).tolist()
         return Estimate(exact, low, high)
 
@@ -244,24 +247,18 @@ def _auc_estimate(curve: Curve, widen: float) -> Estimate:
 
 
 def estimate(
-    measure: Measure, curve: Curve, threshold: float = 0.0, *, seed: int = 0, widen: float = 1.0
+    figure: Figure, curve: Curve, threshold: float = 0.0, *, seed: int = 0, widen: float = 1.0
 ) -> Estimate:
-    """A measure with its interval. `widen` multiplies the standard error."""
-    if rescaled := measure.definition.of_auc:
+    """A figure with its interval. `widen` multiplies the standard error."""
+    if isinstance(figure, Measure) and (rescaled := figure.definition.of_auc):
         return Estimate(*map(rescaled, astuple(_auc_estimate(curve, widen))))
-    exact = value(measure, curve, threshold)
-    if measure.needs_threshold:
+    exact = figure_value(figure, curve, threshold)
+    if needs_threshold(figure):
         curve, threshold = curve.decided(threshold), 0.0
-    resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
-    return resampled.estimate(formula(measure, resampled.curve, threshold), exact, measure)
+    return Resampled(figure, curve, threshold, seed, widen).estimate(exact)
 
 
-def figure_at(name: str, curve: Curve, threshold: float, *, seed: int = 0, widen: float = 1.0) -> Estimate:
-    """One of the `threshold_figures`, with its interval."""
-    decided = curve.decided(threshold)
-    resampled = Resampled.of(decided, 0.0, seed, widen)
-    exact = float(np.clip(decided.groups.at_cut(name, 1), 0, 1))
-    return resampled.estimate(figure_formula(name, resampled.curve, 0.0), exact)
+figure_at = estimate
 
 
 def _clusters(rows: Outcomes) -> Array:
@@ -320,16 +317,15 @@ def design_effects(
         amount=_draw_amounts(binned, 1.0, rng),
     )
 
-    def effect(figure: Callable[[TieGroups], Array], otherwise: float) -> float:
-        together, apart = figure(by_group), figure(by_row)
+    def effect(figure: Figure, otherwise: float) -> float:
+        together, apart = map(_formula(figure, binned, threshold), (by_group, by_row))
         if apart.std() < 1e-12:  # No error was seen, so the figure itself cannot tell.
             return otherwise
         influence = (together - together.mean()) @ (factors - 1)
         return max(1.0, _few_groups_factor(influence) * float(together.std() / apart.std()))
 
-    usual = effect(formula(AUC, binned), 1.0)
-    figures = {key: formula(measure, binned, threshold) for key, measure in measures.items()}
-    figures |= {name: figure_formula(name, binned, threshold) for name in threshold_figures(binned)}
+    usual = effect(AUC, 1.0)
+    figures: dict[str, Figure] = {**measures, **{name: name for name in threshold_figures(binned)}}
     return {key: effect(figure, usual) for key, figure in figures.items()}
 
 
@@ -371,9 +367,8 @@ def _with_a_positive(curve: Curve, merged: Array | None, at: int) -> TieGroups:
 
 def _paired_delong(first: Outcomes, second: Outcomes) -> float:
     """The standard error of a gap in AUC, by DeLong et al. (1988), or with groups Obuchowski (1997)."""
-    influence = (_auc_influence(first) - _auc_influence(second)) * (
-        1.0 if first.weight is None else first.weight
-    )
+    weight = 1.0 if first.weight is None else first.weight
+    influence = weight * (_auc_influence(first) - _auc_influence(second))
     if first.group is not None and _clusters(first).any():
         influence = np.bincount(np.unique(first.group, return_inverse=True)[1], influence)
         return _few_groups_factor(influence) * float(np.linalg.norm(influence))

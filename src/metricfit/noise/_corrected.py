@@ -5,15 +5,22 @@ a negative. Over the flips, the mean of u is the true label, so every count made
 Where flips may depend on the row, `Verified` takes its place, with the curve that the rates were settled on.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, TieGroups
-from metricfit.metrics._intervals import DRAWS, Estimate, Resampled, Z, estimate, figure_at, figure_formula
-from metricfit.metrics._measure import Measure, formula, value
+from metricfit.metrics._intervals import (
+    DRAWS,
+    Estimate,
+    Figure,
+    Resampled,
+    Z,
+    estimate,
+    figure_value,
+    needs_threshold,
+)
 from metricfit.noise._rates import Rates, check_possible, rate_limits
 from metricfit.noise._verified import Verified
 
@@ -63,114 +70,64 @@ def corrected_where_possible(curve: Curve, rates: tuple[float, float]) -> Curve:
     return corrected_curve(curve, rates) if possible else curve
 
 
-def _drawn_rates(rates: Rates, groups: TieGroups, seed: int) -> list[Array]:
-    """A pair of rates for each draw, spread like their intervals, and leaving some of each true class."""
-    total = groups.positives + groups.negatives
-    limits = groups.negatives / total, groups.positives / total
-    normal = np.random.default_rng([seed, 1]).standard_normal((2, DRAWS)) / Z
-    drawn = []
-    for rate, limit, z in zip((rates.tau_pos, rates.tau_neg), limits, normal):
-        spread = np.where(z > 0, rate.high - rate.value, rate.value - rate.low)
-        drawn.append(np.clip(rate.value + z * spread, 0, 0.999 * limit)[:, None])
-    return drawn
-
-
-def _by_rates(
-    figure: Callable[[TieGroups], Array],
-    exact: float,
-    resampled: Resampled,
-    rates: Rates,
-    seed: int,
-    measure: Measure | None = None,
-) -> Estimate:
-    """A corrected figure's interval, where each draw of the rows is corrected by a draw of the two rates."""
-    draws = [
-        figure(_unflipped(groups, *_drawn_rates(rates, groups, seed)))
-        for groups in (resampled.worst, resampled.best)
-    ]
+def _by_rates(resampled: Resampled, rates: Rates, seed: int) -> list[TieGroups]:
+    """The resampled masses by true class, where each draw is corrected by a draw of the two rates."""
+    seen, *draws = resampled.masses
     # Left unclipped, this keeps the interval its width where the corrected figure had to be capped.
-    binned = float(figure(_unflipped(resampled.centre, *rates.applied)))
-    return resampled.estimate_from(exact, binned, draws, measure)
-
-
-def _by_row(
-    figure: Callable[[TieGroups], Array],
-    exact: float,
-    resampled: Resampled,
-    verified: Verified,
-    seed: int,
-    measure: Measure | None = None,
-) -> Estimate:
-    """A corrected figure's interval, where each draw of the rows is corrected by one of the verified rows."""
-    rng = np.random.default_rng([seed, 2])
-    negatives, positives = verified.bands
-    groups = verified.curve.groups_of(resampled.curve.scores)
-    neg_bands, pos_bands = negatives.band_of(groups), positives.band_of(groups)
-
-    def corrected(seen: TieGroups, missed: Array, invented: Array) -> Array:
-        moved = seen.neg * missed[..., neg_bands] - seen.pos * invented[..., pos_bands]
-        return figure(TieGroups(seen.pos + moved, seen.neg - moved, seen.merged))
-
-    draws = [
-        corrected(seen, negatives.drawn_shares(rng, missed_in), positives.drawn_shares(rng, -1 - missed_in))
-        for seen, missed_in in ((resampled.worst, -1), (resampled.best, 0))
-    ]
-    binned = float(corrected(resampled.centre, negatives.wrong_shares, positives.wrong_shares))
-    return resampled.estimate_from(exact, binned, draws, measure)
-
-
-def _corrects_nothing(rates: Rates) -> bool:
-    return rates.refused or rates.tau_pos.high == rates.tau_neg.high == 0
-
-
-def _holding(corrected: Estimate, observed: Estimate) -> Estimate:
-    """Widen an interval to hold the observed one, since estimated rates may be nothing but class overlap."""
-    return Estimate(corrected.value, min(corrected.low, observed.low), max(corrected.high, observed.high))
-
-
-def corrected_estimate(
-    measure: Measure, curve: Curve, rates: Rates, threshold: float = 0.0, *, seed: int = 0, widen: float = 1.0
-) -> Estimate:
-    """A measure against the true labels, from a curve of observed ones."""
-    if rates.by_row and (verified := rates.verified):
-        if verified.whole:
-            return estimate(measure, verified.true_curve, threshold, seed=seed, widen=widen)
-        exact = value(measure, verified.true_curve, threshold)
-        resampled = Resampled.of(verified.curve, threshold if measure.needs_threshold else None, seed, widen)
-        return _by_row(
-            formula(measure, resampled.curve, threshold), exact, resampled, verified, seed, measure
-        )
-    if _corrects_nothing(rates):
-        return estimate(measure, curve, threshold, seed=seed, widen=widen)
-    if measure.needs_threshold:
-        curve, threshold = curve.decided(threshold), 0.0
-    exact = value(measure, corrected_curve(curve, rates.applied), threshold)
-    resampled = Resampled.of(curve, threshold if measure.needs_threshold else None, seed, widen)
-    corrected = _by_rates(
-        formula(measure, resampled.curve, threshold), exact, resampled, rates, seed, measure
-    )
-    if rates.source == "estimated":
-        return _holding(corrected, estimate(measure, curve, threshold, seed=seed, widen=widen))
+    corrected = [_unflipped(seen, *rates.applied)]
+    normal = np.random.default_rng([seed, 1]).standard_normal((2, DRAWS)) / Z
+    for groups in draws:
+        # The rates are spread like their intervals, and leave some of each true class.
+        limits = groups.negatives / groups.total, groups.positives / groups.total
+        drawn = []
+        for rate, limit, z in zip((rates.tau_pos, rates.tau_neg), limits, normal):
+            spread = np.where(z > 0, rate.high - rate.value, rate.value - rate.low)
+            drawn.append(np.clip(rate.value + z * spread, 0, 0.999 * limit)[:, None])
+        corrected.append(_unflipped(groups, *drawn))
     return corrected
 
 
-def corrected_figure_at(
-    name: str, curve: Curve, rates: Rates, threshold: float, *, seed: int = 0, widen: float = 1.0
+def _by_row(resampled: Resampled, verified: Verified, seed: int) -> list[TieGroups]:
+    """The resampled masses by true class, where each draw is corrected by a draw of the verified rows."""
+    rng = np.random.default_rng([seed, 2])
+    negatives, positives = verified.bands
+    groups = verified.curve.groups_of(resampled.scores)
+    neg_bands, pos_bands = negatives.band_of(groups), positives.band_of(groups)
+
+    def corrected(seen: TieGroups, missed: Array, invented: Array) -> TieGroups:
+        moved = seen.neg * missed[..., neg_bands] - seen.pos * invented[..., pos_bands]
+        return TieGroups(seen.pos + moved, seen.neg - moved, seen.merged)
+
+    seen, worst, best = resampled.masses
+    return [
+        corrected(seen, negatives.wrong_shares, positives.wrong_shares),
+        corrected(worst, negatives.drawn_shares(rng, -1), positives.drawn_shares(rng, 0)),
+        corrected(best, negatives.drawn_shares(rng, 0), positives.drawn_shares(rng, -1)),
+    ]
+
+
+def corrected_estimate(
+    figure: Figure, curve: Curve, rates: Rates, threshold: float = 0.0, *, seed: int = 0, widen: float = 1.0
 ) -> Estimate:
-    """One of the `threshold_figures` against the true labels, from a curve of observed ones."""
+    """A figure against the true labels, from a curve of observed ones."""
     if rates.by_row and (verified := rates.verified):
-        true = figure_at(name, verified.true_curve, threshold, seed=seed, widen=widen)
         if verified.whole:
-            return true
-        resampled = Resampled.of(verified.curve, threshold, seed, widen)
-        return _by_row(
-            figure_formula(name, resampled.curve, threshold), true.value, resampled, verified, seed
-        )
-    observed = figure_at(name, curve, threshold, seed=seed, widen=widen)
-    if _corrects_nothing(rates):
-        return observed
-    decided = curve.decided(threshold)
-    resampled = Resampled.of(decided, 0.0, seed, widen)
-    exact = float(np.clip(corrected_curve(decided, rates.applied).groups.at_cut(name, 1), 0, 1))
-    corrected = _by_rates(figure_formula(name, resampled.curve, 0.0), exact, resampled, rates, seed)
-    return _holding(corrected, observed) if rates.source == "estimated" else corrected
+            return estimate(figure, verified.true_curve, threshold, seed=seed, widen=widen)
+        exact = figure_value(figure, verified.true_curve, threshold)
+        resampled = Resampled(figure, verified.curve, threshold, seed, widen)
+        return resampled.estimate(exact, _by_row(resampled, verified, seed))
+    if rates.refused or rates.tau_pos.high == rates.tau_neg.high == 0:
+        return estimate(figure, curve, threshold, seed=seed, widen=widen)
+    if needs_threshold(figure):
+        curve, threshold = curve.decided(threshold), 0.0
+    exact = figure_value(figure, corrected_curve(curve, rates.applied), threshold)
+    resampled = Resampled(figure, curve, threshold, seed, widen)
+    corrected = resampled.estimate(exact, _by_rates(resampled, rates, seed))
+    if rates.source != "estimated":
+        return corrected
+    # Estimated rates may be nothing but class overlap, so the interval must hold the observed one.
+    observed = estimate(figure, curve, threshold, seed=seed, widen=widen)
+    return Estimate(exact, min(corrected.low, observed.low), max(corrected.high, observed.high))
+
+
+corrected_figure_at = corrected_estimate

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
+from metricfit.metrics._curve import Curve, Outcomes
 from metricfit.metrics._functions import check_labels, check_rows, check_threshold, is_blank
 from metricfit.metrics._intervals import Estimate
 from metricfit.metrics._measure import parse_measure
@@ -21,27 +21,19 @@ from metricfit.noise._verified import VerifiedLabels
 _FLIP_STREAM = 0xF11B
 
 
-def _check_verified(
-    y: Array,
-    scores: Array,
-    weight: Array | None,
-    checked: ArrayLike,
-    chance: ArrayLike | None,
-    pos_label: Any,
-) -> VerifiedLabels:
-    rows = len(y)
+def _check_verified(rows: Outcomes, checked: ArrayLike, chance: Any, pos_label: Any) -> VerifiedLabels:
     labels = np.asarray(checked, dtype=object)
-    if labels.shape != (rows,):
+    if labels.shape != rows.y.shape:
         raise InputError(
-            f"checked has shape {labels.shape}, but y has {rows:,} rows. Give one entry per row, with NaN or "
-            "None where the label was not verified."
+            f"checked has shape {labels.shape}, but y has {len(rows.y):,} rows. Give one entry per row, with "
+            "NaN or None where the label was not verified."
         )
     filled = np.array([not is_blank(label) for label in labels])
-    truth = np.zeros(rows, bool)
+    truth = np.zeros(len(labels), bool)
     if filled.any():
         truth[filled] = check_labels(labels[filled], pos_label, "checked")
     chances = None if chance is None else _check_chances(chance, filled)
-    return VerifiedLabels(y, truth, scores, weight, chances)[filled]
+    return VerifiedLabels(rows.y, truth, rows.scores, rows.weight, chances)[filled]
 
 
 def _check_chances(chance: ArrayLike, filled: Array) -> Array:
@@ -116,13 +108,11 @@ def estimate_rates(
     >>> [round(rate, 1) for rate in estimate_rates(observed, scores)]
     [0.3, 0.1]
     """
-    labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
-    verdicts = None
-    if checked is not None:
-        verdicts = _check_verified(labels, values, weight, checked, checked_chance, pos_label)
-    elif checked_chance is not None:
+    rows = Outcomes(*check_rows(y, scores, sample_weight, pos_label))
+    if checked is None and checked_chance is not None:
         raise InputError("checked_chance needs checked, the verified labels.")
-    return _settled(parse_rates(rates), Curve.of(labels, values, weight), verdicts)
+    verdicts = None if checked is None else _check_verified(rows, checked, checked_chance, pos_label)
+    return _settled(parse_rates(rates), rows.curve, verdicts)
 
 
 def p_wrong(
@@ -146,9 +136,8 @@ def p_wrong(
     >>> bool((observed[suspects] != (scores[suspects] > 0)).all())
     True
     """
-    labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
-    curve = Curve.of(labels, values, weight)
-    return Suspicion.of(curve, _settled(rates, curve)).at(labels, values)[0]
+    rows = Outcomes(*check_rows(y, scores, sample_weight, pos_label))
+    return Suspicion.of(rows.curve, _settled(rates, rows.curve)).at(rows.y, rows.scores)[0]
 
 
 def corrected(
@@ -183,10 +172,9 @@ def corrected(
     0.9
     """
     parsed = parse_measure(measure)
-    labels, values, weight = check_rows(y, scores, sample_weight, pos_label)
-    cut = check_threshold(threshold, values) if parsed.needs_threshold else 0.0
-    curve = Curve.of(labels, values, weight)
-    return corrected_estimate(parsed, curve, _settled(rates, curve), cut, seed=random_state)
+    rows = Outcomes(*check_rows(y, scores, sample_weight, pos_label))
+    cut = check_threshold(threshold, rows.scores) if parsed.needs_threshold else 0.0
+    return corrected_estimate(parsed, rows.curve, _settled(rates, rows.curve), cut, seed=random_state)
 
 
 def flip(y: ArrayLike, rates: Any, *, random_state: Any = None, pos_label: Any = None) -> Array:

@@ -106,19 +106,15 @@ def _widths(rates: Rates) -> tuple[float, ...]:
     return tuple(rate.high - rate.low for rate in (rates.tau_pos, rates.tau_neg))
 
 
-def _parse_rate(part: Any, spec: Any) -> float | None:
+def _parse_rate(part: Any) -> float | None:
+    """A number, None for one to estimate, or NaN for anything else."""
     if part is None or (isinstance(part, str) and part.strip().lower() == "auto"):
         return None
     try:
-        rate = parse_number(part) if isinstance(part, str) else float(part)
+        number: Any = parse_number(part) if isinstance(part, str) else part
+        return float(number)
     except (TypeError, ValueError):
-        rate = None
-    if rate is None or not 0 <= rate < 1:
-        raise InputError(
-            f'The noise rates cannot be {quote(spec)}. Each is "auto", or a number from 0 to below 1, '
-            "as in 0.3,0.1 or auto,0."
-        )
-    return float(rate)
+        return math.nan
 
 
 def parse_rates(spec: Any) -> Given:
@@ -126,12 +122,13 @@ def parse_rates(spec: Any) -> Given:
     if spec is None or (isinstance(spec, str) and spec.strip().lower() == "auto"):
         return None, None
     parts = spec.split(",") if isinstance(spec, str) else list(spec) if np.iterable(spec) else []
-    if len(parts) != 2:
+    rates = [_parse_rate(part) for part in parts]
+    if len(rates) != 2 or not all(rate is None or 0 <= rate < 1 for rate in rates):
         raise InputError(
-            f'The noise rates cannot be {quote(spec)}. Give "auto", or two rates: the share of true '
-            "positives labelled negative, then the reverse, as in 0.3,0.1 or auto,0."
+            f'The noise rates cannot be {quote(spec)}. Give "auto", or two rates from 0 to below 1: the '
+            "share of true positives labelled negative, then the reverse, as in 0.3,0.1 or auto,0."
         )
-    tau_pos, tau_neg = (_parse_rate(part, spec) for part in parts)
+    tau_pos, tau_neg = rates
     if (tau_pos or 0) + (tau_neg or 0) >= 1 - 1e-12:
         raise InputError(
             f"The noise rates {tau_pos:g} and {tau_neg:g} sum to 1 or more, so the labels would say nothing, "
@@ -324,6 +321,5 @@ def settle_curve(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None
 
 
 def _refused(rates: Rates, reason: str) -> Rates:
-    return replace(
-        rates, findings=[*rates.findings, Finding.warning("noise-unsettled", reason)], refused=True
-    )
+    findings = [*rates.findings, Finding.warning("noise-unsettled", reason)]
+    return replace(rates, findings=findings, refused=True)
