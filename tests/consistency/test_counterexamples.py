@@ -101,7 +101,7 @@ def fractions(*values):
 
 
 def confirm(loss, case, scores, cause):
-    shape = ProvedShape(parse_loss(loss).steps)
+    shape = ProvedShape(parse_loss(loss))
     return verified(shape, PossibleCounterexample(case, fractions(*scores), cause, Fraction(1)))
 
 

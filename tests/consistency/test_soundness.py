@@ -37,7 +37,7 @@ def test_no_loss_is_both_proved_and_refuted():
 
 def check_proofs(text):
     loss = parse_loss(text)
-    shape = ProvedShape(loss.steps)
+    shape = ProvedShape(loss)
     forms = [(task, strategy) for task in TASKS for strategy in TASKS[task]]
     proved = [form for form in forms if proof(shape.facts, *form)]
     if proved:
@@ -45,8 +45,8 @@ def check_proofs(text):
         function = parse_loss(loss.value)
         sampled = SampledShape(function)
         for form in proved:
-            assert refute(loss, shape, *form) is None
-            assert refute(function, sampled, *form) is None
+            assert refute(shape, *form) is None
+            assert refute(sampled, *form) is None
     check_facts(loss, shape.facts)
     return bool(proved)
 

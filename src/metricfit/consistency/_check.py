@@ -7,11 +7,17 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from metricfit._errors import InputError, check_choice, quote
-from metricfit._objectives.formula import Loss, LossLike, parse_loss
-from metricfit.consistency._counterexamples import Counterexample, PossibleCounterexample, verified
-from metricfit.consistency._proofs import GAVE_UP, ProvedShape
-from metricfit.consistency._search import at_kinks, misranked_labels, uncalibrated
-from metricfit.consistency._shapes import Facts, SampledShape, Shape
+from metricfit._objectives.formula import LossLike, parse_loss
+from metricfit.consistency._counterexamples import (
+    Counterexample,
+    PossibleCounterexample,
+    at_kinks,
+    misranked_labels,
+    uncalibrated,
+    verified,
+)
+from metricfit.consistency._proofs import GAVE_UP, Facts, ProvedShape
+from metricfit.consistency._shapes import SampledShape, Shape
 
 # Task: its strategies, each with its name in a sentence.
 TASKS: dict[str, dict[str | None, str]] = {
@@ -130,11 +136,11 @@ def _open_condition(facts: Facts, task: str, strategy: str | None) -> str:
     return "No theorem makes a convex pairwise loss consistent for ranking labels."
 
 
-def _judge_form(loss: Loss, shape: Shape, task: str, strategy: str | None) -> LossCheck:
+def _judge_form(shape: Shape, task: str, strategy: str | None) -> LossCheck:
     if shape.proved and (grounds := proof(shape.facts, task, strategy)):
-        return LossCheck("consistent", grounds, None, loss.text, task, strategy)
-    if refutation := refute(loss, shape, task, strategy):
-        return LossCheck("inconsistent", *refutation, loss.text, task, strategy)
+        return LossCheck("consistent", grounds, None, shape.loss.text, task, strategy)
+    if refutation := refute(shape, task, strategy):
+        return LossCheck("inconsistent", *refutation, shape.loss.text, task, strategy)
     if shape.proved or shape.facts.failures:
         reason = _open_condition(shape.facts, task, strategy)
     else:
@@ -145,12 +151,12 @@ def _judge_form(loss: Loss, shape: Shape, task: str, strategy: str | None) -> Lo
         reason += " No counterexample was found."
         if task == "auc" and shape.facts.convex:
             reason += " The exact condition for AUC is an open problem."
-    return LossCheck("unknown", reason, None, loss.text, task, strategy)
+    return LossCheck("unknown", reason, None, shape.loss.text, task, strategy)
 
 
-def refute(loss: Loss, shape: Shape, task: str, strategy: str | None) -> tuple[str, Counterexample] | None:
+def refute(shape: Shape, task: str, strategy: str | None) -> tuple[str, Counterexample] | None:
     """A verified counterexample and what it shows, if the search finds one."""
-    for search in _searches(loss, shape, task, strategy):
+    for search in _searches(shape, task, strategy):
         shape.allow()
         with suppress(*GAVE_UP):
             for candidate in islice(search, _MAX_CANDIDATES):
@@ -159,14 +165,12 @@ def refute(loss: Loss, shape: Shape, task: str, strategy: str | None) -> tuple[s
     return None
 
 
-def _searches(
-    loss: Loss, shape: Shape, task: str, strategy: str | None
-) -> Iterator[Iterator[PossibleCounterexample]]:
+def _searches(shape: Shape, task: str, strategy: str | None) -> Iterator[Iterator[PossibleCounterexample]]:
     facts = shape.facts
     if not facts.defined:
         return
     if not (facts.convex and facts.calibrated):
-        yield uncalibrated(loss, shape, task, strategy)
+        yield uncalibrated(shape, task, strategy)
         return
     if task != "binary" and (task, strategy) != ("multilabel", "one-vs-all"):
         yield at_kinks(shape, task, strategy)
@@ -240,8 +244,8 @@ def check_loss(loss: LossLike, *, task: str = "binary", strategy: str | None = N
     """
     parsed = parse_loss(loss)
     task, strategies = _forms_of(task, strategy)
-    shape: Shape = SampledShape(parsed) if parsed.function else ProvedShape(parsed.steps)
-    forms = tuple(_judge_form(parsed, shape, task, form) for form in strategies)
+    shape: Shape = SampledShape(parsed) if parsed.function else ProvedShape(parsed)
+    forms = tuple(_judge_form(shape, task, form) for form in strategies)
     if len(forms) == 1:
         return forms[0]
     worst = min(forms, key=lambda form: ("inconsistent", "unknown", "consistent").index(form.verdict))

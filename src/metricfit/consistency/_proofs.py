@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+from metricfit._objectives.formula import Loss
 from metricfit._objectives.formula_parser import Step
 from metricfit.consistency._algebra import (
     Algebra,
@@ -24,12 +26,30 @@ from metricfit.consistency._algebra import (
     sign_of,
     to_float,
 )
-from metricfit.consistency._shapes import Facts
 from metricfit.consistency._signs import HALF_LINE, Cell, Operations, Point, Signs, Undefined, on_parts
 
 # The work allowed for one question: a second or so.
 _BUDGET = 1_500_000
 GAVE_UP = (Undecided, Undefined, RecursionError)
+
+
+@dataclass
+class Facts:
+    """Each condition is True or False where that was established, and None where it is open."""
+
+    defined: bool | None = None
+    convex: bool | None = None
+    calibrated: bool | None = None
+    bounded_below: bool | None = None
+    differentiable: bool | None = None
+    non_increasing: bool | None = None
+    quadratic: bool | None = None
+    # For a condition that fails, a clause that says where.
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def fail(self, condition: str, clause: str) -> None:
+        setattr(self, condition, False)
+        self.failures.setdefault(condition, clause)
 
 
 class SmoothPiece(NamedTuple):
@@ -108,14 +128,14 @@ def _apply(operations: Operations, op: str, x: Sum, y: Sum) -> tuple[Sum, Sum | 
 
 
 class ProvedShape:
-    """The `Shape` of a formula. Each half line is studied as a function of u = |t|."""
+    """What the theorems and the searches need to know of a formula. Each half line is studied in u = |t|."""
 
     proved = True
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.steps = steps
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
         self.facts = Facts()
-        self.kinks: list[Point] = []
+        self.kinks: list[Point] = []  # Each k > 0 such that a convex loss has a kink at k or at -k.
         self._algebra = Algebra()
         self._signs = Signs(self._algebra)
         self._pieces: dict[int, list[SmoothPiece]] = {}
@@ -128,6 +148,7 @@ class ProvedShape:
                 self._ask(question)
 
     def allow(self) -> None:
+        """Grant the budget for one more question. Past it, the other methods raise `Undecided`."""
         self._algebra.budget = _BUDGET
 
     def _ask(self, question: Callable[[], None]) -> None:
@@ -137,7 +158,7 @@ class ProvedShape:
 
     def _cut_into_pieces(self) -> None:
         try:
-            self._pieces = {side: _half_line(self._signs, self.steps, side) for side in (1, -1)}
+            self._pieces = {side: _half_line(self._signs, self.loss.steps, side) for side in (1, -1)}
         except Hole as hole:
             self.facts.fail("defined", str(hole))
         else:
@@ -162,9 +183,8 @@ class ProvedShape:
                 continue
             for part, sign in signs.pattern(bend, cell):
                 if sign < 0:
-                    return self.facts.fail(
-                        "convex", f"it bends downward at {_show_place(side, part.inside())}"
-                    )
+                    place = _show_place(side, part.inside())
+                    return self.facts.fail("convex", f"it bends downward at {place}")
         self.facts.convex = self.facts.differentiable = True
         for side, point, jump in jumps:
             if jump:
@@ -220,7 +240,7 @@ class ProvedShape:
         tail = between(cell.inside(), float("inf"))
         if self.facts.non_increasing is False or algebra.enclose(value, tail).a > float("-inf"):
             self.facts.bounded_below = True
-        elif algebra.enclose(algebra.times(slope, lone(0)), tail).b < 0:
+        elif algebra.enclose(algebra.times(slope, U), tail).b < 0:
             self.facts.fail("bounded_below", "it falls without limit as t grows")
         else:
             # A slope that ends above -u^(-3/2) has a finite integral.
@@ -237,10 +257,13 @@ class ProvedShape:
         self.facts.quadratic = not any(algebra.reduced(algebra.subtract(bend, first)) for _, bend in pieces)
 
     def value(self, t: Fraction) -> Interval:
-        self._algebra.spend(sum(250 if step.op in ("^", "exp", "log") else 25 for step in self.steps) // 2)
-        return formula_value(self.steps, t)
+        """Bounds on φ(t)."""
+        steps = self.loss.steps
+        self._algebra.spend(sum(250 if step.op in ("^", "exp", "log") else 25 for step in steps) // 2)
+        return formula_value(steps, t)
 
     def slope(self, side: int, place: Point, toward: int) -> Interval:
+        """Bounds on φ′ at t = side·place, to its right (`toward` 1) or to its left (-1)."""
         if place.high == 0:
             side = toward
         self._algebra.spend(5 * len(self._slopes[side]))
@@ -253,7 +276,7 @@ class ProvedShape:
         raise Undecided
 
     def best_on_left(self, share: Fraction, score: Fraction) -> bool:
-        """Write risk(t) - risk(score) as a formula, and prove that it is not negative for t > 0."""
+        """Prove that risk(t) - risk(score) ≥ 0 for t > 0, where risk(t) = share·φ(t) + (1 - share)·φ(-t)."""
         program = [Step("t"), Step("number", number=score), Step("number", number=Fraction(-1))]
         program += [Step("number", number=share), Step("number", number=1 - share)]
 
@@ -263,7 +286,7 @@ class ProvedShape:
 
         def loss(argument: int) -> int:
             places: list[int] = []
-            for step in self.steps:
+            for step in self.loss.steps:
                 if step.op != "t":
                     program.append(step._replace(inputs=tuple(places[i] for i in step.inputs)))
                 places.append(argument if step.op == "t" else len(program) - 1)

@@ -78,17 +78,13 @@ def psi_transform(loss: LossLike) -> PsiTransform:
 
 def _fault(loss: Loss) -> str | None:
     if loss.function is None:
-        facts = ProvedShape(loss.steps).facts
+        facts = ProvedShape(loss).facts
         for condition in ("defined", "convex", "bounded_below"):
             if condition in facts.failures:
                 return facts.failures[condition]
         if facts.convex and np.isfinite(loss.value(0.0)):
             return None
-    if (hole := sampled_hole(loss)) is not None:
-        return f"it is not a finite number at t = {hole:.6g}"
-    if (bend := sampled_concavity(loss)) is not None:
-        return f"it bends downward at t = {bend:.6g}"
-    return None
+    return sampled_hole(loss) or sampled_concavity(loss)
 
 
 def _numbers(values: ArrayLike, name: str, limits: str, highest: float) -> Array:

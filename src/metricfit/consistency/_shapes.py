@@ -1,64 +1,23 @@
-"""What the theorems and the search for counterexamples need to know of a loss.
+"""Estimating the shape of a loss from its values, which can refute it but never prove it.
 
-A Python function's shape is estimated here from its values, which can refute a loss but never prove it.
-A formula's shape is proved in `_proofs`.
+That is all that can be done for a Python function. A formula's shape is proved in `_proofs`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
 from metricfit._objectives.formula import Loss
 from metricfit._types import Array
 from metricfit.consistency._algebra import Interval, Undecided, between, exactly
+from metricfit.consistency._proofs import Facts, ProvedShape
 from metricfit.consistency._signs import Point
 
 # Distances from 0 at which a loss is sampled: fine at ordinary scales, and sparse beyond.
 _GRID = np.unique(np.r_[0.0, np.geomspace(1e-9, 1e9, 1801), np.arange(1, 6401) / 64])
 _LADDER = np.r_[0.0, 10.0 ** np.arange(-300, 300.1, 0.5)]
-
-
-@dataclass
-class Facts:
-    """Each condition is True or False where that was established, and None where it is open."""
-
-    defined: bool | None = None
-    convex: bool | None = None
-    calibrated: bool | None = None
-    bounded_below: bool | None = None
-    differentiable: bool | None = None
-    non_increasing: bool | None = None
-    quadratic: bool | None = None
-    # For a condition that fails, a clause that says where.
-    failures: dict[str, str] = field(default_factory=dict)
-
-    def fail(self, condition: str, clause: str) -> None:
-        setattr(self, condition, False)
-        self.failures.setdefault(condition, clause)
-
-
-class Shape(Protocol):
-    """A loss, either proved (a formula) or only sampled (a function)."""
-
-    proved: bool
-    facts: Facts
-    # The values k > 0 such that a convex loss has a kink at k or at -k.
-    kinks: list[Point]
-
-    def allow(self) -> None:
-        """Grant the budget for one more question. Past it, the methods below raise `Undecided`."""
-
-    def value(self, t: Fraction) -> Interval:
-        """Bounds on φ(t)."""
-
-    def slope(self, side: int, place: Point, toward: int) -> Interval:
-        """Bounds on φ′ at t = side·place, to its right (`toward` 1) or to its left (-1)."""
-
-    def best_on_left(self, share: Fraction, score: Fraction) -> bool:
-        """Whether no a > 0 gives share·φ(a) + (1 - share)·φ(-a) a lower value than `score` does."""
 
 
 def conditional_risk(loss: Loss, eta: Array | float, a: Array) -> Array:
@@ -107,8 +66,8 @@ def sampled_best_on_left(loss: Loss, eta: Fraction, score: Fraction) -> bool:
     return bool(np.isfinite(risk[1]) and risk[0] <= risk[1:].min() + 1e-14 * abs(risk[1]))
 
 
-def sampled_concavity(loss: Loss) -> float | None:
-    """A value of t where sampled values show, beyond rounding, that the loss is not convex."""
+def sampled_concavity(loss: Loss) -> str | None:
+    """Say where sampled values show, beyond rounding, that the loss is not convex, if they do."""
     t = np.r_[-_GRID[:0:-1], _GRID]
     values = loss.value(t)
     finite = np.isfinite(values)
@@ -122,20 +81,20 @@ def sampled_concavity(loss: Loss) -> float | None:
             rounding = 1e-12 * (np.abs(chord) + typical * (1 + np.abs(t[here])) ** 2)
             above = np.flatnonzero(values[here] - chord > rounding)
             if len(above):
-                return float(min(t[here][above], key=abs))
+                return f"it bends downward at t = {min(t[here][above], key=abs):.6g}"
     return None
 
 
-def sampled_hole(loss: Loss) -> float | None:
-    """A modest value of t where the loss is not a number. Far out, that may be mere overflow."""
+def sampled_hole(loss: Loss) -> str | None:
+    """Say at which modest t the loss is not a number, if at any. Far out, that may be mere overflow."""
     t = np.r_[_GRID[_GRID <= 30], -_GRID[_GRID <= 30]]
     values = loss.value(t)
     missing = np.isnan(values) | (values == -np.inf) | (np.isinf(values) & (np.abs(t) < 1e-8))
-    return float(t[missing.argmax()]) if missing.any() else None
+    return f"it is not a finite number at t = {t[missing.argmax()]:.6g}" if missing.any() else None
 
 
 class SampledShape:
-    """The `Shape` of a function."""
+    """The shape of a function. It answers the questions of `ProvedShape` from sampled values."""
 
     proved = False
 
@@ -143,16 +102,16 @@ class SampledShape:
         self.loss = loss
         self.facts = Facts()
         self.kinks: list[Point] = []
-        if (hole := sampled_hole(loss)) is not None:
-            self.facts.fail("defined", f"it is not a finite number at t = {hole:.6g}")
+        if hole := sampled_hole(loss):
+            self.facts.fail("defined", hole)
             return
         before, here, after = loss.value([-1.0, 0.0, 1.0])
         if before != after and abs(before - after) < 1e-9 * abs(here):
             # Rounding would hide the slopes. With every fact left open, nothing is searched for.
             return
         self.facts.defined = True
-        if (bend := sampled_concavity(loss)) is not None:
-            self.facts.fail("convex", f"it bends downward at t = {bend:.6g}")
+        if bend := sampled_concavity(loss):
+            self.facts.fail("convex", bend)
             return
         self.facts.convex = True
         # A kink that matters is the best score for a whole range of η.
@@ -162,7 +121,7 @@ class SampledShape:
         self.facts.calibrated = not self._kinked(0.0) and self._slopes(0.0)[0] < 0
 
     def allow(self) -> None:
-        pass
+        """Sampling needs no budget."""
 
     def _kinked(self, t: float) -> bool:
         left, right = self._slopes(t)
@@ -193,5 +152,5 @@ class SampledShape:
             raise Undecided
         return exactly(slope)
 
-    def best_on_left(self, share: Fraction, score: Fraction) -> bool:
-        return sampled_best_on_left(self.loss, share, score)
+
+Shape: TypeAlias = ProvedShape | SampledShape

@@ -15,7 +15,6 @@ from metricfit.consistency._algebra import (
     ONE,
     Algebra,
     Atom,
-    Interval,
     Sum,
     U,
     Undecided,
@@ -347,14 +346,11 @@ class Signs:
             return -slope
         raise _Split(self._root(rising, cell.start.high, high))
 
-    def _bounds(self, x: Sum, u: Fraction) -> Interval:
-        return self.algebra.enclose(x, exactly(u))
-
     def _first_positive(self, rising: Sum, u: Fraction) -> Fraction | None:
         """A point beyond u where an increasing expression is positive, or None if it never is."""
         while u < _FAR:
             u = _middle(u, None)
-            if self._bounds(rising, u).a > 0:
+            if self.algebra.enclose(rising, exactly(u)).a > 0:
                 return u
             if self.algebra.enclose(rising, between(u, float("inf"))).b <= 0:
                 return None

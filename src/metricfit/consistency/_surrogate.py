@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -69,22 +70,15 @@ class Margins(NamedTuple):
         return cls(matrix, mass[rows] * (outputs / width / mass[rows].sum()), outputs)
 
 
-class Solution(NamedTuple):
-    coef: Array
-    intercept: Array
-    iterations: int
-    converged: bool
-
-
 def descend(
     matrix: ScaledMatrix, margins: Margins, loss: Loss, alpha: float, tol: float, max_iter: int
-) -> Solution:
-    """Minimise the risk plus (alpha / 2)·‖w‖², from zero. Kinks are rounded off, less at each stage."""
-    if (hole := sampled_hole(loss)) is not None:
-        raise InputError(
-            f"The loss {quote(loss.text)} is not a finite number at t = {hole:.6g}. "
-            "Give one that is defined for every margin."
-        )
+) -> tuple[Array, int, bool]:
+    """Minimise the risk plus (alpha / 2)·‖w‖², from zero. Kinks are rounded off, less at each stage.
+
+    Return each output's scaled weights and intercept, the number of iterations, and whether it converged.
+    """
+    if hole := sampled_hole(loss):
+        raise InputError(f"The loss {quote(loss.text)} must be defined for every margin, but {hole}.")
     # Work in units where the loss changes by about 1 over a margin of 1, so `tol` suits any rescaling.
     unit = min(1.0, float(convex_minimiser(loss, np.array([0.75]))[0]) or 1.0)
     at_zero = float(loss.value(0.0))
@@ -120,10 +114,7 @@ def descend(
         flat, iterations = result.x, iterations + result.nit
     # A line search that fails with a tiny gradient has only met the limits of rounding.
     converged = np.abs(result.jac).max() <= np.sqrt(tol) and result.nit < max_iter
-    weights = unit * flat.reshape(margins.outputs, -1)
-    fits = [matrix.unscaled(row[:-1], row[-1], "lbfgs", alpha) for row in weights]
-    coef, intercept = np.array([fit.coef for fit in fits]), np.array([fit.intercept for fit in fits])
-    return Solution(coef, intercept, iterations, converged)
+    return unit * flat.reshape(margins.outputs, -1), iterations, converged
 
 
 def rounded(loss: Loss, width: float, t: Array) -> tuple[Array, Array]:
@@ -156,6 +147,7 @@ def _has_kink(loss: Loss, unit: float) -> bool:
     return bool(fine > coarse / 3)
 
 
+@dataclass(eq=False, repr=False)
 class SurrogateClassifier(Classifier):
     """A linear classifier that minimises any loss φ of the margin, plus a ridge.
 
@@ -203,20 +195,12 @@ class SurrogateClassifier(Classifier):
     ['a', 'b', 'c']
     """
 
-    def __init__(
-        self,
-        loss: LossLike = "logistic",
-        *,
-        strategy: str = "auto",
-        alpha: float | str = "auto",
-        tol: float = 1e-6,
-        max_iter: int = 2000,
-    ) -> None:
-        self.loss = loss
-        self.strategy = strategy
-        self.alpha = alpha
-        self.tol = tol
-        self.max_iter = max_iter
+    loss: LossLike = "logistic"
+    _: KW_ONLY
+    strategy: str = "auto"
+    alpha: float | str = "auto"
+    tol: float = 1e-6
+    max_iter: int = 2000
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -245,12 +229,14 @@ class SurrogateClassifier(Classifier):
             self.alpha_ = 1 / float(weight.sum()) if alpha == "auto" else alpha
             X, relevant, weight = _distinct(X, relevant, weight)
             mass = weight / weight.sum()
-            margins = Margins.of(relevant, mass, self.strategy_)
-            solution = descend(ScaledMatrix(X, mass), margins, loss, self.alpha_, tol, max_iter)
-            self.coef_, self.intercept_, self.n_iter_ = solution.coef, solution.intercept, solution.iterations
+            margins, matrix = Margins.of(relevant, mass, self.strategy_), ScaledMatrix(X, mass)
+            weights, self.n_iter_, converged = descend(matrix, margins, loss, self.alpha_, tol, max_iter)
+            fits = [matrix.unscaled(row[:-1], row[-1], "lbfgs", self.alpha_) for row in weights]
+            self.coef_ = np.array([fit.coef for fit in fits])
+            self.intercept_ = np.array([fit.intercept for fit in fits])
             if self._label_values is not None and self.strategy_ == "pairwise":
                 self._place_threshold(X, relevant, weight)
-        if not solution.converged:
+        if not converged:
             warnings.warn(
                 f"The loss {quote(loss.text)} was not minimised to tol={tol:g}. "
                 f"Raise max_iter (now {max_iter}) or alpha (now {self.alpha_:.3g}), "
