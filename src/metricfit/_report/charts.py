@@ -6,8 +6,7 @@ category names are set in HTML, around the charts.
 
 import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,11 +57,9 @@ _STYLE = {
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 
 
-@contextmanager
-def house_style() -> Iterator[None]:
+def house_style() -> AbstractContextManager[None]:
     """Draw in the report's style, whatever the user's own Matplotlib settings are."""
-    with matplotlib.style.context(["default", _STYLE]):  # type: ignore[list-item, unused-ignore]
-        yield
+    return matplotlib.style.context(["default", _STYLE])  # type: ignore[list-item, unused-ignore]
 
 
 def roc(content: Content, curve: Curve) -> str:
@@ -142,9 +139,8 @@ def over_time(result: Result) -> tuple[str, str]:
     decided = _axes(label, "", shares="y")
     for name, colour in _AT_THRESHOLD.items():
         if name != key:
-            _error_bars(
-                decided, [part["at_threshold"].get(name, {}) for part in parts], colour, name.capitalize()
-            )
+            estimates = [part["at_threshold"].get(name, {}) for part in parts]
+            _error_bars(decided, estimates, colour, name.capitalize())
 
     step = -(-len(parts) // _MOST_TICKS)
     ticks = [start.replace(" ", "\n") for start in starts[::step]]

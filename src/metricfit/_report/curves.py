@@ -9,8 +9,7 @@ from metricfit._report.sentences import corrected_heading
 from metricfit._report.spelling import NO_VALUE, Result, count, percent
 from metricfit._report.tables import TextTable
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import ratio
+from metricfit.metrics._curve import Curve, ratio
 from metricfit.metrics._intervals import estimate, standard_error
 from metricfit.metrics._measure import AUC, parse_measure
 
@@ -62,9 +61,7 @@ def threshold_table(content: Content, curve: Curve) -> TextTable:
     result, cuts = content.result, Cuts.of(curve)
     true = None if content.corrected is None else Cuts.of(content.corrected)
 
-    def cells(
-        figures: dict[str, float], corrected: dict[str, float] | None, threshold: str
-    ) -> dict[str, str]:
+    def cells(figures: Result, corrected: Result | None, threshold: str) -> dict[str, str]:
         flagged = figures["flagged"]
         if result.get("weighted"):
             row = {"Weight flagged": percent(flagged)}
@@ -140,9 +137,8 @@ class Reliability:
         part = mass / mass.sum() + expected / max(expected.sum(), np.finfo(float).tiny)
         bins = ((np.cumsum(part) - part / 2) / 2 * _BINS).astype(int)
         pos_weight, neg_weight = curve.row_weights
-        spread = (
-            expected * (1 - probabilities) * ((1 - probabilities) * pos_weight + probabilities * neg_weight)
-        )
+        row_weight = (1 - probabilities) * pos_weight + probabilities * neg_weight
+        spread = expected * (1 - probabilities) * row_weight
         sums = np.array([np.bincount(bins, values) for values in (mass, expected, curve.pos, spread)])
         total, predicted, positives, variance = sums[:, sums[0] > 0]
         return cls(total, predicted / total, np.clip(positives / total, 0, 1), variance / total**2)
