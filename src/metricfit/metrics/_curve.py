@@ -3,7 +3,7 @@
 Every measure, interval, threshold and plot is computed from a `Curve`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -274,22 +274,21 @@ class Curve:
     def binned(self, starts: Array) -> "Curve":
         """Join the groups from each of `starts` up to the next, under their middle score."""
         middles = (starts + np.append(starts[1:], len(self.scores)) - 1) // 2
-        pos, neg = np.add.reduceat(self.pos, starts), np.add.reduceat(self.neg, starts)
-        amounts = None if self.amounts is None else np.add.reduceat(self.amounts, starts, axis=1)
-        if self.pos_squares is self.pos:
-            return Curve(self.scores[middles], pos, neg, pos, neg, self.unit, None, amounts)
-        squares = np.add.reduceat(self.pos_squares, starts), np.add.reduceat(self.neg_squares, starts)
-        return Curve(self.scores[middles], pos, neg, *squares, self.unit, None, amounts)
+        return self.regrouped(self.scores[middles], lambda mass: np.add.reduceat(mass, starts, axis=-1))
+
+    def regrouped(self, scores: Array, regroup: Callable[[Array], Array]) -> "Curve":
+        """The curve at other scores. `regroup` rearranges each array of masses along its last axis."""
+        pos, neg = regroup(self.pos), regroup(self.neg)
+        unweighted = self.pos_squares is self.pos
+        squares = (pos, neg) if unweighted else (regroup(self.pos_squares), regroup(self.neg_squares))
+        amounts = None if self.amounts is None else regroup(self.amounts)
+        return Curve(scores, pos, neg, *squares, self.unit, None, amounts)
 
     @cached_property
     def groups(self) -> TieGroups:
         """The masses, with `tp` and `fp`: their running totals from the top, starting at 0."""
         amount = None if self.amounts is None else self.amounts[0]
         return TieGroups(self.pos, self.neg, self_pairs=self.own, amount=amount)
-
-    @property
-    def masses(self) -> tuple[Array, Array, Array, Array]:
-        return self.pos, self.neg, self.pos_squares, self.neg_squares
 
     @property
     def positives(self) -> float:
@@ -321,11 +320,11 @@ class Curve:
     def decided(self, threshold: float) -> "Curve":
         """The same rows in two groups, flagged or not, for which the threshold is 0."""
         cut = self.cut(threshold)
-        pos, neg, pos_squares, neg_squares = (np.array([m[:cut].sum(), m[cut:].sum()]) for m in self.masses)
-        amounts = self.amounts
-        if amounts is not None:
-            amounts = np.column_stack([amounts[:, :cut].sum(axis=1), amounts[:, cut:].sum(axis=1)])
-        return Curve(np.array([1.0, -1.0]), pos, neg, pos_squares, neg_squares, self.unit, None, amounts)
+
+        def sides(mass: Array) -> Array:
+            return np.stack([mass[..., :cut].sum(axis=-1), mass[..., cut:].sum(axis=-1)], axis=-1)
+
+        return self.regrouped(np.array([1.0, -1.0]), sides)
 
     def require_both_classes(self, purpose: str) -> None:
         """Refuse rows that lack a class."""

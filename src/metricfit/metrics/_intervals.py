@@ -154,10 +154,7 @@ class Resampled:
         starts, merged = _resampling_bins(curve, [curve.cut(threshold)] if needs_threshold(figure) else [])
         binned = curve.binned(starts)
         merged = _pad(merged)
-        scores = np.concatenate([[np.inf], binned.scores, [-np.inf]])
-        pos, neg, pos_squares, neg_squares = map(_pad, binned.masses)
-        amounts = None if binned.amounts is None else _pad(binned.amounts)
-        padded = Curve(scores, pos, neg, pos_squares, neg_squares, curve.unit, amounts=amounts)
+        padded = binned.regrouped(np.concatenate([[np.inf], binned.scores, [-np.inf]]), _pad)
 
         rng = np.random.default_rng(seed)
         pos = draw_masses(padded.pos, padded.pos_squares, widen, rng)
@@ -171,7 +168,7 @@ class Resampled:
         worst.pos[:, -1], worst.neg[:, 0] = unseen.T
         best.pos[:, 0], best.neg[:, -1] = unseen.T
 
-        self.scores = scores
+        self.scores = padded.scores
         self.masses = replace(padded.groups, merged=merged), worst, best  # The observed ones come first.
         self._formula = _formula(figure, padded, threshold)
         self._definition = figure.definition if isinstance(figure, Measure) else None
