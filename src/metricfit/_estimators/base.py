@@ -92,6 +92,11 @@ class BinaryClassifier(Classifier):
         tags.classifier_tags.multi_class = False
         return tags
 
+    def predict(self, X: Any) -> Array:
+        """Labels of shape (n_samples,): `classes_[1]` where `decision_function` is above 0."""
+        above = self.decision_function(X) > 0
+        return self.classes_[above.astype(np.intp)]
+
     def _training_rows(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, finite: bool = True
     ) -> tuple[Matrix, Array, Array | None]:

@@ -1,5 +1,6 @@
 """Published online methods to compare with: AROW, NHERD and OAM."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -16,13 +17,12 @@ from metricfit._types import Array, Matrix
 Self = TypeVar("Self", bound="_ConfidenceWeighted")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _ConfidenceWeighted(BinaryClassifier):
     _herd: ClassVar[bool]
-
-    def __init__(self, *, C: float = 1.0, covariance: str = "full", fit_intercept: bool = True) -> None:
-        self.C = C
-        self.covariance = covariance
-        self.fit_intercept = fit_intercept
+    C: float = 1.0
+    covariance: str = "full"
+    fit_intercept: bool = True
 
     def fit(self: Self, X: Any, y: ArrayLike) -> Self:
         """Forget any earlier training, and make one pass over the rows in their order."""
@@ -56,11 +56,6 @@ class _ConfidenceWeighted(BinaryClassifier):
     def decision_function(self, X: Any) -> Array:
         """Margins of shape (n_samples,). Above 0, `predict` gives `classes_[1]`."""
         return self._rows(X, reset=False) @ self.coef_[0] + self.intercept_[0]
-
-    def predict(self, X: Any) -> Array:
-        """Labels of shape (n_samples,)."""
-        above = self.decision_function(X) > 0
-        return self.classes_[above.astype(np.intp)]
 
     @property
     def coef_(self) -> Array:
@@ -132,6 +127,7 @@ class NHERDClassifier(_ConfidenceWeighted):
     _herd = True
 
 
+@dataclass(eq=False, repr=False)
 class OAMClassifier(LinearClassifier):
     """Online AUC maximisation (Zhao, Hoi, Jin and Yang 2011), in one pass with `fit` or `partial_fit`.
 
@@ -160,26 +156,15 @@ class OAMClassifier(LinearClassifier):
     [0, 1]
     """
 
-    def __init__(
-        self,
-        variant: str = "seq",
-        *,
-        C: float = 1e-4,
-        buffer_size: int = 100,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.variant = variant
-        self.C = C
-        self.buffer_size = buffer_size
-        self.pos_label = pos_label
-        self.random_state = random_state
+    variant: str = "seq"
+    _: KW_ONLY
+    C: float = 1e-4
+    buffer_size: int = 100
+    pos_label: Any = None
+    random_state: Any = 0
 
     def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
         return feed(self._blocks(X.shape[1], seed), X, y, weight, seed)
-
-    def _has_stream(self) -> bool:
-        return True
 
     def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Stream:
         return SampledStream(self._blocks(d, seed), d, seed)

@@ -1,5 +1,6 @@
 """Nearest neighbours that correct their vote for flipped labels."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from metricfit.noise._rates import parse_rates
 _WORST_CONDITION = 1e10
 
 
+@dataclass(eq=False, repr=False)
 class RobustKNNClassifier(Classifier):
     """Nearest neighbours for labels that were flipped at random, each class at its own rates.
 
@@ -63,22 +65,13 @@ class RobustKNNClassifier(Classifier):
     True
     """
 
-    def __init__(
-        self,
-        n_neighbors: int | str = "auto",
-        *,
-        noise_rates: Any = "auto",
-        scale: bool | str = "auto",
-        published: bool = False,
-        n_rate_neighbors: int | None = None,
-        pos_label: Any = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.noise_rates = noise_rates
-        self.scale = scale
-        self.published = published
-        self.n_rate_neighbors = n_rate_neighbors
-        self.pos_label = pos_label
+    n_neighbors: int | str = "auto"
+    _: KW_ONLY
+    noise_rates: Any = "auto"
+    scale: bool | str = "auto"
+    published: bool = False
+    n_rate_neighbors: int | None = None
+    pos_label: Any = None
 
     def fit(self, X: Any, y: ArrayLike) -> "RobustKNNClassifier":
         """Index the rows, of shape (n_samples, n_features), and settle the rates and k from their labels."""

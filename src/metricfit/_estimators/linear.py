@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,24 +21,18 @@ from metricfit._solvers.opauc import DEFAULT_RANK
 from metricfit._solvers.outliers import check_finite, clip_outliers
 from metricfit._solvers.scaling import LinearFit
 from metricfit._solvers.streams import BlockStream, SampledStream
+from metricfit._solvers.top_stream import OnePassStream
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._thresholds import BEST_F1, Rule, choose_threshold
 
 Self = TypeVar("Self", bound="LinearClassifier")
+# What `partial_fit` feeds. It keeps no reference to the rows that it is given.
+Stream: TypeAlias = SampledStream | OnePassStream
 
 _ROWS_TO_RECALIBRATE = 50  # Until partial_fit has seen this many of each class, fit's calibration stays.
 _STARTS_AFRESH = "fit kept nothing to go on from, so partial_fit starts afresh. Use it for every chunk."
-
-
-class Stream(Protocol):
-    """What `partial_fit` feeds. It keeps no reference to the rows that it is given."""
-
-    def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None: ...
-    def result(self) -> LinearFit: ...
-    def sample(self) -> tuple[Matrix, Array, Array]:
-        """Some of the rows seen, their labels, and weights that undo the sampling."""
 
 
 @dataclass
@@ -77,7 +71,7 @@ class _Streaming:
 class LinearClassifier(BinaryClassifier):
     """A calibrated linear classifier.
 
-    Subclasses give `_solve` and, for `partial_fit`, `_has_stream` and `_new_stream`.
+    Subclasses give `_solve` and, for `partial_fit`, `_new_stream`.
     """
 
     alpha: Any = "auto"
@@ -95,7 +89,7 @@ class LinearClassifier(BinaryClassifier):
 
     def _has_stream(self) -> bool:
         """Whether these settings allow `partial_fit`."""
-        return False
+        return True
 
     def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Stream:
         raise NotImplementedError
@@ -164,18 +158,14 @@ class LinearClassifier(BinaryClassifier):
 
     def decision_function(self, X: Any) -> Array:
         """Scores of shape (n_samples,). Above 0, `predict` gives `classes_[1]`."""
-        scores = self._scores(X) - self._scorer().threshold
+        rows, scorer = self._rows(X, reset=False), self._scorer()
+        scores = scorer.fit.scores(rows) - scorer.threshold
         return scores if self._positive_index else -scores
-
-    def predict(self, X: Any) -> Array:
-        """Labels of shape (n_samples,), at the threshold chosen in training."""
-        above = self.decision_function(X) > 0
-        return self.classes_[above.astype(np.intp)]
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities of shape (n_samples, 2), in the order of `classes_`."""
-        scores = self._scores(X)
-        return self._two_columns(self._scorer().probability(scores))
+        rows, scorer = self._rows(X, reset=False), self._scorer()
+        return self._two_columns(scorer.probability(scorer.fit.scores(rows)))
 
     @property
     def coef_(self) -> Array:
@@ -210,10 +200,6 @@ class LinearClassifier(BinaryClassifier):
     def _alpha(self) -> Any:
         return checked_number("alpha", self.alpha, auto=True, zero=True)
 
-    def _scores(self, X: Any) -> Array:
-        rows = self._rows(X, reset=False)
-        return self._scorer().fit.scores(rows)
-
     def _scorer(self) -> _CalibratedFit:
         check_is_fitted(self)
         learned = self._learned
@@ -233,6 +219,7 @@ def _calibrated(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Arr
     return _CalibratedFit(fit, threshold, calibrate(y, scores, weight))
 
 
+@dataclass(eq=False, repr=False)
 class AUCClassifier(LinearClassifier):
     """A linear classifier that maximises the area under the ROC curve.
 
@@ -288,26 +275,15 @@ class AUCClassifier(LinearClassifier):
     [0, 1]
     """
 
-    def __init__(
-        self,
-        loss: LossLike = "square",
-        *,
-        solver: str = "auto",
-        alpha: float | str = "auto",
-        q: float = 3,
-        step: float | str = "auto",
-        rank: int = DEFAULT_RANK,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.loss = loss
-        self.solver = solver
-        self.alpha = alpha
-        self.q = q
-        self.step = step
-        self.rank = rank
-        self.pos_label = pos_label
-        self.random_state = random_state
+    loss: LossLike = "square"
+    _: KW_ONLY
+    solver: str = "auto"
+    alpha: float | str = "auto"
+    q: float = 3
+    step: float | str = "auto"
+    rank: int = DEFAULT_RANK
+    pos_label: Any = None
+    random_state: Any = 0
 
     def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
         q = checked_number("q", self.q)

@@ -1,5 +1,6 @@
 """`metricfit.fit` as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from metricfit._scoring.model import Model
 from metricfit._types import Array
 
 
+@dataclass(eq=False, repr=False)
 class MetricClassifier(BinaryClassifier):
     """Compare linear, additive, kernel and tree models by a measure, and keep the best blend.
 
@@ -44,36 +46,20 @@ class MetricClassifier(BinaryClassifier):
     [False, True]
     """
 
-    def __init__(
-        self,
-        metric: str = "auc",
-        model: str = "auto",
-        *,
-        solver: str = "auto",
-        effort: str = "normal",
-        time_limit: str | float | None = None,
-        threshold: str | None = None,
-        noise: Any = None,
-        monotone: Any = None,
-        portable: bool = False,
-        memory: int | str = "1GB",
-        threads: int | None = None,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.metric = metric
-        self.model = model
-        self.solver = solver
-        self.effort = effort
-        self.time_limit = time_limit
-        self.threshold = threshold
-        self.noise = noise
-        self.monotone = monotone
-        self.portable = portable
-        self.memory = memory
-        self.threads = threads
-        self.pos_label = pos_label
-        self.random_state = random_state
+    metric: str = "auc"
+    model: str = "auto"
+    _: KW_ONLY
+    solver: str = "auto"
+    effort: str = "normal"
+    time_limit: str | float | None = None
+    threshold: str | None = None
+    noise: Any = None
+    monotone: Any = None
+    portable: bool = False
+    memory: int | str = "1GB"
+    threads: int | None = None
+    pos_label: Any = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -120,23 +106,15 @@ class MetricClassifier(BinaryClassifier):
 
     def decision_function(self, X: Any) -> Array:
         """Scores less the threshold, rising towards `classes_[1]`."""
-        margin = self._scores(X) - self.model_.threshold
+        X = self._table(X, reset=False)
+        margin = self.model_.decision_function(X, threads=self.threads) - self.model_.threshold
         # A row exactly at the threshold is not flagged, whichever class is the positive one.
         return margin if self._positive_index else np.where(margin == 0, np.finfo(float).tiny, -margin)
-
-    def predict(self, X: Any) -> Array:
-        """The positive class where the score passes the threshold."""
-        above = self.decision_function(X) > 0
-        return self.classes_[above.astype(int)]
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities, in the order of `classes_`."""
         X = self._table(X, reset=False)
         return self._two_columns(self.model_.predict_proba(X, threads=self.threads)[:, 1])
-
-    def _scores(self, X: Any) -> Array:
-        X = self._table(X, reset=False)
-        return self.model_.decision_function(X, threads=self.threads)
 
     def _table(self, X: Any, *, reset: bool) -> Any:
         """A frame goes to the readers as it is; anything else must be a matrix of numbers."""

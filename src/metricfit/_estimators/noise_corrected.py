@@ -1,6 +1,7 @@
 """Training any classifier for the true labels, by reweighting the flipped ones or unbiasing the loss."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _REFUSED = (
 )
 
 
+@dataclass(eq=False, repr=False)
 class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
     """Train a two-class estimator on flipped labels so that it predicts the true ones.
 
@@ -72,22 +74,13 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
     True
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        method: str = "importance",
-        noise_rates: Any = "auto",
-        cv: Any = 5,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.method = method
-        self.noise_rates = noise_rates
-        self.cv = cv
-        self.pos_label = pos_label
-        self.random_state = random_state
+    estimator: Any = None
+    _: KW_ONLY
+    method: str = "importance"
+    noise_rates: Any = "auto"
+    cv: Any = 5
+    pos_label: Any = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
