@@ -1,14 +1,14 @@
 """Linear classifiers trained for partial AUC, precision at k and F-beta."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from metricfit._errors import InputError, check_choice, quote
-from metricfit._estimators.auto_solver import fit_best
 from metricfit._estimators.base import checked_number
 from metricfit._estimators.linear import LinearClassifier
 from metricfit._solvers.held_out import FEWEST_ROWS
 from metricfit._solvers.scaling import LinearFit, SolverWarning, class_counts
-from metricfit._solvers.top import fit_top
+from metricfit._solvers.top import fit_best, fit_top
 from metricfit._solvers.top_problem import SURROGATES
 from metricfit._solvers.top_stream import OnePassStream
 from metricfit._types import Array, Matrix
@@ -59,6 +59,7 @@ class TopClassifier(LinearClassifier):
         return rule if rows == float("inf") else rule.as_share(rows)
 
 
+@dataclass(eq=False, repr=False)
 class PartialAUCClassifier(TopClassifier):
     """A linear classifier for the area under the ROC curve up to a false-positive rate.
 
@@ -101,20 +102,12 @@ class PartialAUCClassifier(TopClassifier):
     0.1
     """
 
-    def __init__(
-        self,
-        max_fpr: float = 0.1,
-        *,
-        solver: str = "auto",
-        alpha: float | str = "auto",
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.max_fpr = max_fpr
-        self.solver = solver
-        self.alpha = alpha
-        self.pos_label = pos_label
-        self.random_state = random_state
+    max_fpr: float = 0.1
+    _: KW_ONLY
+    solver: str = "auto"
+    alpha: float | str = "auto"
+    pos_label: Any = None
+    random_state: Any = 0
 
     def _measure(self) -> Measure:
         try:
@@ -125,6 +118,7 @@ class PartialAUCClassifier(TopClassifier):
             ) from None
 
 
+@dataclass(eq=False, repr=False)
 class PrecisionAtKClassifier(TopClassifier):
     """A linear classifier for the precision among the highest-scoring rows.
 
@@ -157,22 +151,13 @@ class PrecisionAtKClassifier(TopClassifier):
     0.02
     """
 
-    def __init__(
-        self,
-        k: int | float | str | None = "prbep",
-        *,
-        surrogate: str = "auto",
-        solver: str = "auto",
-        alpha: float | str = "auto",
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.k = k
-        self.surrogate = surrogate
-        self.solver = solver
-        self.alpha = alpha
-        self.pos_label = pos_label
-        self.random_state = random_state
+    k: int | float | str | None = "prbep"
+    _: KW_ONLY
+    surrogate: str = "auto"
+    solver: str = "auto"
+    alpha: float | str = "auto"
+    pos_label: Any = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -199,6 +184,7 @@ class PrecisionAtKClassifier(TopClassifier):
             ) from None
 
 
+@dataclass(eq=False, repr=False)
 class FBetaClassifier(TopClassifier):
     """A linear classifier for the F-measure of its predictions.
 
@@ -225,20 +211,12 @@ class FBetaClassifier(TopClassifier):
     True
     """
 
-    def __init__(
-        self,
-        beta: float = 1.0,
-        *,
-        solver: str = "auto",
-        alpha: float | str = "auto",
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.beta = beta
-        self.solver = solver
-        self.alpha = alpha
-        self.pos_label = pos_label
-        self.random_state = random_state
+    beta: float = 1.0
+    _: KW_ONLY
+    solver: str = "auto"
+    alpha: float | str = "auto"
+    pos_label: Any = None
+    random_state: Any = 0
 
     def _measure(self) -> Measure:
         return Measure("fbeta", checked_number("beta", self.beta))

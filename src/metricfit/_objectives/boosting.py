@@ -10,24 +10,8 @@ from typing import cast
 
 import numpy as np
 
+from metricfit._objectives import top
 from metricfit._objectives.pairwise import SmoothPairwiseObjective, pairwise_objective
-from metricfit._objectives.ranked import (
-    Ranked,
-    RankedObjective,
-    SmoothBands,
-    list_length,
-    smooth_partial_auc,
-    smooth_recall_at_fpr,
-)
-from metricfit._objectives.top import (
-    PRBEP,
-    AveragePrecisionAtK,
-    Centred,
-    FBeta,
-    PartialAUC,
-    RampPrecisionAtK,
-    StructuralPrecisionAtK,
-)
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._definitions import Aim
@@ -96,23 +80,23 @@ class Flips:
         return true * (1 - true), self.tau_neg + kept * true, self.tau_pos + kept * (1 - true)
 
 
-def _bands_at_cut(measure: Measure, curve: Curve, least: float, temperature: float) -> SmoothBands:
+def _bands_at_cut(measure: Measure, curve: Curve, least: float, temperature: float) -> top.SmoothBands:
     rate = curve.groups.fp[curve.cut(choose_threshold(default_rule(measure), curve))] / curve.negatives
-    return smooth_recall_at_fpr(float(np.clip(rate, least, 1 - least)), temperature)
+    return top.smooth_recall_at_fpr(float(np.clip(rate, least, 1 - least)), temperature)
 
 
-def _bands_up_to_fpr(measure: Measure, curve: Curve, least: float, temperature: float) -> SmoothBands:
-    return smooth_partial_auc(max(measure.max_fpr or 1.0, least), temperature)
+def _bands_up_to_fpr(measure: Measure, curve: Curve, least: float, temperature: float) -> top.SmoothBands:
+    return top.smooth_partial_auc(max(measure.max_fpr or 1.0, least), temperature)
 
 
-def _bands_by_precision(measure: Measure, curve: Curve, least: float, temperature: float) -> SmoothBands:
+def _bands_by_precision(measure: Measure, curve: Curve, least: float, temperature: float) -> top.SmoothBands:
     # Raising recall r by δ at the rate f raises average precision by about r·δ·df / (share flagged)².
     recall, rate = curve.groups.tp / curve.positives, curve.groups.fp / curve.negatives
     edges = np.append(0, np.geomspace(least, 1, 8))
     middles = (edges[1:] + edges[:-1]) / 2
     hits = np.maximum(np.interp(middles, rate, recall), 1e-3)
     worth = hits * np.diff(edges) / (hits * curve.positives + middles * curve.negatives) ** 2
-    return SmoothBands(tuple(edges), tuple(worth / worth.sum()), temperature)
+    return top.SmoothBands(tuple(edges), tuple(worth / worth.sum()), temperature)
 
 
 def _around(rate: float) -> float:
@@ -125,39 +109,39 @@ class Objectives:
     """The surrogates for one aim. Each function but `bands` takes the measure's parameter first."""
 
     # For the `smooth` solver: the false-positive rates that decide the measure on a curve.
-    bands: Callable[[Measure, Curve, float, float], SmoothBands] = _bands_at_cut
+    bands: Callable[[Measure, Curve, float, float], top.SmoothBands] = _bands_at_cut
     # For the surrogate solvers, where there is one: a convex bound on the loss,
-    convex: Callable[[float], RankedObjective] | None = None
+    convex: Callable[[float], top.RankedObjective] | None = None
     # and about what share of the negatives it looks at, given the share of rows that are positive.
     depth: Callable[[float, float], float] = lambda _, positive_share: positive_share
     # For boosting: the share of the negatives, from the top, to pair with the positives, given each class's
     # weight. A measure of one cut gains from a band as heavy as the positives: narrower ones overfit.
     paired: Callable[[float, float, float], float] = lambda _, positives, negatives: positives / negatives
     # A tighter bound than `convex`, suited to a rough fit's curve. The solvers prefer it where there is one.
-    ramp: Callable[[float, Curve], RampPrecisionAtK] | None = None
+    ramp: Callable[[float, Curve], top.RampPrecisionAtK] | None = None
     # What the name "structural" selects, where that is not `convex`.
-    structural: Callable[[float], RankedObjective] | None = None
+    structural: Callable[[float], top.RankedObjective] | None = None
 
 
 _BY_AIM = {
     Aim.ALL_PAIRS: Objectives(_bands_up_to_fpr, depth=lambda *_: 1.0, paired=lambda *_: 1.0),
-    Aim.UP_TO_FPR: Objectives(_bands_up_to_fpr, PartialAUC, lambda rate, _: rate, lambda rate, *_: rate),
+    Aim.UP_TO_FPR: Objectives(_bands_up_to_fpr, top.PartialAUC, lambda rate, _: rate, lambda rate, *_: rate),
     Aim.AT_FPR: Objectives(
-        convex=lambda rate: PartialAUC(_around(rate)),
+        convex=lambda rate: top.PartialAUC(_around(rate)),
         depth=lambda rate, _: _around(rate),
         paired=lambda rate, positives, negatives: max(positives / negatives, 2 * rate),
     ),
     Aim.TOP_ROWS: Objectives(
-        convex=AveragePrecisionAtK,
+        convex=top.AveragePrecisionAtK,
         depth=min,
         paired=lambda k, positives, negatives: (
-            max(positives, list_length(k, positives + negatives, whole=False)) / negatives
+            max(positives, top.list_length(k, positives + negatives, whole=False)) / negatives
         ),
-        ramp=RampPrecisionAtK.beating_zero,
-        structural=lambda k: Centred(StructuralPrecisionAtK(k)),
+        ramp=top.RampPrecisionAtK.beating_zero,
+        structural=lambda k: top.Centred(top.StructuralPrecisionAtK(k)),
     ),
-    Aim.BREAK_EVEN: Objectives(convex=lambda _: PRBEP()),
-    Aim.F_BETA: Objectives(convex=FBeta),
+    Aim.BREAK_EVEN: Objectives(convex=lambda _: top.PRBEP()),
+    Aim.F_BETA: Objectives(convex=top.FBeta),
     Aim.AVERAGE_PRECISION: Objectives(_bands_by_precision),
     Aim.CUT_NEAR_TOP: Objectives(),
     Aim.CUT_ANYWHERE: Objectives(depth=lambda *_: 1.0, paired=lambda *_: 1.0),
@@ -177,7 +161,7 @@ def top_weights(scores: Array, y: Array, weight: Array, max_fpr: float, rest: fl
     """
     negative = np.flatnonzero(~y & (weight > 0))
     distinct, group = np.unique(-scores[negative], return_inverse=True)
-    ranked = Ranked(-distinct, np.bincount(group, weight[negative]))
+    ranked = top.Ranked(-distinct, np.bincount(group, weight[negative]))
     result = weight.copy()
     result[negative] *= rest + (1 - rest) / max_fpr * ranked.top(max_fpr * ranked.mass.sum())[group]
     return result

@@ -54,15 +54,6 @@ class SmoothPairwiseObjective(PairwiseObjective):
         return self._per_row(scores, y, weight, order=2)[1]
 
 
-class Square(SmoothPairwiseObjective):
-    """(1 − t)², from each class's mean and variance."""
-
-    def _means(self, a: Array, b: Array, p: Array, q: Array, order: int) -> tuple[Any, Any, Any]:
-        mean_a, mean_b = p @ a, q @ b
-        value = (1 - mean_a + mean_b) ** 2 + p @ (a - mean_a) ** 2 + q @ (b - mean_b) ** 2
-        return (value, 2 * (a - mean_b - 1), 2 * (mean_a - b - 1)) if order == 1 else (value, 2.0, 2.0)
-
-
 class Exponential(SmoothPairwiseObjective):
     """exp(−t), which factors into one mean for each class."""
 
@@ -161,11 +152,8 @@ def _slide(table: Array, mass: Array) -> Array:
     return np.fft.irfft(product, size)[: len(table) - len(mass) + 1]
 
 
-def _logistic() -> PairwiseObjective:
-    def value(t: Array) -> Array:
-        return np.maximum(-t, 0) + np.log1p(np.exp(-np.abs(t)))
-
-    return AnyLoss(value, lambda t: (np.tanh(t / 2) - 1) / 2)
+def _logistic(t: Array) -> Array:
+    return np.maximum(-t, 0) + np.log1p(np.exp(-np.abs(t)))
 
 
 def _q_norm(q: float) -> PairwiseObjective:
@@ -190,9 +178,9 @@ def pairwise_objective(loss: str | Loss, *, q: float = 3) -> PairwiseObjective:
     if not isinstance(loss, str):
         return AnyLoss(loss.value, loss.derivative)
     makers: dict[str, Callable[[], PairwiseObjective]] = {
-        "square": Square,
+        "square": lambda: AnyLoss(lambda t: (1 - t) ** 2, lambda t: 2 * (t - 1)),  # Solvers use its moments.
         "exponential": Exponential,
-        "logistic": _logistic,
+        "logistic": lambda: AnyLoss(_logistic, lambda t: (np.tanh(t / 2) - 1) / 2),
         "squared_hinge": lambda: PowerHinge(2),
         "hinge": Hinge,
         "q-norm": lambda: _q_norm(q),

@@ -5,6 +5,7 @@ The square loss counts half, as in Gao, Jin, Zhu and Zhou (2013).
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,23 +13,24 @@ from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.formula import LossLike, parse_loss
 from metricfit._objectives.pairwise import (
     PAIRWISE_LOSSES,
-    PairwiseObjective,
     SmoothPairwiseObjective,
     loss_name,
     pairwise_objective,
 )
 from metricfit._solvers.conjugate import solve_conjugate
 from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
-from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, deal_folds, fold_count, solve_folds
+from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, choose_alpha, deal_folds, fold_count, solve_exact
 from metricfit._solvers.logistic import Curvature, Descent, fit_logistic
 from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
 from metricfit._solvers.opauc import DEFAULT_RANK, OPAUC, WIDEST_FULL
 from metricfit._solvers.outliers import sampled_fences
-from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_shares
+from metricfit._solvers.scaling import LinearFit, ScaledMatrix, ScoreLoss, class_counts, class_shares
 from metricfit._solvers.streams import BlockStream, feed
 from metricfit._solvers.subgradient import minimise_subgradient
 from metricfit._types import Array, Matrix
 from metricfit.metrics._definitions import AUC_SOLVERS
+
+Ridge = float | str  # A number, or "auto".
 
 STREAM_SOLVERS = ("exact", "opauc", "opauc-sketch")
 # Not a pairwise loss: logistic regression in which each class has half the weight.
@@ -68,7 +70,7 @@ def fit_auc(
     *,
     solver: str,
     loss: LossLike = "square",
-    alpha: float | str = "auto",
+    alpha: Ridge = "auto",
     seed: int = 0,
     q: float = 3,
     step: float | str = "auto",
@@ -86,19 +88,19 @@ def fit_auc(
     if loss == UNI_LOG:
         return replace(fit_logistic(X, y, class_shares(y, weight), alpha=alpha), solver=solver)
     objective = pairwise_objective(loss, q=q)  # type: ignore[arg-type]
-    matrix = ScaledMatrix(X, class_shares(y, weight) / 2)
     if solver == "lbfgs" and isinstance(objective, SmoothPairwiseObjective):
-        return _fit_smooth(matrix, y, weight, objective, alpha, _fit_exact(X, y, weight, alpha, seed))
+        return _fit_smooth(X, y, weight, objective, alpha, seed)
     if isinstance(alpha, str):
         alpha = max(_fit_exact(X, y, weight, "auto", seed).alpha / 2, 1e-4)
-    return _fit_kinked(matrix, y, weight, objective, alpha, solver)
+    matrix = ScaledMatrix(X, class_shares(y, weight) / 2)
+    return _fit_kinked(matrix, partial(objective, y=y, weight=weight), alpha, solver)
 
 
 def auc_stream(
     d: int,
     *,
     solver: str,
-    alpha: float | str = "auto",
+    alpha: Ridge = "auto",
     seed: int = 0,
     step: float | str = "auto",
     rank: int = DEFAULT_RANK,
@@ -123,7 +125,7 @@ class _ExactLearner:
     """The exact solver as a learner of blocks. Its folds are the ones that `_fit_exact` would deal."""
 
     folds: list[ClassMoments]
-    alpha: float | str
+    alpha: Ridge
 
     def learn(self, X: Array, y: Array, weight: Array) -> None:
         fold = deal_folds(y, None, len(self.folds), np.sum([part.rows for part in self.folds], axis=0))
@@ -131,10 +133,11 @@ class _ExactLearner:
             total.merge(part)
 
     def result(self) -> LinearFit:
-        return solve_folds(self.folds, self.alpha)
+        alpha = choose_alpha(self.folds) if isinstance(self.alpha, str) else self.alpha
+        return solve_exact(pooled(self.folds), alpha)
 
 
-def _fit_exact(X: Matrix, y: Array, weight: Array | None, alpha: float | str, seed: int) -> LinearFit:
+def _fit_exact(X: Matrix, y: Array, weight: Array | None, alpha: Ridge, seed: int) -> LinearFit:
     rows, d = X.shape
     # Moments cost about (rows + d) · d² operations at the rate of a matrix product. Conjugate gradients
     # cost about a hundred reads of the stored values, each operation some forty times dearer.
@@ -144,13 +147,13 @@ def _fit_exact(X: Matrix, y: Array, weight: Array | None, alpha: float | str, se
     return replace(learner.result(), learner=learner if d <= _NARROW else None)
 
 
-def _exact_learner(X: Matrix, y: Array, weight: Array | None, alpha: float | str) -> _ExactLearner:
+def _exact_learner(X: Matrix, y: Array, weight: Array | None, alpha: Ridge) -> _ExactLearner:
     count = fold_count(X.shape[1]) if isinstance(alpha, str) else 1
     fold = deal_folds(y, weight, count, np.zeros(2)) if count > 1 else None
     return _ExactLearner(fold_moments(X, y, weight, fold, count), alpha)
 
 
-def fit_exact_unchecked(X: Matrix, y: Array, alpha: float | str) -> LinearFit | None:
+def fit_exact_unchecked(X: Matrix, y: Array, alpha: Ridge) -> LinearFit | None:
     """The exact solution in one read of unchecked rows. None unless their moments rule out wild cells."""
     if not isinstance(X, np.ndarray) or X.shape[1] > _NARROW:
         return None
@@ -163,15 +166,11 @@ def fit_exact_unchecked(X: Matrix, y: Array, alpha: float | str) -> LinearFit | 
 
 
 def _fit_smooth(
-    matrix: ScaledMatrix,
-    y: Array,
-    weight: Array | None,
-    objective: SmoothPairwiseObjective,
-    alpha: float | str,
-    exact: LinearFit,
+    X: Matrix, y: Array, weight: Array | None, objective: SmoothPairwiseObjective, alpha: Ridge, seed: int
 ) -> LinearFit:
     """L-BFGS from the exact solution. "auto" takes that one's ridge, times this loss's mean curvature."""
     shares = class_shares(y, weight)
+    matrix, exact = ScaledMatrix(X, shares / 2), _fit_exact(X, y, weight, alpha, seed)
     w = matrix.scaled(exact)[0]
     with np.errstate(all="ignore"):
         at_zero, at_exact = (objective(matrix.scores(v), y, weight)[0] for v in (0 * w, w))
@@ -190,23 +189,16 @@ def _fit_smooth(
     return matrix.unscaled(descent.w, 0.0, "lbfgs", ridge).warn_unless(converged)
 
 
-def _fit_kinked(
-    matrix: ScaledMatrix,
-    y: Array,
-    weight: Array | None,
-    objective: PairwiseObjective,
-    alpha: float,
-    solver: str,
-) -> LinearFit:
-    def checked(scores: Array, y: Array, weight: Array | None) -> tuple[float, Array]:
-        value, slopes = objective(scores, y, weight)
+def _fit_kinked(matrix: ScaledMatrix, loss: ScoreLoss, alpha: float, solver: str) -> LinearFit:
+    def checked(scores: Array) -> tuple[float, Array]:
+        value, slopes = loss(scores)
         if not np.isfinite(value + slopes.sum()):
             raise InputError(f'The loss is not finite at a margin that "{solver}" tried. Use "lbfgs".')
         return value, slopes
 
     if solver == "subgradient":
-        w = minimise_subgradient(matrix, y, weight, checked, alpha=alpha)
-        converged = not falls_short(matrix, y, weight, checked, w, alpha=alpha)
+        w = minimise_subgradient(matrix, checked, alpha=alpha)
+        converged = not falls_short(matrix, checked, w, alpha=alpha)
     else:
-        w, converged, _, _ = minimise_cutting_plane(matrix, y, weight, checked, alpha=alpha)
+        w, converged, _, _ = minimise_cutting_plane(matrix, checked, alpha=alpha)
     return matrix.unscaled(w, 0.0, solver, alpha).warn_unless(converged)

@@ -131,8 +131,8 @@ class OAM:
         self.scales.update(X, y, weight)
         label = y.astype(np.intp)
         relative = weight * self.scales.rows[label] / self.scales.weight[label]
-        buffers = self.buffers, self.importance, self.seen
-        _learn(X, y, relative, draws, self.scales.inverse(), self.C, self.sequential, *buffers, self.w)
+        state = self.buffers, self.importance, self.seen, self.w
+        _learn(X, y, relative, draws, self.scales.inverse(), self.C, self.sequential, state)
 
     def result(self) -> LinearFit:
         return self.scales.fit(self.w, "oam-seq" if self.sequential else "oam-gra", 0.0)
@@ -140,18 +140,9 @@ class OAM:
 
 @kernel(reorder=True)
 def _learn(
-    X: Array,
-    y: Array,
-    weight: Array,
-    draws: Array,
-    inverse: Array,
-    C: float,
-    sequential: bool,
-    buffers: Array,
-    importance: Array,
-    seen: Array,
-    w: Array,
+    X: Array, y: Array, weight: Array, draws: Array, inverse: Array, C: float, sequential: bool, state: tuple
 ) -> None:
+    buffers, importance, seen, w = state
     size, d = buffers.shape[1], X.shape[1]
     z, change = np.empty(d), np.zeros(d)
     for i in range(len(X)):

@@ -10,7 +10,7 @@ import numpy as np
 from metricfit._solvers.exact import FALLBACK_ALPHA, effective_pairs, likeliest_alpha, separation
 from metricfit._solvers.held_out import held_out_splits
 from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_shares
-from metricfit._types import Array, Matrix
+from metricfit._types import Array
 
 _MOST_STEPS = 1000
 _ROUGH = 0.03  # The relative residual that is enough to compare ridges.
@@ -62,7 +62,8 @@ class _System:
         return False
 
     def centred_scores(self) -> Array:
-        return self.scores - self._shares @ self.scores / 2
+        """The scores of w = v / (1 + δ·v), with 0 midway between the classes."""
+        return (self.scores - self._shares @ self.scores / 2) / (1 + self.gap @ self.v)
 
 
 def solve_conjugate(
@@ -80,15 +81,12 @@ def solve_conjugate(
     elif isinstance(alpha, str):
         alpha = FALLBACK_ALPHA
     system = _System(matrix, y, weight, start)
-    converged = system.solve(alpha, tolerance=_tolerance(matrix.X))
+    # The relative residual to reach: rounding, or on large problems the three digits that rank alike.
+    tolerance = 1e-3 if matrix.X.size > 500_000 else 1e-5 if matrix.X.dtype == np.float32 else 1e-9
+    converged = system.solve(alpha, tolerance)
     shrink = 1 / (1 + system.gap @ system.v)
     fit = matrix.unscaled(system.v * shrink, 0.0, "exact", alpha)
     return replace(fit, held_out=held_out).warn_unless(converged)
-
-
-def _tolerance(X: Matrix) -> float:
-    """The relative residual to reach: rounding, or on large problems the three digits that rank alike."""
-    return 1e-3 if X.size > 500_000 else 1e-5 if X.dtype == np.float32 else 1e-9
 
 
 def _try_ridges(
@@ -105,9 +103,7 @@ def _try_ridges(
     for alpha in alphas:
         for system in systems:
             system.solve(alpha, _ROUGH)
-        scores = np.concatenate(
-            [s.centred_scores()[part] / (1 + s.gap @ s.v) for s, part in zip(systems, parts)]
-        )
+        scores = np.concatenate([system.centred_scores()[part] for system, part in zip(systems, parts)])
         standardised.append(unit := scores / (scores.std() or 1))
         separations.append(separation(np.array([np.bincount(labels, mass * unit**k, 2) for k in range(3)])))
         solutions.append((np.mean([s.v for s in systems], axis=0), scores))

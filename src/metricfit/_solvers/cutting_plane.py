@@ -1,4 +1,4 @@
-"""Cutting planes for  objective(rows @ w) + (alpha / 2) · ‖w‖²,  with any convex objective of the scores.
+"""Cutting planes for  loss(rows @ w) + (alpha / 2) · ‖w‖²,  with any convex loss of the scores.
 
 This is the one-slack method of SVM-perf (Joachims 2005). Its iterates swing widely when alpha is small,
 so we keep each near the best point so far, as the proximal bundle method does (Kiwiel 1990). The same
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._solvers.subgradient import Callback, Objective
+from metricfit._solvers.scaling import ScoreLoss
+from metricfit._solvers.subgradient import Callback
 from metricfit._types import Array
 
 _MOST_STEPS = 1000
@@ -31,9 +32,7 @@ class CuttingPlaneResult(NamedTuple):
 
 def minimise_cutting_plane(
     rows: Any,
-    y: Array,
-    weight: Array | None,
-    objective: Objective,
+    loss: ScoreLoss,
     *,
     alpha: float,
     start: Array | None = None,
@@ -50,10 +49,10 @@ def minimise_cutting_plane(
     bundle = _Bundle(rows.shape[1])
 
     def cut(w: Array) -> float:
-        loss, slopes = objective(rows @ w, y, weight)
+        height, slopes = loss(rows @ w)
         gradient = slopes @ rows
-        bundle.add(gradient, loss - float(gradient @ w))
-        return float(loss + alpha / 2 * w @ w)
+        bundle.add(gradient, height - float(gradient @ w))
+        return float(height + alpha / 2 * w @ w)
 
     best = np.zeros(rows.shape[1])
     values, bounds = [cut(best)], [-np.inf]
@@ -88,21 +87,19 @@ def minimise_cutting_plane(
     return CuttingPlaneResult(best, False, values, bounds)
 
 
-def falls_short(
-    rows: Any, y: Array, weight: Array | None, objective: Objective, w: Array, *, alpha: float
-) -> bool:
+def falls_short(rows: Any, loss: ScoreLoss, w: Array, *, alpha: float) -> bool:
     """Whether some weights are more than 1% better than `w`.
 
     Planes are cut from `w` on, until they find such weights or their dual bound rules them out.
     """
-    value, at_zero = (objective(rows @ v, y, weight)[0] + alpha / 2 * v @ v for v in (w, 0 * w))
+    value, at_zero = (loss(rows @ v)[0] + alpha / 2 * v @ v for v in (w, 0 * w))
     goal = float(value - _SHORT * max(abs(value), _FLOOR * abs(at_zero)))
-    run = minimise_cutting_plane(rows, y, weight, objective, alpha=alpha, start=w, goal=goal)
+    run = minimise_cutting_plane(rows, loss, alpha=alpha, start=w, goal=goal)
     return run.values[-1] < goal
 
 
 class _Bundle:
-    """Planes  gradient · w + offset  that lie below the objective, and their multipliers."""
+    """Planes  gradient · w + offset  that lie below the loss, and their multipliers."""
 
     def __init__(self, d: int) -> None:
         capacity = min(_MOST_PLANES, max(10, _PLANE_CELLS // max(d, 1)))

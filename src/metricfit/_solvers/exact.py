@@ -117,11 +117,6 @@ def deal_folds(y: Array, weight: Array | None, folds: int, seen: Array) -> Array
     return deal(class_rows(y, weight), folds, len(y), seen) % folds
 
 
-def solve_folds(folds: Sequence[ClassMoments], alpha: float | str) -> LinearFit:
-    """Solve on all the folds together, choosing the ridge from them if it is "auto"."""
-    return solve_exact(pooled(folds), choose_alpha(folds) if isinstance(alpha, str) else alpha)
-
-
 def _scaled(moments: ClassMoments, inverse: Array) -> tuple[Array, Array]:
     """S₊ + S₋ and δ, in scaled columns."""
     covariance = moments.scatter[0] / moments.weight[0]

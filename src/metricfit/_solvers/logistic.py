@@ -14,11 +14,8 @@ from metricfit._errors import InputError
 from metricfit._objectives.boosting import Flips
 from metricfit._runtime import check_time
 from metricfit._solvers.exact import RidgeFactor
-from metricfit._solvers.scaling import LinearFit, ScaledMatrix
+from metricfit._solvers.scaling import LinearFit, ScaledMatrix, ScoreLoss
 from metricfit._types import Array, Matrix
-
-# Scores to the loss and its gradient in the scores.
-ScoreLoss = Callable[[Array], tuple[float, Array]]
 
 _FULL_UP_TO = 2048  # Wider rows get a diagonal estimate of the Hessian.
 _MEMORY = 8

@@ -208,9 +208,9 @@ def _span_moments(X: Array, group: Array, weight: Array, folds: int, dtype: type
         filled[g] = 0
 
     X = read_only(np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else float))
-    state = blocks, filled, outer if narrow else outer[:0], rows, mass, low, high, has_avx512()
+    state = blocks, filled, outer if narrow else outer[:0], rows, mass, low, high
     row = 0
-    while (row := _deal(X, group, root, shift, row, *state)) < len(X):
+    while (row := _deal(X, group, root, shift, row, state, has_avx512())) < len(X):
         flush(int(group[row]))
     for g in np.flatnonzero(filled).tolist():
         flush(g)
@@ -266,25 +266,12 @@ def _add_half_tile(block: Array, outer: Array, top: int, left: int) -> None:
 
 
 @kernel
-def _deal(
-    X: Array,
-    group: Array,
-    root: Array,
-    shift: Array,
-    start: int,
-    blocks: Array,
-    filled: Array,
-    outer: Array,
-    rows: Array,
-    mass: Array,
-    low: Array,
-    high: Array,
-    tall: bool,
-) -> int:
+def _deal(X: Array, group: Array, root: Array, shift: Array, start: int, state: tuple, tall: bool) -> int:
     """Deal root · (x − shift) to blocks, from row `start`. A full one goes to `outer`'s lower triangle.
 
     If `outer` is empty, return instead the first row whose block is full.
     """
+    blocks, filled, outer, rows, mass, low, high = state
     d, fetched, line = X.shape[1], 0, 64 // X.itemsize
     for i in range(start, len(X)):
         g, r = group[i], root[i]

@@ -105,7 +105,7 @@ class OPAUC:
         second, vectors = aligned_zeros((2, height + height % 2, padded(d))), aligned_zeros((7, padded(d)))
         second[:, :height, :d] = self.second
         vectors[:5, :d] = *self.mean, self.w, self.average, inverse
-        _learn(X, y, weight, draws, alpha, step, self.totals, self.drawn, self.pace, second, vectors)
+        _learn(X, y, weight, draws, alpha, step, (self.totals, self.drawn, self.pace, second, vectors))
         self.second[:], self.mean[:] = second[:, :height, :d], vectors[:2, :d]
         self.w[:], self.average[:] = vectors[2:4, :d]
 
@@ -125,23 +125,12 @@ class OPAUC:
 
 
 @kernel(reorder=True)
-def _learn(
-    X: Array,
-    y: Array,
-    weight: Array,
-    draws: Array,
-    alpha: float,
-    step: float,
-    totals: Array,
-    drawn: Array,
-    pace: Array,
-    second: Array,
-    vectors: Array,
-) -> None:
+def _learn(X: Array, y: Array, weight: Array, draws: Array, alpha: float, step: float, state: tuple) -> None:
     """One step for each row. Moments are in the columns' own units and `w` in scaled ones.
 
     `vectors` holds the two class means, w, its average, the inverse scales, and two rows of scratch.
     """
+    totals, drawn, pace, second, vectors = state
     w, average, inverse, gap, product = vectors[2], vectors[3], vectors[4], vectors[5], vectors[6]
     d, height, width = X.shape[1], second.shape[1], second.shape[2]
     u, added, taken = np.zeros(width), np.zeros(max(height, width)), np.zeros(max(height, width))

@@ -15,6 +15,9 @@ from metricfit._errors import InputError
 from metricfit._jit import kernel
 from metricfit._types import Array, Matrix
 
+# Scores to the loss and its gradient in the scores.
+ScoreLoss = Callable[[Array], tuple[float, Array]]
+
 LARGEST = 1e140  # Sums of squares of larger values may overflow.
 _BLOCK_CELLS = 1 << 18
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from metricfit._jit import kernel
+from metricfit._solvers.scaling import ScoreLoss
 from metricfit._types import Array
 
-Objective = Callable[[Array, Array, Array | None], tuple[float, Array]]
 # Receives the current answer after each step, and returns True to stop.
 Callback = Callable[[Array], bool]
 
@@ -50,9 +50,7 @@ def ridge_radius(alpha: float) -> float:
 
 def minimise_subgradient(
     rows: Any,
-    y: Array,
-    weight: Array | None,
-    objective: Objective,
+    loss: ScoreLoss,
     *,
     alpha: float,
     radius: float | None = None,
@@ -61,7 +59,7 @@ def minimise_subgradient(
     first_move: float = FIRST_MOVE,
     callback: Callback | None = None,
 ) -> Array:
-    """Minimise objective(rows @ w) + (alpha / 2) · ‖w‖², reading all rows at each step.
+    """Minimise loss(rows @ w) + (alpha / 2) · ‖w‖², reading all rows at each step.
 
     `rows` needs `shape`, `rows @ w` and `c @ rows`, and should have columns of about unit scale. The answer
     is the better of the best iterate and the average. A cold start is no candidate: where w = 0 is the
@@ -70,7 +68,7 @@ def minimise_subgradient(
     path = Steps.at(np.zeros(rows.shape[1]) if start is None else start, first_move)
     best, lowest, stalled = path.w.copy(), np.inf, 0
     for step in range(steps):
-        value, slopes = objective(rows @ path.w, y, weight)
+        value, slopes = loss(rows @ path.w)
         value += alpha / 2 * float(path.w @ path.w)
         stalled = 0 if value < lowest - 1e-5 else stalled + 1
         if value < lowest and (step or start is not None):
@@ -80,7 +78,7 @@ def minimise_subgradient(
         path.advance(slopes @ rows, alpha, ridge_radius(alpha) if radius is None else radius)
         if callback is not None and callback(path.average if stalled else path.w):
             break
-    value = objective(rows @ path.average, y, weight)[0] + alpha / 2 * float(path.average @ path.average)
+    value = loss(rows @ path.average)[0] + alpha / 2 * float(path.average @ path.average)
     return path.average if value <= lowest else best
 
 

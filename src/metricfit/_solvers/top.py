@@ -1,8 +1,10 @@
 """The linear solvers for measures that look at the top of the list.
 
-`fit_top` runs one by name. The batch solvers and "smooth" are here, and the online ones in `top_online`.
+`fit_top` runs one by name, and `fit_best` chooses one, as the estimators' `solver="auto"`. The batch solvers
+and "smooth" are here, and the online ones in `top_online`.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,13 +13,20 @@ import numpy as np
 
 from metricfit._errors import InputError, quote
 from metricfit._objectives.boosting import objectives_for
-from metricfit._objectives.ranked import SmoothBands
-from metricfit._objectives.top import PRBEP
+from metricfit._objectives.top import PRBEP, SmoothBands
 from metricfit._runtime import check_time
 from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
-from metricfit._solvers.logistic import ScoreLoss, fit_logistic
+from metricfit._solvers.exact import solve_exact
+from metricfit._solvers.held_out import (
+    FEWEST_ROWS,
+    FOLDS,
+    capped_sample,
+    cross_fitted_scores,
+    stratified_folds,
+)
+from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.outliers import clip_outliers
-from metricfit._solvers.scaling import LinearFit, class_rows
+from metricfit._solvers.scaling import LinearFit, ScoreLoss, class_rows
 from metricfit._solvers.subgradient import Callback, minimise_subgradient
 from metricfit._solvers.top_online import (
     BatchDealer,
@@ -30,14 +39,18 @@ from metricfit._solvers.top_online import (
     two_pass_batches,
 )
 from metricfit._solvers.top_problem import TopProblem, discriminant, hinge_alpha
-from metricfit._solvers.whiten import WhitenedMatrix
+from metricfit._solvers.whiten import WhitenedMatrix, can_whiten
 from metricfit._types import Array, Matrix
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import Measure
+from metricfit.metrics._measure import Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 _MOST_ROUNDS = 10
 _LEAST_GAIN = 0.01  # The share of the objective that a round must remove for another to follow.
+
+# For the comparison of candidates.
+_ENOUGH_HELD_OUT = 4000  # Rows of each class, after which no further fold is fitted.
+_MOST_COMPARED = 100_000  # Rows of each class. The winner is refitted on all rows.
 
 # For the smooth solver.
 _TEMPERATURES = (0.12, 0.05)  # Warmer ones reward blurring the scores where recall is below a half.
@@ -77,6 +90,57 @@ def fit_top(
     return with_threshold(fit, problem) if measure.needs_threshold else fit
 
 
+def fit_best(
+    X: Matrix, y: Array, weight: Array | None, measure: Measure, alpha: float | str, seed: int
+) -> LinearFit:
+    """Fit a few quick candidates, and keep the one with the highest measure on held-out rows.
+
+    A tie goes to the simplest.
+    """
+    problem, rng = TopProblem(X, y, weight, measure), np.random.default_rng(seed)
+    if problem.counts.min() < FEWEST_ROWS:
+        return _fit_candidate("logistic", problem, alpha, rng, fit_logistic(X, y, weight, alpha=alpha))
+    names = ["logistic", "exact"] if can_whiten(X) else ["logistic"]
+    names += [name for name in ("smooth", "stamp", "1pmb") if name in measure.definition.solvers]
+    capped = np.bincount(*capped_sample(y, weight, _MOST_COMPARED, seed), minlength=len(y))
+    splits = stratified_folds(y, capped, seed)[: math.ceil(FOLDS * _ENOUGH_HELD_OUT / problem.counts.min())]
+
+    fits: dict[str, list[LinearFit]] = {name: [] for name in names}
+    totals, logistic = dict.fromkeys(names, 0.0), None
+    for split in splits:
+        train, test = TopProblem(X, y, split.weights(capped), problem.measure), split.test
+        logistic = fit_logistic(train.X, train.y, train.weight, alpha=alpha, start=logistic)
+        for name in names:
+            fits[name].append(fit := _fit_candidate(name, train, alpha, rng, logistic))
+            # Each split's fit has a scale and a threshold of its own, so their scores are not pooled.
+            totals[name] += value(problem.measure, Curve.of(y[test], fit.scores(X[test]), capped[test]))
+
+    best = max(names, key=lambda name: totals[name])
+    if best in ("logistic", "smooth"):
+        logistic = fit_logistic(problem.X, problem.y, problem.weight, alpha=alpha, start=logistic)
+    assert logistic is not None
+    fit = _fit_candidate(best, problem, alpha, rng, logistic)
+    if best != "logistic":  # Held-out rows have vouched for it, so a collapse of its surrogate is no news.
+        fit = replace(fit, warnings=[])
+    if sum(len(split.test) for split in splits) == problem.counts.sum():
+        fit.held_out = cross_fitted_scores(fit, fits[best], splits, X, weight)
+    return fit
+
+
+def _fit_candidate(
+    name: str, problem: TopProblem, alpha: float | str, rng: np.random.Generator, logistic: LinearFit
+) -> LinearFit:
+    if name == "logistic":
+        fit = logistic
+    elif name == "smooth":
+        fit = fit_smooth(problem, logistic, alpha, rng)
+    elif name == "exact":
+        fit = solve_exact(problem.moments, hinge_alpha(alpha, problem.whitening, problem.counts))
+    else:
+        fit = solve(problem, name, alpha, rng)
+    return with_threshold(fit, problem) if problem.measure.needs_threshold else fit
+
+
 def solve(
     problem: TopProblem,
     solver: str,
@@ -88,14 +152,20 @@ def solve(
     rows, surrogate = problem.rows, problem.surrogate
     alpha = hinge_alpha(alpha, problem.whitening, problem.counts)
     converged = True
+
+    def batches(scheme: Callable[..., Iterator[MiniBatch]]) -> Iterator[MiniBatch]:
+        dealer = BatchDealer(class_rows(problem.y, rng=rng), problem.weight, surrogate.share)
+        return scheme(dealer, smallest_batch(problem.X), surrogate.least_rows)
+
     if solver == "stamp":
         rows = WhitenedMatrix(problem.X, problem.whitening, intercept=True)
-        batches = _batches(problem, one_pass_batches, rng)
-        w = stamp(rows, batches, float(problem.measure.value or 1), surrogate.share, alpha / 4)
+        w = stamp(
+            rows, batches(one_pass_batches), float(problem.measure.value or 1), surrogate.share, alpha / 4
+        )
         return rows.fit(w, solver, alpha)
     if solver in ("1pmb", "2pmb"):
-        batches = _batches(problem, one_pass_batches if solver == "1pmb" else two_pass_batches, rng)
-        w = descend(rows, batches, surrogate.objective, alpha, surrogate.radius(alpha), callback)
+        scheme = one_pass_batches if solver == "1pmb" else two_pass_batches
+        w = descend(rows, batches(scheme), surrogate.objective, alpha, surrogate.radius(alpha), callback)
     elif solver == "ftrl":
         order = np.arange(len(problem.y)) if rng is None else rng.permutation(len(problem.y))
         w = averaged_leader(problem, order, alpha)
@@ -104,13 +174,6 @@ def solve(
     fit = rows.fit(w, solver, alpha).warn_unless(converged)
     fit.warnings += surrogate.check_collapse(fit, problem.X, problem.y, problem.weight)
     return fit
-
-
-def _batches(
-    problem: TopProblem, scheme: Callable[..., Iterator[MiniBatch]], rng: np.random.Generator | None
-) -> Iterator[MiniBatch]:
-    dealer = BatchDealer(class_rows(problem.y, rng=rng), problem.weight, problem.surrogate.share)
-    return scheme(dealer, smallest_batch(problem.X), problem.surrogate.least_rows)
 
 
 def with_threshold(fit: LinearFit, problem: TopProblem) -> LinearFit:
@@ -129,33 +192,29 @@ def _minimise_batch(
     """
     rows, y, weight, surrogate = problem.rows, problem.y, problem.weight, problem.surrogate
     ramp, radius = surrogate.ramp, surrogate.radius(alpha)
-    objective = PRBEP() if ramp else surrogate.convex
 
-    def minimise(weight: Array | None, start: Array | None) -> tuple[Array, bool]:
+    def minimise(loss: ScoreLoss, start: Array | None) -> tuple[Array, bool]:
         if solver == "cutting-plane":
-            run = minimise_cutting_plane(
-                rows, y, weight, objective, alpha=alpha, start=start, callback=callback
-            )
+            run = minimise_cutting_plane(rows, loss, alpha=alpha, start=start, callback=callback)
             return run.w, run.converged
-        w = minimise_subgradient(
-            rows, y, weight, objective, alpha=alpha, radius=radius, start=start, callback=callback
-        )
+        w = minimise_subgradient(rows, loss, alpha=alpha, radius=radius, start=start, callback=callback)
         return w, True
 
     if ramp is None:
-        w, converged = minimise(weight, None)
+        loss = partial(surrogate.convex, y=y, weight=weight)
+        w, converged = minimise(loss, None)
     else:
         w, last = discriminant(rows, y, weight), np.inf
         for round_ in range(_MOST_ROUNDS):
-            weight = ramp.convex_weights(rows @ w, y, problem.weight)
-            w, converged = minimise(weight, w if round_ else None)
-            value = ramp(rows @ w, y, problem.weight)[0] + alpha / 2 * float(w @ w)
-            if value >= (1 - _LEAST_GAIN) * last:
+            loss = partial(PRBEP(), y=y, weight=ramp.convex_weights(rows @ w, y, weight))
+            w, converged = minimise(loss, w if round_ else None)
+            reached = ramp(rows @ w, y, weight)[0] + alpha / 2 * float(w @ w)
+            if reached >= (1 - _LEAST_GAIN) * last:
                 break
-            last = value
+            last = reached
     # A caller with a callback may have ended the run, and is timing it.
     if solver == "subgradient" and callback is None:
-        converged = not falls_short(rows, y, weight, objective, w, alpha=alpha)
+        converged = not falls_short(rows, loss, w, alpha=alpha)
     return w, converged
 
 
@@ -216,9 +275,9 @@ def _on_sphere(rows: WhitenedMatrix, loss: ScoreLoss, w: Array, anchor: Array, a
         check_time()
         length = np.linalg.norm(v)
         unit = v / length
-        value, slopes = loss(rows @ unit)
+        missed, slopes = loss(rows @ unit)
         gradient = slopes @ rows - alpha * anchor
-        return value + alpha * (1 - unit @ anchor), (gradient - unit * (unit @ gradient)) / length
+        return missed + alpha * (1 - unit @ anchor), (gradient - unit * (unit @ gradient)) / length
 
     options = {"maxiter": _STEPS, "ftol": 1e-6}
     v = minimize(value_and_gradient, w, jac=True, method="L-BFGS-B", options=options).x

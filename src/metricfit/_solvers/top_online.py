@@ -5,17 +5,20 @@ dealt class by class, so that none lacks a class, and are weighted back to the t
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from metricfit._objectives.top import RampPrecisionAtK
-from metricfit._solvers.subgradient import FIRST_MOVE, Callback, Objective, Steps, minimise_subgradient
+from metricfit._objectives.top import RampPrecisionAtK, RankedObjective
+from metricfit._solvers.subgradient import FIRST_MOVE, Callback, Steps, minimise_subgradient
 from metricfit._solvers.top_problem import TopProblem
 from metricfit._solvers.whiten import WhitenedMatrix
 from metricfit._types import Array, Matrix
 from metricfit.metrics._formulas import f_beta
+
+Ridges = dict[int, float]  # The ridge of each update, by the number of rows that it comes after.
 
 _SMALLEST, _LARGEST = 128, 4096
 _LEAST_STEPS = 200  # Rows held in memory are dealt again until they have given this many steps.
@@ -97,7 +100,7 @@ def two_pass_batches(dealer: BatchDealer, smallest: int, least: tuple[int, int])
 def descend(
     rows: WhitenedMatrix,
     batches: Iterable[MiniBatch],
-    objective: Objective,
+    objective: RankedObjective,
     alpha: float,
     radius: float,
     callback: Callback | None = None,
@@ -152,39 +155,25 @@ def _level(rows: WhitenedMatrix, batches: list[MiniBatch], w: Array, beta: float
 
 
 def leaders(
-    rows: WhitenedMatrix,
-    order: Array,
-    y: Array,
-    weight: Array | None,
-    objective: Objective,
-    *,
-    ends: Iterable[int],
-    ridges: Iterable[float],
-    radius: float,
-    steps: int,
-    least_move: float = 0.0,
+    problem: TopProblem, objective: RankedObjective, order: Array, ridges: Ridges, radius: float, steps: int
 ) -> Iterator[Array]:
     """Follow the regularised leader, for losses that do not decompose (Kar, Narasimhan and Jain 2014).
 
         w ← argmin over ‖w‖ ≤ radius of  ℓ_t(w) + (μ / 2) · ‖w‖²
 
-    for each t in `ends`, where ℓ_t is t times the surrogate on the first t rows of `order`, and μ is t times
-    its ridge. Every update reads the whole history, so all rows are kept.
+    for each t in `ridges`, where ℓ_t is t times the objective on the first t rows of `order`, and μ is t
+    times its ridge. Every update reads the whole history, so all rows are kept.
     """
-    w, move = np.zeros(rows.shape[1]), FIRST_MOVE
-    y, weight = y[order], None if weight is None else weight[order]
-    for t, ridge in zip(ends, ridges):
-        previous = w
+    # Ever shorter steps would keep a ramp in the local minimum that the first rows gave it.
+    least_move = FIRST_MOVE if isinstance(objective, RampPrecisionAtK) else 0.0
+    w, move = np.zeros(problem.rows.shape[1]), FIRST_MOVE
+    y, weight = problem.y[order], None if problem.weight is None else problem.weight[order]
+    for t, ridge in ridges.items():
+        rows = problem.rows.take(order[:t])
+        loss = partial(objective, y=y[:t], weight=None if weight is None else weight[:t])
+        previous, start = w, w if w.any() else None
         w = minimise_subgradient(
-            rows.take(order[:t]),
-            y[:t],
-            None if weight is None else weight[:t],
-            objective,
-            alpha=ridge,
-            radius=radius,
-            steps=steps,
-            start=w if w.any() else None,
-            first_move=move,
+            rows, loss, alpha=ridge, radius=radius, steps=steps, start=start, first_move=move
         )
         move = max(move / 2, float(np.linalg.norm(w - previous)) / 2, least_move)
         yield w
@@ -192,20 +181,8 @@ def leaders(
 
 def averaged_leader(problem: TopProblem, order: Array, alpha: float) -> Array:
     """Online-to-batch: the mean of the leaders. μ grows as √t, to a ridge of `alpha` on all the rows."""
-    n = len(order)
+    n, surrogate = len(order), problem.surrogate
     ends = np.linspace(0, n, 1 + min(_MOST_UPDATES, int(np.sqrt(n)))).astype(int)[1:]
-    objective = problem.surrogate.objective
-    path = leaders(
-        problem.rows,
-        order,
-        problem.y,
-        problem.weight,
-        objective,
-        ends=ends,
-        ridges=alpha * np.sqrt(n / ends),
-        radius=problem.surrogate.radius(alpha),
-        steps=20,
-        # Ever shorter steps would keep a ramp in the local minimum that the first rows gave it.
-        least_move=FIRST_MOVE if isinstance(objective, RampPrecisionAtK) else 0.0,
-    )
+    ridges = {t: alpha * np.sqrt(n / t) for t in ends}
+    path = leaders(problem, surrogate.objective, order, ridges, surrogate.radius(alpha), steps=20)
     return np.mean(list(path), axis=0)

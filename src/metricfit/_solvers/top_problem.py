@@ -7,8 +7,7 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._objectives.boosting import objectives_for
-from metricfit._objectives.ranked import RankedObjective
-from metricfit._objectives.top import RampPrecisionAtK
+from metricfit._objectives.top import RampPrecisionAtK, RankedObjective
 from metricfit._solvers.moments import ClassMoments, fold_moments
 from metricfit._solvers.scaling import LinearFit, SolverWarning, class_shares
 from metricfit._solvers.subgradient import ridge_radius

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,38 +13,34 @@ from metricfit._errors import InputError, check_choice, checked_count
 from metricfit._estimators.base import checked_number, seed_of
 from metricfit._estimators.top import TopClassifier
 from metricfit._solvers.outliers import clip_outliers
-from metricfit._solvers.subgradient import Objective, Steps, minimise_subgradient
+from metricfit._solvers.subgradient import Steps, minimise_subgradient
 from metricfit._solvers.top_online import leaders
 from metricfit._solvers.top_problem import TopProblem
-from metricfit._solvers.whiten import WhitenedMatrix
 from metricfit._types import Array
 
 RADIUS = 3.0
 _PROBES = 6  # Random weights at which Lipschitz constants are measured.
 
 
-@dataclass(frozen=True)
 class Game:
-    """Rows in their order of arrival, a convex surrogate, and the ball in which weights are played."""
+    """An estimator's convex surrogate on rows in their order of arrival, and the ball of weights to play in.
 
-    rows: WhitenedMatrix
-    y: Array
-    objective: Objective
-    radius: float
-    rng: np.random.Generator
+    The estimator itself is not changed.
+    """
 
-    @classmethod
-    def of(cls, estimator: Any, X: Any, y: ArrayLike, radius: float) -> "Game":
-        """The game for an estimator's measure. The estimator itself is not changed."""
+    def __init__(self, estimator: Any, X: Any, y: ArrayLike, radius: float) -> None:
         if not isinstance(estimator, TopClassifier):
             raise InputError(
                 "The estimator must be a PartialAUCClassifier, PrecisionAtKClassifier or FBetaClassifier, "
                 f"not {type(estimator).__name__}."
             )
-        X, positive, _ = clone(estimator)._training_rows(X, y, None)
-        problem = TopProblem(clip_outliers(X), positive, None, estimator._measure(), estimator._surrogate())
-        rng = np.random.default_rng(seed_of(estimator.random_state))
-        return cls(problem.rows, positive, problem.surrogate.convex, checked_number("radius", radius), rng)
+        X, self.y, _ = clone(estimator)._training_rows(X, y, None)
+        self.problem = TopProblem(
+            clip_outliers(X), self.y, None, estimator._measure(), estimator._surrogate()
+        )
+        self.rows, self.objective = self.problem.rows, self.problem.surrogate.convex
+        self.rng = np.random.default_rng(seed_of(estimator.random_state))
+        self.radius = checked_number("radius", radius)
 
     def loss(self, w: Array, index: Array) -> tuple[float, Array]:
         """The surrogate on some rows, and its gradient in w. Both are 0 while it is undefined."""
@@ -63,11 +60,9 @@ class Game:
 
     def best(self) -> Array:
         """The weights in the ball with the least loss on all rows."""
-        zero = np.zeros(self.rows.shape[1])
-        w = minimise_subgradient(
-            self.rows, self.y, None, self.objective, alpha=0, radius=self.radius, steps=1000
-        )
-        return w if self.total(w, len(self.y))[0] <= self.total(zero, len(self.y))[0] else zero
+        loss, zero = partial(self.objective, y=self.y), np.zeros(self.rows.shape[1])
+        w = minimise_subgradient(self.rows, loss, alpha=0, radius=self.radius, steps=1000)
+        return w if loss(self.rows @ w)[0] <= loss(self.rows @ zero)[0] else zero
 
     def probes(self, count: int) -> Array:
         """Weights in random directions: half on the ball's surface, and half at random lengths within."""
@@ -135,7 +130,7 @@ def regret_curve(
     >>> print(len(curve.rows), (curve.regret < curve.bound).all())
     30 True
     """
-    game = Game.of(estimator, X, y, radius)
+    game = Game(estimator, X, y, radius)
     solver = check_choice("For regret_curve, solver", estimator.solver, ("ftrl", "1pmb", "auto"))
     n = len(game.y)
     size = round(n**0.5) if batch_size is None else checked_count("batch_size", batch_size)
@@ -163,17 +158,8 @@ def _play_ftrl(game: Game, spans: list[tuple[int, int]]) -> tuple[list[Array], A
     gradients = np.array([[game.total(w, t)[1] for t in ends] for w in game.probes(_PROBES)])
     lipschitz = np.linalg.norm(np.diff(gradients, axis=1, prepend=0), axis=2).max(axis=0)
     mu = max(float(np.sqrt(2 * lipschitz @ lipschitz)), 1e-12) / game.radius
-    path = leaders(
-        game.rows,
-        np.arange(len(game.y)),
-        game.y,
-        None,
-        game.objective,
-        ends=ends,
-        ridges=[mu / t for t in ends],
-        radius=game.radius,
-        steps=30,
-    )
+    ridges = {t: mu / t for t in ends}
+    path = leaders(game.problem, game.objective, np.arange(len(game.y)), ridges, game.radius, steps=30)
     played = [np.zeros(game.rows.shape[1]), *path]
     for step, span in enumerate(spans):
         on_path = [np.linalg.norm(game.penalty(w, *span)[1]) for w in played[step : step + 2]]
@@ -241,7 +227,7 @@ def batch_gap(
     >>> print(gap[1] < gap[0] / 3)
     True
     """
-    game = Game.of(estimator, X, y, radius)
+    game = Game(estimator, X, y, radius)
     n = len(game.y)
     if batch_sizes is None:
         batch_sizes = [4**power for power in range(3, 10) if 4 * 4**power <= n] or [max(1, n // 4)]

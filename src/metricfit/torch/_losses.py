@@ -13,7 +13,7 @@ from torch.nn.functional import logsigmoid, pad
 
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.pairwise import loss_name
-from metricfit._objectives.ranked import list_length
+from metricfit._objectives.top import list_length
 from metricfit.metrics._measure import Measure
 from metricfit.noise._rates import parse_known_rates
 
@@ -145,8 +145,6 @@ def _check_batch(scores: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
 class _Loss(torch.nn.Module):
     """Checks a batch, and computes its loss in full precision."""
 
-    _shown: tuple[str, ...] = ()
-
     def forward(self, scores: Tensor, labels: Any) -> Tensor:
         """The loss, in float32, or in float64 for float64 scores.
 
@@ -172,7 +170,8 @@ class _Loss(torch.nn.Module):
         raise NotImplementedError
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
+        settings = [name for name in vars(self) if name != "training" and not name.startswith("_")]
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
 
 
 class AUCLoss(_Loss):
@@ -198,7 +197,6 @@ class AUCLoss(_Loss):
     tensor(0.8750)
     """
 
-    _shown = ("loss", "running", "decay")
     running: bool
     decay: float
     moments: Tensor
@@ -258,8 +256,6 @@ class PartialAUCLoss(_Loss):
     tensor(1.4444)
     """
 
-    _shown = ("max_fpr", "loss")
-
     def __init__(self, max_fpr: float = 0.1, *, loss: str = "hinge") -> None:
         super().__init__()
         self.max_fpr: Any = Measure("pauc", max_fpr).value
@@ -291,8 +287,6 @@ class PrecisionAtKLoss(_Loss):
     tensor(1.2500)
     """
 
-    _shown = ("k",)
-
     def __init__(self, k: float) -> None:
         super().__init__()
         self.k: Any = Measure("prec", k).value
@@ -322,8 +316,6 @@ class FBetaLoss(_Loss):
     tensor(0.9167)
     """
 
-    _shown = ("beta",)
-
     def __init__(self, beta: float = 1.0) -> None:
         super().__init__()
         self.beta: Any = Measure("fbeta", beta).value
@@ -350,8 +342,6 @@ class UnbiasedLoss(_Loss):
     >>> UnbiasedLoss((0.3, 0.1))(torch.tensor([2.0, -1.0]), torch.tensor([1, 0]))
     tensor(-0.3632)
     """
-
-    _shown = ("noise_rates",)
 
     def __init__(self, noise_rates: Any) -> None:
         super().__init__()

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -17,6 +19,10 @@ from metricfit.metrics import auc
 
 def inverse_scales(X, y, weight=None):
     return ScaledMatrix(X, class_shares(y, weight) / 2).inverse
+
+
+def hinge_on(y):
+    return partial(pairwise_objective("hinge"), y=y)
 
 
 def scaled_pairs(X, y):
@@ -118,7 +124,7 @@ def test_the_dual_bound_rises_and_never_passes_the_optimum(gaussian, monkeypatch
     X, y = gaussian(100)
     pairs, inverse = scaled_pairs(X, y)
     _, least = ranking_svm(pairs, alpha)
-    run = cutting_plane.minimise_cutting_plane(X * inverse, y, None, pairwise_objective("hinge"), alpha=alpha)
+    run = cutting_plane.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha)
     assert run.converged
     assert (np.diff(run.bounds) >= 0).all()
     assert run.bounds[-1] <= least + 1e-9
@@ -139,8 +145,8 @@ def test_subgradient_warns_exactly_when_it_is_above_the_optimum(shared, short):
     y = np.arange(80) < 30
     X = rng.normal(size=(80, 4)) + y[:, None] * [1, -1, 0.5, 0] + shared * rng.normal(size=(80, 1))
     pairs, inverse = scaled_pairs(X, y)
-    objective, alpha = pairwise_objective("hinge"), 1e-4
-    least = cutting_plane.minimise_cutting_plane(X * inverse, y, None, objective, alpha=alpha).values[-1]
+    alpha = 1e-4
+    least = cutting_plane.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha).values[-1]
     fit = fit_auc(X, y, solver="subgradient", alpha=alpha)
     w = fit.coef / inverse
     assert (np.maximum(1 - pairs @ w, 0).mean() + alpha / 2 * w @ w > 1.01 * least) == short
@@ -150,11 +156,11 @@ def test_subgradient_warns_exactly_when_it_is_above_the_optimum(shared, short):
 def test_falling_short_begins_one_percent_above_the_optimum(gaussian):
     X, y = gaussian(100)
     pairs, inverse = scaled_pairs(X, y)
-    (total, least), hinge = ranking_svm(pairs, 0.01), pairwise_objective("hinge")
-    best = cutting_plane.minimise_cutting_plane(X * inverse, y, None, hinge, alpha=0.01).w
+    (total, least), hinge = ranking_svm(pairs, 0.01), hinge_on(y)
+    best = cutting_plane.minimise_cutting_plane(X * inverse, hinge, alpha=0.01).w
     seen = set()
     for w in np.linspace(0.5, 1, 21)[:, None] * best:
-        short = cutting_plane.falls_short(X * inverse, y, None, hinge, w, alpha=0.01)
+        short = cutting_plane.falls_short(X * inverse, hinge, w, alpha=0.01)
         assert total(w) > 1.01 * least if short else total(w) < 1.012 * least
         seen.add(short)
     assert seen == {True, False}

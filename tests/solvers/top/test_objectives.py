@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from metricfit._objectives.ranked import smooth_partial_auc, smooth_recall_at_fpr
 from metricfit._objectives.top import (
     PRBEP,
     AveragePrecisionAtK,
@@ -15,6 +14,8 @@ from metricfit._objectives.top import (
     PartialAUC,
     RampPrecisionAtK,
     StructuralPrecisionAtK,
+    smooth_partial_auc,
+    smooth_recall_at_fpr,
 )
 
 Y = np.array([1, 1, 1, 0, 0, 0], bool)

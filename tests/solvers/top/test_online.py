@@ -26,7 +26,7 @@ def stream(gaussian):
 @every_measure
 def test_penalties_sum_to_the_full_loss(stream, make):
     X, y = stream(150)
-    game = Game.of(make(), X, y, 3.0)
+    game = Game(make(), X, y, 3.0)
     w = game.probes(1)[0]
     penalties = [game.penalty(w, t, t + 1)[0] for t in range(150)]
     assert sum(penalties) == pytest.approx(150 * game.objective(game.rows @ w, y, None)[0])
@@ -37,9 +37,8 @@ def test_an_additive_loss_charges_each_row_its_own_loss(stream):
         return ((scores - y) ** 2).sum() / max(len(y), 1), 2 * (scores - y) / max(len(y), 1)
 
     (X, y), w = stream(60), np.linspace(-1, 1, 5)
-    game = Game(
-        WhitenedMatrix(X, Whitening(np.zeros(5), np.ones(5))), y, mean_square, 3.0, np.random.default_rng(0)
-    )
+    game = Game(FBetaClassifier(), X, y, 3.0)
+    game.rows, game.objective = WhitenedMatrix(X, Whitening(np.zeros(5), np.ones(5))), mean_square
     assert_allclose([game.penalty(w, t, t + 1)[0] for t in range(60)], (X @ w - y) ** 2)
 
 
@@ -54,7 +53,7 @@ def test_sorted_scores_are_lipschitz_at_every_position(stream):
 
 @pytest.mark.parametrize("name", ["pauc", "prec", "prbep"])
 def test_penalties_lipschitz_constants_stay_bounded(stream, name):
-    game = Game.of(MAKERS[name](), *stream(6500), 3.0)
+    game = Game(MAKERS[name](), *stream(6500), 3.0)
     weights = game.probes(4)
 
     def constant(first):

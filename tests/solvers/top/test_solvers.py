@@ -27,6 +27,7 @@ from metricfit._solvers.top_online import (
     leaders,
     two_pass_batches,
 )
+from metricfit._solvers.top_problem import TopProblem
 from metricfit._solvers.whiten import WhitenedMatrix, Whitening
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._definitions import SURROGATE_SOLVERS
@@ -112,7 +113,7 @@ def test_batches_that_hold_every_row_give_the_subgradient_iterates(gaussian):
         seen.append(np.sort(scores))
         return objective(scores, y, weight)
 
-    minimise_subgradient(rows, y, None, recording, alpha=0.01, steps=8)
+    minimise_subgradient(rows, partial(recording, y=y, weight=None), alpha=0.01, steps=8)
     full, seen[:] = seen[:8], []
     descend(rows, repeat(MiniBatch(np.arange(120), y, None), 8), recording, 0.01, np.inf)
     descend(
@@ -133,10 +134,9 @@ def test_batch_methods_reach_the_minimum(gaussian):
         return objective(rows @ w, y)[0] + 0.05 * w @ w
 
     least = minimize(total, np.ones(3), method="Nelder-Mead", options={"fatol": 1e-8}).fun
-    assert total(minimise_subgradient(rows, y, None, objective, alpha=0.1)) < least + 1e-3
-    *_, leader = leaders(
-        rows, np.arange(400), y, None, objective, ends=[100, 400], ridges=[1, 0.1], radius=9, steps=30
-    )
+    assert total(minimise_subgradient(rows, partial(objective, y=y), alpha=0.1)) < least + 1e-3
+    problem = TopProblem(X, y, None, parse_measure("pauc@0.3"))
+    *_, leader = leaders(problem, objective, np.arange(400), {100: 1, 400: 0.1}, radius=9, steps=30)
     assert total(leader) < least + 1e-3
     for solver in SURROGATE_SOLVERS:
         fit = fit_top(X, y, measure=parse_measure("pauc@0.3"), solver=solver, alpha=0.1)

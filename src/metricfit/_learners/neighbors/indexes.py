@@ -1,6 +1,10 @@
-"""Three ways to shortlist the rows nearest to a query: a tree, dense tiles and sparse columns."""
+"""Three ways to shortlist the rows nearest to a query: a tree, dense tiles and sparse columns.
 
-from typing import Any, Protocol
+Each index's `search` fills shortlists with rows and their exact squared distances. It returns each query's
+floor: a squared distance that no row left off its list is under.
+"""
+
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -49,14 +53,6 @@ class Shortlists:
         return keys, np.take_along_axis(self.rows, order, axis=1)
 
 
-class Index(Protocol):
-    def search(self, queries: Matrix, lists: Shortlists) -> Array:
-        """Fill `lists` with rows and their exact squared distances.
-
-        Returns each query's floor: a squared distance that no row left off its list is under.
-        """
-
-
 class Tree:
     """A k-d tree whose leaves hold LANES rows by column, so that one leaf is a few vector operations."""
 
@@ -89,9 +85,8 @@ class Tree:
 
     def _walk(self, queries: Array, lists: Shortlists) -> int:
         queries = np.ascontiguousarray(queries, float)
-        return kernels.walk_tree(
-            queries, self.scale, self.boxes, self.right, self.leaves, *lists.arrays, lists.keep
-        )
+        tree = self.boxes, self.right, self.leaves
+        return kernels.walk_tree(queries, self.scale, tree, lists.arrays, lists.keep)
 
     def share_read(self, queries: Array, keep: int) -> float:
         """The share of the leaves that a search reads."""
@@ -226,7 +221,7 @@ def _squared_lengths(X: Matrix) -> Array:
     return np.asarray(X.multiply(X).sum(axis=1)).ravel()
 
 
-def choose_index(X: Matrix, scale: Array, k: int) -> Index:
+def choose_index(X: Matrix, scale: Array, k: int) -> Tree | Tiles | SparseColumns:
     """The quickest index for about `k` neighbours among the shuffled rows `X`.
 
     A tree's worth depends on how many dimensions the rows really fill, so a few of them try it out.

@@ -102,18 +102,10 @@ def offer_tile(
 
 
 @kernel(reorder=True)
-def walk_tree(
-    queries: Array,
-    scale: Array,
-    boxes: Array,
-    right: Array,
-    leaves: Array,
-    keys: Array,
-    rows: Array,
-    state: Array,
-    keep: int,
-) -> int:
+def walk_tree(queries: Array, scale: Array, tree: tuple, lists: tuple, keep: int) -> int:
     """Fill the shortlists from a k-d tree, nearer child first. Returns the number of leaves read."""
+    boxes, right, leaves = tree
+    keys, rows, state = lists
     stack, gaps = np.empty(128, np.int64), np.empty(128)
     distances = np.empty(LANES)
     read = 0
