@@ -1,6 +1,6 @@
 """The exact AUC solution by conjugate gradients, for rows too wide for a d × d matrix.
 
-(S₊ + S₋) v is Zᵀ(t − the mean of t in each class), with t = Z v: one read of the stored values.
+(S₊ + S₋) v is Zᵀ(t − the mean of t in each class), with t = Z v: two reads of the stored values.
 """
 
 from dataclasses import replace
@@ -31,7 +31,8 @@ class _System:
             self.scores, self._product = self._times(v)
 
     def _times(self, v: Array) -> tuple[Array, Array]:
-        scores, product = self.matrix.round_trip(v, self._shares)
+        scores = self.matrix.scores(v)
+        product = self.matrix.gradient(self._shares * scores)
         for mean in self._means:
             product -= (mean @ v) * mean
         return scores, product

@@ -155,23 +155,14 @@ class ScaledMatrix:
         return np.subtract(self.X @ coef.astype(self.X.dtype), self.centre @ coef, dtype=np.float64)
 
     def gradient(self, per_row: Array) -> Array:
-        """Zᵀ @ per_row. Sparse rows are summed in float64, as `round_trip` sums them."""
+        """Zᵀ @ per_row. Sparse rows are summed in float64."""
         if self.dense:
             back = self.X.T @ per_row.astype(self.X.dtype)
         else:
             X, back = self.X, np.zeros(self.d)
-            _add_rows(X.data, X.indices, X.indptr, np.require(per_row, float, ["C", "W"]), back)
+            per_row = np.require(per_row, float, ["C", "W"])
+            sum_sparse_rows(X.data, X.indices, X.indptr, np.arange(self.rows), per_row, back)
         return (back - self.centre * per_row.sum()) * self.inverse
-
-    def round_trip(self, w: Array, mass: Array) -> tuple[Array, Array]:
-        """t = Z @ w and Zᵀ @ (mass · t). Sparse rows are read once for both."""
-        if self.dense:
-            scores = self.scores(w)
-            return scores, self.gradient(mass * scores)
-        X, coef, scores = self.X, w * self.inverse, np.empty(self.rows)
-        both = np.column_stack([coef, np.zeros(self.d)])
-        _round_trip(X.data, X.indices, X.indptr, both, float(self.centre @ coef), mass, scores)
-        return scores, (both[:, 1] - self.centre * (mass @ scores)) * self.inverse
 
     # For the solvers that take any matrix with `shape`, `rows @ w` and `c @ rows`.
     __matmul__, __rmatmul__, __array_ufunc__ = scores, gradient, None
@@ -255,33 +246,21 @@ def _sum_sparse(data: Array, indices: Array, indptr: Array, mass: Array, table: 
 
 
 @kernel
-def _add_rows(data: Array, indices: Array, indptr: Array, per_row: Array, back: Array) -> None:
-    for i in range(len(indptr) - 1):
-        factor = per_row[i]
-        if factor:
-            for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-                back[np.uint64(indices[k])] += factor * data[k]
+def sum_sparse_rows(
+    data: Array, indices: Array, indptr: Array, index: Array, per_row: Array, sums: Array
+) -> float:
+    """Add each row at `index`, times its factor, to `sums`. Return the sum of the factors.
 
-
-@kernel
-def _round_trip(
-    data: Array, indices: Array, indptr: Array, both: Array, offset: float, mass: Array, scores: Array
-) -> None:
-    """Score sparse rows, and add each one times its mass and score to the second column of `both`.
-
-    A column's weight lies beside its sum, so that a cell costs one cache miss.
     Indices are cast to unsigned, which spares the test for ones that count from the end.
     """
-    flat, two, one = both.reshape(-1), np.uint64(2), np.uint64(1)
-    for i in range(len(mass)):
-        first, last, score = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), -offset
-        for k in range(first, last):
-            score += data[k] * flat[two * np.uint64(indices[k])]
-        scores[i] = score
-        factor = mass[i] * score
-        if factor:
-            for k in range(first, last):
-                flat[two * np.uint64(indices[k]) + one] += factor * data[k]
+    total = 0.0
+    for i in range(len(index)):
+        c = per_row[i]
+        if c != 0:
+            total += c
+            for k in range(np.uint64(indptr[index[i]]), np.uint64(indptr[index[i] + 1])):
+                sums[np.uint64(indices[k])] += c * data[k]
+    return total
 
 
 def with_signs(solve: Callable[[Array], LinearFit], signs: Array) -> LinearFit:

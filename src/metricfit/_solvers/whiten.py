@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from metricfit._jit import kernel, prefetch
 from metricfit._solvers.moments import ClassMoments, fold_moments
-from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_shares, read_only
+from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_shares, read_only, sum_sparse_rows
 from metricfit._types import Array, Matrix
 
 _DENSE_UP_TO = 2048
@@ -78,7 +78,7 @@ class WhitenedMatrix:
         parts = (X,) if dense else (X.data, X.indices, X.indptr)
         self._parts = tuple(read_only(np.ascontiguousarray(part)) for part in parts)
         self._score: Any = _score_dense if dense else _score_sparse
-        self._add_rows: Any = _add_dense_rows if dense else _add_sparse_rows
+        self._add_rows: Any = _add_dense_rows if dense else sum_sparse_rows
         self.index: Array | None = None
 
     @property
@@ -161,17 +161,3 @@ def _score_sparse(
         for k in range(indptr[index[i]], indptr[index[i] + 1]):
             total += data[k] * coef[np.uint64(indices[k])]
         scores[i] = total + intercept
-
-
-@kernel
-def _add_sparse_rows(
-    data: Array, indices: Array, indptr: Array, index: Array, per_row: Array, sums: Array
-) -> float:
-    total = 0.0
-    for i in range(len(index)):
-        c = per_row[i]
-        if c != 0:
-            total += c
-            for k in range(indptr[index[i]], indptr[index[i] + 1]):
-                sums[np.uint64(indices[k])] += c * data[k]
-    return total
