@@ -5,31 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
-from metricfit._forecast.held_out import (
-    HeldOutPredictions,
-    calibrate,
-    set_threshold,
-    without_optimism,
-)
+from metricfit._forecast.held_out import HeldOutPredictions, calibrate, set_threshold, without_optimism
 from metricfit._model.file import HeldOutCurves, compact
 from metricfit._model.predictor import ExpectedAmount, Ranker
 from metricfit._model.profile import SCORE_LEVELS
-from metricfit._results import (
-    CheckedResult,
-    Estimates,
-    FitResult,
-    Interval,
-    Money,
-    PartResult,
-    SegmentResult,
-    WindowResult,
-)
+from metricfit._results import CheckedResult, Estimates, Interval, Money, PartResult, WindowResult
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration
 from metricfit.metrics._curve import Curve
@@ -60,7 +46,7 @@ _WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
 _FITTED_WIDENING = 1.15
 _COARSER = 3  # A window's saved curve has this many times fewer bins.
 _FEW_HOLDERS, _SMALL_PART = 20, 0.2
-_Figures = TypeVar("_Figures", FitResult, PartResult, SegmentResult)
+_Figures = TypeVar("_Figures", bound=Mapping[str, Any])
 
 
 class Amounts(NamedTuple):

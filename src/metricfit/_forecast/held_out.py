@@ -92,6 +92,11 @@ class HeldOutPredictions:
             return Verified(verified, curve).true_curve, NO_NOISE
         return curve, rates.trusted if rates else NO_NOISE
 
+    def by_true_class(self, curve: Curve, scores: Array, rates: Rates | None) -> Curve:
+        """The curve of the scores, corrected for any wrong labels."""
+        curve, flips = self.with_flips(curve, scores, rates)
+        return corrected_curve(curve, flips) if any(flips) else curve
+
 
 @dataclass(frozen=True)
 class Threshold:
@@ -112,22 +117,21 @@ def calibrate(held: HeldOutPredictions, rates: Rates | None) -> Calibration:
 def set_threshold(held: HeldOutPredictions, rule: Rule, text: str, rates: Rates | None) -> Threshold:
     """Set the threshold by a rule. `text` is how the user wrote it, before a count became a share."""
     tied, weight = held.with_ties, held.labels.weight
-    seen = held.curve(held.scores)
-    curve, flips = held.with_flips(seen, held.scores, rates)
-    cuts = corrected_curve(curve, flips)
+    scores, seen = held.scores, held.curve(held.scores)
+    cuts = held.by_true_class(seen, scores, rates)
     value, rule_with_ties = choose_threshold(rule, cuts), None
     if tied is not None:
-        promised, flagged = (np.average(scores > value, weights=weight) for scores in (held.scores, tied))
+        promised, flagged = (np.average(each > value, weights=weight) for each in (scores, tied))
         if not rule.is_fixed and abs(flagged - promised) > FLAGGED_TOLERANCE * min(promised, 1 - promised):
-            seen = held.labels.given_curve(tied)
-            curve, flips = held.with_flips(seen, tied, rates)
-            cuts = corrected_curve(curve, flips)
+            scores, seen = tied, held.labels.given_curve(tied)
+            cuts = held.by_true_class(seen, scores, rates)
             share = float(np.average(tied > choose_threshold(rule, cuts), weights=weight))
             rule_with_ties = Rule("top", share) if share else _FLAG_NONE
             value = choose_threshold(rule_with_ties, cuts)
     findings, effect = threshold_findings(rule, cuts, text), []
     if tied is not None and not rule_with_ties:
-        cuts = corrected_curve(*held.with_flips(held.curve(tied), tied, rates))
+        cuts = held.by_true_class(held.curve(tied), tied, rates)
+    curve, flips = held.with_flips(seen, scores, rates)
     if rates and (curve is not seen or any(rates.applied)):
         effect = [_noise_effect(seen, rule, rates, _outcome(curve, flips, rule), curve is not seen)]
     return Threshold(value, cuts, rule_with_ties, findings, effect)
@@ -185,7 +189,8 @@ def without_optimism(
         pos = drawn(binned.pos, binned.pos_squares)
         draw = replace(binned, pos=pos, neg=drawn(binned.neg, binned.neg_squares))
         if draw.positives > 0 and draw.negatives > 0:
-            cut = draw.cut(choose_threshold(rule, corrected_where_possible(draw, flips)))
+            true = corrected_where_possible(draw, flips) if any(flips) else draw
+            cut = draw.cut(choose_threshold(rule, true))
             # The last two terms average to nothing, and cancel most of the draw's noise.
             gains.append(shares(draw, cut) - shares(binned, cut) - shares(draw, ours) + shares(binned, ours))
     gain = np.mean(gains, axis=0) if gains else np.zeros(2)
