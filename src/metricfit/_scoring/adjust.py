@@ -13,30 +13,16 @@ from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, Dataset, has_column, on_options, open_dataset
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._forecast.forecast import (
-    Amounts,
-    Forecast,
-    ForecastRequest,
-    ModelForecast,
-    make_forecast,
-    score_quantiles,
-)
+from metricfit._forecast.forecast import Amounts, Forecast, ForecastRequest, make_forecast, score_quantiles
 from metricfit._forecast.held_out import FLAGGED_TOLERANCE, HeldOutPredictions
 from metricfit._io.part import no_rows
 from metricfit._model.file import HeldOutCurves, ModelFile
 from metricfit._model.predictor import ExpectedAmount, Predictor, importance, moves
 from metricfit._report.spelling import counted, percent
 from metricfit._results import Adjustment, Estimates, FitResult, Interval
-from metricfit._scoring.health import LABELLED, check_columns, check_labelled_part
-from metricfit._scoring.scored_rows import LabelledSample
-from metricfit._scoring.scoring_pass import (
-    BoundedSample,
-    Collector,
-    DriftCollector,
-    ScoredBatch,
-    ScoredChunk,
-    ScoringPass,
-)
+from metricfit._scoring.health import LABELLED, check_drift, check_labelled_part
+from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
+from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._formulas import ratio
@@ -55,19 +41,11 @@ _IN_DATA = "In the rows given to adjust: "
 _OF_THRESHOLD = {"threshold-unmet", "noise-effect", "adjusted", "figures-unknown"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Change:
     model: ModelFile  # With the new figures, but the earlier rule and findings.
     by: str  # What it went by, in words.
     findings: list[Finding]
-
-
-class _ScoreSample(BoundedSample[ScoredChunk]):
-    """A sample of the scores of every row, with or without a label."""
-
-    def update(self, scored: ScoredBatch) -> None:
-        weight = None if scored.batch.weight is None else np.nan_to_num(scored.batch.weight, nan=1.0)
-        self.add(scored.unlabelled(weight=weight), ~np.isnan(scored.scores))
 
 
 def adjust_model(
@@ -134,7 +112,7 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
         schema = replace(schema, asked=(*schema.asked, "weight"))
     memory = options.memory
     drift = DriftCollector(predictor, _DRIFT_ROWS, memory)
-    every, known = _ScoreSample(memory // _ROW_BYTES, memory), LabelledSample(memory // _ROW_BYTES, memory)
+    every, known = ScoreSample(memory // _ROW_BYTES, memory), LabelledSample(memory // _ROW_BYTES, memory)
     collectors: list[Collector] = [drift, every, known] if labelled else [drift, every]
     tally = ScoringPass(schema, predictor, collectors, labelled=labelled).run(dataset)
     if not drift.rows:
@@ -150,11 +128,10 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
                 f"{rule.text} needs labelled rows, and {why}. Rows without labels can set only top=."
             )
         change = _by_scores(model, every.settled(), drift.rows, rule)
-    of_rows = check_columns(model, drift.sample.settled()).warnings
+    of_rows = check_drift(model, drift, alert_rate=False).warnings
     of_rows += on_options(dataset, schema, "adjust", predictor.encoding.schema) + tally.findings(schema)
-    return replace(
-        change, findings=change.findings + [replace(f, message=_IN_DATA + f.message) for f in of_rows]
-    )
+    change.findings += [replace(finding, message=_IN_DATA + finding.message) for finding in of_rows]
+    return change
 
 
 def _by_scores(model: ModelFile, sample: ScoredChunk, rows: int, rule: Rule) -> _Change:
@@ -222,10 +199,8 @@ def _by_labels(
     result = _with_forecast(model.result, forecast, negatives, positives)
     result["importance"] = importance(predictor.encoding, predictor.moves) if predictor.moves else {}
     adjusted = ModelFile(predictor, result, forecast.saved_curves(total))
-    findings = forecast.findings + (
-        _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
-    )
-    findings += _check_labels(model, adjusted, min(negatives, positives))
+    of_threshold = _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
+    findings = forecast.findings + of_threshold + _check_labels(model, adjusted, min(negatives, positives))
     adjusted = _weighted(adjusted, forecast.cuts, sample.weight is not None)
     return _Change(adjusted, counted(negatives + positives, "labelled row"), findings)
 
@@ -239,7 +214,7 @@ def _request(model: ModelFile, total: float, rule: Rule, rule_text: str, seed: i
     return ForecastRequest(measures, rule, rule_text, lambda _: rates, seed, amounts)
 
 
-def _with_forecast(earlier: FitResult, forecast: ModelForecast, negatives: int, positives: int) -> FitResult:
+def _with_forecast(earlier: FitResult, forecast: Forecast, negatives: int, positives: int) -> FitResult:
     """The result with none of its earlier figures, and those of the forecast."""
     kept = {key: part for key, part in earlier.items() if key not in Estimates.__annotations__}
     held_out = {"rows": negatives + positives, "positives": positives, "method": "the rows given to adjust"}
@@ -349,17 +324,13 @@ def _at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, r
     if (true := curves.corrected) is not None and "corrected" in result:
         bounded = result["rates_source"] == "estimated"
         moved = partial(_corrected, earlier["threshold"], cut)
+        metrics, at = result["corrected"], result["corrected_at_threshold"]
         for key, measure in deciding.items():
-            result["corrected"][key] = moved(
-                partial(estimate, measure, true),
-                result["corrected"][key],
-                new["metrics"][key] if bounded else None,
-            )
-        at = result["corrected_at_threshold"]
+            observed = new["metrics"][key] if bounded else None
+            metrics[key] = moved(partial(estimate, measure, true), metrics[key], observed)
         for name in at:
-            at[name] = moved(
-                partial(figure_at, name, true), at[name], new["at_threshold"][name] if bounded else None
-            )
+            observed = new["at_threshold"][name] if bounded else None
+            at[name] = moved(partial(figure_at, name, true), at[name], observed)
     if (checked := result.get("checked")) is not None:
         result["checked"] = {"rows": checked["rows"], "wrong": checked["wrong"]}
     if (before := result.get("amount")) is not None:
@@ -376,10 +347,10 @@ def _corrected(
 ) -> Interval:
     """A corrected figure at `cut`, widened as much as at the earlier threshold, and holding `observed`."""
     widen = standard_error(earlier) / max(standard_error(figure(before).as_dict()), 1e-9)
-    found = figure(cut, widen=float(np.clip(widen, 1, 30))).as_dict()
+    moved = figure(cut, widen=float(np.clip(widen, 1, 30))).as_dict()
     if observed:
-        found["low"], found["high"] = min(found["low"], observed["low"]), max(found["high"], observed["high"])
-    return found
+        moved["low"], moved["high"] = min(moved["low"], observed["low"]), max(moved["high"], observed["high"])
+    return moved
 
 
 def _reweighted(curves: HeldOutCurves, new: Curve, threshold: float) -> HeldOutCurves:
@@ -389,9 +360,8 @@ def _reweighted(curves: HeldOutCurves, new: Curve, threshold: float) -> HeldOutC
     edges = np.unique([threshold, *seen.scores[mass.searchsorted(_BANDS * mass[-1])]])
 
     def shares(curve: Curve) -> Array:
-        return (
-            np.bincount(edges.searchsorted(curve.scores), curve.pos + curve.neg, len(edges) + 1) / curve.total
-        )
+        bands = edges.searchsorted(curve.scores)
+        return np.bincount(bands, curve.pos + curve.neg, len(edges) + 1) / curve.total
 
     def moved(curve: Curve) -> Curve:
         factor = np.maximum(ratio(shares(new), shares(curve)), 1e-6)[edges.searchsorted(curve.scores)]
@@ -399,6 +369,5 @@ def _reweighted(curves: HeldOutCurves, new: Curve, threshold: float) -> HeldOutC
         squares = curve.pos_squares * factor**2, curve.neg_squares * factor**2
         return Curve(curve.scores, curve.pos * factor, curve.neg * factor, *squares, 0.0, None, amounts)
 
-    return replace(
-        curves, cuts=moved(seen), seen=moved(seen), corrected=curves.corrected and moved(curves.corrected)
-    )
+    shifted = moved(seen)
+    return replace(curves, cuts=shifted, seen=shifted, corrected=curves.corrected and moved(curves.corrected))

@@ -15,7 +15,7 @@ from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._results import Against, Flagged, Interval
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample
-from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass
+from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass, is_flagged
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, Outcomes, at_stake
 from metricfit.metrics._intervals import Z, design_effects, paired_error
@@ -52,13 +52,6 @@ class Rival:
     def column(self) -> str | None:
         return None if self.model else self.name
 
-    def check(self, dataset: Dataset) -> None:
-        if self.model and not dataset.table.rereadable:
-            raise InputError(
-                "With another model, --against reads the rows twice, which a pipe or an iterator does not "
-                "allow. Save them to a file, or give the other model's scores as a column."
-            )
-
 
 def compare(
     rival: Rival,
@@ -94,7 +87,7 @@ def compare(
 
     ours = sampled.outcomes(thinning)
     metrics, difference = _measured(whole, curve, cut, ours, replace(ours, scores=scores))
-    flagged = ours.scores > whole.cut
+    flagged = is_flagged(ours.scores, whole.cut)
     other_flagged = _top(scores, ours.weight, flagged)
     return Against(
         name=rival.name,
@@ -127,16 +120,12 @@ def _score_again(
 ) -> tuple[ScoredChunk, Curve, list[Finding]]:
     """Score the table with another model: its sample, its curve, and the warnings that only it met."""
     memory, schema = dataset.options.memory, _beside(predictor.encoding.schema, first.schema)
-    sample, scores = (
-        LabelledSample(memory // SAMPLED_ROW_BYTES, memory),
-        CurveCollector("scores", memory // 4),
-    )
+    sample = LabelledSample(memory // SAMPLED_ROW_BYTES, memory)
+    scores = CurveCollector("scores", memory // 4)
     tally = ScoringPass(schema, predictor, [sample, scores]).run(dataset, "Reading for --against")
     told = first.tally.findings(first.schema)
-    new = [
-        finding for finding in tally.findings(schema) if finding.level == "warning" and finding not in told
-    ]
-    findings = [replace(finding, message=f"For {name}: {finding.message}") for finding in new]
+    warnings = [finding for finding in tally.findings(schema) if finding.level == "warning"]
+    findings = [replace(f, message=f"For {name}: {f.message}") for f in warnings if f not in told]
     return sample.settled(), scores.summary.curve(), findings
 
 

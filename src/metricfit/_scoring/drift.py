@@ -9,15 +9,7 @@ from metricfit._errors import quote
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
 from metricfit._model.predictor import Predictor
-from metricfit._model.profile import (
-    BANDS,
-    FAR_ABOVE,
-    FAR_BELOW,
-    SCORE_LEVELS,
-    bands_of,
-    count_bands,
-    sources,
-)
+from metricfit._model.profile import BANDS, FAR_ABOVE, FAR_BELOW, bands_of, count_bands, sources
 from metricfit._sampling import evenly
 from metricfit._types import Array
 from metricfit.metrics._formulas import ratio
@@ -83,14 +75,6 @@ def _effects(
         mended = _mended(predictor, rows, j, bands[:, j], then[j], now[j])
         effect[j] = max(effect[j], float(np.abs(predictor.steady_scores(mended) - scores).mean()))
     return effect / (float(np.std(profile.scores if len(profile.scores) else scores)) or 1.0)
-
-
-def score_shift(predictor: Predictor, scores: Array) -> float | None:
-    """How far the quantiles of `steady_scores` lie from the held-out ones, in their standard deviations."""
-    then = predictor.profile.scores
-    if not len(then) or not then.std():
-        return None
-    return float(np.abs(np.quantile(scores, SCORE_LEVELS) - then).mean() / then.std())
 
 
 def _comparable(predictor: Predictor, counts: Array) -> Array:

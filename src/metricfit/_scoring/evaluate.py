@@ -13,19 +13,11 @@ from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.forecast import Amounts, Forecast, asks_for_amounts, check_amounts, without_money
 from metricfit._io.schema import Roles, Schema, column_names, flag
 from metricfit._model.file import ModelFile
-from metricfit._model.predictor import Predictor
 from metricfit._options import Column, DataKeywords, Noise, with_keywords
 from metricfit._report.content import Content, call
 from metricfit._results import Comparisons, Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
 from metricfit._scoring.against import SAMPLED_ROW_BYTES, Rival, compare
-from metricfit._scoring.health import (
-    HealthStatus,
-    check_alert_rate,
-    check_columns,
-    check_labelled_part,
-    check_promise,
-    promised,
-)
+from metricfit._scoring.health import HealthStatus, check_drift, check_labelled_part, check_promise, promised
 from metricfit._scoring.periods import LabelCounts, by_period
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample, ScoredRows
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredBatch, ScoringPass
@@ -94,12 +86,13 @@ class _RequiredColumns:
         pass
 
 
-class _Collected:
-    """The collectors of `evaluate`, and the pass that fills those which the request needs."""
+class _Evaluation:
+    """Measures a model, or without one the column of --scores, with the collectors that a request needs."""
 
-    def __init__(
-        self, dataset: Dataset, schema: Schema, predictor: Predictor | None, request: Request
-    ) -> None:
+    def __init__(self, dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> None:
+        self.dataset, self.model, self.request = dataset, model, request
+        self.predictor = predictor = model.predictor if model else None
+        self._refuse_impossible(schema)
         memory, rival, rule = request.options.memory, request.rival, request.threshold
         timed = request.options.roles.time is not None and has_column(dataset, schema, schema.roles.time)
         binners = learn_binners(dataset, request.by, schema) if request.by else []
@@ -121,206 +114,176 @@ class _Collected:
         collectors += [collector for collector in optional if collector is not None]
         self.scoring = ScoringPass(self.schema, predictor, collectors)
 
+    def _refuse_impossible(self, schema: Schema) -> None:
+        request, table = self.request, self.dataset.table
+        rival, rule = request.rival, request.threshold
+        check_outputs([request.report], [*table.files, *([rival.path] if rival and rival.path else [])])
+        asks_for_amounts(request.measures, rule, schema.roles.amount)
+        if rule and rule.kind == "loss" and not (self.predictor and self.predictor.expected):
+            raise InputError(
+                f"{rule.text} is for a model that ranks by expected amount. Fit or adjust one with that "
+                "rule. If the scores are expected amounts already, give --threshold the number alone."
+            )
+        if rival and rival.model and not table.rereadable:
+            raise InputError(
+                "With another model, --against reads the rows twice, which a pipe or an iterator does not "
+                "allow. Save them to a file, or give the other model's scores as a column."
+            )
 
-def _evaluate(dataset: Dataset, schema: Schema, model: ModelFile | None, request: Request) -> EvaluateResult:
-    """Measure a model, or without one the column of --scores."""
-    predictor = model.predictor if model else None
-    _refuse_impossible(dataset, schema, predictor, request)
-    collected = _Collected(dataset, schema, predictor, request)
-    positive = collected.scoring.run(dataset, "Reading").label_pair(schema)[1]
-    curve = collected.scored.scores.curve()
-    measures, of_measures = _choose_measures(request, model.result if model else None, curve.total)
-    curve.require_both_classes(f"{dataset.table.name}: {measures[0].key}")
-    of_rows = collected.scoring.tally.findings(collected.schema) + collected.scored.findings(curve, positive)
-    of_rows += _check_rows(dataset, collected, predictor, curve)
-    forecast, rule, of_threshold = _forecast(collected, curve, measures, model, request)
-    figures = forecast.observed()
-    periods, comparisons, of_parts = _break_down(dataset, collected, forecast, request.rival)
-    health, period_health, promise = HealthStatus(), dict.fromkeys(periods, HealthStatus()), None
-    if model:
-        same_amount = schema.roles.amount == model.predictor.encoding.schema.roles.amount
-        promise = _comparable(model.result, same_threshold=request.threshold is None, same_amount=same_amount)
-        health, period_health = _judge(model, promise, collected, curve, figures, periods)
-    of_noise = forecast.rates.findings if forecast.rates else []
-    result: EvaluateResult = {
-        **collected.scored.counts(positive),
-        "metric": measures[0].key,
-        **figures,
-        "threshold": forecast.cut,
-        "threshold_rule": rule,
-        "status": health.status,
-        "promised": promised(promise) if promise else None,
-        "periods": [
-            PeriodResult(period=name, status=period_health[name].status, **periods[name]) for name in periods
-        ],
-        "drift": health.drift,
-        **comparisons,
-        **reported(health.findings + of_noise + of_measures + of_rows + of_threshold + of_parts),
-    }
-    if request.report is not None:
+    def run(self) -> EvaluateResult:
+        positive = self.scoring.run(self.dataset, "Reading").label_pair(self.schema)[1]
+        curve = self.scored.scores.curve()
+        measures, of_measures = self._choose_measures(curve.total)
+        curve.require_both_classes(f"{self.dataset.table.name}: {measures[0].key}")
+        of_rows = self.scoring.tally.findings(self.schema) + self.scored.findings(curve, positive)
+        of_rows += self._check_rows(curve)
+        forecast, rule, of_threshold = self._forecast(curve, measures)
+        figures = forecast.observed()
+        periods, comparisons, of_parts = self._break_down(forecast)
+        health, period_health = self._judge(curve, figures, periods)
+        of_noise = forecast.rates.findings if forecast.rates else []
+        result: EvaluateResult = {
+            **self.scored.counts(positive),
+            "metric": measures[0].key,
+            **figures,
+            "threshold": forecast.cut,
+            "threshold_rule": rule,
+            "status": health.status,
+            "promised": promised(self._promise(self.model)) if self.model else None,
+            "periods": [
+                PeriodResult(period=name, status=period_health[name].status, **part)
+                for name, part in periods.items()
+            ],
+            "drift": health.drift,
+            **comparisons,
+            **reported(health.findings + of_noise + of_measures + of_rows + of_threshold + of_parts),
+        }
+        if self.request.report is not None:
+            self._write_report(result, forecast, self.request.report)
+        raise_warnings(result)
+        return result
+
+    def _choose_measures(self, total: float) -> tuple[list[Measure], list[Finding]]:
+        """Those asked for; or else AUC and the model's own, as a share if it counts too many rows."""
+        if self.request.measures or self.model is None:
+            return self.request.measures or [AUC], []
+        trained = self.model.result
+        measure = parse_measure(trained["metric"])
+        if not isinstance(measure.value, int) or measure.value <= total:
+            return list(dict.fromkeys([measure, AUC])), []
+        share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
+        message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
+        return [share, AUC], [Finding.info("count-as-share", message)]
+
+    def _check_rows(self, curve: Curve) -> list[Finding]:
+        """What was noticed of the options, the categories and the amounts, and whether rows were sampled."""
+        schema, time = self.schema, self.request.options.roles.time
+        trained = self.predictor.encoding.schema if self.predictor else None
+        findings = on_options(self.dataset, schema, "evaluate", trained)
+        if self.drift:
+            findings += self.drift.unseen.findings() + self.drift.check_huge_amounts()
+        if schema.roles.amount is not None:
+            findings += check_amounts(schema.roles.amount, curve)
+        if time is not None and "time" not in schema.asked:
+            findings.append(on_absent("time", time))
+        if self.sample and (held := len(self.sample.settled())) < self.scored.scores.rows:
+            message = (
+                f"Periods and comparisons go by {held:,} of the rows, to keep within --memory. "
+                "So their intervals are wider, and the rows that only one model flags are estimated."
+            )
+            findings.append(Finding.info("sampled", message))
+        return findings
+
+    def _forecast(self, curve: Curve, measures: list[Measure]) -> tuple[Forecast, str, list[Finding]]:
+        """The forecast at the threshold in force, with that threshold's rule in words, and its findings."""
+        noise, asked, seed = self.request.noise, self.request.threshold, self.request.options.seed
+        rates = None if noise is None else self.scored.rates(noise, curve)
+        rule, findings = None, list[Finding]()
+        if self.model and asked is None:
+            cut, words = self.model.predictor.threshold, self.model.result["threshold_rule"]
+        elif asked and asked.is_fixed:
+            cut, words = asked.value, asked.text
+        elif len((true := true_curve(curve, rates)).scores) == 2 and asked is None:
+            cut, words = float(true.scores.mean()), "the higher of the two scores"
+        else:
+            deciding = [measure for measure in measures if measure.needs_threshold]
+            rule = asked or default_rule((deciding or measures)[0])
+            cut, words, findings = choose_threshold(rule, true), rule.text, threshold_findings(rule, true)
+            if deciding or asked:
+                message = (
+                    f"The threshold was set by {rule.text} on these same rows, so figures at it may be a "
+                    "little optimistic. To fix it beforehand, give --threshold a number."
+                )
+                findings.append(Finding.info("threshold-fitted", message))
+        amounts = None
+        if self.schema.roles.amount is not None and curve.amounts is not None:
+            amounts = Amounts(self.schema.roles.amount, float(curve.amounts[0].sum()))
+        shares = {measure.key: measure.as_share(curve.total) for measure in [*measures, AUC]}
+        widen = self.scored.groups.widening(shares, cut, seed)
+        keyed, flips = {measure.key: measure for measure in measures}, rates.trusted if rates else NO_NOISE
+        return Forecast(curve, cut, keyed, widen, seed, rule, flips, rates, amounts=amounts), words, findings
+
+    def _break_down(self, forecast: Forecast) -> tuple[dict[str, PartResult], Comparisons, list[Finding]]:
+        """The figures of each period, of the rival and of each segment. They go by the labels as given."""
+        shares = {key: measure.as_share(forecast.curve.total) for key, measure in forecast.measures.items()}
+        whole = Forecast(forecast.curve, forecast.cut, shares, forecast.widen, forecast.seed)
+        comparisons, findings, sample = Comparisons(), list[Finding](), self.sample
+        if (rival := self.request.rival) and sample:
+            curve = self.against.summary.curve() if self.against else None
+            comparisons["against"], findings = compare(
+                rival, self.dataset, self.scoring, sample, curve, whole
+            )
+        if self.segments:
+            with_auc = replace(whole, measures=shares | {AUC.key: AUC})
+            segments, gaps, of_segments = by_segment(self.segments, with_auc)
+            comparisons["segments"], comparisons["segment_gaps"] = segments, gaps
+            findings += of_segments
+        periods, of_periods = by_period(self.counts, sample, whole) if self.counts and sample else ({}, [])
+        return periods, comparisons, findings + of_periods
+
+    def _promise(self, model: ModelFile) -> FitResult:
+        """The model's result, without the promises made for another threshold or column of amounts."""
+        same_amount = self.schema.roles.amount == model.predictor.encoding.schema.roles.amount
+        kept = model.result if same_amount else without_money(model.result)
+        if self.request.threshold is None:
+            return kept
+        metrics = {
+            key: figure for key, figure in kept["metrics"].items() if not parse_measure(key).needs_threshold
+        }
+        return {**kept, "metrics": metrics, "at_threshold": {}}
+
+    def _judge(
+        self, curve: Curve, figures: Estimates, periods: dict[str, PartResult]
+    ) -> tuple[HealthStatus, dict[str, HealthStatus]]:
+        """The status of the whole, and of each period. With labels at hand, only a broken promise fails."""
+        if self.model is None or self.drift is None:
+            return HealthStatus(), dict.fromkeys(periods, HealthStatus())
+        rows, positives = self.scored.scores.rows, self.scored.scores.positives
+        if selected := check_labelled_part(self.drift, curve, rows):  # The promise was for other rows.
+            health = HealthStatus(selected)
+            period_health = dict.fromkeys(periods, health)
+        else:
+            promise = self._promise(self.model)
+            metrics, at_threshold = figures["metrics"], figures["at_threshold"]
+            whole = PartResult(rows=rows, positives=positives, metrics=metrics, at_threshold=at_threshold)
+            overall = check_promise(promise, whole)
+            period_health = {name: check_promise(promise, periods[name], len(periods)) for name in periods}
+            health = overall.with_periods(period_health)
+            health.findings = overall.findings or health.findings
+        of_rows = check_drift(self.model, self.drift, alert_rate=not self.scored.weighted)
+        return health | replace(of_rows, failing=False), period_health
+
+    def _write_report(self, result: EvaluateResult, forecast: Forecast, path: PathLike) -> None:
         from metricfit._report.html import write_report
 
-        content = Content("evaluate", result, dataset.table.name, measures[0], command=request.command)
-        write_report(_with_charts(content, forecast, predictor, collected.risk), request.report)
-    raise_warnings(result)
-    return result
-
-
-def _refuse_impossible(
-    dataset: Dataset, schema: Schema, predictor: Predictor | None, request: Request
-) -> None:
-    rival, rule = request.rival, request.threshold
-    check_outputs([request.report], [*dataset.table.files, *([rival.path] if rival and rival.path else [])])
-    asks_for_amounts(request.measures, rule, schema.roles.amount)
-    if rule and rule.kind == "loss" and not (predictor and predictor.expected):
-        raise InputError(
-            f"{rule.text} is for a model that ranks by expected amount. Fit or adjust one with that rule. "
-            "If the scores are expected amounts already, give --threshold the number alone."
-        )
-    if rival:
-        rival.check(dataset)
-
-
-def _choose_measures(
-    request: Request, trained: FitResult | None, total: float
-) -> tuple[list[Measure], list[Finding]]:
-    """Those asked for; or else AUC and the model's own, as a share if it counts more rows than there are."""
-    if request.measures:
-        return request.measures, []
-    measure = parse_measure(trained["metric"]) if trained else AUC
-    if not trained or not isinstance(measure.value, int) or measure.value <= total:
-        return list(dict.fromkeys([measure, AUC])), []
-    share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
-    message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
-    return [share, AUC], [Finding.info("count-as-share", message)]
-
-
-def _check_rows(
-    dataset: Dataset, collected: _Collected, predictor: Predictor | None, curve: Curve
-) -> list[Finding]:
-    """What was noticed of the options, the categories and the amounts, and whether rows were sampled."""
-    schema, time = collected.schema, dataset.options.roles.time
-    findings = on_options(dataset, schema, "evaluate", predictor.encoding.schema if predictor else None)
-    if collected.drift:
-        findings += collected.drift.unseen.findings() + collected.drift.check_huge_amounts()
-    if schema.roles.amount is not None:
-        findings += check_amounts(schema.roles.amount, curve)
-    if time is not None and "time" not in schema.asked:
-        findings.append(on_absent("time", time))
-    if collected.sample and (held := len(collected.sample.settled())) < collected.scored.scores.rows:
-        message = (
-            f"Periods and comparisons go by {held:,} of the rows, to keep within --memory. "
-            "So their intervals are wider, and the rows that only one model flags are estimated."
-        )
-        findings.append(Finding.info("sampled", message))
-    return findings
-
-
-def _forecast(
-    collected: _Collected, curve: Curve, measures: list[Measure], model: ModelFile | None, request: Request
-) -> tuple[Forecast, str, list[Finding]]:
-    """The forecast at the threshold in force, with that threshold's rule in words, and its findings."""
-    seed, amount_column = request.options.seed, collected.schema.roles.amount
-    rates = None if request.noise is None else collected.scored.rates(request.noise, curve)
-    rule, findings = None, list[Finding]()
-    if model and request.threshold is None:
-        cut, words = model.predictor.threshold, model.result["threshold_rule"]
-    elif request.threshold and request.threshold.is_fixed:
-        cut, words = request.threshold.value, request.threshold.text
-    elif len((true := true_curve(curve, rates)).scores) == 2 and request.threshold is None:
-        cut, words = float(true.scores.mean()), "the higher of the two scores"
-    else:
-        deciding = [measure for measure in measures if measure.needs_threshold]
-        rule = request.threshold or default_rule((deciding or measures)[0])
-        cut, words, findings = choose_threshold(rule, true), rule.text, threshold_findings(rule, true)
-        if deciding or request.threshold:
-            message = (
-                f"The threshold was set by {rule.text} on these same rows, so figures at it may be a little "
-                "optimistic. To fix it beforehand, give --threshold a number."
-            )
-            findings.append(Finding.info("threshold-fitted", message))
-    amounts = None
-    if amount_column is not None and curve.amounts is not None:
-        amounts = Amounts(amount_column, float(curve.amounts[0].sum()))
-    shares = {measure.key: measure.as_share(curve.total) for measure in [*measures, AUC]}
-    widen = collected.scored.groups.widening(shares, cut, seed)
-    keyed, flips = {measure.key: measure for measure in measures}, rates.trusted if rates else NO_NOISE
-    return Forecast(curve, cut, keyed, widen, seed, rule, flips, rates, amounts=amounts), words, findings
-
-
-def _break_down(
-    dataset: Dataset, collected: _Collected, forecast: Forecast, rival: Rival | None
-) -> tuple[dict[str, PartResult], Comparisons, list[Finding]]:
-    """The figures of each period, of the rival and of each segment. They go by the labels as given."""
-    shares = {key: measure.as_share(forecast.curve.total) for key, measure in forecast.measures.items()}
-    whole = Forecast(forecast.curve, forecast.cut, shares, forecast.widen, forecast.seed)
-    comparisons, findings, sample = Comparisons(), list[Finding](), collected.sample
-    if rival and sample:
-        column = collected.against.summary.curve() if collected.against else None
-        comparisons["against"], findings = compare(rival, dataset, collected.scoring, sample, column, whole)
-    if collected.segments:
-        segments, gaps, of_segments = by_segment(
-            collected.segments, replace(whole, measures=shares | {AUC.key: AUC})
-        )
-        comparisons["segments"], comparisons["segment_gaps"] = segments, gaps
-        findings += of_segments
-    periods, of_periods = (
-        by_period(collected.counts, sample, whole) if collected.counts and sample else ({}, [])
-    )
-    return periods, comparisons, findings + of_periods
-
-
-def _comparable(result: FitResult, *, same_threshold: bool, same_amount: bool) -> FitResult:
-    """The result without the promises made for another threshold, or another column of amounts."""
-    kept = result if same_amount else without_money(result)
-    if same_threshold:
-        return kept
-    metrics = {
-        key: figure for key, figure in kept["metrics"].items() if not parse_measure(key).needs_threshold
-    }
-    return {**kept, "metrics": metrics, "at_threshold": {}}
-
-
-def _judge(
-    model: ModelFile,
-    promise: FitResult,
-    collected: _Collected,
-    curve: Curve,
-    figures: Estimates,
-    periods: dict[str, PartResult],
-) -> tuple[HealthStatus, dict[str, HealthStatus]]:
-    """The status of the whole, and of each period. With labels at hand, only a broken promise fails."""
-    drift, scores = collected.drift, collected.scored.scores
-    assert drift is not None
-    if selected := check_labelled_part(drift, curve, scores.rows):  # The promise was for other rows.
-        health = HealthStatus(selected)
-        period_health = dict.fromkeys(periods, health)
-    else:
-        metrics, at_threshold = figures["metrics"], figures["at_threshold"]
-        whole = PartResult(
-            rows=scores.rows, positives=scores.positives, metrics=metrics, at_threshold=at_threshold
-        )
-        overall = check_promise(promise, whole)
-        period_health = {name: check_promise(promise, periods[name], len(periods)) for name in periods}
-        health = overall.with_periods(period_health)
-        health.findings = overall.findings or health.findings
-    of_rows = check_columns(model, drift.sample.settled())
-    if not collected.scored.weighted:
-        of_rows = check_alert_rate(model.result, drift.rows, drift.flagged) | of_rows
-    return health | replace(of_rows, failing=False), period_health
-
-
-def _with_charts(
-    content: Content, forecast: Forecast, predictor: Predictor | None, risk: CurveCollector | None
-) -> Content:
-    return replace(
-        content,
-        curve=forecast.curve,
-        corrected=forecast.corrected,
-        threshold=forecast.cut,
-        calibration=predictor.calibration if predictor else None,
-        risk=corrected_where_possible(risk.summary.curve(), forecast.flips) if risk else None,
-    )
+        measure, source = forecast.measures[result["metric"]], self.dataset.table.name
+        content = Content("evaluate", result, source, measure, forecast.curve, forecast.corrected)
+        content.threshold, content.command = forecast.cut, self.request.command
+        if self.predictor:
+            content.calibration = self.predictor.calibration
+        if self.risk:
+            content.risk = corrected_where_possible(self.risk.summary.curve(), forecast.flips)
+        write_report(content, path)
 
 
 def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateResult:
@@ -331,7 +294,7 @@ def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateRes
     if request.noise is None:
         schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None))
     with open_dataset(data, request.options) as dataset:
-        return _evaluate(dataset, schema, model, request)
+        return _Evaluation(dataset, schema, model, request).run()
 
 
 @with_keywords(DataKeywords)
@@ -386,4 +349,4 @@ def evaluate(
     request = Request.of(settings, amount, report, command, **asked)
     with open_dataset(data, request.options) as dataset:
         schema = dataset.table.infer(request.options.roles, features=False)[0]
-        return _evaluate(dataset, replace(schema, asked=("time",)), None, request)
+        return _Evaluation(dataset, replace(schema, asked=("time",)), None, request).run()

@@ -15,8 +15,9 @@ from metricfit._model.file import ModelFile
 from metricfit._model.profile import SCORE_LEVELS
 from metricfit._report.spelling import decimal, percent, ranged
 from metricfit._results import ColumnDrift, FitResult, Interval, PartResult, Promised, Status
-from metricfit._scoring.drift import CHANCE, Shift, score_shift, shifts
-from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk
+from metricfit._scoring.drift import CHANCE, Shift, shifts
+from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk, is_flagged
+from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import corrected_wilson, errors_below
 from metricfit.metrics._measure import parse_measure
@@ -90,7 +91,34 @@ def promised(result: FitResult) -> Promised:
     return deepcopy(Promised(metrics=result["metrics"], at_threshold=result["at_threshold"]))
 
 
-def check_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> HealthStatus:
+def check_drift(model: ModelFile, drift: DriftCollector, *, alert_rate: bool = True) -> HealthStatus:
+    """Compare a table's columns with training, and with `alert_rate` the share of its rows flagged."""
+    if drift.rows < FEWEST_ROWS:
+        return HealthStatus()
+    of_rate = _check_alert_rate(model.result, drift.rows, drift.flagged) if alert_rate else HealthStatus()
+    return of_rate | _check_columns(model, drift.sample.settled())
+
+
+def check_unlabelled(
+    model: ModelFile, sample: ScoredChunk, rows: int, flagged: int, looks: int, *, is_period: bool
+) -> tuple[float | None, HealthStatus]:
+    """How far the scores of some rows have moved, and every alarm that needs no labels."""
+    predictor = model.predictor
+    shift, of_scores = _check_scores(model, sample.scores)
+    of_rate = _check_alert_rate(model.result, rows, flagged, looks)
+    if is_period and (of_rate | of_scores).findings and predictor.profile.calendar.any():
+        # A period's place in the calendar alone may move its scores, so an alarm must hold at any time.
+        assert sample.rows is not None
+        scores = predictor.encoded_scores(predictor.profile.at_any_time(predictor.encoding, sample.rows))
+        still_flagged = int(is_flagged(scores, predictor.threshold).sum())
+        if not _check_alert_rate(model.result, len(scores), still_flagged, looks).findings:
+            of_rate = HealthStatus()
+        if not _check_scores(model, scores)[1].findings:
+            of_scores = HealthStatus()
+    return shift, of_rate | _check_columns(model, sample, looks) | of_scores
+
+
+def _check_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> HealthStatus:
     """Find the columns that have drifted. `looks` is how many sets of rows are being judged at once."""
     if len(sample) < FEWEST_ROWS or sample.rows is None:
         return HealthStatus()
@@ -116,14 +144,15 @@ def check_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> Heal
     return health
 
 
-def check_scores(model: ModelFile, sample: ScoredChunk) -> tuple[float | None, HealthStatus]:
-    """How far the scores have moved from the held-out ones, and whether that is too far."""
-    if len(sample) < FEWEST_ROWS or model.result.get("weighted"):
+def _check_scores(model: ModelFile, scores: Array) -> tuple[float | None, HealthStatus]:
+    """How many standard deviations the scores' quantiles lie from the held-out ones, and any alarm."""
+    then = model.predictor.profile.scores
+    if len(scores) < FEWEST_ROWS or model.result.get("weighted") or not len(then) or not then.std():
         return None, HealthStatus()
-    scores = model.predictor.steady(sample.scores)
-    shift = score_shift(model.predictor, scores)
-    chance = 4 * math.sqrt(1 / len(sample) + 1 / max(model.result["held_out"]["rows"], 1))
-    if shift is None or shift < _SCORES_MOVED + chance:
+    now = np.quantile(model.predictor.steady(scores), SCORE_LEVELS)
+    shift = float(np.abs(now - then).mean() / then.std())
+    chance = 4 * math.sqrt(1 / len(scores) + 1 / max(model.result["held_out"]["rows"], 1))
+    if shift < _SCORES_MOVED + chance:
         return shift, HealthStatus()
     message = (
         f"The scores are spread otherwise than on held-out rows: they have moved by {shift:.2f} standard "
@@ -132,7 +161,7 @@ def check_scores(model: ModelFile, sample: ScoredChunk) -> tuple[float | None, H
     return shift, HealthStatus([Finding.warning("score-drift", message)])
 
 
-def check_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) -> HealthStatus:
+def _check_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) -> HealthStatus:
     """Compare the share of the rows flagged with the promised one, unless that was a share of weight."""
     if rows < FEWEST_ROWS or result.get("weighted"):
         return HealthStatus()

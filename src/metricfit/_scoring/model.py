@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from metricfit import _results
 from metricfit._errors import InputError
 from metricfit._execution.dataset import DataOptions, open_dataset
 from metricfit._features.encoding import RowEncoder
@@ -25,18 +26,8 @@ from metricfit._model.info import model_info
 from metricfit._model.predictor import Predictor, importance_from_profile
 from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
-from metricfit._results import (
-    EvaluateResult,
-    ExportResult,
-    Findings,
-    FitResult,
-    InfoResult,
-    Label,
-    MonitorResult,
-    PredictResult,
-)
 from metricfit._scoring.predict import Listing, Predictions
-from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
+from metricfit._scoring.scoring_pass import HUGE, UnseenCounts, is_flagged
 from metricfit._types import Array
 
 if TYPE_CHECKING:
@@ -50,7 +41,7 @@ _MOST_ROWS = 32  # Fewer than the alarms take.
 class Prediction(NamedTuple):
     score: float
     probability: float
-    prediction: Label
+    prediction: _results.Label
 
 
 class _FewRows:
@@ -72,7 +63,7 @@ class _FewRows:
         score = risk if self._amount is None else chance * amount
         if unseen:
             self._warn(rows)
-        return Prediction(score, chance, predictor.labels[score > predictor.threshold])
+        return Prediction(score, chance, predictor.labels[is_flagged(score, predictor.threshold)])
 
     def frame(self, data: Any) -> tuple[Array, Array]:
         """The risks and the scores of a small frame."""
@@ -122,7 +113,7 @@ class Model:
         self._file = ModelFile.from_bytes(saved)
 
     @property
-    def summary(self) -> FitResult:
+    def summary(self) -> _results.FitResult:
         """What `fit --json` printed: the held-out figures, the candidates and the findings."""
         return deepcopy(self._file.result)
 
@@ -181,10 +172,8 @@ class Model:
                 ) from None
         predictor = self._file.predictor
         risk, scores = self._scored(_as_table(row, sparse=predictor.encoding.schema.sparse), {})
-        score = scores.item()
-        return Prediction(
-            score, predictor.calibration(risk).item(), predictor.labels[score > predictor.threshold]
-        )
+        label = predictor.labels[is_flagged(scores.item(), predictor.threshold)]
+        return Prediction(scores.item(), predictor.calibration(risk).item(), label)
 
     @with_keywords(ScoringKeywords)
     def predict_proba(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
@@ -196,7 +185,7 @@ class Model:
     def predict(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
         """Each row's predicted label, as the training data spelled it. A skipped bad row gets None."""
         scores, labels = self.decision_function(data, **options), self._file.predictor.labels
-        unread, flagged = np.isnan(scores), scores > self.threshold
+        unread, flagged = np.isnan(scores), is_flagged(scores, self.threshold)
         if unread.any() or isinstance(labels[0], str) != isinstance(labels[1], str):
             return np.array([*labels, None], object)[np.where(unread, 2, flagged)]
         return np.array(labels)[flagged.view(np.uint8)]
@@ -237,7 +226,7 @@ class Model:
         amount: Column | None = None,
         report: PathLike | None = None,
         **options: "Unpack[ScoringKeywords]",
-    ) -> EvaluateResult:
+    ) -> _results.EvaluateResult:
         """Measure the model on labelled rows, and return what `evaluate --json` prints.
 
         The arguments are those of `metricfit.evaluate`.
@@ -252,7 +241,7 @@ class Model:
     @with_keywords(ScoringKeywords)
     def monitor(
         self, data: Any, *, report: PathLike | None = None, **options: "Unpack[ScoringKeywords]"
-    ) -> MonitorResult:
+    ) -> _results.MonitorResult:
         """Compare rows that need no label with training, and return what `monitor --json` prints.
 
         With `time`, or several files or frames, it judges each period too. `report` names an HTML file.
@@ -302,7 +291,7 @@ class Model:
         table: str | None = None,
         check: Any = None,
         **options: "Unpack[ScoringKeywords]",
-    ) -> ExportResult:
+    ) -> _results.ExportResult:
         """Write the whole path from raw columns to the decision, and return what `export --json` prints.
 
         Parameters
@@ -322,7 +311,7 @@ class Model:
 
         return export_model(self._file.predictor, path, dialect, table, check, DataOptions.of(**options))
 
-    def info(self) -> InfoResult:
+    def info(self) -> _results.InfoResult:
         """What `info --json` prints: how each column is read, the parts, and what of the rows is inside."""
         return model_info(self._file)
 
@@ -357,7 +346,7 @@ def write_predictions(
     keep: Sequence[str] = (),
     raw: bool = False,
     **options: "Unpack[ScoringKeywords]",
-) -> PredictResult:
+) -> _results.PredictResult:
     """Write each row's prediction to a file, or without one to standard output."""
     settings = DataOptions.of(**options)
     listing = Listing.of(top=top, explain=explain, adverse=adverse, keep=keep)
@@ -398,7 +387,7 @@ def _as_table(row: Mapping[Any, Any], *, sparse: bool) -> Any:
         raise InputError("This model takes sparse rows: a mapping from indices to numbers.") from None
 
 
-def _tell(noticed: Findings) -> None:
+def _tell(noticed: _results.Findings) -> None:
     """Log every finding, and issue the warnings."""
     for note in noticed["notes"]:
         _log.info(note)

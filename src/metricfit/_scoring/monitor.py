@@ -17,14 +17,7 @@ from metricfit._model.profile import SCORE_LEVELS
 from metricfit._report.content import Content, Spread
 from metricfit._results import FitResult, Interval, MonitorResult, Watched, WatchedPeriod
 from metricfit._scoring.drift import bands_in_words
-from metricfit._scoring.health import (
-    FEWEST_ROWS,
-    HealthStatus,
-    check_alert_rate,
-    check_columns,
-    check_scores,
-    promised,
-)
+from metricfit._scoring.health import FEWEST_ROWS, HealthStatus, check_unlabelled, promised
 from metricfit._scoring.periods import CellSums, Periods
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array
@@ -126,20 +119,8 @@ def _judge(
     model: ModelFile, sample: ScoredChunk, sums: Array, looks: int = 1, *, is_period: bool = False
 ) -> tuple[Watched, HealthStatus]:
     """Compare some rows with training, from their exact `sums` and a sample of them."""
-    predictor = model.predictor
     rows, flagged, positives, hits = map(float, sums)
-    shift, of_scores = check_scores(model, sample)
-    of_rate = check_alert_rate(model.result, int(rows), int(flagged), looks)
-    if is_period and (of_rate | of_scores).findings and predictor.profile.calendar.any():
-        # A period's place in the calendar alone may move its scores, so an alarm must hold at any time.
-        assert sample.rows is not None
-        scores = predictor.encoded_scores(predictor.profile.at_any_time(predictor.encoding, sample.rows))
-        still_flagged = int((scores > predictor.threshold).sum())
-        if not check_alert_rate(model.result, len(scores), still_flagged, looks).findings:
-            of_rate = HealthStatus()
-        if not check_scores(model, replace(sample, scores=scores))[1].findings:
-            of_scores = HealthStatus()
-    health = of_rate | check_columns(model, sample, looks) | of_scores
+    shift, health = check_unlabelled(model, sample, int(rows), int(flagged), looks, is_period=is_period)
     figures = {
         "flagged": _share(flagged, rows, rows),
         "precision": _estimated(model.result, "precision", hits, flagged),

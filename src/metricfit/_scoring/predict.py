@@ -15,7 +15,7 @@ from metricfit._execution.dataset import Dataset, on_absent, on_options, scan_ea
 from metricfit._execution.spill import Spool
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows, select_columns
-from metricfit._findings import Finding, reported
+from metricfit._findings import reported
 from metricfit._io import arrow
 from metricfit._io.part import no_rows
 from metricfit._io.schema import column_names
@@ -23,7 +23,7 @@ from metricfit._io.words import free_name
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._results import PredictResult
-from metricfit._scoring.health import FEWEST_ROWS, check_alert_rate, check_columns
+from metricfit._scoring.health import check_drift
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._curve import SLACK
@@ -137,11 +137,7 @@ class Predictions:
     def result(self) -> PredictResult:
         """The counts and the findings, once every row has been read."""
         model, drift, schema = self._model, self._drift, self._pass.schema
-        findings: list[Finding] = []
-        if drift.rows >= FEWEST_ROWS:
-            findings += check_alert_rate(model.result, drift.rows, drift.flagged).warnings
-            findings += check_columns(model, drift.sample.settled()).warnings
-        findings += drift.check_huge_amounts()
+        findings = check_drift(model, drift).warnings + drift.check_huge_amounts()
         findings += on_options(self._dataset, schema, "predict", model.predictor.encoding.schema)
         id_column = self._dataset.options.roles.id
         if id_column is not None and schema.roles.id and self._id_type is None:

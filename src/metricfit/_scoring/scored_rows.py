@@ -1,4 +1,4 @@
-"""The collectors of rows that have both a label and a score, for `evaluate`, `adjust` and `audit`."""
+"""The collectors of scored rows and their labels, for `evaluate`, `adjust` and `audit`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -29,6 +29,14 @@ class LabelledSample(BoundedSample[ScoredChunk]):
 
     def update(self, scored: ScoredBatch) -> None:
         self.add(scored.labelled)
+
+
+class ScoreSample(BoundedSample[ScoredChunk]):
+    """A sample of the scores of every row, with or without a label."""
+
+    def update(self, scored: ScoredBatch) -> None:
+        weight = None if scored.batch.weight is None else np.nan_to_num(scored.batch.weight, nan=1.0)
+        self.add(scored.unlabelled(weight=weight), ~np.isnan(scored.scores))
 
 
 class CurveCollector:

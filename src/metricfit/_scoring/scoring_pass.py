@@ -29,6 +29,11 @@ _MANY_UNSEEN = 0.01  # New rows always bring a few new categories.
 _SAMPLE_SEED, _FEWEST_SAMPLED = 0x5C0E, 2_000
 
 
+def is_flagged(scores: Any, threshold: float) -> Any:
+    """Whether a score, or each of an array, is predicted positive. NaN and the threshold itself are not."""
+    return scores > threshold
+
+
 @dataclass
 class ScoredChunk(ParallelArrays):
     """Scored rows, as a sample holds them."""
@@ -114,7 +119,7 @@ class ScoredBatch:
     @cached_property
     def flagged(self) -> Array:
         assert self.predictor is not None
-        return self.scores > self.predictor.threshold
+        return is_flagged(self.scores, self.predictor.threshold)
 
     @cached_property
     def probability(self) -> Array:

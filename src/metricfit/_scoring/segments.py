@@ -1,11 +1,11 @@
 """`evaluate --by`: the segments of a column, their figures, and the gaps that are more than noise."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, permutations
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +22,10 @@ from metricfit._io.schema import Batch, DateRule, NumberRule, Roles, Schema
 from metricfit._io.source import ReadStats
 from metricfit._results import Interval, SegmentGap, SegmentResult
 from metricfit._sampling import mixed, uniform
-from metricfit._scoring.scoring_pass import BoundedSample, ScoredBatch
+from metricfit._scoring.scoring_pass import BoundedSample, ScoredBatch, is_flagged
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import Z, corrected_wilson
+from metricfit.metrics._intervals import Z, corrected_wilson, errors_below
 from metricfit.metrics._measure import AUC
 from metricfit.metrics._summary import SidedSummary
 
@@ -160,16 +160,14 @@ def learn_binners(dataset: Dataset, names: tuple[str, ...], schema: Schema) -> l
     return list(binners.values())
 
 
-class _SegmentScores:
+class _SegmentScores(SidedSummary):
     """One segment's scores, on the two sides of the threshold."""
 
-    def __init__(self, memory: int) -> None:
-        self.scores = SidedSummary(memory)
-        self.expected = 0.0  # The weighted sum of the probabilities.
+    expected = 0.0  # The weighted sum of the probabilities.
 
-    def merge(self, other: "_SegmentScores") -> None:
+    def merge(self, other: Any) -> None:
         self.expected += other.expected
-        self.scores.merge(other.scores)
+        super().merge(other)
 
 
 class SegmentCollector:
@@ -186,7 +184,7 @@ class SegmentCollector:
         places = self.binner(arrow.take(scored.batch.kept[self.binner.column], scored.measured))
         for place in np.unique(places):
             at, segment = np.flatnonzero(places == place), self._segments[place]
-            segment.scores.update(rows[at], rows.scores[at] > self._threshold)
+            segment.update(rows[at], is_flagged(rows.scores[at], self._threshold))
             segment.expected += float(expected[at].sum())
 
     def merge(self, other: "SegmentCollector") -> None:
@@ -197,9 +195,9 @@ class SegmentCollector:
         """The segments by name, once the small ones have joined `POOLED`, which comes last."""
         segments = dict(zip(self.binner.names, self._segments))
         pool = segments.pop(POOLED)
-        for name in [name for name, segment in segments.items() if segment.scores.rows < _FEWEST_ROWS]:
+        for name in [name for name, segment in segments.items() if segment.rows < _FEWEST_ROWS]:
             pool.merge(segments.pop(name))
-        return segments | ({POOLED: pool} if pool.scores.rows else {})
+        return segments | ({POOLED: pool} if pool.rows else {})
 
 
 @dataclass(frozen=True)
@@ -246,12 +244,12 @@ class _Segment:
 
     @classmethod
     def of(cls, segment: _SegmentScores, whole: Forecast) -> "_Segment":
-        curve = segment.scores.curve()
+        curve = segment.curve()
         shares = _shares(curve, whole.cut, segment.expected, whole.widen)
         at = {name: share.interval() for name, share in shares.items()}
         result = SegmentResult(
-            rows=segment.scores.rows,
-            positives=segment.scores.positives,
+            rows=segment.rows,
+            positives=segment.positives,
             metrics={},
             base_rate=at.pop("base_rate"),
             at_threshold=at,
@@ -285,7 +283,7 @@ def by_segment(
         columns[column] = {name: _Segment.of(scores, whole) for name, scores in pooled.items()}
         results[column] = _with_ratios(columns[column])
         findings += _check_pooling(collector.binner, pooled)
-        error = max(error, *(segment.scores.error for segment in pooled.values()))
+        error = max(error, *(segment.error for segment in pooled.values()))
     if error:
         message = (
             "The segments' scores did not fit in --memory, so close ones were grouped. Each AUC is within "
@@ -306,7 +304,7 @@ def _with_ratios(segments: dict[str, _Segment]) -> dict[str, SegmentResult]:
 
 
 def _check_pooling(binner: SegmentBinner, segments: dict[str, _SegmentScores]) -> Iterator[Finding]:
-    name, sizes = binner.column, {key: segment.scores.rows for key, segment in segments.items()}
+    name, sizes = binner.column, {key: segment.rows for key, segment in segments.items()}
     if POOLED in sizes:
         message = (
             f"{POOLED} pools {sizes[POOLED]:,} rows of {quote(name)}: its values beyond the {MOST_VALUES} "
@@ -336,8 +334,7 @@ def _gaps(columns: dict[str, dict[str, _Segment]]) -> list[SegmentGap]:
         for higher, lower in permutations(figures, 2):
             for key in (key for key in figures[higher] if key in figures[lower]):
                 ours, theirs = figures[higher][key], figures[lower][key]
-                noise = math.hypot(ours["value"] - ours["low"], theirs["high"] - theirs["value"])
-                sureness = (ours["value"] - theirs["value"]) / max(noise, 1e-12)
+                sureness = errors_below(ours, theirs) / Z
                 if sureness > surest.get(key, (1.0,))[0]:
                     values = [ours["value"], theirs["value"]]
                     gap = SegmentGap(column=column, figure=key, higher=higher, lower=lower, values=values)
