@@ -1,6 +1,8 @@
 """The dicts that the commands return, and print with `--json`. Their keys are public."""
 
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, TypeAlias
+
+from typing_extensions import NotRequired, TypedDict
 
 Level: TypeAlias = Literal["info", "warning"]
 Status: TypeAlias = Literal["ok", "warning", "failing"]
@@ -33,16 +35,12 @@ class NoiseRates(TypedDict, total=False):
     rates_source: str
 
 
-class _CheckedFigures(TypedDict, total=False):
-    """These need verified rows of both classes."""
-
-    metrics: dict[str, Interval]
-    at_threshold: dict[str, Interval]
-
-
-class CheckedResult(_CheckedFigures):
+class CheckedResult(TypedDict):
     rows: int
     wrong: int
+    # These need verified rows of both classes.
+    metrics: NotRequired[dict[str, Interval]]
+    at_threshold: NotRequired[dict[str, Interval]]
 
 
 class _Corrected(NoiseRates, total=False):
@@ -50,18 +48,11 @@ class _Corrected(NoiseRates, total=False):
     corrected: dict[str, Interval]
 
 
-class _Weighted(TypedDict, total=False):
-    weighted: bool
-
-
-class Counts(_Weighted):
+class Counts(TypedDict):
+    weighted: NotRequired[bool]
     rows: int
     positives: int
     positive_label: Label
-
-
-class Rescaled(TypedDict, total=False):
-    mcclish: dict[str, Interval]
 
 
 class Money(TypedDict):
@@ -73,12 +64,10 @@ class Money(TypedDict):
     missed: Interval
 
 
-class _SomeEstimates(_Corrected, Rescaled, total=False):
-    amount: Money
-    corrected_at_threshold: dict[str, Interval]
-
-
-class Estimates(_SomeEstimates):
+class Estimates(_Corrected):
+    mcclish: NotRequired[dict[str, Interval]]
+    amount: NotRequired[Money]
+    corrected_at_threshold: NotRequired[dict[str, Interval]]
     metrics: dict[str, Interval]
     at_threshold: dict[str, Interval]
 
@@ -89,16 +78,13 @@ class _Measured(Counts, Estimates, Findings):
     threshold_rule: str
 
 
-class _TrainedFor(TypedDict, total=False):
-    trained_for: str  # Models of release 0.1.0 lack it.
-
-
-class CandidateResult(_TrainedFor):
+class CandidateResult(TypedDict):
     name: str
     value: float
     seconds: float
     weight: float
     dropped: bool
+    trained_for: NotRequired[str]  # Models of release 0.1.0 lack it.
 
 
 class HeldOutCounts(TypedDict):
@@ -170,13 +156,10 @@ class PeriodResult(PartResult):
     status: Status
 
 
-class _Caught(TypedDict, total=False):
-    amount: float
-
-
-class Flagged(_Caught):
+class Flagged(TypedDict):
     rows: int
     positives: int
+    amount: NotRequired[float]
 
 
 class Against(TypedDict):
@@ -188,15 +171,13 @@ class Against(TypedDict):
     only_other: Flagged
 
 
-class _Calibrated(TypedDict, total=False):
-    calibration: Interval  # The positives that there were, over those that the probabilities foretold.
-
-
-class SegmentResult(PartResult, _Calibrated):
+class SegmentResult(PartResult):
     """Without rows of both classes, `metrics` is empty."""
 
     base_rate: Interval
     ratios: dict[str, float]  # Each figure over the highest among the segments.
+    # The positives that there were, over those that the probabilities foretold.
+    calibration: NotRequired[Interval]
 
 
 class SegmentGap(TypedDict):
@@ -260,14 +241,11 @@ class ExportResult(Findings):
     largest_difference: float | None  # In standard deviations of the scores. None without --check.
 
 
-class _Query(TypedDict, total=False):
-    sql: str
-
-
-class HistoryResult(_Query, Findings):
+class HistoryResult(Findings):
     rows: int  # Those written.
     windows: list[str]  # As --window takes them.
     columns: list[str]  # Those added.
+    sql: NotRequired[str]
 
 
 class ColumnReading(TypedDict):

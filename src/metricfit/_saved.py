@@ -8,7 +8,8 @@ import json
 import math
 import zipfile
 from contextlib import nullcontext
-from typing import Annotated, Any, BinaryIO
+from dataclasses import fields
+from typing import Annotated, Any, BinaryIO, cast
 
 import msgspec
 import numpy as np
@@ -30,6 +31,19 @@ Size = Annotated[float, msgspec.Meta(ge=0, le=1e100)]
 Positive = Annotated[float, msgspec.Meta(ge=1e-300, le=1e300)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class Saved:
+    """A dataclass whose state is its fields, by name."""
+
+    def to_state(self) -> State:
+        return {each.name: _state_of(getattr(self, each.name)) for each in fields(cast(Any, self))}
+
+
+def _state_of(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_state_of, value))
+    return value.to_state() if hasattr(value, "to_state") else value
 
 
 def saved_as(value: Any, annotation: Any) -> Any:

@@ -3,7 +3,7 @@
 It learns from every row through a scan, and picks its column by the measure's objective.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,14 +27,8 @@ class PeakScorer(Scorer):
     def to_graph(self, inputs):
         return (inputs.numbers[self.column].filled(0) - self.peak).apply("Abs") * -self.factor + self.shift
 
-    def scaled(self, factor, shift=0.0):
-        return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
-
     def describe(self):
         return "distance from a peak"
-
-    def to_state(self):
-        return vars(self)
 
     @classmethod
     def from_state(cls, state, encoding):

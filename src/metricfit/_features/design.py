@@ -15,7 +15,7 @@ from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import Rows, select_columns
 from metricfit._jit import kernel
 from metricfit._sampling import evenly
-from metricfit._saved import saved_array, saved_as
+from metricfit._saved import Saved, saved_array, saved_as
 from metricfit._types import Array, Matrix, State
 
 _ROWS, _CELLS = 20_000, 4_000_000
@@ -49,7 +49,7 @@ def thinned(numbers: Array) -> Array:
 
 
 @dataclass
-class Scaling:
+class Scaling(Saved):
     """z = (value - shift) * factor, compressed by log(1 + log(1 + excess)) outside [low, high].
 
     Compressing keeps the order of values, which clipping would lose. A missing value becomes 0,
@@ -89,9 +89,6 @@ class Scaling:
         # A column that was constant has no range, so nothing compressed its outliers.
         exposed = (self.high >= LARGEST) & (better.overshoot(extremes).max(axis=0) > 10)
         return np.flatnonzero(distorted | exposed)
-
-    def to_state(self) -> State:
-        return dict(vars(self))
 
     @classmethod
     def from_state(cls, state: State, width: int) -> "Scaling":
@@ -186,7 +183,7 @@ def saved_keys(value: object, encoding: Encoding) -> Array:
 
 
 @dataclass
-class Design:
+class Design(Saved):
     scaling: Scaling
     keys: Array  # Sorted.
 
@@ -243,9 +240,6 @@ class Design:
     def sources(self, encoding: Encoding) -> Array:
         return np.concatenate([encoding.number_players, key_sources(self.keys, encoding)])
 
-    def to_state(self) -> State:
-        return {"scaling": self.scaling.to_state(), "keys": self.keys}
-
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "Design":
         scaling = Scaling.from_state(state["scaling"], len(encoding.centre))
@@ -259,7 +253,7 @@ _Gamma = Annotated[float, Meta(ge=0, le=1e6)]
 
 
 @dataclass
-class Ramps:
+class Ramps(Saved):
     """Each rises from 0 at `start` to 1 at `end` along one scaled number column."""
 
     column: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -302,7 +296,7 @@ def _knots(column: Array, distinct: Array, count: int) -> Array:
 
 
 @dataclass
-class Landmarks:
+class Landmarks(Saved):
     """Column j is exp(-gamma * squared distance to points[j])."""
 
     points: Array
@@ -335,7 +329,7 @@ class Landmarks:
 
 
 @dataclass
-class Basis:
+class Basis(Saved):
     """A design, then its ramps, then its landmarks. A plain linear model has neither."""
 
     design: Design
@@ -370,10 +364,6 @@ class Basis:
     def sources(self, encoding: Encoding) -> Array:
         """The user's column behind each of ours. Landmarks have none."""
         return np.concatenate([self.design.sources(encoding), encoding.number_players[self.ramps.column]])
-
-    def to_state(self) -> State:
-        landmarks = None if self.landmarks is None else vars(self.landmarks)
-        return {"design": self.design.to_state(), "ramps": vars(self.ramps), "landmarks": landmarks}
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "Basis":

@@ -176,16 +176,23 @@ _MOST_LAYERS, _MOST_UNITS, _LARGEST = 8, 4096, 1e12
 
 
 @dataclass
-class NetworkInputs:
-    """Each column of a basis times its `gain`, clipped, less its `centre`."""
+class NetworkScorer(Scorer):
+    """`factor` times the network's output, plus `shift`.
 
+    Its inputs are each column of the basis times its `gain`, clipped, less its `centre`.
+    """
+
+    kind: ClassVar[str] = "network"
     basis: Basis
     gain: Array
     centre: Array
+    layers: list[Array]
+    factor: float = 1.0
+    shift: float = 0.0
 
     @classmethod
-    def learn(cls, basis: Basis, rows: Rows, ramp_gain: float) -> tuple["NetworkInputs", Array]:
-        """The inputs that suit these rows, and the rows as those inputs."""
+    def untrained(cls, basis: Basis, rows: Rows, ramp_gain: float) -> tuple["NetworkScorer", Array]:
+        """A scorer without layers whose inputs suit these rows, and the rows as those inputs."""
         X, design = basis.matrix(rows), basis.design
         gain = np.ones(basis.width, np.float32)
         gain[design.width :] = ramp_gain
@@ -194,15 +201,13 @@ class NetworkInputs:
             gain[j] = 1 / max(np.quantile(sizes, 0.9), 1e-9) if len(sizes) else 0
         # The weights of a column that never varies stay random, and must not meet a new value.
         gain[X.min(axis=0) == X.max(axis=0)] = 0
-        inputs = cls(basis, gain, np.zeros_like(gain))
-        inputs.centre = inputs._adjust(X).mean(axis=0, dtype=float).astype(np.float32)
-        X -= inputs.centre
-        return inputs, X
+        scorer = cls(basis, gain, np.zeros_like(gain), layers=[])
+        scorer.centre = scorer._inputs(X).mean(axis=0, dtype=float).astype(np.float32)
+        X -= scorer.centre
+        return scorer, X
 
-    def __call__(self, rows: Rows) -> Array:
-        return self._adjust(self.basis.matrix(rows))
-
-    def _adjust(self, X: Array) -> Array:
+    def _inputs(self, X: Array) -> Array:
+        """Turn the columns of the basis into the inputs, in place."""
         with np.errstate(over="ignore"):
             X.clip(-1e30, 1e30, out=X)
             X *= self.gain
@@ -210,35 +215,19 @@ class NetworkInputs:
         X -= self.centre
         return X
 
-
-@dataclass
-class NetworkScorer(Scorer):
-    """`factor` times the network's output, plus `shift`."""
-
-    kind: ClassVar[str] = "network"
-    inputs: NetworkInputs
-    layers: list[Array]
-    factor: float = 1.0
-    shift: float = 0.0
-
     def score(self, rows: Rows) -> Array:
         # BLAS sums a row differently by its place in a block. In float64 that moves only the last digits,
         # and rounding those away lets equal rows tie.
         layers = [layer.astype(float) for layer in self.layers]
-        outputs = in_order(
-            lambda block: forward(layers, self.inputs(block).astype(float)), rows.blocks(_BLOCK)
-        )
-        return np.rint((np.concatenate(list(outputs)) * self.factor + self.shift) / _GRAIN) * _GRAIN
 
-    def scaled(self, factor: float, shift: float = 0.0) -> "NetworkScorer":
-        return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
+        def of_block(block: Rows) -> Array:
+            return forward(layers, self._inputs(self.basis.matrix(block)).astype(float))
+
+        outputs = np.concatenate(list(in_order(of_block, rows.blocks(_BLOCK))))
+        return np.rint((outputs * self.factor + self.shift) / _GRAIN) * _GRAIN
 
     def describe(self) -> str:
         return f"network of {sum(layer.size for layer in self.layers):,} weights"
-
-    def to_state(self) -> State:
-        plain = {name: getattr(self, name) for name in ("layers", "factor", "shift")}
-        return plain | vars(self.inputs) | {"basis": self.inputs.basis.to_state()}
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "NetworkScorer":
@@ -254,8 +243,8 @@ class NetworkScorer(Scorer):
             width = saved_count(layers[-1].shape[1], 1, _MOST_UNITS)
         if width != 1:
             raise ValueError("a network has more than one output")
-        inputs = NetworkInputs(basis, gain, centre)
-        return cls(inputs, layers, saved_as(state["factor"], Number), saved_as(state["shift"], Number))
+        factor, shift = saved_as([state["factor"], state["shift"]], list[Number])
+        return cls(basis, gain, centre, layers, factor, shift)
 
 
 _RAMPS_FROM = 500  # With fewer rows of a class, ramps fit noise.
@@ -278,13 +267,9 @@ def network_plan(rows: int, width: int) -> NetworkPlan:
     affordable = min(max(2e7 * rows, 1e10), 1e12) / products
     steps = max(min(_PASSES * rows / batch, _MOST_STEPS, affordable), _FEWEST_STEPS)
     checkpoints = tuple(round(steps / 2 ** (k / 2)) for k in reversed(range(_CHECKPOINTS)))
-    return NetworkPlan(
-        hidden,
-        batch,
-        checkpoints,
-        decay=min(batch / rows / 10, 0.003),
-        noise=0.12 * min(4e4 / rows, 1) ** 0.5,
-    )
+    decay = min(batch / rows / 10, 0.003)
+    noise = 0.12 * min(4e4 / rows, 1) ** 0.5
+    return NetworkPlan(hidden, batch, checkpoints, decay, noise)
 
 
 class NetworkCandidate(Candidate):
@@ -326,11 +311,11 @@ class NetworkCandidate(Candidate):
 
     def _train(self, split: Split, plan: NetworkPlan) -> Iterator[NetworkScorer]:
         rows = self._training.training_rows(split, self._most_rows)
-        inputs, X = NetworkInputs.learn(self._basis, rows.rows, self._ramp_gain)
+        untrained, X = NetworkScorer.untrained(self._basis, rows.rows, self._ramp_gain)
         flips = self._training.noise.flips(rows, split) if self._corrected else None
         gradient = partial(self._gradient, rows.y, flips)
         for layers in train_network(X, rows.y, rows.weight, gradient, plan, self._training.seed):
-            yield NetworkScorer(inputs, layers)
+            yield replace(untrained, layers=layers)
 
     def _gradient(
         self, labels: Array, flips: Flips | None, scores: Array, drawn: Array, weight: Array, step: int

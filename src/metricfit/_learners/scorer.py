@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from metricfit._features.graph import Tensor
 from metricfit._features.rows import SPARSE_WIDTH, Rows, keep_entries
 from metricfit._features.target_encoding import ValueTable
 from metricfit._sampling import mixed
+from metricfit._saved import Saved
 from metricfit._types import Array, Matrix, State
 
 Background = Callable[[int], Rows]  # Gives so many rows that are spread as in training, the same each time.
@@ -30,8 +32,8 @@ _MODULES = {
 }
 
 
-class Scorer(ABC):
-    """One part of a model. Defining a subclass is enough for model files to hold it, under its `kind`.
+class Scorer(Saved, ABC):
+    """One part of a model. Defining a dataclass of it is enough for model files to hold it, as its `kind`.
 
     Only the abstract methods are needed. The other members declare what more it supports.
     """
@@ -56,19 +58,16 @@ class Scorer(ABC):
     def score(self, rows: Rows) -> Array: ...
 
     @abstractmethod
-    def scaled(self, factor: float, shift: float = 0.0) -> "Scorer":
-        """The scorer of `factor` times the score, plus `shift`."""
-
-    @abstractmethod
     def describe(self) -> str: ...
-
-    @abstractmethod
-    def to_state(self) -> State: ...
 
     @classmethod
     @abstractmethod
     def from_state(cls, state: State, encoding: Encoding) -> "Scorer":
         """Rebuild a scorer, raising ValueError unless every shape, index and range is right."""
+
+    def scaled(self: Any, factor: float, shift: float = 0.0) -> "Scorer":
+        """The scorer of `factor` times the score, plus `shift`. One without these two fields overrides it."""
+        return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
 
     @classmethod
     def joined(cls, parts: Sequence[Any]) -> "Scorer":

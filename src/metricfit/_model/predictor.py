@@ -19,7 +19,7 @@ from metricfit._learners.scorer import Background, Scorer, by_source
 from metricfit._model.profile import Profile
 from metricfit._results import Label
 from metricfit._sampling import evenly
-from metricfit._saved import Number, Positive, Size, saved_as
+from metricfit._saved import Number, Positive, Saved, Size, saved_as
 from metricfit._types import Array, Matrix, State
 from metricfit.metrics._calibration import Calibration
 
@@ -33,16 +33,9 @@ class Blend:
     @classmethod
     def of(cls, parts: Sequence[Scorer]) -> "Blend":
         """The blend of these parts, with those of each kind that `joins` made into one."""
-        joining: dict[str, list[Scorer]] = {}
-        for part in parts:
-            if part.joins:
-                joining.setdefault(part.kind, []).append(part)
-        return cls(
-            [
-                *(part for part in parts if not part.joins),
-                *(same[0].joined(same) for same in joining.values()),
-            ]
-        )
+        apart = [part for part in parts if not part.joins]
+        kinds = dict.fromkeys(type(part) for part in parts if part.joins)
+        return cls(apart + [kind.joined([part for part in parts if type(part) is kind]) for kind in kinds])
 
     @property
     def value_tables(self) -> list[ValueTable]:
@@ -80,7 +73,7 @@ def amounts_of(encoding: Encoding, rows: Rows) -> Array | None:
 
 
 @dataclass(frozen=True)
-class ExpectedAmount:
+class ExpectedAmount(Saved):
     """Turns a probability into a score, by multiplying it by the amount."""
 
     usual: Positive  # It stands in for a missing amount.
@@ -93,15 +86,6 @@ class ExpectedAmount:
 
     def __call__(self, probability: Array, amounts: Array) -> Array:
         return probability * np.nan_to_num(amounts, nan=self.usual).clip(min=0)
-
-    def to_state(self) -> State:
-        return asdict(self)
-
-    @classmethod
-    def from_state(cls, state: State, encoding: Encoding) -> "ExpectedAmount":
-        if encoding.schema.roles.amount is None:
-            raise ValueError("the model ranks by an amount, and has no column of amounts")
-        return saved_as(state, cls)
 
 
 class Scores(NamedTuple):
@@ -150,7 +134,7 @@ class Ranker:
 
 
 @dataclass
-class Predictor(Ranker):
+class Predictor(Ranker, Saved):
     threshold: float  # A row is flagged if its score is above this.
     labels: tuple[Any, Any]  # Negative, then positive, as the user wrote them.
     profile: Profile
@@ -182,22 +166,17 @@ class Predictor(Ranker):
         asked = tuple(role for role, needed in (("time", timed), ("amount", self.expected)) if needed)
         return replace(schema, roles=replace(schema.roles, **given), asked=asked)
 
-    def to_state(self) -> State:
-        parts = {
-            name: (part := getattr(self, name)) and part.to_state()
-            for name in ("encoding", "blend", "calibration", "expected", "profile")
-        }
-        return parts | {"threshold": self.threshold, "labels": self.labels, "moves": self.moves}
-
     @classmethod
     def from_state(cls, state: State) -> "Predictor":
         encoding = Encoding.from_state(state["encoding"])
         blend = Blend.from_state(state["blend"], encoding)
+        if state["expected"] and encoding.schema.roles.amount is None:
+            raise ValueError("the model ranks by an amount, and has no column of amounts")
         return cls(
             encoding,
             blend,
             Calibration.from_state(state["calibration"]),
-            state["expected"] and ExpectedAmount.from_state(state["expected"], encoding),
+            saved_as(state["expected"], ExpectedAmount | None),
             saved_as(state["threshold"], Number),
             saved_as(state["labels"], tuple[Label, Label]),
             Profile.from_state(state["profile"], encoding, blend.value_tables),

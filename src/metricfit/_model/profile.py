@@ -10,7 +10,7 @@ from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.rows import FIRST_CODE, OTHER_CODE, UNSEEN, Rows, sparse_block
 from metricfit._features.target_encoding import ValueTable
 from metricfit._io.schema import HASH_WIDTH
-from metricfit._saved import saved_array
+from metricfit._saved import Saved, saved_array
 from metricfit._types import Array, State
 
 _LEVELS = np.array([0.001, 0.01, 0.05, *np.arange(1, 10) / 10, 0.95, 0.99, 0.999])
@@ -34,7 +34,7 @@ _MOST_CALENDAR_WORDS = 54
 
 
 @dataclass
-class Profile:
+class Profile(Saved):
     """Counts of training rows by band.
 
     Its columns are the numbers, the codes, the blocks of hashed text, then single columns' target encodings.
@@ -125,9 +125,6 @@ class Profile:
         """The edges nearest to these quantiles, of a number that is not always missing."""
         below = np.cumsum(self.counts[column, FAR_BELOW:FAR_ABOVE]) / self.counts[column, FAR_BELOW:].sum()
         return self.edges[np.searchsorted(below, levels - 0.005).clip(max=EDGES - 2), column]
-
-    def to_state(self) -> State:
-        return vars(self)
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding, tables: Sequence[ValueTable]) -> "Profile":

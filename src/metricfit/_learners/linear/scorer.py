@@ -187,10 +187,6 @@ class LinearScorer(Scorer):
             return f"kernel model, which holds {self.rows_held:,} encoded training rows as landmarks"
         return f"{'additive' if len(self.basis.ramps) else 'linear'} model of {self.basis.width:,} weights"
 
-    def to_state(self) -> State:
-        plain = {name: getattr(self, name) for name in ("coef", "intercept", "typical")}
-        return {"basis": self.basis.to_state()} | plain
-
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "LinearScorer":
         basis = Basis.from_state(state["basis"], encoding)

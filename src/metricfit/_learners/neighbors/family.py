@@ -50,17 +50,10 @@ class NeighborScorer(Scorer):
     def score(self, rows: Rows) -> Array:
         return self.shares(rows, [self.k])[0] * self.factor + self.shift
 
-    def scaled(self, factor: float, shift: float = 0.0) -> "NeighborScorer":
-        return replace(self, factor=self.factor * factor, shift=self.shift * factor + shift)
-
     def describe(self) -> str:
         return (
             f"vote of the {self.k} nearest neighbours, which holds {self.rows_held:,} encoded training rows"
         )
-
-    def to_state(self) -> State:
-        plain = {name: getattr(self, name) for name in ("points", "mass", "k", "factor", "shift")}
-        return plain | {"design": self.design.to_state()}
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "NeighborScorer":

@@ -181,11 +181,7 @@ class TreeScorer(Scorer):
         return f"{len(self.forest):,} trees{held}"
 
     def to_state(self) -> State:
-        return {
-            "keys": self.keys,
-            "forest": self.forest.to_state(),
-            "tables": [t.to_state() for t in self.tables],
-        }
+        return {name: part for name, part in super().to_state().items() if name != "dense"}
 
     @classmethod
     def from_state(cls, state: State, encoding: Encoding) -> "TreeScorer":
