@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,27 +16,20 @@ from metricfit._io import arrow, numbers
 from metricfit._io.schema import Batch
 from metricfit._types import Array
 
-
-class FedCells(NamedTuple):
-    """A batch's features, by name."""
-
-    raw: dict[str, arrow.Column]
-    values: dict[str, Array]  # Of numbers and dates, as the reader took them.
-
-    @classmethod
-    def of(cls, encoding: Encoding, batch: Batch) -> "FedCells":
-        schema = encoding.schema
-        if schema.sparse:
-            values = dict(zip(encoding.plain_numbers, encoding.raw_numbers(batch).T.astype(float, order="C")))
-            return cls({name: arrow.from_numpy(cells) for name, cells in values.items()}, values)
-        values = dict(zip(schema.numbers + schema.dates, [*batch.numbers.T.astype(float), *batch.dates.T]))
-        return cls({name: batch.kept.get(name, pa.nulls(batch.rows)) for name in schema.features}, values)
+Engine = Callable[[Batch], Sequence[Array]]
 
 
-Engine = Callable[[FedCells], Sequence[Array]]
+def _features(encoding: Encoding, batch: Batch) -> tuple[dict[str, arrow.Column], dict[str, Array]]:
+    """By name, a batch's features as they came; and its numbers and dates, as the reader took them."""
+    schema = encoding.schema
+    if schema.sparse:
+        values = dict(zip(encoding.plain_numbers, encoding.raw_numbers(batch).T.astype(float, order="C")))
+        return {name: arrow.from_numpy(cells) for name, cells in values.items()}, values
+    values = dict(zip(schema.numbers + schema.dates, [*batch.numbers.T.astype(float), *batch.dates.T]))
+    return {name: batch.kept.get(name, pa.nulls(batch.rows)) for name in schema.features}, values
 
 
-def onnx_runtime(file: bytes, inputs: Mapping[str, str], threads: int | None) -> Engine:
+def onnx_runtime(file: bytes, inputs: Mapping[str, str], encoding: Encoding, threads: int | None) -> Engine:
     """An engine for an ONNX file. `inputs` has the name of each column's input."""
     runtime = import_extra("onnxruntime", "export", "--check")
     options = runtime.SessionOptions()
@@ -44,14 +37,19 @@ def onnx_runtime(file: bytes, inputs: Mapping[str, str], threads: int | None) ->
     session = runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
     texts = {each.name for each in session.get_inputs() if each.type == "tensor(string)"}
 
-    def fed(cells: FedCells, name: str) -> Array:
-        if name in cells.values:
-            return np.ascontiguousarray(cells.values[name])
-        if inputs[name] not in texts:
-            return numbers.parse(cells.raw[name], numbers.NumberRule(), ()).values
-        return np.array([cell or "" for cell in arrow.as_text(cells.raw[name]).to_pylist()], object)
+    def engine(batch: Batch) -> list[Array]:
+        raw, values = _features(encoding, batch)
+        fed = {}
+        for name, given in inputs.items():
+            if name in values:
+                fed[given] = np.ascontiguousarray(values[name])
+            elif given in texts:
+                fed[given] = np.array([cell or "" for cell in arrow.as_text(raw[name]).to_pylist()], object)
+            else:
+                fed[given] = numbers.parse(raw[name], numbers.NumberRule(), ()).values
+        return session.run(None, fed)
 
-    return lambda cells: session.run(None, {inputs[name]: fed(cells, name) for name in inputs})
+    return engine
 
 
 def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding) -> Engine:
@@ -60,10 +58,11 @@ def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding)
     run = _in_sqlite if dialect == "sqlite" else partial(_in_duckdb, dialect)
     schema = encoding.schema
 
-    def engine(cells: FedCells) -> list[Array]:
-        columns = cells.raw | {name: _as_dates(cells.values[name]) for name in unread_dates(schema)}
+    def engine(batch: Batch) -> list[Array]:
+        columns, values = _features(encoding, batch)
+        columns |= {name: _as_dates(values[name]) for name in unread_dates(schema)}
         if schema.roles.id:
-            columns.setdefault(schema.roles.id, pa.nulls(len(next(iter(columns.values()))), pa.string()))
+            columns.setdefault(schema.roles.id, pa.nulls(batch.rows, pa.string()))
         try:
             return list(np.array([row[-3:] for row in run(query, table, columns)], float).T)
         except failure as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from metricfit._errors import InputError, listed
-from metricfit._features.spellings import WHOLE
+from metricfit._features.categories import WHOLE
 from metricfit._features.target_encoding import known_values
 from metricfit._findings import Finding
 from metricfit._io.schema import NumberRule, Schema

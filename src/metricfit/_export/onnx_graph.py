@@ -10,8 +10,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from metricfit._errors import InputError
+from metricfit._features.categories import WHOLE
 from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
-from metricfit._features.spellings import WHOLE
 from metricfit._io.schema import DateRule, NumberRule
 from metricfit._io.words import free_name
 from metricfit._model.predictor import Predictor

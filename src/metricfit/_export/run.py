@@ -1,6 +1,7 @@
 """`export`: writing a model as ONNX or SQL, after running it on some rows if asked."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,64 +32,56 @@ class _Unlabelled(Relay):
     labelled = False
 
 
-@dataclass
-class _Comparison:
-    """Counts the rows that the export scores otherwise than the model."""
-
-    predictor: Predictor
-    engine: engines.Engine
-    read: int = 0
-    rows: int = 0
-    differing: int = 0
-    largest: float = 0.0  # In standard deviations of the scores.
-    shown: list[str] = field(default_factory=list)
-
-    def update(self, batch: Batch) -> None:
-        predictor, first, self.read = self.predictor, self.read + 1, self.read + batch.rows
+def _compare(
+    predictor: Predictor, engine: engines.Engine, batches: Iterable[Batch], source: str
+) -> tuple[int, float]:
+    """Return the count of rows and the largest difference, or raise if the export scores any otherwise."""
+    held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
+    end = rows = differing = 0
+    largest, shown = 0.0, list[str]()
+    for batch in batches:
+        first, end = end + 1, end + batch.rows
         _, risk, ours = predictor.score(batch)
         if not (read := ~np.isnan(ours)).any():
-            return
-        theirs, probability, flagged = self.engine(engines.FedCells.of(predictor.encoding, batch))
-        held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
+            continue
+        theirs, probability, flagged = engine(batch)
         spread = max(ours[read].std(), held_out.std() if len(held_out) else 0)
         apart = np.abs(theirs - ours) / (spread or max(np.abs(ours[read]).max(), 1))
         probability_apart = np.abs(probability - predictor.calibration(np.nan_to_num(risk)))
         same_decision = flagged == (ours > predictor.threshold)
         close = (apart <= _TOLERANCE) & (probability_apart <= _TOLERANCE)
         wrong = np.flatnonzero(read & ~(close & same_decision))
-        self.rows, self.differing = self.rows + int(read.sum()), self.differing + len(wrong)
-        self.largest = max(self.largest, float(apart[read].max()))
-        for at in wrong[: _MOST_SHOWN - len(self.shown)]:
+        rows += int(read.sum())
+        differing += len(wrong)
+        largest = max(largest, float(apart[read].max()))
+        for at in wrong[: _MOST_SHOWN - len(shown)]:
             other = "" if same_decision[at] else ", and another decision"
-            self.shown.append(f"row {first + at:,}: {theirs[at]:.8g} for {ours[at]:.8g}{other}")
-
-    def refuse_differences(self, source: str) -> None:
-        if not self.differing:
-            return
-        hints = " ".join(finding.message for finding in check_spellings(self.predictor))
+            shown.append(f"row {first + at:,}: {theirs[at]:.8g} for {ours[at]:.8g}{other}")
+    if differing:
+        hints = " ".join(finding.message for finding in check_spellings(predictor))
         hints = hints or "Look in them for a spelling that the export does not read: the manual lists those."
-        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+        total = "1 row" if rows == 1 else f"{rows:,} rows"
         raise InputError(
-            f"{source}: the export scores {self.differing:,} of the {rows} otherwise "
-            f"than the model, so it was not written. {'; '.join(self.shown).capitalize()}. {hints}"
+            f"{source}: the export scores {differing:,} of the {total} otherwise "
+            f"than the model, so it was not written. {'; '.join(shown).capitalize()}. {hints}"
         )
+    return rows, largest
 
 
-def check_export(
+def _check_export(
     predictor: Predictor, engine: engines.Engine, data: Any, options: DataOptions, output: PathLike
 ) -> tuple[int, float, list[Finding]]:
     """Run an export on rows. Return their count, the largest difference of scores, and any findings."""
     schema = replace(predictor.schema_with(options.roles, ids=False), quoted=True)
-    done, reading = _Comparison(predictor, engine), _Unlabelled(schema)
+    reading = _Unlabelled(schema)
     with open_dataset(data, options) as dataset:
         check_outputs([output], dataset.table.files)
-        for batch in scan_each(dataset, reading, stage="Checking"):
-            done.update(batch)
-        if not done.rows:
+        batches = scan_each(dataset, reading, stage="Checking")
+        rows, largest = _compare(predictor, engine, batches, dataset.table.name)
+        if not rows:
             raise no_rows(dataset.table.parts)
-        done.refuse_differences(dataset.table.name)
         findings = on_options(dataset, schema, "export", predictor.encoding.schema)
-    return done.rows, done.largest, findings + reading.tally.findings(schema)
+    return rows, largest, findings + reading.tally.findings(schema)
 
 
 @dataclass
@@ -115,7 +108,7 @@ def export_model(
         exported = _sql(predictor, dialect, table, run=check is not None)
     rows, largest = 0, None
     if exported.engine:
-        rows, largest, noticed = check_export(predictor, exported.engine, check, options, path)
+        rows, largest, noticed = _check_export(predictor, exported.engine, check, options, path)
         exported.findings += noticed
     with replace_whole(path) as file:
         file.write(exported.file)
@@ -142,14 +135,13 @@ def _onnx(predictor: Predictor, threads: int | None, *, run: bool) -> _Exported:
         )
         findings.append(Finding.warning("column-names", message, list(renamed)))
     inputs = {fed: "string" if graph.is_text[name] else "double" for name, fed in graph.names.items()}
-    engine = engines.onnx_runtime(file, graph.names, threads) if run else None
+    engine = engines.onnx_runtime(file, graph.names, predictor.encoding, threads) if run else None
     return _Exported(file, inputs, findings, engine)
 
 
 def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Exported:
     sqlglot = import_extra("sqlglot", "export", "Writing SQL")
-    from metricfit._export.sql_graph import SqlGraph
-    from metricfit._export.sql_query import RUN
+    from metricfit._export.sql_graph import RUN, SqlGraph
 
     name = "duckdb" if dialect is None else str(dialect).lower().replace("postgresql", "postgres")
     dialects = [*RUN, *(known.value for known in sqlglot.Dialects if known.value)]

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from sqlglot import exp
+from sqlglot import exp, parse_one
 
-from metricfit._features.columns import DAY
 from metricfit._io import words
 from metricfit._io.schema import DateRule, NumberRule
 from metricfit._types import Array
@@ -63,13 +62,6 @@ def number(value: float) -> exp.Expr:
     return exp.Neg(this=literal) if value < 0 else literal
 
 
-def key(value: str | int) -> exp.Expr:
-    if isinstance(value, str):
-        return exp.Literal(this=value, is_string=True)
-    literal = exp.Literal(this=str(abs(value)), is_string=False)
-    return exp.Neg(this=literal) if value < 0 else literal
-
-
 def double(value: exp.Expr) -> exp.Expr:
     return exp.Cast(this=value, to=exp.DataType(this=exp.DataType.Type.DOUBLE))
 
@@ -97,10 +89,8 @@ def spelled(term: Term, operand: Callable[["Term | float"], exp.Expr], dialect: 
     if operation in ("In", "NotIn"):
         most = _MOST_IN_DUCKDB if dialect == "duckdb" else len(term.detail)
         runs = (term.detail[at : at + most] for at in range(0, len(term.detail), most))
-        tests: list[exp.Expr] = [
-            exp.In(this=operand(term.operands[0]), expressions=list(map(key, run))) for run in runs
-        ]
-        among = reduce(lambda left, right: exp.Or(this=left, expression=right), tests)
+        tests = [operand(term.operands[0]).isin(*run, copy=False) for run in runs]
+        among = exp.or_(*tests, copy=False)
         among = exp.Paren(this=among) if len(tests) > 1 else among
         return among if operation == "In" else exp.Not(this=among)
     if not any(isinstance(value, Term) for value in (*term.operands[1::2], term.operands[-1])):
@@ -112,37 +102,35 @@ TABLE = "t"
 _NUMBER = r"^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$"
 # Some engines match a whole cell, and others a part.
 _DIGIT, _ZONE = "^.*[1-9].*$", "^.*:[0-9.]+ ?(Z|UTC|[-+][0-9][0-9](:?[0-9][0-9])?)$"
-_JULIAN_1970 = 2_440_587.5
+# To the millisecond. 1970 began on Julian day 2440587.5.
+_SQLITE_SECONDS = "ROUND((JULIANDAY(:cell) - 2440587.5e0) * 86400000e0) / 1000e0"
 
 
 def cell(name: str) -> exp.Expr:
     """A column of the user's table. Without the table's name, SQLite takes an unknown one for a string."""
-    return exp.Column(this=exp.to_identifier(name, quoted=True), table=exp.to_identifier(TABLE))
+    return exp.column(exp.to_identifier(name, quoted=True), TABLE)
 
 
 def _trimmed(name: str) -> exp.Expr:
-    return exp.Trim(this=exp.Cast(this=cell(name), to=exp.DataType(this=exp.DataType.Type.VARCHAR)))
+    return exp.Trim(this=exp.cast(cell(name), "varchar"))
 
 
 def _among(name: str, known: Iterable[str]) -> exp.Expr:
-    return exp.In(this=exp.Lower(this=_trimmed(name)), expressions=list(map(key, sorted(known))))
+    return exp.Lower(this=_trimmed(name)).isin(*sorted(known))
 
 
 def text(name: str) -> exp.Expr:
-    return exp.Coalesce(this=exp.Lower(this=_trimmed(name)), expressions=[key("")])
+    return exp.Coalesce(this=exp.Lower(this=_trimmed(name)), expressions=[exp.convert("")])
 
 
 def _plain(value: exp.Expr, dialect: str) -> exp.Expr:
     """A number, or NULL for anything else."""
     if dialect == "sqlite":  # It casts a word to 0.
-        is_text = exp.EQ(
-            this=exp.Anonymous(this="TYPEOF", expressions=[value.copy()]), expression=key("text")
-        )
-        same = exp.EQ(this=double(value.copy()), expression=value.copy())
+        is_text = exp.Anonymous(this="TYPEOF", expressions=[value.copy()]).eq("text")
+        same = double(value.copy()).eq(value)
         return case(exp.Or(this=exp.Not(this=is_text), expression=same), double(value))
     if dialect == "postgres":
-        written = exp.Trim(this=exp.cast(value.copy(), "text"))
-        return case(exp.RegexpLike(this=written, expression=key(_NUMBER)), double(value))
+        return case(exp.Trim(this=exp.cast(value, "text")).rlike(exp.convert(_NUMBER)), double(value))
     return exp.TryCast(this=value, to=exp.DataType(this=exp.DataType.Type.DOUBLE))
 
 
@@ -154,40 +142,31 @@ def written_number(name: str, dialect: str) -> exp.Expr:
 def plain_number(name: str, rule: NumberRule, dialect: str) -> exp.Expr:
     if not rule.flag:
         return _plain(cell(name), dialect)
-    yes, no = (
-        _among(name, (word for word, truth in words.FLAGS.items() if truth is side)) for side in (True, False)
-    )
+    yes = _among(name, (word for word, truth in words.FLAGS.items() if truth))
+    no = _among(name, (word for word, truth in words.FLAGS.items() if not truth))
     return case(yes, number(1), no, number(0), written_number(name, dialect))
 
 
 def seconds(name: str, rule: DateRule, missing: Iterable[str], dialect: str) -> exp.Expr:
     """Seconds since 1970 from a date, ISO 8601 text or 20240131. Any other number or word gives NULL."""
-    year, month, day = (
-        exp.Substring(this=_trimmed(name), start=key(start), length=key(length))
-        for start, length in ((1, 4), (5, 2), (7, 2))
-    )
-    dashed = reduce(
-        lambda left, right: exp.DPipe(this=left, expression=right), (year, key("-"), month, key("-"), day)
-    )
+    # SQLGlot's builders copy their operands, so these two can be used many times.
+    trimmed, counted = _trimmed(name), written_number(name, dialect)
+    dashed = "SUBSTRING(:cell, 1, 4) || '-' || SUBSTRING(:cell, 5, 2) || '-' || SUBSTRING(:cell, 7, 2)"
     written = case(
         _among(name, {*words.MISSING, *map(words.exact, missing)}),
         exp.Null(),
-        exp.Is(this=written_number(name, dialect), expression=exp.Null()),
-        _trimmed(name),
-        exp.Between(this=written_number(name, dialect), low=key(19_000_101), high=key(21_000_000)),
-        dashed if rule.unit is None else exp.Null(),
+        counted.is_(exp.Null()),
+        trimmed.copy(),
+        counted.between(19_000_101, 21_000_000),
+        _filled(dashed, trimmed) if rule.unit is None else exp.Null(),
     )
-    if dialect != "sqlite":
-        zoned, naive = (
-            double(exp.TimeToUnix(this=exp.cast(written.copy(), kind)))
-            for kind in ("timestamptz", "timestamp")
-        )
-        has_digit, has_zone = (
-            exp.RegexpLike(this=_trimmed(name), expression=key(pattern)) for pattern in (_DIGIT, _ZONE)
-        )
-        return case(has_zone, zoned, has_digit, naive)
-    days = exp.Sub(
-        this=exp.Anonymous(this="JULIANDAY", expressions=[written]), expression=number(_JULIAN_1970)
-    )
-    milliseconds = exp.Round(this=exp.Mul(this=exp.Paren(this=days), expression=number(DAY * 1000)))
-    return exp.Div(this=milliseconds, expression=number(1000), typed=True)
+    if dialect == "sqlite":
+        return _filled(_SQLITE_SECONDS, written, dialect)
+    zoned = double(exp.TimeToUnix(this=exp.cast(written, "timestamptz")))
+    naive = double(exp.TimeToUnix(this=exp.cast(written, "timestamp")))
+    return case(trimmed.rlike(exp.convert(_ZONE)), zoned, trimmed.rlike(exp.convert(_DIGIT)), naive)
+
+
+def _filled(sql: str, value: exp.Expr, dialect: str | None = None) -> exp.Expr:
+    """Parse SQL, with `value` in the place of each `:cell`."""
+    return exp.replace_placeholders(parse_one(sql, dialect), cell=value)

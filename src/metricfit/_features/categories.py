@@ -1,27 +1,22 @@
 """The kinds of column that hold words: categories, which get codes, and text, which is hashed."""
 
+import re
+import unicodedata
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
 
 from metricfit._features import one_row
 from metricfit._features.columns import ColumnKind, Encoded, Head, KnownValues, Slot
-from metricfit._features.graph import CellLookup, Graph, GraphColumns
+from metricfit._features.graph import CellLookup, Graph, GraphColumns, Words
 from metricfit._features.one_row import CellReader
-from metricfit._features.rows import (
-    FIRST_CODE,
-    MISSING_CODE,
-    OTHER_CODE,
-    Entries,
-    of_text,
-    of_texts,
-    sparse_block,
-)
-from metricfit._features.spellings import known_words
+from metricfit._features.rows import FIRST_CODE, MISSING_CODE, OTHER_CODE, of_text, of_texts, sparse_block
 from metricfit._io import arrow, words
 from metricfit._io.schema import HASH_WIDTH, Batch, Coded, Schema
 from metricfit._saved import saved_as
@@ -54,9 +49,29 @@ class WordColumns(ColumnKind):
     def _lookup(self, graph: Graph, name: str, vocabulary: dict[str, int], known: KnownValues) -> CellLookup:
         """Finds an export's cell among the values that have a code or a target encoding."""
         values = list(dict.fromkeys([_BLANK, *vocabulary, *known.get(name, ())]))
-        cells = known_words(self.schema.plan, name, values, vocabulary, self.spelled_one)
+        cells = self._known_words(name, values, vocabulary)
         codes = [MISSING_CODE, *(vocabulary.get(value, OTHER_CODE) for value in values[1:]), OTHER_CODE]
         return CellLookup(graph.find_word(name, cells), values, np.array(codes))
+
+    def _known_words(self, name: str, values: list[str], coded: Iterable[str]) -> Words:
+        """The cells that the reader takes for one of `values`, of which those in `coded` have a code."""
+        plan = self.schema.plan
+        places = {value: at for at, value in enumerate(values)}
+        missing = plan.missing_words(name)
+        declared = words.declared_words(missing)
+        marks = [*sorted(words.MISSING), *words.FLAGS, *sorted(declared), *map(words.exact, missing)]
+        widths, is_mixed = _widths(values) if name in plan.loose else ([], False)
+        cells: dict[str, int] = {}
+        for value in (*values, *marks):
+            rarer = _rarer(value) if len(values) <= _FEW else ()
+            for cell in chain(_spellings(value, widths, is_mixed), rarer):
+                meant = self.spelled_one(name, words.key_of(cell, declared, plan.loose.get(name)))
+                if meant in places:
+                    cells.setdefault(cell.translate(_LOWER), places[meant])
+        for time in filter(None, map(_TIME.fullmatch, coded)):  # Arrow writes a typed one with decimals.
+            for cell in (time[1], time[1].removesuffix(" 00:00:00")):
+                cells.setdefault(cell, places[time[0]])
+        return Words(list(cells), np.array(list(cells.values()), np.int64), cells[""])
 
 
 @dataclass
@@ -216,7 +231,7 @@ class TextColumns(WordColumns):
 
     def encode_one(self, cells: list[tuple[Array, Array]]) -> Encoded:
         data, indices = map(np.concatenate, zip(*cells))
-        return Encoded(sparse=Entries(data, indices, np.array([0, len(data)], np.int64)))
+        return Encoded(sparse=(data, indices, np.array([0, len(data)], np.int64)))
 
     def to_graph(self, graph: Graph, known: KnownValues) -> GraphColumns:
         """No export carries the hashes, so this gives only what target encoding needs."""
@@ -232,3 +247,39 @@ class TextColumns(WordColumns):
     def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
         coded = batch.wide[self.schema.wide.index(name)]
         return Coded(coded.codes, [*coded.values, _BLANK])
+
+
+# The spellings that an export knows. An engine can be relied on only to lower the case of ASCII letters.
+_FEW = 2000  # Up to so many values, rarer spellings are known too.
+_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+_TIME = re.compile(r"([-0-9]{10} [:0-9]{8})\.0+")
+WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))(?:\.0)?")
+
+
+def _widths(values: list[str]) -> tuple[list[int], bool]:
+    """The likely lengths of codes whose zeros a loose reading dropped, and whether other values are words."""
+    usual = Counter(len(value) for value in values if value and not WHOLE.fullmatch(value)).most_common(1)
+    longest = max((len(value) for value in values if WHOLE.fullmatch(value)), default=0)
+    return sorted({longest, *(width for width, _ in usual)}), bool(usual)
+
+
+def _spellings(value: str, widths: list[int], is_mixed: bool) -> Iterator[str]:
+    yield value
+    if whole := WHOLE.fullmatch(value):
+        yield from (digits := whole[1], digits + ".0", *(digits.zfill(width) for width in widths))
+        # Among hexadecimal codes, such a one as 258766e2 was read as a number too.
+        for zeros in range(len(digits) - len(digits.rstrip("0")) + 1 if is_mixed else 0):
+            for power, width in product((str(zeros), f"{zeros:02}"), widths):
+                if len(spelled := f"{digits[: len(digits) - zeros]}e{power}") <= width:
+                    yield spelled.zfill(width)
+    if not value.isascii() or "ss" in value:
+        for variant in dict.fromkeys((value, value.replace("ss", "ß"), re.sub(r"σ\b", "ς", value))):
+            for cased in (variant, variant.upper(), variant.title(), variant.capitalize()):
+                yield from (cased, unicodedata.normalize("NFD", cased))
+
+
+def _rarer(value: str) -> Iterator[str]:
+    if whole := WHOLE.fullmatch(value):
+        yield whole[1] + ".00"
+    if " " in value:
+        yield value.replace(" ", "\N{NO-BREAK SPACE}")

@@ -53,7 +53,7 @@ class Slot(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """What a kind makes of a batch, as matrices; or of one row, as lists and `Entries`."""
+    """What a kind makes of a batch, as matrices; or of one row, as lists and `Rows.entries`."""
 
     numbers: Any = None  # For its `number_slots`. They are not yet centred, and NaN is missing.
     codes: Any = None  # For its `code_slots`.

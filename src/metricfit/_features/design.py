@@ -11,7 +11,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from metricfit._features.encoding import LARGEST, Encoding
+from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
+from metricfit._features.graph import Tensor, joined
 from metricfit._features.rows import Rows, select_columns
 from metricfit._jit import kernel
 from metricfit._sampling import evenly
@@ -66,14 +67,18 @@ class Scaling(Saved):
         settings = [_column_scaling(column) for column in thinned(numbers).T]
         return cls(*np.array(settings, np.float32).reshape(-1, 4).T.copy())
 
-    def write(self, numbers: Array, out: Array) -> None:
-        """Scale `numbers` into the first columns of `out`."""
-        _scale(numbers, self.shift, self.factor, self.low, self.high, out)
-
-    def __call__(self, numbers: Array) -> Array:
-        out = np.empty(numbers.shape, np.float32)
-        self.write(np.ascontiguousarray(numbers), out)
+    def __call__(self, numbers: Array, out: Array | None = None) -> Array:
+        """The scaled numbers. With `out`, they fill its first columns."""
+        out = np.empty(numbers.shape, np.float32) if out is None else out
+        _scale(np.ascontiguousarray(numbers), self.shift, self.factor, self.low, self.high, out)
         return out
+
+    def to_graph(self, numbers: Tensor) -> Tensor:
+        shift, factor, low, high = (np.append(array, 0.0) for array in vars(self).values())
+        plain = (numbers - shift) * factor
+        excess = plain - (inside := plain.clip(low, high))
+        compressed = ((excess.apply("Abs") + 1).apply("Log") + 1).apply("Log")
+        return (inside + excess.apply("Sign") * compressed).filled(0)
 
     def overshoot(self, extremes: Array) -> Array:
         """How far each of the (2, p) lowest and highest values lies outside, in widths of the range."""
@@ -161,13 +166,9 @@ def recoded_keys(keys: Array, tables: list[Array]) -> Array:
 def key_sources(keys: Array, encoding: Encoding) -> Array:
     """The column of the user's table behind each of the sorted keys."""
     kinds, columns, levels = split_keys(keys)
-    return np.concatenate(
-        [
-            encoding.number_players[columns[kinds == MISSING]],
-            encoding.code_sources[columns[kinds == CATEGORY]],
-            encoding.sparse_sources(levels[kinds == SPARSE]),
-        ]
-    )
+    numbers = encoding.number_players[columns[kinds == MISSING]]
+    codes = encoding.code_sources[columns[kinds == CATEGORY]]
+    return np.concatenate([numbers, codes, encoding.sparse_sources(levels[kinds == SPARSE])])
 
 
 def saved_keys(value: object, encoding: Encoding) -> Array:
@@ -206,12 +207,21 @@ class Design(Saved):
 
             return sp.hstack([sp.csr_matrix(self.scaling(rows.numbers)), self.keyed(rows)], format="csr")
         out = np.empty((len(rows), self.width + spare), np.float32)
-        self.scaling.write(rows.numbers, out)
+        self.scaling(rows.numbers, out)
         if len(self.keys):
             out[:, self.n_numbers : self.width] = 0
             for at, places, values in self._entries(rows):
                 out[at, self.n_numbers + places] = values
         return out
+
+    def to_graph(self, scaled: Tensor, missing: Tensor, inputs: GraphEncoder) -> Tensor:
+        """`matrix` in an export, less the sparse columns, which are zero in every landmark."""
+        kinds, owners, levels = split_keys(self.keys)
+        blocks = [joined([scaled, missing])[np.r_[: self.n_numbers, scaled.width + owners[kinds == MISSING]]]]
+        for column in np.unique(owners[kinds == CATEGORY]).tolist():
+            codes = levels[(kinds == CATEGORY) & (owners == column)]
+            blocks.append(inputs.code(column).apply("Equal", codes).pick(1, 0))
+        return joined([block for block in blocks if block.width])
 
     def keyed(self, rows: Rows) -> Matrix:
         """The columns of the keys alone, as CSR."""
@@ -326,6 +336,12 @@ class Landmarks(Saved):
         power *= self.gamma
         # The floor keeps products of two cells clear of subnormal numbers, which are slow.
         return np.exp(power.clip(LEAST_POWER, 0, out=power), out=power)
+
+    def to_graph(self, cells: Tensor) -> Tensor:
+        points, cells = self.points[:, : cells.width].astype(float), cells.clip(-FARTHEST, FARTHEST)
+        lengths = (cells * cells) @ np.ones(cells.width)
+        power = (cells @ (2 * points.T) - (points**2).sum(axis=1) - lengths) * self.gamma
+        return power.clip(LEAST_POWER, 0).apply("Exp")
 
 
 @dataclass

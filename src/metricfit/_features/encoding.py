@@ -99,7 +99,7 @@ class Encoding:
     def adopt(self, other: "Encoding") -> list[Array]:
         """Learn the categories that `other` has seen. Return, per column, our code for each of its codes."""
         tables = []
-        for ours, theirs in zip(self.vocabularies, other.vocabularies):
+        for ours, theirs in zip(self.categories.values(), other.categories.values()):
             extend_vocabulary(ours, list(theirs))
             known = [ours.get(value, OTHER_CODE) for value in theirs]
             tables.append(np.array([MISSING_CODE, OTHER_CODE, *known], np.int32))
@@ -162,10 +162,6 @@ class Encoding:
     def categories(self) -> dict[str, dict[str, int]]:
         """By category, the code of each value. These columns fill the first code slots, in this order."""
         return getattr(self.kinds.get("categories"), "vocabularies", {})
-
-    @property
-    def vocabularies(self) -> list[dict[str, int]]:
-        return list(self.categories.values())
 
     @cached_property
     def number_slots(self) -> list[Slot]:
@@ -382,7 +378,7 @@ class RowEncoder:
     def __call__(self, row: Mapping[Any, Any]) -> tuple[Rows, list[float], bool]:
         """The row, its raw numbers, and whether it has a category that training did not.
 
-        Its sparse block is `Entries`. Raises `NeedsBatchPath` for a row that needs the whole reader.
+        Its sparse block is `Rows.entries`. Raises `NeedsBatchPath` for a row that needs the whole reader.
         """
         encoding, sparse = self._encoding, None
         raw: list[float] = []

@@ -6,7 +6,7 @@ share one. The functions that make and find values are here too.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -43,16 +43,9 @@ def select_columns(block: Matrix, columns: Array) -> Matrix:
     return keep_entries(block, wanted, places, len(columns))
 
 
-class Entries(NamedTuple):
-    """The arrays of a sparse block. For one row they may stand in for it, as SciPy takes long to make one."""
-
-    data: Array
-    indices: Array
-    indptr: Array
-
-
+Arrays: TypeAlias = tuple[Array, ...]
 _DTYPES = np.float32, np.int32, np.int64
-_NO_ENTRIES = Entries(*(np.empty(0, dtype) for dtype in _DTYPES))
+_NO_ENTRIES = tuple(np.empty(0, dtype) for dtype in _DTYPES)
 
 
 @dataclass
@@ -78,13 +71,16 @@ class Rows:
         values = None if self.values is None else self.values.copy()
         return Rows(self.numbers.copy(), self.codes.copy(), self.sparse, values)
 
-    def entries(self) -> "Entries":
-        """The sparse block as a kernel takes it. Without one, even `indptr` is empty."""
+    def entries(self) -> Arrays:
+        """The sparse block's data, indices and indptr, for a kernel. Without a block, all are empty.
+
+        For one row such a tuple may stand in for the block, as SciPy takes long to make one.
+        """
         block = self.sparse
-        if block is None or type(block) is Entries:
+        if block is None or type(block) is tuple:
             return block or _NO_ENTRIES
         arrays = block.data, block.indices, block.indptr
-        return Entries(*(np.require(array, dtype, ["C", "W"]) for array, dtype in zip(arrays, _DTYPES)))
+        return tuple(np.require(array, dtype, ["C", "W"]) for array, dtype in zip(arrays, _DTYPES))
 
     def value_column(self, column: int) -> Array:
         assert self.values is not None
@@ -162,10 +158,8 @@ class ColumnMask:
 
 def fingerprints(rows: Rows) -> Array:
     """A 64-bit hash of each row's features."""
-    return np.concatenate([_fingerprints(block) for block in rows.blocks(rows.block_rows())])
-
-
-def _fingerprints(rows: Rows) -> Array:
+    if len(rows) > rows.block_rows():
+        return np.concatenate([fingerprints(block) for block in rows.blocks(rows.block_rows())])
     cells = np.hstack([rows.numbers.view(np.uint32), rows.codes.view(np.uint32)])
     factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64) | np.uint64(1)
     prints = cells.astype(np.uint64) @ factors

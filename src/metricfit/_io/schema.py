@@ -6,7 +6,7 @@ are checked when one is loaded.
 
 import re
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
@@ -79,18 +79,6 @@ class ReadingPlan:
         return [*self.missing, *self.missing_in.get(name, ())]
 
 
-ROLE_NAMES = (
-    "target",
-    "id",
-    "weight",
-    "group",
-    "time",
-    "checked",
-    "checked_chance",
-    "scores",
-    "amount",
-    "against",
-)
 NUMERIC_ROLES = ("weight", "checked_chance", "scores", "amount", "against")
 _UNSAVED = ("kept", "quoted", "copied", "asked")  # Fields of `Schema`.
 
@@ -141,6 +129,10 @@ class Roles:
     def columns(self) -> dict[str, str]:
         """The column of each role that has one."""
         return {role: name for role in ROLE_NAMES if (name := getattr(self, role)) is not None}
+
+
+# The roles that name one column.
+ROLE_NAMES = tuple(each.name for each in fields(Roles) if each.name not in ("positive", "ignore"))
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Scorer(Saved, ABC):
     joins: ClassVar[bool] = False  # Whether a blend makes one part of all those of its kind, by `joined`.
     tables: Sequence[ValueTable] = ()  # The target encodings that it reads.
     rows_held: int = 0  # How many training rows it holds.
-    takes_entries: bool = False  # Whether one row's sparse block may be `Entries`, which is quicker to make.
+    takes_entries: bool = False  # Whether one row's sparse block may be a tuple, as `Rows.entries` gives.
 
     def __init_subclass__(cls) -> None:
         Scorer._classes[cls.kind] = cls

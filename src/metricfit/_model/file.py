@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, BinaryIO, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -103,12 +103,17 @@ class ModelFile:
     written_by: str = __version__
     version: int = FORMAT_VERSION  # Of the file that it was read from.
 
-    def write(self, path: PathLike) -> None:
-        write_archive(path, KIND, FORMAT_VERSION, self._to_state(), SIZE_LIMIT)
+    def write(self, path: PathLike, *, into: BinaryIO | None = None) -> None:
+        state = {
+            "model": self.predictor.to_state(),
+            "summary": self.result,
+            "curves": self.curves and self.curves.to_state(),
+            "written_by": self.written_by,
+        }
+        write_archive(path, KIND, FORMAT_VERSION, state, SIZE_LIMIT, into=into)
 
     def to_bytes(self) -> bytes:
-        file = io.BytesIO()
-        write_archive(_IN_MEMORY, KIND, FORMAT_VERSION, self._to_state(), SIZE_LIMIT, into=file)
+        self.write(_IN_MEMORY, into=(file := io.BytesIO()))
         return file.getvalue()
 
     @classmethod
@@ -119,14 +124,6 @@ class ModelFile:
     def from_bytes(cls, saved: bytes) -> "ModelFile":
         version, state = unpack(io.BytesIO(saved), _IN_MEMORY, KIND, FORMAT_VERSION, SIZE_LIMIT)
         return cls._from_state(_IN_MEMORY, version, state)
-
-    def _to_state(self) -> State:
-        return {
-            "model": self.predictor.to_state(),
-            "summary": self.result,
-            "curves": self.curves and self.curves.to_state(),
-            "written_by": self.written_by,
-        }
 
     @classmethod
     def _from_state(cls, path: PathLike, version: int, state: State) -> "ModelFile":

@@ -108,14 +108,16 @@ class Ranker:
     def score(self, batch: Batch) -> Scores:
         rows = self.encoding.encode(batch)
         risk = self.blend.score(rows)
-        scores = self.ranked(risk, self.own_amounts(batch))
+        scores = self.ranked(risk, self.batch_amounts(batch))
         if batch.bad is not None:
             risk[batch.bad] = scores[batch.bad] = np.nan
         return Scores(rows, risk, scores)
 
-    def own_amounts(self, batch: Batch) -> Array | None:
+    def batch_amounts(self, batch: Batch) -> Array | None:
         name, numbers = self.encoding.schema.roles.amount, self.encoding.schema.numbers
         return None if name is None else batch.numbers[:, numbers.index(name)].astype(float)
+
+    own_amounts = batch_amounts
 
     def ranked(self, risk: Array, amounts: Array | None) -> Array:
         if self.expected is None or amounts is None:

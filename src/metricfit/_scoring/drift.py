@@ -128,7 +128,7 @@ def _change(predictor: Predictor, rows: Rows, column: int, then: Array, now: Arr
         band = int(gaps.argmax())
         if gaps[OTHER_CODE] > gaps.sum() / 4:
             return of_band("has a new value", OTHER_CODE)
-        if column >= numbers + len(encoding.vocabularies) or band == BANDS - 1:
+        if column >= numbers + len(encoding.categories) or band == BANDS - 1:
             return "has other values than in training"
         return of_band(f"is {quote(encoding.levels[column - numbers][:BANDS][band], 30)}", band)
     if (slot := encoding.number_slots[column]).calendar or slot.other is not None:
@@ -165,7 +165,7 @@ def bands_in_words(predictor: Predictor, shift: Shift) -> dict[str, tuple[float,
         ends = [_spelled(encoding, column, cut) for cut in cuts]
         shown = [*(f"up to {end}" for end in ends), f"over {ends[-1]}" if ends else "as in training"]
         names[1:] = ["far lower", *(shown[at] for at in cuts.searchsorted(edges[1:])), "far higher"]
-    elif column < numbers + len(encoding.vocabularies) and not predictor.profile.calendar[column]:
+    elif column < numbers + len(encoding.categories) and not predictor.profile.calendar[column]:
         levels = encoding.levels[column - numbers][: BANDS - 1]
         for at in np.argsort(-np.maximum(shift.then, shift.now)[FIRST_CODE : len(levels)])[:_SHOWN_CODES]:
             names[FIRST_CODE + at] = quote(levels[FIRST_CODE + at], 30)

@@ -14,14 +14,12 @@ from metricfit._features.design import (
     MISSING,
     SPARSE,
     Basis,
-    Design,
     Landmarks,
-    Scaling,
     split_keys,
 )
 from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
 from metricfit._features.graph import Tensor, joined
-from metricfit._features.rows import FIRST_CODE, Rows, place_of
+from metricfit._features.rows import FIRST_CODE, Arrays, Rows, place_of
 from metricfit._jit import kernel
 from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source
 from metricfit._runtime import in_order
@@ -65,30 +63,16 @@ class Terms(NamedTuple):
 
     def sums(self, rows: Rows, scaled: Array) -> Array:
         out = np.empty(len(scaled))
-        _add_up(rows.numbers, scaled, rows.codes, *rows.entries(), *self, out)
+        # Numba takes a plain tuple sooner than a named one, which counts for a single row.
+        _add_up(rows.numbers, scaled, rows.codes, rows.entries(), tuple(self), out)
         return out
 
 
 @kernel
-def _add_up(
-    cells: Array,
-    scaled: Array,
-    codes: Array,
-    data: Array,
-    indices: Array,
-    indptr: Array,
-    numbers: Array,
-    missing: Array,
-    code_starts: Array,
-    by_code: Array,
-    ramps: Array,
-    ramp_column: Array,
-    ramp_start: Array,
-    ramp_end: Array,
-    sparse_columns: Array,
-    sparse: Array,
-    out: Array,
-) -> None:
+def _add_up(cells: Array, scaled: Array, codes: Array, entries: Arrays, terms: Arrays, out: Array) -> None:
+    data, indices, indptr = entries
+    numbers, missing, code_starts, by_code = terms[:4]
+    ramps, ramp_column, ramp_start, ramp_end, sparse_columns, sparse = terms[4:]
     for i in range(len(out)):
         total = 0.0
         for j in range(len(numbers)):
@@ -169,7 +153,7 @@ class LinearScorer(Scorer):
 
     def to_graph(self, inputs: GraphEncoder) -> Tensor:
         terms, design = self.terms, self.basis.design
-        scaled = _graph_scaled(design.scaling, inputs.numbers)
+        scaled = design.scaling.to_graph(inputs.numbers)
         missing = inputs.numbers.apply("IsNaN").pick(1, 0)
         sums = [scaled @ np.append(terms.numbers, 0), missing @ np.append(terms.missing, 0)]
         by_code = np.split(terms.by_code, terms.code_starts[1:-1])
@@ -178,7 +162,7 @@ class LinearScorer(Scorer):
             start, end = terms.ramp_start.astype(float), terms.ramp_end.astype(float)
             sums.append((scaled[terms.ramp_column].clip(start, end) - start) @ (terms.ramps / (end - start)))
         if landmarks := self.basis.landmarks:
-            closeness = _graph_closeness(landmarks, _graph_design(design, scaled, missing, inputs))
+            closeness = landmarks.to_graph(design.to_graph(scaled, missing, inputs))
             sums.append(closeness @ self.coef[-len(landmarks) :])
         return joined(sums) @ np.ones(len(sums)) + self.intercept
 
@@ -193,31 +177,6 @@ class LinearScorer(Scorer):
         coef = saved_array(state["coef"], np.float64, basis.width, largest=1e100)
         typical = saved_array(state["typical"], np.float64, basis.width, largest=1e100)
         return cls(basis, coef, saved_as(state["intercept"], Number), typical)
-
-
-def _graph_scaled(scaling: Scaling, numbers: Tensor) -> Tensor:
-    shift, factor, low, high = (np.append(array, 0.0) for array in vars(scaling).values())
-    plain = (numbers - shift) * factor
-    excess = plain - (inside := plain.clip(low, high))
-    compressed = ((excess.apply("Abs") + 1).apply("Log") + 1).apply("Log")
-    return (inside + excess.apply("Sign") * compressed).filled(0)
-
-
-def _graph_design(design: Design, scaled: Tensor, missing: Tensor, inputs: GraphEncoder) -> Tensor:
-    """`Design.matrix` in an export, less the sparse columns, which are zero in every landmark."""
-    kinds, owners, levels = split_keys(design.keys)
-    blocks = [joined([scaled, missing])[np.r_[: design.n_numbers, scaled.width + owners[kinds == MISSING]]]]
-    for column in np.unique(owners[kinds == CATEGORY]).tolist():
-        codes = levels[(kinds == CATEGORY) & (owners == column)]
-        blocks.append(inputs.code(column).apply("Equal", codes).pick(1, 0))
-    return joined([block for block in blocks if block.width])
-
-
-def _graph_closeness(landmarks: Landmarks, cells: Tensor) -> Tensor:
-    points, cells = landmarks.points[:, : cells.width].astype(float), cells.clip(-FARTHEST, FARTHEST)
-    lengths = (cells * cells) @ np.ones(cells.width)
-    power = (cells @ (2 * points.T) - (points**2).sum(axis=1) - lengths) * landmarks.gamma
-    return power.clip(LEAST_POWER, 0).apply("Exp")
 
 
 def _kernel_shapley(
