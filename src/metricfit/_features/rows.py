@@ -6,7 +6,7 @@ share one. The functions that make and find values are here too.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from typing import TypeAlias
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -43,9 +43,7 @@ def select_columns(block: Matrix, columns: Array) -> Matrix:
     return keep_entries(block, wanted, places, len(columns))
 
 
-Arrays: TypeAlias = tuple[Array, ...]
-_DTYPES = np.float32, np.int32, np.int64
-_NO_ENTRIES = tuple(np.empty(0, dtype) for dtype in _DTYPES)
+_NO_ENTRIES = np.empty(0, np.float32), np.empty(0, np.int32), np.empty(0, np.int64)
 
 
 @dataclass
@@ -71,7 +69,7 @@ class Rows:
         values = None if self.values is None else self.values.copy()
         return Rows(self.numbers.copy(), self.codes.copy(), self.sparse, values)
 
-    def entries(self) -> Arrays:
+    def entries(self) -> tuple[Array, Array, Array]:
         """The sparse block's data, indices and indptr, for a kernel. Without a block, all are empty.
 
         For one row such a tuple may stand in for the block, as SciPy takes long to make one.
@@ -79,8 +77,8 @@ class Rows:
         block = self.sparse
         if block is None or type(block) is tuple:
             return block or _NO_ENTRIES
-        arrays = block.data, block.indices, block.indptr
-        return tuple(np.require(array, dtype, ["C", "W"]) for array, dtype in zip(arrays, _DTYPES))
+        typed = partial(np.require, requirements=["C", "W"])
+        return typed(block.data, np.float32), typed(block.indices, np.int32), typed(block.indptr, np.int64)
 
     def value_column(self, column: int) -> Array:
         assert self.values is not None

@@ -19,7 +19,7 @@ from metricfit._features.design import (
 )
 from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
 from metricfit._features.graph import Tensor, joined
-from metricfit._features.rows import FIRST_CODE, Arrays, Rows, place_of
+from metricfit._features.rows import FIRST_CODE, Rows, place_of
 from metricfit._jit import kernel
 from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source
 from metricfit._runtime import in_order
@@ -63,16 +63,31 @@ class Terms(NamedTuple):
 
     def sums(self, rows: Rows, scaled: Array) -> Array:
         out = np.empty(len(scaled))
-        # Numba takes a plain tuple sooner than a named one, which counts for a single row.
-        _add_up(rows.numbers, scaled, rows.codes, rows.entries(), tuple(self), out)
+        _add_up(rows.numbers, scaled, rows.codes, *rows.entries(), *self, out)
         return out
 
 
+# The arrays come one by one, since Numba takes longer over a tuple, which counts for a single row.
 @kernel
-def _add_up(cells: Array, scaled: Array, codes: Array, entries: Arrays, terms: Arrays, out: Array) -> None:
-    data, indices, indptr = entries
-    numbers, missing, code_starts, by_code = terms[:4]
-    ramps, ramp_column, ramp_start, ramp_end, sparse_columns, sparse = terms[4:]
+def _add_up(
+    cells: Array,
+    scaled: Array,
+    codes: Array,
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    numbers: Array,
+    missing: Array,
+    code_starts: Array,
+    by_code: Array,
+    ramps: Array,
+    ramp_column: Array,
+    ramp_start: Array,
+    ramp_end: Array,
+    sparse_columns: Array,
+    sparse: Array,
+    out: Array,
+) -> None:
     for i in range(len(out)):
         total = 0.0
         for j in range(len(numbers)):

@@ -10,7 +10,7 @@ import numpy as np
 from metricfit._features.design import SPARSE, key_sources, saved_keys, split_keys
 from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
 from metricfit._features.graph import Splits, Tensor, joined
-from metricfit._features.rows import Arrays, Rows, place_of, select_columns
+from metricfit._features.rows import Rows, place_of, select_columns
 from metricfit._features.target_encoding import STATISTICS, ValueTable
 from metricfit._jit import kernel
 from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source
@@ -46,15 +46,26 @@ class TreeInputs(NamedTuple):
         numbers, codes = rows.numbers, rows.codes
         width = numbers.shape[1] + codes.shape[1] + 2 * len(self.columns) + len(self.sparse_columns)
         out = np.zeros((len(numbers), width), np.float32)
-        values = _NO_VALUES if rows.values is None else rows.values
-        _fill(numbers, codes, values, rows.entries(), tuple(self), out)
+        _fill(numbers, codes, _NO_VALUES if rows.values is None else rows.values, *rows.entries(), *self, out)
         return out
 
 
+# The arrays come one by one, since Numba takes longer over a tuple, which counts for a single row.
 @kernel
-def _fill(numbers: Array, codes: Array, values: Array, entries: Arrays, inputs: Arrays, out: Array) -> None:
-    data, indices, indptr = entries
-    columns, starts, known, statistics, sparse_columns = inputs
+def _fill(
+    numbers: Array,
+    codes: Array,
+    values: Array,
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    columns: Array,
+    starts: Array,
+    known: Array,
+    statistics: Array,
+    sparse_columns: Array,
+    out: Array,
+) -> None:
     dense = numbers.shape[1] + codes.shape[1]
     for i in range(len(out)):
         for j in range(numbers.shape[1]):
