@@ -106,6 +106,8 @@ def test_more_verdicts_than_fit_in_memory_are_thinned_fairly():
         roc_auc_score(truth, frame["score"]), abs=0.003
     )
     assert result["tau_pos"]["value"] == pytest.approx(0.4, abs=0.015)
+    # The scores are binned too, which must not bias the rate.
+    assert result["tau_pos"]["value"] == pytest.approx(1 - frame["y"][truth].mean(), abs=0.006)
 
 
 def test_chances_of_1_on_most_rows_still_settle_the_rates():

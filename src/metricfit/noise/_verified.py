@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, ratio, running
+from metricfit.metrics._curve import SLACK, Curve, ratio, running, steady
 from metricfit.metrics._intervals import DRAWS, UNSEEN_ROWS, Estimate, draw_masses
 
 # In verified rows. Bands double in size from the end where a label is most often wrong, up to a limit.
@@ -71,7 +71,11 @@ class Bands:
 
     def __init__(self, label: bool, mass: Array, rows: VerifiedLabels, groups: Array, others: Array) -> None:
         self.label, self._mass, self._wrong = label, mass, rows.wrong
-        self._unverified = (mass - np.bincount(groups, rows.mass, len(mass))).clip(min=0)
+        left = mass - np.bincount(groups, rows.mass, len(mass))
+        if left.min() < -SLACK * mass.sum():
+            # In a binned curve, a verified row can land beside its own bin. Its neighbours make up for that.
+            left = np.diff(steady(running(left)))
+        self._unverified = left.clip(min=0)
         self._known_wrong = np.bincount(groups, rows.mass * rows.wrong, len(mass))
         self.whole = bool(self._unverified.sum() <= 1e-9 * mass.sum())
         # Chances of 1 cannot be right while some rows are left.
@@ -95,7 +99,7 @@ class Bands:
     def wrong_mass(self) -> Array:
         """Wrongly labelled weight by tie group. Each verified row stands for the next unverified ones."""
         unseen = np.diff(np.interp(running(self._unverified), self._others, self._others_wrong))
-        return np.minimum(self._known_wrong + unseen, self._mass)
+        return self._known_wrong + unseen
 
     @property
     def masses(self) -> Array:
