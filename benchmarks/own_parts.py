@@ -3,14 +3,14 @@
 Run with `python -m benchmarks.own_parts`. A time is the median of three runs that take turns.
 """
 
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 from unittest.mock import patch
 
+import lightgbm as lgb
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -23,34 +23,14 @@ from benchmarks.tables import header, row
 from metricfit import metrics
 from metricfit._fit import blending
 from metricfit._fit.blending import Criterion
-from metricfit._learners.trees import family
-from metricfit._learners.trees import grow as boosters
-from metricfit._learners.trees.grow import grow
-from metricfit._learners.trees.lightgbm import TreeRows
-from metricfit._learners.trees.params import default_params
+from metricfit._learners.trees.booster import TreeRows
+from metricfit._learners.trees.grow import CHECKPOINTS, grow
+from metricfit._learners.trees.params import TreeParams, default_params
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._types import Array
 from metricfit.metrics._measure import AUC
 
 Row = list[Any]
-_SMALL_FIT = """
-import numpy as np
-X = np.random.default_rng(0).normal(size=(1000, 10)).astype(np.float32)
-y, settings = X[:, 0] * X[:, 1] > 0, {"objective": "binary", "num_threads": 1, "verbosity": -1}
-"""
-_BY_C = """
-from metricfit._learners.trees.lightgbm import TreeRows, boosting
-with boosting(settings, TreeRows(X, y, None, [])) as booster:
-    for _ in range(100):
-        booster.boost()
-    booster.pop_forest()
-"""
-_BY_PACKAGE = """
-import lightgbm
-from metricfit._learners.trees.forest import Forest
-from metricfit._learners.trees.forest import read_lightgbm
-Forest(*read_lightgbm(lightgbm.train(settings, lightgbm.Dataset(X, y), 100).model_to_string()))
-"""
 
 
 def race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> tuple[list[float], list[Any]]:
@@ -121,31 +101,36 @@ def logistic() -> Iterator[Row]:
             ]
 
 
+def by_lightgbm(params: TreeParams, X: Array, y: Array) -> lgb.Booster:
+    """LightGBM's trees with the same settings, and of the same size in each round."""
+    fixed = {
+        "objective": "binary",
+        "bagging_freq": 1,
+        "num_threads": 1,
+        "force_row_wise": True,
+        "verbosity": -1,
+    }
+    booster = lgb.Booster(params.settings | fixed, lgb.Dataset(X, y, params=params.settings | fixed))
+    for first, end in pairwise([0, *(r for r in CHECKPOINTS if r < params.most_rounds), params.most_rounds]):
+        booster.reset_parameter({"num_leaves": params.leaves_at(end)})
+        for _ in range(first, end):
+            booster.update()
+    return booster
+
+
 def booster() -> Iterator[Row]:
     """The first model of the default blend, grown to its usual limit."""
     for name in ("german.numer", "mammography", "magic04", "a9a", "ijcnn1"):
         X, y = data.task(name)
         X, y, (train, test) = X.astype(np.float32), y == 1, next(iter(data.folds(y, 3)))
         params = default_params(len(train), y[train].sum(), X.shape[1])[0]
-        run = partial(grow, params, TreeRows(X[train], y[train], None, []), seed=0)
-        seconds, grown = race(run, patch.object(boosters, "_MOST_CELLS", -1)(run))
-        quality = "AUC {:.4f} / {:.4f}".format(
-            *(metrics.auc(y[test], own.forest().score(X[test])) for own in grown)
+        seconds, (ours, theirs) = race(
+            partial(grow, params, TreeRows(X[train], y[train], None, []), seed=0),
+            partial(by_lightgbm, params, X[train], y[train]),
         )
+        scores = ours.forest().score(X[test]), theirs.predict(X[test])
+        quality = "AUC {:.4f} / {:.4f}".format(*(metrics.auc(y[test], each) for each in scores))
         yield [f"Boosted trees, {name}", "LightGBM, same settings", *seconds, quality]
-
-
-def c_interface() -> Iterator[Row]:
-    def process(code: str) -> Callable[[], Any]:
-        return lambda: subprocess.run([sys.executable, "-c", _SMALL_FIT + code], check=True)
-
-    seconds, _ = race(process(_BY_C), process(_BY_PACKAGE))
-    yield [
-        "LightGBM's C interface: a new process, 100 trees, 1,000 rows",
-        "Its Python package",
-        *seconds,
-        "The same trees",
-    ]
 
 
 def symmetric_trees() -> None:
@@ -158,7 +143,7 @@ def symmetric_trees() -> None:
 
     figures = []
     for split in (split for name in accuracy.RARE for split in accuracy.rare_splits(name, 3)):
-        with patch.object(family.params, "symmetric_params", lambda *_: []):
+        with patch("metricfit._learners.trees.params.symmetric_params", lambda *_: []):
             without = scored(split)
         runs = scored(split), without, accuracy.run_peer("CatBoost", split, 1, cache=False)
         y, weight = split.y[split.test], split.test_weight
@@ -176,7 +161,7 @@ def symmetric_trees() -> None:
 def main() -> None:
     with thread_limit(1):
         header(["Ours", "Library", "Ours, ms", "Library, ms", "Speed", "Result, ours / library"])
-        for name, peer, ours, theirs, quality in (*booster(), *stacker(), *logistic(), *c_interface()):
+        for name, peer, ours, theirs, quality in (*booster(), *stacker(), *logistic()):
             row(
                 [name, peer, f"{1000 * ours:,.1f}", f"{1000 * theirs:,.1f}", f"{theirs / ours:.1f}×", quality]
             )

@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.data import covtype_resampled
 from benchmarks.speed.harness import Case, Side
-from metricfit._learners.trees.forest import Forest, read_lightgbm
 from metricfit._runtime import thread_count
 from metricfit.metrics import auc
+from tests.trees.from_lightgbm import forest_of
 
 TRAINING_ROWS = 30_000
 
@@ -19,7 +19,7 @@ def cases(scale: float) -> Iterator[Case]:
     X = X.astype(np.float32)
     settings = {"objective": "binary", "num_leaves": 63, "verbosity": -1, "num_threads": thread_count()}
     booster = lgb.train(settings, lgb.Dataset(X[:TRAINING_ROWS], y[:TRAINING_ROWS]), 200)
-    forest = Forest(*read_lightgbm(booster.model_to_string()))
+    forest = forest_of(booster)
     X, y = X[TRAINING_ROWS:], y[TRAINING_ROWS:]
     few, threads = X[: max(len(X) // 1000, 1)], thread_count()
     yield Case(

@@ -7,9 +7,8 @@ import scipy.sparse as sp
 from sklearn.metrics import roc_auc_score
 
 import metricfit
-from metricfit._learners.trees import family as trees
 from metricfit._scoring.model import write_predictions
-from tests.tables import auc_on, gaussian, mixed, noted
+from tests.tables import auc_on, mixed
 
 FAMILIES = ("linear", "additive", "kernel", "trees", "knn", "auto")
 FRESH = mixed(4000, seed=1)
@@ -67,13 +66,6 @@ def test_auto_lists_every_family_with_its_score_and_time(models):
     assert {"linear logistic", "linear exact", "additive logistic", "kernel exact"} < set(candidates)
     assert all(0.6 < c["value"] < 1 and c["seconds"] >= 0 for c in candidates.values())
     assert sum(c["weight"] for c in candidates.values()) == pytest.approx(1)
-
-
-def test_auto_goes_on_without_lightgbm(monkeypatch):
-    monkeypatch.setattr(trees, "unavailable", lambda: "OSError: no OpenMP")
-    assert noted(metricfit.fit(gaussian(300), target="y"), "LightGBM", "no OpenMP")
-    with pytest.raises(metricfit.InputError, match="needs LightGBM"):
-        metricfit.fit(gaussian(300), target="y", model="trees")
 
 
 @pytest.mark.parametrize("family", ["linear", "trees", "kernel"])

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from metricfit._data.sample import LabelledRows
 from metricfit._features.rows import Rows
 from metricfit._learners.trees.bins import Bins
+from metricfit._learners.trees.booster import TreeRows
 from metricfit._learners.trees.grow import grow
-from metricfit._learners.trees.lightgbm import TreeRows
 from metricfit._learners.trees.on_disk import DrawRequest, RowsOnDisk, pooled_draw
 from metricfit._learners.trees.params import rough_recipe
 from metricfit._sampling import Reach

@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metricfit._learners.trees.bins import BinnedMatrix, Bins, find_edges
+from metricfit._learners.trees.booster import TreeRows
 from metricfit._learners.trees.forest import Forest
 from metricfit._learners.trees.grow import grow
-from metricfit._learners.trees.lightgbm import TreeRows
 from metricfit._learners.trees.params import TreeParams
 
 PLAIN = TreeParams("plain", {"learning_rate": 0.3, "min_data_in_leaf": 2}, 31, 1, 20, growing=False)
@@ -31,6 +31,10 @@ def test_bins_are_those_of_a_sorted_search_and_each_holds_its_level():
     assert len(np.unique(bins.of(fresh)[:, 0])) > 250
 
 
+def floats(X):
+    return np.c_[X.bins.values(X.numbers), X.codes].astype(np.float32)
+
+
 @pytest.fixture(scope="module")
 def grown():
     numbers, codes, y = table(3000, 0)
@@ -39,19 +43,17 @@ def grown():
     return bins, X, y, grow(PLAIN, TreeRows(X, y, None, [5]), seed=0).forest()
 
 
-def test_rows_pushed_in_blocks_give_the_trees_of_the_whole_matrix(grown, monkeypatch):
-    _, X, y, _ = grown
-    monkeypatch.setattr("metricfit._learners.trees.grow._MOST_CELLS", -1)
-    monkeypatch.setattr("metricfit._learners.trees.lightgbm._PUSHED_CELLS", 4000)
-    pushed, whole = (grow(PLAIN, TreeRows(rows, y, None, [5]), seed=0).forest() for rows in (X, X[:]))
-    assert_allclose(pushed.score(X[:]), whole.score(X[:]), atol=1e-9)
+def test_binned_rows_give_the_trees_of_their_values(grown):
+    _, X, y, forest = grown
+    whole = grow(PLAIN, TreeRows(floats(X), y, None, [5]), seed=0).forest()
+    assert_array_equal(forest.score(floats(X)), whole.score(floats(X)))
 
 
 def test_snapped_trees_give_a_raw_row_the_score_of_its_bins(grown):
     bins, X, _, forest = grown
     snapped, (numbers, codes, _) = bins.snap_thresholds(forest), table(5000, 2)
     numbers[:4, [0, 1]] = [[1e18, 5], [-1e18, -5], [0, 0.4], [1e-40, np.nan]]
-    assert_array_equal(snapped.score(X[:]), forest.score(X[:]))
+    assert_array_equal(snapped.score(floats(X)), forest.score(floats(X)))
     from_bins = snapped.on_bins(bins.levels)(bins.of(numbers), codes) + snapped.offset
     assert_allclose(from_bins, snapped.score(np.c_[numbers, codes]), atol=1e-12)
 
@@ -64,8 +66,8 @@ def test_the_trees_after_some_are_the_rest_of_the_sum(grown, count):
         if count
         else Forest(offset=forest.offset)
     )
-    rest = forest.after(count).score(X[:])
-    assert np.ptp(forest.score(X[:]) - first.score(X[:]) - rest) < 1e-9
+    rest = forest.after(count).score(floats(X))
+    assert np.ptp(forest.score(floats(X)) - first.score(floats(X)) - rest) < 1e-9
 
 
 @pytest.mark.parametrize("most", [2, 10, 63, 255])

@@ -4,8 +4,9 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from metricfit._learners.trees.forest import Forest, read_lightgbm
+from metricfit._learners.trees.forest import Forest
 from metricfit._runtime import limit_threads
+from tests.trees.from_lightgbm import forest_of
 
 CATEGORICAL = [4, 5]
 
@@ -20,10 +21,6 @@ def table(rows, seed):
     X[rng.random(rows) < 0.1, 2] = np.nan
     X[rng.random(rows) < 0.05, 5] = np.nan
     return X, signal + rng.normal(size=rows) > 0.5
-
-
-def forest_of(booster):
-    return Forest(*read_lightgbm(booster.model_to_string()))
 
 
 def train(X, y, rounds=25, **settings):
@@ -111,20 +108,6 @@ def test_a_booster_without_splits_is_a_constant():
     forest = Forest.from_state(forest_of(train(X, y)).to_state(), 2)
     assert_allclose(forest.score(X), np.log(10 / 40))
     assert_allclose(forest.contributions(X[:1]), [[0, 0, np.log(10 / 40)]])
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"zero_as_missing": True},
-        {"linear_tree": True},
-        {"num_leaves": 300, "min_data_in_leaf": 1},
-        {"objective": "multiclass", "num_class": 2},
-    ],
-)
-def test_boosters_that_would_score_differently_are_refused(settings):
-    with pytest.raises(ValueError, match="converted"):
-        forest_of(train(*table(3000, seed=0), rounds=2, **settings))
 
 
 def test_state_round_trips(booster):

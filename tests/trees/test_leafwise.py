@@ -1,14 +1,15 @@
-"""Our own booster, against LightGBM and against the scores that it trained on."""
+"""The booster, against LightGBM and against the scores that it trained on."""
 
 import lightgbm as lgb
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.metrics import log_loss
 
-from metricfit._learners.trees.booster import LeafwiseBooster, binned, draw_rows
+from metricfit._learners.trees.booster import LeafwiseBooster, TreeRows, binned, draw_rows
 from metricfit._learners.trees.forest import Forest
-from metricfit._learners.trees.lightgbm import TreeRows
 
 PLAIN = {"seed": 0, "learning_rate": 0.2, "num_leaves": 12, "min_data_in_bin": 1, "lambda_l2": 1.0}
 CODED = [4, 5]
@@ -86,6 +87,64 @@ def test_saved_trees_give_every_row_the_score_of_training(settings):
     assert forest.contributions(X[:1])[0, -1] == pytest.approx(scores.mean(), abs=1e-5)
     assert np.corrcoef(scores, y)[0, 1] > 0.4
     assert set(forest.trees.column) >= {0, 1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("settings", [{}, {"feature_fraction": 0.5}])
+@pytest.mark.parametrize("limit", [1, 5000])
+def test_leaves_that_share_a_few_histograms_grow_the_same_trees(monkeypatch, limit, settings):
+    rows, settings = TreeRows(*table(5000), None, CODED), {"num_leaves": 60, **settings}
+    _, unlimited = boosted(rows, **settings)
+    monkeypatch.setattr("metricfit._learners.trees.booster._HISTOGRAM_BYTES", limit)
+    assert_array_equal(boosted(rows, **settings)[1], unlimited)
+
+
+def test_columns_that_are_kept_sparse_give_the_trees_of_dense_ones(monkeypatch):
+    X, y = table(9000)
+    rng = np.random.default_rng(0)
+    X = np.hstack([X, np.where(rng.random(X.shape) < 0.02, X, 0), X[:, :1] * 0])
+    y ^= (X[:, 6:] != 0).any(axis=1)
+    dense, sparse = (TreeRows(layout(X), y, None, [4, 5, 10, 11]) for layout in (np.asarray, sp.csr_matrix))
+    assert len(binned(sparse, {}).cells.bins) < 6.2 * len(y)
+    forest, scores = boosted(sparse, min_data_in_leaf=2, min_data_per_group=5)
+    assert set(forest.trees.column) >= {6, 8, 9, 10}
+    monkeypatch.setattr("metricfit._learners.trees.bins._SPARSE", len(y))
+    assert_array_equal(scores, boosted(dense, min_data_in_leaf=2, min_data_per_group=5)[1])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"extra_trees": True, "sampling_threshold": 0.5},
+        {"feature_fraction": 0.7, "lambda_l1": 1.0},
+        {"num_leaves": 200, "min_data_in_leaf": 1, "min_data_per_group": 2, "cat_smooth": 2, "lambda_l2": 0},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_monotone_columns_hold_exactly_beside_gaps_and_categories(sign, settings):
+    X, y = table(4000)
+    X[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
+    signs = {0: 1, 1: sign, 2: -sign}
+    forest, _ = boosted(TreeRows(X, y, None, CODED, monotone=signs), rounds=30, **settings)
+    assert set(forest.trees.column) >= {0, 2, 5}
+    values = np.r_[-1e30, -15:16, 1e30]
+    for column, way in signs.items():
+        grid = X[:300].repeat(len(values), axis=0)
+        grid[:, column] = np.tile(values, 300)
+        assert (way * np.diff(forest.score(grid).reshape(300, -1))).min() >= 0
+
+
+@pytest.mark.parametrize("signs", [[1, 1, 1, 0, 0, 0], [0, -1, 1, -1, 0, 0]])
+def test_monotone_trees_fit_as_well_as_lightgbms(signs):
+    """Two greedy paths differ by about 1% on any one table."""
+    settings, ratios = PLAIN | {"objective": "binary", "verbosity": -1, "monotone_constraints": signs}, []
+    for seed in range(6):
+        X, y = table(6000, seed)
+        _, ours = boosted(TreeRows(X, y, None, CODED, monotone=dict(enumerate(signs))), rounds=30)
+        theirs = lgb.train(settings, lgb.Dataset(X, y, categorical_feature=CODED), 30).predict(X)
+        ratios.append(log_loss(y, expit(ours)) / log_loss(y, theirs))
+    assert np.mean(ratios) < 1.003
 
 
 def test_more_slots_than_two_bytes_can_number():

@@ -3,9 +3,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from metricfit._learners.trees import symmetric
+from metricfit._learners.trees.booster import TreeRows
 from metricfit._learners.trees.forest import Forest
 from metricfit._learners.trees.grow import grow
-from metricfit._learners.trees.lightgbm import TreeRows
 from metricfit._learners.trees.params import symmetric_params
 
 SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5, "sampling_threshold": 0.5}
@@ -37,11 +37,11 @@ def test_each_question_is_the_best_of_a_full_search(seed, monkeypatch):
     booster = symmetric.SymmetricBooster(settings, TreeRows(X, y, None, [3]))
     booster._noise[:] = 0
     trees = advance(booster, 1).trees
-    pull, mass = y.mean() - y, np.full(len(y), y.var())
+    gradient, hessian = y.mean() - y, np.full(len(y), y.var())
 
     def fit(parts):
         return (
-            np.bincount(parts, pull) ** 2 / (np.bincount(parts, mass) + symmetric._RIDGE_IN_CHOOSING)
+            np.bincount(parts, gradient) ** 2 / (np.bincount(parts, hessian) + symmetric._RIDGE_IN_CHOOSING)
         ).sum()
 
     sides = [X[:, 3] != code for code in np.unique(X[:, 3])]

@@ -8,7 +8,6 @@ import pytest
 
 import metricfit
 from metricfit import InputError, metrics, noise
-from metricfit._learners.trees import family
 
 
 def table(rows=3000, rates=(0.3, 0.1), seed=0):
@@ -110,13 +109,6 @@ def test_groups_keep_copies_of_a_wrong_label_from_vouching_for_each_other():
     frame, truth = frame.loc[frame.index.repeat(4)], truth.repeat(4)
     found = in_row_order(metricfit.audit(frame, target="fraud", group="key"))
     assert metrics.auc((frame.fraud == "yes") != truth, found.p_wrong) > 0.9
-
-
-def test_goes_on_without_lightgbm(monkeypatch):
-    monkeypatch.setattr(family, "unavailable", lambda: "no OpenMP")
-    found = metricfit.audit(scored()[0], target="fraud", id="key")
-    assert "trees family was not tried" in " ".join(found.summary["notes"])
-    assert found.tau_pos.value == pytest.approx(0.3, abs=0.05)
 
 
 def test_errors_leave_the_earlier_output_whole(tmp_path):

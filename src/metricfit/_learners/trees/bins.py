@@ -1,17 +1,22 @@
-"""Binning numbers, so that each takes one byte."""
+"""A table in bins of one byte: by column, to move rows between leaves, and by row, to fill histograms."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._jit import kernel
-from metricfit._learners.trees.forest import Forest
-from metricfit._types import Array
+from metricfit._jit import kernel, prefetch
+from metricfit._learners.trees.forest import NO_TREES, Forest, Trees, starts_of
+from metricfit._learners.trees.histograms import AHEAD, LAYOUT, MISSING, STEP, SlotLists, slot_of
+from metricfit._types import Array, Matrix
 
-MISSING = 255
-_BLOCK = 512
+_BLOCK, _BLOCK_ROWS = 512, 1024  # Rows that are binned together, and that are listed together.
 _MOST_ROWS = 200_000
 _HIGHEST = np.finfo(np.float32).max
+# Dense columns are copied a cache line at a time, unless that takes much memory.
+_COLUMNS_AT_ONCE, _CELLS_AT_ONCE = 16, 2**22
+_SPARSE = 32  # A column is kept sparse if fewer than one row in so many is outside its usual bin.
 
 
 @kernel
@@ -51,7 +56,7 @@ def find_edges(ordered: Array, zeros: int, most: int, fewest_rows: int, edges: A
 
 
 @kernel
-def bins_of(values: Array, edges: Array, count: int) -> Array:
+def _bins_of(values: Array, edges: Array, count: int) -> Array:
     """Each value's bin, of the first `count`. A block takes each step of the search together."""
     bins, below = np.empty(len(values), np.uint8), np.empty(_BLOCK, np.uint32)
     for first in range(0, len(values), _BLOCK):
@@ -70,7 +75,7 @@ def bins_of(values: Array, edges: Array, count: int) -> Array:
 def _find_bins(numbers: Array, edges: Array, out: Array) -> None:
     for first in range(0, len(numbers), _BLOCK):
         for j in range(numbers.shape[1]):
-            bins = bins_of(numbers[first : first + _BLOCK, j].copy(), edges[j], MISSING)
+            bins = _bins_of(numbers[first : first + _BLOCK, j].copy(), edges[j], MISSING)
             for i in range(len(bins)):
                 out[first + i, j] = bins[i]
 
@@ -115,7 +120,7 @@ class Bins:
 
 @dataclass(frozen=True)
 class BinnedMatrix:
-    """Numbers, then category codes. It gives float32 a few rows at a time."""
+    """Binned numbers, then category codes, which are never all held as floats."""
 
     bins: Bins
     numbers: Array
@@ -125,5 +130,254 @@ class BinnedMatrix:
     def shape(self) -> tuple[int, int]:
         return len(self.numbers), self.numbers.shape[1] + self.codes.shape[1]
 
-    def __getitem__(self, rows: slice) -> Array:
-        return np.hstack([self.bins.values(self.numbers[rows]), self.codes[rows]], dtype=np.float32)
+    def columns(self) -> Iterator[Array]:
+        yield from (levels[bins] for levels, bins in zip(self.bins.levels, self.numbers.T))
+        yield from self.codes.T
+
+
+class Cells(NamedTuple):
+    """Each row's bin, column after column. A sparse column lists rows, and the rest have its usual bin."""
+
+    row_count: int
+    starts: Array  # Per column, and one more: where it begins in `bins` and in `rows`.
+    bins: Array
+    rows: Array
+
+
+@kernel
+def column_bins(cells: Cells, layout: Any, first: int, end: int, scratch: Array) -> Array:
+    """A column's bins from row `first` up to `end`. Those of a sparse column are written to `scratch`."""
+    starts, line = cells.starts, layout.line
+    bins = cells.bins[starts[line, 0] : starts[line + 1, 0]]
+    if len(bins) == cells.row_count:
+        return bins[first:end]
+    rows, block = cells.rows[starts[line, 1] : starts[line + 1, 1]], scratch[: end - first]
+    block[:] = layout.usual
+    for k in range(np.searchsorted(rows, first), np.searchsorted(rows, end)):
+        block[rows[k] - first] = bins[k]
+    return block
+
+
+class BinLimits(NamedTuple):
+    """The most bins of a column, and the fewest rows of a bin."""
+
+    numbers: tuple[int, int]
+    categories: tuple[int, int]
+
+
+class BinnedTree(NamedTuple):
+    """One tree, as in `Trees`. Several splits may ask the same question."""
+
+    column: Array  # Per question: its place among the binned columns.
+    moves: Array  # Per question and bin: 1 if a row of that bin moves to the new leaf.
+    question: Array  # Per split, as are the next two.
+    source: Array
+    gain: Array
+    values: Array  # Per leaf.
+    counts: Array
+
+
+@dataclass(frozen=True)
+class BinnedColumns:
+    """The columns that can be split. The arrays have a line for each."""
+
+    original: Array  # Its place in the table.
+    layouts: Array
+    cuts: Array  # The upper edge of each bin of numbers, or the code of each bin of categories.
+    cells: Cells
+
+    @classmethod
+    def of(
+        cls, X: Matrix, categorical: Sequence[int], monotone: Mapping[int, int], limits: BinLimits
+    ) -> "BinnedColumns":
+        """Bin the columns. A category that gets no bin counts as missing."""
+        count, columns = X.shape
+        layouts, cuts = np.zeros(columns, LAYOUT), np.zeros((columns, MISSING + 1), np.float32)
+        coded, kept = set(categorical), list[int]()
+        all_bins, all_rows, starts = bytearray(), bytearray(), [(0, 0)]
+        for j, (rows, values) in enumerate(_columns(X)):
+            at, zeros = len(kept), count - len(values)
+            if j in coded:
+                size, usual, stored = _of_categories(values, zeros, *limits.categories, cuts[at])
+            else:
+                size, usual, stored = _of_numbers(values, zeros, *limits.numbers, cuts[at])
+            bins = np.full(count, stored[-1])
+            bins[rows] = stored[:-1]
+            has_missing = bins.max() == MISSING
+            if size + has_missing < 2:
+                continue
+            slots = size + has_missing if j in coded else size - 1 + has_missing * size
+            layouts[at] = at, size, usual, has_missing, j in coded, monotone.get(j, 0), 0, slots
+            kept.append(j)
+            if _SPARSE * np.count_nonzero(unusual := bins != usual) < count:
+                all_rows += np.flatnonzero(unusual).astype(np.uint32).tobytes()
+                bins = bins[unusual]
+            all_bins += bins.tobytes()
+            starts.append((len(all_bins), len(all_rows) // 4))
+        arrays = np.array(starts), np.frombuffer(all_bins, np.uint8), np.frombuffer(all_rows, np.uint32)
+        return cls(np.array(kept, np.int32), layouts[: len(kept)], cuts[: len(kept)], Cells(count, *arrays))
+
+    def trees(self, grown: Sequence[BinnedTree]) -> Trees:
+        """Trees that send a raw row where these send its bins."""
+        if not grown:
+            return NO_TREES
+        every, sizes = BinnedTree(*map(np.concatenate, zip(*grown))), [len(tree.source) for tree in grown]
+        asked = np.array([len(tree.column) for tree in grown])
+        question = every.question + np.repeat(asked.cumsum() - asked, sizes)
+        column = every.column[question]
+        coded = self.layouts["categorical"][column] > 0
+        # Where no number moves, this is -1: the edge that nothing passes.
+        last = every.moves[:, :MISSING].argmax(axis=1)[question] - 1
+        stay = every.moves[question[coded], :MISSING] == 0
+        split, place = np.nonzero(stay)
+        code_counts = np.zeros(len(column), int)
+        code_counts[coded] = stay.sum(axis=1)
+        trees = Trees(
+            sizes=np.array(sizes),
+            source=every.source,
+            column=self.original[column],
+            threshold=self.cuts[column, last],
+            missing_moves=every.moves[question, MISSING],
+            gain=every.gain,
+            code_counts=code_counts,
+            codes=self.cuts[column[coded][split], place],
+            values=every.values,
+            counts=every.counts,
+        )
+        return Trees(*(array.astype(like.dtype, copy=False) for array, like in zip(trees, NO_TREES)))
+
+
+def _columns(X: Matrix) -> Iterator[tuple[Array | slice, Array]]:
+    """Each column's stored rows, and their values."""
+    if isinstance(X, BinnedMatrix):
+        yield from ((slice(None), column) for column in X.columns())
+    elif isinstance(X, np.ndarray):
+        step = int(np.clip(_CELLS_AT_ONCE // len(X), 1, _COLUMNS_AT_ONCE))
+        for j in range(0, X.shape[1], step):
+            yield from ((slice(None), column) for column in X[:, j : j + step].copy().T)
+    else:
+        X = X.tocsc()
+        X.sum_duplicates()
+        yield from ((X.indices[a:b], X.data[a:b]) for a, b in zip(X.indptr, X.indptr[1:]))
+
+
+def _with_zero(values: Array) -> Array:
+    extended = np.zeros(len(values) + 1, np.float32)
+    extended[:-1] = values
+    return extended
+
+
+def _of_numbers(values: Array, zeros: int, most: int, fewest: int, edges: Array) -> tuple[int, int, Array]:
+    """The count of bins, the usual one, and the bin of each value and then of 0."""
+    values = _with_zero(values)
+    count, usual = find_edges(np.sort(values[:-1]), zeros, most, fewest, edges)
+    return count, usual, _bins_of(values, edges, count)
+
+
+def _of_categories(values: Array, zeros: int, most: int, fewest: int, codes: Array) -> tuple[int, int, Array]:
+    """The same for categories, of which the commonest comes first."""
+    places = np.fmax(_with_zero(values) + 1, 0).astype(np.intp)
+    counts = np.bincount(places)[1:]
+    counts[0] += zeros - 1
+    common = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= max(fewest, 1)))]
+    codes[: len(common)] = common
+    table = np.full(len(counts) + 1, MISSING, np.uint8)
+    table[common + 1] = np.arange(len(common))
+    return len(common), 0, table[places]
+
+
+def slot_lists(columns: BinnedColumns, most_one_hot: int) -> SlotLists:
+    """List each row's slots. A column of up to `most_one_hot` categories is split one against the rest."""
+    by_sets = (columns.layouts["categorical"] > 0) & (columns.layouts["slots"] > most_one_hot)
+    layouts = columns.layouts[np.argsort(by_sets, kind="stable")]
+    owner = _lay_out(layouts)
+    starts = starts_of(_count_slots(columns.cells, layouts))
+    starts = starts.astype(np.uint32 if starts[-1] < 2**32 else np.uint64)
+    slots = np.empty(starts[-1], np.uint16 if len(owner) <= 2**16 else np.uint32)
+    _list_slots(columns.cells, layouts, starts, len(owner) - len(layouts) - STEP, slots)
+    return SlotLists(layouts, len(layouts) - int(by_sets.sum()), owner, starts, slots)
+
+
+@kernel
+def _lay_out(layouts: Array) -> Array:
+    """Give each column its place among the slots, and return the column of each slot."""
+    count = 0
+    for layout in layouts:
+        layout.start, count = count, count + layout.slots
+    owner = np.zeros(count + STEP + len(layouts), np.int32)
+    for j, layout in enumerate(layouts):
+        for k in range(layout.start, layout.start + layout.slots):
+            owner[k] = j
+        owner[count + STEP + j] = j
+    return owner
+
+
+@kernel
+def _count_slots(cells: Cells, layouts: Array) -> Array:
+    """The length of each row's list."""
+    counts, scratch = np.zeros(cells.row_count, np.int32), np.empty(_BLOCK_ROWS, np.uint8)
+    for first in range(0, len(counts), _BLOCK_ROWS):
+        block = counts[first : first + _BLOCK_ROWS]
+        for layout in layouts:
+            bins, usual = (
+                column_bins(cells, layout, first, first + len(block), scratch),
+                np.uint8(layout.usual),
+            )
+            for i in range(len(block)):
+                block[i] += bins[i] != usual
+    for i in range(len(counts)):
+        counts[i] = (counts[i] + STEP - 1) // STEP * STEP
+    return counts
+
+
+@kernel
+def _list_slots(cells: Cells, layouts: Array, starts: Array, spare_slot: int, slots: Array) -> None:
+    table = np.empty((len(layouts), MISSING + 1), slots.dtype)
+    for j, layout in enumerate(layouts):
+        for bin_ in range(layout.bins):
+            table[j, bin_] = layout.start + slot_of(layout, bin_)
+        table[j, MISSING] = layout.start + slot_of(layout, MISSING)
+    ends, scratch = np.empty(_BLOCK_ROWS, starts.dtype), np.empty(_BLOCK_ROWS, np.uint8)
+    for first in range(0, cells.row_count, _BLOCK_ROWS):
+        count = min(_BLOCK_ROWS, cells.row_count - first)
+        for i in range(count):
+            ends[i] = starts[first + i]
+        for j, layout in enumerate(layouts):
+            block = column_bins(cells, layout, first, first + count, scratch)
+            usual, slot_of_bin = layout.usual, table[j]
+            for i in range(count):
+                if block[i] != usual:
+                    slots[ends[i]] = slot_of_bin[block[i]]
+                    ends[i] += 1
+        for i in range(count):
+            for at in range(ends[i], starts[first + i + 1]):
+                slots[at] = spare_slot + at % STEP
+
+
+@kernel
+def select_lists(whole: SlotLists, chosen: Array, rows: Array, room: Array) -> SlotLists:
+    """The lists of some columns, in their order, and of some rows, which are numbered afresh.
+
+    `room` must be able to hold all the lists, and a few slots more.
+    """
+    layouts, plain = np.empty(len(chosen), whole.layouts.dtype), 0
+    for at, j in enumerate(chosen):
+        layouts[at], plain = whole.layouts[j], plain + (j < whole.plain)
+    owner = _lay_out(layouts)
+    spare = len(owner) - len(layouts) - STEP
+    renamed = np.full(len(whole.owner), spare, room.dtype)
+    slots, starts = whole.slots, np.zeros(len(rows) + 1, whole.starts.dtype)
+    for at, j in enumerate(chosen):
+        for k in range(layouts[at].slots):
+            renamed[whole.layouts[j].start + k] = layouts[at].start + k
+    end = np.uint64(0)
+    for i, row in enumerate(rows):
+        if i + AHEAD < len(rows):
+            prefetch(slots, np.int64(whole.starts[rows[i + AHEAD]]))
+        for at in range(whole.starts[row], whole.starts[row + np.uint32(1)]):
+            room[end] = slot = renamed[slots[at]]
+            end += np.uint64(slot != spare)
+        for k in range(STEP - 1):
+            room[end + np.uint64(k)] = spare + k
+        starts[i + 1] = end = (end + np.uint64(STEP - 1)) & ~np.uint64(STEP - 1)
+    return SlotLists(layouts, plain, owner, starts, room)

@@ -1,32 +1,40 @@
-"""Boosting trees that grow at their best leaf, as LightGBM's do (Ke and others 2017), on one thread.
+"""Boosting on one thread, with trees that grow at their best leaf as LightGBM's do (Ke and others 2017).
 
 The settings have LightGBM's names, so that tests can give both the same ones.
 """
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._learners.trees.bins import MISSING
-from metricfit._learners.trees.forest import Forest
-from metricfit._learners.trees.histograms import (
+from metricfit._learners.trees.bins import (
+    BinLimits,
     BinnedColumns,
     BinnedTree,
-    SlotLists,
-    histogram,
-    pack,
+    Cells,
+    column_bins,
     select_lists,
-    unpacked,
+    slot_lists,
 )
-from metricfit._learners.trees.lightgbm import TreeRows, log_odds
-from metricfit._learners.trees.splitting import Rules, best_split
-from metricfit._objectives.boosting import Derivatives, through
+from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.histograms import MISSING, SlotLists, histogram
+from metricfit._learners.trees.splitting import (
+    LEAF,
+    Rules,
+    best_split,
+    newton_step,
+    partition,
+    set_bounds,
+    take_histogram,
+)
+from metricfit._objectives.boosting import Derivatives, Flips, through
 from metricfit._sampling import mixed_one
-from metricfit._types import Array
+from metricfit._types import Array, Matrix
 
 DEFAULTS = {
     "max_bin": 255,
@@ -43,13 +51,27 @@ DEFAULTS = {
     "feature_fraction": 1.0,
     "feature_fraction_bynode": 1.0,
     "extra_trees": False,
+    "sampling_threshold": 0.0,  # LightGBM has no such setting: see `draw_rows`.
 }
-_LEAF = np.dtype(
-    [(name, np.int64) for name in ("first", "end", "total", "home", "column")]
-    + [(name, np.float64) for name in ("rows", "gain", "ridge")]
-)
+_HISTOGRAM_BYTES = 64 << 20  # Large trees on many columns would otherwise take gigabytes.
 _BLOCK_ROWS = 4096
+_TOTAL = 2.0**30  # What the sizes of the rounded gradients add up to, and the Hessians too.
 _MOST_LOG_ODDS = np.float32(40)
+
+
+@dataclass(frozen=True)
+class TreeRows:
+    """Rows to boost on."""
+
+    X: Matrix  # Or a `BinnedMatrix`.
+    y: Array
+    weight: Array | None
+    categorical: Sequence[int]
+    start: Array | None = None  # The scores so far. By default, the booster begins with the base rate.
+    # The usual weight of a negative and of a positive, if that is not their mean among these rows.
+    usual: Array | None = None
+    flips: Flips | None = None  # To train through.
+    monotone: Mapping[int, int] = field(default_factory=dict)  # By column: 1 to only rise, -1 to only fall.
 
 
 @kernel(inner=True)
@@ -87,17 +109,29 @@ def draw_rows(
     inverse_chance = np.empty(count, np.float32)
     gradients, hessians = np.empty(count, np.float32), np.empty(count, np.float32)
     for at in range(count):
-        gradients[at], hessians[at], inverse_chance[at] = (
-            gradient[rows[at]],
-            hessian[rows[at]],
-            per_weight[rows[at]],
-        )
+        gradients[at], hessians[at] = gradient[rows[at]], hessian[rows[at]]
+        inverse_chance[at] = per_weight[rows[at]]
     for at in range(count):
         size = max(abs(gradients[at]), hessians[at]) * inverse_chance[at]
         inverse_chance[at] = max(sure / size, np.float32(1))
         gradients[at] *= inverse_chance[at]
         hessians[at] *= inverse_chance[at]
     return rows[:count], inverse_chance, gradients, hessians
+
+
+@kernel(reorder=True)
+def _pack(gradient: Array, hessian: Array, packed: Array) -> tuple[float, float]:
+    """Round both into `packed`, and return the unit of each. A Hessian must not be negative."""
+    gradient_sum = hessian_sum = np.float32(1e-20)
+    for i in range(len(packed)):
+        gradient_sum += abs(gradient[i])
+        hessian_sum += hessian[i]
+    gradient_scale, hessian_scale = np.float32(_TOTAL / gradient_sum), np.float32(_TOTAL / hessian_sum)
+    for i in range(len(packed)):
+        high = np.int32(np.rint(gradient[i] * gradient_scale))
+        low = np.int32(np.rint(hessian[i] * hessian_scale))
+        packed[i] = (np.int64(high) << 32) + low
+    return float(1 / gradient_scale), float(1 / hessian_scale)
 
 
 @kernel
@@ -111,11 +145,12 @@ def _log_loss(odds: Array, y: Array, weight: Array, gradient: Array, hessian: Ar
 
 @kernel
 def find_leaves(
-    bins: Array, layouts: Array, column: Array, moves: Array, question: Array, source: Array
+    cells: Cells, layouts: Array, column: Array, moves: Array, question: Array, source: Array
 ) -> tuple[Array, Array]:
-    """Each row's leaf, and each leaf's count of rows. As in `scoring`, a split moves a block at once."""
-    leaf, stays = np.zeros(bins.shape[1], np.uint8), np.empty((len(column), MISSING + 1), np.uint8)
-    sizes, answers = np.zeros(len(column), np.int64), np.empty(_BLOCK_ROWS, np.uint8)
+    """Each row's leaf, and each leaf's count of rows. As in `forest`, a split moves a block at once."""
+    leaf, stays = np.zeros(cells.row_count, np.uint8), np.empty((len(column), MISSING + 1), np.uint8)
+    sizes = np.zeros(len(column), np.int64)
+    answers, scratch = np.empty(_BLOCK_ROWS, np.uint8), np.empty(_BLOCK_ROWS, np.uint8)
     for q in range(len(column)):
         for bin_ in range(layouts[column[q]].bins):
             stays[q, sizes[q]] = bin_
@@ -124,18 +159,18 @@ def find_leaves(
         block, asked = leaf[first : first + _BLOCK_ROWS], -1
         for i, q in enumerate(question):
             if q != asked:
-                cells, asked = bins[column[q], first : first + _BLOCK_ROWS], q
+                bins, asked = column_bins(cells, layouts[column[q]], first, first + len(block), scratch), q
                 if layouts[column[q]].categorical:
                     for r in range(len(block)):
                         answers[r] = 1
                     for bin_ in stays[q, : sizes[q]]:
                         for r in range(len(block)):
-                            answers[r] &= cells[r] != bin_
+                            answers[r] &= bins[r] != bin_
                 else:  # Adding 1 takes the missing bin round to 0.
                     shift = np.uint8(1 - moves[q, MISSING])
                     last = np.uint8(sizes[q] - 1 + shift)
                     for r in range(len(block)):
-                        answers[r] = np.uint8(cells[r] + shift) > last
+                        answers[r] = np.uint8(bins[r] + shift) > last
             old, new = source[i], np.uint8(i + 1)
             for r in range(len(block)):
                 block[r] = max(block[r], np.uint8(new * ((block[r] == old) & (answers[r] != 0))))
@@ -148,23 +183,21 @@ def find_leaves(
 
 
 @kernel
-def add_values(leaf: Array, values: Array, scores: Array) -> None:
+def _add_values(leaf: Array, values: Array, scores: Array) -> None:
     for r in range(len(leaf)):
         scores[r] += np.float32(values[leaf[r]])
 
 
-class PackedRows(NamedTuple):
-    """One tree's rows, with their gradients and Hessians packed in these units."""
-
-    rows: Array
-    inverse_chance: Array
-    packed: Array
-    gradient_unit: float
-    hessian_unit: float
+def _log_odds(rows: TreeRows) -> float:
+    share = (
+        rows.flips.base_rate(rows.y, rows.weight) if rows.flips else np.average(rows.y, weights=rows.weight)
+    )
+    share = np.clip(share, 1e-15, 1 - 1e-15)
+    return float(np.log(share / (1 - share)))
 
 
-class BinnedBooster(ABC):
-    """A `Booster`, by default with log loss."""
+class Booster(ABC):
+    """Adds one tree after another to the rows' scores, by default for log loss."""
 
     def __init__(
         self,
@@ -173,65 +206,63 @@ class BinnedBooster(ABC):
         columns: BinnedColumns,
         objective: Derivatives | None,
     ) -> None:
-        self.columns, self.rng, count = columns, np.random.default_rng(settings["seed"]), len(rows.y)
+        self._settings: dict[str, Any] = {**DEFAULTS, **settings}
         self._objective = through(rows.flips, objective) if rows.flips else objective
-        self._given = rows.y, np.ones(count) if rows.weight is None else rows.weight
-        self.y, self.weight = np.array(rows.y, bool), self._given[1].astype(np.float32)
-        self._per_weight = np.float32(1) / np.maximum(self.weight, np.float32(1e-20))
-        self._sampling_threshold = float(settings.get("sampling_threshold", 0))
-        self._offset = log_odds(rows.y, rows.weight, rows.flips) if rows.start is None else 0.0
+        self._rng, self._seeds = np.random.default_rng(settings["seed"]), random.Random(settings["seed"])
+        self._columns, count = columns, len(rows.y)
+        self._y, self._given_weight = np.array(rows.y, bool), rows.weight
+        self._weight = np.ones(count, np.float32) if rows.weight is None else rows.weight.astype(np.float32)
+        self._per_weight = np.float32(1) / np.maximum(self._weight, np.float32(1e-20))
+        self._offset = _log_odds(rows) if rows.start is None else 0.0
         self.scores = np.full(count, self._offset if rows.start is None else rows.start, np.float32)
-        self.odds, self.gradient, self.hessian = np.empty((3, count), np.float32)
-        self._seeds = random.Random(settings["seed"])
+        self._odds, self._gradient, self._hessian = np.empty((3, count), np.float32)
         self._grown: list[BinnedTree] = []
 
     @abstractmethod
-    def tree(self) -> BinnedTree:
-        """Grow the next tree, and add it to `scores`."""
+    def set_step(self, leaves: int, rate: float) -> None:
+        """Give later trees up to this many leaves, and this learning rate."""
 
-    def draw(self, share: float) -> PackedRows:
-        rows, inverse_chance, *slopes = draw_rows(
-            self.gradient, self.hessian, self._per_weight, self._sampling_threshold, float(share), self.seed()
-        )
-        packed = np.empty(len(rows), np.int64)
-        return PackedRows(rows, inverse_chance, packed, *pack(slopes[0], slopes[1], packed))
-
-    def seed(self) -> int:
-        return self._seeds.getrandbits(63)
+    @abstractmethod
+    def _grow_tree(self) -> tuple[BinnedTree, Array]:
+        """The next tree, and each row's leaf in it."""
 
     def boost(self) -> None:
-        if not len(self.columns.layouts):
+        """Add one round. One that finds no split adds no tree."""
+        if not len(self._columns.layouts):
             return
         if self._objective:
-            self.gradient[:], self.hessian[:] = self._objective(self.scores.astype(float), *self._given)
+            weight = np.ones(len(self._y)) if self._given_weight is None else self._given_weight
+            self._gradient[:], self._hessian[:] = self._objective(self.scores.astype(float), self._y, weight)
         else:
-            np.exp(np.minimum(self.scores, _MOST_LOG_ODDS, out=self.odds), out=self.odds)
-            _log_loss(self.odds, self.y, self.weight, self.gradient, self.hessian)
-        if len((tree := self.tree()).source):
+            np.exp(np.minimum(self.scores, _MOST_LOG_ODDS, out=self._odds), out=self._odds)
+            _log_loss(self._odds, self._y, self._weight, self._gradient, self._hessian)
+        tree, leaf = self._grow_tree()
+        if len(tree.source):
+            _add_values(leaf, tree.values, self.scores)
             self._grown.append(tree)
 
     def pop_forest(self) -> Forest:
-        forest, self._grown, self._offset = Forest(self.columns.trees(self._grown), self._offset), [], 0.0
+        """What the rounds since the last call have added to the scores."""
+        forest = Forest(self._columns.trees(self._grown), self._offset)
+        self._grown, self._offset = [], 0.0
         return forest
 
+    def _draw_rows(self, share: float) -> tuple[Array, Array, Array, float, float]:
+        """One tree's rows, one over their chances, their packed gradients and Hessians, and both units."""
+        threshold = float(self._settings["sampling_threshold"])
+        rows, inverse_chance, gradient, hessian = draw_rows(
+            self._gradient, self._hessian, self._per_weight, threshold, float(share), self._seed()
+        )
+        packed = np.empty(len(rows), np.int64)
+        return rows, inverse_chance, packed, *_pack(gradient, hessian, packed)
 
-@kernel(inner=True)
-def _partition(order: Array, rows: Array, bins: Array, moves: Array, spare: Array) -> int:
-    """Put those of the drawn `rows` that move last in `order`. Return how many stay."""
-    stay = moved = np.uint64(0)
-    for i in range(len(order)):
-        place = order[i]
-        order[stay] = spare[moved] = place
-        move = np.uint64(moves[bins[rows[place]]])
-        stay, moved = stay + np.uint64(1) - move, moved + move
-    for at in range(moved):
-        order[stay + at] = spare[at]
-    return np.int64(stay)  # type: ignore[return-value]
+    def _seed(self) -> int:
+        return self._seeds.getrandbits(63)
 
 
 @kernel
 def _grow(
-    bins: Array,
+    cells: Cells,
     lists: SlotLists,
     rows: Array,
     places: Array,
@@ -249,8 +280,9 @@ def _grow(
     gains, picked = np.empty(sums.shape[1], np.float32), np.empty(len(lists.layouts) + MISSING, np.int64)
     offers, moves = np.empty((most, MISSING + 1), np.uint8), np.empty((most, MISSING + 1), np.uint8)
     column, source, gain = np.empty(most, np.int32), np.empty(most, np.uint8), np.empty(most, np.float32)
-    root = leaves[0]
-    root.first, root.end, root.home, root.ridge = 0, len(order), 0, rules.ridge
+    scratch, root = np.empty(cells.row_count, np.uint8), leaves[0]
+    root.first, root.end, root.histogram = 0, len(order), 0
+    root.ridge, root.low, root.high = rules.ridge, -np.inf, np.inf
     root.total, root.rows = histogram(lists, order, places, packed, inverse_chance, sums[0])
     count, best = 1, 0
     while count < most:
@@ -260,44 +292,74 @@ def _grow(
             leaf.gain = 0.0
             if leaf.rows >= 2 * rules.fewest_rows - 1:
                 leaf.column, leaf.gain = best_split(
-                    sums[leaf.home], lists, leaf.total, leaf.rows, rules, leaf_seed, offers[at], gains, picked
+                    sums[leaf.histogram], lists, leaf, rules, leaf_seed, offers[at], gains, picked
                 )
         for at in range(count):
             best = at if leaves[at].gain > leaves[best].gain else best
         old, new = leaves[best], leaves[count]
         if old.gain <= 0:
             break
-        line = lists.layouts[old.column].line
-        column[count - 1], source[count - 1], gain[count - 1] = line, best, old.gain
+        layout = lists.layouts[old.column]
+        column[count - 1], source[count - 1], gain[count - 1] = layout.line, best, old.gain
         for bin_ in range(MISSING + 1):
             moves[count - 1, bin_] = offers[best, bin_]
-        new.first = old.first + _partition(order[old.first : old.end], rows, bins[line], offers[best], spare)
+
+        whole, old.histogram, drawn = old.histogram, -1, order[old.first : old.end]
+        if whole < 0:
+            whole = take_histogram(leaves[:count], len(sums))
+            histogram(lists, drawn, places, packed, inverse_chance, sums[whole])
+        part = take_histogram(leaves[:count], len(sums))
+        bins = column_bins(cells, layout, root.first, cells.row_count, scratch)
+        new.first = old.first + partition(drawn, rows, bins, offers[best], spare)
         new.end, old.end = old.end, new.first
-        new.ridge = old.ridge = rules.ridge + rules.set_ridge * (old.column >= lists.plain)
+
         # The smaller side is added up, and the larger is what remains of its parent.
         small, large = (old, new) if old.end - old.first < new.end - new.first else (new, old)
-        total, stood_for, home, less = old.total, old.rows, old.home, sums[count]
+        total, stood_for, less, rest = old.total, old.rows, sums[part], sums[whole]
         small.total, small.rows = histogram(
             lists, order[small.first : small.end], places, packed, inverse_chance, less
         )
-        small.home, large.home = count, home
-        large.total, large.rows, rest = total - small.total, stood_for - small.rows, sums[home]
+        large.total, large.rows = total - small.total, stood_for - small.rows
+        small.histogram, large.histogram = part, whole
         for k in range(len(rest)):
             rest[k] -= less[k]
+
+        new.ridge = old.ridge = rules.ridge + rules.set_ridge * (old.column >= lists.plain)
+        new.low, new.high = old.low, old.high
+        if layout.monotone and offers[best, MISSING - 1]:  # Missing values alone have no place in the order.
+            lower, upper = (old, new) if layout.monotone > 0 else (new, old)
+            set_bounds(lower, upper, rules.lasso)
         count += 1
     steps = np.empty(count)
     for at in range(count):
-        gradient, hessian = unpacked(leaves[at].total)
-        steps[at] = -np.sign(gradient) * max(abs(gradient) - rules.lasso, 0.0) / (hessian + leaves[at].ridge)
+        steps[at] = newton_step(leaves[at].total, rules.lasso, leaves[at].ridge, leaves[at])
     return column[: count - 1], moves[: count - 1], source[: count - 1], gain[: count - 1], steps
+
+
+def _rules(settings: Mapping[str, Any], gradient_unit: float, hessian_unit: float) -> Rules:
+    return Rules(
+        fewest_rows=float(settings["min_data_in_leaf"]),
+        least_hessian=settings["min_sum_hessian_in_leaf"] / hessian_unit,
+        lasso=settings["lambda_l1"] / gradient_unit,
+        ridge=max(settings["lambda_l2"] / hessian_unit, 1e-3),
+        set_ridge=settings["cat_l2"] / hessian_unit,
+        set_smoothing=settings["cat_smooth"] / hessian_unit,
+        set_member_rows=float(settings["cat_smooth"]),
+        set_step_rows=float(settings["min_data_per_group"]),
+        column_share=float(settings["feature_fraction_bynode"]),
+        randomised=float(settings["extra_trees"]),
+    )
 
 
 def binned(rows: TreeRows, settings: Mapping[str, Any]) -> BinnedColumns:
     most, fewest = ({**DEFAULTS, **settings}[name] for name in ("max_bin", "min_data_in_bin"))
-    return BinnedColumns.of(rows.X, rows.categorical, numbers=(most, fewest), categories=(MISSING, fewest))
+    limits = BinLimits(numbers=(most, fewest), categories=(MISSING, fewest))
+    return BinnedColumns.of(rows.X, rows.categorical, rows.monotone, limits)
 
 
-class LeafwiseBooster(BinnedBooster):
+class LeafwiseBooster(Booster):
+    """Its trees grow at their best leaf."""
+
     def __init__(
         self,
         settings: Mapping[str, Any],
@@ -306,48 +368,41 @@ class LeafwiseBooster(BinnedBooster):
         objective: Derivatives | None,
     ) -> None:
         super().__init__(settings, rows, columns, objective)
-        self._settings: dict[str, Any] = {**DEFAULTS, **settings}
-        self._lists = SlotLists.of(columns, self._settings["max_cat_to_onehot"])
-        every = len(columns.layouts)
-        self._drawn_columns = max(round(self._settings["feature_fraction"] * every), min(every, 2))
+        self._lists = slot_lists(columns, self._settings["max_cat_to_onehot"])
         self._room = np.empty(len(self._lists.slots) + 8, self._lists.slots.dtype)
         self._pool, self._in_order = np.empty(0, np.int64), np.arange(len(rows.y), dtype=np.uint32)
         self.set_step(settings["num_leaves"], settings["learning_rate"])
 
     def set_step(self, leaves: int, rate: float) -> None:
-        self._leaves, self._rate = np.zeros(leaves, _LEAF), rate
+        self._leaves, self._rate = np.zeros(leaves, LEAF), rate
 
-    def tree(self) -> BinnedTree:
-        settings, lists = self._settings, self._lists
-        rows, inverse_chance, packed, gradient_unit, hessian_unit = self.draw(settings["bagging_fraction"])
-        places = rows
-        if self._drawn_columns < len(lists.layouts):
-            chosen = np.sort(self.rng.permutation(len(lists.layouts))[: self._drawn_columns])
-            lists, places = select_lists(lists, chosen, places, self._room), self._in_order
-        rules = Rules(
-            fewest_rows=float(settings["min_data_in_leaf"]),
-            least_hessian=settings["min_sum_hessian_in_leaf"] / hessian_unit,
-            lasso=settings["lambda_l1"] / gradient_unit,
-            ridge=max(settings["lambda_l2"] / hessian_unit, 1e-3),
-            set_ridge=settings["cat_l2"] / hessian_unit,
-            set_smoothing=settings["cat_smooth"] / hessian_unit,
-            set_member_rows=float(settings["cat_smooth"]),
-            set_step_rows=float(settings["min_data_per_group"]),
-            column_share=float(settings["feature_fraction_bynode"]),
-            randomised=float(settings["extra_trees"]),
-        )
-        shape = len(self._leaves), len(lists.owner) - len(lists.layouts)
-        if len(self._pool) < shape[0] * shape[1]:
-            self._pool = np.empty(shape[0] * shape[1], np.int64)
-        sums, bins = self._pool[: shape[0] * shape[1]].reshape(shape), self.columns.bins
+    def _grow_tree(self) -> tuple[BinnedTree, Array]:
+        share, cells = self._settings["bagging_fraction"], self._columns.cells
+        rows, inverse_chance, packed, gradient_unit, hessian_unit = self._draw_rows(share)
+        lists, places = self._draw_columns(rows)
+        rules, sums = _rules(self._settings, gradient_unit, hessian_unit), self._histograms(lists)
         column, moves, source, gain, steps = _grow(
-            bins, lists, rows, places, packed, inverse_chance, rules, self.seed(), sums, self._leaves
+            cells, lists, rows, places, packed, inverse_chance, rules, self._seed(), sums, self._leaves
         )
         question = np.arange(len(column))
-        leaf, counts = find_leaves(bins, self.columns.layouts, column, moves, question, source)
+        leaf, counts = find_leaves(cells, self._columns.layouts, column, moves, question, source)
         values = steps * (self._rate * gradient_unit / hessian_unit)
-        if len(source):
-            add_values(leaf, values, self.scores)
-        return BinnedTree(
-            column, moves, question, source, gain * (gradient_unit**2 / hessian_unit), values, counts
-        )
+        gain = gain * (gradient_unit**2 / hessian_unit)
+        return BinnedTree(column, moves, question, source, gain, values, counts), leaf
+
+    def _draw_columns(self, rows: Array) -> tuple[SlotLists, Array]:
+        """The lists of one tree's columns, and the places of its rows in them."""
+        every = len(self._lists.layouts)
+        count = max(round(self._settings["feature_fraction"] * every), 2)
+        if count >= every:
+            return self._lists, rows
+        chosen = np.sort(self._rng.permutation(every)[:count])
+        return select_lists(self._lists, chosen, rows, self._room), self._in_order
+
+    def _histograms(self, lists: SlotLists) -> Array:
+        """Room for a histogram of each leaf, or for as many as the limit allows."""
+        width = len(lists.owner) - len(lists.layouts)
+        count = min(len(self._leaves), max(_HISTOGRAM_BYTES // (8 * width), 2))
+        if len(self._pool) < count * width:
+            self._pool = np.empty(count * width, np.int64)
+        return self._pool[: count * width].reshape(count, width)

@@ -20,9 +20,9 @@ from metricfit._learners.family import Candidate, Effort, Family, Proposal, Task
 from metricfit._learners.training_set import Disk, TrainingSet, corrected_name
 from metricfit._learners.trees import params
 from metricfit._learners.trees.bins import BinnedMatrix
+from metricfit._learners.trees.booster import TreeRows
 from metricfit._learners.trees.forest import Forest
-from metricfit._learners.trees.grow import CHECKPOINTS, Draws, Grown, grow, unavailable
-from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.grow import CHECKPOINTS, Draws, Grown, grow
 from metricfit._learners.trees.on_disk import DrawRequest, pooled_draw, unbinned
 from metricfit._learners.trees.params import TreeParams
 from metricfit._learners.trees.scorer import TreeScorer, tree_matrix
@@ -32,7 +32,7 @@ from metricfit._sampling import Reach, Split
 from metricfit._types import Array, Matrix
 
 _ROUGH_SPARSE_COLUMNS = 200
-_CELL_BYTES, _ROW_BYTES = 3, 80  # What a drawn row takes, here and in LightGBM.
+_CELL_BYTES, _ROW_BYTES = 3, 80  # About what a drawn row takes while it is boosted on.
 _LARGE_DRAW, _MOST_DRAWN = 100_000, 500_000
 
 
@@ -70,31 +70,21 @@ class TreeCandidate(Candidate):
     def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
         """Grow on one split. A later trial may go as far as the first one went."""
         rounds = max([self._params.most_rounds, *self._rounds])
-        return self._trial(split, validation_metric, threads, rounds, None)
+        return self._trial(split, validation_metric, rounds, None)
 
     def refit(self, setting: int, threads: int, split: Split | None) -> TreeScorer:
         split = split or self._training.whole
-        grown = self._grow(split, threads=threads, rounds=self._rounds[setting])
+        grown = self._grow(split, rounds=self._rounds[setting])
         if grown.late:
             raise OutOfTime
         return self._scorer(split, grown.forest(self._rounds[setting]))
 
     def _trial(
-        self,
-        split: Split,
-        validation_metric: ValidationMetric | None,
-        threads: int,
-        rounds: int,
-        after: Grown | None,
+        self, split: Split, validation_metric: ValidationMetric | None, rounds: int, after: Grown | None
     ) -> Trial:
         held_out = self._scorer(split, Forest()).matrix(self._training.test_rows(split))
         grown = self._grow(
-            split,
-            threads=threads,
-            held_out=held_out,
-            validation_metric=validation_metric,
-            rounds=rounds,
-            after=after,
+            split, held_out=held_out, validation_metric=validation_metric, rounds=rounds, after=after
         )
         with self._lock:
             # A later trial that ran out of time has odd checkpoints, and will be thrown away.
@@ -109,7 +99,7 @@ class TreeCandidate(Candidate):
         reached = grown.rounds[-1] == rounds
         later = next(r for r in CHECKPOINTS if r > rounds) if reached else rounds
         if later <= self._params.last_rounds if reached else grown.late:
-            trial.further = lambda threads: self._trial(split, validation_metric, threads, later, grown)
+            trial.further = lambda threads: self._trial(split, validation_metric, later, grown)
         return trial
 
     def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
@@ -174,10 +164,6 @@ class TreeFamily(Family):
     name = "trees"
     prior_share = 0.7
     keeps_monotone = portable = True
-
-    def unavailable(self) -> str | None:
-        problem = unavailable()
-        return problem and f"LightGBM, which cannot be loaded ({problem})"
 
     def needs(self, task: Task) -> Needs:
         return Needs(again=task.effort >= Effort.NORMAL, codes=task.effort >= Effort.NORMAL)

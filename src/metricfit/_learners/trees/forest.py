@@ -1,18 +1,24 @@
-"""A sum of trees, held as arrays: saving, checking, scoring and explaining it."""
+"""A sum of trees, held as arrays: saving, checking, scoring and explaining it.
 
-import re
+Walking a tree row by row stalls on every branch. So each split is applied to all rows of a block
+at once, on one byte a row: the rows of leaf `source` whose byte passes the split's rank move to a
+new leaf. That visits every split rather than one path, but 32 or 64 rows in a step.
+"""
+
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._learners.trees import scoring, shapley
+from metricfit._jit import kernel
+from metricfit._learners.trees import shapley
 from metricfit._runtime import in_order
 from metricfit._saved import saved_array, saved_number
 from metricfit._types import Array, Matrix, State
 
 MOST_LEAVES = 256  # A row's leaf is kept in a byte.
+_BLOCK_ROWS = 1024
 _PER_PLANE = 255  # A byte can count this many thresholds.
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -87,68 +93,6 @@ def checked_trees(state: State, n_columns: int) -> Trees:
     return trees
 
 
-def read_lightgbm(text: str) -> tuple[Trees, float]:
-    """The trees in a LightGBM model's text, and the sum of those that are only a constant."""
-    head, *blocks = text.partition("\nend of trees")[0].split("\nTree=")
-    if "\nnum_tree_per_iteration=1\n" not in head or "\naverage_output" in head or "\nis_linear=1" in text:
-        raise ValueError("only boosters that sum one plain tree a round can be converted")
-    parsed = [dict(re.findall(r"(\w+)=(.*)\n", block)) for block in blocks]
-    constant = sum(float(tree["leaf_value"]) for tree in parsed if tree["num_leaves"] == "1")
-    parsed = [tree for tree in parsed if tree["num_leaves"] != "1"]
-    if not parsed:
-        return NO_TREES, constant
-
-    def field(name: str, dtype: type = np.int64) -> Array:
-        return np.fromstring(" ".join(tree[name] for tree in parsed if name in tree), dtype, sep=" ")
-
-    sizes, decision, threshold = field("num_leaves") - 1, field("decision_type"), field("threshold", float)
-    by_category, default_left, missing_kind = decision & 1 > 0, decision & 2 > 0, decision >> 2 & 3
-    if sizes.max() >= MOST_LEAVES or np.any(missing_kind[~by_category] == 1):
-        raise ValueError(f"trees of over {MOST_LEAVES} leaves, or with zero_as_missing, cannot be converted")
-    code_counts, codes = np.zeros(len(decision), np.int64), np.zeros(0)
-    if by_category.any():
-        # Each tree's boundaries start again from 0, and each set has at least one word.
-        words = np.diff(field("cat_boundaries"))
-        code_counts[by_category], codes = _unpack_sets(field("cat_threshold"), words[words > 0])
-    arrays = {
-        "sizes": sizes,
-        "source": _leftmost_leaves(field("left_child"), sizes),
-        "column": field("split_feature"),
-        "threshold": _round_down(threshold),
-        # Where training saw no missing value, LightGBM reads one as 0.
-        "missing_moves": np.where(missing_kind == 2, ~default_left, threshold < 0),
-        "gain": np.clip(field("split_gain", float), 0, _LARGEST),
-        "code_counts": code_counts,
-        "codes": codes,
-        "values": field("leaf_value", float),
-        "counts": np.maximum(field("leaf_count"), 1),
-    }
-    return Trees(**{name: array.astype(_DTYPES[name]) for name, array in arrays.items()}), constant
-
-
-def _leftmost_leaves(left: Array, sizes: Array) -> Array:
-    """The leaf that each split divided: in LightGBM the left side keeps its number, written as ~leaf."""
-    first = np.repeat(starts_of(sizes)[:-1], sizes)
-    while len(inner := np.flatnonzero(left >= 0)):
-        left[inner] = left[first[inner] + left[inner]]
-    return ~left
-
-
-def _unpack_sets(bits: Array, words: Array) -> tuple[Array, Array]:
-    """The sizes and members of bit sets that lie end to end, each `words` 32-bit words long."""
-    members = np.flatnonzero(np.unpackbits(bits.astype("<u4").view(np.uint8), bitorder="little"))
-    starts = 32 * starts_of(words)
-    sizes = np.diff(np.searchsorted(members, starts))
-    return sizes, members - np.repeat(starts[:-1], sizes)
-
-
-def _round_down(threshold: Array) -> Array:
-    """The float32 thresholds that divide float32 values exactly as the float64 ones do."""
-    threshold = np.clip(threshold, -_LARGEST, _LARGEST)
-    nearest = threshold.astype(np.float32)
-    return np.where(nearest > threshold, np.nextafter(nearest, np.float32(-_LARGEST)), nearest)
-
-
 _NODE = np.dtype(
     [
         ("column", "i4"),
@@ -180,9 +124,47 @@ class Nodes(NamedTuple):
             splits[name] = getattr(trees, name)
         splits["codes"], splits["code_count"] = starts_of(trees.code_counts)[:-1], trees.code_counts
         roots, links = np.empty(len(trees.sizes), np.int32), np.empty((len(splits), 2), np.int32)
-        scoring.link_nodes(trees.sizes, trees.source, roots, links)
+        _link_nodes(trees.sizes, trees.source, roots, links)
         splits["next"] = links
         return cls(roots, splits, trees.codes.astype(np.float32), trees.values.copy())
+
+
+@kernel
+def _link_nodes(sizes: Array, source: Array, roots: Array, links: Array) -> None:
+    """Fill in the links of `Nodes`. From a tree's last split back, a leaf leads to its earliest split yet."""
+    leads, first = np.empty(257, np.int32), 0
+    for tree in range(len(sizes)):
+        size = int(sizes[tree])
+        for leaf in range(size + 1):
+            leads[leaf] = -1 - (first + tree + leaf)
+        for i in range(size - 1, -1, -1):
+            split = first + i
+            links[split, 0], links[split, 1] = leads[source[split]], leads[i + 1]
+            leads[source[split]] = split
+        roots[tree] = leads[0]
+        first += size
+
+
+@kernel
+def _walk(
+    X: Array, roots: Array, splits: Array, codes: Array, values: Array, offset: float, out: Array
+) -> None:
+    """Score each row by following its path down each tree."""
+    for i in range(len(out)):
+        total = offset
+        for at in roots:
+            while at >= 0:
+                split = splits[np.uint32(at)]
+                x = X[i, np.uint32(split.column)]
+                if split.code_count:
+                    moves = True
+                    for k in range(split.codes, split.codes + split.code_count):
+                        moves &= x != codes[np.uint32(k)]
+                else:
+                    moves = x > split.threshold if x == x else split.missing_moves != 0
+                at = split.next[np.int64(moves)]
+            total += values[np.uint32(-1 - at)]
+        out[i] = total
 
 
 class Planes(NamedTuple):
@@ -220,6 +202,105 @@ class Planes(NamedTuple):
             plane=plane,
             rank=rank,
         )
+
+
+@kernel
+def _fill_planes(
+    block: Array,
+    column: Array,
+    missing: Array,
+    starts: Array,
+    thresholds: Array,
+    planes: Array,
+    counts: Array,
+) -> None:
+    """Turn `block`, shaped (columns, rows), into bytes. `counts` is scratch: one int32 a row."""
+    rows = block.shape[1]
+    for p in range(len(column)):
+        j, if_missing = column[p], missing[p]
+        for r in range(rows):
+            counts[r] = 0
+        for k in range(starts[p], starts[p + 1]):
+            threshold = thresholds[k]
+            for r in range(rows):
+                counts[r] += block[j, r] > threshold
+        for r in range(rows):
+            planes[p, r] = counts[r] if block[j, r] == block[j, r] else if_missing
+
+
+@kernel
+def _add_trees(
+    block: Array,
+    planes: Array,
+    sizes: Array,
+    source: Array,
+    plane: Array,
+    rank: Array,
+    column: Array,
+    code_starts: Array,
+    codes: Array,
+    values: Array,
+    leaf: Array,
+    scores: Array,
+) -> None:
+    """Add every tree's leaf value to `scores`. `leaf` is scratch: one byte a row."""
+    rows = block.shape[1]
+    split = np.uint32(0)
+    first_leaf = np.uint32(0)
+    for size in sizes:
+        for r in range(rows):
+            leaf[r] = 0
+        for i in range(size):
+            p, j = plane[split], column[split]
+            if code_starts[split] < code_starts[split + 1]:
+                for r in range(rows):
+                    planes[p, r] = 1
+                for k in range(code_starts[split], code_starts[split + 1]):
+                    code = codes[k]
+                    for r in range(rows):
+                        planes[p, r] &= block[j, r] != code
+            old, new, above = source[split], np.uint8(i + 1), rank[split]
+            for r in range(rows):
+                # A row's leaf number only ever rises. A maximum compiles to a plain store, which
+                # is much quicker on some processors than the masked store that an `if` gives.
+                leaf[r] = max(leaf[r], np.uint8(new * ((leaf[r] == old) & (planes[p, r] > above))))
+            split = np.uint32(split + 1)
+        for r in range(rows):
+            scores[r] += values[first_leaf + leaf[r]]
+        first_leaf = np.uint32(first_leaf + size + 1)
+
+
+@kernel
+def _add_binned(
+    bins: Array,
+    categories: Array,
+    binned: Array,
+    tables: Array,
+    sizes: Array,
+    source: Array,
+    plane: Array,
+    rank: Array,
+    column: Array,
+    code_starts: Array,
+    codes: Array,
+    values: Array,
+    scores: Array,
+) -> None:
+    """`_add_trees` for all the binned rows. Plane p is `tables[p]` at the bins of column `binned[p]`."""
+    for start in range(0, len(scores), _BLOCK_ROWS):
+        block_bins = bins[start : start + _BLOCK_ROWS]
+        rows = len(block_bins)
+        planes = np.empty((len(binned) + 1, rows), np.uint8)
+        block = np.empty((categories.shape[1], rows), np.float32)
+        for p in range(len(binned)):
+            j = np.uint32(binned[p])
+            for r in range(rows):
+                planes[p, r] = tables[p, block_bins[r, j]]
+        for k in range(categories.shape[1]):
+            for r in range(rows):
+                block[k, r] = categories[start + r, k]
+        leaf, out = np.empty(rows, np.uint8), scores[start : start + rows]
+        _add_trees(block, planes, sizes, source, plane, rank, column, code_starts, codes, values, leaf, out)
 
 
 class Forest:
@@ -267,13 +348,13 @@ class Forest:
         trees, planes, (used, _) = self.trees, self._planes, self._columns
         binned = used[used < len(levels)]
         tables = np.empty((len(planes.column), levels.shape[1]), np.uint8)
-        scoring.fill_planes(levels[binned], *planes[:4], tables, np.empty(levels.shape[1], np.int32))
+        _fill_planes(levels[binned], *planes[:4], tables, np.empty(levels.shape[1], np.int32))
         code_column = np.maximum(trees.column - len(levels), 0).astype(np.uint32)
         splits = trees.sizes, trees.source, planes.plane, planes.rank, code_column, *self._codes
 
         def score(bins: Array, codes: Array) -> Array:
             scores = np.zeros(len(bins))
-            scoring.add_binned(bins, codes, binned[planes.column], tables, *splits, trees.values, scores)
+            _add_binned(bins, codes, binned[planes.column], tables, *splits, trees.values, scores)
             return scores
 
         return score
@@ -286,16 +367,16 @@ class Forest:
         def work(block: Array, rows: slice) -> None:
             n = block.shape[1]
             ranks = np.empty((len(planes.column) + 1, n), np.uint8)
-            scoring.fill_planes(block, *planes[:4], ranks, np.empty(n, np.int32))
+            _fill_planes(block, *planes[:4], ranks, np.empty(n, np.int32))
             splits = (trees.sizes, trees.source, planes.plane, planes.rank, column, *codes)
-            scoring.add_trees(block, ranks, *splits, trees.values, np.empty(n, np.uint8), scores[rows])
+            _add_trees(block, ranks, *splits, trees.values, np.empty(n, np.uint8), scores[rows])
 
-        self._each_block(X, scoring.BLOCK_ROWS, work)
+        self._each_block(X, _BLOCK_ROWS, work)
         return scores
 
     def score_few(self, X: Array) -> Array:
         """The very same scores, for a few dense float32 rows that have every column."""
-        scoring.walk(X, *self.nodes, self.offset, scores := np.empty(len(X)))
+        _walk(X, *self.nodes, self.offset, scores := np.empty(len(X)))
         return scores
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A table's columns in bins, and histograms of their gradients in which one flat loop can try every split.
+"""Sums of gradients by bin, laid out so that one flat loop can try every split of every column.
 
 A row's gradient and Hessian are rounded to whole numbers, which share one int64. So a cell costs one
 addition, and sums can be subtracted exactly.
@@ -11,40 +11,28 @@ Each column has a run of slots. A row adds to the slot of its bin, unless that i
 - Categories: all but the commonest together, then each of the others, then the missing values.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricfit._jit import kernel, prefetch
-from metricfit._learners.trees.bins import MISSING, bins_of, find_edges
-from metricfit._learners.trees.forest import NO_TREES, Trees
-from metricfit._types import Array, Matrix
+from metricfit._types import Array
 
-# A column's line in the binned rows, its count of bins, its usual bin, whether it has missing values and
-# categories, and where its slots begin.
+MISSING = 255  # The bin of a missing value.
 LAYOUT = np.dtype(
-    [(name, np.int32) for name in ("line", "bins", "usual", "has_missing", "categorical", "start", "slots")]
+    [
+        ("line", np.int32),  # The column's place in `BinnedColumns`.
+        ("bins", np.int32),
+        ("usual", np.int32),  # The bin of the median, or of the commonest category.
+        ("has_missing", np.int32),
+        ("categorical", np.int32),
+        ("monotone", np.int32),  # 1 if the score may only rise with it, -1 if only fall, else 0.
+        ("start", np.int32),  # Its first slot.
+        ("slots", np.int32),
+    ]
 )
-_TOTAL = 2.0**30  # What the sizes of the rounded gradients add up to, and the Hessians too.
-
-
-@kernel(reorder=True)
-def pack(gradient: Array, hessian: Array, packed: Array) -> tuple[float, float]:
-    """Round both into `packed`, and return the unit of each. A Hessian must not be negative."""
-    gradient_sum = hessian_sum = np.float32(1e-20)
-    for i in range(len(packed)):
-        gradient_sum += abs(gradient[i])
-        hessian_sum += hessian[i]
-    gradient_scale, hessian_scale = np.float32(_TOTAL / gradient_sum), np.float32(_TOTAL / hessian_sum)
-    for i in range(len(packed)):
-        high, low = (
-            np.int32(np.rint(gradient[i] * gradient_scale)),
-            np.int32(np.rint(hessian[i] * hessian_scale)),
-        )
-        packed[i] = (np.int64(high) << 32) + low
-    return float(1 / gradient_scale), float(1 / hessian_scale)
+STEP = 4  # A row's list is padded to a multiple of this, with as many spare slots.
+AHEAD = 8  # Rows are fetched so far ahead.
 
 
 @kernel(inner=True)
@@ -62,9 +50,9 @@ def slot_of(layout: Any, bin_: int) -> int:
 
 
 @kernel(inner=True)
-def cumulate(sums: Array, start: int, layout: Any) -> None:
-    """Turn the sums of a column's bins, which begin at `start`, into those of the sides of its splits."""
-    first, total = np.uint32(start), 0
+def cumulate(sums: Array, layout: Any) -> None:
+    """Turn the sums of a column's bins into those of the sides of its splits."""
+    first, total = np.uint32(layout.start), 0
     if layout.categorical:
         for k in range(first, np.uint32(first + layout.slots)):
             total += sums[k]
@@ -101,124 +89,11 @@ def mark_moves(layout: Any, slot: int, moves: Array) -> None:
     moves[MISSING] = rising != with_missing
 
 
-_COLUMNS_AT_ONCE = 16  # Dense columns are taken a cache line at a time.
-
-
-class BinnedTree(NamedTuple):
-    """One tree, as in `Trees`. Several splits may ask the same question."""
-
-    column: Array  # Per question: its place among the binned columns.
-    moves: Array  # Per question and bin: 1 if a row of that bin moves to the new leaf.
-    question: Array  # Per split, as are the next two.
-    source: Array
-    gain: Array
-    values: Array  # Per leaf.
-    counts: Array
-
-
-@dataclass(frozen=True)
-class BinnedColumns:
-    """The columns that can be split. Each array has a line for each."""
-
-    original: Array  # Its place in the table.
-    layouts: Array
-    cuts: Array  # The upper edge of each bin of numbers, or the code of each bin of categories.
-    bins: Array  # Of each row.
-
-    @classmethod
-    def of(
-        cls, X: Matrix, categorical: Sequence[int], *, numbers: tuple[int, int], categories: tuple[int, int]
-    ) -> "BinnedColumns":
-        """Bin the columns. `numbers` and `categories` give the most bins, and the fewest rows of a bin.
-
-        A category that gets no bin counts as missing.
-        """
-        rows, columns = X.shape
-        layouts, bins = np.zeros(columns, LAYOUT), np.empty((columns, rows), np.uint8)
-        cuts, coded, kept = np.zeros((columns, MISSING + 1), np.float32), set(categorical), list[int]()
-        for j, (where, values) in enumerate(_columns(X)):
-            at, zeros = len(kept), rows - len(values)
-            if j in coded:
-                count, usual, cells = _of_categories(values, zeros, *categories, cuts[at])
-            else:
-                count, usual, cells = _of_numbers(values, zeros, *numbers, cuts[at])
-            bins[at] = cells[-1]
-            bins[at, where] = cells[:-1]
-            has_missing = bins[at].max() == MISSING
-            if count + has_missing > 1:
-                slots = count + has_missing if j in coded else count - 1 + has_missing * count
-                layouts[at] = at, count, usual, has_missing, j in coded, 0, slots
-                kept.append(j)
-        return cls(np.array(kept, np.int32), layouts[: len(kept)], cuts[: len(kept)], bins[: len(kept)])
-
-    def trees(self, grown: Sequence[BinnedTree]) -> Trees:
-        """Trees that send a raw row where these send its bins."""
-        if not grown:
-            return NO_TREES
-        every, sizes = BinnedTree(*map(np.concatenate, zip(*grown))), [len(tree.source) for tree in grown]
-        asked = np.array([len(tree.column) for tree in grown])
-        question = every.question + np.repeat(asked.cumsum() - asked, sizes)
-        column, coded = every.column[question], self.layouts["categorical"][every.column[question]] > 0
-        # Where no number moves, this is -1: the edge that nothing passes.
-        last = every.moves[:, :MISSING].argmax(axis=1)[question] - 1
-        stay = every.moves[question[coded], :MISSING] == 0
-        split, place = np.nonzero(stay)
-        code_counts = np.zeros(len(column), int)
-        code_counts[coded] = stay.sum(axis=1)
-        trees = Trees(
-            sizes=np.array(sizes),
-            source=every.source,
-            column=self.original[column],
-            threshold=self.cuts[column, last],
-            missing_moves=every.moves[question, MISSING],
-            gain=every.gain,
-            code_counts=code_counts,
-            codes=self.cuts[column[coded][split], place],
-            values=every.values,
-            counts=every.counts,
-        )
-        return Trees(*(array.astype(like.dtype, copy=False) for array, like in zip(trees, NO_TREES)))
-
-
-def _columns(X: Matrix) -> Iterator[tuple[Array | slice, Array]]:
-    """Each column's stored rows, and their values."""
-    if isinstance(X, np.ndarray):
-        for j in range(0, X.shape[1], _COLUMNS_AT_ONCE):
-            yield from ((slice(None), column) for column in X[:, j : j + _COLUMNS_AT_ONCE].copy().T)
-        return
-    X = X.tocsc()
-    X.sum_duplicates()
-    yield from ((X.indices[a:b], X.data[a:b]) for a, b in zip(X.indptr, X.indptr[1:]))
-
-
-def _with_zero(values: Array) -> Array:
-    extended = np.zeros(len(values) + 1, np.float32)
-    extended[:-1] = values
-    return extended
-
-
-def _of_numbers(values: Array, zeros: int, most: int, fewest: int, edges: Array) -> tuple[int, int, Array]:
-    """The count of bins, the usual one, and the bin of each value and then of 0."""
-    values = _with_zero(values)
-    count, usual = find_edges(np.sort(values[:-1]), zeros, most, fewest, edges)
-    return count, usual, bins_of(values, edges, count)
-
-
-def _of_categories(values: Array, zeros: int, most: int, fewest: int, codes: Array) -> tuple[int, int, Array]:
-    """The same for categories, of which the commonest comes first."""
-    places = np.fmax(_with_zero(values) + 1, 0).astype(np.intp)
-    counts = np.bincount(places)[1:]
-    counts[0] += zeros - 1
-    common = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= max(fewest, 1)))]
-    codes[: len(common)] = common
-    table = np.full(len(counts) + 1, MISSING, np.uint8)
-    table[common + 1] = np.arange(len(common))
-    return len(common), 0, table[places]
-
-
-_STEP = 4  # A row's list is padded to a multiple of this, with as many spare slots.
-_AHEAD = 8
-_BLOCK_ROWS = 256
+@kernel(inner=True)
+def side_of(layout: Any, slot: int) -> int:
+    """1 if a slot sums the high numbers of its split, -1 if the low ones, and 0 if only missing values."""
+    slot -= layout.bins * (slot >= layout.bins)
+    return 0 if slot == layout.bins - 1 else -1 if slot < layout.usual else 1
 
 
 class SlotLists(NamedTuple):
@@ -229,98 +104,6 @@ class SlotLists(NamedTuple):
     owner: Array  # The column of each slot, spare ones included; and then 0, 1, 2 and so on for each column.
     starts: Array  # Per row, and one more.
     slots: Array
-
-    @classmethod
-    def of(cls, columns: BinnedColumns, most_one_hot: int) -> "SlotLists":
-        """List the slots. A column of up to `most_one_hot` categories is split one against the rest."""
-        by_sets = (columns.layouts["categorical"] > 0) & (columns.layouts["slots"] > most_one_hot)
-        layouts = columns.layouts[np.argsort(by_sets, kind="stable")]
-        owner = _lay_out(layouts)
-        _count_slots(columns.bins, layouts, starts := np.zeros(columns.bins.shape[1] + 1, np.uint32))
-        slots = np.empty(starts[-1], np.uint16 if len(owner) <= 2**16 else np.uint32)
-        _list_slots(columns.bins, layouts, starts, len(owner) - len(layouts) - _STEP, slots)
-        return cls(layouts, len(layouts) - int(by_sets.sum()), owner, starts, slots)
-
-
-@kernel
-def _lay_out(layouts: Array) -> Array:
-    """Give each column its place among the slots, and return the column of each slot."""
-    count = 0
-    for layout in layouts:
-        layout.start, count = count, count + layout.slots
-    owner = np.zeros(count + _STEP + len(layouts), np.int32)
-    for j, layout in enumerate(layouts):
-        for k in range(layout.start, layout.start + layout.slots):
-            owner[k] = j
-        owner[count + _STEP + j] = j
-    return owner
-
-
-@kernel
-def _count_slots(bins: Array, layouts: Array, starts: Array) -> None:
-    counts = np.zeros(bins.shape[1], np.int32)
-    for layout in layouts:
-        cells, usual = bins[layout.line], np.uint8(layout.usual)
-        for i in range(len(counts)):
-            counts[i] += cells[i] != usual
-    for i in range(len(counts)):
-        starts[i + 1] = starts[i] + (counts[i] + _STEP - 1) // _STEP * _STEP
-
-
-@kernel
-def _list_slots(bins: Array, layouts: Array, starts: Array, spare_slot: int, slots: Array) -> None:
-    table = np.empty((len(layouts), MISSING + 1), slots.dtype)
-    for j, layout in enumerate(layouts):
-        for bin_ in range(layout.bins):
-            table[j, bin_] = layout.start + slot_of(layout, bin_)
-        table[j, MISSING] = layout.start + slot_of(layout, MISSING)
-    ends = np.empty(_BLOCK_ROWS, np.uint32)
-    for first in range(0, bins.shape[1], _BLOCK_ROWS):
-        count = min(_BLOCK_ROWS, bins.shape[1] - first)
-        for i in range(count):
-            ends[i] = starts[first + i]
-        for j in range(len(layouts)):
-            block, usual, slot_of_bin = (
-                bins[layouts[j].line, first : first + count],
-                layouts[j].usual,
-                table[j],
-            )
-            for i in range(count):
-                if block[i] != usual:
-                    slots[ends[i]] = slot_of_bin[block[i]]
-                    ends[i] += 1
-        for i in range(count):
-            for at in range(ends[i], starts[first + i + 1]):
-                slots[at] = spare_slot + at % _STEP
-
-
-@kernel
-def select_lists(whole: SlotLists, chosen: Array, rows: Array, room: Array) -> SlotLists:
-    """The lists of some columns, in their order, and of some rows, which are numbered afresh.
-
-    `room` must be able to hold all the lists, and a few slots more.
-    """
-    layouts, plain = np.empty(len(chosen), whole.layouts.dtype), 0
-    for at, j in enumerate(chosen):
-        layouts[at], plain = whole.layouts[j], plain + (j < whole.plain)
-    owner = _lay_out(layouts)
-    spare = len(owner) - len(layouts) - _STEP
-    renamed = np.full(len(whole.owner), spare, room.dtype)
-    slots, starts = whole.slots, np.zeros(len(rows) + 1, np.uint32)
-    for at, j in enumerate(chosen):
-        for k in range(layouts[at].slots):
-            renamed[whole.layouts[j].start + k] = layouts[at].start + k
-    end = np.uint64(0)
-    for i, row in enumerate(rows):
-        if i + _AHEAD < len(rows):
-            prefetch(slots, np.int64(whole.starts[rows[i + _AHEAD]]))
-        for at in range(whole.starts[row], whole.starts[row + np.uint32(1)]):
-            room[end] = slot = renamed[slots[at]]
-            end += np.uint64(slot != spare)
-        for k in range(_STEP - 1):
-            room[end + np.uint64(k)] = spare + k
-        starts[i + 1] = end = (end + np.uint64(_STEP - 1)) & ~np.uint64(_STEP - 1)
-    return SlotLists(layouts, plain, owner, starts, room)
 
 
 @kernel(inner=True)
@@ -335,8 +118,8 @@ def histogram(
         sums[k] = 0
     starts, slots, total, count, one = lists.starts, lists.slots, 0, 0.0, np.uint64(1)
     for i in range(len(rows)):
-        if i + _AHEAD < len(rows):
-            later = np.int64(starts[places[rows[i + _AHEAD]]])
+        if i + AHEAD < len(rows):
+            later = np.int64(starts[places[rows[i + AHEAD]]])
             prefetch(slots, later)
             prefetch(slots, later + 32)
         added, place = packed[rows[i]], places[rows[i]]
@@ -349,8 +132,8 @@ def histogram(
             sums[second] += added
             sums[third] += added
             sums[fourth] += added
-            at += np.uint64(_STEP)
+            at += np.uint64(STEP)
     for layout in lists.layouts:
         if layout.slots > 1:
-            cumulate(sums, layout.start, layout)
+            cumulate(sums, layout)
     return total, count

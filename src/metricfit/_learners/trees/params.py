@@ -20,7 +20,7 @@ _LATE_RATE_FACTOR, _HIGHEST_RATE = 3, 0.3
 
 @dataclass(frozen=True)
 class TreeParams:
-    """One tree model: LightGBM's settings, and the rounds between which held-out rows may stop it."""
+    """One tree model: the booster's settings, and the rounds between which held-out rows may stop it."""
 
     name: str
     settings: dict[str, Any]
@@ -35,8 +35,6 @@ class TreeParams:
     bags: int = 1  # It is the mean of so many models, each with a seed of its own.
     # While held-out rows gain, it goes on past `most_rounds` up to here, with longer steps and larger trees.
     last_rounds: int = 0
-    # Threads meet several times a split. With fewer rows that gains little, and on a busy machine it stalls.
-    threads_from: int = 100_000
 
     def leaves_at(self, rounds: int) -> int:
         """The most leaves of a tree. They grow with the rounds, so choosing when to stop chooses the size."""
@@ -122,11 +120,7 @@ def thorough_params(rows: int, positives: int, columns: int) -> list[TreeParams]
     """The usual models, and others with settings to either side. All are bagged on a short table."""
     boosted, randomised = default_params(rows, positives, columns)
     large = large_params(boosted)
-    settings = large.settings | {
-        "bagging_fraction": 0.7 if rows > 50 else 1,
-        "bagging_freq": 1,
-        "lambda_l2": 10,
-    }
+    settings = large.settings | {"bagging_fraction": 0.7 if rows > 50 else 1, "lambda_l2": 10}
     small = replace(
         large, name="small trees", settings=settings, leaves=8, most_rounds=randomised.most_rounds
     )
@@ -141,11 +135,8 @@ def quick_params(rows: int, positives: int, columns: int) -> TreeParams:
         "learning_rate": 0.12,
         "max_bin": min(boosted.settings["max_bin"], 127),
         "lambda_l2": 5.0,
-        "bin_construct_sample_cnt": 20_000,
     }
-    return replace(
-        boosted, settings=settings, least_rounds=45, most_rounds=128, last_rounds=0, threads_from=15_000
-    )
+    return replace(boosted, settings=settings, least_rounds=45, most_rounds=128, last_rounds=0)
 
 
 def robust_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
@@ -155,7 +146,7 @@ def robust_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
         # Long steps would chase wrong labels, so a leaf must first outweigh the spread of a few rows' labels.
         spread = float(np.sqrt(positives * (rows - positives))) / rows
         rounds, step = 64, 0.22
-        if_long = {"lambda_l1": 6 * spread, "max_bin": 63, "bin_construct_sample_cnt": 20_000}
+        if_long = {"lambda_l1": 6 * spread, "max_bin": 63}
     leaves = int(np.clip(np.sqrt(rows) / 3, 4, 63))
     robust = []
     for params in default_params(rows, positives, columns):
@@ -199,13 +190,9 @@ def _subsampling(rows: int, rare: int, columns: int) -> dict[str, float]:
     """What each tree and split of the boosted model may see."""
     if rare < _FEW and rows < _SHORT:
         by_node = 0.3 if columns >= 8 else 0.5
-        return {
-            "bagging_fraction": 0.6 if rows > 50 else 1,
-            "bagging_freq": 1,
-            "feature_fraction_bynode": by_node,
-        }
-    # Half of a few columns would hide their interactions, and LightGBM copies the sampled half of a
-    # wide, sparse table for every tree.
+        return {"bagging_fraction": 0.6 if rows > 50 else 1, "feature_fraction_bynode": by_node}
+    # Half of a few columns would hide their interactions, and half of a wide, sparse table would be
+    # copied for every tree.
     if not 8 <= columns <= 150:
         return {"feature_fraction_bynode": 0.5}
     return {"feature_fraction": 0.5}

@@ -1,32 +1,50 @@
-"""Finding a leaf's best split from its histogram, in the units of the rounded gradients."""
+"""Finding a leaf's best split from its histogram, and making it, in the units of the rounded gradients.
+
+Monotone columns are kept as by LightGBM's basic method. A split on one must have its sides in the right
+order. The mean of their steps then bounds every leaf below: from above on one side, and from below on the
+other. Finer methods reason from thresholds, which a missing cell ignores.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._learners.trees.bins import MISSING
-from metricfit._learners.trees.histograms import SlotLists, mark_moves, unpacked
+from metricfit._learners.trees.histograms import MISSING, SlotLists, mark_moves, side_of, unpacked
 from metricfit._sampling import mixed_one
 from metricfit._types import Array
 
+LEAF = np.dtype(
+    [
+        ("first", np.int64),  # Its drawn rows are those from `first` up to `end`.
+        ("end", np.int64),
+        ("total", np.int64),  # Their packed gradients and Hessians.
+        ("rows", np.float64),  # How many rows they stand for.
+        ("histogram", np.int64),  # Its place among the histograms, or -1 if it has none.
+        ("ridge", np.float64),
+        ("low", np.float64),  # The bounds of its step.
+        ("high", np.float64),
+        ("column", np.int64),  # Of its best split, as is the next.
+        ("gain", np.float64),
+    ]
+)
 _MOST_IN_A_SET = 32
 _SHELL_GAPS = (57, 23, 10, 4, 1)  # Ciura's.
 
 
 class Rules(NamedTuple):
-    """What limits a split. LightGBM's settings of the same meaning are given beside them."""
+    """What limits a split, in the units of one tree."""
 
-    fewest_rows: float  # min_data_in_leaf. A side's rows are estimated from its share of the Hessian.
-    least_hessian: float  # min_sum_hessian_in_leaf
-    lasso: float  # lambda_l1
-    ridge: float  # lambda_l2
-    set_ridge: float  # cat_l2
-    set_smoothing: float  # cat_smooth, as a Hessian.
-    set_member_rows: float  # cat_smooth, as rows.
-    set_step_rows: float  # min_data_per_group
-    column_share: float  # feature_fraction_bynode
-    randomised: float  # extra_trees
+    fewest_rows: float  # A side's rows are estimated from its share of the Hessian.
+    least_hessian: float
+    lasso: float
+    ridge: float
+    set_ridge: float  # This and the next three are for splits by sets of categories.
+    set_smoothing: float
+    set_member_rows: float
+    set_step_rows: float
+    column_share: float
+    randomised: float
 
 
 @kernel(inner=True)
@@ -36,24 +54,69 @@ def _uniform_bits(bits: int, column: int) -> np.uint32:
 
 
 @kernel(inner=True)
-def leaf_gain(total: int, lasso: float, ridge: float) -> float:
+def _leaf_gain(total: int, lasso: float, ridge: float) -> float:
     """Twice the loss that one Newton step would take off these rows."""
     gradient, hessian = unpacked(total)
     return max(abs(gradient) - lasso, 0.0) ** 2 / (hessian + ridge)
 
 
+@kernel(inner=True)
+def _free_step(total: int, lasso: float, ridge: float) -> float:
+    gradient, hessian = unpacked(total)
+    return -np.sign(gradient) * max(abs(gradient) - lasso, 0.0) / (hessian + ridge)
+
+
+@kernel(inner=True)
+def newton_step(total: int, lasso: float, ridge: float, leaf: Any) -> float:
+    """The Newton step of these rows, within the leaf's bounds."""
+    return min(max(_free_step(total, lasso, ridge), leaf.low), leaf.high)
+
+
+@kernel(inner=True)
+def _lost_gain(total: int, lasso: float, ridge: float, leaf: Any) -> float:
+    """What the leaf's bounds take off the `_leaf_gain` of these rows."""
+    excess = _free_step(total, lasso, ridge) - newton_step(total, lasso, ridge, leaf)
+    return excess * excess * (unpacked(total)[1] + ridge)
+
+
+@kernel(inner=True)
+def _cost_of_bounds(side: int, rules: Rules, ridge: float, leaf: Any) -> float:
+    """What the leaf's bounds take off the gain of splitting `side` from it."""
+    lost = _lost_gain(side, rules.lasso, ridge, leaf) + _lost_gain(
+        leaf.total - side, rules.lasso, ridge, leaf
+    )
+    return lost - _lost_gain(leaf.total, rules.lasso, rules.ridge, leaf)
+
+
+@kernel(inner=True)
+def _random_slot(bits: int, layouts: Array, column: int) -> int:
+    return np.int64(_uniform_bits(bits, column)) * layouts[column].slots >> 32
+
+
+@kernel(inner=True)
+def _keep_monotone(sides: Array, layouts: Array, leaf: Any, rules: Rules, bits: int, gains: Array) -> None:
+    """Charge each split for the leaf's bounds, and rule out those that go the wrong way."""
+    if leaf.low > -np.inf or leaf.high < np.inf:
+        for k in range(len(gains)):
+            cost = _cost_of_bounds(sides[k], rules, rules.ridge, leaf)
+            gains[k] = max(gains[k] - cost, 0.0) if gains[k] else 0.0
+    for j, layout in enumerate(layouts):
+        if not layout.monotone:
+            continue
+        first, count = (j, 1) if rules.randomised else (layout.start, layout.slots)
+        for k in range(first, first + count):
+            if gains[k]:
+                slot = _random_slot(bits, layouts, j) if rules.randomised else k - first
+                inside = newton_step(sides[k], rules.lasso, rules.ridge, leaf)
+                outside = newton_step(leaf.total - sides[k], rules.lasso, rules.ridge, leaf)
+                gains[k] *= layout.monotone * side_of(layout, slot) * (inside - outside) >= 0
+
+
 @kernel(reorder=True, inner=True)
 def _fill_gains(
-    halves: Array,
-    owner: Array,
-    total: int,
-    least: float,
-    rules: Rules,
-    bits: int,
-    share: float,
-    gains: Array,
+    halves: Array, owner: Array, total: int, least: float, rules: Rules, bits: int, share: float, gains: Array
 ) -> None:
-    """Give each slot the `leaf_gain` of its two sides, or 0 if one is too small or its column not drawn."""
+    """Give each slot the gain of its two sides, or 0 if one is too small or its column is not drawn."""
     gradient, hessian = np.int32(total >> 32), np.int32(total)
     lasso, ridge, lightest = np.float32(rules.lasso), np.float32(rules.ridge), np.float32(least)
     bound, zero = np.uint32(share * 0xFFFFFFFF), np.float32(0)
@@ -61,18 +124,15 @@ def _fill_gains(
         left_hessian, right_hessian = np.float32(halves[2 * k]), np.float32(np.int32(hessian - halves[2 * k]))
         left = max(abs(np.float32(halves[2 * k + 1])) - lasso, zero)
         right = max(abs(np.float32(np.int32(gradient - halves[2 * k + 1]))) - lasso, zero)
-        able = (
-            (left_hessian >= lightest)
-            & (right_hessian >= lightest)
-            & (_uniform_bits(bits, owner[k]) <= bound)
-        )
+        large_enough = (left_hessian >= lightest) & (right_hessian >= lightest)
+        able = large_enough & (_uniform_bits(bits, owner[k]) <= bound)
         left_hessian, right_hessian = left_hessian + ridge, right_hessian + ridge
         gain = (left * left * right_hessian + right * right * left_hessian) / (left_hessian * right_hessian)
         gains[k] = gain if able else zero
 
 
 @kernel(inner=True)
-def highest(values: Array) -> int:
+def _highest(values: Array) -> int:
     """Where the highest int32 is. Of a run of equals, such as a leaf's empty bins give, its middle."""
     top, first = np.int32(-(2**31)), np.int32(len(values))
     for k in range(len(values)):
@@ -89,10 +149,9 @@ def highest(values: Array) -> int:
 def _best_set(
     sums: Array,
     layout: Any,
-    total: int,
-    rows: float,
+    leaf: Any,
     rules: Rules,
-    drawn: np.uint32,
+    bits: np.uint32,
     best: float,
     moves: Array,
     spare: Array,
@@ -101,7 +160,8 @@ def _best_set(
 
     A set that does better than `best` is marked in `moves`.
     """
-    per_row, count = unpacked(total)[1] / rows, 0
+    total = leaf.total
+    per_row, count = unpacked(total)[1] / leaf.rows, 0
     sums[layout.start] = total - sums[layout.start]  # The commonest category's own, for now.
     for bin_ in range(layout.bins):
         gradient, hessian = unpacked(sums[layout.start + bin_])
@@ -129,8 +189,10 @@ def _best_set(
             if hessian - tried < (step if tried == 0 else (rules.set_step_rows - 0.5) * per_row):
                 continue
             tried = hessian
-            gain = leaf_gain(inside, rules.lasso, ridge) + leaf_gain(total - inside, rules.lasso, ridge)
-            if gain > best and (not rules.randomised or size == 1 + drawn % max(most - 1, 1)):
+            gain = _leaf_gain(inside, rules.lasso, ridge) + _leaf_gain(total - inside, rules.lasso, ridge)
+            if gain > best:
+                gain -= _cost_of_bounds(inside, rules, ridge, leaf)
+            if gain > best and (not rules.randomised or size == 1 + bits % max(most - 1, 1)):
                 best, best_first, best_size = gain, (count - size) * from_top, size
     sums[layout.start] = total - sums[layout.start]
     if best_size:
@@ -144,8 +206,7 @@ def _best_set(
 def best_split(
     sums: Array,
     lists: SlotLists,
-    total: int,
-    rows: float,
+    leaf: Any,
     rules: Rules,
     seed: int,
     moves: Array,
@@ -153,43 +214,66 @@ def best_split(
     spare: Array,
 ) -> tuple[int, float]:
     """The column of the best split and its gain, which is 0 if none helps. Its bins are marked in `moves`."""
-    layouts, plain, owner = lists.layouts, lists.plain, lists.owner
-    least = max((rules.fewest_rows - 0.5) * unpacked(total)[1] / rows, rules.least_hessian, 1.0)
-    before = leaf_gain(total, rules.lasso, rules.ridge)
+    layouts, plain, owner, total = lists.layouts, lists.plain, lists.owner, leaf.total
+    least = max((rules.fewest_rows - 0.5) * unpacked(total)[1] / leaf.rows, rules.least_hessian, 1.0)
+    before = _leaf_gain(total, rules.lasso, rules.ridge)
     best, column, share = before * (1 + 1e-6), -1, rules.column_share
-    draw, places = mixed_one(seed, 1), mixed_one(seed, 2)
-    tried, count = sums, layouts[plain - 1].start + layouts[plain - 1].slots if plain else 0
+    column_bits, slot_bits = mixed_one(seed, 1), mixed_one(seed, 2)
+    sides, count = sums, layouts[plain - 1].start + layouts[plain - 1].slots if plain else 0
     if rules.randomised:
         for j in range(plain):
-            spare[j] = sums[layouts[j].start + (np.int64(_uniform_bits(places, j)) * layouts[j].slots >> 32)]
-        tried, count, owner = spare, plain, owner[len(sums) :]
+            spare[j] = sums[layouts[j].start + _random_slot(slot_bits, layouts, j)]
+        sides, count, owner = spare, plain, owner[len(sums) :]
     for _ in range(2):  # If the drawn columns have no split, all are tried.
         if count:
-            _fill_gains(tried.view(np.int32), owner, total, least, rules, draw, share, gains[:count])
-            at = highest(gains[:count].view(np.int32))
+            _fill_gains(sides.view(np.int32), owner, total, least, rules, column_bits, share, gains[:count])
+            _keep_monotone(sides, layouts, leaf, rules, slot_bits, gains[:count])
+            at = _highest(gains[:count].view(np.int32))
             if gains[at] > best:
                 best, column, layout = gains[at], int(owner[at]), layouts[owner[at]]
-                slot = (
-                    np.int64(_uniform_bits(places, at)) * layout.slots >> 32
-                    if rules.randomised
-                    else at - layout.start
-                )
+                slot = _random_slot(slot_bits, layouts, at) if rules.randomised else at - layout.start
                 mark_moves(layout, slot, moves)
-        for j in range(plain, len(layouts) if rows >= 2 * rules.set_step_rows else 0):
-            if _uniform_bits(draw, j) <= share * 0xFFFFFFFF:
-                gain = _best_set(
-                    sums,
-                    layouts[j],
-                    total,
-                    rows,
-                    rules,
-                    _uniform_bits(places, j) >> 8,
-                    best,
-                    moves,
-                    spare[plain:],
-                )
+        for j in range(plain, len(layouts) if leaf.rows >= 2 * rules.set_step_rows else 0):
+            if _uniform_bits(column_bits, j) <= share * 0xFFFFFFFF:
+                size_bits = _uniform_bits(slot_bits, j) >> 8
+                gain = _best_set(sums, layouts[j], leaf, rules, size_bits, best, moves, spare[plain:])
                 best, column = gain, j if gain > best else column
         if column >= 0 or share == 1:
             break
         share = 1.0
     return column, best - before if column >= 0 else 0.0
+
+
+@kernel(inner=True)
+def partition(order: Array, rows: Array, bins: Array, moves: Array, spare: Array) -> int:
+    """Put those of the drawn `rows` that move last in `order`. Return how many stay."""
+    stay = moved = np.uint64(0)
+    for i in range(len(order)):
+        place = order[i]
+        order[stay] = spare[moved] = place
+        move = np.uint64(moves[bins[rows[place]]])
+        stay, moved = stay + np.uint64(1) - move, moved + move
+    for at in range(moved):
+        order[stay + at] = spare[at]
+    return np.int64(stay)  # type: ignore[return-value]
+
+
+@kernel(inner=True)
+def take_histogram(leaves: Array, count: int) -> int:
+    """A place among the `count` histograms. If all are in use, take that of the least promising leaf."""
+    if len(leaves) < count:
+        return len(leaves)
+    worst = -1
+    for at, leaf in enumerate(leaves):
+        if leaf.histogram >= 0 and (worst < 0 or leaf.gain < leaves[worst].gain):
+            worst = at
+    place, leaves[worst].histogram = leaves[worst].histogram, -1
+    return place
+
+
+@kernel(inner=True)
+def set_bounds(lower: Any, upper: Any, lasso: float) -> None:
+    """Keep every step under one of two new leaves at or below every step under the other."""
+    below = newton_step(lower.total, lasso, lower.ridge, lower)
+    above = newton_step(upper.total, lasso, upper.ridge, upper)
+    lower.high = upper.low = (below + above) / 2

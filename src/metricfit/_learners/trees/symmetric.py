@@ -1,7 +1,7 @@
 """Boosting symmetric trees, in which every leaf of a level is split by the same question.
 
-One question per level is a strong restraint, which pays where a class has few rows. LightGBM cannot
-grow such trees. The method follows CatBoost's plain mode (Prokhorenkova and others 2018).
+One question per level is a strong restraint, which pays where a class has few rows. The method
+follows CatBoost's plain mode (Prokhorenkova and others 2018).
 """
 
 import math
@@ -11,17 +11,9 @@ from typing import Any
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._learners.trees.bins import MISSING
-from metricfit._learners.trees.booster import BinnedBooster, add_values, find_leaves
-from metricfit._learners.trees.histograms import (
-    BinnedColumns,
-    BinnedTree,
-    cumulate,
-    mark_moves,
-    slot_of,
-    unpacked,
-)
-from metricfit._learners.trees.lightgbm import TreeRows
+from metricfit._learners.trees.bins import BinLimits, BinnedColumns, BinnedTree, Cells, column_bins
+from metricfit._learners.trees.booster import Booster, TreeRows, find_leaves
+from metricfit._learners.trees.histograms import MISSING, cumulate, mark_moves, slot_of, unpacked
 from metricfit._sampling import mixed_one
 from metricfit._types import Array
 
@@ -36,18 +28,18 @@ _NEWTON_STEPS = 6
 
 
 @kernel
-def _slots_by_row(bins: Array, layouts: Array) -> Array:
+def _slots_by_row(cells: Cells, layouts: Array) -> Array:
     """Each cell's slot in its column. The usual bin gets a spare one, after the others."""
-    slots = np.empty(bins.shape[::-1], np.uint8)
+    slots, scratch = np.empty((cells.row_count, len(layouts)), np.uint8), np.empty(cells.row_count, np.uint8)
     for j, layout in enumerate(layouts):
-        for row, own in enumerate(bins[j]):
-            slots[row, j] = layout.slots if own == layout.usual else slot_of(layout, own)
+        for row, bin_ in enumerate(column_bins(cells, layout, 0, len(slots), scratch)):
+            slots[row, j] = layout.slots if bin_ == layout.usual else slot_of(layout, bin_)
     return slots
 
 
 @kernel(reorder=True, inner=True)
-def _add_fits(halves: Array, total: int, ridge: float, gains: Array) -> None:
-    """Add one leaf's fit under the split of each slot. `halves` are its sums as int32."""
+def _add_gains(halves: Array, total: int, ridge: float, gains: Array) -> None:
+    """Add one leaf's gain under the split of each slot. `halves` are its sums as int32."""
     gradient, hessian, added = np.int32(total >> 32), np.int32(total), np.float32(ridge)
     for k in range(len(gains)):
         left, right = np.float32(halves[2 * k + 1]), np.float32(np.int32(gradient - halves[2 * k + 1]))
@@ -82,11 +74,11 @@ def _best_question(
             sums[place, np.uint32(starts[j] + slots[row, lines[j]])] += added
     before = 0.0
     for k, total in enumerate(totals):
-        own = sums[k]
+        leaf_sums = sums[k]
         for layout in layouts:
             if layout.slots > 1:
-                cumulate(own, layout.start, layout)
-        _add_fits(own.view(np.int32), total, ridge, gains)
+                cumulate(leaf_sums, layout)
+        _add_gains(leaf_sums.view(np.int32), total, ridge, gains)
         before += unpacked(total)[0] ** 2 / (unpacked(total)[1] + ridge)
     best, column, slot = -np.inf, 0, 0
     for j, layout in enumerate(layouts):
@@ -137,12 +129,15 @@ def _leaf_values(leaf: Array, counts: Array, odds: Array, y: Array, weight: Arra
         at = ends[leaf[i]]
         by_leaf[0, at], by_leaf[1, at], ends[leaf[i]] = odds[i], -weight[i] if y[i] else weight[i], at + 1
     for k in range(len(counts)):
-        own, signed = by_leaf[0, ends[k] - counts[k] : ends[k]], by_leaf[1, ends[k] - counts[k] : ends[k]]
+        leaf_odds, signed = (
+            by_leaf[0, ends[k] - counts[k] : ends[k]],
+            by_leaf[1, ends[k] - counts[k] : ends[k]],
+        )
         for _ in range(_NEWTON_STEPS):
             factor, slope, curvature = np.float32(np.exp(values[k])), np.float32(0), np.float32(0)
-            for i in range(len(own)):
-                against = one / (one + own[i] * factor)
-                chance = own[i] * factor * against
+            for i in range(len(leaf_odds)):
+                against = one / (one + leaf_odds[i] * factor)
+                chance = leaf_odds[i] * factor * against
                 slope -= signed[i] * (against if signed[i] < 0 else chance)
                 curvature += abs(signed[i]) * against * chance
             values[k] += min(max(slope / (curvature + _RIDGE), -2.0), 2.0)
@@ -151,7 +146,7 @@ def _leaf_values(leaf: Array, counts: Array, odds: Array, y: Array, weight: Arra
 
 @kernel
 def _grow(
-    bins: Array,
+    cells: Cells,
     layouts: Array,
     slots: Array,
     rows: Array,
@@ -169,64 +164,56 @@ def _grow(
     leaf, totals = np.zeros(len(packed), np.uint8), np.zeros(most, np.int64)
     leaves: Any = np.int64(1)  # A plain 1 would compile `_split` twice.
     lines, chosen = np.arange(len(layouts)), np.empty(asked, layouts.dtype)
-    for own in packed:
-        totals[0] += own
+    scratch = np.empty(cells.row_count, np.uint8)
+    for added in packed:
+        totals[0] += added
     for level in range(_DEPTH):
         bits = mixed_one(seed, level)
         for j in range(asked):
             other = j + mixed_one(bits, j) % (len(lines) - j)
             lines[j], lines[other] = lines[other], lines[j]
             chosen[j] = layouts[lines[j]]
-        some = noise[bits % (len(noise) // 2) :]
+        level_noise = noise[bits % (len(noise) // 2) :]
         j, slot, gained = _best_question(
-            chosen, slots, rows, leaf, totals[:leaves], packed, ridge, some, spread
+            chosen, slots, rows, leaf, totals[:leaves], packed, ridge, level_noise, spread
         )
         column[level], before = chosen[j].line, leaves
         mark_moves(chosen[j], slot, moves[level])
-        leaves = _split(bins[column[level]], moves[level], rows, packed, leaf, leaves, source, totals)
+        bins = column_bins(cells, chosen[j], 0, cells.row_count, scratch)
+        leaves = _split(bins, moves[level], rows, packed, leaf, leaves, source, totals)
         for at in range(before - 1, leaves - 1):
             question[at], gain[at] = level, gained / (leaves - before)
     return column, moves, question[: leaves - 1], source[: leaves - 1], gain[: leaves - 1]
 
 
-class SymmetricBooster(BinnedBooster):
-    """It trains on log loss."""
+class SymmetricBooster(Booster):
+    """It trains on log loss, and knows no monotone columns."""
 
     def __init__(self, settings: Mapping[str, Any], rows: TreeRows) -> None:
-        categories = _CATEGORIES, math.ceil(_COMMON * len(rows.y))
-        columns = BinnedColumns.of(rows.X, rows.categorical, numbers=(_BINS, 1), categories=categories)
+        limits = BinLimits(numbers=(_BINS, 1), categories=(_CATEGORIES, math.ceil(_COMMON * len(rows.y))))
+        columns = BinnedColumns.of(rows.X, rows.categorical, {}, limits)
         super().__init__(settings, rows, columns, None)
-        self._slots = _slots_by_row(columns.bins, columns.layouts)
-        self._noise = self.rng.standard_normal(4 * columns.layouts["slots"].sum() + 2048, np.float32)
+        self._slots = _slots_by_row(columns.cells, columns.layouts)
+        self._noise = self._rng.standard_normal(4 * columns.layouts["slots"].sum() + 2048, np.float32)
         self._rate, self._rounds = settings["learning_rate"], 0
         self._asked = math.ceil(settings["column_share"] * len(columns.layouts))
 
     def set_step(self, leaves: int, rate: float) -> None:
-        """These trees have a fixed depth and rate."""
+        """Do nothing: these trees have a fixed depth and rate."""
 
-    def tree(self) -> BinnedTree:
-        rows, _, packed, gradient_unit, hessian_unit = self.draw(_ROW_SHARE)
-        columns, gradient, hessian = self.columns, self.gradient, self.hessian
-        # Random merit keeps trees apart. It fades as the steps taken add up.
+    def _grow_tree(self) -> tuple[BinnedTree, Array]:
+        rows, _, packed, gradient_unit, hessian_unit = self._draw_rows(_ROW_SHARE)
+        cells, layouts, gradient = self._columns.cells, self._columns.layouts, self._gradient
+        # Noise in the gains keeps trees apart. It fades as the steps taken add up.
         fading = 1 / (1 + math.exp(min(self._rounds * self._rate - math.log(len(gradient)), 30)))
-        chance = math.sqrt(_ROW_SHARE * float(gradient @ gradient) / (float(hessian.sum()) + 1e-20))
+        chance = math.sqrt(_ROW_SHARE * float(gradient @ gradient) / (float(self._hessian.sum()) + 1e-20))
+        spread = fading * chance * math.sqrt(hessian_unit) / gradient_unit
+        ridge = min(_RIDGE_IN_CHOOSING / hessian_unit, 1e15)  # More would overflow.
         column, moves, question, source, gain = _grow(
-            columns.bins,
-            columns.layouts,
-            self._slots,
-            rows,
-            packed,
-            min(_RIDGE_IN_CHOOSING / hessian_unit, 1e15),  # More would overflow.
-            self._asked,
-            self._noise,
-            fading * chance * math.sqrt(hessian_unit) / gradient_unit,
-            self.seed(),
+            cells, layouts, self._slots, rows, packed, ridge, self._asked, self._noise, spread, self._seed()
         )
-        leaf, counts = find_leaves(columns.bins, columns.layouts, column, moves, question, source)
-        values = self._rate * _leaf_values(leaf, counts, self.odds, self.y, self.weight)
-        if len(source):
-            add_values(leaf, values, self.scores)
+        leaf, counts = find_leaves(cells, layouts, column, moves, question, source)
+        values = self._rate * _leaf_values(leaf, counts, self._odds, self._y, self._weight)
         self._rounds += 1
-        return BinnedTree(
-            column, moves, question, source, gain * (gradient_unit**2 / hessian_unit), values, counts
-        )
+        gain = gain * (gradient_unit**2 / hessian_unit)
+        return BinnedTree(column, moves, question, source, gain, values, counts), leaf
