@@ -113,7 +113,9 @@ def main() -> None:
     cases["spelled"] = metricfit.fit(path, model="linear", **told), path.name
     path.write_text(spelled(SCORED_ROWS, 1))
     path = FOLDER / "codes.csv"
-    with patch.object(trees, "_recipes", lambda *_: [params.rough_recipe(1500)]):  # To keep the file small.
+    with patch.object(
+        trees, "_models_to_try", lambda *_: [params.rough_params(1500)]
+    ):  # To keep the file small.
         cases["codes"] = metricfit.fit(codes(1500, 0), target="outcome", model="trees"), path.name
     codes(SCORED_ROWS, 1).to_csv(path, index=False)
     expected = {}

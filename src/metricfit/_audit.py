@@ -218,7 +218,7 @@ def _score(
     batches = (
         scan_each(dataset, scoring, stage="Scoring") if rereadable else map(scoring.update, copy.drain())
     )
-    return summary.schema, summary.tally, batches, summary.inferred + models.findings
+    return summary.schema, summary.tally, batches, summary.inferred
 
 
 def _out_of_fold_scores(models: OutOfFold, encoding: Encoding, seed: int, batch: Batch) -> Array:

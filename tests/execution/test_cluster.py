@@ -199,7 +199,7 @@ def test_workers_give_the_same_review_and_the_same_use_of_verdicts(client, tmp_p
 
 
 def test_workers_count_the_same_statistics_of_codes(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(family, "_recipes", lambda *_: [params.rough_recipe(5000)])
+    monkeypatch.setattr(family, "_models_to_try", lambda *_: [params.rough_params(5000)])
     shops(30_000, count=2000, text=True).to_parquet(path := tmp_path / "rows.parquet", row_group_size=5000)
     fresh = shops(500, 1, count=2000, text=True)
     here, there = (

@@ -94,5 +94,5 @@ def agrees(model, route, frame, folder, **options):
 
 def small(rows, family, **options):
     """With few trees, since a database takes seconds to plan a whole forest."""
-    with patch.object(tree_family, "_recipes", lambda *_: [params.rough_recipe(len(rows))]):
+    with patch.object(tree_family, "_models_to_try", lambda *_: [params.rough_params(len(rows))]):
         return metricfit.fit(rows, target="y", model=family, **options)

@@ -12,7 +12,6 @@ import metricfit
 from metricfit._cli import main
 from metricfit._learners import registry
 from metricfit._learners.scorer import Scorer
-from metricfit._learners.trees import family
 from tests.families.toy_family import PeakFamily, PeakScorer
 from tests.tables import linear, noted, piped
 
@@ -88,7 +87,8 @@ def test_its_scan_reaches_the_rows_that_the_sample_dropped():
 
 
 def test_audit_scores_rows_with_it(monkeypatch):
-    monkeypatch.setattr(family, "unavailable", lambda: "not wanted")  # A linear model cannot find a band.
+    without_trees = [family for family in registry.FAMILIES if family.name != "trees"]
+    monkeypatch.setattr(registry, "FAMILIES", without_trees)  # A linear model cannot find a band.
     frame = peaked(2000)
     frame.loc[:19, "y"] = 1 - frame.loc[:19, "y"]
     found = metricfit.audit(frame, target="y")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricfit._data.sample import FOLDS
-from metricfit._learners.family import Family, Proposal, SimpleCandidate
+from metricfit._learners.family import Family, SimpleCandidate
 from metricfit._learners.scorer import Scorer
 from metricfit._saved import Number, saved_as, saved_count
 
@@ -74,4 +74,4 @@ class PeakFamily(Family):
     portable = True
 
     def propose(self, training, task):
-        return Proposal([PeakCandidate(training)])
+        return [PeakCandidate(training)]

@@ -10,7 +10,7 @@ from metricfit._learners.trees.bins import Bins
 from metricfit._learners.trees.booster import TreeRows
 from metricfit._learners.trees.grow import grow
 from metricfit._learners.trees.on_disk import DrawRequest, RowsOnDisk, pooled_draw
-from metricfit._learners.trees.params import rough_recipe
+from metricfit._learners.trees.params import rough_params
 from metricfit._sampling import Reach
 
 RNG = np.random.default_rng(0)
@@ -30,7 +30,7 @@ NO_KEYS = np.empty(0, np.int64)
 
 @pytest.fixture(scope="module")
 def grown():
-    return grow(rough_recipe(len(X)), TreeRows(X, Y, None, []), seed=0)
+    return grow(rough_params(len(X)), TreeRows(X, Y, None, []), seed=0)
 
 
 def draw(disks, forest, reach=Reach(frozenset([0])), seed=0):  # noqa: B008

@@ -14,7 +14,7 @@ from tests.tables import auc_on, found, gaussian, piped, shops
 @pytest.fixture(autouse=True)
 def one_short_recipe(monkeypatch):
     monkeypatch.setattr(
-        family, "_recipes", lambda training, task, counts, *_: [params.rough_recipe(counts.sum())]
+        family, "_models_to_try", lambda training, task, counts, *_: [params.rough_params(counts.sum())]
     )
 
 

@@ -14,8 +14,8 @@ import metricfit
 from metricfit import noise
 from metricfit._fit import noise as misses
 from metricfit._learners.trees import params
+from metricfit._learners.trees.booster import TreeRows
 from metricfit._learners.trees.grow import grow
-from metricfit._learners.trees.lightgbm import TreeRows
 from metricfit._objectives.boosting import Flips
 from metricfit._solvers.logistic import fit_logistic
 from metricfit.metrics._curve import Curve
@@ -74,7 +74,7 @@ def test_trees_through_flips_give_the_true_log_odds(thinned):
     kept = y | (rng.random(len(x)) < (0.25 if thinned else 1))
     weight = np.where(y, 1, 4.0)[kept] if thinned else None
     rows = TreeRows(x[kept, None].astype(np.float32), y[kept], weight, [], flips=constant(kept.sum()))
-    forest = grow(replace(params.rough_recipe(len(x)), most_rounds=181), rows, seed=0).forest()
+    forest = grow(replace(params.rough_params(len(x)), most_rounds=181), rows, seed=0).forest()
     assert expit(forest.score(np.float32([[0], [1], [2]]))) == pytest.approx(chances, abs=0.02)
 
 

@@ -104,7 +104,6 @@ class OutOfFold:
     """Rough models that between them score any row without having learned its label."""
 
     models: dict[frozenset[int], Blend]  # By the folds that each was trained without.
-    findings: list[Finding]
 
     @classmethod
     def train(cls, training: TrainingSet, model: str = "auto") -> "OutOfFold":
@@ -127,8 +126,7 @@ class OutOfFold:
         if search.plan is not plan:
             raise OutOfTime
         choice = search.choose()
-        models = {split.left_out: search.blend_of_split(choice, at) for at, split in enumerate(splits)}
-        return cls(models, candidates.findings)
+        return cls({split.left_out: search.blend_of_split(choice, at) for at, split in enumerate(splits)})
 
     def score(self, rows: LabelledRows) -> Array:
         scores = np.empty(len(rows))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,8 +20,7 @@ from metricfit._fit.config import FitConfig
 from metricfit._fit.read import Sample
 from metricfit._fit.rescaling import to_scale_of_refit
 from metricfit._fit.splits import SplitPlan
-from metricfit._learners.family import Candidate, Trial
-from metricfit._learners.registry import Candidates
+from metricfit._learners.family import Candidate, Family, Trial
 from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import LabelNoise, TrainingSet
 from metricfit._model.predictor import Blend
@@ -80,13 +79,13 @@ def search(
             training = replace(training, disk=disk)
         with within(math.inf):
             candidates = config.families.propose(training)
-        tried = BlendSearch(training, candidates, splits.suited_to(candidates.families, config.families))
+        tried = BlendSearch(training, candidates, splits.suited_to(candidates, config.families))
         try:
             found = tried.result()
         except OutOfTime:
             tried.forgo_refit()
             found = tried.result()
-    return replace(found, findings=[*candidates.findings, *findings, *found.findings])
+    return replace(found, findings=[*config.families.check_monotone(training), *findings, *found.findings])
 
 
 @dataclass(eq=False)
@@ -140,14 +139,14 @@ class Trials:
         """Try every entry on the first split, each in its share of the time. One that runs out is let go."""
         waiting, lock = set(self.entries), Lock()
 
-        def in_its_time(entry: Entry, threads: int) -> Trial | None:
+        def in_its_time(entry: Entry) -> Trial | None:
             with lock:
                 claims = sum(other.candidate.time_share for other in waiting)
                 waiting.remove(entry)
             share = min(entry.candidate.time_share * self.at_once(len(self.entries)) / claims, 1)
             with within(share * time_left()), suppress(OutOfTime):
                 check_time()
-                return self._trial(entry, 0, threads)
+                return self._trial(entry, 0)
             return None
 
         trials = self._run([(entry, partial(in_its_time, entry)) for entry in self.entries])
@@ -170,10 +169,10 @@ class Trials:
     def finish(self, entries: Sequence[Entry], count: int) -> int:
         """Try the entries on the rest of the first `count` splits. Return how many there was time for."""
 
-        def on_time(entry: Entry, place: int, threads: int) -> Trial | None:
+        def on_time(entry: Entry, place: int) -> Trial | None:
             with suppress(OutOfTime):
                 check_time()
-                trial = self._trial(entry, place, threads)
+                trial = self._trial(entry, place)
                 if not trial.late:
                     return replace(trial, further=None, scorer=trial.scorer if self._keep_scorers else None)
             return None
@@ -195,15 +194,14 @@ class Trials:
     def at_once(self, jobs: int) -> int:
         return max(min(thread_count(), jobs, self._most_at_once), 1)
 
-    def _trial(self, entry: Entry, place: int, threads: int) -> Trial:
+    def _trial(self, entry: Entry, place: int) -> Trial:
         split = self.splits[place]
         criterion = self._criterion[split.test]
-        return entry.candidate.trial(split, criterion.validation_metric if criterion.able else None, threads)
+        return entry.candidate.trial(split, criterion.validation_metric if criterion.able else None)
 
-    def _run(self, jobs: Sequence[tuple[Entry, Callable[[int], R]]]) -> list[R]:
-        """Run jobs, each of which takes a number of threads, and return their results in order."""
+    def _run(self, jobs: Sequence[tuple[Entry, Callable[[], R]]]) -> list[R]:
+        """Run jobs, and return their results in order."""
         at_once, order = self.at_once(len(jobs)), list(range(len(jobs)))
-        threads = thread_count() // at_once
         if at_once > 1:  # The dearest go first, so that no thread is left with a long job at the end.
             order.sort(key=lambda at: -self.entries.index(jobs[at][0]))
         if time_left() < math.inf:
@@ -211,7 +209,7 @@ class Trials:
 
         def timed(at: int) -> tuple[R, float]:
             start = time.perf_counter()
-            return jobs[at][1](threads), time.perf_counter() - start
+            return jobs[at][1](), time.perf_counter() - start
 
         results = {}
         advance("Training", self._done, self._total)
@@ -231,11 +229,11 @@ class BlendSearch:
     def __init__(
         self,
         training: TrainingSet,
-        candidates: Candidates,
+        candidates: Mapping[Candidate, Family],
         plan: SplitPlan,
         by: type[Criterion] = Criterion,
     ) -> None:
-        self.training, self._planned, self._families = training, plan, candidates.families
+        self.training, self._planned, self._families = training, plan, candidates
         data, splits = training.data, plan.splits
         self._criterion_of_all = by(
             training.measure, training.scored.y, training.scored.weight, *training.held_out_noise(splits)

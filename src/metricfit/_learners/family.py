@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar
 
@@ -26,8 +26,8 @@ class Trial:
 
     scores: Array  # (settings, test rows)
     scorer: Callable[[int], Any] | None  # The fitted model of any setting.
-    # If training could go on to later settings: from a number of threads to the trial that has done so.
-    further: "Callable[[int], Trial] | None" = None
+    # If training could go on to later settings: what does so.
+    further: "Callable[[], Trial] | None" = None
     late: bool = False  # Whether the deadline cut it short.
 
 
@@ -49,7 +49,7 @@ class Candidate(ABC):
         self.findings: set[Finding] = set()  # Reported if it is chosen.
 
     @abstractmethod
-    def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
+    def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
         """Train on a split, and score its test rows. `validation_metric` may say when to stop.
 
         The first trial ends before any other begins. The others may run at the same time. At the deadline it
@@ -57,7 +57,7 @@ class Candidate(ABC):
         """
 
     @abstractmethod
-    def refit(self, setting: int, threads: int, split: Split | None) -> Any:
+    def refit(self, setting: int, split: Split | None) -> Any:
         """The model of one setting, trained on a split's rows, or without one on every row.
 
         It may raise `OutOfTime`.
@@ -87,12 +87,6 @@ class Task:
     portable: bool = False
 
 
-@dataclass
-class Proposal:
-    candidates: list[Candidate]  # The simplest first.
-    findings: list[Finding] = field(default_factory=list)
-
-
 class Family(ABC):
     """A kind of model. Every family gets the sample of the rows, and asks for whatever more it needs."""
 
@@ -112,10 +106,6 @@ class Family(ABC):
         """What --solver may name."""
         return ()
 
-    def unavailable(self) -> str | None:
-        """What it needs and this machine lacks, if anything."""
-        return None
-
     def needs(self, task: Task) -> Needs:
         """What the first pass must keep for it."""
         return Needs()
@@ -125,7 +115,8 @@ class Family(ABC):
         return None
 
     @abstractmethod
-    def propose(self, training: TrainingSet, task: Task) -> Proposal: ...
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
+        """The models to try, the simplest first."""
 
 
 class SimpleCandidate(Candidate):
@@ -138,9 +129,9 @@ class SimpleCandidate(Candidate):
     @abstractmethod
     def fit(self, split: Split) -> Scorer: ...
 
-    def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
+    def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
         scorer = self.fit(split)
         return Trial(scorer.score(self.training.test_rows(split))[None], lambda _: scorer)
 
-    def refit(self, setting: int, threads: int, split: Split | None) -> Scorer:
+    def refit(self, setting: int, split: Split | None) -> Scorer:
         return self.fit(split or self.training.whole)

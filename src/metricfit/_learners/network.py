@@ -17,7 +17,7 @@ from metricfit._features.design import SPARSE, Basis, Ramps, split_keys, thinned
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._jit import kernel
-from metricfit._learners.family import Candidate, Effort, Family, Proposal, Task, Trial, ValidationMetric
+from metricfit._learners.family import Candidate, Effort, Family, Task, Trial, ValidationMetric
 from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import TrainingSet, corrected_name
 from metricfit._objectives.boosting import Flips, derivatives, log_loss
@@ -288,7 +288,7 @@ class NetworkCandidate(Candidate):
         self._most_rows = training.rows_that_fit(self._basis.width)
         self._plan = network_plan(min(len(training.data), self._most_rows), self._basis.width)
 
-    def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
+    def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
         held_out = self._training.test_rows(split)
         scorers, scores, metrics, late = [], [], [], False
         try:
@@ -305,7 +305,7 @@ class NetworkCandidate(Candidate):
             late = True
         return Trial(np.array(scores), lambda setting: scorers[min(setting, len(scorers) - 1)], late=late)
 
-    def refit(self, setting: int, threads: int, split: Split | None) -> NetworkScorer:
+    def refit(self, setting: int, split: Split | None) -> NetworkScorer:
         plan = replace(self._plan, checkpoints=self._plan.checkpoints[: setting + 1])
         return list(self._train(split or self._training.whole, plan))[-1]
 
@@ -335,8 +335,8 @@ class NetworkFamily(Family):
     prior_share = 0.25
     fewest_rows = 50
 
-    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         candidates: list[Candidate] = [NetworkCandidate(self.name, training)]
         if training.noise:
             candidates.append(NetworkCandidate(corrected_name(self.name), training, corrected=True))
-        return Proposal(candidates)
+        return candidates

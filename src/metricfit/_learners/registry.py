@@ -1,7 +1,7 @@
 """The list of families, and the choice among them that `--model` and `--solver` make."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
 from metricfit._data.first_pass import Needs, TableSummary
@@ -25,14 +25,6 @@ FAMILIES: list[Family] = [
     NeighborFamily(),
     NetworkFamily(),
 ]
-
-
-@dataclass
-class Candidates:
-    """What the families proposed: each candidate with its family, the simplest first."""
-
-    families: dict[Candidate, Family] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
 
 
 RoughFit = Callable[[LabelledRows, int], Scorer]
@@ -62,8 +54,6 @@ class Families:
         if model == "auto":
             return cls(model, [f for f in FAMILIES if f.least_effort <= task.effort], task)
         family = next(family for family in FAMILIES if family.name == model)
-        if lacking := family.unavailable():
-            raise InputError(f"--model {model} needs {lacking}. Reinstall it.")
         if task.monotone and not family.keeps_monotone:
             able = ", ".join(family.name for family in FAMILIES if family.keeps_monotone)
             raise InputError(f"--model {model} cannot keep --monotone. These can: auto, {able}.")
@@ -84,23 +74,23 @@ class Families:
             family.name: observer for family in self.members if (observer := family.observer(task, summary))
         }
 
-    def propose(self, training: TrainingSet) -> Candidates:
-        """Ask each family that suits the table and the options for its candidates."""
-        proposed, able = Candidates(), []
-        for family in self.suiting(training):
-            if self.task.monotone and not family.keeps_monotone:
-                message = f"The {family.name} family was not tried, since it cannot keep --monotone."
-                proposed.findings.append(Finding.info("monotone", message))
-            elif lacking := family.unavailable():
-                message = f"The {family.name} family was not tried: it needs {lacking}."
-                proposed.findings.append(Finding.warning("family-unavailable", message))
-            else:
-                able.append(family)
-        for family in able:
-            proposal = family.propose(training, self._asked_of(able))
-            proposed.families |= dict.fromkeys(proposal.candidates, family)
-            proposed.findings += proposal.findings
-        return proposed
+    def propose(self, training: TrainingSet) -> dict[Candidate, Family]:
+        """The candidates of each family that suits the table and the options, the simplest first."""
+        able = [
+            family for family in self.suiting(training) if family.keeps_monotone or not self.task.monotone
+        ]
+        task = self._asked_of(able)
+        return {candidate: family for family in able for candidate in family.propose(training, task)}
+
+    def check_monotone(self, training: TrainingSet) -> list[Finding]:
+        """Name the families that --monotone rules out."""
+        return [
+            Finding.info(
+                "monotone", f"The {family.name} family was not tried, since it cannot keep --monotone."
+            )
+            for family in self.suiting(training)
+            if self.task.monotone and not family.keeps_monotone
+        ]
 
     def suiting(self, training: TrainingSet) -> list[Family]:
         """The families to try on these rows. With flips, `auto` may try more than its members."""
@@ -121,10 +111,9 @@ class Families:
         return all(family.cheap for family in self.members)
 
     def rough_fits(self) -> RoughFits:
-        """Trees stand in for every family that can bend, unless they cannot be loaded."""
-        straight, trees = LinearFamily(), TreeFamily()
-        bends = not self.cheap and not trees.unavailable()
-        return RoughFits(trees.rough_fit if bends else straight.rough_fit, straight.rough_fit)
+        """Trees stand in for every family that can bend."""
+        linear = LinearFamily().rough_fit
+        return RoughFits(linear if self.cheap else TreeFamily().rough_fit, linear)
 
     def _asked_of(self, families: list[Family]) -> Task:
         return replace(self.task, alone=len(families) == 1)

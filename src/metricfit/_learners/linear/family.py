@@ -14,7 +14,7 @@ from metricfit._errors import listed
 from metricfit._features.design import DENSE_LIMIT, Basis, Design, Landmarks, Ramps, Scaling, count_keys
 from metricfit._features.rows import Rows
 from metricfit._findings import Finding
-from metricfit._learners.family import Candidate, Effort, Family, Proposal, SimpleCandidate, Task
+from metricfit._learners.family import Candidate, Effort, Family, SimpleCandidate, Task
 from metricfit._learners.linear.scorer import LinearScorer
 from metricfit._learners.training_set import TrainingSet, corrected_name
 from metricfit._learners.trees.params import LONG_FOR_QUICK
@@ -300,13 +300,13 @@ class BasisFamily(Family):
             f"{self.name} {solver}", training, self.basis_for(task), solver, most, corrected
         )
 
-    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         candidates = {
             solver: self._candidate(training, task, solver) for solver in self._solvers_to_try(task)
         }
         if "exact" in candidates and not training.complete:
             self._reach_every_row(training, candidates["exact"])
-        return Proposal([*candidates.values(), *self._corrected(training, task)])
+        return [*candidates.values(), *self._corrected(training, task)]
 
     def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
         """Give the exact solver moments of every row, from a further pass, if that can be done."""
@@ -352,25 +352,26 @@ class LinearFamily(BasisFamily):
         )
         return LinearScorer(basis, fit.coef, fit.intercept, np.zeros(basis.width))
 
-    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         long = len(training.data) > _LITTLE_TO_ADD.get(task.effort, math.inf)
         if long and not task.alone and training.design.dense:
-            return Proposal([])
+            return []
         stream: StreamingFit | None = training.observers.get(self.name)
         streamed: Candidate | None = stream.candidate(training) if stream else None
         if streamed:
-            return Proposal([streamed])
-        proposal = super().propose(training, task)
+            return [streamed]
+        candidates = super().propose(training, task)
         if training.features.misled and not training.complete and self.needs(task).moments:
-            again = any(candidate.beyond_sample for candidate in proposal.candidates)
+            again = any(candidate.beyond_sample for candidate in candidates)
             remedy = (
                 "The data was read a second time." if again else "Their scale was learned from the sample."
             )
             message = (
                 f"The first rows are unlike the later ones in {listed(training.features.misled)}. {remedy}"
             )
-            proposal.findings.append(Finding.info("unlike-first-rows", message, training.features.misled))
-        return proposal
+            for candidate in candidates:
+                candidate.findings.add(Finding.info("unlike-first-rows", message, training.features.misled))
+        return candidates
 
     def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
         if training.moments is None or training.features.misled:
@@ -395,11 +396,11 @@ class AdditiveFamily(BasisFamily):
     features = Features(lambda training, _: additive_basis(training))
     rows_in_auto = 30_000
 
-    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         if task.alone:
             return super().propose(training, task)
         bends = training.design.width <= DENSE_LIMIT and len(Ramps.learn(training.design, training.reference))
-        return Proposal(self._beside_others(training, task, "logistic") if bends else [])
+        return self._beside_others(training, task, "logistic") if bends else []
 
 
 def _kernel_basis(training: TrainingSet, split: Split) -> Basis:
@@ -428,9 +429,7 @@ class KernelFamily(BasisFamily):
         thorough = task.alone or task.effort is Effort.BEST
         return self.features if thorough else replace(self.features, learn=_light_basis)
 
-    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         if task.alone:
             return super().propose(training, task)
-        return Proposal(
-            self._beside_others(training, task, "exact") if training.design.width <= DENSE_LIMIT else []
-        )
+        return self._beside_others(training, task, "exact") if training.design.width <= DENSE_LIMIT else []

@@ -10,7 +10,7 @@ import numpy as np
 from metricfit._features.design import DENSE_LIMIT, Design
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
-from metricfit._learners.family import Candidate, Effort, Family, Proposal, Task, Trial, ValidationMetric
+from metricfit._learners.family import Candidate, Effort, Family, Task, Trial, ValidationMetric
 from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import TrainingSet, corrected_name
 from metricfit._runtime import check_time
@@ -80,7 +80,7 @@ class NeighborCandidate(Candidate):
         super().__init__(name)
         self._training = training
 
-    def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
+    def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
         scorer = self._scorer(split, _COUNTS[-1])
         counts = [min(k, scorer.k) for k in _COUNTS]
         shares = []
@@ -89,7 +89,7 @@ class NeighborCandidate(Candidate):
             shares.append(scorer.shares(block, counts))
         return Trial(np.hstack(shares), lambda setting: replace(scorer, k=counts[setting]))
 
-    def refit(self, setting: int, threads: int, split: Split | None) -> NeighborScorer:
+    def refit(self, setting: int, split: Split | None) -> NeighborScorer:
         return self._scorer(split or self._training.whole, _COUNTS[setting])
 
     def _scorer(self, split: Split, k: int) -> NeighborScorer:
@@ -111,7 +111,7 @@ class NeighborFamily(Family):
     least_effort = Effort.BEST
     least_effort_with_noise = Effort.NORMAL
 
-    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         wanted = task.alone or training.design.width <= DENSE_LIMIT
         name = corrected_name(self.name) if training.noise else self.name
-        return Proposal([NeighborCandidate(name, training)] if wanted else [])
+        return [NeighborCandidate(name, training)] if wanted else []

@@ -16,7 +16,7 @@ from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.rows import MISSING_CODE, Rows
 from metricfit._features.target_encoding import STATISTICS
 from metricfit._io.schema import HASH_WIDTH
-from metricfit._learners.family import Candidate, Effort, Family, Proposal, Task, Trial, ValidationMetric
+from metricfit._learners.family import Candidate, Effort, Family, Task, Trial, ValidationMetric
 from metricfit._learners.training_set import Disk, TrainingSet, corrected_name
 from metricfit._learners.trees import params
 from metricfit._learners.trees.bins import BinnedMatrix
@@ -67,12 +67,12 @@ class TreeCandidate(Candidate):
         self._rounds: list[int] = []
         self._lock = Lock()
 
-    def trial(self, split: Split, validation_metric: ValidationMetric | None, threads: int) -> Trial:
+    def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
         """Grow on one split. A later trial may go as far as the first one went."""
         rounds = max([self._params.most_rounds, *self._rounds])
         return self._trial(split, validation_metric, rounds, None)
 
-    def refit(self, setting: int, threads: int, split: Split | None) -> TreeScorer:
+    def refit(self, setting: int, split: Split | None) -> TreeScorer:
         split = split or self._training.whole
         grown = self._grow(split, rounds=self._rounds[setting])
         if grown.late:
@@ -99,7 +99,7 @@ class TreeCandidate(Candidate):
         reached = grown.rounds[-1] == rounds
         later = next(r for r in CHECKPOINTS if r > rounds) if reached else rounds
         if later <= self._params.last_rounds if reached else grown.late:
-            trial.further = lambda threads: self._trial(split, validation_metric, later, grown)
+            trial.further = partial(self._trial, split, validation_metric, later, grown)
         return trial
 
     def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
@@ -172,21 +172,23 @@ class TreeFamily(Family):
         keys, counts = count_keys(rows.rows)
         sparse = split_keys(keys)[0] == SPARSE
         keys = commonest(keys[sparse], counts[sparse], _ROUGH_SPARSE_COLUMNS)
-        grown = grow(params.rough_recipe(len(rows)), _tree_rows(rows, keys), seed=seed)
+        grown = grow(params.rough_params(len(rows)), _tree_rows(rows, keys), seed=seed)
         if grown.late:
             raise OutOfTime
         return TreeScorer(_code_columns(rows.rows).stop, keys, grown.forest())
 
-    def propose(self, training: TrainingSet, task: Task) -> Proposal:
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         keys, target_encoder = training.key_counts[0], training.features.target_encoder
         keys = keys[split_keys(keys)[0] == SPARSE]
         from_disk = self.needs(task).again and not training.complete
         counts = training.seen if from_disk and training.full else training.data.counts()
-        plain = _recipes(training, task, counts, len(keys))
+        plain = _models_to_try(training, task, counts, len(keys))
         candidates: list[Candidate] = []
         if target_encoder:
             others = keys[~np.isin(split_keys(keys)[2] // HASH_WIDTH, target_encoder.replaced_texts)]
-            chosen = _recipes(training, task, training.data.counts(), len(others), len(target_encoder.tables))
+            chosen = _models_to_try(
+                training, task, training.data.counts(), len(others), len(target_encoder.tables)
+            )
             # Only plain trees learn from rows on disk. In memory one stays, in case statistics go stale.
             chosen, plain = (chosen[:2], plain) if from_disk else (chosen, plain[:1])
             candidates += [
@@ -195,10 +197,10 @@ class TreeFamily(Family):
         candidates += [TreeCandidate(training, each, keys, from_disk=from_disk) for each in plain]
         # One model grown far beats several that are stunted.
         candidates[0].time_share = 2.0 * len(candidates) + 8
-        return Proposal(candidates)
+        return candidates
 
 
-def _recipes(
+def _models_to_try(
     training: TrainingSet, task: Task, counts: Array, sparse: int, tables: int = 0
 ) -> list[TreeParams]:
     """The tree models to try, for so many rows of each class, sparse columns and tables of statistics."""

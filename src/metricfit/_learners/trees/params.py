@@ -160,7 +160,7 @@ def robust_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
     return robust
 
 
-def rough_recipe(rows: int) -> TreeParams:
+def rough_params(rows: int) -> TreeParams:
     """A few long steps. Nothing is drawn at random, so two fits differ only as their columns do."""
     settings: dict[str, object] = {
         "learning_rate": 0.2,
