@@ -77,7 +77,7 @@ def broken(
 ) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Each kind of break that suits each of the five most important columns."""
     model, training, _ = prepared(name)
-    kinds, ranked = model.info()["columns"], list(model._file.predictor.moves)
+    kinds, ranked = model.info()["columns"], list(model._file.predictor.importances)
     for column in ranked[:5]:
         kind, cells = next(kind for kind, names in kinds.items() if column in names), rows[column]
         yield "blank", column, rows.assign(**{column: np.nan})
@@ -137,7 +137,7 @@ def precision(options: argparse.Namespace) -> None:
             model.decision_function(pool) > model.threshold,
             model.summary["at_threshold"]["precision"]["value"],
         )
-        for column in list(model._file.predictor.moves)[:3]:
+        for column in list(model._file.predictor.importances)[:3]:
             rank = pool[column].rank(pct=True, na_option="bottom").to_numpy()
             for chance in (rank, 1 - rank):
                 kept = rng.random(len(pool)) < 0.1 + 0.9 * chance

@@ -13,7 +13,7 @@ import pyarrow as pa
 from metricfit._data.first_pass import Needs, TableSummary
 from metricfit._data.sample import LabelledRows
 from metricfit._errors import InputError, checked_count
-from metricfit._execution.dataset import DataOptions, Dataset, on_options, open_dataset, scan, scan_each
+from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset, scan, scan_each
 from metricfit._execution.spill import Keyed, Spool, sort_on_disk
 from metricfit._features.encoding import Encoding
 from metricfit._files import PathLike, check_outputs
@@ -38,8 +38,8 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, estimate
 from metricfit.metrics._measure import AUC
 from metricfit.noise._corrected import corrected_estimate, true_curve
-from metricfit.noise._rates import Given, Rates, parse_rates
-from metricfit.noise._suspects import Suspicion
+from metricfit.noise._rates import GivenRates, Rates, parse_rates
+from metricfit.noise._suspects import WrongLabelModel
 from metricfit.noise._verified import Verified
 
 if TYPE_CHECKING:
@@ -171,7 +171,7 @@ def audit(
         curve = scored.scores.curve()
         curve.require_both_classes(f"{dataset.table.name}: audit")
         rates = scored.rates(given, curve)
-        suspicion = Suspicion.of(curve, rates)
+        suspicion = WrongLabelModel.of(curve, rates)
         queue = _Queue(size, curve, suspicion, rates.verified, settings.seed) if size else None
         ranking = _Ranking(suspicion, schema.roles.id, settings.memory, queue)
         for block in ranking.blocks(waiting.drain(), files):
@@ -183,7 +183,7 @@ def audit(
 
     positive, learned = tally.label_pair(schema)[1], settings.roles.scores is None
     findings += tally.findings(schema) + scored.findings(curve, positive, learned=learned)
-    findings += on_options(dataset, schema, "audit")
+    findings += check_options(dataset, schema, "audit")
     findings += (queue.findings() if queue else []) + (writer.findings if writer else [])
     result = _result(scored, positive, curve, rates, ranking.expected_wrong, findings, settings.seed)
     audited = Audit(result, ranking.kept, ranking.whole, drawn)
@@ -195,7 +195,7 @@ def audit(
 
 
 def _score(
-    dataset: Dataset, given: Given, keep: tuple[str, ...], scored: ScoredRows, files: ExitStack
+    dataset: Dataset, given: GivenRates, keep: tuple[str, ...], scored: ScoredRows, files: ExitStack
 ) -> tuple[Schema, ReadStats, Iterator[Batch], list[Finding]]:
     """Score every row without its own label. `scored` and the tally fill as the batches are taken.
 
@@ -277,7 +277,7 @@ class _Queue:
     """
 
     def __init__(
-        self, size: int, curve: Curve, suspicion: Suspicion, verified: Verified | None, seed: int
+        self, size: int, curve: Curve, suspicion: WrongLabelModel, verified: Verified | None, seed: int
     ) -> None:
         masses = np.array([curve.neg[::-1], curve.pos[::-1]])
         expected, counts = (masses * suspicion.chances).sum(), masses.sum(axis=1)
@@ -319,7 +319,9 @@ class _Queue:
 class _Ranking:
     """Gives rows their chance of a wrong label, sorts them by it, and keeps the first."""
 
-    def __init__(self, suspicion: Suspicion, id_name: str | None, memory: int, queue: _Queue | None) -> None:
+    def __init__(
+        self, suspicion: WrongLabelModel, id_name: str | None, memory: int, queue: _Queue | None
+    ) -> None:
         self._suspicion, self._id_name, self._memory, self._queue = suspicion, id_name, memory, queue
         self._rows = self._bytes = self._kept_rows = 0
         self.kept: list[Keyed] = []

@@ -65,13 +65,6 @@ def saved_array(value: Any, dtype: type, *shape: int | None, largest: float | No
     return np.ascontiguousarray(value)
 
 
-def saved_number(value: Any, low: float = -1e100, high: float = 1e100) -> float:
-    """Return `value` if it is a finite number within the bounds."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-        raise ValueError("a number is missing or out of range")
-    return float(value)
-
-
 def saved_count(value: Any, low: int = 0, high: float = math.inf) -> int:
     """Return `value` if it is a whole number within the bounds."""
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:

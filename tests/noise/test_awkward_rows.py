@@ -10,8 +10,8 @@ from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule, parse_rule
 from metricfit.noise._corrected import corrected_estimate, true_curve
-from metricfit.noise._rates import settle_curve
-from metricfit.noise._suspects import Suspicion
+from metricfit.noise._rates import settle_rates
+from metricfit.noise._suspects import WrongLabelModel
 from metricfit.noise._verified import VerifiedLabels
 
 NAMES = ["auc", "ap", "pauc@0.01", "pauc@1", "prec@0.3", "prbep", "f2", "recall@fpr=0", "recall@precision=1"]
@@ -42,9 +42,9 @@ def test_everything_is_finite_and_in_order(seed):
     y, scores, weight, verdicts = awkward(seed)
     curve, measure = Curve.of(y, scores, weight), parse_measure(NAMES[seed % len(NAMES)])
     try:
-        rates = settle_curve(SPECS[seed % len(SPECS)], curve, verdicts)
+        rates = settle_rates(SPECS[seed % len(SPECS)], curve, verdicts)
     except InputError:  # The given rates are impossible for these labels.
-        rates = settle_curve("auto", curve, verdicts)
+        rates = settle_rates("auto", curve, verdicts)
     true = true_curve(curve, rates)
     for rule in (parse_rule("recall=0.9"), parse_rule("cost=1:5"), default_rule(measure)):
         threshold = choose_threshold(rule, true)
@@ -59,5 +59,5 @@ def test_everything_is_finite_and_in_order(seed):
     chances = Calibration.from_state(calibrate_curve(curve, rates.applied).to_state())(curve.scores)
     assert ((chances > 0) & (chances < 1)).all()
     assert (np.diff(chances) <= 0).all()
-    wrong = Suspicion.of(curve, rates).at(y, scores)[0]
+    wrong = WrongLabelModel.of(curve, rates).at(y, scores)[0]
     assert ((wrong >= 0) & (wrong <= 1)).all()

@@ -13,7 +13,7 @@ from metricfit.metrics._intervals import Estimate
 from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._thresholds import choose_threshold, parse_rule
 from metricfit.noise._corrected import corrected_curve, corrected_estimate
-from metricfit.noise._rates import Rates, parse_rates, settle_curve
+from metricfit.noise._rates import Rates, parse_rates, settle_rates
 
 RATES = (0.3, 0.1)
 
@@ -79,7 +79,7 @@ def test_corrected_threshold_aims_at_the_true_labels():
     threshold = choose_threshold(parse_rule("fpr=5%"), corrected_curve(curve, RATES))
     assert (scores[~truth] > threshold).mean() == pytest.approx(0.05, abs=0.005)
     precision = corrected_estimate(
-        "precision", curve, settle_curve(RATES, Curve.of(observed, scores)), threshold
+        "precision", curve, settle_rates(RATES, Curve.of(observed, scores)), threshold
     ).as_dict()
     assert precision["low"] <= truth[scores > threshold].mean() <= precision["high"]
 
@@ -145,7 +145,7 @@ def test_given_rates_stand_but_are_compared_with_checked_rows():
 def test_without_signal_nothing_is_corrected(gap):
     for seed in range(20):
         _, scores, observed = draw(2000, gap=gap, seed=seed)
-        assert settle_curve("auto", Curve.of(observed, scores)).applied == (0, 0)
+        assert settle_rates("auto", Curve.of(observed, scores)).applied == (0, 0)
     for function in (noise.estimate_rates, noise.p_wrong):
         with pytest.raises(InputError, match="no signal"):
             function(observed, scores)
@@ -178,8 +178,8 @@ def test_a_rate_above_the_share_of_its_label_is_an_error():
 
 def test_a_given_rate_that_the_ranking_rules_out_is_noted():
     _, scores, observed = draw(rates=(0.05, 0))
-    assert "allow at most" in " ".join(settle_curve((0.3, 0), Curve.of(observed, scores)).notes)
-    assert "allow at most" not in " ".join(settle_curve((0.05, 0), Curve.of(observed, scores)).notes)
+    assert "allow at most" in " ".join(settle_rates((0.3, 0), Curve.of(observed, scores)).notes)
+    assert "allow at most" not in " ".join(settle_rates((0.05, 0), Curve.of(observed, scores)).notes)
     capped = noise.corrected("prec@0.1", observed, scores, rates=(0.3, 0))
     assert capped.low < capped.value == 1
 

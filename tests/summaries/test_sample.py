@@ -6,7 +6,7 @@ import pytest
 from metricfit._data.first_pass import Needs, TableSummary
 from metricfit._execution.dataset import DataOptions, open_dataset, scan
 from metricfit._sampling import ClassSample
-from metricfit._solvers.streams import Held
+from metricfit._solvers.streams import StreamRows
 from tests.tables import gaussian, linear
 
 
@@ -33,7 +33,7 @@ def test_the_sample_keeps_to_its_share_of_memory_with_weights_times_and_groups()
 @pytest.mark.parametrize("size", [30_000, 777, 40])
 def test_a_sample_is_the_lowest_priorities_of_each_class_however_the_rows_come(size):
     rng = np.random.default_rng(0)
-    rows = Held(np.arange(30_000.0)[:, None], rng.random(30_000) < 0.01, None, rng.random(30_000))
+    rows = StreamRows(np.arange(30_000.0)[:, None], rng.random(30_000) < 0.01, None, rng.random(30_000))
     sample = ClassSample(1000)
     for start in range(0, len(rows), size):
         sample.offer(rows[start : start + size])

@@ -26,7 +26,7 @@ def check_loss(
     as 'max(0, 1 - t)'. A formula may use + - * / ^, exp, log, sqrt, abs, max and min.
     """
     from metricfit import consistency
-    from metricfit.consistency._results import TASKS
+    from metricfit.consistency._check import TASKS
 
     check = consistency.check_loss(loss, task=task, **options)
     if as_json:

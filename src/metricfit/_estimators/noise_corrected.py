@@ -25,7 +25,7 @@ from metricfit._solvers.outliers import clip_outliers
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve
-from metricfit.noise._rates import check_possible, parse_rates, settle_curve
+from metricfit.noise._rates import check_possible, parse_rates, settle_rates
 
 METHODS = ("importance", "costs", "unbiased")
 _REFUSED = (
@@ -168,7 +168,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             return None
         scores = self._held_out_scores(X, codes)
         if None in given:
-            rates = settle_curve(given, Curve.of(positive, scores if self._positive_index else -scores))
+            rates = settle_rates(given, Curve.of(positive, scores if self._positive_index else -scores))
             self.noise_rates_ = rates.applied
             if rates.refused:
                 warnings.warn(_REFUSED, UserWarning, stacklevel=3)

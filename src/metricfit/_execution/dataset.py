@@ -141,7 +141,7 @@ _FOR = {
 }
 
 
-def on_options(
+def check_options(
     dataset: Dataset, schema: Schema, command: str, trained: Schema | None = None
 ) -> list[Finding]:
     """Warn of options that had no effect, unless they only repeat `trained`, the model's schema."""
@@ -189,7 +189,7 @@ def has_column(dataset: Dataset, schema: Schema, name: str | None) -> bool:
     return name in find_columns(schema, first.head(schema).names, first.name)[1]
 
 
-def on_absent(role: str, name: str) -> Finding:
+def absent_column_warning(role: str, name: str) -> Finding:
     return Finding.warning(
         "unused-option", f"{flag(role)} had no effect: there is no column {quote(name)}.", [name]
     )

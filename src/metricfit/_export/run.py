@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError, check_choice, import_extra, listed, quote
-from metricfit._execution.dataset import DataOptions, on_options, open_dataset, scan_each
+from metricfit._execution.dataset import DataOptions, check_options, open_dataset, scan_each
 from metricfit._execution.scan import Relay
 from metricfit._export import engines
 from metricfit._export.limits import check_contents, check_spellings, refuse_uncarried
@@ -80,7 +80,7 @@ def _check_export(
         rows, largest = _compare(predictor, engine, batches, dataset.table.name)
         if not rows:
             raise no_rows(dataset.table.parts)
-        findings = on_options(dataset, schema, "export", predictor.encoding.schema)
+        findings = check_options(dataset, schema, "export", predictor.encoding.schema)
     return rows, largest, findings + reading.tally.findings(schema)
 
 

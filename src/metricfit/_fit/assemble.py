@@ -24,15 +24,15 @@ from metricfit._model.predictor import (
     Predictor,
     Ranker,
     amounts_of,
-    effects,
     importance,
-    moves,
+    partial_dependence,
+    permutation_importance,
 )
 from metricfit._model.profile import Profile
 from metricfit._results import Counts, FitResult
 from metricfit._sampling import evenly
 from metricfit._types import Array
-from metricfit.metrics._curve import at_stake
+from metricfit.metrics._curve import counted_amount
 from metricfit.metrics._measure import AUC
 
 _MANY_IDENTICAL = 20
@@ -96,7 +96,7 @@ def forecast_request(sample: Sample, noise: LabelNoise, config: FitConfig) -> Fo
     )
     if (amounts := amounts_of(sample.encoding, rows.rows)) is None:
         return request
-    of_positives = at_stake(amounts) * rows.given_y * (1.0 if rows.weight is None else rows.weight)
+    of_positives = counted_amount(amounts) * rows.given_y * (1.0 if rows.weight is None else rows.weight)
     return request._replace(
         amounts=Amounts(str(sample.encoding.schema.roles.amount), float(of_positives.sum())),
         expected=ExpectedAmount.learn(amounts) if config.by_amount else None,
@@ -128,9 +128,9 @@ def assemble(
         counting=[number for number in counters if number not in encoding.dropped.numbers],
         scores=score_quantiles(ranker, forecast.cuts),
     )
-    sizes = moves(ranker, rows, training.seed)
+    sizes = permutation_importance(ranker, rows, training.seed)
     predictor = Predictor(
-        **vars(ranker), threshold=forecast.threshold, labels=sample.labels, profile=profile, moves=sizes
+        **vars(ranker), threshold=forecast.threshold, labels=sample.labels, profile=profile, importances=sizes
     )
     result = _result(sample, found, forecast, checks, importance(encoding, sizes), config)
     return Trained(ModelFile(predictor, result, forecast.saved_curves(sample.total_weight)), forecast, rows)
@@ -206,11 +206,11 @@ def write_fit_report(trained: Trained, config: FitConfig, source: str, command: 
         forecast.corrected,
         predictor.threshold,
         predictor.calibration,
-        list(predictor.moves.items()),
+        list(predictor.importances.items()),
         command=command,
         risk=forecast.risk if predictor.expected else None,
     )
-    content.effects = effects(predictor, trained.rows)
+    content.effects = partial_dependence(predictor, trained.rows)
     if all(family.has_points for family in config.families.members):
         content.scorecard = scorecard(predictor)
     write_report(content, path)

@@ -19,7 +19,7 @@ from metricfit._model.predictor import Blend
 from metricfit._runtime import thread_count
 from metricfit._sampling import Reach
 from metricfit._types import Array
-from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._curve import Outcomes
 from metricfit.metrics._summary import SidedSummary
 
 # With fewer of the sample's rows beyond it, a threshold's rate is off by 3% or more.

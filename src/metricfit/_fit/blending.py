@@ -8,7 +8,7 @@ import numpy as np
 from metricfit._objectives.boosting import Flips, log_loss
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import auc_and_average_precision
+from metricfit.metrics._kernels import auc_and_average_precision
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 from metricfit.noise._corrected import soft_curve
@@ -138,7 +138,7 @@ class LogLossCriterion(Criterion):
 def _at_best_cut(measure: Measure, curve: Curve) -> float:
     """The measure at its best threshold. A corrected one is not clipped, or the best scores would all tie."""
     cut = choose_threshold(default_rule(measure), curve) if measure.needs_threshold else 0.0
-    return value(measure, curve, cut, clipped=curve.own is None)
+    return value(measure, curve, cut, clipped=curve.self_pairs is None)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from metricfit._results import EntityResult
 from metricfit._runtime import OutOfTime, check_time, within
 from metricfit._scoring.scoring_pass import UnseenCounts
 from metricfit._types import Array
-from metricfit.metrics._measure import AUC, plain, value
+from metricfit.metrics._measure import AUC, rounded, value
 
 _SUSPICIOUS_AUC = 0.98  # A leak is looked for only in a model this good.
 _FAR_OUTSIDE = 100  # In widths of a column's usual range.
@@ -136,8 +136,8 @@ def _check_weights(sample: Sample, config: FitConfig) -> Iterator[Finding]:
     }.items():
         if isinstance(count, int):
             message += (
-                f" {text} counts weight, not rows: {count:,} of the total of {plain(total)}, as much as "
-                f"{plain(count * rows / total)} rows of average weight."
+                f" {text} counts weight, not rows: {count:,} of the total of {rounded(total)}, as much as "
+                f"{rounded(count * rows / total)} rows of average weight."
             )
     yield Finding.info("weights", message, [name])
 

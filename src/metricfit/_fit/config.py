@@ -18,9 +18,9 @@ from metricfit._learners.family import Effort, Task
 from metricfit._learners.registry import Families
 from metricfit._options import Delay, Noise, parse_length
 from metricfit._runtime import began
-from metricfit.metrics._measure import Measure, parse_measure, plain
+from metricfit.metrics._measure import Measure, parse_measure, rounded
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
-from metricfit.noise._rates import Given, parse_rates
+from metricfit.noise._rates import GivenRates, parse_rates
 
 _SIGNS = {"up": 1, "down": -1}
 _LEEWAY = 1.2  # A fit that takes this many times its limit gets a warning.
@@ -71,7 +71,7 @@ class TimeLimit:
         return self.left > 5 * self.spent
 
     def findings(self, *, hurried: bool, checked: bool) -> list[Finding]:
-        limit, findings = f"--time-limit of {plain(self.seconds)} s", []
+        limit, findings = f"--time-limit of {rounded(self.seconds)} s", []
         if hurried:
             message = f"The {limit} cut the sample or the search short, so more time may give a better model."
             findings.append(Finding.info("time-limit", message))
@@ -79,7 +79,9 @@ class TimeLimit:
             message = f"The {limit} left no time to finish the checks for leaks, drift and repeated entities."
             findings.append(Finding.warning("time-limit", message))
         if self.spent > _LEEWAY * self.seconds:
-            message = f"The {limit} was too short: reading every row and one fit took {plain(self.spent)} s."
+            message = (
+                f"The {limit} was too short: reading every row and one fit took {rounded(self.spent)} s."
+            )
             findings.append(Finding.warning("time-limit", message))
         return findings
 
@@ -92,7 +94,7 @@ class FitConfig:
     measure: Measure
     rule: Rule
     families: Families
-    noise: Given | None
+    noise: GivenRates | None
     monotone: list[tuple[str, str]]  # Each column as it was given, with "up" or "down".
     delay: Delay
     limit: TimeLimit

@@ -48,14 +48,14 @@ def seen_and_new(found: SearchResult, forecast: ModelForecast, names: list[str])
         seen = np.concatenate([encoder.has_seen(column, cells[split.test], split) for split in splits])
         at = np.flatnonzero(seen[: len(first)])
         at = at[np.argsort(scored.priority[first[at]])[:_MOST_ROWS]]
-        if held[at].fewest_of_a_class < _FEWEST_OF_A_CLASS:
+        if held[at].minority_rows < _FEWEST_OF_A_CLASS:
             continue
         rows, criterion = scored.rows[first[at]], Criterion(AUC, held[at].y, held[at].weight)
         known, hidden = score(rows), score(_with_unseen_values(encoding, rows, column))
         loss = criterion.value(known) - criterion.value(hidden)
         if loss <= _NOTABLE or criterion.paired_z(known, hidden) <= _NOTABLE_Z:
             continue
-        if too_few := held[~seen].fewest_of_a_class < _FEWEST_OF_A_CLASS:
+        if too_few := held[~seen].minority_rows < _FEWEST_OF_A_CLASS:
             # After a backtest the cut is on another scale than this split's model, so flag as many as it did.
             below = np.sort(known)[: np.count_nonzero(held[at].scores <= forecast.cut)]
             cut = float(below[-1]) if len(below) else float(known.min()) - 1

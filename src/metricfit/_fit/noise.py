@@ -29,7 +29,7 @@ from metricfit._sampling import Split
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._types import Array
 from metricfit.metrics._measure import AUC
-from metricfit.noise._rates import Given, Rates, check_possible, rate_limits, settle_curve
+from metricfit.noise._rates import GivenRates, Rates, check_possible, rate_limits, settle_rates
 
 MOST_ROWS = 500_000  # Out-of-fold models gain little from more.
 _TIME_SHARE, _FEWEST_OF_A_CLASS, _ENOUGH_VERIFIED = 0.25, 10, 100
@@ -38,12 +38,12 @@ _FEWEST_VERIFIED, _MOST_VERIFIED = 20, 10_000  # Positives: of the missed and of
 _EVIDENCE = 6.0  # In log-likelihood. With three inputs, chance gives that less than once in 100 times.
 
 
-def estimate_noise(training: TrainingSet, given: Given, config: FitConfig) -> LabelNoise:
+def estimate_noise(training: TrainingSet, given: GivenRates, config: FitConfig) -> LabelNoise:
     """Settle the flips to train through. An unknown rate, or some verified rows, take rough scores first."""
     data, unscored = training.data, np.zeros(len(training.data))
     if data.verified.all():
         return LabelNoise(
-            settled=settle_curve(given, data.given_curve(unscored), data.verified_labels(unscored))
+            settled=settle_rates(given, data.given_curve(unscored), data.verified_labels(unscored))
         )
     check_possible(given, data.given_curve(unscored))
     wanted = None in given or data.partly_verified
@@ -54,7 +54,7 @@ def estimate_noise(training: TrainingSet, given: Given, config: FitConfig) -> La
     return LabelNoise((given[0] or 0.0, given[1] or 0.0))
 
 
-def audit_models(sample: Sample, given: Given, seed: int) -> "OutOfFold":
+def audit_models(sample: Sample, given: GivenRates, seed: int) -> "OutOfFold":
     """Train the models that score `audit`'s rows, allowing for the misses that verified rows show."""
     features = plain_features(sample, ColumnMask())
     training = TrainingSet(sample.rows, sample.drawn.seen, features, AUC, AUC.key, sample.memory, seed)
@@ -66,10 +66,10 @@ def audit_models(sample: Sample, given: Given, seed: int) -> "OutOfFold":
     return models
 
 
-def held_out_rates(given: Given, noise: LabelNoise, held: HeldOutPredictions) -> Rates:
+def held_out_rates(given: GivenRates, noise: LabelNoise, held: HeldOutPredictions) -> Rates:
     """The rates to report: those of the held-out rows, unless those have few of the verified ones."""
     curve, verified = held.curve(held.cross_fitted), held.labels.verified_labels(held.cross_fitted)
-    rates, earlier = settle_curve(given, curve, verified), noise.settled
+    rates, earlier = settle_rates(given, curve, verified), noise.settled
     if not (earlier and earlier.verified and earlier.source == "checked") or earlier.refused:
         return rates
     enough = len(verified or ()) >= min(_ENOUGH_VERIFIED, len(earlier.verified.verdicts) / 10)
@@ -84,10 +84,10 @@ def held_out_rates(given: Given, noise: LabelNoise, held: HeldOutPredictions) ->
     return replace(earlier, findings=findings, verified=rates.verified, by_row=False)
 
 
-def _from_scores(training: TrainingSet, given: Given, pilot: "OutOfFold", fits: RoughFits) -> LabelNoise:
+def _from_scores(training: TrainingSet, given: GivenRates, pilot: "OutOfFold", fits: RoughFits) -> LabelNoise:
     data = training.data
     scores = pilot.score(data)
-    rates = settle_curve(given, data.given_curve(scores), data.verified_labels(scores))
+    rates = settle_rates(given, data.given_curve(scores), data.verified_labels(scores))
     if not (data.compared.any() and rates.verified) or rates.verified.chosen_by_score:
         return LabelNoise(rates.trusted)
     misses, chance = Misses(data, pilot, fits, training.seed), rates.verified.verdicts.chance

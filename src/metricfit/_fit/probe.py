@@ -9,7 +9,7 @@ from metricfit._features.rows import ColumnMask
 from metricfit._learners.registry import RoughFit, RoughFits
 from metricfit._sampling import Split
 from metricfit._types import Array
-from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._curve import Outcomes
 
 _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 10_000, 200_000, 2_000
 _SCORED_ROWS = 20_000

@@ -12,7 +12,7 @@ from metricfit._data.moments import FoldMoments
 from metricfit._data.sample import LabelledRows, TableSample
 from metricfit._data.target_encoder import CodeCounts
 from metricfit._errors import InputError
-from metricfit._execution.dataset import Dataset, on_options, scan
+from metricfit._execution.dataset import Dataset, check_options, scan
 from metricfit._features.design import Scaling
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
@@ -95,7 +95,7 @@ def read(
         elif config.limit.allows_a_pass:
             full = Rescan(dataset, files) if dataset.table.rereadable else summary.replay
     sample = Sample.of(summary, dataset.options.memory)
-    findings = [*on_options(dataset, summary.schema, "fit"), *sample.findings, *findings]
+    findings = [*check_options(dataset, summary.schema, "fit"), *sample.findings, *findings]
     held_out = _read_validation(validation, summary, files) if validation else None
     return replace(sample, findings=findings, validation=held_out, from_state=state is not None), full
 

@@ -37,8 +37,8 @@ from metricfit._runtime import (
 )
 from metricfit._sampling import Split, deal, thin
 from metricfit._types import Array
-from metricfit.metrics._grouped import Outcomes, paired_error
-from metricfit.metrics._intervals import Z
+from metricfit.metrics._curve import Outcomes
+from metricfit.metrics._intervals import Z, paired_error
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 R = TypeVar("R")

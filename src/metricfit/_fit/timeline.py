@@ -19,8 +19,7 @@ from metricfit._options import Delay
 from metricfit._results import Interval, WindowResult
 from metricfit._sampling import Reach, Split, evenly
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import Outcomes
+from metricfit.metrics._curve import Curve, Outcomes
 from metricfit.metrics._intervals import errors_below, estimate, standard_error
 from metricfit.metrics._measure import AUC
 from metricfit.metrics._thresholds import Rule, choose_threshold

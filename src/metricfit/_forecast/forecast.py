@@ -18,22 +18,22 @@ from metricfit._model.profile import SCORE_LEVELS
 from metricfit._results import CheckedResult, Estimates, Interval, Money, PartResult, WindowResult
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._grouped import Outcomes, design_effects, unthinned
+from metricfit.metrics._curve import Curve, Outcomes
 from metricfit.metrics._intervals import (
     THRESHOLD_FIGURES,
     Estimate,
     Z,
     delong,
+    design_effects,
     estimate,
-    figure_at,
+    full_design_effect,
     standard_error,
     student,
     threshold_figures,
 )
 from metricfit.metrics._measure import AUC, Measure, mcclish, parse_measure, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
-from metricfit.noise._corrected import corrected_curve, corrected_estimate, corrected_figure_at, true_curve
+from metricfit.noise._corrected import corrected_curve, corrected_estimate, true_curve
 from metricfit.noise._rates import NO_NOISE, Rates
 from metricfit.noise._verified import Verified
 
@@ -127,7 +127,7 @@ class Forecast:
                 key: estimate(*case, seed=seed, widen=widen[key]).as_dict() for key, case in cases.items()
             },
             at_threshold={
-                name: figure_at(name, decided, 0.0, seed=seed, widen=widen[name]).as_dict()
+                name: estimate(name, decided, 0.0, seed=seed, widen=widen[name]).as_dict()
                 for name in threshold_figures(decided)
             },
         )
@@ -141,7 +141,7 @@ class Forecast:
             if not case[0].definition.by_amount
         }
         figures["corrected_at_threshold"] = {
-            name: corrected_figure_at(name, decided, rates, cut, seed=seed, widen=widen[name]).as_dict()
+            name: corrected_estimate(name, decided, rates, cut, seed=seed, widen=widen[name]).as_dict()
             for name in THRESHOLD_FIGURES
         }
         if rates.verified:
@@ -219,7 +219,10 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         curve,
         cut,
         request.measures,
-        {key: common * unthinned(effect, (sampled / counts).min()) for key, effect in effects.items()},
+        {
+            key: common * full_design_effect(effect, (sampled / counts).min())
+            for key, effect in effects.items()
+        },
         request.seed,
         threshold.rule_with_ties or request.rule,
         rates.trusted if rates else NO_NOISE,
@@ -258,7 +261,7 @@ def verified_figures(
     seed: int,
 ) -> CheckedResult:
     """The figures of the verified rows alone, against their verified labels."""
-    curve = verified.own_curve
+    curve = verified.verified_curve
     result = CheckedResult(rows=len(verified.verdicts), wrong=int(verified.verdicts.wrong.sum()))
     if min(curve.positives, curve.negatives) > 0:
         shares = {
@@ -274,7 +277,7 @@ def verified_figures(
 def score_quantiles(ranker: Ranker, curve: Curve) -> Array:
     """The quantiles of held-out scores that `monitor` compares new scores with."""
     mass = np.maximum.accumulate(np.cumsum((curve.pos + curve.neg)[::-1]))
-    return ranker.steady(curve.scores[::-1].take(mass.searchsorted(SCORE_LEVELS * mass[-1]), mode="clip"))
+    return ranker.compressed(curve.scores[::-1].take(mass.searchsorted(SCORE_LEVELS * mass[-1]), mode="clip"))
 
 
 def _windows(

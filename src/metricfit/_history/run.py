@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import DataOptions, Dataset, on_options, open_dataset, scan_each
+from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset, scan_each
 from metricfit._execution.spill import Keyed, Spool
 from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import Finding, raise_warnings, reported
@@ -151,7 +151,7 @@ def run_history(
             write = writer.write
         added, rows = job.rows_to(write) if write else (job.plan(), 0)
         findings = table.findings + job.findings() + added.findings()
-        findings += on_options(dataset, table.reader.schema, "history")
+        findings += check_options(dataset, table.reader.schema, "history")
     if write and not rows:
         cause = "could be read" if since is None else f"is as late as --since {quote(since)}"
         findings.append(Finding.warning("no-events", f"No event {cause}, so the result has no rows."))

@@ -27,8 +27,7 @@ from metricfit._saved import (
 )
 from metricfit._types import State
 from metricfit._version import __version__
-from metricfit.metrics._curve import Curve, bin_starts
-from metricfit.metrics._formulas import steady
+from metricfit.metrics._curve import Curve, bin_starts, non_decreasing
 from metricfit.metrics._intervals import THRESHOLD_FIGURES
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import parse_threshold
@@ -75,8 +74,8 @@ class HeldOutCurves:
 
 def compact(curve: Curve, every: int = 1) -> Curve:
     """The curve in about a thousand bins, which are narrowest at the top of the list; or in fewer."""
-    totals = steady(curve.groups.tp), steady(curve.groups.fp)
-    return replace(curve.binned(bin_starts(totals, _SHARES[::every])), own=None)
+    totals = non_decreasing(curve.groups.tp), non_decreasing(curve.groups.fp)
+    return replace(curve.binned(bin_starts(totals, _SHARES[::every])), self_pairs=None)
 
 
 def _curve_state(curve: Curve | None) -> State | None:
@@ -92,7 +91,9 @@ def _saved_curve(state: State) -> Curve:
         amounts = saved_array(amounts, np.float64, 2, masses.shape[1], largest=1e300)
     if (np.diff(masses[0]) >= 0).any() or masses[1:].sum(axis=1).min() <= 0:
         raise ValueError("a curve of held-out scores is out of order, or lacks a class")
-    return Curve(**dict(zip(_MASSES, masses)), unit=saved_as(state["unit"], Size), own=None, amounts=amounts)
+    return Curve(
+        **dict(zip(_MASSES, masses)), unit=saved_as(state["unit"], Size), self_pairs=None, amounts=amounts
+    )
 
 
 @dataclass(frozen=True)

@@ -117,8 +117,6 @@ class Ranker:
         name, numbers = self.encoding.schema.roles.amount, self.encoding.schema.numbers
         return None if name is None else batch.numbers[:, numbers.index(name)].astype(float)
 
-    own_amounts = batch_amounts
-
     def ranked(self, risk: Array, amounts: Array | None) -> Array:
         if self.expected is None or amounts is None:
             return risk
@@ -127,12 +125,12 @@ class Ranker:
     def encoded_scores(self, rows: Rows) -> Array:
         return self.ranked(self.blend.score(rows), amounts_of(self.encoding, rows))
 
-    def steady(self, scores: Array) -> Array:
+    def compressed(self, scores: Array) -> Array:
         """Scores on a scale without a long tail, on which to measure how far they move."""
         return scores if self.expected is None else np.log(scores + 1e-4 * self.expected.usual)
 
-    def steady_scores(self, rows: Rows) -> Array:
-        return self.steady(self.encoded_scores(rows))
+    def compressed_scores(self, rows: Rows) -> Array:
+        return self.compressed(self.encoded_scores(rows))
 
 
 @dataclass
@@ -141,7 +139,7 @@ class Predictor(Ranker, Saved):
     labels: tuple[Any, Any]  # Negative, then positive, as the user wrote them.
     profile: Profile
     # The permutation importance of each column. Release 0.1.0 saved none.
-    moves: dict[str, float]
+    importances: dict[str, float]
 
     def schema_with(self, roles: Roles, *, ids: bool = True, timed: bool = False) -> Schema:
         """The saved schema, with whichever roles the user has named anew.
@@ -168,6 +166,9 @@ class Predictor(Ranker, Saved):
         asked = tuple(role for role, needed in (("time", timed), ("amount", self.expected)) if needed)
         return replace(schema, roles=replace(schema.roles, **given), asked=asked)
 
+    def to_state(self) -> State:
+        return {"moves" if key == "importances" else key: part for key, part in super().to_state().items()}
+
     @classmethod
     def from_state(cls, state: State) -> "Predictor":
         encoding = Encoding.from_state(state["encoding"])
@@ -191,10 +192,10 @@ _SPARSE_SOURCES = 100
 _EFFECTS, _POINTS, _CATEGORIES, _AVERAGED_ROWS = 9, 30, 12, 100
 
 
-def moves(ranker: Ranker, reference: Rows, seed: int) -> dict[str, float]:
+def permutation_importance(ranker: Ranker, reference: Rows, seed: int) -> dict[str, float]:
     """Each column's permutation importance, the largest first.
 
-    That is how far `steady_scores` move, on average, when it is shuffled, or a sparse one emptied.
+    That is how far `compressed_scores` move, on average, when it is shuffled, or a sparse one emptied.
     """
     encoding = ranker.encoding
     keys, counts = count_keys(reference)
@@ -204,10 +205,12 @@ def moves(ranker: Ranker, reference: Rows, seed: int) -> dict[str, float]:
     sources = np.unique(np.concatenate([*dense, encoding.sparse_sources(common)]))
     count = int(np.clip(_SCORED_ROWS // max(len(sources), 1), 30, 1000))
     rows = reference[np.random.default_rng(seed).permutation(len(reference))[:count]]
-    scores, order, sizes = ranker.steady_scores(rows), np.roll(np.arange(len(rows)), 1), list[float]()
+    scores, order, sizes = ranker.compressed_scores(rows), np.roll(np.arange(len(rows)), 1), list[float]()
     for start in range(0, len(sources), _AT_ONCE):
         changed = Rows.join([encoding.shuffled(rows, j, order) for j in sources[start : start + _AT_ONCE]])
-        sizes += np.abs(ranker.steady_scores(changed).reshape(-1, len(rows)) - scores).mean(axis=1).tolist()
+        sizes += (
+            np.abs(ranker.compressed_scores(changed).reshape(-1, len(rows)) - scores).mean(axis=1).tolist()
+        )
     return {encoding.source_name(sources[j]): sizes[j] for j in np.argsort(np.negative(sizes), kind="stable")}
 
 
@@ -222,10 +225,10 @@ def importance(encoding: Encoding, sizes: Mapping[str, float]) -> dict[str, floa
 def importance_from_profile(predictor: Predictor) -> dict[str, float]:
     """The `importance` of a model that saved none. It cannot tell of text or of sparse columns."""
     rows = predictor.profile.draw(predictor.encoding, 1000)
-    return importance(predictor.encoding, moves(predictor, rows, 0))
+    return importance(predictor.encoding, permutation_importance(predictor, rows, 0))
 
 
-def effects(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
+def partial_dependence(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
     """The partial dependence (Friedman 2001) on the main numbers and categories: name, values, mean scores.
 
     Each value comes from a real row, with all that is derived from it.
@@ -233,7 +236,7 @@ def effects(predictor: Predictor, rows: Rows) -> list[tuple[str, Array, Array]]:
     encoding, curves = predictor.encoding, []
     averaged, numbers = rows[evenly(rows, _AVERAGED_ROWS)], set(encoding.plain_numbers)
     plain = numbers | {*encoding.categories}
-    for name in [name for name, size in predictor.moves.items() if size and name in plain][:_EFFECTS]:
+    for name in [name for name, size in predictor.importances.items() if size and name in plain][:_EFFECTS]:
         j = encoding.slot(name)
         if name in numbers:
             source, cells = encoding.number_sources[j], rows.numbers[:, j]

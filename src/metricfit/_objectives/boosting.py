@@ -189,7 +189,7 @@ def aimed_at(measure: Measure, positive_share: float) -> Derivatives | None:
     return Focused(share) if share <= _WIDEST_FOCUS else None
 
 
-def through(flips: Flips, objective: Derivatives | None) -> Derivatives:
+def with_flips(flips: Flips, objective: Derivatives | None) -> Derivatives:
     """Log loss with the flips in it, and the focus of an objective that has one."""
     loss = flips.cautious_derivatives
     return replace(objective, loss=loss) if isinstance(objective, Focused) else loss

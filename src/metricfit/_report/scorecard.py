@@ -44,5 +44,5 @@ def scorecard(predictor: Predictor) -> Scorecard:
         codes = np.append(codes, [MISSING_CODE, OTHER_CODE])
         scores = points("codes", j, codes)
         card.add(slot.title, [Points(names[code], (score, score)) for code, score in zip(codes, scores)])
-    card.columns = dict(sorted(card.columns.items(), key=lambda item: -predictor.moves.get(item[0], 0)))
+    card.columns = dict(sorted(card.columns.items(), key=lambda item: -predictor.importances.get(item[0], 0)))
     return card

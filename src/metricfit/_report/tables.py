@@ -8,7 +8,7 @@ from metricfit._errors import quote
 from metricfit._report import sentences
 from metricfit._report.content import Points, Scorecard
 from metricfit._report.spelling import NO_VALUE, Result, count, decimal, known, percent, ranged, signed
-from metricfit.metrics._measure import mcclish, parse_measure, plain
+from metricfit.metrics._measure import mcclish, parse_measure, rounded
 
 RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives labelled positive"}
 _AT_THRESHOLD = {"flagged": "Flagged", "precision": "Precision", "recall": "Recall", "amount": "Money caught"}
@@ -258,7 +258,7 @@ def _gap(gap: Result, segments: Result) -> str:
     key, (high, low) = gap["figure"], gap["values"]
     higher, lower = gap["higher"], gap["lower"]
     spell = _PLAIN.get(key, percent)
-    times = f", or {plain(high / low)} times as high" if low and key != "auc" else ""
+    times = f", or {rounded(high / low)} times as high" if low and key != "auc" else ""
     sentence = (
         f"{_NAMES[key]}: {spell(high)} for {quote(higher)} against {spell(low)} for {quote(lower)}{times}."
     )

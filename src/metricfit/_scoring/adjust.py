@@ -10,23 +10,22 @@ import numpy as np
 
 from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import DataOptions, Dataset, has_column, on_options, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, check_options, has_column, open_dataset
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.forecast import Amounts, Forecast, ForecastRequest, make_forecast, score_quantiles
 from metricfit._forecast.held_out import FLAGGED_TOLERANCE, HeldOutPredictions
 from metricfit._io.part import no_rows
 from metricfit._model.file import HeldOutCurves, ModelFile
-from metricfit._model.predictor import ExpectedAmount, Predictor, importance, moves
+from metricfit._model.predictor import ExpectedAmount, Predictor, importance, permutation_importance
 from metricfit._report.spelling import counted, percent
 from metricfit._results import Adjustment, Estimates, FitResult, Interval
 from metricfit._scoring.health import LABELLED, check_drift, check_labelled_part
 from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._formulas import ratio
-from metricfit.metrics._intervals import Estimate, errors_below, estimate, figure_at, standard_error
+from metricfit.metrics._curve import Curve, ratio
+from metricfit.metrics._intervals import Estimate, errors_below, estimate, standard_error
 from metricfit.metrics._measure import AUC, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, parse_threshold, threshold_findings
 from metricfit.noise._rates import NO_NOISE, Rates
@@ -129,7 +128,7 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
             )
         change = _by_scores(model, every.settled(), drift.rows, rule)
     of_rows = check_drift(model, drift, alert_rate=False).warnings
-    of_rows += on_options(dataset, schema, "adjust", predictor.encoding.schema) + tally.findings(schema)
+    of_rows += check_options(dataset, schema, "adjust", predictor.encoding.schema) + tally.findings(schema)
     change.findings += [replace(finding, message=_IN_DATA + finding.message) for finding in of_rows]
     return change
 
@@ -147,7 +146,7 @@ def _by_scores(model: ModelFile, sample: ScoredChunk, rows: int, rule: Rule) -> 
         pos = scored.neg * model.predictor.calibration(scored.scores)
         implied = replace(curve, pos=pos, neg=scored.neg - pos)
         for name in ("precision", "recall", "fpr"):
-            value = figure_at(name, implied, threshold).value
+            value = estimate(name, implied, threshold).value
             result["at_threshold"][name] = {"value": value, "low": 0.0, "high": 1.0}
         message = (
             "An older release made the model, so its precision and recall at this threshold are only what "
@@ -156,7 +155,7 @@ def _by_scores(model: ModelFile, sample: ScoredChunk, rows: int, rule: Rule) -> 
         findings.append(Finding.warning("figures-unknown", message))
     else:
         result = _at_threshold(model.result, _reweighted(model.curves, curve, threshold), threshold, share)
-    flagged = figure_at("flagged", curve, threshold).as_dict()
+    flagged = estimate("flagged", curve, threshold).as_dict()
     for section in (result["at_threshold"], result.get("corrected_at_threshold", {})):
         section["flagged"] = flagged
     adjusted = _weighted(_with_threshold(model, threshold, result), curve, sample.weight is not None)
@@ -195,9 +194,14 @@ def _by_labels(
     if expected and (recalibrate or earlier.expected is None):  # The scores have changed.
         encoded = drift.sample.settled().rows
         assert encoded is not None
-        predictor = replace(_with_quantiles(predictor, forecast.cuts), moves=moves(predictor, encoded, seed))
+        predictor = replace(
+            _with_quantiles(predictor, forecast.cuts),
+            importances=permutation_importance(predictor, encoded, seed),
+        )
     result = _with_forecast(model.result, forecast, negatives, positives)
-    result["importance"] = importance(predictor.encoding, predictor.moves) if predictor.moves else {}
+    result["importance"] = (
+        importance(predictor.encoding, predictor.importances) if predictor.importances else {}
+    )
     adjusted = ModelFile(predictor, result, forecast.saved_curves(total))
     of_threshold = _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
     findings = forecast.findings + of_threshold + _check_labels(model, adjusted, min(negatives, positives))
@@ -251,7 +255,7 @@ def _check_labels(before: ModelFile, after: ModelFile, fewest: int) -> list[Find
 
 def _check_kept(rule: Rule, share: Rule, cuts: Curve, threshold: float) -> list[Finding]:
     """Warn if the rule that once set the threshold would now set quite another."""
-    now, anew = (figure_at("flagged", cuts, cut) for cut in (threshold, choose_threshold(share, cuts)))
+    now, anew = (estimate("flagged", cuts, cut) for cut in (threshold, choose_threshold(share, cuts)))
     if now.low <= _FAR_APART * anew.high and anew.low <= _FAR_APART * now.high:
         return []
     message = (
@@ -330,7 +334,7 @@ def _at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, r
             metrics[key] = moved(partial(estimate, measure, true), metrics[key], observed)
         for name in at:
             observed = new["at_threshold"][name] if bounded else None
-            at[name] = moved(partial(figure_at, name, true), at[name], observed)
+            at[name] = moved(partial(estimate, name, true), at[name], observed)
     if (checked := result.get("checked")) is not None:
         result["checked"] = {"rows": checked["rows"], "wrong": checked["wrong"]}
     if (before := result.get("amount")) is not None:

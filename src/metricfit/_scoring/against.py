@@ -17,7 +17,7 @@ from metricfit._results import Against, Flagged, Interval
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample
 from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass, is_flagged
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, Outcomes, at_stake
+from metricfit.metrics._curve import Curve, Outcomes, counted_amount
 from metricfit.metrics._intervals import Z, design_effects, paired_error
 from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
@@ -153,5 +153,5 @@ def _counted(rows: Outcomes, thinning: Array | None, where: Array) -> Flagged:
     counted = Flagged(rows=round(counts.sum()), positives=round(counts[rows.y].sum()))
     if rows.amount is not None:
         positives = where * rows.y * (1.0 if rows.weight is None else rows.weight)
-        counted["amount"] = float(positives @ at_stake(rows.amount))
+        counted["amount"] = float(positives @ counted_amount(rows.amount))
     return counted

@@ -12,7 +12,7 @@ from metricfit._model.predictor import Predictor
 from metricfit._model.profile import BANDS, FAR_ABOVE, FAR_BELOW, bands_of, count_bands, sources
 from metricfit._sampling import evenly
 from metricfit._types import Array
-from metricfit.metrics._formulas import ratio
+from metricfit.metrics._curve import ratio
 
 CHANCE = 0.002  # That any column of unchanged rows is taken to have drifted.
 _MENDED_ROWS, _MOST_MENDED = 500, 30
@@ -66,14 +66,14 @@ def _effects(
 ) -> Array:
     """For each column of the profile, how far its drift moves the scores, in their standard deviations."""
     encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
-    bands, scores = bands_of(encoding, rows, tables, profile.edges), predictor.steady_scores(rows)
+    bands, scores = bands_of(encoding, rows, tables, profile.edges), predictor.compressed_scores(rows)
     # Hashed text and new values cannot be mended, so their effect is that of shuffling as many cells.
     names = map(encoding.source_name, sources(encoding, tables))
-    effect = distance * np.array([predictor.moves.get(name, 0.0) for name in names])
+    effect = distance * np.array([predictor.importances.get(name, 0.0) for name in names])
     dense = drifted[drifted < rows.numbers.shape[1] + rows.codes.shape[1]]
     for j in dense[np.lexsort((-distance[dense], -effect[dense]))][:_MOST_MENDED]:
         mended = _mended(predictor, rows, j, bands[:, j], then[j], now[j])
-        effect[j] = max(effect[j], float(np.abs(predictor.steady_scores(mended) - scores).mean()))
+        effect[j] = max(effect[j], float(np.abs(predictor.compressed_scores(mended) - scores).mean()))
     return effect / (float(np.std(profile.scores if len(profile.scores) else scores)) or 1.0)
 
 

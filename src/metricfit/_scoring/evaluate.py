@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import DataOptions, Dataset, has_column, on_absent, on_options, open_dataset
+from metricfit._execution.dataset import (
+    DataOptions,
+    Dataset,
+    absent_column_warning,
+    check_options,
+    has_column,
+    open_dataset,
+)
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.forecast import Amounts, Forecast, asks_for_amounts, check_amounts, without_money
@@ -32,7 +39,7 @@ from metricfit.metrics._thresholds import (
     threshold_findings,
 )
 from metricfit.noise._corrected import corrected_where_possible, true_curve
-from metricfit.noise._rates import NO_NOISE, Given, parse_rates
+from metricfit.noise._rates import NO_NOISE, GivenRates, parse_rates
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -46,7 +53,7 @@ class Request:
 
     measures: list[Measure]
     threshold: Rule | None
-    noise: Given | None
+    noise: GivenRates | None
     rival: Rival | None
     by: tuple[str, ...]
     report: PathLike | None
@@ -179,13 +186,13 @@ class _Evaluation:
         """What was noticed of the options, the categories and the amounts, and whether rows were sampled."""
         schema, time = self.schema, self.request.options.roles.time
         trained = self.predictor.encoding.schema if self.predictor else None
-        findings = on_options(self.dataset, schema, "evaluate", trained)
+        findings = check_options(self.dataset, schema, "evaluate", trained)
         if self.drift:
             findings += self.drift.unseen.findings() + self.drift.check_huge_amounts()
         if schema.roles.amount is not None:
             findings += check_amounts(schema.roles.amount, curve)
         if time is not None and "time" not in schema.asked:
-            findings.append(on_absent("time", time))
+            findings.append(absent_column_warning("time", time))
         if self.sample and (held := len(self.sample.settled())) < self.scored.scores.rows:
             message = (
                 f"Periods and comparisons go by {held:,} of the rows, to keep within --memory. "

@@ -149,7 +149,7 @@ def _check_scores(model: ModelFile, scores: Array) -> tuple[float | None, Health
     then = model.predictor.profile.scores
     if len(scores) < FEWEST_ROWS or model.result.get("weighted") or not len(then) or not then.std():
         return None, HealthStatus()
-    now = np.quantile(model.predictor.steady(scores), SCORE_LEVELS)
+    now = np.quantile(model.predictor.compressed(scores), SCORE_LEVELS)
     shift = float(np.abs(now - then).mean() / then.std())
     chance = 4 * math.sqrt(1 / len(scores) + 1 / max(model.result["held_out"]["rows"], 1))
     if shift < _SCORES_MOVED + chance:

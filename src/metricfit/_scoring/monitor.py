@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import listed
-from metricfit._execution.dataset import DataOptions, Dataset, on_options, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.part import no_rows
@@ -74,7 +74,7 @@ def monitor_model(
             *(periods.findings() if periods else []),
             *drift.check_huge_amounts(),
             _ASSUMPTION,
-            *on_options(dataset, schema, "monitor", predictor.encoding.schema),
+            *check_options(dataset, schema, "monitor", predictor.encoding.schema),
             *tally.findings(schema),
             *drift.unseen.findings(warn=False),
         ]
@@ -198,6 +198,6 @@ def _with_charts(
         Spread(s.column, s.effect, s.change, bands_in_words(predictor, s)) for s in worst[:_MOST_CHARTS]
     ]
     cut = np.array(predictor.threshold if predictor.expected is None else max(predictor.threshold, 0))
-    quantiles = np.quantile(predictor.steady(sample.scores), SCORE_LEVELS)
-    scores = predictor.profile.scores, quantiles, float(predictor.steady(cut))
+    quantiles = np.quantile(predictor.compressed(sample.scores), SCORE_LEVELS)
+    scores = predictor.profile.scores, quantiles, float(predictor.compressed(cut))
     return replace(content, threshold=predictor.threshold, spreads=spreads, scores=scores)

@@ -154,7 +154,7 @@ def by_period(
     results, small, without_amounts = dict[str, PartResult](), [], []
     for name, at, (rows, positives) in zip(periods.names, members, periods.totals(counts)):
         period = outcomes[at]
-        if period.fewest_of_a_class < _FEWEST_OF_A_CLASS:
+        if period.minority_rows < _FEWEST_OF_A_CLASS:
             figures = PartResult(rows=0, positives=0, metrics={}, at_threshold={})
             small.append(name)
         elif has_no_money(period.curve):

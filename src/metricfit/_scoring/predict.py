@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import Dataset, on_absent, on_options, scan_each
+from metricfit._execution.dataset import Dataset, absent_column_warning, check_options, scan_each
 from metricfit._execution.spill import Spool
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows, select_columns
@@ -138,10 +138,10 @@ class Predictions:
         """The counts and the findings, once every row has been read."""
         model, drift, schema = self._model, self._drift, self._pass.schema
         findings = check_drift(model, drift).warnings + drift.check_huge_amounts()
-        findings += on_options(self._dataset, schema, "predict", model.predictor.encoding.schema)
+        findings += check_options(self._dataset, schema, "predict", model.predictor.encoding.schema)
         id_column = self._dataset.options.roles.id
         if id_column is not None and schema.roles.id and self._id_type is None:
-            findings.append(on_absent("id", id_column))
+            findings.append(absent_column_warning("id", id_column))
         findings += self._pass.tally.findings(schema) + drift.unseen.findings()
         return {"rows": self._rows, "flagged": drift.flagged, **reported(findings)}
 

@@ -14,10 +14,10 @@ from metricfit._sampling import mixed, uniform
 from metricfit._scoring.scoring_pass import BoundedSample, ScoredBatch, ScoredChunk
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, Outcomes
-from metricfit.metrics._intervals import design_effects, estimate, unthinned
+from metricfit.metrics._intervals import design_effects, estimate, full_design_effect
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._summary import ScoreSummary
-from metricfit.noise._rates import Rates, settle_curve
+from metricfit.noise._rates import Rates, settle_rates
 from metricfit.noise._verified import VerifiedLabels
 
 _GROUPED_ROWS, _FEWEST_GROUPS = 200_000, 200
@@ -99,7 +99,7 @@ class GroupSample(BoundedSample[ScoredChunk]):
             return design_effects(measures, Outcomes(np.empty(0), np.empty(0)), threshold, seed)
         rows = self.rows()
         effects = design_effects(measures, replace(rows.outcomes(), group=rows.priority), threshold, seed)
-        return {key: unthinned(effect, self._row_share) for key, effect in effects.items()}
+        return {key: full_design_effect(effect, self._row_share) for key, effect in effects.items()}
 
 
 @dataclass(kw_only=True)
@@ -175,7 +175,7 @@ class ScoredRows:
 
     def rates(self, spec: Any, curve: Curve) -> Rates:
         """The flip rates for `curve`, which is that of `self.scores`."""
-        return settle_curve(spec, curve, self._verified.labels())
+        return settle_rates(spec, curve, self._verified.labels())
 
     def counts(self, positive_label: Label) -> Counts:
         """The keys that open every result."""

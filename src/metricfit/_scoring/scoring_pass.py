@@ -203,7 +203,7 @@ class UnseenCounts:
     """How many rows have a category that training did not."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self._names = encoding.schema.categories
+        self._names = list(encoding.categories)
         self._rows = 0
         self._counts = np.zeros(len(self._names), np.int64)
 
@@ -248,7 +248,7 @@ class DriftCollector:
         assert predictor is not None and scored.rows is not None
         self.unseen.update(scored.rows)
         self.flagged += int(np.count_nonzero(scored.flagged))
-        if predictor.expected and (amounts := predictor.own_amounts(batch)) is not None:
+        if predictor.expected and (amounts := predictor.batch_amounts(batch)) is not None:
             self._huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
         chunk = scored.unlabelled(weight=batch.weight, time=batch.time, rows=scored.rows)
         self.sample.add(chunk, ~np.isnan(scored.scores))

@@ -18,7 +18,7 @@ _DENSE_UP_TO = 1024  # Wider rows are sampled as CSR.
 
 
 @dataclass(frozen=True)
-class Held(ParallelArrays):
+class StreamRows(ParallelArrays):
     """Labelled rows. Nothing writes to them, so copies of a stream can share them."""
 
     X: Matrix
@@ -35,7 +35,7 @@ class Held(ParallelArrays):
         return np.ones(len(self)) if self.weight is None else self.weight
 
     @staticmethod
-    def join(parts: Sequence["Held"]) -> "Held":
+    def join(parts: Sequence["StreamRows"]) -> "StreamRows":
         """A copy of all the parts' rows, in order."""
         if isinstance(parts[0].X, np.ndarray):
             X = np.concatenate([part.X for part in parts])
@@ -43,7 +43,7 @@ class Held(ParallelArrays):
             X = sp.vstack([part.X for part in parts], format="csr")
         weighted = any(part.weight is not None for part in parts)
         priorities = [part.priority for part in parts if part.priority is not None]
-        return Held(
+        return StreamRows(
             X,
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.mass for part in parts]) if weighted else None,

@@ -70,16 +70,16 @@ def fit_top(
     alpha: float | str = "auto",
     seed: int = 0,
     surrogate: str = "auto",
-    tame: bool = False,
+    keep_outliers: bool = False,
 ) -> LinearFit:
     """Train on rows of any order and scale. For F-beta and accuracy, a score above 0 flags a row.
 
-    With `tame`, no cell is wild however far it lies from the others in its column.
+    With `keep_outliers`, no cell is wild however far it lies from the others in its column.
     """
     if solver not in measure.definition.solvers:
         valid = ", ".join(("auto", *measure.definition.solvers))
         raise InputError(f"The solver {quote(solver)} cannot train for {measure}. Valid solvers: {valid}.")
-    problem = TopProblem(X if tame else clip_outliers(X, weight), y, weight, measure, surrogate)
+    problem = TopProblem(X if keep_outliers else clip_outliers(X, weight), y, weight, measure, surrogate)
     rng = np.random.default_rng(seed)
     if solver == "smooth":
         fit = fit_smooth(problem, fit_logistic(problem.X, problem.y, problem.weight), alpha, rng)

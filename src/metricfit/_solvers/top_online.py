@@ -16,7 +16,7 @@ from metricfit._solvers.subgradient import FIRST_MOVE, Callback, Steps, minimise
 from metricfit._solvers.top_problem import TopProblem
 from metricfit._solvers.whiten import WhitenedMatrix
 from metricfit._types import Array, Matrix
-from metricfit.metrics._formulas import f_beta
+from metricfit.metrics._curve import f_beta
 
 Ridges = dict[int, float]  # The ridge of each update, by the number of rows that it comes after.
 

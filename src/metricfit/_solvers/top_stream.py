@@ -16,7 +16,7 @@ from metricfit._sampling import ClassSample
 from metricfit._solvers.moments import ClassMoments
 from metricfit._solvers.outliers import check_finite, clip_outliers
 from metricfit._solvers.scaling import LinearFit, class_rows
-from metricfit._solvers.streams import Held, in_format
+from metricfit._solvers.streams import StreamRows, in_format
 from metricfit._solvers.subgradient import Steps
 from metricfit._solvers.top_online import BatchDealer, MiniBatch, batch_counts, smallest_batch
 from metricfit._solvers.top_problem import Surrogate, hinge_alpha
@@ -51,8 +51,8 @@ class OnePassStream:
         self.surrogate = surrogate
         self.ramp: RampPrecisionAtK | None = None
         self.sparse: bool | None = None
-        self.waiting: tuple[Held, ...] = ()
-        self.samples: list[ClassSample[Held]] = [ClassSample(_SAMPLE_ROWS), ClassSample(_SAMPLE_ROWS)]
+        self.waiting: tuple[StreamRows, ...] = ()
+        self.samples: list[ClassSample[StreamRows]] = [ClassSample(_SAMPLE_ROWS), ClassSample(_SAMPLE_ROWS)]
         # By class: the rows and the weight in finished blocks, and the rows at the last whitening and ramp.
         self.counts, self.masses, self.whitened_at, self.ramp_at = np.zeros((4, 2))
         self.known = None if moments is None else np.array([moments.rows, moments.weight])
@@ -69,7 +69,7 @@ class OnePassStream:
             draft.sparse = not isinstance(X, np.ndarray)
         try:
             with np.errstate(over="ignore", invalid="ignore"):
-                draft._take(Held(in_format(X, sparse=draft.sparse), np.asarray(y, bool), weight))
+                draft._take(StreamRows(in_format(X, sparse=draft.sparse), np.asarray(y, bool), weight))
         except FloatingPointError:
             check_finite(X)
             raise InputError(
@@ -82,7 +82,7 @@ class OnePassStream:
         if not self.waiting:
             return self
         draft = self._draft()
-        draft._learn(Held.join(self.waiting))
+        draft._learn(StreamRows.join(self.waiting))
         draft.waiting = ()
         return draft
 
@@ -104,7 +104,7 @@ class OnePassStream:
     def _sampled(self) -> tuple[Matrix, Array, Array]:
         if not (parts := [part for sample in self.samples for part in sample.chunks]):
             return np.empty((0, self.d)), np.empty(0, bool), np.empty(0)
-        sample = Held.join(parts)
+        sample = StreamRows.join(parts)
         X, y = sample.X, sample.y
         scale = self._totals()[1] / np.maximum(np.bincount(y, sample.mass, 2), 1e-300)
         return clip_outliers(X), y, sample.mass * np.where(y, scale[1], scale[0])
@@ -115,7 +115,7 @@ class OnePassStream:
         draft.path, draft.samples = self.path.copy(), [sample.copy() for sample in self.samples]
         return draft
 
-    def _take(self, chunk: Held) -> None:
+    def _take(self, chunk: StreamRows) -> None:
         if chunk.weight is not None and not chunk.weight.all():
             _require_finite(chunk.X)
             chunk = chunk[chunk.weight > 0]
@@ -128,18 +128,18 @@ class OnePassStream:
             if len(part.y) < room:
                 self._wait(part)
             else:
-                self._learn(Held.join([*self.waiting, part]) if self.waiting else part)
+                self._learn(StreamRows.join([*self.waiting, part]) if self.waiting else part)
                 self.waiting = ()
 
-    def _wait(self, part: Held) -> None:
+    def _wait(self, part: StreamRows) -> None:
         """Keep a copy. Only parts of like size are joined, so single rows do not cost a whole block each."""
         _require_finite(part.X)
-        parts = [*self.waiting, Held.join([part])]
+        parts = [*self.waiting, StreamRows.join([part])]
         while len(parts) > 1 and len(parts[-2].y) <= 2 * len(parts[-1].y):
-            parts[-2:] = [Held.join(parts[-2:])]
+            parts[-2:] = [StreamRows.join(parts[-2:])]
         self.waiting = tuple(parts)
 
-    def _learn(self, block: Held) -> None:
+    def _learn(self, block: StreamRows) -> None:
         rng = np.random.default_rng([self.seed, int(self.counts.sum())])
         classes = class_rows(block.y)
         counts = np.array([len(rows) for rows in classes])
@@ -156,11 +156,11 @@ class OnePassStream:
         surrogate = self._surrogate()
         wanted = np.maximum(surrogate.least_rows, self.counts * counts.sum() / self.counts.sum() / 2)
         for label in np.flatnonzero((counts < wanted) & (counts < self.counts)).tolist():
-            end, block = len(block.y), Held.join([block, *self.samples[label].chunks])
+            end, block = len(block.y), StreamRows.join([block, *self.samples[label].chunks])
             classes[label] = np.append(classes[label], rng.permutation(np.arange(end, len(block.y))))
         self._train(block, BatchDealer(classes, block.weight, surrogate.share), counts, surrogate)
 
-    def _offer(self, block: Held, rows: Array, label: int, rng: np.random.Generator) -> None:
+    def _offer(self, block: StreamRows, rows: Array, label: int, rng: np.random.Generator) -> None:
         """Offer one class's rows to its sample. Only the few that it would keep are given a priority."""
         sample = self.samples[label]
         if count := rng.binomial(len(rows), cutoff := sample.cutoff[label]):
@@ -169,7 +169,7 @@ class OnePassStream:
         if sample.overfull(slack=2):
             sample.trim()
 
-    def _renew_whitening(self, block: Held) -> None:
+    def _renew_whitening(self, block: StreamRows) -> None:
         """Whiten anew when a class has grown eightfold (twofold while small), or a column starts to vary."""
         if self.whitening is not None and not self.sparse and not self.whitening.inverse.all():
             constant = block.X[:: 1 + len(block.y) // 64, self.whitening.inverse == 0]
@@ -194,7 +194,7 @@ class OnePassStream:
     def _whiten(self) -> None:
         most = max(1024, 8 * self.d)
         parts = [part[:: 1 + len(sample) // most] for sample in self.samples for part in sample.chunks]
-        rows, old = Held.join(parts), self.whitening
+        rows, old = StreamRows.join(parts), self.whitening
         _require_finite(X := rows.X)
         self.whitening = Whitening.of_rows(clip_outliers(X), rows.y, rows.weight)
         self.whitened_at = self.counts
@@ -207,7 +207,7 @@ class OnePassStream:
             for w in (self.path.w, self.path.average):
                 w[:] = after.weights(before.fit(w, "1pmb", 0.0))
 
-    def _train(self, block: Held, dealer: BatchDealer, fresh: Array, surrogate: Surrogate) -> None:
+    def _train(self, block: StreamRows, dealer: BatchDealer, fresh: Array, surrogate: Surrogate) -> None:
         """Deal batches until the first `fresh` rows of each class have been used."""
         assert self.whitening is not None
         rows, alpha = surrogate.rows(block.X, self.whitening), self._alpha(self.whitening)

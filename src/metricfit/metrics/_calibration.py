@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
-from metricfit.metrics._curve import Curve, bin_starts, steady
+from metricfit.metrics._curve import Curve, bin_starts, non_decreasing
 from metricfit.metrics._intervals import effective_rows
 
 _PENALTIES = (3000.0, 100.0, 15.0, 3.0, 0.7)
@@ -151,7 +151,7 @@ def _maximise(likelihood: _Likelihood, start: Array, penalty: float) -> tuple[Ar
 def _knots(curve: Curve, rates: tuple[float, float]) -> Array:
     """Knots spread partly by each class's rows and partly by the score itself."""
     tp, fp = curve.groups.tp, curve.groups.fp
-    true = steady(tp - rates[1] * (tp + fp)) if tp[-1] > rates[1] * curve.total else tp
+    true = non_decreasing(tp - rates[1] * (tp + fp)) if tp[-1] > rates[1] * curve.total else tp
     depth = (true[1:] + true[:-1]) / true[-1] / 4 + (fp[1:] + fp[:-1]) / fp[-1] / 4
     high, low = np.interp([0.01, 0.99], depth, curve.scores)
     if not high - low > 1e-9 * abs(high) + 1e-200:

@@ -66,7 +66,7 @@ def running(mass: Array) -> Array:
     return total
 
 
-def steady(total: Array) -> Array:
+def non_decreasing(total: Array) -> Array:
     """A running total made non-decreasing: the middle of its upper and lower envelopes."""
     if (total[..., 1:] >= total[..., :-1]).all():
         return total
@@ -154,7 +154,7 @@ class TieGroups:
         return ratio((ordered - self_pairs) / 2, self.positives * self.negatives - self_pairs)
 
     def partial_auc(self, max_fpr: float) -> Array:
-        fp = steady(self.fp)
+        fp = non_decreasing(self.fp)
         limit = max_fpr * self.negatives
         group, part = self._reach(fp, limit)
         end = int(group.max()) + 1
@@ -180,7 +180,7 @@ class TieGroups:
         return ratio(before + part * (after - before), self.caught[..., -1])
 
     def recall_at_fpr(self, limit: float) -> Array:
-        return self._recall(*self._reach(steady(self.fp), limit * self.negatives))
+        return self._recall(*self._reach(non_decreasing(self.fp), limit * self.negatives))
 
     def recall_at_precision(self, limit: float) -> Array:
         surplus = self.tp - limit * (1 - SLACK) * (self.tp + self.fp)
@@ -212,7 +212,7 @@ class Curve:
 
     `pos_squares` and `neg_squares` sum the squared weights, which intervals need. `unit` is the weight
     of one row, to which a share of the list is rounded up, or 0 if rows have no common weight.
-    `own` is set only on curves corrected for wrong labels: see `TieGroups`. `amounts`, shaped
+    `self_pairs` is set only on curves corrected for wrong labels: see `TieGroups`. `amounts`, shaped
     (2, groups), has the positives' weighted amounts, and the sums of their squares.
     """
 
@@ -222,7 +222,7 @@ class Curve:
     pos_squares: Array
     neg_squares: Array
     unit: float = 1.0
-    own: Array | None = None
+    self_pairs: Array | None = None
     amounts: Array | None = None
 
     @classmethod
@@ -239,7 +239,7 @@ class Curve:
         weight = weight[order]
         pos = weight * y[order]
         neg = weight - pos
-        amounts = None if amount is None else (pos * at_stake(amount[order])) ** np.array([[1], [2]])
+        amounts = None if amount is None else (pos * counted_amount(amount[order])) ** np.array([[1], [2]])
         return cls(scores[order], pos, neg, pos * pos, neg * neg, _common_unit(weight), None, amounts)._tied()
 
     @classmethod
@@ -288,7 +288,7 @@ class Curve:
     def groups(self) -> TieGroups:
         """The masses, with `tp` and `fp`: their running totals from the top, starting at 0."""
         amount = None if self.amounts is None else self.amounts[0]
-        return TieGroups(self.pos, self.neg, self_pairs=self.own, amount=amount)
+        return TieGroups(self.pos, self.neg, self_pairs=self.self_pairs, amount=amount)
 
     @property
     def positives(self) -> float:
@@ -338,7 +338,7 @@ class Curve:
             )
 
 
-def at_stake(amount: Array) -> Array:
+def counted_amount(amount: Array) -> Array:
     """Amounts as floats, with 0 for a missing or negative one."""
     return np.fmax(np.asarray(amount, np.float64), 0.0)
 
@@ -373,7 +373,7 @@ class Outcomes:
         return Outcomes(*(None if column is None else column[index] for column in columns))  # type: ignore[arg-type]
 
     @property
-    def fewest_of_a_class(self) -> int:
+    def minority_rows(self) -> int:
         """The rows of the rarer class, among those with some weight."""
         return int(np.bincount(self.y if self.weight is None else self.y[self.weight > 0], minlength=2).min())
 

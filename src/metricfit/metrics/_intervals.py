@@ -13,7 +13,7 @@ import numpy as np
 
 from metricfit._results import Interval
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, Outcomes, TieGroups, at_stake, bin_starts, ratio
+from metricfit.metrics._curve import Curve, Outcomes, TieGroups, bin_starts, counted_amount, ratio
 from metricfit.metrics._measure import AUC, Measure, formula, value
 
 Figure: TypeAlias = Measure | str  # A measure, or the name of one of the `threshold_figures`.
@@ -255,9 +255,6 @@ def estimate(
     return Resampled(figure, curve, threshold, seed, widen).estimate(exact)
 
 
-figure_at = estimate
-
-
 def _clusters(rows: Outcomes) -> Array:
     """Numbers from 0 for the rows that are drawn together."""
     numbers = np.arange(len(rows.y)) if rows.group is None else np.unique(rows.group, return_inverse=True)[1]
@@ -278,7 +275,7 @@ def _draw_clusters(
 
     neg, pos = masses(rows.weight)
     weight = 1.0 if rows.weight is None else rows.weight
-    amount = None if rows.amount is None else masses(weight * at_stake(rows.amount))[1]
+    amount = None if rows.amount is None else masses(weight * counted_amount(rows.amount))[1]
     return curve.binned(starts), TieGroups(pos, neg, merged, amount=amount)
 
 
@@ -326,7 +323,7 @@ def design_effects(
     return {key: effect(figure, usual) for key, figure in figures.items()}
 
 
-def unthinned(effect: float, share: float) -> float:
+def full_design_effect(effect: float, share: float) -> float:
     """The design effect of whole groups, from that of a share of their rows: it grows with their size."""
     return float(np.sqrt(1 + (effect**2 - 1) / share))
 

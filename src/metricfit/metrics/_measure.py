@@ -31,7 +31,7 @@ def spell(number: float) -> str:
     return format(Decimal(repr(float(number))).normalize(), "f")
 
 
-def plain(number: float) -> str:
+def rounded(number: float) -> str:
     """Spell a number for a sentence: three digits or all the whole ones, with no exponent."""
     return f"{number:,.0f}" if abs(number) >= 100 else spell(float(f"{number:.3g}"))
 
@@ -57,7 +57,7 @@ def share_of(count: int, rows: float, name: str) -> float:
     """A count of rows as a share of `rows`."""
     if count > rows * (1 + 1e-9):
         raise InputError(
-            f"{name} needs at least {count:,} rows (or that total weight), and there are {plain(rows)}. "
+            f"{name} needs at least {count:,} rows (or that total weight), and there are {rounded(rows)}. "
             "Ask for fewer, or for a share such as 2%."
         )
     return min(1.0, float(count / rows))

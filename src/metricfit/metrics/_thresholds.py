@@ -14,14 +14,14 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._types import Array
-from metricfit.metrics._curve import SLACK, Curve, ratio, steady
+from metricfit.metrics._curve import SLACK, Curve, non_decreasing, ratio
 from metricfit.metrics._intervals import wilson
 from metricfit.metrics._measure import (
     Measure,
     check_top,
     find_measure,
     parse_number,
-    plain,
+    rounded,
     share_of,
     spell,
     spell_top,
@@ -138,7 +138,7 @@ def _place_on_average(total: Array, first: int, share: float, row: float) -> flo
 
 
 def _place_for_fpr(curve: Curve, share: float) -> float:
-    fp = steady(curve.groups.fp)
+    fp = non_decreasing(curve.groups.fp)
     within = int(np.searchsorted(fp, share * fp[-1] * (1 + SLACK), side="right")) - 1
     return _place_on_average(fp, int(np.searchsorted(fp, fp[within])), share, curve.row_weights[1])
 
@@ -154,7 +154,7 @@ def _place_for_top(curve: Curve, share: float) -> float:
 
 
 def _place_for_recall(curve: Curve, share: float) -> float:
-    tp = steady(curve.groups.tp)
+    tp = non_decreasing(curve.groups.tp)
     first = int(np.searchsorted(tp, share * tp[-1] * (1 - SLACK)))
     if tp[first] >= tp[-1]:
         return first + 0.5
@@ -199,7 +199,7 @@ def _shortfall(rule: Rule, text: str, curve: Curve, cut: int) -> str | None:
     if rule.kind == "precision":
         reached = float(curve.groups.at_cut("precision", cut))
         if reached < rule.value * (1 - 1e-9):
-            return f"No threshold reaches {text}. The one chosen has a precision of {plain(reached)}."
+            return f"No threshold reaches {text}. The one chosen has a precision of {rounded(reached)}."
     if rule.kind in ("top", "fpr") and rule.value > 0:
         top = rule.kind == "top"
         rows = curve.total / max(curve.row_weights) if top else curve.negatives / curve.row_weights[1]
@@ -210,7 +210,7 @@ def _shortfall(rule: Rule, text: str, curve: Curve, cut: int) -> str | None:
                 f"to set a threshold from, and there are {rows:,.0f}. New rows may exceed it."
             )
         if abs(reached - rule.value) > max(0.2 * rule.value, 1.5 / rows):
-            flagged = f"{plain(100 * reached)}% of the {'rows' if top else 'negatives'}"
+            flagged = f"{rounded(100 * reached)}% of the {'rows' if top else 'negatives'}"
             return f"Many rows have the same score, so the threshold for {text} flags {flagged}."
     return None
 

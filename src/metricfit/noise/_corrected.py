@@ -128,6 +128,3 @@ def corrected_estimate(
     # Estimated rates may be nothing but class overlap, so the interval must hold the observed one.
     observed = estimate(figure, curve, threshold, seed=seed, widen=widen)
     return Estimate(exact, min(corrected.low, observed.low), max(corrected.high, observed.high))
-
-
-corrected_figure_at = corrected_estimate

@@ -14,8 +14,8 @@ from metricfit.metrics._functions import check_labels, check_rows, check_thresho
 from metricfit.metrics._intervals import Estimate
 from metricfit.metrics._measure import parse_measure
 from metricfit.noise._corrected import corrected_estimate
-from metricfit.noise._rates import NO_SIGNAL, Rates, parse_known_rates, parse_rates, settle_curve
-from metricfit.noise._suspects import Suspicion
+from metricfit.noise._rates import NO_SIGNAL, Rates, parse_known_rates, parse_rates, settle_rates
+from metricfit.noise._suspects import WrongLabelModel
 from metricfit.noise._verified import VerifiedLabels
 
 _FLIP_STREAM = 0xF11B
@@ -48,7 +48,7 @@ def _check_chances(chance: ArrayLike, filled: Array) -> Array:
 
 
 def _settled(rates: Any, curve: Curve, verdicts: VerifiedLabels | None = None) -> Rates:
-    settled = rates if isinstance(rates, Rates) else settle_curve(rates, curve, verdicts)
+    settled = rates if isinstance(rates, Rates) else settle_rates(rates, curve, verdicts)
     if settled.verified and not settled.verified.is_of(curve):
         settled = replace(settled, by_row=False)  # Only the two rates carry over to other rows or scores.
     if settled.refused:
@@ -137,7 +137,7 @@ def p_wrong(
     True
     """
     rows = Outcomes(*check_rows(y, scores, sample_weight, pos_label))
-    return Suspicion.of(rows.curve, _settled(rates, rows.curve)).at(rows.y, rows.scores)[0]
+    return WrongLabelModel.of(rows.curve, _settled(rates, rows.curve)).at(rows.y, rows.scores)[0]
 
 
 def corrected(

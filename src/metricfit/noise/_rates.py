@@ -16,7 +16,7 @@ from metricfit.metrics._measure import parse_number
 from metricfit.noise._tails import Evidence, mann_whitney_z, tail_evidence, tail_rates
 from metricfit.noise._verified import Verified, VerifiedLabels
 
-Given = tuple[float | None, float | None]  # The two rates; None is one to estimate.
+GivenRates = tuple[float | None, float | None]  # The two rates; None is one to estimate.
 
 # By how many standard errors flipped rows must stand out, to be heeded and to be reported.
 _HINT_Z, _CONTRADICTION_Z = 2.0, 3.0
@@ -117,7 +117,7 @@ def _parse_rate(part: Any) -> float | None:
         return math.nan
 
 
-def parse_rates(spec: Any) -> Given:
+def parse_rates(spec: Any) -> GivenRates:
     """Read "auto", "TAU_POS,TAU_NEG" or a pair. None stands for a rate to be estimated."""
     if spec is None or (isinstance(spec, str) and spec.strip().lower() == "auto"):
         return None, None
@@ -150,7 +150,7 @@ def rate_limits(curve: Curve) -> tuple[float, float]:
     return curve.negatives / curve.total, curve.positives / curve.total
 
 
-def check_possible(rates: Given, curve: Curve) -> None:
+def check_possible(rates: GivenRates, curve: Curve) -> None:
     """Refuse a rate that would leave no true row of one class."""
     for name, rate, limit, label in zip(_NAMES, rates, rate_limits(curve), ("negative", "positive")):
         if rate is not None and rate >= limit:
@@ -280,7 +280,7 @@ def _check_unproven(rates: Rates, curve: Curve) -> list[Finding]:
     return [Finding.warning("noise-unproven", message)]
 
 
-def settle_curve(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None) -> Rates:
+def settle_rates(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None) -> Rates:
     """Settle the rates for a curve of given labels, some of whose rows may have `verdicts`."""
     given = parse_rates(spec)
     curve.require_both_classes("Correcting for wrong labels")

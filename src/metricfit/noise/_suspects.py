@@ -14,7 +14,7 @@ _FEWEST_TO_LEARN = 10  # Verified rows with one label, of either true class.
 
 
 @dataclass(frozen=True, eq=False)
-class Suspicion:
+class WrongLabelModel:
     """The chance that a label is wrong, at each of the rising `scores`: for a negative one, then a positive.
 
     `doubts` are the chances of the other class from the score alone, without the label's own evidence.
@@ -25,7 +25,7 @@ class Suspicion:
     chances: Array
 
     @classmethod
-    def of(cls, curve: Curve, rates: Rates) -> "Suspicion":
+    def of(cls, curve: Curve, rates: Rates) -> "WrongLabelModel":
         """Calibrate on the log-odds of each score's rank, so that only the order of the scores matters."""
         # An estimate of exactly 0 would tie all the rows with one label, though its interval allows more.
         tau_pos, tau_neg = (

@@ -7,7 +7,7 @@ from enum import Enum
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, running, steady
+from metricfit.metrics._curve import Curve, non_decreasing, running
 from metricfit.metrics._intervals import Estimate, effective_rows, wilson
 from metricfit.metrics._measure import AUC, value
 
@@ -75,7 +75,7 @@ def _levelness(labelled: Array, mass: Array, true: Array, row_weight: float) -> 
 
     By tie group from that end inwards, these weigh its own label, all rows, and its true class.
     """
-    depth = steady(running(true))
+    depth = non_decreasing(running(true))
     edges = np.interp(np.array([0, 0.5, 1]) * _DEPTH * depth[-1], depth, running(mass))
     edges[0] = 0  # The other class may come first.
     agreeing = np.diff(np.interp(edges, running(mass), running(labelled)))

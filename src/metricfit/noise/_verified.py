@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import SLACK, Curve, ratio, running, steady
+from metricfit.metrics._curve import SLACK, Curve, non_decreasing, ratio, running
 from metricfit.metrics._intervals import DRAWS, UNSEEN_ROWS, Estimate, draw_masses
 
 # In verified rows. Bands double in size from the end where a label is most often wrong, up to a limit.
@@ -74,7 +74,7 @@ class Bands:
         left = mass - np.bincount(groups, rows.mass, len(mass))
         if left.min() < -SLACK * mass.sum():
             # In a binned curve, a verified row can land beside its own bin. Its neighbours make up for that.
-            left = np.diff(steady(running(left)))
+            left = np.diff(non_decreasing(running(left)))
         self._unverified = left.clip(min=0)
         self._known_wrong = np.bincount(groups, rows.mass * rows.wrong, len(mass))
         self.whole = bool(self._unverified.sum() <= 1e-9 * mass.sum())
@@ -200,7 +200,7 @@ class Verified:
         return Curve.of(self.verdicts.truth[chosen], scores[chosen], self.weight[chosen])
 
     @cached_property
-    def own_curve(self) -> Curve:
+    def verified_curve(self) -> Curve:
         """The verified rows alone, by their true class. Weights undo any chances."""
         rows = self.verdicts
         weight = rows.weight if rows.chance is None or self.whole else self.weight
@@ -210,7 +210,7 @@ class Verified:
     def true_curve(self) -> Curve:
         """All the rows by their true class. The squares say how few verified rows that rests on."""
         if self.whole:
-            return self.own_curve
+            return self.verified_curve
         curve = self.curve
         moved = self.bands[0].wrong_mass - self.bands[1].wrong_mass
         pos, neg = curve.pos + moved, curve.neg - moved

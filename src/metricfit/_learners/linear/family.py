@@ -148,8 +148,10 @@ class LinearCandidate(SimpleCandidate):
             alpha = first.alpha if first and solver == "exact" else "auto"
             return fit_auc(X, rows.y, rows.weight, solver=solver, alpha=alpha, seed=seed)
         # Closeness to a landmark is near 0 for most rows, and the few that are close are no outliers.
-        tame = self._features.holds_rows
-        return fit_top(X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, tame=tame)
+        keep_outliers = self._features.holds_rows
+        return fit_top(
+            X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, keep_outliers=keep_outliers
+        )
 
 
 class _Streamed(SimpleCandidate):

@@ -32,7 +32,7 @@ from metricfit._learners.trees.splitting import (
     set_bounds,
     take_histogram,
 )
-from metricfit._objectives.boosting import Derivatives, Flips, through
+from metricfit._objectives.boosting import Derivatives, Flips, with_flips
 from metricfit._sampling import mixed_one
 from metricfit._types import Array, Matrix
 
@@ -207,7 +207,7 @@ class Booster(ABC):
         objective: Derivatives | None,
     ) -> None:
         self._settings: dict[str, Any] = {**DEFAULTS, **settings}
-        self._objective = through(rows.flips, objective) if rows.flips else objective
+        self._objective = with_flips(rows.flips, objective) if rows.flips else objective
         self._rng, self._seeds = np.random.default_rng(settings["seed"]), random.Random(settings["seed"])
         self._columns, count = columns, len(rows.y)
         self._y, self._given_weight = np.array(rows.y, bool), rows.weight

@@ -14,7 +14,7 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._learners.trees import shapley
 from metricfit._runtime import in_order
-from metricfit._saved import saved_array, saved_number
+from metricfit._saved import Number, saved_array, saved_as
 from metricfit._types import Array, Matrix, State
 
 MOST_LEAVES = 256  # A row's leaf is kept in a byte.
@@ -406,7 +406,7 @@ class Forest:
     def from_state(cls, state: State, n_columns: int) -> "Forest":
         if not isinstance(state, dict):
             raise ValueError("the trees are missing")
-        return cls(checked_trees(state, n_columns), saved_number(state.get("offset")))
+        return cls(checked_trees(state, n_columns), saved_as(state.get("offset"), Number))
 
     def _each_block(self, X: Matrix, size: int, work: Callable[[Array, slice], None]) -> None:
         """Call `work` with the used columns of each block of rows, as float32 shaped (columns, rows)."""
