@@ -10,10 +10,14 @@ from metricfit._version import __version__
 if TYPE_CHECKING:
     from metricfit._audit import Audit, audit
     from metricfit._estimators.knn import RobustKNNClassifier
-    from metricfit._estimators.linear import AUCClassifier
+    from metricfit._estimators.linear import (
+        AUCClassifier,
+        FBetaClassifier,
+        PartialAUCClassifier,
+        PrecisionAtKClassifier,
+    )
     from metricfit._estimators.metric import MetricClassifier
     from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
-    from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
     from metricfit._fit.pipeline import fit
     from metricfit._history.run import history
     from metricfit._scoring.evaluate import evaluate

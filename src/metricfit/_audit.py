@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from typing_extensions import Unpack
 
 from metricfit._data.first_pass import Needs, TableSummary
 from metricfit._data.sample import LabelledRows
@@ -41,10 +42,6 @@ from metricfit.noise._corrected import corrected_estimate, true_curve
 from metricfit.noise._rates import GivenRates, Rates, parse_rates
 from metricfit.noise._suspects import WrongLabelModel
 from metricfit.noise._verified import Verified
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 
 _QUEUE_COLUMNS = ("chance", "verdict")
 _AT_RANDOM = 0.2
@@ -123,7 +120,7 @@ def audit(
     keep: Column | Sequence[Column] | None = None,
     report: PathLike | None = None,
     raw: bool = False,
-    **options: "Unpack[TrainingKeywords]",
+    **options: Unpack[TrainingKeywords],
 ) -> Audit:
     """Estimate how often labels are wrong, and rank every row by the chance that its own is.
 

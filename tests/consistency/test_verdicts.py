@@ -218,7 +218,7 @@ finally:
     ("task", "heading"), [("auc", "Mass"), ("multiclass", "Class"), ("multilabel", "Label")]
 )
 def test_the_command_shows_the_counterexample(task, heading, capsys):
-    from metricfit._cli.check_loss import check_loss as command
+    from metricfit._cli.commands import check_loss as command
 
     command("hinge", task)
     printed = capsys.readouterr().out

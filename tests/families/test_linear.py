@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit.metrics._definitions import DEFINITIONS
-from metricfit.metrics._measure import parse_measure
+from metricfit.metrics._measure import DEFINITIONS, parse_measure
 from tests.tables import auc_on, gaussian, linear, mixed, noted, piped
 
 EXAMPLES = [example for definition in DEFINITIONS.values() for example in definition.examples[:1]]

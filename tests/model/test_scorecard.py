@@ -7,7 +7,7 @@ import pytest
 
 import metricfit
 from metricfit._report import tables
-from metricfit._report.scorecard import scorecard
+from metricfit._report.tables import scorecard
 from tests.tables import found, loans
 
 

@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from metricfit._cli import commands
-from metricfit._cli.check_loss import check_loss
+from metricfit._cli.commands import check_loss
 from metricfit._cli.demo import demo
 from metricfit._cli.exits import quiet_when_the_reader_leaves
 from metricfit._cli.options import note_repeats

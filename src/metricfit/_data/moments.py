@@ -19,8 +19,7 @@ from metricfit._features.design import (
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import ColumnMask, Rows
 from metricfit._runtime import check_time
-from metricfit._solvers.moments import ClassMoments, fold_moments
-from metricfit._solvers.sparse_moments import add_sparse_rows
+from metricfit._solvers.moments import ClassMoments, add_sparse_rows, fold_moments
 from metricfit._types import Array, State
 
 # Training from moments holds two sets of them: 8 bytes a cell, for each class and fold.

@@ -14,8 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from metricfit._errors import InputError, listed, quote
-from metricfit._solvers.outliers import check_finite
-from metricfit._solvers.scaling import LARGEST
+from metricfit._solvers.scaling import LARGEST, check_finite
 from metricfit._types import Array, Matrix
 from metricfit.metrics._curve import check_weights
 

@@ -21,7 +21,7 @@ from metricfit._errors import InputError, check_choice, checked_count
 from metricfit._estimators.base import BinaryClassifier, as_input_error, checked_labels, seed_of
 from metricfit._objectives.boosting import unbiased_labels
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.outliers import clip_outliers
+from metricfit._solvers.scaling import clip_outliers
 from metricfit._types import Array, Matrix
 from metricfit.metrics._calibration import calibrate
 from metricfit.metrics._curve import Curve

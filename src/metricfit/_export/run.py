@@ -1,27 +1,227 @@
-"""`export`: writing a model as ONNX or SQL, after running it on some rows if asked."""
+"""`export`: refusing what no export carries, running the file on some rows if asked, and writing it."""
 
-from collections.abc import Iterable
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from metricfit._errors import InputError, check_choice, import_extra, listed, quote
 from metricfit._execution.dataset import DataOptions, check_options, open_dataset, scan_each
 from metricfit._execution.scan import Relay
-from metricfit._export import engines
-from metricfit._export.limits import check_contents, check_spellings, refuse_uncarried
-from metricfit._features.encoding import GraphEncoder
+from metricfit._features.categories import WHOLE
+from metricfit._features.encoding import Encoding, GraphEncoder
 from metricfit._features.graph import Graph, Tensor
 from metricfit._features.target_encoding import known_values
 from metricfit._files import PathLike, check_outputs, replace_whole
 from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._io import arrow, numbers
 from metricfit._io.part import no_rows
-from metricfit._io.schema import Batch
+from metricfit._io.schema import Batch, NumberRule, Schema
+from metricfit._learners.scorer import PORTABLE_ADVICE
 from metricfit._model.predictor import Predictor
 from metricfit._results import ExportResult
+from metricfit._types import Array
 from metricfit.metrics._calibration import PLAIN_LOG_ODDS, Calibration
+
+
+def refuse_uncarried(predictor: Predictor) -> None:
+    """Refuse a model whose columns no export carries. A part that none carries refuses in its `to_graph`."""
+    encoding, schema = predictor.encoding, predictor.encoding.schema
+    indices = np.concatenate([part.sparse_columns() for part in predictor.blend.parts])
+    if len(indices) and schema.sparse:
+        raise InputError(
+            "No export carries the sparse columns of this model, which are too many or too empty to be "
+            "named inputs. Train on a table with the columns that matter."
+        )
+    if len(indices):
+        names = map(encoding.source_name, np.unique(encoding.sparse_sources(indices)))
+        raise InputError(
+            f"No export carries hashed text, and the model hashes {listed(names)}. {PORTABLE_ADVICE} "
+            "To keep a column of short labels, add --type COLUMN=category."
+        )
+    if mixed := [
+        name
+        for at, (name, known) in enumerate(encoding.categories.items())
+        if name in schema.undecided and any(known) and at not in encoding.dropped.codes
+    ]:
+        raise InputError(
+            f"No export carries a column that is read both as numbers and as words: {listed(mixed)}. Train "
+            "again with --type to say which it holds, or with --portable."
+        )
+
+
+def _is_plain(rule: NumberRule) -> bool:
+    """Whether a database could cast the numbers. Release 0.1.0 saved no `plain`, so the rest must tell."""
+    return rule.plain and not (rule.has_percent or rule.unit or (rule.decimal == "," and rule.grouped))
+
+
+def unread_dates(schema: Schema) -> list[str]:
+    """The columns whose dates, as training had them, must be converted for an export."""
+    return [name for name in schema.dates if not (rule := schema.plan.dates[name]).plain or rule.order]
+
+
+def _with_numbers(predictor: Predictor) -> list[str]:
+    """The loosely read columns of text that have a whole number among their known values."""
+    encoding = predictor.encoding
+    counted = known_values(predictor.blend.value_tables, encoding)
+    known = [*encoding.categories.items(), *counted.items()]
+    loose = ((name, values) for name, values in known if name in encoding.schema.plan.loose)
+    return list(dict.fromkeys(name for name, values in loose if any(map(WHOLE.fullmatch, map(str, values)))))
+
+
+def check_spellings(predictor: Predictor) -> Iterator[Finding]:
+    """Spellings that training had, and that an export does not read."""
+    encoding, schema = predictor.encoding, predictor.encoding.schema
+    if names := [name for name in schema.numbers if not _is_plain(schema.plan.numbers[name])]:
+        message = (
+            f"In training, {listed(names)} held more than plain numbers, as with 1,200, 12%, <3 or a "
+            "length of time. The export takes plain numbers, so convert them first, by the rules that "
+            "info lists; a time to seconds. SQL takes any other cell for missing."
+        )
+        yield Finding.warning("export-spelling", message, names)
+    if names := unread_dates(schema):
+        message = (
+            f"In training, the dates of {listed(names)} were written in a way that the export does not read. "
+            "Convert them first, as --check does: for SQL to a type of dates, and for ONNX to seconds."
+        )
+        yield Finding.warning("export-spelling", message, names)
+    if names := _with_numbers(predictor):
+        message = (
+            f"The model reads 5, 5.0 and 0005 as one value of {listed(names)}. The export knows the first "
+            "two, and zeros up to the length of the other values. --check finds any other spelling."
+        )
+        yield Finding.warning("export-spelling", message, names)
+    if names := [name for name, known in encoding.categories.items() if not all(map(str.isascii, known))]:
+        message = (
+            f"{listed(names)}: the export knows a value with letters beyond ASCII in small letters, in "
+            "capitals and with capital initials. Any other spelling counts as a new value. --check finds "
+            "those."
+        )
+        yield Finding.warning("export-spelling", message, names)
+
+
+def check_contents(predictor: Predictor) -> Iterator[Finding]:
+    """What the export reveals of the training rows."""
+    if held := sum(part.rows_held for part in predictor.blend.parts):
+        message = f"The export holds {held:,} encoded training rows. A model of --portable holds none."
+        yield Finding.warning("holds-rows", message)
+    counted = predictor.encoding.counted
+    if names := [counted[j] for table in predictor.blend.value_tables for j in table.columns]:
+        message = f"The export lists the values of {listed(names)}, with statistics of their labels."
+        yield Finding.info("holds-statistics", message, list(dict.fromkeys(names)))
+
+
+Engine = Callable[[Batch], Sequence[Array]]
+
+
+def _features(encoding: Encoding, batch: Batch) -> tuple[dict[str, arrow.Column], dict[str, Array]]:
+    """By name, a batch's features as they came; and its numbers and dates, as the reader took them."""
+    schema = encoding.schema
+    if schema.sparse:
+        values = dict(zip(encoding.plain_numbers, encoding.raw_numbers(batch).T.astype(float, order="C")))
+        return {name: arrow.from_numpy(cells) for name, cells in values.items()}, values
+    values = dict(zip(schema.numbers + schema.dates, [*batch.numbers.T.astype(float), *batch.dates.T]))
+    return {name: batch.kept.get(name, pa.nulls(batch.rows)) for name in schema.features}, values
+
+
+def onnx_runtime(file: bytes, inputs: Mapping[str, str], encoding: Encoding, threads: int | None) -> Engine:
+    """An engine for an ONNX file. `inputs` has the name of each column's input."""
+    runtime = import_extra("onnxruntime", "export", "--check")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
+    session = runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
+    texts = {each.name for each in session.get_inputs() if each.type == "tensor(string)"}
+
+    def engine(batch: Batch) -> list[Array]:
+        raw, values = _features(encoding, batch)
+        fed = {}
+        for name, given in inputs.items():
+            if name in values:
+                fed[given] = np.ascontiguousarray(values[name])
+            elif given in texts:
+                fed[given] = np.array([cell or "" for cell in arrow.as_text(raw[name]).to_pylist()], object)
+            else:
+                fed[given] = numbers.parse(raw[name], numbers.NumberRule(), ()).values
+        return session.run(None, fed)
+
+    return engine
+
+
+def database(query: str, dialect: str, table: Sequence[str], encoding: Encoding) -> Engine:
+    """An engine for a query: SQLite for its own dialect, and DuckDB for any other."""
+    failure = sqlite3.Error if dialect == "sqlite" else import_extra("duckdb", "export", "--check").Error
+    run = _in_sqlite if dialect == "sqlite" else partial(_in_duckdb, dialect)
+    schema = encoding.schema
+
+    def engine(batch: Batch) -> list[Array]:
+        columns, values = _features(encoding, batch)
+        columns |= {name: _as_dates(values[name]) for name in unread_dates(schema)}
+        if schema.roles.id:
+            columns.setdefault(schema.roles.id, pa.nulls(batch.rows, pa.string()))
+        try:
+            return list(np.array([row[-3:] for row in run(query, table, columns)], float).T)
+        except failure as error:
+            raise InputError(
+                f"The query failed on these rows, so nothing was written: {str(error)[:500]}"
+            ) from None
+
+    return engine
+
+
+def _quoted(*parts: str) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def _in_sqlite(query: str, table: Sequence[str], columns: dict[str, arrow.Column]) -> list[Any]:
+    with closing(sqlite3.connect(":memory:")) as connection:
+        if len(table) > 1 and table[0].lower() not in ("main", "temp"):
+            connection.execute(f"ATTACH ':memory:' AS {_quoted(table[0])}")
+        connection.execute(f"CREATE TABLE {_quoted(*table)} ({', '.join(map(_quoted, columns))})")
+        rows = zip(*map(_for_sqlite, columns.values()))
+        connection.executemany(f"INSERT INTO {_quoted(*table)} VALUES ({','.join('?' * len(columns))})", rows)
+        return connection.execute(query).fetchall()
+
+
+def _in_duckdb(dialect: str, query: str, table: Sequence[str], columns: dict[str, arrow.Column]) -> list[Any]:
+    import duckdb
+
+    with duckdb.connect() as connection:
+        if dialect == "postgres":  # Its long lists would become joins.
+            connection.execute("SET disabled_optimizers = 'in_clause'")
+        if len(table) == 3:
+            connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {_quoted(table[0])}")
+        if len(table) > 1:
+            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {_quoted(*table[:-1])}")
+        view = table[-1] + " rows"
+        connection.register(view, pa.table({name: _for_duckdb(cells) for name, cells in columns.items()}))
+        connection.execute(f"CREATE TABLE {_quoted(*table)} AS SELECT * FROM {_quoted(view)}")
+        return connection.execute(query).fetchall()
+
+
+def _for_duckdb(cells: arrow.Column) -> arrow.Column:
+    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
+
+
+def _for_sqlite(cells: arrow.Column) -> list[Any]:
+    """The cells as numbers or text, which is all that SQLite has."""
+    if pa.types.is_timestamp(cells.type):
+        times = cells.cast(pa.timestamp("us"), safe=False).to_pylist()
+        return [time and str(time) for time in times]
+    is_number = arrow.is_number(cells) and cells.type != pa.uint64()
+    return (cells if is_number else arrow.as_text(cells)).to_pylist()
+
+
+def _as_dates(seconds: Array) -> arrow.Column:
+    known = np.abs(seconds) < 1e12
+    microseconds = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64)
+    return arrow.from_numpy(microseconds, ~known).view(pa.timestamp("us"))
+
 
 _TOLERANCE = 1e-5  # Of a probability, and of the scores' standard deviation.
 _MOST_SHOWN = 10
@@ -33,7 +233,7 @@ class _Unlabelled(Relay):
 
 
 def _compare(
-    predictor: Predictor, engine: engines.Engine, batches: Iterable[Batch], source: str
+    predictor: Predictor, engine: Engine, batches: Iterable[Batch], source: str
 ) -> tuple[int, float]:
     """Return the count of rows and the largest difference, or raise if the export scores any otherwise."""
     held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
@@ -69,7 +269,7 @@ def _compare(
 
 
 def _check_export(
-    predictor: Predictor, engine: engines.Engine, data: Any, options: DataOptions, output: PathLike
+    predictor: Predictor, engine: Engine, data: Any, options: DataOptions, output: PathLike
 ) -> tuple[int, float, list[Finding]]:
     """Run an export on rows. Return their count, the largest difference of scores, and any findings."""
     schema = replace(predictor.schema_with(options.roles, ids=False), quoted=True)
@@ -89,7 +289,7 @@ class _Exported:
     file: bytes
     inputs: dict[str, str]
     findings: list[Finding]
-    engine: engines.Engine | None
+    engine: Engine | None
 
 
 def export_model(
@@ -135,7 +335,7 @@ def _onnx(predictor: Predictor, threads: int | None, *, run: bool) -> _Exported:
         )
         findings.append(Finding.warning("column-names", message, list(renamed)))
     inputs = {fed: "string" if graph.is_text[name] else "double" for name, fed in graph.names.items()}
-    engine = engines.onnx_runtime(file, graph.names, predictor.encoding, threads) if run else None
+    engine = onnx_runtime(file, graph.names, predictor.encoding, threads) if run else None
     return _Exported(file, inputs, findings, engine)
 
 
@@ -162,7 +362,7 @@ def _sql(predictor: Predictor, dialect: Any, table: Any, *, run: bool) -> _Expor
         checked = write_model(predictor, SqlGraph(schema, "duckdb", parts)) if run else file
     numbers = encoding.plain_numbers if schema.sparse else schema.numbers
     inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(numbers, "number")
-    engine = engines.database(checked.decode(), name, parts, encoding) if run else None
+    engine = database(checked.decode(), name, parts, encoding) if run else None
     return _Exported(file, inputs | dict.fromkeys(schema.dates, "date"), findings, engine)
 
 

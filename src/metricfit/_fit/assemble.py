@@ -194,7 +194,7 @@ def _unseen_shares(found: SearchResult) -> dict[str, float]:
 def write_fit_report(trained: Trained, config: FitConfig, source: str, command: str, path: PathLike) -> None:
     from metricfit._report.content import Content
     from metricfit._report.html import write_report
-    from metricfit._report.scorecard import scorecard
+    from metricfit._report.tables import scorecard
 
     predictor, forecast = trained.model.predictor, trained.forecast
     content = Content(

@@ -17,13 +17,18 @@ from metricfit._features.encoding import Encoding
 from metricfit._features.rows import fingerprints
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
-from metricfit._fit.entity_checks import check_entities, history_hint, seen_and_new
-from metricfit._fit.leaks import check_leaks
+from metricfit._fit.experiments import (
+    check_backtest,
+    check_drift,
+    check_entities,
+    check_leaks,
+    history_hint,
+    seen_and_new,
+)
 from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
 from metricfit._fit.search import SearchResult
 from metricfit._fit.survey import MANY_COPIES, Structure
-from metricfit._fit.timeline import check_backtest, check_drift
 from metricfit._forecast.forecast import ModelForecast
 from metricfit._io.words import alike
 from metricfit._learners.training_set import FeaturePlan

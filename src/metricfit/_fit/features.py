@@ -20,8 +20,7 @@ from metricfit._fit.config import FitConfig
 from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
 from metricfit._fit.splits import SplitPlan
-from metricfit._fit.survey import Structure
-from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline, rank_correlation, windows
+from metricfit._fit.survey import FEWEST_WINDOWS, Structure, Timeline, rank_correlation, windows
 from metricfit._learners.training_set import FeaturePlan, TrainingSet
 from metricfit._runtime import OutOfTime, within
 from metricfit._types import Array

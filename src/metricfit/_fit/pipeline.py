@@ -5,7 +5,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from typing_extensions import Unpack
 
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
 from metricfit._files import PathLike, check_outputs
@@ -30,9 +32,6 @@ from metricfit._learners.training_set import LabelNoise
 from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._scoring.model import Model
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def train(
@@ -76,7 +75,7 @@ def fit(
     state: PathLike | None = None,
     report: PathLike | None = None,
     output: PathLike | None = None,
-    **options: "Unpack[TrainingKeywords]",
+    **options: Unpack[TrainingKeywords],
 ) -> Model:
     """Train a classifier for a measure, set its threshold, and estimate how well it will do.
 

@@ -12,8 +12,7 @@ from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
 from metricfit._fit.read import Sample
-from metricfit._fit.survey import MANY_COPIES, Copies, Structure
-from metricfit._fit.timeline import FEWEST_WINDOWS, windows
+from metricfit._fit.survey import FEWEST_WINDOWS, MANY_COPIES, Copies, Structure, windows
 from metricfit._learners.family import Candidate, Effort
 from metricfit._learners.registry import Families
 from metricfit._sampling import Split, deal

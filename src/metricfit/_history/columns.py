@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from metricfit._errors import listed
 from metricfit._findings import Finding
-from metricfit._history.events import EventTable
-from metricfit._history.times import MICROSECONDS, TimeScale
+from metricfit._history.events import MICROSECONDS, EventTable, TimeScale
 from metricfit._io import dates, labels, words
 from metricfit._io.schema import Schema
 from metricfit._io.words import fold

@@ -1,5 +1,9 @@
-"""Reading a table as events: its cells as they came, and the few values that windows are taken over."""
+"""Reading a table as events, and the lengths and instants that are given on the scale of their times."""
 
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +13,107 @@ from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Relay
 from metricfit._findings import Finding
-from metricfit._history.times import TimeScale
-from metricfit._io import arrow, file_plan, numbers, words
+from metricfit._io import arrow, dates, file_plan, numbers, words
 from metricfit._io.infer import infer_copied
 from metricfit._io.part import Prefix, read_prefix
-from metricfit._io.schema import Batch, Roles
+from metricfit._io.schema import Batch, DateRule, Roles
 from metricfit._io.words import Finder
+from metricfit._options import Delay, check_unit, parse_length
 from metricfit._types import Array
+
+MICROSECONDS = 10**6
+_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
+# In seconds. Hours, days and weeks are the periods in which people repeat themselves.
+_USUAL = (1, 10, 60, 600, 3600, 86_400, 7 * 86_400, 30 * 86_400, 90 * 86_400, 365 * 86_400)
+_CHOSEN = 3
+_LONGEST_YEARS = 10_000
+
+
+@dataclass(frozen=True)
+class TimeScale:
+    """The unit of a column of times. Dates count whole microseconds, so that a window's edges are exact."""
+
+    column: str
+    rule: DateRule | None  # None for plain numbers.
+
+    @property
+    def dated(self) -> bool:
+        return self.rule is not None
+
+    def ticks(self, times: Array) -> Array:
+        return np.round(times * MICROSECONDS).astype(np.int64) if self.dated else times
+
+    def windows(self, given: Iterable[str | float | timedelta]) -> list[float]:
+        """What --window gives, the shortest first."""
+        return sorted(set(map(self._window, given)))
+
+    def _window(self, given: str | float | timedelta) -> float:
+        amount, unit = parse_length(given) or (0.0, self.dated)
+        check_unit("--window", unit, self.column, self.dated)
+        if not (length := self._length("--window", amount)):
+            example = "a length of time such as 30min, 12h, 7d or 2w" if self.dated else "a number above 0"
+            raise InputError(f"--window must be {example}, not {quote(given)}.")
+        return length
+
+    def delay(self, given: Delay) -> float:
+        return self._length("--label-delay", given.along(self.column, self.dated))
+
+    def _length(self, flag: str, amount: float) -> float:
+        if self.dated and amount > _LONGEST_YEARS * 366 * _UNITS["d"]:
+            raise InputError(f"{flag} is past the limit of {_LONGEST_YEARS:,} years. Give a shorter one.")
+        return round(amount * MICROSECONDS) if self.dated else amount
+
+    def instant(self, given: object, order: str | None) -> float:
+        """What --since gives. A date is read as a cell of the column would be."""
+        if self.rule is not None:
+            rule = replace(self.rule, order=order or self.rule.order)
+            value = dates.parse(arrow.strings([str(given)]), rule, ()).values[0]
+        else:
+            try:
+                value = float(str(given))
+            except ValueError:
+                value = math.nan
+        if not math.isfinite(value):
+            kind = "a date, such as 2024-03-31 or 2024-03-31T08:00" if self.dated else "a number"
+            raise InputError(f"--since must be {kind}, as {quote(self.column)} holds, not {quote(given)}.")
+        return float(value) if not self.dated else int(self.ticks(np.array(value)))
+
+    def spelled(self, length: float) -> str:
+        """A length as --window takes it. It has one spelling, since it is part of a column's name."""
+        if not self.dated:
+            return np.format_float_positional(length, trim="-")
+        unit = next((unit for unit, size in _UNITS.items() if length % (size * MICROSECONDS) == 0), "s")
+        return np.format_float_positional(length / (_UNITS[unit] * MICROSECONDS), trim="-") + unit
+
+
+class TimeSpan:
+    """The range of a table's times and the steps that they move in, which decide its windows."""
+
+    def __init__(self, scale: TimeScale) -> None:
+        self._scale = scale
+        self.first, self.last = math.inf, -math.inf
+        self._steps = [size * MICROSECONDS for size in _UNITS.values()] if scale.dated else [1]
+
+    def update(self, ticks: Array) -> None:
+        if len(ticks):
+            self.first, self.last = min(self.first, ticks.min().item()), max(self.last, ticks.max().item())
+            self._steps = [step for step in self._steps if not (ticks % step).any()]
+
+    def windows(self) -> list[float]:
+        """Choose the longest few windows that fill well within the span, and none shorter than a step."""
+        if not (room := 0.6 * self.last - 0.6 * self.first) > 0:
+            raise InputError(
+                f"Column {quote(self._scale.column)} has fewer than two different times, so there is no span "
+                "to choose windows by. Check --time, or give --window."
+            )
+        usual: list[float] = [seconds * MICROSECONDS for seconds in _USUAL]
+        if not self._scale.dated:
+            top = math.floor(math.log10(room))
+            longest = max(digit for digit in (1, 2, 5) if digit == 1 or digit * 10.0**top <= room)
+            lengths = {1: (5, 20, 100), 2: (10, 50, 200), 5: (20, 100, 500)}[longest]
+            usual = [float(f"{length}e{top - 2}") for length in lengths]
+        usable = [length for length in usual if length >= max(self._steps, default=0)] or [1.0]
+        return [length for length in usable if length <= room][-_CHOSEN:] or usable[:1]
 
 
 class Events(NamedTuple):

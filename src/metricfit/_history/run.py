@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from typing_extensions import Unpack
 
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset, scan_each
@@ -15,18 +16,13 @@ from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._history.columns import AddedColumns, warehouse_query
 from metricfit._history.database import load_duckdb, open_database
-from metricfit._history.events import EventReader, open_events
-from metricfit._history.times import TimeSpan
+from metricfit._history.events import EventReader, TimeSpan, open_events
 from metricfit._io import arrow
 from metricfit._io.schema import Roles, column_names
 from metricfit._io.writer import open_writer
 from metricfit._options import Column, DataKeywords, Delay, with_keywords
 from metricfit._results import HistoryResult
 from metricfit._runtime import advance
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 
 Length: TypeAlias = str | float | timedelta
 Write: TypeAlias = Callable[[Mapping[str, arrow.Column]], object]
@@ -47,7 +43,7 @@ def history(
     since: str | float | date | None = None,
     sql: bool = False,
     raw: bool = False,
-    **options: "Unpack[DataKeywords]",
+    **options: Unpack[DataKeywords],
 ) -> Any:
     """Add to each event what was known of its entities just before it.
 

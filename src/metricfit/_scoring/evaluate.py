@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import (
@@ -40,9 +41,6 @@ from metricfit.metrics._thresholds import (
 )
 from metricfit.noise._corrected import corrected_where_possible, true_curve
 from metricfit.noise._rates import NO_NOISE, GivenRates, parse_rates
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _DRIFT_ROWS = 10_000
 
@@ -317,7 +315,7 @@ def evaluate(
     by: Column | Sequence[Column] | None = None,
     amount: Column | None = None,
     report: PathLike | None = None,
-    **options: "Unpack[DataKeywords]",
+    **options: Unpack[DataKeywords],
 ) -> EvaluateResult:
     """Measure a column of any model's scores, and return what `evaluate --json` prints.
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from typing_extensions import Unpack
 
 from metricfit import _results
 from metricfit._errors import InputError
@@ -21,18 +22,13 @@ from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io import arrow
 from metricfit._io.formats.frames import library
 from metricfit._io.writer import open_writer
-from metricfit._model.file import ModelFile
-from metricfit._model.info import model_info
+from metricfit._model.file import ModelFile, model_info
 from metricfit._model.predictor import Predictor, importance_from_profile
 from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._scoring.predict import Listing, Predictions
 from metricfit._scoring.scoring_pass import HUGE, UnseenCounts, is_flagged
 from metricfit._types import Array
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 
 _log = logging.getLogger("metricfit")
 _MOST_ROWS = 32  # Fewer than the alarms take.
@@ -128,7 +124,7 @@ class Model:
         return dict(self._file.result["importance"]) or importance_from_profile(self._file.predictor)
 
     @with_keywords(ScoringKeywords)
-    def decision_function(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
+    def decision_function(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
         """Each row's score, shaped (rows,). Higher is more likely positive; a skipped bad row gets NaN."""
         return self._scored(data, options)[1]
 
@@ -176,13 +172,13 @@ class Model:
         return Prediction(scores.item(), predictor.calibration(risk).item(), label)
 
     @with_keywords(ScoringKeywords)
-    def predict_proba(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
+    def predict_proba(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
         """Calibrated probabilities, shaped (rows, 2): of the negative label, then of the positive."""
         positive = self._file.predictor.calibration(self._scored(data, options)[0])
         return np.column_stack([1 - positive, positive])
 
     @with_keywords(ScoringKeywords)
-    def predict(self, data: Any, **options: "Unpack[ScoringKeywords]") -> Array:
+    def predict(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
         """Each row's predicted label, as the training data spelled it. A skipped bad row gets None."""
         scores, labels = self.decision_function(data, **options), self._file.predictor.labels
         unread, flagged = np.isnan(scores), is_flagged(scores, self.threshold)
@@ -198,7 +194,7 @@ class Model:
         *,
         adverse: bool = False,
         keep: Column | Sequence[Column] | None = None,
-        **options: "Unpack[ScoringKeywords]",
+        **options: Unpack[ScoringKeywords],
     ) -> pa.Table:
         """An Arrow table with the columns of `predict --explain`: each row's score, and its `top` reasons.
 
@@ -225,7 +221,7 @@ class Model:
         by: Column | Sequence[Column] | None = None,
         amount: Column | None = None,
         report: PathLike | None = None,
-        **options: "Unpack[ScoringKeywords]",
+        **options: Unpack[ScoringKeywords],
     ) -> _results.EvaluateResult:
         """Measure the model on labelled rows, and return what `evaluate --json` prints.
 
@@ -240,7 +236,7 @@ class Model:
 
     @with_keywords(ScoringKeywords)
     def monitor(
-        self, data: Any, *, report: PathLike | None = None, **options: "Unpack[ScoringKeywords]"
+        self, data: Any, *, report: PathLike | None = None, **options: Unpack[ScoringKeywords]
     ) -> _results.MonitorResult:
         """Compare rows that need no label with training, and return what `monitor --json` prints.
 
@@ -259,7 +255,7 @@ class Model:
         threshold: str | float | None = None,
         recalibrate: bool = False,
         output: PathLike | None = None,
-        **options: "Unpack[ScoringKeywords]",
+        **options: Unpack[ScoringKeywords],
     ) -> "Model":
         """A new model with another threshold, whose `summary` has its figures. This one stays as it is.
 
@@ -290,7 +286,7 @@ class Model:
         dialect: str | None = None,
         table: str | None = None,
         check: Any = None,
-        **options: "Unpack[ScoringKeywords]",
+        **options: Unpack[ScoringKeywords],
     ) -> _results.ExportResult:
         """Write the whole path from raw columns to the decision, and return what `export --json` prints.
 
@@ -345,7 +341,7 @@ def write_predictions(
     adverse: bool = False,
     keep: Sequence[str] = (),
     raw: bool = False,
-    **options: "Unpack[ScoringKeywords]",
+    **options: Unpack[ScoringKeywords],
 ) -> _results.PredictResult:
     """Write each row's prediction to a file, or without one to standard output."""
     settings = DataOptions.of(**options)

@@ -16,8 +16,7 @@ from metricfit._model.predictor import Predictor
 from metricfit._model.profile import SCORE_LEVELS
 from metricfit._report.content import Content, Spread
 from metricfit._results import FitResult, Interval, MonitorResult, Watched, WatchedPeriod
-from metricfit._scoring.drift import bands_in_words
-from metricfit._scoring.health import FEWEST_ROWS, HealthStatus, check_unlabelled, promised
+from metricfit._scoring.health import FEWEST_ROWS, HealthStatus, bands_in_words, check_unlabelled, promised
 from metricfit._scoring.periods import CellSums, Periods
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array

@@ -17,18 +17,29 @@ from metricfit._objectives.pairwise import (
     loss_name,
     pairwise_objective,
 )
-from metricfit._solvers.conjugate import solve_conjugate
-from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
-from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, choose_alpha, deal_folds, fold_count, solve_exact
+from metricfit._solvers.exact import (
+    NEEDS_BOTH_CLASSES,
+    choose_alpha,
+    deal_folds,
+    fold_count,
+    solve_conjugate,
+    solve_exact,
+)
 from metricfit._solvers.logistic import Curvature, Descent, fit_logistic
 from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
+from metricfit._solvers.nonsmooth import falls_short, minimise_cutting_plane, minimise_subgradient
 from metricfit._solvers.opauc import DEFAULT_RANK, OPAUC, WIDEST_FULL
-from metricfit._solvers.outliers import sampled_fences
-from metricfit._solvers.scaling import LinearFit, ScaledMatrix, ScoreLoss, class_counts, class_shares
+from metricfit._solvers.scaling import (
+    LinearFit,
+    ScaledMatrix,
+    ScoreLoss,
+    class_counts,
+    class_shares,
+    sampled_fences,
+)
 from metricfit._solvers.streams import BlockStream, feed
-from metricfit._solvers.subgradient import minimise_subgradient
 from metricfit._types import Array, Matrix
-from metricfit.metrics._definitions import AUC_SOLVERS
+from metricfit.metrics._measure import AUC_SOLVERS
 
 Ridge = float | str  # A number, or "auto".
 

@@ -10,8 +10,7 @@ import scipy.sparse as sp
 
 from metricfit._sampling import ParallelArrays
 from metricfit._solvers.moments import ClassMeans
-from metricfit._solvers.outliers import Fences
-from metricfit._solvers.scaling import LinearFit, balanced_inverse_scales, column_summary
+from metricfit._solvers.scaling import Fences, LinearFit, balanced_inverse_scales, column_summary
 from metricfit._types import Array, Matrix
 
 _DENSE_UP_TO = 1024  # Wider rows are sampled as CSR.

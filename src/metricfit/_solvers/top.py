@@ -15,7 +15,6 @@ from metricfit._errors import InputError, quote
 from metricfit._objectives.boosting import objectives_for
 from metricfit._objectives.top import PRBEP, SmoothBands
 from metricfit._runtime import check_time
-from metricfit._solvers.cutting_plane import falls_short, minimise_cutting_plane
 from metricfit._solvers.exact import solve_exact
 from metricfit._solvers.held_out import (
     FEWEST_ROWS,
@@ -25,9 +24,8 @@ from metricfit._solvers.held_out import (
     stratified_folds,
 )
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.outliers import clip_outliers
-from metricfit._solvers.scaling import LinearFit, ScoreLoss, class_rows
-from metricfit._solvers.subgradient import Callback, minimise_subgradient
+from metricfit._solvers.nonsmooth import Callback, falls_short, minimise_cutting_plane, minimise_subgradient
+from metricfit._solvers.scaling import LinearFit, ScoreLoss, class_rows, clip_outliers
 from metricfit._solvers.top_online import (
     BatchDealer,
     MiniBatch,
@@ -38,8 +36,7 @@ from metricfit._solvers.top_online import (
     stamp,
     two_pass_batches,
 )
-from metricfit._solvers.top_problem import TopProblem, discriminant, hinge_alpha
-from metricfit._solvers.whiten import WhitenedMatrix, can_whiten
+from metricfit._solvers.top_problem import TopProblem, WhitenedMatrix, can_whiten, discriminant, hinge_alpha
 from metricfit._types import Array, Matrix
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import Measure, value

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from mpmath.ctx_iv import MPIntervalContext
 
-from metricfit._objectives.formula_parser import Step
+from metricfit._objectives.formula import Step
 
 Interval: TypeAlias = Any
 

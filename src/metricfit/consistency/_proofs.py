@@ -8,8 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from metricfit._objectives.formula import Loss
-from metricfit._objectives.formula_parser import Step
+from metricfit._objectives.formula import Loss, Step
 from metricfit.consistency._algebra import (
     Algebra,
     Interval,

@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 
 from metricfit import InputError
 from metricfit._objectives.pairwise import pairwise_objective
-from metricfit._solvers import cutting_plane
+from metricfit._solvers import nonsmooth
 from metricfit._solvers.auc import fit_auc
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.scaling import ScaledMatrix, class_shares
@@ -120,11 +120,11 @@ def test_hinge_solvers_reach_the_ranking_svm(gaussian, solver):
 
 @pytest.mark.parametrize(("alpha", "planes"), [(0.1, 150), (1e-4, 150), (0.1, 5)])
 def test_the_dual_bound_rises_and_never_passes_the_optimum(gaussian, monkeypatch, alpha, planes):
-    monkeypatch.setattr(cutting_plane, "_MOST_PLANES", planes)
+    monkeypatch.setattr(nonsmooth, "_MOST_PLANES", planes)
     X, y = gaussian(100)
     pairs, inverse = scaled_pairs(X, y)
     _, least = ranking_svm(pairs, alpha)
-    run = cutting_plane.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha)
+    run = nonsmooth.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha)
     assert run.converged
     assert (np.diff(run.bounds) >= 0).all()
     assert run.bounds[-1] <= least + 1e-9
@@ -146,7 +146,7 @@ def test_subgradient_warns_exactly_when_it_is_above_the_optimum(shared, short):
     X = rng.normal(size=(80, 4)) + y[:, None] * [1, -1, 0.5, 0] + shared * rng.normal(size=(80, 1))
     pairs, inverse = scaled_pairs(X, y)
     alpha = 1e-4
-    least = cutting_plane.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha).values[-1]
+    least = nonsmooth.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha).values[-1]
     fit = fit_auc(X, y, solver="subgradient", alpha=alpha)
     w = fit.coef / inverse
     assert (np.maximum(1 - pairs @ w, 0).mean() + alpha / 2 * w @ w > 1.01 * least) == short
@@ -157,10 +157,10 @@ def test_falling_short_begins_one_percent_above_the_optimum(gaussian):
     X, y = gaussian(100)
     pairs, inverse = scaled_pairs(X, y)
     (total, least), hinge = ranking_svm(pairs, 0.01), hinge_on(y)
-    best = cutting_plane.minimise_cutting_plane(X * inverse, hinge, alpha=0.01).w
+    best = nonsmooth.minimise_cutting_plane(X * inverse, hinge, alpha=0.01).w
     seen = set()
     for w in np.linspace(0.5, 1, 21)[:, None] * best:
-        short = cutting_plane.falls_short(X * inverse, hinge, w, alpha=0.01)
+        short = nonsmooth.falls_short(X * inverse, hinge, w, alpha=0.01)
         assert total(w) > 1.01 * least if short else total(w) < 1.012 * least
         seen.add(short)
     assert seen == {True, False}

@@ -4,11 +4,9 @@ import scipy.sparse as sp
 
 from metricfit._runtime import limit_threads
 from metricfit._solvers.auc import fit_auc
-from metricfit._solvers.conjugate import solve_conjugate
-from metricfit._solvers.exact import choose_alpha, solve_exact
-from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
+from metricfit._solvers.exact import choose_alpha, solve_conjugate, solve_exact
+from metricfit._solvers.moments import ClassMoments, add_sparse_rows, fold_moments, pooled
 from metricfit._solvers.scaling import ScaledMatrix, class_shares
-from metricfit._solvers.sparse_moments import add_sparse_rows
 from metricfit.metrics import auc
 
 

@@ -5,9 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricfit import AUCClassifier, FBetaClassifier, InputError, PartialAUCClassifier, PrecisionAtKClassifier
-from metricfit._solvers.whiten import WhitenedMatrix, Whitening
-from metricfit.online import batch_gap, regret_curve
-from metricfit.online._regret import Game
+from metricfit._solvers.top_problem import WhitenedMatrix, Whitening
+from metricfit.online import Game, batch_gap, regret_curve
 
 MAKERS = {
     "pauc": lambda **options: PartialAUCClassifier(0.3, **options),

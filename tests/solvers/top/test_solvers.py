@@ -15,8 +15,8 @@ from metricfit import InputError
 from metricfit._objectives.top import PartialAUC
 from metricfit._solvers import top
 from metricfit._solvers.logistic import fit_logistic
+from metricfit._solvers.nonsmooth import FIRST_MOVE, minimise_subgradient
 from metricfit._solvers.scaling import class_rows
-from metricfit._solvers.subgradient import FIRST_MOVE, minimise_subgradient
 from metricfit._solvers.top import fit_top
 from metricfit._solvers.top_online import (
     BatchDealer,
@@ -27,11 +27,9 @@ from metricfit._solvers.top_online import (
     leaders,
     two_pass_batches,
 )
-from metricfit._solvers.top_problem import TopProblem
-from metricfit._solvers.whiten import WhitenedMatrix, Whitening
+from metricfit._solvers.top_problem import TopProblem, WhitenedMatrix, Whitening
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._definitions import SURROGATE_SOLVERS
-from metricfit.metrics._measure import parse_measure, value
+from metricfit.metrics._measure import SURROGATE_SOLVERS, parse_measure, value
 
 MEASURES = [
     "pauc@0.3",

@@ -25,10 +25,9 @@ from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.moments import ClassMoments, pooled
 from metricfit._solvers.scaling import LinearFit, with_signs, zeroed
 from metricfit._solvers.top import fit_top
-from metricfit._solvers.top_stream import OnePassStream
+from metricfit._solvers.top_online import OnePassStream
 from metricfit._types import Array, Matrix
-from metricfit.metrics._definitions import Aim
-from metricfit.metrics._measure import AUC, Measure
+from metricfit.metrics._measure import AUC, Aim, Measure
 
 STREAMING_SOLVERS = ("opauc", "opauc-sketch", "1pmb")
 # Rows of each class that the sample must hold before a solver can be steered by it.

@@ -8,7 +8,7 @@ import numpy as np
 
 from metricfit._jit import kernel, prefetch
 from metricfit._learners.trees.forest import NO_TREES, Forest, Trees, starts_of
-from metricfit._learners.trees.histograms import AHEAD, LAYOUT, MISSING, STEP, SlotLists, slot_of
+from metricfit._learners.trees.splitting import AHEAD, LAYOUT, MISSING, STEP, SlotLists, slot_of
 from metricfit._types import Array, Matrix
 
 _BLOCK, _BLOCK_ROWS = 512, 1024  # Rows that are binned together, and that are listed together.

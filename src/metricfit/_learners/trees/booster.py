@@ -22,11 +22,13 @@ from metricfit._learners.trees.bins import (
     slot_lists,
 )
 from metricfit._learners.trees.forest import Forest
-from metricfit._learners.trees.histograms import MISSING, SlotLists, histogram
 from metricfit._learners.trees.splitting import (
     LEAF,
+    MISSING,
     Rules,
+    SlotLists,
     best_split,
+    histogram,
     newton_step,
     partition,
     set_bounds,

@@ -1,4 +1,4 @@
-"""Objectives and measures as callables that tell the boosters' four calling conventions apart."""
+"""Objectives and evaluation measures for LightGBM and XGBoost, native or through scikit-learn."""
 
 import inspect
 import json
@@ -17,6 +17,8 @@ from metricfit._objectives.pairwise import loss_name
 from metricfit._types import Array
 from metricfit.metrics._functions import check_rows, check_threshold, measured
 from metricfit.metrics._measure import Measure, parse_measure
+
+__all__ = ["eval_metric", "objective"]
 
 # LightGBM's names for a custom objective, then for its rankers.
 _LIGHTGBM_RAW = ("none", "null", "custom", "na", "lambdarank", "rank_xendcg", "xendcg", "xe_ndcg")

@@ -1,4 +1,8 @@
-"""Regret and batch gaps in the online framework of Kar, Narasimhan and Jain (2014), on whitened rows."""
+"""Online learning for losses that do not decompose into a sum over rows (Kar, Narasimhan and Jain 2014).
+
+`regret_curve` replays rows as a stream and measures regret. `batch_gap` shows how large a batch must be
+for its loss to stand in for the loss on all rows.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,12 +15,14 @@ from sklearn.base import clone
 
 from metricfit._errors import InputError, check_choice, checked_count
 from metricfit._estimators.base import checked_number, seed_of
-from metricfit._estimators.top import TopClassifier
-from metricfit._solvers.outliers import clip_outliers
-from metricfit._solvers.subgradient import Steps, minimise_subgradient
+from metricfit._estimators.linear import TopClassifier
+from metricfit._solvers.nonsmooth import Steps, minimise_subgradient
+from metricfit._solvers.scaling import clip_outliers
 from metricfit._solvers.top_online import leaders
 from metricfit._solvers.top_problem import TopProblem
 from metricfit._types import Array
+
+__all__ = ["BatchGap", "RegretCurve", "batch_gap", "regret_curve"]
 
 RADIUS = 3.0
 _PROBES = 6  # Random weights at which Lipschitz constants are measured.
