@@ -33,6 +33,7 @@ def flags(parameters):
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
+@pytest.mark.expects("few-rows", "leak", "noise-unsettled", "noise-upper-bound", "repeated-entity")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: str(page.relative_to(ROOT))
 )

@@ -152,7 +152,7 @@ def audit(
     >>> import numpy as np
     >>> x = np.linspace(-1, 1, 2000)
     >>> labels = (x > 0) & (np.arange(2000) != 1900)
-    >>> found = audit({"score": x, "fraud": labels}, target="fraud", scores="score")
+    >>> found = audit({"score": x, "fraud": labels}, target="fraud", scores="score", noise=(0.01, 0))
     >>> found.suspects[0]["row"]
     1901
     """

@@ -142,6 +142,10 @@ def within(seconds: float) -> AbstractContextManager[None]:
     return _setting(_deadline, time.monotonic() + seconds)
 
 
+def no_deadline() -> AbstractContextManager[None]:
+    return within(math.inf)
+
+
 def time_left() -> float:
     return _deadline.get() - time.monotonic()
 

@@ -223,11 +223,11 @@ class Split:
         return Reach(self.left_out) if self.by_folds else self.period
 
     @classmethod
-    def without(cls, folds: Iterable[int], fold: Array, scored: Array | None = None) -> "Split":
-        """Train outside some folds, and score their rows, or those of them in the mask `scored`."""
+    def without(cls, folds: Iterable[int], fold: Array) -> "Split":
+        """Train outside some folds, and score their rows."""
         left_out = frozenset(map(int, folds))
         inside = np.isin(fold, list(left_out))
-        return cls(~inside, np.flatnonzero(inside if scored is None else inside & scored), left_out)
+        return cls(~inside, np.flatnonzero(inside), left_out)
 
     @classmethod
     def whole(cls, rows: int) -> "Split":

@@ -51,6 +51,7 @@ def test_fit_prints_figures_and_each_candidates_score_and_time(cli, payments):
     assert all(note in shown.err and note not in shown.out for note in summary["notes"])
 
 
+@pytest.mark.expects("few-rows")
 def test_shell_and_python_give_the_same_scores(cli, payments, model):
     written = read(cli("predict", model, payments).out)
     options = {"target": "fraud", "id": "payment", "model": "linear", "threshold": "top=5%"}

@@ -15,7 +15,10 @@ import pytest
 import metricfit
 from metricfit._cli.output import COMPILING
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and terminals")
+pytestmark = [
+    pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and terminals"),
+    pytest.mark.expects("few-rows"),
+]
 
 COMMAND = [sys.executable, "-m", "metricfit"]
 QUICK = ["--target", "fraud", "--model", "linear", "--solver", "exact"]

@@ -77,6 +77,7 @@ def test_every_estimator_is_found():
     assert {"AUCClassifier", "OAMClassifier", "SurrogateClassifier"} <= {type(e).__name__ for e in ESTIMATORS}
 
 
+@pytest.mark.expects("few-rows", "leak")
 @pytest.mark.filterwarnings("ignore:The noise rates could not")
 @parametrize_with_checks(ESTIMATORS + VARIANTS, expected_failed_checks=expected_failures)
 def test_scikit_learn_checks(estimator, check):
@@ -90,6 +91,7 @@ def test_the_training_check_passes_apart_from_probabilities(estimator, monkeypat
     check_classifiers_train(type(estimator).__name__, estimator)
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_pipeline_and_grid_search(estimator):
     X, y = rows()

@@ -57,6 +57,7 @@ def assert_same(first, second):
     assert first.summary["rows"] == second.summary["rows"]
 
 
+@pytest.mark.expects("alert-rate", "column-drift", "unseen-category")
 def test_workers_give_the_single_machine_model(client, shards, tmp_path):
     address = client.scheduler.address
     assert_same(exact(shards, scheduler=address), exact(shards))
@@ -65,6 +66,7 @@ def test_workers_give_the_single_machine_model(client, shards, tmp_path):
     assert_same(exact(shards, scheduler=address, model="additive"), exact(shards, model="additive"))
 
 
+@pytest.mark.expects("alert-rate", "column-drift")
 def test_a_dask_frame_uses_the_active_client(client, shards):
     frame = pytest.importorskip("dask.dataframe").read_parquet(shards)
     with distributed.get_task_stream(client) as stream:
@@ -74,6 +76,7 @@ def test_a_dask_frame_uses_the_active_client(client, shards):
     np.testing.assert_allclose(model.decision_function(frame), model.decision_function(shards))
 
 
+@pytest.mark.expects("column-drift", "unseen-category")
 def test_a_dask_frame_gives_the_model_of_the_whole_frame(client):
     frame = mixed(30_000).sort_values("y", ignore_index=True)
     shared, whole = pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=5), exact(frame)
@@ -90,6 +93,7 @@ def die_once(marker, work, piece):
     return work(piece)
 
 
+@pytest.mark.expects("alert-rate", "column-drift")
 def test_killing_a_worker_changes_nothing(client, shards, tmp_path, monkeypatch):
     merged = cluster.DaskExecutor._merged
     monkeypatch.setattr(
@@ -102,6 +106,7 @@ def test_killing_a_worker_changes_nothing(client, shards, tmp_path, monkeypatch)
     client.wait_for_workers(2, timeout=120)
 
 
+@pytest.mark.expects("noise-upper-bound")
 def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
     model, outputs = exact(shards), []
     for name, options in [("here", {}), ("there", {"scheduler": client.scheduler.address})]:
@@ -138,6 +143,7 @@ def test_an_unreachable_scheduler_is_named(shards, monkeypatch):
             exact(shards, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
 
 
+@pytest.mark.expects("alert-rate", "column-drift")
 def test_scheduler_local_starts_its_own_workers(shards):
     assert_same(exact(shards, scheduler="local", threads=2), exact(shards))
 
@@ -153,6 +159,7 @@ def test_a_shuffle_upstream_runs_once_on_the_workers(client, tmp_path):
     assert len(list(tmp_path.iterdir())) == 6
 
 
+@pytest.mark.expects("column-drift", "unseen-category")
 @pytest.mark.usefixtures("short_trees")
 def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(client, tmp_path, monkeypatch):
     mixed(60_000).drop(columns="day").to_parquet(tmp_path / "rows.parquet", row_group_size=5000)
@@ -182,6 +189,7 @@ def test_workers_keep_the_rows_for_the_trees_and_losing_one_changes_nothing(clie
     assert not any(client.run(lambda: len(resident._residents)).values())
 
 
+@pytest.mark.expects("noise-depends-on-row")
 def test_workers_give_the_same_review_and_the_same_use_of_verdicts(client, tmp_path):
     table = verified(*missed_in_a_region(20_000), 0.05).assign(chance=0.05)
     table.to_parquet(path := tmp_path / "rows.parquet", row_group_size=4000)
@@ -198,6 +206,7 @@ def test_workers_give_the_same_review_and_the_same_use_of_verdicts(client, tmp_p
     assert here[1:] == pytest.approx(there[1:], abs=1e-3)
 
 
+@pytest.mark.expects("repeated-entity")
 def test_workers_count_the_same_statistics_of_codes(client, tmp_path, monkeypatch):
     monkeypatch.setattr(family, "_models_to_try", lambda *_: [params.rough_params(5000)])
     shops(30_000, count=2000, text=True).to_parquet(path := tmp_path / "rows.parquet", row_group_size=5000)
@@ -221,6 +230,7 @@ def test_history_reads_on_workers_too(client, tmp_path):
     assert (tmp_path / "there.out.csv").read_text() == (tmp_path / "here.out.csv").read_text()
 
 
+@pytest.mark.expects("alert-rate", "below-promise", "column-drift", "few-rows", "score-drift")
 def test_workers_monitor_adjust_and_compare_as_one_machine_does(client, tmp_path):
     frame, there = loans(9000, 1), {"scheduler": client.scheduler.address}
     frame.loc[6000:, "rate"] *= 100

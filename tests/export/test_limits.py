@@ -57,6 +57,7 @@ def test_bad_options_are_refused(model, file, options, words, tmp_path):
         model.export(tmp_path / file, **options)
 
 
+@pytest.mark.expects("export-spelling")
 @pytest.mark.parametrize(("file", "dialect"), CHECKED)
 def test_a_check_passes_on_a_frame_and_on_its_files(model, file, dialect, tmp_path):
     rows = everything(300, 1)
@@ -78,6 +79,7 @@ def test_a_check_names_the_rows_that_differ_and_keeps_the_earlier_file(model, fi
     assert (tmp_path / file).read_text() == "earlier"
 
 
+@pytest.mark.expects("column-names", "export-spelling")
 def test_spellings_that_training_had_are_named(tmp_path):
     model = metricfit.load(FIXTURES / "spelled.mfit")
     result = model.export(tmp_path / "m.onnx", check=FIXTURES / "spelled.csv")
@@ -91,6 +93,7 @@ def test_spellings_that_training_had_are_named(tmp_path):
         model.export(tmp_path / "m.sql", check=FIXTURES / "spelled.csv")
 
 
+@pytest.mark.expects("export-spelling", "not-run")
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "spark", "mysql", "tsql"])
 def test_other_dialects_are_marked_as_not_run(model, dialect, tmp_path):
     result = model.export(tmp_path / "m.sql", dialect=dialect, check=everything(20, 1))
@@ -99,6 +102,7 @@ def test_other_dialects_are_marked_as_not_run(model, dialect, tmp_path):
     assert sqlglot.parse_one(text, dialect).named_selects == ["score", "probability", "flagged"]
 
 
+@pytest.mark.expects("few-rows")
 def test_too_many_columns_for_an_engine_are_refused(tmp_path):
     rows = (
         pd.DataFrame(np.random.default_rng(0).normal(size=(60, 1650)))
@@ -109,6 +113,7 @@ def test_too_many_columns_for_an_engine_are_refused(tmp_path):
         linear(rows, effort="quick").export(tmp_path / "m.sql", dialect="postgres")
 
 
+@pytest.mark.expects("export-spelling", "unseen-category")
 @pytest.mark.usefixtures("short_trees")
 def test_a_portable_model_holds_no_rows_and_exports(tmp_path):
     rows, options = everything(1200, text=True), {"target": "y", "types": {"remark": "text"}}
@@ -153,6 +158,7 @@ def test_the_command(model, tmp_path):
     assert 'FROM "loans"' in (tmp_path / "m.sql").read_text(encoding="utf-8")
 
 
+@pytest.mark.expects("export-spelling")
 def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
     with connect("postgres") as connection:
         small(everything(3000), "trees").export(path := tmp_path / "m.sql", dialect="postgres")
@@ -162,6 +168,7 @@ def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
     assert "JIT" not in plan and "Nested Loop Left" not in plan and "Hash" in plan
 
 
+@pytest.mark.expects("export-spelling", "few-rows")
 @pytest.mark.parametrize(
     "spell",
     [
@@ -179,6 +186,7 @@ def test_numbers_that_a_database_cannot_cast_are_named_and_fail_the_check(spell,
         model.export(tmp_path / "m.sql", check=rows)
 
 
+@pytest.mark.expects("export-spelling", "few-rows")
 @pytest.mark.parametrize("written", ["%d %B %Y", "%m/%d/%y %H:%M", "%Y-%m-%d %H:%M:%S+00", "%Y/%m/%d"])
 @pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
 def test_dates_that_must_be_converted_are_named(written, dialect, tmp_path):

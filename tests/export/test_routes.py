@@ -36,6 +36,7 @@ def awkward():
     return rows.drop(columns="y")
 
 
+@pytest.mark.expects("export-spelling", "holds-rows", "unseen-category")
 @pytest.mark.parametrize("family", ["linear", "additive", "kernel", "trees"])
 def test_each_family_scores_as_in_a_batch(route, family, tmp_path):
     model = trained(family)
@@ -56,6 +57,7 @@ def blended():
     return model, rows.assign(card=rows["card"].mask(rows.index % 9 == 0) + (rows.index % 10 == 0) * 20)
 
 
+@pytest.mark.expects("export-spelling")
 def test_a_blend_with_the_statistics_of_a_pair(route, tmp_path):
     model, rows = blended()
     rows = rows[:500]
@@ -63,6 +65,7 @@ def test_a_blend_with_the_statistics_of_a_pair(route, tmp_path):
     agrees(model, route, rows, tmp_path)
 
 
+@pytest.mark.expects("export-spelling")
 def test_values_on_a_split_and_next_to_it(route, tmp_path):
     model = trained("trees")
     predictor, cells = model._file.predictor, []
@@ -109,6 +112,7 @@ def forest_of(sources, count, columns):
     )
 
 
+@pytest.mark.expects("alert-rate", "few-rows")
 def test_deep_trees_and_thousands_of_trees_keep_within_the_limits(route, tmp_path):
     chain, balanced = np.arange(255), np.concatenate([np.arange(2**level) for level in range(8)])
     forest = Forest.total([forest_of(chain, 2, 3), forest_of(balanced, 2, 3), forest_of([0], 2500, 3)])
@@ -133,6 +137,7 @@ def test_more_joins_than_one_step_may_have(route, tmp_path):
     agrees(linear(rows), route, rows[:100], tmp_path)
 
 
+@pytest.mark.expects("column-names")
 def test_names_and_values_stay_text(route, tmp_path):
     names = {
         "rate": 'a"; DROP TABLE data; --',
@@ -148,6 +153,7 @@ def test_names_and_values_stay_text(route, tmp_path):
     assert route == "onnx" or found["Flagged_id"].tolist() == rows["Flagged"][:200].tolist()
 
 
+@pytest.mark.expects("odd-amounts")
 def test_amounts_codes_for_missing_and_numbers_as_categories(route, tmp_path):
     rows = loans(2000).assign(zone=lambda own: (own["debt"] * 5).round(), owner=lambda own: own["rate"] > 0.1)
     rows.loc[::9, "debt"], rows.loc[::11, "zone"] = -999, np.nan
@@ -178,6 +184,7 @@ def test_columns_that_hold_text_or_counts(route, written, tmp_path):
     agrees(linear(rows, types={"day": "date"}), route, rows[:200], tmp_path)
 
 
+@pytest.mark.expects("few-rows")
 def test_models_of_numbers_alone_of_one_category_and_of_nothing(route, tmp_path):
     rows = gaussian(400)
     words = rows.assign(word=np.where(rows["x0"] > 0, "up", "down"))[["word", "y"]]
@@ -186,6 +193,7 @@ def test_models_of_numbers_alone_of_one_category_and_of_nothing(route, tmp_path)
             agrees(metricfit.fit(frame, target="y", model=family, effort="quick"), route, frame, tmp_path)
 
 
+@pytest.mark.expects("holds-rows")
 @pytest.mark.parametrize("name", ["kernel-without-text", "trees-without-text", "narrow"])
 def test_old_models(route, name, tmp_path):
     rows, dialect = (
@@ -208,12 +216,14 @@ def of_hexadecimal_codes():
     return small(rows, "trees", portable=True), rows[-500:]
 
 
+@pytest.mark.expects("alert-rate", "export-spelling")
 def test_codes_that_the_reader_took_for_numbers(route, tmp_path):
     model, rows = of_hexadecimal_codes()
     assert "hashed whole" in model.info()["reading"][0]["rule"]
     agrees(model, route, rows, tmp_path)
 
 
+@pytest.mark.expects("alert-rate")
 def test_times_as_categories_and_a_narrow_code_for_missing(route, tmp_path):
     rows = loans(1500, days=6)
     rows["y"] |= rows["day"].dt.day == 2
@@ -221,6 +231,7 @@ def test_times_as_categories_and_a_narrow_code_for_missing(route, tmp_path):
     agrees(linear(rows, types={"day": "category"}, missing=["-999.9"]), route, rows[:200], tmp_path)
 
 
+@pytest.mark.expects("contrary-cells", "export-spelling", "unreadable-cells")
 def test_zones_and_words_among_dates(route, tmp_path, monkeypatch):
     if route == "onnx":
         pytest.skip("its inputs have types")

@@ -90,6 +90,7 @@ def test_metric_classifier_is_fit_with_the_threshold_folded_in(models):
     np.testing.assert_allclose(fitted.predict_proba(X), model.predict_proba(X)[:, ::-1])
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("rare_column", [0, 2600])
 def test_trees_find_a_rare_sparse_column_among_thousands_of_commoner_ones(rare_column, tmp_path):
     rng = np.random.default_rng(0)

@@ -48,6 +48,7 @@ def test_learned_features_take_a_second_pass_over_a_file_but_not_a_pipe(family):
     assert auc_on(twice, mixed(5000, 1)) > auc_on(once, mixed(5000, 1)) - 0.002
 
 
+@pytest.mark.expects("few-rows")
 def test_wide_moments_need_little_beyond_themselves():
     frame, width = gaussian(60, columns=600, share=0.5), 600
     linear(frame[["x0", "y"]], solver="exact")

@@ -127,12 +127,14 @@ def test_the_seed_and_not_the_thread_count_sets_the_model(brief):
     assert np.array_equal(one, two) and not np.array_equal(one, other)
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("metric", ["pauc@0.02", "f1"])
 def test_one_positive_in_a_hundred(brief, metric):
     rare = {"share": 0.01, "gap": 1.5}
     assert auc_on(fit(gaussian(1900, **rare), metric=metric), gaussian(3000, 1, **rare)) > 0.95
 
 
+@pytest.mark.expects("few-rows")
 def test_a_tiny_table_ignores_a_column_that_was_constant(brief):
     frame = gaussian(14, share=0.5).assign(same=1.0)
     model = fit(frame)
@@ -147,6 +149,7 @@ def test_no_columns():
     np.testing.assert_allclose(forward(layers, X), np.log(5 / 15), atol=0.05)
 
 
+@pytest.mark.expects("alert-rate")
 def test_wide_sparse_rows_of_any_size(brief):
     rng = np.random.default_rng(0)
     y = rng.random(900) < 0.3

@@ -15,6 +15,8 @@ from metricfit._learners.scorer import Scorer
 from tests.families.toy_family import PeakFamily, PeakScorer
 from tests.tables import linear, noted, piped
 
+pytestmark = pytest.mark.expects("leak")
+
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
@@ -51,6 +53,7 @@ def test_one_row_and_every_export_give_the_scores_of_a_batch(tmp_path):
         assert model.export(tmp_path / name, dialect=dialect, check=new)["checked_rows"] == 100
 
 
+@pytest.mark.expects("few-rows")
 def test_without_a_graph_its_export_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(PeakScorer, "to_graph", Scorer.to_graph)
     with pytest.raises(metricfit.InputError, match="No export carries this part of the model: the distance"):
@@ -58,6 +61,7 @@ def test_without_a_graph_its_export_is_refused(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.expects("few-rows")
 def test_loading_turns_to_the_registry_only_for_a_kind_that_is_not_built_in(tmp_path):
     linear(peaked(300), model="peak", output=tmp_path / "m.mfit")
     built_in = Path(__file__).parents[1] / "fixtures" / "format-2" / "linear.mfit"
@@ -86,6 +90,7 @@ def test_its_scan_reaches_the_rows_that_the_sample_dropped():
     assert once.summary["passes"] == 1 and noted(once, "trained on a sample")
 
 
+@pytest.mark.expects("noise-unproven", "noise-upper-bound")
 def test_audit_scores_rows_with_it(monkeypatch):
     without_trees = [family for family in registry.FAMILIES if family.name != "trees"]
     monkeypatch.setattr(registry, "FAMILIES", without_trees)  # A linear model cannot find a band.

@@ -34,6 +34,7 @@ def test_one_huge_cell(rows, at, memory):
     assert noted(model, '"x0"', "1e+12") and not noted(clean, "Extreme")
 
 
+@pytest.mark.expects("column-drift")
 @pytest.mark.parametrize("start", [0.0, 1e-4])
 def test_a_column_that_wakes_up_late(start):
     frame = gaussian(80_000)
@@ -45,6 +46,7 @@ def test_a_column_that_wakes_up_late(start):
     assert auc_on(from_pipe, FRESH) > shuffled - 0.005 and (not start or noted(from_pipe, '"x0"'))
 
 
+@pytest.mark.expects("lost-digits")
 @pytest.mark.parametrize(("offset", "lost"), [(1e9, True), (1e3, False)])
 def test_digits_lost_after_a_blank_start_are_noted(offset, lost):
     frame = gaussian(24_000, columns=2)

@@ -48,6 +48,7 @@ def test_a_saved_model_gives_the_same_scores_in_every_form(family, tmp_path):
         assert model.export(tmp_path / name, dialect=dialect, check=new)["checked_rows"] == 200
 
 
+@pytest.mark.expects("alert-rate", "column-drift", "score-drift")
 def test_it_is_described_explained_and_watched_by_its_name(tmp_path):
     model, new = linear(winds(1500), model="additive", report=tmp_path / "r.html"), winds(1000, 1)
     info = model.info()

@@ -72,6 +72,7 @@ def test_number_spellings(save, frame, sep, spell):
     assert_holds(read(save(frame.assign(amount=frame.amount.map(spell)), sep=sep)), frame)
 
 
+@pytest.mark.expects("contrary-cells")
 @pytest.mark.parametrize("factor", [1, 100])
 def test_percentages_follow_the_model(save, frame, factor):
     marked = save(frame.assign(rate=(frame.rate * 100).map("{:.2f}%".format)))
@@ -137,6 +138,7 @@ def test_numbers_are_dates_where_the_name_says_so(frame):
     }
 
 
+@pytest.mark.expects("leak")
 def test_dates_become_calendar_features(save):
     days = pd.date_range("2022-01-01", periods=700)
     frame = pd.DataFrame({"day": days.strftime("%d %b %Y"), "y": days.day_of_week >= 5})
@@ -167,6 +169,7 @@ def test_case_padding_and_unicode_form_make_one_category(save, frame):
     assert_holds(read(save(varied)), frame)
 
 
+@pytest.mark.expects("unseen-category")
 def test_an_unseen_category_is_scored_and_counted(frame, clean_model):
     frame.loc[:6, "city"] = "Lima"
     assert np.isfinite(clean_model.decision_function(frame)).all()
@@ -189,6 +192,7 @@ def test_id_like_columns_are_left_out_but_measurements_are_not(save, frame):
     assert "number" in read(path, types=["number=number"]).schema.numbers
 
 
+@pytest.mark.expects("leak")
 def test_wide_categories_and_free_text_are_hashed_stably(save):
     rng = np.random.default_rng(0)
     words = np.array([f"word{n}" for n in range(60)])
@@ -203,6 +207,7 @@ def test_wide_categories_and_free_text_are_hashed_stably(save):
     assert fit(frame).summary["metrics"]["auc"]["value"] > 0.99
 
 
+@pytest.mark.expects("column-drift", "leak")
 @pytest.mark.parametrize("blocks", [0, 16])
 @pytest.mark.parametrize(("late", "kind"), [(["0.5", "2"], "number"), (["red", "blue"], "category")])
 def test_a_column_that_starts_blank_is_not_lost(save, short_prefix, monkeypatch, late, kind, blocks):

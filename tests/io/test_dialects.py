@@ -138,6 +138,7 @@ def test_numbered_columns_and_no_header(save, frame):
     assert_holds(read(save([["a", "b", "c", "d", "y"], *rows_of(frame)]), header_row=2), frame)
 
 
+@pytest.mark.expects("bad-rows")
 @pytest.mark.parametrize("row", [0, 150, 299])
 @pytest.mark.parametrize("damage", [lambda cells: cells[:-1], lambda cells: [*cells, "9"]])
 def test_a_short_or_long_row(save, frame, clean_model, tmp_path, row, damage):

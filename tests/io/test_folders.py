@@ -25,6 +25,7 @@ def opened(data):
     return [os.path.basename(part.name) for part in table.parts], levels
 
 
+@pytest.mark.expects("duplicates", "skipped-files")
 def test_a_folder_names_what_it_does_not_read(save, frame, tmp_path):
     for name in ("a.csv", "licenses.csv", "b.txt", "000000_0", "LICENSE", "_SUCCESS", "_temporary/0/c.csv"):
         save(frame, name)

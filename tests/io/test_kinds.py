@@ -82,6 +82,7 @@ def test_a_count_of_rows_that_restarts_in_each_file_is_left_out(save):
     assert read([save(frame), save(frame)]).schema.features == ("x",)
 
 
+@pytest.mark.expects("leak")
 @pytest.mark.parametrize(
     "values",
     [["7.1", "7.10"], ["3E2", "300"], ["01", "1"], ["None", ""], ["-", "NA"], ["a", "a."], ["a b", "a  b"]],
@@ -124,6 +125,7 @@ def test_a_spelling_that_could_be_two_values_is_unseen():
     assert "not seen" in scored(model, {"a": [1]})[1]
 
 
+@pytest.mark.expects("unseen-category")
 def test_a_few_unseen_categories_are_only_information():
     model = fit({"a": np.array(["p", "q"])[PICK % 2], "y": Y})
     for count, level in ((2, "info"), (20, "warning")):

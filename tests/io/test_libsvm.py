@@ -45,6 +45,7 @@ def test_index_zero_any_order_comments_qid_and_empty_rows(save, end):
     assert noted(table, "1 missing or infinite value")
 
 
+@pytest.mark.expects("few-rows", "leak")
 def test_a_file_with_other_indices_keeps_the_models_columns(save):
     model = fit(save("1 0:1 7:1\n-1 3:1\n1 7:2\n-1 0:1 3:2\n" * 30), target=None)
     together = model.decision_function(save("1 7:1\n-1 3:1\n1 900:1 7:1\n"))

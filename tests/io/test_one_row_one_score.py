@@ -134,6 +134,7 @@ def check(seed, folder):
     return sum(not warned for *_, warned in results), len(results)
 
 
+@pytest.mark.expects("few-rows", "unreadable-cells")
 def test_scores_are_equal_or_the_column_is_named(tmp_path):
     pytest.importorskip("python_calamine")
     silent, compared = np.sum([check(seed, tmp_path) for seed in (*range(8), 60, 185, 305, 390)], axis=0)

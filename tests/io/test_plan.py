@@ -142,6 +142,7 @@ def test_a_later_file_can_show_what_kind_a_column_is(save, short_prefix):
     assert schema.categories == ("zip",) and schema.dates == ("late",)
 
 
+@pytest.mark.expects("duplicates", "late-column")
 def test_a_column_that_only_later_files_have_is_named(save, frame):
     model = fit([save(frame), save(frame.assign(extra=1.5))])
     assert "late-column" in codes(model) and noted(model, '"extra"')
@@ -248,6 +249,7 @@ def test_a_first_row_of_strays_is_not_taken_for_units(first):
     assert len(scored(model, io.StringIO(f"a,b,shop\n{first},r\n1.5,2,p\n0.1,2,q\n"))[0]) == 3
 
 
+@pytest.mark.expects("duplicates", "leak")
 def test_info_shows_the_plan():
     table = {
         "id": range(400),

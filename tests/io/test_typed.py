@@ -100,6 +100,7 @@ def test_periods_and_intervals_read_as_they_print(tmp_path, frame, how):
         assert json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)) == wanted
 
 
+@pytest.mark.expects("absent-column", "column-drift")
 def test_json_may_omit_what_is_missing(save, frame, clean_model, short_prefix):
     rows = frame.assign(age=np.where(frame.index < 299, np.nan, 40))
     lines = (json.dumps({k: v for k, v in row.items() if v == v}) for row in rows.to_dict("records"))

@@ -23,6 +23,7 @@ SAVED = [
 LINEAR, ROWS = model_file.FIXTURES / "linear.mfit", model_file.FIXTURES / "rows.csv"
 
 
+@pytest.mark.expects("unreadable-cells", "unseen-category")
 @pytest.mark.parametrize(("path", "expected"), SAVED)
 def test_every_format_version_gives_its_recorded_scores(path, expected):
     model, rows = metricfit.load(path), path.parent / expected["rows"]
@@ -40,6 +41,7 @@ def test_the_file_is_a_plain_npz_and_saves_to_the_same_bytes(tmp_path):
     assert (tmp_path / "once.mfit").read_bytes() == (tmp_path / "twice.mfit").read_bytes()
 
 
+@pytest.mark.expects("unseen-category")
 def test_a_thousand_damaged_copies_give_an_error_or_the_same_scores(tmp_path):
     rng, whole, path = random.Random(0), LINEAR.read_bytes(), tmp_path / "m.mfit"
     scores, refused = metricfit.load(LINEAR).decision_function(ROWS), 0
@@ -60,6 +62,9 @@ def test_a_thousand_damaged_copies_give_an_error_or_the_same_scores(tmp_path):
     assert refused > 800
 
 
+@pytest.mark.expects(
+    "below-promise", "column-drift", "few-rows", "repeated-file", "unreadable-cells", "unseen-category"
+)
 def test_changed_and_signed_files_load_safely_or_not_at_all():
     for seed in range(300):
         model_file.case(random.Random(seed))
@@ -120,6 +125,7 @@ def test_any_key_survives_the_archive(tmp_path):
     np.testing.assert_equal(read_archive(tmp_path / "s", "test", 1)[1], state)
 
 
+@pytest.mark.expects("unseen-category")
 def test_a_pickle_holds_the_models_file_and_names_nothing_private(tmp_path):
     model = metricfit.load(LINEAR)
     model.save(tmp_path / "m.mfit")

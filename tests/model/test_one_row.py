@@ -20,6 +20,8 @@ from metricfit import InputError
 from metricfit._features.one_row import NeedsBatchPath
 from tests.tables import everything
 
+pytestmark = pytest.mark.expects("odd-amounts", "repeated-entity", "unseen-category")
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CELLS = [
     *(

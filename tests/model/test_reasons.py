@@ -17,6 +17,8 @@ from metricfit._model.predictor import Blend
 from metricfit._scoring.model import write_predictions
 from tests.tables import bookings, found, linear
 
+pytestmark = pytest.mark.expects("alert-rate", "column-drift", "unseen-category")
+
 FAMILIES = ("linear", "additive", "kernel", "trees", "knn", "network")
 COLUMNS = ["a", "b", "c", "shop", "still"]
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"

@@ -11,6 +11,7 @@ from metricfit._report.tables import scorecard
 from tests.tables import found, loans
 
 
+@pytest.mark.expects("unseen-category")
 def test_the_printed_points_add_up_to_the_score(tmp_path):
     def table(seed):
         frame = loans(4000, seed).drop(columns="day")

@@ -24,6 +24,7 @@ def evaluated(frame, truth, rows, **options):
     return metricfit.evaluate(frame, target="y", scores="score", checked="v", **options)
 
 
+@pytest.mark.expects("noise-depends-on-row", "noise-unproven", "noise-upper-bound")
 @pytest.mark.parametrize(("flipper", "rounds"), [(at_random((0.2, 0.1)), 1), (subtle_missed, 2)])
 def test_reviews_give_unbiased_rates_and_figures_with_intervals_that_hold(flipper, rounds):
     figures = simulate(flipper, 0.3, 3, rounds, repeats=20)
@@ -57,6 +58,7 @@ def test_with_every_row_verified_the_corrected_figures_are_the_true_ones():
     assert result["tau_pos"]["value"] == pytest.approx(1 - frame["y"][truth].mean())
 
 
+@pytest.mark.expects("noise-depends-on-row")
 def test_corrected_figures_and_chances_follow_misses_that_depend_on_the_score():
     frame, truth = draw(subtle_missed, gap=2)
     rows = np.random.default_rng(1).random(len(frame)) < 0.1
@@ -74,6 +76,7 @@ def test_corrected_figures_and_chances_follow_misses_that_depend_on_the_score():
     assert learned.sum() == pytest.approx(wrong.sum(), rel=0.15)
 
 
+@pytest.mark.expects("checked-not-random", "noise-unproven", "noise-upper-bound")
 @pytest.mark.parametrize("how", ["suspects", "doubtful", "corrections", "one label"])
 def test_checked_rows_that_are_plainly_not_random_are_named(how):
     frame, truth = draw(at_random((0.3, 0.1)))
@@ -99,6 +102,7 @@ def test_random_samples_of_any_size_raise_no_alarm():
         assert not any("plainly not" in note for note in rates.notes)
 
 
+@pytest.mark.expects("noise-depends-on-row")
 def test_more_verdicts_than_fit_in_memory_are_thinned_fairly():
     frame, truth = draw(subtle_missed, 150_000)
     result = evaluated(frame, truth, True, memory="1MB")

@@ -10,6 +10,10 @@ import metricfit
 from metricfit._report.spelling import percent
 from scripts.browser import chromium, find_chromium
 
+pytestmark = pytest.mark.expects(
+    "alert-rate", "column-drift", "noise-unproven", "noise-upper-bound", "odd-amounts", "score-drift"
+)
+
 SCRIPT = "<script>document.title='run'</script>"
 MATHS = r"$\frac{a$ costs $x^2$"
 IMAGE = '<img src="picture.png">'

@@ -27,6 +27,7 @@ def test_windows_follow_each_other_and_are_scored_by_earlier_rows_less_the_delay
         assert window["metrics"]["auc"]["value"] == pytest.approx(roc_auc_score(inside.y, trial.scores[0]))
 
 
+@pytest.mark.expects("few-windows")
 @pytest.mark.parametrize(("years", "starts"), [(2, [1]), (3, [1, 2]), (4, [1, 2, 3]), (6, [3, 4, 5])])
 def test_few_times_give_as_many_windows_as_they_allow(years, starts):
     model = linear(gaussian(1200).assign(year=np.arange(1200) % years), time="year")
@@ -34,6 +35,7 @@ def test_few_times_give_as_many_windows_as_they_allow(years, starts):
     assert bool(found(model, "few-windows")) == (years < 4)
 
 
+@pytest.mark.expects("column-drift")
 @pytest.mark.parametrize("memory", ["1GB", "100KB"])
 def test_the_saved_model_learns_from_the_latest_rows_too(memory):
     frame = gaussian(20_000).assign(t=np.arange(20_000) / 7)

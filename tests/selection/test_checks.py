@@ -14,6 +14,7 @@ def fading(rows=6000):
     return pd.concat([gaussian(2 * rows // 3, gap=0.9), gaussian(rows // 3, 1, gap=0.2)], ignore_index=True)
 
 
+@pytest.mark.expects("time-drift")
 @pytest.mark.parametrize(
     ("name", "times", "shuffle"),
     [
@@ -30,12 +31,14 @@ def test_drift_leads_the_findings_with_its_figures_and_the_flag(name, times, shu
     assert f'--time "{name}"' in first["message"] and first["message"].count("an AUC of 0.") == 2
 
 
+@pytest.mark.expects("time-drift")
 def test_a_share_flagged_that_moves_is_drift_too():
     frame = gaussian(6000).assign(day=pd.date_range("2024-01-01", periods=6000, freq="h"))
     frame.loc[4500:, "x0"] += 1
     assert found(linear(frame, threshold="top=5%"), "time-drift")
 
 
+@pytest.mark.expects("leak", "repeated-entity")
 @pytest.mark.parametrize(
     ("name", "spell", "people"),
     [
@@ -58,6 +61,7 @@ def test_an_entity_that_repeats_is_named(name, spell, people):
     assert not found(linear(frame, group=name), "repeated-entity")
 
 
+@pytest.mark.expects("leak")
 def test_a_quantity_that_repeats_is_no_entity():
     frame = gaussian(6000, gap=0).assign(term=np.arange(6000) * 7 % 300)
     assert not warned(
@@ -72,6 +76,7 @@ def test_harmless_dates_and_codes_seldom_warn():
     )
 
 
+@pytest.mark.expects("leak")
 @pytest.mark.parametrize("family", ["linear", "auto"])
 @pytest.mark.usefixtures("short_trees")
 def test_a_leak_of_two_columns(family):

@@ -9,6 +9,7 @@ from metricfit._learners.linear import family
 from tests.tables import auc_on, gaussian, linear, noted
 
 
+@pytest.mark.expects("leak")
 @pytest.mark.parametrize(
     "leak", [lambda y: y, lambda y: np.where(y, "paid", "open"), lambda y: y.where(y > 0)]
 )
@@ -19,11 +20,13 @@ def test_a_leaking_column(leak):
     assert auc_on(model, frame) == 1 and noted(model, "leak", '"outcome"')
 
 
+@pytest.mark.expects("duplicates", "few-rows")
 def test_duplicates_across_folds_are_noted():
     frame = gaussian(500)
     assert noted(linear(pd.concat([frame, frame])), "duplicate") and not noted(linear(frame), "duplicate")
 
 
+@pytest.mark.expects("leak")
 def test_equal_rows_in_a_table_of_few_values_are_no_duplicates():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.integers(0, 4, (3000, 4)), columns=list("abcd"))
@@ -31,11 +34,13 @@ def test_equal_rows_in_a_table_of_few_values_are_no_duplicates():
         assert not noted(linear(frame.assign(y=y)), "duplicate")
 
 
+@pytest.mark.expects("leak")
 def test_a_long_name_is_given_whole_so_that_it_can_be_ignored():
     name, frame = "whether_the_loan_was_in_the_end_written_off_" * 2, gaussian(600)
     assert noted(linear(frame.assign(**{name: frame.y})), "leak", f'"{name}"')
 
 
+@pytest.mark.expects("solver")
 def test_fit_never_advises_an_option_that_only_the_estimators_have(monkeypatch):
     def stalled(*arguments, **options):
         return solve(*arguments, **options).warn_unless(converged=False)

@@ -16,6 +16,7 @@ from metricfit.noise import flip
 from tests.tables import auc_on, gaussian, linear, noted
 
 
+@pytest.mark.expects("few-rows")
 def test_intervals_cover_the_true_auc_without_optimism():
     fresh, runs = gaussian(30_000, 999), []
     for seed in range(60):
@@ -26,6 +27,7 @@ def test_intervals_cover_the_true_auc_without_optimism():
     assert (said - true).mean() < 0.005
 
 
+@pytest.mark.expects("few-rows")
 def test_random_labels_look_like_chance():
     figures = [linear(gaussian(400, seed, gap=0)).summary["metrics"]["auc"] for seed in range(60)]
     assert np.mean([f["low"] <= 0.5 <= f["high"] for f in figures]) >= 0.9
@@ -47,6 +49,7 @@ def test_group_removes_the_optimism_of_repeated_entities():
     assert figure["low"] < auc_on(grouped, fresh) < figure["high"] and figure["high"] - figure["low"] > 0.12
 
 
+@pytest.mark.expects("below-promise", "column-drift")
 def test_evaluate_notes_drift_and_unseen_categories():
     model = linear(gaussian(3000).assign(shop=["a", "b", "c"] * 1000))
     fresh = gaussian(900, 1).assign(shop=["a", "b", "c"] * 300)
@@ -56,6 +59,7 @@ def test_evaluate_notes_drift_and_unseen_categories():
     assert 'Drift since training in "x2":' in notes and "not seen in training in 7 of" in notes
 
 
+@pytest.mark.expects("noise-upper-bound")
 @pytest.mark.parametrize("options", [{"noise": "0.4,0"}, {"noise": "auto,0"}, {"checked": "truth"}])
 def test_noise_aims_the_threshold_and_probabilities_at_the_true_labels(options):
     clean, fresh = gaussian(20_000, gap=1.6), gaussian(20_000, 1, gap=1.6)
@@ -95,6 +99,7 @@ def test_the_best_f1_of_few_rows_is_not_promised_for_new_ones():
     assert plain > 0.04 and abs(corrected) < plain / 2
 
 
+@pytest.mark.expects("threshold-unmet")
 def test_the_note_on_weights_has_plain_numbers():
     frame = gaussian(2000).assign(amount=2_500_000.0)
     model = linear(frame, weight="amount", threshold="top=500")

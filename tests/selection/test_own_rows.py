@@ -7,6 +7,7 @@ import metricfit
 from tests.tables import auc_on, bookings, found, gaussian, linear, mixed, noted, piped
 
 
+@pytest.mark.expects("column-drift", "unseen-category")
 @pytest.mark.parametrize("family", ["linear", "kernel", "trees", "knn"])
 def test_the_figures_are_those_of_the_saved_model_on_those_rows(family):
     own = mixed(900, 1).assign(shop=["web", "north", "new"] * 300)
@@ -48,6 +49,7 @@ def test_they_replace_the_backtest_and_need_no_column_of_a_role():
     assert model.summary["backtest"] == [] and model.summary["held_out"]["rows"] == 700
 
 
+@pytest.mark.expects("duplicates")
 def test_rows_or_groups_that_training_has_too_get_a_warning():
     frame = gaussian(1000).assign(g=np.arange(1000) // 5)
     assert "equal a training row" in found(linear(frame, validation=frame[:300]), "duplicates")[0]["message"]

@@ -59,6 +59,7 @@ def test_auto_says_when_the_simplest_model_is_as_good():
     assert not noted(metricfit.fit(mixed(2500), target="y"), "within noise")
 
 
+@pytest.mark.expects("leak")
 def test_hopeless_candidates_are_dropped_after_one_fold():
     X = np.random.default_rng(0).normal(size=(3000, 2))
     model = metricfit.fit({"a": X[:, 0], "b": X[:, 1], "y": X.prod(axis=1) > 0}, target="y")

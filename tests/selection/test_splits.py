@@ -60,6 +60,7 @@ def searches_of(frame, **options):
     return seen, trainings[0], result
 
 
+@pytest.mark.expects("few-windows")
 @pytest.mark.parametrize(
     "learner",
     [
@@ -103,6 +104,7 @@ def test_no_figure_comes_from_a_row_that_its_model_trained_on(learner, rows, gro
     assert felt  # Or the canaries could not have told.
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("family", ["kernel", "knn", "trees"])
 @pytest.mark.parametrize(("rows", "groups"), [(500, 0), (7000, 0), (7000, 3)])
 def test_no_held_out_row_is_a_landmark_a_neighbour_or_in_a_leaf(family, rows, groups):
@@ -132,6 +134,7 @@ def test_past_memory_groups_that_hash_to_one_fold_are_dealt_again():
         assert linear(frame, group="site", memory="10kB", seed=seed).summary["held_out"]["rows"] == 5000
 
 
+@pytest.mark.expects("few-rows")
 def test_a_few_groups_never_share_one_fold():
     frame = gaussian(120)
     for first in range(25, 35):

@@ -22,6 +22,7 @@ def digest(sample):
     return hashlib.sha256(cells).hexdigest(), repr(sample.encoding.dropped), list(sample.findings)
 
 
+@pytest.mark.expects("repeated-entity")
 @pytest.mark.parametrize(
     ("frame", "options"),
     [

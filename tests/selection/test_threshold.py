@@ -7,6 +7,7 @@ import pytest
 from tests.tables import gaussian, linear, noted
 
 
+@pytest.mark.expects("threshold-unmet")
 @pytest.mark.parametrize(("rule", "flags"), [("top=20%", True), ("recall=0.5", True), ("fpr=10%", False)])
 def test_the_threshold_does_not_pass_among_identical_rows(rule, flags):
     rng = np.random.default_rng(2)

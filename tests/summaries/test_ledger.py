@@ -57,6 +57,7 @@ def test_a_new_file_is_added_without_reading_the_old(days, tmp_path):
     assert_same(fit(days[1], tmp_path / "s"), both)
 
 
+@pytest.mark.expects("repeated-file")
 def test_a_file_given_twice_is_counted_once(days, tmp_path):
     copy = shutil.copy(days[0], tmp_path / "copy.csv")
     model = fit([days[0], days[0], copy], tmp_path / "s")
@@ -114,6 +115,7 @@ def test_a_damaged_state_is_refused(days, tmp_path):
         fit(days[0], tmp_path / "s")
 
 
+@pytest.mark.expects("few-rows", "leak")
 @pytest.mark.parametrize(
     ("saved", "expected"),
     [
@@ -135,6 +137,7 @@ def test_a_folder_of_every_format_version_takes_a_new_file(saved, expected, tmp_
         np.testing.assert_allclose(model.decision_function(new), expected["scores"], atol=1e-4)
 
 
+@pytest.mark.expects("few-rows")
 def test_a_file_mended_after_a_stop_does_not_cost_the_whole_state(tmp_path, monkeypatch):
     old, new, folder = tmp_path / "old.csv", tmp_path / "new.csv", tmp_path / "state"
     gaussian(100).to_csv(old, index=False)
@@ -168,6 +171,7 @@ def test_a_checkpoint_older_than_the_summary_is_given_up(days, tmp_path):
     assert noted(again, "progress.npz", "given up")
 
 
+@pytest.mark.expects("few-rows", "leak")
 def test_a_folder_of_format_1_leaves_out_dates_as_a_new_one_does(tmp_path):
     saved = FIXTURES / "state-1" / "roles"
     expected = json.loads((saved.parent / "expected.json").read_text())["roles"]
@@ -189,6 +193,7 @@ def test_a_folder_of_format_1_trains_on_its_verified_labels_as_a_new_one_does(tm
     assert old.summary["checked"]["wrong"] == new.summary["checked"]["wrong"] > 0
 
 
+@pytest.mark.expects("checked-not-random", "noise-depends-on-row")
 def test_a_folder_of_format_1_opens_where_verified_rows_filled_its_sample(tmp_path):
     shutil.copytree(FIXTURES / "state-1" / "all-verified", tmp_path / "old")
     frame, truth = missed_in_a_region(300, 1)

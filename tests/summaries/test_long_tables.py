@@ -24,12 +24,14 @@ def test_every_row_counts_in_tiny_memory():
     assert noted(small, "sample of 5,000")
 
 
+@pytest.mark.expects("time-drift")
 def test_batch_sizes_do_not_change_the_model():
     frame = mixed(24_000)
     one, other = (linear(piped(frame, size), memory=TINY) for size in (24_000, 1111))
     np.testing.assert_allclose(one.decision_function(frame), other.decision_function(frame), atol=1e-6)
 
 
+@pytest.mark.expects("solver")
 @pytest.mark.parametrize("ascending", [True, False])
 @pytest.mark.parametrize(
     ("metric", "solver"),
@@ -44,6 +46,7 @@ def test_rows_sorted_by_label(metric, solver, ascending):
     assert model.summary["passes"] == 1
 
 
+@pytest.mark.expects("few-rows")
 def test_very_rare_positives():
     model = linear(piped(gaussian(120_000, share=0.0005, gap=1.5), 30_000), memory="1MB")
     fresh = gaussian(200_000, 1, share=0.0005, gap=1.5)
@@ -52,6 +55,7 @@ def test_very_rare_positives():
     assert precision["high"] - precision["low"] > 0.2 and noted(model, "only", "positives")
 
 
+@pytest.mark.expects("duplicates")
 def test_weights_act_as_repeated_rows():
     frame = gaussian(4000).assign(w=np.tile([0, 1, 3, 2], 1000))
     weighted = linear(frame, weight="w", solver="exact")

@@ -135,7 +135,7 @@ def test_state_round_trips(booster):
 def test_a_damaged_entry_is_rejected(booster, name, value):
     state = forest_of(booster).to_state()
     state[name][0] = value
-    with pytest.raises(ValueError, match=r"the trees|an array|a number"):
+    with pytest.raises(ValueError, match=r"the trees|an array|Expected `float`"):
         Forest.from_state(state, 8)
 
 
@@ -144,7 +144,7 @@ def test_absent_and_misshapen_parts_are_rejected(booster):
     for name, good in state.items():
         array = np.atleast_1d(good)
         for bad in (None, "text", np.nan, array[:-1], array[None], array.astype(complex), array.tolist()):
-            with pytest.raises(ValueError, match=r"the trees|an array|a number"):
+            with pytest.raises(ValueError, match=r"the trees|an array|Expected `float`"):
                 Forest.from_state({**state, name: bad}, 8)
 
 

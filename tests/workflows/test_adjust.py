@@ -64,6 +64,7 @@ def test_info_says_what_was_adjusted_and_the_first_model_stays(model):
     assert twice.threshold == 0.25 and len(found(twice, "adjusted")) == 1 and model.summary == before
 
 
+@pytest.mark.expects("column-drift", "score-drift")
 @pytest.mark.parametrize("blank_labels", [False, True])
 def test_rows_without_labels_reset_a_share_and_nothing_else(model, blank_labels):
     risky = FRESH[FRESH["rate"] > 0.15]
@@ -79,6 +80,7 @@ def test_rows_without_labels_reset_a_share_and_nothing_else(model, blank_labels)
         model.adjust(rows, recalibrate=True)
 
 
+@pytest.mark.expects("below-promise", "threshold-unmet")
 @pytest.mark.parametrize("memory", ["1GB", "3MB"])
 def test_labelled_rows_reset_any_rule_and_the_probabilities(model, memory):
     rarer = FRESH[(FRESH["y"] == 0) | (FRESH["noise"] > 0.5)]
@@ -116,6 +118,7 @@ def test_a_threshold_for_the_true_labels_stays_one(how, tmp_path):
     assert again.summary["corrected_at_threshold"]
 
 
+@pytest.mark.expects("seen-rows")
 def test_rows_that_the_model_has_learned_get_a_warning():
     frame = loans(3000)
     model = metricfit.fit(frame, target="y", model="knn", types={"amount": "number"})
@@ -123,6 +126,7 @@ def test_rows_that_the_model_has_learned_get_a_warning():
     assert found(model.adjust(leaked), "seen-rows") and not found(model.adjust(FRESH[:3000]), "seen-rows")
 
 
+@pytest.mark.expects("column-drift", "few-rows", "figures-unknown", "unseen-category")
 def test_an_older_model_needs_data(tmp_path):
     old, rows = metricfit.load(OLD / "linear.mfit"), pd.read_csv(OLD / "rows.csv")
     with pytest.raises(InputError, match="needs data"):
@@ -144,6 +148,7 @@ def test_there_must_be_something_to_do(model):
         model.adjust(FRESH.assign(y=0), threshold="fpr=1%")
 
 
+@pytest.mark.expects("few-rows", "selected-labels")
 def test_labels_of_the_alerts_alone_are_refused(model):
     rows = loans(3000, 1)
     checked = rows.assign(y=rows["y"].where(model.predict(rows) == 1))
@@ -160,6 +165,7 @@ def test_the_other_label_as_positive_is_refused(model):
         model.adjust(loans(2000, 1), positive=0, recalibrate=True)
 
 
+@pytest.mark.expects("alert-rate", "column-drift", "score-drift")
 @pytest.mark.parametrize("labelled", [True, False])
 def test_weights_count_with_or_without_labels(model, labelled):
     rows = loans(6000, 3)
@@ -171,6 +177,7 @@ def test_weights_count_with_or_without_labels(model, labelled):
     assert found(plain.monitor(rows.assign(rate=rows["rate"] * 100)), "alert-rate")
 
 
+@pytest.mark.expects("threshold-unmet")
 def test_a_kept_threshold_that_no_longer_meets_its_rule_is_told(model):
     costed, rows = model.adjust(threshold="cost=1:4"), loans(8000, 2)
     rarer = rows[(rows["y"] == 0) | (np.arange(len(rows)) % 3 == 0)]
@@ -178,6 +185,7 @@ def test_a_kept_threshold_that_no_longer_meets_its_rule_is_told(model):
     assert not found(costed.adjust(rows, recalibrate=True).summary, "threshold-unmet")
 
 
+@pytest.mark.expects("few-rows", "leak", "unreadable-cells", "unused-option")
 def test_a_later_adjustment_sheds_the_findings_of_an_earlier_ones_rows(tmp_path):
     frame = loans(600)
     model = linear(

@@ -34,6 +34,7 @@ def pieces(frame, count):
     return (frame.iloc[rows] for rows in np.array_split(np.arange(len(frame)), count))
 
 
+@pytest.mark.expects("noise-upper-bound")
 def test_finds_the_flips_and_writes_every_row(tmp_path):
     frame, truth = table()
     frame.loc[5, "fraud"] = None
@@ -58,6 +59,7 @@ def test_finds_the_flips_and_writes_every_row(tmp_path):
     assert found.suspects[0]["key"] in paths["report"].read_text(encoding="utf-8")
 
 
+@pytest.mark.expects("noise-unproven", "noise-upper-bound")
 def test_a_pipe_and_the_thread_count_change_nothing():
     frame, _ = table(1500)
     whole = in_row_order(metricfit.audit(frame, target="fraud", id="key", threads=1))
@@ -65,6 +67,7 @@ def test_a_pipe_and_the_thread_count_change_nothing():
     assert piped.p_wrong.to_numpy() == pytest.approx(whole.p_wrong.to_numpy(), abs=1e-6)
 
 
+@pytest.mark.expects("noise-upper-bound")
 def test_a_pipe_longer_than_memory(tmp_path):
     frame, truth = table(60_000)
     output = tmp_path / "out.parquet"
@@ -79,6 +82,7 @@ def test_a_pipe_longer_than_memory(tmp_path):
         found.to_arrow()
 
 
+@pytest.mark.expects("noise-upper-bound")
 def test_given_scores_equal_the_noise_module():
     frame, _ = scored()
     found = metricfit.audit(frame, target="fraud", scores="score", noise="auto,0.1")
@@ -96,6 +100,7 @@ def test_checked_rows_settle_the_rates_and_their_own_chances():
     assert (in_row_order(found).p_wrong.to_numpy() == ((frame.fraud == "yes") != truth))[checked].all()
 
 
+@pytest.mark.expects("noise-unsettled")
 def test_random_labels_accuse_no_row():
     frame, _ = table(1000)
     frame["fraud"] = np.random.default_rng(1).permutation(frame.fraud)
@@ -104,6 +109,7 @@ def test_random_labels_accuse_no_row():
     assert found.summary["expected_wrong"] == 0
 
 
+@pytest.mark.expects("noise-unproven", "noise-upper-bound")
 def test_groups_keep_copies_of_a_wrong_label_from_vouching_for_each_other():
     frame, truth = table(2000)
     frame, truth = frame.loc[frame.index.repeat(4)], truth.repeat(4)
@@ -136,6 +142,7 @@ def test_ranks_better_than_cleanlab(real_data):
     assert ours > theirs
 
 
+@pytest.mark.expects("noise-unsettled", "reversed-scores")
 def test_only_given_scores_are_said_to_be_reversed():
     def codes(table, **options):
         return {f["code"] for f in metricfit.audit(table, target="y", **options).summary["findings"]}

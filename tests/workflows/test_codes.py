@@ -26,6 +26,7 @@ def held(model):
     return {tuple(table["columns"]): table["values"] for table in model.info()["holds_statistics"]}
 
 
+@pytest.mark.expects("repeated-entity")
 def test_a_whole_number_is_a_code_where_its_values_matter_more_than_their_order():
     frame, fresh = shops(8000), shops(8000, 1)
     model, as_number = fit(frame), fit(frame, types={"shop_id": "number"})
@@ -37,6 +38,7 @@ def test_a_whole_number_is_a_code_where_its_values_matter_more_than_their_order(
     assert figure["low"] < auc_on(model, fresh) < figure["high"]
 
 
+@pytest.mark.expects("repeated-entity", "unseen-category")
 @pytest.mark.parametrize(("count", "text"), [(300, False), (300, True), (2500, True)])
 def test_the_file_holds_the_tables_and_reasons_still_add_up(count, text, tmp_path):
     fresh = shops(300, 1, count=count + 30, text=text)
@@ -102,6 +104,7 @@ def breaches(rows, lasting=False):
     return pd.DataFrame({"at": at, "till": [f"t{n}" for n in till], "x": rng.normal(size=rows), "y": y})
 
 
+@pytest.mark.expects("repeated-entity", "time-drift")
 def test_statistics_that_fade_are_backtested_and_lean_on_recent_rows(monkeypatch):
     frame = breaches(22_000)
     past, future = frame[:20_000], frame[20_000:]
@@ -121,6 +124,7 @@ def test_with_groups_a_code_that_is_the_group_tells_nothing():
     assert model.summary["metrics"]["auc"]["value"] < 0.66
 
 
+@pytest.mark.expects("repeated-entity")
 def test_past_memory_statistics_come_from_every_row_of_a_pipe_or_a_state_folder(tmp_path):
     frame, fresh = shops(60_000, count=4000, text=True), shops(10_000, 1, count=4000, text=True)
     whole = auc_on(fit(frame), fresh)
@@ -155,6 +159,7 @@ def test_an_amount_whose_values_repeat_gets_no_hint_at_history(name, hinted):
     assert bool(found(fit(frame, time="day"), "try-history")) is hinted
 
 
+@pytest.mark.expects("alert-rate", "column-drift", "repeated-entity")
 @pytest.mark.parametrize(("count", "hidden"), [(300, True), (4000, False)])
 def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hidden):
     frame, fresh = shops(12_000, count=count), shops(30_000, 1, count=count)

@@ -30,6 +30,7 @@ def test_each_family_aims_at_a_measure_of_the_top_and_says_so():
     assert (aimed["boosted trees"], aimed["linear exact"]) == ("log loss", "auc")
 
 
+@pytest.mark.expects("leak")
 def test_the_smooth_solver_keeps_a_kernels_few_close_rows():
     """In these heavy tails, a landmark is close to a few rows and all but infinitely far from the rest."""
 
@@ -56,6 +57,7 @@ def rounds(monkeypatch):
     return count
 
 
+@pytest.mark.expects("leak")
 @pytest.mark.parametrize("fine", [True, False])
 def test_trees_go_on_past_their_usual_limit_only_while_held_out_rows_gain(monkeypatch, fine):
     plain = params.TreeParams("plain", {"learning_rate": 0.1}, 16, 32, 32, growing=False, last_rounds=128)
@@ -78,7 +80,7 @@ def test_quick_fits_one_tree_model_once_and_its_figures_hold(rounds):
     assert auc["low"] - FRESH_NOISE < auc_on(model, FRESH) < auc["high"] + FRESH_NOISE
 
 
-@pytest.mark.filterwarnings("ignore::metricfit.DataWarning")
+@pytest.mark.expects("few-rows")
 def test_best_tries_more_settings_and_families_and_its_model_can_be_saved(tmp_path):
     model = metricfit.fit(
         mixed(300).drop(columns="day"), target="y", effort="best", output=tmp_path / "m.mfit"

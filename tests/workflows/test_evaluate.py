@@ -67,6 +67,7 @@ def test_a_model_is_measured_at_its_own_threshold(model):
     assert summary["notes"] == []
 
 
+@pytest.mark.expects("below-promise", "column-drift", "unseen-category")
 def test_notes_of_drift_new_categories_and_absent_columns(model):
     frame = table(seed=1)
     said = notes(model.evaluate(frame.assign(x=frame.x + 3, shop="east").drop(columns="w")))
@@ -77,6 +78,7 @@ def test_notes_of_drift_new_categories_and_absent_columns(model):
         model.evaluate(frame, group="customer")
 
 
+@pytest.mark.expects("reversed-scores")
 def test_scores_the_wrong_way_round_keep_their_value():
     frame = table()
     summary = of_scores(frame.assign(x=-frame.x))
@@ -99,6 +101,7 @@ def test_past_memory_the_error_is_stated_and_holds():
     assert summary["metrics"]["auc"]["value"] == pytest.approx(roc_auc_score(frame.y, frame.x), abs=1e-4)
 
 
+@pytest.mark.expects("noise-unproven", "noise-upper-bound")
 def test_noise_gives_observed_and_corrected_figures():
     frame = table(20_000)
     truth, clean = frame.y, metrics.precision_at_k(frame.y, frame.x, k=0.1)
@@ -115,6 +118,7 @@ def test_noise_gives_observed_and_corrected_figures():
     assert "optimistic limits" in notes(summary)
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize(("groups", "copies", "kept"), [(2000, 9, 10**6), (2000, 9, 5000), (300, 100, 5000)])
 def test_copies_within_groups_do_not_narrow_the_interval(groups, copies, kept, monkeypatch):
     monkeypatch.setattr(scored_rows, "_GROUPED_ROWS", kept)
@@ -136,3 +140,15 @@ def test_a_sample_of_the_verified_rows_gives_the_same_rates_however_it_is_read(m
     assert not [finding for finding in sampled["findings"] if finding["code"] == "checked-not-random"]
     pieces = of_scores((frame[at : at + 5000] for at in range(0, 40_000, 5000)), checked="verified")
     assert pieces["tau_pos"] == pytest.approx(sampled["tau_pos"])
+
+
+def test_a_count_too_large_for_the_rows_becomes_its_share_of_the_training_weight():
+    frame = table().assign(w=10)
+    model = metricfit.fit(frame, target="y", weight="w", model="linear", metric="prec@2000")
+    assert "prec@0.1" in model.evaluate(frame.drop(columns="w")[:1000])["metrics"]
+
+
+def test_a_report_takes_the_rates_as_an_array(tmp_path):
+    rates = np.array([0.1, 0.0])
+    metricfit.fit(table(), target="y", model="linear", noise=rates, report=tmp_path / "fit.html")
+    assert (tmp_path / "fit.html").stat().st_size

@@ -69,7 +69,7 @@ def test_trees_learn_from_every_row_of_a_file_or_a_pipe(tmp_path, monkeypatch):
     assert staged.predict_proba(FRESH)[:, 1].mean() == pytest.approx(FRESH["y"].mean(), abs=0.01)
 
 
-@pytest.mark.filterwarnings("ignore::metricfit.DataWarning")
+@pytest.mark.expects("duplicates", "time-drift")
 @pytest.mark.parametrize(
     "roles", [{}, {"group": "entity"}, {"time": "entity"}, {"time": "entity", "group": "twin"}]
 )
@@ -140,7 +140,7 @@ def test_an_interrupt_leaves_no_temporary_file(monkeypatch, tmp_path):
     assert not temporary_files(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore::metricfit.DataWarning")
+@pytest.mark.expects("alert-rate", "column-drift", "threshold-unmet")
 @pytest.mark.parametrize("how", ["file", "pipe", "time", "validation", "trees"])
 def test_a_far_threshold_comes_from_all_the_held_out_rows(how):
     """The sample has 2,500 negatives, of which a quarter of one would pass the threshold."""

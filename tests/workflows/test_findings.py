@@ -60,3 +60,8 @@ def test_the_manual_lists_every_code_with_its_level():
         r"^\| `([a-z-]+)` \| (info|warning) ", (DOCS / "findings.md").read_text("utf-8"), re.MULTILINE
     )
     assert used == set(listed)
+
+
+def test_a_warning_that_a_test_did_not_expect_fails_it():
+    with pytest.raises(pytest.fail.Exception, match="few-rows"):
+        metricfit.fit({"x": range(40), "y": [0, 1] * 20}, target="y", model="linear")

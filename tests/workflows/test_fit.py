@@ -27,6 +27,7 @@ def test_impossible_options_state_the_valid_ones(options, message):
         linear(gaussian(200), **options)
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("family", ["auto", "kernel", "trees", "knn"])
 @pytest.mark.parametrize(
     "column",
@@ -47,6 +48,7 @@ def test_six_rows_of_one_column_save_pickle_and_score_one_at_a_time(family, colu
         np.testing.assert_allclose(copy.decision_function(frame[1:2]), scores[1:2], atol=1e-4)
 
 
+@pytest.mark.expects("few-rows")
 def test_three_positives_give_a_warning_and_one_an_error():
     frame = gaussian(300).assign(y=0)
     frame.loc[:2, "y"] = 1
@@ -55,6 +57,7 @@ def test_three_positives_give_a_warning_and_one_an_error():
         metricfit.fit(frame[2:], target="y")
 
 
+@pytest.mark.expects("few-rows")
 def test_a_numbered_column_may_be_named_by_a_numpy_integer():
     frame = gaussian(300, columns=3).set_axis([10, 20, 30, 40], axis=1)
     first, second, _, label = frame.columns.to_numpy()

@@ -89,6 +89,7 @@ def by_query(query, events):
         return connection.sql(query).to_arrow_table().sort_by("n")
 
 
+@pytest.mark.expects("long-delay")
 @settings(max_examples=25)
 @given(
     EVENTS,
@@ -263,6 +264,7 @@ def test_fit_reads_the_copy_as_it_reads_the_original(tmp_path, ending, options):
         assert cells == ["2.01.2024", "007", "-1,5", "1.101", "-", "'=1+1", "1"]
 
 
+@pytest.mark.expects("few-rows")
 def test_new_events_may_come_in_a_file_without_labels(tmp_path):
     past, today = tmp_path / "past.parquet", tmp_path / "today.csv"
     table = table_of(random_events(300))

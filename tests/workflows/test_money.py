@@ -51,6 +51,7 @@ def test_money_caught_and_missed_is_that_of_a_recount(model, memory):
     assert result["metrics"]["amount@0.05"]["value"] == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.expects("odd-amounts")
 def test_the_interval_covers_heavy_tailed_amounts():
     rng, covered = np.random.default_rng(0), 0
 
@@ -109,6 +110,7 @@ def test_it_goes_with_a_backtest_groups_wrong_labels_and_little_memory(tmp_path)
         )
 
 
+@pytest.mark.expects("odd-amounts")
 def test_odd_amounts_get_a_message(model):
     def changed(cell):
         return FRESH.assign(amount=FRESH["amount"].mask(FRESH.index == FRESH["y"].idxmax(), cell))
@@ -154,6 +156,7 @@ def test_the_gain_over_logistic_regression_is_of_the_risk_alone():
     assert abs(gain(amount="amount")) < 0.01
 
 
+@pytest.mark.expects("below-promise", "odd-amounts")
 def test_money_is_judged_only_where_there_is_some_of_the_same_kind(tmp_path):
     model, rows = linear(loans(4000), amount="amount", metric="amount@5%"), loans(4000, 1)
     late = rows["day"].dt.month == 12

@@ -42,6 +42,7 @@ def test_unchanged_rows_and_the_passing_of_time_raise_no_alarm(model):
     assert results[0]["promised"]["at_threshold"] == model.summary["at_threshold"]
 
 
+@pytest.mark.expects("alert-rate", "column-drift", "score-drift", "unseen-category")
 @pytest.mark.parametrize("name", BREAKS)
 def test_a_broken_column_is_named_by_monitor_and_by_predict(model, name):
     change, columns, words = BREAKS[name]
@@ -52,6 +53,7 @@ def test_a_broken_column_is_named_by_monitor_and_by_predict(model, name):
         model.predict(rows)
 
 
+@pytest.mark.expects("alert-rate", "column-drift")
 def test_drift_is_ranked_by_how_far_it_moves_the_scores(plain):
     rows = later(20_000)
     moved = rows.assign(noise=rows["noise"] + 2, rate=rows["rate"] + 0.03)
@@ -65,6 +67,7 @@ def test_drift_is_ranked_by_how_far_it_moves_the_scores(plain):
     assert harmless["status"] == "ok" and found(harmless, "harmless-drift")[0]["columns"] == ["noise"]
 
 
+@pytest.mark.expects("alert-rate", "column-drift", "score-drift")
 def test_a_rate_sent_in_percent_fails_and_changes_the_share_flagged(plain):
     rows = BREAKS["unit"][0](later(2000))
     result = plain.monitor(rows)
@@ -87,6 +90,7 @@ def test_columns_of_the_calendar_may_move_but_not_break():
     assert [own["column"] for own in model.monitor(january.assign(month=np.nan))["drift"]] == ["month"]
 
 
+@pytest.mark.expects("column-drift", "repeated-entity", "score-drift")
 def test_codes_that_training_never_saw_are_named():
     model = metricfit.fit(shops(9000, count=1500, text=True), target="y", model="trees")
     rows = shops(2000, 1, count=1500, text=True)
@@ -95,6 +99,7 @@ def test_codes_that_training_never_saw_are_named():
     assert found(result, "column-drift")[0]["columns"] == ["shop_id"]
 
 
+@pytest.mark.expects("alert-rate", "column-drift", "score-drift")
 def test_precision_is_estimated_under_a_shift_of_the_features_but_not_of_the_labels(plain):
     frame = loans(60_000, 2)
     risky = frame[np.random.default_rng(0).random(len(frame)) < frame["rate"] * frame["debt"] * 3]
@@ -105,6 +110,7 @@ def test_precision_is_estimated_under_a_shift_of_the_features_but_not_of_the_lab
     assert found(plain.monitor(risky), "estimated-figures")
 
 
+@pytest.mark.expects("alert-rate", "column-drift")
 def test_each_month_is_judged_and_counted_exactly_in_any_memory(plain):
     rows = later(12_000, days=180)
     rows = rows[rows["day"].dt.month != 3]
@@ -119,6 +125,7 @@ def test_each_month_is_judged_and_counted_exactly_in_any_memory(plain):
         assert "2025-03" in found(result, "empty-period")[0]["message"]
 
 
+@pytest.mark.expects("few-rows")
 def test_files_are_periods_and_small_or_empty_ones_are_named(plain, tmp_path):
     for name, rows in (("a", 500), ("b", 0), ("c", 10), ("d", 500)):
         later(500)[:rows].to_csv(tmp_path / f"{name}.csv", index=False)
@@ -175,6 +182,7 @@ def test_very_many_plain_times_merge_into_round_stretches():
     assert periods.totals(parts[1]).ravel().tolist() == np.bincount((times // 100).astype(int)).tolist()
 
 
+@pytest.mark.expects("column-drift")
 @pytest.mark.parametrize("seed", range(3))
 def test_weights_that_undo_a_sampling_raise_no_alarm(seed):
     rows = loans(15_000, seed)
@@ -184,6 +192,7 @@ def test_weights_that_undo_a_sampling_raise_no_alarm(seed):
     assert found(model.monitor(loans(2000, 9).assign(debt=np.nan)), "column-drift")
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_short_training_table_is_no_drift(seed):
     assert not found(linear(loans(60, seed)).monitor(loans(5000, 7)), "column-drift")
@@ -195,6 +204,7 @@ def test_the_hours_of_a_day_are_not_held_to_the_promise_for_all_hours():
     assert len(result["periods"]) > 20 and result["status"] == "ok"
 
 
+@pytest.mark.expects("few-rows")
 def test_a_feed_that_was_cut_short_is_not_ok(tmp_path):
     model = linear(loans(2000))
     assert model.monitor(loans(30, 1))["status"] == "warning"

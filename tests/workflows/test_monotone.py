@@ -47,6 +47,7 @@ def fitted(case):
     )
 
 
+@pytest.mark.expects("alert-rate", "column-drift")
 @pytest.mark.parametrize("case", CASES)
 @settings(max_examples=5, deadline=None, derandomize=True)
 @given(seed=st.integers(1, 10**6))

@@ -8,6 +8,7 @@ from metricfit._scoring.model import write_predictions
 from tests.tables import gaussian, linear
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("top", [None, 100])
 def test_columns_stay_aligned_when_only_some_files_have_the_id(tmp_path, suffix, top):

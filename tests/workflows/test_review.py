@@ -8,6 +8,8 @@ import metricfit
 from metricfit import InputError, metrics, noise
 from tests.tables import found, gaussian, missed_in_a_region, piped, verified
 
+pytestmark = pytest.mark.expects("noise-upper-bound")
+
 
 def scored(rows=4000):
     rng = np.random.default_rng(0)
@@ -42,6 +44,7 @@ def test_the_file_has_the_id_the_kept_columns_a_chance_and_an_empty_verdict(tmp_
     assert pd.read_parquet(tmp_path / "queue.parquet")["row"].tolist() == (at + 1).tolist()
 
 
+@pytest.mark.expects("few-rows")
 def test_each_row_is_drawn_as_often_as_its_chance_says():
     frame, _ = scored(300)
     draws = pd.concat(queue(frame, 60, seed=seed, noise="0.3,0.02") for seed in range(150))
@@ -58,6 +61,7 @@ def test_the_queue_does_not_depend_on_how_the_rows_come():
     assert own[0].equals(own[1])
 
 
+@pytest.mark.expects("few-rows")
 def test_a_later_round_leaves_out_verified_and_unlabelled_rows():
     frame, truth = scored(400)
     frame = verified(frame, truth, 0.5).astype({"y": float})
@@ -69,6 +73,7 @@ def test_a_later_round_leaves_out_verified_and_unlabelled_rows():
     assert found(audit, "short-queue")
 
 
+@pytest.mark.expects("checked-not-random")
 def test_a_queue_that_is_half_done_is_fair_unless_the_suspects_were_picked():
     frame, truth = scored(20_000)
     drawn = queue(frame, 1000)
@@ -83,6 +88,7 @@ def test_a_queue_that_is_half_done_is_fair_unless_the_suspects_were_picked():
     assert found(audited(drawn.nlargest(500, "p_wrong")), "checked-not-random")
 
 
+@pytest.mark.expects("few-rows")
 def test_bad_requests_name_their_cause(tmp_path):
     frame, truth = scored(400)
     frame = verified(frame, truth, 1).assign(c=0.5)
@@ -103,6 +109,7 @@ def test_bad_requests_name_their_cause(tmp_path):
         _ = metricfit.audit(frame, target="y", scores="score").queue
 
 
+@pytest.mark.expects("noise-contradicted", "noise-depends-on-row")
 def test_verified_rows_teach_audit_which_positives_are_missed():
     frame, truth = missed_in_a_region(6000)
     table = verified(frame, truth, 0.1)
@@ -125,6 +132,7 @@ def test_verified_rows_teach_audit_which_positives_are_missed():
     assert learned.sum() == pytest.approx(wrong[unknown].sum(), rel=0.2)
 
 
+@pytest.mark.expects("noise-unproven")
 @pytest.mark.parametrize("floor", [0, 0.05])
 def test_overlap_and_unforeseeable_outcomes_are_not_announced_as_wrong_labels(floor):
     frame = gaussian(8000, gap=3 if floor else 0.4, share=0.1)
@@ -144,6 +152,7 @@ def test_a_level_ceiling_is_taken_for_flips():
     assert 0.2 < audit.tau_pos.low < 0.3 < audit.tau_pos.high
 
 
+@pytest.mark.expects("noise-unproven")
 def test_two_kinds_of_clean_rows_look_like_flips_and_so_stay_unproven():
     rng = np.random.default_rng(0)
     score = rng.normal(size=20_000)

@@ -51,6 +51,7 @@ def values(segment):
     return {name: own["value"] for name, own in found.items()}
 
 
+@pytest.mark.expects("alert-rate", "column-drift")
 @pytest.mark.parametrize(("rows", "memory"), [(6000, "1GB"), (130_000, "100kB")])
 def test_each_segment_is_that_of_a_recount(model, rows, memory, tmp_path):
     frame = people(rows)
@@ -113,6 +114,7 @@ def test_a_segment_of_one_class_keeps_the_figures_that_it_has(model, tmp_path):
     assert "recall" not in segments["0"]["ratios"]
 
 
+@pytest.mark.expects("alert-rate", "below-promise", "column-drift")
 def test_a_group_that_is_flagged_more_at_the_same_base_rate_is_pointed_out(model):
     frame = people(8000)
     young = frame["sex"] == 1
@@ -127,6 +129,7 @@ def test_without_real_gaps_few_are_pointed_out():
     assert false_gaps(rows=1500, share=0.1, segments=4, groups=None, runs=30) <= 0.1
 
 
+@pytest.mark.expects("pooled-segments")
 def test_what_was_pooled_is_told():
     model, rows = linear(loans(2000)), loans(120_000, 2)
     result = model.evaluate(piped(rows.sort_values("grade"), 5000), by="grade")

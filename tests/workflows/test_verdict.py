@@ -27,6 +27,7 @@ def shuffled(frame, where):
     return frame.assign(y=np.where(where, np.random.default_rng(0).permutation(frame["y"]), frame["y"]))
 
 
+@pytest.mark.expects("below-promise")
 def test_a_kept_promise_is_ok_and_a_broken_one_fails(model):
     kept = [model.evaluate(loans(2000, seed)) for seed in range(2, 22)]
     assert sum(result["status"] == "ok" for result in kept) >= 19
@@ -36,6 +37,7 @@ def test_a_kept_promise_is_ok_and_a_broken_one_fails(model):
     assert not found(model.evaluate(FRESH, threshold="top=50%"), "below-promise")
 
 
+@pytest.mark.expects("below-promise")
 def test_each_period_has_its_own_figures_and_verdict(model):
     frame = shuffled(FRESH, FRESH["day"] >= "2025-06-01")
     frame = frame.assign(y=frame["y"] * (frame["day"].dt.month != 2), s=model.decision_function(frame))
@@ -102,6 +104,7 @@ def test_what_cannot_be_compared_is_refused(model, old):
         model.evaluate(piped(FRESH), against=old)
 
 
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("groups", [None, 40])
 def test_paired_intervals_cover(groups):
     assert min(coverage(rows=1200, share=0.1, groups=groups, runs=40).values()) >= 0.85

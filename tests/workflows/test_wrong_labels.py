@@ -147,6 +147,7 @@ def test_with_every_row_verified_the_model_is_that_of_the_true_labels(options):
     assert model.summary["checked"]["metrics"]["auc"]["value"] == true.summary["metrics"]["auc"]["value"]
 
 
+@pytest.mark.expects("noise-depends-on-row")
 @pytest.mark.parametrize("options", [{"effort": "quick"}, {"model": "linear"}])
 def test_verdicts_beat_ignoring_them_where_one_kind_of_positive_is_missed(options):
     (frame, truth), (fresh, answers) = missed_in_a_region(8000), missed_in_a_region(20_000, 1)
@@ -162,6 +163,7 @@ def test_verdicts_beat_ignoring_them_where_one_kind_of_positive_is_missed(option
     assert used.summary["checked"]["rows"] == table["v"].notna().sum()
 
 
+@pytest.mark.expects("noise-depends-on-row")
 def test_misses_are_learned_from_a_splits_own_verdicts_and_only_where_they_vary(monkeypatch):
     calls, original = [], misses.Misses.__call__
     monkeypatch.setattr(misses.Misses, "__call__", lambda *given: calls.append(given) or original(*given))
@@ -177,6 +179,7 @@ def test_misses_are_learned_from_a_splits_own_verdicts_and_only_where_they_vary(
     assert (original(learned, rows, split) == before).all()
 
 
+@pytest.mark.expects("noise-depends-on-row")
 @pytest.mark.usefixtures("short_trees")
 def test_past_memory_a_review_stands_for_its_own_rows_and_trees_go_through_the_flips():
     (frame, truth), (fresh, answers) = missed_in_a_region(20_000), missed_in_a_region(10_000, 1)
@@ -192,6 +195,7 @@ def test_past_memory_a_review_stands_for_its_own_rows_and_trees_go_through_the_f
     assert true > 0.93  # The best is 0.943, and the given labels alone give 0.89.
 
 
+@pytest.mark.expects("noise-depends-on-row")
 @pytest.mark.parametrize("role", ["validation", "time", "group"])
 def test_verdicts_work_with_each_way_to_hold_rows_out(role):
     frame, truth = missed_in_a_region(6000)
@@ -232,6 +236,7 @@ def test_a_queue_of_suspects_does_not_flatter_the_candidates():
     assert max(c["value"] for c in model.summary["candidates"]) == pytest.approx(true, abs=0.08)
 
 
+@pytest.mark.expects("checked-not-random", "noise-unproven", "noise-upper-bound")
 def test_the_columns_of_a_queue_are_no_features_and_a_models_chances_stay_with_its_verdicts():
     table, clean = reviewed(1500)
     forgot = linear(table.rename(columns={"p_wrong": "suspicion"}), checked="v")
@@ -257,6 +262,7 @@ def test_verdicts_that_are_not_held_out_still_settle_the_rates(role):
     assert model.predict_proba(clean)[:, 1].mean() == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.expects("noise-unproven", "noise-upper-bound")
 def test_unproven_rates_leave_the_model_alone_and_say_what_they_would_do():
     frame = gaussian(8000, gap=0.4, share=0.1)
     plain, model = linear(frame), linear(frame, noise="auto")
@@ -269,6 +275,7 @@ def test_unproven_rates_leave_the_model_alone_and_say_what_they_would_do():
     assert before == pytest.approx(top, abs=0.02) and "threshold flags" in effect["message"]
 
 
+@pytest.mark.expects("noise-upper-bound")
 def test_rates_that_the_ranking_shows_are_trained_through():
     frame = gaussian(6000, gap=2, share=0.3)
     model = linear(flipped(frame), noise="auto")

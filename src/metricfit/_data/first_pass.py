@@ -1,7 +1,7 @@
 """All that `fit` keeps from its pass over the data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -54,6 +54,13 @@ class Needs:
     codes: bool = False  # The counts of every value, in the columns that may name things.
 
 
+class Observer(Protocol):
+    """Learns from the rows of the first pass as they come, in this process only."""
+
+    def update(self, new: LabelledRows) -> None: ...
+    def finish(self) -> None: ...
+
+
 @dataclass
 class TableSummary(Accumulator):
     """A sample of the rows, and class moments of all of them once the sample has had to drop any."""
@@ -70,8 +77,7 @@ class TableSummary(Accumulator):
     tally: ReadStats = field(default_factory=ReadStats)
     counts: CodeCounts | None = None
     inferred: list[Finding] = field(default_factory=list)  # What was decided about the columns.
-    # By name, whatever else wants each batch once it is in the sample. They run in this process only.
-    observers: dict[str, Callable[[LabelledRows], None]] = field(default_factory=dict)
+    observers: dict[str, Observer] = field(default_factory=dict)  # They get each batch after the sample.
     replay: PipeCopy | None = None  # Gets every row, once the sample has had to drop any.
 
     def __post_init__(self) -> None:
@@ -129,7 +135,7 @@ class TableSummary(Accumulator):
         if self.sample.overfull():
             self.finish()
         for observer in self.observers.values():
-            observer(new)
+            observer.update(new)
 
     def merge(self, other: "TableSummary") -> None:
         tables = self.encoding.adopt(other.encoding)

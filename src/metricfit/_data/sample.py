@@ -53,7 +53,7 @@ class LabelledRows(ParallelArrays):
     priority: Array  # Uniform in [0, 1). The sample keeps each class's lowest.
     weight: Array | None = None
     time: Array | None = None
-    group: Array | None = None
+    group: Array | None = None  # uint64: a hash of the group's name. Pass any other number through `mixed`.
     given: Array | None = None  # int8: the label that a verdict replaced, or _WAS_BLANK; else -1.
     chance: Array | None = None  # As in `Batch`.
 

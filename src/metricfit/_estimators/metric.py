@@ -40,9 +40,10 @@ class MetricClassifier(BinaryClassifier):
     Examples
     --------
     >>> import numpy as np
-    >>> X = np.random.default_rng(0).normal(size=(400, 2))
-    >>> ring = np.hypot(*X.T) > 1.5
-    >>> MetricClassifier(metric="f1").fit(X, ring).predict([[0, 0], [2, 1]]).tolist()
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(400, 2))
+    >>> ring = np.hypot(*X.T) + rng.normal(0, 0.3, 400) > 1.5
+    >>> MetricClassifier(metric="f1").fit(X, ring).predict([[0, 0], [2, 2]]).tolist()
     [False, True]
     """
 

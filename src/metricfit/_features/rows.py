@@ -57,6 +57,7 @@ class Rows:
         return len(self.numbers)
 
     def __getitem__(self, index: Array | slice) -> "Rows":
+        """The rows of a slice, or at some positions. A mask will not do."""
         return Rows(
             self.numbers[index] if isinstance(index, slice) else self.numbers.take(index, axis=0),
             self.codes[index],

@@ -19,8 +19,8 @@ from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
 from metricfit._fit.experiments import (
     check_backtest,
-    check_drift,
     check_entities,
+    check_hidden_drift,
     check_leaks,
     history_hint,
     seen_and_new,
@@ -90,7 +90,9 @@ def _experiments(
     if timeline and forecast.backtest and not found.hurried:
         findings += check_backtest(probe, timeline, forecast.backtest)
     if timeline and shuffled:
-        findings += check_drift(probe, timeline, forecast.estimates["at_threshold"]["flagged"]["value"])
+        findings += check_hidden_drift(
+            probe, timeline, forecast.estimates["at_threshold"]["flagged"]["value"]
+        )
     if predictive and shuffled and data.group is None:
         findings += check_entities(sample, probe, predictive, entities)
     if repeating and timeline and (timeline.dated or data.time is not None):

@@ -157,7 +157,7 @@ class Codes:
 def examine_codes(
     sample: Sample, data: LabelledRows, skipped: Collection[int], delay: float, config: FitConfig
 ) -> Codes | None:
-    """Test each counted column against the labels, without the rows that are held out first.
+    """Test each counted column against the labels, without the first held-out fold or the latest tenth.
 
     `data` is the sample in its folds. The `skipped` numbers count the time, and must not come back as codes.
     """

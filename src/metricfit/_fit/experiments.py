@@ -240,7 +240,7 @@ def _alone(encoding: Encoding, training: TrainingSet) -> list[Finding]:
     return [Finding.warning("leak", message, names)]
 
 
-def check_drift(probe: Probe, timeline: Timeline, flagged: float) -> list[Finding]:
+def check_hidden_drift(probe: Probe, timeline: Timeline, flagged: float) -> list[Finding]:
     """Warn if a model of the earlier rows does otherwise on the latest than shuffled rows promise.
 
     `flagged` is the share of the rows that the trained model flags.

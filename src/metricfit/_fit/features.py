@@ -80,7 +80,7 @@ def training_set(
         config.options.seed,
         held_out=sample.validation.rows.masked(dropped) if sample.validation else None,
     )
-    if not splits.by_hash:
+    if not splits.folds_as_read:
         return training
     moments = sample.moments and sample.moments.masked(dropped)
     return replace(training, moments=moments, observers=sample.observers, full=full)
@@ -220,10 +220,12 @@ def _with_target_encoder(
     """Add the statistics of the codes, and of pairs of them, if the trees would gain from those."""
     encoding, rows, counts = plan.encoding, splits.rows, sample.value_counts
     assert counts is not None
-    # The first pass counted every row by its hash's fold, or by its time alone.
-    streamed = not sample.drawn.complete and (splits.by_hash if rows.time is None else rows.group is None)
+    # The first pass counted every row by the fold that it was read with, or by its time alone.
+    streamed = not sample.drawn.complete and (
+        splits.folds_as_read if rows.time is None else rows.group is None
+    )
     pairs = []
-    if not streamed or (full and splits.by_hash):
+    if not streamed or (full and splits.folds_as_read):
         fit = config.families.rough_fits().usual
         pairs = codes.useful_pairs(encoding.dropped, fit, counts.memory, config.options.seed)
     used = sorted({*codes.singles, *sum(pairs, ())})

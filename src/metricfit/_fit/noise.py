@@ -123,6 +123,7 @@ class OutOfFold:
         )
         candidates = Families.of(model, Task(AUC, effort=Effort.ROUGH)).propose(training)
         search = BlendSearch(training, candidates, plan, LogLossCriterion)
+        search.run()
         if search.plan is not plan:
             raise OutOfTime
         choice = search.choose()

@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from typing_extensions import Unpack
 
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
@@ -37,8 +38,9 @@ from metricfit._scoring.model import Model
 def train(
     dataset: Dataset, config: FitConfig, state: Path | None = None, validation: Dataset | None = None
 ) -> Trained:
-    """Run the stages. Each returns a frozen value with its findings, and changes no argument.
+    """Run the stages. Each returns a frozen value, with any findings, and changes no earlier stage's value.
 
+    Only `full` has a state: it counts its passes. It and the rows on disk end with `temporary_files`.
     `state` is a folder whose lock is held, and `validation` has the user's own held-out rows.
     """
     with ExitStack() as temporary_files:
@@ -49,8 +51,8 @@ def train(
         training = training_set(sample, splits, features, full, config)
         noise = LabelNoise() if config.noise is None else estimate_noise(training, config.noise, config)
         found = search(sample, training, noise, splits, config)
-        held = held_out_predictions(sample, structure, found, config)
-    forecast = make_forecast(held, forecast_request(sample, noise, config))
+        predictions = held_out_predictions(sample, structure, found, config)
+    forecast = make_forecast(predictions, forecast_request(sample, noise, config))
     checks = run_checks(sample, structure, found, forecast, config)
     return assemble(sample, structure, found, forecast, checks, config)
 
@@ -126,9 +128,9 @@ def fit(
     Examples
     --------
     >>> import numpy as np
-    >>> size = np.random.default_rng(0).normal(size=400)
-    >>> model = fit({"size": size, "late": size > 1}, target="late", model="linear")
-    >>> model.predict({"size": [0.0, 2.0]}).tolist()
+    >>> size, luck = np.random.default_rng(0).normal(size=(2, 1000))
+    >>> model = fit({"size": size, "late": size + luck > 1}, target="late", model="linear")
+    >>> model.predict({"size": [-1.0, 2.0]}).tolist()
     [False, True]
     """
     asked: dict[str, Any] = {
@@ -145,22 +147,24 @@ def fit(
     }
     settings = DataOptions.of(target=target, **options).with_roles(amount=amount)
     config = FitConfig.of(settings, **asked, validated=validation is not None, reported=report is not None)
-    with open_dataset(data, settings) as dataset, ExitStack() as held:
+    with open_dataset(data, settings) as dataset, ExitStack() as resources:
         held_out = folder = None
         if validation is not None:
-            held_out = held.enter_context(open_dataset(validation, replace(settings, scheduler=None)))
+            held_out = resources.enter_context(open_dataset(validation, replace(settings, scheduler=None)))
         check_outputs([output, report], dataset.table.files + (held_out.table.files if held_out else []))
         if state is not None:
             from metricfit._fit.state import kept_files, locked
 
-            folder = held.enter_context(locked(state))
+            folder = resources.enter_context(locked(state))
             check_outputs([output, report], kept_files(folder))
         trained = train(dataset, config, folder, held_out)
         if output is not None:
             trained.model.write(output)
         if report is not None:
             defaults = fit.__kwdefaults__ or {}
-            given = {name: value for name, value in asked.items() if value != defaults[name]}
+            given = {
+                name: value for name, value in asked.items() if not np.array_equal(value, defaults[name])
+            }
             given |= {"amount": amount, "validation": validation, "state": state}
             command = call("metricfit.fit", target=target, **given, **options)
             write_fit_report(trained, config, dataset.table.name, command, report)

@@ -39,7 +39,9 @@ class ValidationRows:
 class Sample:
     """The rows that fit in memory, and what was counted of all the rows."""
 
-    rows: LabelledRows  # Weighted to stand for every row, and each in the fold of its hash.
+    rows: (
+        LabelledRows  # Weighted to stand for every row. Each one's fold was drawn from its position or group.
+    )
     drawn: TableSample  # How they were drawn, and from how many.
     encoding: Encoding
     labels: tuple[Label, Label]  # The negative and the positive one, as the user wrote them.
@@ -110,6 +112,8 @@ def first_pass(dataset: Dataset, config: FitConfig, files: ExitStack) -> TableSu
     # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.
     summary.observers = {} if dataset.options.roles.time else config.families.observers(summary)
     scan(dataset, summary)
+    for observer in summary.observers.values():
+        observer.finish()
     return summary
 
 

@@ -31,6 +31,7 @@ from metricfit._runtime import (
     check_time,
     in_order,
     limit_threads,
+    no_deadline,
     thread_count,
     time_left,
     within,
@@ -57,7 +58,8 @@ class SearchResult:
     training: TrainingSet
     splits: SplitPlan  # Those that were really used.
     blend: Blend
-    blend_of_split: Callable[[int], Blend]  # The first split's; past the memory, any split's.
+    # The blend of a split. Only the first one's is kept, unless there is no refit or the sample lacks rows.
+    blend_of_split: Callable[[int], Blend]
     scores: Array  # Of the held-out rows, split by split.
     cross_fitted: Array  # The same, under settings and shares that were chosen without the row.
     rescale: Callable[[Array], Array] | None  # After a backtest, it puts those on the blend's scale.
@@ -77,9 +79,10 @@ def search(
         if not training.complete:
             disk, findings = put_on_disk(sample, training, splits, config)
             training = replace(training, disk=disk)
-        with within(math.inf):
+        with no_deadline():
             candidates = config.families.propose(training)
         tried = BlendSearch(training, candidates, splits.suited_to(candidates, config.families))
+        tried.run()
         try:
             found = tried.result()
         except OutOfTime:
@@ -131,7 +134,7 @@ class Trials:
         self.entries, self.splits = [Entry(candidate) for candidate in candidates], splits
         self._criterion, self._keep_scorers, self._most_at_once = criterion, keep_scorers, most_at_once
         self._done, self._total = 0, len(self.entries) * (len(splits) + 1)
-        self.untried: list[str] = []  # The candidates that there was no time for.
+        self.skipped_any = False  # Whether there was no time for some candidate.
         if any(entry.candidate.learned_from & split.left_out for entry in self.entries for split in splits):
             raise ValueError("a candidate would be scored on a fold that it has learned from")
 
@@ -151,12 +154,12 @@ class Trials:
 
         trials = self._run([(entry, partial(in_its_time, entry)) for entry in self.entries])
         if not any(trials):
-            with within(math.inf):
+            with no_deadline():
                 trials[0] = self._run([(self.entries[0], partial(self._trial, self.entries[0], 0))])[0]
         for entry, trial in zip(self.entries, trials):
             if trial:
                 entry.trials.append(trial)
-        self.untried = [entry.candidate.name for entry in self.entries if not entry.trials]
+        self.skipped_any = not all(trials)
         self.entries = [entry for entry in self.entries if entry.trials]
 
     def go_further(self, entries: Sequence[Entry]) -> None:
@@ -224,7 +227,7 @@ class Trials:
 
 
 class BlendSearch:
-    """Tries the candidates when it is made, drops the hopeless, and can then blend the others."""
+    """A search among candidates. `run` tries them and drops the hopeless, and `result` blends the others."""
 
     def __init__(
         self,
@@ -238,17 +241,21 @@ class BlendSearch:
         self._criterion_of_all = by(
             training.measure, training.scored.y, training.scored.weight, *training.held_out_noise(splits)
         )
-        # The smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
-        room = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
+        # A trial takes about 1.6 times the sample, and together they may pass --memory by a quarter. The
+        # smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
+        at_once = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
         keep = not plan.refit or not training.complete
         self._trials = Trials(
-            self._families, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=room
+            self._families, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=at_once
         )
+
+    def run(self) -> None:
+        """Try every candidate on the first split, and the hopeful ones on as many more as time allows."""
         self._trials.start()
         self._standing = self._trials.entries
-        self._hold_out(1, refit=plan.refit)
+        self._hold_out(1, refit=self._planned.refit)
         self._go_further()
-        self._dropped = self._hopeless() if len(splits) > 1 and len(self._standing) > 1 else {}
+        self._dropped = self._hopeless() if len(self._planned.splits) > 1 and len(self._standing) > 1 else {}
         self._standing = [entry for entry in self._standing if entry not in self._dropped]
         count, refit = self._affordable()
         self._hold_out(self._trials.finish(self._standing, count), refit=refit)
@@ -345,7 +352,7 @@ class BlendSearch:
             " + ".join(entry.candidate.name for entry in chosen),
             [entry.candidate for entry in self._trials.entries],
             self._leaderboard(choice),
-            hurried=plan is not self._planned or self._late or bool(self._trials.untried),
+            hurried=plan is not self._planned or self._late or self._trials.skipped_any,
             findings=self._compare_with_simplest(choice, chosen, cross_fitted) + findings,
         )
 

@@ -35,7 +35,9 @@ class SplitPlan:
     splits: list[Split]
     refit: bool  # Whether the saved model trains on every row. If not, it is that of the first split.
     findings: Sequence[Finding] = ()
-    by_hash: bool = False  # Whether each row is in the fold of its hash, as those outside the sample are.
+    # Whether the rows kept the folds that they were read with. If not, training can use no rows outside the
+    # sample, whose folds would differ.
+    folds_as_read: bool = False
 
     @property
     def is_backtest(self) -> bool:
@@ -81,7 +83,7 @@ class SplitPlan:
 def plan_splits(sample: Sample, structure: Structure, config: FitConfig) -> SplitPlan:
     """Hold out the rows of --validation, or else windows of time, or else random folds."""
     rows, timeline = _with_even_folds(sample.rows, sample.drawn.complete), structure.timeline
-    by_hash = rows is sample.rows
+    folds_as_read = rows is sample.rows
     findings = _check_copies(structure.copies, rows) if structure.copies else []
     if timeline and structure.fading:
         rows = replace(rows, time=structure.fading.times)
@@ -93,7 +95,7 @@ def plan_splits(sample: Sample, structure: Structure, config: FitConfig) -> Spli
         splits, refit = _backtest(rows, rows.time, timeline.delay), True
     else:
         splits, refit = _cross_validation(rows, config.families)
-    return SplitPlan(rows, splits, refit, findings, by_hash)
+    return SplitPlan(rows, splits, refit, findings, folds_as_read)
 
 
 def can_train(rows: LabelledRows, splits: list[Split]) -> bool:
@@ -102,7 +104,7 @@ def can_train(rows: LabelledRows, splits: list[Split]) -> bool:
 
 
 def _with_even_folds(rows: LabelledRows, complete: bool) -> LabelledRows:
-    """The rows in the folds of their hashes; or if few are of one class, dealt evenly among the folds."""
+    """The rows in the folds that they were read with; or if few are of one class, dealt evenly."""
     if not complete and rows.fold_counts()[rows.folds_to_spare()].sum(axis=0).all():
         return rows
     if rows.group is None:

@@ -1,7 +1,8 @@
 """The survey: how the rows are related, which decides how they can be held out.
 
-It looks for copies of rows, for columns that name people or things, and for an order in time. A new check
-of the table itself belongs here; one of the trained model belongs in `checks.py`.
+It looks for copies of rows, for columns that name people or things, and for an order in time. It returns
+only facts: `plan_splits` acts on them, and `run_checks` reports them. A new check of the table itself belongs
+here; one of the trained model belongs in `checks.py`.
 """
 
 import math

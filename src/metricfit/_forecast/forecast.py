@@ -81,7 +81,7 @@ class Forecast:
 
     @cached_property
     def estimates(self) -> Estimates:
-        """The figures to expect of new rows, under their JSON keys."""
+        """The figures to expect of new rows, under their JSON keys. `fit` reports these."""
         if self.rule is None:
             figures = self._figures(self.curve.decided(self.cut))
         else:
@@ -95,7 +95,7 @@ class Forecast:
         return figures
 
     def observed(self) -> Estimates:
-        """The figures that these very rows had, with intervals for new ones, which set no threshold."""
+        """The figures that these very rows had, with intervals for new ones. `evaluate` reports these."""
         figures = replace(self, rule=None).estimates
         if self.rule is not None:
             deciding = {key: measure for key, measure in self.measures.items() if measure.needs_threshold}
@@ -155,7 +155,7 @@ class ModelForecast(Forecast):
 
     calibration: Calibration
     expected: ExpectedAmount | None  # With this, the model ranks by expected amount.
-    threshold: float
+    threshold: float  # The one to save. `cut` gives the figures, and differs only if ties moved it.
     cuts: Curve  # The held-out scores by true class, from which any threshold can be set.
     rows: Outcomes  # The sample's held-out rows, with the scores that give the figures.
     counts: Array  # The negatives and positives behind the figures.

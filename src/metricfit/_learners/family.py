@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar
 
-from metricfit._data.first_pass import Needs, TableSummary
-from metricfit._data.sample import LabelledRows
+from metricfit._data.first_pass import Needs, Observer, TableSummary
 from metricfit._errors import check_choice
 from metricfit._findings import Finding
 from metricfit._learners.scorer import Scorer
@@ -110,8 +109,8 @@ class Family(ABC):
         """What the first pass must keep for it."""
         return Needs()
 
-    def observer(self, task: Task, summary: TableSummary) -> Callable[[LabelledRows], None] | None:
-        """What to call with each batch of the first pass. It comes back in `TrainingSet.observers`."""
+    def observer(self, task: Task, summary: TableSummary) -> Observer | None:
+        """What is to learn from each batch of the first pass. It comes back in `TrainingSet.observers`."""
         return None
 
     @abstractmethod

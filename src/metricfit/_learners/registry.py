@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
-from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._data.first_pass import Needs, Observer, TableSummary
 from metricfit._data.sample import LabelledRows
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._findings import Finding
@@ -68,7 +68,7 @@ class Families:
         moments, caps, again, codes = zip(*each)
         return Needs(any(moments), max(caps) if all(caps) else None, any(again), any(codes))
 
-    def observers(self, summary: TableSummary) -> dict[str, Callable[[LabelledRows], None]]:
+    def observers(self, summary: TableSummary) -> dict[str, Observer]:
         task = self._asked_of(self.members)
         return {
             family.name: observer for family in self.members if (observer := family.observer(task, summary))

@@ -108,6 +108,11 @@ class ModelFile:
     written_by: str = __version__
     version: int = FORMAT_VERSION  # Of the file that it was read from.
 
+    @property
+    def total_weight(self) -> float:
+        """The weight of the training table, of which a count of rows is a share."""
+        return self.curves.total if self.curves else self.result["rows"]
+
     def write(self, path: PathLike, *, into: BinaryIO | None = None) -> None:
         state = {
             "model": self.predictor.to_state(),

@@ -182,7 +182,7 @@ def _by_labels(
     if rule.kind == "loss" and expected is None and sample.amount is not None:
         expected = ExpectedAmount.learn(sample.amount)
     share, keep = rule.as_share(risk.curve.total), keep and expected is None  # New scores need a new one.
-    total = model.curves.total if model.curves else model.result["rows"]
+    total = model.total_weight
     request = _request(model, total, Rule("score", earlier.threshold) if keep else share, rule.text, seed)
     request = request._replace(expected=expected, calibration=None if recalibrate else earlier.calibration)
     labels = LabelledRows.of_labels(risk.y, risk.weight, risk.group)

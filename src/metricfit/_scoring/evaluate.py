@@ -172,11 +172,10 @@ class _Evaluation:
         """Those asked for; or else AUC and the model's own, as a share if it counts too many rows."""
         if self.request.measures or self.model is None:
             return self.request.measures or [AUC], []
-        trained = self.model.result
-        measure = parse_measure(trained["metric"])
+        measure = parse_measure(self.model.result["metric"])
         if not isinstance(measure.value, int) or measure.value <= total:
             return list(dict.fromkeys([measure, AUC])), []
-        share = replace(measure, value=min(1.0, float(f"{measure.value / max(trained['rows'], 1):.2g}")))
+        share = replace(measure, value=min(1.0, float(f"{measure.value / self.model.total_weight:.2g}")))
         message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
         return [share, AUC], [Finding.info("count-as-share", message)]
 

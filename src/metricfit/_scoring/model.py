@@ -31,7 +31,7 @@ from metricfit._scoring.scoring_pass import HUGE, UnseenCounts, is_flagged
 from metricfit._types import Array
 
 _log = logging.getLogger("metricfit")
-_MOST_ROWS = 32  # Fewer than the alarms take.
+_MOST_ROWS = 32  # Too few for an alarm of drift, so the quick path need not look for any.
 
 
 class Prediction(NamedTuple):

@@ -182,7 +182,7 @@ class StreamingFit:
         self._pooled_at = np.zeros(2, np.int64)
         self._rows = 0
 
-    def __call__(self, new: LabelledRows) -> None:
+    def update(self, new: LabelledRows) -> None:
         sample = self._summary.sample
         if self._too_wide or sample.complete or sample.seen.min() < _ENOUGH:
             return
@@ -198,6 +198,12 @@ class StreamingFit:
             self._rows += int(np.count_nonzero(new.fold != self._left_out))
             self._feed(new, sample.mass / sample.seen)
 
+    def finish(self) -> None:
+        """Take a last look at both classes as they are over the whole file."""
+        if self._stream is not None:
+            self._refresh_pool()
+            self._feed(self._pool)
+
     def candidate(self, training: TrainingSet) -> SimpleCandidate | None:
         """The fit, unless the stream never began, lacks columns that the sample has, or cannot be tested."""
         learned_from, design = frozenset(range(FOLDS)) - {self._left_out}, training.design
@@ -205,9 +211,6 @@ class StreamingFit:
             return None
         if not np.isin(design.keys, self._basis.design.keys).all():
             return None
-        # A last look at both classes as they are over the whole file.
-        self._refresh_pool()
-        self._feed(self._pool)
         fit = self._stream.result()
         streamed = _Streamed(
             f"linear {self._solver}", training, standardised(self._basis, fit, training.reference)
