@@ -21,6 +21,7 @@ from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.schema import Schema
 from metricfit._io.streams import Origin
 from metricfit._results import Level
+from metricfit._saved import saved_as
 from metricfit._types import Array, Matrix, State
 
 _MOST_REMARKS = 30
@@ -155,16 +156,13 @@ class ReadStats:
 
     @classmethod
     def from_state(cls, state: State) -> "ReadStats":
-        try:
-            tally = cls(bytes_read=int(state["bytes_read"]))
-            tally.remarks += map(Finding.from_state, state["remarks"])
-            for kind, column, count, example in state["counts"]:
-                tally.count(str(kind), int(count), str(column), example)
-            tally.labels.update({str(text): int(count) for text, count in state["labels"]})
-            if not all(isinstance(value, str | int | float) for value, _ in tally.spellings()):
-                raise ValueError("a label is not a single value")
-        except (KeyError, TypeError, OverflowError) as error:
-            raise ValueError(f"the tally is incomplete ({error!r})") from None
+        tally = cls(bytes_read=saved_as(state["bytes_read"], int))
+        tally.remarks += map(Finding.from_state, state["remarks"])
+        for kind, column, count, example in saved_as(state["counts"], list[tuple[str, str, int, str | None]]):
+            tally.count(kind, count, column, example)
+        tally.labels.update(dict(saved_as(state["labels"], list[tuple[str, int]])))
+        if not all(isinstance(value, str | int | float) for value, _ in tally.spellings()):
+            raise ValueError("a label is not a single value")
         return tally
 
 
@@ -253,9 +251,7 @@ class Source(ABC):
 
     name: str
     format: str
-    header: Sequence[
-        object
-    ] = ()  # The names of the columns as they came, where nothing need be read for them.
+    header: Sequence[object] = ()  # The columns' names as they came, if nothing need be read for them.
     rows: int | None = None  # The number of rows, where it is known without reading them.
     sparse = False
     typed = True  # Whether a cell that comes as text was meant as text.
