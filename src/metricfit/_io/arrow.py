@@ -161,14 +161,10 @@ def concat(columns: Sequence[Column]) -> Column:
             with suppress(pa.ArrowException):  # A cast that would change a value fails.
                 return pa.concat_arrays([column.cast(wide) for column in columns])
     if all(map(pa.types.is_dictionary, types)):
-        return concat([_decoded(column) for column in columns]).dictionary_encode()
+        decoded = [column if is_number(column) else as_text(column) for column in map(verbatim, columns)]
+        return concat(decoded).dictionary_encode()
     numbers = [np.full(len(c), np.nan) if (n := typed_numbers(c)) is None else n for c in columns]
     return mixed(pa.concat_arrays([as_text(column) for column in columns]), np.concatenate(numbers))
-
-
-def _decoded(column: Column) -> Column:
-    plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    return plain if is_number(plain) else as_text(plain)
 
 
 def verbatim(column: Column) -> Column:
@@ -207,8 +203,6 @@ def is_nested(column: Column) -> bool:
 
 def floats(column: Column) -> Array:
     """A number or boolean column as float64, with NaN for null."""
-    if column.null_count == len(column):
-        return np.full(len(column), np.nan)
     values = to_numpy(column).astype(np.float64, copy=False)
     return np.where(present(column), values, np.nan) if column.null_count else values
 

@@ -81,7 +81,7 @@ def blocks(text: TextFile, size: int, sep: str | None = None, skip_lines: int = 
         rest = data[cut:]
         del data[cut:]
         if data:
-            block.lines = _count(data, block.newline)
+            block.lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == block.newline))
             line += block.lines
             yield block
 
@@ -94,11 +94,6 @@ def _newline(data: bytearray, ended: bool) -> int | None:
     if first >= 0 and data[first + 1 : first + 2] != b"\n" and data.count(b"\r") > 2 * data.count(b"\n"):
         return _CR
     return _LF if _LF in data else None
-
-
-def _count(data: bytearray, byte: int) -> int:
-    view, step = np.frombuffer(data, np.uint8), 2**17  # In steps that stay in the cache.
-    return sum(int(np.count_nonzero(view[at : at + step] == byte)) for at in range(0, len(view), step))
 
 
 def _cut(block: Block, sep: str | None) -> int:

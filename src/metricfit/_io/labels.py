@@ -58,7 +58,6 @@ def distinct(column: arrow.Column, *, typed: bool) -> tuple[Array, list[Any], Ar
 
 def _spelled(text: str) -> Any:
     """Text, or the number that is written just so."""
-    text = text.strip()
     if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
         return int(text)
     if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]{1,15}", text) and repr(float(text)) == text:

@@ -341,11 +341,9 @@ def _parse_common(cells: arrow.Column, rule: NumberRule) -> tuple[Array, Array]:
 
 def is_declared(values: Array, declared: Collection[str], *, narrow: bool = False) -> Array:
     """Which values are codes for missing. With `narrow`, they came as float32, and so did the codes."""
-    is_code = np.zeros(values.shape, bool)
-    for code in declared_codes(declared):
-        with np.errstate(over="ignore"):
-            is_code |= values == (float(np.float32(code)) if narrow else code)
-    return is_code
+    with np.errstate(over="ignore"):
+        codes = np.array(declared_codes(declared), np.float32 if narrow else np.float64)
+    return np.isin(values, codes)
 
 
 def declared_codes(declared: Collection[str]) -> list[float]:

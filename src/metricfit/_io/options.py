@@ -121,12 +121,6 @@ def _types(value: object) -> dict[str, str]:
     }
 
 
-def prefix_block(file_bytes: int | None) -> int:
-    """The size of the blocks in which a file's first rows are read."""
-    small = file_bytes is not None and file_bytes < SMALL_BYTES
-    return min(SMALL_BYTES, PREFIX_BLOCK_BYTES) if small else PREFIX_BLOCK_BYTES
-
-
 def prefix_rows(columns: int) -> int:
     """How many rows decide the kinds of a table this wide."""
     return max(200, min(PREFIX_ROWS, PREFIX_CELLS // max(columns, 1)))

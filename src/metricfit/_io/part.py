@@ -81,8 +81,7 @@ class Part:
     def sample(self, expected: Collection[str]) -> Head:
         """The first rows of every column. How many does not depend on the memory or the threads."""
         if self._sample is None:
-            block_bytes = options.prefix_block(self.size)
-            self._sample = _sample(self._whole or self.source, expected, None, block_bytes)
+            self._sample = _sample(self._whole or self.source, expected, None, options.PREFIX_BLOCK_BYTES)
         return self._sample
 
     def glance(self, expected: Collection[str], rows: int) -> Head:

@@ -85,7 +85,7 @@ class JsonLines(TextSource):
     def read_header(self, expected: Collection[str]) -> list[str]:
         self._types = {}
         rows = size = 0
-        for block, _ in self.blocks(options.prefix_block(self.origin.size)):
+        for block, _ in self.blocks(options.PREFIX_BLOCK_BYTES):
             records = (record or {} for _, record in self._records(block))
             shapes = Counter((tuple(record), tuple(map(type, record.values()))) for record in records)
             for keys, kinds in shapes:
