@@ -6,6 +6,8 @@ import pytest
 
 import metricfit
 from benchmarks.drift import harmless_table, warned
+from metricfit._fit import checks
+from metricfit._runtime import OutOfTime
 from tests.tables import found, gaussian, linear
 
 
@@ -29,6 +31,18 @@ def test_drift_leads_the_findings_with_its_figures_and_the_flag(name, times, shu
     first = linear(frame.sample(frac=1, random_state=0) if shuffle else frame).summary["findings"][0]
     assert (first["code"], first["level"], first["columns"]) == ("time-drift", "warning", [name])
     assert f'--time "{name}"' in first["message"] and first["message"].count("an AUC of 0.") == 2
+
+
+@pytest.mark.expects("time-drift", "time-limit")
+def test_running_out_of_time_in_the_last_experiment_keeps_what_the_others_found(monkeypatch):
+    def out_of_time(*_):
+        raise OutOfTime
+
+    monkeypatch.setattr(checks, "_SUSPICIOUS_AUC", 0)
+    monkeypatch.setattr(checks, "check_leaks", out_of_time)
+    model = linear(fading().assign(day=pd.date_range("2024-01-01", periods=6000, freq="h")), time_limit="1h")
+    assert found(model, "time-drift")
+    assert "no time to finish the checks" in found(model, "time-limit")[0]["message"]
 
 
 @pytest.mark.expects("time-drift")

@@ -5,7 +5,6 @@ goes in `_experiments`, which a time limit can cut short.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,19 +49,19 @@ class Checks:
 
     entities: dict[str, EntityResult]  # The figures for seen and for new values, of columns that matter.
     findings: list[Finding]
+    finished: bool  # Whether there was time for every experiment.
 
 
 def run_checks(
     sample: Sample, structure: Structure, found: SearchResult, forecast: ModelForecast, config: FitConfig
 ) -> Checks:
     """Run every check, or every one that the time limit allows."""
-    training, features, experiments = found.training, found.training.features, None
-    with within(config.limit.left), suppress(OutOfTime):
-        check_time()
+    training, features = found.training, found.training.features
+    with within(config.limit.left):
         experiments = _experiments(sample, structure, found, forecast, config)
     cut_short = sample.memory < config.options.memory and not training.complete
     findings = [
-        *(experiments.findings if experiments else []),
+        *experiments.findings,
         *_check_what_is_held(sample, found.blend),
         *_check_weights(sample, config),
         *_check_validation(sample, training.data, training.held_out),
@@ -70,36 +69,41 @@ def run_checks(
         *_check_class_sizes(training.seen),
         *_check_numbers(features, sample.extremes),
         *_check_categories(features.encoding),
-        *config.limit.findings(hurried=found.hurried or cut_short, checked=experiments is not None),
+        *config.limit.findings(hurried=found.hurried or cut_short, checked=experiments.finished),
     ]
-    return Checks(experiments.entities if experiments else {}, findings)
+    return replace(experiments, findings=findings)
 
 
 def _experiments(
     sample: Sample, structure: Structure, found: SearchResult, forecast: ModelForecast, config: FitConfig
 ) -> Checks:
-    """Ask rough models whether the figures will hold on the rows to come."""
+    """Ask rough models whether the figures will hold on the rows to come. Stop at the deadline."""
     training, timeline = found.training, structure.timeline
     encoding, data = training.features.encoding, training.data
     probe = Probe(data, config.families.rough_fits(), training.seed)
     dropped = _dropped_columns(encoding)
     repeating, predictive = ([name for name in names if name not in dropped] for names in structure.entities)
-    entities, findings = seen_and_new(found, forecast, predictive) if predictive else {}, []
     # Rows held out by time, or by the user, already are like those to come.
     shuffled = data.time is None and training.held_out is None
-    if timeline and forecast.backtest and not found.hurried:
-        findings += check_backtest(probe, timeline, forecast.backtest)
-    if timeline and shuffled:
-        findings += check_hidden_drift(
-            probe, timeline, forecast.estimates["at_threshold"]["flagged"]["value"]
-        )
-    if predictive and shuffled and data.group is None:
-        findings += check_entities(sample, probe, predictive, entities)
-    if repeating and timeline and (timeline.dated or data.time is not None):
-        findings += history_hint(repeating, timeline.name, encoding.schema)
-    if (auc := value(AUC, forecast.risk)) >= _SUSPICIOUS_AUC:
-        findings += check_leaks(training, probe, found.blend, auc)
-    return Checks(entities, findings)
+    entities, findings = {}, []
+    try:
+        check_time()
+        if predictive:
+            entities = seen_and_new(found, forecast, predictive)
+        if timeline and forecast.backtest and not found.hurried:
+            findings += check_backtest(probe, timeline, forecast.backtest)
+        if timeline and shuffled:
+            flagged = forecast.estimates["at_threshold"]["flagged"]["value"]
+            findings += check_hidden_drift(probe, timeline, flagged)
+        if predictive and shuffled and data.group is None:
+            findings += check_entities(sample, probe, predictive, entities)
+        if repeating and timeline and (timeline.dated or data.time is not None):
+            findings += history_hint(repeating, timeline.name, encoding.schema)
+        if (auc := value(AUC, forecast.risk)) >= _SUSPICIOUS_AUC:
+            findings += check_leaks(training, probe, found.blend, auc)
+    except OutOfTime:
+        return Checks(entities, findings, finished=False)
+    return Checks(entities, findings, finished=True)
 
 
 def _dropped_columns(encoding: Encoding) -> set[str]:
