@@ -29,8 +29,9 @@ def seconds_to_fit(client: Client, rows: int) -> float:
 
 def summary_bytes(client: Client, rows: int) -> int:
     options = DataOptions.of(target="y", memory=MEMORY, scheduler=client.scheduler.address)
+    asked = {**(metricfit.fit.__kwdefaults__ or {}), "model": "linear", "solver": "exact"}
     with open_dataset(parquet_file(rows), options) as dataset:
-        summary = first_pass(dataset, FitConfig.of(options, model="linear", solver="exact"), ExitStack())
+        summary = first_pass(dataset, FitConfig.of(options, asked), ExitStack())
     return len(pickle.dumps(summary))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from metricfit._data.sample import FOLDS
 from metricfit._learners.family import Family, SimpleCandidate
 from metricfit._learners.scorer import Scorer
+from metricfit._objectives.boosting import derivatives
 from metricfit._saved import Number, saved_as, saved_count
 
 
@@ -55,7 +56,8 @@ class PeakCandidate(SimpleCandidate):
     def __init__(self, training):
         super().__init__("peak", training)
         self.positives = PositiveSums(training.data.rows.numbers.shape[1])
-        if training.scan(self.positives):
+        if training.full and not training.complete:
+            training.full.scan(self.positives, training.features.encoding)
             self.beyond_sample = f"The peak came from all {self.positives.counts.sum():,.0f} positives"
         else:
             self.positives.update(training.data)
@@ -64,7 +66,8 @@ class PeakCandidate(SimpleCandidate):
         folds = [k for k in range(FOLDS) if k not in split.left_out]
         peaks = self.positives.sums[folds].sum(axis=0) / self.positives.counts[folds].sum()
         rows = self.training.training_rows(split)
-        gradient, _ = self.training.objective(np.zeros(len(rows)), rows)
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        gradient, _ = derivatives(self.training.measure, np.zeros(len(rows)), rows.y, weight)
         scorers = [PeakScorer(column, float(peak)) for column, peak in enumerate(peaks)]
         return min(scorers, key=lambda scorer: gradient @ scorer.score(rows.rows))
 

@@ -172,9 +172,6 @@ class TableSummary(Accumulator):
             for chunk in self.sample.chunks:
                 self.moments.update(chunk)
 
-    def findings(self) -> list[Finding]:
-        return self.inferred + self.tally.findings(self.schema)
-
     def labels(self) -> tuple[Label, Label]:
         """The negative and the positive label, as the user wrote them. Training needs a few rows of each."""
         labels, counts = self.tally.label_pair(self.schema), self.sample.seen

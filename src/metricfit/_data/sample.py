@@ -79,9 +79,8 @@ class LabelledRows(ParallelArrays):
     def of_labels(cls, y: Array, weight: Array | None, group: Array | None) -> "LabelledRows":
         """Rows of which only the labels are known."""
         nothing = np.empty((len(y), 0))
-        return cls(
-            Rows(nothing, nothing), y, np.zeros(len(y), np.uint8), np.zeros(len(y)), weight, None, group
-        )
+        fold, priority = np.zeros(len(y), np.uint8), np.zeros(len(y))
+        return cls(Rows(nothing, nothing), y, fold, priority, weight, group=group)
 
     def masked(self, mask: ColumnMask) -> "LabelledRows":
         """A view of the rows without some columns."""

@@ -62,17 +62,16 @@ class Cells:
         return (rows.fold + FOLDS * part).astype(np.intp) % self.lanes
 
     def of(self, rows: LabelledRows) -> Array:
-        period = (
-            0 if self.ends is None or rows.time is None else np.searchsorted(self.ends, rows.time, "right")
-        )
-        return period * self.lanes + self.lane_of(rows)
+        if self.ends is None or rows.time is None:
+            return self.lane_of(rows)
+        return np.searchsorted(self.ends, rows.time, "right") * self.lanes + self.lane_of(rows)
 
     def visible(self, before: float, *, folds: Collection[int] = (), lane: int = -1) -> Array:
         """A mask of the cells whose times are all earlier than `before`, outside some folds and a lane."""
-        periods, lanes = np.ones(1, bool) if self.ends is None else self.ends <= before, np.arange(self.lanes)
-        return np.outer(
-            periods, (self.lanes == 1) | ((lanes != lane) & ~np.isin(lanes % FOLDS, list(folds)))
-        ).ravel()
+        periods = np.ones(1, bool) if self.ends is None else self.ends <= before
+        lanes = np.arange(self.lanes)
+        allowed = (self.lanes == 1) | ((lanes != lane) & ~np.isin(lanes % FOLDS, list(folds)))
+        return np.outer(periods, allowed).ravel()
 
 
 @dataclass
@@ -173,9 +172,8 @@ class CodeCounts:
             columns: ValueCounts.of(rows.rows.values[:, columns], slots, rows.weight, count)
             for columns in self.wanted
         }
-        self._add(
-            tables, np.bincount(slots, rows.weight, 2 * count).reshape(count, 2).astype(float), len(rows)
-        )
+        totals = np.bincount(slots, rows.weight, 2 * count).reshape(count, 2).astype(float)
+        self._add(tables, totals, len(rows))
 
     def _add(self, tables: dict[Columns, ValueCounts], totals: Array, rows: int) -> None:
         if not rows:
@@ -243,12 +241,8 @@ def _add_up(masses: Array, at: Array, weights: Array, view: Array, out: Array) -
     """Each known value's negatives and positives, over the cells as its row's view weights them."""
     for i in range(len(at)):
         if at[i] >= 0:
-            counts, weight, negatives, positives = (
-                masses[at[i]],
-                weights[view[i]],
-                np.float32(0),
-                np.float32(0),
-            )
+            counts, weight = masses[at[i]], weights[view[i]]
+            negatives = positives = np.float32(0)
             for cell in range(len(weight)):
                 negatives += weight[cell] * counts[cell, 0]
                 positives += weight[cell] * counts[cell, 1]
@@ -280,11 +274,9 @@ class TargetEncoder:
         cls, counts: CodeCounts, wanted: list[Columns], sample: LabelledRows, delay: float
     ) -> "TargetEncoder":
         assert counts.cells is not None
-        tables, unit = (
-            {columns: counts.tables[columns] for columns in wanted},
-            counts.totals.sum() / counts.rows,
-        )
-        return cls(tables, counts.cells, counts.totals, float(unit), sample, delay)
+        tables = {columns: counts.tables[columns] for columns in wanted}
+        unit = float(counts.totals.sum() / counts.rows)
+        return cls(tables, counts.cells, counts.totals, unit, sample, delay)
 
     def of_training(self, rows: LabelledRows, split: Split) -> Array:
         """The features of some of a split's training rows."""

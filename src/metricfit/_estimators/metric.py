@@ -88,10 +88,7 @@ class MetricClassifier(BinaryClassifier):
             settings = DataOptions.of(
                 memory=self.memory, threads=self.threads, seed=seed_of(self.random_state), **roles
             )
-            names = "metric", "model", "solver", "effort", "time_limit", "noise", "threshold", "monotone"
-            config = FitConfig.of(
-                settings, portable=self.portable, **{name: getattr(self, name) for name in names}
-            )
+            config = FitConfig.of(settings, vars(self))
             with open_dataset(X, settings, {name: beside[role] for role, name in roles.items()}) as dataset:
                 trained = train(dataset, config).model
             raise_warnings(trained.result)

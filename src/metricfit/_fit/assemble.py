@@ -52,11 +52,8 @@ def held_out_predictions(
     sample: Sample, structure: Structure, found: SearchResult, config: FitConfig
 ) -> HeldOutPredictions:
     """Collect the held-out rows' labels and scores. The forecast sees nothing else of the search."""
-    plan, source, unsampled = found.splits, sample.validation or sample, None
-    if not source.drawn.complete:
-        unsampled = score_dropped_rows(
-            sample, found.training, plan, found.blend_of_split, found.scores, config
-        )
+    plan, source = found.splits, sample.validation or sample
+    unsampled = score_dropped_rows(sample, found.training, plan, found.blend_of_split, found.scores, config)
     amounts = amounts_of(sample.encoding, source.rows.rows)
     held = HeldOutPredictions(
         found.training.scored.labels[plan.tested],

@@ -60,10 +60,10 @@ class _DroppedScores:
 def put_on_disk(
     sample: Sample, training: TrainingSet, plan: SplitPlan, config: FitConfig
 ) -> tuple[Disk | None, list[Finding]]:
-    """Bin every row and keep it on disk, if a family wants that and it can be done."""
+    """Bin every row onto disk, if the sample lacks some, a family wants them, and it can be done."""
     families, full = config.families, training.full
     wanted = any(family.needs(families.task).again for family in families.suiting(training))
-    if not wanted or full is None or not all(split.reach for split in plan.splits):
+    if training.complete or not wanted or full is None or not all(split.reach for split in plan.splits):
         return None, []
     dropped = None if sample.validation else _wanted_rows(sample, training, plan, config)
     row_bytes, (numbers, codes) = training.data.nbytes / len(training.data), training.widths

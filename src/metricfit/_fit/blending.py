@@ -61,8 +61,7 @@ class Criterion:
 
     @property
     def _for_comparing(self) -> "Criterion":
-        measure = self.measure.for_comparing
-        return self if measure is self.measure else replace(self, measure=measure)
+        return replace(self, measure=self.measure.for_comparing)
 
     @property
     def _weights(self) -> Array:
@@ -251,15 +250,14 @@ def _stacked(scores: Array, criterion: Criterion, prior: Array) -> Array:
     weight = weight / (usual.min() if criterion.flips else usual[y.view(np.uint8)])
     derivatives = criterion.flips.derivatives if criterion.flips else log_loss
     away = np.hstack([np.eye(count) - prior[:, None], np.zeros((count, 1))])
+    ridge = np.diag([0.01] * count + [1e-6])
 
     def cost(w: Array, penalty: Array) -> float:
         return float(weight @ criterion.losses(w @ X) + w @ penalty @ w / 2)
 
     w = np.append(prior, np.log(y.mean() / (1 - y.mean())))
     for _ in range(25):
-        penalty = _PRIOR_PRECISION / max(w[:-1].sum(), 1) ** 2 * away.T @ away + np.diag(
-            [0.01] * count + [1e-6]
-        )
+        penalty = _PRIOR_PRECISION / max(w[:-1].sum(), 1) ** 2 * away.T @ away + ridge
         slopes, curvatures = derivatives(w @ X, y, weight)
         gradient = X @ slopes + penalty @ w
         step = _bounded_step(w, gradient, (X * curvatures) @ X.T + penalty)

@@ -85,7 +85,7 @@ def _experiments(
     repeating, predictive = ([name for name in names if name not in dropped] for names in structure.entities)
     # Rows held out by time, or by the user, already are like those to come.
     shuffled = data.time is None and training.held_out is None
-    entities, findings = {}, []
+    entities, findings = {}, list[Finding]()
     try:
         check_time()
         if predictive:
@@ -141,10 +141,8 @@ def _check_weights(sample: Sample, config: FitConfig) -> Iterator[Finding]:
         f"Column {quote(name)} gives the weights, so it is not a feature. To learn from it too, add a copy "
         "under another name."
     )
-    for text, count in {
-        config.measure.key: config.measure.value,
-        config.rule.text: config.rule.value,
-    }.items():
+    asked = {config.measure.key: config.measure.value, config.rule.text: config.rule.value}
+    for text, count in asked.items():
         if isinstance(count, int):
             message += (
                 f" {text} counts weight, not rows: {count:,} of the total of {rounded(total)}, as much as "
@@ -214,9 +212,8 @@ def _check_numbers(features: FeaturePlan, extremes: Array) -> Iterator[Finding]:
     overshoot = scaling.overshoot(extremes)
     columns = np.setdiff1d(np.flatnonzero(overshoot.max(axis=0) > _FAR_OUTSIDE), encoding.dropped.numbers)
     if names := encoding.number_names(columns):
-        example = float(
-            encoding.original(columns[0], extremes[overshoot[:, columns[0]].argmax(), columns[0]])
-        )
+        first = columns[0]
+        example = float(encoding.original(first, extremes[overshoot[:, first].argmax(), first]))
         message = (
             f"Extreme values, such as {example:.4g}, lie far outside the usual range of "
             f"{listed(names)}. These outliers were compressed, so they cannot rule the model."
@@ -233,9 +230,7 @@ def _check_numbers(features: FeaturePlan, extremes: Array) -> Iterator[Finding]:
 
 def _check_categories(encoding: Encoding) -> Iterator[Finding]:
     """Name the columns with too many values, and those whose values look alike."""
-    if full := [
-        name for name, vocabulary in encoding.categories.items() if len(vocabulary) >= CATEGORY_LIMIT
-    ]:
+    if full := [name for name, known in encoding.categories.items() if len(known) >= CATEGORY_LIMIT]:
         message = (
             f"{listed(full)} reached the limit of {CATEGORY_LIMIT:,} categories, so later values share one. "
             "To hash them all instead, pass --type COLUMN=text."

@@ -16,7 +16,7 @@ from metricfit._forecast.forecast import asks_for_amounts
 from metricfit._io.words import Finder
 from metricfit._learners.family import Effort, Task
 from metricfit._learners.registry import Families
-from metricfit._options import Delay, Noise, parse_length
+from metricfit._options import Delay, parse_length
 from metricfit._runtime import began
 from metricfit.metrics._measure import Measure, parse_measure, rounded
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
@@ -101,39 +101,20 @@ class FitConfig:
     by_amount: bool  # Whether the model is to rank by expected amount.
 
     @classmethod
-    def of(
-        cls,
-        options: DataOptions,
-        *,
-        metric: str = "auc",
-        model: str = "auto",
-        solver: str = "auto",
-        effort: str = "normal",
-        time_limit: str | float | timedelta | None = None,
-        noise: Noise | None = None,
-        threshold: str | None = None,
-        monotone: Any = None,
-        portable: bool = False,
-        label_delay: str | float | timedelta | None = None,
-        validated: bool = False,
-        reported: bool = False,
-    ) -> "FitConfig":
-        """Parse the keywords of `fit`. The last two say whether it has `validation` and `report`."""
-        measure, roles = parse_measure(metric), options.roles
-        rates = None if noise is None and roles.checked is None else parse_rates(noise)
-        rule = default_rule(measure) if threshold is None else parse_rule(threshold)
-        ways = _parse_monotone(monotone)
-        task = Task(
-            measure.for_training,
-            solver,
-            effort=Effort.of(effort),
-            monotone=bool(ways),
-            portable=bool(portable),
-        )
-        families, limit = Families.of(model, task), TimeLimit.of(time_limit, report=reported)
+    def of(cls, options: DataOptions, asked: Mapping[str, Any]) -> "FitConfig":
+        """Parse the keywords of `fit`. `label_delay`, `validation` and `report` may be left out."""
+        measure, roles = parse_measure(asked["metric"]), options.roles
+        rates = None if asked["noise"] is None and roles.checked is None else parse_rates(asked["noise"])
+        rule = default_rule(measure) if asked["threshold"] is None else parse_rule(asked["threshold"])
+        ways = _parse_monotone(asked["monotone"])
+        effort, portable = Effort.of(asked["effort"]), bool(asked["portable"])
+        task = Task(measure.for_training, asked["solver"], effort, monotone=bool(ways), portable=portable)
+        families = Families.of(asked["model"], task)
+        limit = TimeLimit.of(asked["time_limit"], report=asked.get("report") is not None)
+        label_delay = asked.get("label_delay")
         if label_delay is not None and roles.time is None:
             raise InputError("--label-delay needs --time, to say when each row came.")
-        if label_delay is not None and validated:
+        if label_delay is not None and asked.get("validation") is not None:
             raise InputError("--label-delay shapes the backtest, which --validation replaces. Give only one.")
         delay = Delay() if label_delay is None else Delay.of(label_delay)
         by_amount = asks_for_amounts([measure], rule, roles.amount)

@@ -1,7 +1,7 @@
 """The checks that experiment with rough models: for repeated entities, for leaks and for drift."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -154,8 +154,7 @@ def _probed(sample: Sample, probe: Probe, name: str) -> Finding | None:
 
 def check_leaks(training: TrainingSet, probe: Probe, blend: Blend, auc: float) -> list[Finding]:
     """Name the columns to which a near-perfect blend owes its held-out `auc`."""
-    encoding = training.features.encoding
-    return _alone(encoding, training) or _beside_others(encoding, probe, blend, auc)
+    return _alone(training) or _beside_others(training.features.encoding, probe, blend, auc)
 
 
 def _beside_others(encoding: Encoding, probe: Probe, blend: Blend, auc: float) -> list[Finding]:
@@ -204,9 +203,9 @@ def _separation(y: Array, scores: Array) -> float:
     return abs(value(AUC, Curve.of(y, scores)) - 0.5) + 0.5
 
 
-def _alone(encoding: Encoding, training: TrainingSet) -> list[Finding]:
+def _alone(training: TrainingSet) -> list[Finding]:
     """Name the columns that on their own all but give the label away."""
-    data = training.training_rows(training.whole, 5_000)
+    encoding, data = training.features.encoding, training.training_rows(training.whole, 5_000)
     rows, y, suspects = data.rows, data.y, []
     for source, column in zip(encoding.number_sources, rows.numbers.T):
         gaps = np.isnan(column)
@@ -217,19 +216,17 @@ def _alone(encoding: Encoding, training: TrainingSet) -> list[Finding]:
         # Each half is scored by the other's rates, or a column of unique values would always pass.
         half, rates = np.arange(len(y)) % 2, np.zeros(len(y))
         for side in (0, 1):
-            positives, seen = (
-                np.bincount(codes[half != side], weight, codes.max() + 1)
-                for weight in (y[half != side], None)
-            )
-            rates[half == side] = ((positives + y.mean()) / (seen + 1))[codes[half == side]]
+            other = half != side
+            positives = np.bincount(codes[other], y[other], codes.max() + 1)
+            seen = np.bincount(codes[other], minlength=codes.max() + 1)
+            rates[~other] = ((positives + y.mean()) / (seen + 1))[codes[~other]]
         if value(AUC, Curve.of(y, rates)) >= _LEAK_AUC:
             suspects.append(source)
     if rows.sparse is not None and rows.sparse.nnz:
         indices, column = np.unique(rows.sparse.indices, return_inverse=True)
         signed = np.repeat(np.where(y, 1 / y.sum(), -1 / (~y).sum()), np.diff(rows.sparse.indptr))
-        suspects += list(
-            encoding.sparse_sources(indices[np.abs(np.bincount(column, signed)) >= 2 * _LEAK_AUC - 1])
-        )
+        telling = np.abs(np.bincount(column, signed)) >= 2 * _LEAK_AUC - 1
+        suspects.extend(encoding.sparse_sources(indices[telling]))
     if not suspects or data.counts().min() < 10:
         return []
     names = [encoding.source_name(source) for source in suspects]
@@ -282,19 +279,17 @@ def _has_changed(name: str, promised: Interval, later: Interval) -> bool:
     return errors_below(higher, lower) > errors and higher["value"] - lower["value"] > part * higher["value"]
 
 
-def check_backtest(probe: Probe, timeline: Timeline, results: Sequence[WindowResult]) -> list[Finding]:
+def check_backtest(probe: Probe, timeline: Timeline, results: Sequence[WindowResult]) -> Iterator[Finding]:
     """Warn if the figures fall from window to window, or the windows are too few."""
-    findings = []
     if falling := _falling(probe, timeline, results):
         message = f"{falling}. The next period may well be worse than the figures say. Retrain often."
-        findings.append(Finding.warning("time-drift", message, [timeline.name]))
+        yield Finding.warning("time-drift", message, [timeline.name])
     if len(results) < FEWEST_WINDOWS:
         message = (
             f"The times in {quote(timeline.name)} allow only {len(results)} of the {FEWEST_WINDOWS} windows "
             "that a backtest needs. The next period may differ by more than the intervals allow."
         )
-        findings.append(Finding.warning("few-windows", message, [timeline.name]))
-    return findings
+        yield Finding.warning("few-windows", message, [timeline.name])
 
 
 def _falling(probe: Probe, timeline: Timeline, results: Sequence[WindowResult]) -> str | None:
@@ -303,10 +298,8 @@ def _falling(probe: Probe, timeline: Timeline, results: Sequence[WindowResult]) 
     for key, figures in series.items():
         if _fall(figures) > _CLEAR_FALL:
             return f"Along {quote(timeline.name)}, {key} falls from window to window: {_told(figures)}"
-    if (
-        _fall(series[AUC.key], 0.0) > _LIKELY_FALL
-        and _fall(whole := _by_stretch(probe, timeline)) > _CLEAR_FALL
-    ):
+    hinted = _fall(series[AUC.key], 0.0) > _LIKELY_FALL
+    if hinted and _fall(whole := _by_stretch(probe, timeline)) > _CLEAR_FALL:
         return f"Along {quote(timeline.name)}, a rough model's AUC falls through the table: {_told(whole)}"
     return None
 

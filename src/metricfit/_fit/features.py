@@ -1,6 +1,7 @@
 """Planning the features: which columns to drop, which to target-encode, and how to scale the numbers."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, reduce
@@ -195,17 +196,15 @@ def _months_seen_once(seconds: Array) -> bool:
     return bool(np.count_nonzero(years == 1) > np.count_nonzero(years > 1))
 
 
-def _check_codes(codes: Codes) -> list[Finding]:
-    findings = []
+def _check_codes(codes: Codes) -> Iterator[Finding]:
     if codes.idle:
         message = f"Not used alone, since their values say nothing of the labels: {listed(codes.idle)}."
-        findings.append(Finding.info("idle-codes", message, codes.idle))
+        yield Finding.info("idle-codes", message, codes.idle)
     if names := codes.forgone:
         message = (
             f"No statistics of each value were made, since they cannot keep --monotone: {listed(names)}."
         )
-        findings.append(Finding.info("monotone", message, names))
-    return findings
+        yield Finding.info("monotone", message, names)
 
 
 def _with_target_encoder(
@@ -233,14 +232,12 @@ def _with_target_encoder(
     if not (numbers or pairs or codes.large):
         return plan
 
-    singles: list[Columns] = [(j,) for j in codes.singles]
+    wanted: list[Columns] = [(j,) for j in codes.singles]
     rows = replace(rows, weight=sample.drawn.rows().weight)
-    if streamed:
-        encoder = TargetEncoder.of(counts, singles, rows, delay)
-    else:
-        encoder = TargetEncoder.of(
-            CodeCounts.of(rows, singles + pairs, counts.memory), singles + pairs, rows, delay
-        )
+    if not streamed:
+        wanted += pairs
+    counted = counts if streamed else CodeCounts.of(rows, wanted, counts.memory)
+    encoder = TargetEncoder.of(counted, wanted, rows, delay)
     of_pairs = CodeCounts(pairs, counts.memory, counts.cells)
     if streamed and pairs and full:
         full.scan(of_pairs, encoding)

@@ -7,7 +7,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from typing_extensions import Unpack
 
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
@@ -133,20 +132,9 @@ def fit(
     >>> model.predict({"size": [-1.0, 2.0]}).tolist()
     [False, True]
     """
-    asked: dict[str, Any] = {
-        "metric": metric,
-        "model": model,
-        "solver": solver,
-        "effort": effort,
-        "time_limit": time_limit,
-        "noise": noise,
-        "threshold": threshold,
-        "monotone": monotone,
-        "portable": portable,
-        "label_delay": label_delay,
-    }
+    asked = dict(locals())  # Every argument, by name.
     settings = DataOptions.of(target=target, **options).with_roles(amount=amount)
-    config = FitConfig.of(settings, **asked, validated=validation is not None, reported=report is not None)
+    config = FitConfig.of(settings, asked)
     with open_dataset(data, settings) as dataset, ExitStack() as resources:
         held_out = folder = None
         if validation is not None:
@@ -161,12 +149,16 @@ def fit(
         if output is not None:
             trained.model.write(output)
         if report is not None:
-            defaults = fit.__kwdefaults__ or {}
-            given = {
-                name: value for name, value in asked.items() if not np.array_equal(value, defaults[name])
-            }
-            given |= {"amount": amount, "validation": validation, "state": state}
-            command = call("metricfit.fit", target=target, **given, **options)
+            command = call("metricfit.fit", **_shown_keywords(asked), **options)
             write_fit_report(trained, config, dataset.table.name, command, report)
     raise_warnings(trained.model.result)
     return Model(trained.model)
+
+
+def _shown_keywords(asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that would train the same model again, without those left at their defaults."""
+    return {
+        name: asked[name]
+        for name, default in (fit.__kwdefaults__ or {}).items()
+        if name not in ("report", "output") and (default is None or asked[name] != default)
+    }

@@ -39,9 +39,8 @@ class ValidationRows:
 class Sample:
     """The rows that fit in memory, and what was counted of all the rows."""
 
-    rows: (
-        LabelledRows  # Weighted to stand for every row. Each one's fold was drawn from its position or group.
-    )
+    # Weighted to stand for every row. Each one's fold was drawn from its position or group.
+    rows: LabelledRows
     drawn: TableSample  # How they were drawn, and from how many.
     encoding: Encoding
     labels: tuple[Label, Label]  # The negative and the positive one, as the user wrote them.
@@ -72,7 +71,7 @@ class Sample:
             summary.counts,
             summary.observers,
             memory,
-            summary.findings(),
+            summary.inferred + summary.tally.findings(summary.schema),
         )
 
     @property

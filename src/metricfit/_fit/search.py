@@ -74,11 +74,10 @@ def search(
     sample: Sample, training: TrainingSet, noise: LabelNoise, splits: SplitPlan, config: FitConfig
 ) -> SearchResult:
     """Find the best blend that the time allows. No `OutOfTime` gets past this."""
-    training, findings = replace(training, noise=noise), list[Finding]()
+    training = replace(training, noise=noise)
     with within(config.limit.for_training):
-        if not training.complete:
-            disk, findings = put_on_disk(sample, training, splits, config)
-            training = replace(training, disk=disk)
+        disk, findings = put_on_disk(sample, training, splits, config)
+        training = replace(training, disk=disk)
         with no_deadline():
             candidates = config.families.propose(training)
         tried = BlendSearch(training, candidates, splits.suited_to(candidates, config.families))
@@ -129,7 +128,7 @@ class Trials:
         criterion: Criterion,
         *,
         keep_scorers: bool,
-        most_at_once: int = 1,
+        most_at_once: int,
     ) -> None:
         self.entries, self.splits = [Entry(candidate) for candidate in candidates], splits
         self._criterion, self._keep_scorers, self._most_at_once = criterion, keep_scorers, most_at_once
@@ -246,7 +245,7 @@ class BlendSearch:
         at_once = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
         keep = not plan.refit or not training.complete
         self._trials = Trials(
-            self._families, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=at_once
+            candidates, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=at_once
         )
 
     def run(self) -> None:
@@ -336,9 +335,8 @@ class BlendSearch:
         blend = self._refitted(choice) if plan.refit else self.blend_of_split(choice, 0)
         rescale = None
         if plan.is_backtest and plan.refit:
-            rescale = to_scale_of_refit(
-                self.training.data, plan, scores, blend, partial(self._refitted, choice)
-            )
+            train = partial(self._refitted, choice)
+            rescale = to_scale_of_refit(self.training.data, plan, scores, blend, train)
         chosen = [self._standing[c] for c in np.argsort(-choice.shares, kind="stable") if choice.shares[c]]
         findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
         return SearchResult(
@@ -394,10 +392,9 @@ class BlendSearch:
         criterion, rows = self._choosers()
         sides = scores[rows], self._scores.picked(choice.settings, rows)[0]
         if family.has_points:
-            comparable = len(self._standing) > 1 and not self.training.noise
-            return (
-                [_gain_over_logistic(criterion[rows], sides, self.training.measure_key)] if comparable else []
-            )
+            if len(self._standing) == 1 or self.training.noise:
+                return []
+            return [_gain_over_logistic(criterion[rows], sides, self.training.measure_key)]
         alone = all(self._families[entry.candidate] is family for entry in chosen)
         if alone or criterion[rows].paired_z(*sides) >= _WITHIN_NOISE:
             return []
@@ -428,11 +425,10 @@ class BlendSearch:
 def _gain_over_logistic(criterion: Criterion, scores: tuple[Array, Array], measure_key: str) -> Finding:
     """Say what the blend's scores gain over those of logistic regression on the same features."""
     ours, theirs = (Outcomes(criterion.y, side, criterion.weight) for side in scores)
-    our_cut, their_cut = (
-        choose_threshold(default_rule(criterion.measure), side.curve) for side in (ours, theirs)
-    )
+    rule = default_rule(criterion.measure)
+    cuts = choose_threshold(rule, ours.curve), choose_threshold(rule, theirs.curve)
     gain = criterion.value(ours.scores) - criterion.value(theirs.scores)
-    reach = Z * paired_error(criterion.measure, (ours, theirs), (our_cut, their_cut), 0)
+    reach = Z * paired_error(criterion.measure, (ours, theirs), cuts, 0)
     message = (
         f"The gain in {measure_key} over logistic regression on the same features is "
         f"{gain:+.4f} ({gain - reach:+.4f} to {gain + reach:+.4f})."

@@ -58,11 +58,9 @@ class SplitPlan:
             return f"a backtest in {count} windows" if count > 1 else "the latest rows"
         if not self.refit:
             return "reserved rows"
-        return (
-            f"{FOLDS}-fold cross-validation"
-            if count == FOLDS
-            else f"{count} of {FOLDS} cross-validation folds"
-        )
+        if count == FOLDS:
+            return f"{FOLDS}-fold cross-validation"
+        return f"{count} of {FOLDS} cross-validation folds"
 
     def shortened(self, count: int, *, refit: bool) -> "SplitPlan":
         """The plan with only its first splits, for lack of time."""

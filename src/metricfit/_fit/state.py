@@ -101,13 +101,9 @@ class Ledger:
             raise InputError(
                 "--state needs local files: it cannot tell whether it has counted a pipe, frame or URL."
             )
-        fixed = {
-            **asdict(options.roles),
-            **asdict(options.read),
-            "memory": options.memory,
-            "seed": options.seed,
-        }
-        self._settings: State = json.loads(json.dumps(fixed | fixed_options))
+        fixed = asdict(options.roles) | asdict(options.read)
+        fixed |= {"memory": options.memory, "seed": options.seed, **fixed_options}
+        self._settings: State = json.loads(json.dumps(fixed))
         self._entries: list[_Entry] = []
         self._stale = self._drop_stale_progress()
         latest = self._progress if self._progress.exists() else self._whole
@@ -157,10 +153,9 @@ class Ledger:
         return summary
 
     def _save(self) -> None:
-        ledger = [asdict(entry) for entry in self._entries]
         state = {
             "settings": self._settings,
-            "ledger": ledger,
+            "ledger": [asdict(entry) for entry in self._entries],
             "notes": [finding.as_dict() for finding in self.summary.inferred],
             "summary": self.summary.to_state(),
         }

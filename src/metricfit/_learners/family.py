@@ -80,8 +80,8 @@ class Task:
 
     measure: Measure  # As the user wrote it. `TrainingSet.measure` has any count turned into a share.
     solver: str = "auto"
-    alone: bool = False  # Whether this is the only family, and so can take all the time.
     effort: Effort = Effort.NORMAL
+    alone: bool = False  # Whether this is the only family, and so can take all the time.
     monotone: bool = False
     portable: bool = False
 

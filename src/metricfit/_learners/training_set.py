@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._data.full import FullData, RowAccumulator
+from metricfit._data.full import FullData
 from metricfit._data.moments import FoldMoments
 from metricfit._data.sample import LabelledRows
 from metricfit._data.target_encoder import TargetEncoder
@@ -17,7 +17,7 @@ from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._findings import Finding
 from metricfit._learners.trees.bins import Bins
-from metricfit._objectives.boosting import Derivatives, Flips, aimed_at, derivatives
+from metricfit._objectives.boosting import Derivatives, Flips, aimed_at
 from metricfit._sampling import Split, thin
 from metricfit._types import Array
 from metricfit.metrics._measure import Measure
@@ -112,9 +112,8 @@ class FeaturePlan:
     # If that distorts some columns, which `misled` names, they use the sample's too.
     linear_scaling: Scaling
     misled: list[str]
-    monotone: Mapping[int, int] = field(
-        default_factory=dict
-    )  # By number: 1 if the score may only rise, or -1.
+    # By number: 1 if the score may only rise, or -1.
+    monotone: Mapping[int, int] = field(default_factory=dict)
     target_encoder: TargetEncoder | None = None
     findings: Sequence[Finding] = ()
 
@@ -180,28 +179,10 @@ class TrainingSet:
             truth[split.test] = self.noise.for_judging(rows, split)
         return flips, truth
 
-    def scan(self, accumulator: RowAccumulator) -> bool:
-        """Give an empty accumulator every row of the table, in its fold. False if they are out of reach."""
-        if self.complete:
-            for block in self.data.blocks(_BLOCK_ROWS):
-                accumulator.update(block)
-        elif self.full:
-            self.full.scan(accumulator, self.features.encoding)
-        return self.complete or self.full is not None
-
-    def objective(self, scores: Array, rows: LabelledRows) -> tuple[Array, Array]:
-        """Each row's gradient and Hessian, of the loss that `metricfit.boosting` has for the measure."""
-        return derivatives(
-            self.measure, scores, rows.y, np.ones(len(rows)) if rows.weight is None else rows.weight
-        )
-
     def can_test_without(self, folds: frozenset[int]) -> bool:
         """Whether rows of both classes can still be held out, if a candidate learns from these folds."""
-        return bool(
-            self.data.fold_counts()[[k for k in self.data.folds_to_spare() if k not in folds]]
-            .sum(axis=0)
-            .all()
-        )
+        others = [k for k in self.data.folds_to_spare() if k not in folds]
+        return bool(self.data.fold_counts()[others].sum(axis=0).all())
 
     @cached_property
     def key_counts(self) -> tuple[Array, Array]:

@@ -325,7 +325,7 @@ class BasisFamily(Family):
             learned_from = frozenset(spare[-1:])
         basis = self.features.learn(training, source)
         if training.full and moments_fit(basis, training.memory):
-            training.scan(moments := FoldMoments(basis))
+            training.full.scan(moments := FoldMoments(basis), training.features.encoding)
             exact.use_every_row(moments, learned_from)
 
 
