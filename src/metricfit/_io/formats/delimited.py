@@ -76,7 +76,6 @@ class Layout:
         return self.header[: self.used]
 
 
-@lru_cache(4096)
 def _is_missing(cell: str) -> bool:
     return fold(cell) in MISSING
 

@@ -47,8 +47,6 @@ def _text(value: Any) -> str | None:
 
 def _column(values: list[Any]) -> arrow.Column:
     types = set(map(type, values)) - {type(None)}
-    if types <= {str}:
-        return arrow.strings(values)
     typed = [float(value) if type(value) is _Number else math.nan for value in values]
     texts = values if types <= {str, _Number} else [_text(value) for value in values]
     return arrow.mixed(arrow.strings(texts), np.array(typed, float))

@@ -1,8 +1,7 @@
 """Parquet, a block of rows at a time, however large its row groups are."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cached_property, partial
 from itertools import pairwise
@@ -15,21 +14,8 @@ import pyarrow.parquet as pq
 
 from metricfit._io import arrow
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Source, Wanted, by_row, rows_per_block
-from metricfit._runtime import thread_count
 
 _TEXT = (pa.string(), pa.large_string())
-
-
-def _one_ahead(batches: Iterator[Any], several: bool) -> Generator[Any, None, None]:
-    """Decode the next batch on another thread while this one is used. Batches must be decoded in order."""
-    if not several or thread_count() == 1:
-        yield from batches
-        return
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = pool.submit(next, batches, None)
-            yield batch
 
 
 def _spans(coded: list[arrow.Column], rows: int, most_bytes: int) -> Iterator[slice]:
@@ -96,15 +82,15 @@ class Parquet(FileSource):
         rows = min(rows_per_block(block_bytes, wanted), int(4 * block_bytes / max(self._row_bytes, 1)) + 1)
         groups = [group for group in self._groups if self._sizes[group]]
         with self._open(consume, [chosen[at] for at in coded]) as file:
-            names_read, done = list(chosen.values()), self._before
-            batches = file.iter_batches(rows, groups, names_read, use_threads=False) if groups else iter(())
-            with closing(_one_ahead(batches, several=sum(self._sizes) > rows)) as decoded:
-                for batch in decoded:
-                    columns = {at: batch.column(name) for at, name in chosen.items()}
-                    for span in _spans([columns[at] for at in coded], batch.num_rows, 4 * block_bytes):
-                        chunk = partial(_decoded, columns, coded, span, by_row(self.name, done))
-                        done += span.stop - span.start
-                        yield Job(chunk, (self.origin.size or 0) * (done - self._before) // sum(self._sizes))
+            if not groups:
+                return
+            done = self._before
+            for batch in file.iter_batches(rows, groups, list(chosen.values()), use_threads=False):
+                columns = {at: batch.column(name) for at, name in chosen.items()}
+                for span in _spans([columns[at] for at in coded], batch.num_rows, 4 * block_bytes):
+                    chunk = partial(_decoded, columns, coded, span, by_row(self.name, done))
+                    done += span.stop - span.start
+                    yield Job(chunk, (self.origin.size or 0) * (done - self._before) // sum(self._sizes))
 
     @cached_property
     def rows(self) -> int | None:  # type: ignore[override]
