@@ -4,8 +4,8 @@ import inspect
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, cast
 
 from metricfit._results import FindingDict, Findings, Level
 
@@ -38,12 +38,7 @@ class Finding:
         return cls(code, "warning", tuple(dict.fromkeys(columns)), message)
 
     def as_dict(self) -> FindingDict:
-        return {
-            "code": self.code,
-            "level": self.level,
-            "columns": list(self.columns),
-            "message": self.message,
-        }
+        return cast(FindingDict, asdict(self) | {"columns": list(self.columns)})
 
     @classmethod
     def from_state(cls, state: Any) -> "Finding":

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
-from numbers import Integral
 from threading import Lock
 from typing import Any, TypeVar
 
-from metricfit._errors import InputError
+from metricfit._errors import checked_count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -78,9 +77,8 @@ _serial_blas = _SerialBlas()
 @contextmanager
 def limit_threads(count: int | None) -> Iterator[None]:
     """Cap our own threads, and BLAS's at one: work is shared out in blocks by `in_order` instead."""
-    if count is not None and (isinstance(count, bool) or not isinstance(count, Integral) or count < 1):
-        raise InputError(f"--threads must be a whole number of 1 or more, not {count!r}.")
-    with _setting(_limit, int(count or thread_count())), _serial_blas:
+    limit = thread_count() if count is None else checked_count("--threads", count)
+    with _setting(_limit, limit), _serial_blas:
         yield
 
 

@@ -6,7 +6,6 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from metricfit._cli import commands
-from metricfit._cli.commands import check_loss
 from metricfit._cli.demo import demo
 from metricfit._cli.exits import quiet_when_the_reader_leaves
 from metricfit._cli.options import note_repeats
@@ -22,7 +21,7 @@ _COMMANDS = {
     Heading.SIGN_OFF: [commands.info],
     Heading.DEPLOY: [commands.export],
     Heading.WATCH: [commands.monitor, commands.adjust],
-    Heading.THEORY: [check_loss],
+    Heading.THEORY: [commands.check_loss],
 }
 _SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 # A formula may begin with a minus sign, and must not be read as a run of one-letter flags.
@@ -100,7 +99,7 @@ def build() -> Any:
     app.callback()(_root)
     for heading, functions in _COMMANDS.items():
         for function in functions:
-            settings = _FORMULAS if function is check_loss else {}
+            settings = _FORMULAS if function is commands.check_loss else {}
             app.command(cls=_Command, context_settings=settings, rich_help_panel=heading.value)(function)
     return typer.main.get_command(app)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from metricfit._cli.exits import ALARM, quiet_when_the_reader_leaves
-from metricfit._cli.options import source, takes
+from metricfit._cli.options import takes
 from metricfit._cli.output import (
     print_figures,
     print_info,
@@ -54,7 +54,7 @@ def fit(data: Data, as_json: bool = False, **options: Any) -> None:
     with counting(), waiting(quiet=as_json):
         from metricfit._fit.pipeline import fit
 
-        trained = fit(source(data), **options)
+        trained = fit(data, **options)
     print_figures(trained.summary, as_json, model=options["output"], report=options.get("report"))
 
 
@@ -71,7 +71,7 @@ def predict(model: ModelPath, data: Data, output: str = "-", as_json: bool = Fal
     with waiting(quiet=as_json, bar=path is not None or not sys.stdout.isatty()):
         from metricfit._scoring.model import write_predictions
 
-        result = write_predictions(_load(model, path), source(data), path, **options)
+        result = write_predictions(_load(model, path), data, path, **options)
 
     def print_text() -> None:
         share = f" ({percent(result['flagged'] / result['rows'])})" if result["rows"] else ""
@@ -103,9 +103,9 @@ def evaluate(
         if "scores" in options:
             from metricfit._scoring.evaluate import evaluate
 
-            result = evaluate(source(files), **options)
+            result = evaluate(files, **options)
         else:
-            result = _load(files[0], options.get("report")).evaluate(source(files[1:]), **options)
+            result = _load(files[0], options.get("report")).evaluate(files[1:], **options)
     print_figures(result, as_json, report=options.get("report"))
 
 
@@ -124,7 +124,7 @@ def audit(data: Data, output: str | None = None, as_json: bool = False, **option
     with waiting(quiet=as_json):
         from metricfit._audit import audit
 
-        result = audit(source(data), output=output, **options)
+        result = audit(data, output=output, **options)
     written = {"queue" if "review" in options else "rows": output, "report": options.get("report")}
     print_figures(result.summary, as_json, result.suspects, **written)
 
@@ -142,7 +142,7 @@ def monitor(model: ModelPath, data: Data, fail: bool = False, as_json: bool = Fa
     With --time, or several files, each period is judged too.
     """
     with waiting(quiet=as_json):
-        result = _load(model, options.get("report")).monitor(source(data), **options)
+        result = _load(model, options.get("report")).monitor(data, **options)
     with quiet_when_the_reader_leaves():
         print_figures(result, as_json, report=options.get("report"))
     if fail and result["status"] != "ok":
@@ -163,7 +163,7 @@ def adjust(
     """
     with waiting(quiet=as_json):
         before = _load(model, options["output"])
-        summary = before.adjust(source(data) if data else None, **options).summary
+        summary = before.adjust(data or None, **options).summary
     if not as_json:  # What training found and compared is still in the model, and `info` shows it.
         fresh = [finding for finding in summary["findings"] if finding not in before.summary["findings"]]
         summary = {**summary, "findings": fresh, "candidates": []}
@@ -210,7 +210,7 @@ def history(
     with waiting(quiet=as_json, bar=not piped):
         from metricfit._history.run import run_history
 
-        result = run_history(source(data), output, sql=sql, **options)
+        result = run_history(data, output, sql=sql, **options)
 
     def print_text() -> None:
         report = tell if piped or sql else say

@@ -15,7 +15,7 @@ from metricfit._options import DATA_OPTIONS, OPTIONS, Option
 
 Command = Callable[..., None]
 
-_PATHS = ("DIR", "FILE", "FILE.html", "MODEL")  # The placeholders of options that name a file.
+_PATHS = ("DATA", "DIR", "FILE", "FILE.html", "MODEL")  # The placeholders of options that name a file.
 _repeated: ContextVar[list[str]] = ContextVar("metricfit_repeated_flags")
 
 
@@ -34,7 +34,7 @@ def takes(keywords: str, *, reads_data: bool = True) -> Callable[[Command], Comm
             for name, option in options.items():
                 value = values.pop(name, None)
                 if value is not None and value is not False and value != []:
-                    values[name] = _for_python(value, option)
+                    values[name] = value if option.placeholder in _PATHS else _decoded(value)
             command(*arguments, **values)
 
         declared = inspect.signature(command).parameters.values()
@@ -64,17 +64,6 @@ def _flag(keyword: str, option: Option) -> inspect.Parameter:
         default=inspect.Parameter.empty if option.required else unset,
         annotation=Annotated[option.type, flag],
     )
-
-
-def _for_python(value: Any, option: Option) -> Any:
-    if option.placeholder == "DATA":
-        return source(value)
-    return value if option.placeholder in _PATHS else _decoded(value)
-
-
-def source(paths: list[str]) -> str | list[str]:
-    """The paths on a command line, as the `data` of a Python function."""
-    return paths[0] if len(paths) == 1 else paths
 
 
 def _decoded(value: Any) -> Any:

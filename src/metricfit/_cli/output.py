@@ -1,7 +1,6 @@
 """Printing. Results go to standard output; progress, notes and errors go to standard error."""
 
 import json
-import math
 import shutil
 import sys
 import textwrap
@@ -86,7 +85,8 @@ def _print_findings(result: Result, level: Level) -> None:
 
 def print_json(result: Mapping[str, Any]) -> None:
     """Print one object of strict JSON, with null for a number that is not finite."""
-    print(json.dumps(_plain(result), indent=2, allow_nan=False))
+    lenient = json.dumps(result, default=lambda value: value.tolist())  # For NumPy's arrays and scalars.
+    print(json.dumps(json.loads(lenient, parse_constant=lambda _: None), indent=2))
 
 
 def print_table(table: "TextTable | None") -> None:
@@ -122,16 +122,6 @@ def _wrapped(text: str, stream: TextIO) -> str:
             for line in lines
         ]
     return "\n".join(lines)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "tolist"):  # A NumPy array or scalar.
-        return _plain(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_figures(

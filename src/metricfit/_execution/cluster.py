@@ -118,15 +118,14 @@ def _run_on_frame(
     return _run(work, Piece(Part(PandasFrame(name, frame, {}), options, block_bytes), start))
 
 
-def _merge(*results: Any) -> Any:
-    """Merge copies of the results, since Dask may hand the same ones to a second attempt."""
-    errors = [result for result in results if isinstance(result, InputError)]
-    if errors:
-        return errors[0]
-    total = deepcopy(results[0])
+def _merge(first: Any, second: Any) -> Any:
+    """Merge copies of two results, since Dask may hand the same ones to a second attempt."""
+    for result in (first, second):
+        if isinstance(result, InputError):
+            return result
+    total = deepcopy(first)
     with limit_threads(1):
-        for result in results[1:]:
-            total.merge(deepcopy(result))
+        total.merge(deepcopy(second))
     return total
 
 
