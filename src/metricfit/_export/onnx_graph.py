@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from metricfit._errors import InputError
 from metricfit._features.categories import WHOLE
-from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
+from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor
 from metricfit._io.schema import DateRule, NumberRule
 from metricfit._io.words import free_name
 from metricfit._model.predictor import Predictor
@@ -66,23 +66,20 @@ class OnnxGraph(Graph):
     def seconds(self, name: str, rule: DateRule) -> Tensor:
         return self._column(self.names[name])
 
-    def find_word(self, name: str, words: Words) -> Finder:
-        known = dict(zip(words.spellings, words.places.tolist()))
+    def find_word(self, name: str, places: dict[str, int]) -> Finder:
         if not self.is_text[name]:
-            wholes = filter(None, map(WHOLE.fullmatch, known))
-            keys = {int(whole[1]): known[whole[0]] for whole in wholes if "." not in whole[0]}
-            keys[-int(_NO_KEY)] = words.blank
+            wholes = filter(None, map(WHOLE.fullmatch, places))
+            keys = {int(whole[1]): places[whole[0]] for whole in wholes if "." not in whole[0]}
+            keys[-int(_NO_KEY)] = places[""]
             cells = self._column(self.names[name]).filled(-_NO_KEY)
             cells = cells.apply("Floor").apply("Equal", cells).pick(cells, _NO_KEY)
             return self.find(cells, np.array(list(keys)), np.array(list(keys.values())))
-        if len(known) <= _MOST_PADDED:
-            known |= {
-                spelling: place for cell, place in known.items() for spelling in (f" {cell}", f"{cell} ")
-            }
+        if len(places) <= _MOST_PADDED:
+            places = places | {wider: at for cell, at in places.items() for wider in (f" {cell}", f"{cell} ")}
         lowered = self._node(
             "StringNormalizer", self.names[name], case_change_action="LOWER", is_case_sensitive=1, locale="C"
         )
-        return self._finder(self._column(lowered).held, list(known.values()), keys_strings=list(known))
+        return self._finder(self._column(lowered).held, list(places.values()), keys_strings=list(places))
 
     def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
         whole = self._node("Cast", block.filled(_NO_KEY).clip(-_NO_KEY, _NO_KEY).held, to=TensorProto.INT64)

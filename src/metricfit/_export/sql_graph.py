@@ -11,7 +11,7 @@ from sqlglot import exp, parse_one
 
 from metricfit._errors import InputError
 from metricfit._features.columns import DAY
-from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor, Words
+from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor
 from metricfit._io import dates, words
 from metricfit._io.schema import DateRule, NumberRule, Schema
 from metricfit._io.words import free_name
@@ -126,10 +126,6 @@ def _among(name: str, known: Iterable[str]) -> exp.Expr:
     return exp.Lower(this=_trimmed(name)).isin(*sorted(known))
 
 
-def text(name: str) -> exp.Expr:
-    return exp.Coalesce(this=exp.Lower(this=_trimmed(name)), expressions=[exp.convert("")])
-
-
 def _plain(value: exp.Expr, dialect: str) -> exp.Expr:
     """A number, or NULL for anything else."""
     if dialect == "sqlite":  # It casts a word to 0.
@@ -218,8 +214,9 @@ class SqlGraph(Graph):
             ways.insert(1, told.between(dates.EARLIEST, dates.LATE))
         return self._one(Term("Coalesce", [way.held[0] for way in ways]))
 
-    def find_word(self, name: str, words: Words) -> Finder:
-        return self._finder(Lookup(Term("Cell", detail=text(name)), words.spellings, words.places))
+    def find_word(self, name: str, places: dict[str, int]) -> Finder:
+        text = exp.Coalesce(this=exp.Lower(this=_trimmed(name)), expressions=[exp.convert("")])
+        return self._finder(Lookup(Term("Cell", detail=text), list(places), np.array(list(places.values()))))
 
     def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
         return self._finder(Lookup(block.held[0], keys.tolist(), places))

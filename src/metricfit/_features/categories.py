@@ -14,7 +14,7 @@ import numpy as np
 
 from metricfit._features import one_row
 from metricfit._features.columns import ColumnKind, Encoded, Head, KnownValues, Slot
-from metricfit._features.graph import CellLookup, Graph, GraphColumns, Words
+from metricfit._features.graph import CellLookup, Graph, GraphColumns
 from metricfit._features.one_row import CellReader
 from metricfit._features.rows import FIRST_CODE, MISSING_CODE, OTHER_CODE, of_text, of_texts, sparse_block
 from metricfit._io import arrow, words
@@ -50,11 +50,11 @@ class WordColumns(ColumnKind):
         """Finds an export's cell among the values that have a code or a target encoding."""
         values = list(dict.fromkeys([_BLANK, *vocabulary, *known.get(name, ())]))
         cells = self._known_words(name, values, vocabulary)
-        codes = [MISSING_CODE, *(vocabulary.get(value, OTHER_CODE) for value in values[1:]), OTHER_CODE]
+        codes = [*(_code(vocabulary, value) for value in values), OTHER_CODE]
         return CellLookup(graph.find_word(name, cells), values, np.array(codes))
 
-    def _known_words(self, name: str, values: list[str], coded: Iterable[str]) -> Words:
-        """The cells that the reader takes for one of `values`, of which those in `coded` have a code."""
+    def _known_words(self, name: str, values: list[str], coded: Iterable[str]) -> dict[str, int]:
+        """For each cell that the reader takes for one of `values`, its place. Those in `coded` have codes."""
         plan = self.schema.plan
         places = {value: at for at, value in enumerate(values)}
         missing = plan.missing_words(name)
@@ -71,7 +71,7 @@ class WordColumns(ColumnKind):
         for time in filter(None, map(_TIME.fullmatch, coded)):  # Arrow writes a typed one with decimals.
             for cell in (time[1], time[1].removesuffix(" 00:00:00")):
                 cells.setdefault(cell, places[time[0]])
-        return Words(list(cells), np.array(list(cells.values()), np.int64), cells[""])
+        return cells
 
 
 @dataclass
@@ -103,16 +103,16 @@ class CategoryColumns(WordColumns):
     def encode(self, batch: Batch, *, learn: bool = False) -> Encoded:
         codes = np.empty((batch.rows, len(self.names)), np.int32)
         for j, (name, vocabulary) in enumerate(self.vocabularies.items()):
-            coded = batch.categories[self.places[name]]
+            coded = self.spelled(batch, name, learning=learn)
             if learn:
                 extend_vocabulary(vocabulary, _by_first_sight(coded, vocabulary))
-            table = [_code(vocabulary, value) for value in self._meanings(name, coded, learning=learn)]
+            table = [_code(vocabulary, value) for value in coded.values]
             codes[:, j] = np.array(table, np.int32)[coded.codes]
         return Encoded(codes=codes)
 
     def cell_reader(self, name: str, *, dropped: bool) -> CellReader:
         read = one_row.word_reader(self.schema, name)
-        return one_row.cached(lambda cell: _code(self.vocabularies[name], self._meaning(name, read(cell))))
+        return one_row.cached(lambda cell: _code(self.vocabularies[name], self.spelled_one(name, read(cell))))
 
     def encode_one(self, cells: list[int]) -> Encoded:
         return Encoded(codes=cells)
@@ -139,33 +139,22 @@ class CategoryColumns(WordColumns):
 
     def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
         coded = batch.categories[self.places[name]]
-        pairs = zip([*coded.values, _BLANK], self._meanings(name, coded, learning=learning))
-        return Coded(coded.codes, [value if meaning is None else meaning for value, meaning in pairs])
+        if learning:  # Training respells no value.
+            return Coded(coded.codes, [*coded.values, _BLANK])
+        vocabulary = self.vocabularies[name]
+        values = [value if value in vocabulary else self.spelled_one(name, value) for value in coded.values]
+        blank = self.spelled_one(name, _BLANK) if (coded.codes < 0).any() else _BLANK
+        return Coded(coded.codes, [*values, blank])
 
     def spelled_one(self, name: str, value: str) -> str:
-        return value if (meaning := self._meaning(name, value)) is None else meaning
-
-    def _meanings(self, name: str, coded: Coded, *, learning: bool) -> list[str | None]:
-        """The `_meaning` of each of a batch's values, and last of a blank cell. Training respells none."""
+        """The only known value of which `value` can be another spelling, or else `value` itself."""
         vocabulary = self.vocabularies[name]
-        if learning:
-            return [*(value if value in vocabulary else None for value in coded.values), _BLANK]
-        has_new_blanks = _BLANK not in vocabulary and (coded.codes < 0).any()
-        blank = self._meaning(name, _BLANK) if has_new_blanks else _BLANK
-        meanings = [value if value in vocabulary else self._meaning(name, value) for value in coded.values]
-        return [*meanings, blank]
-
-    def _meaning(self, name: str, value: str) -> str | None:
-        """The known value that a value is, or the only one of which it can be another spelling; or None."""
-        vocabulary = self.vocabularies[name]
-        if value in vocabulary:
+        if value in vocabulary or name in self.schema.plan.loose:
             return value
-        if name in self.schema.plan.loose:
-            return None if value else _BLANK
         if name not in self._aliases or self._aliases[name][0] != len(vocabulary):
             self._aliases[name] = len(vocabulary), words.aliases(vocabulary)
         spelling = words.loosely(value)
-        return self._aliases[name][1].get(spelling, None if spelling else _BLANK)
+        return self._aliases[name][1].get(spelling, value if spelling else _BLANK)
 
     def to_state(self) -> State:
         return {"categories": self.levels()}
@@ -179,20 +168,17 @@ class CategoryColumns(WordColumns):
         return cls(schema, names, dict(zip(names, vocabularies)))
 
 
-def _code(vocabulary: dict[str, int], meaning: str | None) -> int:
-    if meaning is None:
-        return OTHER_CODE
-    return MISSING_CODE if meaning == _BLANK else vocabulary[meaning]
+def _code(vocabulary: dict[str, int], value: str) -> int:
+    return MISSING_CODE if value == _BLANK else vocabulary.get(value, OTHER_CODE)
 
 
 def _by_first_sight(coded: Coded, vocabulary: dict[str, int]) -> list[str]:
-    """The values of a batch that could join the vocabulary, in the order of the rows."""
-    values = [*coded.values, _BLANK]
-    present = values if _BLANK in vocabulary or (coded.codes < 0).any() else coded.values
+    """The values of a `spelled` column that could join the vocabulary, in the order of the rows."""
+    present = coded.values if _BLANK in vocabulary or (coded.codes < 0).any() else coded.values[:-1]
     if len(vocabulary) >= CATEGORY_LIMIT or all(value in vocabulary for value in present):
         return []
     codes, first = np.unique(coded.codes, return_index=True)
-    return [values[code] for code in codes[np.argsort(first)]]
+    return [coded.values[code] for code in codes[np.argsort(first)]]
 
 
 def extend_vocabulary(vocabulary: dict[str, int], values: list[str]) -> None:
@@ -223,9 +209,8 @@ class TextColumns(WordColumns):
             if not (text := read_text(cell)) or dropped:
                 return nothing
             tokens = [text] if whole else words.tokens(text)
-            counts = sorted(Counter(words.buckets_of(tokens).tolist()).items())
-            indices = np.array([start + bucket for bucket, _ in counts], np.int32)
-            return np.log1p(np.array([count for _, count in counts], np.float32)), indices
+            buckets, counts = np.unique(words.buckets_of(tokens), return_counts=True)
+            return np.log1p(counts.astype(np.float32)), start + buckets.astype(np.int32)
 
         return one_row.cached(read)
 

@@ -104,14 +104,6 @@ class Splits(NamedTuple):
     values: list[float]
 
 
-class Words(NamedTuple):
-    """The spellings that a column of text knows, and the place of each in a `Finder`'s table."""
-
-    spellings: list[str]  # In lower case, as far as they are ASCII.
-    places: Array
-    blank: int  # The place of a missing cell.
-
-
 class CellLookup(NamedTuple):
     """Tells which of the values that a model knows is in each cell of a column."""
 
@@ -148,7 +140,8 @@ class Graph(ABC):
     def seconds(self, name: str, rule: DateRule) -> Tensor: ...
 
     @abstractmethod
-    def find_word(self, name: str, words: Words) -> Finder: ...
+    def find_word(self, name: str, places: dict[str, int]) -> Finder:
+        """Look up a column of text among spellings, whose ASCII is in lower case. A missing cell is empty."""
 
     @abstractmethod
     def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
