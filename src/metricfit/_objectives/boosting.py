@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from metricfit._objectives import top
-from metricfit._objectives.pairwise import SmoothPairwiseObjective, pairwise_objective
+from metricfit._objectives.pairwise import PairwiseObjective, pairwise_objective
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import Aim, Measure
@@ -223,7 +223,7 @@ def _ranking(
     share = objectives_for(measure).paired(measure.value or 0, positives, weight[~y].sum())
     share = max(share, _FEWEST_NEGATIVES / np.count_nonzero(weight[~y]))
     paired = weight if share >= 1 else top_weights(scores, y, weight, share, _REST)
-    objective = cast(SmoothPairwiseObjective, pairwise_objective(loss))
+    objective = cast(PairwiseObjective, pairwise_objective(loss))
     gradient = objective(scores, y, paired)[1]
     hessian = np.maximum(objective.hessian_diagonal(scores, y, paired), 0)
     mass, ridge = weight / total, ridge * (1 - 2 * positives / total) ** 2
@@ -254,23 +254,18 @@ class Focused:
     The factor does not depend on the label, so the best scores are still the log odds.
     """
 
-    share: float
+    share: float  # A row matters little if its log odds lie below this top share of the negatives.
     loss: Derivatives = log_loss
 
     def __call__(self, scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
         gradient, hessian = self.loss(scores, y, weight)
-        factor = _focus(self.share, scores, y, weight)
+        negative, lowest = weight * ~y, scores.min()
+        width = max(scores.max() - lowest, 1e-9) / _SCORE_BINS
+        below = np.bincount(((scores - lowest) / width).astype(np.intp), negative).cumsum()
+        cut = lowest + width * np.searchsorted(below, (1 - self.share) * below[-1])
+        factor = _FOCUS_REST + sigmoid(_FOCUS_SLOPE * (scores - cut))
         factor *= hessian.sum() / max(hessian @ factor, 1e-300)
         return gradient * factor, hessian * factor
-
-
-def _focus(share: float, scores: Array, y: Array, weight: Array) -> Array:
-    """How much each row matters: little if its log odds lie below the top `share` of the negatives."""
-    negative, lowest = weight * ~y, scores.min()
-    width = max(scores.max() - lowest, 1e-9) / _SCORE_BINS
-    below = np.bincount(((scores - lowest) / width).astype(np.intp), negative).cumsum()
-    cut = lowest + width * np.searchsorted(below, (1 - share) * below[-1])
-    return _FOCUS_REST + sigmoid(_FOCUS_SLOPE * (scores - cut))
 
 
 def _focus_share(measure: Measure, positive_share: float) -> float:

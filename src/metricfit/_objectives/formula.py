@@ -16,6 +16,25 @@ MAX_LENGTH = 1000
 MAX_DEPTH = 50
 MAX_EXPONENT = 300
 
+NAMED_LOSSES = {
+    "square": "(1 - t)^2",
+    "exponential": "exp(-t)",
+    "logistic": "log(1 + exp(-t))",
+    "hinge": "max(0, 1 - t)",
+    "squared_hinge": "max(0, 1 - t)^2",
+    "q_norm_hinge": "max(0, 1 - t)^3",
+    "absolute": "abs(1 - t)",
+    "perceptron": "max(0, -t)",
+    "modified_huber": "max(0, 1 - t)^2 - max(0, -1 - t)^2",
+    "sigmoid": "1 / (1 + exp(t))",
+    "ramp": "min(1, max(0, 1 - t))",
+}
+_BY_LETTERS = {name.replace("_", ""): name for name in NAMED_LOSSES} | {
+    "squared": "square",
+    "qnorm": "q_norm_hinge",
+    "logloss": "logistic",
+}
+
 _ONE_ARGUMENT = ("exp", "log", "sqrt", "abs")
 _FUNCTIONS = (*_ONE_ARGUMENT, "max", "min")
 _ALLOWED = f"A formula may use t, e, numbers, + - * / ^, brackets and {', '.join(_FUNCTIONS)}."
@@ -34,21 +53,11 @@ class Step(NamedTuple):
     number: Fraction = Fraction(0)
 
 
-def parse_formula(text: str, names: tuple[str, ...] = ()) -> tuple[Step, ...]:
-    """Parse `text`, or raise an error that points at the place. `names` are offered for a misspelt word."""
-    if len(text) > MAX_LENGTH:
-        raise InputError(
-            f"The loss formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}. Shorten it."
-        )
-    return _Parser(text, names).formula()
-
-
 class _Parser:
     """Recursive descent. Each method returns the position of its result among the steps."""
 
-    def __init__(self, text: str, names: tuple[str, ...]) -> None:
+    def __init__(self, text: str) -> None:
         self.text = text
-        self.names = names
         self.tokens = [(_SPELLINGS.get(match[0], match[0]), match.start()) for match in _TOKEN.finditer(text)]
         self.tokens.append(("", len(text)))
         self.next = 0
@@ -56,6 +65,7 @@ class _Parser:
         self.steps: dict[Step, int] = {}
 
     def formula(self) -> tuple[Step, ...]:
+        """The steps of the whole text. An error points at the place."""
         self.sum()
         if self.token == ")":
             self.fail('this ")" closes nothing. Remove it.')
@@ -120,9 +130,9 @@ class _Parser:
             return self.number()
         if re.match(r"[A-Za-z_]", self.token):
             whole = len(self.tokens) == 2 or "(" not in self.text
-            hint = suggest(self.token, (*_FUNCTIONS, *(self.names if whole else ())))
+            hint = suggest(self.token, (*_FUNCTIONS, *(NAMED_LOSSES if whole else ())))
             hint = " Write the margin as t." if len(self.token) == 1 else hint
-            named = f" Named losses: {', '.join(self.names)}." if whole and self.names else ""
+            named = f" Named losses: {', '.join(NAMED_LOSSES)}." if whole else ""
             self.fail(f"{quote(self.token)} is not a known name.{hint} {_ALLOWED}{named}")
         self.unexpected("a number, t or a function")
 
@@ -281,26 +291,6 @@ class _LogNumber:
         return _LogNumber(self.signs**power, np.where(power == 0, 0.0, power * self.size))
 
 
-NAMED_LOSSES = {
-    "square": "(1 - t)^2",
-    "exponential": "exp(-t)",
-    "logistic": "log(1 + exp(-t))",
-    "hinge": "max(0, 1 - t)",
-    "squared_hinge": "max(0, 1 - t)^2",
-    "q_norm_hinge": "max(0, 1 - t)^3",
-    "absolute": "abs(1 - t)",
-    "perceptron": "max(0, -t)",
-    "modified_huber": "max(0, 1 - t)^2 - max(0, -1 - t)^2",
-    "sigmoid": "1 / (1 + exp(t))",
-    "ramp": "min(1, max(0, 1 - t))",
-}
-_BY_LETTERS = {name.replace("_", ""): name for name in NAMED_LOSSES} | {
-    "squared": "square",
-    "qnorm": "q_norm_hinge",
-    "logloss": "logistic",
-}
-
-
 @dataclass(frozen=True)
 class Loss:
     """A loss of the margin t. It has `steps` if it came as text, and `function` otherwise."""
@@ -351,12 +341,13 @@ def parse_loss(loss: LossLike) -> Loss:
             f"loss cannot be {quote(loss)}. Give a formula in t, a function, "
             f"or one of: {', '.join(NAMED_LOSSES)}."
         )
-    name = None
-    if len(loss) <= MAX_LENGTH and loss.strip()[:1].isalpha():
-        name = _BY_LETTERS.get(re.sub(r"[\s_-]", "", loss.casefold()))
+    if len(loss) > MAX_LENGTH:
+        raise InputError(
+            f"The loss formula has {len(loss):,} characters; the limit is {MAX_LENGTH:,}. Shorten it."
+        )
+    name = _BY_LETTERS.get(re.sub(r"[\s_-]", "", loss.casefold())) if loss.strip()[:1].isalpha() else None
     text = NAMED_LOSSES[name] if name else loss
-    steps = parse_formula(text, tuple(NAMED_LOSSES))
-    return Loss(" ".join(text.split()), name, steps)
+    return Loss(" ".join(text.split()), name, _Parser(text).formula())
 
 
 def _call(function: Callable[[Any], Any], t: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.formula import Loss
+from metricfit._objectives.top import PartialAUC
 from metricfit._types import Array
 
 PAIRWISE_LOSSES = ("square", "exponential", "logistic", "squared_hinge", "hinge", "q-norm")
@@ -18,14 +19,18 @@ PAIRWISE_LOSSES = ("square", "exponential", "logistic", "squared_hinge", "hinge"
 _ALL_PAIRS_UP_TO = 1 << 16
 _GRID_STEP = 1 / 128
 _GRID_POINTS = 1 << 16
-_DIRECT_UP_TO = 4096  # Longer grids are convolved by FFT.
+_HINGE = PartialAUC(max_fpr=1.0)  # Up to a rate of 1 it takes all pairs.
 
 
 class PairwiseObjective:
-    """The mean loss over pairs. `objective(scores, y, weight)` gives the value and gradient in the scores."""
+    """The mean of a smooth loss over pairs. A call gives the value and the gradient in the scores."""
 
     def __call__(self, scores: Array, y: Array, weight: Array | None = None) -> tuple[float, Array]:
         return self._per_row(scores, y, weight, order=1)
+
+    def hessian_diagonal(self, scores: Array, y: Array, weight: Array | None = None) -> Array:
+        """The second derivative in each score."""
+        return self._per_row(scores, y, weight, order=2)[1]
 
     def _per_row(self, scores: Array, y: Array, weight: Array | None, order: int) -> tuple[float, Array]:
         scores, y = np.asarray(scores, dtype=np.float64), np.asarray(y, dtype=bool)
@@ -46,15 +51,7 @@ class PairwiseObjective:
         raise NotImplementedError
 
 
-class SmoothPairwiseObjective(PairwiseObjective):
-    """A pairwise objective whose loss has a second derivative almost everywhere."""
-
-    def hessian_diagonal(self, scores: Array, y: Array, weight: Array | None = None) -> Array:
-        """The second derivative in each score."""
-        return self._per_row(scores, y, weight, order=2)[1]
-
-
-class Exponential(SmoothPairwiseObjective):
+class Exponential(PairwiseObjective):
     """exp(−t), which factors into one mean for each class."""
 
     def _means(self, a: Array, b: Array, p: Array, q: Array, order: int) -> tuple[Any, Any, Any]:
@@ -65,10 +62,10 @@ class Exponential(SmoothPairwiseObjective):
         return value, signed * of_a / mean_a, signed * of_b / mean_b
 
 
-class Hinge(PairwiseObjective):
-    """max(0, 1 − t) to a whole power, from one sort of each class and running sums of powers."""
+class PowerHinge(PairwiseObjective):
+    """max(0, 1 − t) to a whole power of 2 or more, from one sort of each class and running sums of powers."""
 
-    def __init__(self, power: int = 1) -> None:
+    def __init__(self, power: int) -> None:
         self.power = power
 
     def _means(self, a: Array, b: Array, p: Array, q: Array, order: int) -> tuple[Any, Any, Any]:
@@ -83,10 +80,6 @@ class Hinge(PairwiseObjective):
         return p @ _power_sums(u, v, q, active_v, self.power), of_a, of_b
 
 
-class PowerHinge(Hinge, SmoothPairwiseObjective):
-    """The hinge to a whole power of 2 or more."""
-
-
 def _power_sums(u: Array, v: Array, mass: Array, active: Array, power: int) -> Array:
     """For each u, Σ mass · (u + v)^power over its first `active` values of v, by the binomial theorem."""
     total, running = np.zeros(len(u)), np.zeros(len(v) + 1)
@@ -97,7 +90,7 @@ def _power_sums(u: Array, v: Array, mass: Array, active: Array, power: int) -> A
     return total
 
 
-class AnyLoss(SmoothPairwiseObjective):
+class AnyLoss(PairwiseObjective):
     """Any φ: exact on small inputs, and on large ones interpolated between scores 1/128 apart.
 
     There each score is shared between its two nearest grid points, and the sum over pairs becomes
@@ -144,9 +137,7 @@ class _Grid:
 
 
 def _slide(table: Array, mass: Array) -> Array:
-    """Σ_j table[i + j] · mass[j], for each i that fits."""
-    if len(table) <= _DIRECT_UP_TO:
-        return np.correlate(table, mass)
+    """Σ_j table[i + j] · mass[j], for each i that fits, by FFT."""
     size = 1 << len(table).bit_length()
     product = np.fft.rfft(table, size) * np.fft.rfft(mass, size).conj()
     return np.fft.irfft(product, size)[: len(table) - len(mass) + 1]
@@ -156,12 +147,12 @@ def _logistic(t: Array) -> Array:
     return np.maximum(-t, 0) + np.log1p(np.exp(-np.abs(t)))
 
 
-def _q_norm(q: float) -> PairwiseObjective:
+def _q_norm(q: float) -> PairwiseObjective | PartialAUC:
     if isinstance(q, str) or not 1 <= q <= 10:
         raise InputError(f"q must be a number from 1 to 10, not {quote(q)}.")
     if q != int(q):
         return AnyLoss(lambda t: np.maximum(1 - t, 0) ** q, lambda t: -q * np.maximum(1 - t, 0) ** (q - 1))
-    return Hinge() if q == 1 else PowerHinge(int(q))
+    return _HINGE if q == 1 else PowerHinge(int(q))
 
 
 def loss_name(loss: object) -> str | None:
@@ -170,19 +161,19 @@ def loss_name(loss: object) -> str | None:
     return spellings.get(loss.strip().lower().replace("-", "_")) if isinstance(loss, str) else None
 
 
-def pairwise_objective(loss: str | Loss, *, q: float = 3) -> PairwiseObjective:
+def pairwise_objective(loss: str | Loss, *, q: float = 3) -> PairwiseObjective | PartialAUC:
     """The objective for a name in PAIRWISE_LOSSES, or for a parsed loss.
 
     `q` is the power of the "q-norm" hinge. All but the plain hinge have `hessian_diagonal`.
     """
     if not isinstance(loss, str):
         return AnyLoss(loss.value, loss.derivative)
-    makers: dict[str, Callable[[], PairwiseObjective]] = {
+    makers: dict[str, Callable[[], PairwiseObjective | PartialAUC]] = {
         "square": lambda: AnyLoss(lambda t: (1 - t) ** 2, lambda t: 2 * (t - 1)),  # Solvers use its moments.
         "exponential": Exponential,
         "logistic": lambda: AnyLoss(_logistic, lambda t: (np.tanh(t / 2) - 1) / 2),
         "squared_hinge": lambda: PowerHinge(2),
-        "hinge": Hinge,
+        "hinge": lambda: _HINGE,
         "q-norm": lambda: _q_norm(q),
     }
     return makers[check_choice("loss", loss_name(loss) or loss, PAIRWISE_LOSSES)]()

@@ -278,7 +278,9 @@ class SmoothBands(RankedObjective):
             value += share * (mass @ missed)
             cut_slopes[band] = share * (mass @ slope)
             pos_slope -= share * slope
-        return value, pos_slope / pos.mass.sum(), _band_slopes(neg, edges, cut_slopes)
+        # Pass the derivative in each band's mean on to the groups that lie in the band.
+        reached = np.interp(np.cumsum(neg.mass), edges, _from_zero(cut_slopes))
+        return value, pos_slope / pos.mass.sum(), np.diff(reached, prepend=0.0) / neg.mass
 
 
 def smooth_partial_auc(max_fpr: float, temperature: float = _TEMPERATURE, bands: int = 8) -> SmoothBands:
@@ -296,12 +298,6 @@ def _sigmoid(margin: Array, temperature: float) -> tuple[Array, Array]:
     """σ(margin / T) and its derivative in the margin, by tanh, which is vectorised and cannot overflow."""
     half = np.tanh(margin * (0.5 / temperature))
     return 0.5 + 0.5 * half, (1 - half * half) * (0.25 / temperature)
-
-
-def _band_slopes(rows: Ranked, edges: Array, cut_slopes: Array) -> Array:
-    """Pass the derivative in each band's mean on to the groups that lie in the band."""
-    reached = np.interp(np.cumsum(rows.mass), edges, _from_zero(cut_slopes))
-    return np.diff(reached, prepend=0.0) / rows.mass
 
 
 def _most_hits(k: float, pos: Ranked, neg: Ranked, whole: bool) -> float:

@@ -11,12 +11,7 @@ import numpy as np
 
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.formula import LossLike, parse_loss
-from metricfit._objectives.pairwise import (
-    PAIRWISE_LOSSES,
-    SmoothPairwiseObjective,
-    loss_name,
-    pairwise_objective,
-)
+from metricfit._objectives.pairwise import PAIRWISE_LOSSES, PairwiseObjective, loss_name, pairwise_objective
 from metricfit._solvers.exact import (
     NEEDS_BOTH_CLASSES,
     choose_alpha,
@@ -99,7 +94,7 @@ def fit_auc(
     if loss == UNI_LOG:
         return replace(fit_logistic(X, y, class_shares(y, weight), alpha=alpha), solver=solver)
     objective = pairwise_objective(loss, q=q)  # type: ignore[arg-type]
-    if solver == "lbfgs" and isinstance(objective, SmoothPairwiseObjective):
+    if solver == "lbfgs" and isinstance(objective, PairwiseObjective):
         return _fit_smooth(X, y, weight, objective, alpha, seed)
     if isinstance(alpha, str):
         alpha = max(_fit_exact(X, y, weight, "auto", seed).alpha / 2, 1e-4)
@@ -177,7 +172,7 @@ def fit_exact_unchecked(X: Matrix, y: Array, alpha: Ridge) -> LinearFit | None:
 
 
 def _fit_smooth(
-    X: Matrix, y: Array, weight: Array | None, objective: SmoothPairwiseObjective, alpha: Ridge, seed: int
+    X: Matrix, y: Array, weight: Array | None, objective: PairwiseObjective, alpha: Ridge, seed: int
 ) -> LinearFit:
     """L-BFGS from the exact solution. "auto" takes that one's ridge, times this loss's mean curvature."""
     shares = class_shares(y, weight)
