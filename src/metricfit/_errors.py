@@ -53,10 +53,10 @@ def check_choice(option: str, value: object, valid: Iterable[str]) -> str:
     return value
 
 
-def checked_count(name: str, value: object) -> int:
-    """Return `value` if it is a whole number of 1 or more; otherwise raise an error."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number of 1 or more, not {quote(value)}.")
+def checked_count(name: str, value: object, least: int = 1) -> int:
+    """Return `value` if it is a whole number of `least` or more; otherwise raise an error."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {quote(value)}.")
     return int(value)
 
 

@@ -62,13 +62,11 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
             raise InputError(
                 f"Batches need both classes, but {positive.sum():,} of {len(positive):,} rows are positive."
             )
-        if not isinstance(batch_size, Integral) or batch_size < 2:
-            raise InputError(f"batch_size must be a whole number of 2 or more, not {quote(batch_size)}.")
+        self.batch_size = checked_count("batch_size", batch_size, least=2)
         if not isinstance(positive_share, Real) or not 0 < positive_share < 1:
             raise InputError(f"positive_share must lie between 0 and 1, not {quote(positive_share)}.")
-        if random_state is not None and (not isinstance(random_state, Integral) or random_state < 0):
-            raise InputError(f"random_state must be a whole number of 0 or more, not {quote(random_state)}.")
-        self.batch_size = int(batch_size)
+        if random_state is not None:
+            checked_count("random_state", random_state, least=0)
         count = min(max(round(positive_share * self.batch_size), 1), self.batch_size - 1)
         self._classes = [
             (np.flatnonzero(positive), count),
@@ -80,9 +78,7 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Make the order depend only on the seed and `epoch`, until the next call."""
-        if not isinstance(epoch, Integral) or epoch < 0:
-            raise InputError(f"epoch must be a whole number of 0 or more, not {quote(epoch)}.")
-        self._epoch = int(epoch)
+        self._epoch = checked_count("epoch", epoch, least=0)
 
     def __len__(self) -> int:
         return max(-(-len(rows) // (count * self.num_replicas)) for rows, count in self._classes)
