@@ -74,7 +74,7 @@ def test_notes_of_drift_new_categories_and_absent_columns(model):
     assert 'Drift since training in "x":' in said and 'little effect on the scores: "shop"' in said
     assert "not seen in training" in said
     assert "--weight was not applied" in said
-    with pytest.raises(InputError, match='no column "customer" for --group'):
+    with pytest.raises(InputError, match=r'no column "customer" \(--group\)'):
         model.evaluate(frame, group="customer")
 
 

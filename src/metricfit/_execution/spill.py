@@ -94,11 +94,11 @@ class Keyed:
     @staticmethod
     def join(chunks: Sequence["Keyed"]) -> "Keyed":
         columns = {name: arrow.concat([c.columns[name] for c in chunks]) for name in chunks[0].columns}
-        return Keyed(np.concatenate([chunk.key for chunk in chunks]), columns)
+        return type(chunks[0])(np.concatenate([chunk.key for chunk in chunks]), columns)
 
     def take(self, rows: Array) -> "Keyed":
         columns = {name: arrow.take(column, rows) for name, column in self.columns.items()}
-        return Keyed(self.key[rows], columns)
+        return type(self)(self.key[rows], columns)
 
     def slice(self, start: int, stop: int) -> "Keyed":
         columns = {name: column[start:stop] for name, column in self.columns.items()}

@@ -11,13 +11,13 @@ import numpy as np
 
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
-from metricfit._forecast.held_out import HeldOutPredictions, calibrate, set_threshold, without_optimism
+from metricfit._forecast.held_out import HeldOutPredictions, set_threshold, without_optimism
 from metricfit._model.file import HeldOutCurves, compact
 from metricfit._model.predictor import ExpectedAmount, Ranker
 from metricfit._model.profile import SCORE_LEVELS
 from metricfit._results import CheckedResult, Estimates, Interval, Money, PartResult, WindowResult
 from metricfit._types import Array
-from metricfit.metrics._calibration import Calibration
+from metricfit.metrics._calibration import Calibration, calibrate_curve
 from metricfit.metrics._curve import Curve, Outcomes
 from metricfit.metrics._intervals import (
     THRESHOLD_FIGURES,
@@ -198,7 +198,8 @@ class ForecastRequest(NamedTuple):
 def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelForecast:
     """Set the probabilities and the threshold from held-out predictions, and forecast the result."""
     of_risk, rates = held, request.find_rates(held)
-    calibration = request.calibration or calibrate(held, rates)
+    if (calibration := request.calibration) is None:
+        calibration = calibrate_curve(*held.with_flips(held.curve(held.scores), held.scores, rates))
     if request.expected:
         held = held.by_amount(request.expected, calibration)
         rates = request.find_rates(held) if rates and rates.verified else rates

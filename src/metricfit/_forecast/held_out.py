@@ -108,11 +108,6 @@ class Threshold:
     noise_effect: list[Finding]
 
 
-def calibrate(held: HeldOutPredictions, rates: Rates | None) -> Calibration:
-    """Learn to turn scores into probabilities of the true label."""
-    return calibrate_curve(*held.with_flips(held.curve(held.scores), held.scores, rates))
-
-
 def set_threshold(held: HeldOutPredictions, rule: Rule, text: str, rates: Rates | None) -> Threshold:
     """Set the threshold by a rule. `text` is how the user wrote it, before a count became a share."""
     tied, weight = held.with_ties, held.labels.weight

@@ -1,7 +1,6 @@
 """Reading a table as events, and the lengths and instants that are given on the scale of their times."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
@@ -43,11 +42,8 @@ class TimeScale:
     def ticks(self, times: Array) -> Array:
         return np.round(times * MICROSECONDS).astype(np.int64) if self.dated else times
 
-    def windows(self, given: Iterable[str | float | timedelta]) -> list[float]:
-        """What --window gives, the shortest first."""
-        return sorted(set(map(self._window, given)))
-
-    def _window(self, given: str | float | timedelta) -> float:
+    def window(self, given: str | float | timedelta) -> float:
+        """What one --window gives."""
         amount, unit = parse_length(given) or (0.0, self.dated)
         check_unit("--window", unit, self.column, self.dated)
         if not (length := self._length("--window", amount)):

@@ -87,19 +87,9 @@ def history(
     ([0, 1, 0, 1], [None, 1.0, None, 7.0])
     """
     blocks: list[Mapping[str, arrow.Column]] = []
+    write = None if sql else blocks.append
     result = run_history(
-        data,
-        output,
-        None if sql else blocks.append,
-        entity=entity,
-        window=window,
-        amount=amount,
-        target=target,
-        label_delay=label_delay,
-        since=since,
-        sql=sql,
-        raw=raw,
-        **options,
+        data, output, write, entity, window, amount, label_delay, since, sql, raw, target=target, **options
     )
     raise_warnings(result)
     if sql or output is not None:
@@ -117,7 +107,6 @@ def run_history(
     data: Any,
     output: PathLike | None,
     write: Write | None = None,
-    *,
     entity: Column | Sequence[Column] | None = None,
     window: Length | Sequence[Length] | None = None,
     amount: Column | None = None,
@@ -201,7 +190,7 @@ class _Job:
         self, dataset: Dataset, reader: EventReader, windows: list[Length], delay: Delay | None, since: object
     ) -> None:
         self.dataset, self.reader = dataset, reader
-        self.windows = reader.scale.windows(windows)  # Empty where they follow the span.
+        self.windows = sorted(set(map(reader.scale.window, windows)))  # Empty where they follow the span.
         self.delay = None if delay is None else reader.scale.delay(delay)
         self.since = None if since is None else reader.scale.instant(since, dataset.options.read.date_order)
         self._span = TimeSpan(reader.scale)

@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
 
 from metricfit._report.content import Content
 from metricfit._report.curves import Cuts, Reliability, smallest_share
@@ -91,7 +91,7 @@ def alerts(content: Content, curve: Curve) -> str:
     axes = _axes(f"Number of alerts{unit}", "", shares="y")
     grid = np.geomspace(smallest_share(content), 1, _POINTS)
     for line, dashes, _ in _versions(content, cuts):
-        hits = np.interp(grid, line.flagged, np.nan_to_num(line.precision) * line.flagged)
+        hits = np.interp(grid, line.flagged, line.precision * line.flagged)
         recall = np.interp(grid, line.flagged, line.recall)
         for shares, colour, name in ((hits / grid, _ORANGE, "Precision"), (recall, _BLUE, "Recall")):
             axes.plot(grid * rows, shares, dashes, color=colour, label=name if line is cuts else None)
@@ -100,7 +100,7 @@ def alerts(content: Content, curve: Curve) -> str:
     if content.threshold is not None and (cut := curve.cut(content.threshold)):
         axes.axvline(cuts.flagged[cut] * rows, color=_INK, linewidth=1, label="Threshold")
     axes.set(xscale="log", ylim=(0, 1.02), xmargin=0)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_minor_locator(NullLocator())
     return _svg(axes, "alerts")
 
@@ -257,13 +257,6 @@ def _versions(content: Content, cuts: Cuts) -> list[tuple[Cuts, str, str]]:
     if content.corrected is None:
         return [(cuts, "-", "")]
     return [(cuts, "-", "Observed"), (Cuts.of(content.corrected), "--", corrected_heading(content.result))]
-
-
-def _short(value: float) -> str:
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if value >= size:
-            return f"{value / size:g}{suffix}"
-    return f"{value:g}"
 
 
 def _axes(xlabel: str, ylabel: str, shares: str = "", size: tuple[float, float] = (4.9, 3.6)) -> Axes:

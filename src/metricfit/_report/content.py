@@ -19,16 +19,6 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Spread:
-    """A drifted column: the share of the rows in each band, in training and now."""
-
-    column: str
-    effect: float
-    change: str
-    bands: dict[str, tuple[float, float]]
-
-
-@dataclass(frozen=True)
 class Points:
     """A category and its points, twice; or the two ends of a band, between which its points run straight."""
 
@@ -66,7 +56,8 @@ class Content:
     command: str = ""  # What made the report.
     scorecard: Scorecard | None = None  # An additive model's points.
     risk: Curve | None = None  # The curve that the calibration takes, if `curve` is of expected amounts.
-    spreads: list[Spread] = field(default_factory=list)  # The columns that a monitor saw drift.
+    # For a monitor: a drifted column, its change in words, and each band's share in training and now.
+    spreads: list[tuple[str, str, dict[str, tuple[float, float]]]] = field(default_factory=list)
     # For a monitor, the quantiles of the scores in training and now, and the threshold on their scale.
     scores: tuple[Array, Array, float] | None = None
 

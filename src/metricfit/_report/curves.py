@@ -1,6 +1,6 @@
 """The numbers behind the charts: what happens down a ranked list, and whether the probabilities hold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from metricfit._report.sentences import corrected_heading
 from metricfit._report.spelling import NO_VALUE, Result, count, percent
 from metricfit._report.tables import TextTable
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, ratio
-from metricfit.metrics._intervals import estimate, standard_error
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import estimate, standard_error, threshold_figures
 from metricfit.metrics._measure import AUC, parse_measure
 
 _BUDGETS = (0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
@@ -34,13 +34,9 @@ class Cuts:
 
     @classmethod
     def of(cls, curve: Curve) -> "Cuts":
-        hits, alarms = curve.groups.tp, curve.groups.fp
-        flagged = hits + alarms
+        shares = {name: curve.groups.at_cut(name, slice(None)) for name in threshold_figures(curve)}
         # Masses corrected for noise can be negative, which takes a ratio outside [0, 1].
-        with np.errstate(invalid="ignore", divide="ignore"):
-            shares = flagged / flagged[-1], hits / flagged, hits / hits[-1], alarms / alarms[-1]
-        amount = None if curve.amounts is None else ratio(curve.groups.caught, curve.groups.caught[-1])
-        return replace(cls(*(np.clip(share, 0, 1) for share in shares)), amount=amount)
+        return cls(**{name: np.clip(share, 0, 1) for name, share in shares.items()})
 
     def reaching(self, share: float) -> int:
         """The first entry that flags at least this share."""
@@ -84,20 +80,18 @@ def threshold_table(content: Content, curve: Curve) -> TextTable:
             corrected = true.at(true.reaching(cuts.flagged[i])) if true else None
             threshold = _between(curve.scores[i], curve.scores[i - 1])
             rows[cuts.flagged[i]] = cells(cuts.at(i), corrected, threshold)
-    in_use = None
-    if content.threshold is not None:
-        # The figures of the opening sentences, which allow for the threshold having been fitted.
-        figures, corrected = (
-            {name: estimate["value"] for name, estimate in result.get(key, {}).items()}
-            for key in ("at_threshold", "corrected_at_threshold")
-        )
-        in_use = figures["flagged"]
-        rows = {share: row for share, row in rows.items() if abs(share - in_use) > 0.1 * in_use}
-        rows[in_use] = cells(figures, corrected, f"{content.threshold:.6g}")
+    # The figures of the opening sentences, which allow for the threshold having been fitted.
+    figures, corrected = (
+        {name: estimate["value"] for name, estimate in result.get(key, {}).items()}
+        for key in ("at_threshold", "corrected_at_threshold")
+    )
+    in_use = figures["flagged"]
+    rows = {share: row for share, row in rows.items() if abs(share - in_use) > 0.1 * in_use}
+    rows[in_use] = cells(figures, corrected, f"{content.threshold:.6g}")
     shares = sorted(rows)
-    header = list(max(rows.values(), key=len, default=()))
-    marked = None if in_use is None else shares.index(in_use)
-    return TextTable("Thresholds", header, [list(rows[share].values()) for share in shares], marked=marked)
+    widest, marked = max(rows.values(), key=len), shares.index(in_use)
+    lines = [list(rows[share].values()) for share in shares]
+    return TextTable("Thresholds", list(widest), lines, marked=marked)
 
 
 def _between(low: float, high: float) -> str:

@@ -95,9 +95,7 @@ def missed(recall: Result) -> Result:
 
 
 def _alerts(result: Result) -> list[str]:
-    at = result.get("at_threshold")
-    if not at:
-        return []
+    at = result["at_threshold"]
     subject = "The model flags" if "chosen" in result or result.get("promised") else "The threshold flags"
     if not at["flagged"]["value"]:
         return [f"{subject} no row, so every positive is missed."]

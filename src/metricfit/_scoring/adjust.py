@@ -25,7 +25,7 @@ from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, ratio
-from metricfit.metrics._intervals import Estimate, errors_below, estimate, standard_error
+from metricfit.metrics._intervals import Estimate, errors_below, estimate, figure_value, standard_error
 from metricfit.metrics._measure import AUC, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, parse_threshold, threshold_findings
 from metricfit.noise._rates import NO_NOISE, Rates
@@ -146,7 +146,7 @@ def _by_scores(model: ModelFile, sample: ScoredChunk, rows: int, rule: Rule) -> 
         pos = scored.neg * model.predictor.calibration(scored.scores)
         implied = replace(curve, pos=pos, neg=scored.neg - pos)
         for name in ("precision", "recall", "fpr"):
-            value = estimate(name, implied, threshold).value
+            value = figure_value(name, implied, threshold)
             result["at_threshold"][name] = {"value": value, "low": 0.0, "high": 1.0}
         message = (
             "An older release made the model, so its precision and recall at this threshold are only what "
@@ -313,8 +313,8 @@ def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool
 def _at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, rule: Rule) -> FitResult:
     """A model's result at a new threshold, without the figures of entities and of verified rows alone."""
     result, cut = deepcopy(earlier), threshold
-    share = _flagged(curves.cuts, threshold)
-    if share and abs(_flagged(curves.seen, cut) - share) > FLAGGED_TOLERANCE * min(share, 1 - share):
+    share, seen = (figure_value("flagged", curve, threshold) for curve in (curves.cuts, curves.seen))
+    if share and abs(seen - share) > FLAGGED_TOLERANCE * min(share, 1 - share):
         cut = choose_threshold(Rule("top", share), curves.seen)  # Ties moved it.
     deciding = {key: measure for key in result["metrics"] if (measure := parse_measure(key)).needs_threshold}
     forecast = Forecast(curves.seen, cut, deciding, curves.widen)
@@ -340,10 +340,6 @@ def _at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, r
     if (before := result.get("amount")) is not None:
         result["amount"] = Amounts(before["column"], before["total"]).caught(new["at_threshold"]["amount"])
     return {**result, "entities": {}}
-
-
-def _flagged(curve: Curve, threshold: float) -> float:
-    return float(np.clip(curve.groups.at_cut("flagged", curve.cut(threshold)), 0, 1))
 
 
 def _corrected(

@@ -18,7 +18,7 @@ from metricfit._scoring.scored_rows import CurveCollector, LabelledSample
 from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass, is_flagged
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, Outcomes, counted_amount
-from metricfit.metrics._intervals import Z, design_effects, paired_error
+from metricfit.metrics._intervals import Z, design_effects, figure_value, paired_error
 from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
@@ -76,7 +76,7 @@ def compare(
     else:
         assert sampled.against is not None and column is not None
         scores, curve, findings = sampled.against, column, []
-        share = float(whole.curve.groups.at_cut("flagged", whole.curve.cut(whole.cut)))
+        share = figure_value("flagged", whole.curve, whole.cut)
         cut = choose_threshold(Rule("top", share), curve) if share else float(curve.scores[0])
     if value(AUC, curve) < 0.4:
         message = (

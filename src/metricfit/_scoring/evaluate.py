@@ -19,7 +19,7 @@ from metricfit._execution.dataset import (
 from metricfit._files import PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.forecast import Amounts, Forecast, asks_for_amounts, check_amounts, without_money
-from metricfit._io.schema import Roles, Schema, column_names, flag
+from metricfit._io.schema import Schema, column_names
 from metricfit._model.file import ModelFile
 from metricfit._options import Column, DataKeywords, Noise, with_keywords
 from metricfit._report.content import Content, call
@@ -28,7 +28,7 @@ from metricfit._scoring.against import SAMPLED_ROW_BYTES, Rival, compare
 from metricfit._scoring.health import HealthStatus, check_drift, check_labelled_part, check_promise, promised
 from metricfit._scoring.periods import LabelCounts, by_period
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample, ScoredRows
-from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredBatch, ScoringPass
+from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoringPass
 from metricfit._scoring.segments import SegmentCollector, by_segment, learn_binners
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
@@ -43,6 +43,8 @@ from metricfit.noise._corrected import corrected_where_possible, true_curve
 from metricfit.noise._rates import NO_NOISE, GivenRates, parse_rates
 
 _DRIFT_ROWS = 10_000
+# A file must have these columns if they are named now. One that only training named may be absent.
+_REQUIRED_ROLES = ("weight", "group", "checked", "checked_chance")
 
 
 @dataclass(frozen=True)
@@ -74,23 +76,6 @@ class Request:
         return cls(measures, rule, rates, rival, column_names(asked["by"]), report, command, options)
 
 
-@dataclass
-class _RequiredColumns:
-    """Refuses a file that lacks a column named now. One that only training named may be absent."""
-
-    roles: Roles
-
-    def update(self, scored: ScoredBatch) -> None:
-        batch = scored.batch
-        columns = batch.weight, batch.group, batch.checked, batch.chance
-        for role, column in zip(("weight", "group", "checked", "checked_chance"), columns):
-            if (name := getattr(self.roles, role)) is not None and column is None:
-                raise InputError(f"{batch.source}: there is no column {quote(name)} for {flag(role)}.")
-
-    def merge(self, other: "_RequiredColumns") -> None:
-        pass
-
-
 class _Evaluation:
     """Measures a model, or without one the column of --scores, with the collectors that a request needs."""
 
@@ -102,6 +87,7 @@ class _Evaluation:
         timed = request.options.roles.time is not None and has_column(dataset, schema, schema.roles.time)
         binners = learn_binners(dataset, request.by, schema) if request.by else []
         asked = tuple(role for role in schema.asked if timed or role != "time")
+        asked += tuple(role for role in _REQUIRED_ROLES if role in request.options.roles.columns)
         self.schema = replace(schema, asked=asked, kept=tuple(binner.column for binner in binners))
         cut = predictor.threshold if predictor and not rule else np.inf  # Unknown, if these rows will set it.
         if rule and rule.is_fixed:
@@ -115,9 +101,8 @@ class _Evaluation:
         self.against = CurveCollector("against", memory // 4) if rival and rival.column else None
         self.risk = CurveCollector("risk", memory // 16) if predictor and predictor.expected else None
         optional: list[Collector | None] = [self.drift, self.sample, self.counts, self.against, self.risk]
-        collectors: list[Collector] = [_RequiredColumns(request.options.roles), self.scored, *self.segments]
-        collectors += [collector for collector in optional if collector is not None]
-        self.scoring = ScoringPass(self.schema, predictor, collectors)
+        in_use = [collector for collector in optional if collector is not None]
+        self.scoring = ScoringPass(self.schema, predictor, [self.scored, *self.segments, *in_use])
 
     def _refuse_impossible(self, schema: Schema) -> None:
         request, table = self.request, self.dataset.table

@@ -352,12 +352,10 @@ def check_labelled_part(drift: DriftCollector, labelled: Curve, rows: int) -> li
     if rows >= LABELLED * drift.rows:
         return []
     sample = drift.sample.settled()
-    weight = np.ones(len(sample)) if sample.weight is None else np.nan_to_num(sample.weight, nan=1.0)
-    every = Curve.of(sample.y, sample.scores, weight)
     cuts = np.quantile(sample.scores, SCORE_LEVELS)
     ours, theirs = (
         np.append(0, np.cumsum(curve.pos + curve.neg))[np.searchsorted(-curve.scores, -cuts)] / curve.total
-        for curve in (labelled, every)
+        for curve in (labelled, sample.outcomes().curve)
     )
     if np.abs(ours - theirs).max() < _UNLIKE + 2 * math.sqrt(1 / rows + 1 / len(sample)):
         return []

@@ -18,7 +18,7 @@ from metricfit._features.encoding import RowEncoder
 from metricfit._features.one_row import NeedsBatchPath
 from metricfit._features.rows import Rows, sparse_block
 from metricfit._files import PathLike, check_outputs, check_standard_output
-from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._findings import raise_warnings, reported
 from metricfit._io import arrow
 from metricfit._io.formats.frames import library
 from metricfit._io.writer import open_writer
@@ -354,8 +354,7 @@ def write_predictions(
         with open_writer(output, raw=raw) as writer:
             for columns in predictions.columns():
                 writer.write(columns)
-        result = predictions.result()
-    return {**result, **reported([*map(Finding.from_state, result["findings"]), *writer.findings])}
+        return predictions.result(writer.findings)
 
 
 def _records(data: Any) -> list[Mapping[Any, Any]]:

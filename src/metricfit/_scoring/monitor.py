@@ -14,7 +14,7 @@ from metricfit._io.part import no_rows
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._model.profile import SCORE_LEVELS
-from metricfit._report.content import Content, Spread
+from metricfit._report.content import Content
 from metricfit._results import FitResult, Interval, MonitorResult, Watched, WatchedPeriod
 from metricfit._scoring.health import FEWEST_ROWS, HealthStatus, bands_in_words, check_unlabelled, promised
 from metricfit._scoring.periods import CellSums, Periods
@@ -193,10 +193,8 @@ def _with_charts(
     by_effect = attrgetter("effect")
     shifts = sorted((shift for health in statuses for shift, _ in health.shifts), key=by_effect)
     worst = sorted({shift.column: shift for shift in shifts}.values(), key=by_effect, reverse=True)
-    spreads = [
-        Spread(s.column, s.effect, s.change, bands_in_words(predictor, s)) for s in worst[:_MOST_CHARTS]
-    ]
+    spreads = [(s.column, s.change, bands_in_words(predictor, s)) for s in worst[:_MOST_CHARTS]]
     cut = np.array(predictor.threshold if predictor.expected is None else max(predictor.threshold, 0))
     quantiles = np.quantile(predictor.compressed(sample.scores), SCORE_LEVELS)
     scores = predictor.profile.scores, quantiles, float(predictor.compressed(cut))
-    return replace(content, threshold=predictor.threshold, spreads=spreads, scores=scores)
+    return replace(content, spreads=spreads, scores=scores)

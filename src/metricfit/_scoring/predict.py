@@ -1,7 +1,7 @@
 """`predict`: one row of output for each row of input, in order, or the highest few, with their reasons."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
@@ -15,7 +15,7 @@ from metricfit._execution.dataset import Dataset, absent_column_warning, check_o
 from metricfit._execution.spill import Spool
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows, select_columns
-from metricfit._findings import reported
+from metricfit._findings import Finding, reported
 from metricfit._io import arrow
 from metricfit._io.part import no_rows
 from metricfit._io.schema import column_names
@@ -134,8 +134,8 @@ class Predictions:
         blocks, top = self._blocks(), self._listing.top
         return map(self._columns, blocks if top is None else [self._highest(blocks, top)])
 
-    def result(self) -> PredictResult:
-        """The counts and the findings, once every row has been read."""
+    def result(self, of_output: Iterable[Finding] = ()) -> PredictResult:
+        """The counts and the findings, with any of the output, once every row has been read."""
         model, drift, schema = self._model, self._drift, self._pass.schema
         findings = check_drift(model, drift).warnings + drift.check_huge_amounts()
         findings += check_options(self._dataset, schema, "predict", model.predictor.encoding.schema)
@@ -143,7 +143,7 @@ class Predictions:
         if id_column is not None and schema.roles.id and self._id_type is None:
             findings.append(absent_column_warning("id", id_column))
         findings += self._pass.tally.findings(schema) + drift.unseen.findings()
-        return {"rows": self._rows, "flagged": drift.flagged, **reported(findings)}
+        return {"rows": self._rows, "flagged": drift.flagged, **reported([*findings, *of_output])}
 
     def _blocks(self) -> Iterator[_Block]:
         """Score the table. The first block decides whether all have IDs, as the output has one header."""

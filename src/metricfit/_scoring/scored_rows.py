@@ -35,8 +35,7 @@ class ScoreSample(BoundedSample[ScoredChunk]):
     """A sample of the scores of every row, with or without a label."""
 
     def update(self, scored: ScoredBatch) -> None:
-        weight = None if scored.batch.weight is None else np.nan_to_num(scored.batch.weight, nan=1.0)
-        self.add(scored.unlabelled(weight=weight), ~np.isnan(scored.scores))
+        self.add(scored.unlabelled(), ~np.isnan(scored.scores))
 
 
 class CurveCollector:
@@ -125,7 +124,7 @@ class VerifiedSample(BoundedSample[Any]):
     def update(self, scored: ScoredBatch) -> None:
         if (batch := scored.batch).checked is not None and batch.y is not None:
             self._has_column = True
-            columns = vars(scored.unlabelled(weight=batch.weight))
+            columns = vars(scored.unlabelled())
             rows = _VerifiedChunk(
                 **columns, given=batch.y == 1, truth=batch.checked == 1, chance=batch.chance
             )

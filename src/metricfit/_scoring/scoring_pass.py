@@ -143,8 +143,10 @@ class ScoredBatch:
         return ScoredChunk(batch.y == 1, batch.positions, self.scores, risk, *roles)[self.measured]
 
     def unlabelled(self, **columns: Any) -> ScoredChunk:
-        """Every row, as of one class, with any further columns."""
-        return ScoredChunk(np.zeros(self.batch.rows, bool), self.batch.positions, self.scores, **columns)
+        """Every row, as of one class, with its weight (1 if blank) and any further columns."""
+        batch = self.batch
+        weight = None if batch.weight is None else np.nan_to_num(batch.weight, nan=1.0)
+        return ScoredChunk(np.zeros(batch.rows, bool), batch.positions, self.scores, weight=weight, **columns)
 
 
 class Collector(Protocol):
@@ -250,8 +252,7 @@ class DriftCollector:
         self.flagged += int(np.count_nonzero(scored.flagged))
         if predictor.expected and (amounts := predictor.batch_amounts(batch)) is not None:
             self._huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
-        chunk = scored.unlabelled(weight=batch.weight, time=batch.time, rows=scored.rows)
-        self.sample.add(chunk, ~np.isnan(scored.scores))
+        self.sample.add(scored.unlabelled(time=batch.time, rows=scored.rows), ~np.isnan(scored.scores))
 
     def merge(self, other: "DriftCollector") -> None:
         self.unseen.merge(other.unseen)

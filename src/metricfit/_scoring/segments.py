@@ -111,13 +111,7 @@ class _Cells(Keyed):
 
     y = property(lambda self: np.zeros(len(self), bool))
     priority = property(lambda self: self.key)
-
-    def __getitem__(self, index: Array) -> "_Cells":
-        return _Cells(**vars(self.take(index)))
-
-    @staticmethod
-    def join(parts: Sequence[Keyed]) -> "_Cells":
-        return _Cells(**vars(Keyed.join(parts)))
+    __getitem__ = Keyed.take
 
 
 class _CellPass(Accumulator):

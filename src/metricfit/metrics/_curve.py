@@ -189,7 +189,7 @@ class TieGroups:
         before, after = _pick(surplus, group), _pick(surplus, group + 1)
         return self._recall(group, np.where(after >= 0, 1.0, ratio(before, before - after)))
 
-    def at_cut(self, name: str, cut: int, beta: float = 1.0) -> Array:
+    def at_cut(self, name: str, cut: int | slice, beta: float = 1.0) -> Array:
         """A figure of the decision that flags the first `cut` groups."""
         tp, fp = self.tp[..., cut], self.fp[..., cut]
         if name == "fbeta":
