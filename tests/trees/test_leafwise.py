@@ -30,9 +30,10 @@ def table(rows, seed=0):
 
 
 def boosted(rows, rounds=10, **settings):
-    booster = LeafwiseBooster(PLAIN | settings, rows, binned(rows, PLAIN | settings), None)
+    settings = PLAIN | settings
+    booster = LeafwiseBooster(settings, rows, binned(rows, settings), None)
     for _ in range(rounds):
-        booster.boost()
+        booster.boost(settings["num_leaves"], settings["learning_rate"])
     return booster.pop_forest(), booster.scores
 
 

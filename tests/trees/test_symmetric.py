@@ -13,7 +13,7 @@ SETTINGS = {"seed": 0, "learning_rate": 0.1, "column_share": 0.5, "sampling_thre
 
 def advance(booster, rounds):
     for _ in range(rounds):
-        booster.boost()
+        booster.boost(64, SETTINGS["learning_rate"])
     return booster.pop_forest()
 
 

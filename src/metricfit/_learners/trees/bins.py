@@ -130,10 +130,6 @@ class BinnedMatrix:
     def shape(self) -> tuple[int, int]:
         return len(self.numbers), self.numbers.shape[1] + self.codes.shape[1]
 
-    def columns(self) -> Iterator[Array]:
-        yield from (levels[bins] for levels, bins in zip(self.bins.levels, self.numbers.T))
-        yield from self.codes.T
-
 
 class Cells(NamedTuple):
     """Each row's bin, column after column. A sparse column lists rows, and the rest have its usual bin."""
@@ -197,10 +193,11 @@ class BinnedColumns:
         all_bins, all_rows, starts = bytearray(), bytearray(), [(0, 0)]
         for j, (rows, values) in enumerate(_columns(X)):
             at, zeros = len(kept), count - len(values)
+            with_zero = np.concatenate([values, [0]], dtype=np.float32)
             if j in coded:
-                size, usual, stored = _of_categories(values, zeros, *limits.categories, cuts[at])
+                size, usual, stored = _of_categories(with_zero, zeros, *limits.categories, cuts[at])
             else:
-                size, usual, stored = _of_numbers(values, zeros, *limits.numbers, cuts[at])
+                size, usual, stored = _of_numbers(with_zero, zeros, *limits.numbers, cuts[at])
             bins = np.full(count, stored[-1])
             bins[rows] = stored[:-1]
             has_missing = bins.max() == MISSING
@@ -250,7 +247,8 @@ class BinnedColumns:
 def _columns(X: Matrix) -> Iterator[tuple[Array | slice, Array]]:
     """Each column's stored rows, and their values."""
     if isinstance(X, BinnedMatrix):
-        yield from ((slice(None), column) for column in X.columns())
+        yield from ((slice(None), levels[bins]) for levels, bins in zip(X.bins.levels, X.numbers.T))
+        yield from ((slice(None), codes) for codes in X.codes.T)
     elif isinstance(X, np.ndarray):
         step = int(np.clip(_CELLS_AT_ONCE // len(X), 1, _COLUMNS_AT_ONCE))
         for j in range(0, X.shape[1], step):
@@ -261,22 +259,15 @@ def _columns(X: Matrix) -> Iterator[tuple[Array | slice, Array]]:
         yield from ((X.indices[a:b], X.data[a:b]) for a, b in zip(X.indptr, X.indptr[1:]))
 
 
-def _with_zero(values: Array) -> Array:
-    extended = np.zeros(len(values) + 1, np.float32)
-    extended[:-1] = values
-    return extended
-
-
 def _of_numbers(values: Array, zeros: int, most: int, fewest: int, edges: Array) -> tuple[int, int, Array]:
-    """The count of bins, the usual one, and the bin of each value and then of 0."""
-    values = _with_zero(values)
+    """The count of bins, the usual one, and each value's bin. The last value stands for the `zeros`."""
     count, usual = find_edges(np.sort(values[:-1]), zeros, most, fewest, edges)
     return count, usual, _bins_of(values, edges, count)
 
 
 def _of_categories(values: Array, zeros: int, most: int, fewest: int, codes: Array) -> tuple[int, int, Array]:
     """The same for categories, of which the commonest comes first."""
-    places = np.fmax(_with_zero(values) + 1, 0).astype(np.intp)
+    places = np.fmax(values + 1, 0).astype(np.intp)
     counts = np.bincount(places)[1:]
     counts[0] += zeros - 1
     common = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= max(fewest, 1)))]

@@ -184,12 +184,6 @@ def find_leaves(
     return leaf, counts[0]
 
 
-@kernel
-def _add_values(leaf: Array, values: Array, scores: Array) -> None:
-    for r in range(len(leaf)):
-        scores[r] += np.float32(values[leaf[r]])
-
-
 def _log_odds(rows: TreeRows) -> float:
     share = (
         rows.flips.base_rate(rows.y, rows.weight) if rows.flips else np.average(rows.y, weights=rows.weight)
@@ -221,15 +215,11 @@ class Booster(ABC):
         self._grown: list[BinnedTree] = []
 
     @abstractmethod
-    def set_step(self, leaves: int, rate: float) -> None:
-        """Give later trees up to this many leaves, and this learning rate."""
-
-    @abstractmethod
-    def _grow_tree(self) -> tuple[BinnedTree, Array]:
+    def _grow_tree(self, leaves: int, rate: float) -> tuple[BinnedTree, Array]:
         """The next tree, and each row's leaf in it."""
 
-    def boost(self) -> None:
-        """Add one round. One that finds no split adds no tree."""
+    def boost(self, leaves: int, rate: float) -> None:
+        """Add a tree of up to so many leaves, at this learning rate, unless no split is found."""
         if not len(self._columns.layouts):
             return
         if self._objective:
@@ -238,9 +228,9 @@ class Booster(ABC):
         else:
             np.exp(np.minimum(self.scores, _MOST_LOG_ODDS, out=self._odds), out=self._odds)
             _log_loss(self._odds, self._y, self._weight, self._gradient, self._hessian)
-        tree, leaf = self._grow_tree()
+        tree, leaf = self._grow_tree(leaves, rate)
         if len(tree.source):
-            _add_values(leaf, tree.values, self.scores)
+            self.scores += tree.values.astype(np.float32).take(leaf)
             self._grown.append(tree)
 
     def pop_forest(self) -> Forest:
@@ -273,10 +263,10 @@ def _grow(
     rules: Rules,
     seed: int,
     sums: Array,
-    leaves: Array,
+    most: int,
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """A tree of up to `len(leaves)` leaves: its splits, and each leaf's Newton step. `sums` is scratch."""
-    most, order, spare = len(leaves), np.empty_like(rows), np.empty_like(rows)
+    """A tree of up to `most` leaves: its splits, and each leaf's Newton step. `sums` is scratch."""
+    leaves, order, spare = np.zeros(most, LEAF), np.empty_like(rows), np.empty_like(rows)
     for i in range(len(order)):
         order[i] = i
     gains, picked = np.empty(sums.shape[1], np.float32), np.empty(len(lists.layouts) + MISSING, np.int64)
@@ -373,22 +363,18 @@ class LeafwiseBooster(Booster):
         self._lists = slot_lists(columns, self._settings["max_cat_to_onehot"])
         self._room = np.empty(len(self._lists.slots) + 8, self._lists.slots.dtype)
         self._pool, self._in_order = np.empty(0, np.int64), np.arange(len(rows.y), dtype=np.uint32)
-        self.set_step(settings["num_leaves"], settings["learning_rate"])
 
-    def set_step(self, leaves: int, rate: float) -> None:
-        self._leaves, self._rate = np.zeros(leaves, LEAF), rate
-
-    def _grow_tree(self) -> tuple[BinnedTree, Array]:
+    def _grow_tree(self, leaves: int, rate: float) -> tuple[BinnedTree, Array]:
         share, cells = self._settings["bagging_fraction"], self._columns.cells
         rows, inverse_chance, packed, gradient_unit, hessian_unit = self._draw_rows(share)
         lists, places = self._draw_columns(rows)
-        rules, sums = _rules(self._settings, gradient_unit, hessian_unit), self._histograms(lists)
+        rules, sums = _rules(self._settings, gradient_unit, hessian_unit), self._histograms(lists, leaves)
         column, moves, source, gain, steps = _grow(
-            cells, lists, rows, places, packed, inverse_chance, rules, self._seed(), sums, self._leaves
+            cells, lists, rows, places, packed, inverse_chance, rules, self._seed(), sums, leaves
         )
         question = np.arange(len(column))
         leaf, counts = find_leaves(cells, self._columns.layouts, column, moves, question, source)
-        values = steps * (self._rate * gradient_unit / hessian_unit)
+        values = steps * (rate * gradient_unit / hessian_unit)
         gain = gain * (gradient_unit**2 / hessian_unit)
         return BinnedTree(column, moves, question, source, gain, values, counts), leaf
 
@@ -401,10 +387,10 @@ class LeafwiseBooster(Booster):
         chosen = np.sort(self._rng.permutation(every)[:count])
         return select_lists(self._lists, chosen, rows, self._room), self._in_order
 
-    def _histograms(self, lists: SlotLists) -> Array:
+    def _histograms(self, lists: SlotLists, leaves: int) -> Array:
         """Room for a histogram of each leaf, or for as many as the limit allows."""
         width = len(lists.owner) - len(lists.layouts)
-        count = min(len(self._leaves), max(_HISTOGRAM_BYTES // (8 * width), 2))
+        count = min(leaves, max(_HISTOGRAM_BYTES // (8 * width), 2))
         if len(self._pool) < count * width:
             self._pool = np.empty(count * width, np.int64)
         return self._pool[: count * width].reshape(count, width)

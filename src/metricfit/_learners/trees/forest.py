@@ -205,102 +205,72 @@ class Planes(NamedTuple):
 
 
 @kernel
-def _fill_planes(
-    block: Array,
-    column: Array,
-    missing: Array,
-    starts: Array,
-    thresholds: Array,
-    planes: Array,
-    counts: Array,
-) -> None:
-    """Turn `block`, shaped (columns, rows), into bytes. `counts` is scratch: one int32 a row."""
+def _fill_planes(block: Array, planes: Planes) -> Array:
+    """Turn `block`, shaped (columns, rows), into bytes. The spare plane is left unset."""
     rows = block.shape[1]
-    for p in range(len(column)):
-        j, if_missing = column[p], missing[p]
+    ranks, counts = np.empty((len(planes.column) + 1, rows), np.uint8), np.empty(rows, np.int32)
+    for p in range(len(planes.column)):
+        j, if_missing = planes.column[p], planes.missing[p]
         for r in range(rows):
             counts[r] = 0
-        for k in range(starts[p], starts[p + 1]):
-            threshold = thresholds[k]
+        for k in range(planes.starts[p], planes.starts[p + 1]):
+            threshold = planes.thresholds[k]
             for r in range(rows):
                 counts[r] += block[j, r] > threshold
         for r in range(rows):
-            planes[p, r] = counts[r] if block[j, r] == block[j, r] else if_missing
+            ranks[p, r] = counts[r] if block[j, r] == block[j, r] else if_missing
+    return ranks
 
 
 @kernel
-def _add_trees(
-    block: Array,
-    planes: Array,
-    sizes: Array,
-    source: Array,
-    plane: Array,
-    rank: Array,
-    column: Array,
-    code_starts: Array,
-    codes: Array,
-    values: Array,
-    leaf: Array,
-    scores: Array,
-) -> None:
-    """Add every tree's leaf value to `scores`. `leaf` is scratch: one byte a row."""
+def _add_trees(block: Array, ranks: Array, trees: Trees, planes: Planes, column: Array, out: Array) -> None:
+    """Add every tree's leaf value to `out`. A split on categories reads its `column` of `block`."""
     rows = block.shape[1]
-    split = np.uint32(0)
-    first_leaf = np.uint32(0)
-    for size in sizes:
+    leaf = np.empty(rows, np.uint8)
+    split = first_leaf = first_code = np.uint32(0)
+    for size in trees.sizes:
         for r in range(rows):
             leaf[r] = 0
         for i in range(size):
-            p, j = plane[split], column[split]
-            if code_starts[split] < code_starts[split + 1]:
+            p, j, code_count = planes.plane[split], column[split], trees.code_counts[split]
+            if code_count:
                 for r in range(rows):
-                    planes[p, r] = 1
-                for k in range(code_starts[split], code_starts[split + 1]):
-                    code = codes[k]
+                    ranks[p, r] = 1
+                for k in range(first_code, first_code + code_count):
+                    code = np.float32(trees.codes[k])
                     for r in range(rows):
-                        planes[p, r] &= block[j, r] != code
-            old, new, above = source[split], np.uint8(i + 1), rank[split]
+                        ranks[p, r] &= block[j, r] != code
+            old, new, above = trees.source[split], np.uint8(i + 1), planes.rank[split]
             for r in range(rows):
                 # A row's leaf number only ever rises. A maximum compiles to a plain store, which
                 # is much quicker on some processors than the masked store that an `if` gives.
-                leaf[r] = max(leaf[r], np.uint8(new * ((leaf[r] == old) & (planes[p, r] > above))))
-            split = np.uint32(split + 1)
+                leaf[r] = max(leaf[r], np.uint8(new * ((leaf[r] == old) & (ranks[p, r] > above))))
+            split, first_code = np.uint32(split + 1), np.uint32(first_code + code_count)
         for r in range(rows):
-            scores[r] += values[first_leaf + leaf[r]]
+            out[r] += trees.values[first_leaf + leaf[r]]
         first_leaf = np.uint32(first_leaf + size + 1)
 
 
 @kernel
-def _add_binned(
-    bins: Array,
-    categories: Array,
-    binned: Array,
-    tables: Array,
-    sizes: Array,
-    source: Array,
-    plane: Array,
-    rank: Array,
-    column: Array,
-    code_starts: Array,
-    codes: Array,
-    values: Array,
-    scores: Array,
-) -> None:
-    """`_add_trees` for all the binned rows. Plane p is `tables[p]` at the bins of column `binned[p]`."""
+def _score_binned(
+    bins: Array, categories: Array, binned: Array, tables: Array, trees: Trees, planes: Planes, column: Array
+) -> Array:
+    """The sum of the trees for binned rows. Plane p is `tables[p]` at the bins of column `binned[p]`."""
+    scores = np.zeros(len(bins))
     for start in range(0, len(scores), _BLOCK_ROWS):
         block_bins = bins[start : start + _BLOCK_ROWS]
         rows = len(block_bins)
-        planes = np.empty((len(binned) + 1, rows), np.uint8)
+        ranks = np.empty((len(binned) + 1, rows), np.uint8)
         block = np.empty((categories.shape[1], rows), np.float32)
         for p in range(len(binned)):
             j = np.uint32(binned[p])
             for r in range(rows):
-                planes[p, r] = tables[p, block_bins[r, j]]
+                ranks[p, r] = tables[p, block_bins[r, j]]
         for k in range(categories.shape[1]):
             for r in range(rows):
                 block[k, r] = categories[start + r, k]
-        leaf, out = np.empty(rows, np.uint8), scores[start : start + rows]
-        _add_trees(block, planes, sizes, source, plane, rank, column, code_starts, codes, values, leaf, out)
+        _add_trees(block, ranks, trees, planes, column, scores[start : start + rows])
+    return scores
 
 
 class Forest:
@@ -346,30 +316,18 @@ class Forest:
         `levels[j, b]` is the value that bin b of column j stands for. The codes are the later columns.
         """
         trees, planes, (used, _) = self.trees, self._planes, self._columns
-        binned = used[used < len(levels)]
-        tables = np.empty((len(planes.column), levels.shape[1]), np.uint8)
-        _fill_planes(levels[binned], *planes[:4], tables, np.empty(levels.shape[1], np.int32))
+        binned = used[planes.column]
+        tables = _fill_planes(levels[used[used < len(levels)]], planes)
         code_column = np.maximum(trees.column - len(levels), 0).astype(np.uint32)
-        splits = trees.sizes, trees.source, planes.plane, planes.rank, code_column, *self._codes
-
-        def score(bins: Array, codes: Array) -> Array:
-            scores = np.zeros(len(bins))
-            _add_binned(bins, codes, binned[planes.column], tables, *splits, trees.values, scores)
-            return scores
-
-        return score
+        return lambda bins, codes: _score_binned(bins, codes, binned, tables, trees, planes, code_column)
 
     def score(self, X: Matrix) -> Array:
         """The raw score of each row."""
-        trees, planes, (_, column), codes = self.trees, self._planes, self._columns, self._codes
+        planes, (_, column) = self._planes, self._columns
         scores = np.full(X.shape[0], self.offset)
 
         def work(block: Array, rows: slice) -> None:
-            n = block.shape[1]
-            ranks = np.empty((len(planes.column) + 1, n), np.uint8)
-            _fill_planes(block, *planes[:4], ranks, np.empty(n, np.int32))
-            splits = (trees.sizes, trees.source, planes.plane, planes.rank, column, *codes)
-            _add_trees(block, ranks, *splits, trees.values, np.empty(n, np.uint8), scores[rows])
+            _add_trees(block, _fill_planes(block, planes), self.trees, planes, column, scores[rows])
 
         self._each_block(X, _BLOCK_ROWS, work)
         return scores
@@ -385,16 +343,12 @@ class Forest:
 
     def contributions(self, X: Matrix) -> Array:
         """Each column's Shapley contribution, then the base: shape (n, d + 1). A row sums to its score."""
-        trees, (used, column) = self.trees, self._columns
-        splits = (trees.sizes, trees.source, column, trees.threshold, trees.missing_moves, *self._codes)
-        fixed = (*splits, trees.values, trees.counts, shapley.quadrature())
+        used, column = self._columns
         result = np.zeros((X.shape[0], X.shape[1] + 1))
         result[:, -1] = self._base
 
         def work(block: Array, rows: slice) -> None:
-            scratch = shapley.scratch(int(trees.sizes.max()), *block.shape)
-            shapley.add_contributions(block, *fixed, *scratch)
-            result[rows, used] = scratch[-1][:, : block.shape[1]].T
+            result[rows, used] = shapley.contributions(block, self.trees, column).T
 
         self._each_block(X, shapley.BLOCK_ROWS, work)
         return result
@@ -432,11 +386,6 @@ class Forest:
         """The columns that some split reads, and each split's position among them."""
         used, position = np.unique(self.trees.column, return_inverse=True)
         return used, position.astype(np.uint32)
-
-    @cached_property
-    def _codes(self) -> tuple[Array, Array]:
-        """Where each split's categories begin, and the categories as they stand in a row."""
-        return starts_of(self.trees.code_counts).astype(np.uint32), self.trees.codes.astype(np.float32)
 
     @cached_property
     def _planes(self) -> Planes:

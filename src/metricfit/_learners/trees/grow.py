@@ -100,9 +100,7 @@ class _Bagged:
             rows = replace(rows, X=rows.X[:, kept], categorical=coded, monotone=signs)
         rows, shift = _balance_weights(rows)
         self._offset = shift if rows.start is None else 0.0
-        settings = params.settings | {"num_leaves": params.leaves_at(0)}
-        if params.thinned:
-            settings |= thinned_settings(rows.X, settings)
+        settings = params.settings | (thinned_settings(rows.X, params.settings) if params.thinned else {})
         bags = [settings | {"seed": (seed + 7919 * bag) % 2**31} for bag in range(params.bags)]
         if params.symmetric:
             self._members: list[Booster] = [SymmetricBooster(bag, rows) for bag in bags]
@@ -110,13 +108,9 @@ class _Bagged:
             columns = binned(rows, settings)
             self._members = [LeafwiseBooster(bag, rows, columns, params.objective) for bag in bags]
 
-    def set_step(self, leaves: int, rate: float) -> None:
+    def boost(self, leaves: int, rate: float) -> None:
         for member in self._members:
-            member.set_step(leaves, rate)
-
-    def boost(self) -> None:
-        for member in self._members:
-            member.boost()
+            member.boost(leaves, rate)
 
     def pop_forest(self) -> Forest:
         forests = [member.pop_forest() for member in self._members]
@@ -164,21 +158,16 @@ class _Staged:
         self._params = replace(params, settings=params.settings | {"sampling_threshold": 0})
         self._draws, self._seed = draws, seed
         self._pieces, self._popped = list(so_far) or [Forest(offset=draws.base)], len(so_far)
-        self._step = params.leaves_at(0), params.rate_at(0)
         self._booster: _Bagged | None = None
         self._rounds = 0
 
-    def set_step(self, leaves: int, rate: float) -> None:
-        self._step = leaves, rate
-
-    def boost(self) -> None:
+    def boost(self, leaves: int, rate: float) -> None:
         if self._booster is None or self._rounds == self._draws.rounds:
             self._collect()
             self._booster, self._rounds = None, 0  # Its rows go before the next ones are drawn.
             rows = self._draws.draw(Forest.total(self._pieces))
             self._booster = _Bagged(self._params, rows, self._seed + len(self._pieces))
-        self._booster.set_step(*self._step)
-        self._booster.boost()
+        self._booster.boost(leaves, rate)
         self._rounds += 1
 
     def pop_forest(self) -> Forest:
@@ -233,9 +222,8 @@ def grow(
         if validation_metric is not None and done > first:
             grown.late |= (time.monotonic() - started) / (done - first) * (last - done) > time_left()
         size, pace = (_AHEAD * checkpoint, math.inf) if grown.late else (checkpoint, checkpoint)
-        booster.set_step(params.leaves_at(size), params.rate_at(pace))
         while done < checkpoint and not over:
-            booster.boost()
+            booster.boost(params.leaves_at(size), params.rate_at(pace))
             done += 1
             over = done < last and time_left() <= 0
         grown.late |= over

@@ -12,6 +12,7 @@ left the path at an earlier split on the same column, and otherwise 1 if it stay
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ _MOST_POINTS = 32  # Exact for paths through 64 different columns, and close to 
 
 
 @cache
-def quadrature() -> Array:
+def _quadrature() -> Array:
     """`[0, q, :q]` are the q Gauss-Legendre points on (0, 1), and `[1, q, :q]` their weights."""
     table = np.zeros((2, _MOST_POINTS + 1, _MOST_POINTS))
     for q in range(1, _MOST_POINTS + 1):
@@ -33,17 +34,14 @@ def quadrature() -> Array:
     return table
 
 
-def scratch(splits: int, columns: int, rows: int) -> tuple[Array, ...]:
-    """The last arguments of `add_contributions`, for trees of up to so many splits. The rows are padded."""
-    edges, rows = 2 * splits + 1, rows + -rows % _TOGETHER
-    return (
-        np.empty((4, edges), np.int64),
-        np.empty((3, edges)),
-        np.zeros((splits, rows), np.uint8),
-        aligned_zeros((splits, 3, 4, LANES)),
-        aligned_zeros((edges, _TOGETHER, LANES)),
-        np.zeros((columns, rows)),
-    )
+def contributions(block: Array, trees: Any, column: Array) -> Array:
+    """The contributions of `Trees` whose splits read these columns. Like `block`, it is (columns, rows)."""
+    splits, (columns, rows) = int(trees.sizes.max()), block.shape
+    factors = aligned_zeros((splits, 3, 4, LANES))
+    work = aligned_zeros((2 * splits + 1, _TOGETHER, LANES))
+    padded = np.zeros((columns, rows + -rows % _TOGETHER))
+    _add_contributions(block, trees, column, _quadrature(), factors, work, padded)
+    return padded[:, :rows]
 
 
 @kernel
@@ -126,40 +124,28 @@ def _add_points(column: Array, parent: Array, ways: Array, factors: Array, work:
 
 
 @kernel
-def add_contributions(
-    block: Array,
-    sizes: Array,
-    source: Array,
-    column: Array,
-    threshold: Array,
-    missing_moves: Array,
-    code_starts: Array,
-    codes: Array,
-    values: Array,
-    counts: Array,
-    table: Array,
-    links: Array,
-    shares: Array,
-    ways: Array,
-    factors: Array,
-    work: Array,
-    out: Array,
+def _add_contributions(
+    block: Array, trees: Any, column: Array, table: Array, factors: Array, work: Array, out: Array
 ) -> None:
-    """Add every tree's contributions to `out`. Both it and `block` are shaped (columns, rows)."""
-    rows, first = block.shape[1], 0
-    for tree in range(len(sizes)):
-        end = first + sizes[tree]
+    """Add every tree's contributions to `out`. `factors` and `work` are scratch for the largest tree."""
+    links, shares = np.empty((4, len(work)), np.int64), np.empty((3, len(work)))
+    ways = np.zeros((len(factors), out.shape[1]), np.uint8)
+    source, values, counts = trees.source, trees.values, trees.counts
+    rows, first, first_code = block.shape[1], 0, 0
+    for tree, size in enumerate(trees.sizes):
+        end = first + size
         splits, leaves = slice(first, end), slice(first + tree, end + tree + 1)
         distinct = _link_edges(source[splits], column[splits], values[leaves], counts[leaves], links, shares)
         for s in range(first, end):
             cells, way, same = block[column[s]], ways[s - first], links[1, 2 * (s - first) + 1]
-            limit, if_missing = threshold[s], not missing_moves[s]
-            numeric = code_starts[s] == code_starts[s + 1]
+            limit, if_missing = trees.threshold[s], not trees.missing_moves[s]
+            numeric = trees.code_counts[s] == 0
             for r in range(rows):
                 way[r] = 2 - (numeric & ((cells[r] <= limit) | ((cells[r] != cells[r]) & if_missing)))
-            for code in codes[code_starts[s] : code_starts[s + 1]]:
+            for code in trees.codes[first_code : first_code + trees.code_counts[s]]:
                 for r in range(rows):
-                    way[r] = min(way[r], np.uint8(2 - (cells[r] == code)))
+                    way[r] = min(way[r], np.uint8(2 - (cells[r] == np.float32(code))))
+            first_code += trees.code_counts[s]
             if same:
                 earlier, needed = ways[(same - 1) // 2], np.uint8(2 - same % 2)
                 for r in range(rows):

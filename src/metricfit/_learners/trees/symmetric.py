@@ -187,7 +187,7 @@ def _grow(
 
 
 class SymmetricBooster(Booster):
-    """It trains on log loss, and knows no monotone columns."""
+    """It trains on log loss, at a fixed depth and rate, and knows no monotone columns."""
 
     def __init__(self, settings: Mapping[str, Any], rows: TreeRows) -> None:
         limits = BinLimits(numbers=(_BINS, 1), categories=(_CATEGORIES, math.ceil(_COMMON * len(rows.y))))
@@ -198,10 +198,7 @@ class SymmetricBooster(Booster):
         self._rate, self._rounds = settings["learning_rate"], 0
         self._asked = math.ceil(settings["column_share"] * len(columns.layouts))
 
-    def set_step(self, leaves: int, rate: float) -> None:
-        """Do nothing: these trees have a fixed depth and rate."""
-
-    def _grow_tree(self) -> tuple[BinnedTree, Array]:
+    def _grow_tree(self, leaves: int, rate: float) -> tuple[BinnedTree, Array]:
         rows, _, packed, gradient_unit, hessian_unit = self._draw_rows(_ROW_SHARE)
         cells, layouts, gradient = self._columns.cells, self._columns.layouts, self._gradient
         # Noise in the gains keeps trees apart. It fades as the steps taken add up.
