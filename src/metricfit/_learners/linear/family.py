@@ -1,8 +1,8 @@
 """The linear, additive and kernel families: one set of solvers, on three bases."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,18 +43,6 @@ _FEW_LANDMARKS = 256
 _TO_CONVERGE = "Leave out columns that repeat others, or try another --model."
 
 
-@dataclass(frozen=True)
-class Features:
-    """How a family gets its basis."""
-
-    learn: Callable[[TrainingSet, Split], Basis]
-    # Whether the basis holds training rows. Each split then learns its own, since a held-out row that
-    # served as a landmark would be scored unlike a fresh one.
-    holds_rows: bool = False
-    # Whether the ridge is searched for again on all the rows. On a wide basis that search is dear.
-    narrow: bool = False
-
-
 def standardised(basis: Basis, fit: LinearFit, reference: Rows) -> LinearScorer:
     """The scorer of a fit, with mean 0 and spread 1 on the reference rows."""
     X = basis.matrix(reference)
@@ -72,28 +60,19 @@ def solver_findings(fit: LinearFit) -> set[Finding]:
     }
 
 
-def trained_for(solver: str, training: TrainingSet) -> str:
-    if solver in ("logistic", "plugin"):
-        return Candidate.trained_for
-    return AUC.key if solver == "exact" else training.measure_key
-
-
 class LinearCandidate(SimpleCandidate):
     """One solver on one basis. Its ridge is chosen on the first split, and serves the others."""
 
     def __init__(
-        self,
-        name: str,
-        training: TrainingSet,
-        features: Features,
-        solver: str,
-        most_rows: int,
-        corrected: bool,
+        self, family: "BasisFamily", training: TrainingSet, task: Task, solver: str, corrected: bool = False
     ) -> None:
+        name = f"{family.name} {solver}"
         super().__init__(corrected_name(name) if corrected else name, training)
+        self._family, self._task, self._solver = family, task, solver
         self._corrected = corrected  # Logistic regression can train through the flips.
-        self._features, self._solver, self._most_rows = features, solver, most_rows
-        self.trained_for = trained_for(solver, training)
+        self._most_rows = len(training.data) if task.alone else family.rows_in_auto
+        if solver not in ("logistic", "plugin"):
+            self.trained_for = AUC.key if solver == "exact" else training.measure_key
         self._moments: FoldMoments | None = None
         self._first: LinearFit | None = None
         self._basis: Basis | None = None
@@ -112,7 +91,7 @@ class LinearCandidate(SimpleCandidate):
 
     def _from_moments(self, moments: FoldMoments, split: Split) -> tuple[Basis, LinearFit]:
         folds = [fold for k, fold in enumerate(moments.folds) if k not in split.left_out]
-        known = None if self._features.narrow and split.by_folds and not split.left_out else self._first
+        known = None if self._family.narrow and split.by_folds and not split.left_out else self._first
         total, alpha = pooled(folds), known.alpha if known else choose_alpha(folds)
 
         def solve(without: Array) -> LinearFit:
@@ -122,9 +101,10 @@ class LinearCandidate(SimpleCandidate):
         return moments.basis, with_signs(solve, moments.basis.signs(self.training.features.monotone))
 
     def _from_rows(self, split: Split) -> tuple[Basis, LinearFit]:
-        training, basis, shared = self.training, self._basis, not self._features.holds_rows
+        training, basis, shared = self.training, self._basis, not self._family.holds_rows
+        # Each split learns its own landmarks: a held-out row that was one would score unlike a fresh row.
         if basis is None or not shared:
-            basis = self._basis = self._features.learn(training, split)
+            basis = self._basis = self._family.basis(training, self._task, split)
         if self._solver == "exact" and moments_fit(basis, training.memory):
             moments, shared = FoldMoments(basis), shared and split.by_folds
             moments.update(training.training_rows(training.whole if shared else split, self._most_rows))
@@ -138,7 +118,7 @@ class LinearCandidate(SimpleCandidate):
     def _solve(self, X: Matrix, rows: LabelledRows, split: Split) -> LinearFit:
         solver, first, measure, seed = self._solver, self._first, self.training.measure, self.training.seed
         if solver == "logistic":
-            start = None if self._features.holds_rows else first
+            start = None if self._family.holds_rows else first
             flips = self.training.noise.flips(rows, split) if self._corrected else None
             return fit_logistic(
                 X, rows.y, rows.weight, alpha=first.alpha if first else "auto", start=start, flips=flips
@@ -147,7 +127,7 @@ class LinearCandidate(SimpleCandidate):
             alpha = first.alpha if first and solver == "exact" else "auto"
             return fit_auc(X, rows.y, rows.weight, solver=solver, alpha=alpha, seed=seed)
         # Closeness to a landmark is near 0 for most rows, and the few that are close are no outliers.
-        keep_outliers = self._features.holds_rows
+        keep_outliers = self._family.holds_rows
         return fit_top(
             X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, keep_outliers=keep_outliers
         )
@@ -269,26 +249,27 @@ def _plainly_weighted(rows: LabelledRows, usual: Array | None = None) -> Labelle
 class BasisFamily(Family):
     """A family of linear models on some basis."""
 
-    features: ClassVar[Features]
+    # Whether the ridge is searched for again on all the rows. On a wide basis that search is dear.
+    narrow: ClassVar[bool] = False
     # Beside trees, which gain most from more rows, it trains on at most this many.
     rows_in_auto: ClassVar[int]
 
     def solvers(self, measure: Measure) -> tuple[str, ...]:
         return measure.definition.solvers
 
-    def basis_for(self, task: Task) -> Features:
-        return self.features
+    @abstractmethod
+    def basis(self, training: TrainingSet, task: Task, split: Split) -> Basis: ...
 
     def _beside_others(self, training: TrainingSet, task: Task, usual: str) -> list[Candidate]:
         """Its candidates in `auto`: one solver, and for the top of the list one that aims at it."""
         aimed = self.solvers(task.measure)[:1] if training.aimed else ()
-        plain = [self._candidate(training, task, solver) for solver in (usual, *aimed)]
+        plain = [LinearCandidate(self, training, task, solver) for solver in (usual, *aimed)]
         return [*plain, *self._corrected(training, task)]
 
     def _corrected(self, training: TrainingSet, task: Task) -> list[Candidate]:
         """The candidate that trains through flips, if there are any and no solver was named."""
         wanted = training.noise and task.solver == "auto"
-        return [self._candidate(training, task, "logistic", corrected=True)] if wanted else []
+        return [LinearCandidate(self, training, task, "logistic", corrected=True)] if wanted else []
 
     def _solvers_to_try(self, task: Task) -> list[str]:
         if task.effort <= Effort.QUICK and task.solver == "auto":
@@ -296,26 +277,18 @@ class BasisFamily(Family):
         usual = ["logistic", "exact", self.solvers(task.measure)[0]]
         return list(dict.fromkeys(usual)) if task.solver == "auto" else [task.solver]
 
-    def _candidate(
-        self, training: TrainingSet, task: Task, solver: str, *, corrected: bool = False
-    ) -> LinearCandidate:
-        most = len(training.data) if task.alone else self.rows_in_auto
-        return LinearCandidate(
-            f"{self.name} {solver}", training, self.basis_for(task), solver, most, corrected
-        )
-
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         candidates = {
-            solver: self._candidate(training, task, solver) for solver in self._solvers_to_try(task)
+            solver: LinearCandidate(self, training, task, solver) for solver in self._solvers_to_try(task)
         }
         if "exact" in candidates and not training.complete:
-            self._reach_every_row(training, candidates["exact"])
+            self._reach_every_row(training, task, candidates["exact"])
         return [*candidates.values(), *self._corrected(training, task)]
 
-    def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
+    def _reach_every_row(self, training: TrainingSet, task: Task, exact: LinearCandidate) -> None:
         """Give the exact solver moments of every row, from a further pass, if that can be done."""
         source, learned_from = training.whole, frozenset[int]()
-        if self.features.holds_rows:
+        if self.holds_rows:
             # One basis must serve every split, so its rows come from a fold that is then never held out.
             filled = [k for k, counts in enumerate(training.data.fold_counts()) if counts.any()]
             spare = [k for k in filled if training.can_test_without(frozenset([k]))]
@@ -323,7 +296,7 @@ class BasisFamily(Family):
                 return
             source = Split.without(set(filled) - {spare[-1]}, training.data.fold)
             learned_from = frozenset(spare[-1:])
-        basis = self.features.learn(training, source)
+        basis = self.basis(training, task, source)
         if training.full and moments_fit(basis, training.memory):
             training.full.scan(moments := FoldMoments(basis), training.features.encoding)
             exact.use_every_row(moments, learned_from)
@@ -336,8 +309,11 @@ class LinearFamily(BasisFamily):
     cheap = True
     fewest_rows = 0
     keeps_monotone = portable = True
-    features = Features(lambda training, _: Basis(training.design), narrow=True)
+    narrow = True
     rows_in_auto = 100_000
+
+    def basis(self, training: TrainingSet, task: Task, split: Split) -> Basis:
+        return Basis(training.design)
 
     def needs(self, task: Task) -> Needs:
         return Needs(
@@ -377,16 +353,15 @@ class LinearFamily(BasisFamily):
                 candidate.findings.add(Finding.info("unlike-first-rows", message, training.features.misled))
         return candidates
 
-    def _reach_every_row(self, training: TrainingSet, exact: LinearCandidate) -> None:
+    def _reach_every_row(self, training: TrainingSet, task: Task, exact: LinearCandidate) -> None:
         if training.moments is None or training.features.misled:
-            super()._reach_every_row(training, exact)
+            super()._reach_every_row(training, task, exact)
         elif training.moments.folds:
             exact.use_every_row(training.moments, frozenset())
 
 
-def additive_basis(training: TrainingSet) -> Basis:
-    design = training.narrow_design
-    return Basis(design, Ramps.learn(design, training.features.spaced))
+def _ramps(training: TrainingSet) -> Ramps:
+    return Ramps.learn(training.narrow_design, training.features.spaced)
 
 
 class AdditiveFamily(BasisFamily):
@@ -397,25 +372,16 @@ class AdditiveFamily(BasisFamily):
     least_effort = Effort.NORMAL
     has_points = True
     keeps_monotone = portable = True
-    features = Features(lambda training, _: additive_basis(training))
     rows_in_auto = 30_000
+
+    def basis(self, training: TrainingSet, task: Task, split: Split) -> Basis:
+        return Basis(training.narrow_design, _ramps(training))
 
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         if task.alone:
             return super().propose(training, task)
         bends = training.design.width <= DENSE_LIMIT and len(Ramps.learn(training.design, training.reference))
         return self._beside_others(training, task, "logistic") if bends else []
-
-
-def _kernel_basis(training: TrainingSet, split: Split) -> Basis:
-    basis, pool = additive_basis(training), training.training_rows(split, _LANDMARK_POOL)
-    return replace(basis, landmarks=Landmarks.learn(basis.design, pool.rows, pool.y, training.seed))
-
-
-def _light_basis(training: TrainingSet, split: Split) -> Basis:
-    """The kernel basis without ramps, which other candidates make up for, and with half the landmarks."""
-    design, pool = training.narrow_design, training.training_rows(split, _LANDMARK_POOL)
-    return Basis(design, landmarks=Landmarks.learn(design, pool.rows, pool.y, training.seed, _FEW_LANDMARKS))
 
 
 class KernelFamily(BasisFamily):
@@ -425,13 +391,15 @@ class KernelFamily(BasisFamily):
     prior_share = 0.15
     holds_rows = True
     least_effort = Effort.NORMAL
-    features = Features(_kernel_basis, holds_rows=True)
     rows_in_auto = 20_000
 
-    def basis_for(self, task: Task) -> Features:
-        """The full basis, or beside other families a light one: there it seldom earns a share."""
-        thorough = task.alone or task.effort is Effort.BEST
-        return self.features if thorough else replace(self.features, learn=_light_basis)
+    def basis(self, training: TrainingSet, task: Task, split: Split) -> Basis:
+        design, pool = training.narrow_design, training.training_rows(split, _LANDMARK_POOL)
+        if task.alone or task.effort is Effort.BEST:
+            return Basis(design, _ramps(training), Landmarks.learn(design, pool.rows, pool.y, training.seed))
+        # Beside other families it seldom earns a share, and they make up for the ramps.
+        few = Landmarks.learn(design, pool.rows, pool.y, training.seed, _FEW_LANDMARKS)
+        return Basis(design, landmarks=few)
 
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         if task.alone:
