@@ -7,7 +7,6 @@ input, then a row of biases.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import ClassVar
 
@@ -20,7 +19,7 @@ from metricfit._jit import kernel
 from metricfit._learners.family import Candidate, Effort, Family, Task, Trial, ValidationMetric
 from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import TrainingSet, corrected_name
-from metricfit._objectives.boosting import Flips, derivatives, log_loss
+from metricfit._objectives.boosting import derivatives, log_loss
 from metricfit._runtime import OutOfTime, check_time, in_order
 from metricfit._sampling import Split
 from metricfit._saved import Number, saved_array, saved_as, saved_count
@@ -313,20 +312,18 @@ class NetworkCandidate(Candidate):
         rows = self._training.training_rows(split, self._most_rows)
         untrained, X = NetworkScorer.untrained(self._basis, rows.rows, self._ramp_gain)
         flips = self._training.noise.flips(rows, split) if self._corrected else None
-        gradient = partial(self._gradient, rows.y, flips)
+
+        def gradient(scores: Array, drawn: Array, weight: Array, step: int) -> Array:
+            y = rows.y[drawn]
+            if flips:
+                return flips[drawn].derivatives(scores, y, weight)[0]
+            total = log_loss(scores, y, weight)[0]
+            if step > _MEASURE_FROM and step % _MEASURE_EVERY == 0:
+                total += _MEASURE_WEIGHT * derivatives(self._training.measure, scores, y, weight)[0]
+            return total
+
         for layers in train_network(X, rows.y, rows.weight, gradient, plan, self._training.seed):
             yield replace(untrained, layers=layers)
-
-    def _gradient(
-        self, labels: Array, flips: Flips | None, scores: Array, drawn: Array, weight: Array, step: int
-    ) -> Array:
-        y = labels[drawn]
-        if flips:
-            return flips[drawn].derivatives(scores, y, weight)[0]
-        gradient = log_loss(scores, y, weight)[0]
-        if step > _MEASURE_FROM and step % _MEASURE_EVERY == 0:
-            gradient += _MEASURE_WEIGHT * derivatives(self._training.measure, scores, y, weight)[0]
-        return gradient
 
 
 class NetworkFamily(Family):

@@ -162,10 +162,6 @@ def prune_all(keys: Array, rows: Array, state: Array, keep: int, margin: Array, 
 def measure_dense(queries: Array, X: Array, scale: Array, keys: Array, rows: Array, state: Array) -> None:
     """Replace the keys by squared distances. Subtracting first keeps them exact far from the origin."""
     for q in range(len(queries)):
-        # Touching every candidate first lets the memory fetch them together, and not one by one.
-        for j in range(0, len(scale), 16):
-            for i in range(int(state[q, SIZE])):
-                keys[q, i] += X[rows[q, i], j]
         for i in range(int(state[q, SIZE])):
             row, total = rows[q, i], 0.0
             for j in range(len(scale)):
