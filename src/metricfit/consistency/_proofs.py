@@ -66,9 +66,11 @@ def _show_place(side: int, u: Fraction) -> str:
     return f"t = {to_float(exactly(side * u)):.6g}"
 
 
-def _half_line(signs: Signs, steps: Sequence[Step], side: int) -> list[SmoothPiece]:
-    """The pieces of the formula at t = side·u, for u from 0 upward."""
-    cells: list[tuple[Cell, list[Sum]]] = [(HALF_LINE, [])]
+def _smooth_pieces(
+    signs: Signs, steps: Sequence[Step], side: int, span: Cell = HALF_LINE
+) -> list[SmoothPiece]:
+    """The pieces of the formula at t = side·u, as u rises through `span`."""
+    cells: list[tuple[Cell, list[Sum]]] = [(span, [])]
     for step in steps:
         signs.algebra.spend(10 * len(cells))
         cells = [
@@ -157,7 +159,7 @@ class ProvedShape:
 
     def _cut_into_pieces(self) -> None:
         try:
-            self._pieces = {side: _half_line(self._signs, self.loss.steps, side) for side in (1, -1)}
+            self._pieces = {side: _smooth_pieces(self._signs, self.loss.steps, side) for side in (1, -1)}
         except Hole as hole:
             self.facts.fail("defined", str(hole))
         else:
@@ -276,27 +278,19 @@ class ProvedShape:
 
     def best_on_left(self, share: Fraction, score: Fraction) -> bool:
         """Prove that risk(t) - risk(score) ≥ 0 for t > 0, where risk(t) = share·φ(t) + (1 - share)·φ(-t)."""
-        program = [Step("t"), Step("number", number=score), Step("number", number=Fraction(-1))]
-        program += [Step("number", number=share), Step("number", number=1 - share)]
+        algebra, signs = self._algebra, self._signs
 
-        def emit(op: str, *inputs: int) -> int:
-            program.append(Step(op, inputs))
-            return len(program) - 1
+        def exact(t: Fraction) -> Sum:
+            constant = [Step("number", number=t) if step.op == "t" else step for step in self.loss.steps]
+            return _smooth_pieces(signs, constant, 1)[0].value
 
-        def loss(argument: int) -> int:
-            places: list[int] = []
-            for step in self.loss.steps:
-                if step.op != "t":
-                    program.append(step._replace(inputs=tuple(places[i] for i in step.inputs)))
-                places.append(argument if step.op == "t" else len(program) - 1)
-            return places[-1]
+        def risk(right: Sum, wrong: Sum) -> Sum:
+            return algebra.add(algebra.scale(right, share), algebra.scale(wrong, 1 - share))
 
-        def risk(a: int) -> int:
-            return emit("+", emit("*", 3, loss(a)), emit("*", 4, loss(emit("*", 2, a))))
-
-        emit("-", risk(0), risk(1))
+        lowest = risk(exact(score), exact(-score))
         return all(
             sign >= 0
-            for cell, excess in _half_line(self._signs, program, 1)
-            for _, sign in self._signs.pattern(excess, cell)
+            for cell, right in self._pieces[1]
+            for part, wrong in _smooth_pieces(signs, self.loss.steps, -1, cell)
+            for _, sign in signs.pattern(algebra.subtract(risk(right, wrong), lowest), part)
         )

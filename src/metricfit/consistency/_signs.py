@@ -33,7 +33,6 @@ T = TypeVar("T")
 _MAX_DEGREE = 16
 _MAX_POLYNOMIAL_BITS = 4096
 _MAX_DERIVATIVES = 16
-_BOXES = 60
 _FAR = Fraction(2**2048)
 _TIGHT = Fraction(1, 2**130)
 
@@ -292,31 +291,15 @@ class Signs:
     def _decide(self, x: Sum, cell: Cell, depth: int) -> int:
         if factors := _polynomial_factors(self.algebra, x):
             return prod(self.on(factor, cell, depth) ** count for factor, count in factors)
-        linear = len(x) == 2 and x[0][0] == () and x[1][0] == U[0][0]
-        if sign := self._by_intervals(x, cell, 1 if depth or linear else _BOXES):
+        span = between(cell.start.low, cell.end.high if cell.end else float("inf"))
+        if sign := sign_of(self.algebra.enclose(x, span)):
             return sign
         if depth > _MAX_DERIVATIVES:
             raise Undecided
         varying = (pair for monomial, _ in x for pair in monomial if self.algebra.varying[pair[0]])
         if radicals := [a for a, e in varying if e.denominator == 2 and self.algebra.atoms[a].kind == "base"]:
             return self._by_squaring(x, max(radicals), cell, depth)
-        return self._by_slope(x, cell, depth, -x[0][1] / x[1][1] if linear else None)
-
-    def _by_intervals(self, x: Sum, cell: Cell, boxes: int) -> int:
-        """The sign, if bounds on a few boxes that cover the cell all show it; otherwise 0."""
-        pending = [(cell.start.low, cell.end.high if cell.end else None)]
-        signs = set()
-        for _ in range(boxes):
-            low, high = pending.pop(0)
-            if sign := sign_of(self.algebra.enclose(x, between(low, float("inf") if high is None else high))):
-                signs.add(sign)
-            else:
-                pending += [(low, _middle(low, high)), (_middle(low, high), high)]
-            if len(signs) > 1:
-                break
-            if not pending:
-                return signs.pop()
-        return 0
+        return self._by_slope(x, cell, depth)
 
     def _by_squaring(self, x: Sum, radical: int, cell: Cell, depth: int) -> int:
         """Compare the terms that hold a square root with the rest, by their squares."""
@@ -329,7 +312,7 @@ class Signs:
         excess = algebra.subtract(algebra.times(rooted, rooted), algebra.times(rest, rest))
         return first * self.on(excess, cell, depth + 1)
 
-    def _by_slope(self, x: Sum, cell: Cell, depth: int, root: Fraction | None) -> int:
+    def _by_slope(self, x: Sum, cell: Cell, depth: int) -> int:
         """Find the sign from the ends of the cell: where its slope keeps one sign, x has at most one root."""
         slope = self.on(self.algebra.derivative(x), cell, depth + 1)
         if slope == 0:
@@ -339,8 +322,8 @@ class Signs:
             return slope
         if cell.end and self.at(rising, cell.end) <= 0:
             return -slope
-        if root is not None:
-            raise _Split(Point.of(root))
+        if [monomial for monomial, _ in x] == [(), U[0][0]]:  # A straight line has a rational root.
+            raise _Split(Point.of(-x[0][1] / x[1][1]))
         high = cell.end.low if cell.end else self._first_positive(rising, cell.start.high)
         if high is None:
             return -slope
@@ -357,7 +340,7 @@ class Signs:
         raise Undecided
 
     def _root(self, rising: Sum, low: Fraction, high: Fraction) -> Point:
-        """Close in on the one root, and recognise it if it is a simple fraction."""
+        """Close in on the one root, and remember that the expression is zero there."""
         if low >= high or self.at(rising, Point.of(low)) >= 0 or self.at(rising, Point.of(high)) <= 0:
             raise Undecided
         while high - low > _TIGHT * low:
@@ -368,9 +351,6 @@ class Signs:
             if sign == 0:
                 return Point.of(u)
             low, high = (u, high) if sign < 0 else (low, u)
-        simple = low.limit_denominator(10**15)
-        if low <= simple <= high and self.at(rising, Point.of(simple)) == 0:
-            return Point.of(simple)
         point = Point(low, high, self.algebra.atom(Atom("root", rising, bounds=(low, high))))
         if zero := self.algebra.reduced(self.value_at(rising, point)):
             self._zeros.add(self.algebra.scale(zero, 1 / zero[0][1]))
