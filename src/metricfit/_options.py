@@ -52,7 +52,7 @@ class Option(NamedTuple):
 
 
 # Spelled out, since the definitions need NumPy. A test keeps the two alike.
-_MEASURES = (
+MEASURES = (
     "auc, gini, ks, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, lift@5%, "
     "amount@5%, prbep, f1, f2, f0.5, accuracy"
 )
@@ -75,12 +75,12 @@ _GENERAL = {
     ),
     # fit
     "fit.output": Option(str, "MODEL", "The model file to write.", flags=_OUTPUT, required=True),
-    "metric": Option(str, "M", f"What to train for: {_MEASURES}. Default: auc."),
+    "metric": Option(str, "M", f"What to train for: {MEASURES}. Default: auc."),
     # predict
     "predict.output": Option(str, "FILE", "A CSV or Parquet file. Default: standard output.", flags=_OUTPUT),
     "top": Option(str, "N", "Write only the highest scores, best first: a count, or a share such as 2%."),
     # evaluate
-    "evaluate.metric": Option(list[str], "M", f"What to measure: {_MEASURES}. Repeatable."),
+    "evaluate.metric": Option(list[str], "M", f"What to measure: {MEASURES}. Repeatable."),
     # audit
     "audit.output": Option(
         str,

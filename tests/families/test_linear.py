@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import metricfit
+from metricfit._options import MEASURES
 from metricfit.metrics._measure import DEFINITIONS, parse_measure
 from tests.tables import auc_on, gaussian, linear, mixed, noted, piped
 
-EXAMPLES = [example for definition in DEFINITIONS.values() for example in definition.examples[:1]]
+EXAMPLES = [next(t for t in MEASURES.split(", ") if parse_measure(t).kind == kind) for kind in DEFINITIONS]
 # Parameters at which the surrogates have something to learn from so few rows.
 WIDER = {
     "pauc@0.05": "pauc@0.3",

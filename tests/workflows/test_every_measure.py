@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import metricfit
 from metricfit import boosting, metrics
 from metricfit._cli import main
+from metricfit._options import MEASURES
 from metricfit._report.sentences import meaning
 from metricfit.metrics import _measure
 from metricfit.metrics._measure import DEFINITIONS, parse_measure
@@ -63,8 +64,12 @@ def take_through_everything(text, table, folder, capsys):
     )
 
 
+def test_every_measure_has_an_example():
+    assert {parse_measure(text).kind for text in MEASURES.split(", ")} == set(DEFINITIONS)
+
+
 @pytest.mark.parametrize(
-    "text", [example for d in DEFINITIONS.values() if not d.by_amount for example in d.examples]
+    "text", [text for text in MEASURES.split(", ") if not parse_measure(text).definition.by_amount]
 )
 def test_every_measure(text, table, tmp_path, capsys):
     take_through_everything(text, table, tmp_path, capsys)
@@ -77,7 +82,7 @@ def test_the_manuals_recipe_adds_a_measure(table, tmp_path, capsys, monkeypatch)
     (recipe,) = blocks(DOCS / "architecture.md", "py")
     added = eval(recipe.strip(), vars(_measure))
     monkeypatch.setitem(DEFINITIONS, added.kind, added)
-    take_through_everything(added.examples[0], table, tmp_path, capsys)
+    take_through_everything("capture@10%", table, tmp_path, capsys)
 
 
 @pytest.mark.parametrize(("text", "alike"), [("gini", "auc"), ("lift@5%", "prec@5%")])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError, quote
+from metricfit._options import MEASURES
 from metricfit._types import Array
 from metricfit.metrics._curve import SLACK, Curve, TieGroups, f_beta, ratio
 
@@ -46,7 +47,6 @@ class Definition:
     kind: str
     spelling: str  # The whole of it, or what stands before the parameter.
     parameter: Parameter | None = None
-    examples: tuple[str, ...]
     # From the masses of tie groups, the parameter (a TOP is a share here), and the number of groups flagged.
     formula: Callable[[TieGroups, float, int], Array]
     limits: tuple[float, float] = (0.0, 1.0)
@@ -95,7 +95,6 @@ DEFINITIONS = {
         Definition(
             kind="auc",
             spelling="auc",
-            examples=("auc",),
             formula=lambda groups, *_: groups.auc(),
             words="Chance that a positive row outranks a negative one; guessing gives 0.5",
             threshold="f1",
@@ -107,7 +106,6 @@ DEFINITIONS = {
         Definition(
             kind="gini",
             spelling="gini",
-            examples=("gini",),
             formula=lambda groups, *_: 2 * groups.auc() - 1,
             limits=(-1.0, 1.0),
             words="Twice AUC, less 1; guessing gives 0",
@@ -120,7 +118,6 @@ DEFINITIONS = {
         Definition(
             kind="ks",
             spelling="ks",
-            examples=("ks",),
             formula=lambda groups, *_: np.abs(_separation(groups)).max(axis=-1),
             words="Kolmogorov-Smirnov: the widest gap between the two classes' shares above any score",
             threshold="best",
@@ -132,7 +129,6 @@ DEFINITIONS = {
         Definition(
             kind="ap",
             spelling="ap",
-            examples=("ap",),
             formula=lambda groups, *_: groups.average_precision(),
             words="Precision, averaged over the positives from the top of the list down",
             threshold="f1",
@@ -143,7 +139,6 @@ DEFINITIONS = {
             kind="pauc",
             spelling="pauc@",
             parameter=Parameter.FPR,
-            examples=("pauc@0.05",),
             formula=lambda groups, limit, _: groups.partial_auc(limit),
             words="Mean share of positives found, at false-alarm rates up to {}",
             threshold="fpr",
@@ -155,7 +150,6 @@ DEFINITIONS = {
             kind="recall_fpr",
             spelling="recall@fpr=",
             parameter=Parameter.FPR_OR_ZERO,
-            examples=("recall@fpr=0.01",),
             formula=lambda groups, limit, _: groups.recall_at_fpr(limit),
             words="Share of positives found, at a false-alarm rate of at most {}",
             threshold="fpr",
@@ -166,7 +160,6 @@ DEFINITIONS = {
             kind="recall_precision",
             spelling="recall@precision=",
             parameter=Parameter.PRECISION,
-            examples=("recall@precision=0.9",),
             formula=lambda groups, limit, _: groups.recall_at_precision(limit),
             words="Share of positives found, at a precision of at least {}",
             threshold="precision",
@@ -177,7 +170,6 @@ DEFINITIONS = {
             kind="prec",
             spelling="prec@",
             parameter=Parameter.TOP,
-            examples=("prec@500", "prec@2%"),
             formula=_precision_in_top,
             words="Share of the top {} that are positive",
             threshold="top",
@@ -188,7 +180,6 @@ DEFINITIONS = {
             kind="lift",
             spelling="lift@",
             parameter=Parameter.TOP,
-            examples=("lift@5%",),
             formula=_lift,
             limits=(0.0, np.inf),
             words="How many times commoner positives are in the top {} than in all; guessing gives 1",
@@ -201,7 +192,6 @@ DEFINITIONS = {
             kind="amount",
             spelling="amount@",
             parameter=Parameter.TOP,
-            examples=("amount@5%",),
             formula=lambda groups, share, _: groups.amount_in_top(share * groups.total),
             words="Share of the positives' total amount that is in the top {}",
             threshold="top",
@@ -212,7 +202,6 @@ DEFINITIONS = {
         Definition(
             kind="prbep",
             spelling="prbep",
-            examples=("prbep",),
             formula=lambda groups, *_: groups.precision_in_top(groups.positives),
             words="Precision when as many rows are flagged as there are positives",
             threshold="prbep",
@@ -223,7 +212,6 @@ DEFINITIONS = {
             kind="fbeta",
             spelling="f",
             parameter=Parameter.BETA,
-            examples=("f1", "f2", "f0.5"),
             formula=lambda groups, beta, cut: groups.at_cut("fbeta", cut, beta),
             needs_threshold=True,
             words="Balance of precision and recall at the threshold",
@@ -235,7 +223,6 @@ DEFINITIONS = {
         Definition(
             kind="accuracy",
             spelling="accuracy",
-            examples=("accuracy",),
             formula=lambda groups, _, cut: groups.at_cut("accuracy", cut),
             needs_threshold=True,
             words="Share of rows that are classed rightly at the threshold",
@@ -404,8 +391,7 @@ def parse_measure(text: "str | Measure") -> Measure:
         return text
     if measure := find_measure(str(text)):
         return measure
-    examples = ", ".join(example for definition in DEFINITIONS.values() for example in definition.examples)
-    raise InputError(f"{quote(text)} is not a measure. Write one like these: {examples}.")
+    raise InputError(f"{quote(text)} is not a measure. Write one like these: {MEASURES}.")
 
 
 def _top_share(measure: Measure, top: float, curve: Curve) -> float:

@@ -1,23 +1,13 @@
 """A summary of any number of scored rows, in bounded memory."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, Outcomes, bin_starts
+from metricfit.metrics._curve import Curve, Outcomes, bin_starts, ratio
 
 # What a distinct score costs at the peak, while curves are pooled and measured.
 _BYTES_PER_SCORE = 160
 _FEWEST_STEPS, _MOST_STEPS = 2**11, 2**15
-
-
-@dataclass(frozen=True)
-class _Run:
-    """A binned curve, and the most weight of each class that binning moved across any one threshold."""
-
-    curve: Curve
-    moved: Array
 
 
 class ScoreSummary:
@@ -34,7 +24,8 @@ class ScoreSummary:
         self._capacity = max(memory_bytes // _BYTES_PER_SCORE, 16 * self._steps)
         self._exact: list[Curve] = []
         self._held = 0
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[int, Curve] = {}
+        self._moved = np.zeros(2)  # The most weight of each class that binning moved across any threshold.
         self.rows = 0
         self.positives = 0
 
@@ -52,6 +43,7 @@ class ScoreSummary:
             self._hold(curve)
         for level, run in list(other._runs.items()):
             self._carry(level, run)
+        self._moved += other._moved
         self.rows += other.rows
         self.positives += other.positives
         return self
@@ -64,14 +56,11 @@ class ScoreSummary:
     @property
     def error(self) -> float:
         """The most by which a true- or false-positive rate can be off. AUC is within twice this."""
-        if not self._runs:
-            return 0.0
-        masses = np.sum([(curve.pos.sum(), curve.neg.sum()) for curve in self._curves()], axis=0)
-        moved = np.sum([run.moved for run in self._runs.values()], axis=0)
-        return float((moved[masses > 0] / masses[masses > 0]).max(initial=0.0))
+        masses = sum((np.r_[curve.pos.sum(), curve.neg.sum()] for curve in self._curves()), np.zeros(2))
+        return float(ratio(self._moved, masses).max())
 
     def _curves(self) -> list[Curve]:
-        return self._exact + [run.curve for run in self._runs.values()]
+        return [*self._exact, *self._runs.values()]
 
     def _hold(self, curve: Curve) -> None:
         self._exact.append(curve)
@@ -84,19 +73,20 @@ class ScoreSummary:
             self._exact, self._held = [pooled], len(pooled.scores)
         else:
             self._exact, self._held = [], 0
-            self._carry(0, self._binned(pooled, np.zeros(2)))
+            self._carry(0, self._binned(pooled))
 
-    def _carry(self, level: int, run: _Run) -> None:
+    def _carry(self, level: int, run: Curve) -> None:
         while (other := self._runs.pop(level, None)) is not None:
-            run = self._binned(Curve.pooled([other.curve, run.curve]), other.moved + run.moved)
+            run = self._binned(Curve.pooled([other, run]))
             level += 1
         self._runs[level] = run
 
-    def _binned(self, curve: Curve, moved: Array) -> _Run:
+    def _binned(self, curve: Curve) -> Curve:
         starts = bin_starts((curve.groups.tp, curve.groups.fp), np.linspace(0, 1, self._steps + 1) ** 2)
         binned = curve.binned(starts)
         joined = np.diff(starts, append=len(curve.scores)) > 1
-        return _Run(binned, moved + [mass[joined].max(initial=0.0) for mass in (binned.pos, binned.neg)])
+        self._moved += [mass[joined].max(initial=0.0) for mass in (binned.pos, binned.neg)]
+        return binned
 
 
 class SidedSummary:

@@ -30,12 +30,6 @@ _DEPTH, _LEVEL, _DROP = 0.6, 0.75, 0.6
 _COMMON, _TELLING, _APART = 0.6, 0.05, 0.98
 
 
-def _weighted_share(share: float, rows: float, odds: float, z: float) -> Estimate:
-    """A share of rows and its Wilson limits, as shares of weight when those rows weigh `odds` times more."""
-    counted = share, *wilson(np.asarray(share), np.asarray(rows), z)
-    return Estimate(*(float(part * odds / (part * odds + 1 - part)) for part in counted))
-
-
 def _tail_rate(contrary: Array, agreeing: Array, odds: float) -> Estimate:
     """The share of contrary labels in the tail that bounds that share best.
 
@@ -54,7 +48,9 @@ def _tail_rate(contrary: Array, agreeing: Array, odds: float) -> Estimate:
     votes = rows * np.exp((limits[best] - limits) / (_TAIL_BLUR * error))
     # Where the best tail has no contrary label at all, longer ones add nothing but overlap.
     share = min(1.0, np.average(shares, weights=votes)) if shares[best] else 0.0
-    return _weighted_share(share, rows[best], odds, _CHOSEN_Z)
+    by_rows = np.array([share, *wilson(np.asarray(share), rows[best], _CHOSEN_Z)])
+    by_weight = by_rows * odds / (by_rows * odds + 1 - by_rows)
+    return Estimate(*by_weight.tolist())
 
 
 def mann_whitney_z(curve: Curve) -> float:

@@ -46,9 +46,11 @@ class WrongLabelModel:
         if rates.by_row and (verified := rates.verified):
             verified_ranks = np.interp(verified.verdicts.scores, curve.scores[::-1], ranks[::-1])
             for label in (0, 1):
-                rows = verified.verdicts.truth[verified.verdicts.given == label]
-                if np.bincount(rows, minlength=2).min() >= _FEWEST_TO_LEARN:
-                    learned = calibrate_curve(verified.of_label(bool(label), verified_ranks))(ranks)
+                chosen = verified.verdicts.given == label
+                truth = verified.verdicts.truth[chosen]
+                if np.bincount(truth, minlength=2).min() >= _FEWEST_TO_LEARN:
+                    by_truth = Curve.of(truth, verified_ranks[chosen], verified.weight[chosen])
+                    learned = calibrate_curve(by_truth)(ranks)
                     chances[label] = 1 - learned if label else learned
         chances = np.minimum(chances, 1 - 1e-12)  # Only a verdict is certain.
         return cls(curve.scores[::-1].copy(), doubts[:, ::-1].copy(), chances[:, ::-1].copy())

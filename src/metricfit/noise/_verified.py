@@ -194,11 +194,6 @@ class Verified:
         chosen = self.verdicts.truth == truth
         return Curve.of(self.verdicts.wrong[chosen], self.verdicts.scores[chosen], self.weight[chosen])
 
-    def of_label(self, label: bool, scores: Array) -> Curve:
-        """The verified rows with one given label, by true class. `scores` replaces those of all verdicts."""
-        chosen = self.verdicts.given == label
-        return Curve.of(self.verdicts.truth[chosen], scores[chosen], self.weight[chosen])
-
     @cached_property
     def verified_curve(self) -> Curve:
         """The verified rows alone, by their true class. Weights undo any chances."""
