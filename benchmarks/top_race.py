@@ -8,15 +8,23 @@ Whitening, and scoring the test rows, are outside the clock.
 
 import argparse
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from benchmarks import data, tables
+from metricfit._solvers import top
+from metricfit._solvers.nonsmooth import Steps, _Bundle, minimise_subgradient
+from metricfit._solvers.scaling import ScoreLoss
 from metricfit._solvers.top import solve, with_threshold
-from metricfit._solvers.top_problem import TopProblem
+from metricfit._solvers.top_problem import TopProblem, hinge_alpha
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import parse_measure, value
@@ -26,6 +34,7 @@ MEASURES = ("pauc@0.1", "prbep", "f1")
 SOLVERS = ("1pmb", "2pmb", "cutting-plane", "subgradient")
 CAP_SECONDS = 3.0
 WITHIN = 0.01
+IN_ORDER: Any = SimpleNamespace(permutation=lambda rows: rows)  # For a generator: shuffling is not timed.
 
 
 @dataclass(frozen=True)
@@ -40,25 +49,73 @@ class Run:
         return float(self.seconds[self.values >= target].min(initial=np.inf))
 
 
-def race(problem: TopProblem, solver: str, X_test: Array, y_test: Array) -> Run:
-    """Record the answer after every step, then score the first dozen and ever fewer of the rest."""
+@contextmanager
+def watching(record: Callable[[Array], None]) -> Iterator[None]:
+    """Give `record` a solver's current answer at each step.
+
+    That is the best point for cutting planes, and the averaged iterate for mini-batches. For subgradient
+    descent it is the iterate while the objective falls, and otherwise the average.
+    """
+    advance, minimise = Steps.advance, _Bundle.minimise
+    last = lowest = np.inf  # Subgradient descent's latest loss, and its least objective.
+
+    def watched_subgradient(rows: Any, loss: ScoreLoss, **options: Any) -> Array:
+        def watched_loss(scores: Array) -> tuple[float, Array]:
+            nonlocal last
+            last, slopes = loss(scores)
+            return last, slopes
+
+        return minimise_subgradient(rows, watched_loss, **options)
+
+    def watched_advance(path: Steps, gradient: Array, alpha: float, radius: float) -> None:
+        nonlocal lowest
+        objective = last + alpha / 2 * float(path.w @ path.w)
+        advance(path, gradient, alpha, radius)
+        record(path.w if objective < lowest - 1e-5 else path.average)
+        if path.sums[0] > 1:  # The cold start is no candidate.
+            lowest = min(lowest, objective)
+
+    def watched_minimise(bundle: _Bundle, alpha: float, proximity: float, best: Array) -> Any:
+        record(best)
+        return minimise(bundle, alpha, proximity, best)
+
+    with (
+        patch.object(Steps, "advance", watched_advance),
+        patch.object(_Bundle, "minimise", watched_minimise),
+        patch.object(top, "minimise_subgradient", watched_subgradient),
+        patch.object(top, "falls_short", lambda *_, **__: False),  # A check of the answer, and no step.
+    ):
+        yield
+
+
+def steps_within(seconds: float, problem: TopProblem, solver: str) -> list[tuple[float, Array]]:
+    """The time and the answer at each step, until the solver ends or the time is up."""
     trail: list[tuple[float, Array]] = []
 
-    def watch(w: Array) -> bool:
+    def record(w: Array) -> None:
         trail.append((time.perf_counter() - start, w.copy()))
-        return trail[-1][0] > CAP_SECONDS
+        if trail[-1][0] > seconds:
+            raise TimeoutError
 
-    solve(problem, solver, "auto", None, lambda _: True)  # Compiles, and whitens.
-    start = time.perf_counter()
-    last = solve(problem, solver, "auto", None, watch)
-    trail = trail or [(time.perf_counter() - start, problem.rows.weights(last))]
+    with watching(record), suppress(TimeoutError):
+        start = time.perf_counter()
+        solve(problem, solver, "auto", IN_ORDER)
+    return trail
+
+
+def race(problem: TopProblem, solver: str, X_test: Array, y_test: Array) -> Run:
+    """Record the answer after every step, then score the first dozen and ever fewer of the rest."""
+    steps_within(0, problem, solver)  # Compiles, and whitens.
+    trail = steps_within(CAP_SECONDS, problem, solver)
+    alpha = hinge_alpha("auto", problem.whitening, problem.counts)
     seconds, values = [], []
     for step in np.unique(np.geomspace(1, len(trail), 40).round().astype(int)) - 1:
-        fit = problem.rows.fit(trail[step][1], solver, last.alpha)
+        fit = problem.rows.fit(trail[step][1], solver, alpha)
         fit = with_threshold(fit, problem) if problem.measure.needs_threshold else fit
         seconds.append(trail[step][0])
         values.append(value(problem.measure, Curve.of(y_test, fit.scores(X_test))))
-    collapsed = any(warning.code == "collapsed" for warning in last.warnings)
+    last = problem.rows.fit(trail[-1][1], solver, alpha)
+    collapsed = bool(problem.surrogate.check_collapse(last, problem.X, problem.y, problem.weight))
     return Run(np.array(seconds), np.array(values), collapsed, seconds[-1] > CAP_SECONDS)
 
 

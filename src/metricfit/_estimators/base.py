@@ -103,8 +103,6 @@ class BinaryClassifier(Classifier):
         X = self._rows(X, reset=True, finite=finite)
         labels = checked_labels(y, X.shape[0])
         weight = checked_weight(sample_weight, len(labels))
-        if weight is not None and not weight.any():
-            raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
         self._set_classes(labels)
         positive = labels == self.classes_[self._positive_index]
         if weight is not None and not np.bincount(positive, weight, 2).all():
@@ -126,7 +124,7 @@ class BinaryClassifier(Classifier):
         if finite:
             check_finite(rows, LARGEST)
         labels = checked_labels(y, rows.shape[0])
-        weight = checked_weight(sample_weight, len(labels))
+        weight = checked_weight(sample_weight, len(labels), all_zero=True)
         if first:
             self._set_classes(_first_classes(labels, classes))
         elif classes is not None and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):
@@ -191,8 +189,8 @@ def checked_labels(y: ArrayLike | None, rows: int) -> Array:
     return labels
 
 
-def checked_weight(sample_weight: ArrayLike | None, rows: int) -> Array | None:
-    """One finite float64 weight of 0 or more for each row, or None."""
+def checked_weight(sample_weight: ArrayLike | None, rows: int, *, all_zero: bool = False) -> Array | None:
+    """One finite float64 weight of 0 or more for each row, or None. With `all_zero`, all may be 0."""
     if sample_weight is None:
         return None
     with as_input_error():
@@ -201,6 +199,8 @@ def checked_weight(sample_weight: ArrayLike | None, rows: int) -> Array | None:
         weight = np.full(rows, weight)
     if weight.shape != (rows,):
         raise InputError(f"sample_weight has shape {weight.shape}, but X has {rows} rows.")
+    if not (all_zero or weight.any()):
+        raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
     return check_weights(np.ascontiguousarray(weight))
 
 

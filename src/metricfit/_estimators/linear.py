@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from metricfit._objectives.formula import LossLike
 from metricfit._solvers.auc import STREAM_SOLVERS, auc_stream, fit_auc, fit_exact_unchecked, resolve_solver
 from metricfit._solvers.held_out import FEWEST_ROWS, calibration_scores
 from metricfit._solvers.opauc import DEFAULT_RANK
-from metricfit._solvers.scaling import LinearFit, SolverWarning, check_finite, class_counts, clip_outliers
+from metricfit._solvers.scaling import LinearFit, SolverWarning, class_counts, clip_outliers
 from metricfit._solvers.streams import BlockStream, SampledStream
 from metricfit._solvers.top import fit_best, fit_top
 from metricfit._solvers.top_online import OnePassStream
@@ -46,18 +47,19 @@ class _CalibratedFit:
     probability: Callable[[Array], Array]
 
 
+@dataclass
 class _Streaming:
     """A stream, and its scorer once that is asked for. Pickles hold the stream alone."""
 
-    def __init__(self, stream: Stream, rule: Rule, earlier: _CalibratedFit | None = None) -> None:
-        self.stream, self.rule = stream, rule
-        self.earlier = earlier  # What `fit` learned, if the stream goes on from it.
-        self.scorer: _CalibratedFit | None = None
+    stream: Stream
+    rule: Rule
+    earlier: _CalibratedFit | None = None  # What `fit` learned, if the stream goes on from it.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Streaming, (self.stream, self.rule, self.earlier)
 
-    def calibrated(self, d: int) -> _CalibratedFit:
+    @cached_property
+    def scorer(self) -> _CalibratedFit:
         X, y, weight = self.stream.sample()
         rarer = min(np.count_nonzero(y), np.count_nonzero(~y))
         if self.earlier and rarer < _ROWS_TO_RECALIBRATE:
@@ -66,7 +68,7 @@ class _Streaming:
             fit = self.stream.result()
             return _calibrated(fit, self.rule, fit.scores(X), y, weight)
         # Nothing can be ranked yet, so every row gets the one class seen.
-        fit = LinearFit(np.zeros(d), 1.0 if y.any() else -1.0, "none", 0.0)
+        fit = LinearFit(np.zeros(X.shape[1]), 1.0 if y.any() else -1.0, "none", 0.0)
         return _CalibratedFit(fit, 0.0, lambda scores: np.heaviside(scores, 0.5))
 
 
@@ -116,8 +118,7 @@ class LinearClassifier(BinaryClassifier):
             alpha, seed = self._alpha(), seed_of(self.random_state)
             given, positive, weight = self._training_rows(X, y, sample_weight, finite=False)
             one_read = self._solve_unchecked(given, positive, alpha) if weight is None else None
-            if (rows := given if one_read else clip_outliers(given, weight)) is None:
-                check_finite(given)
+            rows = given if one_read else clip_outliers(given, weight)
             fit = one_read or self._solve(rows, positive, weight, alpha=alpha, seed=seed)
 
             def refit(kept: Array) -> LinearFit:
@@ -154,8 +155,7 @@ class LinearClassifier(BinaryClassifier):
             if not isinstance(learned, _Streaming):
                 learned = self._start_stream(learned)
             learned.stream.update(rows, positive, weight)
-            learned.scorer = None
-            self._learned = learned
+            self._learned = replace(learned)  # Without the scorer of the earlier rows.
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -204,18 +204,13 @@ class LinearClassifier(BinaryClassifier):
 
     def _scorer(self) -> _CalibratedFit:
         check_is_fitted(self)
-        learned = self._learned
-        if isinstance(learned, _CalibratedFit):
-            return learned
-        if learned.scorer is None:
-            learned.scorer = learned.calibrated(self.n_features_in_)
-        return learned.scorer
+        return self._learned.scorer if isinstance(self._learned, _Streaming) else self._learned
 
 
 def _calibrated(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Array | None) -> _CalibratedFit:
     """Issue the fit's warnings, and choose its threshold and calibration from these scores."""
     for message in fit.warnings:
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(str(message), ConvergenceWarning, stacklevel=3)
     fit.held_out = None
     threshold = choose_threshold(rule, Curve.of(y, scores, weight))
     return _CalibratedFit(fit, threshold, calibrate(y, scores, weight))
@@ -338,7 +333,7 @@ class TopClassifier(LinearClassifier):
                 f"There are only {positives:,} positive and {negatives:,} negative rows. Training for "
                 f"{measure} needs at least {FEWEST_ROWS} of each, so this model and its threshold are rough."
             )
-            fit.warnings.append(SolverWarning.of("few-rows", problem))
+            fit.warnings.append(SolverWarning("few-rows", problem))
         return fit
 
     def _has_stream(self) -> bool:

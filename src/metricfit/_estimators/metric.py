@@ -82,8 +82,6 @@ class MetricClassifier(BinaryClassifier):
                 "weight": checked_weight(sample_weight, len(labels)),
                 "group": None if groups is None else np.asarray(groups),
             }
-            if beside["weight"] is not None and not beside["weight"].any():
-                raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
             roles = {role: f"({role})" for role, column in beside.items() if column is not None}
             settings = DataOptions.of(
                 memory=self.memory, threads=self.threads, seed=seed_of(self.random_state), **roles

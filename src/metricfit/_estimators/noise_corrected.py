@@ -248,7 +248,7 @@ class _Logistic(ClassifierMixin, BaseEstimator):
     def fit(self, X: Matrix, y: Array, sample_weight: Array | None = None) -> "_Logistic":
         self._fit = fit_logistic(clip_outliers(X, sample_weight), y, sample_weight)
         for message in self._fit.warnings:
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(str(message), ConvergenceWarning, stacklevel=2)
         self.coef_, self.intercept_ = self._fit.coef[None, :], np.array([self._fit.intercept])
         return self
 

@@ -206,5 +206,5 @@ def _fit_kinked(matrix: ScaledMatrix, loss: ScoreLoss, alpha: float, solver: str
         w = minimise_subgradient(matrix, checked, alpha=alpha)
         converged = not falls_short(matrix, checked, w, alpha=alpha)
     else:
-        w, converged, _, _ = minimise_cutting_plane(matrix, checked, alpha=alpha)
+        w, _, converged, _ = minimise_cutting_plane(matrix, checked, alpha=alpha)
     return matrix.unscaled(w, 0.0, solver, alpha).warn_unless(converged)

@@ -132,7 +132,7 @@ class OAM:
         label = y.astype(np.intp)
         relative = weight * self.scales.rows[label] / self.scales.weight[label]
         state = self.buffers, self.importance, self.seen, self.w
-        _learn(X, y, relative, draws, self.scales.inverse(), self.C, self.sequential, state)
+        _learn(X, y, relative, draws, self.scales.inverse_scales(), self.C, self.sequential, state)
 
     def result(self) -> LinearFit:
         return self.scales.fit(self.w, "oam-seq" if self.sequential else "oam-gra", 0.0)

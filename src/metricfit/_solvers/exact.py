@@ -86,11 +86,9 @@ def solve_exact(moments: ClassMoments, alpha: float) -> LinearFit:
     """Solve for a given ridge. The intercept puts 0 midway between the classes' mean scores."""
     if not moments.weight.all():
         raise InputError(NEEDS_BOTH_CLASSES)
-    inverse = moments.inverse_scales()
-    covariance, gap = _scaled(moments, inverse)
+    covariance, gap = _scaled(moments, moments.inverse_scales())
     v = RidgeFactor(covariance, alpha).solve(gap)
-    coef = v / (1 + gap @ v) * inverse
-    return LinearFit(coef, float(-moments.mean.mean(axis=0) @ coef), "exact", alpha)
+    return moments.fit(v / (1 + gap @ v), "exact", alpha)
 
 
 def choose_alpha(folds: Sequence[ClassMoments]) -> float:
@@ -146,6 +144,7 @@ def _held_out_sums(train: ClassMoments, test: ClassMoments, inverse: Array, alph
     return np.array([weight, weight * mean, scatter + weight * mean**2])
 
 
+# For conjugate gradients.
 _MOST_STEPS = 1000
 _ROUGH = 0.03  # The relative residual that is enough to compare ridges.
 _CLEAR_FALL = 5.0  # In log likelihood.

@@ -8,6 +8,7 @@ so a kernel of our own works on the block as it lies.
 from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from metricfit._jit import (
 )
 from metricfit._runtime import in_order, limit_threads, thread_count
 from metricfit._saved import saved_array
-from metricfit._solvers.scaling import balanced_inverse_scales, read_only
+from metricfit._solvers.scaling import LinearFit, column_summary, inverse_scales, read_only
 from metricfit._types import Array, Matrix, State
 
 _NARROW = 128  # Rows with fewer columns use our kernel.
@@ -42,6 +43,8 @@ class ClassMeans:
 
     `rows` counts the rows with weight, and `low` and `high` bound each column over both classes.
     """
+
+    squares: Any  # From a subclass: each class's weighted sum of centred squares.
 
     def __init__(self, d: int) -> None:
         self.rows = np.zeros(2)
@@ -66,6 +69,17 @@ class ClassMeans:
         np.minimum(self.low, low, out=self.low)
         np.maximum(self.high, high, out=self.high)
 
+    def inverse_scales(self) -> Array:
+        """One over each column's scale, with both classes counted equally."""
+        seen = self.weight > 0
+        variance = (self.squares[seen] / self.weight[seen, None]).mean(axis=0) + self.mean[seen].var(axis=0)
+        return inverse_scales(self.mean[seen].mean(axis=0), variance, self.low, self.high)
+
+    def fit(self, w: Array, solver: str, alpha: float) -> LinearFit:
+        """The scorer for weights on scaled columns, with 0 midway between the classes' mean scores."""
+        coef = w * self.inverse_scales()
+        return LinearFit(coef, float(-self.mean.mean(axis=0) @ coef), solver, alpha)
+
 
 class ClassMoments(ClassMeans):
     """The means, and each class's `scatter`: its weighted sum of centred outer products."""
@@ -77,6 +91,10 @@ class ClassMoments(ClassMeans):
     @property
     def d(self) -> int:
         return len(self.low)
+
+    @property
+    def squares(self) -> Array:
+        return np.diagonal(self.scatter, axis1=1, axis2=2)
 
     def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
         """Add rows."""
@@ -109,11 +127,6 @@ class ClassMoments(ClassMeans):
         """Make it as if these columns had held 0 in every row."""
         self.mean[:, columns] = self.scatter[:, columns] = self.scatter[:, :, columns] = 0
         self.low[columns] = self.high[columns] = 0
-
-    def inverse_scales(self) -> Array:
-        """One over each column's scale, with both classes counted equally."""
-        squares = np.diagonal(self.scatter, axis1=1, axis2=2)
-        return balanced_inverse_scales(self.weight, self.mean, squares, self.low, self.high)
 
     def to_state(self) -> State:
         return {name: array.copy() for name, array in vars(self).items()}
@@ -334,8 +347,7 @@ def add_sparse_rows(
     for k, (total, part) in enumerate(zip(folds, fold_moments(dense, y, weight, fold, len(folds)))):
         rows = np.flatnonzero((fold == k) & (mass > 0))
         sums, cross = np.zeros((2, total.d)), np.zeros((2, count, part.d))
-        seen = np.repeat([[0.0], [np.inf], [-np.inf]], count, axis=1)
-        _add_products(*entries, dense, rows, label, mass, part.mean, start, total.scatter, cross, sums, seen)
+        _add_products(*entries, dense, rows, label, mass, part.mean, start, total.scatter, cross, sums)
         for c in np.flatnonzero(part.weight).tolist():
             scatter, sparse_mean = total.scatter[c], sums[c] / part.weight[c]
             scatter[np.ix_(dense_at, dense_at)] += part.scatter[c]
@@ -344,9 +356,7 @@ def add_sparse_rows(
             mean = np.insert(part.mean[c], start, sparse_mean[sparse_at])
             gap, factor = total.merge_mean(c, part.rows[c], part.weight[c], mean)
             _recentre(scatter, gap * np.sqrt(factor), sparse_mean * np.sqrt(part.weight[c]))
-        stored, low, high = seen
-        zero = stored < len(rows)
-        low[zero], high[zero] = low[zero].clip(max=0), high[zero].clip(min=0)
+        _, _, low, high = column_summary(sparse, mass * (fold == k))
         total.merge_bounds(np.insert(part.low, start, low), np.insert(part.high, start, high))
 
 
@@ -364,20 +374,14 @@ def _add_products(
     scatter: Array,
     cross: Array,
     sums: Array,
-    seen: Array,
 ) -> None:
-    """Add the sparse columns' products with each other to `scatter`, and with the dense ones to `cross`.
-
-    `seen` gets each sparse column's count of stored values, and the least and the greatest of them.
-    """
+    """Add the sparse columns' products with each other to `scatter`, and with the dense ones to `cross`."""
     for i in rows:
         c = label[i]
         for at in range(indptr[i], indptr[i + 1]):
             j, value = indices[at], data[at]
             weighted = mass[i] * value
             sums[c, start + j] += weighted
-            seen[0, j] += 1
-            seen[1, j], seen[2, j] = min(seen[1, j], value), max(seen[2, j], value)
             for other in range(indptr[i], indptr[i + 1]):
                 scatter[c, start + j, start + indices[other]] += weighted * data[other]
             for column in range(dense.shape[1]):

@@ -13,7 +13,6 @@ so we keep each near the best point so far, as the proximal bundle method does (
 multipliers give the plain method's dual bound, and the run stops when that meets the best value.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,9 +21,6 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._solvers.scaling import ScoreLoss
 from metricfit._types import Array
-
-# Receives the current answer after each step, and returns True to stop.
-Callback = Callable[[Array], bool]
 
 FIRST_MOVE = 0.3  # In units of the scores' spread, where columns are scaled or whitened.
 
@@ -64,7 +60,6 @@ def minimise_subgradient(
     steps: int = 300,
     start: Array | None = None,
     first_move: float = FIRST_MOVE,
-    callback: Callback | None = None,
 ) -> Array:
     """Minimise loss(rows @ w) + (alpha / 2) · ‖w‖², reading all rows at each step.
 
@@ -83,8 +78,6 @@ def minimise_subgradient(
         if stalled > 20 + step // 2:
             break
         path.advance(slopes @ rows, alpha, ridge_radius(alpha) if radius is None else radius)
-        if callback is not None and callback(path.average if stalled else path.w):
-            break
     value = loss(rows @ path.average)[0] + alpha / 2 * float(path.average @ path.average)
     return path.average if value <= lowest else best
 
@@ -121,27 +114,20 @@ _SHORT = 0.01  # Another solver's answer may lie this share of its value above t
 
 
 class CuttingPlaneResult(NamedTuple):
-    """The best weights, whether the bound met their value, and both after each iteration."""
+    """The best weights and their value, whether the dual bound met that, and the bound at each step."""
 
     w: Array
+    value: float
     converged: bool
-    values: list[float]
     bounds: list[float]
 
 
 def minimise_cutting_plane(
-    rows: Any,
-    loss: ScoreLoss,
-    *,
-    alpha: float,
-    start: Array | None = None,
-    goal: float | None = None,
-    callback: Callback | None = None,
+    rows: Any, loss: ScoreLoss, *, alpha: float, start: Array | None = None, goal: float | None = None
 ) -> CuttingPlaneResult:
     """Start from w = 0 or a better `start`, and stop within 0.1% of the optimum.
 
-    `rows` needs only `shape`, `rows @ w` and `c @ rows`. After each iteration `callback` gets the
-    best weights so far, and stops the run by returning True. With a `goal`, it also stops once the
+    `rows` needs only `shape`, `rows @ w` and `c @ rows`. With a `goal`, it also stops once the
     optimum is known to lie above or below that.
     """
     alpha = max(alpha, 1e-12)
@@ -154,13 +140,12 @@ def minimise_cutting_plane(
         return float(height + alpha / 2 * w @ w)
 
     best = np.zeros(rows.shape[1])
-    values, bounds = [cut(best)], [-np.inf]
-    size = max(abs(values[0]), 1e-12)
+    value, bounds = cut(best), [-np.inf]
+    size = max(abs(value), 1e-12)
     proximity = bundle.gram[0, 0] / size  # The first step then promises to remove the whole loss.
-    if start is not None and (tried := cut(start)) < values[0]:
-        best, values = start, [tried]
+    if start is not None and (tried := cut(start)) < value:
+        best, value = start, tried
     for _ in range(_MOST_STEPS):
-        value = values[-1]
         if goal is not None and not bounds[-1] < goal <= value:
             break
         slack = _TOLERANCE * max(abs(value), _FLOOR * size)
@@ -172,18 +157,15 @@ def minimise_cutting_plane(
             proximity /= 4
         bounds.append(max(bounds[-1], bound))
         if value - bounds[-1] <= slack:
-            return CuttingPlaneResult(best, True, [*values, value], bounds)
+            return CuttingPlaneResult(best, value, True, bounds)
         tried = cut(w)
-        if tried < value:
-            best = w
-        values.append(min(value, tried))
         if value - tried > promised / 2:
             proximity /= 2
         elif tried - value > promised:
             proximity = 1.3 * max(proximity, alpha / 10)
-        if callback is not None and callback(best):
-            break
-    return CuttingPlaneResult(best, False, values, bounds)
+        if tried < value:
+            best, value = w, tried
+    return CuttingPlaneResult(best, value, False, bounds)
 
 
 def falls_short(rows: Any, loss: ScoreLoss, w: Array, *, alpha: float) -> bool:
@@ -193,8 +175,7 @@ def falls_short(rows: Any, loss: ScoreLoss, w: Array, *, alpha: float) -> bool:
     """
     value, at_zero = (loss(rows @ v)[0] + alpha / 2 * v @ v for v in (w, 0 * w))
     goal = float(value - _SHORT * max(abs(value), _FLOOR * abs(at_zero)))
-    run = minimise_cutting_plane(rows, loss, alpha=alpha, start=w, goal=goal)
-    return run.values[-1] < goal
+    return minimise_cutting_plane(rows, loss, alpha=alpha, start=w, goal=goal).value < goal
 
 
 class _Bundle:

@@ -83,7 +83,7 @@ class OPAUC:
             self._discount_past(started)
         self.scales.update(X, y, weight)
         step = 0.0 if isinstance(self.step, str) else self.step
-        self.take_steps(X, y, weight, draws, self.scales.inverse(), self._alpha(), step)
+        self.take_steps(X, y, weight, draws, self.scales.inverse_scales(), self._alpha(), step)
 
     def _discount_past(self, started: Array) -> None:
         """Keep the means, covariances and other columns' weights, but let new rows soon outweigh them."""
@@ -121,7 +121,8 @@ class OPAUC:
         if not isinstance(self.alpha, str):
             return self.alpha
         ridge = 3 / effective_pairs(np.maximum(self.scales.rows, 3))
-        return ridge + (0.1 * np.count_nonzero(self.scales.inverse()) / self.rank if self.rank else 0.0)
+        noise = 0.1 * np.count_nonzero(self.scales.inverse_scales()) / self.rank if self.rank else 0.0
+        return ridge + noise
 
 
 @kernel(reorder=True)

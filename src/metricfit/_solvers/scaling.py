@@ -26,11 +26,8 @@ _BLOCK_CELLS = 1 << 18
 
 def class_shares(y: Array, weight: Array | None) -> Array:
     """Each row's share of its class's weight. The rows of a class without weight get 0."""
-    if weight is None:
-        positives = int(np.count_nonzero(y))
-        return np.where(y, 1 / max(positives, 1), 1 / max(len(y) - positives, 1))
     negative, positive = np.bincount(y, weight, 2)
-    return weight / np.where(y, positive or 1.0, negative or 1.0)
+    return (1.0 if weight is None else weight) / np.where(y, positive or 1.0, negative or 1.0)
 
 
 def inverse_scales(mean: Array, variance: Array, low: Array, high: Array) -> Array:
@@ -46,13 +43,6 @@ def inverse_scales(mean: Array, variance: Array, low: Array, high: Array) -> Arr
         floor = variance / 2 * (1 / (high - mean) + 1 / (mean - low))
         inverse = 1 / np.maximum(np.sqrt(variance), np.fmin(floor, (high - low) / 2))
     return np.where((high > low) & (variance > 0) & np.isfinite(inverse), inverse, 0.0)
-
-
-def balanced_inverse_scales(weight: Array, mean: Array, squares: Array, low: Array, high: Array) -> Array:
-    """`inverse_scales` from each class's weight, means and centred squares, counting the classes equally."""
-    seen = weight > 0
-    variance = (squares[seen] / weight[seen, None]).mean(axis=0) + mean[seen].var(axis=0)
-    return inverse_scales(mean[seen].mean(axis=0), variance, low, high)
 
 
 def read_only(array: Array) -> Array:
@@ -77,20 +67,16 @@ def class_rows(
     return classes if rng is None else [rng.permutation(rows) for rows in classes]
 
 
-class SolverWarning(str):
-    """A message that says what went wrong in a fit and what to do. Programs match on `code`."""
+@dataclass(frozen=True)
+class SolverWarning:
+    """What went wrong in a fit, and what to do. Programs match on `code`."""
 
-    code: str
+    code: Literal["not-converged", "collapsed", "few-rows"]
     problem: str
-    advice: str
+    advice: str = ""
 
-    @classmethod
-    def of(
-        cls, code: Literal["not-converged", "collapsed", "few-rows"], problem: str, advice: str = ""
-    ) -> "SolverWarning":
-        warning = cls(f"{problem} {advice}".strip())
-        warning.code, warning.problem, warning.advice = code, problem, advice
-        return warning
+    def __str__(self) -> str:
+        return f"{self.problem} {self.advice}".strip()
 
 
 @dataclass
@@ -124,7 +110,7 @@ class LinearFit:
             problem = f'The "{self.solver}" solver stopped before it converged.'
             other = ', or use "cutting-plane"' if self.solver == "subgradient" else ""
             advice = f"Raise alpha, now {self.alpha:.3g}{other}."
-            self.warnings.append(SolverWarning.of("not-converged", problem, advice))
+            self.warnings.append(SolverWarning("not-converged", problem, advice))
         return self
 
 
@@ -351,7 +337,7 @@ def check_finite(X: Matrix, largest: float = np.inf) -> None:
     raise InputError(
         f"X contains {'NaN' if np.isnan(values[at]) else 'infinity'} at row {row}, column {column}. "
         "Fill it in first, or use MetricClassifier, which handles missing cells."
-    )
+    ) from None
 
 
 def sampled_fences(X: Array, weight: Array | None) -> Fences:
@@ -364,25 +350,24 @@ def sampled_fences(X: Array, weight: Array | None) -> Fences:
     return fences
 
 
-def clip_outliers(X: Matrix, weight: Array | None = None) -> Matrix | None:
-    """`X` itself, or a copy with its wild cells clipped. None if a cell is NaN or infinite."""
+def clip_outliers(X: Matrix, weight: Array | None = None) -> Matrix:
+    """`X` itself, or a copy with its wild cells clipped. A NaN or an infinity raises `InputError`."""
     if not isinstance(X, np.ndarray):
         return _clip_sparse(X)
     fences = sampled_fences(X, weight)
     if fences.contain(X):
         return X
-    if not np.isfinite([X.min(), X.max()]).all():
-        return None
+    check_finite(X)
     X = X.copy()
     fences.clip(X)
     return X
 
 
-def _clip_sparse(X: Matrix) -> Matrix | None:
+def _clip_sparse(X: Matrix) -> Matrix:
     """Clip the stored cells that are 10,000 times the geometric mean of the others in their column."""
     largest = np.maximum(X.data.max(initial=0), -X.data.min(initial=0))
     if not np.isfinite(largest):
-        return None
+        check_finite(X)
     sample = np.abs(X.data[:: max(1, X.nnz // 4099)])
     if not sample.any() or largest <= 1e4 * np.quantile(sample[sample > 0], 0.05):
         return X

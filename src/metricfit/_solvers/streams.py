@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from metricfit._sampling import ParallelArrays
 from metricfit._solvers.moments import ClassMeans
-from metricfit._solvers.scaling import Fences, LinearFit, balanced_inverse_scales, column_summary
+from metricfit._solvers.scaling import Fences, LinearFit, column_summary
 from metricfit._types import Array, Matrix
 
 _DENSE_UP_TO = 1024  # Wider rows are sampled as CSR.
@@ -76,8 +76,6 @@ class BlockStream:
 
     def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
         """Take finite dense or CSR rows."""
-        if X.shape != (len(y), self._X.shape[1]):
-            raise ValueError(f"expected rows of shape {(len(y), self._X.shape[1])}, not {X.shape}")
         kept = None if weight is None or weight.all() else np.flatnonzero(weight)
         size, count = len(self._X), len(y if kept is None else kept)
         start = 0
@@ -168,7 +166,7 @@ class RunningScales(ClassMeans):
 
     def __init__(self, d: int) -> None:
         super().__init__(d)
-        self.squares = np.zeros((2, d))  # The diagonal of each class's scatter.
+        self.squares = np.zeros((2, d))
 
     def update(self, X: Array, y: Array, weight: Array) -> None:
         for c, member in enumerate((~y, y)):
@@ -177,14 +175,6 @@ class RunningScales(ClassMeans):
                 gap, factor = self.merge_mean(c, member.sum(), total, mean)
                 self.squares[c] += total * variance + gap**2 * factor
                 self.merge_bounds(low, high)
-
-    def inverse(self) -> Array:
-        return balanced_inverse_scales(self.weight, self.mean, self.squares, self.low, self.high)
-
-    def fit(self, w: Array, solver: str, alpha: float) -> LinearFit:
-        """The scorer for weights on scaled columns, with 0 midway between the classes' mean scores."""
-        coef = w * self.inverse()
-        return LinearFit(coef, float(-self.mean.mean(axis=0) @ coef), solver, alpha)
 
 
 def feed(stream: BlockStream, X: Matrix, y: Array, weight: Array | None, seed: int) -> LinearFit:

@@ -24,7 +24,7 @@ from metricfit._solvers.held_out import (
     stratified_folds,
 )
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.nonsmooth import Callback, falls_short, minimise_cutting_plane, minimise_subgradient
+from metricfit._solvers.nonsmooth import falls_short, minimise_cutting_plane, minimise_subgradient
 from metricfit._solvers.scaling import LinearFit, ScoreLoss, class_rows, clip_outliers
 from metricfit._solvers.top_online import (
     BatchDealer,
@@ -138,14 +138,8 @@ def _fit_candidate(
     return with_threshold(fit, problem) if problem.measure.needs_threshold else fit
 
 
-def solve(
-    problem: TopProblem,
-    solver: str,
-    alpha: float | str,
-    rng: np.random.Generator | None,
-    callback: Callback | None = None,
-) -> LinearFit:
-    """Run `stamp` or one of `SURROGATE_SOLVERS` from w = 0. Without `rng`, rows keep their order."""
+def solve(problem: TopProblem, solver: str, alpha: float | str, rng: np.random.Generator) -> LinearFit:
+    """Run `stamp` or one of `SURROGATE_SOLVERS` from w = 0."""
     rows, surrogate = problem.rows, problem.surrogate
     alpha = hinge_alpha(alpha, problem.whitening, problem.counts)
     converged = True
@@ -162,12 +156,11 @@ def solve(
         return rows.fit(w, solver, alpha)
     if solver in ("1pmb", "2pmb"):
         scheme = one_pass_batches if solver == "1pmb" else two_pass_batches
-        w = descend(rows, batches(scheme), surrogate.objective, alpha, surrogate.radius(alpha), callback)
+        w = descend(rows, batches(scheme), surrogate.objective, alpha, surrogate.radius(alpha))
     elif solver == "ftrl":
-        order = np.arange(len(problem.y)) if rng is None else rng.permutation(len(problem.y))
-        w = averaged_leader(problem, order, alpha)
+        w = averaged_leader(problem, rng.permutation(len(problem.y)), alpha)
     else:
-        w, converged = _minimise_batch(problem, solver, alpha, callback)
+        w, converged = _minimise_batch(problem, solver, alpha)
     fit = rows.fit(w, solver, alpha).warn_unless(converged)
     fit.warnings += surrogate.check_collapse(fit, problem.X, problem.y, problem.weight)
     return fit
@@ -179,9 +172,7 @@ def with_threshold(fit: LinearFit, problem: TopProblem) -> LinearFit:
     return replace(fit, intercept=fit.intercept - choose_threshold(default_rule(problem.measure), curve))
 
 
-def _minimise_batch(
-    problem: TopProblem, solver: str, alpha: float, callback: Callback | None = None
-) -> tuple[Array, bool]:
+def _minimise_batch(problem: TopProblem, solver: str, alpha: float) -> tuple[Array, bool]:
     """Run cutting planes or subgradient descent. Return the weights, and whether they converged.
 
     Both need a convex objective. A ramp is minimised in convex-concave rounds: each fixes the top k
@@ -192,10 +183,9 @@ def _minimise_batch(
 
     def minimise(loss: ScoreLoss, start: Array | None) -> tuple[Array, bool]:
         if solver == "cutting-plane":
-            run = minimise_cutting_plane(rows, loss, alpha=alpha, start=start, callback=callback)
+            run = minimise_cutting_plane(rows, loss, alpha=alpha, start=start)
             return run.w, run.converged
-        w = minimise_subgradient(rows, loss, alpha=alpha, radius=radius, start=start, callback=callback)
-        return w, True
+        return minimise_subgradient(rows, loss, alpha=alpha, radius=radius, start=start), True
 
     if ramp is None:
         loss = partial(surrogate.convex, y=y, weight=weight)
@@ -209,8 +199,7 @@ def _minimise_batch(
             if reached >= (1 - _LEAST_GAIN) * last:
                 break
             last = reached
-    # A caller with a callback may have ended the run, and is timing it.
-    if solver == "subgradient" and callback is None:
+    if solver == "subgradient":
         converged = not falls_short(rows, loss, w, alpha=alpha)
     return w, converged
 

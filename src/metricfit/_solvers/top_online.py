@@ -21,7 +21,7 @@ from metricfit._errors import InputError
 from metricfit._objectives.top import RampPrecisionAtK, RankedObjective
 from metricfit._sampling import ClassSample
 from metricfit._solvers.moments import ClassMoments
-from metricfit._solvers.nonsmooth import FIRST_MOVE, Callback, Steps, minimise_subgradient
+from metricfit._solvers.nonsmooth import FIRST_MOVE, Steps, minimise_subgradient
 from metricfit._solvers.scaling import LinearFit, check_finite, class_rows, clip_outliers
 from metricfit._solvers.streams import StreamRows, in_format
 from metricfit._solvers.top_problem import Surrogate, TopProblem, WhitenedMatrix, Whitening, hinge_alpha
@@ -58,12 +58,9 @@ class BatchDealer:
         index, cut = np.concatenate(parts), len(parts[0])
         y = np.zeros(len(index), bool)
         y[cut:] = True
-        weight = np.empty(len(index)) if self.weight is None else self.weight[index]
+        weight = np.ones(len(index)) if self.weight is None else self.weight[index]
         for part, mass in zip((weight[:cut], weight[cut:]), self.masses):
-            if self.weight is None:
-                part.fill(mass / len(part))
-            else:
-                part *= mass / part.sum()
+            part *= mass / part.sum()
         return MiniBatch(index, y, weight)
 
     def _next(self, label: int, count: int) -> Array:
@@ -114,15 +111,12 @@ def descend(
     objective: RankedObjective,
     alpha: float,
     radius: float,
-    callback: Callback | None = None,
 ) -> Array:
     """From w = 0, take a projected subgradient step on each batch, and return the averaged iterate."""
     path = Steps.at(np.zeros(rows.shape[1]))
     for index, y, weight in batches:
         batch = rows.take(index)
         path.advance(objective(batch @ path.w, y, weight)[1] @ batch, alpha, radius)
-        if callback is not None and callback(path.average):
-            break
     return path.average
 
 
@@ -237,19 +231,15 @@ class OnePassStream:
 
     def update(self, X: Matrix, y: Array, weight: Array | None = None) -> None:
         """Learn from more rows. A NaN or an infinity raises `InputError`, and changes nothing."""
-        if X.shape != (len(y), self.d) or (weight is not None and len(weight) != len(y)):
-            raise InputError(f"Expected {len(y):,} rows of {self.d:,} columns, but the shape is {X.shape}.")
         draft = self._draft()
         if draft.sparse is None:  # The first chunk decides.
             draft.sparse = not isinstance(X, np.ndarray)
         try:
             with np.errstate(over="ignore", invalid="ignore"):
                 draft._take(StreamRows(in_format(X, sparse=draft.sparse), np.asarray(y, bool), weight))
-        except FloatingPointError:
-            check_finite(X)
-            raise InputError(
-                "X holds values so large that scores overflow. Rescale or remove them."
-            ) from None
+        except InputError:
+            check_finite(X)  # Names the row of X, and not that of a block.
+            raise
         vars(self).update(vars(draft))
 
     def flushed(self) -> "OnePassStream":
@@ -292,7 +282,7 @@ class OnePassStream:
 
     def _take(self, chunk: StreamRows) -> None:
         if chunk.weight is not None and not chunk.weight.all():
-            _require_finite(chunk.X)
+            check_finite(chunk.X)
             chunk = chunk[chunk.weight > 0]
         start = 0
         while start < len(chunk.y):
@@ -308,7 +298,7 @@ class OnePassStream:
 
     def _wait(self, part: StreamRows) -> None:
         """Keep a copy. Only parts of like size are joined, so single rows do not cost a whole block each."""
-        _require_finite(part.X)
+        check_finite(part.X)
         parts = [*self.waiting, StreamRows.join([part])]
         while len(parts) > 1 and len(parts[-2].y) <= 2 * len(parts[-1].y):
             parts[-2:] = [StreamRows.join(parts[-2:])]
@@ -323,7 +313,7 @@ class OnePassStream:
         for label, rows in enumerate(classes):
             self._offer(block, rows, label, rng)
         if not self.counts.all():
-            _require_finite(block.X)
+            check_finite(block.X)
             return
         if self.known is None:
             self._renew_whitening(block)
@@ -361,24 +351,20 @@ class OnePassStream:
         surrogate = self._surrogate()
         if surrogate.wants_ramp and (self.counts >= 2 * self.ramp_at).any():
             assert self.whitening is not None
-            for sample in self.samples:
-                for part in sample.chunks:
-                    _require_finite(part.X)
             self.ramp, self.ramp_at = surrogate.suited_to(*self._sampled(), self.whitening).ramp, self.counts
 
     def _whiten(self) -> None:
         most = max(1024, 8 * self.d)
         parts = [part[:: 1 + len(sample) // most] for sample in self.samples for part in sample.chunks]
         rows, old = StreamRows.join(parts), self.whitening
-        _require_finite(X := rows.X)
-        self.whitening = Whitening.of_rows(clip_outliers(X), rows.y, rows.weight)
+        self.whitening = Whitening.of_rows(clip_outliers(rows.X), rows.y, rows.weight)
         self.whitened_at = self.counts
         if self.sparse and self.whitening.inverse.any():
             # Most columns of wide rows are missing from the sample. They get the usual scale.
-            unseen = np.bincount(X.indices, minlength=self.d) == 0
+            unseen = np.bincount(rows.X.indices, minlength=self.d) == 0
             self.whitening.inverse[unseen] = np.median(self.whitening.inverse[self.whitening.inverse > 0])
         if old is not None:
-            before, after = (self._surrogate().rows(X, whitening) for whitening in (old, self.whitening))
+            before, after = (self._surrogate().rows(rows.X, whitening) for whitening in (old, self.whitening))
             for w in (self.path.w, self.path.average):
                 w[:] = after.weights(before.fit(w, "1pmb", 0.0))
 
@@ -402,7 +388,7 @@ class OnePassStream:
             scores = rows @ self.path.w
             # A NaN or an infinity in a row spoils its score, so the rows need no second read.
             if not np.isfinite(scores.sum()):
-                raise FloatingPointError
+                raise InputError("X holds values so large that scores overflow. Rescale or remove them.")
             return surrogate.objective(scores, batch.y, batch.weight)[1] @ rows
 
         steps, _, squares = self.path.sums
@@ -425,8 +411,3 @@ class OnePassStream:
 
     def _alpha(self, whitening: Whitening) -> float:
         return hinge_alpha(self.alpha, whitening, self._totals()[0])
-
-
-def _require_finite(X: Matrix) -> None:
-    if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
-        raise FloatingPointError

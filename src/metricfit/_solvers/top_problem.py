@@ -94,11 +94,11 @@ class WhitenedMatrix:
         self._parts = tuple(read_only(np.ascontiguousarray(part)) for part in parts)
         self._score: Any = _score_dense if dense else _score_sparse
         self._add_rows: Any = _add_dense_rows if dense else sum_sparse_rows
-        self.index: Array | None = None
+        self.index = np.arange(X.shape[0])
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.X.shape[0] if self.index is None else len(self.index), self.X.shape[1] + self.intercept
+        return len(self.index), self.X.shape[1] + self.intercept
 
     def take(self, index: Array) -> "WhitenedMatrix":
         """The rows of X at these positions, which must be in range."""
@@ -108,13 +108,13 @@ class WhitenedMatrix:
 
     def __matmul__(self, w: Array) -> Array:
         coef, intercept = self._on_x(w)
-        scores = np.empty(self.shape[0])
-        self._score(*self._parts, self._positions(), coef, intercept, scores)
+        scores = np.empty(len(self.index))
+        self._score(*self._parts, self.index, coef, intercept, scores)
         return scores
 
     def __rmatmul__(self, per_row: Array) -> Array:
         sums = np.zeros(self.X.shape[1])
-        total = self._add_rows(*self._parts, self._positions(), per_row, sums)
+        total = self._add_rows(*self._parts, self.index, per_row, sums)
         sums = (sums - total * self.whitening.centre) * self.whitening.inverse
         if self.whitening.root is not None:
             sums = sums @ self.whitening.root
@@ -134,11 +134,6 @@ class WhitenedMatrix:
     def _on_x(self, w: Array) -> tuple[Array, float]:
         coef = self.whitening.coef(self.gain * w[: self.X.shape[1]])
         return coef, float((self.gain * w[-1] if self.intercept else 0.0) - self.whitening.centre @ coef)
-
-    def _positions(self) -> Array:
-        if self.index is None:
-            self.index = np.arange(self.X.shape[0])
-        return self.index
 
 
 @kernel(reorder=True)
@@ -249,7 +244,7 @@ class Surrogate:
             advice = 'Use the solver "smooth" or "auto", which cannot collapse.'
         else:
             advice = 'Leave surrogate and solver at "auto", which cannot collapse.'
-        return [SolverWarning.of("collapsed", problem, advice)]
+        return [SolverWarning("collapsed", problem, advice)]
 
 
 def discriminant(rows: WhitenedMatrix, y: Array, weight: Array | None) -> Array:

@@ -220,8 +220,6 @@ class SurrogateClassifier(Classifier):
             X = self._rows(X, reset=True).astype(np.float64, copy=False)
             weight = checked_weight(sample_weight, X.shape[0])
             weight = np.ones(X.shape[0]) if weight is None else weight
-            if not weight.any():
-                raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
             relevant = self._encode(y, weight)
             if strategy == "auto":
                 strategy = "pairwise" if self._label_values is None else "weighted"

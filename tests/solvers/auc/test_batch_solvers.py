@@ -128,7 +128,7 @@ def test_the_dual_bound_rises_and_never_passes_the_optimum(gaussian, monkeypatch
     assert run.converged
     assert (np.diff(run.bounds) >= 0).all()
     assert run.bounds[-1] <= least + 1e-9
-    assert run.values[-1] <= least * 1.002
+    assert run.value <= least * 1.002
 
 
 def test_uni_log_is_balanced_logistic_regression(gaussian):
@@ -146,11 +146,11 @@ def test_subgradient_warns_exactly_when_it_is_above_the_optimum(shared, short):
     X = rng.normal(size=(80, 4)) + y[:, None] * [1, -1, 0.5, 0] + shared * rng.normal(size=(80, 1))
     pairs, inverse = scaled_pairs(X, y)
     alpha = 1e-4
-    least = nonsmooth.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha).values[-1]
+    least = nonsmooth.minimise_cutting_plane(X * inverse, hinge_on(y), alpha=alpha).value
     fit = fit_auc(X, y, solver="subgradient", alpha=alpha)
     w = fit.coef / inverse
     assert (np.maximum(1 - pairs @ w, 0).mean() + alpha / 2 * w @ w > 1.01 * least) == short
-    assert ["stopped before it converged" in message for message in fit.warnings] == [True] * short
+    assert ["stopped before it converged" in str(warning) for warning in fit.warnings] == [True] * short
 
 
 def test_falling_short_begins_one_percent_above_the_optimum(gaussian):

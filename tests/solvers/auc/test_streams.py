@@ -49,7 +49,7 @@ def test_opauc_matches_its_slow_twin(gaussian, columns, rank):
     learner = OPAUC(columns, 0.05, "auto", rank, seed=3)
     learner.learn(X, y, weight)
     draws = rank and np.random.default_rng([3, 0, 3]).standard_normal((120, rank)) / np.sqrt(rank)
-    inverse = learner.scales.inverse()
+    inverse = learner.scales.inverse_scales()
     np.testing.assert_allclose(
         learner.result().coef, slow_opauc(X * inverse, y, weight, 0.05, draws) * inverse
     )
@@ -121,7 +121,7 @@ def test_oam_matches_its_slow_twin(gaussian, sequential):
     learner.learn(X, y, np.ones(150))
     w, buffers, seen = np.zeros(6), ([], []), [0, 0]
     for x, c, draw in zip(
-        X * learner.scales.inverse(), y.astype(int), np.random.default_rng([3, 0, 3]).random(150)
+        X * learner.scales.inverse_scales(), y.astype(int), np.random.default_rng([3, 0, 3]).random(150)
     ):
         seen[c] += 1
         if seen[c] <= 10:

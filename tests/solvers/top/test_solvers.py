@@ -147,9 +147,9 @@ def test_subgradient_warns_when_it_is_cut_short(gaussian, monkeypatch, text):
     assert not fit_top(X, y, measure=parse_measure(text), solver="subgradient").warnings
     monkeypatch.setattr(top, "minimise_subgradient", partial(minimise_subgradient, steps=2, first_move=0.01))
     (warning,) = fit_top(X, y, measure=parse_measure(text), solver="subgradient").warnings
-    assert "stopped before it converged" in warning and '"cutting-plane"' in warning
+    assert "stopped before it converged" in str(warning) and '"cutting-plane"' in str(warning)
     restored = pickle.loads(pickle.dumps(warning))
-    assert restored.code == "not-converged" and restored == f"{restored.problem} {restored.advice}"
+    assert restored.code == "not-converged" and str(restored) == f"{restored.problem} {restored.advice}"
     assert "alpha" in restored.advice and "alpha" not in restored.problem
 
 
@@ -171,7 +171,7 @@ def test_stamp_alternation_reaches_the_best_f1():
 def test_a_collapse_warns_and_names_the_way_out(gaussian, solver):
     X, y = gaussian(4000, share=0.3, gap=1.0)
     (warning,) = fit_top(X, y, measure=PAUC, solver=solver).warnings
-    assert "collapsed" in warning and '"smooth"' in warning
+    assert "collapsed" in str(warning) and '"smooth"' in str(warning)
 
 
 def crescent(rows, seed):
