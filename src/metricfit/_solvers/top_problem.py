@@ -16,6 +16,7 @@ from metricfit._errors import InputError
 from metricfit._jit import kernel, prefetch
 from metricfit._objectives.boosting import objectives_for
 from metricfit._objectives.top import RampPrecisionAtK, RankedObjective
+from metricfit._solvers.held_out import capped_sample
 from metricfit._solvers.moments import ClassMoments, fold_moments
 from metricfit._solvers.nonsmooth import ridge_radius
 from metricfit._solvers.scaling import (
@@ -281,13 +282,10 @@ class TopProblem:
 
     @cached_property
     def surrogate(self) -> Surrogate:
-        surrogate, X, y, weight = self._surrogate, self.X, self.y, self.weight
-        if not surrogate.wants_ramp:
-            return surrogate
-        if self._is_long:
-            X, y, weight = self._sample()
-            weight = class_shares(y, weight) * np.where(y, surrogate.share, 1 - surrogate.share)
-        return surrogate.suited_to(X, y, weight, self.whitening)
+        if not self._surrogate.wants_ramp:
+            return self._surrogate
+        X, y, weight = self._sample() if self._is_long else (self.X, self.y, self.weight)
+        return self._surrogate.suited_to(X, y, weight, self.whitening)
 
     @cached_property
     def moments(self) -> ClassMoments:
@@ -300,10 +298,9 @@ class TopProblem:
             return Whitening.of_rows(self.X, self.y, self.weight)
         return Whitening.of_rows(*self._sample()) if self._is_long else Whitening.of_moments(self.moments)
 
-    def _sample(self) -> tuple[Matrix, Array, Array | None]:
-        chance = (_WHITENING_ROWS / self.counts)[self.y.astype(np.intp)]
-        kept = np.flatnonzero(np.random.default_rng(0).random(len(self.y)) < chance)
-        return self.X[kept], self.y[kept], None if self.weight is None else self.weight[kept]
+    def _sample(self) -> tuple[Matrix, Array, Array]:
+        kept, weight = capped_sample(self.y, self.weight, _WHITENING_ROWS, seed=0)
+        return self.X[kept], self.y[kept], weight
 
     @cached_property
     def rows(self) -> WhitenedMatrix:

@@ -220,3 +220,11 @@ def test_wide_sparse_rows_learn_without_a_dense_copy(solver):
     X.sum_duplicates()
     fit = fit_top(X[:4000], y[:4000], measure=PAUC, solver=solver)
     assert roc_auc_score(y[4000:], fit.scores(X[4000:])) > 0.95
+
+
+@pytest.mark.parametrize("text", ["pauc@0.3", "prec@0.05"])
+def test_long_tables_learn_labels_that_were_drawn_with_seed_zero(text):
+    rng = np.random.default_rng(0)
+    y = rng.random(200_000) < 0.1
+    X = rng.normal(size=(len(y), 3)) + 1.5 * y[:, None]
+    assert roc_auc_score(y, fit_top(X, y, measure=parse_measure(text), solver="1pmb").scores(X)) > 0.96
