@@ -23,7 +23,6 @@ from metricfit._jit import (
     load,
     multiply,
     padded,
-    prefetch,
     repeated,
     store,
     subtract,
@@ -34,7 +33,6 @@ from metricfit._solvers.scaling import LinearFit, column_summary, inverse_scales
 from metricfit._types import Array, Matrix, State
 
 _NARROW = 128  # Rows with fewer columns use our kernel.
-_AHEAD, _LINES_A_TILE = 128, 12  # Rows, and cache lines.
 _SPAN_ROWS = 1 << 16  # Rows in one thread's task. Fixed, so that sums do not depend on the thread count.
 
 
@@ -285,7 +283,7 @@ def _deal(X: Array, group: Array, root: Array, shift: Array, start: int, state: 
     If `outer` is empty, return instead the first row whose block is full.
     """
     blocks, filled, outer, rows, mass, low, high = state
-    d, fetched, line = X.shape[1], 0, 64 // X.itemsize
+    d = X.shape[1]
     for i in range(start, len(X)):
         g, r = group[i], root[i]
         if r == 0:
@@ -296,11 +294,6 @@ def _deal(X: Array, group: Array, root: Array, shift: Array, start: int, state: 
             block, total = blocks[g], outer[g]
             for top in range(0, d + 1, LANES if tall else LANES // 2):
                 for left in range(0, top + 1, LANES):
-                    # Memory would stand idle while the tiles are multiplied.
-                    fetched = min(max(fetched, i * d), (i + _AHEAD) * d)
-                    for _ in range(_LINES_A_TILE):
-                        prefetch(X, fetched)
-                        fetched += line
                     if tall:
                         _add_tile(block, total, top, left)
                     else:
