@@ -38,8 +38,6 @@ _SMALLEST = 1e-14
 # For `misranked_labels`: the sets of three labels, their ordered pairs, and the widest margin that is tried.
 _LABEL_SETS = np.array([y for y in product((0, 1), repeat=3) if 0 < sum(y) < 3])
 _HIGH, _LOW = np.array(list(permutations(range(3), 2))).T
-# From the second and third scores to each pair's margin. The first score stays at 0.
-_MARGINS = (np.eye(3)[_HIGH] - np.eye(3)[_LOW])[:, 1:]
 _REACH = 6.0
 _TRIES = 12
 
@@ -357,14 +355,10 @@ def misranked_labels(shape: Shape) -> Iterator[PossibleCounterexample]:
 
     Every distribution in tenths on three label sets is screened, and the worst ones are solved accurately.
     """
-    from scipy.optimize import root  # Slow to load, and only this search needs it.
-
     scale = _natural_scale(shape)
     at_zero = -shape.slope(1, HALF_LINE.start, 1)
 
     def slope(x: float) -> float:
-        if not isfinite(x):
-            return x
         return to_float(shape.slope(1 if x >= 0 else -1, Point.of(scale * Fraction(abs(x))), 1) / at_zero)
 
     tenths = _distributions()
@@ -372,19 +366,15 @@ def misranked_labels(shape: Shape) -> Iterator[PossibleCounterexample]:
     knots = np.linspace(-_REACH, _REACH, 97)
     table = np.clip([slope(x) for x in knots], -1e12, 1e12)
     scores = _solve_roughly(weights, lambda x: np.interp(x, knots, table))
-    margins = scores @ _MARGINS.T
+    margins = scores[:, _HIGH] - scores[:, _LOW]
     better = (tenths @ _LABEL_SETS)[:, _HIGH] - (tenths @ _LABEL_SETS)[:, _LOW]
     harm = np.where((better > 0) & (margins < 0), better * np.minimum(-margins, 0.1), 0).max(axis=1)
     harm[np.abs(margins).max(axis=1) > _REACH - 0.1] = 0
     for row in np.argsort(-harm, kind="stable")[:_TRIES]:
-        if not harm[row] > 0:
-            return
-        gradient = partial(_gradient, weights[row], slope=np.vectorize(slope))
-        # A function's slopes are rough, and each of a formula's uses up some of the budget.
-        exact = root(gradient, scores[row], options={"eps": 1e-8, "maxfev": 30})
-        if exact.success:
+        exact = _polish(weights[row], scores[row], np.vectorize(slope)) if harm[row] > 0 else None
+        if exact is not None:
             chances = {tuple(y.tolist()): Fraction(int(n), 10) for y, n in zip(_LABEL_SETS, tenths[row]) if n}
-            minimiser = [scale * Fraction(f"{x:.9f}") for x in (0, *exact.x)]
+            minimiser = [scale * Fraction(f"{x:.9f}") for x in exact]
             yield PossibleCounterexample(label_case(chances, "pairwise"), minimiser, "order", scale)
 
 
@@ -409,17 +399,36 @@ def _natural_scale(shape: Shape) -> Fraction:
 
 
 def _gradient(weights: Array, scores: Array, slope: Callable[[Array], Array]) -> Array:
-    """The risk's gradient in the second and third scores."""
-    return (weights * slope(scores @ _MARGINS.T)) @ _MARGINS
+    """The risk's gradient in the second and third scores. The first stays at 0."""
+    slopes = weights * slope(scores[..., _HIGH] - scores[..., _LOW])
+    return slopes @ (np.eye(3)[_HIGH] - np.eye(3)[_LOW])[:, 1:]
 
 
 def _solve_roughly(weights: Array, slope: Callable[[Array], Array]) -> Array:
     """Bisect on the second score, with the third at its best for each trial."""
-    scores = np.zeros((len(weights), 2))
+    scores = np.zeros((len(weights), 3))
     steps = _REACH / 2.0 ** np.arange(1, 13)
     for outer in steps:
-        scores[:, 1] = 0
+        scores[:, 2] = 0
         for inner in steps:
-            scores[:, 1] -= inner * np.sign(_gradient(weights, scores, slope)[:, 1])
-        scores[:, 0] -= outer * np.sign(_gradient(weights, scores, slope)[:, 0])
+            scores[:, 2] -= inner * np.sign(_gradient(weights, scores, slope)[:, 1])
+        scores[:, 1] -= outer * np.sign(_gradient(weights, scores, slope)[:, 0])
     return scores
+
+
+def _polish(weights: Array, scores: Array, slope: Callable[[Array], Array]) -> Array | None:
+    """Newton's method on the true slopes. None if it does not settle."""
+    nudges = np.diag([0, 1e-4, 1e-4])
+    for _ in range(8):
+        with np.errstate(all="ignore"):
+            gradient, *nudged = _gradient(weights, scores + nudges, slope)
+            hessian = (np.array(nudged) - gradient) / 1e-4
+            if not np.linalg.det(hessian) > 1e-9:
+                return None
+            step = np.linalg.solve(hessian.T, gradient)
+        if not np.abs(step).max() < _REACH:
+            return None
+        scores = scores - np.r_[0, step]
+        if np.abs(step).max() < 1e-7:
+            return scores
+    return None
