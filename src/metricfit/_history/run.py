@@ -87,9 +87,19 @@ def history(
     ([0, 1, 0, 1], [None, 1.0, None, 7.0])
     """
     blocks: list[Mapping[str, arrow.Column]] = []
-    write = None if sql else blocks.append
     result = run_history(
-        data, output, write, entity, window, amount, label_delay, since, sql, raw, target=target, **options
+        data,
+        output,
+        None if sql else blocks.append,
+        entity=entity,
+        window=window,
+        amount=amount,
+        target=target,
+        label_delay=label_delay,
+        since=since,
+        sql=sql,
+        raw=raw,
+        **options,
     )
     raise_warnings(result)
     if sql or output is not None:
@@ -107,6 +117,7 @@ def run_history(
     data: Any,
     output: PathLike | None,
     write: Write | None = None,
+    *,
     entity: Column | Sequence[Column] | None = None,
     window: Length | Sequence[Length] | None = None,
     amount: Column | None = None,
