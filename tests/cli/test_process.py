@@ -47,7 +47,7 @@ def test_predict_with_trees_loads_neither_scikit_learn_nor_lightgbm(payments, tm
     metricfit.fit(payments, target="fraud", model="trees").save(tmp_path / "trees.mfit")
     modules = imported("predict", tmp_path / "trees.mfit", payments)
     assert "numpy" in modules
-    assert not modules & {"sklearn", "lightgbm", "matplotlib", "sympy", "duckdb"}
+    assert not modules & {"sklearn", "lightgbm", "matplotlib", "sympy", "duckdb", "ssl"}
 
 
 def test_standard_input_is_data(cli, payments, model):

@@ -47,9 +47,9 @@ def rounds(monkeypatch):
     """The rounds boosted so far. Each takes a hundredth of a second, and nothing else takes any time."""
     count, boost = [0], grow._Bagged.boost
 
-    def counted(self):
+    def counted(self, *step):
         count[0] += 1
-        boost(self)
+        boost(self, *step)
 
     monkeypatch.setattr(grow._Bagged, "boost", counted)
     for clock in ("monotonic", "perf_counter"):

@@ -10,12 +10,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from fnmatch import fnmatchcase
-from http.client import HTTPException
 from importlib.util import find_spec
 from typing import Any
-from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import Request, url2pathname, urlopen
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +55,10 @@ def _web_origin(url: str, *, first: bool) -> Origin:
 
 
 def _get(url: str, headers: dict[str, str]) -> Any:
+    from http.client import HTTPException  # These load `ssl`, which would slow every command.
+    from urllib.error import HTTPError, URLError
+    from urllib.request import Request, urlopen
+
     try:
         parts = urlsplit(url)
         bare = parts._replace(netloc=parts.netloc.rpartition("@")[2])
@@ -87,6 +88,8 @@ def _unpacked(url: str, reply: Any) -> Iterator[bytes]:
 
 def _whole(reply: Any) -> Iterator[bytes]:
     """The body, or an error where Python would give what came of it."""
+    from http.client import HTTPException
+
     try:
         yield from pieces_of(reply)
     except HTTPException:
@@ -153,6 +156,8 @@ def _origins(name: str, *, first: bool = True) -> tuple[list[Origin], list[Findi
             return [_web_origin(name, first=first)], []
         if not name.lower().startswith("file://"):
             return _remote(name)
+        from urllib.request import url2pathname
+
         name = re.sub("^localhost(?=/)", "", name[len("file://") :])
         name = name if os.path.exists(name) else url2pathname(name)
     name = name if os.path.exists(name) else os.path.expanduser(name)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
 from metricfit._sampling import ParallelArrays
 from metricfit._solvers.moments import ClassMeans
@@ -36,14 +35,10 @@ class StreamRows(ParallelArrays):
     @staticmethod
     def join(parts: Sequence["StreamRows"]) -> "StreamRows":
         """A copy of all the parts' rows, in order."""
-        if isinstance(parts[0].X, np.ndarray):
-            X = np.concatenate([part.X for part in parts])
-        else:
-            X = sp.vstack([part.X for part in parts], format="csr")
         weighted = any(part.weight is not None for part in parts)
         priorities = [part.priority for part in parts if part.priority is not None]
         return StreamRows(
-            X,
+            _stacked([part.X for part in parts]),
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.mass for part in parts]) if weighted else None,
             np.concatenate(priorities) if len(priorities) == len(parts) else None,
@@ -52,9 +47,19 @@ class StreamRows(ParallelArrays):
 
 def in_format(X: Matrix, *, sparse: bool) -> Matrix:
     """Dense or CSR rows as the one or the other."""
-    if isinstance(X, np.ndarray):
-        return sp.csr_matrix(X) if sparse else X
-    return X if sparse else X.toarray()
+    if not sparse:
+        return X if isinstance(X, np.ndarray) else X.toarray()
+    import scipy.sparse as sp  # A fit of a plain table never needs it.
+
+    return sp.csr_matrix(X)
+
+
+def _stacked(parts: Sequence[Matrix]) -> Matrix:
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    import scipy.sparse as sp
+
+    return sp.vstack(parts, format="csr")
 
 
 class Learner(Protocol):
@@ -120,6 +125,8 @@ class SampledStream:
     """
 
     def __init__(self, stream: BlockStream, d: int, seed: int) -> None:
+        import scipy.sparse as sp
+
         size, self._sparse = 4096 if d <= 128 else 1024, d > _DENSE_UP_TO
         self._stream, self._rng = stream, np.random.default_rng([seed, 1])
         self._rows = [sp.csr_matrix((size, d)) if self._sparse else np.zeros((size, d)) for _ in range(2)]
@@ -145,7 +152,7 @@ class SampledStream:
         if self._sparse:
             order = np.arange(self._keys.shape[1])
             order[slots] = len(order) + np.arange(len(slots))
-            self._rows[c] = sp.vstack([self._rows[c], X], format="csr")[order]
+            self._rows[c] = _stacked([self._rows[c], X])[order]
         else:
             self._rows[c][slots] = X
 
@@ -155,8 +162,7 @@ class SampledStream:
     def sample(self) -> tuple[Matrix, Array, Array]:
         """Rows, labels, and weights that undo the sampling."""
         slots = [np.argsort(keys)[: np.isfinite(keys).sum()] for keys in self._keys]
-        parts = [rows[at] for rows, at in zip(self._rows, slots)]
-        X = sp.vstack(parts, format="csr") if self._sparse else np.vstack(parts)
+        X = _stacked([rows[at] for rows, at in zip(self._rows, slots)])
         weights = [self._weights[c, at] * self._counts[c] / max(len(at), 1) for c, at in enumerate(slots)]
         return X, np.repeat([False, True], [len(at) for at in slots]), np.concatenate(weights)
 

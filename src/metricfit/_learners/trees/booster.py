@@ -184,6 +184,12 @@ def find_leaves(
     return leaf, counts[0]
 
 
+@kernel
+def _add_values(leaf: Array, values: Array, scores: Array) -> None:
+    for r in range(len(leaf)):
+        scores[r] += np.float32(values[leaf[r]])
+
+
 def _log_odds(rows: TreeRows) -> float:
     share = (
         rows.flips.base_rate(rows.y, rows.weight) if rows.flips else np.average(rows.y, weights=rows.weight)
@@ -230,7 +236,7 @@ class Booster(ABC):
             _log_loss(self._odds, self._y, self._weight, self._gradient, self._hessian)
         tree, leaf = self._grow_tree(leaves, rate)
         if len(tree.source):
-            self.scores += tree.values.astype(np.float32).take(leaf)
+            _add_values(leaf, tree.values, self.scores)
             self._grown.append(tree)
 
     def pop_forest(self) -> Forest:

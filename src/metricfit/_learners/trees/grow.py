@@ -222,8 +222,9 @@ def grow(
         if validation_metric is not None and done > first:
             grown.late |= (time.monotonic() - started) / (done - first) * (last - done) > time_left()
         size, pace = (_AHEAD * checkpoint, math.inf) if grown.late else (checkpoint, checkpoint)
+        leaves, rate = params.leaves_at(size), params.rate_at(pace)
         while done < checkpoint and not over:
-            booster.boost(params.leaves_at(size), params.rate_at(pace))
+            booster.boost(leaves, rate)
             done += 1
             over = done < last and time_left() <= 0
         grown.late |= over
