@@ -169,6 +169,7 @@ def fingerprints(rows: Rows) -> Array:
 
 
 NO_NUMBER = np.iinfo(np.int64).min  # A blank cell, or one that holds no whole number.
+_HASHED_FROM = 2048  # Fewer values are found sooner by a binary search.
 UNSEEN = NO_NUMBER + 1  # No cell has it.
 
 
@@ -257,7 +258,9 @@ def _hashed_places(known: Array, values: Array, table: Array, shift: np.uint64, 
 
 def places(known: Array, values: Array) -> Array:
     """Where each value stands among the sorted known ones, or -1."""
-    if len(values) < len(known) // 8:  # So few are found sooner by a binary search.
+    if not len(known):
+        return np.full(len(values), -1)
+    if len(values) < max(len(known) // 8, _HASHED_FROM):
         at = np.searchsorted(known, values).clip(max=len(known) - 1)
         return np.where(known[at] == values, at, -1)
     bits, out = len(known).bit_length() + 2, np.empty(len(values), np.int64)
