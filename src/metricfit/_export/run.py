@@ -24,7 +24,7 @@ from metricfit._io import arrow, numbers
 from metricfit._io.part import no_rows
 from metricfit._io.schema import Batch, NumberRule, Schema
 from metricfit._learners.scorer import PORTABLE_ADVICE
-from metricfit._model.predictor import Predictor
+from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._results import ExportResult
 from metricfit._types import Array
 from metricfit.metrics._calibration import PLAIN_LOG_ODDS, Calibration
@@ -248,7 +248,7 @@ def _compare(
         spread = max(ours[read].std(), held_out.std() if len(held_out) else 0)
         apart = np.abs(theirs - ours) / (spread or max(np.abs(ours[read]).max(), 1))
         probability_apart = np.abs(probability - predictor.calibration(np.nan_to_num(risk)))
-        same_decision = flagged == (ours > predictor.threshold)
+        same_decision = flagged == is_flagged(ours, predictor.threshold)
         close = (apart <= _TOLERANCE) & (probability_apart <= _TOLERANCE)
         wrong = np.flatnonzero(read & ~(close & same_decision))
         rows += int(read.sum())

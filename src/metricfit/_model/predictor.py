@@ -133,6 +133,11 @@ class Ranker:
         return self.compressed(self.encoded_scores(rows))
 
 
+def is_flagged(scores: Any, threshold: float) -> Any:
+    """Whether a score, or each of an array, is predicted positive. NaN and the threshold itself are not."""
+    return scores > threshold
+
+
 @dataclass
 class Predictor(Ranker, Saved):
     threshold: float  # A row is flagged if its score is above this.

@@ -12,10 +12,10 @@ from metricfit._findings import Finding
 from metricfit._forecast.forecast import Forecast
 from metricfit._io.schema import Schema
 from metricfit._model.file import ModelFile
-from metricfit._model.predictor import Predictor
+from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._results import Against, Flagged, Interval
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample
-from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass, is_flagged
+from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, Outcomes, counted_amount
 from metricfit.metrics._intervals import Z, design_effects, figure_value, paired_error

@@ -14,12 +14,12 @@ from metricfit._features.encoding import Encoding
 from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
 from metricfit._findings import Finding
 from metricfit._model.file import ModelFile
-from metricfit._model.predictor import Predictor
+from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._model.profile import BANDS, FAR_ABOVE, FAR_BELOW, SCORE_LEVELS, bands_of, count_bands, sources
 from metricfit._report.spelling import decimal, percent, ranged
 from metricfit._results import ColumnDrift, FitResult, Interval, PartResult, Promised, Status
 from metricfit._sampling import evenly
-from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk, is_flagged
+from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, ratio
 from metricfit.metrics._intervals import corrected_wilson, errors_below

@@ -23,11 +23,11 @@ from metricfit._io import arrow
 from metricfit._io.formats.frames import library
 from metricfit._io.writer import open_writer
 from metricfit._model.file import ModelFile, model_info
-from metricfit._model.predictor import Predictor, importance_from_profile
+from metricfit._model.predictor import Predictor, importance_from_profile, is_flagged
 from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._scoring.predict import Listing, Predictions
-from metricfit._scoring.scoring_pass import HUGE, UnseenCounts, is_flagged
+from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
 from metricfit._types import Array
 
 _log = logging.getLogger("metricfit")

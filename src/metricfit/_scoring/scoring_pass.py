@@ -19,7 +19,7 @@ from metricfit._features.rows import OTHER_CODE, Rows
 from metricfit._findings import Finding
 from metricfit._io.schema import Batch, Schema
 from metricfit._io.source import ReadStats
-from metricfit._model.predictor import Predictor
+from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._sampling import C, ClassSample, ParallelArrays, mixed, uniform
 from metricfit._types import Array
 from metricfit.metrics._curve import Outcomes
@@ -27,11 +27,6 @@ from metricfit.metrics._curve import Outcomes
 HUGE = 100.0  # Times the largest amount in training.
 _MANY_UNSEEN = 0.01  # New rows always bring a few new categories.
 _SAMPLE_SEED, _FEWEST_SAMPLED = 0x5C0E, 2_000
-
-
-def is_flagged(scores: Any, threshold: float) -> Any:
-    """Whether a score, or each of an array, is predicted positive. NaN and the threshold itself are not."""
-    return scores > threshold
 
 
 @dataclass

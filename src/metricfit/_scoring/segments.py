@@ -20,9 +20,10 @@ from metricfit._io.infer import infer_apart
 from metricfit._io.part import read_prefix
 from metricfit._io.schema import Batch, DateRule, NumberRule, Roles, Schema
 from metricfit._io.source import ReadStats
+from metricfit._model.predictor import is_flagged
 from metricfit._results import Interval, SegmentGap, SegmentResult
 from metricfit._sampling import mixed, uniform
-from metricfit._scoring.scoring_pass import BoundedSample, ScoredBatch, is_flagged
+from metricfit._scoring.scoring_pass import BoundedSample, ScoredBatch
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Z, corrected_wilson, errors_below
