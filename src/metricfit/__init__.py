@@ -10,14 +10,10 @@ from metricfit._version import __version__
 if TYPE_CHECKING:
     from metricfit._audit import Audit, audit
     from metricfit._estimators.knn import RobustKNNClassifier
-    from metricfit._estimators.linear import (
-        AUCClassifier,
-        FBetaClassifier,
-        PartialAUCClassifier,
-        PrecisionAtKClassifier,
-    )
+    from metricfit._estimators.linear import AUCClassifier
     from metricfit._estimators.metric import MetricClassifier
     from metricfit._estimators.noise_corrected import NoiseCorrectedClassifier
+    from metricfit._estimators.top import FBetaClassifier, PartialAUCClassifier, PrecisionAtKClassifier
     from metricfit._fit.pipeline import fit
     from metricfit._history.run import history
     from metricfit._scoring.evaluate import evaluate
@@ -47,12 +43,12 @@ __all__ = [
 _HOMES = {
     "AUCClassifier": "_estimators.linear",
     "Audit": "_audit",
-    "FBetaClassifier": "_estimators.linear",
+    "FBetaClassifier": "_estimators.top",
     "MetricClassifier": "_estimators.metric",
     "Model": "_scoring.model",
     "NoiseCorrectedClassifier": "_estimators.noise_corrected",
-    "PartialAUCClassifier": "_estimators.linear",
-    "PrecisionAtKClassifier": "_estimators.linear",
+    "PartialAUCClassifier": "_estimators.top",
+    "PrecisionAtKClassifier": "_estimators.top",
     "RobustKNNClassifier": "_estimators.knn",
     "audit": "_audit",
     "evaluate": "_scoring.evaluate",

@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 from metricfit._errors import InputError, check_choice, checked_count
 from metricfit._estimators.base import checked_number, seed_of
-from metricfit._estimators.linear import TopClassifier
+from metricfit._estimators.top import TopClassifier
 from metricfit._solvers.nonsmooth import Steps, minimise_subgradient
 from metricfit._solvers.scaling import clip_outliers
 from metricfit._solvers.top_online import leaders

@@ -7,7 +7,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from metricfit import InputError
 from metricfit._io.blocks import blocks
-from metricfit._io.streams import TextFile
+from metricfit._io.detect import TextFile
 from tests.io.tables import fit, noted, read
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._io import options
+from metricfit._io.detect import TextFile, invalid_text
 from metricfit._io.source import FileSource
-from metricfit._io.streams import TextFile, invalid_text
 from metricfit._types import Array
 
 _QUOTE, _LF, _CR = b'"\n\r'

@@ -13,12 +13,13 @@ import numpy as np
 from metricfit._errors import InputError
 from metricfit._io import arrow, options
 from metricfit._io.convert import Converter
+from metricfit._io.detect import detect_format
 from metricfit._io.file_plan import FilePlan, Purpose, find_columns
 from metricfit._io.formats.frames import Partition
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Batch, Schema
 from metricfit._io.source import Chunk, EmptyFile, Head, Job, Jobs, ReadStats, Source, Wanted, joined
-from metricfit._io.streams import Origin, detect_format, empty_file
+from metricfit._io.streams import Origin, empty_file
 from metricfit._io.words import Finder
 from metricfit._runtime import in_order
 

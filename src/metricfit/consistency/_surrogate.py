@@ -27,8 +27,8 @@ from metricfit._types import Array, Matrix
 from metricfit.consistency._check import strategy_name
 from metricfit.consistency._shapes import convex_minimiser, sampled_hole
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._functions import label_matrix, pair_weights
 from metricfit.metrics._measure import parse_measure
+from metricfit.metrics._multilabel import label_matrix, pair_weights
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 Smooth: TypeAlias = Callable[[Array], tuple[Array, Array]]

@@ -5,15 +5,14 @@ from metricfit.metrics._functions import (
     auc,
     average_precision,
     fbeta,
-    hamming_loss,
     interval,
     partial_auc,
     prbep,
     precision_at_k,
-    ranking_loss,
     recall_at_fpr,
     recall_at_precision,
 )
+from metricfit.metrics._multilabel import hamming_loss, ranking_loss
 from metricfit.metrics._scorer import scorer
 
 __all__ = [

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from metricfit import InputError, PrecisionAtKClassifier
 from metricfit._objectives.top import PRBEP, Centred, RampPrecisionAtK, StructuralPrecisionAtK
 from metricfit._solvers.top import solve
-from metricfit._solvers.top_online import OnePassStream
 from metricfit._solvers.top_problem import TopProblem
+from metricfit._solvers.top_stream import OnePassStream
 from metricfit.metrics import precision_at_k
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import SURROGATE_SOLVERS, Measure

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from metricfit import FBetaClassifier, InputError, PartialAUCClassifier, PrecisionAtKClassifier
 from metricfit._solvers.moments import fold_moments
-from metricfit._solvers.top_online import OnePassStream
+from metricfit._solvers.top_stream import OnePassStream
 from metricfit.metrics import partial_auc
 from metricfit.metrics._measure import parse_measure
 

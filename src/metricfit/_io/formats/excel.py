@@ -14,7 +14,7 @@ import numpy as np
 from metricfit._errors import InputError, import_extra, listed, quote, suggest
 from metricfit._io import arrow, options
 from metricfit._io.blocks import Record
-from metricfit._io.formats import delimited
+from metricfit._io.formats import dialect
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, rows_per_block
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>(?!</)')
@@ -114,8 +114,8 @@ class Sheet(FileSource):
             except calamine.CalamineError as error:
                 raise _unreadable(file, self.name, error) from None
         every = (Record(line, line, _texts(row)) for line, row in enumerate(self._rows, 1) if row)
-        first = delimited.first_records(every, self.options.header_row or 1)
-        self._layout = delimited.arrange(first, ",", self.options, expected, self.name, quoted=False)
+        first = dialect.first_records(every, self.options.header_row or 1)
+        self._layout = dialect.arrange(first, ",", self.options, expected, self.name, quoted=False)
         return self._layout.apply_to(self)
 
     def _read_sheet(self, book: Any, file: Any) -> list[list[Any]]:
@@ -135,7 +135,7 @@ class Sheet(FileSource):
         layout, rows = self._layout, self._rows
         header, may_repeat = [name.strip() for name in layout.header], layout.may_repeat
         end = next((at + 1 for at in reversed(range(len(rows))) if not _is_empty(rows[at])), 0)
-        total = end > layout.skip_lines and delimited.is_total(_texts(rows[end - 1]), layout)
+        total = end > layout.skip_lines and dialect.is_total(_texts(rows[end - 1]), layout)
         span = range(layout.skip_lines, end - total)
         filled = [at for at in span if len(header) == 1 or not _is_empty(rows[at])]
         kept = [at for at in filled if not (may_repeat and _is_header(rows[at], header))]
@@ -144,7 +144,7 @@ class Sheet(FileSource):
         body.tally.count("empty rows", len(span) - len(filled))
         body.tally.count("repeated headers", len(filled) - len(kept))
         if total:
-            body.tally.remark(delimited.TOTALS_REMARK)
+            body.tally.remark(dialect.TOTALS_REMARK)
         return body
 
     def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:

@@ -25,7 +25,7 @@ from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.moments import ClassMoments, pooled
 from metricfit._solvers.scaling import LinearFit, with_signs, zeroed
 from metricfit._solvers.top import fit_top
-from metricfit._solvers.top_online import OnePassStream
+from metricfit._solvers.top_stream import OnePassStream
 from metricfit._types import Array, Matrix
 from metricfit.metrics._measure import AUC, Aim, Measure
 
