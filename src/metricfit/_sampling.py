@@ -15,8 +15,6 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._types import Array
 
-# Rows are let in past the capacity by this factor, so that evictions are rare.
-SLACK = 1.25
 _SMALL_CHUNK = 4096
 
 
@@ -99,6 +97,14 @@ class ParallelArrays:
     def __getitem__(self: P, index: Array | slice) -> P:
         return type(self)(**{name: part[index] for name, part in self._parts().items()})
 
+    @classmethod
+    def join(cls: type[P], parts: Sequence[Any]) -> P:
+        """The rows of all the parts, in order. A field that is no array must have a `join` of its own."""
+        if len(parts) == 1:
+            return parts[0]
+        joins = {name: getattr(part, "join", np.concatenate) for name, part in parts[0]._parts().items()}
+        return cls(**{name: join([getattr(part, name) for part in parts]) for name, join in joins.items()})
+
     def _parts(self) -> dict[str, Any]:
         return {name: part for name, part in vars(self).items() if part is not None}
 
@@ -109,6 +115,8 @@ class ParallelArrays:
 
 class ClassSample(Generic[C]):
     """The rows of lowest priority in each class, in the order that they were offered."""
+
+    slack = 1.25  # Rows are let in past the capacity by this factor, so that evictions are rare.
 
     def __init__(self, capacity: int, budget: float = math.inf, fewest: int = 0) -> None:
         """It keeps `capacity` rows. If they far outgrow `budget` bytes it keeps less, down to `fewest`."""
@@ -145,13 +153,17 @@ class ClassSample(Generic[C]):
         self.capacity = min(self.capacity, other.capacity)
         self.refill(np.minimum(self.cutoff, other.cutoff), [*self.chunks, *other.chunks])
 
-    def overfull(self, slack: float = SLACK) -> bool:
+    def overfull(self, slack: float) -> bool:
         # Sparse rows can grow longer than those from which the capacity was worked out.
-        bloated = self._bytes > 1.6 * self.budget and self._rows > SLACK * self.fewest
+        bloated = self._bytes > 1.6 * self.budget and self._rows > ClassSample.slack * self.fewest
         return bloated or self._rows > slack * self.capacity
 
-    def trim(self) -> None:
-        """Evict rows down to the capacity."""
+    def trim(self, slack: float = 1) -> None:
+        """Evict rows down to the capacity, if they are over it by more than this factor."""
+        if self.overfull(slack):
+            self._evict()
+
+    def _evict(self) -> None:
         if self._bytes > 1.6 * self.budget:
             self.capacity = max(min(self.capacity, int(self._rows * self.budget // self._bytes)), self.fewest)
         self.refill(np.minimum(self.cutoff, self._fitting_cutoffs()), self.chunks)

@@ -37,8 +37,7 @@ def test_a_sample_is_the_lowest_priorities_of_each_class_however_the_rows_come(s
     sample = ClassSample(1000)
     for start in range(0, len(rows), size):
         sample.offer(rows[start : start + size])
-        if sample.overfull():
-            sample.trim()
+        sample.trim(sample.slack)
     sample.trim()
     assert len(sample.chunks) < 20
     negatives = np.flatnonzero(~rows.y)

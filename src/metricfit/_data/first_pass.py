@@ -132,7 +132,7 @@ class TableSummary(Accumulator):
         if self.replay and not self.sample.complete:
             self.replay.add([new])
         self.sample.update(new)
-        if self.sample.overfull():
+        if self.sample.overfull(self.sample.slack):
             self.finish()
         for observer in self.observers.values():
             observer.update(new)

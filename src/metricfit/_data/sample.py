@@ -1,6 +1,6 @@
 """Encoded rows with their labels, and the sample of them that training holds in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -166,14 +166,6 @@ class LabelledRows(ParallelArrays):
         kept = thin(self.y, self.priority, where, most)
         mass = where if self.weight is None else where * self.weight
         return self[kept].reweighted(np.bincount(self.y, mass, 2))
-
-    @staticmethod
-    def join(parts: Sequence["LabelledRows"]) -> "LabelledRows":
-        if len(parts) == 1:
-            return parts[0]
-        names = parts[0]._parts().keys() - {"rows"}
-        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return LabelledRows(Rows.join([part.rows for part in parts]), **columns)
 
     def to_state(self) -> State:
         return self._parts() | {"rows": self.rows.to_state()}

@@ -147,13 +147,11 @@ class _TrimmedSample(TableSample):
 
     def update(self, new: LabelledRows) -> None:
         super().update(new)
-        if self.overfull():
-            self.trim()
+        self.trim(self.slack)
 
     def merge(self, other: Any) -> None:
         super().merge(other)
-        if self.overfull():
-            self.trim()
+        self.trim(self.slack)
 
 
 def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack) -> ValidationRows:
@@ -161,8 +159,7 @@ def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack)
     drawn = _TrimmedSample(training.sample.capacity // 2, training.sample.budget / 2)
     full = Rescan(dataset, files, apart=True)
     tally = full.read(drawn, training.encoding, "Reading --validation")
-    if drawn.overfull(slack=1):
-        drawn.trim()
+    drawn.trim()
     if not drawn.seen.all():
         raise InputError(
             f"{dataset.table.name}: --validation needs rows of both classes, and this has "

@@ -64,6 +64,8 @@ class _GroupedChunk(ScoredChunk):
 class GroupSample(BoundedSample[ScoredChunk]):
     """The rows of a random share of the groups; and of a few large groups, a random share of their rows."""
 
+    slack = 2  # Trimming halves the sample.
+
     def __init__(self) -> None:
         super().__init__(_GROUPED_ROWS)
         self._row_share = 1.0
@@ -79,11 +81,7 @@ class GroupSample(BoundedSample[ScoredChunk]):
     def admits(self, rows: ScoredChunk) -> Array:
         return super().admits(rows) & (uniform(mixed(rows.position, 0)) < self._row_share)
 
-    def overfull(self, slack: float = 2) -> bool:
-        """Trimming halves the sample, so it waits until that is twice its capacity."""
-        return super().overfull(slack)
-
-    def trim(self) -> None:
+    def _evict(self) -> None:
         """Drop half of the groups, or if few are left half of each one's rows, until the rows fit."""
         while self.overfull(slack=1):
             if len(np.unique(self._column("group"))) < 2 * _FEWEST_GROUPS:

@@ -79,19 +79,16 @@ class BoundedSample(ClassSample[C]):
         self.seen += np.bincount(new.y[where], minlength=2)
         if len(at := np.flatnonzero(where & self.admits(new))):
             self.offer(new if len(at) == len(new) else new[at])
-        if self.overfull():
-            self.trim()
+        self.trim(self.slack)
 
     def merge(self, other: Any) -> None:
         self.seen += other.seen
         super().merge(other)
-        if self.overfull():
-            self.trim()
+        self.trim(self.slack)
 
     def settled(self) -> C:
         """The final rows, in the table's order. There must be some."""
-        if self.overfull(slack=1):
-            self.trim()
+        self.trim()
         return self.chunks[0] if len(self.chunks) == 1 else self.rows()
 
     def thinning(self) -> Array | None:

@@ -160,8 +160,7 @@ class OnePassStream:
         if count := rng.binomial(len(rows), cutoff := sample.cutoff[label]):
             drawn = block[rng.choice(rows, count, replace=False)]
             sample.offer(replace(drawn, priority=cutoff * rng.random(count)))
-        if sample.overfull(slack=2):
-            sample.trim()
+        sample.trim(slack=2)
 
     def _renew_whitening(self, block: StreamRows) -> None:
         """Whiten anew when a class has grown eightfold (twofold while small), or a column starts to vary."""

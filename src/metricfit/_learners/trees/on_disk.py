@@ -1,6 +1,6 @@
 """Every row of a long table, binned and on disk, from which boosting draws its samples."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ from metricfit._learners.trees.forest import Forest
 from metricfit._learners.trees.scorer import tree_matrix
 from metricfit._objectives.boosting import log_loss
 from metricfit._runtime import in_order
-from metricfit._sampling import ClassSample, Reach, mixed, uniform
+from metricfit._sampling import ClassSample, ParallelArrays, Reach, mixed, uniform
 from metricfit._types import Array
 
 _BLOCK_ROWS, _BLOCK_BYTES = 2**16, 2**20
@@ -42,36 +42,15 @@ class DrawRequest:
 
 
 @dataclass
-class Drawn:
+class Drawn(ParallelArrays):
     """Binned rows and their scores. Those are drawn whose uniform number over `importance` is lowest."""
 
     rows: LabelledRows  # Their priority is that ratio r, as r / (1 + r).
     scores: Array
     importance: Array
 
-    @property
-    def y(self) -> Array:
-        return self.rows.y
-
-    @property
-    def priority(self) -> Array:
-        return self.rows.priority
-
-    @property
-    def nbytes(self) -> int:
-        return self.rows.nbytes
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: Array) -> "Drawn":
-        return Drawn(self.rows[index], self.scores[index], self.importance[index])
-
-    @staticmethod
-    def join(parts: Sequence["Drawn"]) -> "Drawn":
-        scores = np.concatenate([part.scores for part in parts])
-        importance = np.concatenate([part.importance for part in parts])
-        return Drawn(LabelledRows.join([part.rows for part in parts]), scores, importance)
+    y = property(lambda self: self.rows.y)
+    priority = property(lambda self: self.rows.priority)
 
 
 class _Track(NamedTuple):
@@ -131,12 +110,10 @@ class RowsOnDisk:
         for sums, drawn in in_order(one, range(len(binned))):
             kept.append(sums)
             sample.offer(drawn)
-            if sample.overfull():
-                sample.trim()
+            sample.trim(sample.slack)
         self.forget(request.track)
         self._tracks[request.track] = _Track(len(request.forest), kept)
-        if sample.overfull(slack=1):
-            sample.trim()
+        sample.trim()
         return sample
 
     def _flush(self) -> Spool[LabelledRows]:
@@ -182,8 +159,7 @@ def pooled_draw(samples: list[ClassSample[Drawn]], size: int) -> Drawn:
     while len(samples) > 1:
         total.merge(samples.pop())
     total.capacity = size
-    if total.overfull(slack=1):
-        total.trim()
+    total.trim()
     drawn = total.rows()
     drawn = drawn[np.argsort(drawn.priority)]
     cutoff = total.cutoff[drawn.y.view(np.uint8)]
