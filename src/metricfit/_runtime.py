@@ -21,7 +21,7 @@ _limit: ContextVar[int | None] = ContextVar("metricfit_threads", default=None)
 
 
 @contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -78,7 +78,7 @@ _serial_blas = _SerialBlas()
 def limit_threads(count: int | None) -> Iterator[None]:
     """Cap our own threads, and BLAS's at one: work is shared out in blocks by `in_order` instead."""
     limit = thread_count() if count is None else checked_count("--threads", count)
-    with _setting(_limit, limit), _serial_blas:
+    with setting(_limit, limit), _serial_blas:
         yield
 
 
@@ -127,7 +127,7 @@ class OutOfTime(Exception):
 
 def counting() -> AbstractContextManager[None]:
     """Let a time limit count from here, as from the start of a command that has yet to load its libraries."""
-    return _setting(_began, time.monotonic())
+    return setting(_began, time.monotonic())
 
 
 def began() -> float:
@@ -137,7 +137,7 @@ def began() -> float:
 
 def within(seconds: float) -> AbstractContextManager[None]:
     """Set the deadline so far from now, in place of any other. Threads started by `in_order` share it."""
-    return _setting(_deadline, time.monotonic() + seconds)
+    return setting(_deadline, time.monotonic() + seconds)
 
 
 def no_deadline() -> AbstractContextManager[None]:
@@ -160,7 +160,7 @@ _watcher: ContextVar[Watcher | None] = ContextVar("metricfit_watcher", default=N
 
 def watching(watcher: Watcher) -> AbstractContextManager[None]:
     """Call `watcher(stage, done, total)` as work goes on. The total is None where it is unknown."""
-    return _setting(_watcher, watcher)
+    return setting(_watcher, watcher)
 
 
 def advance(stage: str, done: float = 0, total: float | None = None) -> None:

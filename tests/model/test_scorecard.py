@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit._report import tables
 from metricfit._report.tables import scorecard
 from tests.tables import found, loans
 
@@ -23,7 +22,7 @@ def test_the_printed_points_add_up_to_the_score(tmp_path):
     card, rows = scorecard(model._file.predictor), table(1).query("amount < 50_000 and not debt > 6")[:300]
     rows.loc[rows.index[:5], "grade"] = "new"
     total = np.full(len(rows), card.base)
-    for own in tables.points(card):
+    for own in card.tables:
         named = {name: float(points) for name, points in own.rows if " to " not in name}
         bands = [
             (name.replace(",", "").split(" to "), points.split(" to "))

@@ -41,7 +41,6 @@ def content(rows):
         "passes": 1,
         "held_out": {"rows": len(y), "positives": int(y.sum()), "method": "reserved rows"},
     }
-    days = np.arange("2024-01", "2025-01", dtype="datetime64[M]").astype("datetime64[s]")
     return Content(
         "fit",
         summary,
@@ -54,6 +53,5 @@ def content(rows):
         effects=[
             ("amount", np.array([0, 50, 200, 900.0]), np.array([-0.4, -0.2, 0.5, 1.1])),
             ("channel", np.array(["web", "shop", "app"]), np.array([0.6, -0.7, 0.1])),
-            ("opened", days, np.linspace(-0.3, 0.3, 12)),
         ],
     )

@@ -112,7 +112,7 @@ def test_importance_is_a_share_and_unused_columns_are_left_out(content):
 
 
 def test_a_wide_category_shows_its_strongest_values():
-    (effect,) = effects([("shop", np.array([f"s{i}" for i in range(99)]), np.arange(99.0) - 49)], [])
+    (effect,) = effects([("shop", np.array([f"s{i}" for i in range(99)]), np.arange(99.0) - 49)])
     assert (effect.bars[0].name, effect.bars[-1].name, effect.left_out) == ("s98", "s0", 87)
 
 

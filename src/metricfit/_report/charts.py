@@ -13,7 +13,6 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
 
@@ -29,7 +28,6 @@ _BLUE, _ORANGE, _INK, _GREY = "#1f5fa8", "#c2570c", "#1c2430", "#5b6676"
 _AT_THRESHOLD = {"precision": _ORANGE, "recall": _BLUE, "flagged": _GREY}
 _MOST_TICKS = 5
 _MOST_COLUMNS = 15
-_MOST_EFFECTS = 12
 _MOST_CATEGORIES = 12
 _POINTS = 400  # On each line, whatever the number of rows.
 _STYLE = {
@@ -185,7 +183,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Effect:
-    """One column's effect: a chart for numbers and dates, bars for categories."""
+    """One column's effect: a chart for numbers, bars for categories."""
 
     column: str
     id: str
@@ -203,12 +201,9 @@ def importance_bars(columns: list[tuple[str, float]]) -> list[Bar]:
     ]
 
 
-def effects(given: list[tuple[str, Array, Array]], columns: list[tuple[str, float]]) -> list[Effect]:
-    """The effects of the most important columns, on one scale so that they can be compared."""
-    importance = dict(columns)
-    arrays = [(name, np.asarray(x), np.asarray(added, float)) for name, x, added in given if len(x)]
-    arrays.sort(key=lambda item: (-importance.get(item[0], 0), -np.ptp(item[2])))
-    shown = arrays[:_MOST_EFFECTS]
+def effects(given: list[tuple[str, Array, Array]]) -> list[Effect]:
+    """The columns' effects, on one scale so that they can be compared."""
+    shown = [(column, values, added) for column, values, added in given if len(values)]
     low = min([0.0, *(added.min() for _, _, added in shown)])
     high = max([0.0, *(added.max() for _, _, added in shown)])
     margin = 0.05 * (high - low) or 1.0
@@ -217,8 +212,13 @@ def effects(given: list[tuple[str, Array, Array]], columns: list[tuple[str, floa
 
 
 def _effect(id_: str, column: str, values: Array, added: Array, limits: tuple[float, float]) -> Effect:
-    if values.dtype.kind in "fiuM":
-        return Effect(column, id_, svg=_effect_chart(id_, values, added, limits))
+    if values.dtype.kind == "f":
+        axes = _axes("", "Added to the score", size=(3.9, 2.5))
+        axes.axhline(0, color=_GREY, linewidth=0.8)
+        axes.plot(values, added, color=_BLUE, marker="o" if len(values) < 3 else "")
+        axes.set_ylim(*limits)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        return Effect(column, id_, svg=_svg(axes, id_, legend=None))
     strongest = np.argsort(-np.abs(added), kind="stable")[:_MOST_CATEGORIES]
     scale = 100 / (limits[1] - limits[0])
     bars = [
@@ -226,21 +226,6 @@ def _effect(id_: str, column: str, values: Array, added: Array, limits: tuple[fl
         for name, size in sorted(zip(values[strongest], added[strongest]), key=lambda pair: -pair[1])
     ]
     return Effect(column, id_, bars=bars, left_out=len(values) - len(bars))
-
-
-def _effect_chart(name: str, values: Array, added: Array, limits: tuple[float, float]) -> str:
-    """What a number or date column adds to the score. `name` tells the charts of one page apart."""
-    axes = _axes("", "Added to the score", size=(3.9, 2.5))
-    axes.axhline(0, color=_GREY, linewidth=0.8)
-    axes.plot(values, added, color=_BLUE, marker="o" if len(values) < 3 else "")
-    axes.set_ylim(*limits)
-    if values.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=2, maxticks=5)
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    else:
-        axes.xaxis.set_major_locator(MaxNLocator(4))
-    return _svg(axes, name, legend=None)
 
 
 def _measured_fpr(content: Content, cuts: Cuts) -> float | None:

@@ -5,36 +5,20 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from metricfit._runtime import setting
+
 if TYPE_CHECKING:
+    from metricfit._report.tables import Scorecard
     from metricfit._types import Array
     from metricfit.metrics._calibration import Calibration
     from metricfit.metrics._curve import Curve
     from metricfit.metrics._measure import Measure
-
-
-@dataclass(frozen=True)
-class Points:
-    """A category and its points, twice; or the two ends of a band, between which its points run straight."""
-
-    value: str | tuple[float, float]
-    points: tuple[float, float]
-
-
-@dataclass
-class Scorecard:
-    base: float
-    words: int  # How many hashed words or sparse columns have points too.
-    columns: dict[str, list[Points]] = field(default_factory=dict)
-
-    def add(self, column: str, lines: list[Points]) -> None:
-        if any(abs(points) > 1e-9 for line in lines for points in line.points):
-            self.columns[column] = lines
 
 
 @dataclass
@@ -50,7 +34,7 @@ class Content:
     threshold: float | None = None  # Rows that score above it are flagged.
     calibration: Calibration | None = None
     columns: list[tuple[str, float]] = field(default_factory=list)  # Importances, on any non-negative scale.
-    # Partial dependence: a column, its numbers or categories, and what each adds to the score.
+    # Partial dependence, by importance: a column, its numbers or categories, and what each adds to the score.
     effects: list[tuple[str, Array, Array]] = field(default_factory=list)
     suspects: list[dict[str, Any]] = field(default_factory=list)  # An audit's first rows, as cells by column.
     command: str = ""  # What made the report.
@@ -65,14 +49,9 @@ class Content:
 _typed: ContextVar[str] = ContextVar("metricfit_command", default="")
 
 
-@contextmanager
-def typed(words: Iterable[str]) -> Iterator[None]:
+def typed(words: Iterable[str]) -> AbstractContextManager[None]:
     """Make `call` give this command line, in place of the Python call that it leads to."""
-    token = _typed.set(shlex.join(map(_without_secrets, words)))
-    try:
-        yield
-    finally:
-        _typed.reset(token)
+    return setting(_typed, shlex.join(map(_without_secrets, words)))
 
 
 def call(function: str, **keywords: object) -> str:

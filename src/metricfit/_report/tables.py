@@ -12,7 +12,6 @@ from metricfit._features.design import CATEGORY, SPARSE, split_keys
 from metricfit._features.rows import MISSING_CODE, OTHER_CODE
 from metricfit._model.predictor import Predictor
 from metricfit._report import sentences
-from metricfit._report.content import Points, Scorecard
 from metricfit._report.spelling import NO_VALUE, Result, count, decimal, known, percent, ranged, signed
 from metricfit._types import Array
 from metricfit.metrics._measure import mcclish, parse_measure, rounded
@@ -21,6 +20,7 @@ RATE_NAMES = {"tau_pos": "Positives labelled negative", "tau_neg": "Negatives la
 _AT_THRESHOLD = {"flagged": "Flagged", "precision": "Precision", "recall": "Recall", "amount": "Money caught"}
 _SHARES = ("flagged", "precision", "recall")
 _MOST_NAMED, _MOST_DRIFTED = 3, 8
+_IDLE = 1e-9  # A column with no more points than this is left out of a scorecard.
 
 
 @dataclass(frozen=True)
@@ -127,21 +127,6 @@ def against(result: Result) -> TextTable | None:
         for key, gap in other["difference"].items()
     ]
     return TextTable("Against the incumbent", ["Measure", "The model", other["name"], "Difference"], rows)
-
-
-def points(card: Scorecard) -> list[TextTable]:
-    """A scorecard's points, as a table for each column."""
-
-    def line(entry: Points) -> list[str]:
-        first, last = (f"{round(end, 4) + 0.0:+.4f}" for end in entry.points)
-        if isinstance(entry.value, str):
-            return [entry.value, first]
-        # Enough digits to tell the ends apart, and to hide what encoding leaves in the last ones.
-        digits = 4 - math.floor(math.log10(max(entry.value[1] - entry.value[0], 1e-300)))
-        low, high = (f"{round(end, digits) + 0.0:,.12g}" for end in entry.value)
-        return [f"{low} to {high}", first if first == last else f"{first} to {last}"]
-
-    return [TextTable(name, [name, "Points"], list(map(line, lines))) for name, lines in card.columns.items()]
 
 
 def entities(result: Result) -> TextTable | None:
@@ -275,6 +260,13 @@ def _gap(gap: Result, segments: Result) -> str:
     return sentence
 
 
+@dataclass(frozen=True)
+class Scorecard:
+    base: float
+    words: int  # How many hashed words or sparse columns have points too.
+    tables: list[TextTable]  # One for each column, the most important first.
+
+
 def scorecard(predictor: Predictor) -> Scorecard:
     """The table of points. A usual row has the base, and 0 in every column. Idle columns are left out."""
     encoding, blend = predictor.encoding, predictor.blend
@@ -290,7 +282,7 @@ def scorecard(predictor: Predictor) -> Scorecard:
         getattr(copies, block)[:, column] = cells
         return (blend.score(copies) - base).tolist()
 
-    card = Scorecard(base, words=int(np.count_nonzero(kinds == SPARSE)))
+    lines: dict[str, list[list[str]]] = {}
     scaling, ramps = design.scaling, bases[0].ramps
     for j, slot in enumerate(encoding.number_slots):
         here = ramps.column == j
@@ -299,14 +291,29 @@ def scorecard(predictor: Predictor) -> Scorecard:
         knots = np.unique([*thirds, *ramps.start[here], *ramps.end[here]])
         knots = knots[(knots >= scaling.low[j]) & (knots <= scaling.high[j]) & (np.abs(knots) < 1e17)]
         cells = knots / scaling.factor[j] + scaling.shift[j]
-        *ends, missing = points("numbers", j, np.append(cells, np.nan))
-        values = encoding.original(j, cells).tolist()
-        bands = [Points(span, rise) for span, rise in zip(pairwise(values), pairwise(ends))]
-        card.add(slot.title, [*bands, Points("(missing)", (missing, missing))])
+        *ends, missing = scores = points("numbers", j, np.append(cells, np.nan))
+        if np.abs(scores).max() > _IDLE:
+            bands = map(_band, pairwise(encoding.original(j, cells).tolist()), pairwise(ends))
+            lines[slot.title] = [*bands, ["(missing)", _points(missing)]]
     for j, (slot, names) in enumerate(zip(encoding.code_slots, encoding.levels)):
         codes = np.setdiff1d(levels[(kinds == CATEGORY) & (columns == j)], [MISSING_CODE, OTHER_CODE])
         codes = np.append(codes, [MISSING_CODE, OTHER_CODE])
         scores = points("codes", j, codes)
-        card.add(slot.title, [Points(names[code], (score, score)) for code, score in zip(codes, scores)])
-    card.columns = dict(sorted(card.columns.items(), key=lambda item: -predictor.importances.get(item[0], 0)))
-    return card
+        if np.abs(scores).max() > _IDLE:
+            lines[slot.title] = [[names[code], _points(score)] for code, score in zip(codes, scores)]
+    titles = sorted(lines, key=lambda title: -predictor.importances.get(title, 0))
+    tables = [TextTable(title, [title, "Points"], lines[title]) for title in titles]
+    return Scorecard(base, int(np.count_nonzero(kinds == SPARSE)), tables)
+
+
+def _points(score: float) -> str:
+    return f"{round(score, 4) + 0.0:+.4f}"
+
+
+def _band(ends: tuple[float, float], scores: tuple[float, float]) -> list[str]:
+    """The line of a band of values, between whose ends the points run straight."""
+    # Enough digits to tell the ends apart, and to hide what encoding leaves in the last ones.
+    digits = 4 - math.floor(math.log10(max(ends[1] - ends[0], 1e-300)))
+    low, high = (f"{round(end, digits) + 0.0:,.12g}" for end in ends)
+    first, last = map(_points, scores)
+    return [f"{low} to {high}", first if first == last else f"{first} to {last}"]
