@@ -17,7 +17,6 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
@@ -105,26 +104,14 @@ class _Cache(FunctionCache):
         with suppress(Exception):  # Unpickling can raise anything.
             # Numba's own method would first import all that compiling needs, and with it `scipy.linalg`.
             rtsys.initialize(context)
-            return self._load_overload(signature, context)
+            if (loaded := self._load_overload(signature, context)) is not None:
+                return loaded
+        report_compiling()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):  # Saving reads the index too.
             super().save_overload(signature, compiled)
-
-
-class _CompileListener(event.Listener):
-    """Reports that one of our kernels is being compiled. Loading one from the cache raises no event."""
-
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("metricfit."):
-            report_compiling()
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileListener())
 
 
 @overload
