@@ -29,6 +29,11 @@ class Interval(TypedDict):
     high: float
 
 
+class Figures(TypedDict):
+    metrics: dict[str, Interval]
+    at_threshold: dict[str, Interval]
+
+
 class NoiseRates(TypedDict, total=False):
     tau_pos: Interval
     tau_neg: Interval
@@ -64,12 +69,10 @@ class Money(TypedDict):
     missed: Interval
 
 
-class Estimates(_Corrected):
+class Estimates(Figures, _Corrected):
     mcclish: NotRequired[dict[str, Interval]]
     amount: NotRequired[Money]
     corrected_at_threshold: NotRequired[dict[str, Interval]]
-    metrics: dict[str, Interval]
-    at_threshold: dict[str, Interval]
 
 
 class _Measured(Counts, Estimates, Findings):
@@ -93,13 +96,11 @@ class HeldOutCounts(TypedDict):
     method: str
 
 
-class PartResult(TypedDict):
+class PartResult(Figures):
     """The figures of some of the held-out rows."""
 
     rows: int
     positives: int
-    metrics: dict[str, Interval]
-    at_threshold: dict[str, Interval]
 
 
 class WindowResult(PartResult):
@@ -132,13 +133,6 @@ class FitResult(_Measured):
     importance: dict[str, float]  # By column, the largest share first. Release 0.1.0 saved none.
     monotone: dict[str, str]  # By column, "up" or "down".
     adjusted: list[Adjustment]  # The earliest first.
-
-
-class Promised(TypedDict):
-    """The figures that `fit` gave, or the latest `adjust`."""
-
-    metrics: dict[str, Interval]
-    at_threshold: dict[str, Interval]
 
 
 class ColumnDrift(TypedDict):
@@ -196,7 +190,7 @@ class Comparisons(TypedDict, total=False):
 
 class EvaluateResult(_Measured, Comparisons):
     status: Status
-    promised: Promised | None  # None for a column of scores.
+    promised: Figures | None  # By `fit`, or the latest `adjust`. None for a column of scores.
     periods: list[PeriodResult]  # Empty without --time.
     drift: list[ColumnDrift]
 
@@ -218,7 +212,7 @@ class WatchedPeriod(Watched):
 class MonitorResult(Watched, Findings):
     threshold: float
     threshold_rule: str
-    promised: Promised
+    promised: Figures
     periods: list[WatchedPeriod]  # Empty without --time or several files.
 
 

@@ -17,7 +17,7 @@ from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._model.profile import BANDS, FAR_ABOVE, FAR_BELOW, SCORE_LEVELS, bands_of, count_bands, sources
 from metricfit._report.spelling import decimal, percent, ranged
-from metricfit._results import ColumnDrift, FitResult, Interval, PartResult, Promised, Status
+from metricfit._results import ColumnDrift, Figures, FitResult, Interval, PartResult, Status
 from metricfit._sampling import evenly
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk
 from metricfit._types import Array
@@ -252,9 +252,9 @@ class HealthStatus:
         return HealthStatus(list(findings.values()), failing, self.shifts)
 
 
-def promised(result: FitResult) -> Promised:
+def promised(result: FitResult) -> Figures:
     """A copy of the model's own figures."""
-    return deepcopy(Promised(metrics=result["metrics"], at_threshold=result["at_threshold"]))
+    return deepcopy(Figures(metrics=result["metrics"], at_threshold=result["at_threshold"]))
 
 
 def check_drift(model: ModelFile, drift: DriftCollector, *, alert_rate: bool = True) -> HealthStatus:
