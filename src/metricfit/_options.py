@@ -47,7 +47,6 @@ class Option(NamedTuple):
     flags: str = ""  # Where the flag is not the keyword with hyphens.
     default: Any = None  # Of a data option. Any other has its default in the function's signature.
     required: bool = False
-    least: int | None = None
     heading: Heading = Heading.GENERAL  # Set from its place in the table.
 
 
@@ -171,7 +170,7 @@ _BY_HEADING = {
         "monotone": Option(
             list[str], "COL=up|down", "Let the score only rise, or only fall, with a number. Repeatable."
         ),
-        "explain": Option(int, "N", "Add the N columns that move each row's score most.", least=0),
+        "explain": Option(int, "N", "Add the N columns that move each row's score most."),
         "adverse": Option(bool, "", "With --explain: only the columns that raised the score."),
         "by": Option(list[str], "COL", "Give the figures of each value, or band, of a column. Repeatable."),
     },

@@ -55,7 +55,6 @@ def _flag(keyword: str, option: Option) -> inspect.Parameter:
         help=option.help,
         rich_help_panel=option.heading.value,
         show_default=False,
-        min=option.least,
     )
     unset = False if option.type is bool else None
     return inspect.Parameter(
