@@ -198,11 +198,9 @@ class Reach:
 
     def scores(self, fold: Array, time: Array | None) -> Array:
         inside = np.ones(len(fold), bool) if self.folds is None else np.isin(fold, list(self.folds))
-        return (
-            inside
-            if time is None or self.start == -math.inf
-            else inside & (time >= self.start) & (time < self.end)
-        )
+        if time is None or self.start == -math.inf:
+            return inside
+        return inside & (time >= self.start) & (time < self.end)
 
     def trains(self, fold: Array, time: Array | None) -> Array:
         outside = ~self.scores(fold, time)

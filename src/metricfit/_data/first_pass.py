@@ -12,6 +12,7 @@ from metricfit._data.target_encoder import CodeCounts, Columns
 from metricfit._errors import InputError
 from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator
+from metricfit._features.categories import WordColumns
 from metricfit._features.design import DENSE_LIMIT, Basis, Design, Scaling, count_keys
 from metricfit._features.encoding import Encoding, prefix_length
 from metricfit._findings import Finding
@@ -123,9 +124,9 @@ class TableSummary(Accumulator):
         new = LabelledRows.of(batch, self.encoding, self.seed)
         _widen_extremes(new.rows.numbers, *self.extremes)
         if self.counts:
-            for column in filter(self.encoding.counts_text, range(len(self.encoding.counted))):
-                cells = self.encoding.spelled(batch, self.encoding.counted[column], learning=True)
-                self.counts.name(column, cells.values)
+            for column, name in enumerate(self.encoding.counted):
+                if isinstance(kind := self.encoding.kind_of[name], WordColumns):
+                    self.counts.name(column, kind.spelled(batch, name, learning=True).values)
             self.counts.update(new)
         if self.moments is not None:
             self.moments.update(new)

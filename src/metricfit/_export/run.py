@@ -25,6 +25,7 @@ from metricfit._io.part import no_rows
 from metricfit._io.schema import Batch, NumberRule, Schema
 from metricfit._learners.scorer import PORTABLE_ADVICE
 from metricfit._model.predictor import Predictor, is_flagged
+from metricfit._report.spelling import counted
 from metricfit._results import ExportResult
 from metricfit._types import Array
 from metricfit.metrics._calibration import PLAIN_LOG_ODDS, Calibration
@@ -69,8 +70,7 @@ def unread_dates(schema: Schema) -> list[str]:
 def _with_numbers(predictor: Predictor) -> list[str]:
     """The loosely read columns of text that have a whole number among their known values."""
     encoding = predictor.encoding
-    counted = known_values(predictor.blend.value_tables, encoding)
-    known = [*encoding.categories.items(), *counted.items()]
+    known = [*encoding.categories.items(), *known_values(predictor.blend.value_tables, encoding).items()]
     loose = ((name, values) for name, values in known if name in encoding.schema.plan.loose)
     return list(dict.fromkeys(name for name, values in loose if any(map(WHOLE.fullmatch, map(str, values)))))
 
@@ -111,10 +111,11 @@ def check_contents(predictor: Predictor) -> Iterator[Finding]:
     if held := sum(part.rows_held for part in predictor.blend.parts):
         message = f"The export holds {held:,} encoded training rows. A model of --portable holds none."
         yield Finding.warning("holds-rows", message)
-    counted = predictor.encoding.counted
-    if names := [counted[j] for table in predictor.blend.value_tables for j in table.columns]:
+    if names := [
+        predictor.encoding.counted[j] for table in predictor.blend.value_tables for j in table.columns
+    ]:
         message = f"The export lists the values of {listed(names)}, with statistics of their labels."
-        yield Finding.info("holds-statistics", message, list(dict.fromkeys(names)))
+        yield Finding.info("holds-statistics", message, names)
 
 
 Engine = Callable[[Batch], Sequence[Array]]
@@ -199,13 +200,10 @@ def _in_duckdb(dialect: str, query: str, table: Sequence[str], columns: dict[str
         if len(table) > 1:
             connection.execute(f"CREATE SCHEMA IF NOT EXISTS {_quoted(*table[:-1])}")
         view = table[-1] + " rows"
-        connection.register(view, pa.table({name: _for_duckdb(cells) for name, cells in columns.items()}))
+        blank = {name: cells.cast(pa.string()) for name, cells in columns.items() if cells.type == pa.null()}
+        connection.register(view, pa.table(columns | blank))
         connection.execute(f"CREATE TABLE {_quoted(*table)} AS SELECT * FROM {_quoted(view)}")
         return connection.execute(query).fetchall()
-
-
-def _for_duckdb(cells: arrow.Column) -> arrow.Column:
-    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
 
 
 def _for_sqlite(cells: arrow.Column) -> list[Any]:
@@ -260,9 +258,8 @@ def _compare(
     if differing:
         hints = " ".join(finding.message for finding in check_spellings(predictor))
         hints = hints or "Look in them for a spelling that the export does not read: the manual lists those."
-        total = "1 row" if rows == 1 else f"{rows:,} rows"
         raise InputError(
-            f"{source}: the export scores {differing:,} of the {total} otherwise "
+            f"{source}: the export scores {differing:,} of the {counted(rows, 'row')} otherwise "
             f"than the model, so it was not written. {'; '.join(shown).capitalize()}. {hints}"
         )
     return rows, largest

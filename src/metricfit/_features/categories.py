@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,7 @@ class WordColumns(ColumnKind):
         widths, is_mixed = _widths(values) if name in plan.loose else ([], False)
         cells: dict[str, int] = {}
         for value in (*values, *marks):
-            rarer = _rarer(value) if len(values) <= _FEW else ()
-            for cell in chain(_spellings(value, widths, is_mixed), rarer):
+            for cell in _spellings(value, widths, is_mixed, rare=len(values) <= _FEW):
                 meant = self.spelled_one(name, words.key_of(cell, declared, plan.loose.get(name)))
                 if meant in places:
                     cells.setdefault(cell.translate(_LOWER), places[meant])
@@ -248,7 +247,7 @@ def _widths(values: list[str]) -> tuple[list[int], bool]:
     return sorted({longest, *(width for width, _ in usual)}), bool(usual)
 
 
-def _spellings(value: str, widths: list[int], is_mixed: bool) -> Iterator[str]:
+def _spellings(value: str, widths: list[int], is_mixed: bool, *, rare: bool) -> Iterator[str]:
     yield value
     if whole := WHOLE.fullmatch(value):
         yield from (digits := whole[1], digits + ".0", *(digits.zfill(width) for width in widths))
@@ -261,10 +260,7 @@ def _spellings(value: str, widths: list[int], is_mixed: bool) -> Iterator[str]:
         for variant in dict.fromkeys((value, value.replace("ss", "ß"), re.sub(r"σ\b", "ς", value))):
             for cased in (variant, variant.upper(), variant.title(), variant.capitalize()):
                 yield from (cased, unicodedata.normalize("NFD", cased))
-
-
-def _rarer(value: str) -> Iterator[str]:
-    if whole := WHOLE.fullmatch(value):
+    if rare and whole:
         yield whole[1] + ".00"
-    if " " in value:
+    if rare and " " in value:
         yield value.replace(" ", "\N{NO-BREAK SPACE}")

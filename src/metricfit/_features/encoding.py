@@ -27,7 +27,7 @@ from metricfit._features.columns import (
 from metricfit._features.graph import Graph, Tensor, joined
 from metricfit._features.one_row import NeedsBatchPath
 from metricfit._features.rows import MISSING_CODE, OTHER_CODE, SPARSE_WIDTH, ColumnMask, Rows, keep_entries
-from metricfit._io.schema import HASH_WIDTH, Batch, Coded, Schema
+from metricfit._io.schema import HASH_WIDTH, Batch, Schema
 from metricfit._jit import kernel
 from metricfit._saved import saved_array, saved_as, saved_count
 from metricfit._types import Array, State
@@ -127,11 +127,6 @@ class Encoding:
         """The numbers of `encode`, before they are centred and scaled."""
         numeric = (kind for kind in self.kinds.values() if kind.number_slots)
         return _side_by_side([kind.encode(batch).numbers for kind in numeric], batch.rows)
-
-    def spelled(self, batch: Batch, name: str, *, learning: bool) -> Coded:
-        """A counted column of words, with each value as training spelled it, and last a blank cell's."""
-        kind: Any = self.kind_of[name]
-        return kind.spelled(batch, name, learning=learning)
 
     def original(self, column: int, encoded: Array | float) -> Array:
         """Undo the encoding of values of one number column."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,29 +37,18 @@ class Tensor:
         width = max(x.width if isinstance(x, Tensor) else x.size for x in operands)
         return Tensor(self.graph, self.graph.apply(operation, operands, width), width)
 
-    def __add__(self, other: Operand) -> "Tensor":
-        return self.apply("Add", other)
-
-    def __sub__(self, other: Operand) -> "Tensor":
-        return self.apply("Sub", other)
-
-    def __mul__(self, other: Operand) -> "Tensor":
-        return self.apply("Mul", other)
-
-    def __truediv__(self, other: Operand) -> "Tensor":
-        return self.apply("Div", other)
+    __add__ = partialmethod(apply, "Add")
+    __sub__ = partialmethod(apply, "Sub")
+    __mul__ = partialmethod(apply, "Mul")
+    __truediv__ = partialmethod(apply, "Div")
+    above = partialmethod(apply, "Greater")
+    below = partialmethod(apply, "Less")
 
     def __floordiv__(self, other: Operand) -> "Tensor":
         return (self / other).apply("Floor")
 
     def __mod__(self, other: float) -> "Tensor":
         return self - self // other * other
-
-    def above(self, other: Operand) -> "Tensor":
-        return self.apply("Greater", other)
-
-    def below(self, other: Operand) -> "Tensor":
-        return self.apply("Less", other)
 
     def __getitem__(self, columns: Any) -> "Tensor":
         at = np.arange(self.width)[columns].reshape(-1)

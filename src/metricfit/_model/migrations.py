@@ -80,12 +80,8 @@ def _sample_2(sample: State) -> None:
 
 
 def _encoding_2(encoding: State, notes: list[str]) -> None:
-    _add_plan(encoding["schema"], notes)
-    encoding |= {"gaps": [], "counted": [], "muted": [[], [], []]}
-
-
-def _add_plan(schema: State, notes: list[str]) -> None:
     """Write the rules of format 1 as a plan. It kept units and some percent signs only in its notes."""
+    schema = encoding["schema"]
     dialect = schema.pop("dialect")
     numbers = {}
     for name in schema["numbers"]:
@@ -111,6 +107,7 @@ def _add_plan(schema: State, notes: list[str]) -> None:
         printed=False,
     )
     schema["plan"] = asdict(plan)
+    encoding |= {"gaps": [], "counted": [], "muted": [[], [], []]}
 
 
 def _noted(start: str, name: str, notes: list[str]) -> list[re.Match[str]]:
