@@ -1,6 +1,5 @@
 """`check_loss`: a proof that a loss is consistent, else a counterexample, else the condition that is open."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -156,26 +155,22 @@ def _judge_form(shape: Shape, task: str, strategy: str | None) -> LossCheck:
 
 def refute(shape: Shape, task: str, strategy: str | None) -> tuple[str, Counterexample] | None:
     """A verified counterexample and what it shows, if the search finds one."""
-    for search in _searches(shape, task, strategy):
+    if not shape.facts.defined:
+        return None
+    searches = []
+    if not (shape.facts.convex and shape.facts.calibrated):
+        searches.append(uncalibrated(shape, task, strategy))
+    elif task != "binary" and (task, strategy) != ("multilabel", "one-vs-all"):
+        searches.append(at_kinks(shape, task, strategy))
+        if (task, strategy) == ("multilabel", "pairwise"):
+            searches.append(misranked_labels(shape))
+    for search in searches:
         shape.allow()
         with suppress(*GAVE_UP):
             for candidate in islice(search, _MAX_CANDIDATES):
                 if counterexample := verified(shape, candidate):
                     return _explain(shape, candidate, counterexample), counterexample
     return None
-
-
-def _searches(shape: Shape, task: str, strategy: str | None) -> Iterator[Iterator[PossibleCounterexample]]:
-    facts = shape.facts
-    if not facts.defined:
-        return
-    if not (facts.convex and facts.calibrated):
-        yield uncalibrated(shape, task, strategy)
-        return
-    if task != "binary" and (task, strategy) != ("multilabel", "one-vs-all"):
-        yield at_kinks(shape, task, strategy)
-    if (task, strategy) == ("multilabel", "pairwise"):
-        yield misranked_labels(shape)
 
 
 def _explain(shape: Shape, candidate: PossibleCounterexample, example: Counterexample) -> str:

@@ -110,10 +110,6 @@ def _wins(a: Fraction, b: Fraction | int) -> Fraction:
     return Fraction(int(a > b) + int(a >= b), 2)
 
 
-def _floats(values: Sequence[Fraction]) -> list[float]:
-    return [float(value) for value in values]
-
-
 def _each_alone(shares: Sequence[Fraction], total: Fraction = Fraction(1)) -> list[LossTerm]:
     return [
         term for i, p in enumerate(shares) for term in (LossTerm(p, i, ZERO), LossTerm(total - p, ZERO, i))
@@ -138,7 +134,7 @@ def auc_case(eta: Sequence[Fraction]) -> Case:
     """Equally likely points, each with its probability η of being positive."""
     total = sum(eta) * (len(eta) - sum(eta))
     pairs = [LossTerm(eta[i] * (1 - eta[j]) / total, i, j) for i, j in product(range(len(eta)), repeat=2)]
-    distribution = {"mass": [1 / len(eta)] * len(eta), "eta": _floats(eta)}
+    distribution = {"mass": [1 / len(eta)] * len(eta), "eta": list(map(float, eta))}
     return Case("auc", distribution, pairs, lambda f: 1 - _misordered(pairs, f), eta)
 
 
@@ -151,7 +147,7 @@ def class_case(shares: Sequence[Fraction], strategy: str) -> Case:
 
     pairs = [LossTerm(p, i, j) for i, p in enumerate(shares) for j in range(len(shares)) if i != j]
     terms = pairs if strategy == "pairwise" else _each_alone(shares)
-    return Case("error", {"probability": _floats(shares)}, terms, error, shares)
+    return Case("error", {"probability": list(map(float, shares))}, terms, error, shares)
 
 
 def label_case(chances: Mapping[tuple[int, ...], Fraction], strategy: str) -> Case:
@@ -159,7 +155,7 @@ def label_case(chances: Mapping[tuple[int, ...], Fraction], strategy: str) -> Ca
     labels = range(len(next(iter(chances))))
     distribution: dict[str, list[Any]] = {
         "labels": [list(y) for y in chances],
-        "probability": _floats(list(chances.values())),
+        "probability": list(map(float, chances.values())),
     }
 
     def by_label(weights: Mapping[tuple[int, ...], Fraction]) -> list[Fraction]:
