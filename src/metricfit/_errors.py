@@ -1,10 +1,12 @@
 """The error for bad input, and the helpers that keep its messages alike."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from importlib import import_module
-from numbers import Integral
+from numbers import Integral, Real
 from types import ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -58,6 +60,19 @@ def checked_count(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {quote(value)}.")
     return int(value)
+
+
+def checked_number(name: str, value: Any, *, auto: bool = False, zero: bool = False) -> Any:
+    """A finite float above 0; or 0 itself, or "auto", where those are allowed."""
+    if auto and isinstance(value, str) and value == "auto":
+        return value
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not number or not 0 <= float(value) < math.inf or (value == 0 and not zero):
+        wanted = "a number of 0 or more" if zero else "a number above 0"
+        if auto:
+            wanted = f'"auto" or {wanted}'
+        raise InputError(f"{name} must be {wanted}, not {quote(value)}.")
+    return float(value)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,13 +1,14 @@
 """Published online classifiers that our methods are compared with."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Self
 
-from metricfit._errors import InputError, check_choice, checked_count
-from metricfit._estimators.base import BinaryClassifier, checked_number
+from metricfit._errors import InputError, check_choice, checked_count, checked_number
+from metricfit._estimators.base import OnlineClassifier
 from metricfit._estimators.linear import LinearClassifier, Stream
 from metricfit._solvers.baselines import OAM, Belief
 from metricfit._solvers.scaling import LinearFit
@@ -16,43 +17,19 @@ from metricfit._types import Array, Matrix
 
 __all__ = ["AROWClassifier", "NHERDClassifier", "OAMClassifier"]
 
-Self = TypeVar("Self", bound="_ConfidenceWeighted")
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _ConfidenceWeighted(BinaryClassifier):
+class _ConfidenceWeighted(OnlineClassifier):
     _herd: ClassVar[bool]
     C: float = 1.0
     covariance: str = "full"
     fit_intercept: bool = True
 
-    def fit(self: Self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: ArrayLike) -> Self:
         """Forget any earlier training, and make one pass over the rows in their order."""
         with self._all_or_nothing():
-            self._learn(*self._training_rows(X, y, None), first=True)
-        return self
-
-    def partial_fit(
-        self: Self,
-        X: Any,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """Go on with more rows. Chunking does not change the model, and a bad chunk leaves it as it was.
-
-        Parameters
-        ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
-        y : array of shape (n_samples,)
-        classes : array of shape (2,), optional
-            Both labels. Needed on the first call, unless that chunk holds both or they are 0 and 1.
-        sample_weight : array of shape (n_samples,), optional
-            Multiplies `C` for each row, so a weight of 0 skips it.
-        """
-        with self._all_or_nothing():
-            first = not hasattr(self, "_belief")
-            self._learn(*self._chunk(X, y, classes, sample_weight, first=first), first=first)
+            self.__dict__.pop("_belief", None)
+            self._update(*self._training_rows(X, y, None))
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -72,16 +49,16 @@ class _ConfidenceWeighted(BinaryClassifier):
         covariance = self._belief.covariance
         return (covariance[:-1, :-1] if covariance.ndim == 2 else covariance[:-1]).copy()
 
-    def _learn(self, X: Matrix, positive: Array, weight: Array | None, *, first: bool) -> None:
-        costs = checked_number("C", self.C) * (np.ones(len(positive)) if weight is None else weight)
+    def _update(self, X: Matrix, y: Array, weight: Array | None) -> None:
+        costs = checked_number("C", self.C) * (np.ones(len(y)) if weight is None else weight)
         diagonal = check_choice("covariance", self.covariance, ("full", "diagonal")) == "diagonal"
-        if first:
+        if not hasattr(self, "_belief"):
             self._belief = Belief.prior(X.shape[1], diagonal=diagonal, intercept=bool(self.fit_intercept))
         elif diagonal != (self._belief.covariance.ndim == 1):
             raise InputError(
                 "covariance was changed during training. Set it back, or call fit to start afresh."
             )
-        self._belief = self._belief.after(X, positive, costs, herd=self._herd)
+        self._belief = self._belief.after(X, y, costs, herd=self._herd)
 
 
 class AROWClassifier(_ConfidenceWeighted):
@@ -93,6 +70,7 @@ class AROWClassifier(_ConfidenceWeighted):
     ----------
     C : float, default=1.0
         How far one row may move the weights; the paper's r is 1 / C. Lower it for noisier labels.
+        In `partial_fit`, a row's `sample_weight` multiplies it, so a weight of 0 skips the row.
     covariance : "full" or "diagonal", default="full"
         A row costs the square of the column count, or only its own non-zero values.
     fit_intercept : bool, default=True
@@ -145,10 +123,8 @@ class OAMClassifier(LinearClassifier):
         The size of the steps. They grow with the stream, so longer streams need a smaller C.
     buffer_size : int, default=100
         The rows kept of each class.
-    pos_label : optional
-        The positive class. By default it is `classes_[1]`.
-    random_state : int, RandomState, Generator or None, default=0
-        Seeds the buffers.
+    pos_label, random_state
+        As in `AUCClassifier`. The seed is for the buffers.
 
     Examples
     --------

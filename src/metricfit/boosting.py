@@ -6,12 +6,11 @@ import math
 import sys
 import warnings
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from metricfit._errors import InputError, check_choice, quote
+from metricfit._errors import InputError, check_choice, checked_number
 from metricfit._objectives.boosting import RANKING_LOSSES, RIDGE, derivatives
 from metricfit._objectives.pairwise import loss_name
 from metricfit._types import Array
@@ -104,8 +103,7 @@ class _Objective:
     # LightGBM passes weights to a callable of three parameters, and XGBoost to one named sample_weight.
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[Array, Array]:
         y, scores, given = check_rows(*_rows(first, second, sample_weight))
-        scores = scores.astype(np.float64)
-        weight = np.ones(len(y)) if given is None else given.astype(np.float64)
+        weight = np.ones(len(y)) if given is None else given
         if not (weight[y].any() and weight[~y].any()):
             raise InputError(f"Training for {self.measure} needs rows of both classes, with weights above 0.")
         return derivatives(self.measure, scores, y, weight, loss=self.loss, ridge=self.ridge)
@@ -177,9 +175,7 @@ def objective(measure: str, *, loss: str = "logistic", ridge: float = RIDGE) -> 
         raise InputError(f"A booster gives its objective no amounts. For {parsed}, use fit with --amount.")
     valid = ["logistic"] if parsed.needs_threshold else RANKING_LOSSES
     loss = check_choice("loss", loss_name(loss) or loss, valid)
-    if not isinstance(ridge, Real) or not 0 <= ridge < np.inf:
-        raise InputError(f"ridge must be a number of 0 or more, not {quote(ridge)}.")
-    return _Objective(parsed, loss, float(ridge))
+    return _Objective(parsed, loss, checked_number("ridge", ridge, zero=True))
 
 
 def eval_metric(measure: str, *, threshold: float | None = None) -> _EvalMetric:

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from metricfit._errors import InputError, check_choice, checked_count
-from metricfit._estimators.base import checked_number, seed_of
+from metricfit._errors import InputError, check_choice, checked_count, checked_number
+from metricfit._estimators.base import seed_of
 from metricfit._estimators.top import TopClassifier
 from metricfit._solvers.nonsmooth import Steps, minimise_subgradient
 from metricfit._solvers.scaling import clip_outliers
@@ -208,14 +208,10 @@ def batch_gap(
 
     Parameters
     ----------
-    estimator : PartialAUCClassifier, PrecisionAtKClassifier or FBetaClassifier
-        Gives the measure, the positive label and the seed. It need not be fitted, and is not changed.
-    X : array or sparse matrix of shape (n_samples, n_features)
-    y : array of shape (n_samples,)
+    estimator, X, y, radius
+        As in `regret_curve`. The estimator gives the seed, and its solver does not matter.
     batch_sizes : iterable of int, optional
         The default is 64, 256, 1,024 and so on, up to a quarter of the rows.
-    radius : float, default=3.0
-        The largest length of the whitened weights.
     n_weights : int, default=32
         How many weights in the ball to try. One is the best on all rows, and the rest are random.
     n_batches : int, default=20

@@ -3,7 +3,7 @@ import pytest
 
 from metricfit._findings import Finding, reported
 from metricfit._report.content import Content
-from metricfit.metrics._calibration import calibrate
+from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 from metricfit.metrics._measure import parse_measure
@@ -48,7 +48,7 @@ def content(rows):
         measure,
         curve,
         threshold=threshold,
-        calibration=calibrate(y, scores),
+        calibration=calibrate_curve(Curve.of(y, scores)),
         columns=[("amount", 5.0), ("channel", 3.0), ("opened", 2.0), ("unused", 0.0)],
         effects=[
             ("amount", np.array([0, 50, 200, 900.0]), np.array([-0.4, -0.2, 0.5, 1.1])),

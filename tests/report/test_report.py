@@ -17,7 +17,7 @@ from metricfit._report.charts import effects, importance_bars
 from metricfit._report.curves import Reliability
 from metricfit._report.html import summary_html, write_report
 from metricfit._report.spelling import count, percent
-from metricfit.metrics._calibration import calibrate
+from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
 
@@ -138,7 +138,7 @@ def test_equal_scores_flagged_wholly_or_not_at_all_give_a_page(content, tmp_path
         "at_threshold": {name: estimate(name, curve, threshold).as_dict() for name in THRESHOLD_FIGURES},
     }
     flat = replace(content, result=summary, curve=curve, threshold=threshold, effects=[])
-    write_report(replace(flat, calibration=calibrate(y, scores)), tmp_path / "r.html")
+    write_report(replace(flat, calibration=calibrate_curve(Curve.of(y, scores))), tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text("utf-8")
     assert not re.search(r"\bnan\b", page)
     assert ("flags no row" in page) == (threshold > 0)

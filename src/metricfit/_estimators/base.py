@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from typing_extensions import Self
 
 from metricfit._errors import InputError, listed, quote
 from metricfit._solvers.scaling import LARGEST, check_finite
 from metricfit._types import Array, Matrix
-from metricfit.metrics._curve import check_weights
+from metricfit.metrics._curve import checked_weight
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -109,30 +111,6 @@ class BinaryClassifier(Classifier):
             raise InputError("Only one class has any sample_weight. Training needs both classes.")
         return X, positive, weight
 
-    def _chunk(
-        self,
-        X: Any,
-        y: ArrayLike,
-        classes: ArrayLike | None,
-        sample_weight: ArrayLike | None,
-        *,
-        first: bool,
-        finite: bool = True,
-    ) -> tuple[Matrix, Array, Array | None]:
-        """`_training_rows` for `partial_fit`, where a chunk may hold one class or no weight."""
-        rows = self._rows(X, reset=first, finite=False)
-        if finite:
-            check_finite(rows, LARGEST)
-        labels = checked_labels(y, rows.shape[0])
-        weight = checked_weight(sample_weight, len(labels), all_zero=True)
-        if first:
-            self._set_classes(_first_classes(labels, classes))
-        elif classes is not None and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):
-            raise InputError(
-                f"classes holds {listed(np.ravel(classes))}, but was {listed(self.classes_)} before."
-            )
-        return rows, self._known_labels(labels), weight
-
     def _set_classes(self, labels: Array) -> None:
         classes = distinct_labels(labels)
         if len(classes) > 2:
@@ -165,13 +143,58 @@ class BinaryClassifier(Classifier):
         return np.column_stack(columns if self._positive_index else columns[::-1])
 
 
+class OnlineClassifier(BinaryClassifier):
+    """A classifier of two classes that can also learn a chunk at a time. Subclasses give `_update`."""
+
+    # True where `_update` raises InputError for NaN and infinity itself, before it changes anything.
+    _stream_checks_finite = False
+
+    def _update(self, X: Matrix, y: Array, weight: Array | None) -> None:
+        raise NotImplementedError
+
+    def _has_stream(self) -> bool:
+        """Whether these settings allow `partial_fit`."""
+        return True
+
+    @available_if(lambda self: self._has_stream())
+    def partial_fit(
+        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Train on more rows. How the rows are cut into chunks does not change the model.
+
+        A chunk that raises an error leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`, except that a chunk may hold one class only.
+        classes : array of shape (2,), optional
+            Both labels. Needed on the first call, unless that chunk holds both or they are 0 and 1.
+        sample_weight : array of shape (n_samples,), optional
+            Weights of 0 or more. All may be 0.
+        """
+        with self._all_or_nothing():
+            first = not hasattr(self, "classes_")
+            rows = self._rows(X, reset=first, finite=False)
+            if not self._stream_checks_finite:
+                check_finite(rows, LARGEST)
+            labels = checked_labels(y, rows.shape[0])
+            weight = checked_weight(sample_weight, len(labels), all_zero=True)
+            if first:
+                self._set_classes(_first_classes(labels, classes))
+            elif classes is not None and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):
+                raise InputError(
+                    f"classes holds {listed(np.ravel(classes))}, but was {listed(self.classes_)} before."
+                )
+            self._update(rows, self._known_labels(labels), weight)
+        return self
+
+
 @contextmanager
 def as_input_error() -> Iterator[None]:
     """Raise scikit-learn's complaints about input as our own subclass of ValueError."""
     try:
         yield
-    except InputError:
-        raise
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -187,34 +210,6 @@ def checked_labels(y: ArrayLike | None, rows: int) -> Array:
     if labels.dtype.kind == "f" and not (finite := np.isfinite(labels)).all():
         raise InputError(f"y contains NaN or infinity at row {finite.argmin()}. Drop rows without a label.")
     return labels
-
-
-def checked_weight(sample_weight: ArrayLike | None, rows: int, *, all_zero: bool = False) -> Array | None:
-    """One finite float64 weight of 0 or more for each row, or None. With `all_zero`, all may be 0."""
-    if sample_weight is None:
-        return None
-    with as_input_error():
-        weight = np.asarray(sample_weight, dtype=np.float64)
-    if weight.ndim == 0:
-        weight = np.full(rows, weight)
-    if weight.shape != (rows,):
-        raise InputError(f"sample_weight has shape {weight.shape}, but X has {rows} rows.")
-    if not (all_zero or weight.any()):
-        raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
-    return check_weights(np.ascontiguousarray(weight))
-
-
-def checked_number(name: str, value: Any, *, auto: bool = False, zero: bool = False) -> Any:
-    """A finite float above 0; or 0 itself, or "auto", where those are allowed."""
-    if auto and isinstance(value, str) and value == "auto":
-        return value
-    number = isinstance(value, Real) and not isinstance(value, bool)
-    if not number or not 0 <= float(value) < np.inf or (value == 0 and not zero):
-        wanted = "a number of 0 or more" if zero else "a number above 0"
-        if auto:
-            wanted = f'"auto" or {wanted}'
-        raise InputError(f"{name} must be {wanted}, not {quote(value)}.")
-    return float(value)
 
 
 def seed_of(random_state: Any) -> int:

@@ -90,6 +90,8 @@ class RobustKNNClassifier(Classifier):
                 self._fit_published(marks, given, k)
             else:
                 self._fit_cautious(marks, codes, given, k)
+            self.transition_ = self._reordered(self._applied)
+            self.estimated_transition_ = self._reordered(self._estimated)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -113,14 +115,6 @@ class RobustKNNClassifier(Classifier):
         """The likeliest true class of each row."""
         codes = vote.likeliest(self._corrected(X))
         return self.classes_[self._order[codes]]
-
-    @property
-    def transition_(self) -> Array:
-        return self._reordered(self._applied)
-
-    @property
-    def estimated_transition_(self) -> Array:
-        return self._reordered(self._estimated)
 
     @property
     def noise_rates_(self) -> tuple[float, float]:

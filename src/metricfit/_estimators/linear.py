@@ -5,16 +5,16 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
+from typing_extensions import Self
 
-from metricfit._errors import InputError, checked_count
-from metricfit._estimators.base import BinaryClassifier, checked_number, seed_of
+from metricfit._errors import InputError, checked_count, checked_number
+from metricfit._estimators.base import OnlineClassifier, seed_of
 from metricfit._objectives.formula import LossLike
 from metricfit._solvers.auc import STREAM_SOLVERS, auc_stream, fit_auc, fit_exact_unchecked, resolve_solver
 from metricfit._solvers.held_out import calibration_scores
@@ -23,11 +23,10 @@ from metricfit._solvers.scaling import LinearFit, clip_outliers
 from metricfit._solvers.streams import BlockStream, SampledStream
 from metricfit._solvers.top_stream import OnePassStream
 from metricfit._types import Array, Matrix
-from metricfit.metrics._calibration import calibrate
+from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._thresholds import BEST_F1, Rule, choose_threshold
 
-Self = TypeVar("Self", bound="LinearClassifier")
 # What `partial_fit` feeds. It keeps no reference to the rows that it is given.
 Stream: TypeAlias = SampledStream | OnePassStream
 
@@ -63,22 +62,17 @@ class _Streaming:
             return replace(self.earlier, fit=self.stream.result())
         if rarer:
             fit = self.stream.result()
-            return _calibrated(fit, self.rule, fit.scores(X), y, weight)
+            return _calibrated(fit, self.rule, Curve.of(y, fit.scores(X), weight))
         # Nothing can be ranked yet, so every row gets the one class seen.
         fit = LinearFit(np.zeros(X.shape[1]), 1.0 if y.any() else -1.0, "none", 0.0)
         return _CalibratedFit(fit, 0.0, lambda scores: np.heaviside(scores, 0.5))
 
 
-class LinearClassifier(BinaryClassifier):
-    """A calibrated linear classifier.
-
-    Subclasses give `_solve` and, for `partial_fit`, `_new_stream`.
-    """
+class LinearClassifier(OnlineClassifier):
+    """A calibrated linear classifier. Subclasses give `_solve` and, for `partial_fit`, `_new_stream`."""
 
     alpha: Any = "auto"
     random_state: Any = 0
-    # True where the stream raises InputError for NaN and infinity itself, before it changes anything.
-    _stream_checks_finite = False
 
     def _solve(self, X: Matrix, y: Array, weight: Array | None, *, alpha: Any, seed: int) -> LinearFit:
         """Train on checked rows. With few rows it is called again, with weights of 0 on held-out ones."""
@@ -88,18 +82,14 @@ class LinearClassifier(BinaryClassifier):
         """Train on unchecked rows, if the solver can tell on the way that no cell is wild."""
         return None
 
-    def _has_stream(self) -> bool:
-        """Whether these settings allow `partial_fit`."""
-        return True
-
     def _new_stream(self, d: int, *, alpha: Any, seed: int) -> Stream:
         raise NotImplementedError
 
-    def _rule(self, rows: float) -> Rule:
-        """How to set the threshold, for training rows of this total weight."""
+    def _rule(self) -> Rule:
+        """How to set the threshold. A count is of the training rows, or of those that a stream has seen."""
         return BEST_F1
 
-    def fit(self: Self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on these rows, forgetting any earlier training.
 
         Parameters
@@ -121,39 +111,19 @@ class LinearClassifier(BinaryClassifier):
             def refit(kept: Array) -> LinearFit:
                 return self._solve(rows, positive, kept, alpha=fit.alpha, seed=seed)
 
-            rule = self._rule(len(positive) if weight is None else float(weight.sum()))
+            rule = self._rule().as_share(len(positive) if weight is None else float(weight.sum()))
             scores, labels, mass = calibration_scores(fit, rows, positive, weight, refit, seed)
-            self._learned: _CalibratedFit | _Streaming = _calibrated(fit, rule, scores, labels, mass)
+            self._learned: _CalibratedFit | _Streaming = _calibrated(
+                fit, rule, Curve.of(labels, scores, mass)
+            )
         return self
 
-    @available_if(lambda self: self._has_stream())
-    def partial_fit(
-        self: Self,
-        X: Any,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """Train on more rows. How the rows are cut into chunks does not change the model.
-
-        A chunk that raises an error leaves the estimator as it was.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As in `fit`, except that a chunk may hold one class only, or no weight.
-        classes : array of shape (2,), optional
-            Both labels. Needed on the first call, unless that chunk holds both or they are 0 and 1.
-        """
-        with self._all_or_nothing():
-            learned = getattr(self, "_learned", None)
-            first, finite = learned is None, not self._stream_checks_finite
-            rows, positive, weight = self._chunk(X, y, classes, sample_weight, first=first, finite=finite)
-            if not isinstance(learned, _Streaming):
-                learned = self._start_stream(learned)
-            learned.stream.update(rows, positive, weight)
-            self._learned = replace(learned)  # Without the scorer of the earlier rows.
-        return self
+    def _update(self, X: Matrix, y: Array, weight: Array | None) -> None:
+        learned = getattr(self, "_learned", None)
+        if not isinstance(learned, _Streaming):
+            learned = self._start_stream(learned)
+        learned.stream.update(X, y, weight)
+        self._learned = replace(learned)  # Without the scorer of the earlier rows.
 
     def decision_function(self, X: Any) -> Array:
         """Scores of shape (n_samples,). Above 0, `predict` gives `classes_[1]`."""
@@ -188,12 +158,12 @@ class LinearClassifier(BinaryClassifier):
         return self._scorer().fit.solver
 
     def _start_stream(self, earlier: _CalibratedFit | None) -> _Streaming:
-        d, seed, rule = self.n_features_in_, seed_of(self.random_state), self._rule(np.inf)
+        d, seed, rule = self.n_features_in_, seed_of(self.random_state), self._rule()
         if earlier and earlier.fit.learner:
             stream = SampledStream(BlockStream(deepcopy(earlier.fit.learner), d), d, seed)
             return _Streaming(stream, rule, replace(earlier, fit=replace(earlier.fit, learner=None)))
         if earlier:
-            warnings.warn(_STARTS_AFRESH, UserWarning, stacklevel=3)
+            warnings.warn(_STARTS_AFRESH, UserWarning, stacklevel=4)
         return _Streaming(self._new_stream(d, alpha=self._alpha(), seed=seed), rule)
 
     def _alpha(self) -> Any:
@@ -204,13 +174,12 @@ class LinearClassifier(BinaryClassifier):
         return self._learned.scorer if isinstance(self._learned, _Streaming) else self._learned
 
 
-def _calibrated(fit: LinearFit, rule: Rule, scores: Array, y: Array, weight: Array | None) -> _CalibratedFit:
-    """Issue the fit's warnings, and choose its threshold and calibration from these scores."""
+def _calibrated(fit: LinearFit, rule: Rule, curve: Curve) -> _CalibratedFit:
+    """Issue the fit's warnings, and choose its threshold and calibration from a curve of its scores."""
     for message in fit.warnings:
         warnings.warn(str(message), ConvergenceWarning, stacklevel=3)
     fit.held_out = None
-    threshold = choose_threshold(rule, Curve.of(y, scores, weight))
-    return _CalibratedFit(fit, threshold, calibrate(y, scores, weight))
+    return _CalibratedFit(fit, choose_threshold(rule, curve), calibrate_curve(curve))
 
 
 @dataclass(eq=False, repr=False)

@@ -8,19 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metricfit._errors import InputError
-from metricfit._estimators.base import (
-    BinaryClassifier,
-    as_input_error,
-    checked_labels,
-    checked_weight,
-    seed_of,
-)
+from metricfit._estimators.base import BinaryClassifier, as_input_error, checked_labels, seed_of
 from metricfit._execution.dataset import DataOptions, open_dataset
 from metricfit._findings import raise_warnings
 from metricfit._fit.config import FitConfig
 from metricfit._fit.pipeline import train
 from metricfit._scoring.model import Model
 from metricfit._types import Array
+from metricfit.metrics._curve import checked_weight
 
 
 @dataclass(eq=False, repr=False)

@@ -23,7 +23,7 @@ from metricfit._objectives.boosting import unbiased_labels
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.scaling import clip_outliers
 from metricfit._types import Array, Matrix
-from metricfit.metrics._calibration import calibrate
+from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.noise._rates import check_possible, parse_rates, settle_rates
 
@@ -194,7 +194,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             return None
         if self.method == "costs" or scores is None:
             return label_costs(codes, rates)
-        return importance_weights(codes, calibrate(codes == 1, scores, rates=rates)(scores), rates)
+        return importance_weights(codes, calibrate_curve(Curve.of(codes, scores), rates)(scores), rates)
 
     def _fitted(self, X: Any, codes: Array, weight: Array | None) -> Any:
         model = _Logistic() if self.estimator is None else clone(self.estimator)

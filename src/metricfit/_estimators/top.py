@@ -3,8 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from metricfit._errors import InputError, check_choice, quote
-from metricfit._estimators.base import checked_number
+from metricfit._errors import InputError, check_choice, checked_number, quote
 from metricfit._estimators.linear import LinearClassifier
 from metricfit._solvers.held_out import FEWEST_ROWS
 from metricfit._solvers.scaling import LinearFit, SolverWarning, class_counts
@@ -16,10 +15,14 @@ from metricfit.metrics._measure import SURROGATE_SOLVERS, Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TopClassifier(LinearClassifier):
     """A linear classifier for the measure that `_measure` names."""
 
-    solver: str
+    solver: str = "auto"
+    alpha: float | str = "auto"
+    pos_label: Any = None
+    random_state: Any = 0
     _stream_checks_finite = True
 
     def _measure(self) -> Measure:
@@ -52,10 +55,8 @@ class TopClassifier(LinearClassifier):
     def _new_stream(self, d: int, *, alpha: Any, seed: int) -> OnePassStream:
         return OnePassStream(d, self._measure(), alpha=alpha, seed=seed, surrogate=self._surrogate())
 
-    def _rule(self, rows: float) -> Rule:
-        rule = default_rule(self._measure())
-        # A stream has no length yet. Its count is of the rows seen whenever the threshold is set.
-        return rule if rows == float("inf") else rule.as_share(rows)
+    def _rule(self) -> Rule:
+        return default_rule(self._measure())
 
 
 @dataclass(eq=False, repr=False)
@@ -75,19 +76,15 @@ class PartialAUCClassifier(TopClassifier):
         and warn if its minimum is at zero weights.
     alpha : "auto" or float, default="auto"
         The ridge on the whitened weights. For "smooth", the pull towards logistic regression.
-    pos_label : label, optional
-        The positive class. By default it is `classes_[1]`.
-    random_state : int, Generator or None, default=0
-        Seeds the shuffling and the choice of held-out rows.
+    pos_label, random_state
+        As in `AUCClassifier`. The seed is for the shuffling and the choice of held-out rows.
 
     Attributes
     ----------
-    coef_ : array of shape (1, n_features)
-    intercept_ : array of shape (1,)
-    classes_ : array of shape (2,)
+    classes_, coef_, intercept_, alpha_
+        As in `AUCClassifier`.
     solver_ : str
         The solver that ran, or the candidate that "auto" kept.
-    alpha_ : float
 
     Examples
     --------
@@ -102,11 +99,6 @@ class PartialAUCClassifier(TopClassifier):
     """
 
     max_fpr: float = 0.1
-    _: KW_ONLY
-    solver: str = "auto"
-    alpha: float | str = "auto"
-    pos_label: Any = None
-    random_state: Any = 0
 
     def _measure(self) -> Measure:
         try:
@@ -153,10 +145,6 @@ class PrecisionAtKClassifier(TopClassifier):
     k: int | float | str | None = "prbep"
     _: KW_ONLY
     surrogate: str = "auto"
-    solver: str = "auto"
-    alpha: float | str = "auto"
-    pos_label: Any = None
-    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -211,11 +199,6 @@ class FBetaClassifier(TopClassifier):
     """
 
     beta: float = 1.0
-    _: KW_ONLY
-    solver: str = "auto"
-    alpha: float | str = "auto"
-    pos_label: Any = None
-    random_state: Any = 0
 
     def _measure(self) -> Measure:
         return Measure("fbeta", checked_number("beta", self.beta))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._errors import InputError, check_choice, checked_count, quote
+from metricfit._errors import InputError, check_choice, checked_count, checked_number, quote
 from metricfit._types import Array
 from metricfit.metrics import auc
 from metricfit.noise import flip
@@ -42,12 +42,8 @@ class Problem:
     bayes_risk: float | None = None
 
 
-def _line(n: int, rng: np.random.Generator) -> Array:
-    return rng.random((n, 1))
-
-
-def _square(n: int, rng: np.random.Generator) -> Array:
-    return rng.random((n, 2))
+def _uniform(columns: int) -> Callable[[int, np.random.Generator], Array]:
+    return lambda n, rng: rng.random((n, columns))
 
 
 def _two_clouds(n: int, rng: np.random.Generator) -> Array:
@@ -59,91 +55,69 @@ def _three_points(n: int, rng: np.random.Generator) -> Array:
 
 
 PROBLEMS = {
-    "ramp": Problem(_line, lambda X: X[:, 0], 1 / 4),
-    "plateaus": Problem(_line, lambda X: np.clip(2 * X[:, 0] - 0.5, 0, 1), 1 / 8),
+    "ramp": Problem(_uniform(1), lambda X: X[:, 0], 1 / 4),
+    "plateaus": Problem(_uniform(1), lambda X: np.clip(2 * X[:, 0] - 0.5, 0, 1), 1 / 8),
     "gaussians": Problem(
         _two_clouds, lambda X: (1 + np.tanh(X.sum(axis=1) / sqrt(2))) / 2, erfc(1 / sqrt(2)) / 2
     ),
-    "waves": Problem(_square, lambda X: (1 + np.sin(2 * pi * X).prod(axis=1)) / 2, 1 / 2 - 2 / pi**2),
-    "checkerboard": Problem(_square, lambda X: np.where(np.floor(3 * X).sum(axis=1) % 2, 0.9, 0.1), 0.1),
+    "waves": Problem(_uniform(2), lambda X: (1 + np.sin(2 * pi * X).prod(axis=1)) / 2, 1 / 2 - 2 / pi**2),
+    "checkerboard": Problem(_uniform(2), lambda X: np.where(np.floor(3 * X).sum(axis=1) % 2, 0.9, 0.1), 0.1),
     "three-points": Problem(_three_points, lambda X: X @ [0.1, 0.35, 0.6], 0.85 / 3),
 }
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """What is the same in every fit of one `bayes_gap`."""
+def _draw(problem: Problem, n: int, rng: np.random.Generator) -> tuple[Any, Array]:
+    """n rows, and each one's probability of each class."""
+    X = problem.sample(n, rng)
+    if len(np.shape(X)) != 2 or np.shape(X)[0] != n:
+        raise InputError(
+            f"The problem's sample({n}, rng) has shape {np.shape(X)}. Return {n} rows of columns."
+        )
+    eta = np.asarray(problem.eta(X), dtype=float)
+    if eta.shape in ((n,), (n, 1)):
+        eta = np.column_stack([1 - eta, eta])
+    if eta.ndim != 2 or len(eta) != n or not ((eta >= 0).all() and np.allclose(eta.sum(axis=1), 1)):
+        raise InputError(
+            "The problem's eta(X) must return a probability from 0 to 1 for each row, "
+            "or a column for each class, with rows that sum to 1."
+        )
+    return X, eta
 
-    estimator: Any
-    problem: Problem
-    rates: tuple[float, float] | None
-    metric: str
-    test_size: int
-    tie_tolerance: float
 
-    def run(self, n: int, seed: list[int]) -> tuple[float, float]:
-        """The excess risk of a fit to n rows, and the Bayes risk on the same test rows."""
-        from sklearn.dummy import DummyClassifier
+def _fitted(estimator: Any, X: Any, y: Array, rng: np.random.Generator) -> Any:
+    from sklearn.base import clone
+    from sklearn.dummy import DummyClassifier
 
-        rng = np.random.default_rng(seed)
-        X, chances = self._draw(n, rng)
-        if chances.shape[1] > 2 and (self.rates or self.metric == "auc"):
-            raise InputError('noise_rates and metric="auc" need a problem with two classes.')
-        y = (rng.random((n, 1)) >= chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
-        test, truth = self._draw(self.test_size, rng)
-        if self.rates:
-            y = flip(y, self.rates, random_state=rng)
-        model = self._model(n, rng)
-        # A tiny sample may hold one class, which many classifiers refuse.
-        model = (model if np.ptp(y) else DummyClassifier()).fit(X, y)
-        if self.metric == "auc":
-            best = _expected_auc(truth, truth[:, 1])
-            return max(best - _expected_auc(truth, self._scores(model, test)), 0.0), 1 - best
-        predicted = np.ravel(model.predict(test))
-        if not np.isin(predicted, range(truth.shape[1])).all():
-            raise InputError(
-                "The estimator predicts values that are not classes. bayes_gap needs a classifier."
-            )
-        chosen = truth[np.arange(len(truth)), predicted.astype(np.intp)]
-        return float(np.mean(truth.max(axis=1) - chosen)), float(1 - truth.max(axis=1).mean())
+    model = estimator(len(y)) if callable(estimator) and not hasattr(estimator, "fit") else estimator
+    if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
+        raise InputError(
+            f"estimator cannot be {quote(model)}. Give an instance of a scikit-learn classifier, "
+            "or a function from the number of rows to one."
+        )
+    params = model.get_params()
+    unseeded = [key for key in params if key.endswith("random_state") and params[key] is None]
+    model = clone(model).set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
+    # A tiny sample may hold one class, which many classifiers refuse.
+    return (model if np.ptp(y) else DummyClassifier()).fit(X, y)
 
-    def _draw(self, n: int, rng: np.random.Generator) -> tuple[Any, Array]:
-        X = self.problem.sample(n, rng)
-        if len(np.shape(X)) != 2 or np.shape(X)[0] != n:
-            raise InputError(
-                f"The problem's sample({n}, rng) has shape {np.shape(X)}. Return {n} rows of columns."
-            )
-        eta = np.asarray(self.problem.eta(X), dtype=float)
-        if eta.shape in ((n,), (n, 1)):
-            eta = np.column_stack([1 - eta, eta])
-        if eta.ndim != 2 or len(eta) != n or not ((eta >= 0).all() and np.allclose(eta.sum(axis=1), 1)):
-            raise InputError(
-                "The problem's eta(X) must return a probability from 0 to 1 for each row, "
-                "or a column for each class, with rows that sum to 1."
-            )
-        return X, eta
 
-    def _model(self, n: int, rng: np.random.Generator) -> Any:
-        from sklearn.base import clone
+def _error_gap(model: Any, X: Any, eta: Array) -> tuple[float, float]:
+    """The model's excess error on these rows, and their Bayes risk."""
+    predicted = np.ravel(model.predict(X))
+    if not np.isin(predicted, range(eta.shape[1])).all():
+        raise InputError("The estimator predicts values that are not classes. bayes_gap needs a classifier.")
+    chosen = eta[np.arange(len(eta)), predicted.astype(np.intp)]
+    return float(np.mean(eta.max(axis=1) - chosen)), float(1 - eta.max(axis=1).mean())
 
-        grows = callable(self.estimator) and not hasattr(self.estimator, "fit")
-        model = self.estimator(n) if grows else self.estimator
-        if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
-            raise InputError(
-                f"estimator cannot be {quote(model)}. Give an instance of a scikit-learn classifier, "
-                "or a function from the number of rows to one."
-            )
-        model, seed = clone(model), int(rng.integers(2**31))
-        unseeded = [
-            key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
-        ]
-        return model.set_params(**dict.fromkeys(unseeded, seed))
 
-    def _scores(self, model: Any, X: Any) -> Array:
-        margins = hasattr(model, "decision_function")
-        scores = model.decision_function(X) if margins else model.predict_proba(X)[:, -1]
-        levels, index = np.unique(scores, return_inverse=True)
-        return np.r_[0, np.cumsum(np.diff(levels) > self.tie_tolerance)][index]
+def _auc_gap(model: Any, X: Any, eta: Array, tie_tolerance: float) -> tuple[float, float]:
+    """The best possible AUC on these rows less the model's, and 1 less the best possible."""
+    margins = hasattr(model, "decision_function")
+    scores = model.decision_function(X) if margins else model.predict_proba(X)[:, -1]
+    levels, index = np.unique(scores, return_inverse=True)
+    ranks = np.r_[0, np.cumsum(np.diff(levels) > tie_tolerance)][index]
+    best = _expected_auc(eta, eta[:, 1])
+    return max(best - _expected_auc(eta, ranks), 0.0), 1 - best
 
 
 def _expected_auc(chances: Array, scores: Array) -> float:
@@ -239,7 +213,7 @@ def bayes_gap(
     """
     from scipy.stats import t as student
 
-    from metricfit._estimators.base import checked_number, seed_of
+    from metricfit._estimators.base import seed_of
 
     if isinstance(problem, str):
         problem = PROBLEMS[check_choice("problem", problem, PROBLEMS)]
@@ -250,16 +224,23 @@ def bayes_gap(
     counts = [checked_count("Each size", n) for n in (sizes if isinstance(sizes, Iterable) else [sizes])]
     if not counts or checked_count("repeats", repeats) < 2:
         raise InputError("bayes_gap needs one or more sizes, and repeats of 2 or more for its intervals.")
-    trial = _Trial(
-        estimator,
-        problem,
-        None if noise_rates is None else parse_known_rates(noise_rates, _NO_AUTO),
-        check_choice("metric", metric, ("accuracy", "auc")),
-        checked_count("test_size", test_size),
-        checked_number("tie_tolerance", tie_tolerance, zero=True),
-    )
+    rates = None if noise_rates is None else parse_known_rates(noise_rates, _NO_AUTO)
+    check_choice("metric", metric, ("accuracy", "auc"))
+    checked_count("test_size", test_size)
+    checked_number("tie_tolerance", tie_tolerance, zero=True)
     seed = seed_of(random_state)
-    results = np.array([[trial.run(n, [seed, n, repeat]) for repeat in range(repeats)] for n in counts])
+
+    def run(n: int, repeat: int) -> tuple[float, float]:
+        rng = np.random.default_rng([seed, n, repeat])
+        X, eta = _draw(problem, n, rng)
+        if eta.shape[1] > 2 and (rates or metric == "auc"):
+            raise InputError('noise_rates and metric="auc" need a problem with two classes.')
+        y = (rng.random((n, 1)) >= eta.cumsum(axis=1)[:, :-1]).sum(axis=1)
+        test = _draw(problem, test_size, rng)
+        model = _fitted(estimator, X, flip(y, rates, random_state=rng) if rates else y, rng)
+        return _auc_gap(model, *test, tie_tolerance) if metric == "auc" else _error_gap(model, *test)
+
+    results = np.array([[run(n, repeat) for repeat in range(repeats)] for n in counts])
     runs, floors = results[..., 0], results[..., 1]
     excess = runs.mean(axis=1)
     margin = student.ppf(0.975, repeats - 1) * runs.std(axis=1, ddof=1) / np.sqrt(repeats)

@@ -49,12 +49,7 @@ def psi_transform(loss: LossLike) -> PsiTransform:
     """ψ(θ) = φ(0) − inf over a of ½(1 + θ)·φ(a) + ½(1 − θ)·φ(−a), for a convex loss φ.
 
     For every scorer and distribution, ψ(excess error) ≤ excess surrogate risk. If the loss is not
-    calibrated, ψ is 0 near θ = 0, and a small excess risk promises nothing.
-
-    Parameters
-    ----------
-    loss : str or callable
-        A name, a formula in t, or a function, as for `check_loss`.
+    calibrated, ψ is 0 near θ = 0, and a small excess risk promises nothing. `loss` is as in `check_loss`.
 
     Returns
     -------

@@ -12,24 +12,16 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from metricfit._errors import InputError, checked_count, quote
-from metricfit._estimators.base import (
-    Classifier,
-    as_input_error,
-    checked_labels,
-    checked_number,
-    checked_weight,
-    distinct_labels,
-)
+from metricfit._errors import InputError, checked_count, checked_number, quote
+from metricfit._estimators.base import Classifier, as_input_error, checked_labels, distinct_labels
 from metricfit._objectives.formula import Loss, LossLike, parse_loss
 from metricfit._solvers.scaling import ScaledMatrix
 from metricfit._types import Array, Matrix
 from metricfit.consistency._check import strategy_name
 from metricfit.consistency._shapes import convex_minimiser, sampled_hole
-from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import parse_measure
+from metricfit.metrics._curve import Curve, checked_weight
 from metricfit.metrics._multilabel import label_matrix, pair_weights
-from metricfit.metrics._thresholds import choose_threshold, default_rule
+from metricfit.metrics._thresholds import choose_threshold, parse_rule
 
 Smooth: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
@@ -267,7 +259,7 @@ class SurrogateClassifier(Classifier):
         """Shift all scores so that 0 is the cut with fewest errors. Pairs fix only the gaps between them."""
         scores = X @ self.coef_.T + self.intercept_
         curve = Curve.of(relevant.ravel(), scores.ravel(), np.repeat(weight, relevant.shape[1]))
-        self.intercept_ = self.intercept_ - choose_threshold(default_rule(parse_measure("accuracy")), curve)
+        self.intercept_ = self.intercept_ - choose_threshold(parse_rule("accuracy"), curve)
 
     def decision_function(self, X: Any) -> Array:
         """Scores of shape (n_samples,) for two classes; otherwise a column for each class or label."""

@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
 from metricfit.metrics._curve import Curve, bin_starts, non_decreasing
-from metricfit.metrics._intervals import effective_rows
 
 _PENALTIES = (3000.0, 100.0, 15.0, 3.0, 0.7)
 _BIN_SHARES = np.concatenate([np.geomspace(1e-5, 0.02, 20, endpoint=False), np.linspace(0.02, 0.995, 80)])
@@ -156,7 +155,7 @@ def _knots(curve: Curve, rates: tuple[float, float]) -> Array:
     high, low = np.interp([0.01, 0.99], depth, curve.scores)
     if not high - low > 1e-9 * abs(high) + 1e-200:
         return low + np.array([-1.0, 1.0]) * max(1.0, abs(low) * 1e-6)
-    pieces = int(np.clip(1.5 * min(effective_rows(curve)) ** (1 / 3), 3, 24))
+    pieces = int(np.clip(1.5 * min(curve.effective_rows) ** (1 / 3), 3, 24))
     spread = 2 * (depth - 0.01).clip(0, 0.98) / 0.98 + ((high - curve.scores) / (high - low)).clip(0, 1)
     inner = np.interp(np.linspace(3, 0, pieces + 1)[1:-1], spread, curve.scores)
     knots = np.concatenate([[low], np.sort(inner[(inner > low) & (inner < high)]), [high]])
@@ -170,7 +169,7 @@ def calibrate_curve(curve: Curve, rates: tuple[float, float] = (0.0, 0.0)) -> Ca
     knots = _knots(curve, rates)
     binned = curve.binned(bin_starts((curve.groups.tp, curve.groups.fp), _BIN_SHARES))
     pos_weight, neg_weight = curve.row_weights
-    positives, negatives = effective_rows(curve)
+    positives, negatives = curve.effective_rows
     pos, neg = binned.pos / pos_weight, binned.neg / neg_weight
     # As in Platt's scaling, a little of each class counts as the other, so no probability is certain.
     swapped = (neg / (negatives + 2) - pos / (positives + 2)) / 2
@@ -186,10 +185,3 @@ def calibrate_curve(curve: Curve, rates: tuple[float, float] = (0.0, 0.0)) -> Ca
     best = min(fits, key=lambda fit: fit[0])[1]
     rises = np.maximum(np.exp(best[1:]), 1e-3) * np.diff(knots) / (knots[-1] - knots[0])
     return Calibration(knots, best[0] + np.concatenate([[0.0], np.cumsum(np.maximum(rises, 1e-9))]))
-
-
-def calibrate(
-    y: Array, scores: Array, weight: Array | None = None, *, rates: tuple[float, float] = (0.0, 0.0)
-) -> Calibration:
-    """Calibrate on held-out rows. With flip `rates`, the result is Pr(the true label is positive)."""
-    return calibrate_curve(Curve.of(y, scores, weight), rates)

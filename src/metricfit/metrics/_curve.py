@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError
 from metricfit._types import Array
@@ -33,8 +34,20 @@ def screen_weights(weight: Array) -> tuple[Array, Array]:
     return np.where(negligible, 0.0, weight), wrong | (light & ~negligible)
 
 
-def check_weights(weight: Array) -> Array:
-    """A flat float64 `sample_weight` as it can be used, or an error that names its first bad cell."""
+def checked_weight(sample_weight: ArrayLike | None, rows: int, *, all_zero: bool = False) -> Array | None:
+    """One usable float64 weight for each row, or None. With `all_zero`, all may be 0."""
+    if sample_weight is None:
+        return None
+    try:
+        weight = np.asarray(sample_weight, dtype=np.float64, order="C")
+    except ValueError as error:
+        raise InputError(f"sample_weight must be real numbers: {error}.") from None
+    if weight.ndim == 0:
+        weight = np.full(rows, weight)
+    if weight.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weight.shape}. Give one for each of the {rows} rows.")
+    if not (all_zero or weight.any()):
+        raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
     screened, wrong = screen_weights(weight)
     if not wrong.any():
         return screened
@@ -308,6 +321,11 @@ class Curve:
         pos = float(self.pos_squares.sum()) / self.positives if self.positives > 0 else 0.0
         neg = float(self.neg_squares.sum()) / self.negatives if self.negatives > 0 else 0.0
         return pos or neg, neg or pos
+
+    @property
+    def effective_rows(self) -> tuple[float, float]:
+        """How many equally weighted positives and negatives would tell as much as these."""
+        return self.positives / self.row_weights[0], self.negatives / self.row_weights[1]
 
     def groups_of(self, scores: Array) -> Array:
         """The number of the group that holds each score."""

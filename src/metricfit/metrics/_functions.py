@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from metricfit._errors import InputError, listed, quote
 from metricfit._types import Array
 from metricfit.metrics import _measure
-from metricfit.metrics._curve import Curve, check_finite, check_weights
+from metricfit.metrics._curve import Curve, check_finite, checked_weight
 from metricfit.metrics._intervals import Estimate, estimate
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 
@@ -100,9 +100,8 @@ def check_rows(
     labels = check_labels(y, pos_label)
     values = _numbers(scores, "scores", len(labels))
     check_finite(values)
-    if sample_weight is None:
-        return labels, values, None
-    return labels, values, check_weights(_numbers(sample_weight, "sample_weight", len(labels)))
+    weight = None if sample_weight is None else _numbers(sample_weight, "sample_weight", len(labels))
+    return labels, values, checked_weight(weight, len(labels), all_zero=True)
 
 
 def check_threshold(threshold: float | None, scores: Array) -> float:

@@ -91,11 +91,6 @@ def corrected_wilson(share: float, rows: float, z: float = Z) -> tuple[float, fl
     return float(low[0]), float(high[1])
 
 
-def effective_rows(curve: Curve) -> tuple[float, float]:
-    """How many equally weighted positives and negatives would tell as much as the curve's."""
-    return curve.positives / curve.row_weights[0], curve.negatives / curve.row_weights[1]
-
-
 def student(freedom: float) -> float:
     """Student's 97.5% quantile over the normal one, by its series. At one degree of freedom it is too low."""
     return 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)
@@ -118,9 +113,7 @@ def _resampling_bins(curve: Curve, cuts: Iterable[int]) -> tuple[Array, Array]:
 
 def _pad(values: Array) -> Array:
     """Add an empty group at each end, for the unseen rows."""
-    padded = np.zeros((*values.shape[:-1], values.shape[-1] + 2), values.dtype)
-    padded[..., 1:-1] = values
-    return padded
+    return np.insert(values, [0, values.shape[-1]], 0, axis=-1)
 
 
 def draw_masses(mass: Array, squares: Array, widen: float, rng: np.random.Generator) -> Array:
@@ -203,7 +196,7 @@ def _placements(curve: Curve, auc: float) -> tuple[Array, Array]:
 def delong(curve: Curve, auc: float) -> tuple[float, float]:
     """DeLong's variance of AUC, and Satterthwaite's degrees of freedom for that variance."""
     variance = unsteadiness = 0.0
-    classes = _placements(curve, auc), (curve.pos_squares, curve.neg_squares), effective_rows(curve)
+    classes = _placements(curve, auc), (curve.pos_squares, curve.neg_squares), curve.effective_rows
     for influence, squares, rows, row_weight in zip(*classes, curve.row_weights):
         influence *= influence
         variance += float(influence @ squares) * rows / max(rows - 1, 1)
@@ -226,7 +219,7 @@ def _auc_estimate(curve: Curve, widen: float) -> Estimate:
     Where few rows are misordered DeLong's variance is unreliable, and the scale leans towards 1.
     """
     auc = value(AUC, curve)
-    positives, negatives = effective_rows(curve)
+    positives, negatives = curve.effective_rows
 
     def modelled(a: float) -> float:
         shape = (1 - a) / (2 - a) + a / (1 + a)
@@ -366,7 +359,7 @@ def _paired_delong(first: Outcomes, second: Outcomes) -> float:
     if first.group is not None and _clusters(first).any():
         influence = np.bincount(np.unique(first.group, return_inverse=True)[1], influence)
         return _few_groups_factor(influence) * float(np.linalg.norm(influence))
-    classes = zip((influence[first.y], influence[~first.y]), effective_rows(first.curve))
+    classes = zip((influence[first.y], influence[~first.y]), first.curve.effective_rows)
     return math.sqrt(sum(part @ part * rows / max(rows - 1, 1) for part, rows in classes))
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError
 from metricfit._types import Array
-from metricfit.metrics._curve import check_weights
+from metricfit.metrics._curve import checked_weight
 
 
 def ranking_loss(y: ArrayLike, scores: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
@@ -41,17 +41,14 @@ def ranking_loss(y: ArrayLike, scores: ArrayLike, *, sample_weight: ArrayLike | 
     rank_sums = ((first + last[:, ::-1]) * np.take_along_axis(relevant, order, axis=1)).sum(axis=1) / 2
     count = relevant.sum(axis=1)
     highest = count * (2 * len(positions) - count - 1) / 2
-    return _mean((highest - rank_sums) * pair_weights(relevant), sample_weight)
+    losses = (highest - rank_sums) * pair_weights(relevant)
+    return float(np.average(losses, weights=checked_weight(sample_weight, len(losses))))
 
 
 def hamming_loss(y: ArrayLike, predicted: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """The share of labels that are predicted wrongly. Lower is better.
 
-    Parameters
-    ----------
-    y, predicted : arrays of shape (n_rows, n_labels)
-        1 where the label is relevant, and 0 or -1 where it is not. For scores, pass `scores > 0`.
-    sample_weight : array of shape (n_rows,), optional
+    `predicted` is a table like `y`; for scores, pass `scores > 0`. Other parameters are as in `ranking_loss`.
 
     Examples
     --------
@@ -60,7 +57,7 @@ def hamming_loss(y: ArrayLike, predicted: ArrayLike, *, sample_weight: ArrayLike
     """
     relevant = label_matrix(y, "y")
     wrong = relevant != label_matrix(predicted, "predicted", relevant.shape)
-    return _mean(wrong.mean(axis=1), sample_weight)
+    return float(np.average(wrong.mean(axis=1), weights=checked_weight(sample_weight, len(wrong))))
 
 
 def pair_weights(relevant: Array) -> Array:
@@ -96,12 +93,3 @@ def _table(data: Any, name: str, shape: tuple[int, ...] | None) -> Array:
         row, column = np.argwhere(np.isnan(values))[0]
         raise InputError(f"{name}[{row}, {column}] is NaN. Fill it in or drop the row.")
     return values
-
-
-def _mean(losses: Array, sample_weight: ArrayLike | None) -> float:
-    weight = np.ones(len(losses)) if sample_weight is None else np.asarray(sample_weight, dtype=float)
-    if weight.shape != losses.shape:
-        raise InputError(f"sample_weight has shape {weight.shape}. Give one weight for each of the rows.")
-    if not check_weights(weight).any():
-        raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
-    return float(np.average(losses, weights=weight))

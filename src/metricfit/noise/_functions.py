@@ -76,8 +76,8 @@ def estimate_rates(
 
     Parameters
     ----------
-    y : array of shape (n_rows,)
-        The observed labels: 0/1, ±1, true/false or yes/no. Any others need `pos_label`.
+    y, sample_weight, pos_label
+        As in `metrics.auc`. `y` holds the observed labels.
     scores : array of shape (n_rows,)
         From a model that did not train on these rows, such as out-of-fold scores. Only their order matters.
     rates : "auto" or a pair, default "auto"
@@ -87,8 +87,6 @@ def estimate_rates(
         about overlap.
     checked_chance : array of shape (n_rows,), optional
         Each verified row's chance of being drawn, where those differ, as in a review queue.
-    sample_weight : array of shape (n_rows,), optional
-    pos_label : optional
 
     Returns
     -------
@@ -182,12 +180,11 @@ def flip(y: ArrayLike, rates: Any, *, random_state: Any = None, pos_label: Any =
 
     Parameters
     ----------
-    y : array of shape (n_rows,)
+    y, pos_label
+        As in `metrics.auc`.
     rates : pair of floats
         The chance that a positive becomes negative, then the reverse.
     random_state : int or numpy.random.Generator, optional
-    pos_label : optional
-        As in `estimate_rates`.
 
     Examples
     --------

@@ -11,7 +11,7 @@ from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._results import NoiseRates
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import Estimate, Z, effective_rows
+from metricfit.metrics._intervals import Estimate, Z
 from metricfit.metrics._measure import parse_number
 from metricfit.noise._tails import Evidence, mann_whitney_z, tail_evidence, tail_rates
 from metricfit.noise._verified import Verified, VerifiedLabels
@@ -234,7 +234,8 @@ def _goes_by_row(verified: Verified, z_scores: list[float], given: bool) -> bool
         return False
     z = max(map(abs, z_scores))
     hinted = verified.verdicts.chance is not None or z >= _HINT_Z
-    return verified.share >= 0.5 or z >= _CONTRADICTION_Z or (hinted and not given)
+    share = verified.verdicts.mass.sum() / verified.curve.total
+    return bool(share >= 0.5) or z >= _CONTRADICTION_Z or (hinted and not given)
 
 
 def _with_evidence(rates: Rates, sources: tuple[str, str], curve: Curve) -> Rates:
@@ -260,7 +261,7 @@ def _check_unproven(rates: Rates, curve: Curve) -> list[Finding]:
     if (doubtful := wrong[sides].sum()) <= _MATTERS * wrong.sum():
         return []
     wanted = np.clip(_WRONG_TO_SEE / doubtful, *_TO_VERIFY).round(-2)
-    rows = min(wanted, math.ceil(sum(effective_rows(curve))))
+    rows = min(wanted, math.ceil(sum(curve.effective_rows)))
     spans = (
         f"from 0 to {(rates.tau_pos, rates.tau_neg)[side].high:.1%} of the true {_CLASSES[side]} may be "
         f"labelled {_CLASSES[1 - side][:-1]}"

@@ -7,7 +7,6 @@ import numpy as np
 from metricfit._types import Array
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import effective_rows
 from metricfit.noise._rates import Rates, rate_limits
 
 _FEWEST_TO_LEARN = 10  # Verified rows with one label, of either true class.
@@ -36,7 +35,7 @@ class WrongLabelModel:
         ranks = np.log(np.cumsum(mass[::-1])[::-1] - mass / 2) - np.log(np.cumsum(mass) - mass / 2)
         true = calibrate_curve(replace(curve, scores=ranks), (tau_pos, tau_neg))(ranks)
         # n rows of a class cannot show that it is certain to within much less than 1 / n.
-        at_top, at_bottom = (0.5 / (rows + 2) for rows in effective_rows(curve))
+        at_top, at_bottom = (0.5 / (rows + 2) for rows in curve.effective_rows)
         true = at_bottom + (1 - at_top - at_bottom) * true
         # Bayes' rule: the label came from the other class by a flip, or from its own without one.
         doubts = np.array([true, 1 - true])

@@ -8,7 +8,7 @@ import numpy as np
 
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, non_decreasing, running
-from metricfit.metrics._intervals import Estimate, effective_rows, wilson
+from metricfit.metrics._intervals import Estimate, wilson
 from metricfit.metrics._measure import AUC, value
 
 # A tail is chosen by this upper confidence limit, in standard errors, of its share of contrary labels.
@@ -49,7 +49,7 @@ def _tail_rate(contrary: Array, agreeing: Array, odds: float) -> Estimate:
 
 def mann_whitney_z(curve: Curve) -> float:
     """AUC's distance above 1/2 in standard errors, were labels and scores unrelated (Mann and Whitney)."""
-    positives, negatives = effective_rows(curve)
+    positives, negatives = curve.effective_rows
     untied = 1 - float((((curve.pos + curve.neg) / curve.total) ** 3).sum())
     variance = untied * (positives + negatives + 1) / (12 * positives * negatives)
     return (value(AUC, curve) - 0.5) / math.sqrt(variance) if untied > 1e-12 else 0.0

@@ -70,7 +70,7 @@ class Bands:
     """
 
     def __init__(self, label: bool, mass: Array, rows: VerifiedLabels, groups: Array, others: Array) -> None:
-        self.label, self._mass, self._wrong = label, mass, rows.wrong
+        self.label, self._wrong = label, rows.wrong
         left = mass - np.bincount(groups, rows.mass, len(mass))
         if left.min() < -SLACK * mass.sum():
             # In a binned curve, a verified row can land beside its own bin. Its neighbours make up for that.
@@ -86,6 +86,10 @@ class Bands:
         scale = ratio(np.add.reduceat(self._unverified, self._starts), self._sums(others))
         others = others * scale[self._band]
         self.weight = rows.mass + others
+        self.masses = np.add.reduceat(mass, self._starts)  # The weight in each band.
+        self.wrong_shares = self._means(rows.wrong)
+        self._row_weights = self._means(self.weight)
+        self.coarsest = int(self._row_weights.argmax())  # The band in which a verified row stands for most.
         order = np.argsort(groups, kind="stable")
         self._others, self._others_wrong = running(others[order]), running((others * rows.wrong)[order])
 
@@ -95,29 +99,14 @@ class Bands:
     def _sums(self, values: Array) -> Array:
         return np.bincount(self._band, values, len(self._starts)).astype(float)
 
+    def _means(self, values: Array) -> Array:
+        return ratio(self._sums(self.weight * values), self._sums(self.weight))
+
     @cached_property
     def wrong_mass(self) -> Array:
         """Wrongly labelled weight by tie group. Each verified row stands for the next unverified ones."""
         unseen = np.diff(np.interp(running(self._unverified), self._others, self._others_wrong))
         return self._known_wrong + unseen
-
-    @property
-    def masses(self) -> Array:
-        """The weight in each band."""
-        return np.add.reduceat(self._mass, self._starts)
-
-    @property
-    def wrong_shares(self) -> Array:
-        return ratio(self._sums(self.weight * self._wrong), self._sums(self.weight))
-
-    @property
-    def coarsest(self) -> int:
-        """The band in which a verified row stands for most."""
-        return int(self._row_weights.argmax())
-
-    @property
-    def _row_weights(self) -> Array:
-        return ratio(self._sums(self.weight**2), self._sums(self.weight))
 
     def drawn_shares(self, rng: np.random.Generator, band: int, *, wrong: bool = True) -> Array:
         """A Bayesian bootstrap of `wrong_shares`, with an unseen row in one band, as `Resampled` has."""
@@ -149,21 +138,13 @@ class Verified:
         ]
         self.weight = np.empty(len(rows))
         self.weight[~rows.given], self.weight[rows.given] = (bands.weight for bands in self.bands)
+        self.whole = all(bands.whole for bands in self.bands)  # Whether every row was verified.
 
     def is_of(self, curve: Curve) -> bool:
         return all(
             np.array_equal(getattr(curve, name), getattr(self.curve, name))
             for name in ("scores", "pos", "neg")
         )
-
-    @property
-    def whole(self) -> bool:
-        """Whether every row was verified."""
-        return all(bands.whole for bands in self.bands)
-
-    @property
-    def share(self) -> float:
-        return float(self.verdicts.mass.sum() / self.curve.total)
 
     @cached_property
     def chosen_by_score(self) -> bool:

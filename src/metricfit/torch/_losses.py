@@ -4,14 +4,13 @@
 """
 
 from contextlib import nullcontext
-from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
-from metricfit._errors import InputError, check_choice, quote
+from metricfit._errors import InputError, check_choice, checked_number, quote
 from metricfit._objectives.pairwise import loss_name
 from metricfit._objectives.top import list_length
 from metricfit.metrics._measure import Measure
@@ -197,8 +196,6 @@ class AUCLoss(_Loss):
     tensor(0.8750)
     """
 
-    running: bool
-    decay: float
     moments: Tensor
     _past: Tensor | None = None  # The decayed moments that the latest batch joined.
 
@@ -207,7 +204,7 @@ class AUCLoss(_Loss):
         self.loss = check_choice("loss", loss_name(loss) or loss, _PAIRWISE)
         if running and self.loss != "square":
             raise InputError(f'running=True needs loss="square", not {quote(loss)}.')
-        if not isinstance(decay, Real) or not 0 <= decay <= 1:
+        if checked_number("decay", decay, zero=True) > 1:
             raise InputError(f"decay must be a number from 0 to 1, not {quote(decay)}.")
         self.running, self.decay = bool(running), float(decay)
         if running:  # The count, mean and variance of the positives, then of the negatives.

@@ -1,14 +1,13 @@
 """Batches that always hold both classes."""
 
 from collections.abc import Iterator
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 
-from metricfit._errors import InputError, checked_count, quote
-from metricfit._types import Array
+from metricfit._errors import InputError, checked_count, checked_number, quote
 from metricfit.torch._losses import positives
 
 
@@ -40,11 +39,6 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
     [1, 1]
     """
 
-    _classes: list[tuple[Array, int]]  # Each class's rows, and how many of them a batch holds.
-    num_replicas: int
-    rank: int
-    _seed: int | None
-    _rng: np.random.Generator | None
     _epoch: int | None = None
 
     def __init__(
@@ -63,11 +57,12 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
                 f"Batches need both classes, but {positive.sum():,} of {len(positive):,} rows are positive."
             )
         self.batch_size = checked_count("batch_size", batch_size, least=2)
-        if not isinstance(positive_share, Real) or not 0 < positive_share < 1:
+        if checked_number("positive_share", positive_share) >= 1:
             raise InputError(f"positive_share must lie between 0 and 1, not {quote(positive_share)}.")
         if random_state is not None:
             checked_count("random_state", random_state, least=0)
         count = min(max(round(positive_share * self.batch_size), 1), self.batch_size - 1)
+        # Each class's rows, and how many of them a batch holds.
         self._classes = [
             (np.flatnonzero(positive), count),
             (np.flatnonzero(~positive), self.batch_size - count),
