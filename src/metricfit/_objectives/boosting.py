@@ -18,6 +18,8 @@ from metricfit.metrics._measure import Aim, Measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 _LEAST_INFORMATION = 0.02  # As a share of a true label's. It vanishes where flips explain every label.
+_REACH = 0.5  # A band around a cut reaches this share of the cut's rank to either side.
+_BANDS = 8
 
 
 def sigmoid(scores: Array) -> Array:
@@ -80,18 +82,23 @@ class Flips:
 
 
 def _bands_at_cut(measure: Measure, curve: Curve, least: float, temperature: float) -> top.SmoothBands:
+    """One band around the cut: a smoothed 1 − recall at that false-positive rate."""
     rate = curve.groups.fp[curve.cut(choose_threshold(default_rule(measure), curve))] / curve.negatives
-    return top.smooth_recall_at_fpr(float(np.clip(rate, least, 1 - least)), temperature)
+    rate = float(np.clip(rate, least, 1 - least))
+    reach = _REACH * max(min(rate, 1 - rate), 1e-6 * rate)
+    return top.SmoothBands((rate - reach, min(rate + reach, 1.0)), (1.0,), temperature)
 
 
 def _bands_up_to_fpr(measure: Measure, curve: Curve, least: float, temperature: float) -> top.SmoothBands:
-    return top.smooth_partial_auc(max(measure.max_fpr or 1.0, least), temperature)
+    """Equal bands. With one negative in each, the value tends to 1 − pAUC as the temperature falls."""
+    edges = np.linspace(0, max(measure.max_fpr or 1.0, least), _BANDS + 1)
+    return top.SmoothBands(tuple(edges), (1 / _BANDS,) * _BANDS, temperature)
 
 
 def _bands_by_precision(measure: Measure, curve: Curve, least: float, temperature: float) -> top.SmoothBands:
     # Raising recall r by δ at the rate f raises average precision by about r·δ·df / (share flagged)².
     recall, rate = curve.groups.tp / curve.positives, curve.groups.fp / curve.negatives
-    edges = np.append(0, np.geomspace(least, 1, 8))
+    edges = np.append(0, np.geomspace(least, 1, _BANDS))
     middles = (edges[1:] + edges[:-1]) / 2
     hits = np.maximum(np.interp(middles, rate, recall), 1e-3)
     worth = hits * np.diff(edges) / (hits * curve.positives + middles * curve.negatives) ** 2
@@ -202,23 +209,17 @@ def log_loss(scores: Array, y: Array, weight: Array) -> tuple[Array, Array]:
 def derivatives(
     measure: Measure, scores: Array, y: Array, weight: Array, *, loss: str = "logistic", ridge: float = RIDGE
 ) -> tuple[Array, Array]:
-    """Each row's gradient and Hessian, for rows of both classes. `loss` and `ridge` are for rankings."""
+    """Each row's gradient and Hessian, for rows of both classes. `loss` and `ridge` are for rankings.
+
+    Those minimise c·(pairwise loss / φ″(0) + ridge · ((N − P) / n)² · the scores' variance). c = PN / 2n
+    gives the Hessian the same sum at the start as log loss has, so that a booster's usual settings keep
+    their meaning.
+    """
     if measure.needs_threshold:
         return _with_costs(measure, scores, y, weight)
-    if loss == "focused":
-        return Focused(_focus_share(measure, weight[y].sum() / weight.sum()))(scores, y, weight)
-    return _ranking(measure, loss, ridge, scores, y, weight)
-
-
-def _ranking(
-    measure: Measure, loss: str, ridge: float, scores: Array, y: Array, weight: Array
-) -> tuple[Array, Array]:
-    """The derivatives of c·(pairwise loss / φ″(0) + ridge · ((N − P) / n)² · the scores' variance).
-
-    c = PN / 2n gives the Hessian the same sum at the start as log loss has, so that a booster's
-    usual settings keep their meaning.
-    """
     total, positives = weight.sum(), weight[y].sum()
+    if loss == "focused":
+        return Focused(_focus_share(measure, positives / total))(scores, y, weight)
     scale = positives * (total - positives) / (2 * total)
     share = objectives_for(measure).paired(measure.value or 0, positives, weight[~y].sum())
     share = max(share, _FEWEST_NEGATIVES / np.count_nonzero(weight[~y]))

@@ -19,9 +19,6 @@ from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 
 _ROOM = 2.0  # The ramp's discount over the least that avoids a collapse.
-_TEMPERATURE = 0.2
-# A band around a cut reaches this share of the cut's rank to either side.
-_REACH = 0.5
 
 
 class Ranked(NamedTuple):
@@ -266,7 +263,7 @@ class SmoothBands(RankedObjective):
 
     edges: tuple[float, ...]
     shares: tuple[float, ...]
-    temperature: float = _TEMPERATURE
+    temperature: float
 
     def evaluate(self, pos: Ranked, neg: Ranked, whole: bool) -> tuple[float, Array, Array]:
         edges = np.array(self.edges) * neg.mass.sum()
@@ -274,30 +271,15 @@ class SmoothBands(RankedObjective):
         mass = pos.mass / pos.mass.sum()
         value, pos_slope, cut_slopes = 0.0, np.zeros(len(mass)), np.empty(len(cuts))
         for band, share in enumerate(self.shares):
-            missed, slope = _sigmoid(cuts[band] - pos.score, self.temperature)
+            # The sigmoid and its slope come from tanh, which is vectorised and cannot overflow.
+            half = np.tanh((cuts[band] - pos.score) * (0.5 / self.temperature))
+            missed, slope = 0.5 + 0.5 * half, (1 - half * half) * (0.25 / self.temperature)
             value += share * (mass @ missed)
             cut_slopes[band] = share * (mass @ slope)
             pos_slope -= share * slope
         # Pass the derivative in each band's mean on to the groups that lie in the band.
         reached = np.interp(np.cumsum(neg.mass), edges, _from_zero(cut_slopes))
         return value, pos_slope / pos.mass.sum(), np.diff(reached, prepend=0.0) / neg.mass
-
-
-def smooth_partial_auc(max_fpr: float, temperature: float = _TEMPERATURE, bands: int = 8) -> SmoothBands:
-    """Equal bands up to `max_fpr`. With one negative in each it tends to 1 − pAUC as T falls."""
-    return SmoothBands(tuple(np.linspace(0, max_fpr, bands + 1)), (1 / bands,) * bands, temperature)
-
-
-def smooth_recall_at_fpr(max_fpr: float, temperature: float = _TEMPERATURE) -> SmoothBands:
-    """One band around the cut: a smoothed 1 − recall at that false-positive rate."""
-    reach = _REACH * max(min(max_fpr, 1 - max_fpr), 1e-6 * max_fpr)
-    return SmoothBands((max_fpr - reach, min(max_fpr + reach, 1.0)), (1.0,), temperature)
-
-
-def _sigmoid(margin: Array, temperature: float) -> tuple[Array, Array]:
-    """σ(margin / T) and its derivative in the margin, by tanh, which is vectorised and cannot overflow."""
-    half = np.tanh(margin * (0.5 / temperature))
-    return 0.5 + 0.5 * half, (1 - half * half) * (0.25 / temperature)
 
 
 def _most_hits(k: float, pos: Ranked, neg: Ranked, whole: bool) -> float:

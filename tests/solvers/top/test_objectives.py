@@ -13,9 +13,8 @@ from metricfit._objectives.top import (
     FBeta,
     PartialAUC,
     RampPrecisionAtK,
+    SmoothBands,
     StructuralPrecisionAtK,
-    smooth_partial_auc,
-    smooth_recall_at_fpr,
 )
 
 Y = np.array([1, 1, 1, 0, 0, 0], bool)
@@ -29,7 +28,7 @@ CONVEX = [
     FBeta(2.0),
 ]
 RAMPS = [RampPrecisionAtK(0.1), RampPrecisionAtK(0.1, 2.5)]
-SMOOTH = [smooth_partial_auc(0.3), smooth_recall_at_fpr(0.2)]
+SMOOTH = [SmoothBands(tuple(np.linspace(0, 0.3, 9)), (1 / 8,) * 8, 0.2), SmoothBands((0.1, 0.3), (1.0,), 0.2)]
 
 
 def sample(seed, n=9, ties=False):
@@ -140,5 +139,5 @@ def test_no_positives_give_zero(objective):
 def test_smooth_forms_tend_to_the_measures():
     s, y = sample(5, 60)
     negatives = -np.sort(-s[~y])
-    objective = smooth_partial_auc(10 / len(negatives), 1e-7, bands=10)
+    objective = SmoothBands(tuple(np.linspace(0, 10 / len(negatives), 11)), (0.1,) * 10, 1e-7)
     assert objective(s, y)[0] == pytest.approx((s[y, None] < negatives[:10]).mean())
