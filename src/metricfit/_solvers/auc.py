@@ -4,7 +4,7 @@ Every solver minimises  mean over pairs of φ(s₊ − s₋) + (alpha / 2) · �
 The square loss counts half, as in Gao, Jin, Zhu and Zhou (2013).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,14 +12,8 @@ import numpy as np
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.formula import LossLike, parse_loss
 from metricfit._objectives.pairwise import PAIRWISE_LOSSES, PairwiseObjective, loss_name, pairwise_objective
-from metricfit._solvers.exact import (
-    NEEDS_BOTH_CLASSES,
-    choose_alpha,
-    deal_folds,
-    fold_count,
-    solve_conjugate,
-    solve_exact,
-)
+from metricfit._sampling import deal
+from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, choose_alpha, solve_conjugate, solve_exact
 from metricfit._solvers.logistic import Curvature, Descent, fit_logistic
 from metricfit._solvers.moments import ClassMoments, fold_moments, pooled
 from metricfit._solvers.nonsmooth import falls_short, minimise_cutting_plane, minimise_subgradient
@@ -29,6 +23,7 @@ from metricfit._solvers.scaling import (
     ScaledMatrix,
     ScoreLoss,
     class_counts,
+    class_rows,
     class_shares,
     sampled_fences,
 )
@@ -122,21 +117,26 @@ def auc_stream(
         )
     if solver != "exact":
         return BlockStream(OPAUC(d, alpha, step, None if solver == "opauc" else rank, seed), d)
-    folds = fold_count(d) if isinstance(alpha, str) else 1
-    return BlockStream(_ExactLearner([ClassMoments(d) for _ in range(folds)], alpha), d)
+    return BlockStream(_ExactLearner(d, alpha), d)
 
 
-@dataclass
 class _ExactLearner:
-    """The exact solver as a learner of blocks. Its folds are the ones that `_fit_exact` would deal."""
+    """The exact solver as a learner of blocks. Each class's rows are dealt to its folds in turn."""
 
-    folds: list[ClassMoments]
-    alpha: Ridge
+    def __init__(self, d: int, alpha: Ridge) -> None:
+        affordable = 5 if d <= 1600 else 2  # Each fold costs 16 · d² bytes.
+        self.folds = [ClassMoments(d) for _ in range(affordable if isinstance(alpha, str) else 1)]
+        self.alpha = alpha
 
-    def learn(self, X: Array, y: Array, weight: Array) -> None:
-        fold = deal_folds(y, None, len(self.folds), np.sum([part.rows for part in self.folds], axis=0))
-        for total, part in zip(self.folds, fold_moments(X, y, weight, fold, len(self.folds))):
-            total.merge(part)
+    def learn(self, X: Matrix, y: Array, weight: Array | None) -> None:
+        count, seen = len(self.folds), np.sum([part.rows for part in self.folds], axis=0)
+        fold = deal(class_rows(y, weight), count, len(y), seen) % count if count > 1 else None
+        parts = fold_moments(X, y, weight, fold, count)
+        if seen.any():
+            for total, part in zip(self.folds, parts):
+                total.merge(part)
+        else:
+            self.folds = parts
 
     def result(self) -> LinearFit:
         alpha = choose_alpha(self.folds) if isinstance(self.alpha, str) else self.alpha
@@ -149,21 +149,17 @@ def _fit_exact(X: Matrix, y: Array, weight: Array | None, alpha: Ridge, seed: in
     # cost about a hundred reads of the stored values, each operation some forty times dearer.
     if d > _NARROW and (d > WIDEST_FULL or (rows + 10 * d) * d**2 > 4000 * X.size):
         return solve_conjugate(ScaledMatrix(X, class_shares(y, weight) / 2), y, weight, alpha, seed)
-    learner = _exact_learner(X, y, weight, alpha)
+    learner = _ExactLearner(d, alpha)
+    learner.learn(X, y, weight)
     return replace(learner.result(), learner=learner if d <= _NARROW else None)
-
-
-def _exact_learner(X: Matrix, y: Array, weight: Array | None, alpha: Ridge) -> _ExactLearner:
-    count = fold_count(X.shape[1]) if isinstance(alpha, str) else 1
-    fold = deal_folds(y, weight, count, np.zeros(2)) if count > 1 else None
-    return _ExactLearner(fold_moments(X, y, weight, fold, count), alpha)
 
 
 def fit_exact_unchecked(X: Matrix, y: Array, alpha: Ridge) -> LinearFit | None:
     """The exact solution in one read of unchecked rows. None unless their moments rule out wild cells."""
     if not isinstance(X, np.ndarray) or X.shape[1] > _NARROW:
         return None
-    learner = _exact_learner(X, y, None, alpha)
+    learner = _ExactLearner(X.shape[1], alpha)
+    learner.learn(X, y, None)
     with np.errstate(all="ignore"):
         total = pooled(learner.folds)
     if sampled_fences(X, None).contain(np.array([total.low, total.high])) and np.isfinite(total.mean).all():

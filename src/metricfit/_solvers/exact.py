@@ -15,10 +15,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from metricfit._errors import InputError
-from metricfit._sampling import deal
 from metricfit._solvers.held_out import held_out_splits
 from metricfit._solvers.moments import ClassMoments, pooled
-from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_rows, class_shares
+from metricfit._solvers.scaling import LinearFit, ScaledMatrix, class_counts, class_shares
 from metricfit._types import Array
 
 # Used where the folds are too small to hold out both classes.
@@ -107,16 +106,6 @@ def choose_alpha(folds: Sequence[ClassMoments]) -> float:
         if total.d > 256 and tested.min() >= 1000:  # More folds would cost seconds and change little.
             break
     return likeliest_alpha(alphas, separation(sums), total.rows)
-
-
-def fold_count(d: int) -> int:
-    """How many folds of moments to keep. Each costs 16 · d² bytes."""
-    return 5 if d <= 1600 else 2
-
-
-def deal_folds(y: Array, weight: Array | None, folds: int, seen: Array) -> Array:
-    """Deal each class's rows to the folds in turn, going on from `seen` earlier rows of each class."""
-    return deal(class_rows(y, weight), folds, len(y), seen) % folds
 
 
 def _scaled(moments: ClassMoments, inverse: Array) -> tuple[Array, Array]:

@@ -74,9 +74,8 @@ def calibration_scores(
             held_out = cross_fitted_scores(fit, fold_fits, splits, X, weight)
     if held_out is not None:
         rows, scores = held_out
-        picked, mass = capped_sample(
-            y[rows], None if weight is None else weight[rows], _CALIBRATION_ROWS, seed
-        )
+        held_weight = None if weight is None else weight[rows]
+        picked, mass = capped_sample(y[rows], held_weight, _CALIBRATION_ROWS, seed)
         return scores[picked], y[rows[picked]], mass
     rows, mass = capped_sample(y, weight, _CALIBRATION_ROWS, seed)
     step = max(1, (1 << 17) * X.shape[0] // max(X.size, 1))

@@ -150,9 +150,8 @@ def solve(problem: TopProblem, solver: str, alpha: float | str, rng: np.random.G
 
     if solver == "stamp":
         rows = WhitenedMatrix(problem.X, problem.whitening, intercept=True)
-        w = stamp(
-            rows, batches(one_pass_batches), float(problem.measure.value or 1), surrogate.share, alpha / 4
-        )
+        beta = float(problem.measure.value or 1)
+        w = stamp(rows, batches(one_pass_batches), beta, surrogate.share, alpha / 4)
         return rows.fit(w, solver, alpha)
     if solver in ("1pmb", "2pmb"):
         scheme = one_pass_batches if solver == "1pmb" else two_pass_batches

@@ -67,15 +67,6 @@ class Whitening:
         mass, d = class_shares(y, weight) / 2, X.shape[1]
         return cls(mass @ WhitenedMatrix(X, cls(np.zeros(d), np.ones(d))), ScaledMatrix(X, mass).inverse)
 
-    def coef(self, w: Array) -> Array:
-        """The weights on X that rank as `w` does on Z."""
-        return self.inverse * (w if self.root is None else self.root @ w)
-
-    def weights(self, coef: Array) -> Array:
-        """The weights on Z that rank as `coef` does on X."""
-        scaled = np.divide(coef, self.inverse, out=np.zeros(len(coef)), where=self.inverse > 0)
-        return scaled if self.root is None else np.linalg.solve(self.root, scaled)
-
 
 class WhitenedMatrix:
     """The matrix gain · [Z, 1], for `rows @ w` and `c @ rows`. The column of ones is optional.
@@ -127,13 +118,16 @@ class WhitenedMatrix:
 
     def weights(self, fit: LinearFit) -> Array:
         """The inverse of `fit`."""
-        w = self.whitening.weights(fit.coef)
+        inverse, root = self.whitening.inverse, self.whitening.root
+        scaled = np.divide(fit.coef, inverse, out=np.zeros(len(inverse)), where=inverse > 0)
+        w = scaled if root is None else np.linalg.solve(root, scaled)
         if self.intercept:
             w = np.append(w, fit.intercept + self.whitening.centre @ fit.coef)
         return w / self.gain
 
     def _on_x(self, w: Array) -> tuple[Array, float]:
-        coef = self.whitening.coef(self.gain * w[: self.X.shape[1]])
+        on_z, root = self.gain * w[: self.X.shape[1]], self.whitening.root
+        coef = self.whitening.inverse * (on_z if root is None else root @ on_z)
         return coef, float((self.gain * w[-1] if self.intercept else 0.0) - self.whitening.centre @ coef)
 
 
