@@ -21,7 +21,8 @@ from sklearn.svm import SVC
 from benchmarks import data, tables
 from metricfit import NoiseCorrectedClassifier, RobustKNNClassifier
 from metricfit._learners.neighbors import vote
-from metricfit._learners.neighbors.vote import Voters, binary_mass, range_scale
+from metricfit._learners.neighbors.family import binary_mass
+from metricfit._learners.neighbors.vote import Voters, range_scale
 from metricfit._types import Array, Matrix
 from metricfit.baselines import AROWClassifier, NHERDClassifier
 from metricfit.noise import flip

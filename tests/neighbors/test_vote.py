@@ -9,8 +9,9 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from metricfit import InputError
+from metricfit._learners.neighbors.family import binary_mass, share
 from metricfit._learners.neighbors.indexes import IntegerTiles, Shortlists, SparseColumns, Tiles, Tree
-from metricfit._learners.neighbors.vote import Voters, binary_mass, share
+from metricfit._learners.neighbors.vote import Voters
 from metricfit._runtime import limit_threads
 
 INDEXES = [Tree, Tiles, IntegerTiles, SparseColumns]

@@ -31,7 +31,7 @@ def table(rows, seed=0):
 
 def boosted(rows, rounds=10, **settings):
     settings = PLAIN | settings
-    booster = LeafwiseBooster(settings, rows, binned(rows, settings), None)
+    booster = LeafwiseBooster(settings, rows, binned(rows, settings))
     for _ in range(rounds):
         booster.boost(settings["num_leaves"], settings["learning_rate"])
     return booster.pop_forest(), booster.scores

@@ -43,8 +43,8 @@ class Candidate(ABC):
     trained_for: str = "log loss"  # Or a measure.
     time_share: float = 1.0  # Its claim on a limited time.
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, training: TrainingSet) -> None:
+        self.name, self.training = name, training
         self.findings: set[Finding] = set()  # Reported if it is chosen.
 
     @abstractmethod
@@ -120,10 +120,6 @@ class Family(ABC):
 
 class SimpleCandidate(Candidate):
     """A candidate with no setting to choose."""
-
-    def __init__(self, name: str, training: TrainingSet) -> None:
-        super().__init__(name)
-        self.training = training
 
     @abstractmethod
     def fit(self, split: Split) -> Scorer: ...

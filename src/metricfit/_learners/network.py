@@ -277,8 +277,8 @@ class NetworkCandidate(Candidate):
     time_share = 3.0
 
     def __init__(self, name: str, training: TrainingSet, *, corrected: bool = False) -> None:
-        super().__init__(name)
-        self._training, self._corrected = training, corrected
+        super().__init__(name, training)
+        self._corrected = corrected
         self.trained_for = self.trained_for if corrected else training.measure_key
         design, rare = training.narrow_design, int(training.data.counts().min())
         ramps = Ramps.learn(design, training.data.rows) if rare >= _RAMPS_FROM else Ramps()
@@ -288,7 +288,7 @@ class NetworkCandidate(Candidate):
         self._plan = network_plan(min(len(training.data), self._most_rows), self._basis.width)
 
     def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
-        held_out = self._training.test_rows(split)
+        held_out = self.training.test_rows(split)
         scorers, scores, metrics, late = [], [], [], False
         try:
             for scorer in self._train(split, self._plan):
@@ -306,12 +306,12 @@ class NetworkCandidate(Candidate):
 
     def refit(self, setting: int, split: Split | None) -> NetworkScorer:
         plan = replace(self._plan, checkpoints=self._plan.checkpoints[: setting + 1])
-        return list(self._train(split or self._training.whole, plan))[-1]
+        return list(self._train(split or self.training.whole, plan))[-1]
 
     def _train(self, split: Split, plan: NetworkPlan) -> Iterator[NetworkScorer]:
-        rows = self._training.training_rows(split, self._most_rows)
+        rows = self.training.training_rows(split, self._most_rows)
         untrained, X = NetworkScorer.untrained(self._basis, rows.rows, self._ramp_gain)
-        flips = self._training.noise.flips(rows, split) if self._corrected else None
+        flips = self.training.noise.flips(rows, split) if self._corrected else None
 
         def gradient(scores: Array, drawn: Array, weight: Array, step: int) -> Array:
             y = rows.y[drawn]
@@ -319,10 +319,10 @@ class NetworkCandidate(Candidate):
                 return flips[drawn].derivatives(scores, y, weight)[0]
             total = log_loss(scores, y, weight)[0]
             if step > _MEASURE_FROM and step % _MEASURE_EVERY == 0:
-                total += _MEASURE_WEIGHT * derivatives(self._training.measure, scores, y, weight)[0]
+                total += _MEASURE_WEIGHT * derivatives(self.training.measure, scores, y, weight)[0]
             return total
 
-        for layers in train_network(X, rows.y, rows.weight, gradient, plan, self._training.seed):
+        for layers in train_network(X, rows.y, rows.weight, gradient, plan, self.training.seed):
             yield replace(untrained, layers=layers)
 
 

@@ -76,8 +76,7 @@ class Scorer(Saved, ABC):
 
     def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
         """Each row's Shapley values by source, or gap between dates, and the base to which they add."""
-        terms, players, base = _sampled_shapley(self.score, rows, encoding, background)
-        return by_source(terms, players), base
+        return _sampled_shapley(self.score, rows, encoding, background)
 
     def additive_basis(self) -> Basis | None:
         """The basis of its score, if that is a sum of one term for each slot and so has a table of points."""
@@ -104,8 +103,8 @@ def by_source(terms: Matrix, sources: Array) -> Matrix:
 
 def _sampled_shapley(
     score: Callable[[Rows], Array], rows: Rows, encoding: Encoding, background: Background
-) -> tuple[Array, Array, float]:
-    """Shapley values for any score: the terms, their players and the base.
+) -> tuple[Matrix, float]:
+    """`Scorer.contributions` for any score.
 
     The players are the user's columns. One that is absent is drawn as in training, apart from the others.
     Each drawn row is turned into the given one a column at a time, in a random order and in its reverse
@@ -132,4 +131,4 @@ def _sampled_shapley(
                 terms[j] += after - before
                 before = after
     terms[np.abs(terms) < 1e-9] = 0  # Rounding, where a row stands elsewhere in a block.
-    return terms.T / (2 * len(starts)), players, float(starts.mean())
+    return by_source(terms.T / (2 * len(starts)), players), float(starts.mean())

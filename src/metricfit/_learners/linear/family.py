@@ -22,7 +22,7 @@ from metricfit._sampling import Split
 from metricfit._solvers.auc import auc_stream, fit_auc
 from metricfit._solvers.exact import choose_alpha, solve_exact
 from metricfit._solvers.logistic import fit_logistic
-from metricfit._solvers.moments import ClassMoments, pooled
+from metricfit._solvers.moments import fold_moments, pooled
 from metricfit._solvers.scaling import LinearFit, with_signs, zeroed
 from metricfit._solvers.top import fit_top
 from metricfit._solvers.top_stream import OnePassStream
@@ -192,9 +192,8 @@ class StreamingFit:
         if not np.isin(design.keys, self._basis.design.keys).all():
             return None
         fit = self._stream.result()
-        streamed = _Streamed(
-            f"linear {self._solver}", training, standardised(self._basis, fit, training.reference)
-        )
+        scorer = standardised(self._basis, fit, training.reference)
+        streamed = _Streamed(f"linear {self._solver}", training, scorer)
         streamed.learned_from, streamed.findings = learned_from, solver_findings(fit)
         streamed.trained_for = training.measure_key
         streamed.beyond_sample = f"The solver saw {self._rows:,} rows as they came"
@@ -216,8 +215,7 @@ class StreamingFit:
         if self._too_wide:
             return
         if self._solver == "1pmb":
-            moments, pool = ClassMoments(self._basis.width), self._pool
-            moments.update(self._basis.matrix(pool.rows), pool.y, pool.weight)
+            moments = fold_moments(self._basis.matrix(self._pool.rows), self._pool.y, self._pool.weight)[0]
             self._stream = OnePassStream(self._basis.width, self._measure, seed=self._seed, moments=moments)
         else:
             self._stream = auc_stream(self._basis.width, solver=self._solver, seed=self._seed)
@@ -327,9 +325,8 @@ class LinearFamily(BasisFamily):
 
     def rough_fit(self, rows: LabelledRows, seed: int) -> LinearScorer:
         basis = Basis(Design(Scaling.learn(rows.rows.numbers), count_keys(rows.rows)[0]))
-        fit = fit_logistic(
-            basis.matrix(rows.rows), rows.y, rows.weight, alpha=_ROUGH_RIDGE / rows.counts().min()
-        )
+        alpha = _ROUGH_RIDGE / rows.counts().min()
+        fit = fit_logistic(basis.matrix(rows.rows), rows.y, rows.weight, alpha=alpha)
         return LinearScorer(basis, fit.coef, fit.intercept, np.zeros(basis.width))
 
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:

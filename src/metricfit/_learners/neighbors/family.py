@@ -19,6 +19,19 @@ from metricfit._saved import Number, saved_array, saved_as, saved_count
 from metricfit._types import Array, State
 
 
+def binary_mass(y: Array, weight: Array | None) -> Array:
+    """The `mass` of `Voters` for two classes. `y` may be any real numbers, as unbiased labels are."""
+    weight = np.ones(len(y)) if weight is None else weight
+    return np.column_stack([weight - weight * y, weight * y])
+
+
+def share(votes: Array, mass: Array) -> Array:
+    """The positive share of each vote. Where no neighbour has weight, that of all the rows."""
+    total = votes.sum(axis=-1)
+    overall = np.full(total.shape, mass[:, 1].sum() / (mass.sum() or 1.0))
+    return np.divide(votes[..., 1], total, out=overall, where=total > 0)
+
+
 @dataclass
 class NeighborScorer(Scorer):
     """`factor` times the share of positives among the k nearest training rows, plus `shift`."""
@@ -42,8 +55,6 @@ class NeighborScorer(Scorer):
 
     def shares(self, rows: Rows, ks: Sequence[int]) -> Array:
         """The share of positives among each number of neighbours, shaped (len(ks), rows)."""
-        from metricfit._learners.neighbors.vote import share
-
         votes = (self._voters.votes(self.design.matrix(block), ks) for block in rows.blocks(2**14))
         return np.concatenate([share(vote, self.mass) for vote in votes]).T
 
@@ -76,26 +87,20 @@ class NeighborCandidate(Candidate):
 
     trained_for = "nothing"
 
-    def __init__(self, name: str, training: TrainingSet) -> None:
-        super().__init__(name)
-        self._training = training
-
     def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
         scorer = self._scorer(split, _COUNTS[-1])
         counts = [min(k, scorer.k) for k in _COUNTS]
         shares = []
-        for block in self._training.test_rows(split).blocks(_BLOCK_ROWS):
+        for block in self.training.test_rows(split).blocks(_BLOCK_ROWS):
             check_time()
             shares.append(scorer.shares(block, counts))
         return Trial(np.hstack(shares), lambda setting: replace(scorer, k=counts[setting]))
 
     def refit(self, setting: int, split: Split | None) -> NeighborScorer:
-        return self._scorer(split or self._training.whole, _COUNTS[setting])
+        return self._scorer(split or self.training.whole, _COUNTS[setting])
 
     def _scorer(self, split: Split, k: int) -> NeighborScorer:
-        from metricfit._learners.neighbors.vote import binary_mass
-
-        training = self._training
+        training = self.training
         design = training.narrow_design
         rows = training.training_rows(split, min(_MOST_ROWS, training.rows_that_fit(2 * design.width)))
         y, weight = rows.y, rows.weight

@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from metricfit._jit import has_avx512, has_feature, kernel, splat
@@ -34,14 +35,6 @@ def _at_most(_: Any, values: Any, start: Any, limit: Any) -> Any:
         return builder.bitcast(builder.fcmp_ordered("<=", loaded, spread), ir.IntType(LANES))
 
     return types.int64(values, types.intp, values.dtype), emit
-
-
-@intrinsic
-def _lowest_bit(_: Any, bits: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(1))
-
-    return types.int64(types.int64), emit
 
 
 @kernel
@@ -91,7 +84,7 @@ def offer_tile(
             bits = _at_most(tile, q * width + start, limit)
             if bits:
                 while bits:
-                    at = start + _lowest_bit(bits)
+                    at = start + trailing_zeros(bits)
                     keys[q, size], rows[q, size] = tile[q, at], first + at
                     size += 1
                     bits &= bits - 1
@@ -141,7 +134,7 @@ def walk_tree(queries: Array, scale: Array, tree: tuple, lists: tuple, keep: int
             size = int(state[q, SIZE])
             bits = _at_most(distances, 0, state[q, LIMIT])
             while bits:
-                at = _lowest_bit(bits)
+                at = trailing_zeros(bits)
                 keys[q, size], rows[q, size] = distances[at], leaf * LANES + at
                 size += 1
                 bits &= bits - 1

@@ -146,19 +146,6 @@ def _distinct(X: Matrix, scale: Array) -> tuple[Array, Array]:
     return kept, group
 
 
-def binary_mass(y: Array, weight: Array | None) -> Array:
-    """The `mass` of `Voters` for two classes. `y` may be any real numbers, as unbiased labels are."""
-    weight = np.ones(len(y)) if weight is None else weight
-    return np.column_stack([weight - weight * y, weight * y])
-
-
-def share(votes: Array, mass: Array) -> Array:
-    """The positive share of each vote. Where no neighbour has weight, that of all the rows."""
-    total = votes.sum(axis=-1)
-    overall = np.full(total.shape, mass[:, 1].sum() / (mass.sum() or 1.0))
-    return np.divide(votes[..., 1], total, out=overall, where=total > 0)
-
-
 @dataclass(frozen=True)
 class Transition:
     """Flip rates, off the diagonal: a `firm` part that is always applied, and a `tentative` part."""

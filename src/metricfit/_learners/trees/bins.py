@@ -18,6 +18,8 @@ _HIGHEST = np.finfo(np.float32).max
 _COLUMNS_AT_ONCE, _CELLS_AT_ONCE = 16, 2**22
 _SPARSE = 32  # A column is kept sparse if fewer than one row in so many is outside its usual bin.
 
+Limits = tuple[int, int]  # The most bins of a column, and the fewest rows of a bin.
+
 
 @kernel
 def find_edges(ordered: Array, zeros: int, most: int, fewest_rows: int, edges: Array) -> tuple[int, int]:
@@ -154,13 +156,6 @@ def column_bins(cells: Cells, layout: Any, first: int, end: int, scratch: Array)
     return block
 
 
-class BinLimits(NamedTuple):
-    """The most bins of a column, and the fewest rows of a bin."""
-
-    numbers: tuple[int, int]
-    categories: tuple[int, int]
-
-
 class BinnedTree(NamedTuple):
     """One tree, as in `Trees`. Several splits may ask the same question."""
 
@@ -184,9 +179,14 @@ class BinnedColumns:
 
     @classmethod
     def of(
-        cls, X: Matrix, categorical: Sequence[int], monotone: Mapping[int, int], limits: BinLimits
+        cls,
+        X: Matrix,
+        categorical: Sequence[int],
+        monotone: Mapping[int, int],
+        numbers: Limits,
+        codes: Limits,
     ) -> "BinnedColumns":
-        """Bin the columns. A category that gets no bin counts as missing."""
+        """Bin the columns within their kind's limits. A category that gets no bin counts as missing."""
         count, columns = X.shape
         layouts, cuts = np.zeros(columns, LAYOUT), np.zeros((columns, MISSING + 1), np.float32)
         coded, kept = set(categorical), list[int]()
@@ -195,9 +195,9 @@ class BinnedColumns:
             at, zeros = len(kept), count - len(values)
             with_zero = np.concatenate([values, [0]], dtype=np.float32)
             if j in coded:
-                size, usual, stored = _of_categories(with_zero, zeros, *limits.categories, cuts[at])
+                size, usual, stored = _of_categories(with_zero, zeros, *codes, cuts[at])
             else:
-                size, usual, stored = _of_numbers(with_zero, zeros, *limits.numbers, cuts[at])
+                size, usual, stored = _of_numbers(with_zero, zeros, *numbers, cuts[at])
             bins = np.full(count, stored[-1])
             bins[rows] = stored[:-1]
             has_missing = bins.max() == MISSING
@@ -310,10 +310,8 @@ def _count_slots(cells: Cells, layouts: Array) -> Array:
     for first in range(0, len(counts), _BLOCK_ROWS):
         block = counts[first : first + _BLOCK_ROWS]
         for layout in layouts:
-            bins, usual = (
-                column_bins(cells, layout, first, first + len(block), scratch),
-                np.uint8(layout.usual),
-            )
+            bins = column_bins(cells, layout, first, first + len(block), scratch)
+            usual = np.uint8(layout.usual)
             for i in range(len(block)):
                 block[i] += bins[i] != usual
     for i in range(len(counts)):

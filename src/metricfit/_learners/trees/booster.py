@@ -13,7 +13,6 @@ import numpy as np
 
 from metricfit._jit import kernel
 from metricfit._learners.trees.bins import (
-    BinLimits,
     BinnedColumns,
     BinnedTree,
     Cells,
@@ -38,7 +37,8 @@ from metricfit._objectives.boosting import Derivatives, Flips, with_flips
 from metricfit._sampling import mixed_one
 from metricfit._types import Array, Matrix
 
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
+    "objective": None,  # Any `Derivatives`. None is log loss.
     "max_bin": 255,
     "min_data_in_bin": 3,
     "min_data_in_leaf": 20,
@@ -191,9 +191,8 @@ def _add_values(leaf: Array, values: Array, scores: Array) -> None:
 
 
 def _log_odds(rows: TreeRows) -> float:
-    share = (
-        rows.flips.base_rate(rows.y, rows.weight) if rows.flips else np.average(rows.y, weights=rows.weight)
-    )
+    y, weight, flips = rows.y, rows.weight, rows.flips
+    share = flips.base_rate(y, weight) if flips else np.average(y, weights=weight)
     share = np.clip(share, 1e-15, 1 - 1e-15)
     return float(np.log(share / (1 - share)))
 
@@ -201,14 +200,9 @@ def _log_odds(rows: TreeRows) -> float:
 class Booster(ABC):
     """Adds one tree after another to the rows' scores, by default for log loss."""
 
-    def __init__(
-        self,
-        settings: Mapping[str, Any],
-        rows: TreeRows,
-        columns: BinnedColumns,
-        objective: Derivatives | None,
-    ) -> None:
-        self._settings: dict[str, Any] = {**DEFAULTS, **settings}
+    def __init__(self, settings: Mapping[str, Any], rows: TreeRows, columns: BinnedColumns) -> None:
+        self._settings = {**DEFAULTS, **settings}
+        objective: Derivatives | None = self._settings["objective"]
         self._objective = with_flips(rows.flips, objective) if rows.flips else objective
         self._rng, self._seeds = np.random.default_rng(settings["seed"]), random.Random(settings["seed"])
         self._columns, count = columns, len(rows.y)
@@ -351,21 +345,14 @@ def _rules(settings: Mapping[str, Any], gradient_unit: float, hessian_unit: floa
 
 def binned(rows: TreeRows, settings: Mapping[str, Any]) -> BinnedColumns:
     most, fewest = ({**DEFAULTS, **settings}[name] for name in ("max_bin", "min_data_in_bin"))
-    limits = BinLimits(numbers=(most, fewest), categories=(MISSING, fewest))
-    return BinnedColumns.of(rows.X, rows.categorical, rows.monotone, limits)
+    return BinnedColumns.of(rows.X, rows.categorical, rows.monotone, (most, fewest), (MISSING, fewest))
 
 
 class LeafwiseBooster(Booster):
     """Its trees grow at their best leaf."""
 
-    def __init__(
-        self,
-        settings: Mapping[str, Any],
-        rows: TreeRows,
-        columns: BinnedColumns,
-        objective: Derivatives | None,
-    ) -> None:
-        super().__init__(settings, rows, columns, objective)
+    def __init__(self, settings: Mapping[str, Any], rows: TreeRows, columns: BinnedColumns) -> None:
+        super().__init__(settings, rows, columns)
         self._lists = slot_lists(columns, self._settings["max_cat_to_onehot"])
         self._room = np.empty(len(self._lists.slots) + 8, self._lists.slots.dtype)
         self._pool, self._in_order = np.empty(0, np.int64), np.arange(len(rows.y), dtype=np.uint32)

@@ -56,9 +56,8 @@ class TreeCandidate(Candidate):
         from_disk: bool = False,
         target_encoder: TargetEncoder | None = None,
     ) -> None:
-        super().__init__(f"{tree_params.name} on codes" if target_encoder else tree_params.name)
-        self._target_encoder = target_encoder
-        self._training, self._params, self._keys = training, tree_params, keys
+        super().__init__(f"{tree_params.name} on codes" if target_encoder else tree_params.name, training)
+        self._params, self._keys, self._target_encoder = tree_params, keys, target_encoder
         self.from_disk = from_disk and not tree_params.symmetric
         if self.from_disk and training.disk:
             self.beyond_sample = "The trees learned from every row, in stages"
@@ -73,7 +72,7 @@ class TreeCandidate(Candidate):
         return self._trial(split, validation_metric, rounds, None)
 
     def refit(self, setting: int, split: Split | None) -> TreeScorer:
-        split = split or self._training.whole
+        split = split or self.training.whole
         grown = self._grow(split, rounds=self._rounds[setting])
         if grown.late:
             raise OutOfTime
@@ -82,7 +81,7 @@ class TreeCandidate(Candidate):
     def _trial(
         self, split: Split, validation_metric: ValidationMetric | None, rounds: int, after: Grown | None
     ) -> Trial:
-        held_out = self._scorer(split, Forest()).matrix(self._training.test_rows(split))
+        held_out = self._scorer(split, Forest()).matrix(self.training.test_rows(split))
         grown = self._grow(
             split, held_out=held_out, validation_metric=validation_metric, rounds=rounds, after=after
         )
@@ -104,23 +103,23 @@ class TreeCandidate(Candidate):
 
     def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
         tables = self._target_encoder.saved(split) if self._target_encoder else ()
-        return TreeScorer(sum(self._training.widths), self._keys, forest, tables)
+        return TreeScorer(sum(self.training.widths), self._keys, forest, tables)
 
     def _sample_rows(self, split: Split) -> TreeRows:
         # The statistics come from every row, so that more of them would teach these trees little.
         encoder, statistics = self._target_encoder, []
-        rows = self._training.training_rows(split, _MOST_DRAWN if encoder else None)
+        rows = self.training.training_rows(split, _MOST_DRAWN if encoder else None)
         flips = self._flips(rows, split)
         if encoder:
             statistics, codes = [encoder.of_training(rows, split)], rows.rows.codes.copy()
             codes[:, list(encoder.replaced_codes)] = MISSING_CODE
             rows = replace(rows, rows=replace(rows.rows, codes=codes))
         return replace(
-            _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self._training.features.monotone
+            _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self.training.features.monotone
         )
 
     def _grow(self, split: Split, **how: Any) -> Grown:
-        training, disk, reach = self._training, self._training.disk, split.reach
+        training, disk, reach = self.training, self.training.disk, split.reach
         if not (self.from_disk and disk and reach):
             return grow(self._params, self._sample_rows(split), seed=training.seed, **how)
         grown = grow(self._params, self._draws(disk, split, reach), seed=training.seed, **how)
@@ -129,10 +128,10 @@ class TreeCandidate(Candidate):
         return grown
 
     def _flips(self, rows: LabelledRows, split: Split) -> Flips | None:
-        return self._training.noise.flips(rows, split) if self._params.corrected else None
+        return self.training.noise.flips(rows, split) if self._params.corrected else None
 
     def _draws(self, disk: Disk, split: Split, reach: Reach) -> Draws:
-        training, class_weights = self._training, self._training.data.masses()
+        training, class_weights = self.training, self.training.data.masses()
         usual = class_weights / training.seen
         coded, size = _code_columns(training.data.rows), len(training.data)
         if not len(self._keys):

@@ -7,7 +7,7 @@ new leaf. That visits every split rather than one path, but 32 or 64 rows in a s
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -31,30 +31,19 @@ class Trees(NamedTuple):
     pointers to follow, a damaged file cannot make a kernel loop.
     """
 
-    sizes: Array  # Per tree: its splits. It has one more leaf.
-    source: Array  # Per split, as are the next five.
-    column: Array
-    threshold: Array
-    missing_moves: Array
-    gain: Array
-    code_counts: Array  # 0 for a split on numbers.
-    codes: Array
-    values: Array  # Per leaf.
-    counts: Array  # Per leaf: its training rows.
+    sizes: Annotated[Array, np.uint8]  # Per tree: its splits. It has one more leaf.
+    source: Annotated[Array, np.uint8]  # Per split, as are the next five.
+    column: Annotated[Array, np.int32]
+    threshold: Annotated[Array, np.float32]
+    missing_moves: Annotated[Array, np.bool_]
+    gain: Annotated[Array, np.float32]
+    code_counts: Annotated[Array, np.int32]  # 0 for a split on numbers.
+    codes: Annotated[Array, np.int32]
+    values: Annotated[Array, np.float64]  # Per leaf.
+    counts: Annotated[Array, np.int32]  # Per leaf: its training rows.
 
 
-_DTYPES = {
-    "sizes": np.uint8,
-    "source": np.uint8,
-    "column": np.int32,
-    "threshold": np.float32,
-    "missing_moves": np.bool_,
-    "gain": np.float32,
-    "code_counts": np.int32,
-    "codes": np.int32,
-    "values": np.float64,
-    "counts": np.int32,
-}
+_DTYPES = {name: get_args(hint)[1] for name, hint in Trees.__annotations__.items()}
 NO_TREES = Trees(**{name: np.zeros(0, dtype) for name, dtype in _DTYPES.items()})
 
 
@@ -65,13 +54,9 @@ def starts_of(lengths: Array) -> Array:
 
 def checked_trees(state: State, n_columns: int) -> Trees:
     """The trees of a saved state, or a ValueError if a kernel could not safely run on them."""
+    saved = [saved_array(state.get(name), dtype, None, largest=_LARGEST) for name, dtype in _DTYPES.items()]
     # Copies are writable, so that the kernels are compiled for one kind of array only.
-    trees = Trees(
-        *(
-            saved_array(state.get(name), dtype, None, largest=_LARGEST).copy()
-            for name, dtype in _DTYPES.items()
-        )
-    )
+    trees = Trees(*(array.copy() for array in saved))
 
     def require(holds: Any, problem: str) -> None:
         if not np.all(holds):

@@ -101,12 +101,13 @@ class _Bagged:
         rows, shift = _balance_weights(rows)
         self._offset = shift if rows.start is None else 0.0
         settings = params.settings | (thinned_settings(rows.X, params.settings) if params.thinned else {})
+        settings["objective"] = params.objective
         bags = [settings | {"seed": (seed + 7919 * bag) % 2**31} for bag in range(params.bags)]
         if params.symmetric:
             self._members: list[Booster] = [SymmetricBooster(bag, rows) for bag in bags]
         else:
             columns = binned(rows, settings)
-            self._members = [LeafwiseBooster(bag, rows, columns, params.objective) for bag in bags]
+            self._members = [LeafwiseBooster(bag, rows, columns) for bag in bags]
 
     def boost(self, leaves: int, rate: float) -> None:
         for member in self._members:
@@ -215,7 +216,11 @@ def grow(
     history = []
     done = grown.rounds[-1] if after else 0
     scores = grown.held_out_scores[-1] if after else np.zeros(0 if held_out is None else held_out.shape[0])
-    booster = _booster(params, rows, before.added, seed + done)
+    if isinstance(rows, Draws):
+        booster: _Staged | _Bagged = _Staged(params, rows, before.added, seed + done)
+    else:
+        start = after.forest().score(rows.X) if after else None
+        booster = _Bagged(params, replace(rows, start=start), seed + done)
     started, first, over = time.monotonic(), done, False
     for checkpoint in [*(r for r in CHECKPOINTS if done < r < last), last]:
         # If the end is out of reach, take the larger steps that would have come later.
@@ -239,15 +244,6 @@ def grow(
         if over or (checkpoint >= params.least_rounds and _stalled(history)):
             break
     return grown
-
-
-def _booster(
-    params: TreeParams, rows: TreeRows | Draws, so_far: Sequence[Forest], seed: int
-) -> _Bagged | _Staged:
-    if isinstance(rows, Draws):
-        return _Staged(params, rows, so_far, seed)
-    start = Forest.total(so_far).score(rows.X) if so_far else None
-    return _Bagged(params, replace(rows, start=start), seed)
 
 
 def _stalled(history: list[float]) -> bool:

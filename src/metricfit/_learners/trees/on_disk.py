@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from threading import Lock
-from typing import NamedTuple
 
 import numpy as np
 
@@ -53,13 +52,6 @@ class Drawn(ParallelArrays):
     priority = property(lambda self: self.rows.priority)
 
 
-class _Track(NamedTuple):
-    """The rows' scores from the first so many trees of one model."""
-
-    trees: int
-    scores: Spool[Array]  # By block.
-
-
 @dataclass
 class RowsOnDisk:
     """One process's share of the rows. Those that `held_out` picks are also kept as they came."""
@@ -70,7 +62,8 @@ class RowsOnDisk:
     # Opened at first use, so that it travels.
     _spools: list[Spool[LabelledRows]] = field(default_factory=list)
     _waiting: list[LabelledRows] = field(default_factory=list)
-    _tracks: dict[Hashable, _Track] = field(default_factory=dict)
+    # For each model: how many of its trees have scored the rows, and those scores by block.
+    _tracks: dict[Hashable, tuple[int, Spool[Array]]] = field(default_factory=dict)
 
     def update(self, new: LabelledRows) -> None:
         for block in new.blocks(_BLOCK_ROWS):
@@ -93,18 +86,19 @@ class RowsOnDisk:
         return summary
 
     def forget(self, track: Hashable) -> None:
-        if track := self._tracks.pop(track, None):
-            track.scores.close()
+        if track in self._tracks:
+            self._tracks.pop(track)[1].close()
 
     def draw(self, request: DrawRequest) -> ClassSample[Drawn]:
         """Bring the track's scores up to date, and draw by priority (Duffield, Lund and Thorup 2007)."""
-        track, binned = self._tracks.get(request.track), self._flush()
-        gain = self._scorer(request.forest.after(track.trees if track else 0), request.keys)
+        binned = self._flush()
+        trees, scores = self._tracks.get(request.track, (0, None))
+        gain = self._scorer(request.forest.after(trees), request.keys)
         sample, kept = ClassSample[Drawn](request.size), Spool[Array](0, self._files)
 
         def one(at: int) -> tuple[Array, Drawn]:
             block = binned[at]
-            sums = gain(block.rows).astype(np.float32) + (track.scores[at] if track else 0)
+            sums = gain(block.rows).astype(np.float32) + (0 if scores is None else scores[at])
             return sums, _candidates(block, sums + np.float32(request.forest.offset), request, sample.cutoff)
 
         for sums, drawn in in_order(one, range(len(binned))):
@@ -112,7 +106,7 @@ class RowsOnDisk:
             sample.offer(drawn)
             sample.trim(sample.slack)
         self.forget(request.track)
-        self._tracks[request.track] = _Track(len(request.forest), kept)
+        self._tracks[request.track] = len(request.forest), kept
         sample.trim()
         return sample
 
@@ -139,9 +133,8 @@ class RowsOnDisk:
 def _candidates(block: LabelledRows, scores: Array, request: DrawRequest, cutoff: Array) -> Drawn:
     """The rows of a block that a sample with these cutoffs would take."""
     gradient = log_loss(scores - np.float32(request.shift), block.y, np.ones(1, np.float32))[0]
-    importance = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * (
-        1 if block.weight is None else block.weight
-    )
+    weight = 1 if block.weight is None else block.weight
+    importance = (np.abs(gradient) + np.float32(_LEAST_GRADIENT)) * weight
     number = uniform(mixed(block.priority.view(np.uint64), request.seed))
     priority = number / (number + importance)
     at = np.flatnonzero(priority < cutoff[block.y.view(np.uint8)])

@@ -212,9 +212,8 @@ def _lost_gain(total: int, lasso: float, ridge: float, leaf: Any) -> float:
 @kernel(inner=True)
 def _cost_of_bounds(side: int, rules: Rules, ridge: float, leaf: Any) -> float:
     """What the leaf's bounds take off the gain of splitting `side` from it."""
-    lost = _lost_gain(side, rules.lasso, ridge, leaf) + _lost_gain(
-        leaf.total - side, rules.lasso, ridge, leaf
-    )
+    lost = _lost_gain(side, rules.lasso, ridge, leaf)
+    lost += _lost_gain(leaf.total - side, rules.lasso, ridge, leaf)
     return lost - _lost_gain(leaf.total, rules.lasso, rules.ridge, leaf)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._learners.trees.bins import BinLimits, BinnedColumns, BinnedTree, Cells, column_bins
+from metricfit._learners.trees.bins import BinnedColumns, BinnedTree, Cells, column_bins
 from metricfit._learners.trees.booster import Booster, TreeRows, find_leaves
 from metricfit._learners.trees.splitting import MISSING, cumulate, mark_moves, slot_of, unpacked
 from metricfit._sampling import mixed_one
@@ -45,9 +45,8 @@ def _add_gains(halves: Array, total: int, ridge: float, gains: Array) -> None:
         left, right = np.float32(halves[2 * k + 1]), np.float32(np.int32(gradient - halves[2 * k + 1]))
         left_hessian = np.float32(halves[2 * k]) + added
         right_hessian = np.float32(np.int32(hessian - halves[2 * k])) + added
-        gains[k] += (left * left * right_hessian + right * right * left_hessian) / (
-            left_hessian * right_hessian
-        )
+        numerator = left * left * right_hessian + right * right * left_hessian
+        gains[k] += numerator / (left_hessian * right_hessian)
 
 
 @kernel
@@ -129,10 +128,8 @@ def _leaf_values(leaf: Array, counts: Array, odds: Array, y: Array, weight: Arra
         at = ends[leaf[i]]
         by_leaf[0, at], by_leaf[1, at], ends[leaf[i]] = odds[i], -weight[i] if y[i] else weight[i], at + 1
     for k in range(len(counts)):
-        leaf_odds, signed = (
-            by_leaf[0, ends[k] - counts[k] : ends[k]],
-            by_leaf[1, ends[k] - counts[k] : ends[k]],
-        )
+        first = ends[k] - counts[k]
+        leaf_odds, signed = by_leaf[0, first : ends[k]], by_leaf[1, first : ends[k]]
         for _ in range(_NEWTON_STEPS):
             factor, slope, curvature = np.float32(np.exp(values[k])), np.float32(0), np.float32(0)
             for i in range(len(leaf_odds)):
@@ -190,9 +187,9 @@ class SymmetricBooster(Booster):
     """It trains on log loss, at a fixed depth and rate, and knows no monotone columns."""
 
     def __init__(self, settings: Mapping[str, Any], rows: TreeRows) -> None:
-        limits = BinLimits(numbers=(_BINS, 1), categories=(_CATEGORIES, math.ceil(_COMMON * len(rows.y))))
-        columns = BinnedColumns.of(rows.X, rows.categorical, {}, limits)
-        super().__init__(settings, rows, columns, None)
+        fewest = math.ceil(_COMMON * len(rows.y))
+        columns = BinnedColumns.of(rows.X, rows.categorical, {}, (_BINS, 1), (_CATEGORIES, fewest))
+        super().__init__(settings, rows, columns)
         self._slots = _slots_by_row(columns.cells, columns.layouts)
         self._noise = self._rng.standard_normal(4 * columns.layouts["slots"].sum() + 2048, np.float32)
         self._rate, self._rounds = settings["learning_rate"], 0
