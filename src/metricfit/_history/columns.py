@@ -1,16 +1,17 @@
 """The added columns: their names, their window functions, and the query that `history --sql` prints."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from metricfit._errors import listed
 from metricfit._findings import Finding
-from metricfit._history.events import MICROSECONDS, EventTable, TimeScale
+from metricfit._history.events import MICROSECONDS, EventTable, Length
 from metricfit._io import dates, labels, words
 from metricfit._io.schema import Schema
 from metricfit._io.words import fold
+from metricfit._options import Delay
 
 
 def literal(number: float) -> str:
@@ -32,53 +33,56 @@ class Inputs(NamedTuple):
         return cls(f"{prefix}time", f"{prefix}amount", f"{prefix}label", keys)
 
 
-class Frame(NamedTuple):
-    """An entity's events that are older than `newest`, and at most as old as `oldest` if that is given."""
-
-    oldest: float | None
-    newest: float
-
-
-@dataclass(frozen=True)
 class AddedColumns:
-    scale: TimeScale
-    entities: tuple[str, ...]
-    windows: list[float]
-    amount: bool
-    delay: float | None  # None without labels.
-    taken: tuple[str, ...]  # The table's own columns.
+    """The columns that a table gets, with the options on the scale of its times."""
+
+    def __init__(self, table: EventTable, windows: list[Length], delay: Delay | None) -> None:
+        self.table, self.schema, self.scale = table, table.schema, table.scale
+        self._asked = sorted(set(map(self.scale.window, windows)))
+        self.delay = None if delay is None else self.scale.delay(delay)  # None without labels.
 
     @cached_property
-    def _plain_names(self) -> list[str]:
-        endings = self.formulas(Inputs.named(0))
-        return [f"{entity}_{ending}" for entity in self.entities for ending in endings]
+    def windows(self) -> list[float]:
+        """Those that were asked for. Without any they follow the span, so read the events first."""
+        return self._asked or self.table.span.windows()
 
     @cached_property
-    def names(self) -> list[str]:
-        """The columns' names, entity by entity. One that is in use, in any letter case, gets a number."""
-        used, names = set(map(fold, self.taken)), []
-        for plain in self._plain_names:
-            name, number = plain, 1
+    def names(self) -> dict[str, str]:
+        """The columns' names, entity by entity, each with its usual name.
+
+        One that is in use, in any letter case, gets a number.
+        """
+        used, names = set(map(fold, self.schema.kept)), {}
+        for entity, ending in product(self.schema.categories, self.formulas(Inputs.named(0))):
+            name = usual = f"{entity}_{ending}"
+            number = 1
             while fold(name) in used:
                 number += 1
-                name = f"{plain}_{number}"
+                name = f"{usual}_{number}"
             used.add(fold(name))
-            names.append(name)
+            names[name] = usual
         return names
 
     def findings(self) -> list[Finding]:
-        moved = {name: plain for name, plain in zip(self.names, self._plain_names) if name != plain}
+        moved = {name: usual for name, usual in self.names.items() if name != usual}
+        findings, span = self.table.findings(), self.table.span
+        if self.delay is not None and 0 <= span.last - span.first <= self.delay:
+            message = "--label-delay is as long as the table's time span, so no label could be used."
+            findings.append(Finding.warning("long-delay", message))
         message = f"The table already has {listed(moved.values(), 3)}, so history added {listed(moved, 3)}."
-        return [Finding.warning("name-taken", message, moved)] if moved else []
+        return findings + ([Finding.warning("name-taken", message, moved)] if moved else [])
 
     @property
-    def frames(self) -> dict[str, Frame]:
-        """The earlier events that the formulas are taken over, by name."""
-        frames = {"past": Frame(None, 0)}
+    def frames(self) -> dict[str, tuple[float | None, float]]:
+        """The earlier events that the formulas are taken over, by name, as two ages: `oldest` and `newest`.
+
+        A frame holds those that are older than `newest`, and at most as old as `oldest` if that is given.
+        """
+        frames: dict[str, tuple[float | None, float]] = {"past": (None, 0)}
         for at, length in enumerate(self.windows, 1):
-            frames[f"window{at}"] = Frame(length, 0)
+            frames[f"window{at}"] = length, 0
             if self.delay is not None:
-                frames[f"labels{at}"] = Frame(self.delay + length, self.delay)
+                frames[f"labels{at}"] = self.delay + length, self.delay
         return frames
 
     def formulas(self, inputs: Inputs, prefix: str = "", excess: str | None = None) -> dict[str, str]:
@@ -94,7 +98,7 @@ class AddedColumns:
             formulas["seconds_since_last"] = f"({gap}) / {MICROSECONDS}"
         else:
             formulas["time_since_last"] = gap
-        for at, window in windows if self.amount else ():
+        for at, window in windows if self.schema.numbers else ():
             formulas[f"amount_ratio_{window}"] = _ratio(amount, f"avg(abs({amount})) OVER {prefix}window{at}")
         for at, window in windows if self.delay is not None else ():
             positives = _total(f"sum({label})", f"{prefix}labels{at}", excess)
@@ -125,14 +129,14 @@ _FROM_NUMBERS = {
 }
 
 
-def warehouse_query(table: EventTable, added: AddedColumns, since: float | None) -> str:
+def warehouse_query(added: AddedColumns, since: float | None) -> str:
     """One query that computes the added columns from a table called `events`."""
-    schema, prefix = table.reader.schema, "_"
+    schema, prefix = added.schema, "_"
     while any(name.startswith(prefix) for name in (*schema.kept, *added.names)):
         prefix += "_"
-    inputs = Inputs.named(len(added.entities), prefix)
-    values = {inputs.time: _time(table)}
-    values |= {key: _entity(schema, name) for key, name in zip(inputs.entities, added.entities)}
+    inputs = Inputs.named(len(schema.categories), prefix)
+    values = {inputs.time: _time(added.table)}
+    values |= {key: _entity(schema, name) for key, name in zip(inputs.entities, schema.categories)}
     if schema.numbers:
         values[inputs.amount] = _amount(schema, schema.numbers[0])
     if schema.roles.target is not None:
@@ -203,7 +207,7 @@ def _declared(schema: Schema, column: str) -> frozenset[str]:
 
 
 def _time(table: EventTable) -> str:
-    scale = table.reader.scale
+    scale = table.scale
     column = _name(scale.column)
     if scale.rule is None:
         return f"CAST({column} AS DOUBLE)"

@@ -92,9 +92,9 @@ class EventDatabase:
     def add(self, events: Events) -> Array:
         """Store the events, and return the numbers that they get."""
         rows = self._rows + np.arange(len(events.times))
-        columns = [*map(arrow.from_numpy, (rows, events.times)), events.amounts, events.labels]
+        columns = [arrow.from_numpy(rows), arrow.from_numpy(events.times), *events.inputs]
         names = ["_row", self._inputs.time, self._inputs.amount, self._inputs.label, *self._inputs.entities]
-        self._append("events", pa.Table.from_arrays([*columns, *events.entities], names))
+        self._append("events", pa.Table.from_arrays(columns, names))
         self._rows += len(rows)
         return rows
 
@@ -127,7 +127,7 @@ class EventDatabase:
         ]
         new = "" if since is None else f"QUALIFY {self._inputs.time} >= {literal(since)}"
         for entity, key in enumerate(self._inputs.entities):
-            advance(f"Computing the history of {added.entities[entity]}")
+            advance(f"Computing the history of {added.schema.categories[entity]}")
             pieces = [
                 f"FROM placed WHERE _place >= {start} AND _place < {end} WINDOW {', '.join(frames)} {new}"
                 for start, end in pairwise(self._place(key, lengths))

@@ -1,15 +1,16 @@
 """Reading a table as events, and the lengths and instants that are given on the scale of their times."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import Dataset
+from metricfit._execution.dataset import Dataset, scan_each
 from metricfit._execution.scan import Relay
 from metricfit._findings import Finding
 from metricfit._io import arrow, dates, file_plan, numbers, words
@@ -19,6 +20,8 @@ from metricfit._io.schema import Batch, DateRule, Roles
 from metricfit._io.words import Finder
 from metricfit._options import Delay, check_unit, parse_length
 from metricfit._types import Array
+
+Length: TypeAlias = str | float | timedelta
 
 MICROSECONDS = 10**6
 _UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
@@ -42,7 +45,7 @@ class TimeScale:
     def ticks(self, times: Array) -> Array:
         return np.round(times * MICROSECONDS).astype(np.int64) if self.dated else times
 
-    def window(self, given: str | float | timedelta) -> float:
+    def window(self, given: Length) -> float:
         """What one --window gives."""
         amount, unit = parse_length(given) or (0.0, self.dated)
         check_unit("--window", unit, self.column, self.dated)
@@ -116,9 +119,7 @@ class Events(NamedTuple):
     """A batch without its bad rows. In the columns, null is unknown."""
 
     times: Array
-    amounts: arrow.Column
-    labels: arrow.Column
-    entities: list[arrow.Column]
+    inputs: list[arrow.Column]  # The amounts, the labels, and then each entity.
     cells: dict[str, arrow.Column]
 
 
@@ -138,48 +139,51 @@ class EventReader(Relay):
         amounts = batch.numbers[rows, 0].astype(float) if self.schema.numbers else np.full(len(rows), np.nan)
         labels = np.full(len(rows), -1, np.int8) if batch.y is None else batch.y[rows]
         cells = {name: batch.kept.get(name, pa.nulls(batch.rows)) for name in self.schema.kept}
-        return Events(
-            self.scale.ticks(batch.time[rows]),
-            arrow.from_numpy(amounts, np.isnan(amounts)),
-            arrow.from_numpy(labels, labels < 0),
-            [arrow.from_numpy(words.group_hashes(c)[rows], c.codes[rows] < 0) for c in batch.categories],
-            cells if batch.bad is None else {name: arrow.take(cell, rows) for name, cell in cells.items()},
-        )
+        inputs = [arrow.from_numpy(amounts, np.isnan(amounts)), arrow.from_numpy(labels, labels < 0)]
+        for entity in batch.categories:
+            inputs.append(arrow.from_numpy(words.group_hashes(entity)[rows], entity.codes[rows] < 0))
+        if batch.bad is not None:
+            cells = {name: arrow.take(cell, rows) for name, cell in cells.items()}
+        return Events(self.scale.ticks(batch.time[rows]), inputs, cells)
 
 
-class EventTable(NamedTuple):
-    """What a table's first rows tell about how to read and write it."""
+class EventTable:
+    """A table of events. Its first rows tell how to read and write it."""
 
-    reader: EventReader
-    first_times: arrow.Column
-    decimal: str
-    findings: list[Finding]
+    def __init__(self, dataset: Dataset, entities: tuple[str, ...], amounts: tuple[str, ...]) -> None:
+        roles, options = dataset.options.roles, dataset.options.read
+        asked = {
+            "--time": [str(roles.time)],
+            "--target": [] if roles.target is None else [roles.target],
+            "--entity": entities,
+            "--amount": amounts,
+        }
+        prefix = read_prefix(dataset.table.parts, [name for names in asked.values() for name in names])
+        if prefix.first.source.sparse:
+            raise InputError(f"{prefix.first.name}: history needs named columns, not LIBSVM or sparse rows.")
+        finder = Finder(list(prefix.columns), prefix.first.name)
+        flags: dict[str, str] = {}
+        for flag, names in asked.items():
+            for name in (finder.names[finder.find(name, flag)] for name in names):
+                if flags.setdefault(name, flag) != flag:
+                    raise InputError(f"Column {quote(name)} cannot be both {flags[name]} and {flag}.")
+        (time,), target, groups, numeric = ([name for name in flags if flags[name] == flag] for flag in asked)
+        roles = Roles(next(iter(target), None), roles.positive, time=time)
+        self.schema, self._assumed = infer_copied(prefix, roles, options, numbers=numeric, groups=groups)
+        self.dataset, self._reader = dataset, EventReader(self.schema)
+        self.scale, self.first_times = self._reader.scale, prefix.columns[time]
+        self.span = TimeSpan(self.scale)  # Of the events that have been read.
+        self.decimal = options.decimal or _decimal_sign(prefix)
 
+    def read(self) -> Iterator[Events]:
+        for events in scan_each(self.dataset, self._reader, stage="Reading"):
+            self.span.update(events.times)
+            yield events
 
-def open_events(dataset: Dataset, entities: tuple[str, ...], amounts: tuple[str, ...]) -> EventTable:
-    roles, options = dataset.options.roles, dataset.options.read
-    asked = {
-        "--time": [str(roles.time)],
-        "--target": [] if roles.target is None else [roles.target],
-        "--entity": entities,
-        "--amount": amounts,
-    }
-    prefix = read_prefix(dataset.table.parts, [name for names in asked.values() for name in names])
-    if prefix.first.source.sparse:
-        raise InputError(f"{prefix.first.name}: history needs named columns, not LIBSVM or sparse rows.")
-    finder = Finder(list(prefix.columns), prefix.first.name)
-    flags: dict[str, str] = {}
-    for flag, names in asked.items():
-        for name in (finder.names[finder.find(name, flag)] for name in names):
-            if flags.setdefault(name, flag) != flag:
-                raise InputError(f"Column {quote(name)} cannot be both {flags[name]} and {flag}.")
-    columns = {flag: [name for name in flags if flags[name] == flag] for flag in asked}
-    roles = Roles(next(iter(columns["--target"]), None), roles.positive, time=columns["--time"][0])
-    schema, findings = infer_copied(
-        prefix, roles, options, numbers=columns["--amount"], groups=columns["--entity"]
-    )
-    decimal = options.decimal or _decimal_sign(prefix)
-    return EventTable(EventReader(schema), prefix.columns[columns["--time"][0]], decimal, findings)
+    def findings(self) -> list[Finding]:
+        if self.dataset.options.roles.positive is not None:
+            self._reader.tally.label_pair(self.schema)  # Refuses a --positive that no row has.
+        return self._assumed + self._reader.tally.findings(self.schema)
 
 
 def _decimal_sign(prefix: Prefix) -> str:

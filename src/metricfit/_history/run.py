@@ -1,8 +1,9 @@
 """The steps of `history`: read the events, compute their columns, and write them beside the cells."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import ExitStack
-from datetime import date, timedelta
+from datetime import date
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,21 +11,21 @@ import pyarrow as pa
 from typing_extensions import Unpack
 
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset, scan_each
+from metricfit._execution.dataset import DataOptions, check_options, open_dataset
 from metricfit._execution.spill import Keyed, Spool
 from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._history.columns import AddedColumns, warehouse_query
 from metricfit._history.database import load_duckdb, open_database
-from metricfit._history.events import EventReader, TimeSpan, open_events
+from metricfit._history.events import EventTable, Length
 from metricfit._io import arrow
+from metricfit._io.options import several
 from metricfit._io.schema import Roles, column_names
 from metricfit._io.writer import open_writer
 from metricfit._options import Column, DataKeywords, Delay, with_keywords
 from metricfit._results import HistoryResult
 from metricfit._runtime import advance
 
-Length: TypeAlias = str | float | timedelta
 Write: TypeAlias = Callable[[Mapping[str, arrow.Column]], object]
 
 _CELLS_AT_ONCE = 2**20
@@ -129,7 +130,7 @@ def run_history(
 ) -> HistoryResult:
     """Run `history`. The rows go to `output`, or else to `write`. With neither, they are not computed."""
     settings = DataOptions.of(**options)
-    entities, amounts, windows = column_names(entity), column_names(amount), _several(window)
+    entities, amounts, windows = column_names(entity), column_names(amount), several(window)
     _check(settings.roles, entities, amounts, windows, label_delay, since)
     delay = None if label_delay is None else Delay.of(label_delay)
     if output is not None or write is not None:
@@ -139,33 +140,30 @@ def run_history(
             check_standard_output(dataset.table.files)
         else:
             check_outputs([output], dataset.table.files)
-        table = open_events(dataset, entities, amounts)
-        job = _Job(dataset, table.reader, windows, delay, since)
-        writer = None
+        table = EventTable(dataset, entities, amounts)
+        added = AddedColumns(table, windows, delay)
+        start = None if since is None else table.scale.instant(since, settings.read.date_order)
+        writer, rows = None, 0
         if output is not None:
             writer = files.enter_context(open_writer(output, raw=raw, decimal=table.decimal))
             write = writer.write
-        added, rows = job.rows_to(write) if write else (job.plan(), 0)
-        findings = table.findings + job.findings() + added.findings()
-        findings += check_options(dataset, table.reader.schema, "history")
+        if write:
+            rows = _write_rows(table, added, start, write)
+        elif not windows:
+            deque(table.read(), maxlen=0)  # The windows follow the span of the times.
+        findings = added.findings() + check_options(dataset, table.schema, "history")
     if write and not rows:
         cause = "could be read" if since is None else f"is as late as --since {quote(since)}"
         findings.append(Finding.warning("no-events", f"No event {cause}, so the result has no rows."))
     result: HistoryResult = {
         "rows": rows,
-        "windows": list(map(added.scale.spelled, added.windows)),
-        "columns": added.names,
+        "windows": list(map(table.scale.spelled, added.windows)),
+        "columns": list(added.names),
         **reported(findings + (writer.findings if writer else [])),
     }
     if sql:
-        result["sql"] = warehouse_query(table, added, job.since)
+        result["sql"] = warehouse_query(added, start)
     return result
-
-
-def _several(given: Any) -> list[Length]:
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        return list(given)
-    return [] if given is None else [given]
 
 
 def _check(
@@ -194,61 +192,26 @@ def _check(
         )
 
 
-class _Job:
-    """The pass over the events, with the options on the scale of their times."""
+def _write_rows(table: EventTable, added: AddedColumns, since: float | None, write: Write) -> int:
+    """Write the rows with their added columns, and return their number.
 
-    def __init__(
-        self, dataset: Dataset, reader: EventReader, windows: list[Length], delay: Delay | None, since: object
-    ) -> None:
-        self.dataset, self.reader = dataset, reader
-        self.windows = sorted(set(map(reader.scale.window, windows)))  # Empty where they follow the span.
-        self.delay = None if delay is None else reader.scale.delay(delay)
-        self.since = None if since is None else reader.scale.instant(since, dataset.options.read.date_order)
-        self._span = TimeSpan(reader.scale)
-
-    def _added(self) -> AddedColumns:
-        schema, scale = self.reader.schema, self.reader.scale
-        windows = self.windows or self._span.windows()
-        return AddedColumns(scale, schema.categories, windows, bool(schema.numbers), self.delay, schema.kept)
-
-    def plan(self) -> AddedColumns:
-        """Decide the added columns, reading the rows only if the windows depend on them."""
-        for events in () if self.windows else scan_each(self.dataset, self.reader, stage="Reading"):
-            self._span.update(events.times)
-        return self._added()
-
-    def rows_to(self, write: Write) -> tuple[AddedColumns, int]:
-        """Write the rows with their added columns. Return those columns, and the number of rows.
-
-        The cells wait on disk while DuckDB works, so that the data is read once and may be a pipe.
-        """
-        memory, written = self.dataset.options.memory, 0
-        with ExitStack() as files, open_database(len(self.reader.schema.categories), memory) as database:
-            waiting: Spool[Keyed] = Spool(memory // 16, files)
-            for events in scan_each(self.dataset, self.reader, stage="Reading"):
-                self._span.update(events.times)
-                block = Keyed(database.add(events), events.cells)
-                if self.since is not None:
-                    block = block.take(np.flatnonzero(events.times >= self.since))
-                if len(block) or not len(waiting):  # Without any, the header is still written.
-                    waiting.append(block)
-            added = self._added()
-            database.compute(added, self.since)
-            size = _CELLS_AT_ONCE // len(added.names) + 1
-            for done, block in enumerate(waiting):
-                advance("Writing", done, len(waiting))
-                for start in range(0, max(len(block), 1), size):
-                    part = block.slice(start, start + size)
-                    write(part.columns | dict(zip(added.names, database.columns(part.key))))
-                written += len(block)
-        return added, written
-
-    def findings(self) -> list[Finding]:
-        schema, tally = self.reader.schema, self.reader.tally
-        if self.dataset.options.roles.positive is not None:
-            tally.label_pair(schema)  # Refuses a --positive that no row has.
-        findings = tally.findings(schema)
-        if self.delay is not None and 0 <= self._span.last - self._span.first <= self.delay:
-            message = "--label-delay is as long as the table's time span, so no label could be used."
-            findings.append(Finding.warning("long-delay", message))
-        return findings
+    The cells wait on disk while DuckDB works, so that the data is read once and may be a pipe.
+    """
+    memory, written = table.dataset.options.memory, 0
+    with ExitStack() as files, open_database(len(table.schema.categories), memory) as database:
+        waiting: Spool[Keyed] = Spool(memory // 16, files)
+        for events in table.read():
+            block = Keyed(database.add(events), events.cells)
+            if since is not None:
+                block = block.take(np.flatnonzero(events.times >= since))
+            if len(block) or not len(waiting):  # Without any, the header is still written.
+                waiting.append(block)
+        database.compute(added, since)
+        size = _CELLS_AT_ONCE // len(added.names) + 1
+        for done, block in enumerate(waiting):
+            advance("Writing", done, len(waiting))
+            for start in range(0, max(len(block), 1), size):
+                part = block.slice(start, start + size)
+                write(part.columns | dict(zip(added.names, database.columns(part.key))))
+            written += len(block)
+    return written

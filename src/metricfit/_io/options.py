@@ -1,8 +1,9 @@
 """The flags that override what the readers would guess, and the limits on input."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from metricfit._errors import InputError, check_choice, quote
 
@@ -94,17 +95,18 @@ def _encoding(value: object) -> str | None:
         raise InputError(f"--encoding {quote(value)} is not known. Try utf-8, utf-16 or cp1252.") from None
 
 
-def _words(value: object) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    return tuple(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else (str(value),)
+def several(given: Any) -> list[Any]:
+    """The values of an option that takes none, one or several."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def _missing(value: object) -> tuple[str, ...]:
     """Accept words, or a mapping from a column to its own, which is spelled COLUMN=TEXT."""
     if isinstance(value, Mapping):
-        return tuple(f"{column}={word}" for column, words in value.items() for word in _words(words))
-    return _words(value)
+        return tuple(f"{column}={word}" for column, words in value.items() for word in several(words))
+    return tuple(map(str, several(value)))
 
 
 def _types(value: object) -> dict[str, str]:
@@ -112,7 +114,7 @@ def _types(value: object) -> dict[str, str]:
     if isinstance(value, Mapping):
         pairs = [(str(column), kind) for column, kind in value.items()]
     else:
-        pairs = [text.rpartition("=")[::2] for text in _words(value)]
+        pairs = [str(text).rpartition("=")[::2] for text in several(value)]
     if any(not column for column, _ in pairs):
         raise InputError(f"--type is written COLUMN=KIND, where KIND is one of {', '.join(KINDS)}.")
     return {

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta
 
 from metricfit._errors import InputError, quote
-from metricfit._io.options import COLUMNS, DATE_ORDERS
+from metricfit._io.options import COLUMNS, DATE_ORDERS, several
 from metricfit._saved import saved_as
 from metricfit._types import Array, Matrix, State
 
@@ -90,9 +90,7 @@ def flag(name: str) -> str:
 
 def column_names(given: Any) -> tuple[str, ...]:
     """The names of None, one column or several. The columns of a frame may be numbered."""
-    if given is None:
-        return ()
-    return tuple(map(str, (given,) if isinstance(given, str | int | np.integer) else given))
+    return tuple(map(str, several(given)))
 
 
 @dataclass(frozen=True)
