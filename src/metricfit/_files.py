@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import BinaryIO, TypeAlias, cast
 
 from metricfit._errors import InputError
@@ -39,15 +40,6 @@ def _is_same(target: PathLike | int, other: PathLike | int) -> bool:
     return stat.S_ISREG(ours.st_mode) and os.path.samestat(ours, theirs)
 
 
-class _Appending:
-    """A file that cannot seek, since what is written to a stream may go to its end whatever the position."""
-
-    closed = False
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.write, self.flush, self.isatty = file.write, file.flush, file.isatty
-
-
 def _draft_path(path: Path) -> Path:
     return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
 
@@ -57,15 +49,23 @@ def check_standard_output(inputs: Iterable[PathLike | int]) -> None:
         raise InputError("Standard output goes to a file that is also an input. Choose another name.")
 
 
-def check_output(path: PathLike, others: Iterable[PathLike | int] = ()) -> None:
-    """Refuse, before any work, an output that cannot be written or that is one of `others`.
+def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | int]) -> None:
+    """Refuse, before any work, an output that cannot be written, or that is an input or another output.
 
-    A number among those is an open file's descriptor.
+    A number among the inputs is an open file's descriptor.
     """
-    if any(_is_same(path, other) for other in others):
-        raise InputError(
-            f"{path}: this is also an input or another output of the command. Choose another name."
-        )
+    others = list(inputs)
+    for path in (path for path in outputs if path is not None):
+        if any(_is_same(path, other) for other in others):
+            raise InputError(
+                f"{path}: this is also an input or another output of the command. Choose another name."
+            )
+        check_output(path)
+        others.append(path)
+
+
+def check_output(path: PathLike) -> None:
+    """Refuse an output that cannot be written."""
     if _is_stream(Path(path)):
         return
     target = Path(path).resolve()
@@ -83,22 +83,15 @@ def check_output(path: PathLike, others: Iterable[PathLike | int] = ()) -> None:
         raise InputError(f"{path}: cannot write here ({error.strerror}). Choose another folder.") from None
 
 
-def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | int]) -> None:
-    """`check_output` for each output that was asked for, against the inputs and the other outputs."""
-    others = list(inputs)
-    for path in outputs:
-        if path is not None:
-            check_output(path, others)
-            others.append(path)
-
-
 @contextmanager
 def replace_whole(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once it is complete and on disk."""
     if _is_stream(Path(path)):
         descriptor = _descriptor(path)
         with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
-            yield cast(BinaryIO, _Appending(stream))
+            # No `seek` or `tell`: what is written to a stream may go to its end whatever the position.
+            methods = {"write": stream.write, "flush": stream.flush, "isatty": stream.isatty}
+            yield cast(BinaryIO, SimpleNamespace(closed=False, **methods))
         return
     check_output(path)
     target = Path(path).resolve()

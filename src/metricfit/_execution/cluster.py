@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count, cycle, islice
 from threading import Lock, Timer, get_ident
@@ -32,17 +32,9 @@ _ATTEMPTS = 5
 # A client that was killed cannot release its accumulators. A live one would only have them read again.
 _IDLE_SECONDS = 3600
 
-
-@dataclass
-class _Resident:
-    """An accumulator that stays on a worker, with its temporary files."""
-
-    accumulator: Accumulator
-    starts: list[int] = field(default_factory=list)  # Those of the pieces that it holds.
-
-
-# By a worker's address and the name of a pass; then by the attempt and the thread that filled it.
-_residents: dict[tuple[str, str], dict[tuple[int, int], _Resident]] = {}
+# The accumulators that stay on a worker, with their temporary files, and the starts of each one's pieces.
+# By the worker's address and the name of a pass; then by the attempt and the thread that filled it.
+_residents: dict[tuple[str, str], dict[tuple[int, int], tuple[Accumulator, list[int]]]] = {}
 _timers: dict[tuple[str, str], Timer] = {}
 
 
@@ -53,32 +45,33 @@ def _fill_resident(name: str, attempt: int, like: Accumulator, piece: Piece) -> 
     worker, place = get_worker(), (attempt, get_ident())
     residents = _residents.setdefault((worker.address, name), {})
     if place not in residents:
-        residents[place] = _Resident(like.blank())
+        residents[place] = like.blank(), []
+    accumulator, starts = residents[place]
     _keep_alive(name, worker)
-    deque(read_into(residents[place].accumulator, [piece]), maxlen=0)
-    residents[place].starts.append(piece.start)
+    deque(read_into(accumulator, [piece]), maxlen=0)
+    starts.append(piece.start)
 
 
 async def answer(name: str, question: Callable[[Any], Any], dask_worker: Any) -> list[tuple[list[int], Any]]:
     """For each accumulator here, the pieces that it holds, and its answer or the error that it raised."""
 
-    def one(resident: _Resident) -> tuple[list[int], Any]:
+    def one(accumulator: Accumulator, starts: list[int]) -> tuple[list[int], Any]:
         try:
             with limit_threads(1):
-                return resident.starts, question(resident.accumulator)
+                return starts, question(accumulator)
         except Exception as error:  # The client raises it, and so tells it from a lost connection.
-            return resident.starts, error
+            return starts, error
 
     _keep_alive(name, dask_worker)
     residents = _residents.get((dask_worker.address, name), {})
-    return await asyncio.gather(*(asyncio.to_thread(one, each) for each in residents.values()))
+    return await asyncio.gather(*(asyncio.to_thread(one, *each) for each in residents.values()))
 
 
 def release(name: str, dask_worker: Any) -> None:
     if timer := _timers.pop((dask_worker.address, name), None):
         timer.cancel()
-    for resident in _residents.pop((dask_worker.address, name), {}).values():
-        resident.accumulator.close()
+    for accumulator, _ in _residents.pop((dask_worker.address, name), {}).values():
+        accumulator.close()
 
 
 def _keep_alive(name: str, worker: Any) -> None:

@@ -40,11 +40,13 @@ class Spool(Generic[T]):
     Threads may share one.
     """
 
-    def __init__(self, memory: int, files: ExitStack) -> None:
+    def __init__(self, memory: int, files: ExitStack, items: Iterable[T] = ()) -> None:
         self._file = SpooledTemporaryFile(max(memory, 1), prefix="metricfit-")  # noqa: SIM115
         files.callback(self.close)
         self._ends = [0]
         self._lock = Lock()
+        for item in items:
+            self.append(item)
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -138,25 +140,18 @@ def sort_on_disk(chunks: Iterable[Keyed], memory: int, files: ExitStack) -> Iter
     run_bytes = max(memory // 4, _SMALLEST_RUN)
     block_bytes = run_bytes // _MOST_RUNS
     runs: list[Spool[Keyed]] = []
-
-    def spooled(blocks: Iterable[Keyed]) -> Spool[Keyed]:
-        run: Spool[Keyed] = Spool(0, files)
-        for block in blocks:
-            run.append(block)
-        return run
-
     held: list[Keyed] = []
     size = 0
     for chunk in filter(len, chunks):
         if size > run_bytes:
-            runs.append(spooled(_sorted(held, block_bytes)))
+            runs.append(Spool(0, files, _sorted(held, block_bytes)))
             held, size = [], 0
         if len(runs) == _MOST_RUNS:
-            runs = [spooled(_merged(runs, block_bytes))]
+            runs = [Spool(0, files, _merged(runs, block_bytes))]
         held.append(chunk)
         size += chunk.nbytes
     if runs:
-        runs.append(spooled(_sorted(held, block_bytes)))
+        runs.append(Spool(0, files, _sorted(held, block_bytes)))
         held.clear()
         yield from _merged(runs, block_bytes)
     elif held:
