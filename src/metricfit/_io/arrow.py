@@ -261,6 +261,16 @@ def blanks_as_null(text: Column) -> Column:
     return take(text, np.where(blank, -1, np.arange(len(text)))) if blank.any() else text
 
 
+def cast_text(text: Column, kind: pa.DataType) -> Column | None:
+    """Strings as another type, with null for the empty ones; None unless Arrow can read all the rest."""
+    text = blanks_as_null(text)
+    try:
+        text[:8].cast(kind)  # Arrow is slow to fail on many cells.
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
 def utf8(texts: Column) -> tuple[Array, Array]:
     """The bytes of a column of strings without gaps, and where each one starts and the last one ends."""
     _, offsets, data = texts.buffers()

@@ -164,17 +164,11 @@ def _by_arrow(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:
         zone = getattr(column.type, "tz", None)
         kind = "none" if zone is None else "utc" if re.search("UTC$|^[+-]00:?00$", zone) else "offsets"
         return arrow.seconds(column), {kind: arrow.present(column)}
-    text = arrow.blanks_as_null(column)
-    for zone in (None, "UTC"):
-        try:
-            text[:8].cast(pa.timestamp("us", zone))  # Arrow is slow to fail on many cells.
-            seconds = arrow.seconds(text.cast(pa.timestamp("us", zone)))
-        except pa.ArrowInvalid:
-            continue
-        if zone is None:
-            return seconds, {"none": arrow.present(text)}
-        utc = arrow.matches(text, "(?:Z|[+-]00(?::?00)?)$")
-        return seconds, {"utc": utc, "offsets": arrow.present(text) & ~utc}
+    if (times := arrow.cast_text(column, pa.timestamp("us"))) is not None:
+        return arrow.seconds(times), {"none": arrow.present(times)}
+    if (times := arrow.cast_text(column, pa.timestamp("us", "UTC"))) is not None:
+        utc = arrow.matches(column, "(?:Z|[+-]00(?::?00)?)$")
+        return arrow.seconds(times), {"utc": utc, "offsets": arrow.present(times) & ~utc}
     return None
 
 
@@ -304,8 +298,12 @@ def parse(
     if not arrow.is_date(column) and (plain := numbers.plain_values(column)) is not None:
         return _from_plain(plain, rule, declared)
     cells, typed = (column, None) if arrow.is_date(column) else arrow.without_numbers(column)
-    cast = _by_arrow(cells)
-    parsed = _from_cast(*cast, rule) if cast else _parse_text(cells, rule, declared, rival)
+    if cast := _by_arrow(cells):
+        seconds, zones = cast
+        clashing = [rows for zone, rows in zones.items() if _is_other_zone(zone, rule) and rows.any()]
+        parsed = Parsed(seconds, {"other zone": clashing[0]} if clashing else {})
+    else:
+        parsed = _parse_text(cells, rule, declared, rival)
     if typed is None:
         return parsed
     counted = _from_plain(typed, rule, declared)
@@ -339,11 +337,6 @@ def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float 
 def _is_other_zone(zone: str, rule: DateRule) -> bool:
     """Whether a zone clashes with the rule's. Times without one are UTC, so only an offset does."""
     return {zone, rule.zone} == {"none", "offsets"}
-
-
-def _from_cast(seconds: Array, zones: dict[str, Array], rule: DateRule) -> Parsed:
-    other = [rows for zone, rows in zones.items() if _is_other_zone(zone, rule) and rows.any()]
-    return Parsed(seconds, {"other zone": other[0]} if other else {})
 
 
 def _from_plain(plain: Array, rule: DateRule, declared: Collection[str]) -> Parsed:

@@ -227,7 +227,7 @@ class FilePlan:
         if (at := self.roles.get("time")) is not None and at not in dated:
             is_dated = known[at] in schema.plan.dates or holds_dates(first.columns[at], self.declared[at])
             (dated if is_dated else numeric).append(at)
-        rules = {at: schema.plan.numbers.get(known[at], NumberRule()) for at in numeric}
+        rules = {at: schema.plan.number_rule(known[at]) for at in numeric}
         plain = self._style_numbers(rules, first, options.decimal, source.separator)
         date_rules = {at: schema.plan.dates.get(known[at], DateRule()) for at in dated}
         self._style_dates(date_rules, first, options.date_order, look_ahead)
@@ -366,9 +366,8 @@ class FilePlan:
                 self.dates[at] = DateStyle(replace(rule, order=flag))
             else:
                 later = look_ahead(at) if survey.two_ways else ()
-                self.dates[at] = _date_style(
-                    rule, survey, proofs[at] or dates.first_order(later, self.declared[at])
-                )
+                order = proofs[at] or dates.first_order(later, self.declared[at])
+                self.dates[at] = _date_style(rule, survey, order)
             if survey.words and not survey.dates:
                 parsed = dates.parse(first.columns[at], rule, self.declared[at])
                 self._check_kind(first, at, parsed, "not dates", "dates")

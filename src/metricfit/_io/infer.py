@@ -9,6 +9,7 @@ import numpy as np
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
 from metricfit._io import arrow, labels, numbers, rules, words
+from metricfit._io import options as limits
 from metricfit._io.file_plan import holds_dates
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part, Prefix, read_prefix
@@ -58,9 +59,6 @@ class _Evidence:
 
     def kind(self, name: str) -> str:
         return self.told.get(name) or rules.kind_of(name, self.columns[name], self.declared[name])
-
-    def is_blank(self, name: str, cells: arrow.Column) -> bool:
-        return rules.kind_of(name, cells, self.declared[name]) == "blank"
 
     def is_numeric(self, name: str) -> bool:
         return numbers.survey(self.columns[name], self.declared[name]).is_numeric
@@ -205,7 +203,7 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     if roles.checked is not None:
         guess |= dict.fromkeys(_review_columns(evidence, roles.checked, list(guess)), "review")
     blank = [name for name, kind in guess.items() if kind == "undecided"]
-    by_kind["late"] = evidence.prefix.fill(blank, evidence.is_blank)
+    by_kind["late"] = _fill_from_later_rows(evidence, blank)
     guess |= {name: _guessed_kind(evidence, places[name], name) for name in by_kind["late"]}
     for name in places:
         wide = told.get(name) == "category" and len(arrow.distinct(evidence.columns[name])[1]) > rules.WIDE
@@ -218,6 +216,25 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
         by_kind["number"] = list(filter(evidence.is_numeric, by_kind["id"]))
         by_kind["id"] = [name for name in by_kind["id"] if name not in by_kind["number"]]
     return by_kind
+
+
+def _fill_from_later_rows(evidence: _Evidence, blank: list[str]) -> list[str]:
+    """Put later cells of the first file in the place of these columns, and return those that got some."""
+    first, head = evidence.prefix.heads[0]
+    places = Finder(head.names, first.name).find_all(blank)
+    later: dict[str, list[arrow.Column]] = {}
+    most = limits.prefix_rows(len(evidence.columns))
+    for chunk in first.look_ahead(sorted(places.values()), limits.BLANK_BLOCKS) if places else ():
+        for name, at in list(places.items()):
+            column = arrow.as_printed(chunk.columns[at])
+            if name in later or rules.kind_of(name, column, evidence.declared[name]) != "blank":
+                later.setdefault(name, []).append(column)
+                if len(later[name]) > 1 and sum(map(len, later[name])) >= most:
+                    del places[name]
+        if not places:
+            break
+    evidence.columns |= {name: arrow.concat(pieces) for name, pieces in later.items()}
+    return list(later)
 
 
 def _review_columns(evidence: _Evidence, checked: str, names: list[str]) -> list[str]:
@@ -274,9 +291,8 @@ def _with_rules(schema: Schema, evidence: _Evidence) -> Inferred:
 def _with_sentinels(schema: Schema, evidence: _Evidence) -> Inferred:
     missing_in, findings = dict(schema.plan.missing_in), []
     for name in (name for name in schema.numbers if name not in evidence.told):
-        if codes := rules.sentinels(
-            evidence.columns[name], schema.plan.numbers[name], evidence.declared[name]
-        ):
+        rule = schema.plan.numbers[name]
+        if codes := rules.sentinels(evidence.columns[name], rule, evidence.declared[name]):
             missing_in[name] = [*missing_in.get(name, ()), *codes]
             message = (
                 f"Column {quote(name)}: {listed(codes)} is far from every other value, and was taken for a "

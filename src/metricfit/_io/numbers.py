@@ -175,12 +175,8 @@ def plain_values(column: arrow.Column) -> Array | None:
     """The values of a column whose cells are all blank or numbers as programs write them; else None."""
     if arrow.is_number(column):
         return arrow.floats(column)
-    text = arrow.blanks_as_null(arrow.as_text(column))
-    try:
-        text[:8].cast(pa.float64())  # Arrow is slow to fail on many cells.
-        return arrow.floats(text.cast(pa.float64()))
-    except pa.ArrowInvalid:
-        return None
+    values = arrow.cast_text(arrow.as_text(column), pa.float64())
+    return None if values is None else arrow.floats(values)
 
 
 def _survey_plain(text: arrow.Column) -> NumberSurvey | None:

@@ -1,6 +1,6 @@
 """One file, frame or pipe of a table; small ones bundled; and the first rows of them all."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -269,23 +269,6 @@ class Prefix:
             placed = [(self.first, at)]
         blocks = (chunk.columns[at] for part, at in placed for chunk in part.look_ahead([at]))
         yield from islice(blocks, options.LOOK_AHEAD_BLOCKS)
-
-    def fill(self, blank: list[str], is_blank: Callable[[str, arrow.Column], bool]) -> list[str]:
-        """Put later cells of the first file in the place of these columns, and return those that got some."""
-        places = Finder(self.heads[0][1].names, self.first.name).find_all(blank)
-        later: dict[str, list[arrow.Column]] = {}
-        most = options.prefix_rows(len(self.columns))
-        for chunk in self.first.look_ahead(sorted(places.values()), options.BLANK_BLOCKS) if places else ():
-            for name, at in list(places.items()):
-                column = arrow.as_printed(chunk.columns[at])
-                if name in later or not is_blank(name, column):
-                    later.setdefault(name, []).append(column)
-                    if len(later[name]) > 1 and sum(map(len, later[name])) >= most:
-                        del places[name]
-            if not places:
-                break
-        self.columns |= {name: arrow.concat(pieces) for name, pieces in later.items()}
-        return list(later)
 
     def place_of(self, name: str, cell: str) -> str:
         """Where a cell of the prefix first is."""

@@ -113,7 +113,7 @@ class Sheet(FileSource):
                 self._rows = self._read_sheet(calamine.CalamineWorkbook.from_filelike(file), file)
             except calamine.CalamineError as error:
                 raise _unreadable(file, self.name, error) from None
-        every = (Record(line, line, _texts(row)) for line, row in enumerate(self._rows, 1) if row)
+        every = (Record(line, line, list(map(_line, row))) for line, row in enumerate(self._rows, 1) if row)
         first = dialect.first_records(every, self.options.header_row or 1)
         self._layout = dialect.arrange(first, ",", self.options, expected, self.name, quoted=False)
         return self._layout.apply_to(self)
@@ -135,7 +135,7 @@ class Sheet(FileSource):
         layout, rows = self._layout, self._rows
         header, may_repeat = [name.strip() for name in layout.header], layout.may_repeat
         end = next((at + 1 for at in reversed(range(len(rows))) if not _is_empty(rows[at])), 0)
-        total = end > layout.skip_lines and dialect.is_total(_texts(rows[end - 1]), layout)
+        total = end > layout.skip_lines and dialect.is_total(list(map(_line, rows[end - 1])), layout)
         span = range(layout.skip_lines, end - total)
         filled = [at for at in span if len(header) == 1 or not _is_empty(rows[at])]
         kept = [at for at in filled if not (may_repeat and _is_header(rows[at], header))]
@@ -151,11 +151,10 @@ class Sheet(FileSource):
         rows, step = max(self._body.rows, 1), rows_per_block(block_bytes, wanted)
         for start in range(0, rows, step):
             stop = min(start + step, rows)
-            yield Job(partial(self._chunk, wanted, start, stop), (self.origin.size or 0) * stop // rows)
+            yield Job(partial(self._chunk, start, stop), (self.origin.size or 0) * stop // rows)
 
-    def _chunk(self, wanted: Wanted, start: int, stop: int) -> Chunk:
+    def _chunk(self, start: int, stop: int) -> Chunk:
         chunk = self._body.between(start, stop)
-        chunk.columns = {at: chunk.columns[at] for at in wanted.columns}
         if not start:
             chunk.tally.merge(self._body.tally)
         return chunk
@@ -181,10 +180,6 @@ def _column(cells: list[Any]) -> arrow.Column:
     cells = [cell.total_seconds() if isinstance(cell, timedelta) else cell for cell in cells]
     numbers = [cell if type(cell) in (int, float) else math.nan for cell in cells]
     return arrow.mixed(arrow.strings([_text(cell) for cell in cells]), np.array(numbers, float))
-
-
-def _texts(row: list[Any]) -> list[str]:
-    return list(map(_line, row))
 
 
 def _line(cell: Any) -> str:

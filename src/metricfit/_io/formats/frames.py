@@ -188,9 +188,8 @@ class SparseMatrix(InMemory):
         rows, width = matrix.shape
         if width > options.INDEX + 1:
             raise InputError(f"{_MATRIX}: {width:,} columns is past the limit of {options.INDEX + 1:,}.")
-        super().__init__(
-            _MATRIX, matrix if isinstance(matrix, np.ndarray) else matrix.tocsr(), rows, [], extra
-        )
+        by_rows = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+        super().__init__(_MATRIX, by_rows, rows, [], extra)
 
     def block_rows(self, wanted: Wanted, block_bytes: int) -> int:
         return max(128, int(block_bytes // (8 * max(self.data.size / max(self.rows, 1), 4))))
@@ -324,9 +323,9 @@ class Partition(Source):
 
     format = "frame"
 
-    def __init__(self, header: list[Any], tasks: PartitionTasks, number: int, rows: int | None) -> None:
+    def __init__(self, header: list[Any], tasks: PartitionTasks, number: int) -> None:
         self.name, self.tasks, self.number = f"partition {number}", tasks, number
-        self.header, self.rows = header, rows
+        self.header = header
         self._computed: PandasFrame | None = None
 
     def jobs(self, wanted: Wanted, block_bytes: int, *, consume: bool) -> Jobs:
@@ -337,16 +336,11 @@ class Partition(Source):
 
 def partitions(frame: Any) -> list[Partition]:
     tasks, header = PartitionTasks(frame), list(frame.columns)
-    lengths = _lengths(frame)
-    known = lengths if len(lengths) == len(tasks.delayed) else [None] * len(tasks.delayed)
-    return [Partition(header, tasks, number, rows) for number, rows in enumerate(known)]
-
-
-def _lengths(frame: Any) -> list[Any]:
-    """The partitions' lengths, if Dask knows them without computing. It has no public way to ask."""
-    try:
+    parts = [Partition(header, tasks, number) for number in range(len(tasks.delayed))]
+    with suppress(Exception):  # Dask may know the lengths without computing, but has no public way to ask.
         from dask.dataframe.dask_expr._expr import Lengths
 
-        return [int(length) for length in Lengths(frame.expr).simplify().value]
-    except Exception:
-        return []
+        lengths = [int(length) for length in Lengths(frame.expr).simplify().value]
+        for part, rows in zip(parts, lengths) if len(lengths) == len(parts) else ():
+            part.rows = rows
+    return parts

@@ -1,6 +1,6 @@
 """Parquet, a block of rows at a time, however large its row groups are."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cached_property, partial
@@ -15,29 +15,22 @@ import pyarrow.parquet as pq
 from metricfit._io import arrow
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Source, Wanted, by_row, rows_per_block
 
-_TEXT = (pa.string(), pa.large_string())
 
-
-def _spans(coded: list[arrow.Column], rows: int, most_bytes: int) -> Iterator[slice]:
+def _spans(coded: list[arrow.Column], rows: int, most_bytes: int) -> Iterable[tuple[int, int]]:
     """Runs of a batch's rows whose text, spelled out, takes about `most_bytes` at most."""
     lengths = [arrow.to_numpy(pc.binary_length(column.dictionary)) for column in coded]
     if rows * sum(int(each.max(initial=0)) for each in lengths) <= most_bytes:
-        yield slice(0, rows)
-        return
+        return [(0, rows)]
     sizes = np.zeros(rows, np.int64)
     for column, each in zip(coded, lengths):
         sizes += arrow.spread(each, np.where(arrow.present(column), arrow.to_numpy(column.indices), -1), 0)
     cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most_bytes)) + 1
-    yield from (slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), rows]))
+    return pairwise([0, *cuts.tolist(), rows])
 
 
-def _decoded(
-    columns: dict[int, arrow.Column], coded: set[int], span: slice, place: Callable[[int], str]
-) -> Chunk:
-    cut = {
-        at: c[span].dictionary_decode() if at in coded else arrow.single(c[span]) for at, c in columns.items()
-    }
-    return Chunk(span.stop - span.start, cut, place)
+def _decoded(chunk: Chunk, coded: set[int]) -> Chunk:
+    plain = {at: c.dictionary_decode() if at in coded else arrow.single(c) for at, c in chunk.columns.items()}
+    return Chunk(chunk.rows, plain, chunk.place)
 
 
 class Parquet(FileSource):
@@ -72,7 +65,7 @@ class Parquet(FileSource):
         self._sizes = [group.num_rows for group in groups]
         self._groups = list(range(len(groups)))
         self._row_bytes = max((g.total_byte_size / g.num_rows for g in groups if g.num_rows), default=0)
-        self._coded = {field.name for field in schema if field.type in _TEXT}
+        self._coded = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
         return self._fields
 
     def read_rows(self, wanted: Wanted, block_bytes: int, consume: bool) -> Jobs:
@@ -84,13 +77,14 @@ class Parquet(FileSource):
         with self._open(consume, [chosen[at] for at in coded]) as file:
             if not groups:
                 return
-            done = self._before
+            done = 0
             for batch in file.iter_batches(rows, groups, list(chosen.values()), use_threads=False):
                 columns = {at: batch.column(name) for at, name in chosen.items()}
-                for span in _spans([columns[at] for at in coded], batch.num_rows, 4 * block_bytes):
-                    chunk = partial(_decoded, columns, coded, span, by_row(self.name, done))
-                    done += span.stop - span.start
-                    yield Job(chunk, (self.origin.size or 0) * (done - self._before) // sum(self._sizes))
+                whole = Chunk(batch.num_rows, columns, by_row(self.name, self._before + done))
+                for start, stop in _spans([columns[at] for at in coded], whole.rows, 4 * block_bytes):
+                    done += stop - start
+                    position = (self.origin.size or 0) * done // sum(self._sizes)
+                    yield Job(partial(_decoded, whole.between(start, stop), coded), position)
 
     @cached_property
     def rows(self) -> int | None:  # type: ignore[override]
