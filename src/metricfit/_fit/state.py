@@ -28,7 +28,7 @@ from metricfit._model import migrations
 from metricfit._saved import damaged, read_archive, write_archive
 from metricfit._types import State
 
-_KIND, _VERSION = "metricfit state file", 2
+_KIND, _VERSION = "metricfit state file", 3
 _WHOLE, _PROGRESS = "summary.npz", "progress.npz"
 # Between checkpoints pass at least so many seconds, and so many times what the last one took.
 _CHECKPOINT_SECONDS, _CHECKPOINT_COST = 0.5, 10

@@ -36,7 +36,7 @@ from metricfit.metrics._intervals import THRESHOLD_FIGURES
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import parse_threshold
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The most that a model file may hold, unpacked.
 SIZE_LIMIT = 2**30
 KIND = "metricfit model file"
