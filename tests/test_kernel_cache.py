@@ -5,8 +5,10 @@ import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numba
+import numpy as np
 import pytest
 
 from metricfit import _jit
@@ -127,6 +129,28 @@ def test_an_edit_to_a_kernel_of_another_file_is_noticed(module, monkeypatch):
 
     assert [with_factor(3), with_factor(3), with_factor(50)] == [(6, False), (6, True), (100, False)]
     _jit._borrowed_source.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("use", "made"), [("GIVEN", int), ("GIVEN[1]", lambda x: (0, x)), ("GIVEN[0]", lambda x: np.array([x]))]
+)
+def test_a_change_of_an_imported_constant_is_noticed(module, monkeypatch, use, made):
+    module.path.write_text("from settings import GIVEN" + SOURCE.format(use))
+
+    def with_factor(factor):
+        monkeypatch.setitem(sys.modules, "settings", SimpleNamespace(GIVEN=made(factor)))
+        _jit._borrowed_source.cache_clear()
+        return module(2)
+
+    assert [with_factor(3), with_factor(3), with_factor(50)] == [(6, False), (6, True), (100, False)]
+    _jit._borrowed_source.cache_clear()
+
+
+def test_kernels_are_compiled_when_the_user_has_switched_numba_off(module, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    module.path.write_text(SOURCE.format("max(x, 4)"))
+    assert module(2**62) == (0, False)  # Python's own integers would not overflow.
+    assert numba.config.DISABLE_JIT == 1
 
 
 def test_compiling_on_other_threads_is_reported_once_and_loading_never(module):

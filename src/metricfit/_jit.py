@@ -1,7 +1,7 @@
 """Compiling kernels with Numba: the `kernel` decorator, its cache on disk, and SIMD operations for kernels.
 
 The cache subclasses private parts of Numba, so pyproject.toml bounds Numba's version. The public cache
-raises on a damaged file or a full disk, and misses an edit to a kernel that another file calls.
+raises on a damaged file or a full disk, and misses an edit to a kernel or constant of another file.
 """
 
 import hashlib
@@ -19,6 +19,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic, models, register_model
 
@@ -53,16 +54,37 @@ def _intact(path: str) -> bool:
     return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
 
 
+def _frozen(value: object) -> bytes:
+    """The bytes of a constant, which a kernel compiles into its code. Other values have none."""
+    if isinstance(value, tuple):
+        return b",".join(map(_frozen, value))
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return repr((value.dtype, value.shape)).encode() + value.tobytes()
+    return repr(value).encode() if isinstance(value, int | float | str | bytes | np.generic) else b""
+
+
 @cache
 def _borrowed_source(module: str) -> bytes:
-    """A digest of the files that lend a module kernels or intrinsics. Numba notices no edit to them."""
-    members = vars(sys.modules[module]).values()
-    lenders = {member.__module__ for member in members if type(member).__module__.startswith("numba.")}
-    digest = hashlib.sha256()
+    """A digest of a module's constants, and the files that lend it kernels. Numba notices no edit to them."""
+    members = vars(sys.modules[module])
+    lenders = {each.__module__ for each in members.values() if type(each).__module__.startswith("numba.")}
+    digest = hashlib.sha256(_frozen(tuple(value for name, value in members.items() if name.isupper())))
     for name in sorted(lenders - {module}):
         if name.startswith(f"{__package__}."):
             digest.update(Path(str(sys.modules[name].__file__)).read_bytes() + _borrowed_source(name))
     return digest.digest()
+
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Set NUMBA_DISABLE_JIT aside. It is meant for the user's own code: our kernels cannot run as Python."""
+    config: Any = numba.config
+    with global_compiler_lock:
+        before, config.DISABLE_JIT = config.DISABLE_JIT, False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = before
 
 
 class _CheckedFiles(IndexDataCacheFile):
@@ -136,7 +158,9 @@ def kernel(
             "no_cpython_wrapper": inner,
             "_nrt": not inner,
         }
-        compiled = numba.njit(**options)(python)
+        with _jit_enabled():
+            compiled = numba.njit(**options)(python)
+        compiled.compile = _jit_enabled()(compiled.compile)
         with suppress(RuntimeError, OSError):  # No folder for the cache can be written.
             compiled._cache = _Cache(python)  # As `cache=True` does, with Numba's own class.
         return cast(F, compiled)
