@@ -131,6 +131,9 @@ _BY_HEADING = {
         "id": Option(str, "COL", "A column that names the rows: copied to outputs, never learned."),
         "ignore": Option(list[str], "COL", "Leave a column out. Repeatable."),
         "weight": Option(str, "COL", "A column of row weights."),
+        "remember": Option(
+            list[str], "COL", "Learn a column that names people. The model is then personal data. Repeatable."
+        ),
     },
     Heading.MODEL: {
         "model": Option(
@@ -148,6 +151,7 @@ _BY_HEADING = {
         "time": Option(
             str, "COL", "A column of times. fit runs a backtest, and evaluate and monitor show each period."
         ),
+        "shuffled": Option(bool, "", "Hold out random rows, even if later rows behave otherwise."),
         "validation": Option(list[str], "DATA", "Your own held-out rows, never trained on. Repeatable."),
         "label_delay": Option(str, "LENGTH", "With --time: how late a label is known, such as 7d."),
     },

@@ -94,6 +94,8 @@ class HeldOutCounts(TypedDict):
     rows: int
     positives: int
     method: str
+    # The columns whose rows were held out together, and "(identical rows)". Older formats did not record it.
+    together: NotRequired[list[str]]
 
 
 class PartResult(Figures):

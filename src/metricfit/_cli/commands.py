@@ -43,7 +43,7 @@ def _load(model: str, output: str | None = None) -> "Model":
 
 @takes(
     "output metric model solver effort time_limit threshold noise amount monotone portable validation "
-    "label_delay state report as_json"
+    "label_delay shuffled remember state report as_json"
 )
 def fit(data: Data, as_json: bool = False, **options: Any) -> None:
     """Train a model, and estimate how well it will do.

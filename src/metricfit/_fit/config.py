@@ -99,10 +99,11 @@ class FitConfig:
     delay: Delay
     limit: TimeLimit
     by_amount: bool  # Whether the model is to rank by expected amount.
+    shuffled: bool  # Whether the user declines a backtest.
 
     @classmethod
     def of(cls, options: DataOptions, asked: Mapping[str, Any]) -> "FitConfig":
-        """Parse the keywords of `fit`. `label_delay`, `validation` and `report` may be left out."""
+        """Parse the keywords of `fit`. `label_delay`, `shuffled`, `validation` and `report` may be left out."""
         measure, roles = parse_measure(asked["metric"]), options.roles
         rates = None if asked["noise"] is None and roles.checked is None else parse_rates(asked["noise"])
         rule = default_rule(measure) if asked["threshold"] is None else parse_rule(asked["threshold"])
@@ -116,9 +117,11 @@ class FitConfig:
             raise InputError("--label-delay needs --time, to say when each row came.")
         if label_delay is not None and asked.get("validation") is not None:
             raise InputError("--label-delay shapes the backtest, which --validation replaces. Give only one.")
+        if (shuffled := bool(asked.get("shuffled"))) and (roles.time or asked.get("validation") is not None):
+            raise InputError("--shuffled cannot go with --time or --validation, which choose the rows.")
         delay = Delay() if label_delay is None else Delay.of(label_delay)
         by_amount = asks_for_amounts([measure], rule, roles.amount)
-        return cls(options, measure, rule, families, rates, ways, delay, limit, by_amount)
+        return cls(options, measure, rule, families, rates, ways, delay, limit, by_amount, shuffled)
 
     def monotone_signs(self, encoding: Encoding) -> dict[int, int]:
         """Find the columns of --monotone among the encoded numbers. Give 1 for up, and -1 for down."""

@@ -73,6 +73,8 @@ def fit(
     portable: bool = False,
     validation: Any = None,
     label_delay: str | float | timedelta | None = None,
+    shuffled: bool = False,
+    remember: Column | Sequence[Column] | None = None,
     state: PathLike | None = None,
     report: PathLike | None = None,
     output: PathLike | None = None,
@@ -114,7 +116,12 @@ def fit(
         Held-out rows of your own, in any form that `data` takes. They choose the model, set the threshold
         and give the figures, and are never trained on.
     label_delay
-        With `time`: how long after a row its label is known, such as "7d".
+        With `time`: how long after a row its label is known, such as "7d". Rows within that of the end
+        of the table are left out.
+    shuffled
+        Hold out random rows even if later rows behave otherwise, where `fit` would run a backtest.
+    remember
+        Columns that name people, to be learned all the same. The model is then personal data.
     state
         A folder that keeps what has been read, so that a fit can resume or take more files later.
     report, output
@@ -133,7 +140,7 @@ def fit(
     [False, True]
     """
     asked = dict(locals())  # Every argument, by name.
-    settings = DataOptions.of(target=target, **options).with_roles(amount=amount)
+    settings = DataOptions.of(target=target, **options).with_roles(amount=amount, remember=remember)
     config = FitConfig.of(settings, asked)
     with open_dataset(data, settings) as dataset, ExitStack() as resources:
         held_out = folder = None

@@ -254,6 +254,7 @@ class FilePlan:
             )
             self.findings.append(Finding.warning("absent-column", message, absent))
         self.roles = self._locate_roles(finder, positions, labelled)
+        self.keys = [finder.find_all([name]).get(name) for name in schema.keys if self.training]
         if schema.copied:
             self.kept = finder.find_all(schema.kept)
         else:
@@ -318,7 +319,7 @@ class FilePlan:
     def _wanted(self, features: tuple[int, ...], plain: set[int], sparse: bool) -> Wanted:
         textual = {self.features[name] for name in self.schema.categories + self.schema.texts}
         textual |= {at for role, at in self.roles.items() if role in ("target", "id", "group", "checked")}
-        textual |= set(self.kept.values())
+        textual |= {at for at in (*self.kept.values(), *self.keys) if at is not None}
         columns = sorted({*self.features.values(), *self.roles.values(), *textual}) or ([] if sparse else [0])
         percentages = (at for at, style in self.numbers.items() if style.rule.has_percent)
         apart = textual.union(self.roles.values(), percentages)

@@ -13,6 +13,7 @@ from metricfit._io import options as limits
 from metricfit._io.file_plan import holds_dates
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part, Prefix, read_prefix
+from metricfit._io.people import names_people
 from metricfit._io.schema import LEFT_OUT, NUMERIC_ROLES, ReadingPlan, Roles, Schema, flag
 from metricfit._io.words import Finder, declared_words
 from metricfit._types import Array
@@ -20,6 +21,7 @@ from metricfit._types import Array
 Inferred = tuple[Schema, list[Finding]]
 
 _QUEUE_NAMES = ("chance", "p_wrong")
+_MOST_KEYS = 3
 _FEWEST_COMPARED, _ROWS_COMPARED = 10, 300
 _NOTES = {
     "date": "Read as dates: {}.",
@@ -28,6 +30,7 @@ _NOTES = {
     "wide": "Hashed, for having very many categories: {}.",
     "late": "Blank in the first rows, so judged by later ones: {}.",
     "undecided": "Blank in the first rows, so read as both numbers and categories (--type settles it): {}.",
+    "person": "Not learned, for naming people (--remember learns it): {}.",
     "id": "Left out as ID-like, since nearly every value differs (--id writes it out, --type keeps it): {}.",
     "index": "Left out, for being a frame's stored index (--id writes it out, --type keeps it): {}.",
     "review": "Left out, for being filled only in reviewed rows, which tells of their labels "
@@ -132,7 +135,10 @@ def _spelled_roles(roles: Roles, evidence: _Evidence) -> Roles:
         for entry in roles.ignore
         for name in ([entry] if finder.find_all([entry]) else entry.split(","))
     ]
-    return replace(roles, ignore=tuple(ignore), **columns)
+    remember = [evidence.spelling(name, "--remember") for name in roles.remember]
+    if taken := [name for name in remember if name in (*columns.values(), *ignore)]:
+        raise InputError(f"--remember learns a column, so {quote(taken[0])} cannot have another role too.")
+    return replace(roles, ignore=tuple(ignore), remember=tuple(remember), **columns)
 
 
 def _with_labels(schema: Schema, evidence: _Evidence, complete: bool) -> Schema:
@@ -177,6 +183,7 @@ def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
         texts=of_kind("text", "wide"),
         undecided=of_kind("undecided"),
         wide=of_kind("wide"),
+        keys=_keys(evidence, schema.roles, by_kind),
         positional=source.positional,
         plan=replace(schema.plan, loose=loose, left_out=left_out, order=names[: len(names) - source.added]),
     )
@@ -184,6 +191,22 @@ def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
         reasons = [finding.message for finding in findings[-2:]]
         raise InputError(" ".join([f"{source.name}: no column is left to learn from.", *reasons]))
     return schema, findings
+
+
+def _keys(evidence: _Evidence, roles: Roles, by_kind: Mapping[str, list[str]]) -> tuple[str, ...]:
+    """The unlearned columns whose values may repeat for one person or case, those of most values first."""
+    ignored = [name for name in roles.ignore if _is_personal(evidence, name) or evidence.kind(name) == "id"]
+    names = dict.fromkeys([*by_kind["person"], *filter(None, [roles.id]), *ignored, *by_kind["id"]])
+    counts = {name: len(arrow.distinct(arrow.as_text(evidence.columns[name]))[1]) for name in names}
+    ranked = sorted(names, key=lambda name: (name not in by_kind["person"], -counts[name]))
+    return () if roles.group else tuple(ranked[:_MOST_KEYS])
+
+
+def _is_personal(evidence: _Evidence, name: str) -> bool:
+    column = evidence.columns[name]
+    if evidence.source.positional or arrow.is_nested(column) or arrow.is_date(column):
+        return False
+    return names_people(name, column)
 
 
 def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
@@ -205,6 +228,11 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     blank = [name for name, kind in guess.items() if kind == "undecided"]
     by_kind["late"] = _fill_from_later_rows(evidence, blank)
     guess |= {name: _guessed_kind(evidence, places[name], name) for name in by_kind["late"]}
+    people = [name for name in places if name != amount and guess.get(name) != "date"]
+    people = [name for name in people if _is_personal(evidence, name)]
+    guess |= dict.fromkeys(people, "person")
+    told = {name: kind for name, kind in told.items() if name in roles.remember or name not in people}
+    told = {name: "category" for name in roles.remember if guess.get(name) in ("person", "id")} | told
     for name in places:
         wide = told.get(name) == "category" and len(arrow.distinct(evidence.columns[name])[1]) > rules.WIDE
         by_kind["wide" if wide else told.get(name) or guess[name]].append(name)

@@ -21,7 +21,7 @@ from metricfit._types import Array, Matrix, State
 # What a number in a column of dates may count.
 DATE_UNITS = ("days", "s", "ms", "us", "ns")
 # Why a column of the training table is no feature.
-LEFT_OUT = ("id", "index", "blank", "nested", "review")
+LEFT_OUT = ("person", "id", "index", "blank", "nested", "review")
 HASH_WIDTH = 2**14  # The sparse columns of one column of text.
 
 
@@ -80,6 +80,7 @@ class ReadingPlan:
 
 
 NUMERIC_ROLES = ("weight", "checked_chance", "scores", "amount", "against")
+_LISTS = ("ignore", "remember")  # The roles that name any number of columns.
 _UNSAVED = ("kept", "quoted", "copied", "asked")  # Fields of `Schema`.
 
 
@@ -109,6 +110,7 @@ class Roles:
     amount: str | None = None  # In training it is a feature too.
     against: str | None = None
     ignore: tuple[str, ...] = ()
+    remember: tuple[str, ...] = ()  # Columns that name people, and are learned all the same.
 
     def __post_init__(self) -> None:
         for role in ROLE_NAMES:
@@ -117,7 +119,8 @@ class Roles:
                 object.__setattr__(self, role, str(name))
             elif name is not None and not isinstance(name, str):
                 raise InputError(f"{role} must be the name of a column, not a {type(name).__name__}.")
-        object.__setattr__(self, "ignore", column_names(self.ignore))
+        for role in _LISTS:
+            object.__setattr__(self, role, column_names(getattr(self, role)))
         if isinstance(self.positive, np.generic):
             object.__setattr__(self, "positive", self.positive.item())
         if not isinstance(self.positive, str | int | float | None):
@@ -130,7 +133,7 @@ class Roles:
 
 
 # The roles that name one column.
-ROLE_NAMES = tuple(each.name for each in fields(Roles) if each.name not in ("positive", "ignore"))
+ROLE_NAMES = tuple(each.name for each in fields(Roles) if each.name not in ("positive", *_LISTS))
 
 
 @dataclass(frozen=True)
@@ -156,6 +159,8 @@ class Schema:
     undecided: tuple[str, ...] = ()
     # The `texts` that are categories with very many values: hashed whole, not word by word.
     wide: tuple[str, ...] = ()
+    # Columns that name people or cases, and are no features. Training reads them to keep rows together.
+    keys: tuple[str, ...] = ()
     # Columns that one command copies to its output, beside the ID. They are not saved.
     kept: tuple[str, ...] = ()
     quoted: bool = False  # Whether the features are kept too.
@@ -245,6 +250,7 @@ class Batch:
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
     kept: dict[str, Any] = field(default_factory=dict)  # By name, the same for `Schema.kept`.
+    keys: list[Any] = field(default_factory=list)  # In training, `Schema.keys` as Arrow's strings.
     source: str = ""  # The name of its file or frame.
     positions: Any = None  # Each row's position in the whole table.
     bad: Array | None = None  # bool: rows that could not be read, kept in place with every cell missing.

@@ -214,6 +214,7 @@ def _check_figures(metric: str | None, metrics: State, at_threshold: State) -> N
 _GROUPS = ("numbers", "dates", "categories", "texts")
 _LEFT_OUT = {
     "review": "It is filled only in reviewed rows.",
+    "person": "It names people. --remember learns it.",
     "id": "Nearly every value differs, as with an ID.",
     "index": "It is a frame's stored index.",
     "blank": "It is blank.",
