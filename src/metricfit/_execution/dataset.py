@@ -123,11 +123,12 @@ def scan_each(dataset: Dataset, accumulator: Accumulator, *, stage: str) -> Iter
     return dataset.executor.outputs(accumulator, dataset.pieces, stage)
 
 
+_MONITORED = ("time", "weight", "group")
 # By command, the options for columns that it takes and does not use.
 _IDLE = {
     "predict": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "id"), "types"),
     "export": ("positive", "ignore", *ROLE_NAMES, "types"),
-    "monitor": ("positive", "ignore", *(role for role in ROLE_NAMES if role != "time"), "types"),
+    "monitor": ("positive", "ignore", *(role for role in ROLE_NAMES if role not in _MONITORED), "types"),
     "evaluate": ("id", "ignore", "types"),
     "adjust": ("id", "ignore", "time", "checked", "checked_chance", "scores", "types"),
     "history": ("ignore", *(role for role in ROLE_NAMES if role not in ("target", "time"))),

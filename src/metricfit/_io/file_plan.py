@@ -254,7 +254,9 @@ class FilePlan:
             )
             self.findings.append(Finding.warning("absent-column", message, absent))
         self.roles = self._locate_roles(finder, positions, labelled)
-        self.keys = [finder.find_all([name]).get(name) for name in schema.keys if self.training]
+        self.keys = [
+            finder.find_all([name]).get(name) for name in schema.keys if self.training or schema.watched
+        ]
         if schema.copied:
             self.kept = finder.find_all(schema.kept)
         else:
@@ -265,7 +267,9 @@ class FilePlan:
     def _locate_roles(self, finder: Finder, positions: dict[str, int], labelled: bool) -> dict[str, int]:
         roles = {}
         for role, name in self.schema.roles.columns.items():
-            asked = role in self.schema.asked
+            asked = role in self.schema.asked or (
+                role == "weight" and self.schema.watched and name in positions
+            )
             if not asked and ((role != "id" and not labelled) or (role == "time" and not self.training)):
                 continue
             if name in positions:

@@ -81,7 +81,7 @@ class ReadingPlan:
 
 NUMERIC_ROLES = ("weight", "checked_chance", "scores", "amount", "against")
 _LISTS = ("ignore", "remember")  # The roles that name any number of columns.
-_UNSAVED = ("kept", "quoted", "copied", "asked")  # Fields of `Schema`.
+_UNSAVED = ("kept", "quoted", "copied", "asked", "watched")  # Fields of `Schema`.
 
 
 def flag(name: str) -> str:
@@ -168,6 +168,8 @@ class Schema:
     copied: bool = False
     # Outside training: the roles whose columns must be there, and are read even without labels.
     asked: tuple[str, ...] = ()
+    # Whether rows without labels have their `keys` and their weights read, where a file has any.
+    watched: bool = False
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -250,7 +252,7 @@ class Batch:
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
     kept: dict[str, Any] = field(default_factory=dict)  # By name, the same for `Schema.kept`.
-    keys: list[Any] = field(default_factory=list)  # In training, `Schema.keys` as Arrow's strings.
+    keys: list[Any] = field(default_factory=list)  # If they are read, `Schema.keys` as Arrow's strings.
     source: str = ""  # The name of its file or frame.
     positions: Any = None  # Each row's position in the whole table.
     bad: Array | None = None  # bool: rows that could not be read, kept in place with every cell missing.
