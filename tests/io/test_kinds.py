@@ -94,13 +94,6 @@ def test_values_that_stand_side_by_side_stay_apart(short_prefix, values):
     assert high > model.threshold > low and not said
 
 
-def test_hashed_values_that_stand_side_by_side_stay_apart():
-    cells = ["07", "7", "08", *(f"c{n}" for n in range(1100))] * 2
-    table = read({"a": cells, "y": [0, 1] * 1103})
-    again = read({"a": ["07", "7", "08", "8"], "y": [1] * 4}, table.schema).batches[0].hashed.indices
-    assert again[0] != again[1] and again[2] == again[3]
-
-
 @pytest.mark.parametrize(
     ("trained", "later"),
     [

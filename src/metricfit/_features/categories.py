@@ -22,8 +22,8 @@ from metricfit._io.schema import HASH_WIDTH, Batch, Coded, Schema
 from metricfit._saved import saved_as
 from metricfit._types import Array, Matrix, State
 
-# Values of one column past this many share a code.
-CATEGORY_LIMIT = 10_000
+# Values of one column past this many share a code. Rows on disk hold a code in 16 bits.
+CATEGORY_LIMIT = 50_000
 # In a vocabulary, it records that training saw blank cells. Their code is MISSING_CODE all the same.
 _BLANK = ""
 
@@ -64,7 +64,9 @@ class WordColumns(ColumnKind):
         cells: dict[str, int] = {}
         for value in (*values, *marks):
             for cell in _spellings(value, widths, is_mixed, rare=len(values) <= _FEW):
-                meant = self.spelled_one(name, words.key_of(cell, declared, plan.loose.get(name)))
+                meant = self.spelled_one(
+                    name, words.key_of(cell, declared, plan.loose.get(name), name in plan.ids)
+                )
                 if meant in places:
                     cells.setdefault(cell.translate(_LOWER), places[meant])
         for time in filter(None, map(_TIME.fullmatch, coded)):  # Arrow writes a typed one with decimals.
@@ -153,6 +155,8 @@ class CategoryColumns(WordColumns):
         if name not in self._aliases or self._aliases[name][0] != len(vocabulary):
             self._aliases[name] = len(vocabulary), words.aliases(vocabulary)
         spelling = words.loosely(value)
+        if spelling and name in self.schema.plan.ids and not (value == spelling and value.isdecimal()):
+            return value  # An ID can only have lost its leading zeros, in a column of numbers.
         return self._aliases[name][1].get(spelling, value if spelling else _BLANK)
 
     def to_state(self) -> State:

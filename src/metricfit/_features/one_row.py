@@ -71,7 +71,7 @@ def date_reader(schema: Schema, name: str) -> Callable[[Any], float]:
 def word_reader(schema: Schema, name: str) -> Callable[[Any], str]:
     """A function from a cell of this column to its normalised text, which is empty if it is missing."""
     apart, declared = schema.plan.loose.get(name), words.declared_words(schema.plan.missing_words(name))
-    undecided = name in schema.undecided
+    undecided, is_id = name in schema.undecided, name in schema.plan.ids
 
     def read(cell: Any) -> str:
         if undecided or (cell := _plain(cell)) is None:
@@ -80,7 +80,7 @@ def word_reader(schema: Schema, name: str) -> Callable[[Any], str]:
             cell = int(cell)
         if type(cell) not in (str, int, bool):
             raise NeedsBatchPath
-        return words.key_of(str(cell), declared, apart)
+        return words.key_of(str(cell), declared, apart, is_id)
 
     return read
 

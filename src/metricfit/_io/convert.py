@@ -31,8 +31,11 @@ class Converter:
         """Convert a chunk, adding to its tally."""
         schema = self.schema
         batch = Batch(chunk.rows, self._numbers(chunk), self._dates(chunk), bad=chunk.bad)
-        batch.categories = [self._category(chunk, name) for name in schema.categories]
-        texts = {name: self._category(chunk, name) for name in schema.texts}
+        for name in schema.categories:
+            coded, spellings = self._category(chunk, name)
+            batch.categories.append(coded)
+            batch.spellings.append(spellings)
+        texts = {name: self._category(chunk, name)[0] for name in schema.texts}
         batch.hashed = words.hashed(texts, whole=schema.wide) if texts else None
         batch.wide = [texts[name] for name in schema.wide]
         batch.sparse = chunk.sparse if schema.sparse else None
@@ -120,15 +123,16 @@ class Converter:
         self._count_odd(chunk, at, parsed)
         return parsed.values
 
-    def _category(self, chunk: Chunk, name: str) -> Coded:
+    def _category(self, chunk: Chunk, name: str) -> tuple[Coded, list[str]]:
         at = self.plan.features[name]
         column, declared = chunk.columns[at], self.plan.declared[at]
         if at in self.undecided:  # Its numbers are among the batch's numbers.
             rows = numbers.parse(column, self.plan.numbers[at].rule, declared).odd.get("words")
             if rows is None:
-                return Coded(np.full(chunk.rows, -1, np.int32), [])
+                return Coded(np.full(chunk.rows, -1, np.int32), []), []
             column = arrow.take(column, np.where(rows, np.arange(chunk.rows), -1))
-        return words.coded(column, declared, self.schema.plan.loose.get(name))
+        plan = self.schema.plan
+        return words.coded_and_spelled(column, declared, plan.loose.get(name), name in plan.ids)
 
     def _add_roles(self, batch: Batch, chunk: Chunk) -> None:
         roles = self.plan.roles
@@ -189,7 +193,8 @@ class Converter:
             raise self._refuse(chunk, at, wrong, problem)
 
     def _groups(self, chunk: Chunk, at: int) -> Array:
-        groups = words.coded(chunk.columns[at], self.plan.declared[at], apart=())
+        apart = self.schema.plan.loose.get(self.schema.roles.group or "")  # Only an older state folder's is.
+        groups = words.coded(chunk.columns[at], self.plan.declared[at], apart, is_id=apart is None)
         chunk.tally.count("blank groups", np.count_nonzero(groups.codes < 0), self.names[at])
         return words.group_hashes(groups)
 

@@ -27,7 +27,6 @@ _NOTES = {
     "date": "Read as dates: {}.",
     "category": "Read as categories (--type overrides it): {}.",
     "text": "Read as free text, and hashed word by word: {}.",
-    "wide": "Hashed, for having very many categories: {}.",
     "late": "Blank in the first rows, so judged by later ones: {}.",
     "undecided": "Blank in the first rows, so read as both numbers and categories (--type settles it): {}.",
     "person": "Not learned, for naming people (--remember learns it): {}.",
@@ -89,8 +88,8 @@ def infer_copied(
     """
     evidence, names = _Evidence(prefix, options, options.types), tuple(prefix.columns)
     dates = (roles.time,) if roles.time and evidence.kind(roles.time) == "date" else ()
-    plan = replace(evidence.plan, loose={name: [] for name in groups}, order=list(names))
-    schema = Schema(roles, tuple(numbers), dates, tuple(plan.loose), plan=plan, kept=names, copied=True)
+    plan = replace(evidence.plan, ids=list(dict.fromkeys(groups)), order=list(names))
+    schema = Schema(roles, tuple(numbers), dates, tuple(plan.ids), plan=plan, kept=names, copied=True)
     if roles.target is not None:
         schema = _with_labels(schema, evidence, complete=False)
     return _with_rules(schema, evidence)
@@ -172,20 +171,19 @@ def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
         return tuple(name for name in names if name in chosen)
 
     loose: dict[str, list[str]] = {name: [] for name in of_kind("text", "undecided")}
-    for name in by_kind["wide"]:
-        loose[name] = rules.kept_apart(evidence.columns[name], evidence.declared[name])
+    ids = [name for name in by_kind["category"] if rules.holds_ids(name, evidence.columns[name])]
     left_out = {name: kind for kind in LEFT_OUT for name in by_kind[kind]}
+    order = names[: len(names) - source.added]
     schema = replace(
         schema,
         numbers=of_kind("number", "undecided"),
         dates=of_kind("date"),
         categories=of_kind("category", "undecided"),
-        texts=of_kind("text", "wide"),
+        texts=of_kind("text"),
         undecided=of_kind("undecided"),
-        wide=of_kind("wide"),
         keys=_keys(evidence, schema.roles, by_kind),
         positional=source.positional,
-        plan=replace(schema.plan, loose=loose, left_out=left_out, order=names[: len(names) - source.added]),
+        plan=replace(schema.plan, loose=loose, ids=ids, left_out=left_out, order=order),
     )
     if not schema.features:
         reasons = [finding.message for finding in findings[-2:]]
@@ -234,12 +232,11 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     told = {name: kind for name, kind in told.items() if name in roles.remember or name not in people}
     told = {name: "category" for name in roles.remember if guess.get(name) in ("person", "id")} | told
     for name in places:
-        wide = told.get(name) == "category" and len(arrow.distinct(evidence.columns[name])[1]) > rules.WIDE
-        by_kind["wide" if wide else told.get(name) or guess[name]].append(name)
+        by_kind[told.get(name) or guess[name]].append(name)
     time, hidden = roles.time, (*roles.ignore, roles.weight, roles.scores, roles.checked)
     if time and time not in hidden and evidence.kind(time) == "date":
         by_kind["date"].append(time)
-    if not any(by_kind[kind] for kind in ("number", "date", "category", "text", "wide", "undecided")):
+    if not any(by_kind[kind] for kind in ("number", "date", "category", "text", "undecided")):
         # With nothing else to learn from, a run of numbers is meant as a feature.
         by_kind["number"] = list(filter(evidence.is_numeric, by_kind["id"]))
         by_kind["id"] = [name for name in by_kind["id"] if name not in by_kind["number"]]

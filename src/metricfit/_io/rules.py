@@ -199,14 +199,14 @@ def _in_century(years: Array, births: bool) -> tuple[int, int]:
     return first, first + span
 
 
-def kept_apart(column: arrow.Column, declared: Collection[str]) -> list[str]:
-    """The values of a column that a loose spelling would merge with another of its values."""
-    codes, values = words.coded(column, declared)
-    groups = words.alike([*values, ""] if (codes < 0).any() else values)
-    return [value for same in groups.values() if len(same) > 1 for value in same if value]
+def holds_ids(name: str, column: arrow.Column) -> bool:
+    """Whether a category's values are keys, whose letter case counts: by their look, or by its name."""
+    values = arrow.as_text(arrow.distinct(column)[1]).drop_null()
+    are_codes = len(values) >= _ENOUGH or 2 * arrow.matches(values, r"\d").sum() > len(values)
+    return bool(are_codes and _ID_NAME.search(name)) or words.case_matters(values.to_pylist())
 
 
-WIDE = 1_000  # A category with more values than this in the first rows is hashed.
+_MANY = 1_000  # More values than this, of several words each, are text.
 _ENOUGH = 20  # Fewer cells may all differ by chance.
 _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uid|uuid|key|nr|no)[\W_]*$|^id[\W_]|^(?:index|idx|row|row.?num(?:ber)?|#)$)"
@@ -223,7 +223,7 @@ _CENTURIES, RECENT_SECONDS = (-2.21e9, 4.1e9), (7.9e8, 2.2e9)
 
 
 def kind_of(name: str, column: arrow.Column, declared: Collection[str]) -> str:
-    """Number, date, category, text or wide; or id, blank or nested, which are no features."""
+    """Number, date, category or text; or id, blank or nested, which are no features."""
     if arrow.is_nested(column):
         return "nested"
     if column.null_count == len(column):
@@ -320,14 +320,14 @@ def _text_kind(column: arrow.Column, declared: Collection[str]) -> str:
     share = len(values) / max(filled, 1)
     if len(values) < _ENOUGH:
         return "category"
-    sample = values[:WIDE]
+    sample = values[:_MANY]
     length = sum(value.count(" ") + 1 for value in sample) / len(sample)
     tokens = list(chain.from_iterable(map(words.tokens, sample)))
     if not all(value.isascii() for value in sample):
         length = len(tokens) / len(sample)  # Some scripts have no spaces.
     prose = length >= 2 and (len(set(tokens)) < len(tokens) / 2 or length >= 5)
-    if prose and (share > 0.5 or len(values) > WIDE or (length >= 4 and len(values) > 100)):
+    if prose and (share > 0.5 or len(values) > _MANY or (length >= 4 and len(values) > 100)):
         return "text"
-    if _all_differ(share, filled):
-        return "id"
-    return "wide" if len(values) > WIDE else "category"
+    if holds_ids("", column):
+        share = len(words.coded(column, declared, is_id=True).values) / filled
+    return "id" if _all_differ(share, filled) else "category"

@@ -64,6 +64,7 @@ class ReadingPlan:
     # Columns of words in which "1.0", "01" and "1." are one value and "NA" is blank, each with the spellings
     # that stay apart all the same. In any other, a value is as it was written.
     loose: dict[str, list[str]] = field(default_factory=dict)
+    ids: list[str] = field(default_factory=list)  # Columns of words in which even the letter case counts.
     missing: list[str] = field(default_factory=list)  # More words for missing, in every column
     missing_in: dict[str, list[str]] = field(default_factory=dict)  # and in one.
     sep: str | None = None  # The separator, if all the training files had the same.
@@ -157,7 +158,7 @@ class Schema:
     positional: bool = False
     # Columns that were blank in the first rows. Each is read both as a number and as a category.
     undecided: tuple[str, ...] = ()
-    # The `texts` that are categories with very many values: hashed whole, not word by word.
+    # The `texts` that are hashed whole, not word by word: in format 2, categories of very many values.
     wide: tuple[str, ...] = ()
     # Columns that name people or cases, and are no features. Training reads them to keep rows together.
     keys: tuple[str, ...] = ()
@@ -236,6 +237,7 @@ class Batch:
     numbers: Array  # (rows, len(schema.numbers)), float32 or float64, in either order. NaN is missing.
     dates: Array  # (rows, len(schema.dates)), float64 seconds since 1970. NaN is missing.
     categories: list[Coded] = field(default_factory=list)
+    spellings: list[list[str]] = field(default_factory=list)  # For each of those, its unusual cells.
     sparse: Matrix | None = None  # CSR float32, where column = index as written. The width varies by batch.
     hashed: Matrix | None = None  # CSR float32 token counts, (rows, len(schema.texts) * HASH_WIDTH).
     wide: list[Coded] = field(default_factory=list)  # The cells of `schema.wide`, which are hashed too.

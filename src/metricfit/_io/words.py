@@ -30,6 +30,10 @@ _LINE_BREAK = re.compile(r"[\r\n]+")
 _WHOLE = re.compile(r"([-+]?)([0-9]+)(?:[.,]0{0,2}|\.0+)?")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]{1,2}")
+_FLOAT_ID = re.compile(r"(?:0|[1-9][0-9]*)\.0")
+# A capital after a small letter that starts no word, or a small letter after a capital and digits.
+_MIXED_CASE = re.compile(r"[a-z][0-9]*[A-Z](?![a-z]{2}|[A-Z]{2})|[A-Z][a-z]?[0-9]+[a-z]")
+_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 # Chinese and Japanese are written without spaces, so each of their signs is a word.
 _TOKEN = re.compile("[\u3040-\u30ff\u3400-\u9fff]|[^\\W\u3040-\u30ff\u3400-\u9fff]+")
 
@@ -75,24 +79,57 @@ def loosely(cell: str) -> str:
     return "" if (key := normalise(cell)) in MISSING else key.removesuffix(".")
 
 
-def key_of(text: str, declared: Collection[str], apart: Collection[str] | None) -> str:
+def id_of(cell: str, declared: Collection[str]) -> str:
+    """A cell's value as an ID: as it was written but for spaces around it, or nothing if it is missing.
+
+    17.0 is the ID 17, since pandas writes it so in any file that has a blank one.
+    """
+    cell = cell.strip(" ")
+    return "" if is_missing(cell, declared) else cell[:-2] if _FLOAT_ID.fullmatch(cell) else cell
+
+
+def key_of(text: str, declared: Collection[str], apart: Collection[str] | None, is_id: bool = False) -> str:
     """A cell's value as a category, or nothing if it is missing. See `coded`."""
+    if is_id:
+        return id_of(text, declared)
     if declared and normalise(text) in declared:
         return ""
     return exact(text) if apart is None or (apart and exact(text) in apart) else loosely(text)
 
 
-def coded(column: arrow.Column, declared: Collection[str], apart: Collection[str] | None = None) -> Coded:
-    """A column of any type as categories: exact ones, or loose ones but for those that `apart` lists."""
+def coded(
+    column: arrow.Column, declared: Collection[str], apart: Collection[str] | None = None, is_id: bool = False
+) -> Coded:
+    """A column of any type as values: IDs, `exact` ones, or loose ones but for those that `apart` lists."""
+    return coded_and_spelled(column, declared, apart, is_id)[0]
+
+
+def coded_and_spelled(
+    column: arrow.Column, declared: Collection[str], apart: Collection[str] | None, is_id: bool
+) -> tuple[Coded, list[str]]:
+    """`coded`, and the cells that differ from their value by more than the case of ASCII letters."""
     codes, cells = arrow.distinct(column)
     texts = [cell or "" for cell in arrow.as_text(cells).to_pylist()]
     if apart is None and pa.types.is_floating(cells.type):  # Arrow writes a long code with an exponent.
         texts = [f"{float(text):.0f}" if re.search(r"e\+1\d$", text) else text for text in texts]
     plain = pa.types.is_integer(cells.type) and not declared  # Each has one spelling already.
-    keys = texts if plain else [key_of(text, declared, apart) for text in texts]
+    keys = texts if plain else [key_of(text, declared, apart, is_id) for text in texts]
     values: dict[str, int] = {}
     merged = [values.setdefault(key, len(values)) if key else -1 for key in keys]
-    return Coded(arrow.spread(np.array(merged, np.int32), codes, -1), list(values))
+    spellings = [text for text, key in zip(texts, keys) if text != key and lower_ascii(text) != key]
+    return Coded(arrow.spread(np.array(merged, np.int32), codes, -1), list(values)), spellings
+
+
+def lower_ascii(text: str) -> str:
+    """The text with only A to Z in lower case, which every engine can do alike."""
+    return text.lower() if text.isascii() else text.translate(_ASCII_LOWER)
+
+
+def case_matters(values: Collection[str]) -> bool:
+    """Whether distinct cells mix their case as no words do, like keys in base 62."""
+    mixed = [value.lower() for value in values if " " not in value and _MIXED_CASE.search(value)]
+    are_many = len(values) >= 20 and 10 * len(mixed) >= len(values)
+    return are_many or (len(set(mixed)) < len(mixed) and 4 * len(mixed) >= len(values))
 
 
 def alike(values: Iterable[str]) -> dict[str, list[str]]:

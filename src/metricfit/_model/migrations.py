@@ -31,6 +31,9 @@ def folder_state(version: int, state: State) -> State:
         state["settings"] |= dict.fromkeys(("checked_chance", "amount", "against"))
         state["summary"]["counts"] = None
         _sample_2(state["summary"]["sample"])
+    schema = state["summary"]["encoding"]["schema"]
+    if version < 3 and (group := schema["roles"]["group"]):  # Its rows got their folds by a loose spelling.
+        schema["plan"]["loose"][group] = []
     return state
 
 
