@@ -191,6 +191,7 @@ class Comparisons(TypedDict, total=False):
 
 
 class EvaluateResult(_Measured, Comparisons):
+    left_out: int  # The rows that a model had trained on. No other key counts them.
     status: Status
     promised: Figures | None  # By `fit`, or the latest `adjust`. None for a column of scores.
     periods: list[PeriodResult]  # Empty without --time.

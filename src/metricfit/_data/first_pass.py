@@ -7,6 +7,7 @@ import numpy as np
 
 from metricfit._data.full import PipeCopy
 from metricfit._data.moments import FoldMoments
+from metricfit._data.row_filter import RowHashes
 from metricfit._data.sample import LabelledRows, TableSample
 from metricfit._data.target_encoder import CodeCounts, Columns
 from metricfit._errors import InputError
@@ -77,6 +78,7 @@ class TableSummary(Accumulator):
     moments: FoldMoments | None = None
     tally: ReadStats = field(default_factory=ReadStats)
     counts: CodeCounts | None = None
+    hashes: RowHashes = field(default_factory=RowHashes)
     inferred: list[Finding] = field(default_factory=list)  # What was decided about the columns.
     observers: dict[str, Observer] = field(default_factory=dict)  # They get each batch after the sample.
     replay: PipeCopy | None = None  # Gets every row, once the sample has had to drop any.
@@ -122,6 +124,7 @@ class TableSummary(Accumulator):
 
     def update(self, batch: Batch) -> None:
         new = LabelledRows.of(batch, self.encoding, self.seed)
+        self.hashes.update(batch, self.schema)
         _widen_extremes(new.rows.numbers, *self.extremes)
         if self.counts:
             for column, name in enumerate(self.encoding.counted):
@@ -156,6 +159,7 @@ class TableSummary(Accumulator):
         self.extremes[0] = np.minimum(self.extremes[0], other.extremes[0])
         self.extremes[1] = np.maximum(self.extremes[1], other.extremes[1])
         self.tally.merge(other.tally)
+        self.hashes.merge(other.hashes)
         self.finish()
 
     def finish(self) -> None:
@@ -185,7 +189,7 @@ class TableSummary(Accumulator):
         return labels
 
     def to_state(self) -> State:
-        parts = ("encoding", "scaling", "sample", "moments", "tally", "counts")
+        parts = ("encoding", "scaling", "sample", "moments", "tally", "counts", "hashes")
         saved = {name: None if (part := getattr(self, name)) is None else part.to_state() for name in parts}
         return saved | {"extremes": self.extremes, "wants_moments": self.wants_moments}
 
@@ -202,4 +206,5 @@ class TableSummary(Accumulator):
             state["moments"] and FoldMoments.from_state(state["moments"], encoding),
             ReadStats.from_state(state["tally"]),
             state["counts"] and CodeCounts.from_state(state["counts"]),
+            RowHashes.from_state(state["hashes"]) if state["hashes"] else RowHashes(),
         )

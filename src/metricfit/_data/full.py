@@ -10,8 +10,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from metricfit._data.new_rows import LeftOut, scan_new_rows
+from metricfit._data.row_filter import RowFilter
 from metricfit._data.sample import LabelledRows
-from metricfit._execution.dataset import Dataset, scan
+from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator, Ask
 from metricfit._execution.spill import Spool, free_space
 from metricfit._features.encoding import Encoding
@@ -102,13 +104,17 @@ class Rescan(FullData):
     dataset: Dataset
     files: ExitStack
     apart: bool = False
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
         self.read(accumulator, encoding, _STAGE)
 
-    def read(self, accumulator: RowAccumulator, encoding: Encoding, stage: str) -> ReadStats:
-        """Scan the table, and return what was met in it."""
-        scan(self.dataset, encoded := self._encoded(accumulator, encoding), stage=stage)
+    def read(
+        self, accumulator: RowAccumulator, encoding: Encoding, stage: str, trained: RowFilter | None = None
+    ) -> ReadStats:
+        """Scan the table, and return what was met in it. Rows in `trained` are left out, from now on."""
+        encoded = self._encoded(accumulator, encoding)
+        self.left_out = scan_new_rows(self.dataset, encoded, stage, trained, self.left_out, record=True)
         return encoded.tally
 
     def keep(self, accumulator: Any, encoding: Encoding) -> Ask:

@@ -13,7 +13,6 @@ from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import listed, quote
 from metricfit._features.categories import CATEGORY_LIMIT
 from metricfit._features.encoding import Encoding
-from metricfit._features.rows import fingerprints
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
 from metricfit._fit.experiments import (
@@ -27,7 +26,7 @@ from metricfit._fit.experiments import (
 from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
 from metricfit._fit.search import SearchResult
-from metricfit._fit.survey import MANY_COPIES, Structure
+from metricfit._fit.survey import Structure
 from metricfit._forecast.forecast import ModelForecast
 from metricfit._io.words import alike
 from metricfit._learners.training_set import FeaturePlan
@@ -64,7 +63,7 @@ def run_checks(
         *experiments.findings,
         *_check_what_is_held(sample, found.blend),
         *_check_weights(sample, config),
-        *_check_validation(sample, training.data, training.held_out),
+        *_check_validation(sample, training.held_out),
         *_check_sampling(sample, found, forecast),
         *_check_class_sizes(training.seen),
         *_check_numbers(features, sample.extremes),
@@ -151,24 +150,14 @@ def _check_weights(sample: Sample, config: FitConfig) -> Iterator[Finding]:
     yield Finding.info("weights", message, [name])
 
 
-def _check_validation(sample: Sample, data: LabelledRows, held_out: LabelledRows | None) -> Iterator[Finding]:
-    """Pass on what was met in the rows of --validation, and warn if they are not apart from training."""
+def _check_validation(sample: Sample, held_out: LabelledRows | None) -> Iterator[Finding]:
+    """Pass on what was met in the rows of --validation."""
     if sample.validation is None or held_out is None:
         return
     unseen = UnseenCounts(sample.encoding)
     unseen.update(held_out.rows[:])
     for finding in sample.validation.findings + unseen.findings():
         yield replace(finding, message=f"In --validation: {finding.message}")
-    ours, theirs = fingerprints(data.rows), fingerprints(held_out.rows)
-    # New rows equal a training row about as often as training rows equal each other.
-    usual = 1 - int((np.unique(ours, return_counts=True)[1] == 1).sum()) / len(ours)
-    shares = {"equal a training row": float(np.isin(theirs, ours).mean()) - usual}
-    if data.group is not None and held_out.group is not None:
-        shares["are of a --group that training has too"] = float(np.isin(held_out.group, data.group).mean())
-    for how, share in shares.items():
-        if share > MANY_COPIES:
-            message = f"About {share:.0%} of the rows of --validation {how}, so the figures may be too good."
-            yield Finding.warning("duplicates", f"{message} Keep the two apart.")
 
 
 def _check_sampling(sample: Sample, found: SearchResult, forecast: ModelForecast) -> Iterator[Finding]:

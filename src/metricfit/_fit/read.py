@@ -9,6 +9,7 @@ from typing import Any
 from metricfit._data.first_pass import TableSummary
 from metricfit._data.full import FullData, PipeCopy, Rescan
 from metricfit._data.moments import FoldMoments
+from metricfit._data.row_filter import RowHashes
 from metricfit._data.sample import LabelledRows, TableSample
 from metricfit._data.target_encoder import CodeCounts
 from metricfit._errors import InputError
@@ -23,6 +24,7 @@ from metricfit._types import Array
 from metricfit.metrics._thresholds import Rule
 
 _FAR_RATE = 0.005
+_FEWEST_LEFT = 10  # Of each class in --validation, once the rows that DATA holds too are left out.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Sample:
     extremes: Array  # (2, numbers): each one's lowest and highest value.
     moments: FoldMoments | None
     value_counts: CodeCounts | None
+    hashes: RowHashes  # Of every row. The model keeps their `filter`.
     observers: Mapping[str, Any]  # By family, what learned from the rows as they came.
     memory: int
     findings: Sequence[Finding]
@@ -69,6 +72,7 @@ class Sample:
             summary.extremes,
             summary.moments,
             summary.counts,
+            summary.hashes,
             summary.observers,
             memory,
             summary.inferred + summary.tally.findings(summary.schema),
@@ -158,14 +162,20 @@ def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack)
     """Sample the user's own held-out rows, in half as much memory as the training rows have."""
     drawn = _TrimmedSample(training.sample.capacity // 2, training.sample.budget / 2)
     full = Rescan(dataset, files, apart=True)
-    tally = full.read(drawn, training.encoding, "Reading --validation")
+    tally = full.read(drawn, training.encoding, "Reading --validation", training.hashes.filter())
     drawn.trim()
+    if full.left_out.rows and drawn.seen.min() < _FEWEST_LEFT:
+        raise InputError(
+            f"{dataset.table.name}: the training data holds {full.left_out.rows:,} of the rows of "
+            f"--validation too. That leaves {drawn.seen[1]:,} positive and {drawn.seen[0]:,} negative, "
+            "which is too few. Keep the two apart."
+        )
     if not drawn.seen.all():
         raise InputError(
             f"{dataset.table.name}: --validation needs rows of both classes, and this has "
             f"{drawn.seen[1]:,} positive and {drawn.seen[0]:,} negative."
         )
-    findings = dataset.table.findings() + tally.findings(training.schema)
+    findings = dataset.table.findings() + tally.findings(training.schema) + full.left_out.findings()
     if not drawn.complete:
         message = f"{len(drawn):,} of the {drawn.seen.sum():,} rows were kept (see --memory)."
         findings.append(Finding.info("sampled", message))

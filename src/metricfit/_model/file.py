@@ -8,6 +8,7 @@ from typing import Annotated, Any, BinaryIO, Literal
 import numpy as np
 from msgspec import Meta
 
+from metricfit._data.row_filter import RowFilter
 from metricfit._errors import listed
 from metricfit._features.columns import describe_date, describe_number
 from metricfit._features.encoding import Encoding
@@ -105,6 +106,7 @@ class ModelFile:
     predictor: Predictor
     result: FitResult
     curves: HeldOutCurves | None  # Release 0.1.0 saved none.
+    trained: RowFilter | None  # The rows that it trained on. Formats 1 and 2 kept no trace of them.
     written_by: str = __version__
     version: int = FORMAT_VERSION  # Of the file that it was read from.
 
@@ -118,6 +120,7 @@ class ModelFile:
             "model": self.predictor.to_state(),
             "summary": self.result,
             "curves": self.curves and self.curves.to_state(),
+            "trained": self.trained and self.trained.to_state(),
             "written_by": self.written_by,
         }
         write_archive(path, KIND, FORMAT_VERSION, state, SIZE_LIMIT, into=into)
@@ -147,7 +150,8 @@ class ModelFile:
                 or not {*result["metrics"], *result["at_threshold"]} <= {*curves.widen}
             ):
                 raise ValueError("the held-out curves do not match the summary")
-            return cls(predictor, result, curves, str(state["written_by"]), version)
+            trained = state["trained"] and RowFilter.from_state(state["trained"])
+            return cls(predictor, result, curves, trained, str(state["written_by"]), version)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise damaged(path, KIND, error) from None
 

@@ -21,6 +21,8 @@ def model_state(version: int, state: State) -> State:
         state["model"] |= {"expected": None, "moves": {}}
         state["summary"] |= {"backtest": [], "entities": {}, "adjusted": [], "importance": {}, "monotone": {}}
         state["curves"] = None
+    if version < 3:
+        state["trained"] = None
     return state
 
 
@@ -34,6 +36,8 @@ def folder_state(version: int, state: State) -> State:
     schema = state["summary"]["encoding"]["schema"]
     if version < 3 and (group := schema["roles"]["group"]):  # Its rows got their folds by a loose spelling.
         schema["plan"]["loose"][group] = []
+    if version < 3:
+        state["summary"]["hashes"] = None
     return state
 
 

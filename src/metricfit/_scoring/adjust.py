@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from metricfit._data.new_rows import scan_new_rows
 from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, has_column, open_dataset
@@ -25,7 +26,7 @@ from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, ratio
-from metricfit.metrics._intervals import Estimate, errors_below, estimate, figure_value, standard_error
+from metricfit.metrics._intervals import Estimate, estimate, figure_value, standard_error
 from metricfit.metrics._measure import AUC, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, parse_threshold, threshold_findings
 from metricfit.noise._rates import NO_NOISE, Rates
@@ -33,7 +34,6 @@ from metricfit.noise._rates import NO_NOISE, Rates
 _ROW_BYTES, _DRIFT_ROWS = 400, 2_000
 _BANDS = np.array([0.002, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8])
 _FAR_APART = 1.3  # A factor between two shares flagged. A rule's best threshold is often unsure by less.
-_TOO_GOOD = 3.0  # Standard errors.
 # A later adjustment drops the findings of this one. Those that training can give too are known only by
 # this opening, in the files of every release, so it must not be reworded.
 _IN_DATA = "In the rows given to adjust: "
@@ -113,7 +113,8 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
     drift = DriftCollector(predictor, _DRIFT_ROWS, memory)
     every, known = ScoreSample(memory // _ROW_BYTES, memory), LabelledSample(memory // _ROW_BYTES, memory)
     collectors: list[Collector] = [drift, every, known] if labelled else [drift, every]
-    tally = ScoringPass(schema, predictor, collectors, labelled=labelled).run(dataset)
+    scoring = ScoringPass(schema, predictor, collectors, labelled=labelled)
+    left_out = scan_new_rows(dataset, scoring, "Scoring", model.trained)
     if not drift.rows:
         raise no_rows(dataset.table.parts)
     labels = int(known.seen.sum())
@@ -128,7 +129,8 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
             )
         change = _by_scores(model, every.settled(), drift.rows, rule)
     of_rows = check_drift(model, drift, alert_rate=False).warnings
-    of_rows += check_options(dataset, schema, "adjust", predictor.encoding.schema) + tally.findings(schema)
+    of_rows += check_options(dataset, schema, "adjust", predictor.encoding.schema)
+    of_rows += scoring.tally.findings(schema) + left_out.findings()
     change.findings += [replace(finding, message=_IN_DATA + finding.message) for finding in of_rows]
     return change
 
@@ -202,9 +204,12 @@ def _by_labels(
     result["importance"] = (
         importance(predictor.encoding, predictor.importances) if predictor.importances else {}
     )
-    adjusted = ModelFile(predictor, result, forecast.saved_curves(total))
+    adjusted = ModelFile(predictor, result, forecast.saved_curves(total), model.trained)
     of_threshold = _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
-    findings = forecast.findings + of_threshold + _check_labels(model, adjusted, min(negatives, positives))
+    findings = forecast.findings + of_threshold
+    if (fewest := min(negatives, positives)) < FEW_OF_A_CLASS:
+        message = f"{_IN_DATA}only {fewest:,} are of one class. That is few to go by."
+        findings.append(Finding.warning("few-rows", message))
     adjusted = _weighted(adjusted, forecast.cuts, sample.weight is not None)
     return _Change(adjusted, counted(negatives + positives, "labelled row"), findings)
 
@@ -236,23 +241,6 @@ def _refuse_unfit_labels(drift: DriftCollector, rows: int, ranked: Curve, risk: 
         )
 
 
-def _check_labels(before: ModelFile, after: ModelFile, fewest: int) -> list[Finding]:
-    """Warn if a class has few rows, or if the model does so well that it may have learned them."""
-    findings = []
-    if fewest < FEW_OF_A_CLASS:
-        message = f"{_IN_DATA}only {fewest:,} are of one class. That is few to go by."
-        findings.append(Finding.warning("few-rows", message))
-    same_ranking = (after.predictor.expected is None) == (before.predictor.expected is None)
-    now, promise = after.result["metrics"][AUC.key], before.result["metrics"][AUC.key]
-    if same_ranking and errors_below(now, promise) > _TOO_GOOD:
-        message = (
-            f"{_IN_DATA}the AUC is far above what the model promised. If it has learned from them, the new "
-            "threshold and figures are too good."
-        )
-        findings.append(Finding.warning("seen-rows", message))
-    return findings
-
-
 def _check_kept(rule: Rule, share: Rule, cuts: Curve, threshold: float) -> list[Finding]:
     """Warn if the rule that once set the threshold would now set quite another."""
     now, anew = (estimate("flagged", cuts, cut) for cut in (threshold, choose_threshold(share, cuts)))
@@ -279,7 +267,7 @@ def _with_quantiles(predictor: Predictor, curve: Curve) -> Predictor:
 
 
 def _with_threshold(model: ModelFile, threshold: float, result: FitResult) -> ModelFile:
-    return ModelFile(replace(model.predictor, threshold=threshold), result, model.curves)
+    return ModelFile(replace(model.predictor, threshold=threshold), result, model.curves, model.trained)
 
 
 def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool) -> ModelFile:

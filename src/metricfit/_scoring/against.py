@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from metricfit._data.new_rows import LeftOut, scan_new_rows
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import Dataset
+from metricfit._execution.scan import Relay
 from metricfit._findings import Finding
 from metricfit._forecast.forecast import Forecast
 from metricfit._io.schema import Schema
@@ -23,6 +25,7 @@ from metricfit.metrics._measure import AUC, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
 SAMPLED_ROW_BYTES = 500  # Both models' samples go by it, so that they hold the same rows.
+_STAGE = "Reading for --against"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,13 @@ class Rival:
     def column(self) -> str | None:
         return None if self.model else self.name
 
+    def trained_rows(self, dataset: Dataset, schema: Schema) -> LeftOut:
+        """The rows of a table that it trained on. `schema` is that of the model that it is compared with."""
+        if self.model is None or self.model.trained is None:
+            return LeftOut()
+        reading = Relay(_beside(self.model.predictor.encoding.schema, schema))
+        return scan_new_rows(dataset, reading, _STAGE, self.model.trained, record=True, who=self.name)
+
 
 def compare(
     rival: Rival,
@@ -60,6 +70,7 @@ def compare(
     sample: LabelledSample,
     column: Curve | None,
     whole: Forecast,
+    left_out: LeftOut,
 ) -> tuple[Against, list[Finding]]:
     """Compare the rival with the scores of the `first` pass, which gave the curve of its `column`, if any.
 
@@ -67,7 +78,7 @@ def compare(
     """
     sampled, thinning = sample.settled(), sample.thinning()
     if rival.model:
-        other, curve, findings = _score_again(rival.name, rival.model.predictor, dataset, first)
+        other, curve, findings = _score_again(rival.name, rival.model.predictor, dataset, first, left_out)
         _, both, at = np.intersect1d(
             sampled.position, other.position, assume_unique=True, return_indices=True
         )
@@ -116,15 +127,16 @@ def _measured(
 
 
 def _score_again(
-    name: str, predictor: Predictor, dataset: Dataset, first: ScoringPass
+    name: str, predictor: Predictor, dataset: Dataset, first: ScoringPass, left_out: LeftOut
 ) -> tuple[ScoredChunk, Curve, list[Finding]]:
     """Score the table with another model: its sample, its curve, and the warnings that only it met."""
     memory, schema = dataset.options.memory, _beside(predictor.encoding.schema, first.schema)
     sample = LabelledSample(memory // SAMPLED_ROW_BYTES, memory)
     scores = CurveCollector("scores", memory // 4)
-    tally = ScoringPass(schema, predictor, [sample, scores]).run(dataset, "Reading for --against")
+    scoring = ScoringPass(schema, predictor, [sample, scores])
+    scan_new_rows(dataset, scoring, _STAGE, None, left_out)
     told = first.tally.findings(first.schema)
-    warnings = [finding for finding in tally.findings(schema) if finding.level == "warning"]
+    warnings = [finding for finding in scoring.tally.findings(schema) if finding.level == "warning"]
     findings = [replace(f, message=f"For {name}: {f.message}") for f in warnings if f not in told]
     return sample.settled(), scores.summary.curve(), findings
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
+from metricfit._data.new_rows import LeftOut, scan_new_rows
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import (
     DataOptions,
@@ -120,8 +121,15 @@ class _Evaluation:
                 "allow. Save them to a file, or give the other model's scores as a column."
             )
 
+    def _score_new_rows(self) -> LeftOut:
+        """Fill the collectors from the rows that neither model trained on, and return the others."""
+        rival, trained = self.request.rival, self.model.trained if self.model else None
+        theirs = rival.trained_rows(self.dataset, self.schema) if rival else None
+        return scan_new_rows(self.dataset, self.scoring, "Reading", trained, theirs, record=rival is not None)
+
     def run(self) -> EvaluateResult:
-        positive = self.scoring.run(self.dataset, "Reading").label_pair(self.schema)[1]
+        self.left_out = self._score_new_rows()
+        positive = self.scoring.tally.label_pair(self.schema)[1]
         curve = self.scored.scores.curve()
         measures, of_measures = self._choose_measures(curve.total)
         curve.require_both_classes(f"{self.dataset.table.name}: {measures[0].key}")
@@ -134,6 +142,7 @@ class _Evaluation:
         of_noise = forecast.rates.findings if forecast.rates else []
         result: EvaluateResult = {
             **self.scored.counts(positive),
+            "left_out": self.left_out.rows,
             "metric": measures[0].key,
             **figures,
             "threshold": forecast.cut,
@@ -168,7 +177,9 @@ class _Evaluation:
         """What was noticed of the options, the categories and the amounts, and whether rows were sampled."""
         schema, time = self.schema, self.request.options.roles.time
         trained = self.predictor.encoding.schema if self.predictor else None
-        findings = check_options(self.dataset, schema, "evaluate", trained)
+        two_models = self.model and self.request.rival and self.request.rival.model
+        findings = self.left_out.findings("one of the two models" if two_models else "the model")
+        findings += check_options(self.dataset, schema, "evaluate", trained)
         if self.drift:
             findings += self.drift.unseen.findings() + self.drift.check_huge_amounts()
         if schema.roles.amount is not None:
@@ -220,7 +231,7 @@ class _Evaluation:
         if (rival := self.request.rival) and sample:
             curve = self.against.summary.curve() if self.against else None
             comparisons["against"], findings = compare(
-                rival, self.dataset, self.scoring, sample, curve, whole
+                rival, self.dataset, self.scoring, sample, curve, whole, self.left_out
             )
         if self.segments:
             with_auc = replace(whole, measures=shares | {AUC.key: AUC})
