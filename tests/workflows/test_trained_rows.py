@@ -112,7 +112,7 @@ def test_sparse_rows(tmp_path):
 
 
 def test_past_its_capacity_the_filter_stops_growing(monkeypatch):
-    monkeypatch.setattr(row_filter, "CAPACITY", 2000)
+    monkeypatch.setattr(row_filter, "CAPACITY", 4000)
     old, new = gaussian(40_000), gaussian(8000, 1)
     model, short = linear(piped(old), memory="1MB"), linear(old[:20_000], memory="1MB")
     assert len(pickle.dumps(model)) < len(pickle.dumps(short)) + 10_000
