@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 import metricfit
 from benchmarks import data
 from benchmarks.speed.harness import Case, Side, run_command
-from metricfit._files import replace_whole
+from metricfit._files import OutputKind, replace_whole
 from metricfit._io.file_plan import Purpose
 from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.schema import Roles, Schema
@@ -63,7 +63,7 @@ def written(kind: str, rows: int, seed: int = 0) -> Path:
     if not path.exists():
         X, y = _rows(rows, seed)
         data.SCRATCH.mkdir(exist_ok=True)
-        with replace_whole(path) as file:
+        with replace_whole(path, OutputKind("a table", Path.exists)) as file:
             if kind == "parquet":
                 pq.write_table(pa.table({"y": y, **dict(zip(NAMES, X.T))}), file)
                 return path

@@ -17,7 +17,7 @@ from metricfit._errors import InputError, checked_count
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset, scan, scan_each
 from metricfit._execution.spill import Keyed, Spool, sort_on_disk
 from metricfit._features.encoding import Encoding
-from metricfit._files import PathLike, check_outputs
+from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._fit.noise import MOST_ROWS, OutOfFold, audit_models
 from metricfit._fit.read import Sample
@@ -26,7 +26,7 @@ from metricfit._io import arrow
 from metricfit._io.schema import Batch, Schema, column_names
 from metricfit._io.source import ReadStats
 from metricfit._io.words import free_name
-from metricfit._io.writer import open_writer
+from metricfit._io.writer import SUSPECTS, open_writer
 from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._report.content import Content, call
 from metricfit._results import AuditResult, Label
@@ -159,8 +159,8 @@ def audit(
     settings, given = DataOptions.of(target=target, **options), parse_rates(noise)
     size = None if review is None else checked_count("--review", review)
     with open_dataset(data, settings) as dataset, ExitStack() as files:
-        check_outputs([output, report], dataset.table.files)
-        writer = None if output is None else files.enter_context(open_writer(output, raw=raw))
+        check_outputs({SUSPECTS: output, REPORT: report}, dataset.table.files)
+        writer = None if output is None else files.enter_context(open_writer(output, SUSPECTS, raw=raw))
         scored, waiting = ScoredRows(settings.memory // 2), Spool[Batch](settings.memory // 8, files)
         schema, tally, batches, findings = _score(dataset, given, column_names(keep), scored, files)
         for batch in batches:

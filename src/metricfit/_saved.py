@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from metricfit._errors import InputError
-from metricfit._files import PathLike, replace_whole
+from metricfit._files import PathLike, archive_kind, replace_whole
 from metricfit._types import Array, State
 
 _MANIFEST = "manifest"
@@ -80,6 +80,7 @@ def write_archive(
     limit: float = math.inf,
     *,
     into: BinaryIO | None = None,
+    mode: int = 0o666,
 ) -> None:
     """Save a state, replacing `path` atomically. The same state always gives the same bytes.
 
@@ -93,7 +94,8 @@ def write_archive(
     # The manifest is an array too, so that `numpy.load` opens the whole file. Its own checksum follows it.
     arrays[_MANIFEST] = np.frombuffer(text + hashlib.sha256(text).hexdigest().encode(), np.uint8)
     _check_sizes(path, sum(array.nbytes + 128 for array in arrays.values()), len(text) + 256, limit)
-    with nullcontext(into) if into else replace_whole(path) as file, zipfile.ZipFile(file, "w") as archive:
+    opened = nullcontext(into) if into else replace_whole(path, archive_kind(kind, mode))
+    with opened as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)

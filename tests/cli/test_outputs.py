@@ -3,8 +3,12 @@
 import io
 import os
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -38,8 +42,91 @@ def test_a_state_folder_and_the_files_it_counted_are_refused(cli, table, tmp_pat
     before = table.read_bytes(), (tmp_path / "s/summary.npz").read_bytes()
     outputs = {"-o": "m.mfit"} | {flag: output}
     result = cli("fit", "b.csv", *QUICK, "--state", "s", *(word for pair in outputs.items() for word in pair))
-    assert result.status == 2 and "also an input" in result.err
+    assert result.status == 2 and output in result.err
     assert before == (table.read_bytes(), (tmp_path / "s/summary.npz").read_bytes())
+
+
+def test_only_its_owner_can_read_a_state_folder(cli, table):
+    def open_to_others():
+        assert cli("fit", table, *QUICK, "--state", "s", "-o", "m.mfit").status == 0
+        return [path for path in (Path("s"), *Path("s").iterdir()) if path.stat().st_mode & 0o077]
+
+    assert not open_to_others()
+    os.chmod("s/summary.npz", 0o644)
+    assert not open_to_others()
+
+
+def writers(model, table):
+    """For each kind of output, the ending of its name and a command that lacks only that name."""
+    return {
+        "model": ("mfit", ["adjust", model, "--threshold", "top=9%", "-o"]),
+        "report": ("html", ["monitor", model, table, "--report"]),
+        "onnx": ("onnx", ["export", model, "-o"]),
+        "sql": ("sql", ["export", model, "-o"]),
+        "predictions": ("csv", ["predict", model, table, "--explain", "1", "--keep", "hour", "-o"]),
+        "suspects": ("tsv.gz", ["audit", table, "--target", "fraud", "--scores", "amount", "-o"]),
+        "history": ("parquet", ["history", table, "--time", "hour", "--entity", "channel", "-o"]),
+    }
+
+
+def test_an_output_replaces_its_own_kind_and_nothing_else(cli, model, table):
+    pd.read_csv(table, nrows=600).to_csv(table, index=False)
+    with closing(sqlite3.connect("crm.db")) as database:
+        pd.read_csv(table).to_sql("customers", database)
+    pd.read_csv(table).to_parquet("mine.parquet")
+    np.savez("mine.npz", a0=np.arange(3))
+    files = {name: Path(name).read_bytes() for name in ("crm.db", "mine.parquet", "mine.npz", table)}
+    files |= {"query": b"-- Mine\nSELECT 1;\n", "page": b"<!DOCTYPE html>\n<p>On metricfit</p>\n"}
+    for kind, (ending, command) in writers(model, table).items():
+        Path(f"{kind}.{ending}").touch()
+        assert [cli(*command, f"{kind}.{ending}").status for _ in range(2)] == [0, 0], kind
+        files[kind] = Path(f"{kind}.{ending}").read_bytes()
+    for kind, (ending, command) in writers(model, table).items():
+        for other in files.keys() - {kind}:
+            (path := Path(f"other.{ending}")).write_bytes(files[other])
+            result = cli(*command, path)
+            assert result.status == 2 and "not replaced" in result.err, (kind, other)
+            assert path.read_bytes() == files[other]
+
+
+def test_python_has_the_same_guard(model, table, payments):
+    saved, own = metricfit.load(model), shutil.copy(model, "m.mfit")
+    for attempt in (
+        lambda: saved.save(table),
+        lambda: saved.evaluate(payments, report=own),
+        lambda: metricfit.fit(payments, target="fraud", output=table),
+        lambda: metricfit.audit(payments, target="fraud", report=own),
+    ):
+        with pytest.raises(metricfit.InputError, match="not replaced"):
+            attempt()
+    assert (table.read_bytes(), Path(own).read_bytes()) == (payments.read_bytes(), model.read_bytes())
+    os.truncate(own, 500)
+    saved.save(own)
+    assert metricfit.load(own).threshold == saved.threshold
+
+
+@pytest.mark.parametrize("name", ["queue.csv", "queue.csv.bz2", "queue.parquet"])
+@pytest.mark.parametrize("column", ["verdict", "remark"])
+def test_a_queue_is_replaced_until_somebody_writes_in_it(cli, table, name, column):
+    audit = ["audit", table, "--target", "fraud", "--scores", "amount", "-o", name]
+    assert [cli(*audit, "--review", 20).status for _ in range(2)] == [0, 0]
+    queue = pd.read_parquet(name) if "parquet" in name else pd.read_csv(name)
+    queue[column] = [None] * 19 + [0]
+    (queue.to_parquet if "parquet" in name else queue.to_csv)(name, index=False)
+    before = Path(name).read_bytes()
+    assert [cli(*audit, *more).status for more in (["--review", 20], [])] == [2, 2]
+    assert Path(name).read_bytes() == before
+
+
+def test_a_file_that_appears_during_the_work_is_kept(tmp_path):
+    def events():
+        while not any(tmp_path.iterdir()):
+            yield {"t": range(20_000), "card": ["a"] * 20_000}
+        (tmp_path / "out.csv").write_text("my\nwork\n")
+
+    with pytest.raises(metricfit.InputError, match="not replaced"):
+        metricfit.history(events(), time="t", entity="card", window=5, output=tmp_path / "out.csv")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["my\nwork\n"]
 
 
 def test_the_files_behind_the_standard_streams_are_known(model, table, payments):

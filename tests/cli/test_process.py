@@ -138,7 +138,13 @@ def test_the_error_that_windows_gives_for_a_closed_pipe_is_a_quiet_exit(argument
     assert (result.returncode, result.stderr) == (1 if message else 0, message)
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def heed_signals():
+    """Undo what a background job or `nohup` passes on."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGKILL"])
 def test_a_signal_while_writing_leaves_the_earlier_file_whole(payments, model, tmp_path, name):
     output = tmp_path / "scores.csv"
     output.write_text("earlier")
@@ -148,7 +154,7 @@ def test_a_signal_while_writing_leaves_the_earlier_file_whole(payments, model, t
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         bufsize=0,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Background jobs ignore it.
+        preexec_fn=heed_signals,
     ) as process:
         process.stdin.write(header + b"\n")
         deadline = time.monotonic() + 120
@@ -163,6 +169,32 @@ def test_a_signal_while_writing_leaves_the_earlier_file_whole(payments, model, t
         assert (process.returncode, os.listdir(tmp_path)) == (1, ["scores.csv"])
         assert "Interrupted" in message
         assert "Traceback" not in message
+
+
+KILLED_IN_PYTHON = """
+import os, signal, metricfit
+
+def events():
+    while len(os.listdir("tmp")) + len(os.listdir("out")) < 2:  # The database, and the draft.
+        yield {"t": list(range(20_000)), "card": ["a"] * 20_000}
+    if not os.fork():
+        signal.raise_signal(signal.SIGTERM)
+    os.wait()
+    print(len(os.listdir("tmp")) + len(os.listdir("out")), flush=True)
+    signal.raise_signal(signal.SIGHUP)
+
+metricfit.history({"t": [1, 2], "card": ["a", "a"]}, time="t", entity="card", window=5)
+print(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL, flush=True)
+metricfit.history(events(), time="t", entity="card", window=5, output="out/rows.csv")
+"""
+
+
+def test_a_signal_ends_a_python_program_as_usual_and_leaves_no_rows(tmp_path):
+    (tmp_path / "tmp").mkdir(), (tmp_path / "out").mkdir()
+    program, variables = [sys.executable, "-c", KILLED_IN_PYTHON], {"TMPDIR": str(tmp_path / "tmp")}
+    result = run(command=program, env=variables, cwd=tmp_path, preexec_fn=heed_signals)
+    assert (result.returncode, result.stdout.split()) == (-signal.SIGHUP, ["True", "2"]), result.stderr
+    assert not list(tmp_path.glob("*/*"))
 
 
 @pytest.mark.parametrize("command", ["fit", "predict"])

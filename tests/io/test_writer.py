@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow.csv import ParseOptions, read_csv
 
-from metricfit._io.writer import open_writer
+from metricfit._io.writer import PREDICTIONS, open_writer
 from metricfit._scoring.model import write_predictions
 from tests.io.tables import fit
 
@@ -33,7 +33,7 @@ def test_ids_come_back_as_they_were_but_cannot_run(save, frame, tmp_path):
 
 
 def test_a_header_cannot_run_either(tmp_path):
-    with open_writer(tmp_path / "out.csv") as writer:
+    with open_writer(tmp_path / "out.csv", PREDICTIONS) as writer:
         writer.write({"=x": [1], "b": [True]})
     assert cells(tmp_path / "out.csv") == [["'=x", "b"], ["1", "True"]]
 
@@ -41,9 +41,10 @@ def test_a_header_cannot_run_either(tmp_path):
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz", "a.parquet"])
 def test_floats_round_trip_and_a_failure_keeps_the_earlier_file(tmp_path, name):
     path, values = tmp_path / name, np.array([0.1, -1e-300, np.nan, 1 / 3])
-    with open_writer(path) as writer:
+    with open_writer(path, PREDICTIONS) as writer:
         for rows in (slice(0, 1), slice(1, 1), slice(1, 4)):
-            writer.write({"row": np.arange(4)[rows], "score": values[rows]})
+            scores = dict.fromkeys(("score", "probability", "prediction"), values[rows])
+            writer.write({"row": np.arange(4)[rows], **scores})
     sep = "\t" if "tsv" in name else ","
     back = (
         pq.read_table(path)
@@ -52,7 +53,7 @@ def test_floats_round_trip_and_a_failure_keeps_the_earlier_file(tmp_path, name):
     )
     assert back["score"].to_pylist() == [0.1, -1e-300, None, 1 / 3]
     before = path.read_bytes()
-    with pytest.raises(KeyboardInterrupt), open_writer(path) as writer:
+    with pytest.raises(KeyboardInterrupt), open_writer(path, PREDICTIONS) as writer:
         writer.write({"row": [9]})
         raise KeyboardInterrupt
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]

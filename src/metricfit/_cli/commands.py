@@ -18,7 +18,7 @@ from metricfit._cli.output import (
     waiting,
 )
 from metricfit._errors import InputError
-from metricfit._files import check_outputs, is_standard_output
+from metricfit._files import MODEL, check_outputs, is_standard_output
 from metricfit._findings import reported
 from metricfit._report.spelling import count, counted, percent
 from metricfit._runtime import counting
@@ -33,9 +33,7 @@ Data = Annotated[list[str], typer.Argument(metavar="DATA...")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL")]
 
 
-def _load(model: str, output: str | None = None) -> "Model":
-    """Load a model, and refuse to write over its file, which only the command line knows to be an input."""
-    check_outputs([output], [model])
+def _load(model: str) -> "Model":
     from metricfit._scoring.model import load
 
     return load(model)
@@ -71,7 +69,7 @@ def predict(model: ModelPath, data: Data, output: str = "-", as_json: bool = Fal
     with waiting(quiet=as_json, bar=path is not None or not sys.stdout.isatty()):
         from metricfit._scoring.model import write_predictions
 
-        result = write_predictions(_load(model, path), data, path, **options)
+        result = write_predictions(_load(model), data, path, **options)
 
     def print_text() -> None:
         share = f" ({percent(result['flagged'] / result['rows'])})" if result["rows"] else ""
@@ -105,7 +103,7 @@ def evaluate(
 
             result = evaluate(files, **options)
         else:
-            result = _load(files[0], options.get("report")).evaluate(files[1:], **options)
+            result = _load(files[0]).evaluate(files[1:], **options)
     print_figures(result, as_json, report=options.get("report"))
 
 
@@ -142,7 +140,7 @@ def monitor(model: ModelPath, data: Data, fail: bool = False, as_json: bool = Fa
     With --time, or several files, each period is judged too.
     """
     with waiting(quiet=as_json):
-        result = _load(model, options.get("report")).monitor(data, **options)
+        result = _load(model).monitor(data, **options)
     with quiet_when_the_reader_leaves():
         print_figures(result, as_json, report=options.get("report"))
     if fail and result["status"] != "ok":
@@ -161,8 +159,9 @@ def adjust(
     Without DATA, the held-out scores that fit saved set it. Rows without labels can set top=, and
     labelled ones any rule.
     """
+    check_outputs({MODEL: options["output"]}, [model])
     with waiting(quiet=as_json):
-        before = _load(model, options["output"])
+        before = _load(model)
         summary = before.adjust(data or None, **options).summary
     if not as_json:  # What training found and compared is still in the model, and `info` shows it.
         fresh = [finding for finding in summary["findings"] if finding not in before.summary["findings"]]
@@ -177,7 +176,7 @@ def export(model: ModelPath, output: str, as_json: bool = False, **options: Any)
     Hashed text, neighbours and networks cannot be exported. fit --portable does without them.
     """
     with waiting(quiet=as_json):
-        result = _load(model, output).export(output, **options)
+        result = _load(model).export(output, **options)
 
     def print_text() -> None:
         if result["checked_rows"]:

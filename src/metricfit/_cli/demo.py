@@ -9,7 +9,7 @@ import typer
 
 from metricfit._cli.options import takes
 from metricfit._cli.output import say
-from metricfit._files import check_output
+from metricfit._files import REPORT, check_outputs
 
 _PAST, _NEW = 8000, 4000
 _LATER_STEPS = {
@@ -30,7 +30,7 @@ def demo(context: typer.Context, report: str | None = None) -> None:
 
     fit = "fit past.csv --target fraud --id payment --metric pauc@0.05 --threshold top=3% -o fraud.mfit"
     if report is not None:
-        check_output(report)
+        check_outputs({REPORT: report})
         fit += f" --report {shlex.quote(os.path.abspath(report))}"
     say(f"This demo uses a synthetic table: {_PAST:,} past payments and {_NEW:,} new ones, all made up.")
     start = os.getcwd()

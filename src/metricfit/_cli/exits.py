@@ -16,8 +16,11 @@ from typing import Any, TextIO
 from metricfit._cli.output import tell
 from metricfit._errors import InputError, MissingExtraError
 from metricfit._findings import DataWarning
+from metricfit._scratch import ENDING_SIGNALS, remove_scratch
 
 SUCCESS, FAILURE, BAD_INPUT, ALARM = 0, 1, 2, 3
+# These end a process too, unless it handles them.
+_OTHER_SIGNALS = ("SIGABRT", "SIGALRM", "SIGIO", "SIGPROF", "SIGPWR", "SIGUSR1", "SIGUSR2", "SIGVTALRM")
 
 
 class Interrupted(BaseException):
@@ -49,7 +52,7 @@ def _fill_closed_descriptors() -> None:
 
 def _status_of(work: Callable[[], None], own_process: bool) -> int:
     try:
-        with _interruptible(), warnings.catch_warnings():
+        with _interruptible(own_process), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             warnings.simplefilter("ignore", DataWarning)  # The commands print the findings themselves.
             try:
@@ -124,8 +127,8 @@ def _fail(status: int, message: str) -> int:
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """Make SIGINT and SIGTERM unwind the stack, so that drafts are removed and locks released."""
+def _interruptible(own_process: bool) -> Iterator[None]:
+    """Make each signal that would end the process unwind the stack, so that it leaves no rows on disk."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -133,6 +136,7 @@ def _interruptible() -> Iterator[None]:
 
     def stop(number: int, _frame: object) -> None:
         received.append(number)
+        remove_scratch()  # At once, since a second signal can cut the unwinding short.
         raise Interrupted
 
     def raise_again(unraisable: Any) -> None:
@@ -144,7 +148,9 @@ def _interruptible() -> Iterator[None]:
         elif not received:
             earlier_hook(unraisable)
 
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) is not signal.SIG_IGN]
+    names = ENDING_SIGNALS + _OTHER_SIGNALS if own_process else ENDING_SIGNALS
+    unhandled = signal.SIG_DFL, signal.default_int_handler
+    numbers = [n for n in signal.Signals if n.name in names and signal.getsignal(n) in unhandled]
     earlier = {number: signal.signal(number, stop) for number in numbers}
     earlier_hook, sys.unraisablehook = sys.unraisablehook, raise_again
     try:

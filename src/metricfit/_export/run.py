@@ -18,7 +18,7 @@ from metricfit._features.categories import WHOLE
 from metricfit._features.encoding import Encoding, GraphEncoder
 from metricfit._features.graph import Graph, Tensor
 from metricfit._features.target_encoding import known_values
-from metricfit._files import PathLike, check_outputs, replace_whole
+from metricfit._files import EXPORTS, PathLike, check_outputs, replace_whole
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io import arrow, numbers
 from metricfit._io.part import no_rows
@@ -266,13 +266,12 @@ def _compare(
 
 
 def _check_export(
-    predictor: Predictor, engine: Engine, data: Any, options: DataOptions, output: PathLike
+    predictor: Predictor, engine: Engine, data: Any, options: DataOptions
 ) -> tuple[int, float, list[Finding]]:
     """Run an export on rows. Return their count, the largest difference of scores, and any findings."""
     schema = replace(predictor.schema_with(options.roles, ids=False), quoted=True)
     reading = _Unlabelled(schema)
     with open_dataset(data, options) as dataset:
-        check_outputs([output], dataset.table.files)
         batches = scan_each(dataset, reading, stage="Checking")
         rows, largest = _compare(predictor, engine, batches, dataset.table.name)
         if not rows:
@@ -297,7 +296,7 @@ def export_model(
         raise InputError(f"{path}: the name must end in .onnx or .sql, to say what to write.")
     if kind == "onnx" and (dialect, table) != (None, None):
         raise InputError("--dialect and --table are for SQL. Leave them out, or write a .sql file.")
-    check_outputs([path], [])
+    check_outputs({EXPORTS[kind]: path})
     refuse_uncarried(predictor)
     if kind == "onnx":
         exported = _onnx(predictor, options.threads, run=check is not None)
@@ -305,9 +304,9 @@ def export_model(
         exported = _sql(predictor, dialect, table, run=check is not None)
     rows, largest = 0, None
     if exported.engine:
-        rows, largest, noticed = _check_export(predictor, exported.engine, check, options, path)
+        rows, largest, noticed = _check_export(predictor, exported.engine, check, options)
         exported.findings += noticed
-    with replace_whole(path) as file:
+    with replace_whole(path, EXPORTS[kind]) as file:
         file.write(exported.file)
     result: ExportResult = {
         "format": kind,

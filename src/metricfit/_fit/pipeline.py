@@ -10,7 +10,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
-from metricfit._files import PathLike, check_outputs
+from metricfit._files import MODEL, REPORT, PathLike, check_outputs
 from metricfit._findings import raise_warnings
 from metricfit._fit.assemble import (
     Trained,
@@ -146,12 +146,13 @@ def fit(
         held_out = folder = None
         if validation is not None:
             held_out = resources.enter_context(open_dataset(validation, replace(settings, scheduler=None)))
-        check_outputs([output, report], dataset.table.files + (held_out.table.files if held_out else []))
+        outputs = {MODEL: output, REPORT: report}
+        check_outputs(outputs, dataset.table.files + (held_out.table.files if held_out else []))
         if state is not None:
             from metricfit._fit.state import kept_files, locked
 
             folder = resources.enter_context(locked(state))
-            check_outputs([output, report], kept_files(folder))
+            check_outputs(outputs, kept_files(folder))
         trained = train(dataset, config, folder, held_out)
         if output is not None:
             trained.model.write(output)

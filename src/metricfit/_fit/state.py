@@ -10,7 +10,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -29,7 +29,8 @@ from metricfit._saved import damaged, read_archive, write_archive
 from metricfit._types import State
 
 _KIND, _VERSION = "metricfit state file", 3
-_WHOLE, _PROGRESS = "summary.npz", "progress.npz"
+_WHOLE, _PROGRESS, _LOCK = "summary.npz", "progress.npz", "lock"
+_PRIVATE = 0o600  # The files hold sampled rows.
 # Between checkpoints pass at least so many seconds, and so many times what the last one took.
 _CHECKPOINT_SECONDS, _CHECKPOINT_COST = 0.5, 10
 
@@ -59,8 +60,8 @@ def locked(folder: PathLike) -> Iterator[Path]:
     """Hold the folder for this process. The system lets go of the lock if the process is killed."""
     folder = Path(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        held = FileLock(folder / "lock").acquire(blocking=False)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        held = FileLock(folder / _LOCK, mode=_PRIVATE).acquire(blocking=False)
     except Timeout:
         raise InputError(
             f"{folder}: another fit is running there, and holds its lock. Wait for it to end."
@@ -72,6 +73,9 @@ def locked(folder: PathLike) -> Iterator[Path]:
     with held:
         for draft in (*folder.glob(".progress.npz.*.tmp"), *folder.glob(".summary.npz.*.tmp")):
             draft.unlink()
+        for name in (_WHOLE, _PROGRESS):
+            with suppress(OSError):  # An earlier release let everyone read them.
+                (folder / name).chmod(_PRIVATE)
         yield folder
 
 
@@ -85,9 +89,8 @@ def _saved_entries(path: Path) -> list[_Entry]:
 
 
 def kept_files(folder: Path) -> list[PathLike]:
-    """What no output may replace: the folder's own files, and those that it has counted."""
-    ours = [folder / name for name in (_WHOLE, _PROGRESS)]
-    return [*ours, folder / "lock", *(str(entry.path) for path in ours for entry in _saved_entries(path))]
+    """The folder's own files, whose names no output may take."""
+    return [folder / name for name in (_WHOLE, _PROGRESS, _LOCK)]
 
 
 class Ledger:
@@ -159,7 +162,7 @@ class Ledger:
             "notes": [finding.as_dict() for finding in self.summary.inferred],
             "summary": self.summary.to_state(),
         }
-        write_archive(self._progress, _KIND, _VERSION, state)
+        write_archive(self._progress, _KIND, _VERSION, state, mode=_PRIVATE)
 
     def _waiting(self) -> tuple[dict[Piece, _Entry], list[str]]:
         """Enter new files in the ledger. Return each entry's unread rows, and notes on repeated files."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from itertools import pairwise
-from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +19,7 @@ from metricfit._history.columns import AddedColumns, Inputs, literal
 from metricfit._history.events import Events
 from metricfit._io import arrow
 from metricfit._runtime import advance, thread_count
+from metricfit._scratch import scratch_folder
 from metricfit._types import Array
 
 BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
@@ -198,7 +198,7 @@ class EventDatabase:
 @contextmanager
 def open_database(entities: int, memory: int) -> Iterator[EventDatabase]:
     duckdb, memory = load_duckdb(), max(memory, _THREAD_BYTES)
-    with TemporaryDirectory(prefix="metricfit-") as folder:
+    with scratch_folder() as folder:
         settings = {
             "memory_limit": f"{memory * 3 // 4}B",  # The rest is for reading and writing.
             "threads": min(thread_count(), memory // _THREAD_BYTES),

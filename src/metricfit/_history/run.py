@@ -21,7 +21,7 @@ from metricfit._history.events import EventTable, Length
 from metricfit._io import arrow
 from metricfit._io.options import several
 from metricfit._io.schema import Roles, column_names
-from metricfit._io.writer import open_writer
+from metricfit._io.writer import HISTORY, open_writer
 from metricfit._options import Column, DataKeywords, Delay, with_keywords
 from metricfit._results import HistoryResult
 from metricfit._runtime import advance
@@ -136,16 +136,15 @@ def run_history(
     if output is not None or write is not None:
         load_duckdb()
     with open_dataset(data, settings) as dataset, ExitStack() as files:
-        if output == "-":
+        if output == "-" or sql:
             check_standard_output(dataset.table.files)
-        else:
-            check_outputs([output], dataset.table.files)
+        check_outputs({HISTORY: None if output == "-" else output}, dataset.table.files)
         table = EventTable(dataset, entities, amounts)
         added = AddedColumns(table, windows, delay)
         start = None if since is None else table.scale.instant(since, settings.read.date_order)
         writer, rows = None, 0
         if output is not None:
-            writer = files.enter_context(open_writer(output, raw=raw, decimal=table.decimal))
+            writer = files.enter_context(open_writer(output, HISTORY, raw=raw, decimal=table.decimal))
             write = writer.write
         if write:
             rows = _write_rows(table, added, start, write)

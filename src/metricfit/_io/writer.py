@@ -1,6 +1,8 @@
 """Writing rows as CSV or Parquet, so that an earlier file stays whole and no cell runs as a formula."""
 
 import bz2
+import codecs
+import csv
 import gzip
 import os
 import re
@@ -8,19 +10,21 @@ import string
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
+from pyarrow.csv import WriteOptions, write_csv
 
 from metricfit._errors import InputError
-from metricfit._files import PathLike, replace_whole
+from metricfit._files import OutputKind, PathLike, replace_whole
 from metricfit._findings import Finding
 from metricfit._io import arrow
 from metricfit._io.formats.frames import slicer
-from metricfit._io.streams import suffix
+from metricfit._io.streams import Origin, peek, suffix
 
 _FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
 _NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
@@ -28,7 +32,57 @@ _NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
 _VALUE = r"(?i)^ *[-+](?:-?|inf(?:inity)?|nan|1\.#(?:ind|qnan)|[ $€£¥]*\d[\d.,' ]*[%$€£¥]?) *$"
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
 _PLAIN = (string.ascii_letters + string.digits + "_.").encode()
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".zst", ".zstd")
+_NOT_WRITTEN = re.compile(r"\.(?:xlsx?|ods|jsonl?|zip|zstd?|db|sqlite3?|duckdb|sql|onnx|mfit|html)\Z")
+
+
+def _is_earlier_table(header: str, path: Path) -> bool:
+    """Whether the columns' names, a line for each, match the pattern. One that a person added does not."""
+    try:
+        with Origin(str(path), str(path)).open() as (file, _):
+            start, file = peek(file, 4)
+            names, rows = _parquet_rows(path) if start == b"PAR1" else _text_rows(file, path)
+            if not re.fullmatch(header, "\n".join(names), re.DOTALL):
+                return suffix(path.name) in (".csv", ".tsv") and not any(rows)  # No rows, so nothing to lose.
+            has_verdicts = names[-1] == "verdict" and any(
+                "".join(row[len(names) - 1 :]).strip() for row in rows
+            )
+    except (ValueError, csv.Error):
+        return False
+    if has_verdicts:
+        raise InputError(f"{path}: this queue holds verdicts, so it was not replaced. Choose another name.")
+    return True
+
+
+def _text_rows(file: Any, path: Path) -> tuple[list[str], Iterator[list[str]]]:
+    rows = csv.reader(codecs.iterdecode(file, "utf-8"), delimiter=_separator(path.name))
+    return next(rows, []), rows
+
+
+def _parquet_rows(path: Path) -> tuple[list[str], Iterator[list[str]]]:
+    import pyarrow.parquet as pq
+
+    def rows() -> Iterator[list[str]]:
+        for row in pq.read_table(path).to_pylist():
+            yield ["" if cell is None else str(cell) for cell in row.values()]
+
+    return pq.read_schema(path).names, rows()
+
+
+def _table_kind(command: str, header: str) -> OutputKind:
+    return OutputKind(f"a table as {command} wrote it", partial(_is_earlier_table, header))
+
+
+PREDICTIONS = _table_kind(
+    "predict", r"row\n(.*\n)?score\nprobability\nprediction(\n(base|(reason|contribution|value)_\d+))*"
+)
+SUSPECTS = _table_kind("audit", r"row\n(.*\n)?label\np_wrong(\nchance\nverdict)?")
+HISTORY = _table_kind(
+    "history", r".*_(?:(?:seconds|time)_since_last|(?:amount_ratio|positive_share)_[\d.]+[a-z]*)(?:_\d+)?"
+)
+
+
+def _separator(name: str) -> str:
+    return "\t" if suffix(name) in (".tsv", ".tab") else ","
 
 
 def _scalar(text: str) -> Any:
@@ -59,7 +113,7 @@ class CsvWriter:
     ) -> None:
         self._write, self._sep, self._raw, self._terminal = write, sep, raw, terminal
         self._decimal, self._harmless = decimal, f"{_NUMBER}|{_VALUE}" if decimal else _NUMBER
-        self._unquoted = csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
+        self._unquoted = WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
         self._started, self._escaped = False, 0
 
     @property
@@ -82,7 +136,7 @@ class CsvWriter:
         try:
             # Arrow's writer joins cells three times as fast, but refuses one that is already in quotes.
             lines = pa.BufferOutputStream()
-            csv.write_csv(pa.Table.from_arrays(cells, [""] * len(cells)), lines, self._unquoted)
+            write_csv(pa.Table.from_arrays(cells, [""] * len(cells)), lines, self._unquoted)
             self._write(lines.getvalue())
         except pa.ArrowInvalid:
             self._write(arrow.utf8(_joined(_joined(*cells, sep=self._sep), "\n"))[0].data)
@@ -153,7 +207,7 @@ class ParquetWriter:
 
 @contextmanager
 def open_writer(
-    path: PathLike | None, *, raw: bool = False, decimal: str | None = None
+    path: PathLike | None, kind: OutputKind, *, raw: bool = False, decimal: str | None = None
 ) -> Iterator[CsvWriter | ParquetWriter]:
     """Write to `path` in the format that its name implies, or as CSV to standard output.
 
@@ -168,14 +222,14 @@ def open_writer(
         sys.stdout.flush()
         return
     name = os.fspath(path).lower()
-    if name.endswith(_NOT_WRITTEN):
+    if _NOT_WRITTEN.search(name):
         raise InputError(
             f"{path}: rows are written as CSV or Parquet. End the name with .csv, .tsv or .parquet."
         )
-    with replace_whole(path) as file, ExitStack() as stack:
+    with replace_whole(path, kind) as file, ExitStack() as stack:
         if not name.endswith((".parquet", ".pq")):
-            sep = "\t" if suffix(name) in (".tsv", ".tab") else ","
-            yield CsvWriter(stack.enter_context(_packed(file, name)).write, sep, raw, file.isatty(), decimal)
+            packed = stack.enter_context(_packed(file, name))
+            yield CsvWriter(packed.write, _separator(name), raw, file.isatty(), decimal)
             return
         writer = ParquetWriter(file)
         try:

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from metricfit._errors import visible
-from metricfit._files import PathLike, replace_whole
+from metricfit._files import REPORT, PathLike, replace_whole
 from metricfit._report import curves, sentences, tables
 from metricfit._report.content import Content
 from metricfit._report.spelling import Result, percent, span
@@ -34,7 +34,7 @@ def write_report(content: Content, path: PathLike) -> None:
     frame = {"title": _TITLES[content.kind], "version": __version__, "date": date.today().isoformat()}
     with charts.house_style():
         page = _render(template, result, content=content, charts=charts, tiles=_tiles(result), **frame)
-    with replace_whole(path) as file:
+    with replace_whole(path, REPORT) as file:
         file.write(page.encode())
 
 

@@ -12,7 +12,7 @@ from metricfit._data.new_rows import scan_new_rows
 from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, has_column, open_dataset
-from metricfit._files import PathLike, check_outputs
+from metricfit._files import MODEL, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.forecast import Amounts, Forecast, ForecastRequest, make_forecast, score_quantiles
 from metricfit._forecast.held_out import FLAGGED_TOLERANCE, HeldOutPredictions
@@ -62,14 +62,14 @@ def adjust_model(
     if rule.kind == "loss" and model.predictor.encoding.schema.roles.amount is None:
         raise InputError(f"{rule.text} counts money, and the model has no amounts. Fit it with --amount.")
     if data is None:
-        check_outputs([output], [])
+        check_outputs({MODEL: output})
         if threshold is None and not recalibrate:
             raise InputError("There is nothing to adjust. Give --threshold, or rows to set the threshold by.")
         _refuse_without_labels(model, rule, recalibrate, "no rows were given")
         change = _by_saved_curves(model, rule)
     else:
         with open_dataset(data, options) as dataset:
-            check_outputs([output], dataset.table.files)
+            check_outputs({MODEL: output}, dataset.table.files)
             change = _by_rows(model, dataset, rule, recalibrate, keep=threshold is None and recalibrate)
     adjusted = _recorded(model, change, rule, recalibrate)
     if output is not None:

@@ -17,7 +17,7 @@ from metricfit._execution.dataset import (
     has_column,
     open_dataset,
 )
-from metricfit._files import PathLike, check_outputs
+from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.forecast import Amounts, Forecast, asks_for_amounts, check_amounts, without_money
 from metricfit._io.schema import Schema, column_names
@@ -108,7 +108,7 @@ class _Evaluation:
     def _refuse_impossible(self, schema: Schema) -> None:
         request, table = self.request, self.dataset.table
         rival, rule = request.rival, request.threshold
-        check_outputs([request.report], [*table.files, *([rival.path] if rival and rival.path else [])])
+        check_outputs({REPORT: request.report}, table.files)
         asks_for_amounts(request.measures, rule, schema.roles.amount)
         if rule and rule.kind == "loss" and not (self.predictor and self.predictor.expected):
             raise InputError(

@@ -21,7 +21,7 @@ from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import raise_warnings, reported
 from metricfit._io import arrow
 from metricfit._io.formats.frames import library
-from metricfit._io.writer import open_writer
+from metricfit._io.writer import PREDICTIONS, open_writer
 from metricfit._model.file import ModelFile, model_info
 from metricfit._model.predictor import Predictor, importance_from_profile, is_flagged
 from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
@@ -347,11 +347,11 @@ def write_predictions(
     settings = DataOptions.of(**options)
     listing = Listing.of(top=top, explain=explain, adverse=adverse, keep=keep)
     with open_dataset(data, settings) as dataset:
-        check_outputs([output], dataset.table.files)
+        check_outputs({PREDICTIONS: output}, dataset.table.files)
         if output is None:
             check_standard_output(dataset.table.files)
         predictions = Predictions(model._file, dataset, listing)
-        with open_writer(output, raw=raw) as writer:
+        with open_writer(output, PREDICTIONS, raw=raw) as writer:
             for columns in predictions.columns():
                 writer.write(columns)
         return predictions.result(writer.findings)

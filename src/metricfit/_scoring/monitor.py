@@ -8,7 +8,7 @@ import numpy as np
 
 from metricfit._errors import listed
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset
-from metricfit._files import PathLike, check_outputs
+from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.part import no_rows
 from metricfit._model.file import ModelFile
@@ -56,7 +56,7 @@ def monitor_model(
     predictor = model.predictor
     schema = predictor.schema_with(options.roles, ids=False, timed=True)
     with open_dataset(data, options) as dataset:
-        check_outputs([report], dataset.table.files)
+        check_outputs({REPORT: report}, dataset.table.files)
         drift, sums = DriftCollector(predictor, _DRIFT_ROWS, options.memory), _AlertSums(dataset)
         tally = ScoringPass(schema, predictor, [drift, sums], labelled=False).run(dataset)
         if not drift.rows:

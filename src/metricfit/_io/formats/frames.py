@@ -4,15 +4,13 @@ Neither pandas nor Polars is imported: a frame brings its own.
 """
 
 import pickle
-import shutil
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
@@ -22,6 +20,7 @@ from metricfit._errors import InputError, quote
 from metricfit._io import arrow, options, words
 from metricfit._io.source import Chunk, Job, Jobs, Source, Wanted, by_row, rows_per_block
 from metricfit._io.streams import Replay
+from metricfit._scratch import scratch_folder
 from metricfit._types import Array
 
 _MATRIX = "the matrix"
@@ -308,8 +307,9 @@ class PartitionTasks:
     def _spilled(self) -> Path:
         import dask
 
-        folder, save = Path(mkdtemp(prefix="metricfit-")), dask.delayed(_save)
-        weakref.finalize(self, shutil.rmtree, folder, True)
+        files, save = ExitStack(), dask.delayed(_save)
+        folder = files.enter_context(scratch_folder())
+        weakref.finalize(self, files.close)
         dask.compute([save(task, folder / str(number)) for number, task in enumerate(self.delayed)])
         return folder
 
