@@ -80,11 +80,6 @@ def unused(result):
         ("evaluate", ["--type", "amount=category"], "--type had no effect"),
         ("evaluate", ["--sheet", "2"], "--sheet had no effect"),
         ("evaluate", ["--missing", "amuont=0"], "names no column"),
-        (
-            "evaluate",
-            ["--threshold", "top=1%", "--threshold", "top=2%"],
-            "--threshold was given more than once",
-        ),
         ("predict", ["--id", "typo"], 'there is no column "typo"'),
         ("predict", ["--weight", "amount"], "--weight had no effect"),
     ],
@@ -100,8 +95,17 @@ def test_repeating_what_the_model_knows_is_no_mistake(cli, payments, model):
     assert not unused(cli("evaluate", model, payments, *again, "--metric", "ap", "--metric", "f1", "--json"))
 
 
-def test_of_two_score_columns_the_last_is_measured(cli, tmp_path):
-    (tmp_path / "t.csv").write_text("old,new,y\n" + "".join(f"{-n},{n},{int(n > 5)}\n" for n in range(12)))
-    result = cli("evaluate", "t.csv", "--target", "y", "--scores", "old", "--scores", "new", "--json")
-    assert "--scores was given more than once" in unused(result)
-    assert result.json["metrics"]["auc"]["value"] == 1
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        ("--target=fraud", "--target=channel", 2),
+        ("-oa.csv", "--output=b.csv", 2),
+        ("--type=hour=number", "--type=hour=category", 2),
+        ("--seed=1", "--seed=1", 0),
+        ("--raw", "--raw", 0),
+    ],
+)
+def test_a_flag_that_takes_one_value_refuses_two(cli, payments, model, tmp_path, first, second, status):
+    result = cli("predict", model, first, payments, second)
+    assert result.status == status and not any(tmp_path.iterdir())
+    assert (second.partition("=")[0] in result.err) == bool(status)

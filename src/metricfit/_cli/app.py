@@ -1,14 +1,15 @@
 """The list of commands, and their help."""
 
+from copy import copy
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from metricfit._cli import commands
 from metricfit._cli.demo import demo
 from metricfit._cli.exits import quiet_when_the_reader_leaves
-from metricfit._cli.options import note_repeats
+from metricfit._errors import InputError, listed
 from metricfit._options import Heading
 from metricfit._report.content import typed
 from metricfit._version import __version__
@@ -35,8 +36,21 @@ class _Command(TyperCommand):
         given = list(args)  # Parsing empties the list.
         ctx.meta["typed"] = [_NAME, str(self.name), *given]
         rest = super().parse_args(ctx, args)
-        note_repeats(self.make_parser(ctx).parse_args(given)[2])
+        self._refuse_repeats(ctx, given)
         return rest
+
+    def _refuse_repeats(self, ctx: Any, args: list[str]) -> None:
+        """Refuse different values for a flag that takes one. Typer would keep the last."""
+        gatherer = copy(self)  # Its flags keep every value.
+        gatherer.params = [copy(param) for param in self.params]
+        single = [p for p in gatherer.params if isinstance(p, TyperOption) and not (p.multiple or p.is_flag)]
+        for option in single:
+            option.multiple = True
+        values = gatherer.make_parser(ctx).parse_args(args)[0]
+        for option in single:
+            if len(set(given := values.get(str(option.name), ()))) > 1:
+                flag = max(option.opts, key=len)
+                raise InputError(f"{flag} takes one value, but was given {listed(given)}. Keep one.")
 
     def invoke(self, ctx: Any) -> None:
         # Further out, Typer would catch a closed pipe and exit with status 1.

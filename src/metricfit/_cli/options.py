@@ -3,20 +3,16 @@
 import functools
 import inspect
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from metricfit._findings import Finding, reported
 from metricfit._options import DATA_OPTIONS, OPTIONS, Option
 
 Command = Callable[..., None]
 
 _PATHS = ("DATA", "DIR", "FILE", "FILE.html", "MODEL")  # The placeholders of options that name a file.
-_repeated: ContextVar[list[str]] = ContextVar("metricfit_repeated_flags")
 
 
 def takes(keywords: str, *, reads_data: bool = True) -> Callable[[Command], Command]:
@@ -72,16 +68,3 @@ def _decoded(value: Any) -> Any:
     if isinstance(value, str) and any("\udc80" <= c <= "\udcff" for c in value):
         return os.fsencode(value).decode("utf-8", "replace")
     return value
-
-
-def note_repeats(parameters: Iterable[Any]) -> None:
-    """Note the flags that take one value and got several. `parameters` lists each once for every use."""
-    counts = Counter(p for p in parameters if p.param_type_name == "option" and not (p.multiple or p.is_flag))
-    _repeated.set([max(p.opts, key=len) for p, count in counts.items() if count > 1])
-
-
-def with_repeats(result: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The result, with a warning for each flag that `note_repeats` noted."""
-    messages = (f"{flag} was given more than once, and only the last counts." for flag in _repeated.get([]))
-    repeats = [Finding.warning("unused-option", message) for message in messages]
-    return {**result, **reported([*repeats, *map(Finding.from_state, result["findings"])])}

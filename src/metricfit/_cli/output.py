@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
-from metricfit._cli.options import with_repeats
 from metricfit._errors import visible
 from metricfit._report.spelling import Result
 from metricfit._results import Level
@@ -67,7 +66,6 @@ def _progress_bar() -> Iterator[None]:
 
 def print_result(result: Result, as_json: bool, print_text: Callable[[], None]) -> None:
     """Print a result as JSON, or else by `print_text`, after its warnings and before its notes."""
-    result = with_repeats(result)
     if as_json:
         print_json(result)
         return

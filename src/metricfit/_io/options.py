@@ -117,6 +117,10 @@ def _types(value: object) -> dict[str, str]:
         pairs = [str(text).rpartition("=")[::2] for text in several(value)]
     if any(not column for column, _ in pairs):
         raise InputError(f"--type is written COLUMN=KIND, where KIND is one of {', '.join(KINDS)}.")
+    first: dict[str, str] = {}
+    for column, kind in pairs:
+        if first.setdefault(column, kind) != kind:
+            raise InputError(f"--type gives {quote(column)} two kinds. Keep one.")
     return {
         column: check_choice(f"--type for {quote(column)}", str(kind).lower(), KINDS)
         for column, kind in pairs

@@ -34,7 +34,6 @@ class Rival:
 
     name: str
     model: ModelFile | None = None  # Without one, the name is a column's.
-    path: str | None = None
 
     @classmethod
     def of(cls, given: Any) -> "Rival":
@@ -44,7 +43,7 @@ class Rival:
         if isinstance(given, os.PathLike) or (
             isinstance(given, str) and (os.path.isfile(given) or given.endswith(".mfit"))
         ):
-            return cls(os.path.basename(path := os.fsdecode(given)), ModelFile.read(path), path)
+            return cls(os.path.basename(path := os.fsdecode(given)), ModelFile.read(path))
         if not isinstance(given, str | int | np.integer):
             raise InputError(
                 f"against must be a model, its file, or the name of a column, not a {type(given).__name__}."
