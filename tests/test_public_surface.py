@@ -25,7 +25,7 @@ RECORD = Path(__file__).with_name("public_surface.txt")
 RUNS = {
     "fit": "fit t.csv --target fraud --id payment --metric pauc@0.1 --model linear --noise 0.1,0 -o m.mfit",
     "predict": "predict m.mfit t.csv --explain 1 -o predict.csv",
-    "evaluate": "evaluate m.mfit t.csv --noise 0.1,0 --amount amount "
+    "evaluate": "evaluate m.mfit new.csv --noise 0.1,0 --amount amount "
     "--against failed_attempts --by channel --time hour",
     "monitor": "monitor m.mfit t.csv --time hour",
     "adjust": "adjust m.mfit --threshold top=2% -o adjusted.mfit",
@@ -110,6 +110,7 @@ def test_flags():
 def test_json_keys_and_output_columns(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_payments(tmp_path / "t.csv", 2000, seed=0)
+    write_payments(tmp_path / "new.csv", 2000, seed=1)
     found = set()
     for command, line in RUNS.items():
         assert main([*line.split(), "--json"]) == 0

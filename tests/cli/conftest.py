@@ -41,6 +41,13 @@ def payments(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def fresh(payments):
+    """Payments that the model has not trained on."""
+    write_payments(path := payments.with_name("fresh.csv"), 3000, seed=1)
+    return path
+
+
+@pytest.fixture(scope="session")
 def model(payments):
     path = payments.with_name("fraud.mfit")
     options = ["--target", "fraud", "--id", "payment", "--model", "linear", "--threshold", "top=5%"]

@@ -71,19 +71,19 @@ def test_predict_writes_the_top_rows_with_reasons(cli, payments, model):
     assert top.iloc[:, 5:].isin(["failed_attempts", "amount"]).to_numpy().any()
 
 
-def test_evaluate_agrees_with_scikit_learn(cli, payments, model):
-    scores = read(cli("predict", model, payments).out)["score"]
-    summary = cli("evaluate", model, payments, "--metric", "AUC", "--metric", "pauc@5%", "--json").json
+def test_evaluate_agrees_with_scikit_learn(cli, fresh, model):
+    scores = read(cli("predict", model, fresh).out)["score"]
+    summary = cli("evaluate", model, fresh, "--metric", "AUC", "--metric", "pauc@5%", "--json").json
     assert list(summary["metrics"]) == ["auc", "pauc@0.05"]
-    expected = roc_auc_score(pd.read_csv(payments)["fraud"] == "yes", scores)
+    expected = roc_auc_score(pd.read_csv(fresh)["fraud"] == "yes", scores)
     assert summary["metrics"]["auc"]["value"] == pytest.approx(expected)
 
 
-def test_several_files_are_one_table(cli, payments, model):
-    frame = pd.read_csv(payments)
+def test_several_files_are_one_table(cli, fresh, model):
+    frame = pd.read_csv(fresh)
     frame[:1000].to_csv("a.csv", index=False)
     frame[1000:].to_parquet("b.parquet")
-    whole = cli("evaluate", model, payments, "--json").json
+    whole = cli("evaluate", model, fresh, "--json").json
     assert cli("evaluate", model, "a.csv", "b.parquet", "--json").json["metrics"] == whole["metrics"]
 
 

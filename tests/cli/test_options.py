@@ -84,15 +84,15 @@ def unused(result):
         ("predict", ["--weight", "amount"], "--weight had no effect"),
     ],
 )
-def test_an_idle_option_gets_a_warning(cli, payments, model, command, options, expected):
+def test_an_idle_option_gets_a_warning(cli, fresh, model, command, options, expected):
     output = ["-o", "out.csv"] * (command == "predict")
-    assert expected in unused(cli(command, model, payments, *options, *output, "--json"))
+    assert expected in unused(cli(command, model, fresh, *options, *output, "--json"))
 
 
-def test_repeating_what_the_model_knows_is_no_mistake(cli, payments, model):
+def test_repeating_what_the_model_knows_is_no_mistake(cli, fresh, model):
     again = ["--target", "Fraud", "--id", "payment", "--type", "amount=number", "--ignore", "payment"]
-    assert not unused(cli("predict", model, payments, *again, "-o", "out.csv", "--json"))
-    assert not unused(cli("evaluate", model, payments, *again, "--metric", "ap", "--metric", "f1", "--json"))
+    assert not unused(cli("predict", model, fresh, *again, "-o", "out.csv", "--json"))
+    assert not unused(cli("evaluate", model, fresh, *again, "--metric", "ap", "--metric", "f1", "--json"))
 
 
 @pytest.mark.parametrize(

@@ -58,16 +58,14 @@ def test_standard_input_is_data(cli, payments, model):
 
 @pytest.mark.parametrize("arguments", ["predict MODEL DATA", "evaluate MODEL DATA", "--help"])
 @pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_closed_pipe_is_a_quiet_exit(payments, model, monkeypatch, arguments, unbuffered):
+def test_a_closed_pipe_is_a_quiet_exit(fresh, model, monkeypatch, arguments, unbuffered):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     reader, writer = os.pipe()
     os.close(reader)
-    result = run(*({"DATA": payments, "MODEL": model}.get(w, w) for w in arguments.split()), stdout=writer)
+    result = run(*({"DATA": fresh, "MODEL": model}.get(w, w) for w in arguments.split()), stdout=writer)
     os.close(writer)
     # A warning about the data is printed before the result, and so before the pipe is found closed.
-    told = [
-        line for line in result.stderr.splitlines() if not line.startswith((COMPILING, "Warning: Only 94"))
-    ]
+    told = [line for line in result.stderr.splitlines() if not line.startswith((COMPILING, "Warning: Only "))]
     assert (result.returncode, told) == (0, [])
 
 

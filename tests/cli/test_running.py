@@ -18,14 +18,14 @@ def test_fail_exits_with_3_only_after_an_alarm(cli, payments, model):
     assert "where it promised" in scored.err and "Scored 3,000 rows, and flagged" in scored.err
 
 
-def test_adjust_writes_another_file_that_can_be_compared(cli, payments, model):
+def test_adjust_writes_another_file_that_can_be_compared(cli, fresh, model):
     assert cli("adjust", model, "--threshold", "top=1%", "-o", model).status == 2
     assert "The model flags 1.0%" in cli("adjust", model, "--threshold", "top=1%", "-o", "new.mfit").out
     assert "adjusted by the held-out scores" in cli("info", "new.mfit").out
-    assert cli("adjust", model, payments, "--recalibrate", "-o", "other.mfit", "--json").json["adjusted"]
-    against = cli("evaluate", model, payments, "--against", "new.mfit", "--json").json["against"]
+    assert cli("adjust", model, fresh, "--recalibrate", "-o", "other.mfit", "--json").json["adjusted"]
+    against = cli("evaluate", model, fresh, "--against", "new.mfit", "--json").json["against"]
     assert against["difference"]["auc"] == {"value": 0, "low": 0, "high": 0}
-    assert cli("evaluate", model, payments, "--against", "new.mfit", "--report", "new.mfit").status == 2
+    assert cli("evaluate", model, fresh, "--against", "new.mfit", "--report", "new.mfit").status == 2
 
 
 def test_a_reports_command_leaves_out_logins_signatures_and_rows():

@@ -21,7 +21,7 @@ def quality(model, rows=X):
 def fit_and_evaluate(weight):
     table = {"a": X[:, 0], "b": X[:, 1], "y": Y, "w": weight}
     model = metricfit.fit(table, target="y", weight="w", model="linear", solver="exact")
-    return model.evaluate(table, weight="w")["metrics"]["auc"]["low"]
+    return model.evaluate(table | {"b": X[:, 2]}, weight="w")["metrics"]["auc"]["low"]
 
 
 USES = {

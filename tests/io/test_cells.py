@@ -169,7 +169,8 @@ def test_case_padding_and_unicode_form_make_one_category(save, frame):
 
 
 @pytest.mark.expects("unseen-category")
-def test_an_unseen_category_is_scored_and_counted(frame, clean_model):
+def test_an_unseen_category_is_scored_and_counted(clean_model):
+    frame = customers(seed=1)
     frame.loc[:6, "city"] = "Lima"
     assert np.isfinite(clean_model.decision_function(frame)).all()
     assert noted(clean_model.evaluate(frame), "city", "7")
@@ -216,4 +217,6 @@ def test_a_column_that_starts_blank_is_not_lost(save, short_prefix, monkeypatch,
     model = fit(save(frame))
     assert noted(model, '"late"', "Blank in the first rows")
     assert model.info()["reading"][-1]["kind"] == (kind if blocks else "number or category")
-    assert model.evaluate(frame[300:])["metrics"]["auc"]["value"] > 0.98
+    fresh = customers(600, seed=1)
+    fresh["late"] = [late[y] for y in fresh.y]
+    assert model.evaluate(fresh)["metrics"]["auc"]["value"] > 0.98

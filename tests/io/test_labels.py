@@ -25,7 +25,8 @@ def test_conventional_labels_give_the_same_model(save, frame, clean_model, negat
     model = fit(path)
     np.testing.assert_allclose(model.decision_function(frame), clean_model.decision_function(frame))
     assert str(model.summary["positive_label"]) == positives[0]
-    assert clean_model.evaluate(path)["positives"] == frame.y.sum()
+    fresh = customers(seed=1)
+    assert clean_model.evaluate(save(relabelled(fresh, negatives, positives)))["positives"] == fresh.y.sum()
 
 
 @pytest.mark.parametrize("negative, positive", [(1, 2), ("ok", "fraud"), ("none", "fraud"), ("-", "+")])

@@ -240,7 +240,7 @@ def test_a_column_never_stands_in_for_another():
     model = fit({"a_1": Z, "a1": Z, "y": Y}, ignore="a1")
     with pytest.raises(InputError, match='no column "a_1"'):
         model.predict({"a1": [1.0]})
-    assert noted(model.evaluate({"A 1": Z, "y": Y}), '"A 1" to "a_1"')
+    assert noted(model.evaluate({"A 1": Z + 1e-4, "y": Y}), '"A 1" to "a_1"')
 
 
 @pytest.mark.parametrize("first", ["-,-", "pending,", "pending,pending", "late,unknown"])

@@ -55,10 +55,17 @@ def runs(browser, tmp_path_factory):
         noise="auto,0",
         report=folder / "fit.html",
     )
+    fresh = tmp_path_factory.mktemp("fresh") / data.name
+    pd.read_csv(data).assign(**{LONG: c + 0.001}).to_csv(fresh, index=False)
     summaries = {
         "fit": model.summary,
         "evaluate": model.evaluate(
-            data, against=SCRIPT, by=["kind", LONG], amount=MATHS, time="day", report=folder / "evaluate.html"
+            fresh,
+            against=SCRIPT,
+            by=["kind", LONG],
+            amount=MATHS,
+            time="day",
+            report=folder / "evaluate.html",
         ),
         "monitor": model.monitor([data, broken], report=folder / "monitor.html"),
         "audit": metricfit.audit(data, **roles, scores=SCRIPT, report=folder / "audit.html").summary,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metricfit
-from tests.tables import auc_on, bookings, found, gaussian, linear, mixed, noted, piped
+from tests.tables import auc_on, bookings, gaussian, linear, mixed, noted, piped
 
 
 @pytest.mark.expects("column-drift", "unseen-category")
@@ -49,17 +49,8 @@ def test_they_replace_the_backtest_and_need_no_column_of_a_role():
     assert model.summary["backtest"] == [] and model.summary["held_out"]["rows"] == 700
 
 
-@pytest.mark.expects("duplicates")
-def test_rows_or_groups_that_training_has_too_get_a_warning():
-    frame = gaussian(1000).assign(g=np.arange(1000) // 5)
-    assert "equal a training row" in found(linear(frame, validation=frame[:300]), "duplicates")[0]["message"]
-    other = gaussian(500, 1).assign(g=np.arange(500) // 5)
-    assert "--group" in found(linear(frame, group="g", validation=other), "duplicates")[0]["message"]
-    assert not found(linear(frame, group="g", validation=other.assign(g=other.g + 900)), "duplicates")
-
-
 def test_bad_rows_of_ones_own_are_refused_and_the_file_is_never_replaced(tmp_path):
-    frame, path = gaussian(500), tmp_path / "own.csv"
+    frame, path = gaussian(500, 1), tmp_path / "own.csv"
     frame.to_csv(path, index=False)
     for options, message in (
         ({"validation": frame.assign(y=0)}, "both classes"),
@@ -67,4 +58,4 @@ def test_bad_rows_of_ones_own_are_refused_and_the_file_is_never_replaced(tmp_pat
         ({"validation": path, "output": path}, "also an input"),
     ):
         with pytest.raises(metricfit.InputError, match=message):
-            linear(frame, **options)
+            linear(gaussian(500), **options)

@@ -118,14 +118,6 @@ def test_a_threshold_for_the_true_labels_stays_one(how, tmp_path):
     assert again.summary["corrected_at_threshold"]
 
 
-@pytest.mark.expects("seen-rows")
-def test_rows_that_the_model_has_learned_get_a_warning():
-    frame = loans(3000)
-    model = metricfit.fit(frame, target="y", model="knn", types={"amount": "number"})
-    leaked = frame.assign(y=1 * (model.decision_function(frame) > model.threshold))
-    assert found(model.adjust(leaked), "seen-rows") and not found(model.adjust(FRESH[:3000]), "seen-rows")
-
-
 @pytest.mark.expects("column-drift", "few-rows", "figures-unknown", "unseen-category")
 def test_an_older_model_needs_data(tmp_path):
     old, rows = metricfit.load(OLD / "linear.mfit"), pd.read_csv(OLD / "rows.csv")

@@ -145,7 +145,7 @@ def test_a_sample_of_the_verified_rows_gives_the_same_rates_however_it_is_read(m
 def test_a_count_too_large_for_the_rows_becomes_its_share_of_the_training_weight():
     frame = table().assign(w=10)
     model = metricfit.fit(frame, target="y", weight="w", model="linear", metric="prec@2000")
-    assert "prec@0.1" in model.evaluate(frame.drop(columns="w")[:1000])["metrics"]
+    assert "prec@0.1" in model.evaluate(table(seed=2).drop(columns="w")[:1000])["metrics"]
 
 
 def test_a_report_takes_the_rates_as_an_array(tmp_path):

@@ -23,7 +23,8 @@ from tests.test_docs import DOCS, blocks
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
     path = tmp_path_factory.mktemp("measures") / "t.csv"
-    gaussian(1200, gap=1.0).to_csv(path, index=False)
+    gaussian(1200, gap=1.0).to_csv(path.with_name("train.csv"), index=False)
+    gaussian(1200, 1, gap=1.0).to_csv(path, index=False)
     return path
 
 
@@ -35,7 +36,9 @@ def take_through_everything(text, table, folder, capsys):
     measure, frame, model = parse_measure(text), pd.read_csv(table), folder / "m.mfit"
     key, pages = measure.key, [folder / f"{name}.html" for name in ("fit", "evaluate")]
     common = "--target", "y", "--metric", text, "--noise", "0.05,0"
-    fitted = run("fit", table, *common, "--model", "linear", "-o", model, "--report", pages[0])
+    fitted = run(
+        "fit", table.with_name("train.csv"), *common, "--model", "linear", "-o", model, "--report", pages[0]
+    )
     assert fitted["metric"] == key and run("info", model)["summary"]["metrics"] == fitted["metrics"]
     assert run("predict", model, table, "-o", folder / "p.csv")["flagged"] > 0
     measured = run("evaluate", model, table, "--noise", "0.05,0", "--report", pages[1])
@@ -49,7 +52,10 @@ def take_through_everything(text, table, folder, capsys):
     for result in (fitted, measured):
         for found in (result["metrics"][key], result["corrected"][key]):
             assert found["low"] <= found["value"] <= found["high"] and found["low"] < found["high"]
-    assert fitted["metrics"][key]["low"] <= exact <= fitted["metrics"][key]["high"]
+    trained = pd.read_csv(table.with_name("train.csv"))
+    own_scores = metricfit.load(model).decision_function(trained)
+    on_training = metrics.interval(text, trained["y"], own_scores, threshold=fitted["threshold"]).value
+    assert fitted["metrics"][key]["low"] <= on_training <= fitted["metrics"][key]["high"]
     assert all(str(escape(meaning(measure))) in page.read_text("utf-8") for page in pages)
     assert main(["info", str(model)]) == 0 and key in capsys.readouterr().out
 

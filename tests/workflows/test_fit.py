@@ -64,4 +64,5 @@ def test_a_numbered_column_may_be_named_by_a_numpy_integer():
     model = metricfit.fit(frame, target=label, ignore=first, model="linear")
     assert model.info()["columns"] == {"numbers": ["20", "30"]}
     assert "10" in model.explain(frame, keep=first).column_names
-    assert list(model.evaluate(frame, by=second)["segments"]) == ["20"]
+    fresh = gaussian(300, 1, columns=3).set_axis(frame.columns, axis=1)
+    assert list(model.evaluate(fresh, by=second)["segments"]) == ["20"]
