@@ -237,7 +237,9 @@ def _report(audited: Audit, source: str, curve: Curve, rates: Rates, command: st
     from metricfit._report.html import write_report
 
     true = None if (corrected := true_curve(curve, rates)) is curve else corrected
-    content = Content("audit", audited.summary, source, AUC, curve, true, suspects=audited.suspects)
+    # A report gets passed on, so it gives a suspect's place and none of its cells.
+    places = [{key: row[key] for key in ("row", "p_wrong")} for row in audited.suspects]
+    content = Content("audit", audited.summary, source, AUC, curve, true, suspects=places)
     write_report(replace(content, command=command), path)
 
 

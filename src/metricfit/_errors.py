@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable
 from importlib import import_module
 from numbers import Integral, Real
@@ -38,6 +39,11 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     distinct = list(dict.fromkeys(names))
     rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
     return ", ".join(map(quote, distinct[:most])) + rest
+
+
+def without_secrets(word: str) -> str:
+    """Remove a URL's login, and its query, which may hold a signature."""
+    return re.sub(r"(\w://)(?:[^/]*@)?([^?]*).*", r"\1\2", word, flags=re.DOTALL)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -2,9 +2,10 @@
 
 import inspect
 import os
+import re
 import warnings
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
 from metricfit._results import FindingDict, Findings, Level
@@ -21,7 +22,8 @@ class DataWarning(UserWarning):
 class Finding:
     """Something that a command noticed. It is a warning if it changes how far a result can be trusted.
 
-    Programs match on `code`, so a code is kept for ever. `docs/findings.md` lists them.
+    Programs match on `code`, so a code is kept for ever. `docs/findings.md` lists them. A message shows a
+    cell only through `cited`.
     """
 
     code: str
@@ -36,6 +38,9 @@ class Finding:
     @classmethod
     def warning(cls, code: str, message: str, columns: Iterable[str] = ()) -> "Finding":
         return cls(code, "warning", tuple(dict.fromkeys(columns)), message)
+
+    def uncited(self) -> "Finding":
+        return replace(self, message=without_cells(self.message))
 
     def as_dict(self) -> FindingDict:
         return cast(FindingDict, asdict(self) | {"columns": list(self.columns)})
@@ -56,6 +61,20 @@ def reported(findings: Iterable[Finding]) -> Findings:
     """The keys of a result: each finding once, warnings first."""
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "warning")
     return {"findings": [f.as_dict() for f in ordered], "notes": [f.message for f in ordered]}
+
+
+def cited(cells: str) -> str:
+    """The part of a message that shows cells. A cell may name a person, so nothing that is saved keeps it."""
+    return f" [as in {cells}]"
+
+
+def without_cells(message: str) -> str:
+    return re.sub(r" \[as in .*\]", "", message, flags=re.DOTALL)
+
+
+def for_saving(result: Mapping[str, Any]) -> Any:
+    """A copy of a result in which the findings give only the places of cells."""
+    return {**result, **reported(Finding.from_state(each).uncited() for each in result["findings"])}
 
 
 def raise_warnings(result: Findings) -> None:

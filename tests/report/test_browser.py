@@ -158,5 +158,5 @@ def test_an_audit_report_shows_rates_and_suspects(browser, runs):
     with browser.new_page() as page:
         page.goto(address)
         assert percent(summary["tau_pos"]["high"]) in page.inner_text("#summary")
-        assert IMAGE in page.inner_text("#suspects")
+        assert "Chance it is wrong" in page.inner_text("#suspects")
         assert "upper bounds" in page.inner_text("#noise")

@@ -56,7 +56,7 @@ def test_finds_the_flips_and_writes_every_row(tmp_path):
     wrong = (out.label == "yes") != truth[out.row - 1]
     assert metrics.average_precision(wrong, out.p_wrong) > 0.9
     assert found.summary["expected_wrong"] == pytest.approx(wrong.sum(), rel=0.1)
-    assert found.suspects[0]["key"] in paths["report"].read_text(encoding="utf-8")
+    assert f">{found.suspects[0]['row']}</th>" in paths["report"].read_text(encoding="utf-8")
 
 
 @pytest.mark.expects("noise-unproven", "noise-upper-bound")

@@ -159,7 +159,7 @@ class Ledger:
         state = {
             "settings": self._settings,
             "ledger": [asdict(entry) for entry in self._entries],
-            "notes": [finding.as_dict() for finding in self.summary.inferred],
+            "notes": [finding.uncited().as_dict() for finding in self.summary.inferred],
             "summary": self.summary.to_state(),
         }
         write_archive(self._progress, _KIND, _VERSION, state, mode=_PRIVATE)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, quote
+from metricfit._findings import cited
 from metricfit._io import arrow, dates, labels, numbers, options, words
 from metricfit._io.file_plan import ORDER_WORDS, FilePlan, ambiguous_number, weighed
 from metricfit._io.numbers import Parsed
@@ -53,12 +54,12 @@ class Converter:
             if kind == "words" and at in self.undecided:
                 continue
             place, cell = chunk.first_cell(at, rows)
-            example = f"{quote(cell)} at {place}"
+            example = quote(cell)
             if kind == "two orders":
                 example += f", read {ORDER_WORDS[self.plan.dates[at].rule.order or '']}"
             elif kind in ("two ways", "other sign", "percent sign", "no percent sign", "other unit"):
                 example += f", read as {parsed.values[rows.argmax()]:.12g}"
-            chunk.tally.count(kind, int(rows.sum()), self.names[at], example)
+            chunk.tally.count(kind, int(rows.sum()), self.names[at], place + cited(example))
 
     def _count_missing(self, chunk: Chunk, missing: Array, names: Sequence[str]) -> None:
         counts = np.count_nonzero(missing if chunk.bad is None else missing[~chunk.bad], axis=0)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import quote
-from metricfit._findings import Finding
+from metricfit._findings import Finding, cited
 from metricfit._io import arrow, dates, file_plan, numbers, words
 from metricfit._io.part import Prefix
 from metricfit._io.schema import DateRule, NumberRule
@@ -138,8 +138,8 @@ def date_rules(
         if order is None and survey.two_ways:
             order = survey.likelier
             message = (
-                f"Column {quote(name)}: the order of day and month is ambiguous, as in "
-                f"{quote(survey.two_ways)}. It was read {file_plan.ORDER_WORDS[order]}; "
+                f"Column {quote(name)}: the order of day and month is ambiguous"
+                f"{cited(quote(survey.two_ways))}. It was read {file_plan.ORDER_WORDS[order]}; "
                 "set it with --date-order."
             )
             findings.append(Finding.warning("ambiguous-cells", message, [name]))

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricfit._errors import InputError, listed, quote
-from metricfit._findings import Finding
+from metricfit._findings import Finding, cited, without_cells
 from metricfit._io import arrow, labels, words
 from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.schema import Schema
@@ -29,7 +29,7 @@ _MOST_COLUMNS = 5
 # By the level and code of a finding, and then by kind of count: the message.
 _FINDINGS: dict[tuple[Level, str], dict[str, str]] = {
     ("info", "blank-labels"): {"blank labels": "Skipped {rows} with a blank label."},
-    ("warning", "bad-rows"): {"bad rows": "Skipped {count} bad row{s}, {first_at}."},
+    ("warning", "bad-rows"): {"bad rows": "Skipped {count} bad row{s}, {first}."},
     ("info", "skipped-lines"): {
         "empty rows": "Skipped {count} empty row{s}.",
         "repeated headers": "Skipped {count} repeat{s} of the header.",
@@ -38,9 +38,9 @@ _FINDINGS: dict[tuple[Level, str], dict[str, str]] = {
     ("info", "missing-cells"): {"missing entries": "Took {count} missing or infinite value{s} for zero."},
     ("info", "blank-times"): {"no time": "no period has the {rows} without a time."},
     ("warning", "odd-amounts"): {
-        "no amount": "the amount is missing in {rows}, {first_at}. "
+        "no amount": "the amount is missing in {rows}, {first}. "
         "That counts as no money, and is ranked as a usual amount.",
-        "negative amount": "the amount is negative in {rows}, {first_at}. That counts as nothing at stake.",
+        "negative amount": "the amount is negative in {rows}, {first}. That counts as nothing at stake.",
     },
     ("warning", "unreadable-cells"): {
         "words": "took {cells} that held no number for missing, {first}.",
@@ -125,7 +125,7 @@ class ReadStats:
         count, example = f"{self.counts[kind, column]:,}", self.examples.get((kind, column))
         s = "" if count == "1" else "s"
         things = {"rows": f"{count} row{s}", "cells": f"{count} cell{s}", "count": count, "s": s}
-        text = message.format(first=f"the first {example}", first_at=f"the first at {example}", **things)
+        text = message.format(first=f"the first at {example}", **things)
         return f"Column {quote(column)}: {text}" if column else text
 
     def _missing_cells(self) -> list[Finding]:
@@ -143,14 +143,17 @@ class ReadStats:
     def _negative_labels(self, schema: Schema) -> list[Finding]:
         rule = labels.LabelRule(schema)
         negatives = [pair for pair in labels.grouped(self.spellings()) if rule.side(labels.key(pair[0])) == 0]
-        message = f"These labels all count as negative: {labels.with_counts(negatives, 30)}."
+        message = (
+            f"{len(negatives):,} labels all count as negative{cited(labels.with_counts(negatives, 30))}."
+        )
         return [Finding.info("negative-labels", message)] if len(negatives) > 1 else []
 
     def to_state(self) -> State:
+        places = {key: without_cells(example) for key, example in self.examples.items()}
         return {
-            "counts": [[*key, count, self.examples.get(key)] for key, count in self.counts.items()],
+            "counts": [[*key, count, places.get(key)] for key, count in self.counts.items()],
             "labels": [list(item) for item in self.labels.items()],
-            "remarks": [finding.as_dict() for finding in self.remarks],
+            "remarks": [finding.uncited().as_dict() for finding in self.remarks],
             "bytes_read": self.bytes_read,
         }
 

@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from metricfit._errors import InputError, listed
+from metricfit._errors import InputError, listed, without_secrets
 
 T = TypeVar("T")
 
@@ -122,6 +122,9 @@ class Origin:
     descriptor: int | None = None  # Of the open file that a pipe reads.
     size: int | None = None
     partition: dict[str, str] = field(default_factory=dict)  # From folders named key=value.
+
+    def __post_init__(self) -> None:
+        self.name = without_secrets(self.name)  # It is the place in notes that are saved.
 
     @classmethod
     def of_stream(cls, file: Any, name: str) -> "Origin":

@@ -13,7 +13,7 @@ from metricfit._errors import listed
 from metricfit._features.columns import describe_date, describe_number
 from metricfit._features.encoding import Encoding
 from metricfit._files import PathLike
-from metricfit._findings import Finding, reported
+from metricfit._findings import Finding, for_saving, reported
 from metricfit._model import migrations
 from metricfit._model.predictor import Predictor
 from metricfit._results import ColumnReading, FitResult, InfoResult
@@ -118,7 +118,7 @@ class ModelFile:
     def write(self, path: PathLike, *, into: BinaryIO | None = None) -> None:
         state = {
             "model": self.predictor.to_state(),
-            "summary": self.result,
+            "summary": for_saving(self.result),
             "curves": self.curves and self.curves.to_state(),
             "trained": self.trained and self.trained.to_state(),
             "written_by": self.written_by,
@@ -227,7 +227,7 @@ _LEFT_OUT = {
 
 
 def model_info(file: ModelFile) -> InfoResult:
-    predictor, result = file.predictor, deepcopy(file.result)
+    predictor, result = file.predictor, deepcopy(for_saving(file.result))
     encoding, schema = predictor.encoding, predictor.encoding.schema
     kinds = sorted(encoding.kinds.values(), key=lambda kind: _GROUPS.index(kind.group))
     return {

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ def model_state(version: int, state: State) -> State:
         state["curves"] = None
     if version < 3:
         state["trained"] = None
+        _notes_3(state["summary"].get("findings", state["summary"]["notes"]))
     return state
 
 
@@ -38,7 +40,22 @@ def folder_state(version: int, state: State) -> State:
         schema["plan"]["loose"][group] = []
     if version < 3:
         state["summary"]["hashes"] = None
+        _notes_3(state["notes"])
+        for count in state["summary"]["tally"]["counts"]:
+            count[3] = count[3] and re.sub(r'^".*" at |, read [^,]*$', "", count[3])
     return state
+
+
+def _notes_3(findings: list[Any]) -> None:
+    """Take out the cells that findings used to quote. In format 1 a finding is its message."""
+    quoted = (
+        r'(?<=, the first )".*" (?=at )|, read as [^ ]*(?=\.)|, as in ".*"|(?<=count as negative): .*(?=\.)'
+    )
+    for at, finding in enumerate(findings):
+        if isinstance(finding, str):
+            findings[at] = re.sub(quoted, "", finding)
+        else:
+            finding["message"] = re.sub(quoted, "", finding["message"])
 
 
 def _profile_2(profile: State, encoding: Encoding) -> None:

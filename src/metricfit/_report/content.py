@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -11,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from metricfit._errors import without_secrets
 from metricfit._runtime import setting
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Content:
     columns: list[tuple[str, float]] = field(default_factory=list)  # Importances, on any non-negative scale.
     # Partial dependence, by importance: a column, its numbers or categories, and what each adds to the score.
     effects: list[tuple[str, Array, Array]] = field(default_factory=list)
-    suspects: list[dict[str, Any]] = field(default_factory=list)  # An audit's first rows, as cells by column.
+    suspects: list[dict[str, Any]] = field(default_factory=list)  # An audit's first `row` and `p_wrong`.
     command: str = ""  # What made the report.
     scorecard: Scorecard | None = None  # An additive model's points.
     risk: Curve | None = None  # The curve that the calibration takes, if `curve` is of expected amounts.
@@ -51,7 +51,7 @@ _typed: ContextVar[str] = ContextVar("metricfit_command", default="")
 
 def typed(words: Iterable[str]) -> AbstractContextManager[None]:
     """Make `call` give this command line, in place of the Python call that it leads to."""
-    return setting(_typed, shlex.join(map(_without_secrets, words)))
+    return setting(_typed, shlex.join(map(without_secrets, words)))
 
 
 def call(function: str, **keywords: object) -> str:
@@ -63,14 +63,9 @@ def call(function: str, **keywords: object) -> str:
 def _spelled(value: object) -> str:
     """A keyword's value as Python code, with "..." for rows and models."""
     if isinstance(value, str | os.PathLike):
-        return repr(_without_secrets(os.fsdecode(value)))
-    if isinstance(value, list | tuple) and len(value) <= 100:
+        return repr(without_secrets(os.fsdecode(value)))
+    if isinstance(value, list | tuple) and len(value) <= 100 and not any(isinstance(v, dict) for v in value):
         return f"[{', '.join(map(_spelled, value))}]"
     if isinstance(value, dict) and all(isinstance(item, str) for item in value.values()):
         return repr(value)
     return repr(value) if isinstance(value, int | float) else "..."
-
-
-def _without_secrets(word: str) -> str:
-    """Remove a URL's login, and its query, which may hold a signature."""
-    return re.sub(r"(\w://)(?:[^/]*@)?([^?]*).*", r"\1\2", word, flags=re.DOTALL)

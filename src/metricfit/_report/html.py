@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from metricfit._errors import visible
 from metricfit._files import REPORT, PathLike, replace_whole
+from metricfit._findings import for_saving
 from metricfit._report import curves, sentences, tables
 from metricfit._report.content import Content
 from metricfit._report.spelling import Result, percent, span
@@ -54,6 +55,7 @@ def _render(template: str, result: Result, **more: Any) -> str:
     )
     environment.filters["percent"] = percent
     environment.globals.update(sentences=sentences, tables=tables, curves=curves)
+    result = for_saving(result)
     return environment.get_template(template).render(
         result=result,
         warnings=[f["message"] for f in result["findings"] if f["level"] == "warning"],
