@@ -102,8 +102,8 @@ def test_a_backtests_windows_follow_the_threshold():
 
 @pytest.mark.parametrize("how", [{"noise": "0.3,0"}, {"checked": "v"}])
 def test_a_threshold_for_the_true_labels_stays_one(how, tmp_path):
-    frame = loans(20_000)
-    missed = frame.assign(y=frame["y"] * (np.random.default_rng(5).random(len(frame)) > 0.3))
+    frame, found_out = loans(20_000), np.random.default_rng(5).random(20_000) > 0.3
+    missed, later = (rows.assign(y=rows["y"] * found_out) for rows in (frame, loans(20_000, 2)))
     model = linear(verified(missed, frame["y"], 0.2) if "checked" in how else missed, **how)
     model.adjust(threshold="precision=0.5", output=tmp_path / "m.mfit")
     adjusted = metricfit.load(tmp_path / "m.mfit")
@@ -111,7 +111,7 @@ def test_a_threshold_for_the_true_labels_stays_one(how, tmp_path):
     assert truth == pytest.approx(0.5, abs=0.05) and holds(
         adjusted.summary["corrected_at_threshold"]["precision"], truth
     )
-    again = model.adjust(missed, threshold="precision=0.5", output=tmp_path / "again.mfit")
+    again = model.adjust(later, threshold="precision=0.5", output=tmp_path / "again.mfit")
     assert recount(metricfit.load(tmp_path / "again.mfit"), FRESH)["precision"] == pytest.approx(
         0.5, abs=0.05
     )

@@ -21,3 +21,17 @@ def test_columns_stay_aligned_when_only_some_files_have_the_id(tmp_path, suffix,
         np.testing.assert_allclose(written["score"], scores)
         if order == 1:
             assert written["case"].fillna("").tolist() == [*frame["case"], *[""] * 50]
+
+
+@pytest.mark.expects("bad-rows")
+def test_a_skipped_row_keeps_its_place_and_is_not_counted_as_scored(tmp_path):
+    (tmp_path / "t.csv").write_text("x0,x1\n1,2\n3,4,5\n6,7\n")
+    model = linear(gaussian(1000, columns=2))
+    result = write_predictions(model, tmp_path / "t.csv", tmp_path / "p.csv", skip_bad_rows=True)
+    assert result["rows"] == 2 and pd.read_csv(tmp_path / "p.csv")["score"].isna().tolist() == [0, 1, 0]
+
+
+def test_explain_takes_the_row_that_score_one_takes():
+    model, row = linear(gaussian(1000, columns=2)), {"x0": 1.5, "x1": None, "remark": "late"}
+    (explained,) = model.explain(row, top=1).to_pylist()
+    assert explained["score"] == pytest.approx(model.score_one(row).score) and explained["reason_1"] == "x0"

@@ -1,5 +1,7 @@
 """What every estimator shares: checking rows, labels and weights by scikit-learn's rules."""
 
+import inspect
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -26,6 +28,24 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     classes_: Array
     n_features_in_: int
+    pos_label: Any = None
+    _wrappers_classes: list[Any] | None = None
+
+    def __sklearn_clone__(self) -> Self:
+        """A copy. One for a wrapper knows its classes, as many number them 0 and 1 and do not tell."""
+        copy = super().__sklearn_clone__()
+        if self.pos_label is not None and (classes := _classes_of_caller() or self._wrappers_classes):
+            copy._wrappers_classes = classes
+        return copy
+
+    def _place_of(self, label: Any, classes: Array) -> int:
+        """Where the positive label stands among two classes. By default it is the last."""
+        names = classes.tolist()
+        if names == [0, 1] and label in (self._wrappers_classes or ()):
+            names = self._wrappers_classes
+        if label is not None and label not in names:
+            raise InputError(f"pos_label is {quote(label)}, but the classes are {listed(classes)}.")
+        return 1 if label is None else names.index(label)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,8 +106,6 @@ class BinaryClassifier(Classifier):
     `pos_label` is `classes_[0]`.
     """
 
-    pos_label: Any = None
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
@@ -120,10 +138,7 @@ class BinaryClassifier(Classifier):
             )
         if len(classes) < 2:
             raise InputError(f"y has only one class, {listed(classes)}. Training needs two classes.")
-        if self.pos_label is not None and self.pos_label not in classes.tolist():
-            raise InputError(f"pos_label is {quote(self.pos_label)}, but the classes are {listed(classes)}.")
-        self.classes_ = classes
-        self._positive_index = 1 if self.pos_label is None else classes.tolist().index(self.pos_label)
+        self.classes_, self._positive_index = classes, self._place_of(self.pos_label, classes)
 
     def _known_labels(self, labels: Array) -> Array:
         """Which labels are positive, once `classes_` is set."""
@@ -188,6 +203,16 @@ class OnlineClassifier(BinaryClassifier):
                 )
             self._update(rows, self._known_labels(labels), weight)
         return self
+
+
+def _classes_of_caller() -> list[Any] | None:
+    """The two classes of the scikit-learn wrapper that is being fitted, if that is what called."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__", "").startswith("sklearn."):
+            classes = getattr(frame.f_locals.get("self"), "__dict__", {}).get("classes_")
+            if isinstance(classes, np.ndarray) and classes.shape == (2,) and classes.tolist() != [0, 1]:
+                return classes.tolist()
+    return None
 
 
 @contextmanager

@@ -153,11 +153,10 @@ class RobustKNNClassifier(Classifier):
         classes = self.classes_.tolist()
         if len(classes) < 2:
             raise InputError(f"y has only one class, {quote(classes[0])}. Training needs two or more.")
-        if self.pos_label is not None and (len(classes) > 2 or self.pos_label not in classes):
-            raise InputError(
-                f"pos_label is {quote(self.pos_label)}, but it must be one of exactly two classes."
-            )
-        self._order = np.array([1, 0]) if self.pos_label == classes[0] else np.arange(len(classes))
+        if self.pos_label is not None and len(classes) > 2:
+            raise InputError(f"pos_label is for two classes, and y has {len(classes)}.")
+        last = self._place_of(self.pos_label, self.classes_)
+        self._order = np.arange(len(classes)) if last else np.array([1, 0])
         return self._order[np.searchsorted(self.classes_, labels)]
 
     def _reordered(self, matrix: Array) -> Array:

@@ -1,6 +1,6 @@
 """`metricfit.fit` as a scikit-learn estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from metricfit._execution.dataset import DataOptions, open_dataset
 from metricfit._findings import raise_warnings
 from metricfit._fit.config import FitConfig
 from metricfit._fit.pipeline import train
+from metricfit._model.file import ModelFile
 from metricfit._scoring.model import Model
 from metricfit._types import Array
 from metricfit.metrics._curve import checked_weight
@@ -52,6 +53,12 @@ class MetricClassifier(BinaryClassifier):
     noise: Any = None
     monotone: Any = None
     portable: bool = False
+    time: Any = None
+    label_delay: Any = None
+    shuffled: bool = False
+    types: Any = None
+    ignore: Any = None
+    remember: Any = None
     memory: int | str = "1GB"
     threads: int | None = None
     pos_label: Any = None
@@ -78,15 +85,29 @@ class MetricClassifier(BinaryClassifier):
                 "group": None if groups is None else np.asarray(groups),
             }
             roles = {role: f"({role})" for role, column in beside.items() if column is not None}
-            settings = DataOptions.of(
-                memory=self.memory, threads=self.threads, seed=seed_of(self.random_state), **roles
-            )
+            options = {name: getattr(self, name) for name in ("memory", "threads", "time", "types", "ignore")}
+            settings = DataOptions.of(seed=seed_of(self.random_state), **options, **roles)
+            settings = settings.with_roles(remember=self.remember)
             config = FitConfig.of(settings, vars(self))
             with open_dataset(X, settings, {name: beside[role] for role, name in roles.items()}) as dataset:
                 trained = train(dataset, config).model
             raise_warnings(trained.result)
-            self.model_ = Model(trained)
+            self.model_ = Model(self._with_labels(trained))
         return self
+
+    def _with_labels(self, model: ModelFile) -> ModelFile:
+        """The model, which trained on "is positive", with the labels of `y`."""
+        names = [
+            name if isinstance(name, str | int | float) else str(name) for name in self.classes_.tolist()
+        ]
+        negative, positive = names if self._positive_index else names[::-1]
+        encoding = model.predictor.encoding
+        roles = replace(encoding.schema.roles, positive=positive)
+        schema = replace(encoding.schema, roles=roles, negative=negative, closed=False)
+        predictor = replace(
+            model.predictor, encoding=replace(encoding, schema=schema), labels=(negative, positive)
+        )
+        return replace(model, predictor=predictor, result={**model.result, "positive_label": positive})
 
     @property
     def feature_importances_(self) -> Array:

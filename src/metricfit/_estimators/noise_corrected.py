@@ -54,13 +54,13 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
     cv : int, splitter or list of splits, default=5
         The folds for those scores, which "importance" needs too.
     pos_label : optional
-        The positive class. By default `classes_[1]`.
+        The positive class. By default it is the one that the estimator names, or else `classes_[1]`.
     random_state : int, default=0
         Shuffles the rows into folds.
 
     Attributes
     ----------
-    estimator_ : the fitted copy, for which `classes_` are numbered 0 and 1
+    estimator_ : the fitted copy, for which the positive class is 1 and the other is 0
     noise_rates_ : (tau_pos, tau_neg), as applied
 
     Examples
@@ -96,10 +96,12 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
             X = self._checked(X, reset=True)
             labels = checked_labels(y, X.shape[0] if hasattr(X, "shape") else len(X))
             self._set_classes(labels)
-            codes = (labels == self.classes_[1]).astype(int)
-            scores = self._settle_rates(X, codes)
-            # From here on, rates and scores are those of `classes_[1]`, whichever class is positive.
-            rates = self.noise_rates_ if self._positive_index else self.noise_rates_[::-1]
+            if self.pos_label is None and (
+                named := [p for p in self._inner_labels().values() if p not in (0, 1)]
+            ):
+                self._positive_index = self._place_of(named[0], self.classes_)
+            codes = self._known_labels(labels).astype(int)
+            scores, rates = self._settle_rates(X, codes), self.noise_rates_
             if self.method == "unbiased":
                 self.estimator_ = self._fit_unbiased(X, unbiased_labels(codes, *rates))
             else:
@@ -111,13 +113,15 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
         """The predicted true class of each row."""
         X = self._checked(X, reset=False)
         # 0 and 1, or the raw scores that LightGBM gives in their place with a custom objective.
-        return self.classes_[(np.asarray(self.estimator_.predict(X)) > 0).astype(np.intp)]
+        positive = np.asarray(self.estimator_.predict(X)) > 0
+        return self.classes_[np.where(positive, self._positive_index, 1 - self._positive_index)]
 
     @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> Array:
         """Scores of shape (n_samples,). Above 0, `predict` gives `classes_[1]`."""
         X = self._checked(X, reset=False)
-        return self.estimator_.decision_function(X)
+        scores = self.estimator_.decision_function(X)
+        return scores if self._positive_index else -scores
 
     @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "predict_proba"))
     def predict_proba(self, X: Any) -> Array:
@@ -125,11 +129,24 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
         X = self._checked(X, reset=False)
         chances = self.estimator_.predict_proba(X)
         if self._cost_rates is None:
-            return chances
+            return chances if self._positive_index else chances[:, ::-1]
         # Costs move the boundary to the right place, but leave the chances those of the weighted labels.
         observed = chances / label_costs(np.arange(2), self._cost_rates)
         true = unbiased_labels(observed[:, 1] / observed.sum(axis=1), *self._cost_rates).clip(0, 1)
-        return np.column_stack([1 - true, true])
+        return self._two_columns(true)
+
+    def _inner_labels(self) -> dict[str, Any]:
+        """Each `pos_label` that is given inside the estimator, by the name that `set_params` takes."""
+        inner = {} if self.estimator is None else self.estimator.get_params()
+        return {
+            name: label for name, label in inner.items() if name.endswith("pos_label") and label is not None
+        }
+
+    def _code_of(self, label: Any) -> int | None:
+        """An inner `pos_label`, which names a class or gives its place in `classes_`, for the estimator."""
+        is_place = label in (0, 1) and label not in self.classes_.tolist()
+        place = label if is_place else self._place_of(label, self.classes_)
+        return None if place == self._positive_index else 0
 
     def _check_estimator(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -160,15 +177,15 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
         return indexable(X)[0]
 
     def _settle_rates(self, X: Any, codes: Array) -> Array | None:
-        """Set `noise_rates_`. Returns out-of-fold scores for `classes_[1]`, if any were needed."""
-        given, positive = parse_rates(self.noise_rates), codes == self._positive_index
+        """Set `noise_rates_`. Returns out-of-fold scores, if any were needed."""
+        given, positive = parse_rates(self.noise_rates), codes == 1
         check_possible(given, Curve.of(positive, np.zeros(len(codes))))
         self.noise_rates_ = given[0] or 0.0, given[1] or 0.0
         if None not in given and not (self.method == "importance" and any(given)):
             return None
         scores = self._held_out_scores(X, codes)
         if None in given:
-            rates = settle_rates(given, Curve.of(positive, scores if self._positive_index else -scores))
+            rates = settle_rates(given, Curve.of(positive, scores))
             self.noise_rates_ = rates.applied
             if rates.refused:
                 warnings.warn(_REFUSED, UserWarning, stacklevel=3)
@@ -198,6 +215,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
 
     def _fitted(self, X: Any, codes: Array, weight: Array | None) -> Any:
         model = _Logistic() if self.estimator is None else clone(self.estimator)
+        model.set_params(**{name: self._code_of(label) for name, label in self._inner_labels().items()})
         if weight is None:
             return model.fit(X, codes)
         prefix = _last_step(model)[0]

@@ -74,8 +74,14 @@ def grouped(seen: Iterable[tuple[Any, int]]) -> list[tuple[Any, int]]:
     return sorted(merged.values(), key=lambda pair: -pair[1])
 
 
-def alike(negative: Any, positive: Any) -> tuple[Any, Any]:
-    """Two labels as one type, so that they fit one column."""
+def spell_pair(negatives: Sequence[Any], positive: Any) -> tuple[Any, Any]:
+    """The labels to predict, from the negative ones that were seen, the commonest first.
+
+    Several classes have no name together but "not" the positive one. Two labels get one type.
+    """
+    negative = negatives[0]
+    if len(negatives) > 1 and ({*map(key, negatives)} - _NEGATIVE or rival_negatives(negatives)):
+        return f"not {positive}", positive
     if type(negative) is type(positive):
         return negative, positive
     if {type(negative), type(positive)} == {int, float}:

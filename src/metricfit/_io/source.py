@@ -106,8 +106,8 @@ class ReadStats:
         sides = [[value for value, _ in seen if rule.side(labels.key(value)) == side] for side in (0, 1)]
         if seen and not sides[1]:
             raise InputError(labels.never_positive(schema.roles.target, schema.roles.positive, seen))
-        negative, positive = (next(iter(side), known) for side, known in zip(sides, rule.pair))
-        return labels.alike(negative, positive)
+        negatives, positives = (side or [known] for side, known in zip(sides, rule.pair))
+        return labels.spell_pair(negatives, positives[0])
 
     def findings(self, schema: Schema) -> list[Finding]:
         findings = list(self.remarks)

@@ -198,8 +198,11 @@ class Model:
     ) -> pa.Table:
         """An Arrow table with the columns of `predict --explain`: each row's score, and its `top` reasons.
 
-        With `adverse`, the reasons are only those that raised the score. `keep` names columns to copy.
+        `data` may also be one row, as `score_one` takes it. With `adverse`, the reasons are only those that
+        raised the score. `keep` names columns to copy.
         """
+        if isinstance(data, Mapping) and all(isinstance(c, str) or not np.iterable(c) for c in data.values()):
+            data = _as_table(data, sparse=self._file.predictor.encoding.schema.sparse)
         settings = DataOptions.of(**options)
         listing = Listing.of(top=None, explain=top, adverse=adverse, keep=keep)
         with open_dataset(data, settings) as dataset:

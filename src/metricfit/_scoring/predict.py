@@ -143,7 +143,7 @@ class Predictions:
         if id_column is not None and schema.roles.id and self._id_type is None:
             findings.append(absent_column_warning("id", id_column))
         findings += self._pass.tally.findings(schema) + drift.unseen.findings()
-        return {"rows": self._rows, "flagged": drift.flagged, **reported([*findings, *of_output])}
+        return {"rows": drift.rows, "flagged": drift.flagged, **reported([*findings, *of_output])}
 
     def _blocks(self) -> Iterator[_Block]:
         """Score the table. The first block decides whether all have IDs, as the output has one header."""

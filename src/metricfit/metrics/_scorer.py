@@ -61,6 +61,9 @@ class _Scorer:
     def _positive(self, estimator: Any, classes: list[Any]) -> Any:
         named = (getattr(owner, "pos_label", None) for owner in (self, *_nested_estimators(estimator)))
         positive = next((label for label in named if label is not None), None)
+        if positive is None and hasattr(estimator, "get_params"):  # A wrapper may have numbered the classes.
+            inner = (label for name, label in estimator.get_params().items() if name.endswith("__pos_label"))
+            positive = next((label for label in inner if label in classes), None)
         if positive is None and len(classes) != 2:
             raise InputError(f"{self!r} needs two classes, or a pos_label. The estimator has {len(classes)}.")
         positive = classes[1] if positive is None else positive
@@ -123,7 +126,7 @@ def scorer(measure: str, *, pos_label: Any = None) -> _Scorer:
         being scored, so under cross-validation a share is usually what you want.
     pos_label : optional
         The positive class. By default it is the estimator's own `pos_label`, also inside a pipeline, a
-        search or a calibrator, or else `classes_[1]`.
+        search or another wrapper, or else `classes_[1]`.
 
     Examples
     --------
