@@ -114,7 +114,10 @@ class Rescan(FullData):
     ) -> ReadStats:
         """Scan the table, and return what was met in it. Rows in `trained` are left out, from now on."""
         encoded = self._encoded(accumulator, encoding)
-        self.left_out = scan_new_rows(self.dataset, encoded, stage, trained, self.left_out, record=True)
+        who = "the model, which --validation is to judge,"
+        self.left_out = scan_new_rows(
+            self.dataset, encoded, stage, trained, self.left_out, record=True, who=who
+        )
         return encoded.tally
 
     def keep(self, accumulator: Any, encoding: Encoding) -> Ask:
