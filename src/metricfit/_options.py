@@ -200,7 +200,7 @@ _BY_HEADING = {
         "types": Option(
             list[str],
             "COL=KIND",
-            "Read a column as number, date, category or text. Repeatable.",
+            "Read a column as number, category, text, date or date:FORMAT. Repeatable.",
             flags="--type",
         ),
         "skip_bad_rows": Option(bool, "", "Skip and count rows that cannot be read.", default=False),

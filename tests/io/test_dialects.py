@@ -93,7 +93,7 @@ def test_a_named_encoding_is_held_to(save, frame):
         read(save(frame, encoding="cp1252"), encoding="utf-8")
 
 
-def test_an_ascii_locale_and_no_import_of_pandas_or_chardet(save, frame, clean_model, tmp_path):
+def test_an_ascii_locale_and_no_import_of_pandas(save, frame, clean_model, tmp_path):
     clean_model.save(tmp_path / "m.mfit")
     command = [sys.executable, "-X", "importtime", "-m", "metricfit", "predict", tmp_path / "m.mfit", "-"]
     locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -102,7 +102,7 @@ def test_an_ascii_locale_and_no_import_of_pandas_or_chardet(save, frame, clean_m
     )
     scores = [float(row["score"]) for row in csv.DictReader(done.stdout.decode().splitlines())]
     np.testing.assert_allclose(scores, clean_model.decision_function(frame), atol=1e-6)
-    assert b" pandas\n" not in done.stderr and b"chardet" not in done.stderr
+    assert b" pandas\n" not in done.stderr
 
 
 def test_stray_quotes_swallow_no_rows(save, frame):

@@ -12,6 +12,7 @@ from metricfit._execution.scan import Accumulator, AfterBatch, Executor, Piece
 from metricfit._findings import Finding
 from metricfit._io.file_plan import find_columns
 from metricfit._io.options import ReadOptions
+from metricfit._io.part import code_page
 from metricfit._io.schema import ROLE_NAMES, Roles, Schema, flag
 from metricfit._io.table import Table, open_table
 from metricfit._io.words import Finder, loose
@@ -95,13 +96,28 @@ def open_dataset(
     with limit_threads(options.threads):
         block_bytes = min(max(options.memory // 32, 2**20), 2**23)
         table = open_table(data, options.read, block_bytes=block_bytes, extra=extra)
-        if options.scheduler is None and not type(data).__module__.startswith("dask"):
-            yield Dataset(table, options, Executor())
-            return
-        from metricfit._execution.cluster import connected
+        with _naming_the_encoding(table):
+            if options.scheduler is None and not type(data).__module__.startswith("dask"):
+                yield Dataset(table, options, Executor())
+                return
+            from metricfit._execution.cluster import connected
 
-        with connected(table, options.scheduler) as executor:
-            yield Dataset(table, options, executor)
+            with connected(table, options.scheduler) as executor:
+                yield Dataset(table, options, executor)
+
+
+@contextmanager
+def _naming_the_encoding(table: Table) -> Iterator[None]:
+    """Add the code page to an error that quotes a name or a label which another would spell otherwise."""
+    try:
+        yield
+    except InputError as error:
+        if not (encoding := code_page(table.parts)) or str(error).isascii() or "--encoding" in str(error):
+            raise
+        raise InputError(
+            f"{error} The text was read as {encoding}. If it is garbled, give its --encoding, such as "
+            "cp1250, cp1251, cp932 or gbk."
+        ) from None
 
 
 def scan(
@@ -179,8 +195,8 @@ def _repeats(dataset: Dataset, name: str, trained: Schema) -> bool:
             "category": trained.categories + trained.wide,
             "text": trained.texts,
         }
-        types = dataset.options.read.types
-        return all(loose(column) in map(loose, kinds[kind]) for column, kind in types.items())
+        types = dataset.options.read.types.items()  # A date's format is used by every command.
+        return all(":" in kind or loose(column) in map(loose, kinds[kind]) for column, kind in types)
     return loose(str(getattr(roles, name))) == loose(str(getattr(trained.roles, name)))
 
 

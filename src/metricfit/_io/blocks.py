@@ -37,17 +37,17 @@ class Block:
 class TextSource(FileSource):
     """A file in a text format."""
 
-    _encoding: str | None = None  # Once it has shown.
-
     def blocks(
         self, size: int, consume: bool = False, sep: str | None = None, skip_lines: int = 0
     ) -> Iterator[tuple[Block, int]]:
         """Each block, with the number of the file's bytes that have been read."""
         with self.origin.open(consume=consume) as (file, raw):
-            text = TextFile(file, self.name, self.options.encoding or self._encoding)
+            text = TextFile(
+                file, self.name, self.options.encoding or self.origin.encoding, self.origin.code_page
+            )
             for block in blocks(text, size, sep, skip_lines):
-                if text.encoding and not self._encoding:
-                    self._encoding = text.encoding
+                if text.encoding and not self.origin.encoding:
+                    self.origin.encoding = text.encoding
                     if text.encoding not in (self.options.encoding, "utf-8"):
                         self.remarks += (f"The text is in {text.encoding} (--encoding).",)
                 yield block, raw.tell()

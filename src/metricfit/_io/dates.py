@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime, timezone
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +14,15 @@ import pyarrow as pa
 
 from metricfit._io import arrow, numbers
 from metricfit._io.numbers import Parsed
-from metricfit._io.options import DATE_ORDERS
+from metricfit._io.options import DATE_ORDERS, SOME_TIME
 from metricfit._io.schema import DATE_UNITS, DateRule, NumberRule
 from metricfit._io.words import fold, is_missing
 from metricfit._types import Array
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
+_MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, None)}
+_QUARTERS = {"q1": 1, "q2": 4, "q3": 7, "q4": 10}
+_LANGUAGES = "cs da de el es fi fr hu id it nb nl pl pt ro ru sv tr uk"  # No word is two months in these.
 _OFFSETS = {
     "z utc gmt wet": 0,
     "cet bst west": 1,
@@ -47,27 +46,41 @@ _OFFSETS = {
 _ZONES = {name: hours for names, hours in _OFFSETS.items() for name in names.split()}
 # Names that several zones share, and the one that each is taken for.
 SHARED_ZONES = {"CST": "US Central time", "IST": "India's time", "BST": "British Summer Time"}
-_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+# Other ways to mark the parts of a date, each with the usual way.
+_MARKS = [
+    (re.compile(pattern), usual)
+    for pattern, usual in (
+        (
+            r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? | ?\(\w\)|(?<=\d) ?(?:года|[грr]\b\.?|uhr|[秒초])",
+            "",
+        ),
+        (r"(?<=\d) ?[年년月월] ?", "-"),
+        (r"(?<=\d) ?[日일] ?", " "),
+        (r"(?<=\d) ?(?:[時时点시分분]|h(?![a-z])) ?", ":"),
+        (r" ?(?:上午|午前|오전) ?(.*)", r" \1 am"),
+        (r" ?(?:下午|午後|오후) ?(.*)", r" \1 pm"),
+        (r"^((?:19|20)\d\d)(\d\d)(\d\d)(?![\d.])", r"\1-\2-\3"),
+        (r"(?<=-\d\d-\d\d)[t _](\d\d)(\d\d)(\d\d)?(?!\d)", r" \1:\2:\3"),
+    )
+]
 _TIME = re.compile(
     # SAS and web servers put a colon before the time. DB2 puts a dash, and it and Oracle put dots within.
-    r"(?:t|,? (?:at )?|(?:(?<=\d{4})|(?<=[a-z]\d\d)):|(?<=\d{4}-\d\d-\d\d)[-_])(?P<hour>\d\d?)"
-    r"(?:(?::|\.(?=\d\d\.))(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-6]\d(?:[.,]\d+)?))?|(?= ?[ap]m))"
-    rf" ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>{'|'.join(_ZONES)})? ?(?:(?P<sign>[-+])(?P<h>\d\d):?(?P<m>\d\d)?)?"
-    r"(?P<year> \d{4})?$"
+    r"(?:t|,? (?:at |à )?|(?:(?<=\d{4})|(?<=[a-z]\d\d)):|(?<=\d{4}-\d\d-\d\d)[-_:])(?P<hour>\d\d?)"
+    r"(?:(?::|\.(?=\d\d\.))(?P<minute>[0-5]?\d)?(?:[:.](?P<second>[0-6]?\d(?:[.,]\d+)?)?)?|(?= ?[ap]m))"
+    rf" ?(?P<half>[ap]\.? ?m\.?)? ?(?P<zone>{'|'.join(_ZONES)})? ?"
+    r"(?:(?P<sign>[-+])(?P<h>\d\d):?(?P<m>\d\d)?)?(?P<year> \d{4})?$"
 )
 _NUMERIC = re.compile(r"(\d{4}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d?)\.?")
-_YEAR_FIRST = re.compile(r"((?:19|20)\d\d)(?:[-/](\d\d)()|年(\d\d?)月(\d\d?)日)")
-_MONTH_FIRST = re.compile(r"(\d\d?)[-/]((?:19|20)\d\d)")
-_QUARTER = re.compile(r"((?:19|20)\d\d)[- ]?q([1-4])")
-_COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)(z)?)?")
-_NAMED = [
-    re.compile(pattern.format(d=r"(?P<d>\d\d?)(?:st|nd|rd|th)?", m=r"(?P<m>[a-z]{3,9})", s=r"[-/., ]{0,2}"))
+_D, _M, _S = r"(?P<d>\d\d?)(?:st|nd|rd|th|er)?", r"(?P<m>[^\W\d_]{3,12})", r"[-/., ]{0,2}"
+_ONE_READING = [
+    re.compile(pattern)
     for pattern in (
-        r"{d}{s}(?:of )?{m}{s}(?P<y>\d{{4}}|\d\d)",
-        r"{m}{s}{d}[-/., ]{{1,2}}(?P<y>\d{{4}}|\d\d)",
-        r"(?P<y>\d{{4}}){s}{m}{s}{d}",
-        r"{m}{s}(?P<y>\d{{4}})(?P<d>)",
-        r"{m}-(?P<y>\d\d)(?P<d>)",
+        r"(?P<y>(?:19|20)\d\d)(?:[-/m]|[- ]?(?=q))(?P<m>\d\d|\d(?=-)|q[1-4])-?",
+        r"(?P<m>\d\d?(?=[-/])|q[1-4])[-/ ]?(?P<y>(?:19|20)\d\d)",
+        rf"{_D}{_S}(?:of |de )?{_M}{_S}(?:de )?(?P<y>\d{{4}}|\d\d)",
+        rf"{_M}{_S}{_D}[-/., ]{{1,2}}(?P<y>\d{{4}}|\d\d)",
+        rf"(?P<y>\d{{4}}){_S}{_M}{_S}{_D}\.?",
+        rf"{_M}(?:{_S}(?=\d{{4}})|-)(?P<y>\d{{4}}|\d\d)",
     )
 ]
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -88,6 +101,20 @@ class DateReading(NamedTuple):
     short_year: bool = False
     zone: str = "none"  # Or "utc", or "offsets" for any other.
 
+    def under(self, order: str | None) -> float | None:
+        """The value under an order. Without one, the only value that day and month allow."""
+        possible = {getattr(self, order)} if order else {self.dmy, self.mdy} - {None}
+        return possible.pop() if len(possible) == 1 else None
+
+
+@cache
+def _foreign_months() -> dict[str, int]:
+    from babel import Locale
+
+    uses = (use for language in _LANGUAGES.split() for use in Locale(language).months.values())
+    names = (name for use in uses for width in ("wide", "abbreviated") for name in use[width].items())
+    return {fold(name).rstrip("."): number for number, name in names}
+
 
 def _midnight(year: str, month: int, day: int, first_year: int) -> float | None:
     number = int(year) if len(year) > 2 else first_year + (int(year) - first_year) % 100
@@ -107,14 +134,11 @@ def _day(text: str, first_year: int) -> DateReading | None:
             ymd = _midnight(a, int(b), int(c), first_year) if len(c) < 4 else None
             return DateReading(dmy, mdy, ymd, len(c) < 4)
         year, month, day = a, int(b), int(c)
-    elif parts := _YEAR_FIRST.fullmatch(text):
-        year, month, day = parts[1], int(parts[2] or parts[4]), int(parts[5] or 1)
-    elif parts := _MONTH_FIRST.fullmatch(text):
-        year, month, day = parts[2], int(parts[1]), 1
-    elif parts := _QUARTER.fullmatch(text):
-        year, month, day = parts[1], 3 * int(parts[2]) - 2, 1
-    elif parts := next(filter(None, (form.fullmatch(text) for form in _NAMED)), None):
-        year, month, day = parts["y"], _MONTHS.get(parts["m"], 0), int(parts["d"] or 1)
+    elif parts := next(filter(None, (form.fullmatch(text) for form in _ONE_READING)), None):
+        year, word, day = parts["y"], parts["m"], int(parts.groupdict().get("d", 1))
+        month = int(word) if word.isdecimal() else _MONTHS.get(word) or _QUARTERS.get(word, 0)
+        if not month and ("d" in parts.groupdict() or len(year) == 4):  # "set-12" is more likely a code.
+            month = _foreign_months().get(word, 0)
     else:
         return None
     value = _midnight(year, month, day, first_year)
@@ -135,27 +159,74 @@ def _time_of_day(time: re.Match[str]) -> tuple[float | None, str]:
     return minutes * 60 + float((time["second"] or "0").replace(",", ".")), zone
 
 
+def _moment(text: str, first_year: int) -> DateReading | None:
+    """Every reading of a day that a time may follow."""
+    time = _TIME.search(text)
+    clock, zone = _time_of_day(time) if time else (0.0, "none")
+    day = _day(text[: time.start()] + (time["year"] or "") if time else text, first_year)
+    if clock is None or day is None or day[:3] == (None, None, None):
+        return None
+    dmy, mdy, ymd = (None if value is None else value + clock for value in day[:3])
+    return DateReading(dmy, mdy, ymd, day.short_year, zone)
+
+
 def read(cell: str, first_year: int = 1969) -> DateReading | None:
     """Every reading of one cell, or None if it is not a date."""
     if not 6 <= len(cell) <= 80 or not any(map(str.isdigit, cell)):
         return None
-    text = _WEEKDAY.sub("", fold(cell))
-    if parts := _COMPACT.fullmatch(text):
-        text = "{}-{}-{} {}:{}:{}{}".format(*(part or "00" for part in parts.groups()[:6]), parts[7] or "")
-    clock: float | None
-    clock, zone = 0.0, "none"
-    if time := _TIME.search(text):
-        text, (clock, zone) = text[: time.start()] + (time["year"] or ""), _time_of_day(time)
-    day = _day(text, first_year)
-    if clock is None or day is None or day[:3] == (None, None, None):
-        # Whatever Arrow reads in a tidy column must also be read in an untidy one.
-        iso = _by_arrow(arrow.strings([cell])) if re.match(r"\d{4}-\d\d-\d\d", cell) else None
-        if iso is None:
-            return None
-        value = float(iso[0][0])
-        return DateReading(value, value, value, False, next(zone for zone in iso[1] if iso[1][zone][0]))
-    dmy, mdy, ymd = (None if value is None else value + clock for value in day[:3])
-    return DateReading(dmy, mdy, ymd, day.short_year, zone)
+    if reading := _moment(text := fold(cell), first_year):
+        return reading
+    usual = reduce(lambda text, mark: mark[0].sub(mark[1], text).rstrip(), _MARKS, text)
+    if usual != text and (reading := _moment(usual, first_year)):
+        return reading
+    # Whatever Arrow reads in a tidy column must also be read in an untidy one.
+    if not re.match(r"\d{4}-\d\d-\d\d", cell) or not (iso := _by_arrow(arrow.strings([cell]))):
+        return None
+    value = float(iso[0][0])
+    return DateReading(value, value, value, False, next(zone for zone in iso[1] if iso[1][zone][0]))
+
+
+def _in_iso(cell: str, rule: DateRule) -> str:
+    """A cell that is written in the rule's format, in ISO 8601. Any other stays as it is."""
+    text, format = cell.strip(), rule.format or ""
+    if digits := re.fullmatch(r"(\d+)(?:\.0+)?", text):  # As a number, it may have lost a leading zero.
+        width = len(SOME_TIME.strftime(format))
+        text = digits[1].zfill(width) if width - len(digits[1]) in (0, 1) else ""
+    try:
+        moment = datetime.strptime(text, format)
+        year = rule.first_year + (moment.year - rule.first_year) % 100 if "%y" in format else moment.year
+        return moment.replace(year=year).isoformat() if text else cell
+    except ValueError:
+        return cell
+
+
+def respelled(column: arrow.Column, rule: DateRule) -> arrow.Column:
+    """A column whose cells in the rule's format, if it has one, have been turned into ISO 8601."""
+    if not rule.format or arrow.is_date(column):
+        return column
+    codes, cells = arrow.distinct(column)
+    return arrow.take(arrow.strings([_in_iso(str(cell), rule) for cell in cells.to_pylist()]), codes)
+
+
+def packed_format(column: arrow.Column, declared: Collection[str]) -> str | None:
+    """The format of numbers that spell dates digit by digit, from 202401 to 20240131134500."""
+    values = given_numbers(column, declared)
+    values = np.unique(values[values > 0])
+    if not len(values) or not re.fullmatch(
+        r"(?:19|20)(?:\d\d){2,6}", usual := f"{values[len(values) // 2]:.15g}"
+    ):
+        return None
+    rule = DateRule(format="%Y%m%d%H%M%S"[: len(usual) - 2])
+    cells = [str(value) for value in values[:: len(values) // 200 + 1].tolist()]
+    return rule.format if sum(_in_iso(cell, rule) == cell for cell in cells) <= len(cells) / 50 else None
+
+
+def stand_ins(rule: DateRule, declared: Collection[str]) -> list[float]:
+    """The seconds of those words for missing that are dates, such as 1900-01-01."""
+    readings = filter(
+        None, (read(_in_iso(word, rule), rule.first_year) for word in declared if rule.stand_ins)
+    )
+    return [value for reading in readings if (value := reading.under(rule.order)) is not None]
 
 
 def _by_arrow(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:
@@ -295,6 +366,11 @@ def parse(
 
     A cell is odd if the order `rival` would make it another date.
     """
+    values, odd = _parse(respelled(column, rule), rule, declared, rival)
+    return Parsed(np.where(np.isin(values, stand_ins(rule, declared)), np.nan, values), odd)
+
+
+def _parse(column: arrow.Column, rule: DateRule, declared: Collection[str], rival: str | None) -> Parsed:
     if not arrow.is_date(column) and (plain := numbers.plain_values(column)) is not None:
         return _from_plain(plain, rule, declared)
     cells, typed = (column, None) if arrow.is_date(column) else arrow.without_numbers(column)
@@ -314,6 +390,13 @@ def parse(
 
 def parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float | None:
     """The seconds of a cell that `parse` would read so in any company, and without remark. Otherwise None."""
+    if rule.format and type(cell) in (str, int, float):
+        cell = _in_iso(str(cell), rule)
+    seconds = _parse_one(cell, rule, declared)
+    return math.nan if seconds in stand_ins(rule, declared) else seconds
+
+
+def _parse_one(cell: object, rule: DateRule, declared: Collection[str]) -> float | None:
     if isinstance(cell, str):
         if is_missing(cell, declared):
             return math.nan
@@ -353,9 +436,7 @@ def _parse_text(text: arrow.Column, rule: DateRule, declared: Collection[str], r
         if declared and is_missing(cell, declared):
             continue
         if reading := read(cell, rule.first_year):
-            possible = {reading.dmy, reading.mdy} - {None}
-            only = possible.pop() if len(possible) == 1 else None
-            value = getattr(reading, rule.order) if rule.order else only
+            value = reading.under(rule.order)
             values[at] = np.nan if value is None else value
             if value is None:
                 odd["contrary"].append(at)

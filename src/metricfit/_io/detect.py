@@ -11,17 +11,11 @@ from metricfit._errors import InputError
 from metricfit._io.options import ReadOptions
 from metricfit._io.streams import Origin, Pieces, peek, pieces_of, suffix
 
-# Other code pages need --encoding. Among them, chardet takes "Genève" for cp1250 and "°C" for Thai.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_EVIDENCE = 2**16  # So many bytes decide, whatever the size of a block.
-_ASCII = re.compile(rb"[\0-\x7f]")
-
-
-def _detect_encoding(data: bytes) -> str:
-    import chardet
-
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS)["encoding"]
-    return "utf-8" if encoding in (None, "ascii") else encoding
+# A table has too few words to tell code pages apart: given more, chardet takes "Größe" for Chinese and "£12"
+# for Thai. So Windows-1252 stands for whichever the model or the default names.
+_WESTERN = "Windows-1252"
+_ENCODINGS = ("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", _WESTERN)
+_EVIDENCE = 1024  # In bytes, whatever the size of a block.
 
 
 class TextFile:
@@ -30,15 +24,21 @@ class TextFile:
     ASCII says nothing of the encoding, so that is settled at the first other byte, however late it comes.
     """
 
-    def __init__(self, file: Any, name: str, encoding: str | None) -> None:
-        head, self._file = peek(file, 1024)
-        self.name, self.encoding = name, encoding
+    def __init__(self, file: Any, name: str, encoding: str | None, code_page: str | None = None) -> None:
+        head, self._file = peek(file, _EVIDENCE)
+        self.name, self.encoding, self._code_page = name, encoding, code_page or _WESTERN
         if head.startswith(codecs.BOM_UTF8):
             self._file.read(len(codecs.BOM_UTF8))
         if b"\0" in head and encoding in (None, "utf-16"):  # "utf-16" leaves the byte order open.
-            self.encoding = _detect_encoding(head)
+            self.encoding = self._detect(head)
         if self.encoding not in (None, "utf-8"):
             self._file = Pieces(self._transcoded(pieces_of(self._file), 1))
+
+    def _detect(self, data: bytes) -> str | None:
+        import chardet
+
+        found = chardet.detect(data, include_encodings=_ENCODINGS)["encoding"] or "ascii"
+        return {_WESTERN: self._code_page, "ascii": None}.get(found, found)
 
     def read(self, size: int, before: bytes | bytearray = b"", line: int = 1) -> bytearray:
         """`before`, which starts on `line`, and then more text: `size` bytes in all, unless the file ends."""
@@ -49,22 +49,14 @@ class TextFile:
         del data[filled:]
         if self.encoding or np.frombuffer(data, np.uint8).max(initial=0) < 128:
             return data
-        return self._settle_encoding(data, size, line)
-
-    def _settle_encoding(self, data: bytearray, size: int, line: int) -> bytearray:
-        """Find the encoding from the first data that is not all ASCII, and return that data in UTF-8."""
         start = int((np.frombuffer(data, np.uint8) >= 128).argmax())
-        ahead = self._file.read(_EVIDENCE)
-        self._file = Pieces(pieces_of(self._file, ahead))
-        evidence = bytes(data[start : start + _EVIDENCE] + ahead)[:_EVIDENCE]
-        # UTF-8 needs no converting, and so is spared the 80 ms and 28 MB that chardet takes to load.
-        word = _ASCII.split(evidence, maxsplit=1)[0]
-        is_utf8 = word.decode(errors="ignore").encode() == word
-        self.encoding = "utf-8" if is_utf8 else _detect_encoding(evidence)
-        if self.encoding == "utf-8":
-            return data
-        unread = pieces_of(self._file, bytes(data[start:]))
-        self._file = Pieces(self._transcoded(unread, line + data.count(b"\n", 0, start)))
+        rest = bytes(data[start:]) + self._file.read(_EVIDENCE)
+        # One line decides, so that a stray byte further on is an error, and does not garble all the others.
+        self.encoding = self._detect(rest[:_EVIDENCE].splitlines(keepends=True)[0]) or "utf-8"
+        unread = pieces_of(self._file, rest)
+        if self.encoding != "utf-8":
+            unread = self._transcoded(unread, line + data.count(b"\n", 0, start))
+        self._file = Pieces(unread)
         return self.read(size, data[:start], line)
 
     def _transcoded(self, pieces: Iterator[bytes], line: int) -> Iterator[bytes]:
@@ -139,7 +131,8 @@ def detect_format(origin: Origin, options: ReadOptions) -> str | None:
         if head.startswith(_WORKBOOK):
             return "excel"
         _refuse_other_format(origin.name, _OTHER_BINARY, head, re.DOTALL)
-        text = TextFile(file, origin.name, options.encoding).read(2**16).decode(errors="replace")
+        encoding = options.encoding or (None if b"\0" in head else "utf-8")  # Only ASCII tells formats apart.
+        text = TextFile(file, origin.name, encoding).read(2**16).decode(errors="replace")
     if not text:
         return None
     lines = "\n".join(filter(None, map(str.strip, text.split("\n"))))

@@ -188,6 +188,12 @@ def holds_dates(column: arrow.Column, declared: Collection[str]) -> bool:
     )
 
 
+def stated_format(options: ReadOptions, name: str) -> str | None:
+    """The FORMAT of --type NAME=date:FORMAT."""
+    kinds = (kind for column, kind in options.types.items() if loose(column) == loose(name))
+    return next(kinds, "").partition(":")[2] or None
+
+
 class Purpose(NamedTuple):
     """What a pass over the rows reads."""
 
@@ -224,12 +230,18 @@ class FilePlan:
         numeric = [*features, *(self.roles[role] for role in NUMERIC_ROLES if role in self.roles)]
         dated = [self.features[name] for name in schema.dates if name in self.features]
         first = head.chunk
+        date_rules = {at: schema.plan.dates.get(known[at], DateRule()) for at in dated}
         if (at := self.roles.get("time")) is not None and at not in dated:
-            is_dated = known[at] in schema.plan.dates or holds_dates(first.columns[at], self.declared[at])
-            (dated if is_dated else numeric).append(at)
+            name, cells = known[at], (first.columns[at], self.declared[at])
+            packed = None if name in schema.plan.numbers else dates.packed_format(*cells)
+            if name in schema.plan.dates or packed or stated_format(options, name) or holds_dates(*cells):
+                date_rules[at] = schema.plan.dates.get(name, DateRule(format=packed))
+            else:
+                numeric.append(at)
+        for at, rule in date_rules.items():
+            date_rules[at] = replace(rule, format=stated_format(options, known[at]) or rule.format)
         rules = {at: schema.plan.number_rule(known[at]) for at in numeric}
         plain = self._style_numbers(rules, first, options.decimal, source.separator)
-        date_rules = {at: schema.plan.dates.get(known[at], DateRule()) for at in dated}
         self._style_dates(date_rules, first, options.date_order, look_ahead)
         self.wanted = self._wanted(features, plain, source.sparse)
 
@@ -362,11 +374,12 @@ class FilePlan:
         self, rules: dict[int, DateRule], first: Chunk, flag: str | None, look_ahead: LookAhead
     ) -> None:
         self.dates: dict[int, DateStyle] = {}
-        surveys = {at: dates.survey(first.columns[at], self.declared[at]) for at in rules}
+        columns = {at: dates.respelled(first.columns[at], rule) for at, rule in rules.items()}
+        surveys = {at: dates.survey(columns[at], self.declared[at]) for at in rules}
         planned = {at: rule.order for at, rule in rules.items()}
         proofs = _pooled_proofs(planned, {at: _order_beside(planned[at], surveys[at]) for at in rules})
         for at, survey in surveys.items():
-            rule = self._with_unit(rules[at], at, first.columns[at])
+            rule = self._with_unit(rules[at], at, columns[at])
             if flag:
                 self.dates[at] = DateStyle(replace(rule, order=flag))
             else:

@@ -8,11 +8,11 @@ import numpy as np
 
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
-from metricfit._io import arrow, labels, numbers, rules, words
+from metricfit._io import arrow, dates, labels, numbers, rules, words
 from metricfit._io import options as limits
 from metricfit._io.file_plan import holds_dates
 from metricfit._io.options import ReadOptions
-from metricfit._io.part import Part, Prefix, read_prefix
+from metricfit._io.part import Part, Prefix, code_page, read_prefix
 from metricfit._io.people import names_people
 from metricfit._io.schema import LEFT_OUT, NUMERIC_ROLES, ReadingPlan, Roles, Schema, flag
 from metricfit._io.words import Finder, declared_words
@@ -51,9 +51,10 @@ class _Evidence:
             missing=everywhere,
             missing_in={self.finder.names[at]: texts for at, texts in within.items()},
             sep=self.source.separator if len(prefix.separators) == 1 else None,
+            encoding=code_page(prefix.parts),
         )
         self.declared = {name: declared_words(self.plan.missing_words(name)) for name in self.columns}
-        self.told = {self.spelling(name, "--type"): kind for name, kind in types.items()}
+        self.told = {self.spelling(name, "--type"): kind.partition(":")[0] for name, kind in types.items()}
 
     def spelling(self, name: str, flag: str) -> str:
         """A column's name as the table spells it."""
@@ -61,6 +62,14 @@ class _Evidence:
 
     def kind(self, name: str) -> str:
         return self.told.get(name) or rules.kind_of(name, self.columns[name], self.declared[name])
+
+    def is_dated(self, time: str) -> bool:
+        """Whether the column of --time holds dates, and not plain numbers."""
+        if (kind := self.kind(time)) == "date" or time in self.told:
+            return kind == "date"
+        packed = dates.packed_format(self.columns[time], self.declared[time])
+        later = self.prefix.later(time) if packed == "%Y%m" else ()  # Weeks start as months do.
+        return bool(packed) and all(dates.packed_format(cells, self.declared[time]) for cells in later)
 
     def is_numeric(self, name: str) -> bool:
         return numbers.survey(self.columns[name], self.declared[name]).is_numeric
@@ -87,9 +96,9 @@ def infer_copied(
     Names are spelled as in the table, and the target is optional. It need not have both classes.
     """
     evidence, names = _Evidence(prefix, options, options.types), tuple(prefix.columns)
-    dates = (roles.time,) if roles.time and evidence.kind(roles.time) == "date" else ()
+    dated = (roles.time,) if roles.time and evidence.is_dated(roles.time) else ()
     plan = replace(evidence.plan, ids=list(dict.fromkeys(groups)), order=list(names))
-    schema = Schema(roles, tuple(numbers), dates, tuple(plan.ids), plan=plan, kept=names, copied=True)
+    schema = Schema(roles, tuple(numbers), dated, tuple(plan.ids), plan=plan, kept=names, copied=True)
     if roles.target is not None:
         schema = _with_labels(schema, evidence, complete=False)
     return _with_rules(schema, evidence)
@@ -234,7 +243,7 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     for name in places:
         by_kind[told.get(name) or guess[name]].append(name)
     time, hidden = roles.time, (*roles.ignore, roles.weight, roles.scores, roles.checked)
-    if time and time not in hidden and evidence.kind(time) == "date":
+    if time and time not in hidden and evidence.is_dated(time):
         by_kind["date"].append(time)
     if not any(by_kind[kind] for kind in ("number", "date", "category", "text", "undecided")):
         # With nothing else to learn from, a run of numbers is meant as a feature.
@@ -306,9 +315,10 @@ def _with_rules(schema: Schema, evidence: _Evidence) -> Inferred:
     numeric = [*schema.numbers, *filter(None, map(schema.roles.columns.get, NUMERIC_ROLES))]
     dated = list(schema.dates)
     if (time := schema.roles.time) is not None and time not in dated:
-        (dated if holds_dates(prefix.columns[time], declared[time]) else numeric).append(time)
+        is_dated = holds_dates(prefix.columns[time], declared[time]) or evidence.is_dated(time)
+        (dated if is_dated else numeric).append(time)
     number_rules, number_findings = rules.number_rules(prefix, numeric, declared, options.decimal)
-    date_rules, date_findings = rules.date_rules(prefix, dated, declared, options.date_order)
+    date_rules, date_findings = rules.date_rules(prefix, dated, declared, options)
     plan = replace(schema.plan, numbers=number_rules, dates=date_rules)
     return replace(schema, plan=plan), number_findings + date_findings
 

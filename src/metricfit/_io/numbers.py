@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,17 +37,18 @@ class Parsed(NamedTuple):
         return Parsed(self.values, self.odd | {kind: rows}) if rows.any() else self
 
 
+# These are currencies in any column. So are whatever letters a column has before its sums: see `_SUM`.
 _CURRENCY = (
     r"[a-z]{0,2}[$¢£¤¥\u20a0-\u20bf฿元円]|usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|huf"
-    r"|brl|mxn|zar|rub|kr\.?|zł|kč|rs\.?|fr\."
+    r"|brl|mxn|zar|rub|(?:kr|rs|rp)\.?|zł|kč|fr\."
 )
-_SHAPE = re.compile(
-    rf"'?(?P<bound>[<>≤≥]=?)?(?P<before>[ (+%-]*)(?:(?P<first>{_CURRENCY})(?P<between>[ (+-]*))?"
-    r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?P<power>e[-+]?\d+)?"
-    r"(?P<plus>\+)?(?P<after>[ )%-]*)"
-    rf"(?:(?P<last>{_CURRENCY})|(?P<unit>(?:[^\W\d_]|°)(?:[^\W\d_]|[/.]){{0,11}}))?"
-    r"(?P<end>[ )-]*)"
+# A few signs before a number with thousands or cents, as in "RM12.50". "E11.65" is a diagnosis.
+_SUM = re.compile(
+    r"[-(]?(?![a-z]\d\d\.\d\d$)([^\d\s(<>≤≥+.,'-][^\d\s(-]{0,3}) ?[-(]?"
+    r"(?:\d{1,3}(?:[.,' ]\d{3})+(?:[.,]\d\d)?|\d+[.,]\d\d)\)?"
 )
+_NO_CENTS = re.compile(r"(?<=\d[.,])-+(?!\d)")
+_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}  # After a sum, as in "$1.2M".
 _PLAIN = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _GROUPED = r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+|(?:'\d{3})+)(?:\.\d*)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?"
 _DIGITS = {False: re.compile(f"{_PLAIN}|{_GROUPED}"), True: re.compile(_PLAIN)}  # By: is there an exponent?
@@ -118,18 +120,35 @@ class NumberSurvey:
         return max(".,", key=self.only.__getitem__) if any(self.only.values()) else None
 
     @property
+    def currency(self) -> str:
+        return max(self.currencies, key=self.currencies.__getitem__, default="")
+
+    @property
     def likely_decimal(self) -> str | None:
         """Evidence short of proof, for a column in which every sign could be either kind."""
         if not self.two_ways:
             return None
         # Someone who writes 594 without decimals does not write 15.020 with them.
         zeros = any(re.search(r"0\D*$", cell) for cell in self.two_ways)
-        if self.small_integers and (zeros or len(self.two_ways) >= 50):
+        round_sums = self.currency and all(re.search(r"000\D*$", cell) for cell in self.two_ways)
+        if round_sums or (self.small_integers and (zeros or len(self.two_ways) >= 50)):
             return "." if "," in self.two_ways[0] else ","
-        return "." if all(re.match(r"\W*[$£] ?\d+,", cell) for cell in self.two_ways) else None
+        has_point = re.compile(r"^\W*[$£¥₩₹] ?\d+,|,\d+ ?[円元원]")  # As these countries' decimal sign.
+        return "." if all(has_point.search(fold(cell)) for cell in self.two_ways) else None
 
 
-def read(cell: str) -> NumberReading | None:
+@lru_cache(64)
+def _shape(currency: str) -> re.Pattern[str]:
+    """The parts of a number, in a column that may have a currency of its own."""
+    known = f"{_CURRENCY}|{re.escape(currency or '$')}"
+    return re.compile(
+        rf"'?(?P<bound>[<>≤≥]=?)?(?P<before>[ (+%-]*)(?:(?P<first>{known})(?P<between>[ (+-]*))?"
+        r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?P<power>e[-+]?\d+)?(?P<plus>\+)?(?P<after>[ )%-]*)"
+        rf"(?:(?P<last>{known})|(?P<unit>(?:[^\W\d_]|°)(?:[^\W\d_]|[/.]){{0,11}}))?(?P<end>[ )-]*)"
+    )
+
+
+def read(cell: str, rule: NumberRule = NumberRule()) -> NumberReading | None:  # noqa: B008
     """Both readings of one cell, or None if it is not a number."""
     if len(cell) > 80 or (not cell.isascii() and any(c.isdigit() and not c.isdecimal() for c in cell)):
         return None  # Folding would turn 10² into 102.
@@ -140,15 +159,18 @@ def read(cell: str) -> NumberReading | None:
         days, hours, minutes, seconds, whole_days = (float(part or 0) for part in clock.groups())
         value = (((days + whole_days) * 24 + hours) * 60 + minutes) * 60 + seconds
         return NumberReading(value, value)
-    if not (shape := _SHAPE.fullmatch(text)):
+    text = _NO_CENTS.sub("00", text.removesuffix("/-")) if rule.dash else text
+    if not (shape := _shape(rule.currency).fullmatch(text)):
         return None
     marks = shape["before"] + (shape["between"] or "") + shape["after"] + shape["end"]
     signs = marks.count("-") + marks.count("(")
     if signs + marks.count("+") > 1 or marks.count("(") != marks.count(")") or marks.count("%") > 1:
         return None
     digits, power, sign = shape["digits"], shape["power"] or "", -1 if signs else 1
-    point, comma = _value(digits, power, sign), _value(digits.translate(_SWAP), power, sign)
     unit, currency = shape["unit"] or "", shape["first"] or shape["last"] or ""
+    if currency and unit in _SCALES and unit != rule.unit:
+        sign, unit = sign * _SCALES[unit], ""
+    point, comma = _value(digits, power, sign), _value(digits.translate(_SWAP), power, sign)
     if (point is None and comma is None) or set(unit) == {"x"}:  # 123xx is a masked code.
         return None
     bound = bool(shape["bound"] or shape["plus"])
@@ -211,7 +233,7 @@ def survey(column: arrow.Column, declared: Collection[str]) -> NumberSurvey:
     seen.numbers += int(counts[common].sum())
     seen.distinct_numbers += int(common.sum())
     seen.only.update({".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())})
-    seen.small_integers = bool(arrow.matches(cells, r"^[ $€£-]*\d{1,3}[ €]*$").any())
+    seen.small_integers = bool(arrow.matches(cells, r"^\D*\d{1,3}\D*$").any())
     seen.two_ways = cells.filter(arrow.from_numpy(point & comma & arrow.matches(cells, "[.,]"))).to_pylist()
     if arrow.matches(cells, "[,$€£]").any():
         seen.plain = False
@@ -224,7 +246,9 @@ def survey(column: arrow.Column, declared: Collection[str]) -> NumberSurvey:
 
 
 def _survey_rest(seen: NumberSurvey, cells: list[str], counts: list[int], declared: Collection[str]) -> None:
-    readings = [(c, n, read(c)) for c, n in zip(cells, counts) if not is_missing(c, declared)]
+    signs = Counter(found[1] for cell in cells[:200] if (found := _SUM.fullmatch(fold(cell[:80]))))
+    rule = NumberRule(currency=next((sign for sign, count in signs.most_common(1) if count >= 5), ""))
+    readings = [(c, n, read(c, rule)) for c, n in zip(cells, counts) if not is_missing(c, declared)]
     seen.plain &= not readings
     units: Counter[str] = Counter()
     for _, count, reading in readings:
@@ -297,7 +321,7 @@ def _parse_text(text: arrow.Column, rule: NumberRule, declared: Collection[str],
 def _parse_cell(cell: str, rule: NumberRule, watched: str) -> tuple[float, list[str]]:
     if rule.flag and fold(cell) in FLAGS:
         return FLAGS[fold(cell)], []
-    reading = read(cell)
+    reading = read(cell, rule)
     if reading is None or (reading.bound and not rule.bounds):
         return np.nan, ["words"]
     other_unit = reading.unit not in ("", rule.unit)

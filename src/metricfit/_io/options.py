@@ -1,8 +1,11 @@
 """The flags that override what the readers would guess, and the limits on input."""
 
 import codecs
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from typing import Any
 
 from metricfit._errors import InputError, check_choice, quote
@@ -10,6 +13,7 @@ from metricfit._errors import InputError, check_choice, quote
 FORMATS = ("csv", "parquet", "libsvm", "jsonl", "excel")
 KINDS = ("number", "date", "category", "text")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+SOME_TIME = datetime(2001, 12, 31, tzinfo=timezone.utc)  # To try a format on.
 
 LINE_BYTES = 32 * 2**20  # One record, quoted line breaks included.
 COLUMNS = 50_000  # Named columns. LIBSVM files and SciPy matrices are bound by INDEX instead.
@@ -121,10 +125,18 @@ def _types(value: object) -> dict[str, str]:
     for column, kind in pairs:
         if first.setdefault(column, kind) != kind:
             raise InputError(f"--type gives {quote(column)} two kinds. Keep one.")
-    return {
-        column: check_choice(f"--type for {quote(column)}", str(kind).lower(), KINDS)
-        for column, kind in pairs
-    }
+    return {column: _kind(f"--type for {quote(column)}", str(kind)) for column, kind in pairs}
+
+
+def _kind(flag: str, given: str) -> str:
+    """One of the kinds, or date:FORMAT."""
+    kind, _, format = given.partition(":")
+    if kind.lower() != "date" or not format:
+        return check_choice(flag, given.lower(), (*KINDS, "date:FORMAT"))
+    with suppress(ValueError, re.error):
+        if "%" in format and datetime.strptime(SOME_TIME.strftime(format), format):
+            return f"date:{format}"
+    raise InputError(f"{flag}: {quote(format)} is not a format of Python's strptime, such as %d.%m.%Y.")
 
 
 def prefix_rows(columns: int) -> int:

@@ -1,6 +1,6 @@
 """One file, frame or pipe of a table; small ones bundled; and the first rows of them all."""
 
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -101,8 +101,14 @@ class Part:
         with closing(source.jobs(Wanted(positions), options.PREFIX_BLOCK_BYTES, consume=False)) as jobs:
             yield from (job.parse() for job in islice(jobs, blocks))
 
+    def use_code_page(self, schema: Schema) -> None:
+        """Take text that is not Unicode to be in the code page of training."""
+        if self.origin:
+            self.origin.code_page = schema.plan.encoding
+
     def head(self, schema: Schema) -> Head:
         """The `sample`, once the source has been fitted to the schema."""
+        self.use_code_page(schema)
         names = self.source.names(schema.needed)
         if (schema.sparse or schema.features) and self.source.sparse != schema.sparse:
             self.source, self._sample = self.source.with_sparsity(schema.sparse), None
@@ -240,6 +246,12 @@ def _runs(parts: Sequence[Part], schema: Schema) -> Iterator[Part | list[tuple[P
             run, run_layout, rows, size = [], layout, head.chunk.rows, part_size
         run.append((part, head))
     yield run
+
+
+def code_page(parts: Iterable[Part]) -> str | None:
+    """The first encoding other than Unicode's that any of these has been read in."""
+    encodings = (part.origin.encoding for part in parts if part.origin)
+    return next((name for name in encodings if name and not name.lower().startswith("utf")), None)
 
 
 @dataclass

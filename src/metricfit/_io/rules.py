@@ -12,6 +12,7 @@ import pyarrow as pa
 from metricfit._errors import quote
 from metricfit._findings import Finding, cited
 from metricfit._io import arrow, dates, file_plan, numbers, words
+from metricfit._io.options import ReadOptions
 from metricfit._io.part import Prefix
 from metricfit._io.schema import DateRule, NumberRule
 from metricfit._types import Array
@@ -34,7 +35,8 @@ def number_rules(
         agreed = file_plan.shared(surveys[name].likely_decimal for name in doubtful)
     rules, starts = {}, []
     for name, survey in surveys.items():
-        column, sign = prefix.columns[name], flag or survey.decimal or agreed
+        of_money = survey.likely_decimal if survey.currency else None  # "Rp 15.000" stands beside "0.25".
+        column, sign = prefix.columns[name], flag or survey.decimal or of_money or agreed
         if sign is None and name in doubtful:
             sign = _later_decimal(prefix, name, survey, declared[name])
         elif sign is None and survey.two_ways:
@@ -82,9 +84,10 @@ def _is_plain(column: arrow.Column, values: Array, pattern: str) -> bool:
 def _number_rule(
     column: arrow.Column, survey: numbers.NumberSurvey, sign: str | None, declared: Collection[str]
 ) -> NumberRule:
-    currency = max(survey.currencies, key=survey.currencies.__getitem__, default="")
     grouped = any(sign not in cell for cell in survey.two_ways) if sign else False
-    rule = NumberRule(sign, grouped, has_percent=survey.percent > 0, unit=survey.unit, currency=currency)
+    rule = NumberRule(
+        sign, grouped, has_percent=survey.percent > 0, unit=survey.unit, currency=survey.currency
+    )
     values = numbers.parse(column, rule, declared).values
     values = np.where(numbers.is_declared(values, declared), np.nan, values)
     if survey.percent:
@@ -126,9 +129,14 @@ def sentinels(column: arrow.Column, rule: NumberRule, declared: Collection[str])
 
 
 def date_rules(
-    prefix: Prefix, names: Sequence[str], declared: Declared, flag: str | None
+    prefix: Prefix, names: Sequence[str], declared: Declared, options: ReadOptions
 ) -> tuple[dict[str, DateRule], list[Finding]]:
-    surveys = {name: dates.survey(prefix.columns[name], declared[name]) for name in names}
+    flag, formats = (
+        options.date_order,
+        {name: _format(prefix, name, declared[name], options) for name in names},
+    )
+    columns = {name: dates.respelled(prefix.columns[name], DateRule(format=formats[name])) for name in names}
+    surveys = {name: dates.survey(columns[name], declared[name]) for name in names}
     agreed = file_plan.shared(survey.order for survey in surveys.values())
     rules, findings, starts = {}, [], []
     for name, survey in surveys.items():
@@ -145,9 +153,18 @@ def date_rules(
             findings.append(Finding.warning("ambiguous-cells", message, [name]))
         elif survey.ordered and not flag:
             starts.append((file_plan.order_remark(order), name))
-        rule = rules[name] = _date_rule(name, prefix.columns[name], survey, order, declared[name])
-        starts += [(start, name) for start in _date_remarks(prefix.columns[name], survey, rule)]
+        if "%y" in (formats[name] or ""):
+            survey.short_years = survey.dates
+        rule = _date_rule(name, columns[name], survey, order, declared[name])
+        rules[name] = replace(rule, format=formats[name], plain=rule.plain and not formats[name])
+        starts += [(start, name) for start in _date_remarks(columns[name], survey, rule)]
     return rules, findings + file_plan.remarks(starts)
+
+
+def _format(prefix: Prefix, name: str, declared: Collection[str], options: ReadOptions) -> str | None:
+    """The format that a column of dates needs. 20240131 is read without one, by the exports too."""
+    format = file_plan.stated_format(options, name) or dates.packed_format(prefix.columns[name], declared)
+    return None if format == "%Y%m%d" else format
 
 
 def _date_remarks(column: arrow.Column, survey: dates.DateSurvey, rule: DateRule) -> Iterator[str]:
@@ -212,6 +229,12 @@ _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uid|uuid|key|nr|no)[\W_]*$|^id[\W_]|^(?:index|idx|row|row.?num(?:ber)?|#)$)"
     r"|[a-z](?:Id|ID)$"
 )
+# Numbers of one length are codes if they are long, or if they are shorter and have such a name.
+_CODE_NAME, _SHORT_CODE, _LONG_CODE = (
+    re.compile(r"(?i)(?:id|n[or]|nbr|num(?:[bm]er|ero)?|code|ref)\W*$"),
+    5,
+    9,
+)
 # What pandas, Arrow, Dask and R call an index that has no name of its own.
 INDEX_NAME = re.compile(r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__|__null_dask_index__|\.\.\.1")
 _DATE_NAME = re.compile(
@@ -236,8 +259,8 @@ def kind_of(name: str, column: arrow.Column, declared: Collection[str]) -> str:
     if survey.numbers + survey.words == 0:
         return "blank"
     if survey.is_numeric and not pa.types.is_dictionary(column.type) and not _has_codes(column, survey):
-        rule = NumberRule(survey.decimal or ".", unit=survey.unit)
-        return _number_kind(name, column, numbers.parse(column, rule, declared).values, declared)
+        values = numbers.parse(column, NumberRule(survey.decimal or ".", unit=survey.unit), declared).values
+        return "number" if survey.currency else _number_kind(name, column, values, declared)
     if not survey.is_numeric and dates.survey(column, declared).is_dates:
         return "date"
     return _text_kind(column, declared)
@@ -263,16 +286,26 @@ def _number_kind(name: str, column: arrow.Column, values: Array, declared: Colle
         return "blank"
     if _is_named_date(name, values):
         return "date"
+    # A month such as 202401 is as good a number as it is a date, and looks like many a code.
+    if values.max() > 1e7 and dates.packed_format(column, declared) and len(set(values)) >= _ENOUGH / 2:
+        return "date"
     if len(values) < _ENOUGH or not np.isfinite(values).all() or (values != np.round(values)).any():
         return "number"
-    named = bool(_ID_NAME.search(name))
+    digits = _digits(values)
+    named = bool(_ID_NAME.search(name) or (digits >= _SHORT_CODE and _CODE_NAME.search(name)))
     if not named and _are_unix_times(values):
         return "number"
     if np.abs(values).min() >= 1e14 and not pa.types.is_floating(column.type):
         # Neighbouring codes this long fall on one float, so they are compared as they were written.
         is_code = arrow.matches(arrow.as_text(column), r"^ *-?\d+ *$").sum() >= len(values)
         return _text_kind(column, declared) if is_code else "number"
-    return "id" if _are_ids(values, named) else "number"
+    return "id" if _are_ids(values, named or digits >= _LONG_CODE) else "number"
+
+
+def _digits(values: Array) -> int:
+    """The number of digits that all these have, as codes do and few quantities; or else 0."""
+    low, high = (len(f"{end:.0f}") for end in (values.min(), values.max()))
+    return low if low == high and values.min() > 0 else 0
 
 
 def _is_named_date(name: str, values: Array) -> bool:
@@ -298,10 +331,10 @@ def _all_differ(share: float, cells: int) -> bool:
     return share >= (0.99 if cells < 10_000 else 0.998)
 
 
-def _are_ids(values: Array, named: bool) -> bool:
+def _are_ids(values: Array, coded: bool) -> bool:
     """Whether whole numbers name the rows: they run on, or they never repeat where a quantity would."""
     steps = np.diff(np.sort(values))
-    if np.mean(steps == 1) >= 0.9 or (named and _all_differ(float(np.mean(steps > 0)), len(values))):
+    if np.mean(steps == 1) >= 0.9 or (coded and _all_differ(float(np.mean(steps > 0)), len(values))):
         return True
     # However a quantity is spread over this range, at least so many pairs of its values are expected equal.
     expected = len(values) ** 2 / (2 * (steps.sum() + 1))

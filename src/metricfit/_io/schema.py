@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta
 
 from metricfit._errors import InputError, quote
-from metricfit._io.options import COLUMNS, DATE_ORDERS, several
+from metricfit._io.options import COLUMNS, DATE_ORDERS, ReadOptions, several
 from metricfit._saved import saved_as
 from metricfit._types import Array, Matrix, State
 
@@ -40,6 +40,7 @@ class NumberRule:
     bounds: bool = True  # Whether "<5" and "5+" are 5.
     flag: bool = False  # Whether yes and no are 1 and 0.
     typical: Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None = None  # Median size, to one digit.
+    dash: bool = True  # Whether "12,-" is 12, and not -12.
     plain: bool = True  # Whether a database could have cast each number in training, as far as is known.
 
 
@@ -52,6 +53,8 @@ class DateRule:
     # Before March 1973 a Unix time's size does not tell its unit.
     early: bool = False
     unit: Annotated[str, _one_of(*DATE_UNITS)] | None = None  # None: each number's size tells.
+    format: str | None = None  # For `strptime`. It is tried before any other spelling.
+    stand_ins: bool = True  # Whether a date among the words for missing is so in every spelling and type.
     plain: bool = True  # The same as for numbers: whether each date was typed, a number, or usual ISO 8601.
 
 
@@ -68,6 +71,7 @@ class ReadingPlan:
     missing: list[str] = field(default_factory=list)  # More words for missing, in every column
     missing_in: dict[str, list[str]] = field(default_factory=dict)  # and in one.
     sep: str | None = None  # The separator, if all the training files had the same.
+    encoding: str | None = None  # Of text that is not Unicode, if training had any.
     order: list[str] = field(default_factory=list)  # Every column of the training table.
     left_out: dict[str, Annotated[str, _one_of(*LEFT_OUT)]] = field(default_factory=dict)
     # Whether pandas' periods and intervals are read as they print, or as they are stored.
@@ -215,6 +219,8 @@ class Schema:
             raise ValueError("the column of amounts is no number")
         if not (set(numbers) <= set(schema.plan.numbers) and set(dates) <= set(schema.plan.dates)):
             raise ValueError("a column has no rule in the reading plan")
+        formats = {name: f"date:{rule.format}" for name, rule in schema.plan.dates.items() if rule.format}
+        ReadOptions(encoding=schema.plan.encoding, types=formats)  # It checks them.
         return schema
 
 

@@ -122,6 +122,8 @@ class Origin:
     descriptor: int | None = None  # Of the open file that a pipe reads.
     size: int | None = None
     partition: dict[str, str] = field(default_factory=dict)  # From folders named key=value.
+    code_page: str | None = None  # What a model expects text to be in, unless it is Unicode.
+    encoding: str | None = None  # Once it has shown.
 
     def __post_init__(self) -> None:
         self.name = without_secrets(self.name)  # It is the place in notes that are saved.

@@ -24,6 +24,7 @@ def model_state(version: int, state: State) -> State:
         state["curves"] = None
     if version < 3:
         state["trained"] = None
+        _rules_3(state["model"]["encoding"]["schema"]["plan"])
         _notes_3(state["summary"].get("findings", state["summary"]["notes"]))
     return state
 
@@ -40,6 +41,7 @@ def folder_state(version: int, state: State) -> State:
         schema["plan"]["loose"][group] = []
     if version < 3:
         state["summary"]["hashes"] = None
+        _rules_3(schema["plan"])
         _notes_3(state["notes"])
         for count in state["summary"]["tally"]["counts"]:
             count[3] = count[3] and re.sub(r'^".*" at |, read [^,]*$', "", count[3])
@@ -56,6 +58,14 @@ def _notes_3(findings: list[Any]) -> None:
             findings[at] = re.sub(quoted, "", finding)
         else:
             finding["message"] = re.sub(quoted, "", finding["message"])
+
+
+def _rules_3(plan: State) -> None:
+    """Go on reading "12,-" as -12, and a missing date that is tidy as a date, since it was learned so."""
+    for rule in plan["numbers"].values():
+        rule["dash"] = False
+    for rule in plan["dates"].values():
+        rule["stand_ins"] = False
 
 
 def _profile_2(profile: State, encoding: Encoding) -> None:

@@ -136,6 +136,8 @@ class _CellPass(Accumulator):
 
 def learn_binners(dataset: Dataset, names: tuple[str, ...], schema: Schema) -> list[SegmentBinner]:
     """Choose each column's segments, from a sample of the whole table, or from a pipe's first rows."""
+    for part in dataset.table.parts:
+        part.use_code_page(schema)
     prefix = read_prefix(dataset.table.parts, [*names, *schema.needed])
     from_start = not prefix.complete and not dataset.table.rereadable
     binners = {}

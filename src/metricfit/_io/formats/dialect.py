@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise, zip_longest
 
 from metricfit._errors import quote
 from metricfit._io import dates, numbers
@@ -29,11 +29,6 @@ _CELLS = 60  # and how many cells of each.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 # What a database's client prints after the rows.
 FOOTER = re.compile(r"\(\d+ rows?(?: affected)?\)|\d+ rows? (?:in set.*|selected\.?)|\+-[-+]+\+")
-# A cell of a row of units, or of types. "-" may stand beside such cells.
-_UNIT = re.compile(
-    r"[(\[].+[)\]]|.*[%/°²³].*|in .+|units?|count|number|numeric|(?:int|float)\d*|integer|double|real"
-    r"|bool(?:ean)?|days?|seconds?|minutes?|percent|continuous|discrete"
-)
 _SEPARATOR = re.compile("[,;\t|]")
 _PLAIN = re.compile(r" *-?\d+(?:\.\d+)? *")
 _TOTALS = re.compile(r"(?:grand )?totals?:?|sum:?|summe|gesamt")
@@ -189,26 +184,62 @@ def _find_header(rows: list[Record], width: int, data: list[bool], hints: set[st
 
 
 def _units_rows(below: list[Record], data: list[bool], valued: list[bool]) -> int:
-    """How many rows under the header give units: words above the numbers, and little above the words."""
-    count = data.index(True) if True in data[:3] else 0
-    for row in below[:count]:
-        cells = list(zip(row.cells, valued))
-        above_values = [fold(cell) for cell, value in cells if value]
-        if any(map(_is_value, row.cells[:_CELLS])) or not _gives_units(above_values):
-            return 0
-        later = below[count:]
-        words = [(j, cell) for j, (cell, value) in enumerate(cells) if not value and not _is_missing(cell)]
-        if any(other.cells[j : j + 1] == [cell] for j, cell in words for other in later):
-            return 0
-    return count
+    """How many rows under the header describe the columns, as units, types or a survey's questions do."""
+    count = data.index(True) if True in data[:4] else 0
+    columns = list(zip_longest(*(row.cells[:_CELLS] for row in below[count:]), fillvalue=""))
+    return next((at for at in range(count) if not _describes(below[at].cells, columns, valued)), count)
 
 
-def _gives_units(cells: list[str]) -> bool:
-    """Whether the words above the numbers are units or descriptions, and not strays in a row of data."""
-    words = {cell for cell in cells if cell not in MISSING}
-    if any(_UNIT.fullmatch(word) or numbers.is_unit(word) for word in words):
+def _describes(cells: list[str], columns: list[tuple[str, ...]], valued: list[bool]) -> bool:
+    """Whether a row is unlike the `columns` below it, and more so than a row of data with a stray word."""
+    words, oddities, doubt = set(), 0, False
+    for cell, below, holds_values in zip(cells, columns, valued):
+        if _is_value(cell) or (cell in below and not _is_missing(cell)):
+            return False
+        if _is_missing(cell) and (cell.strip() != "-" or cell in below):  # Otherwise "-" means "no unit".
+            doubt |= bool(cell.strip())
+        elif holds_values:
+            words.add(fold(cell))
+        elif 5 * len(set(below)) <= len(below):  # A new word, where the others repeat.
+            oddities += 1 if _outline(cell) in map(_outline, below) else 2
+        else:
+            doubt |= _outline(cell) in map(_outline, below)
+    if any(numbers.is_unit(word) or re.search(r"[(\[%/°]", word) for word in words):
         return True
-    return len(words) == len(cells) and len(words) + any(" " in word for word in words) >= 3
+    if doubt or (len(set(cells)) == 1 and (words != {"-"} or len(cells) == 1)):
+        return len(words - {"-"}) + oddities >= 3
+    return bool(words) or oddities >= 3
+
+
+def _outline(cell: str) -> str:
+    """A cell with one sign for each run of letters, and one for each run of digits."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell.strip()))
+
+
+def _header_rows(rows: list[Record], at: int, data: list[bool]) -> list[int]:
+    """The header's row, with the row of names under its headings, or the row of headings over its names."""
+    names = [cell.strip() for cell in rows[at].cells]
+    filled = [name for name in names if name]
+    for below, is_data in zip(rows[at + 1 : at + 2], data[at + 1 :]):
+        nameless = any(cell.strip() and not name for name, cell in zip(names[1:], below.cells[1:]))
+        years = all(re.fullmatch(r"(?:(?:19|20)\d\d)?", cell) for cell in below.cells)
+        if (nameless or len(set(filled)) < len(filled)) and (years or (not is_data and any(data))):
+            return [at, at + 1]
+    above = at and len(rows[at - 1].cells) == len(names) and "".join(rows[at - 1].cells[1:]).strip()
+    return [at - 1, at] if above and rows[at - 1].end_line + 1 == rows[at].line else [at]
+
+
+def _joined_names(upper: list[str], lower: list[str], upper_first: bool, hints: set[str]) -> list[str]:
+    """Name each column by one of its two cells if no other has that, and otherwise by both."""
+    pairs = [(over.strip(), name.strip()) for over, name in zip_longest(upper, lower, fillvalue="")]
+    spread: Iterable[str] = accumulate([over for over, _ in pairs], lambda left, over: over or left)
+    pairs = [(heading if name else over, name) for heading, (over, name) in zip(spread, pairs)]
+    counts, names = Counter(cell for pair in pairs for cell in set(pair)), []
+    for pair in pairs:
+        choices = [cell for cell in (pair if upper_first else pair[::-1]) if cell and counts[cell] == 1]
+        choices.append(" ".join(dict.fromkeys(pair)).strip())
+        names.append(next((name for name in choices if loose(name) in hints), choices[0]))
+    return names
 
 
 def detect(text: str, options: ReadOptions, expected: Collection[str], name: str) -> Layout:
@@ -239,18 +270,28 @@ def arrange(
         remarks.append("There is no header (--header-row), so the columns are column1, column2 and so on.")
         used = _used([""] * width, rows[start:])
         return Layout(sep, [""] * width, used, rows[start].line - 1, False, valued[0], tuple(remarks))
-    units = 0 if options.header_row else _units_rows(rows[at + 1 :], data[at + 1 :], valued)
-    if at:
-        line = rows[at].line
+    first, last = (taken := _header_rows(rows, at, data))[0], taken[-1]
+    names = (
+        _joined_names(rows[first].cells, rows[last].cells, first == at, hints)
+        if taken[1:]
+        else rows[at].cells
+    )
+    units = 0 if options.header_row else _units_rows(rows[last + 1 :], data[last + 1 :], valued)
+    if first:
+        line = rows[first].line
         remarks.append(f"The header is on line {line}; the lines above it were skipped (--header-row).")
-    if units:
-        remarks.append(f"Line {rows[at + 1].line} was taken for units, and skipped (--header-row keeps it).")
-    body = rows[at + 1 + units :]
-    header = _padded(rows[at].cells, body)
+    if first < last:
+        remarks.append(
+            f"Lines {rows[first].line} and {rows[last].line} were read as one header (--header-row)."
+        )
+    for row in rows[last + 1 : last + 1 + units]:
+        remarks.append(f"Line {row.line} describes the columns, and was skipped (--header-row keeps it).")
+    body = rows[last + 1 + units :]
+    header = _padded(names, body)
     if _has_row_names(header, body, quoted):
         header = ["", *header]
         remarks.append("The header is one name short, so the first field of each row was taken for its name.")
-    skip = rows[at + units].end_line
+    skip = rows[last + units].end_line
     return Layout(sep, header, _used(header, body), skip, True, valued[0], tuple(remarks))
 
 

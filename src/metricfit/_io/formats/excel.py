@@ -3,7 +3,7 @@
 import math
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
@@ -18,6 +18,7 @@ from metricfit._io.formats import dialect
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Wanted, rows_per_block
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>(?!</)')
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _DIMENSION = re.compile(rb'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,7})"')
 
 
@@ -76,6 +77,20 @@ def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
         return {}
 
 
+def _merged_in_ods(file: Any, sheet: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The first and last cell of each merged range, which calamine gives only for Excel's formats."""
+    xml, top = zipfile.ZipFile(file).read("content.xml"), 0
+    tables = ElementTree.fromstring(xml).iter(f"{_ODS}table") if b"-spanned=" in xml else ()
+    for row in (row for t in tables if t.get(f"{_ODS}name") == sheet for row in t.iter(f"{_ODS}table-row")):
+        left = 0
+        for cell in row:
+            down, across = (int(cell.get(f"{_ODS}number-{way}-spanned", 1)) for way in ("rows", "columns"))
+            if down * across > 1:
+                yield (top, left), (top + down - 1, left + across - 1)
+            left += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+        top += int(row.get(f"{_ODS}number-rows-repeated", 1))
+
+
 def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
@@ -111,7 +126,7 @@ class Sheet(FileSource):
             _check_size(file, self.name)
             try:
                 self._rows = self._read_sheet(calamine.CalamineWorkbook.from_filelike(file), file)
-            except calamine.CalamineError as error:
+            except (calamine.CalamineError, ElementTree.ParseError) as error:
                 raise _unreadable(file, self.name, error) from None
         every = (Record(line, line, list(map(_line, row))) for line, row in enumerate(self._rows, 1) if row)
         first = dialect.first_records(every, self.options.header_row or 1)
@@ -123,17 +138,29 @@ class Sheet(FileSource):
         asked = self.options.sheet
         names = book.sheet_names if asked is None else [_sheet_name(book.sheet_names, asked, self.name)]
         _check_reach(file, names, self.name)
-        sheets = map(book.get_sheet_by_name, names or [""])
+        is_ods = zipfile.is_zipfile(file) and "content.xml" in zipfile.ZipFile(file).namelist()
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=not is_ods) for name in names or [""])
         sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
         if len(names) > 1:
             self.remarks += (f"The sheet {quote(sheet.name)} was read, of {listed(names)} (--sheet).",)
-        return sheet.to_python(skip_empty_area=False)
+        rows = sheet.to_python(skip_empty_area=False)
+        self._merged = list(_merged_in_ods(file, sheet.name)) if is_ods else sheet.merged_cell_ranges
+        for (top, left), (bottom, _) in self._merged:
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        return rows
 
     @cached_property
     def _body(self) -> Chunk:
         """Every row of data, converted once, since a fit reads the first rows three times."""
         layout, rows = self._layout, self._rows
         header, may_repeat = [name.strip() for name in layout.header], layout.may_repeat
+        for (top, left), (bottom, right) in self._merged:
+            named = [at for at in range(left + 1, min(right + 1, layout.used)) if header[at]]
+            # What starts a row and spans other columns is a caption, such as a section's or "Total".
+            for row in rows[top : bottom + 1] if top >= layout.skip_lines and any(header[:left]) else ():
+                for at in named:
+                    row[at] = row[left]
         end = next((at + 1 for at in reversed(range(len(rows))) if not _is_empty(rows[at])), 0)
         total = end > layout.skip_lines and dialect.is_total(list(map(_line, rows[end - 1])), layout)
         span = range(layout.skip_lines, end - total)
