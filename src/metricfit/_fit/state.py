@@ -11,19 +11,21 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from metricfit._data.first_pass import Needs, TableSummary
-from metricfit._errors import InputError
+from metricfit._errors import InputError, listed
 from metricfit._execution.dataset import Dataset, scan
 from metricfit._execution.scan import Piece, Scanned
 from metricfit._files import PathLike
 from metricfit._findings import Finding
+from metricfit._io import arrow
+from metricfit._io.part import Part, read_prefix
 from metricfit._io.schema import flag
-from metricfit._io.table import Part
+from metricfit._io.words import coded, loose
 from metricfit._model import migrations
 from metricfit._saved import damaged, read_archive, write_archive
 from metricfit._types import State
@@ -93,6 +95,11 @@ def kept_files(folder: Path) -> list[PathLike]:
     return [folder / name for name in (_WHOLE, _PROGRESS, _LOCK)]
 
 
+def _repeats(column: arrow.Column) -> bool:
+    codes, values = coded(column, ())[:2]
+    return len(values) < 0.9 * int((codes >= 0).sum())
+
+
 class Ledger:
     """The summary in a locked folder, and the files that it has counted."""
 
@@ -100,6 +107,7 @@ class Ledger:
         """Open the folder. The dataset's options must not have changed, nor may `fixed_options`."""
         self._whole, self._progress = folder / _WHOLE, folder / _PROGRESS
         self._folder, self._dataset, options = folder, dataset, dataset.options
+        self._needs = needs
         if not all(part.path and os.path.isfile(part.path) for part in dataset.table.parts):
             raise InputError(
                 "--state needs local files: it cannot tell whether it has counted a pipe, frame or URL."
@@ -126,6 +134,8 @@ class Ledger:
         """Read what has not been counted yet, and say what was not read again."""
         before = sum(entry.done for entry in self._entries)
         waiting, repeats = self._waiting()
+        if before and waiting and self._start_afresh():
+            before, (waiting, repeats) = 0, self._waiting()
         try:
             self._read(waiting)
         except InputError:
@@ -137,14 +147,45 @@ class Ledger:
         counted = [f"Files already counted in --state, and not read again: {before:,}."] if before else []
         return [Finding.info("already-counted", message) for message in self._stale + counted + repeats]
 
+    def _start_afresh(self) -> bool:
+        """Forget what was counted if a column that was left out as blank or ID-like can now be learned."""
+        table, old = self._dataset.table, self.summary.schema
+        if not (left_out := {name: why for name, why in old.plan.left_out.items() if why in ("blank", "id")}):
+            return False
+        for part in table.parts:
+            part.use_code_page(old)
+        try:
+            new = table.infer(self._dataset.options.roles)[0]
+        except InputError:  # The new files alone may be too few to train on.
+            return False
+        names = [name for name in new.features if name in left_out]
+        given = {self._enter(os.path.realpath(str(part.path)), part) for part in table.parts}
+        if names and len(given) == len(self._entries):
+            self.summary = TableSummary.start(self._dataset, self._needs)
+            self._entries = [replace(entry, rows=0, done=False) for entry in self._entries]
+            return True
+        # In a short file an ID passes for a feature, so only repeats show that it is one.
+        columns = read_prefix(table.parts, new.needed).columns
+        names = [name for name in names if left_out[name] == "blank" or _repeats(columns[name])]
+        if names := [name for name in names if name not in new.undecided]:
+            raise InputError(
+                f"{self._folder}: {listed(names)} was left out of this state as blank or ID-like, and can "
+                "now be learned. Give the counted files as well, so that all are read again, or use a "
+                "new --state folder. To go on without it, add --ignore."
+            )
+        return False
+
     def _load(self, path: Path) -> TableSummary:
         version, state = read_archive(path, _KIND, _VERSION)
         try:
             state = migrations.folder_state(version, state)
-            changed = [name for name, value in state["settings"].items() if self._settings.get(name) != value]
             self._entries = [_Entry(**entry) for entry in state["ledger"]]
             summary = TableSummary.from_state(state["summary"], self._dataset.options.seed)
             summary.inferred = [Finding.from_state(finding) for finding in state["notes"]]
+            changed = [name for name, value in state["settings"].items() if self._settings.get(name) != value]
+            ignored = set(map(loose, state["settings"]["ignore"])) ^ set(map(loose, self._settings["ignore"]))
+            if "ignore" in changed and ignored <= set(map(loose, summary.schema.plan.left_out)):
+                changed.remove("ignore")
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise damaged(path, _KIND, error) from None
         if changed:
