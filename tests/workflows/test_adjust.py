@@ -196,3 +196,16 @@ def test_a_later_adjustment_sheds_the_findings_of_an_earlier_ones_rows(tmp_path)
     assert found(model, "leak") and found(model, "few-rows") and found(model, "missing-cells")
     twice = once.adjust(threshold="top=20%").summary["findings"]
     assert [f for f in twice if f["code"] != "adjusted"] == model.summary["findings"]
+
+
+def test_the_figures_of_verified_rows_move_with_the_threshold(tmp_path):
+    frame = loans(6000)
+    table = verified(frame.assign(y=frame["y"] * (np.arange(6000) % 4 > 0)), frame["y"], 0.3)
+    linear(table, checked="v", threshold="top=5%", output=tmp_path / "m.mfit")
+    model, refitted = metricfit.load(tmp_path / "m.mfit"), linear(table, checked="v", threshold="top=25%")
+    later = FRESH.assign(y=FRESH["y"] * (np.arange(len(FRESH)) % 4 > 0))
+    for rows in (None, later):
+        ours, theirs = model.adjust(rows, threshold="top=25%").summary["checked"], refitted.summary["checked"]
+        assert ours["metrics"] == theirs["metrics"]
+        for name, figure in theirs["at_threshold"].items():
+            assert ours["at_threshold"][name] == pytest.approx(figure, abs=0.03)

@@ -130,7 +130,9 @@ def assemble(
         **vars(ranker), threshold=forecast.threshold, labels=sample.labels, profile=profile, importances=sizes
     )
     result = _result(sample, found, forecast, checks, importance(encoding, sizes), config)
-    model = ModelFile(predictor, result, forecast.saved_curves(sample.total_weight), sample.hashes.filter())
+    model = ModelFile(
+        predictor, result, forecast.saved_curves(sample.total_weight, {}), sample.hashes.filter()
+    )
     return Trained(model, forecast, rows)
 
 

@@ -164,13 +164,15 @@ class ModelForecast(Forecast):
     findings: list[Finding]
     noise_findings: list[Finding]
 
-    def saved_curves(self, total: float) -> HeldOutCurves:
+    def saved_curves(self, total: float, parts: Mapping[str, Curve]) -> HeldOutCurves:
         """What a model keeps, so that another threshold needs no data. `total` is its table's weight."""
         rates, corrected = self.rates, None
         if rates and rates.by_row and rates.verified:
             corrected = rates.verified.true_curve
         elif rates:
             corrected = corrected_curve(self.curve, rates.applied)
+        if rates and rates.verified and "metrics" in self.estimates["checked"]:
+            parts = {**parts, "checked": rates.verified.verified_curve}
         return HeldOutCurves(
             replace(compact(self.cuts), amounts=None),
             compact(self.curve),
@@ -179,6 +181,7 @@ class ModelForecast(Forecast):
             dict(self.widen),
             self.flips,
             total,
+            {name: compact(curve, _COARSER) for name, curve in parts.items()},
         )
 
 

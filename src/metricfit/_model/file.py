@@ -59,10 +59,13 @@ class HeldOutCurves:
     widen: dict[str, float]  # The factor on each figure's standard error, before any drift.
     flips: tuple[float, float]  # The rates of wrong labels that thresholds allow for.
     total: float  # The weight of the whole table, of which a count of rows is a share.
+    # Those of "checked", the verified rows; and of "seen COLUMN" and "new COLUMN", for each of the entities.
+    parts: dict[str, Curve]
 
     def to_state(self) -> State:
         curves = {name: _curve_state(getattr(self, name)) for name in ("cuts", "seen", "corrected")}
-        return vars(self) | curves | {"windows": list(map(_curve_state, self.windows))}
+        parts = {name: _curve_state(curve) for name, curve in self.parts.items()}
+        return vars(self) | curves | {"windows": list(map(_curve_state, self.windows)), "parts": parts}
 
     @classmethod
     def from_state(cls, state: State) -> "HeldOutCurves":
@@ -74,6 +77,7 @@ class HeldOutCurves:
             saved_as(state["widen"], dict[str, Annotated[float, Meta(ge=1e-3, le=1e6)]]),
             saved_as(state["flips"], tuple[Share, Share]),
             saved_as(state["total"], Positive),
+            {name: _saved_curve(curve) for name, curve in state["parts"].items()},
         )
 
 

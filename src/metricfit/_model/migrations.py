@@ -25,6 +25,7 @@ def model_state(version: int, state: State) -> State:
     if version < 3:
         state["trained"] = None
         _rules_3(state["model"]["encoding"]["schema"]["plan"])
+        state["curves"] = state["curves"] and state["curves"] | {"parts": {}}
         _notes_3(state["summary"].get("findings", state["summary"]["notes"]))
     return state
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from metricfit.noise._rates import NO_NOISE, Rates
 
 _ROW_BYTES, _DRIFT_ROWS = 400, 2_000
 _BANDS = np.array([0.002, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8])
+_SIDES: tuple[Literal["seen"], Literal["new"]] = "seen", "new"
 _FAR_APART = 1.3  # A factor between two shares flagged. A rule's best threshold is often unsure by less.
 # A later adjustment drops the findings of this one. Those that training can give too are known only by
 # this opening, in the files of every release, so it must not be reworded.
@@ -193,18 +194,22 @@ def _by_labels(
     predictor = replace(
         earlier, calibration=forecast.calibration, expected=expected, threshold=forecast.threshold
     )
+    parts = model.curves.parts if model.curves else {}
     if expected and (recalibrate or earlier.expected is None):  # The scores have changed.
+        parts = {}
         encoded = drift.sample.settled().rows
         assert encoded is not None
         predictor = replace(
             _with_quantiles(predictor, forecast.cuts),
             importances=permutation_importance(predictor, encoded, seed),
         )
+    curves = replace(forecast.saved_curves(total, {}), parts=parts)
     result = _with_forecast(model.result, forecast, negatives, positives)
+    result |= _parts_at(model.result, curves, forecast.threshold)
     result["importance"] = (
         importance(predictor.encoding, predictor.importances) if predictor.importances else {}
     )
-    adjusted = ModelFile(predictor, result, forecast.saved_curves(total), model.trained)
+    adjusted = ModelFile(predictor, result, curves, model.trained)
     of_threshold = _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
     findings = forecast.findings + of_threshold
     if (fewest := min(negatives, positives)) < FEW_OF_A_CLASS:
@@ -227,7 +232,7 @@ def _with_forecast(earlier: FitResult, forecast: Forecast, negatives: int, posit
     """The result with none of its earlier figures, and those of the forecast."""
     kept = {key: part for key, part in earlier.items() if key not in Estimates.__annotations__}
     held_out = {"rows": negatives + positives, "positives": positives, "method": "the rows given to adjust"}
-    return cast(FitResult, kept | forecast.estimates | {"held_out": held_out, "backtest": [], "entities": {}})
+    return cast(FitResult, kept | forecast.estimates | {"held_out": held_out, "backtest": []})
 
 
 def _refuse_unfit_labels(drift: DriftCollector, rows: int, ranked: Curve, risk: Curve) -> None:
@@ -299,18 +304,16 @@ def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool
 
 
 def _at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, rule: Rule) -> FitResult:
-    """A model's result at a new threshold, without the figures of entities and of verified rows alone."""
+    """A model's result at a new threshold."""
     result, cut = deepcopy(earlier), threshold
     share, seen = (figure_value("flagged", curve, threshold) for curve in (curves.cuts, curves.seen))
     if share and abs(seen - share) > FLAGGED_TOLERANCE * min(share, 1 - share):
         cut = choose_threshold(Rule("top", share), curves.seen)  # Ties moved it.
     deciding = {key: measure for key in result["metrics"] if (measure := parse_measure(key)).needs_threshold}
-    forecast = Forecast(curves.seen, cut, deciding, curves.widen)
-    for window, curve in zip(result["backtest"], curves.windows):
-        figures = replace(forecast, curve=curve).estimates
-        window["metrics"] |= figures["metrics"]
-        window["at_threshold"] = figures["at_threshold"]
-    new = replace(forecast, rule=rule, flips=curves.flips, backtest=result["backtest"]).estimates
+    result["backtest"] = [_moved(*each, curves, cut) for each in zip(result["backtest"], curves.windows)]
+    new = Forecast(
+        curves.seen, cut, deciding, curves.widen, rule=rule, flips=curves.flips, backtest=result["backtest"]
+    ).estimates
     result["metrics"] |= new["metrics"]
     result["at_threshold"] = new["at_threshold"]
     if (true := curves.corrected) is not None and "corrected" in result:
@@ -323,11 +326,30 @@ def _at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, r
         for name in at:
             observed = new["at_threshold"][name] if bounded else None
             at[name] = moved(partial(estimate, name, true), at[name], observed)
-    if (checked := result.get("checked")) is not None:
-        result["checked"] = {"rows": checked["rows"], "wrong": checked["wrong"]}
     if (before := result.get("amount")) is not None:
         result["amount"] = Amounts(before["column"], before["total"]).caught(new["at_threshold"]["amount"])
-    return {**result, "entities": {}}
+    return result | _parts_at(earlier, curves, cut)
+
+
+def _parts_at(earlier: FitResult, curves: HeldOutCurves, cut: float) -> Any:
+    """The figures of the entities and of the verified rows at a new cut, if their curves were saved."""
+    parts, moved = curves.parts, dict[str, Any](entities={})
+    for name, entity in earlier["entities"].items():
+        if {f"seen {name}", f"new {name}"} <= parts.keys():
+            seen, new = (_moved(entity[side], parts[f"{side} {name}"], curves, cut) for side in _SIDES)
+            moved["entities"][name] = {**entity, "seen": seen, "new": new}
+    if checked := earlier.get("checked"):
+        counts = {"rows": checked["rows"], "wrong": checked["wrong"]}
+        known = "checked" in parts and "metrics" in checked
+        moved["checked"] = _moved(checked, parts["checked"], curves, cut) if known else counts
+    return moved
+
+
+def _moved(part: Any, curve: Curve, curves: HeldOutCurves, cut: float) -> Any:
+    """The result of some of the held-out rows, whose `curve` this is, with its figures at a new cut."""
+    deciding = {key: measure for key in part["metrics"] if (measure := parse_measure(key)).needs_threshold}
+    figures = Forecast(curve, cut, deciding, curves.widen).estimates
+    return part | {"metrics": part["metrics"] | figures["metrics"], "at_threshold": figures["at_threshold"]}
 
 
 def _corrected(
