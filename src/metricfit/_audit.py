@@ -19,8 +19,11 @@ from metricfit._execution.spill import Keyed, Spool, sort_on_disk
 from metricfit._features.encoding import Encoding
 from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._fit.arrange import Arrangement, arrange
 from metricfit._fit.noise import MOST_ROWS, OutOfFold, audit_models
 from metricfit._fit.read import Sample
+from metricfit._fit.related import find_related
+from metricfit._fit.survey import Structure
 from metricfit._forecast.forecast import verified_figures
 from metricfit._io import arrow
 from metricfit._io.schema import Batch, Schema, column_names
@@ -209,8 +212,12 @@ def _score(
     summary.ids = not rereadable
     copy = Spool[Batch](options.memory // 8, files)
     scan(dataset, summary, after_batch=None if rereadable else lambda step: copy.append(step.batch))
-    models = audit_models(Sample.of(summary, options.memory), given, options.seed)
-    scorer = partial(_out_of_fold_scores, models, summary.encoding, options.seed)
+    sample = Sample.of(summary, options.memory)
+    together = find_related(sample) if options.roles.group is None else None
+    models = audit_models(
+        arrange(sample, None, Structure(together=together), options.seed)[0], given, options.seed
+    )
+    scorer = partial(_out_of_fold_scores, models, summary.encoding, Arrangement(options.seed, together))
     scoring = ScoringPass(summary.schema, scorer, [scored], _without_features, training=True)
     batches = (
         scan_each(dataset, scoring, stage="Scoring") if rereadable else map(scoring.update, copy.drain())
@@ -218,9 +225,14 @@ def _score(
     return summary.schema, summary.tally, batches, summary.inferred
 
 
-def _out_of_fold_scores(models: OutOfFold, encoding: Encoding, seed: int, batch: Batch) -> Array:
+def _out_of_fold_scores(
+    models: OutOfFold, encoding: Encoding, arrangement: Arrangement, batch: Batch
+) -> Array:
     # A row of zero weight teaches nothing, but it can still be suspected. Encoding may add a category.
-    rows = LabelledRows.of(replace(batch, weight=None), encoding.copy(), seed)
+    rows = arrangement(LabelledRows.of(replace(batch, weight=None), encoding.copy(), arrangement.seed))
+    if arrangement.together:  # The figures' intervals allow for the groups.
+        batch.group = np.zeros(batch.rows, np.uint64)
+        batch.group[batch.taught] = rows.group
     scores = np.full(batch.rows, np.nan)
     scores[batch.taught] = models.score(rows)
     return scores

@@ -266,6 +266,7 @@ class InfoResult(Findings):
     columns: dict[str, list[str]]
     reading: list[ColumnReading]
     parts: list[str]
+    personal_data: bool  # Whether it holds training rows, or a column of --remember.
     holds_training_rows: bool
     holds_statistics: list[ValueStatistics]
     ranks_by_amount: str | None  # The column, if scores are expected amounts.

@@ -58,13 +58,29 @@ def cutoffs(y: Array, priority: Array, most: int) -> Array:
     return limits
 
 
-def thin(y: Array, priority: Array, where: Array, most: int) -> Array:
-    """The positions of at most `most` rows of a mask, by `cutoffs`."""
+def prominence(weight: Array, usual: Array | float) -> Array:
+    """By how much each row's weight raises its chance of being drawn, over that of a `usual` one."""
+    return np.maximum(weight / usual, 1)
+
+
+def thin(
+    y: Array, priority: Array, weight: Array | None, where: Array, most: int
+) -> tuple[Array, Array | None]:
+    """The positions of at most `most` rows of a mask, and weights by which those stand for them all.
+
+    A heavy row is the likelier to be drawn (Duffield, Lund and Thorup 2007), or the draw could miss the few
+    that hold most of the weight.
+    """
     at = np.flatnonzero(where)
     if len(at) <= most:
-        return at
-    y, priority = y[at], priority[at]
-    return at[priority < cutoffs(y, priority, most)[y.view(np.uint8)]]
+        return at, None if weight is None else weight[at]
+    label, mass = y[at].view(np.uint8), np.ones(len(at)) if weight is None else weight[at]
+    totals = np.bincount(label, mass, 2)
+    factor = prominence(mass, 2 * (totals / np.bincount(label, minlength=2).clip(min=1))[label])
+    chance = factor * cutoffs(label, priority[at] / factor, most)[label]
+    kept = priority[at] < chance
+    label, mass = label[kept], mass[kept] / chance[kept].clip(max=1)
+    return at[kept], mass * (totals / np.bincount(label, mass, 2).clip(min=1e-300))[label]
 
 
 class Sampled(Protocol):

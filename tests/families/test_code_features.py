@@ -12,7 +12,7 @@ from metricfit._data.sample import LabelledRows
 from metricfit._data.target_encoder import CodeCounts, TargetEncoder
 from metricfit._features import rows as values
 from metricfit._features.rows import Rows
-from metricfit._fit.survey import windows
+from metricfit._fit.timeline import windows
 from metricfit._io import arrow
 from metricfit._sampling import Split
 

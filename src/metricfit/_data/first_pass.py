@@ -104,19 +104,21 @@ class TableSummary(Accumulator):
         counts = CodeCounts(singles, options.memory // 8) if singles else None
         budget = options.memory // 2
         beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in schema.roles.columns)
+        beside += 8 * len(schema.keys)
         capacity = int(budget / (prefix.nbytes / len(prefix) + beside))
         if needs.most_rows and prefix.numbers.shape[1] + len(count_keys(prefix)[0]) <= DENSE_LIMIT // 2:
             capacity = min(capacity, needs.most_rows)
         if needs.again:
             capacity = min(capacity, max(options.memory // _BYTES_FOR_TREES, _FEW_FOR_TREES))
         extremes = np.zeros((2, prefix.numbers.shape[1]), np.float32)
-        sample, scaling = TableSample(capacity, budget), Scaling.learn(prefix.numbers)
+        usual_weight = None if head[0].weight is None else 2 * float(head[0].weight.mean())
+        sample, scaling = TableSample(capacity, budget, usual_weight), Scaling.learn(prefix.numbers)
         return cls(
             encoding, scaling, sample, extremes, needs.moments, options.seed, counts=counts, inferred=inferred
         )
 
     def blank(self) -> "TableSummary":
-        sample, extremes = TableSample(self.sample.capacity, self.sample.budget), np.zeros_like(self.extremes)
+        sample, extremes = self.sample.emptied(), np.zeros_like(self.extremes)
         counts = self.counts and CodeCounts(self.counts.wanted, self.counts.memory)
         return TableSummary(
             self.encoding.copy(), self.scaling, sample, extremes, self.wants_moments, self.seed, counts=counts

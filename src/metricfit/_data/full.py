@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -17,12 +17,21 @@ from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator, Ask
 from metricfit._execution.spill import Spool, free_space
 from metricfit._features.encoding import Encoding
+from metricfit._features.rows import ColumnMask
 from metricfit._io.schema import Batch
 from metricfit._io.source import ReadStats
 from metricfit._sampling import mixed
 
 _STAGE = "Reading again"
 _SPARE_BYTES = 2**28  # A pipe's length is unknown, so its copy is given up before it fills the disk.
+
+Arrange = Callable[[LabelledRows], LabelledRows]
+
+
+def _prepared(rows: LabelledRows, arrange: Arrange | None, dropped: ColumnMask) -> LabelledRows:
+    """Columns are dropped last, since one of them may give the time, or tell a copy."""
+    rows = arrange(rows) if arrange else rows
+    return replace(rows, rows=dropped.apply(rows.rows), keys=None)
 
 
 class RowAccumulator(Protocol):
@@ -36,6 +45,13 @@ class FullData(ABC):
     """A way to every row of a table. Its temporary files go when `files` closes."""
 
     passes = 0  # How many times it has read the user's data.
+    arrange: Arrange | None = None
+
+    def arranged(self, arrange: Arrange) -> "FullData":
+        """The same way to the rows, which gives them as `arrange` makes them."""
+        twin = copy(self)
+        twin.arrange = arrange
+        return twin
 
     @abstractmethod
     def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
@@ -59,13 +75,16 @@ class _Encoded(Accumulator):
     inner: Any
     encoding: Encoding
     seed: int
+    arrange: Arrange | None
+    dropped: ColumnMask  # The encoding drops nothing.
     tally: ReadStats = field(default_factory=ReadStats)
 
     def __post_init__(self) -> None:
         self.schema = self.encoding.schema
 
     def update(self, batch: Batch) -> None:
-        self.inner.update(LabelledRows.of(batch, self.encoding, self.seed, learn=self.training))
+        rows = LabelledRows.of(batch, self.encoding, self.seed, learn=self.training)
+        self.inner.update(_prepared(rows, self.arrange, self.dropped))
 
     def blank(self) -> "_Encoded":
         return replace(self, inner=deepcopy(self.inner), encoding=self.encoding.copy(), tally=ReadStats())
@@ -131,7 +150,8 @@ class Rescan(FullData):
     def _encoded(self, accumulator: RowAccumulator, encoding: Encoding) -> _Encoded:
         self.passes += 1
         kind = _EncodedApart if self.apart else _Encoded
-        return kind(accumulator, encoding.copy(), self.dataset.options.seed)
+        whole = replace(encoding.copy(), dropped=ColumnMask())
+        return kind(accumulator, whole, self.dataset.options.seed, self.arrange, encoding.dropped)
 
 
 def _ask_inner(question: Callable[[Any], Any], encoded: _Encoded) -> Any:
@@ -158,8 +178,7 @@ class PipeCopy(FullData):
 
     def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
         for chunk in self._copy:
-            encoding.dropped.apply(chunk.rows)
-            accumulator.update(chunk)
+            accumulator.update(_prepared(chunk, self.arrange, encoding.dropped))
 
     def keep(self, accumulator: Any, encoding: Encoding) -> Ask:
         self.scan(self._files.enter_context(closing(accumulator)), encoding)

@@ -1,15 +1,17 @@
 """Encoded rows with their labels, and the sample of them that training holds in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from metricfit._features.encoding import Encoding
-from metricfit._features.rows import ColumnMask, Rows
+from metricfit._features.rows import ColumnMask, Rows, of_texts
+from metricfit._io import arrow
 from metricfit._io.schema import Batch
-from metricfit._sampling import ClassSample, ParallelArrays, cutoffs, mixed, thin, uniform
+from metricfit._sampling import ClassSample, ParallelArrays, cutoffs, mixed, prominence, thin, uniform
 from metricfit._saved import Count, saved_array, saved_as
 from metricfit._types import Array, State
 from metricfit.metrics._curve import Curve
@@ -17,7 +19,19 @@ from metricfit.noise._verified import VerifiedLabels
 
 FOLDS = 5
 FEW_OF_A_CLASS = 100  # With fewer rows of a class, figures are uncertain.
+BLANK_KEY = np.uint64(0)
 _WAS_BLANK = 2
+
+
+def folds_of(groups: Array, seed: int) -> Array:
+    """The fold of each row, which depends on its group alone."""
+    return (mixed(groups, seed).astype(np.uint16) % FOLDS).astype(np.uint8)
+
+
+def hash_keys(texts: arrow.Column) -> Array:
+    """A hash of each cell of a key."""
+    hashes = of_texts(texts).view(np.uint64)
+    return np.where(arrow.present(arrow.blanks_as_null(texts)), hashes, BLANK_KEY)
 
 
 class MaskedRows(Rows):
@@ -56,22 +70,24 @@ class LabelledRows(ParallelArrays):
     group: Array | None = None  # uint64: a hash of the group's name. Pass any other number through `mixed`.
     given: Array | None = None  # int8: the label that a verdict replaced, or _WAS_BLANK; else -1.
     chance: Array | None = None  # As in `Batch`.
+    keys: Array | None = None  # (n, k) uint64: the hashes of `Schema.keys`.
 
     @classmethod
     def of(cls, batch: Batch, encoding: Encoding, seed: int, *, learn: bool = True) -> "LabelledRows":
         """The rows of a batch that have a label and some weight. With `learn`, new categories get codes."""
         assert batch.y is not None
-        bits = mixed(batch.positions, seed)
-        priority = uniform(bits)
         y, given = batch.y, None
         if batch.checked is not None:
             verified = batch.checked >= 0
             given = np.where(verified, np.where(y < 0, np.int8(_WAS_BLANK), y), np.int8(-1))
             y = np.where(verified, batch.checked, y)
-        dealt = bits if batch.group is None else mixed(batch.group, seed)
-        fold = (dealt.astype(np.uint16) % FOLDS).astype(np.uint8)
-        roles = batch.weight, batch.time, batch.group, given, batch.chance
-        whole = cls(encoding.encode(batch, learn=learn), y == 1, fold, priority, *roles)
+        keys = np.column_stack([hash_keys(key) for key in batch.keys]) if batch.keys else None
+        dealt = batch.positions if batch.group is None else batch.group
+        if keys is not None and encoding.schema.has_people:  # This usually spares `arrange` another pass.
+            dealt = np.where(keys[:, 0] == BLANK_KEY, dealt.astype(np.uint64), keys[:, 0])
+        roles = batch.weight, batch.time, batch.group, given, batch.chance, keys
+        priority = uniform(mixed(batch.positions, seed))
+        whole = cls(encoding.encode(batch, learn=learn), y == 1, folds_of(dealt, seed), priority, *roles)
         counts = batch.taught if batch.weight is None else batch.taught & (batch.weight > 0)
         return whole if counts.all() else whole[np.flatnonzero(counts)]
 
@@ -153,19 +169,10 @@ class LabelledRows(ParallelArrays):
     def blocks(self, size: int) -> Iterator["LabelledRows"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
-    def reweighted(self, masses: Array) -> "LabelledRows":
-        """The same rows, with weights that bring each class to the given total."""
-        factors = masses / np.maximum(self.masses(), 1e-300)
-        if np.allclose(factors, 1, rtol=1e-12, atol=0):
-            return self
-        weight = factors[self.y.view(np.uint8)] * (1 if self.weight is None else self.weight)
-        return replace(self, weight=weight)
-
     def subset(self, where: Array, most: int) -> "LabelledRows":
         """At most `most` of the rows in a mask, drawn by class, with weights that undo the draw."""
-        kept = thin(self.y, self.priority, where, most)
-        mass = where if self.weight is None else where * self.weight
-        return self[kept].reweighted(np.bincount(self.y, mass, 2))
+        kept, weight = thin(self.y, self.priority, self.weight, where, most)
+        return replace(self[kept], weight=weight)
 
     def to_state(self) -> State:
         return self._parts() | {"rows": self.rows.to_state()}
@@ -183,11 +190,12 @@ class TableSample(ClassSample[LabelledRows]):
 
     Which rows it holds depends on the seed and their positions alone, and not on batch sizes, restarts or
     the sharing of work. Verified rows are too dear to drop like the others, so they have up to half of the
-    places, and cutoffs of their own.
+    places, and cutoffs of their own. A row over the `usual_weight` is the likelier to be kept.
     """
 
-    def __init__(self, capacity: int, budget: float) -> None:
+    def __init__(self, capacity: int, budget: float, usual_weight: float | None = None) -> None:
         super().__init__(capacity, budget, _FEWEST)
+        self.usual_weight = usual_weight
         # By `LabelledRows.strata`. The last two count all the rows, and their weight.
         self.cutoff, self._seen, self._mass = np.ones(_STRATA), np.zeros(_STRATA, np.int64), np.zeros(_STRATA)
         self.given_positives = 0
@@ -215,10 +223,22 @@ class TableSample(ClassSample[LabelledRows]):
         super().merge(other)
 
     def admits(self, rows: LabelledRows) -> Array:
-        return rows.priority < self.cutoff[rows.strata]
+        return rows.priority < self.chances(rows)
+
+    def chances(self, rows: LabelledRows) -> Array:
+        """The chance that each of these rows had of being kept."""
+        return np.minimum(self.cutoff[rows.strata] * self._prominence(rows), 1)
+
+    def _prominence(self, rows: LabelledRows) -> Array | float:
+        return (
+            1.0
+            if rows.weight is None or not self.usual_weight
+            else prominence(rows.weight, self.usual_weight)
+        )
 
     def _fitting_cutoffs(self) -> Array:
-        y, priority, verified = (self._column(name) for name in ("y", "priority", "verified"))
+        y, verified = self._column("y"), self._column("verified")
+        priority = np.concatenate([chunk.priority / self._prominence(chunk) for chunk in self.chunks])
         limits = []
         for part in (~verified, verified):
             places = max(self.capacity // 2, self.capacity - (~part).sum())
@@ -237,26 +257,48 @@ class TableSample(ClassSample[LabelledRows]):
     def weighted_rows(self) -> LabelledRows:
         """The rows held, with weights that make them stand for all the rows seen."""
         held = self.rows()
-        if self.complete or not held.partly_verified:
-            return held.reweighted(self.mass)
-        strata = held.strata
-        factors = self._mass / np.maximum(np.bincount(strata, held.weight, _STRATA), 1e-300)
-        # A later draw by priority must treat the verified rows of a class as it does the others.
-        priority = held.priority * (np.tile(self.cutoff[:2], 2) / self.cutoff)[strata]
-        weight = factors[strata] * (1 if held.weight is None else held.weight)
-        return replace(held, weight=weight, priority=priority)
+        if self.complete:
+            return held
+        strata, chance = held.strata, self.chances(held)
+        weight = (1 if held.weight is None else held.weight) / chance
+        weight *= (self._mass / np.bincount(strata, weight, _STRATA).clip(min=1e-300))[strata]
+        # A later draw by priority must treat all the rows of a class alike.
+        return replace(held, weight=weight, priority=held.priority * (self.cutoff[strata % 2] / chance))
 
     def uniform_sample(self) -> Array:
-        """The positions of those held rows that were all drawn at one rate."""
-        return np.flatnonzero(self.rows().priority < self.cutoff.min())
+        """The positions of held rows that were drawn at one rate, or nearly: that of the least likely."""
+        chances = self.chances(self.rows())
+        return np.flatnonzero(self.rows().priority < np.quantile(chances, 0.05))
+
+    def holding(self, rows: LabelledRows) -> "TableSample":
+        """A copy that holds these rows, which are some of its own. Its totals shrink in proportion."""
+        held, twin = self.rows(), copy(self)
+        twin.refill(self.cutoff, [rows])
+
+        def kept(weights: Callable[[LabelledRows], Array]) -> Array:
+            part, whole = (np.bincount(each.strata, weights(each), _STRATA) for each in (rows, held))
+            return part / whole.clip(min=1e-300)
+
+        twin._seen = (self._seen * kept(lambda each: 1 / self.chances(each))).round().astype(np.int64)
+        twin._mass = self._mass * kept(
+            lambda each: (1 if each.weight is None else each.weight) / self.chances(each)
+        )
+        return twin
+
+    def emptied(self) -> "TableSample":
+        """A sample that draws as this one does, and holds nothing."""
+        twin = TableSample(self.capacity, self.budget, self.usual_weight)
+        twin.cutoff = self.cutoff
+        return twin
 
     def to_state(self) -> State:
-        kept = {name: getattr(self, name) for name in ("budget", "capacity", "cutoff", "given_positives")}
+        names = "budget", "capacity", "cutoff", "given_positives", "usual_weight"
+        kept = {name: getattr(self, name) for name in names}
         return kept | {"seen": self._seen, "mass": self._mass, "chunks": [c.to_state() for c in self.chunks]}
 
     @classmethod
     def from_state(cls, state: State) -> "TableSample":
-        sample = cls(state["capacity"], state["budget"])
+        sample = cls(state["capacity"], state["budget"], state.get("usual_weight"))
         sample._seen = saved_array(state["seen"], np.int64, _STRATA).copy()
         sample._mass = state["mass"].copy()
         sample.given_positives = saved_as(state["given_positives"], Count)

@@ -37,8 +37,7 @@ class Cells:
     def of_sample(cls, rows: LabelledRows, tables: int) -> "Cells":
         """The cells for rows in memory. More lanes let a row see more of the others, but take room."""
         if rows.time is None:
-            in_parts = rows.group is None and len(rows) * tables <= _MOST_IN_PARTS
-            return cls(lanes=FOLDS * _PARTS if in_parts else FOLDS)
+            return cls(lanes=FOLDS * _PARTS if len(rows) * tables <= _MOST_IN_PARTS else FOLDS)
         count = _SAMPLE_PERIODS if rows.group is None else _GRID_PERIODS
         ends = np.unique(np.quantile(rows.time, np.arange(1, count) / count, method="higher"))
         return cls(np.append(ends, np.inf), 1 if rows.group is None else FOLDS)
@@ -58,7 +57,8 @@ class Cells:
 
     def lane_of(self, rows: LabelledRows) -> Array:
         """Each row's lane. Its number leaves the fold as the remainder."""
-        part = mixed(rows.priority.view(np.uint64), 0) % np.uint64(_PARTS) if self.lanes > FOLDS else 0
+        lots = rows.priority.view(np.uint64) if rows.group is None else rows.group
+        part = (mixed(lots, 0) >> np.uint64(32)) % np.uint64(_PARTS) if self.lanes > FOLDS else 0
         return (rows.fold + FOLDS * part).astype(np.intp) % self.lanes
 
     def of(self, rows: LabelledRows) -> Array:
@@ -144,6 +144,11 @@ class CodeCounts:
     def name(self, column: int, texts: Sequence[str]) -> None:
         """Take the text of values that the next rows have."""
         self.names.setdefault(column, []).append(arrow.strings(texts))
+
+    def adopt_names(self, other: "CodeCounts") -> None:
+        """Take the text of the values from counts of the same rows."""
+        self.settle()
+        self.names = other.names
 
     def merge(self, other: "CodeCounts") -> None:
         other.settle()
@@ -299,6 +304,23 @@ class TargetEncoder:
             _add_up(table.masses, at, weights, view, masses := np.zeros((len(rows), 2), np.float32))
             features[:, j] = self._statistics(masses, (weights @ self.totals).take(view, axis=0))
         return features.reshape(len(rows), len(self.tables) * len(STATISTICS))
+
+    def of_held_out(self, split: Split) -> Array:
+        """The features of a fold's rows, from every other row, as the refitted model will have them.
+
+        From the other folds alone, rare values would be known less well than they will be, and the figures
+        and the threshold would be those of a weaker model. A row still sees no label of its own or its group.
+        """
+        rows = self.sample[split.test]
+        if rows.group is not None:
+            return self.of_training(rows, Split.whole(len(self.sample)))
+        own = np.eye(2)[rows.y.view(np.uint8)] * (1 if rows.weight is None else rows.weight[:, None])
+        features = []
+        for columns, table in self.tables.items():
+            at = places(table.known, of_rows(rows.rows, columns))
+            others = (table.masses[at].sum(axis=1) - own) * (at >= 0)[:, None]
+            features.append(self._statistics(others * (others > 1e-4 * self.unit), self.totals.sum(axis=0)))
+        return np.hstack(features)
 
     def saved(self, split: Split) -> list[ValueTable]:
         """The tables of a model that was trained on a split. All its candidates get the same objects."""

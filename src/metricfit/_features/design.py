@@ -120,6 +120,7 @@ def _edge(tail: Array, median: float) -> float:
 
 # Up to this many columns a design is dense, and its class moments are kept for every row.
 DENSE_LIMIT = 1024
+_MOST_LANDMARKS = 512
 
 MISSING, CATEGORY, SPARSE = 1, 2, 3
 
@@ -313,10 +314,10 @@ class Landmarks(Saved):
     gamma: float
 
     @classmethod
-    def learn(cls, design: Design, rows: Rows, y: Array, seed: int, most: int = 512) -> "Landmarks":
+    def learn(cls, design: Design, rows: Rows, y: Array, seed: int) -> "Landmarks":
         """Draw up to half of the landmarks from the rarer class."""
         rng = np.random.default_rng(seed)
-        count = min(most, max(len(y) // 2, 2))
+        count = min(_MOST_LANDMARKS, max(len(y) // 2, 2))
         rare, common = sorted((rng.permutation(np.flatnonzero(y == c)) for c in (True, False)), key=len)
         rare = rare[: count // 2]
         points = design.matrix(rows[np.concatenate([rare, common[: count - len(rare)]])])

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from metricfit._errors import quote
 from metricfit._features.rows import Rows, fingerprints
 from metricfit._files import PathLike
 from metricfit._findings import reported
@@ -13,6 +14,7 @@ from metricfit._fit.checks import Checks
 from metricfit._fit.config import FitConfig
 from metricfit._fit.noise import held_out_rates
 from metricfit._fit.read import Sample
+from metricfit._fit.related import IDENTICAL, NEARLY_IDENTICAL
 from metricfit._fit.search import SearchResult
 from metricfit._fit.survey import Structure
 from metricfit._forecast.forecast import Amounts, ForecastRequest, ModelForecast, score_quantiles
@@ -29,7 +31,7 @@ from metricfit._model.predictor import (
     permutation_importance,
 )
 from metricfit._model.profile import Profile
-from metricfit._results import Counts, FitResult
+from metricfit._results import FitResult, HeldOutCounts
 from metricfit._sampling import evenly
 from metricfit._types import Array
 from metricfit.metrics._curve import counted_amount
@@ -53,10 +55,15 @@ def held_out_predictions(
 ) -> HeldOutPredictions:
     """Collect the held-out rows' labels and scores. The forecast sees nothing else of the search."""
     plan, source = found.splits, sample.validation or sample
+    labels = found.training.scored.labels
+    if (
+        structure.drifts and structure.together
+    ):  # Related rows say less, also where they were not kept together.
+        labels = replace(labels, group=structure.together.groups(sample.drawn.rows()))
     unsampled = score_dropped_rows(sample, found.training, plan, found.blend_of_split, found.scores, config)
     amounts = amounts_of(sample.encoding, source.rows.rows)
     held = HeldOutPredictions(
-        found.training.scored.labels[plan.tested],
+        labels[plan.tested],
         found.scores,
         found.cross_fitted,
         amount=None if amounts is None else amounts[plan.tested],
@@ -129,7 +136,7 @@ def assemble(
     predictor = Predictor(
         **vars(ranker), threshold=forecast.threshold, labels=sample.labels, profile=profile, importances=sizes
     )
-    result = _result(sample, found, forecast, checks, importance(encoding, sizes), config)
+    result = _result(sample, structure, found, forecast, checks, importance(encoding, sizes), config)
     model = ModelFile(
         predictor, result, forecast.saved_curves(sample.total_weight, {}), sample.hashes.filter()
     )
@@ -138,29 +145,24 @@ def assemble(
 
 def _result(
     sample: Sample,
+    structure: Structure,
     found: SearchResult,
     forecast: ModelForecast,
     checks: Checks,
     importance: dict[str, float],
     config: FitConfig,
 ) -> FitResult:
-    training, drawn = found.training, sample.drawn
-    counts = Counts(
-        rows=int(drawn.seen.sum()), positives=drawn.given_positives, positive_label=sample.labels[1]
-    )
-    if sample.encoding.schema.roles.weight:
-        counts["weighted"] = True
-    stages = checks, sample, found.splits, training.features, found, forecast
-    negatives, positives = forecast.counts.tolist()
+    training = found.training
+    stages = checks, sample, training.features, found, forecast
     return {
-        **counts,
+        **sample.counts,
         "metric": config.measure.key,
         **forecast.estimates,
         "threshold": forecast.threshold,
         "threshold_rule": config.rule.text,
         "chosen": found.chosen,
         "candidates": found.leaderboard,
-        "held_out": {"rows": negatives + positives, "positives": positives, "method": found.splits.method},
+        "held_out": _held_out(sample, structure, found, forecast.counts),
         "backtest": list(forecast.backtest),
         "entities": checks.entities,
         "passes": 1 + (training.full.passes if training.full else 0),
@@ -169,6 +171,23 @@ def _result(
         "adjusted": [],
         **reported([*forecast.noise_findings, *(finding for stage in stages for finding in stage.findings)]),
     }
+
+
+def _held_out(sample: Sample, structure: Structure, found: SearchResult, counts: Array) -> HeldOutCounts:
+    """How many rows were held out, how and why, and which stayed together."""
+    method, group, timeline = found.splits.method, sample.encoding.schema.roles.group, structure.timeline
+    together = structure.together.names if structure.together else []
+    if structure.drifts and timeline:
+        method += f" along {quote(timeline.name)}, since later rows behave otherwise (--shuffled declines it)"
+        together = [name for name in together if name == IDENTICAL]  # They share their time.
+    elif together:
+        kinds = (
+            name[1:-1] if name in (IDENTICAL, NEARLY_IDENTICAL) else f"the rows of each {quote(name)}"
+            for name in together
+        )
+        method += f", with {' and '.join(kinds)} together, since they would give each other's labels away"
+    together = [group] if group and not sample.validation else together
+    return {"rows": int(counts.sum()), "positives": int(counts[1]), "method": method, "together": together}
 
 
 def _unseen_shares(found: SearchResult) -> dict[str, float]:

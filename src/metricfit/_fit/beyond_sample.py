@@ -6,7 +6,7 @@ from operator import methodcaller
 
 import numpy as np
 
-from metricfit._data.sample import LabelledRows
+from metricfit._data.sample import LabelledRows, TableSample
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
 from metricfit._fit.read import Sample, is_far, short_of_disk
@@ -30,14 +30,14 @@ _MODELS_ON_DISK = 4  # About so many keep a score for every row.
 
 @dataclass(frozen=True)
 class _Dropped:
-    """Picks the rows that some split scores, and that a sample with these cutoffs does not hold."""
+    """Picks the rows that some split scores, and that the sample does not hold."""
 
     reaches: list[Reach]
-    cutoff: Array
+    drawn: TableSample  # Without its rows.
 
     def __call__(self, rows: LabelledRows) -> LabelledRows:
         scored = np.any([reach.scores(rows.fold, rows.time) for reach in self.reaches], axis=0)
-        return rows[np.flatnonzero(scored & (rows.priority >= self.cutoff[rows.strata]))]
+        return rows[np.flatnonzero(scored & ~self.drawn.admits(rows))]
 
 
 class _DroppedScores:
@@ -120,4 +120,4 @@ def _wanted_rows(
         return None
     share = rule.value if rule.kind in ("fpr", "top") else drawn.mass.min() / drawn.mass.sum()
     common = np.count_nonzero(training.scored.y[plan.tested] == drawn.mass.argmax())
-    return _Dropped(reaches, drawn.cutoff) if share * common < _ENOUGH_BEYOND else None
+    return _Dropped(reaches, drawn.emptied()) if share * common < _ENOUGH_BEYOND else None

@@ -26,8 +26,6 @@ _SMALLEST_SHARE = 0.05
 # that measure is so noisy that one of many rivals would often pass the usual mark by luck.
 _CONVINCING, _CONVINCING_WITH_FLIPS = 1.5, 3.0
 _HOPELESS = 3.0
-_EARNED = 2.0  # Standard errors by which parts that hold training rows must improve the blend.
-_PROMISING = 0.5  # The same on the first split, for them to be tried on the others.
 
 
 @dataclass(frozen=True)
@@ -96,15 +94,11 @@ class Criterion:
         large = last - before > _WORTHWHILE * (1 + len(_STEADY) - before)
         return large and by_auc.paired_z(scores[-1], scores[0], steadied=True) > _CLEAR
 
-    def paired_z(
-        self, first: Array, second: Array, *, steadied: bool = False, groups: Array | None = None
-    ) -> float:
+    def paired_z(self, first: Array, second: Array, *, steadied: bool = False) -> float:
         """By how many standard errors the first scores beat the second, from a paired Bayesian bootstrap."""
         if np.array_equal(first, second):
             return 0.0
         drawn = np.random.default_rng(0).standard_exponential((_DRAWS, len(self.y)))
-        if groups is not None:
-            drawn = drawn[:, np.unique(groups, return_inverse=True)[1]]
         weights = np.vstack([self._weights, drawn * self._weights])
         ahead, behind = (
             self._for_comparing._figures(scores, weights, steadied=steadied) for scores in (first, second)
@@ -151,8 +145,7 @@ class Choice:
 class HeldOutScores:
     """Every candidate's held-out scores, shaped (settings, rows). They are blended once standardised."""
 
-    def __init__(self, scores: Sequence[Array], prior: Array, holds_rows: Array | None = None) -> None:
-        self._holds_rows = np.zeros(len(prior), bool) if holds_rows is None else holds_rows
+    def __init__(self, scores: Sequence[Array], prior: Array) -> None:
         self.means = [s.mean(axis=1) for s in scores]
         self.spreads = [np.where((sd := s.std(axis=1)) > 1e-12, sd, 1.0) for s in scores]
         self.scores, self.prior = scores, prior / prior.sum()
@@ -175,41 +168,25 @@ class HeldOutScores:
         """Choose each candidate's setting and share, by the given rows alone."""
         criterion = criterion[rows]
         if not criterion.able:
-            prior = self.prior if self._holds_rows.all() else self.prior * ~self._holds_rows
-            return Choice([len(scores) // 2 for scores in self.scores], prior / prior.sum())
+            return Choice([len(scores) // 2 for scores in self.scores], self.prior)
         settings = [_best_setting(scores[:, rows], criterion) for scores in self.scores]
         if len(settings) == 1:
             return Choice(settings, self.prior)
-        shares, without, lead = self._with_and_without_rows(self.picked(settings, rows), criterion)
-        return Choice(settings, shares if lead > _EARNED else without)
-
-    def _with_and_without_rows(self, scores: Array, criterion: Criterion) -> tuple[Array, Array, float]:
-        """The best shares, the best for parts that hold no training rows, and the lead of the first."""
-        shares, plain = _shares(scores, criterion, self.prior), ~self._holds_rows
-        if not (shares[~plain].any() and plain.any()):
-            return shares, shares, 0.0
-        without = np.zeros(len(shares))
-        without[plain] = _shares(scores[plain], criterion, self.prior[plain] / self.prior[plain].sum())
-        return shares, without, criterion.paired_z(shares @ scores, without @ scores, steadied=True)
+        scores = self.picked(settings, rows)
+        return Choice(
+            settings, _challenged(_pruned(_stacked(scores, criterion, self.prior)), scores, criterion)
+        )
 
     def hopeless(self, criterion: Criterion, rows: Array) -> list[bool]:
-        """Which candidates add nothing to the blend, and fall far behind it.
-
-        One that holds training rows must earn its share, so it goes unless it shows some promise of that.
-        """
+        """Which candidates add nothing to the blend, and fall far behind it."""
         choice, criterion = self.choose(criterion, rows), criterion[rows]
         if not criterion.able:
             return [False] * len(self.scores)
         scores = self.picked(choice.settings, rows)
-        holds, blended = self._holds_rows, choice.shares @ scores
-        mixed = holds.any() and not holds.all()
-        unpromising = mixed and self._with_and_without_rows(scores, criterion)[2] < _PROMISING
+        blended = choice.shares @ scores
         return [
-            not share
-            and (
-                bool(unpromising and holding) or criterion.paired_z(blended, alone, steadied=True) > _HOPELESS
-            )
-            for share, alone, holding in zip(choice.shares, scores, holds)
+            not share and criterion.paired_z(blended, alone, steadied=True) > _HOPELESS
+            for share, alone in zip(choice.shares, scores)
         ]
 
     def cross_fitted_scores(self, criterion: Criterion, rows: Array, part: Array, final: Array) -> Array:
@@ -223,10 +200,6 @@ class HeldOutScores:
             ranks = (ordered.searchsorted(inside) + ordered.searchsorted(inside, "right")) // 2
             cross_fitted[part == k] = scale[ranks]
         return cross_fitted
-
-
-def _shares(scores: Array, criterion: Criterion, prior: Array) -> Array:
-    return _challenged(_pruned(_stacked(scores, criterion, prior)), scores, criterion)
 
 
 def _best_setting(scores: Array, criterion: Criterion) -> int:

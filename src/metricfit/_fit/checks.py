@@ -15,18 +15,13 @@ from metricfit._features.categories import CATEGORY_LIMIT
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
-from metricfit._fit.experiments import (
-    check_backtest,
-    check_entities,
-    check_hidden_drift,
-    check_leaks,
-    history_hint,
-    seen_and_new,
-)
+from metricfit._fit.entities import check_people, history_hint, seen_and_new
+from metricfit._fit.leaks import check_leaks
 from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
 from metricfit._fit.search import SearchResult
 from metricfit._fit.survey import Structure
+from metricfit._fit.timeline import FEWEST_WINDOWS
 from metricfit._forecast.forecast import ModelForecast
 from metricfit._io.words import alike
 from metricfit._learners.training_set import FeaturePlan
@@ -57,10 +52,12 @@ def run_checks(
     """Run every check, or every one that the time limit allows."""
     training, features = found.training, found.training.features
     with within(config.limit.left):
-        experiments = _experiments(sample, structure, found, forecast, config)
+        experiments = _experiments(found, forecast, config)
     cut_short = sample.memory < config.options.memory and not training.complete
     findings = [
         *experiments.findings,
+        *check_people(sample, found, forecast),
+        *_check_timeline(sample, structure, found),
         *_check_what_is_held(sample, found.blend),
         *_check_weights(sample, config),
         *_check_validation(sample, training.held_out),
@@ -73,61 +70,45 @@ def run_checks(
     return replace(experiments, findings=findings)
 
 
-def _experiments(
-    sample: Sample, structure: Structure, found: SearchResult, forecast: ModelForecast, config: FitConfig
-) -> Checks:
-    """Ask rough models whether the figures will hold on the rows to come. Stop at the deadline."""
-    training, timeline = found.training, structure.timeline
-    encoding, data = training.features.encoding, training.data
-    probe = Probe(data, config.families.rough_fits(), training.seed)
-    dropped = _dropped_columns(encoding)
-    repeating, predictive = ([name for name in names if name not in dropped] for names in structure.entities)
-    # Rows held out by time, or by the user, already are like those to come.
-    shuffled = data.time is None and training.held_out is None
-    entities, findings = {}, list[Finding]()
+def _experiments(found: SearchResult, forecast: ModelForecast, config: FitConfig) -> Checks:
+    """Find what the figures owe to some columns. Stop at the deadline."""
+    training, entities, findings = found.training, {}, []
     try:
         check_time()
-        if predictive:
-            entities = seen_and_new(found, forecast, predictive)
-        if timeline and forecast.backtest and not found.hurried:
-            findings += check_backtest(probe, timeline, forecast.backtest)
-        if timeline and shuffled:
-            flagged = forecast.estimates["at_threshold"]["flagged"]["value"]
-            findings += check_hidden_drift(probe, timeline, flagged)
-        if predictive and shuffled and data.group is None:
-            findings += check_entities(sample, probe, predictive, entities)
-        if repeating and timeline and (timeline.dated or data.time is not None):
-            findings += history_hint(repeating, timeline.name, encoding.schema)
+        entities = seen_and_new(found, forecast)
         if (auc := value(AUC, forecast.risk)) >= _SUSPICIOUS_AUC:
-            findings += check_leaks(training, probe, found.blend, auc)
+            probe = Probe(training.data, config.families.rough_fits(), training.seed)
+            findings = check_leaks(training, probe, found.blend, auc)
     except OutOfTime:
         return Checks(entities, findings, finished=False)
     return Checks(entities, findings, finished=True)
 
 
-def _dropped_columns(encoding: Encoding) -> set[str]:
-    """The names of the numbers, categories and texts that the mask drops."""
-    mask, texts = encoding.dropped, encoding.names("texts")
-    kinds = (encoding.plain_numbers, mask.numbers), (encoding.categories, mask.codes), (texts, mask.texts)
-    return {name for names, dropped in kinds for at, name in enumerate(names) if at in dropped}
+def _check_timeline(sample: Sample, structure: Structure, found: SearchResult) -> Iterator[Finding]:
+    """Warn of a backtest with too few windows, and suggest `history` where the rows are events."""
+    if (timeline := structure.timeline) is None:
+        return
+    if (
+        found.splits.is_backtest
+        and not found.hurried
+        and (count := len(found.splits.splits)) < FEWEST_WINDOWS
+    ):
+        message = (
+            f"The times in {quote(timeline.name)} allow only {count} of the {FEWEST_WINDOWS} windows that a "
+            "backtest needs. The next period may differ by more than the intervals allow."
+        )
+        yield Finding.warning("few-windows", message, [timeline.name])
+    if timeline.dated or sample.encoding.schema.roles.time:
+        yield from history_hint(sample, timeline)
 
 
 def _check_what_is_held(sample: Sample, blend: Blend) -> Iterator[Finding]:
-    """Say what of the training rows is inside the model."""
-    counted = sample.encoding.counted
-    if names := [counted[j] for table in blend.value_tables for j in table.columns]:
-        message = (
-            f"The model holds statistics for each value of {listed(names)}: how common it was, and how often "
-            "positive. If a value is a person, treat the file as personal data."
-        )
-        if sample.value_counts and sample.value_counts.pooled:
-            message += " The rarest values were pooled with unseen ones, to keep within --memory."
-        yield Finding.info("holds-statistics", message, names)
+    """Say if the model holds what only a named option puts in it."""
+    if names := sample.encoding.schema.roles.remember:
+        message = f"The model holds the values of {listed(names)}, so the file is personal data."
+        yield Finding.info("personal-data", message, names)
     if count := sum(part.rows_held for part in blend.parts):
-        message = (
-            f"The model file holds {count:,} encoded training rows, so treat it as you do the data. --model "
-            "trees, additive or linear holds none."
-        )
+        message = f"The model holds {count:,} encoded training rows, so the file is personal data."
         yield Finding.info("holds-rows", message)
 
 

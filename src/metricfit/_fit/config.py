@@ -103,7 +103,7 @@ class FitConfig:
 
     @classmethod
     def of(cls, options: DataOptions, asked: Mapping[str, Any]) -> "FitConfig":
-        """Parse the keywords of `fit`. `label_delay`, `shuffled`, `validation` and `report` may be left out."""
+        """Parse the keywords of `fit`. Those on how rows are held out, and `report`, may be left out."""
         measure, roles = parse_measure(asked["metric"]), options.roles
         rates = None if asked["noise"] is None and roles.checked is None else parse_rates(asked["noise"])
         rule = default_rule(measure) if asked["threshold"] is None else parse_rule(asked["threshold"])

@@ -21,7 +21,8 @@ from metricfit._fit.config import FitConfig
 from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
 from metricfit._fit.splits import SplitPlan
-from metricfit._fit.survey import FEWEST_WINDOWS, Structure, Timeline, rank_correlation, windows
+from metricfit._fit.survey import Structure
+from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline, rank_correlation, windows
 from metricfit._learners.training_set import FeaturePlan, TrainingSet
 from metricfit._runtime import OutOfTime, within
 from metricfit._types import Array
@@ -35,15 +36,16 @@ def plan_features(
 ) -> FeaturePlan:
     """Decide what the models may learn from. The sample stays as it is: dropped columns are a mask."""
     dropped, findings = _not_portable(sample) if config.families.task.portable else (ColumnMask(), [])
-    timeline, codes = structure.timeline, structure.fading.codes if structure.fading else None
+    timeline = structure.timeline
     delay = timeline.delay if timeline else 0.0
     if timeline:
         probe = Probe(splits.rows.masked(dropped), config.families.rough_fits(), config.options.seed)
         date_parts, of_dates = outdated_date_parts(sample, probe, timeline)
         dropped |= date_parts
         findings += of_dates
-    if sample.value_counts and not codes:
-        codes = examine_codes(sample, splits.rows, dropped.numbers, delay, config)
+    codes = (
+        examine_codes(sample, splits.rows, dropped.numbers, delay, config) if sample.value_counts else None
+    )
     if codes:
         dropped |= sample.encoding.dropping(codes.idle)
         findings += _check_codes(codes)
@@ -80,6 +82,7 @@ def training_set(
         sample.memory,
         config.options.seed,
         held_out=sample.validation.rows.masked(dropped) if sample.validation else None,
+        refits=splits.refit,
     )
     if not splits.folds_as_read:
         return training
@@ -129,8 +132,9 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
     An absolute time only grows, so a model that leans on it treats every later row as it did the last days
     of training. So it is dropped, unless successive windows of time are each predicted better with it.
     """
-    doubted = _doubted_date_parts(sample, timeline)
-    splits = windows(probe.rows, timeline.times, FEWEST_WINDOWS, delay=timeline.delay) if doubted else []
+    times = timeline.times(sample.rows)
+    doubted = _doubted_date_parts(sample, timeline, times)
+    splits = windows(probe.rows, times, FEWEST_WINDOWS, delay=timeline.delay) if doubted else []
     draws = [draw for split in splits if (draw := probe.draw(split))]
 
     @cache
@@ -167,10 +171,10 @@ def _z_of_mean(gains: Array, weight: Array | None) -> float:
     return float(weight @ gains) / error if error else 0.0
 
 
-def _doubted_date_parts(sample: Sample, timeline: Timeline) -> list[_DateParts]:
+def _doubted_date_parts(sample: Sample, timeline: Timeline, order: Array) -> list[_DateParts]:
     encoding, numbers = sample.encoding, sample.rows.rows.numbers
     times = {name: encoding.slot(name, "time") for name in encoding.names("dates")}
-    moving = {n: at for n, at in times.items() if rank_correlation(numbers[:, at], timeline.times) > _MOVING}
+    moving = {n: at for n, at in times.items() if rank_correlation(numbers[:, at], order) > _MOVING}
     still = {name: at for name, at in times.items() if name not in moving}
     seconds = {name: encoding.original(at, numbers[:, at]) for name, at in moving.items()}
     once = [name for name, values in seconds.items() if _months_seen_once(values)]
@@ -220,9 +224,8 @@ def _with_target_encoder(
     encoding, rows, counts = plan.encoding, splits.rows, sample.value_counts
     assert counts is not None
     # The first pass counted every row by the fold that it was read with, or by its time alone.
-    streamed = not sample.drawn.complete and (
-        splits.folds_as_read if rows.time is None else rows.group is None
-    )
+    alike = splits.folds_as_read if rows.time is None else rows.group is None
+    streamed = alike and sample.counted_whole and not sample.drawn.complete
     pairs = []
     if not streamed or (full and splits.folds_as_read):
         fit = config.families.rough_fits().usual

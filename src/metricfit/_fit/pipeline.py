@@ -12,6 +12,7 @@ from typing_extensions import Unpack
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
 from metricfit._files import MODEL, REPORT, PathLike, check_outputs
 from metricfit._findings import raise_warnings
+from metricfit._fit.arrange import arrange
 from metricfit._fit.assemble import (
     Trained,
     assemble,
@@ -45,6 +46,7 @@ def train(
     with ExitStack() as temporary_files:
         sample, full = read(dataset, config, state, validation, temporary_files)
         structure = survey(sample, config)
+        sample, full = arrange(sample, full, structure, config.options.seed)
         splits = plan_splits(sample, structure, config)
         features = plan_features(sample, structure, splits, full, config)
         training = training_set(sample, splits, features, full, config)

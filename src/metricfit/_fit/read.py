@@ -19,7 +19,7 @@ from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
 from metricfit._learners.family import Effort
-from metricfit._results import Label
+from metricfit._results import Counts, Label
 from metricfit._types import Array
 from metricfit.metrics._thresholds import Rule
 
@@ -44,6 +44,7 @@ class Sample:
     # Weighted to stand for every row. Each one's fold was drawn from its position or group.
     rows: LabelledRows
     drawn: TableSample  # How they were drawn, and from how many.
+    counts: Counts  # Of the table as it was read.
     encoding: Encoding
     labels: tuple[Label, Label]  # The negative and the positive one, as the user wrote them.
     first_scaling: Scaling  # Learned from the table's first rows.
@@ -56,6 +57,7 @@ class Sample:
     findings: Sequence[Finding]
     validation: ValidationRows | None = None
     from_state: bool = False
+    counted_whole: bool = True  # Whether the `value_counts` go by the folds and times that the rows now have.
 
     @classmethod
     def of(cls, summary: TableSummary, memory: int) -> "Sample":
@@ -63,9 +65,12 @@ class Sample:
         labels = summary.labels()
         if summary.counts:
             summary.counts.settle()
+        drawn = summary.sample
+        counts = Counts(rows=int(drawn.seen.sum()), positives=drawn.given_positives, positive_label=labels[1])
         return cls(
-            summary.sample.weighted_rows(),
-            summary.sample,
+            drawn.weighted_rows(),
+            drawn,
+            counts | {"weighted": True} if summary.schema.roles.weight else counts,
             summary.encoding,
             labels,
             summary.scaling,
@@ -160,7 +165,9 @@ class _TrimmedSample(TableSample):
 
 def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack) -> ValidationRows:
     """Sample the user's own held-out rows, in half as much memory as the training rows have."""
-    drawn = _TrimmedSample(training.sample.capacity // 2, training.sample.budget / 2)
+    drawn = _TrimmedSample(
+        training.sample.capacity // 2, training.sample.budget / 2, training.sample.usual_weight
+    )
     full = Rescan(dataset, files, apart=True)
     tally = full.read(drawn, training.encoding, "Reading --validation", training.hashes.filter())
     drawn.trim()

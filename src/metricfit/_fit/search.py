@@ -47,7 +47,6 @@ R = TypeVar("R")
 _CHOICE_ROWS = 40_000
 # With this many held-out rows of each class, choosing by them flatters a figure too little to see.
 _PLAIN_FROM = 10_000
-_WITHIN_NOISE = 2.0  # Standard errors.
 _REFIT_COST = 1.2  # In splits.
 
 
@@ -274,11 +273,7 @@ class BlendSearch:
         self.criterion = self._criterion_of_all[self.tested]
         families = [self._families[entry.candidate] for entry in self._standing]
         prior = np.array([family.prior_share / families.count(family) for family in families])
-        self._scores = HeldOutScores(
-            [entry.scores(count) for entry in self._standing],
-            prior,
-            np.array([family.holds_rows for family in families]),
-        )
+        self._scores = HeldOutScores([entry.scores(count) for entry in self._standing], prior)
 
     def _go_further(self) -> None:
         """Train on, for as long as held-out rows clearly gain from one of its family's main candidates."""
@@ -351,7 +346,7 @@ class BlendSearch:
             [entry.candidate for entry in self._trials.entries],
             self._leaderboard(choice),
             hurried=plan is not self._planned or self._late or self._trials.skipped_any,
-            findings=self._compare_with_simplest(choice, chosen, cross_fitted) + findings,
+            findings=self._compare_with_logistic(choice, cross_fitted) + findings,
         )
 
     def blend_of_split(self, choice: Choice, split: int) -> Blend:
@@ -383,36 +378,25 @@ class BlendSearch:
             for entry in self._trials.entries
         ]
 
-    def _compare_with_simplest(self, choice: Choice, chosen: list[Entry], scores: Array) -> list[Finding]:
-        """Say if the first candidate is as good as the blend; or for points, what the blend gains."""
-        simplest = self._trials.entries[0]
-        family = self._families[simplest.candidate]
-        if simplest in self._dropped:
+    def _compare_with_logistic(self, choice: Choice, scores: Array) -> list[Finding]:
+        """For a table of points, say what the blend gains over its first candidate, a logistic regression."""
+        first = self._trials.entries[0]
+        compared = first in self._standing and len(self._standing) > 1 and not self.training.noise
+        if not (compared and self._families[first.candidate].has_points):
             return []
         criterion, rows = self._choosers()
         sides = scores[rows], self._scores.picked(choice.settings, rows)[0]
-        if family.has_points:
-            if len(self._standing) == 1 or self.training.noise:
-                return []
-            return [_gain_over_logistic(criterion[rows], sides, self.training.measure_key)]
-        alone = all(self._families[entry.candidate] is family for entry in chosen)
-        if alone or criterion[rows].paired_z(*sides) >= _WITHIN_NOISE:
-            return []
-        message = (
-            f"The simplest model, {simplest.candidate.name}, is within noise of the best. "
-            f"Use --model {family.name} if a smaller model that is easier to explain is worth more."
-        )
-        return [Finding.info("within-noise", message)]
+        return [_gain_over_logistic(criterion[rows], sides, self.training.measure_key)]
 
     def _choosers(self) -> tuple[Criterion, Array]:
         """A bounded draw of the held-out rows, and their criterion with weights that undo the draw."""
         criterion = self.criterion
         y, priority = criterion.y, self.training.scored.priority[self.tested]
-        rows = thin(y, priority, np.ones(len(y), bool), _CHOICE_ROWS)
+        rows, drawn_weight = thin(y, priority, criterion.weight, np.ones(len(y), bool), _CHOICE_ROWS)
         if len(rows) == len(y):
             return criterion, rows
-        factor = (np.bincount(y) / np.bincount(y[rows]))[y.view(np.uint8)]
-        weight = factor if criterion.weight is None else factor * criterion.weight
+        weight = np.zeros(len(y))
+        weight[rows] = drawn_weight
         return replace(criterion, weight=weight), rows
 
     def _hopeless(self) -> dict[Entry, float]:

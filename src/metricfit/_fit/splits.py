@@ -1,18 +1,18 @@
 """Which rows are held out, and whether the saved model then trains on them too."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metricfit._data.first_pass import FEWEST_OF_A_CLASS
 from metricfit._data.sample import FOLDS, LabelledRows
-from metricfit._errors import InputError, listed, quote
-from metricfit._findings import Finding
+from metricfit._errors import InputError
 from metricfit._fit.config import FitConfig
 from metricfit._fit.read import Sample
-from metricfit._fit.survey import FEWEST_WINDOWS, MANY_COPIES, Copies, Structure, windows
+from metricfit._fit.survey import Structure
+from metricfit._fit.timeline import FEWEST_WINDOWS, windows
 from metricfit._learners.family import Candidate, Effort
 from metricfit._learners.registry import Families
 from metricfit._sampling import Split, deal
@@ -34,7 +34,6 @@ class SplitPlan:
     rows: LabelledRows  # The sample, in its final folds, and with times if there is a backtest.
     splits: list[Split]
     refit: bool  # Whether the saved model trains on every row. If not, it is that of the first split.
-    findings: Sequence[Finding] = ()
     # Whether the rows kept the folds that they were read with. If not, training can use no rows outside the
     # sample, whose folds would differ.
     folds_as_read: bool = False
@@ -82,10 +81,6 @@ def plan_splits(sample: Sample, structure: Structure, config: FitConfig) -> Spli
     """Hold out the rows of --validation, or else windows of time, or else random folds."""
     rows, timeline = _with_even_folds(sample.rows, sample.drawn.complete), structure.timeline
     folds_as_read = rows is sample.rows
-    findings = _check_copies(structure.copies, rows) if structure.copies else []
-    if timeline and structure.fading:
-        rows = replace(rows, time=structure.fading.times)
-        findings.append(_backtest_for_fading(structure.fading.codes.fading, timeline.name))
     if sample.validation:
         everything, held_out = np.ones(len(rows), bool), np.arange(len(sample.validation.rows))
         splits, refit = [Split(everything, held_out, frozenset(), apart=True)], False
@@ -93,7 +88,7 @@ def plan_splits(sample: Sample, structure: Structure, config: FitConfig) -> Spli
         splits, refit = _backtest(rows, rows.time, timeline.delay), True
     else:
         splits, refit = _cross_validation(rows, config.families)
-    return SplitPlan(rows, splits, refit, findings, folds_as_read)
+    return SplitPlan(rows, splits, refit, folds_as_read)
 
 
 def can_train(rows: LabelledRows, splits: list[Split]) -> bool:
@@ -160,28 +155,3 @@ def _backtest(rows: LabelledRows, time: Array, delay: float) -> list[Split]:
         f"it, both have at least 1 of each class. The sample has {positives:,} positives and {negatives:,} "
         "negatives. Add data, or leave the option out."
     )
-
-
-def _backtest_for_fading(columns: list[str], time: str) -> Finding:
-    """On shuffled rows, a code's statistics would know the weeks around each row. In use they never do."""
-    message = (
-        f"What the values of {listed(columns)} tell changes along {quote(time)}, so shuffled rows would "
-        f"promise too much. The figures come from a backtest instead. Add --time {quote(time)}, with "
-        "--label-delay if labels arrive late."
-    )
-    return Finding.warning("time-drift", message, [time])
-
-
-def _check_copies(copies: Copies, rows: LabelledRows) -> list[Finding]:
-    """Warn if the folds part many copies."""
-    fold, original = rows.fold[copies.rows], copies.original
-    first_fold = fold[np.unique(original, return_index=True)[1]][original]
-    parted = (np.bincount(original, fold != first_fold) > 0)[original]
-    if (share := parted[rows.y[copies.rows] == copies.label].mean()) < MANY_COPIES:
-        return []
-    message = (
-        f"{share:.0%} of the {'positives' if copies.label else 'negatives'} have a duplicate in another "
-        "fold, nearly always with the same label, so the figures may be too good. Remove the repeats, or "
-        "name the case with --group."
-    )
-    return [Finding.warning("duplicates", message)]

@@ -29,7 +29,6 @@ _NOTES = {
     "text": "Read as free text, and hashed word by word: {}.",
     "late": "Blank in the first rows, so judged by later ones: {}.",
     "undecided": "Blank in the first rows, so read as both numbers and categories (--type settles it): {}.",
-    "person": "Not learned, for naming people (--remember learns it): {}.",
     "id": "Left out as ID-like, since nearly every value differs (--id writes it out, --type keeps it): {}.",
     "index": "Left out, for being a frame's stored index (--id writes it out, --type keeps it): {}.",
     "review": "Left out, for being filled only in reviewed rows, which tells of their labels "
@@ -196,6 +195,10 @@ def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
     )
     if not schema.features:
         reasons = [finding.message for finding in findings[-2:]]
+        if by_kind["person"]:
+            reasons.append(
+                f"Not learned, for naming people (--remember learns it): {listed(by_kind['person'])}."
+            )
         raise InputError(" ".join([f"{source.name}: no column is left to learn from.", *reasons]))
     return schema, findings
 

@@ -192,6 +192,11 @@ class Schema:
         return self.roles.time if self.roles.time in self.dates else None
 
     @property
+    def has_people(self) -> bool:
+        """Whether the first of the `keys` names people."""
+        return bool(self.keys) and self.plan.left_out.get(self.keys[0]) == "person"
+
+    @property
     def needed(self) -> list[str]:
         """The names of the features and of the roles' columns."""
         return [*self.features, *self.roles.columns.values()]

@@ -92,12 +92,13 @@ class Family(ABC):
     name: ClassVar[str]  # As given to --model.
     prior_share: ClassVar[float] = 0.1  # Where its candidates, together, start from in a blend.
     least_effort: ClassVar[Effort] = Effort.ROUGH  # From which `auto` tries it.
-    least_effort_with_noise: ClassVar[Effort] = Effort.BEST  # And from which, if there are flips.
     cheap: ClassVar[bool] = False  # Whether fitting it on every fold costs little.
     # With fewer rows of a class, `auto` could not tell a good model of this family from a lucky one.
     fewest_rows: ClassVar[int] = 10
     has_points: ClassVar[bool] = False  # Whether the report lists its model as a table of points.
-    holds_rows: ClassVar[bool] = False  # Whether its models hold training rows, and so must earn their place.
+    holds_rows: ClassVar[bool] = (
+        False  # Whether its models hold training rows, so that `auto` never tries it.
+    )
     portable: ClassVar[bool] = False  # Whether every export carries its models, and they hold no rows.
     keeps_monotone: ClassVar[bool] = False  # Whether its candidates heed `TrainingSet.monotone`.
 

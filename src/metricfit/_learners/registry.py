@@ -52,7 +52,9 @@ class Families:
         if task.solver != "auto":
             model = _family_of_solver(model, task)
         if model == "auto":
-            return cls(model, [f for f in FAMILIES if f.least_effort <= task.effort], task)
+            return cls(
+                model, [f for f in FAMILIES if f.least_effort <= task.effort and not f.holds_rows], task
+            )
         family = next(family for family in FAMILIES if family.name == model)
         if task.monotone and not family.keeps_monotone:
             able = ", ".join(family.name for family in FAMILIES if family.keeps_monotone)
@@ -93,14 +95,12 @@ class Families:
         ]
 
     def suiting(self, training: TrainingSet) -> list[Family]:
-        """The families to try on these rows. With flips, `auto` may try more than its members."""
+        """The families to try on these rows."""
         if self.model != "auto":
             return self.members
         return [
             family
-            for family in FAMILIES
-            if family in self.members
-            or (training.noise and family.least_effort_with_noise <= self.task.effort)
+            for family in self.members
             if training.data.counts().min() >= family.fewest_rows
             and (family.portable or not self.task.portable)
         ]

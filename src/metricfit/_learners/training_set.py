@@ -18,7 +18,7 @@ from metricfit._features.rows import Rows
 from metricfit._findings import Finding
 from metricfit._learners.trees.bins import Bins
 from metricfit._objectives.boosting import Derivatives, Flips, aimed_at
-from metricfit._sampling import Split, thin
+from metricfit._sampling import Split
 from metricfit._types import Array
 from metricfit.metrics._measure import Measure
 from metricfit.noise._rates import Rates
@@ -136,6 +136,7 @@ class TrainingSet:
     disk: Disk | None = None
     held_out: LabelledRows | None = None  # The rows of --validation, which nothing trains on.
     noise: LabelNoise = field(default_factory=LabelNoise)
+    refits: bool = False  # Whether the saved model is to learn from the held-out rows too.
 
     @property
     def complete(self) -> bool:
@@ -209,7 +210,7 @@ class TrainingSet:
     @cached_property
     def reference(self) -> Rows:
         """Rows on which each linear fit is standardised, so that all folds' scores have one scale."""
-        return self.data.rows[thin(self.data.y, self.data.priority, self.whole.train, _REFERENCE_ROWS)]
+        return self.data.subset(self.whole.train, _REFERENCE_ROWS).rows
 
     def rows_that_fit(self, width: int) -> int:
         """How many dense float32 rows of this width one fit may hold."""

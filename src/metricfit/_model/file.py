@@ -244,6 +244,7 @@ def model_info(file: ModelFile) -> InfoResult:
         "columns": {kind.key: list(kind.names) for kind in kinds if not schema.sparse},
         "reading": [_reading(encoding, name) for name in dict.fromkeys([*schema.plan.order, *schema.needed])],
         "parts": [part.describe() for part in predictor.blend.parts],
+        "personal_data": bool(schema.roles.remember) or any(part.rows_held for part in predictor.blend.parts),
         "holds_training_rows": any(part.rows_held for part in predictor.blend.parts),
         "holds_statistics": [
             {"columns": [encoding.counted[j] for j in table.columns], "values": len(table.statistics)}

@@ -39,7 +39,6 @@ _SAMPLE_FOR_EXACT = 200_000
 _LITTLE_TO_ADD = {Effort.ROUGH: LONG_FOR_QUICK, Effort.QUICK: 10_000}
 _ROUGH_RIDGE = 1.0  # Over the rows of the rarer class.
 _LANDMARK_POOL = 4096
-_FEW_LANDMARKS = 256
 _TO_CONVERGE = "Leave out columns that repeat others, or try another --model."
 
 
@@ -240,8 +239,8 @@ class StreamingFit:
 
 def _plainly_weighted(rows: LabelledRows, usual: Array | None = None) -> LabelledRows:
     """The rows with weights in units of each class's `usual` one, by default its mean among these rows."""
-    weighted = rows.reweighted(rows.counts().astype(float) if usual is None else rows.masses() / usual)
-    return weighted if weighted.weight is not None else replace(weighted, weight=np.ones(len(rows)))
+    usual = rows.masses() / rows.counts().clip(min=1) if usual is None else usual
+    return replace(rows, weight=(1 if rows.weight is None else rows.weight) / usual[rows.y.view(np.uint8)])
 
 
 class BasisFamily(Family):
@@ -385,20 +384,8 @@ class KernelFamily(BasisFamily):
     """The additive family, with each row's closeness to some landmark rows."""
 
     name = "kernel"
-    prior_share = 0.15
     holds_rows = True
-    least_effort = Effort.NORMAL
-    rows_in_auto = 20_000
 
     def basis(self, training: TrainingSet, task: Task, split: Split) -> Basis:
         design, pool = training.narrow_design, training.training_rows(split, _LANDMARK_POOL)
-        if task.alone or task.effort is Effort.BEST:
-            return Basis(design, _ramps(training), Landmarks.learn(design, pool.rows, pool.y, training.seed))
-        # Beside other families it seldom earns a share, and they make up for the ramps.
-        few = Landmarks.learn(design, pool.rows, pool.y, training.seed, _FEW_LANDMARKS)
-        return Basis(design, landmarks=few)
-
-    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
-        if task.alone:
-            return super().propose(training, task)
-        return self._beside_others(training, task, "exact") if training.design.width <= DENSE_LIMIT else []
+        return Basis(design, _ramps(training), Landmarks.learn(design, pool.rows, pool.y, training.seed))

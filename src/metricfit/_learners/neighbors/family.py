@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from metricfit._features.design import DENSE_LIMIT, Design
+from metricfit._features.design import Design
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
-from metricfit._learners.family import Candidate, Effort, Family, Task, Trial, ValidationMetric
+from metricfit._learners.family import Candidate, Family, Task, Trial, ValidationMetric
 from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import TrainingSet, corrected_name
 from metricfit._runtime import check_time
@@ -113,10 +113,7 @@ class NeighborCandidate(Candidate):
 class NeighborFamily(Family):
     name = "knn"
     holds_rows = True
-    least_effort = Effort.BEST
-    least_effort_with_noise = Effort.NORMAL
 
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
-        wanted = task.alone or training.design.width <= DENSE_LIMIT
         name = corrected_name(self.name) if training.noise else self.name
-        return [NeighborCandidate(name, training)] if wanted else []
+        return [NeighborCandidate(name, training)]

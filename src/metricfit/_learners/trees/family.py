@@ -81,7 +81,11 @@ class TreeCandidate(Candidate):
     def _trial(
         self, split: Split, validation_metric: ValidationMetric | None, rounds: int, after: Grown | None
     ) -> Trial:
-        held_out = self._scorer(split, Forest()).matrix(self.training.test_rows(split))
+        training, encoder = self.training, self._target_encoder
+        if encoder and training.refits and split.left_out:
+            held_out = tree_matrix(training.test_rows(split), self._keys, [encoder.of_held_out(split)])
+        else:
+            held_out = self._scorer(split, Forest()).matrix(training.test_rows(split))
         grown = self._grow(
             split, held_out=held_out, validation_metric=validation_metric, rounds=rounds, after=after
         )

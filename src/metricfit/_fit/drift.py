@@ -1,0 +1,83 @@
+"""Whether later rows behave otherwise than earlier ones, so that shuffled rows would promise too much.
+
+If time does not matter, nothing that is computed without it can follow it. So one rough model, which is not
+told the time, gives each row a score and a residual, and those are tested along the timeline.
+"""
+
+import math
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+
+from metricfit._features.columns import DAY
+from metricfit._features.rows import ColumnMask
+from metricfit._fit.probe import Probe
+from metricfit._fit.timeline import Timeline, centred_ranks
+from metricfit._objectives.boosting import sigmoid
+from metricfit._types import Array
+
+_TESTED_ROWS, _MOST_NUMBERS, _FEWEST_OF_A_CLASS = 30_000, 50, 20
+_CHANCE = 0.01  # That each of the three tests finds a change where there is none.
+_TOP = 0.9  # A quantile of the scores.
+_MOST_BLOCKS, _RARE_ROWS_IN_A_BLOCK, _FEWEST_CYCLES = 50, 10, 8
+
+
+def later_rows_differ(probe: Probe, timeline: Timeline) -> bool:
+    """Test the labels, the scores and the part of each number. `probe` has rows with their times."""
+    rows = probe.rows.masked(_clocks(timeline)).subset(np.ones(len(probe.rows), bool), _TESTED_ROWS)
+    assert rows.time is not None
+    # Related rows of one moment are one event, and rows of one moment must not keep the table's order.
+    events = rows.priority if rows.group is None else rows.group
+    order = np.lexsort((events, rows.time))
+    order = order[np.append(True, (np.diff(rows.time[order]) != 0) | (np.diff(events[order]) != 0))]
+    times, rows = rows.time[order], replace(rows[order], weight=None)
+    if rows.counts().min() < _FEWEST_OF_A_CLASS:
+        return False
+    if _comes_in_bursts(rows.y, times, dated=timeline.dated):
+        return True
+    scores = probe.fits.usual(rows.subset(np.ones(len(rows), bool), probe.most_rows), probe.seed).score(
+        rows.rows
+    )
+    residual, rank = rows.y - sigmoid(scores), centred_ranks(scores)
+    overall = [rows.y, rank, scores > np.quantile(scores, _TOP), residual, residual * rank]
+    numbers = (
+        np.nan_to_num(rows.rows.numbers[:, :_MOST_NUMBERS]).clip(-2, 2).T
+    )  # They are centred and scaled.
+    return _wanders(np.array(overall)) or _wanders(residual * (numbers - numbers.mean(axis=1, keepdims=True)))
+
+
+def _clocks(timeline: Timeline) -> ColumnMask:
+    """The columns that tell the time."""
+    encoding = timeline.encoding
+    numbers, codes = (
+        [at for at, slot in enumerate(slots) if slot.calendar or slot.column == timeline.name]
+        for slots in (encoding.number_slots, encoding.code_slots)
+    )
+    return ColumnMask((*numbers, *timeline.counters), tuple(codes))
+
+
+def _wanders(series: Array) -> bool:
+    """Whether the mean of any series moves: by a step, a trend or a random walk (Nyblom 1989)."""
+    away = series - series.mean(axis=1, keepdims=True)
+    away = away[away.any(axis=1)]
+    if not len(away):
+        return False
+    statistic = np.mean(away.cumsum(axis=1) ** 2, axis=1) / np.sum(away**2, axis=1)
+    # It has Cramér and von Mises' distribution, whose tail past w is about exp(-w pi^2 / 2) / 3.
+    return bool(statistic.max() > 2 / math.pi**2 * math.log(len(away) / 3 / _CHANCE))
+
+
+def _comes_in_bursts(y: Array, times: Array, *, dated: bool) -> bool:
+    """Whether the share of positives differs between blocks of time, which are whole weeks or days."""
+    count = int(np.clip(min(y.sum(), (~y).sum()) // _RARE_ROWS_IN_A_BLOCK, 2, _MOST_BLOCKS))
+    edges = np.quantile(times, np.arange(1, count) / count)
+    cycles = [length for length in (7 * DAY, DAY) if dated and np.ptp(times) > _FEWEST_CYCLES * length]
+    if cycles:  # A weekly or daily rhythm is no change.
+        edges = times[0] + np.round((edges - times[0]) / cycles[0]) * cycles[0]
+    block = np.unique(edges.searchsorted(times, "right"), return_inverse=True)[1]
+    if not (freedom := block.max()):
+        return False
+    statistic = np.sum(np.bincount(block, y - y.mean()) ** 2 / np.bincount(block)) / y.var()
+    deviate = (np.cbrt(statistic / freedom) - 1 + 2 / (9 * freedom)) / math.sqrt(2 / (9 * freedom))
+    return bool(deviate > NormalDist().inv_cdf(1 - _CHANCE))  # Wilson and Hilferty (1931).
