@@ -285,7 +285,7 @@ def test_a_state_learns_a_column_that_it_had_left_out(save, tmp_path, first_day)
     for state in ("a", "b"):
         assert not fit(monday, state=tmp_path / state).importance["shop"]
     model, whole = fit([monday, tuesday], state=tmp_path / "a"), fit([monday, tuesday])
-    assert model.info()["columns"]["categories"] == ["shop"]
+    assert model.info()["reading"][0]["kind"] == "category"
     np.testing.assert_allclose(model.decision_function(tuesday), whole.decision_function(tuesday), atol=1e-5)
     with pytest.raises(InputError, match=r'"shop".*read again.*--ignore'):
         fit(tuesday, state=tmp_path / "b")

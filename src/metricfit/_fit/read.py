@@ -135,7 +135,8 @@ def _catch_up(dataset: Dataset, config: FitConfig, state: Path) -> tuple[TableSu
     fixed = {"metric": config.measure.key, "model": families.model, "solver": families.task.solver}
     ledger = Ledger(state, dataset, needs, fixed)
     config.monotone_signs(ledger.summary.encoding)
-    return ledger.summary, ledger.catch_up()
+    findings = ledger.catch_up()  # It may start a new summary.
+    return ledger.summary, findings
 
 
 def is_far(rule: Rule) -> bool:
