@@ -100,7 +100,9 @@ def infer_copied(
     schema = Schema(roles, tuple(numbers), dated, tuple(plan.ids), plan=plan, kept=names, copied=True)
     if roles.target is not None:
         schema = _with_labels(schema, evidence, complete=False)
-    return _with_rules(schema, evidence)
+    schema, assumed = _with_rules(schema, evidence)
+    schema, sentinels = _with_sentinels(schema, evidence)
+    return schema, assumed + sentinels
 
 
 def infer_apart(
@@ -137,11 +139,7 @@ def _spelled_roles(roles: Roles, evidence: _Evidence) -> Roles:
     for role, name in columns.items():
         if role != "target" and name == columns["target"]:
             raise InputError(f"Column {quote(name)} cannot be both --target and {flag(role)}.")
-    ignore = [
-        evidence.spelling(name, "--ignore")
-        for entry in roles.ignore
-        for name in ([entry] if finder.find_all([entry]) else entry.split(","))
-    ]
+    ignore = finder.find_listed(roles.ignore, "--ignore")
     remember = [evidence.spelling(name, "--remember") for name in roles.remember]
     if taken := [name for name in remember if name in (*columns.values(), *ignore)]:
         raise InputError(f"--remember learns a column, so {quote(taken[0])} cannot have another role too.")

@@ -12,7 +12,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._io import arrow
 from metricfit._io.schema import Schema
-from metricfit._io.words import MISSING, declared_words, normalise
+from metricfit._io.words import MISSING, declared_words, normalise, unescaped
 from metricfit._types import Array
 
 Seen = Sequence[tuple[Any, int]]  # Labels with their counts.
@@ -27,7 +27,7 @@ _MAYBE_BLANK = frozenset(["none", "-"])
 
 
 def key(label: Any) -> str:
-    return normalise(str(label))
+    return normalise(unescaped(str(label)))
 
 
 def _synonyms(label: str) -> frozenset[str]:
@@ -48,7 +48,7 @@ def distinct(column: arrow.Column, *, typed: bool) -> tuple[Array, list[Any], Ar
     else:
         known = arrow.typed_numbers(column)
         numbers = set() if known is None else set(np.unique(codes[~np.isnan(known)]).tolist())
-        texts = ((cell or "").strip() for cell in arrow.as_text(cells).to_pylist())
+        texts = (unescaped(cell or "").strip() for cell in arrow.as_text(cells).to_pylist())
         values = [
             text if typed and code not in numbers else _spelled(text) for code, text in enumerate(texts)
         ]

@@ -33,6 +33,7 @@ _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]{1,2}")
 _FLOAT_ID = re.compile(r"(?:0|[1-9][0-9]*)\.0")
 # A capital after a small letter that starts no word, or a small letter after a capital and digits.
 _MIXED_CASE = re.compile(r"[a-z][0-9]*[A-Z](?![a-z]{2}|[A-Z]{2})|[A-Z][a-z]?[0-9]+[a-z]")
+_ESCAPE = re.compile(r"'(?=[\t\r]|[\s\0\ufeff]*[-=+@＝＋－＠])")
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 # Chinese and Japanese are written without spaces, so each of their signs is a word.
 _TOKEN = re.compile("[\u3040-\u30ff\u3400-\u9fff]|[^\\W\u3040-\u30ff\u3400-\u9fff]+")
@@ -79,6 +80,11 @@ def loosely(cell: str) -> str:
     return "" if (key := normalise(cell)) in MISSING else key.removesuffix(".")
 
 
+def unescaped(cell: str) -> str:
+    """A cell without the apostrophe that keeps a spreadsheet from running it, as in our own CSV files."""
+    return cell[1:] if cell[:1] == "'" and _ESCAPE.match(cell) else cell
+
+
 def id_of(cell: str, declared: Collection[str]) -> str:
     """A cell's value as an ID: as it was written but for spaces around it, or nothing if it is missing.
 
@@ -90,6 +96,8 @@ def id_of(cell: str, declared: Collection[str]) -> str:
 
 def key_of(text: str, declared: Collection[str], apart: Collection[str] | None, is_id: bool = False) -> str:
     """A cell's value as a category, or nothing if it is missing. See `coded`."""
+    if apart is None:
+        text = unescaped(text)
     if is_id:
         return id_of(text, declared)
     if declared and normalise(text) in declared:
@@ -136,7 +144,7 @@ def alike(values: Iterable[str]) -> dict[str, list[str]]:
     """Exact values by their loose spelling."""
     groups: dict[str, list[str]] = {}
     for value in values:
-        groups.setdefault(loosely(value), []).append(value)
+        groups.setdefault(loosely(unescaped(value)), []).append(value)
     return groups
 
 
@@ -257,6 +265,13 @@ class Finder:
         if not (positions := self.find_all([name])):
             raise self.absent([name], purpose)
         return positions[name]
+
+    def find_listed(self, entries: Iterable[str], purpose: str) -> list[str]:
+        """The names that a flag gives, as the table spells them. An entry may list several, with commas."""
+        names = (
+            name for entry in entries for name in ([entry] if self.find_all([entry]) else entry.split(","))
+        )
+        return [self.names[self.find(name, purpose)] for name in names]
 
     def sort_missing(self, entries: Iterable[str]) -> tuple[list[str], dict[int, list[str]]]:
         """Sort what `--missing` names into words for every column, and COL=TEXT by the column's position."""
