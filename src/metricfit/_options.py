@@ -285,9 +285,11 @@ _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _UNITS = {"seconds?|secs?": "s", "minutes?|mins": "min", "hours?|hrs?": "h", "days?": "d", "weeks?": "w"}
 
 
-def parse_length(given: object) -> tuple[float, bool] | None:
+def parse_length(given: Any) -> tuple[float, bool] | None:
     """A length such as "90s" or 12, and whether it had a unit and so is in seconds. None if it is neither."""
     length = math.nan, False
+    if type(given).__name__ == "timedelta64":  # NumPy's, which passes for a whole number.
+        given = given.astype("timedelta64[us]").item()
     if isinstance(given, timedelta):
         length = given.total_seconds(), True
     elif isinstance(given, Real) and not isinstance(given, bool):

@@ -1,3 +1,4 @@
+import io
 import sys
 from pathlib import Path
 
@@ -8,7 +9,7 @@ ROWS = """\
 at,card,amount,fraud,note
 2024-01-20,a,30,,@x
 2024-01-01,a,10,1,
-2024-01-19,A ,-20,0,"b,c"
+2024-01-19,a ,-20,0,"b,c"
 2024-01-19,,5,0,007
 """
 COMMAND = ["history", "t.csv", "--time", "at", "--entity", "card"]
@@ -29,7 +30,7 @@ def test_it_writes_the_same_rows_with_columns_added(cli):
         "card_positives_30d,card_positive_share_30d",
         "2024-01-20,a,30,,'@x,2,86400,2,1,1",
         "2024-01-01,a,10,1,,0,,,0,",
-        '2024-01-19,A ,-20,0,"b,c",1,1555200,-2,1,1',
+        '2024-01-19,a ,-20,0,"b,c",1,1555200,-2,1,1',
         "2024-01-19,,5,0,007,,,,,",
     ]
     piped = cli(*ALL, "-o", "-", "--raw")
@@ -58,11 +59,21 @@ def test_the_query_runs_as_printed(cli):
     assert found == written and len(found) == 4
 
 
+def test_the_query_is_utf8_and_never_steers_a_terminal(cli, monkeypatch):
+    Path("t.csv").write_text(ROWS.replace("note", "客户").replace("fraud", "\x1b[2J"), "utf-8")
+    done = cli(*COMMAND, "--sql")
+    assert done.status == 2 and "\x1b" not in done.out + done.err
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert cli(*COMMAND, "--sql", "--ignore", "\x1b[2J").status == 0
+    assert '"客户"' in stdout.buffer.getvalue().decode("utf-8")
+
+
 @pytest.mark.parametrize(
     ("flags", "code", "rows"),
     [
         ("--since 2025-01-01 --window 1d", "no-events", 0),
         ("--target fraud --label-delay 30d", "long-delay", 4),
+        ("--since 2024-01-19 --window 30d", "short-past", 3),
         ("--group card", "unused-option", 4),
     ],
 )
@@ -97,12 +108,15 @@ def test_bad_rows_are_refused_or_left_out(cli):
         ("--entity crad", 'Did you mean "card"?'),
         ("-o t.csv", "also an input"),
         ("-o out.xlsx", "CSV or Parquet"),
+        ("-o query.sql --sql", "CSV or Parquet"),
         ("-o - --json", "standard output"),
     ],
 )
 def test_refusals_leave_the_earlier_output(cli, flags, message):
     Path("out.csv").write_text("earlier")
-    done = cli(*COMMAND, "-o", "out.csv", *flags.split())
+    usual = {"--time": "at", "--entity": "card", "-o": "out.csv"}
+    kept = [word for pair in usual.items() if pair[0] not in flags.split() for word in pair]
+    done = cli("history", "t.csv", *kept, *flags.split())
     assert done.status == 2 and message in done.err
     assert Path("out.csv").read_text() == "earlier" and Path("t.csv").read_text() == ROWS
 
@@ -114,8 +128,7 @@ def test_required_flags(cli, flag):
     assert done.status == 2 and f"history needs {flag}" in done.err
 
 
-def test_only_the_rows_need_the_extra(cli, monkeypatch):
+def test_it_names_the_extra_that_it_needs(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     done = cli(*COMMAND, "-o", "out.csv")
     assert done.status == 2 and 'pip install ".[history]"' in done.err
-    assert cli(*COMMAND, "--sql").out.startswith("-- Windows: 1d, 7d.")

@@ -1,9 +1,11 @@
 """`history` against a loop over the rows, and the query that it prints against `history`."""
 
 import csv
+import os
 import tempfile
 from contextlib import ExitStack
 from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
 
 import duckdb
 import numpy as np
@@ -153,6 +155,123 @@ def test_since_gives_the_new_rows_of_the_whole_result(step, since):
     np.testing.assert_array_equal(added(by_query(query, table)), added(new))
 
 
+def both_ways(events, **options):
+    """The result of `history`, once its query has given the same added columns."""
+    found, own = history(events, **options), events.num_columns
+    theirs = by_query(history(events, **options, sql=True), events)
+    np.testing.assert_array_equal(added(theirs, own), added(found, own))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("start", "step"), [(0.1, 0.1), (np.datetime64("2024-01-01"), np.timedelta64(1, "D"))]
+)
+def test_since_leaves_blank_what_reaches_before_the_first_event(start, step):
+    times = start + np.arange(12) * step
+    events = pa.table({"n": range(12), "at": times, "card": ["a"] * 12, "amount": [2] * 12, "y": [1] * 12})
+    options = ROLES | {"entity": "card", "window": [2 * step, 6 * step], "label_delay": 3 * step}
+    with pytest.warns(DataWarning, match="before the first event"):
+        short = added(both_ways(events, **options, since=times[4]), 5)
+    assert np.isnan(short).sum(axis=0).tolist() == [0, 2, 0, 0, 2, 1, 1, 5, 5]
+    whole = added(history(events, **options), 5)[4:]
+    np.testing.assert_array_equal(short, np.where(np.isnan(short), np.nan, whole))
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"), [(-50, pa.float64()), (17 * 10**9, pa.float64()), (0, pa.float32())]
+)
+def test_decimal_times_are_counted_exactly_at_the_edges(start, kind):
+    tenths = np.arange(150)
+    times = pa.array((start + tenths) / 10, kind)
+    events = pa.table({"n": tenths, "at": times, "card": ["a"] * 150, "y": [1] * 150})
+    found = both_ways(events, time="at", entity="card", target="y", window=[0.3, 1], label_delay=0.7)
+    assert found["card_count_0.3"].to_pylist() == tenths.clip(0, 3).tolist()
+    assert found["card_count_1"].to_pylist() == tenths.clip(0, 10).tolist()
+    assert found["card_positives_0.3"].to_pylist() == (tenths - 7).clip(0, 3).tolist()
+
+
+def test_entities_are_compared_exactly():
+    cards = ["aB3", "Ab3", "7", "007", "1.10", "1.1", "1e3", "1000", "ß", "ss", " aB3 ", "7.0", "N/A", None]
+    events = pa.table({"n": range(14), "at": range(14), "card": cards})
+    found = both_ways(events, time="at", entity="card", window=13)
+    assert found["card_count_13"].to_pylist() == [0] * 10 + [1, 1, None, None]
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive"),
+    [
+        (["002", "3", "2.0"], "002"),
+        (["Größe", "ok", "GRÖSSE"], "größe"),
+        (["İHLAL", "ok", "İHLAL"], "İHLAL"),
+        ([Decimal("1.000"), Decimal("0.000"), Decimal("1.000")], None),
+        ([True, False, True], None),
+    ],
+)
+def test_the_query_knows_each_spelling_of_the_positive_label(labels, positive):
+    events = pa.table({"n": range(4), "at": range(4), "card": ["a"] * 4, "y": [*labels, None]})
+    found = both_ways(
+        events, time="at", entity="card", target="y", positive=positive, window=3, label_delay=0
+    )
+    assert found["card_positives_3"].to_pylist() == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "spell", [float, "${:,.2f}".format, lambda x: f"{x:_.2f}".replace(".", ",").replace("_", ".")]
+)
+def test_amounts_are_read_as_fit_reads_them(spell):
+    amounts = [1000, 2000, 999999, 3000, 4000, 999999, 5000, 6000]
+    events = pa.table({"n": range(8), "at": range(8), "card": ["a"] * 8, "sum": list(map(spell, amounts))})
+    found = both_ways(events, time="at", entity="card", amount="sum", window=2)
+    assert found["card_amount_ratio_2"].to_pylist()[:4] == [None, 2, None, 1.5]
+
+
+@pytest.mark.parametrize("cells", [{"sum": ["(5.00)", "7.00"]}, {"at": ["01/02/03", "13/02/03"]}])
+def test_no_query_is_given_that_would_misread_a_cell(cells):
+    events = {"at": ["2024-01-01", "2024-01-09"], "card": ["a", "a"], "sum": [1, 2]} | cells
+    with pytest.raises(InputError, match="would misread"):
+        history(events, time="at", entity="card", amount="sum", window="1d", sql=True)
+
+
+def test_numbers_of_a_text_file_come_as_numbers_unless_that_loses_something(tmp_path, monkeypatch):
+    monkeypatch.setattr("metricfit._history.run._CELLS_AT_ONCE", 2)
+    first, last, copy = tmp_path / "1.csv", tmp_path / "2.csv", tmp_path / "out.parquet"
+    header = "at,card,late,zip,tx,phone,stray,money,secret\n"
+    first.write_text(f'{header}1,5,2,10115,{2**53 + 1},+44,1,"1,200.5",x\n2,5,NA,20095,7,+45,2,-3,x\n')
+    last.write_text(f"{header}3,5,2.5,01067,8,+46,ask,,x\n")
+    options = {"time": "at", "entity": "card", "window": 1, "ignore": "secret"}
+    history([first, last], **options, output=copy)
+    assert pq.read_table(copy) == history([first, last], **options)
+    assert pq.read_table(copy).drop_columns(["card_count_1", "card_time_since_last"]).to_pydict() == {
+        "at": [1, 2, 3],
+        "card": ["5"] * 3,
+        "late": [2, None, 2.5],
+        "zip": ["10115", "20095", "01067"],
+        "tx": [2**53 + 1, 7, 8],
+        "phone": ["+44", "+45", "+46"],
+        "stray": ["1", "2", "ask"],
+        "money": [1200.5, -3, None],
+    }
+
+
+def test_an_ignored_entity_has_a_history_and_is_not_copied():
+    events = pa.table({"n": [0, 1], "at": [1, 2], "email": ["a", "a"]})
+    options = {"time": "at", "entity": "email", "window": 1, "ignore": "EMAIL,at"}
+    for found in (history(events, **options), by_query(history(events, **options, sql=True), events)):
+        assert found.to_pylist()[1] == {"n": 1, "email_count_1": 1, "email_time_since_last": 1}
+
+
+def test_a_model_of_an_escaped_copy_knows_the_real_values(tmp_path):
+    rng = np.random.default_rng(0)
+    shop = rng.choice(["@home", "=out"], 400)
+    result = np.where((shop == "@home") ^ (rng.random(400) < 0.1), "+ve", "-ve")
+    events = {"at": range(400), "till": rng.integers(4, size=400), "shop": shop, "result": result}
+    history(events, time="at", entity="till", window=9, output=tmp_path / "t.csv")
+    assert "'@home" in (tmp_path / "t.csv").read_text()
+    model = metricfit.fit(tmp_path / "t.csv", target="result", positive="+ve", model="linear")
+    new = history(events, time="at", entity="till", window=9)
+    assert model.predict(new).tolist() == np.where(shop == "@home", "+ve", "-ve").tolist()
+
+
 def test_batches_and_threads_change_nothing(monkeypatch):
     table, options = table_of(random_events(300)), ROLES | {"label_delay": 1, "window": 4, "since": 10}
     whole = history(table, **options)
@@ -242,7 +361,7 @@ def test_fit_reads_the_copy_as_it_reads_the_original(tmp_path, ending, options):
             f"{day + 1}.01.2024",
             "007",
             f"-{day},5",
-            f"1.{day + 100}",
+            f"1.{day % 9 + 100}",
             "-" if day % 3 else -day,
             "=1+1",
             day % 2,
@@ -300,10 +419,12 @@ def test_windows_that_do_not_fit_together_are_taken_apart(monkeypatch):
         history(table, **options)
 
 
-def test_no_temporary_file_is_left(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+@pytest.mark.parametrize("folder", ["plain", *["what?"] * (os.name == "posix")])
+def test_no_temporary_file_is_left(tmp_path, monkeypatch, folder):
+    (tmp_path / folder).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / folder))
     monkeypatch.chdir(tmp_path)
     history(table_of(random_events(50)), time="at", entity="card", memory=1)
     with pytest.raises(InputError, match="fewer than two different times"):
         history({"at": [1, 1], "card": ["a", "b"]}, time="at", entity="card")
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.rglob("*")) == [tmp_path / folder]

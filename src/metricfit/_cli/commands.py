@@ -1,5 +1,6 @@
 """The commands. Each names its options, and calls the Python function."""
 
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +18,7 @@ from metricfit._cli.output import (
     tell,
     waiting,
 )
-from metricfit._errors import InputError
+from metricfit._errors import InputError, quote
 from metricfit._files import MODEL, check_outputs, is_standard_output
 from metricfit._findings import reported
 from metricfit._report.spelling import count, counted, percent
@@ -214,7 +215,7 @@ def history(
     def print_text() -> None:
         report = tell if piped or sql else say
         if sql:
-            print(result["sql"] + ";")
+            _print_query(result["sql"])
         flags = " ".join(f"--window {length}" for length in result["windows"])
         again = "" if "window" in options else f" To get the same columns from another table, pass {flags}."
         report(f"Windows: {', '.join(result['windows'])}.{again}")
@@ -223,6 +224,19 @@ def history(
             report(f"Wrote {counted(result['rows'], 'row')} with {added} to {output}.")
 
     print_result(result, as_json, print_text)
+
+
+def _print_query(query: str) -> None:
+    """Print SQL in UTF-8, which DuckDB reads. SQL has no way to spell out what would steer a terminal."""
+    from metricfit._io.writer import CONTROL, write_standard_output
+
+    for line in query.replace("\r\n", "\n").split("\n"):
+        if re.search(CONTROL, line):
+            raise InputError(
+                f"The query would hold a control character, in {quote(line.strip(), 80)}. "
+                "Rename the column, or take the query from --json."
+            )
+    write_standard_output(f"{query};\n".encode())
 
 
 @takes("task strategy as_json", reads_data=False)

@@ -147,7 +147,7 @@ _IDLE = {
     "monitor": ("positive", "ignore", *(role for role in ROLE_NAMES if role not in _MONITORED), "types"),
     "evaluate": ("id", "ignore", "types"),
     "adjust": ("id", "ignore", "time", "checked", "checked_chance", "scores", "types"),
-    "history": ("ignore", *(role for role in ROLE_NAMES if role not in ("target", "time"))),
+    "history": tuple(role for role in ROLE_NAMES if role not in ("target", "time")),
 }
 # The formats that each option is for.
 _FOR = {

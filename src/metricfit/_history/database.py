@@ -1,7 +1,6 @@
 """Computing the added columns in a temporary DuckDB database."""
 
 import errno
-import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -16,7 +15,7 @@ import pyarrow as pa
 from metricfit._errors import InputError, import_extra
 from metricfit._execution.spill import Spool, no_room
 from metricfit._history.columns import AddedColumns, Inputs, literal
-from metricfit._history.events import Events
+from metricfit._history.events import Events, earliest
 from metricfit._io import arrow
 from metricfit._runtime import advance, thread_count
 from metricfit._scratch import scratch_folder
@@ -25,6 +24,7 @@ from metricfit._types import Array
 BLOCK_ROWS = 122_880  # One of DuckDB's row groups.
 _PIECE_BLOCKS = 2  # Windows over so many are taken in memory, where those over all events would spill.
 _THREAD_BYTES = 100 * 10**6  # Each of DuckDB's threads needs buffers of its own.
+NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
 class Lookback:
@@ -53,9 +53,9 @@ class Lookback:
         going_on = int(np.count_nonzero(runs == 0)) if keys[0].item() == self._open else 0
         counts = []
         for length in self._lengths:
-            edges = floors + np.searchsorted(distinct, distinct - length)[ranks]
+            edges = floors + np.searchsorted(distinct, earliest(distinct, length))[ranks]
             counts.append(places - np.searchsorted(order, edges))
-            counts[-1][:going_on] += self._in_earlier_blocks(times[:going_on] - length)
+            counts[-1][:going_on] += self._in_earlier_blocks(earliest(times[:going_on], length))
         self._keep_tail(keys[-1].item(), times[runs == runs[-1]])
         return counts
 
@@ -115,10 +115,12 @@ class EventDatabase:
                     self._connection.interrupt()
                     wait([running], timeout=0.1)
 
-    def compute(self, added: AddedColumns, since: float | None) -> None:
+    def compute(self, added: AddedColumns) -> None:
         """Compute the added columns, one entity at a time, so that no sort carries another's columns."""
         lengths = sorted({edge for frame in added.frames.values() for edge in frame if edge is not None})
-        formulas = [f"{formula} AS c{at}" for at, formula in enumerate(added.formulas(self._inputs).values())]
+        since, first = added.table.since, literal(added.table.span.first if self._rows else 0)
+        named = added.formulas(self._inputs, f"({first})")
+        formulas = [f"{formula} AS c{at}" for at, formula in enumerate(named.values())]
         frames = [
             f"{name} AS (PARTITION BY _key ORDER BY _place ROWS BETWEEN "
             f"{'UNBOUNDED' if oldest is None else f'_back{lengths.index(oldest)}'} PRECEDING "
@@ -202,12 +204,13 @@ def open_database(entities: int, memory: int) -> Iterator[EventDatabase]:
         settings = {
             "memory_limit": f"{memory * 3 // 4}B",  # The rest is for reading and writing.
             "threads": min(thread_count(), memory // _THREAD_BYTES),
-            "temp_directory": os.path.join(folder, "spilled"),
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
+            "temp_directory": str(folder / "spilled"),
+            **NO_EXTENSIONS,
         }
+        # DuckDB takes "?" in a file's path for a URL's query. Without a file it spills, uncompressed.
+        path = ":memory:" if "?" in str(folder) else str(folder / "history.db")
         try:
-            with closing(duckdb.connect(os.path.join(folder, "history.db"), config=settings)) as connection:
+            with closing(duckdb.connect(path, config=settings)) as connection:
                 connection.execute("SET enable_progress_bar = false")
                 yield EventDatabase(connection, entities)
         except duckdb.Error as error:

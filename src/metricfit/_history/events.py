@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,14 @@ _UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
 _USUAL = (1, 10, 60, 600, 3600, 86_400, 7 * 86_400, 30 * 86_400, 90 * 86_400, 365 * 86_400)
 _CHOSEN = 3
 _LONGEST_YEARS = 10_000
+SLACK = 3.4e-16  # Three roundings of a float.
+
+
+def earliest(times: Any, length: float, sign: int = 1) -> Any:
+    """The times less a length. Floats get some slack, since 0.4 - 0.3 comes out above 0.1."""
+    if not length or np.asarray(times).dtype.kind != "f":
+        return times - length
+    return times - (length + sign * SLACK * (np.abs(times) + 2 * length))
 
 
 @dataclass(frozen=True)
@@ -37,13 +45,16 @@ class TimeScale:
 
     column: str
     rule: DateRule | None  # None for plain numbers.
+    narrow: bool = False  # Whether the numbers are float32. They then mean what they print as.
 
     @property
     def dated(self) -> bool:
         return self.rule is not None
 
     def ticks(self, times: Array) -> Array:
-        return np.round(times * MICROSECONDS).astype(np.int64) if self.dated else times
+        if self.dated:
+            return np.round(times * MICROSECONDS).astype(np.int64)
+        return times.astype(np.float32).astype(str).astype(float) if self.narrow else times
 
     def window(self, given: Length) -> float:
         """What one --window gives."""
@@ -123,15 +134,12 @@ class Events(NamedTuple):
     cells: dict[str, arrow.Column]
 
 
+@dataclass
 class EventReader(Relay):
     """Turns batches into events. The schema's categories are the entities, and its number is the amount."""
 
     training = True
-
-    @property
-    def scale(self) -> TimeScale:
-        time = str(self.schema.roles.time)
-        return TimeScale(time, self.schema.plan.dates.get(time))
+    scale: TimeScale = field(kw_only=True)
 
     def update(self, batch: Batch) -> Events:
         assert batch.time is not None
@@ -150,7 +158,9 @@ class EventReader(Relay):
 class EventTable:
     """A table of events. Its first rows tell how to read and write it."""
 
-    def __init__(self, dataset: Dataset, entities: tuple[str, ...], amounts: tuple[str, ...]) -> None:
+    def __init__(
+        self, dataset: Dataset, entities: tuple[str, ...], amounts: tuple[str, ...], since: object
+    ) -> None:
         roles, options = dataset.options.roles, dataset.options.read
         asked = {
             "--time": [str(roles.time)],
@@ -169,28 +179,42 @@ class EventTable:
                     raise InputError(f"Column {quote(name)} cannot be both {flags[name]} and {flag}.")
         (time,), target, groups, numeric = ([name for name in flags if flags[name] == flag] for flag in asked)
         roles = Roles(next(iter(target), None), roles.positive, time=time)
-        self.schema, self._assumed = infer_copied(prefix, roles, options, numbers=numeric, groups=groups)
-        self.dataset, self._reader = dataset, EventReader(self.schema)
-        self.scale, self.first_times = self._reader.scale, prefix.columns[time]
-        self.span = TimeSpan(self.scale)  # Of the events that have been read.
+        schema, self._assumed = infer_copied(prefix, roles, options, numbers=numeric, groups=groups)
+        ignored = finder.find_listed(dataset.options.roles.ignore, "--ignore")
+        self.copied = [name for name in schema.kept if name not in ignored]
+        self.schema = replace(schema, kept=tuple(dict.fromkeys([*self.copied, *flags])))
+        self.dataset, self.first_times = dataset, prefix.columns[time]
+        self.scale = TimeScale(time, schema.plan.dates.get(time), self.first_times.type == pa.float32())
+        self.since = None if since is None else self.scale.instant(since, options.date_order)
+        self._reader = EventReader(self.schema, scale=self.scale)
+        self.tally = self._reader.tally
+        # Of the events that have been read, and of those from `since` on.
+        self.span, self.written = TimeSpan(self.scale), TimeSpan(self.scale)
         self.decimal = options.decimal or _decimal_sign(prefix)
+        told = {finder.find(name, "--type"): kind for name, kind in options.types.items()}
+        as_text = {*groups, *(finder.names[at] for at, kind in told.items() if kind != "number")}
+        is_typed = all(part.source.typed for part, _ in prefix.heads)
+        self.untyped = [] if is_typed else [name for name in self.copied if name not in as_text]
 
     def read(self) -> Iterator[Events]:
         for events in scan_each(self.dataset, self._reader, stage="Reading"):
             self.span.update(events.times)
+            self.written.update(
+                events.times if self.since is None else events.times[events.times >= self.since]
+            )
             yield events
 
     def findings(self) -> list[Finding]:
         if self.dataset.options.roles.positive is not None:
-            self._reader.tally.label_pair(self.schema)  # Refuses a --positive that no row has.
-        return self._assumed + self._reader.tally.findings(self.schema)
+            self.tally.label_pair(self.schema)  # Refuses a --positive that no row has.
+        return self._assumed + self.tally.findings(self.schema)
 
 
-def _decimal_sign(prefix: Prefix) -> str:
-    """The table's decimal sign. The added columns must share it, since it settles another column's 1.234."""
+def _decimal_sign(prefix: Prefix) -> str | None:
+    """The table's decimal sign, if it shows one. The added columns share it, since it settles a 1.234."""
     texts = (column for column in prefix.columns.values() if pa.types.is_string(column.type))
     surveys = [survey for column in texts if (survey := numbers.survey(column, ())).is_numeric]
     signs = [survey.decimal for survey in surveys]
     if not any(signs) and ";" in prefix.separators:
         signs = [survey.likely_decimal for survey in surveys]
-    return file_plan.shared(signs) or "."
+    return file_plan.shared(signs)

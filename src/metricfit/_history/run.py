@@ -1,7 +1,7 @@
 """The steps of `history`: read the events, compute their columns, and write them beside the cells."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from datetime import date
 from typing import Any, TypeAlias
@@ -15,13 +15,15 @@ from metricfit._execution.dataset import DataOptions, check_options, open_datase
 from metricfit._execution.spill import Keyed, Spool
 from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._history.columns import AddedColumns, warehouse_query
+from metricfit._history.cells import NumberColumns
+from metricfit._history.columns import AddedColumns
 from metricfit._history.database import load_duckdb, open_database
-from metricfit._history.events import EventTable, Length
+from metricfit._history.events import Events, EventTable, Length
+from metricfit._history.query import check_readings, warehouse_query
 from metricfit._io import arrow
 from metricfit._io.options import several
 from metricfit._io.schema import Roles, column_names
-from metricfit._io.writer import HISTORY, open_writer
+from metricfit._io.writer import HISTORY, CsvWriter, open_writer
 from metricfit._options import Column, DataKeywords, Delay, with_keywords
 from metricfit._results import HistoryResult
 from metricfit._runtime import advance
@@ -66,7 +68,8 @@ def history(
     label_delay : length, optional
         How long after an event its label is known. Only the labels of older events are used.
     since : date or number, optional
-        Give only the events from this time on. Needs `window`.
+        Give only the events from this time on. Needs `window`. A window that reaches before the first
+        event gives a blank.
     sql : bool, default False
         Return a query that computes the same columns from a table called `events`.
     raw : bool, default False
@@ -133,23 +136,22 @@ def run_history(
     entities, amounts, windows = column_names(entity), column_names(amount), several(window)
     _check(settings.roles, entities, amounts, windows, label_delay, since)
     delay = None if label_delay is None else Delay.of(label_delay)
-    if output is not None or write is not None:
-        load_duckdb()
+    load_duckdb()
     with open_dataset(data, settings) as dataset, ExitStack() as files:
         if output == "-" or sql:
             check_standard_output(dataset.table.files)
         check_outputs({HISTORY: None if output == "-" else output}, dataset.table.files)
-        table = EventTable(dataset, entities, amounts)
+        table = EventTable(dataset, entities, amounts, since)
         added = AddedColumns(table, windows, delay)
-        start = None if since is None else table.scale.instant(since, settings.read.date_order)
+        events = (check_readings(table, batch) if sql else batch for batch in table.read())
         writer, rows = None, 0
         if output is not None:
-            writer = files.enter_context(open_writer(output, HISTORY, raw=raw, decimal=table.decimal))
+            writer = files.enter_context(open_writer(output, HISTORY, raw=raw, decimal=table.decimal or "."))
             write = writer.write
         if write:
-            rows = _write_rows(table, added, start, write)
-        elif not windows:
-            deque(table.read(), maxlen=0)  # The windows follow the span of the times.
+            rows = _write_rows(added, events, write, typed=not isinstance(writer, CsvWriter))
+        else:
+            deque(events, maxlen=0)
         findings = added.findings() + check_options(dataset, table.schema, "history")
     if write and not rows:
         cause = "could be read" if since is None else f"is as late as --since {quote(since)}"
@@ -161,7 +163,7 @@ def run_history(
         **reported(findings + (writer.findings if writer else [])),
     }
     if sql:
-        result["sql"] = warehouse_query(added, start)
+        result["sql"] = warehouse_query(added)
     return result
 
 
@@ -191,26 +193,29 @@ def _check(
         )
 
 
-def _write_rows(table: EventTable, added: AddedColumns, since: float | None, write: Write) -> int:
-    """Write the rows with their added columns, and return their number.
+def _write_rows(added: AddedColumns, batches: Iterable[Events], write: Write, *, typed: bool) -> int:
+    """Write the rows with their added columns, and return their number. A `typed` output has numbers.
 
     The cells wait on disk while DuckDB works, so that the data is read once and may be a pipe.
     """
-    memory, written = table.dataset.options.memory, 0
+    table, written = added.table, 0
+    memory, since = table.dataset.options.memory, table.since
+    numbers = NumberColumns(table.untyped if typed else [], table.schema.plan, table.decimal)
     with ExitStack() as files, open_database(len(table.schema.categories), memory) as database:
         waiting: Spool[Keyed] = Spool(memory // 16, files)
-        for events in table.read():
-            block = Keyed(database.add(events), events.cells)
+        for events in batches:
+            numbers.update(events.cells)
+            block = Keyed(database.add(events), {name: events.cells[name] for name in table.copied})
             if since is not None:
                 block = block.take(np.flatnonzero(events.times >= since))
             if len(block) or not len(waiting):  # Without any, the header is still written.
                 waiting.append(block)
-        database.compute(added, since)
+        database.compute(added)
         size = _CELLS_AT_ONCE // len(added.names) + 1
         for done, block in enumerate(waiting):
             advance("Writing", done, len(waiting))
             for start in range(0, max(len(block), 1), size):
                 part = block.slice(start, start + size)
-                write(part.columns | dict(zip(added.names, database.columns(part.key))))
+                write(numbers.converted(part.columns) | dict(zip(added.names, database.columns(part.key))))
             written += len(block)
     return written

@@ -30,7 +30,7 @@ _FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
 _NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
 # What else the readers take for a number or for missing. None of it can call a function or name a cell.
 _VALUE = r"(?i)^ *[-+](?:-?|inf(?:inity)?|nan|1\.#(?:ind|qnan)|[ $€£¥]*\d[\d.,' ]*[%$€£¥]?) *$"
-_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
+CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
 _PLAIN = (string.ascii_letters + string.digits + "_.").encode()
 _NOT_WRITTEN = re.compile(r"\.(?:xlsx?|ods|jsonl?|zip|zstd?|db|sqlite3?|duckdb|sql|onnx|mfit|html)\Z")
 
@@ -152,8 +152,8 @@ class CsvWriter:
         if _is_plain(text):
             return text
         codes, cells = arrow.distinct(text)
-        if self._terminal and arrow.matches(cells, _CONTROL).any():
-            spelled = (re.sub(_CONTROL, lambda sign: repr(sign[0])[1:-1], cell) for cell in cells.to_pylist())
+        if self._terminal and arrow.matches(cells, CONTROL).any():
+            spelled = (re.sub(CONTROL, lambda sign: repr(sign[0])[1:-1], cell) for cell in cells.to_pylist())
             cells = arrow.strings(list(spelled))
         if not self._raw and (risky := arrow.matches(cells, _FORMULA)).any():
             risky &= ~arrow.matches(cells, self._harmless)
@@ -205,6 +205,14 @@ class ParquetWriter:
             self._writer.close()
 
 
+def write_standard_output(data: Any) -> None:
+    """Write text in UTF-8 as it is, whatever the encoding of standard output."""
+    if stream := getattr(sys.stdout, "buffer", None):
+        stream.write(data)
+    else:
+        sys.stdout.write(bytes(data).decode())
+
+
 @contextmanager
 def open_writer(
     path: PathLike | None, kind: OutputKind, *, raw: bool = False, decimal: str | None = None
@@ -216,9 +224,7 @@ def open_writer(
     """
     if path is None or path == "-":
         sys.stdout.flush()
-        stream = getattr(sys.stdout, "buffer", None)
-        write = stream.write if stream else lambda data: sys.stdout.write(bytes(data).decode())
-        yield CsvWriter(write, ",", raw, sys.stdout.isatty(), decimal)
+        yield CsvWriter(write_standard_output, ",", raw, sys.stdout.isatty(), decimal)
         sys.stdout.flush()
         return
     name = os.fspath(path).lower()
