@@ -234,8 +234,9 @@ class ExportResult(Findings):
     format: str
     bytes: int
     inputs: dict[str, str]  # What each must hold, by its name.
-    checked_rows: int
-    largest_difference: float | None  # In standard deviations of the scores. None without --check.
+    made_up_rows: int  # On which it was compared with the model,
+    checked_rows: int  # beside these of --check.
+    largest_difference: float  # In standard deviations of the scores.
 
 
 class HistoryResult(Findings):

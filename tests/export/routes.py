@@ -1,6 +1,5 @@
 """Running an exported file as a user would."""
 
-import os
 import sqlite3
 from unittest.mock import patch
 
@@ -14,6 +13,7 @@ import pytest
 import metricfit
 from metricfit._learners.trees import family as tree_family
 from metricfit._learners.trees import params
+from tests.export import postgres
 
 ROUTES = ["onnx", "duckdb", "sqlite", "postgres"]
 OUTPUTS = ["score", "probability", "flagged"]
@@ -39,20 +39,20 @@ def quoted(name):
 def connect(route):
     if route != "postgres":
         return sqlite3.connect(":memory:") if route == "sqlite" else duckdb.connect()
-    if not (address := os.environ.get("METRICFIT_POSTGRES")):
-        pytest.skip("no PostgreSQL server; set METRICFIT_POSTGRES to a connection string")
     import psycopg
 
-    return psycopg.connect(address, autocommit=True)
+    return psycopg.connect(postgres.address(), autocommit=True)
 
 
-def load(connection, route, frame, table="data"):
-    """As a temporary table, with a type for each column."""
+def load(connection, route, frame, table="data", types=None):
+    """As a temporary table. A column has the type of its cells, unless `types` has another."""
 
     def kind(cells):
         return _TYPES.get(cells.dtype.kind, "TEXT") + "TZ" * isinstance(cells.dtype, pd.DatetimeTZDtype)
 
-    columns = ", ".join(f"{quoted(name)} {kind(cells)}" for name, cells in frame.items())
+    columns = ", ".join(
+        f"{quoted(name)} {(types or {}).get(name) or kind(cells)}" for name, cells in frame.items()
+    )
     connection.execute(f"CREATE TEMPORARY TABLE {quoted(table)} ({columns})")
     if route == "duckdb":
         connection.register("given", frame.set_axis(range(frame.shape[1]), axis=1))
@@ -68,7 +68,7 @@ def load(connection, route, frame, table="data"):
             copy.write_row(row)
 
 
-def run(model, route, frame, folder, table="data"):
+def run(model, route, frame, folder, table="data", types=None, settings=""):
     if route == "onnx":
         model.export(path := folder / "model.onnx")
         onnx.checker.check_model(path, full_check=True)
@@ -77,7 +77,9 @@ def run(model, route, frame, folder, table="data"):
     connection = connect(route)
     try:
         model.export(path := folder / "model.sql", dialect=route, table=table)
-        load(connection, route, frame, table)
+        for statement in filter(None, settings.split(";")):
+            connection.execute(statement)
+        load(connection, route, frame, table, types)
         cursor = connection.execute(path.read_text(encoding="utf-8"))
         return pd.DataFrame(cursor.fetchall(), columns=[own[0] for own in cursor.description])
     finally:

@@ -1,8 +1,11 @@
 """What an export refuses or names, `--check`, and `--portable`."""
 
 import json
+import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +15,9 @@ import sqlglot
 
 import metricfit
 from metricfit import InputError
-from metricfit._io import options as limits
-from tests.export.routes import agrees, connect, load, small
-from tests.tables import everything, found, linear, loans, piped
+from metricfit._features import categories
+from tests.export.routes import agrees, connect, load, run, small
+from tests.tables import everything, found, linear, loans
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
 CHECKED = [("m.onnx", None), ("m.sql", "duckdb"), ("m.sql", "sqlite"), ("m.sql", "postgres")]
@@ -57,7 +60,6 @@ def test_bad_options_are_refused(model, file, options, words, tmp_path):
         model.export(tmp_path / file, **options)
 
 
-@pytest.mark.expects("export-spelling")
 @pytest.mark.parametrize(("file", "dialect"), CHECKED)
 def test_a_check_passes_on_a_frame_and_on_its_files(model, file, dialect, tmp_path):
     rows = everything(300, 1)
@@ -79,26 +81,12 @@ def test_a_check_names_the_rows_that_differ_and_keeps_the_earlier_file(model, fi
     assert (tmp_path / file).read_text() == "earlier"
 
 
-@pytest.mark.expects("column-names", "export-spelling")
-def test_spellings_that_training_had_are_named(tmp_path):
-    model = metricfit.load(FIXTURES / "spelled.mfit")
-    result = model.export(tmp_path / "m.onnx", check=FIXTURES / "spelled.csv")
-    assert {name for own in found(result, "export-spelling") for name in own["columns"]} >= {
-        "pay",
-        "rate",
-        "load",
-        "born",
-    }
-    with pytest.raises(InputError, match="plain numbers"):
-        model.export(tmp_path / "m.sql", check=FIXTURES / "spelled.csv")
-
-
-@pytest.mark.expects("export-spelling", "not-run")
+@pytest.mark.expects("not-run")
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "spark", "mysql", "tsql"])
-def test_other_dialects_are_marked_as_not_run(model, dialect, tmp_path):
+def test_other_dialects_are_marked_as_not_run(model, dialect, tmp_path, caplog):
     result = model.export(tmp_path / "m.sql", dialect=dialect, check=everything(20, 1))
     text = (tmp_path / "m.sql").read_text(encoding="utf-8")
-    assert found(result, "not-run") and "-- Not run" in text
+    assert found(result, "not-run") and "-- Not run" in text and "unsupported" not in caplog.text
     assert sqlglot.parse_one(text, dialect).named_selects == ["score", "probability", "flagged"]
 
 
@@ -113,7 +101,7 @@ def test_too_many_columns_for_an_engine_are_refused(tmp_path):
         linear(rows, effort="quick").export(tmp_path / "m.sql", dialect="postgres")
 
 
-@pytest.mark.expects("export-spelling", "unseen-category")
+@pytest.mark.expects("unseen-category")
 @pytest.mark.usefixtures("short_trees")
 def test_a_portable_model_holds_no_rows_and_exports(tmp_path):
     rows, options = everything(1200, text=True), {"target": "y", "types": {"remark": "text"}}
@@ -122,21 +110,10 @@ def test_a_portable_model_holds_no_rows_and_exports(tmp_path):
     assert (
         not model.info()["holds_training_rows"] and "remark" in found(model.summary, "portable")[0]["columns"]
     )
+    new = everything(200, 1, text=True).drop(columns="remark")
+    assert model.score_one(new.to_dict("records")[0]).score == pytest.approx(model.decision_function(new)[0])
     for route in ("onnx", "sqlite"):
-        agrees(model, route, everything(200, 1, text=True), tmp_path)
-
-
-def test_a_column_of_numbers_and_words_needs_a_type_or_portable(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "BLANK_BLOCKS", 0)
-    rows = loans(13_000).assign(late=lambda own: np.where(own.index % 2, "word", "3"))
-    rows.loc[:12_000, "late"] = None
-    with pytest.raises(InputError, match="both as numbers and as words"):
-        linear(piped(rows)).export(tmp_path / "m.sql")
-    for file in ("m.sql", "m.onnx"):
-        assert (
-            linear(piped(rows), portable=True).export(tmp_path / file, check=rows[-200:])["checked_rows"]
-            == 200
-        )
+        agrees(model, route, new, tmp_path)
 
 
 def test_what_cannot_be_portable_is_refused():
@@ -154,11 +131,10 @@ def test_the_command(model, tmp_path):
         subprocess.run([*command, *more], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
         for more in ([], ["--json", "--dialect", "sqlite", "--table", "loans"])
     )
-    assert "as the model does on 40 rows" in told and json.loads(given)["inputs"]["opened"] == "date"
+    assert "as the model does on 40 rows of yours" in told and json.loads(given)["inputs"]["opened"] == "date"
     assert 'FROM "loans"' in (tmp_path / "m.sql").read_text(encoding="utf-8")
 
 
-@pytest.mark.expects("export-spelling")
 def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
     with connect("postgres") as connection:
         small(everything(3000), "trees").export(path := tmp_path / "m.sql", dialect="postgres")
@@ -168,7 +144,7 @@ def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
     assert "JIT" not in plan and "Nested Loop Left" not in plan and "Hash" in plan
 
 
-@pytest.mark.expects("export-spelling", "few-rows")
+@pytest.mark.expects("few-rows")
 @pytest.mark.parametrize(
     "spell",
     [
@@ -178,24 +154,78 @@ def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
         lambda n: pd.Timedelta(seconds=n),
     ],
 )
-def test_numbers_that_a_database_cannot_cast_are_named_and_fail_the_check(spell, tmp_path):
-    rows = loans(600).assign(amount=lambda own: own["amount"].map(spell))
-    model = linear(rows)
-    assert found(model.export(tmp_path / "m.sql"), "export-spelling")[0]["columns"] == ["amount"]
-    with pytest.raises(InputError, match="plain numbers"):
-        model.export(tmp_path / "m.sql", check=rows)
-
-
-@pytest.mark.expects("export-spelling", "few-rows")
-@pytest.mark.parametrize("written", ["%d %B %Y", "%m/%d/%y %H:%M", "%Y-%m-%d %H:%M:%S+00", "%Y/%m/%d"])
-@pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
-def test_dates_that_must_be_converted_are_named(written, dialect, tmp_path):
+def test_numbers_that_a_database_cannot_cast_must_be_typed_or_the_query_stops(spell, tmp_path):
     typed = loans(600)
-    rows = typed.assign(day=typed["day"].dt.strftime(written))
-    result = linear(rows).export(tmp_path / "m.sql", dialect=dialect, check=rows)
-    assert [own["columns"] for own in found(result, "export-spelling")] == [["day"]]
-    with pytest.raises(InputError, match="otherwise than the model"):
+    rows = typed.assign(amount=typed["amount"].map(spell))
+    model = linear(rows)
+    assert model.export(tmp_path / "m.sql", dialect="sqlite", check=rows)["checked_rows"] == 600
+    with pytest.raises(sqlite3.Error, match="plain number in column amount"):
+        run(model, "sqlite", rows.astype({"amount": str}), tmp_path)
+
+
+@pytest.mark.expects("few-rows")
+@pytest.mark.parametrize("route", ["duckdb", "sqlite", "postgres"])
+def test_text_that_the_model_would_read_otherwise_stops_the_query(route, tmp_path):
+    rows = loans(600)[["day", "debt", "amount", "y"]]
+    model = linear(rows.assign(debt=rows["debt"].map("{:.2f}".format).str.replace(".", ",")))
+    model.export(path := tmp_path / "m.sql", dialect=route)
+    cells = [("day", "01/02/2024"), ("day", "2024-01-02 10:00 EST"), ("amount", "$1,200"), ("debt", "1.234")]
+    for name, cell in cells:
+        with closing(connect(route)) as connection:
+            load(connection, route, rows[:1].assign(**{name: cell}))
+            with pytest.raises(Exception, match=f"in column {name}.*{re.escape(cell)}"):
+                connection.execute(path.read_text(encoding="utf-8")).fetchall()
+
+
+@pytest.mark.expects("few-rows")
+def test_a_check_converts_dates_only_if_training_had_them_in_another_form(tmp_path):
+    typed = loans(600)
+    rows = typed.assign(day=typed["day"].dt.strftime("%d %B %Y"))
+    assert linear(rows).export(tmp_path / "m.sql", dialect="sqlite", check=rows)["checked_rows"] == 600
+    with pytest.raises(InputError, match=r"query failed.*needs a date"):
         linear(typed).export(tmp_path / "m.sql", dialect="sqlite", check=rows)
+
+
+@pytest.mark.parametrize(("file", "dialect"), CHECKED[:3])
+def test_an_export_that_forgets_one_spelling_is_refused_unasked(file, dialect, tmp_path, monkeypatch):
+    rows = loans(1500).replace({"grade": {"b": "50 m²"}})
+    model, forms = linear(rows), categories._with_usual_forms
+    assert model.export(tmp_path / file, dialect=dialect)["made_up_rows"] >= 200
+    before = (tmp_path / file).read_bytes()
+    monkeypatch.setattr(
+        categories, "_with_usual_forms", lambda *given: [c for c in forms(*given) if "²" not in c]
+    )
+    with pytest.raises(InputError, match=r"made-up rows differ.*50 m²"):
+        model.export(tmp_path / file, dialect=dialect)
+    assert (tmp_path / file).read_bytes() == before
+
+
+def test_a_model_without_its_spellings_asks_for_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(categories, "_MOST_SPELLINGS", 0)
+    rows = loans(1500).replace({"grade": {"b": "ÉCOLE"}})
+    with pytest.warns(metricfit.DataWarning, match='spellings of "grade"'):
+        linear(rows).export(tmp_path / "m.onnx")
+    assert not linear(rows).export(tmp_path / "m.onnx", check=rows)["findings"]
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore": "Debt"}, {"id": "Debt"}])
+def test_names_that_differ_only_in_case_need_postgres(options, tmp_path):
+    rows = loans(1500).rename(columns={"rate": "Debt"})
+    model = linear(rows, **options)
+    for dialect in ("duckdb", "sqlite"):
+        with pytest.raises(InputError, match='"Debt", "debt" differ only in letter case'):
+            model.export(tmp_path / "m.sql", dialect=dialect)
+    agrees(model, "postgres", rows[:100], tmp_path)
+
+
+def test_onnx_takes_no_rows(model, tmp_path):
+    assert run(model, "onnx", everything(10)[:0], tmp_path).shape == (0, 3)
+
+
+def test_a_network_is_refused(tmp_path):
+    model = metricfit.fit(loans(1500), target="y", model="network", effort="quick")
+    with pytest.raises(InputError, match=r"network.*--portable"):
+        model.export(tmp_path / "m.onnx")
 
 
 def test_portable_needs_more_than_text(capfd):

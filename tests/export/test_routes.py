@@ -36,7 +36,7 @@ def awkward():
     return rows.drop(columns="y")
 
 
-@pytest.mark.expects("export-spelling", "holds-rows", "unseen-category")
+@pytest.mark.expects("holds-rows", "unseen-category")
 @pytest.mark.parametrize("family", ["linear", "additive", "kernel", "trees"])
 def test_each_family_scores_as_in_a_batch(route, family, tmp_path):
     model = trained(family)
@@ -57,7 +57,6 @@ def blended():
     return model, rows.assign(card=rows["card"].mask(rows.index % 9 == 0) + (rows.index % 10 == 0) * 20)
 
 
-@pytest.mark.expects("export-spelling")
 def test_a_blend_with_the_statistics_of_a_pair(route, tmp_path):
     model, rows = blended()
     rows = rows[:500]
@@ -65,7 +64,6 @@ def test_a_blend_with_the_statistics_of_a_pair(route, tmp_path):
     agrees(model, route, rows, tmp_path)
 
 
-@pytest.mark.expects("export-spelling")
 def test_values_on_a_split_and_next_to_it(route, tmp_path):
     model = trained("trees")
     predictor, cells = model._file.predictor, []
@@ -213,13 +211,12 @@ def of_hexadecimal_codes():
     )
     code = np.append(rng.integers(len(names), size=9000), rng.integers(4, size=400))
     rows = pd.DataFrame({"device": names[code], "y": (code < 600) ^ (rng.random(len(code)) < 0.1)})
-    return small(rows, "trees", portable=True), rows[-500:]
+    return small(rows, "auto"), rows[-500:]
 
 
-@pytest.mark.expects("alert-rate", "export-spelling")
-def test_codes_that_the_reader_took_for_numbers(route, tmp_path):
+@pytest.mark.expects("alert-rate")
+def test_the_default_model_of_very_many_codes_some_of_which_look_like_numbers(route, tmp_path):
     model, rows = of_hexadecimal_codes()
-    assert "hashed whole" in model.info()["reading"][0]["rule"]
     agrees(model, route, rows, tmp_path)
 
 
@@ -231,7 +228,7 @@ def test_times_as_categories_and_a_narrow_code_for_missing(route, tmp_path):
     agrees(linear(rows, types={"day": "category"}, missing=["-999.9"]), route, rows[:200], tmp_path)
 
 
-@pytest.mark.expects("contrary-cells", "export-spelling", "unreadable-cells")
+@pytest.mark.expects("contrary-cells", "unreadable-cells")
 def test_zones_and_words_among_dates(route, tmp_path, monkeypatch):
     if route == "onnx":
         pytest.skip("its inputs have types")

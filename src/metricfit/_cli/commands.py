@@ -174,17 +174,18 @@ def adjust(
 def export(model: ModelPath, output: str, as_json: bool = False, **options: Any) -> None:
     """Write a model as ONNX or SQL, from raw columns to the decision.
 
-    Hashed text, neighbours and networks cannot be exported. fit --portable does without them.
+    It is checked against the model first. Free text and networks cannot be exported, and fit --portable
+    does without them.
     """
     with waiting(quiet=as_json):
         result = _load(model).export(output, **options)
 
     def print_text() -> None:
-        if result["checked_rows"]:
-            say(
-                f"The export decides as the model does on {counted(result['checked_rows'], 'row')}. "
-                f"Its scores are within {result['largest_difference']:.1g} standard deviations."
-            )
+        yours = f"{counted(result['checked_rows'], 'row')} of yours and " if result["checked_rows"] else ""
+        say(
+            f"The export scores as the model does on {yours}{count(result['made_up_rows'])} made-up rows, "
+            f"to within {result['largest_difference']:.1g} standard deviations."
+        )
         say(
             f"Wrote {output}: {count(result['bytes'])} bytes, for {counted(len(result['inputs']), 'column')}."
         )

@@ -13,7 +13,7 @@ from metricfit._data.target_encoder import CodeCounts, Columns
 from metricfit._errors import InputError
 from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator
-from metricfit._features.categories import WordColumns
+from metricfit._features.categories import WordColumns, without_texts
 from metricfit._features.design import DENSE_LIMIT, Basis, Design, Scaling, count_keys
 from metricfit._features.encoding import Encoding, prefix_length
 from metricfit._findings import Finding
@@ -54,6 +54,7 @@ class Needs:
     most_rows: int | None = None  # A cap on the sample, where the table is narrow enough for moments.
     again: bool = False  # A way to go over the rows again, even if they come from a pipe.
     codes: bool = False  # The counts of every value, in the columns that may name things.
+    portable: bool = False  # Only the columns that an export carries.
 
 
 class Observer(Protocol):
@@ -94,6 +95,8 @@ class TableSummary(Accumulator):
         """
         table, options = dataset.table, dataset.options
         schema, inferred = table.infer(options.roles)
+        if needs.portable and schema.texts:
+            schema, inferred = without_texts(schema, inferred)
         head = [batch for batch in table.head(schema, prefix_length(schema)) if batch.rows]
         if not head:
             raise InputError(f"{table.parts[0].name}: there are no rows to train on.")

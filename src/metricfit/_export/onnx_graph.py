@@ -11,14 +11,16 @@ from onnx import TensorProto, helper, numpy_helper
 
 from metricfit._errors import InputError
 from metricfit._features.categories import WHOLE
-from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor
+from metricfit._features.graph import OUTPUTS, PLAIN_NUMBER, Finder, Graph, Splits, Tensor
+from metricfit._features.target_encoding import known_values
 from metricfit._io.schema import DateRule, NumberRule
-from metricfit._io.words import free_name
+from metricfit._io.words import free_name, lower_ascii
 from metricfit._model.predictor import Predictor
 from metricfit._types import Array
 from metricfit._version import __version__
 
-_ML, _OPSET, _ML_OPSET, _IR_VERSION = "ai.onnx.ml", 17, 3, 8
+_ML, _OPSET, _REGEX_OPSET, _ML_OPSET = "ai.onnx.ml", 17, 20, 3
+_IR_VERSIONS = {_OPSET: 8, _REGEX_OPSET: 9}
 _MOST_PADDED = 2000  # Spellings of one column, up to which each is also known with a space before or after.
 _NO_KEY = 2.0**60
 _LARGEST_FILE = 2**31 - 1
@@ -34,9 +36,12 @@ class OnnxGraph(Graph):
             for name in features
         }
         self.is_text = dict.fromkeys(features, False) | dict.fromkeys(schema.texts + schema.categories, True)
-        for name, known in encoding.categories.items():
-            whole = any(known) and all(WHOLE.fullmatch(value) for value in known if value)
-            self.is_text[name] = not whole and name not in schema.undecided
+        counted = known_values(predictor.blend.value_tables, encoding)
+        for name, coded in encoding.categories.items():
+            known = {*coded, *counted.get(name, ())} - {""}
+            wholes = {int(whole[1]) for whole in map(WHOLE.fullmatch, known) if whole}
+            self.is_text[name] = len(wholes) < len(known) if known else name not in schema.undecided
+        self._ids, self._opset = schema.plan.ids, _OPSET
         self._facts = {"labels": list(predictor.labels), "threshold": predictor.threshold}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, onnx.TensorProto] = {}
@@ -61,7 +66,13 @@ class OnnxGraph(Graph):
         return self._column(self._node("ConstantOfShape", rows, value=numpy_helper.from_array(np.zeros(1))))
 
     def number(self, name: str, rule: NumberRule) -> Tensor:
-        return self._column(self.names[name])
+        cells = self.names[name]
+        if self.is_text[name]:  # It holds words too.
+            self._opset = _REGEX_OPSET
+            is_number = self._node("RegexFullMatch", cells, pattern=f" *{PLAIN_NUMBER} *")
+            digits = self._node("Where", is_number, cells, np.array(["NaN"], object))
+            cells = self._node("Cast", digits, to=TensorProto.DOUBLE)
+        return self._column(cells)
 
     def seconds(self, name: str, rule: DateRule) -> Tensor:
         return self._column(self.names[name])
@@ -69,17 +80,24 @@ class OnnxGraph(Graph):
     def find_word(self, name: str, places: dict[str, int]) -> Finder:
         if not self.is_text[name]:
             wholes = filter(None, map(WHOLE.fullmatch, places))
-            keys = {int(whole[1]): places[whole[0]] for whole in wholes if "." not in whole[0]}
+            keys = {int(whole[1]): places[whole[0]] for whole in wholes}
             keys[-int(_NO_KEY)] = places[""]
             cells = self._column(self.names[name]).filled(-_NO_KEY)
             cells = cells.apply("Floor").apply("Equal", cells).pick(cells, _NO_KEY)
             return self.find(cells, np.array(list(keys)), np.array(list(keys.values())))
+        text = self.names[name]
+        if name not in self._ids:
+            text, places = self._lowered(text), {lower_ascii(cell): at for cell, at in places.items()}
         if len(places) <= _MOST_PADDED:
             places = places | {wider: at for cell, at in places.items() for wider in (f" {cell}", f"{cell} ")}
-        lowered = self._node(
-            "StringNormalizer", self.names[name], case_change_action="LOWER", is_case_sensitive=1, locale="C"
-        )
-        return self._finder(self._column(lowered).held, list(places.values()), keys_strings=list(places))
+        return self._finder(self._column(text).held, list(places.values()), keys_strings=list(places))
+
+    def _lowered(self, text: str) -> str:
+        """The strings with A to Z in lower case. The operator fails on no rows, so it gets one more."""
+        longer = self._node("Concat", text, np.array(["a"], object), axis=0)
+        options = {"case_change_action": "LOWER", "is_case_sensitive": 1, "locale": "C"}
+        lowered = self._node("StringNormalizer", longer, **options)
+        return self._node("Slice", lowered, np.array([0], np.int64), np.array([-1], np.int64))
 
     def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
         whole = self._node("Cast", block.filled(_NO_KEY).clip(-_NO_KEY, _NO_KEY).held, to=TensorProto.INT64)
@@ -120,8 +138,8 @@ class OnnxGraph(Graph):
         constants = [constant for name, constant in self._constants.items() if name in needed]
         model = helper.make_model(
             helper.make_graph(nodes[::-1], "metricfit", inputs, results, constants),
-            opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid(_ML, _ML_OPSET)],
-            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid("", self._opset), helper.make_opsetid(_ML, _ML_OPSET)],
+            ir_version=_IR_VERSIONS[self._opset],
             producer_name="metricfit",
             producer_version=__version__,
         )

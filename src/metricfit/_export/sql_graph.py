@@ -1,19 +1,20 @@
 """A graph as one SQL query: first as terms, and then laid out in steps."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
-from sqlglot import exp, parse_one
+from sqlglot import ErrorLevel, exp
 
 from metricfit._errors import InputError
-from metricfit._features.columns import DAY
+from metricfit._export.sql_cells import RUN, TABLE, SqlCells, literal
+from metricfit._features.columns import DAY, without_missing_codes
 from metricfit._features.graph import OUTPUTS, Finder, Graph, Splits, Tensor
-from metricfit._io import dates, words
-from metricfit._io.schema import DateRule, NumberRule, Schema
+from metricfit._io import dates
+from metricfit._io.schema import DateRule, NumberRule
 from metricfit._io.words import free_name
 from metricfit._types import Array
 from metricfit._version import __version__
@@ -95,7 +96,8 @@ def spelled(term: Term, operand: Callable[["Term | float"], exp.Expr], dialect: 
         return exp.Coalesce(this=parts[0], expressions=parts[1:])
     if operation in ("In", "NotIn"):
         most = _MOST_IN_DUCKDB if dialect == "duckdb" else len(term.detail)
-        runs = (term.detail[at : at + most] for at in range(0, len(term.detail), most))
+        keys = [literal(key, dialect) for key in term.detail]
+        runs = (keys[at : at + most] for at in range(0, len(keys), most))
         tests = [operand(term.operands[0]).isin(*run, copy=False) for run in runs]
         among = exp.or_(*tests, copy=False)
         among = exp.Paren(this=among) if len(tests) > 1 else among
@@ -105,77 +107,6 @@ def spelled(term: Term, operand: Callable[["Term | float"], exp.Expr], dialect: 
     return case(*parts)
 
 
-TABLE = "t"
-_NUMBER = r"^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$"
-# Some engines match a whole cell, and others a part.
-_DIGIT, _ZONE = "^.*[1-9].*$", "^.*:[0-9.]+ ?(Z|UTC|[-+][0-9][0-9](:?[0-9][0-9])?)$"
-# To the millisecond. 1970 began on Julian day 2440587.5.
-_SQLITE_SECONDS = "ROUND((JULIANDAY(:cell) - 2440587.5e0) * 86400000e0) / 1000e0"
-
-
-def cell(name: str) -> exp.Expr:
-    """A column of the user's table. Without the table's name, SQLite takes an unknown one for a string."""
-    return exp.column(exp.to_identifier(name, quoted=True), TABLE)
-
-
-def _trimmed(name: str) -> exp.Expr:
-    return exp.Trim(this=exp.cast(cell(name), "varchar"))
-
-
-def _among(name: str, known: Iterable[str]) -> exp.Expr:
-    return exp.Lower(this=_trimmed(name)).isin(*sorted(known))
-
-
-def _plain(value: exp.Expr, dialect: str) -> exp.Expr:
-    """A number, or NULL for anything else."""
-    if dialect == "sqlite":  # It casts a word to 0.
-        is_text = exp.Anonymous(this="TYPEOF", expressions=[value.copy()]).eq("text")
-        same = double(value.copy()).eq(value)
-        return case(exp.Or(this=exp.Not(this=is_text), expression=same), double(value))
-    if dialect == "postgres":
-        return case(exp.Trim(this=exp.cast(value, "text")).rlike(exp.convert(_NUMBER)), double(value))
-    return exp.TryCast(this=value, to=exp.DataType(this=exp.DataType.Type.DOUBLE))
-
-
-def written_number(name: str, dialect: str) -> exp.Expr:
-    """A column's numbers, read by way of text, so that the column may be of any type."""
-    return _plain(_trimmed(name), dialect)
-
-
-def plain_number(name: str, rule: NumberRule, dialect: str) -> exp.Expr:
-    if not rule.flag:
-        return _plain(cell(name), dialect)
-    yes = _among(name, (word for word, truth in words.FLAGS.items() if truth))
-    no = _among(name, (word for word, truth in words.FLAGS.items() if not truth))
-    return case(yes, number(1), no, number(0), written_number(name, dialect))
-
-
-def seconds(name: str, rule: DateRule, missing: Iterable[str], dialect: str) -> exp.Expr:
-    """Seconds since 1970 from a date, ISO 8601 text or 20240131. Any other number or word gives NULL."""
-    # SQLGlot's builders copy their operands, so these two can be used many times.
-    trimmed, counted = _trimmed(name), written_number(name, dialect)
-    dashed = "SUBSTRING(:cell, 1, 4) || '-' || SUBSTRING(:cell, 5, 2) || '-' || SUBSTRING(:cell, 7, 2)"
-    written = case(
-        _among(name, {*words.MISSING, *map(words.exact, missing)}),
-        exp.Null(),
-        counted.is_(exp.Null()),
-        trimmed.copy(),
-        counted.between(19_000_101, 21_000_000),
-        _filled(dashed, trimmed) if rule.unit is None else exp.Null(),
-    )
-    if dialect == "sqlite":
-        return _filled(_SQLITE_SECONDS, written, dialect)
-    zoned = double(exp.TimeToUnix(this=exp.cast(written, "timestamptz")))
-    naive = double(exp.TimeToUnix(this=exp.cast(written, "timestamp")))
-    return case(trimmed.rlike(exp.convert(_ZONE)), zoned, trimmed.rlike(exp.convert(_DIGIT)), naive)
-
-
-def _filled(sql: str, value: exp.Expr, dialect: str | None = None) -> exp.Expr:
-    """Parse SQL, with `value` in the place of each `:cell`."""
-    return exp.replace_placeholders(parse_one(sql, dialect), cell=value)
-
-
-RUN = ("duckdb", "postgres", "sqlite")  # The dialects that are tested.
 _MOST_LISTED = 64  # With more keys, a join is quicker than a CASE.
 _MOST_ADDED = 16  # In one sum. Each term adds a level, which engines limit and DuckDB is slow to plan.
 _LEAF_DIGITS = 10
@@ -186,8 +117,8 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 class SqlGraph(Graph):
     """Writes a query. A tensor holds a term, or a number, for each of its columns."""
 
-    def __init__(self, schema: Schema, dialect: str, table: Sequence[str]) -> None:
-        self._schema, self._dialect, self._table = schema, dialect, table
+    def __init__(self, cells: SqlCells, table: Sequence[str]) -> None:
+        self._cells, self._schema, self._table = cells, cells.schema, table
 
     def _one(self, term: Term | float) -> Tensor:
         return Tensor(self, [term], 1)
@@ -196,13 +127,13 @@ class SqlGraph(Graph):
         return self._one(0.0)
 
     def number(self, name: str, rule: NumberRule) -> Tensor:
-        return self._one(Term("Cell", detail=plain_number(name, rule, self._dialect)))
+        return self._one(Term("Cell", detail=self._cells.number(name, rule)))
 
     def seconds(self, name: str, rule: DateRule) -> Tensor:
         """A column of dates. Numbers in it are read as `_io.dates` reads them."""
-        missing, dialect = self._schema.plan.missing_words(name), self._dialect
-        written = self._one(Term("Cell", detail=seconds(name, rule, missing, dialect)))
-        counted = self._one(Term("Cell", detail=written_number(name, dialect)))
+        written = self._one(Term("Cell", detail=self._cells.seconds(name, rule)))
+        counted = self._one(Term("Cell", detail=self._cells.count(name)))
+        counted = without_missing_codes(counted, self._schema, name)
 
         def of_days(days: Tensor) -> Tensor:
             return ((days - dates.SERIAL_EPOCH) * DAY + 0.5).apply("Floor")
@@ -215,8 +146,8 @@ class SqlGraph(Graph):
         return self._one(Term("Coalesce", [way.held[0] for way in ways]))
 
     def find_word(self, name: str, places: dict[str, int]) -> Finder:
-        text = exp.Coalesce(this=exp.Lower(this=_trimmed(name)), expressions=[exp.convert("")])
-        return self._finder(Lookup(Term("Cell", detail=text), list(places), np.array(list(places.values()))))
+        text, keys = self._cells.word(name, places)
+        return self._finder(Lookup(Term("Cell", detail=text), list(keys), np.array(list(keys.values()))))
 
     def find(self, block: Tensor, keys: Array, places: Array) -> Finder:
         return self._finder(Lookup(block.held[0], keys.tolist(), places))
@@ -281,7 +212,7 @@ class SqlGraph(Graph):
 
     def finish(self, outputs: Sequence[Tensor]) -> bytes:
         terms = [block.held[0] for block in outputs]
-        return _Query(terms, self._dialect).text(self._table, self._schema.roles.id).encode()
+        return _Query(terms, self._cells).text(self._table, self._schema.roles.id).encode()
 
 
 def _applied(operation: str, operands: Sequence[Any]) -> Term | float:
@@ -324,8 +255,8 @@ _ROW, _KEY = "n", "k"
 class _Query:
     """Terms laid out in steps. Each step names the terms that are too long to repeat, for the later ones."""
 
-    def __init__(self, outputs: Sequence[Term | float], dialect: str) -> None:
-        self._outputs, self._dialect = outputs, dialect
+    def __init__(self, outputs: Sequence[Term | float], cells: SqlCells) -> None:
+        self._outputs, self._cells, self._dialect = outputs, cells, cells.dialect
         self._names: dict[Term, str] = {}
         # The step that names a term, from 0. For any other term, the latest step whose names it reads.
         self._step: dict[Term, int] = {}
@@ -394,7 +325,7 @@ class _Query:
         ctes = [
             self._cte(name, self._values(lookup, looked_up[lookup])) for lookup, name in self._aliases.items()
         ]
-        carried = {"id": cell(id_column)} if id_column else {}
+        carried = {"id": self._cells.column(id_column)} if id_column else {}
         carried |= {_ROW: exp.Window(this=exp.RowNumber())} if self._joins else {}
         path = dict(zip(("table", "db", "catalog"), reversed(table)))
         source = exp.table_(**path, quoted=True, alias=TABLE)
@@ -410,9 +341,13 @@ class _Query:
             self._fence(select, step)
             ctes.append(self._cte(name := f"{prefix}_{step + 1}", select))
             source, live = exp.table_(name), live + named[step]
-        ending = self._ending(source, id_column).sql(self._dialect, copy=False)
-        lines = ",\n".join(cte.sql(self._dialect, copy=False) for cte in ctes)
+        ending = self._sql(self._ending(source, id_column))
+        lines = ",\n".join(map(self._sql, ctes))
         return f"{''.join(self._heading())}WITH\n{lines}\n{ending}\n"
+
+    def _sql(self, part: exp.Expr) -> str:
+        """The text of a part. The heading says if the dialect is untried, so SQLGlot need not log it."""
+        return part.sql(self._dialect, copy=False, unsupported_level=ErrorLevel.IGNORE)
 
     def _ending(self, source: exp.Table, id_column: str | None) -> exp.Select:
         score, probability, flagged = map(self._read, self._outputs)
@@ -470,7 +405,7 @@ class _Query:
         table = np.column_stack([term.detail[1] for term in terms])
         kept = np.flatnonzero((table[lookup.places] != table[-1]).any(axis=1)).tolist() or [0]
         rows = [
-            exp.Tuple(expressions=[exp.convert(lookup.keys[at]), *map(number, values)])
+            exp.Tuple(expressions=[literal(lookup.keys[at], self._dialect), *map(number, values)])
             for at, values in zip(kept, table[lookup.places[kept]].tolist())
         ]
         names = [_KEY, *("v" + self._names[term][1:] for term in terms)]

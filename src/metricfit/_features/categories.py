@@ -3,20 +3,20 @@
 import re
 import unicodedata
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
 
+from metricfit._errors import InputError, listed
 from metricfit._features import one_row
 from metricfit._features.columns import ColumnKind, Encoded, Head, KnownValues, Slot
-from metricfit._features.graph import CellLookup, Graph, GraphColumns
+from metricfit._features.graph import CellLookup, Graph, GraphColumns, Tensor
 from metricfit._features.one_row import CellReader
 from metricfit._features.rows import FIRST_CODE, MISSING_CODE, OTHER_CODE, of_text, of_texts, sparse_block
+from metricfit._findings import Finding
 from metricfit._io import arrow, words
 from metricfit._io.schema import HASH_WIDTH, Batch, Coded, Schema
 from metricfit._saved import saved_as
@@ -24,8 +24,13 @@ from metricfit._types import Array, Matrix, State
 
 # Values of one column past this many share a code. Rows on disk hold a code in 16 bits.
 CATEGORY_LIMIT = 50_000
+MANY_VALUES = 1_000  # In a column of more, new values are to be expected.
 # In a vocabulary, it records that training saw blank cells. Their code is MISSING_CODE all the same.
 _BLANK = ""
+_MOST_SPELLINGS = 200_000  # Of one column. With more, none are kept.
+_FEW = 2000  # Up to so many values, an export knows more forms of each.
+_TIME = re.compile(r"([-0-9]{10} [:0-9]{8})(?:\.0+)?")
+WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))(?:\.0)?")
 
 
 class WordColumns(ColumnKind):
@@ -46,33 +51,26 @@ class WordColumns(ColumnKind):
         read = one_row.word_reader(self.schema, name)
         return one_row.cached(lambda cell: of_text(self.spelled_one(name, read(cell))))
 
+    def known_cells(self, name: str, known: KnownValues) -> list[str]:
+        """The column's values, its words for missing, and the other spellings that training saw."""
+        return [*known.get(name, ()), *sorted(words.MISSING), *self.schema.plan.missing_words(name)]
+
     def _lookup(self, graph: Graph, name: str, vocabulary: dict[str, int], known: KnownValues) -> CellLookup:
         """Finds an export's cell among the values that have a code or a target encoding."""
         values = list(dict.fromkeys([_BLANK, *vocabulary, *known.get(name, ())]))
-        cells = self._known_words(name, values, vocabulary)
-        codes = [*(_code(vocabulary, value) for value in values), OTHER_CODE]
-        return CellLookup(graph.find_word(name, cells), values, np.array(codes))
-
-    def _known_words(self, name: str, values: list[str], coded: Iterable[str]) -> dict[str, int]:
-        """For each cell that the reader takes for one of `values`, its place. Those in `coded` have codes."""
-        plan = self.schema.plan
         places = {value: at for at, value in enumerate(values)}
-        missing = plan.missing_words(name)
-        declared = words.declared_words(missing)
-        marks = [*sorted(words.MISSING), *words.FLAGS, *sorted(declared), *map(words.exact, missing)]
-        widths, is_mixed = _widths(values) if name in plan.loose else ([], False)
-        cells: dict[str, int] = {}
-        for value in (*values, *marks):
-            for cell in _spellings(value, widths, is_mixed, rare=len(values) <= _FEW):
-                meant = self.spelled_one(
-                    name, words.key_of(cell, declared, plan.loose.get(name), name in plan.ids)
-                )
-                if meant in places:
-                    cells.setdefault(cell.translate(_LOWER), places[meant])
-        for time in filter(None, map(_TIME.fullmatch, coded)):  # Arrow writes a typed one with decimals.
-            for cell in (time[1], time[1].removesuffix(" 00:00:00")):
-                cells.setdefault(cell, places[time[0]])
-        return cells
+        plan = self.schema.plan
+        declared = words.declared_words(plan.missing_words(name))
+        rules = declared, plan.loose.get(name), name in plan.ids
+        found: dict[str, int] = {}
+        for cell in _with_usual_forms([*self.known_cells(name, known), *words.FLAGS], name in plan.loose):
+            if (meant := self.spelled_one(name, words.key_of(cell, *rules))) in places:
+                found[cell] = places[meant]
+        for time in filter(None, map(_TIME.fullmatch, values)):  # Each engine prints a typed one its own way.
+            for cell in (time[1], time[1].replace(" ", "t"), time[1].removesuffix(" 00:00:00")):
+                found.setdefault(cell, places[time[0]])
+        codes = [*(_code(vocabulary, value) for value in values), OTHER_CODE]
+        return CellLookup(graph.find_word(name, found), values, np.array(codes))
 
 
 @dataclass
@@ -83,16 +81,40 @@ class CategoryColumns(WordColumns):
     noun = "category"
 
     vocabularies: dict[str, dict[str, int]]  # By column, the code of each value.
+    # By column, the cells of training that differed from their value by more than the case of A to Z. An
+    # export cannot work those out. A column is absent if it had too many, or the model is older than that.
+    spellings: dict[str, set[str]]
     # By column: the size of its vocabulary, and the `aliases` of that.
     _aliases: dict[str, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def learn(cls, schema: Schema, names: tuple[str, ...], head: Head) -> "CategoryColumns":
-        return cls(schema, names, {name: {} for name in names})
+        return cls(schema, names, {name: {} for name in names}, {name: set() for name in names})
 
     def copy(self) -> "CategoryColumns":
         vocabularies = {name: dict(vocabulary) for name, vocabulary in self.vocabularies.items()}
-        return CategoryColumns(self.schema, self.names, vocabularies)
+        spellings = {name: set(cells) for name, cells in self.spellings.items()}
+        return CategoryColumns(self.schema, self.names, vocabularies, spellings)
+
+    def adopt(self, other: "CategoryColumns") -> list[Array]:
+        """Learn what `other` has seen. Return, for each column, our code for each of its codes."""
+        tables = []
+        for name, ours in self.vocabularies.items():
+            _extend_vocabulary(ours, list(theirs := other.vocabularies[name]))
+            known = [ours.get(value, OTHER_CODE) for value in theirs]
+            tables.append(np.array([MISSING_CODE, OTHER_CODE, *known], np.int32))
+            self._keep_spellings(name, other.spellings.get(name))
+        return tables
+
+    def forget(self, name: str) -> None:
+        """Let go of a column's values."""
+        self.vocabularies[name], self.spellings[name] = {}, set()
+
+    def _keep_spellings(self, name: str, cells: Iterable[str] | None) -> None:
+        if name in self.spellings:
+            self.spellings[name].update(cells or ())
+            if cells is None or len(self.spellings[name]) > _MOST_SPELLINGS:
+                del self.spellings[name]
 
     @cached_property
     def code_slots(self) -> list[Slot]:
@@ -106,7 +128,8 @@ class CategoryColumns(WordColumns):
         for j, (name, vocabulary) in enumerate(self.vocabularies.items()):
             coded = self.spelled(batch, name, learning=learn)
             if learn:
-                extend_vocabulary(vocabulary, _by_first_sight(coded, vocabulary))
+                _extend_vocabulary(vocabulary, _by_first_sight(coded, vocabulary))
+                self._keep_spellings(name, batch.spellings[self.places[name]])
             table = [_code(vocabulary, value) for value in coded.values]
             codes[:, j] = np.array(table, np.int32)[coded.codes]
         return Encoded(codes=codes)
@@ -119,21 +142,23 @@ class CategoryColumns(WordColumns):
         return Encoded(codes=cells)
 
     def to_graph(self, graph: Graph, known: KnownValues) -> GraphColumns:
-        # An export refuses an undecided column that has words in use, so it is always blank here.
-        blank = CellLookup(lambda values: graph.zero() + values[0], [], np.array([MISSING_CODE]))
-        lookups = {
-            name: blank if name in self.schema.undecided else self._lookup(graph, name, vocabulary, known)
-            for name, vocabulary in self.vocabularies.items()
-        }
+        lookups = {name: self._lookup(graph, name, self.vocabularies[name], known) for name in self.names}
+        for name in self.schema.undecided:
+            lookups[name] = _blank_beside(graph.number(name, self.schema.plan.numbers[name]), lookups[name])
         return GraphColumns([], list(lookups.values()), lookups)
+
+    def known_cells(self, name: str, known: KnownValues) -> list[str]:
+        kept = [*self.vocabularies[name], *sorted(self.spellings.get(name, ()))]
+        return list(dict.fromkeys(kept + super().known_cells(name, known)))
 
     def describe(self, name: str) -> list[str]:
         count = len(self.vocabularies[name].keys() - {_BLANK})
-        is_loose = name in self.schema.plan.loose
-        return [
-            "1 value." if count == 1 else f"{count:,} values.",
-            "Spellings of one number are one value." if is_loose else "Each is as it was written.",
-        ]
+        rule = "Each is as it was written."
+        if name in self.schema.plan.loose:
+            rule = "Spellings of one number are one value."
+        elif name in self.schema.plan.ids:
+            rule = "They are keys, whose letter case counts."
+        return ["1 value." if count == 1 else f"{count:,} values.", rule]
 
     def countable(self, first: Batch, rows: int) -> list[str]:
         return list(self.names)
@@ -160,7 +185,8 @@ class CategoryColumns(WordColumns):
         return self._aliases[name][1].get(spelling, value if spelling else _BLANK)
 
     def to_state(self) -> State:
-        return {"categories": self.levels()}
+        spellings = {name: sorted(cells) for name, cells in self.spellings.items()}
+        return {"categories": self.levels(), "spellings": spellings}
 
     @classmethod
     def from_state(cls, schema: Schema, names: tuple[str, ...], state: State) -> "CategoryColumns":
@@ -168,7 +194,15 @@ class CategoryColumns(WordColumns):
         if len(levels) != len(names) or any(len(set(values)) < len(values) for values in levels):
             raise ValueError("the categories do not match the columns")
         vocabularies = ({value: code for code, value in enumerate(values, FIRST_CODE)} for values in levels)
-        return cls(schema, names, dict(zip(names, vocabularies)))
+        saved = saved_as(state["spellings"], dict[str, list[str]])
+        spellings = {name: set(saved[name]) for name in names if name in saved}
+        return cls(schema, names, dict(zip(names, vocabularies)), spellings)
+
+
+def _blank_beside(numbers: Tensor, lookup: CellLookup) -> CellLookup:
+    """The lookup for a column of both words and numbers, in which a number is a blank word."""
+    is_word = numbers.apply("IsNaN")
+    return lookup._replace(finder=lambda values: is_word.pick(lookup.finder(values), values[0]))
 
 
 def _code(vocabulary: dict[str, int], value: str) -> int:
@@ -184,7 +218,7 @@ def _by_first_sight(coded: Coded, vocabulary: dict[str, int]) -> list[str]:
     return [coded.values[code] for code in codes[np.argsort(first)]]
 
 
-def extend_vocabulary(vocabulary: dict[str, int], values: list[str]) -> None:
+def _extend_vocabulary(vocabulary: dict[str, int], values: list[str]) -> None:
     for value in values:
         if len(vocabulary) < CATEGORY_LIMIT:
             vocabulary.setdefault(value, FIRST_CODE + len(vocabulary))
@@ -193,7 +227,7 @@ def extend_vocabulary(vocabulary: dict[str, int], values: list[str]) -> None:
 class TextColumns(WordColumns):
     """Each column has `HASH_WIDTH` columns of the sparse block, with log(1 + count) of its hashed words.
 
-    A column in `Schema.wide` is a category with very many values, and each is hashed whole.
+    A column in `Schema.wide`, which only older models have, is a category whose values are hashed whole.
     """
 
     key = group = "texts"
@@ -237,34 +271,29 @@ class TextColumns(WordColumns):
         return Coded(coded.codes, [*coded.values, _BLANK])
 
 
-# The spellings that an export knows. An engine can be relied on only to lower the case of ASCII letters.
-_FEW = 2000  # Up to so many values, rarer spellings are known too.
-_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
-_TIME = re.compile(r"([-0-9]{10} [:0-9]{8})\.0+")
-WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))(?:\.0)?")
+def without_texts(schema: Schema, findings: list[Finding]) -> tuple[Schema, list[Finding]]:
+    """Leave the free text out of an inferred schema and its findings, for --portable."""
+    if len(schema.texts) == len(schema.features):
+        raise InputError(
+            f"--portable leaves out text, and there is nothing else to learn from: {listed(schema.texts)}."
+        )
+    plan = replace(schema.plan, left_out=schema.plan.left_out | dict.fromkeys(schema.texts, "text"))
+    message = (
+        "Left out for --portable, as free text (--type COLUMN=category keeps each cell whole): "
+        f"{listed(schema.texts)}."
+    )
+    others = [finding for finding in findings if tuple(finding.columns) != schema.texts]
+    return replace(schema, texts=(), plan=plan), [*others, Finding.info("portable", message, schema.texts)]
 
 
-def _widths(values: list[str]) -> tuple[list[int], bool]:
-    """The likely lengths of codes whose zeros a loose reading dropped, and whether other values are words."""
-    usual = Counter(len(value) for value in values if value and not WHOLE.fullmatch(value)).most_common(1)
-    longest = max((len(value) for value in values if WHOLE.fullmatch(value)), default=0)
-    return sorted({longest, *(width for width, _ in usual)}), bool(usual)
-
-
-def _spellings(value: str, widths: list[int], is_mixed: bool, *, rare: bool) -> Iterator[str]:
-    yield value
-    if whole := WHOLE.fullmatch(value):
-        yield from (digits := whole[1], digits + ".0", *(digits.zfill(width) for width in widths))
-        # Among hexadecimal codes, such a one as 258766e2 was read as a number too.
-        for zeros in range(len(digits) - len(digits.rstrip("0")) + 1 if is_mixed else 0):
-            for power, width in product((str(zeros), f"{zeros:02}"), widths):
-                if len(spelled := f"{digits[: len(digits) - zeros]}e{power}") <= width:
-                    yield spelled.zfill(width)
-    if not value.isascii() or "ss" in value:
-        for variant in dict.fromkeys((value, value.replace("ss", "ß"), re.sub(r"σ\b", "ς", value))):
-            for cased in (variant, variant.upper(), variant.title(), variant.capitalize()):
-                yield from (cased, unicodedata.normalize("NFD", cased))
-    if rare and whole:
-        yield whole[1] + ".00"
-    if rare and " " in value:
-        yield value.replace(" ", "\N{NO-BREAK SPACE}")
+def _with_usual_forms(cells: list[str], is_loose: bool) -> Iterator[str]:
+    """The cells, and what a table that did not hold them as written would most likely hold instead."""
+    # A loose reading, which only older models have, dropped the leading zeros of its values.
+    widths = {min(len(cell), 20) for cell in cells} if is_loose else ()
+    for cell in cells:
+        yield cell
+        if whole := WHOLE.fullmatch(words.normalise(cell)):  # As in a column of numbers.
+            yield from (whole[1], whole[1] + ".0", *map(whole[1].zfill, widths))
+        if len(cells) <= _FEW:
+            cases = (whole[1] + ".00",) if whole else (cell, cell.upper(), cell.title())
+            yield from (unicodedata.normalize(form, cased) for form in ("NFC", "NFD") for cased in cases)

@@ -198,7 +198,10 @@ class NumberColumns(ColumnKind):
 
 def number_input(graph: Graph, schema: Schema, name: str) -> Tensor:
     """A column of numbers as an export reads it, with the declared codes for missing taken out."""
-    cells = graph.number(name, schema.plan.number_rule(name)).finite()
+    return without_missing_codes(graph.number(name, schema.plan.number_rule(name)).finite(), schema, name)
+
+
+def without_missing_codes(cells: Tensor, schema: Schema, name: str) -> Tensor:
     codes = declared_codes(declared_words(schema.plan.missing_words(name)))
     for code in sorted({*codes, *(float(np.float32(code)) for code in codes if abs(code) < 1e38)}):
         cells = cells.apply("Equal", code).pick(np.nan, cells)

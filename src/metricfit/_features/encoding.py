@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._features.categories import CategoryColumns, TextColumns, extend_vocabulary
+from metricfit._features.categories import MANY_VALUES, CategoryColumns, TextColumns
 from metricfit._features.columns import (
     ColumnKind,
     DateColumns,
@@ -98,12 +98,17 @@ class Encoding:
 
     def adopt(self, other: "Encoding") -> list[Array]:
         """Learn the categories that `other` has seen. Return, per column, our code for each of its codes."""
-        tables = []
-        for ours, theirs in zip(self.categories.values(), other.categories.values()):
-            extend_vocabulary(ours, list(theirs))
-            known = [ours.get(value, OTHER_CODE) for value in theirs]
-            tables.append(np.array([MISSING_CODE, OTHER_CODE, *known], np.int32))
-        return tables
+        ours, theirs = self.category_columns, other.category_columns
+        return ours.adopt(theirs) if ours and theirs else []
+
+    def without_idle_values(self, read: Collection[str]) -> "Encoding":
+        """One without the long lists of values of its dropped columns, unless their statistics are `read`."""
+        encoding = self.copy()
+        for at, (name, known) in enumerate(self.categories.items()):
+            is_idle = at in self.dropped.codes and name not in read
+            if is_idle and len(known) > MANY_VALUES and encoding.category_columns:
+                encoding.category_columns.forget(name)
+        return encoding
 
     # Encoding and decoding.
 
@@ -152,6 +157,11 @@ class Encoding:
     def plain_numbers(self) -> list[str]:
         """The columns that are one encoded number each. They fill the first number slots, in this order."""
         return [*self.names("numbers"), *self.names("sparse")]
+
+    @property
+    def category_columns(self) -> CategoryColumns | None:
+        kind = self.kinds.get("categories")
+        return kind if isinstance(kind, CategoryColumns) else None
 
     @property
     def categories(self) -> dict[str, dict[str, int]]:

@@ -13,6 +13,9 @@ from metricfit._io.schema import DateRule, NumberRule
 from metricfit._types import Array
 
 OUTPUTS = ("score", "probability", "flagged")
+PLAIN_NUMBER = (
+    "[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?"  # The text that every engine casts alike.
+)
 Operand: TypeAlias = "Tensor | Array | float"
 # From a table of values to each row's value, at the place of its cell. A cell without a key gets the last.
 Finder: TypeAlias = Callable[[Array], "Tensor"]
@@ -131,7 +134,10 @@ class Graph(ABC):
 
     @abstractmethod
     def find_word(self, name: str, places: dict[str, int]) -> Finder:
-        """Look up a column of text among spellings, whose ASCII is in lower case. A missing cell is empty."""
+        """Look up a column of text among spellings, byte for byte. A missing cell is empty.
+
+        Only in the `plan.ids` does the case of A to Z count.
+        """
 
     @abstractmethod
     def find(self, block: Tensor, keys: Array, places: Array) -> Finder:

@@ -7,6 +7,7 @@ import numpy as np
 
 from metricfit._errors import quote
 from metricfit._features.rows import Rows, fingerprints
+from metricfit._features.target_encoding import known_values
 from metricfit._files import PathLike
 from metricfit._findings import reported
 from metricfit._fit.beyond_sample import score_dropped_rows
@@ -118,6 +119,7 @@ def assemble(
     """Put together the model file: the predictor, the result that `fit` prints, and the held-out curves."""
     training, features = found.training, found.training.features
     encoding = features.encoding if found.blend.value_tables else replace(features.encoding, counted=())
+    encoding = encoding.without_idle_values(known_values(found.blend.value_tables, encoding))
     ranker = Ranker(encoding, found.blend, forecast.calibration, forecast.expected)
     at, weight = sample.drawn.uniform_sample(), sample.drawn.rows().weight
     at = at[evenly(at, _PROFILE_ROWS)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import listed, quote
-from metricfit._features.categories import CATEGORY_LIMIT
+from metricfit._features.categories import MANY_VALUES
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
@@ -199,14 +199,10 @@ def _check_numbers(features: FeaturePlan, extremes: Array) -> Iterator[Finding]:
 
 
 def _check_categories(encoding: Encoding) -> Iterator[Finding]:
-    """Name the columns with too many values, and those whose values look alike."""
-    if full := [name for name, known in encoding.categories.items() if len(known) >= CATEGORY_LIMIT]:
-        message = (
-            f"{listed(full)} reached the limit of {CATEGORY_LIMIT:,} categories, so later values share one. "
-            "To hash them all instead, pass --type COLUMN=text."
-        )
-        yield Finding.info("category-limit", message, full)
+    """Name the columns whose values look alike."""
     for name, vocabulary in encoding.categories.items():
+        if name in encoding.schema.plan.ids or len(vocabulary) > MANY_VALUES:
+            continue
         if same := next((same for key, same in alike(vocabulary).items() if key and len(same) > 1), None):
             message = (
                 f"Column {quote(name)}: values that look alike, such as {listed(same)}, were kept apart. "

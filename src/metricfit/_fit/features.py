@@ -12,6 +12,7 @@ import numpy as np
 from metricfit._data.full import FullData
 from metricfit._data.target_encoder import CodeCounts, Columns, TargetEncoder
 from metricfit._errors import InputError, listed
+from metricfit._features.categories import CATEGORY_LIMIT
 from metricfit._features.columns import DAY
 from metricfit._features.design import Scaling, thinned
 from metricfit._features.rows import ColumnMask, Rows
@@ -35,7 +36,7 @@ def plan_features(
     sample: Sample, structure: Structure, splits: SplitPlan, full: FullData | None, config: FitConfig
 ) -> FeaturePlan:
     """Decide what the models may learn from. The sample stays as it is: dropped columns are a mask."""
-    dropped, findings = _not_portable(sample) if config.families.task.portable else (ColumnMask(), [])
+    dropped, findings = _unusable(sample, config.families.task.portable)
     timeline = structure.timeline
     delay = timeline.delay if timeline else 0.0
     if timeline:
@@ -90,30 +91,24 @@ def training_set(
     return replace(training, moments=moments, observers=sample.observers, full=full)
 
 
-def _not_portable(sample: Sample) -> tuple[ColumnMask, list[Finding]]:
-    """The columns that no export carries, for --portable to drop."""
+def _unusable(sample: Sample, portable: bool) -> tuple[ColumnMask, list[Finding]]:
+    """The categories that ran out of codes, and for --portable any text that a state folder holds.
+
+    Codes go to the first values. Where they run out, having one tells of a row's place in the table.
+    """
     encoding, schema, sparse = sample.encoding, sample.encoding.schema, sample.rows.rows.sparse
-    if schema.sparse and sparse is not None and sparse.nnz:
+    if portable and schema.sparse and sparse is not None and sparse.nnz:
         raise InputError(
             "--portable needs named columns, and these sparse ones are too many or too empty for that. "
             "Give a table with the columns that matter."
         )
-    if set(schema.features) <= set(schema.texts) - set(encoding.counted):
-        raise InputError(
-            "--portable leaves out text, and the table has nothing else to learn from: "
-            f"{listed(schema.texts)}."
-        )
-    worded = [name for name, known in encoding.categories.items() if any(known)]
-    left_out = [*schema.texts, *(name for name in schema.undecided if name in worded)]
-    message = "For --portable:"
-    if lost := [name for name in left_out if name not in encoding.counted]:
-        message += (
-            f" The words of {listed(lost)} were not used. Rows must still have them, unless you add --ignore."
-        )
-    if counted := [name for name in left_out if name in encoding.counted]:
-        message += f" Only statistics of each value, and no hashes, were used of {listed(counted)}."
-    findings = [Finding.info("portable", message, left_out)] if left_out else []
-    return encoding.dropping((*schema.texts, *schema.undecided)), findings
+    full = [name for name, known in encoding.categories.items() if len(known) >= CATEGORY_LIMIT]
+    message = (
+        f"With {CATEGORY_LIMIT:,} values or more, only the trees of --effort normal or best can learn from "
+        f"{listed(full)}, by statistics of each value. For other models, --type COLUMN=text hashes it."
+    )
+    findings = [Finding.info("category-limit", message, full)] if full and not sample.value_counts else []
+    return encoding.dropping([*full, *(schema.texts if portable else ())]), findings
 
 
 @dataclass(frozen=True)

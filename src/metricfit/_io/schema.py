@@ -21,7 +21,7 @@ from metricfit._types import Array, Matrix, State
 # What a number in a column of dates may count.
 DATE_UNITS = ("days", "s", "ms", "us", "ns")
 # Why a column of the training table is no feature.
-LEFT_OUT = ("person", "id", "index", "blank", "nested", "review")
+LEFT_OUT = ("person", "id", "index", "blank", "nested", "review", "text")
 HASH_WIDTH = 2**14  # The sparse columns of one column of text.
 
 

@@ -67,8 +67,10 @@ class Families:
     def needs(self) -> Needs:
         """What the first pass must keep for all of them."""
         each = (astuple(family.needs(self._asked_of(self.members))) for family in self.members)
-        moments, caps, again, codes = zip(*each)
-        return Needs(any(moments), max(caps) if all(caps) else None, any(again), any(codes))
+        moments, caps, again, codes, _ = zip(*each)
+        return Needs(
+            any(moments), max(caps) if all(caps) else None, any(again), any(codes), self.task.portable
+        )
 
     def observers(self, summary: TableSummary) -> dict[str, Observer]:
         task = self._asked_of(self.members)

@@ -227,6 +227,7 @@ _LEFT_OUT = {
     "index": "It is a frame's stored index.",
     "blank": "It is blank.",
     "nested": "It holds lists or records.",
+    "text": "It holds free text, which --portable does without.",
 }
 
 

@@ -16,6 +16,8 @@ from metricfit._types import State
 
 def model_state(version: int, state: State) -> State:
     """The state of a model file of any version. It is changed in place."""
+    if version < 3:
+        state["model"]["encoding"]["spellings"] = {}
     if version < 2:
         _encoding_2(state["model"]["encoding"], state["summary"]["notes"])
         _profile_2(state["model"]["profile"], Encoding.from_state(state["model"]["encoding"]))
@@ -42,6 +44,7 @@ def folder_state(version: int, state: State) -> State:
         schema["plan"]["loose"][group] = []
     if version < 3:
         state["summary"]["hashes"] = None
+        state["summary"]["encoding"]["spellings"] = {}
         _rules_3(schema["plan"])
         _notes_3(state["notes"])
         for count in state["summary"]["tally"]["counts"]:

@@ -14,6 +14,7 @@ import numpy as np
 from metricfit._errors import quote
 from metricfit._execution.dataset import Dataset, scan
 from metricfit._execution.scan import Accumulator
+from metricfit._features.categories import MANY_VALUES
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import OTHER_CODE, Rows
 from metricfit._findings import Finding
@@ -198,6 +199,7 @@ class UnseenCounts:
 
     def __init__(self, encoding: Encoding) -> None:
         self._names = list(encoding.categories)
+        self._open = {name for name, known in encoding.categories.items() if len(known) > MANY_VALUES}
         self._rows = 0
         self._counts = np.zeros(len(self._names), np.int64)
 
@@ -216,7 +218,7 @@ class UnseenCounts:
                 f"Column {quote(name)} has a category not seen in training in {count:,} of the rows. "
                 "Those rows were scored on their other columns."
             )
-            if warn and count >= max(_MANY_UNSEEN * self._rows, 1):
+            if warn and name not in self._open and count >= max(_MANY_UNSEEN * self._rows, 1):
                 findings.append(Finding.warning("unseen-category", message, [name]))
             elif count:
                 findings.append(Finding.info("unseen-category", message, [name]))
