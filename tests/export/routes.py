@@ -1,6 +1,7 @@
 """Running an exported file as a user would."""
 
 import sqlite3
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import duckdb
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import metricfit
+from metricfit._export import run as export
 from metricfit._learners.trees import family as tree_family
 from metricfit._learners.trees import params
 from tests.export import postgres
@@ -76,7 +78,10 @@ def run(model, route, frame, folder, table="data", types=None, settings=""):
         return pd.DataFrame(dict(zip(OUTPUTS, session.run(OUTPUTS, onnx_inputs(session, frame)))))
     connection = connect(route)
     try:
-        model.export(path := folder / "model.sql", dialect=route, table=table)
+        # Its own check would only repeat that of the route "duckdb", which takes seconds.
+        unchecked = patch.object(export, "compare_on_made_up_rows", lambda *_: (0, 0.0))
+        with unchecked if route == "postgres" else nullcontext():
+            model.export(path := folder / "model.sql", dialect=route, table=table)
         for statement in filter(None, settings.split(";")):
             connection.execute(statement)
         load(connection, route, frame, table, types)

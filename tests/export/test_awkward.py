@@ -44,7 +44,16 @@ KEYS = [
     ["007", "7", "1.10", "1.1", "12e4", "120000", "k1", "K1", "17.0", " 18", "4" * 19, "4" * 18 + "5"],
     [f"{n:05}" for n in range(0, 900, 11)],
 ]
-DATES = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S-03:30", "%Y%m%d", "unix"]
+DATES = [
+    "%Y-%m-%d",
+    "%Y-%m-%d %H:%M",
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y-%m-%d %H:%M:%S-03:30",
+    "%Y%m%d",
+    "unix",
+    "%d/%m/%Y",
+    "%Y%m%d%H%M%S",
+]
 MISSING = ["", " ", "NA", "NULL", "NaN", "n/a", "#N/A", "\\N", "?", "not known", "-999", "2147483647", None]
 
 CASELESS = "(provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
@@ -70,8 +79,9 @@ def drawn(seed):
     spellings = [cell for at in rng.permutation(len(WORDS))[:12] for cell in WORDS[at]]
     pools = {"place": spellings + [f"filler {n}" for n in range(seed % 2 * 70)], "shop_id": KEYS[seed % 3]}
     times = pd.Timestamp("1995-01-01") + pd.to_timedelta(rng.integers(10**9, size=60), "s")
-    for name, form in zip(("opened", "closed"), (DATES[seed % 6], DATES[(seed + 3) % 6])):
+    for name, form in zip(("opened", "closed"), (DATES[seed % 8], DATES[(seed + 4) % 8])):
         pools[name] = [str(int(t.timestamp())) if form == "unix" else t.strftime(form) for t in times]
+        pools[name].append("1900-01-01")
     pools["size"] = [*map(str, rng.normal(size=60).round(2)), "1e2", "+3", " 4 ", "5.", ".5"]
     missing = [MISSING[at] for at in rng.permutation(len(MISSING))[:9]]
     columns, risk = {}, rng.logistic(size=rows)
@@ -81,7 +91,9 @@ def drawn(seed):
         risk += rng.normal(size=at.max() + 1)[at]
     frame = pd.DataFrame(columns)
     types = {"place": "category", "shop_id": "category", "opened": "date", "closed": "date", "size": "number"}
-    options = {"types": types, "missing": ["not known", "-999", "2147483647"], "shuffled": True}
+    if "%H%M" in (packed := DATES[(seed + 4) % 8]):
+        types["closed"] = f"date:{packed}"
+    options = {"types": types, "missing": ["not known", "-999", "2147483647", "1900-01-01"], "shuffled": True}
     model = small(frame.assign(y=risk > 0), "trees" if seed % 2 else "linear", **options)
     new = frame[:40].assign(place=frame["place"].str.translate(SWAPPED))
     new.loc[:3, ["place", "shop_id"]] = [

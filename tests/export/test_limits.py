@@ -75,10 +75,11 @@ def test_a_check_passes_on_a_frame_and_on_its_files(model, file, dialect, tmp_pa
 def test_a_check_names_the_rows_that_differ_and_keeps_the_earlier_file(model, file, dialect, tmp_path):
     rows = everything(50, 1)
     rows.loc[[4, 20], "shop"] = "Ｗｅｂ"
-    (tmp_path / file).write_text("earlier")
+    model.export(tmp_path / file, dialect=dialect and "sqlite", table=dialect and "earlier")
+    earlier = (tmp_path / file).read_bytes()
     with pytest.raises(InputError, match=r"2 of the 50 rows.*Row 5: .*; row 21: "):
         model.export(tmp_path / file, dialect=dialect, check=rows)
-    assert (tmp_path / file).read_text() == "earlier"
+    assert (tmp_path / file).read_bytes() == earlier
 
 
 @pytest.mark.expects("not-run")
@@ -136,9 +137,11 @@ def test_the_command(model, tmp_path):
 
 
 def test_postgres_does_not_compile_a_query_over_a_long_table(tmp_path):
+    rows = everything(3000)
+    rows["till"] = "T" + rows["till"].astype(str)  # So many words are a join.
     with connect("postgres") as connection:
-        small(everything(3000), "trees").export(path := tmp_path / "m.sql", dialect="postgres")
-        load(connection, "postgres", everything(1000, 1))
+        small(rows, "trees").export(path := tmp_path / "m.sql", dialect="postgres")
+        load(connection, "postgres", rows[:1000])
         connection.execute("INSERT INTO data SELECT data.* FROM data, generate_series(1, 300); ANALYZE data")
         plan = "\n".join(row[0] for row in connection.execute("EXPLAIN " + path.read_text(encoding="utf-8")))
     assert "JIT" not in plan and "Nested Loop Left" not in plan and "Hash" in plan

@@ -48,13 +48,13 @@ def test_each_family_scores_as_in_a_batch(route, family, tmp_path):
 def blended():
     """Trees on the statistics of single codes and of a pair, beside two linear parts."""
     rng = np.random.default_rng(0)
-    card, shop = rng.integers(25, size=(2, 5000))
-    rows = pd.DataFrame({"card": card, "shop": [f"Café {n}" for n in shop]})
-    rows["y"] = rng.logistic(size=5000) < 3 * rng.normal(size=(25, 25))[card, shop]
+    till, shop = rng.integers(25, size=(2, 5000))
+    rows = pd.DataFrame({"till": till, "shop": [f"Café {n}" for n in shop]})
+    rows["y"] = rng.logistic(size=5000) < 3 * rng.normal(size=(25, 25))[till, shop]
     model = small(rows, "trees")
     others = (metricfit.fit(rows, target="y", model=family) for family in ("linear", "additive"))
     model._file.predictor.blend.parts += [other._file.predictor.blend.parts[0] for other in others]
-    return model, rows.assign(card=rows["card"].mask(rows.index % 9 == 0) + (rows.index % 10 == 0) * 20)
+    return model, rows.assign(till=rows["till"].mask(rows.index % 9 == 0) + (rows.index % 10 == 0) * 20)
 
 
 def test_a_blend_with_the_statistics_of_a_pair(route, tmp_path):
@@ -214,7 +214,7 @@ def of_hexadecimal_codes():
     return small(rows, "auto"), rows[-500:]
 
 
-@pytest.mark.expects("alert-rate")
+@pytest.mark.expects("alert-rate", "repeated-entity")
 def test_the_default_model_of_very_many_codes_some_of_which_look_like_numbers(route, tmp_path):
     model, rows = of_hexadecimal_codes()
     agrees(model, route, rows, tmp_path)

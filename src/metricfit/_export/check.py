@@ -11,14 +11,13 @@ from metricfit._execution.dataset import DataOptions, check_options, open_datase
 from metricfit._execution.scan import Relay
 from metricfit._export.engines import Engine, as_dates
 from metricfit._features.categories import WHOLE, WordColumns
-from metricfit._features.columns import DAY, KnownValues
-from metricfit._features.encoding import Encoding
+from metricfit._features.columns import DAY
 from metricfit._features.rows import NO_NUMBER
 from metricfit._features.target_encoding import known_values
 from metricfit._findings import Finding
-from metricfit._io import arrow, numbers, words
+from metricfit._io import arrow, dates, numbers, words
 from metricfit._io.part import no_rows
-from metricfit._io.schema import Batch, Roles
+from metricfit._io.schema import Batch, Roles, Schema
 from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._report.spelling import counted
 from metricfit._types import Array
@@ -126,11 +125,15 @@ def made_up_rows(predictor: Predictor) -> Any:
     slots = {slot.column: at for at, slot in reversed(list(enumerate(encoding.number_slots)))}
     columns = {}
     for name in schema.numbers:
-        columns[name] = _numbers(encoding, name, encoding.decoded(slots[name], drawn), known)
+        columns[name] = _numbers(
+            encoding.decoded(slots[name], drawn), known.get(name, []), _declared(schema, name)
+        )
     for name in schema.dates:
-        seconds = encoding.decoded(slots[name], drawn)
-        seconds = np.append(seconds + rng.integers(400 * DAY, size=_DRAWN) * (np.arange(_DRAWN) % 2), np.nan)
-        columns[name] = as_dates(seconds.round())
+        # Every second one is moved, to reach each month, day and hour.
+        seconds = encoding.decoded(slots[name], drawn).round()
+        seconds[::2] += rng.integers(366 * DAY, size=_DRAWN // 2)
+        never = dates.stand_ins(schema.plan.dates[name], _declared(schema, name))
+        columns[name] = as_dates(np.concatenate([seconds, never, [np.nan]]))
     for kind in encoding.kinds.values():
         if isinstance(kind, WordColumns):
             for name in kind.names:
@@ -140,11 +143,15 @@ def made_up_rows(predictor: Predictor) -> Any:
     return pa.table({name: arrow.take(c, rng.permutation(rows) % len(c)) for name, c in columns.items()})
 
 
-def _numbers(encoding: Encoding, name: str, drawn: Array, known: KnownValues) -> arrow.Column:
-    codes = [value for value in known.get(name, ()) if value != NO_NUMBER]
-    missing = numbers.declared_codes(words.declared_words(encoding.schema.plan.missing_words(name)))
+def _declared(schema: Schema, name: str) -> frozenset[str]:
+    return words.declared_words(schema.plan.missing_words(name))
+
+
+def _numbers(drawn: Array, known: list[int], declared: frozenset[str]) -> arrow.Column:
+    """The cells of a column of numbers, of which the `known` ones have statistics."""
+    codes = [value for value in known if value != NO_NUMBER]
     new = [_NEW_NUMBER] if codes else []
-    values = np.concatenate([drawn, codes, new, missing, [np.nan]])
+    values = np.concatenate([drawn, codes, new, numbers.declared_codes(declared), [np.nan]])
     return arrow.from_numpy(values, np.isnan(values))
 
 

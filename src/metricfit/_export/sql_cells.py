@@ -22,6 +22,8 @@ TABLE = "t"
 # Some engines match a whole cell and others a part, so every pattern has both anchors.
 _DAY, _CLOCK = "[0-9]{4}-(0[1-9]|1[0-2])-[0-9]{2}", "[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?"
 _NAIVE, _ZONED = f"^{_DAY}({_CLOCK})?$", f"^{_DAY}{_CLOCK} ?(Z|UTC|[-+][0-9]{{2}}(:?[0-9]{{2}}){{0,2}})$"
+_FIELD = re.compile("%[YmdHMS]")
+_ISO = "%Y || '-' || %m || '-' || %d || ' ' || %H || ':' || %M || ':' || %S"
 _TEXT_TYPES = "'text', 'varchar', 'character', 'character varying'"
 # An editor, a client or a setting of the server may change these inside quotes.
 _FRAGILE = re.compile(r"([\x00-\x1f\\])")
@@ -43,6 +45,25 @@ def _string(text: str, dialect: str) -> str:
 
 def _case(branches: Mapping[str, str]) -> str:
     return f"CASE {' '.join(f'WHEN {test} THEN {value}' for test, value in branches.items())} END"
+
+
+def _formats(rule: DateRule) -> list[str]:
+    """The column's formats whose fields all have a fixed width."""
+    formats = [rule.format] if rule.format else [] if rule.unit else ["%Y%m%d"]
+    if rule.order in ("dmy", "mdy"):
+        formats += [sign.join((f"%{rule.order[0]}", f"%{rule.order[1]}", "%Y")) for sign in "/.-"]
+    return [format for format in formats if "%Y" in format and not _FIELD.sub("", format).strip("/.-: T_")]
+
+
+def _in_format(text: str, format: str) -> tuple[str, str]:
+    """A pattern for the cells that are written in one of the `_formats`, and such a cell in ISO 8601."""
+    pattern, start, fields = "", 1, {"%m": "'01'", "%d": "'01'", "%H": "'00'", "%M": "'00'", "%S": "'00'"}
+    for part in re.findall("%.|.", format):
+        width = 4 if part == "%Y" else len(part)
+        pattern += "[0-9]" * width if width > 1 else f"[{part}]"
+        fields[part] = f"SUBSTR({text}, {start}, {width})"
+        start += width
+    return pattern, _FIELD.sub(lambda field: fields[field[0]], _ISO)
 
 
 @dataclass(frozen=True)
@@ -74,18 +95,16 @@ class SqlCells:
         """A typed number, plain text, or a word for yes or no. Any other word is missing."""
         text, branches = self._text(name, as_number=True), {}
         stop = self._stop(name, text, "a plain number")
-        if rule.decimal == "," and self.dialect in RUN:  # As text, 1.234 is over a thousand.
-            kind = "PG_TYPEOF" if self.dialect == "postgres" else "TYPEOF"
-            is_text = f"LOWER(CAST({kind}({self._cell(name)}) AS TEXT)) IN ({_TEXT_TYPES})"
-            branches[f"{is_text} AND {text} LIKE '%.___'"] = stop
+        if rule.decimal == ",":  # As text, 1.234 is over a thousand.
+            branches[f"{self._is_text(name)} AND {text} LIKE '%.___'"] = stop
         branches |= self._plain(name)
         flags = words.FLAGS if rule.flag else {"true": True, "false": False}
         for truth in (True, False):
             branches[self._among(text, (word for word in flags if flags[word] is truth))] = f"{truth:d}"
         if not any(self.encoding.categories.get(name, ())):  # Or else the column holds words too.
-            doubted = self._has(text, "[0-9]")
+            doubted = self._matches(text, "*[0-9]*")
             if is_plain(rule):  # With letters, it is a stray word.
-                doubted += f" AND NOT {self._has(text, '[A-Za-z]')}"
+                doubted += f" AND NOT {self._matches(text, '*[A-Za-z]*')}"
             branches[f"{doubted} AND NOT {self._is_missing(name, text)}"] = stop
         return self._parsed(_case(branches))
 
@@ -94,25 +113,33 @@ class SqlCells:
         return self._parsed(_case(self._plain(name, dated=True)))
 
     def seconds(self, name: str, rule: DateRule) -> exp.Expr:
-        """Seconds since 1970 from a typed date, ISO 8601 text or 20240131. Any other number gives NULL."""
-        text, branches = self._text(name), {}
-        branches[self._is_missing(name, text)] = "NULL"
-        if rule.unit is None:
-            dashed = f"SUBSTR({text}, 1, 4) || '-' || SUBSTR({text}, 5, 2) || '-' || SUBSTR({text}, 7, 2)"
-            digits = f"{_case(self._plain(name, dated=True))} BETWEEN 19000101 AND 21000000"
-            branches[digits] = self._epoch(dashed, "TIMESTAMP")
-        branches |= dict.fromkeys(self._plain(name, dated=True), "NULL")
-        if (
-            self.dialect == "sqlite"
-        ):  # It would read 30 February as a day in March, and needs a zone's minutes.
-            day = f"SUBSTR({text}, 1, 10)"
+        """Seconds since 1970 from a typed date, ISO 8601 text, or a format of fixed width that training had.
+
+        Without a format, any other number gives NULL here, and is left to `count`.
+        """
+        text = self._text(name)
+        stop = self._stop(name, text, "a date such as 2024-01-31")
+        branches = {self._is_missing(name, text): "NULL"}
+        for format in _formats(rule):
+            pattern, iso = _in_format(text, format)
+            tests = [self._matches(text, pattern)]
+            if not _FIELD.sub("", format):  # A column of doubles adds a decimal.
+                tests.append(self._matches(text, pattern + "[.]0"))
+            test = " OR ".join(tests)
+            if format == "%Y%m%d":  # Like `dates.from_numbers`.
+                test = f"({test}) AND {text} BETWEEN '19000101' AND '21000000'"
+            elif format.startswith("%Y-"):  # A typed date would look like it.
+                test = f"{self._is_text(name)} AND ({test})"
+            branches[test] = self._epoch(iso, "TIMESTAMP", stop)
+        if not rule.format:
+            branches |= dict.fromkeys(self._plain(name, dated=True), "NULL")
+        if self.dialect == "sqlite":  # It needs the minutes of a zone.
             whole = f"{text} || CASE WHEN {text} GLOB '*:*[-+][0-9][0-9]' THEN ':00' ELSE '' END"
-            is_date = f"DATE({day}, '+0 days') = {day} AND JULIANDAY({whole}) IS NOT NULL"
-            branches[is_date] = self._epoch(whole, "")
+            branches[self._matches(text, "*[1-9]*")] = self._epoch(whole, "", stop)
         else:
-            branches[f"{text} ~ '{_NAIVE}'"] = self._epoch(text, "TIMESTAMP")
-            branches[f"{text} ~ '{_ZONED}'"] = self._epoch(text, "TIMESTAMPTZ")
-        branches[self._has(text, "[1-9]")] = self._stop(name, text, "a date such as 2024-01-31")
+            branches[f"{text} ~ '{_NAIVE}'"] = self._epoch(text, "TIMESTAMP", stop)
+            branches[f"{text} ~ '{_ZONED}'"] = self._epoch(text, "TIMESTAMPTZ", stop)
+            branches[self._matches(text, "*[1-9]*")] = stop
         return self._parsed(_case(branches))
 
     def _parsed(self, sql: str) -> exp.Expr:
@@ -147,10 +174,15 @@ class SqlCells:
         cells = {*words.MISSING, *map(words.exact, declared)}
         return self._among(text, (cell for cell in cells if re.search("[0-9]", cell)))
 
-    def _has(self, text: str, characters: str) -> str:
+    def _is_text(self, name: str) -> str:
+        function = "PG_TYPEOF" if self.dialect == "postgres" else "TYPEOF"
+        return f"LOWER(CAST({function}({self._cell(name)}) AS TEXT)) IN ({_TEXT_TYPES})"
+
+    def _matches(self, text: str, glob: str) -> str:
+        """Whether a cell matches a pattern of letters, digits, sets in brackets, and stars."""
         if self.dialect == "sqlite":
-            return f"{text} GLOB '*{characters}*'"
-        return f"{text} ~ '^.*{characters}.*$'"
+            return f"{text} GLOB '{glob}'"
+        return f"{text} ~ '^{glob.replace('*', '.*')}$'"
 
     def _plain(self, name: str, *, dated: bool = False) -> dict[str, str]:
         """The branches that read a number which is typed, or written plainly."""
@@ -165,9 +197,12 @@ class SqlCells:
             return {f"PG_TYPEOF({cell}) = CAST('money' AS REGTYPE)": money} | branches
         return branches
 
-    def _epoch(self, text: str, kind: str) -> str:
+    def _epoch(self, text: str, kind: str, stop: str) -> str:
+        """The seconds of text in ISO 8601. Of the engines, only SQLite would let 30 February pass."""
         if self.dialect == "sqlite":  # To the millisecond. 1970 began on Julian day 2440587.5.
-            return f"ROUND((JULIANDAY({text}) - 2440587.5e0) * 86400000e0) / 1000e0"
+            day, days = f"SUBSTR({text}, 1, 10)", f"JULIANDAY({text}) - 2440587.5e0"
+            valid = _case({f"DATE({day}, '+0 days') = {day}": f"ROUND(({days}) * 86400000e0) / 1000e0"})
+            return f"COALESCE({valid}, {stop})"
         if self.dialect == "postgres":
             return f"CAST(EXTRACT(EPOCH FROM CAST({text} AS {kind})) AS FLOAT8)"
         return f"EPOCH(CAST({text} AS {kind}))"

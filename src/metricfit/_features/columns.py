@@ -28,6 +28,7 @@ from metricfit._features.rows import (
     of_numbers,
     sparse_block,
 )
+from metricfit._io.dates import EARLY, stand_ins
 from metricfit._io.file_plan import ORDER_WORDS, UNIT_WORDS
 from metricfit._io.numbers import declared_codes
 from metricfit._io.schema import Batch, DateRule, NumberRule, Schema
@@ -315,7 +316,7 @@ class DateColumns(ColumnKind):
 
     def to_graph(self, graph: Graph, known: KnownValues) -> GraphColumns:
         """The calendar is worked out by Howard Hinnant's method, `civil_from_days`."""
-        times = [graph.seconds(name, self.schema.plan.dates[name]).finite() for name in self.names]
+        times = [_date_input(graph, self.schema, name) for name in self.names]
         numbers, codes = [], []
         for seconds in times:
             whole = seconds.apply("Sign") * seconds.apply("Abs").apply("Floor")
@@ -339,6 +340,16 @@ class DateColumns(ColumnKind):
     def from_state(cls, schema: Schema, names: tuple[str, ...], state: State) -> "DateColumns":
         gaps = [[saved_count(at, 0, len(names) - 1) for at in (a, b)] for a, b in state["gaps"]]
         return cls(schema, names, gaps)
+
+
+def _date_input(graph: Graph, schema: Schema, name: str) -> Tensor:
+    """A column of dates as an export reads it, without the dates that stand for missing."""
+    rule, declared = schema.plan.dates[name], declared_words(schema.plan.missing_words(name))
+    seconds = graph.seconds(name, rule).finite()
+    unix_times = [code for code in declared_codes(declared) if code >= EARLY]
+    for stand_in in sorted({*stand_ins(rule, declared), *unix_times}):
+        seconds = seconds.apply("Equal", stand_in).pick(np.nan, seconds)
+    return seconds
 
 
 def describe_date(rule: DateRule) -> list[str]:
