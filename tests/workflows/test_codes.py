@@ -169,9 +169,12 @@ def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hid
         fresh.assign(shop_id=fresh["shop_id"].sample(frac=1, random_state=0).to_numpy() + 1),
     )
     assert own["hidden"] is hidden
+    adjusted = model.adjust(threshold="top=20%")
     for side, rows in (("seen", fresh[fresh["shop_id"].isin(frame["shop_id"])]), ("new", strangers)):
         figure = own[side]["metrics"]["auc"]
         assert figure["low"] - 0.015 < auc_on(model, rows) < figure["high"] + 0.015
+        flagged = adjusted.summary["entities"]["shop_id"][side]["at_threshold"]["flagged"]["value"]
+        assert flagged == pytest.approx(adjusted.predict(rows).mean(), abs=0.05)
     assert f"{own['new']['metrics']['auc']['value']:.3f}" in found(model, "repeated-entity")[0]["message"]
     assert "shop_id, seen" in model._repr_html_()
 

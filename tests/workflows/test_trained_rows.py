@@ -97,6 +97,24 @@ def test_rows_that_are_equal_by_chance_are_new(sizes):
         assert model.evaluate(pd.concat([old, new]))["left_out"] == pytest.approx(3000, abs=10)
 
 
+@pytest.mark.expects("alert-rate", "below-promise", "column-drift", "miscalibrated", "score-drift")
+@pytest.mark.parametrize(
+    "copies", [3, 1 + np.arange(3000) % 2, 1 + 9 * OLD["y"]], ids=["all", "half", "positives"]
+)
+def test_copies_in_training_are_not_taken_for_chance(copies):
+    model = linear(OLD.loc[OLD.index.repeat(copies)], shuffled=True)
+    assert model.evaluate(NEW)["left_out"] == 0
+    assert model.evaluate(BOTH.sample(frac=1, random_state=0))["left_out"] == pytest.approx(3000, abs=40)
+
+
+def test_rows_within_the_label_delay_were_not_learned():
+    model, ripe = (
+        linear(OLD, time="day", label_delay="60d"),
+        OLD["day"] <= OLD["day"].max() - pd.Timedelta("60D"),
+    )
+    assert model.evaluate(BOTH)["left_out"] == pytest.approx(ripe.sum(), abs=30)
+
+
 def test_rows_without_a_label_or_a_weight_were_not_learned():
     for unlearned in ({"y": np.nan}, {"w": 0}):
         model = linear(pd.concat([OLD.assign(w=1), NEW.assign(**{"w": 1} | unlearned)]), weight="w")

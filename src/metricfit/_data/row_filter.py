@@ -23,6 +23,8 @@ _MOST_COPIES = 4  # A hash is kept at most so many times, which is enough to est
 _BITS_A_ROW, _PROBES = 12, 8
 FALSE_MATCH = (1 - math.exp(-_PROBES / _BITS_A_ROW)) ** _PROBES
 _DRIFT = 1.2  # Later rows may equal training rows by chance so much more often than training foretells.
+# If fewer of a table's distinct rows than this share have no copy, nothing tells that chance. It is assumed.
+_FEW_SINGLES, _ASSUMED_CHANCE = 0.1, 0.25
 
 
 @kernel(inline=True)
@@ -100,6 +102,7 @@ class RowHashes:
     rows: int = 0
     checksum: int = 0
     before: float = math.inf  # Rows from this time on were not learned, and `filter` leaves them out.
+    copied: bool = False  # Whether equal rows are mostly copies, and not equal by chance.
     # Pairs of hashes and their rows' times, if those have any.
     _parts: list[tuple[Array, Array | None]] = field(default_factory=list)
     _held: int = 0
@@ -142,6 +145,12 @@ class RowHashes:
         self._parts, self._held = [(hashes[kept], None if time is None else time[kept])], int(kept.sum())
         return self._parts[0]
 
+    @property
+    def repeats(self) -> bool:
+        """Whether enough rows have an equal for `copied` to matter."""
+        hashes = self.sorted()[0]
+        return 20 * int(np.count_nonzero(hashes[1:] == hashes[:-1])) > len(hashes)
+
     def filter(self) -> "RowFilter | None":
         """The filter of the rows that were learned, if there are any."""
         hashes, time = self.sorted()
@@ -150,18 +159,17 @@ class RowHashes:
             return None
         starts = np.flatnonzero(np.append(True, learned[1:] != learned[:-1]))
         copies = np.diff(starts, append=len(learned))
-        _, singles, pairs, triples, *_ = np.bincount(copies, minlength=4).tolist()
         rows = max(self.rows * self.share * len(learned) / len(hashes), len(learned))
-        # A new row equals a single one as often as a training row has one twin (Good 1953), plus a margin.
-        chance = min(_DRIFT * 2 * (pairs + 3 * math.sqrt(pairs + triples) + 5) / rows, 1)
-        keys = learned[starts] ^ (copies > 1)
+        if self.copied and np.mean(copies == 1) < _FEW_SINGLES:
+            copies, novelty, chance = np.ones_like(copies), 1 - _ASSUMED_CHANCE, _ASSUMED_CHANCE
+        else:
+            novelty, chance = _good_turing(copies, rows, self.copied)
+        keys, singles = learned[starts] ^ (copies > 1), int(np.count_nonzero(copies == 1))
         bits = np.zeros(max(_BITS_A_ROW * len(keys), 1024) // 8 * 8, bool)
         for probe in range(_PROBES):
             bits[_places(keys, probe, len(bits))] = True
         whole = self.checksum if len(learned) == len(hashes) else 0
-        return RowFilter(
-            np.packbits(bits), self.share, singles, len(keys) - singles, singles / rows, chance, whole
-        )
+        return RowFilter(np.packbits(bits), self.share, singles, len(keys) - singles, novelty, chance, whole)
 
     def to_state(self) -> State:
         hashes, time = self.sorted()
@@ -180,6 +188,18 @@ class RowHashes:
         )
         loaded.add(saved_array(state["hashes"], np.uint64, None), state["time"])
         return loaded
+
+
+def _good_turing(copies: Array, rows: float, copied: bool) -> tuple[float, float]:
+    """`RowFilter.novelty` and `chance`, from how often each distinct row came among so many (Good 1953).
+
+    A new row equals a single one as often as a training row has just one twin.
+    """
+    _, singles, pairs, triples, *_ = np.bincount(copies, minlength=4).tolist()
+    if copied:  # Chance makes no more pairs than the singles and the triples bear out, by Cauchy and Schwarz.
+        rows, pairs = len(copies), min(pairs, math.sqrt(1.5 * singles * (math.sqrt(triples) + 2) ** 2))
+    chance = _DRIFT * 2 * (pairs + 3 * math.sqrt(pairs + triples) + 5) / rows
+    return singles / rows, min(chance, 1)
 
 
 def _places(keys: Array, probe: int, size: int) -> Array:

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from metricfit._errors import InputError, checked_count, quote
 from metricfit._estimators.base import Classifier, checked_labels, distinct_labels
+from metricfit._estimators.copies import first_copies
 from metricfit._learners.neighbors import vote
 from metricfit._learners.neighbors.vote import ROUNDING, Transition, Voters, range_scale
-from metricfit._types import Array
+from metricfit._types import Array, Matrix
 from metricfit.noise._rates import parse_rates
 
 _WORST_CONDITION = 1e10
@@ -23,6 +24,7 @@ class RobustKNNClassifier(Classifier):
     The vote h among the k nearest rows is turned into (h − tau_neg) / (1 − tau_pos − tau_neg), which
     estimates the chance of the true label (RkNN: Gao, Yang & Zhou 2018). For more than two classes, a
     transition matrix takes the place of the rates. The search is exact, and tied rows share their places.
+    Where k or a rate is estimated, copies of a row count once.
 
     Parameters
     ----------
@@ -80,6 +82,8 @@ class RobustKNNClassifier(Classifier):
             X = self._rows(X, reset=True)
             codes = self._codes(checked_labels(y, X.shape[0]))
             given = self._given_transition()
+            if not self.published and (self.n_neighbors == "auto" or np.isnan(given).any()):
+                X, codes = _without_copies(X, codes)
             k = self._count("n_neighbors", len(codes))
             scaled = not self.published if self.scale == "auto" else self.scale
             marks = np.eye(len(self.classes_))[codes]
@@ -203,6 +207,14 @@ class RobustKNNClassifier(Classifier):
             self._estimated, transition = vote.estimate_transition(shares[:, : len(ks)], ks, codes, given)
         slot, self._applied = vote.choose(shares[:, -1:] if k else shares, codes, transition)
         self.n_neighbors_ = k or int(ks[slot])
+
+
+def _without_copies(X: Matrix, codes: Array) -> tuple[Matrix, Array]:
+    """Each row once. A copy would vote for a row that is left out, and so hide every wrong label."""
+    if (first := first_copies(X, codes != np.bincount(codes).argmax())) is None:
+        return X, codes
+    kept = np.flatnonzero((first == np.arange(len(codes))) | (codes != codes[first]))
+    return X[kept], codes[kept]
 
 
 def _as_rates(matrix: Array) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from typing_extensions import Self
 
 from metricfit._errors import InputError, checked_count, checked_number
 from metricfit._estimators.base import OnlineClassifier, seed_of
+from metricfit._estimators.copies import merged
 from metricfit._objectives.formula import LossLike
 from metricfit._solvers.auc import STREAM_SOLVERS, auc_stream, fit_auc, fit_exact_unchecked, resolve_solver
 from metricfit._solvers.held_out import calibration_scores
@@ -92,6 +93,8 @@ class LinearClassifier(OnlineClassifier):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on these rows, forgetting any earlier training.
 
+        Copies of a row, as oversampling makes, count as one row of their joint weight.
+
         Parameters
         ----------
         X : array or sparse matrix of shape (n_samples, n_features)
@@ -103,7 +106,7 @@ class LinearClassifier(OnlineClassifier):
         """
         with self._all_or_nothing():
             alpha, seed = self._alpha(), seed_of(self.random_state)
-            given, positive, weight = self._training_rows(X, y, sample_weight, finite=False)
+            given, positive, weight = merged(*self._training_rows(X, y, sample_weight, finite=False))
             one_read = self._solve_unchecked(given, positive, alpha) if weight is None else None
             rows = given if one_read else clip_outliers(given, weight)
             fit = one_read or self._solve(rows, positive, weight, alpha=alpha, seed=seed)

@@ -11,7 +11,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, check_cv
+from sklearn.model_selection import PredefinedSplit, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 
 from metricfit._errors import InputError, check_choice, checked_count
 from metricfit._estimators.base import BinaryClassifier, as_input_error, checked_labels, seed_of
+from metricfit._estimators.copies import as_numbers, first_copies
 from metricfit._objectives.boosting import unbiased_labels
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._solvers.scaling import clip_outliers
@@ -52,7 +53,7 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
         The share of true positives labelled negative, then the reverse; either may be "auto". Given
         rates are applied in full. Estimates come from out-of-fold scores, shrunk by their uncertainty.
     cv : int, splitter or list of splits, default=5
-        The folds for those scores, which "importance" needs too.
+        The folds for those scores, which "importance" needs too. With a number, copies of a row share a fold.
     pos_label : optional
         The positive class. By default it is the one that the estimator names, or else `classes_[1]`.
     random_state : int, default=0
@@ -194,10 +195,18 @@ class NoiseCorrectedClassifier(MetaEstimatorMixin, BinaryClassifier):
     def _held_out_scores(self, X: Any, codes: Array) -> Array:
         splitter = self.cv
         if np.isscalar(splitter):
-            folds = min(checked_count("cv", splitter), np.bincount(codes).min())
+            first = first_copies(as_numbers(X), codes == 1)
+            distinct, member = np.unique(
+                np.arange(len(codes)) if first is None else first, return_inverse=True
+            )
+            folds = min(checked_count("cv", splitter), np.bincount(codes[distinct]).min())
             if folds < 2:
                 raise InputError("Held-out scores need cv of 2 or more, and 2 or more rows of each class.")
-            splitter = StratifiedKFold(folds, shuffle=True, random_state=seed_of(self.random_state))
+            dealer = StratifiedKFold(folds, shuffle=True, random_state=seed_of(self.random_state))
+            fold = np.empty(len(distinct), int)
+            for number, (_, test) in enumerate(dealer.split(distinct, codes[distinct])):
+                fold[test] = number
+            splitter = PredefinedSplit(fold[member])
         scores = np.full(len(codes), np.nan)
         for train, test in check_cv(splitter, codes, classifier=True).split(X, codes):
             model = self._fitted(_safe_indexing(X, train), codes[train], None)

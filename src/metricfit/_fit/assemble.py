@@ -139,9 +139,8 @@ def assemble(
         **vars(ranker), threshold=forecast.threshold, labels=sample.labels, profile=profile, importances=sizes
     )
     result = _result(sample, structure, found, forecast, checks, importance(encoding, sizes), config)
-    model = ModelFile(
-        predictor, result, forecast.saved_curves(sample.total_weight, {}), sample.hashes.filter()
-    )
+    curves = forecast.saved_curves(sample.total_weight, checks.entity_curves)
+    model = ModelFile(predictor, result, curves, sample.hashes.filter())
     return Trained(model, forecast, rows)
 
 

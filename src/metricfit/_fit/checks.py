@@ -30,6 +30,7 @@ from metricfit._results import EntityResult
 from metricfit._runtime import OutOfTime, check_time, within
 from metricfit._scoring.scoring_pass import UnseenCounts
 from metricfit._types import Array
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, rounded, value
 
 _SUSPICIOUS_AUC = 0.98  # A leak is looked for only in a model this good.
@@ -42,6 +43,7 @@ class Checks:
     """What the checks found."""
 
     entities: dict[str, EntityResult]  # The figures for seen and for new values, of columns that matter.
+    entity_curves: dict[str, Curve]
     findings: list[Finding]
     finished: bool  # Whether there was time for every experiment.
 
@@ -72,16 +74,17 @@ def run_checks(
 
 def _experiments(found: SearchResult, forecast: ModelForecast, config: FitConfig) -> Checks:
     """Find what the figures owe to some columns. Stop at the deadline."""
-    training, entities, findings = found.training, {}, []
+    training, findings = found.training, []
+    entities, curves = dict[str, EntityResult](), dict[str, Curve]()
     try:
         check_time()
-        entities = seen_and_new(found, forecast)
+        entities, curves = seen_and_new(found, forecast)
         if (auc := value(AUC, forecast.risk)) >= _SUSPICIOUS_AUC:
             probe = Probe(training.data, config.families.rough_fits(), training.seed)
             findings = check_leaks(training, probe, found.blend, auc)
     except OutOfTime:
-        return Checks(entities, findings, finished=False)
-    return Checks(entities, findings, finished=True)
+        return Checks(entities, curves, findings, finished=False)
+    return Checks(entities, curves, findings, finished=True)
 
 
 def _check_timeline(sample: Sample, structure: Structure, found: SearchResult) -> Iterator[Finding]:

@@ -20,6 +20,7 @@ from metricfit._model.predictor import Ranker
 from metricfit._results import EntityResult
 from metricfit._runtime import check_time
 from metricfit._types import Array
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC
 
 _MOST_HIDDEN, _MOST_ADVISED = 3, 2  # Columns.
@@ -37,14 +38,17 @@ def _is_named(name: str) -> bool:
     return bool(_ID_NAME.search(name) or _THING_NAME.search(name))
 
 
-def seen_and_new(found: SearchResult, forecast: ModelForecast) -> dict[str, EntityResult]:
+def seen_and_new(
+    found: SearchResult, forecast: ModelForecast
+) -> tuple[dict[str, EntityResult], dict[str, Curve]]:
     """The figures for seen and for new values, of the codes whose target encoding the model needs.
 
-    If too few held-out rows are of new values, seen ones with their values hidden stand in for them.
+    If too few held-out rows are of new values, seen ones with their values hidden stand in for them. The
+    curves behind the figures are for `HeldOutCurves.parts`.
     """
     features, scored, splits = found.training.features, found.training.scored, found.splits.splits
     if (encoder := features.target_encoder) is None:
-        return {}
+        return {}, {}
     encoding, blend, held, results = features.encoding, found.blend_of_split(0), forecast.rows, {}
     score = Ranker(encoding, blend, forecast.calibration, forecast.expected).encoded_scores
     tables = [table for table in blend.value_tables if len(table.columns) == 1]
@@ -54,7 +58,7 @@ def seen_and_new(found: SearchResult, forecast: ModelForecast) -> dict[str, Enti
         if (name := encoding.counted[table.columns[0]])
         if len(table.statistics) >= (_FEWEST_IF_NAMED if _is_named(name) else _FEWEST_VALUES)
     ]
-    first = splits[0].test
+    first, curves = splits[0].test, dict[str, Curve]()
     for name, column in codes[:_MOST_HIDDEN]:
         check_time()
         cells = scored.rows.value_column(column)
@@ -72,11 +76,12 @@ def seen_and_new(found: SearchResult, forecast: ModelForecast) -> dict[str, Enti
             # After a backtest the cut is on another scale than this split's model, so flag as many as it did.
             below = np.sort(known)[: np.count_nonzero(held[at].scores <= forecast.cut)]
             cut = float(below[-1]) if len(below) else float(known.min()) - 1
-            new = replace(forecast, cut=cut).part(replace(held[at], scores=hidden))
+            new = replace(held[at], scores=hidden - cut + forecast.cut)
         else:
-            new = forecast.part(held[~seen])
-        results[name] = EntityResult(seen=forecast.part(held[seen]), new=new, hidden=too_few)
-    return results
+            new = held[~seen]
+        results[name] = EntityResult(seen=forecast.part(held[seen]), new=forecast.part(new), hidden=too_few)
+        curves |= {f"seen {name}": held[seen].curve, f"new {name}": new.curve}
+    return results, curves
 
 
 def _with_unseen_values(encoding: Encoding, rows: Rows, column: int) -> Rows:

@@ -16,8 +16,10 @@ from metricfit._errors import InputError
 from metricfit._execution.dataset import Dataset, check_options, scan
 from metricfit._features.design import Scaling
 from metricfit._features.encoding import Encoding
+from metricfit._features.rows import fingerprints
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
+from metricfit._fit.copies import are_copies, sets_of
 from metricfit._learners.family import Effort
 from metricfit._results import Counts, Label
 from metricfit._types import Array
@@ -105,6 +107,10 @@ def read(
         elif config.limit.allows_a_pass:
             full = Rescan(dataset, files) if dataset.table.rereadable else summary.replay
     sample = Sample.of(summary, dataset.options.memory)
+    if summary.hashes.repeats:
+        rows = sample.drawn.rows()
+        equals, rates = sets_of(fingerprints(rows.rows))[0], rows.counts() / sample.drawn.seen
+        summary.hashes.copied = are_copies(equals, rows.rows, rows.y, rates)
     findings = [*check_options(dataset, summary.schema, "fit"), *sample.findings, *findings]
     held_out = _read_validation(validation, summary, files) if validation else None
     return replace(sample, findings=findings, validation=held_out, from_state=state is not None), full
