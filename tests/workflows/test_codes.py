@@ -173,8 +173,9 @@ def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hid
     for side, rows in (("seen", fresh[fresh["shop_id"].isin(frame["shop_id"])]), ("new", strangers)):
         figure = own[side]["metrics"]["auc"]
         assert figure["low"] - 0.015 < auc_on(model, rows) < figure["high"] + 0.015
-        flagged = adjusted.summary["entities"]["shop_id"][side]["at_threshold"]["flagged"]["value"]
-        assert flagged == pytest.approx(adjusted.predict(rows).mean(), abs=0.05)
+        moved = adjusted.summary["entities"]["shop_id"][side]["at_threshold"]["precision"]
+        assert moved["low"] - 0.03 < rows["y"][adjusted.predict(rows) == 1].mean() < moved["high"] + 0.03
+        assert moved["value"] > own[side]["at_threshold"]["precision"]["value"]
     assert f"{own['new']['metrics']['auc']['value']:.3f}" in found(model, "repeated-entity")[0]["message"]
     assert "shop_id, seen" in model._repr_html_()
 

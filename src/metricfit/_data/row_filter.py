@@ -89,7 +89,7 @@ def hash_rows(batch: Batch, schema: Schema) -> Array:
 def checksum(batch: Batch, hashes: Array) -> int:
     """A sum over the rows, with their labels and weights. Modulo 2⁶⁴, it is the same in any order."""
     assert batch.y is not None
-    weight = np.ones(batch.rows) if batch.weight is None else batch.weight
+    weight = np.ones(batch.rows) if batch.weight is None else np.sqrt(batch.weight)  # It fits a float32.
     terms = hashes * (3 + 2 * batch.y).astype(np.uint64) * (weight.astype(np.float32).view(np.uint32) | 1)
     return int(terms.sum(where=(batch.y >= 0) & (weight > 0)))
 
