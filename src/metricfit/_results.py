@@ -88,6 +88,8 @@ class CandidateResult(TypedDict):
     weight: float
     dropped: bool
     trained_for: NotRequired[str]  # Models of release 0.1.0 lack it.
+    # The held-out rows behind `value`, which all the candidates share. Older formats did not record it.
+    rows: NotRequired[int]
 
 
 class HeldOutCounts(TypedDict):
@@ -145,10 +147,29 @@ class ColumnDrift(TypedDict):
     alarm: bool
 
 
+class CalibrationBand(TypedDict):
+    """Rows with like probabilities, and their positives. With weights, each counts by its weight."""
+
+    rows: float
+    expected: float
+    observed: float
+
+
+class CalibrationResult(TypedDict):
+    observed: float  # The positives, by any weight.
+    expected: float  # The sum of the probabilities.
+    ratio: Interval  # The first over the second.
+    slope: Interval  # Of the labels on the log-odds. Under 1, the probabilities are too extreme.
+    error: float  # The mean gap between a band's probability and its share of positives.
+    bands: list[CalibrationBand]  # The highest probabilities first.
+    allows_for_noise: NotRequired[bool]  # Whether the expected positives are labels, some of them wrong.
+
+
 class PeriodResult(PartResult):
     """Without rows of both classes, its figures are empty."""
 
     period: str
+    calibration: CalibrationResult | None
     status: Status
 
 
@@ -194,8 +215,12 @@ class EvaluateResult(_Measured, Comparisons):
     left_out: int  # The rows that a model had trained on. No other key counts them.
     status: Status
     promised: Figures | None  # By `fit`, or the latest `adjust`. None for a column of scores.
+    calibration: CalibrationResult | None  # None for a column of scores that cannot be probabilities.
     periods: list[PeriodResult]  # Empty without --time.
     drift: list[ColumnDrift]
+
+
+FEWEST_ROWS = 50  # Fewer rows without labels are not judged.
 
 
 class Watched(TypedDict):
@@ -205,7 +230,7 @@ class Watched(TypedDict):
     # The share flagged, and the precision and recall that the probabilities imply.
     at_threshold: dict[str, Interval]
     score_shift: float | None  # In standard deviations.
-    drift: list[ColumnDrift]  # The largest effect first.
+    drift: list[ColumnDrift]  # Alarms first, and then by effect.
 
 
 class WatchedPeriod(Watched):
@@ -213,6 +238,7 @@ class WatchedPeriod(Watched):
 
 
 class MonitorResult(Watched, Findings):
+    weighted: NotRequired[bool]  # Whether the shares are of weight.
     threshold: float
     threshold_rule: str
     promised: Figures

@@ -363,14 +363,17 @@ class BlendSearch:
         return Blend.of([scorer.scaled(*rescaling) for scorer, rescaling in zip(scorers, rescalings)])
 
     def _leaderboard(self, choice: Choice) -> list[CandidateResult]:
-        each = zip(self._standing, self._scores.scores, choice.settings)
-        values = self._dropped | {entry: self.criterion.value(scores[at]) for entry, scores, at in each}
+        """Every candidate's value on the same rows: those of the first split, if any was dropped after it."""
+        rows = np.arange(len(self.plan.splits[0].test if self._dropped else self.tested))
+        each, criterion = zip(self._standing, self._scores.scores, choice.settings), self.criterion[rows]
+        values = self._dropped | {entry: criterion.value(scores[at, rows]) for entry, scores, at in each}
         shares = dict(zip(self._standing, choice.shares))
         return [
             {
                 "name": entry.candidate.name,
                 "trained_for": entry.candidate.trained_for,
                 "value": float(np.clip(values[entry], *self.training.measure.definition.limits)),
+                "rows": len(rows),
                 "seconds": round(entry.seconds, 3),
                 "weight": float(shares.get(entry, 0.0)),
                 "dropped": entry in self._dropped,
