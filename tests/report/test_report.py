@@ -14,12 +14,12 @@ from metricfit._errors import visible
 from metricfit._findings import Finding, reported
 from metricfit._report import curves, sentences, tables
 from metricfit._report.charts import effects, importance_bars
-from metricfit._report.curves import Reliability
 from metricfit._report.html import summary_html, write_report
 from metricfit._report.spelling import count, percent
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import THRESHOLD_FIGURES, estimate
+from metricfit.metrics._reliability import reliability
 
 RATE = {"value": 0.2, "low": 0.15, "high": 0.25}
 
@@ -83,12 +83,10 @@ def test_true_probabilities_lie_on_the_diagonal_and_inflated_ones_below_it():
     rng = np.random.default_rng(1)
     chance = rng.beta(0.3, 6, 200_000)
     curve = Curve.of(rng.random(len(chance)) < chance, chance)
-    true, inflated, shrunk = (Reliability.of(curve, curve.scores**power) for power in (1, 0.5, 1.5))
-    assert len(true.promised) >= 10
-    np.testing.assert_allclose(true.observed, true.promised, atol=0.02)
-    assert (inflated.observed < inflated.promised).all()
-    for bins, words in ((true, "at face value"), (inflated, "too high"), (shrunk, "too low")):
-        assert words in " ".join(bins.sentences())
+    true, inflated = (reliability(curve, curve.scores**power) for power in (1, 0.5))
+    assert len(true["bands"]) >= 10 and true["error"] < 0.005
+    assert all(abs(band["observed"] - band["expected"]) < 0.02 * band["rows"] for band in true["bands"])
+    assert all(band["observed"] < band["expected"] for band in inflated["bands"])
 
 
 @pytest.mark.parametrize(("source", "marked"), [("estimated", True), ("given", False), ("checked", False)])

@@ -67,18 +67,18 @@ def test_a_model_is_measured_at_its_own_threshold(model):
     assert summary["notes"] == []
 
 
-@pytest.mark.expects("below-promise", "column-drift", "unseen-category")
+@pytest.mark.expects("below-promise", "column-drift", "miscalibrated", "alert-rate")
 def test_notes_of_drift_new_categories_and_absent_columns(model):
     frame = table(seed=1)
     said = notes(model.evaluate(frame.assign(x=frame.x + 3, shop="east").drop(columns="w")))
-    assert 'Drift since training in "x":' in said and 'little effect on the scores: "shop"' in said
+    assert 'Drift since training in "x":' in said
     assert "not seen in training" in said
     assert "--weight was not applied" in said
     with pytest.raises(InputError, match=r'no column "customer" \(--group\)'):
         model.evaluate(frame, group="customer")
 
 
-@pytest.mark.expects("reversed-scores")
+@pytest.mark.expects("near-chance", "reversed-scores")
 def test_scores_the_wrong_way_round_keep_their_value():
     frame = table()
     summary = of_scores(frame.assign(x=-frame.x))

@@ -56,6 +56,7 @@ def test_the_manual_lists_every_code_with_its_level():
         for level, code in re.findall(r'(?:Finding|cls)\.(info|warning)\(\s*"([a-z-]+)"', source)
     }
     used |= {(code, level) for level, code in re.findall(r'\("(info|warning)", "([a-z-]+)"\):', source)}
+    used |= {(code, "warning") for code in re.findall(r'HealthStatus\.alarm\(\s*"([a-z-]+)"', source)}
     listed = re.findall(
         r"^\| `([a-z-]+)` \| (info|warning) ", (DOCS / "findings.md").read_text("utf-8"), re.MULTILINE
     )

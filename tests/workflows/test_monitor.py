@@ -64,7 +64,7 @@ def test_drift_is_ranked_by_how_far_it_moves_the_scores(plain):
         np.abs(shifted - scores).mean() / scores.std(), rel=0.3
     )
     harmless = plain.monitor(rows.assign(noise=rows["noise"] + 2))
-    assert harmless["status"] == "ok" and found(harmless, "harmless-drift")[0]["columns"] == ["noise"]
+    assert harmless["status"] == "ok" and [own["column"] for own in harmless["drift"]] == ["noise"]
 
 
 @pytest.mark.expects("alert-rate", "column-drift", "score-drift")
@@ -107,10 +107,9 @@ def test_precision_is_estimated_under_a_shift_of_the_features_but_not_of_the_lab
     assert at["precision"]["value"] == pytest.approx(risky["y"][flagged].mean(), abs=0.03)
     assert at["recall"]["value"] == pytest.approx(flagged[risky["y"] == 1].mean(), abs=0.03)
     assert plain.monitor(risky.assign(y=0))["at_threshold"] == at
-    assert found(plain.monitor(risky), "estimated-figures")
 
 
-@pytest.mark.expects("alert-rate", "column-drift")
+@pytest.mark.expects("alert-rate", "column-drift", "score-drift")
 def test_each_month_is_judged_and_counted_exactly_in_any_memory(plain):
     rows = later(12_000, days=180)
     rows = rows[rows["day"].dt.month != 3]

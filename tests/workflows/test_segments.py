@@ -114,7 +114,7 @@ def test_a_segment_of_one_class_keeps_the_figures_that_it_has(model, tmp_path):
     assert "recall" not in segments["0"]["ratios"]
 
 
-@pytest.mark.expects("alert-rate", "below-promise", "column-drift")
+@pytest.mark.expects("alert-rate", "below-promise", "column-drift", "miscalibrated")
 def test_a_group_that_is_flagged_more_at_the_same_base_rate_is_pointed_out(model):
     frame = people(8000)
     young = frame["sex"] == 1

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 from metricfit._errors import visible
+from metricfit._report.notes import leading_notes
 from metricfit._report.spelling import Result
 from metricfit._results import Level
 from metricfit._runtime import on_first_compile, watching
@@ -65,20 +66,23 @@ def _progress_bar() -> Iterator[None]:
 
 
 def print_result(result: Result, as_json: bool, print_text: Callable[[], None]) -> None:
-    """Print a result as JSON, or else by `print_text`, after its warnings and before its notes."""
+    """Print a result as JSON, or else by `print_text`, after its warnings and before its leading notes."""
     if as_json:
         print_json(result)
         return
-    _print_findings(result, "warning")
+    _tell_each("Warning", _messages(result, "warning"))
     print_text()
-    _print_findings(result, "info")
+    _tell_each("Note", leading_notes(result["findings"]))
 
 
-def _print_findings(result: Result, level: Level) -> None:
+def _messages(result: Result, level: Level) -> list[str]:
+    return [finding["message"] for finding in result["findings"] if finding["level"] == level]
+
+
+def _tell_each(heading: str, messages: list[str]) -> None:
     sys.stdout.flush()  # Keeps the order when both streams go to one file.
-    for finding in result["findings"]:
-        if finding["level"] == level:
-            tell(f"{'Warning' if level == 'warning' else 'Note'}: {finding['message']}")
+    for message in messages:
+        tell(f"{heading}: {message}")
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -130,7 +134,7 @@ def print_figures(
 
 
 def print_info(info: Mapping[str, Any]) -> None:
-    """Print a model's facts as an indented list, then the result of its training."""
+    """Print a model's facts as an indented list, then the result of its training with every note."""
     apart = ("columns", "reading", "holds_statistics", "adjusted", "summary", "findings", "notes")
     for line in _lines({key: value for key, value in info.items() if key not in apart}, ""):
         say(line)
@@ -148,7 +152,9 @@ def print_info(info: Mapping[str, Any]) -> None:
     for entry in info["reading"]:
         say(f"  {visible(entry['column'])}: {entry['kind']}. {entry['rule']}".rstrip())
     say()
-    print_figures(info["summary"], as_json=False)
+    _tell_each("Warning", _messages(info["summary"], "warning"))
+    _print_sentences_and_tables(info["summary"], (), {})
+    _tell_each("Note", _messages(info["summary"], "info"))
 
 
 def _print_sentences_and_tables(result: Result, suspects: Sequence[Result], written: Result) -> None:
@@ -182,7 +188,9 @@ def _print_sentences_and_tables(result: Result, suspects: Sequence[Result], writ
 
 def _lines(facts: Mapping[str, Any], indent: str) -> Iterator[str]:
     for key, value in facts.items():
-        name = f"{indent}{visible(key).replace('_', ' ')}:"
+        name = (
+            f"{indent}{visible(key if indent else key.replace('_', ' '))}:"  # An inner key may be a column.
+        )
         if value is None or (isinstance(value, Mapping | list | tuple) and not value):
             continue
         if isinstance(value, list) and isinstance(value[0], Mapping):

@@ -126,6 +126,12 @@ class Profile(Saved):
         below = np.cumsum(self.counts[column, FAR_BELOW:FAR_ABOVE]) / self.counts[column, FAR_BELOW:].sum()
         return self.edges[np.searchsorted(below, levels - 0.005).clip(max=EDGES - 2), column]
 
+    def common_share(self, column: int) -> float:
+        """The share of a number's rows whose value is so common that it has a band of its own."""
+        edges, counts = self.edges[:, column], self.counts[column]
+        alone = np.nextafter(edges[:-1], np.inf) == edges[1:]
+        return float(counts[FAR_BELOW + 1 : FAR_ABOVE] @ alone / counts.sum())
+
     @classmethod
     def from_state(cls, state: State, encoding: Encoding, tables: Sequence[ValueTable]) -> "Profile":
         width, columns = len(encoding.centre), len(sources(encoding, tables))

@@ -17,10 +17,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
 
 from metricfit._report.content import Content
-from metricfit._report.curves import Cuts, Reliability, smallest_share
-from metricfit._report.sentences import corrected_heading, is_monitor
-from metricfit._report.spelling import Result, known, percent
+from metricfit._report.curves import Cuts, smallest_share
+from metricfit._report.sentences import corrected_heading, is_monitor, is_vague_measure
+from metricfit._report.spelling import Result, is_vague, known, percent
 from metricfit._report.tables import short_times
+from metricfit._results import CalibrationBand
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 
@@ -103,14 +104,13 @@ def alerts(content: Content, curve: Curve) -> str:
     return _svg(axes, "alerts")
 
 
-def calibration(bins: Reliability) -> str:
+def calibration(bands: list[CalibrationBand]) -> str:
     """The share of positives found against the probability that was promised."""
-    top = min(1.02, max(1.15 * bins.promised.max(), 1.15 * bins.observed.max(), 1e-6))
+    shares = np.array([(band["expected"], band["observed"]) for band in bands]).T / [b["rows"] for b in bands]
+    top = min(1.02, max(1.15 * shares.max(), 1e-6))
     axes = _axes("Probability given by the model", "Share that were positive", shares="xy")
     axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1.2, label="Perfect")
-    axes.plot(
-        bins.promised, bins.observed, "o-", color=_BLUE, markersize=5, label="Groups of rows", clip_on=False
-    )
+    axes.plot(*shares.clip(0, 1), "o-", color=_BLUE, markersize=5, label="Groups of rows", clip_on=False)
     axes.set(xlim=(0, top), ylim=(0, top))
     return _svg(axes, "calibration", legend="upper left")
 
@@ -130,7 +130,8 @@ def over_time(result: Result) -> tuple[str, str]:
     measured = _axes(label, "Share flagged", shares="y") if monitor else _axes(label, key)
     _error_bars(measured, [part[section].get(key, {}) for part in parts], _BLUE, f"In each {noun}")
     forecast = result.get("promised") or (result if backtest else None)
-    if forecast and (band := forecast[section].get(key)):
+    band = forecast[section].get(key) if forecast else None
+    if band and not (is_vague(band) if monitor else is_vague_measure(key, band)):
         name = "Forecast" if backtest else "Promised"
         measured.axhspan(band["low"], band["high"], color=_BLUE, alpha=0.12, linewidth=0, label=name)
 

@@ -8,18 +8,17 @@ from metricfit._report.content import Content
 from metricfit._report.sentences import corrected_heading
 from metricfit._report.spelling import NO_VALUE, Result, count, percent
 from metricfit._report.tables import TextTable
+from metricfit._results import CalibrationBand
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import estimate, standard_error, threshold_figures
 from metricfit.metrics._measure import AUC, parse_measure
+from metricfit.metrics._reliability import reliability
 
 _BUDGETS = (0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _USUAL = ("gini", "ks", "lift@0.1")
 _FEWEST_ALERTS = 20  # A precision from fewer rows than this says nothing.
 _RATES = {"precision": "Precision", "recall": "Recall", "fpr": "False-alarm rate"}
-_BINS = 12
-# A gap counts if it passes so many standard errors, and this part of the probability or of its complement.
-_CLEAR, _CLEAR_IN_A_BIN, _LARGE = 2.5, 3.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -114,58 +113,11 @@ def with_usual_measures(result: Result, curve: Curve) -> Result:
     return {**result, "metrics": result["metrics"] | usual}
 
 
-@dataclass(frozen=True)
-class Reliability:
-    """A reliability diagram: bins along the ranking, the highest first."""
-
-    mass: Array
-    promised: Array  # The mean probability.
-    observed: Array  # The share of positives.
-    variance: Array  # Of that share, were the probabilities right.
-
-    @classmethod
-    def of(cls, curve: Curve, probabilities: Array) -> "Reliability":
-        """Bins hold equal parts of the rows and the expected positives together: rare ones fill several."""
-        mass = curve.pos + curve.neg
-        expected = mass * probabilities
-        part = mass / mass.sum() + expected / max(expected.sum(), np.finfo(float).tiny)
-        bins = ((np.cumsum(part) - part / 2) / 2 * _BINS).astype(int)
-        pos_weight, neg_weight = curve.row_weights
-        row_weight = (1 - probabilities) * pos_weight + probabilities * neg_weight
-        spread = expected * (1 - probabilities) * row_weight
-        sums = np.array([np.bincount(bins, values) for values in (mass, expected, curve.pos, spread)])
-        total, predicted, positives, variance = sums[:, sums[0] > 0]
-        return cls(total, predicted / total, np.clip(positives / total, 0, 1), variance / total**2)
-
-    def sentences(self) -> list[str]:
-        weight = self.mass / self.mass.sum()
-        promised, observed = weight @ self.promised, weight @ self.observed
-        overall = (
-            f"The model expected {percent(promised)} of the rows to be positive, "
-            f"and {percent(observed)} were."
-        )
-        gaps = _errors_off(self.promised, self.observed, self.variance)
-        whole = _errors_off(promised, observed, weight**2 @ self.variance)
-        if whole > _CLEAR:
-            verdict = "On the whole the points lie above the line, so the probabilities are too low."
-        elif whole < -_CLEAR:
-            verdict = "On the whole the points lie below the line, so the probabilities are too high."
-        elif np.abs(gaps).max() > _CLEAR_IN_A_BIN:
-            verdict = "But some points lie far from the line."
-        else:
-            verdict = "The points lie close to the dotted line, or within noise of it."
-            return [overall, verdict, "So the probabilities can be taken at face value."]
-        worst = np.abs(gaps if gaps.any() else self.promised - self.observed).argmax()
-        return [
-            overall,
-            verdict,
-            f"Of the rows that were given about {percent(self.promised[worst])}, "
-            f"{percent(self.observed[worst])} were positive.",
-            "With labelled rows, adjust --recalibrate can mend this.",
-        ]
-
-
-def _errors_off(promised: Array, observed: Array, variance: Array) -> Array:
-    """The gap between the two shares in standard errors, or 0 where it is small."""
-    large = np.abs(observed - promised) > _LARGE * np.minimum(promised, 1 - promised)
-    return large * (observed - promised) / np.sqrt(np.maximum(variance, 1e-300))
+def calibration_bands(content: Content) -> list[CalibrationBand]:
+    """Those that `evaluate` measured, or those of the held-out rows that `fit` set the probabilities on."""
+    if measured := content.result.get("calibration"):
+        return measured["bands"]
+    if not (content.curve and content.calibration):
+        return []
+    truth = content.risk or content.corrected or content.curve
+    return reliability(truth, content.calibration(truth.scores))["bands"]

@@ -13,7 +13,8 @@ from metricfit._files import REPORT, PathLike, replace_whole
 from metricfit._findings import for_saving
 from metricfit._report import curves, sentences, tables
 from metricfit._report.content import Content
-from metricfit._report.spelling import Result, percent, span
+from metricfit._report.notes import leading_notes
+from metricfit._report.spelling import TOO_LITTLE, Result, is_vague, percent, span
 from metricfit._version import __version__
 
 _TITLES = {
@@ -41,7 +42,7 @@ def write_report(content: Content, path: PathLike) -> None:
 
 def summary_html(result: Result) -> str:
     """A fragment for a notebook cell, which leaves the notebook's own styles alone."""
-    return _render("summary.html", result)
+    return _render("summary.html", result, leading=leading_notes(result["findings"]))
 
 
 def _render(template: str, result: Result, **more: Any) -> str:
@@ -80,6 +81,10 @@ def _tiles(result: Result) -> list[tuple[str, str, str]]:
         bound = ", at most" if sentences.rates_are_estimated(result) else ""
         shares = {name + bound: result[key] for key, name in tables.RATE_NAMES.items()}
     return [
-        (name, percent(share["value"]), "" if share["low"] == share["high"] else span(share, percent))
+        (name, percent(share["value"]), TOO_LITTLE if is_vague(share) else _range(share))
         for name, share in shares.items()
     ]
+
+
+def _range(share: Result) -> str:
+    return "" if share["low"] == share["high"] else span(share, percent)

@@ -1,8 +1,32 @@
 """A run's result in plain sentences, for the report, the notebook and the terminal."""
 
+from collections.abc import Callable
+from typing import Any
+
 from metricfit._errors import quote
-from metricfit._report.spelling import Result, count, counted, known, percent, ranged, signed, sum_of_money
-from metricfit.metrics._measure import Measure
+from metricfit._report.spelling import (
+    TOO_LITTLE,
+    Result,
+    count,
+    counted,
+    decimal,
+    is_vague,
+    known,
+    percent,
+    ranged,
+    signed,
+    sum_of_money,
+    two_places,
+)
+from metricfit.metrics._measure import Measure, parse_measure, rounded
+
+# What a status means, by the code of the first of these alarms that was raised.
+_REASONS = {
+    "unread-feed": "Much of the data could not be read",
+    "near-chance": "The scores are hardly better than guessing",
+    "below-promise": "The model does worse than it promised",
+    "miscalibrated": "The probabilities are off",
+}
 
 
 def is_audit(result: Result) -> bool:
@@ -19,7 +43,7 @@ def opening(result: Result) -> list[str]:
         return [_table_size(result), *_checked_labels(result), *_wrong_labels(result)]
     if is_monitor(result):
         return _monitoring(result)
-    topics = (_alerts, _true_alerts, _money, _checked_labels, _promise, _against)
+    topics = (_alerts, _true_alerts, _money, _checked_labels, calibration, _status, _against)
     return [_table_size(result), *(sentence for topic in topics for sentence in topic(result))]
 
 
@@ -88,6 +112,23 @@ def _table_size(result: Result) -> str:
     )
 
 
+def is_vague_measure(key: str, estimate: Result) -> bool:
+    """`is_vague` for a measure. An AUC is so if it may be anything from guessing to nearly perfect."""
+    definition = parse_measure(key).definition
+    if (of_auc := definition.of_auc) and known(estimate["low"]) and known(estimate["high"]):
+        return estimate["low"] <= of_auc(0.5) and estimate["high"] >= of_auc(0.95)
+    return is_vague(estimate, definition.limits)
+
+
+def measured(key: str, estimate: Result, spell: Callable[[Any], str] = decimal) -> str:
+    """A measure's value, with its interval if that says anything."""
+    return ranged(estimate, spell, vague=is_vague_measure(key, estimate))
+
+
+def _unless_vague(share: Result, sentence: str, question: str) -> str:
+    return f"There is {TOO_LITTLE} {question}." if is_vague(share) else sentence
+
+
 def missed(recall: Result) -> Result:
     """The share of positives that are not flagged."""
     value, low, high = (1 - recall[key] if known(recall[key]) else None for key in ("value", "high", "low"))
@@ -107,10 +148,15 @@ def _alerts(result: Result) -> list[str]:
         return f"{ranged(share, percent)} of the {key}: about {number} of the {count(result[key])}"
 
     real = "are labelled positive" if "corrected" in result else "are real positives"
+    flagged, precision, misses = at["flagged"], at["precision"], missed(at["recall"])
     return [
-        f"{subject} {of(at['flagged'], 'rows')}.",
-        f"Of the flagged rows, {ranged(at['precision'], percent)} {real}.",
-        f"It misses {of(missed(at['recall']), 'positives')}.",
+        _unless_vague(flagged, f"{subject} {of(flagged, 'rows')}.", f"how many rows {subject.lower()}"),
+        _unless_vague(
+            precision,
+            f"Of the flagged rows, {ranged(precision, percent)} {real}.",
+            f"how many flagged rows {real}",
+        ),
+        _unless_vague(misses, f"It misses {of(misses, 'positives')}.", "how many positives it misses"),
     ]
 
 
@@ -128,19 +174,40 @@ def _true_alerts(result: Result) -> list[str]:
 def _money(result: Result) -> list[str]:
     if not (money := result.get("amount")):
         return []
+    share = result["at_threshold"]["amount"]
+    caught = (
+        f"Of that, {ranged(money['caught'], sum_of_money)} is caught, or {percent(share['value'])}, and "
+        f"{ranged(money['missed'], sum_of_money)} is missed."
+    )
+    total = f"The positives hold {sum_of_money(money['total'])} in {quote(money['column'])}."
+    return [f"{total} {_unless_vague(share, caught, 'how much of that is caught')}"]
+
+
+def calibration(result: Result) -> list[str]:
+    """Whether there were as many positives as the probabilities expect, and in the same places."""
+    if not (figures := result.get("calibration")):
+        return []
+    subject = "the probabilities" if result.get("promised") else "taken as probabilities, the scores"
+    how = ", allowing for wrong labels" if figures.get("allows_for_noise") else ""
+    how += ", by weight" if result.get("weighted") else ""
+    expected, observed = rounded(figures["expected"]), rounded(figures["observed"])
     return [
-        f"The positives hold {sum_of_money(money['total'])} in {quote(money['column'])}. Of that, "
-        f"{ranged(money['caught'], sum_of_money)} is caught, or "
-        f"{percent(result['at_threshold']['amount']['value'])}, and {ranged(money['missed'], sum_of_money)} "
-        "is missed."
+        f"Calibration: {subject} expect {expected} positives{how}, and there are {observed}. The ratio is "
+        f"{ranged(figures['ratio'], two_places)} and the slope {ranged(figures['slope'], two_places)}, "
+        "where 1 is right."
     ]
 
 
-def _promise(result: Result) -> list[str]:
+def _reason(result: Result) -> str | None:
+    reasons = (reason for code, reason in _REASONS.items() if _has_finding(result, code))
+    return next(reasons, None) if result.get("status", "ok") != "ok" else None
+
+
+def _status(result: Result) -> list[str]:
+    if reason := _reason(result):
+        return [f"Status: {result['status']}. {reason}."]
     if not result.get("promised"):
         return []
-    if _has_finding(result, "below-promise"):
-        return [f"Status: {result['status']}. The model does worse than it promised."]
     compared = result["promised"]["metrics"].keys() & result["metrics"].keys()
     if not (compared or result["promised"]["at_threshold"]) or _has_finding(result, "selected-labels"):
         return [f"Status: {result['status']}."]
@@ -175,15 +242,18 @@ def _monitoring(result: Result) -> list[str]:
     }[result["status"]]
     if _has_finding(result, "few-rows") and result["status"] == "warning":
         meaning = "There are too few rows to tell"
+    share = percent(at["flagged"]["value"]) + (" by weight" if result.get("weighted") else "")
+    promised = f"It promised {ranged(promise['flagged'], percent)}."
     sentences = [
-        f"Status: {result['status']}. {meaning}.",
-        f"The model flags {count(result['flagged'])} of the {counted(result['rows'], 'row')}, or "
-        f"{percent(at['flagged']['value'])}. It promised {ranged(promise['flagged'], percent)}.",
+        f"Status: {result['status']}. {_reason(result) or meaning}.",
+        f"The model flags {count(result['flagged'])} of the {counted(result['rows'], 'row')}, or {share}. "
+        + _unless_vague(promise["flagged"], promised, "from training what share to expect"),
     ]
     if result["flagged"]:
         sentences.append(
             f"By its own probabilities, {ranged(at['precision'], percent)} of the flagged rows are positive, "
-            f"and it misses {ranged(missed(at['recall']), percent)} of the positives."
+            f"and it misses {ranged(missed(at['recall']), percent)} of the positives. Only labels can "
+            "confirm that."
         )
     return sentences
 

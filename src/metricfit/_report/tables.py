@@ -12,7 +12,18 @@ from metricfit._features.design import CATEGORY, SPARSE, split_keys
 from metricfit._features.rows import MISSING_CODE, OTHER_CODE
 from metricfit._model.predictor import Predictor
 from metricfit._report import sentences
-from metricfit._report.spelling import NO_VALUE, Result, count, decimal, known, percent, ranged, signed
+from metricfit._report.spelling import (
+    NO_VALUE,
+    Result,
+    count,
+    decimal,
+    known,
+    percent,
+    ranged,
+    signed,
+    two_places,
+)
+from metricfit._results import FEWEST_ROWS
 from metricfit._types import Array
 from metricfit.metrics._measure import mcclish, parse_measure, rounded
 
@@ -47,17 +58,19 @@ def measures(result: Result) -> TextTable | None:
     rows, hints = [], []
     for key in result["metrics"]:
         estimates = [side.get(key) for side in sides.values()]
-        rows.append([key, *(ranged(e) if e else "" for e in estimates)])
+        rows.append([key, *(sentences.measured(key, e) if e else "" for e in estimates)])
         measure = parse_measure(key)
         hints.append(sentences.meaning(measure))
         if measure.has_mcclish_scale and (limit := measure.value):
-            rows.append([f"{key}, McClish", *(_on_mcclish_scale(e, limit) if e else "" for e in estimates)])
+            rows.append(
+                [f"{key}, McClish", *(_on_mcclish_scale(key, e, limit) if e else "" for e in estimates)]
+            )
             hints.append("The same, rescaled so that guessing gives 0.5")
     return TextTable("Measures", ["Measure", *sides], rows, hints)
 
 
-def _on_mcclish_scale(estimate: Result, limit: float) -> str:
-    return ranged(estimate, lambda v: decimal(mcclish(v, limit) if known(v) else None))
+def _on_mcclish_scale(key: str, estimate: Result, limit: float) -> str:
+    return sentences.measured(key, estimate, lambda v: decimal(mcclish(v, limit) if known(v) else None))
 
 
 def rates(result: Result) -> TextTable | None:
@@ -89,7 +102,10 @@ def periods(result: Result) -> TextTable | None:
         if not period["flagged"]:
             estimates = [NO_VALUE, NO_VALUE]
         drifted = ", ".join([drift["column"] for drift in period["drift"] if drift["alarm"]][:_MOST_NAMED])
-        rows.append([period["period"], count(period["rows"]), flagged, *estimates, drifted, period["status"]])
+        status = (
+            "too few rows" if period["status"] == "ok" and period["rows"] < FEWEST_ROWS else period["status"]
+        )
+        rows.append([period["period"], count(period["rows"]), flagged, *estimates, drifted, status])
     header = ["Period", "Rows", "Flagged", "Est. precision", "Est. recall", "Drift in", "Status"]
     return TextTable("Periods", header, rows)
 
@@ -109,7 +125,7 @@ def promises(result: Result) -> TextTable | None:
     if not (promised := result.get("promised")) or sentences.is_monitor(result):
         return None
     rows = [
-        [key, ranged(promised["metrics"][key]), ranged(delivered)]
+        [key, sentences.measured(key, promised["metrics"][key]), sentences.measured(key, delivered)]
         for key, delivered in result["metrics"].items()
         if key in promised["metrics"]
     ]
@@ -123,7 +139,11 @@ def against(result: Result) -> TextTable | None:
     if not (other := result.get("against")):
         return None
     rows = [
-        [key, ranged(result["metrics"][key]), ranged(other["metrics"][key]), ranged(gap, signed)]
+        [
+            key,
+            *(sentences.measured(key, side["metrics"][key]) for side in (result, other)),
+            ranged(gap, signed),
+        ]
         for key, gap in other["difference"].items()
     ]
     return TextTable("Against the incumbent", ["Measure", "The model", other["name"], "Difference"], rows)
@@ -146,7 +166,8 @@ def _parts(title: str, heading: str, result: Result, parts: dict[str, Result]) -
         figures = [NO_VALUE] * 4
         if part["metrics"]:
             shares = (percent(part["at_threshold"][share]["value"]) for share in _SHARES)
-            figures = [ranged(part["metrics"][key]) if key in part["metrics"] else NO_VALUE, *shares]
+            figure = part["metrics"].get(key)
+            figures = [sentences.measured(key, figure) if figure else NO_VALUE, *shares]
         if result.get("promised"):
             figures.append(part["status"] if part["metrics"] else "too few rows")
         rows.append([name, count(part["rows"]), count(part["positives"]), *figures])
@@ -164,11 +185,14 @@ def candidates(result: Result) -> TextTable | None:
     """Each candidate's held-out score, its time and its part in the saved model."""
     if not result.get("candidates"):
         return None
-    rows = [
-        [c["name"], c.get("trained_for", ""), decimal(c.get("value")), f"{c['seconds']:.1f}", _outcome(c)]
-        for c in result["candidates"]
-    ]
+    rows, dropped = [], False
+    for c in result["candidates"]:
+        # Older models scored a dropped candidate on other rows than the rest.
+        value = NO_VALUE if c.get("dropped") and "rows" not in c else decimal(c.get("value"))
+        dropped |= bool(c.get("dropped")) and "rows" in c
+        rows.append([c["name"], c.get("trained_for", ""), value, f"{c['seconds']:.1f}", _outcome(c)])
     measure = parse_measure(result["metric"]).for_training.key + (", corrected" if rates(result) else "")
+    measure += ", first split" if dropped else ""
     return TextTable("Candidates", ["Candidate", "Trained for", measure, "Seconds", "Outcome"], rows)
 
 
@@ -206,7 +230,7 @@ _NAMES = {
     "auc": "AUC",
     "calibration": "Positives over expected",
 }
-_PLAIN = {"auc": decimal, "calibration": lambda value: f"{value:.2f}"}
+_PLAIN = {"auc": decimal, "calibration": two_places}
 _NO_GAP = "No gap between these segments is more than noise. Small segments can hide a real one."
 
 
@@ -293,7 +317,7 @@ def scorecard(predictor: Predictor) -> Scorecard:
         cells = knots / scaling.factor[j] + scaling.shift[j]
         *ends, missing = scores = points("numbers", j, np.append(cells, np.nan))
         if np.abs(scores).max() > _IDLE:
-            bands = map(_band, pairwise(encoding.original(j, cells).tolist()), pairwise(ends))
+            bands = map(_band, pairwise(_edges(encoding.original(j, cells))), pairwise(ends))
             lines[slot.title] = [*bands, ["(missing)", _points(missing)]]
     for j, (slot, names) in enumerate(zip(encoding.code_slots, encoding.levels)):
         codes = np.setdiff1d(levels[(kinds == CATEGORY) & (columns == j)], [MISSING_CODE, OTHER_CODE])
@@ -310,10 +334,16 @@ def _points(score: float) -> str:
     return f"{round(score, 4) + 0.0:+.4f}"
 
 
-def _band(ends: tuple[float, float], scores: tuple[float, float]) -> list[str]:
+def _edges(values: Array) -> list[str]:
+    """Rising values, with enough digits to tell each from its neighbours, and none of encoding's dust."""
+    gaps = np.diff(values).clip(min=1e-300)
+    nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)).clip(max=1e300)
+    return [
+        f"{round(v, 4 - math.floor(math.log10(gap))) + 0.0:,.12g}" for v, gap in zip(values.tolist(), nearest)
+    ]
+
+
+def _band(ends: tuple[str, str], scores: tuple[float, float]) -> list[str]:
     """The line of a band of values, between whose ends the points run straight."""
-    # Enough digits to tell the ends apart, and to hide what encoding leaves in the last ones.
-    digits = 4 - math.floor(math.log10(max(ends[1] - ends[0], 1e-300)))
-    low, high = (f"{round(end, digits) + 0.0:,.12g}" for end in ends)
     first, last = map(_points, scores)
-    return [f"{low} to {high}", first if first == last else f"{first} to {last}"]
+    return [" to ".join(ends), first if first == last else f"{first} to {last}"]

@@ -24,13 +24,28 @@ from metricfit._io.schema import Schema, column_names
 from metricfit._model.file import ModelFile
 from metricfit._options import Column, DataKeywords, Noise, with_keywords
 from metricfit._report.content import Content, call
-from metricfit._results import Comparisons, Estimates, EvaluateResult, FitResult, PartResult, PeriodResult
+from metricfit._results import (
+    CalibrationResult,
+    Comparisons,
+    Estimates,
+    EvaluateResult,
+    FitResult,
+    PeriodResult,
+)
 from metricfit._scoring.against import SAMPLED_ROW_BYTES, Rival, compare
-from metricfit._scoring.health import HealthStatus, check_drift, check_labelled_part, check_promise, promised
-from metricfit._scoring.periods import LabelCounts, by_period
+from metricfit._scoring.health import (
+    HealthStatus,
+    check_drift,
+    check_labelled_part,
+    check_unread,
+    grouping_columns,
+    promised,
+)
+from metricfit._scoring.periods import LabelCounts, MeasuredPeriods, by_period
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample, ScoredRows
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoringPass
 from metricfit._scoring.segments import SegmentCollector, by_segment, learn_binners
+from metricfit._scoring.verdict import Verdict, label_widening
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import (
@@ -40,7 +55,7 @@ from metricfit.metrics._thresholds import (
     parse_threshold,
     threshold_findings,
 )
-from metricfit.noise._corrected import corrected_where_possible, true_curve
+from metricfit.noise._corrected import true_curve
 from metricfit.noise._rates import NO_NOISE, GivenRates, parse_rates
 
 _DRIFT_ROWS = 10_000
@@ -138,7 +153,8 @@ class _Evaluation:
         forecast, rule, of_threshold = self._forecast(curve, measures)
         figures = forecast.observed()
         periods, comparisons, of_parts = self._break_down(forecast)
-        health, period_health = self._judge(curve, figures, periods)
+        health, calibration, judged_periods = self._judge(forecast, figures, periods)
+        of_rows = health.without_false_alarms(of_rows)
         of_noise = forecast.rates.findings if forecast.rates else []
         result: EvaluateResult = {
             **self.scored.counts(positive),
@@ -149,10 +165,8 @@ class _Evaluation:
             "threshold_rule": rule,
             "status": health.status,
             "promised": promised(self._promise(self.model)) if self.model else None,
-            "periods": [
-                PeriodResult(period=name, status=period_health[name].status, **part)
-                for name, part in periods.items()
-            ],
+            "calibration": calibration,
+            "periods": judged_periods,
             "drift": health.drift,
             **comparisons,
             **reported(health.findings + of_noise + of_measures + of_rows + of_threshold + of_parts),
@@ -212,7 +226,7 @@ class _Evaluation:
             if deciding or asked:
                 message = (
                     f"The threshold was set by {rule.text} on these same rows, so figures at it may be a "
-                    "little optimistic. To fix it beforehand, give --threshold a number."
+                    "little optimistic."
                 )
                 findings.append(Finding.info("threshold-fitted", message))
         amounts = None
@@ -223,7 +237,7 @@ class _Evaluation:
         keyed, flips = {measure.key: measure for measure in measures}, rates.trusted if rates else NO_NOISE
         return Forecast(curve, cut, keyed, widen, seed, rule, flips, rates, amounts=amounts), words, findings
 
-    def _break_down(self, forecast: Forecast) -> tuple[dict[str, PartResult], Comparisons, list[Finding]]:
+    def _break_down(self, forecast: Forecast) -> tuple[MeasuredPeriods, Comparisons, list[Finding]]:
         """The figures of each period, of the rival and of each segment. They go by the labels as given."""
         shares = {key: measure.as_share(forecast.curve.total) for key, measure in forecast.measures.items()}
         whole = Forecast(forecast.curve, forecast.cut, shares, forecast.widen, forecast.seed)
@@ -253,25 +267,29 @@ class _Evaluation:
         return {**kept, "metrics": metrics, "at_threshold": {}}
 
     def _judge(
-        self, curve: Curve, figures: Estimates, periods: dict[str, PartResult]
-    ) -> tuple[HealthStatus, dict[str, HealthStatus]]:
-        """The status of the whole, and of each period. With labels at hand, only a broken promise fails."""
-        if self.model is None or self.drift is None:
-            return HealthStatus(), dict.fromkeys(periods, HealthStatus())
-        rows, positives = self.scored.scores.rows, self.scored.scores.positives
-        if selected := check_labelled_part(self.drift, curve, rows):  # The promise was for other rows.
-            health = HealthStatus(selected)
-            period_health = dict.fromkeys(periods, health)
-        else:
-            promise = self._promise(self.model)
-            metrics, at_threshold = figures["metrics"], figures["at_threshold"]
-            whole = PartResult(rows=rows, positives=positives, metrics=metrics, at_threshold=at_threshold)
-            overall = check_promise(promise, whole)
-            period_health = {name: check_promise(promise, periods[name], len(periods)) for name in periods}
-            health = overall.with_periods(period_health)
-            health.findings = overall.findings or health.findings
-        of_rows = check_drift(self.model, self.drift, alert_rate=not self.scored.weighted)
-        return health | replace(of_rows, failing=False), period_health
+        self, forecast: Forecast, figures: Estimates, periods: MeasuredPeriods
+    ) -> tuple[HealthStatus, CalibrationResult | None, list[PeriodResult]]:
+        """The status and the calibration of the whole, and each period's result."""
+        model, drift, rows = self.model, self.drift, self.scored.scores.rows
+        widen, selected = max(forecast.widen.values()), []
+        if drift:
+            widen = max(forecast.widen[AUC.key], label_widening(model, drift.sample.settled(), drift.rows))
+            selected = check_labelled_part(drift, forecast.curve, rows)
+        stretch = widen / forecast.widen[AUC.key] if drift else 1.0
+        verdict = Verdict(model, self._promise(model) if model else None, forecast.flips, stretch, selected)
+        risk = self.risk.summary.curve() if self.risk else forecast.curve
+        whole, calibration = verdict.of(figures, rows, risk, widen)
+        health, results = verdict.with_periods(whole, periods)
+        return health | self._check_reading(), calibration, results
+
+    def _check_reading(self) -> HealthStatus:
+        """The alarms that need no labels. Labels show what drift does, so only an unread feed fails."""
+        unread = self.scoring.tally.counts["bad rows", ""] + self.scored.unscored
+        health = check_unread(self.drift.rows if self.drift else self.scored.scores.rows, unread)
+        if self.model and self.drift:
+            of_rows = check_drift(self.model, self.drift)
+            health |= replace(of_rows, failing=any(f.code == "unread-feed" for f in of_rows.findings))
+        return health
 
     def _write_report(self, result: EvaluateResult, forecast: Forecast, path: PathLike) -> None:
         from metricfit._report.html import write_report
@@ -279,10 +297,6 @@ class _Evaluation:
         measure, source = forecast.measures[result["metric"]], self.dataset.table.name
         content = Content("evaluate", result, source, measure, forecast.curve, forecast.corrected)
         content.threshold, content.command = forecast.cut, self.request.command
-        if self.predictor:
-            content.calibration = self.predictor.calibration
-        if self.risk:
-            content.risk = corrected_where_possible(self.risk.summary.curve(), forecast.flips)
         write_report(content, path)
 
 
@@ -294,6 +308,10 @@ def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateRes
     if request.noise is None:
         schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None))
     with open_dataset(data, request.options) as dataset:
+        for name in () if request.options.roles.group else grouping_columns(model):
+            if has_column(dataset, grouped := replace(schema, roles=replace(schema.roles, group=name)), name):
+                schema = grouped
+                break
         return _Evaluation(dataset, schema, model, request).run()
 
 

@@ -1,209 +1,44 @@
-"""Whether a model does on new rows what it promised: drift, the other alarms, and the status."""
+"""The status of a model on new rows, and the alarms that need no labels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import NormalDist
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from metricfit._errors import listed, quote
-from metricfit._features.encoding import Encoding
-from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
 from metricfit._findings import Finding
+from metricfit._io.schema import Schema
 from metricfit._model.file import ModelFile
-from metricfit._model.predictor import Predictor, is_flagged
-from metricfit._model.profile import BANDS, FAR_ABOVE, FAR_BELOW, SCORE_LEVELS, bands_of, count_bands, sources
-from metricfit._report.spelling import decimal, percent, ranged
-from metricfit._results import ColumnDrift, Figures, FitResult, Interval, PartResult, Status
-from metricfit._sampling import evenly
+from metricfit._model.predictor import amounts_of, is_flagged
+from metricfit._model.profile import SCORE_LEVELS
+from metricfit._report.spelling import is_vague, percent, ranged, span
+from metricfit._results import FEWEST_ROWS, ColumnDrift, Figures, FitResult, Interval, Status
+from metricfit._scoring.drift import CHANCE, Shift, held_out_effect, shifts
+from metricfit._scoring.entities import design_effect, entities_in, in_full
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, ratio
-from metricfit.metrics._intervals import corrected_wilson, errors_below
-from metricfit.metrics._measure import parse_measure
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import corrected_wilson, errors_below, standard_error, wilson
 
-CHANCE = 0.002  # That any column of unchanged rows is taken to have drifted.
-_MENDED_ROWS, _MOST_MENDED = 500, 30
-_SHOWN_LEVELS, _SHOWN_CODES = np.array([0.2, 0.4, 0.6, 0.8]), 7
-
-
-@dataclass(frozen=True)
-class Shift:
-    column: str
-    distance: float  # The share of the rows that would have to change band, beyond chance.
-    effect: float  # How far it moves a row's score on average, in standard deviations of the scores.
-    change: str  # In words.
-    then: Array  # The shares of the bands.
-    now: Array
-    place: int  # In the profile.
-
-
-def shifts(predictor: Predictor, rows: Rows, looks: int = 1) -> list[Shift]:
-    """The columns that differ beyond chance, given so many looks at the data. The largest effect first."""
-    encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
-    now = _comparable(predictor, count_bands(encoding, rows, tables, profile.edges))
-    counts = min(
-        [profile.counts, profile.by_weight] if len(profile.by_weight) else [profile.counts],
-        key=lambda trained: _errors_apart(_comparable(predictor, trained), now).sum(),
-    )
-    predictor = replace(predictor, profile=replace(profile, counts=counts))
-    then = _comparable(predictor, counts)
-    owners = sources(encoding, tables)
-    differs = _errors_apart(then, now) > NormalDist().inv_cdf(1 - CHANCE / max(len(owners) * looks, 1))
-    p, q = (ratio(counts, counts.sum(axis=1, keepdims=True)) for counts in (then, now))
-    # Fewer new values than training foresaw are no drift.
-    of_tables = np.arange(len(owners)) >= len(owners) - sum(len(table.columns) == 1 for table in tables)
-    differs &= then.any(axis=1) & ~(of_tables & (q[:, OTHER_CODE] < p[:, OTHER_CODE]))
-    if not len(drifted := np.flatnonzero(differs)):
-        return []
-    by_chance = 0.4 * np.sqrt(p * (1 - p) / len(rows)).sum(axis=1)
-    distance = (np.abs(p - q).sum(axis=1) / 2 - by_chance).clip(min=0)
-    effect = _effects(predictor, rows[evenly(rows, _MENDED_ROWS)], drifted, distance, p, q)
-    by_column: dict[str, Shift] = {}
-    partners = np.append(encoding.other_sources, owners[len(encoding.centre) :])
-    for j in drifted[np.lexsort((-distance[drifted], -effect[drifted]))]:
-        words = _change(predictor, rows, j, p[j], q[j])
-        for name in map(encoding.source_name, (owners[j], partners[j])):
-            shift = Shift(name, float(distance[j]), float(effect[j]), words, p[j], q[j], int(j))
-            by_column.setdefault(name, shift)
-    return list(by_column.values())
-
-
-def _effects(
-    predictor: Predictor, rows: Rows, drifted: Array, distance: Array, then: Array, now: Array
-) -> Array:
-    """For each column of the profile, how far its drift moves the scores, in their standard deviations."""
-    encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
-    bands, scores = bands_of(encoding, rows, tables, profile.edges), predictor.compressed_scores(rows)
-    # Hashed text and new values cannot be mended, so their effect is that of shuffling as many cells.
-    names = map(encoding.source_name, sources(encoding, tables))
-    effect = distance * np.array([predictor.importances.get(name, 0.0) for name in names])
-    dense = drifted[drifted < rows.numbers.shape[1] + rows.codes.shape[1]]
-    for j in dense[np.lexsort((-distance[dense], -effect[dense]))][:_MOST_MENDED]:
-        mended = _mended(predictor, rows, j, bands[:, j], then[j], now[j])
-        effect[j] = max(effect[j], float(np.abs(predictor.compressed_scores(mended) - scores).mean()))
-    return effect / (float(np.std(profile.scores if len(profile.scores) else scores)) or 1.0)
-
-
-def _comparable(predictor: Predictor, counts: Array) -> Array:
-    """The counts, where a part of the calendar is only missing, usual, or like nothing in training."""
-    counts, numbers = counts.astype(float), len(predictor.encoding.centre)
-    for j in np.flatnonzero(predictor.profile.calendar):
-        usual = counts[j, FIRST_CODE : FAR_ABOVE if j < numbers else BANDS]
-        usual[:] = usual.sum() * (np.arange(len(usual)) == 0)
-    return counts
-
-
-def _errors_apart(then: Array, now: Array) -> Array:
-    """The G-test of two samples for each column, as a normal deviate (Wilson and Hilferty 1931)."""
-    both = then + now
-    statistic = np.zeros(len(both))
-    for counts in (then, now):
-        expected = both * ratio(counts.sum(axis=1), both.sum(axis=1))[:, None]
-        statistic += 2 * (counts * np.log(np.where(counts > 0, ratio(counts, expected), 1))).sum(axis=1)
-    freedom = (np.count_nonzero(both, axis=1) - 1).clip(min=1)
-    return (np.cbrt(statistic / freedom) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))
-
-
-def _mended(predictor: Predictor, rows: Rows, column: int, bands: Array, then: Array, now: Array) -> Rows:
-    """The rows, with as few cells of a column replaced as give it the spread of training."""
-    rng, mended, profile = np.random.default_rng(0), rows.copy(), predictor.profile
-    moved = np.flatnonzero(rng.random(len(rows)) < ratio(now - then, now)[bands])
-    lacking = (then - now).clip(min=0)
-    if profile.calendar[column]:
-        trained = profile.counts[column, FIRST_CODE:]
-        lacking[FIRST_CODE:] = lacking[FIRST_CODE] * ratio(trained, trained.sum())
-    if not lacking.any():
-        return mended
-    new = rng.choice(BANDS, len(moved), p=lacking / lacking.sum())
-    if column < (numbers := rows.numbers.shape[1]):
-        mended.numbers[moved, column] = np.append(np.nan, profile.middles[:, column]).take(new, mode="clip")
-    else:
-        known = len(predictor.encoding.levels[column - numbers])
-        mended.codes[moved, column - numbers] = new.clip(max=known - 1)
-    return mended
-
-
-def _change(predictor: Predictor, rows: Rows, column: int, then: Array, now: Array) -> str:
-    encoding, numbers, gaps = predictor.encoding, rows.numbers.shape[1], np.abs(now - then)
-
-    def of_band(what: str, band: int) -> str:
-        return f"{what} in {now[band]:.0%} of the rows, against {then[band]:.0%} in training"
-
-    if gaps[0] > gaps.sum() / 4:
-        return of_band("is missing", 0)
-    if column >= numbers:
-        band = int(gaps.argmax())
-        if gaps[OTHER_CODE] > gaps.sum() / 4:
-            return of_band("has a new value", OTHER_CODE)
-        if column >= numbers + len(encoding.categories) or band == BANDS - 1:
-            return "has other values than in training"
-        return of_band(f"is {quote(encoding.levels[column - numbers][:BANDS][band], 30)}", band)
-    if (slot := encoding.number_slots[column]).calendar or slot.other is not None:
-        return "is at another distance from the other dates than in training"
-    if slot.part:
-        return "has other values than in training"
-    cells = rows.numbers[:, column]
-    counts = predictor.profile.counts[column, FAR_BELOW : FAR_ABOVE + 1]
-    if not counts.any() or np.isnan(cells).all():
-        return of_band("is missing", 0)
-    levels = np.array([0.1, 0.9])
-    before = predictor.profile.quantiles(column, levels)
-    ours, theirs = (
-        " to ".join(_spelled(encoding, column, end) for end in ends)
-        for ends in (np.nanquantile(cells, levels, method="nearest"), before)
-    )
-    return f"mostly runs from {ours}, against {theirs} in training"
-
-
-def _spelled(encoding: Encoding, column: int, encoded: float) -> str:
-    """A number, to a thousandth of the column's usual spread, which hides the dust that encoding leaves."""
-    digits = 3 + int(np.log10(encoding.unit[column]))
-    return f"{round(float(encoding.original(column, encoded)), digits) + 0.0:,.12g}"
-
-
-def bands_in_words(predictor: Predictor, shift: Shift) -> dict[str, tuple[float, float]]:
-    """A few named bands, each with its share in training and now."""
-    encoding, column, numbers = predictor.encoding, shift.place, len(predictor.encoding.centre)
-    names = ["missing", "a new value", *["other values"] * (BANDS - FIRST_CODE)]
-    if column < numbers:
-        edges, cuts = predictor.profile.edges[:, column], np.empty(0)
-        if shift.then[FAR_BELOW:].any() and not predictor.profile.calendar[column]:
-            cuts = np.unique(predictor.profile.quantiles(column, _SHOWN_LEVELS))
-        ends = [_spelled(encoding, column, cut) for cut in cuts]
-        shown = [*(f"up to {end}" for end in ends), f"over {ends[-1]}" if ends else "as in training"]
-        names[1:] = ["far lower", *(shown[at] for at in cuts.searchsorted(edges[1:])), "far higher"]
-    elif column < numbers + len(encoding.categories) and not predictor.profile.calendar[column]:
-        levels = encoding.levels[column - numbers][: BANDS - 1]
-        for at in np.argsort(-np.maximum(shift.then, shift.now)[FIRST_CODE : len(levels)])[:_SHOWN_CODES]:
-            names[FIRST_CODE + at] = quote(levels[FIRST_CODE + at], 30)
-    totals: dict[str, Array] = {}
-    for name, shares in zip(names, np.column_stack([shift.then, shift.now])):
-        totals[name] = totals.get(name, 0) + shares
-    return {
-        name: (float(then), float(now)) for name, (then, now) in totals.items() if max(then, now) >= 0.001
-    }
-
-
-FEWEST_ROWS = 50
 LABELLED = 0.9  # With fewer labels than this share, they may be those of the flagged rows alone.
+FAR_SHORT = 0.2  # A model fails that has lost this part of what it promised.
 _UNLIKE = 0.05  # A distance between two spreads of scores that matters.
 # Movements of the scores, in their standard deviations: one that matters, and one that breaks the model.
 _MATTERS, _BREAKS, _SCORES_MOVED = 0.15, 0.5, 0.25
 # A column among the first few, with this share of the importance, matters once so many of its rows change.
 _MAIN_COLUMNS, _MAIN_SHARE, _MANY_ROWS = 5, 0.03, 0.2
+_SIGNAL_LOST = 0.05  # Values that are gone matter if they marked this share of the positives.
 _RATE_MOVED, _RATE_BROKEN = 1.25, 2.0  # Factors on the odds of being flagged, beyond both intervals.
-_SHORT, _FAR_SHORT = 0.01, 0.2  # The chance of a false alarm for one figure; the part of a promise lost.
-_SAME_SIZE = 0.1  # A measure that counts rows is compared only on a table within this of training's size.
+_COLLAPSED = 1 / 3  # The part of its recall that a model has lost, by its own estimate, when it fails.
+_MANY_UNREAD, _MOSTLY_UNREAD = 0.05, 0.5
+_SMALL_PERIOD = 0.1  # Of the size of the period that a row usually lies in.
+_OF_CELLS = ("unreadable-cells", "ambiguous-cells", "contrary-cells", "unseen-category")
 _MOST_TOLD = 3
-_PROMISED_AT_THRESHOLD = {
-    "precision": "precision",
-    "recall": "recall",
-    "amount": "the share of the money caught",
-}
 
 
 @dataclass
@@ -213,6 +48,10 @@ class HealthStatus:
     findings: list[Finding] = field(default_factory=list)
     failing: bool = False
     shifts: list[tuple[Shift, bool]] = field(default_factory=list)  # Each with whether it is an alarm.
+
+    @classmethod
+    def alarm(cls, code: str, message: str, *, failing: bool, columns: Iterable[str] = ()) -> "HealthStatus":
+        return cls([Finding.warning(code, message, columns)], bool(failing))
 
     @property
     def warnings(self) -> list[Finding]:
@@ -234,8 +73,11 @@ class HealthStatus:
             self.findings + other.findings, self.failing or other.failing, self.shifts + other.shifts
         )
 
-    def with_periods(self, periods: dict[str, "HealthStatus"]) -> "HealthStatus":
-        """Add the status of each period: a warning in any of them, and a failure in the latest."""
+    def with_periods(self, periods: dict[str, "HealthStatus"], sizes: Sequence[float]) -> "HealthStatus":
+        """Add the status of each period: a warning in any of them, and a failure in the latest.
+
+        A small period cannot show that a failure is over. One that was not judged has the size 0.
+        """
         findings = {finding.code: finding for finding in self.findings}
         warned = [(name, finding) for name, period in periods.items() for finding in period.warnings]
         for code in dict.fromkeys(finding.code for _, finding in warned):
@@ -248,8 +90,25 @@ class HealthStatus:
             if others := [name for name in columns if name not in alike[-1].columns]:
                 message += f" At other times it was also {listed(others)}."
             findings[code] = Finding.warning(code, message, columns)
-        failing = self.failing or any(latest.failing for latest in list(periods.values())[-1:])
-        return HealthStatus(list(findings.values()), failing, self.shifts)
+        usual = sum(size**2 for size in sizes) / max(sum(sizes), 1)
+        latest = max((at for at, size in enumerate(sizes) if size > _SMALL_PERIOD * usual), default=0)
+        failing = self.failing or any(period.failing for period in list(periods.values())[latest:])
+        # A column that raised an alarm in a period is shown as it was in the latest such one.
+        alarms = {s.column: (s, True) for period in periods.values() for s, alarm in period.shifts if alarm}
+        shown = {shift.column: (shift, alarm) for shift, alarm in self.shifts} | alarms
+        return HealthStatus(list(findings.values()), failing, _ranked(shown.values()))
+
+    def without_false_alarms(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Findings from reading the rows, in which a warning of cells in a harmless column is only a note."""
+        harmless = {shift.column for shift, alarm in self.shifts if not alarm}
+        return [
+            replace(f, level="info") if f.code in _OF_CELLS and f.columns and harmless >= {*f.columns} else f
+            for f in findings
+        ]
+
+
+def _ranked(shifts: Iterable[tuple[Shift, bool]]) -> list[tuple[Shift, bool]]:
+    return sorted(shifts, key=lambda pair: (not pair[1], -pair[0].effect))
 
 
 def promised(result: FitResult) -> Figures:
@@ -257,94 +116,265 @@ def promised(result: FitResult) -> Figures:
     return deepcopy(Figures(metrics=result["metrics"], at_threshold=result["at_threshold"]))
 
 
-def check_drift(model: ModelFile, drift: DriftCollector, *, alert_rate: bool = True) -> HealthStatus:
-    """Compare a table's columns with training, and with `alert_rate` the share of its rows flagged."""
-    if drift.rows < FEWEST_ROWS:
-        return HealthStatus()
-    of_rate = _check_alert_rate(model.result, drift.rows, drift.flagged) if alert_rate else HealthStatus()
-    return of_rate | _check_columns(model, drift.sample.settled())
+def standard(
+    result: FitResult, section: Literal["metrics", "at_threshold"], key: str
+) -> tuple[Interval, bool]:
+    """What a figure is held to, and whether that is its promise.
+
+    Windows that differ make a promise so wide that a useless model would keep it. Then the figure is that of
+    the worst window, and the interval reaches to the top of the best.
+    """
+    promise, floor = result[section][key], 0.5 * (key == "auc")
+    past = [
+        window[section][key]
+        for window in result["backtest"]
+        if key != "precision" or window["at_threshold"]["flagged"]["value"]
+    ]
+    vague = section == "at_threshold" and is_vague(promise)
+    if not past or not (vague or promise["low"] - floor < (promise["value"] - floor) / 2):
+        return promise, True
+    worst = min(past, key=lambda figure: figure["value"])
+    return {**worst, "high": max(figure["high"] for figure in past)}, False
 
 
-def check_unlabelled(
-    model: ModelFile, sample: ScoredChunk, rows: int, flagged: int, looks: int, *, is_period: bool
-) -> tuple[float | None, HealthStatus]:
-    """How far the scores of some rows have moved, and every alarm that needs no labels."""
-    predictor = model.predictor
-    shift, of_scores = _check_scores(model, sample.scores)
-    of_rate = _check_alert_rate(model.result, rows, flagged, looks)
-    if is_period and (of_rate | of_scores).findings and predictor.profile.calendar.any():
-        # A period's place in the calendar alone may move its scores, so an alarm must hold at any time.
-        assert sample.rows is not None
-        scores = predictor.encoded_scores(predictor.profile.at_any_time(predictor.encoding, sample.rows))
-        still_flagged = int(is_flagged(scores, predictor.threshold).sum())
-        if not _check_alert_rate(model.result, len(scores), still_flagged, looks).findings:
-            of_rate = HealthStatus()
-        if not _check_scores(model, scores)[1].findings:
-            of_scores = HealthStatus()
-    return shift, of_rate | _check_columns(model, sample, looks) | of_scores
+def grouping_columns(model: ModelFile) -> tuple[str, ...]:
+    """The columns by which training kept rows together."""
+    schema = model.predictor.encoding.schema
+    together = [name for name in model.result["held_out"].get("together", ()) if name in schema.plan.order]
+    return tuple(dict.fromkeys(filter(None, [schema.roles.group, *together])))
 
 
-def _check_columns(model: ModelFile, sample: ScoredChunk, looks: int = 1) -> HealthStatus:
-    """Find the columns that have drifted. `looks` is how many sets of rows are being judged at once."""
-    if len(sample) < FEWEST_ROWS or sample.rows is None:
-        return HealthStatus()
-    importance = model.result["importance"]
-    ranked = sorted(importance, key=lambda name: -importance[name])
-    main = [name for name in ranked[:_MAIN_COLUMNS] if importance[name] >= _MAIN_SHARE]
-    health = HealthStatus()
-    for shift in shifts(model.predictor, sample.rows, looks):
-        alarm = shift.effect >= _MATTERS or (shift.column in main and shift.distance >= _MANY_ROWS)
-        health.shifts.append((shift, alarm))
-    alarming = [shift for shift, alarm in health.shifts if alarm]
-    if names := [shift.column for shift in alarming]:
-        changes = " ".join(f"{quote(shift.column)} {shift.change}." for shift in alarming[:_MOST_TOLD])
-        message = (
-            f"Drift since training in {listed(names)}: the figures from training may no longer hold. "
-            f"{changes}"
+def watching(model: ModelFile, schema: Schema) -> Schema:
+    """The schema of a pass without labels, so that it reads any weights and entities that training had."""
+    weight = schema.roles.weight if model.result.get("weighted") or "weight" in schema.asked else None
+    return replace(
+        schema, roles=replace(schema.roles, weight=weight), keys=grouping_columns(model), watched=True
+    )
+
+
+class Totals(NamedTuple):
+    """Sums over scored rows."""
+
+    rows: float
+    flagged: float
+    weight: float
+    flagged_weight: float
+    squares: float  # Of the weights.
+    flagged_squares: float
+    positives: float = 0.0  # The weight of those that the probabilities expect,
+    hits: float = 0.0  # and of those among the flagged rows.
+    unread: float = 0.0  # Rows without a score, which the others do not count.
+
+    @staticmethod
+    def terms(scores: Array, flagged: Array, probability: Array, weight: Array | None) -> Array:
+        """Each row's part of each sum."""
+        read = ~np.isnan(scores)
+        mass = read * (1.0 if weight is None else weight)
+        pairs = ((term, term * flagged) for term in (read, mass, mass**2, mass * probability))
+        return np.column_stack([*(term for pair in pairs for term in pair), ~read])
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """Some scored rows, to be compared with training: their exact totals, and a sample of them."""
+
+    model: ModelFile
+    sample: ScoredChunk
+    totals: Totals
+    looks: int = 1  # How many sets of rows are being judged at once.
+
+    @classmethod
+    def of_sample(cls, model: ModelFile, sample: ScoredChunk, looks: int = 1) -> "Unlabelled":
+        flagged = is_flagged(sample.scores, model.predictor.threshold)
+        terms = Totals.terms(sample.scores, flagged, model.predictor.calibration(sample.risks), sample.weight)
+        return cls(model, sample, Totals(*terms.sum(axis=0).tolist()), looks)
+
+    @cached_property
+    def entities(self) -> Array | None:
+        return entities_in(self.model.predictor, self.sample)
+
+    @cached_property
+    def _design_effect(self) -> float:
+        predictor, scores = self.model.predictor, self.sample.scores
+        of_flags = design_effect(self.entities, 1.0 * is_flagged(scores, predictor.threshold), if_constant=0)
+        return max(design_effect(self.entities, predictor.compressed(scores)), of_flags)
+
+    @cached_property
+    def _row_weight(self) -> float:
+        """The weight that tells as much as one independent row does."""
+        totals = self.totals
+        sums = (totals.squares, totals.weight), (totals.flagged_squares, totals.flagged_weight)
+        usual = max((squares / weight for squares, weight in sums if weight), default=1.0)
+        return usual * in_full(self._design_effect, len(self.sample), totals.rows)
+
+    @property
+    def comparable(self) -> bool:
+        """Whether there are enough rows, with weights if the model's promises are shares of weight."""
+        weighed = self.sample.weight is not None or not self.model.result.get("weighted")
+        return weighed and self.totals.rows >= FEWEST_ROWS and self.totals.weight > 0
+
+    def figures(self) -> dict[str, Interval]:
+        """The share flagged, and the precision and recall that the probabilities imply."""
+        totals, result = self.totals, self.model.result
+        figures = {"flagged": self._share(totals.flagged_weight, totals.weight)}
+        for name, whole in (("precision", totals.flagged_weight), ("recall", totals.positives)):
+            promise = result.get("corrected_at_threshold", result["at_threshold"])[name]
+            middle = (promise["low"] + promise["high"]) / 2
+            unsure = standard_error(promise) ** 2 / max(middle * (1 - middle), 1e-12)
+            figures[name] = self._share(totals.hits, whole, unsure)
+        return figures
+
+    def _share(self, part: float, whole: float, unsure: float = 0.0) -> Interval:
+        """A share with its interval. `unsure` adds the luck of other rows, as one over their number."""
+        if whole <= 0:
+            return Interval(value=0.0, low=0.0, high=1.0)
+        share = min(part / whole, 1.0)
+        low, high = wilson(np.array(share), np.array(1 / (self._row_weight / whole + unsure)))
+        return Interval(value=share, low=float(low), high=float(high))
+
+    @cached_property
+    def score_quantiles(self) -> Array:
+        order, weight = np.argsort(self.sample.scores), self.sample.weight
+        mass = np.cumsum(np.ones(len(order)) if weight is None else weight[order])
+        return self.model.predictor.compressed(
+            self.sample.scores[order[mass.searchsorted(SCORE_LEVELS * mass[-1])]]
         )
-        health.findings.append(Finding.warning("column-drift", message, names))
-        health.failing = alarming[0].effect >= _BREAKS
-    if names := [shift.column for shift, alarm in health.shifts if not alarm]:
-        message = f"Spread otherwise than in training, but with little effect on the scores: {listed(names)}."
-        health.findings.append(Finding.info("harmless-drift", message, names))
-    return health
+
+    @cached_property
+    def score_shift(self) -> float | None:
+        """How many standard deviations the scores' quantiles lie from the held-out ones."""
+        then = self.model.predictor.profile.scores
+        if not self.comparable or len(self.sample) < FEWEST_ROWS or not len(then) or not then.std():
+            return None
+        return float(np.abs(self.score_quantiles - then).mean() / then.std())
+
+    def check(self, *, is_period: bool) -> HealthStatus:
+        """Every alarm that needs no labels."""
+        of_rate, of_scores = self.check_alert_rate(), self._check_scores()
+        if is_period and (of_rate | of_scores).findings and self.model.predictor.profile.calendar.any():
+            # A period's place in the calendar alone may move its scores, so an alarm must hold at any time.
+            again = self._at_any_time()
+            of_rate = of_rate if again.check_alert_rate().findings else HealthStatus()
+            of_scores = of_scores if again._check_scores().findings else HealthStatus()
+        return check_unread(self.totals.rows, self.totals.unread) | of_rate | self.check_columns() | of_scores
+
+    def _at_any_time(self) -> "Unlabelled":
+        predictor = self.model.predictor
+        assert self.sample.rows is not None
+        rows = predictor.profile.at_any_time(predictor.encoding, self.sample.rows)
+        risk = predictor.blend.score(rows)
+        scores = predictor.ranked(risk, amounts_of(predictor.encoding, rows))
+        return self.of_sample(self.model, replace(self.sample, scores=scores, risk=risk), self.looks)
+
+    def check_alert_rate(self) -> HealthStatus:
+        """Compare the share flagged with the promised one."""
+        if not self.comparable:
+            return HealthStatus()
+        promise, is_promise = standard(self.model.result, "at_threshold", "flagged")
+        share, rows = self.totals.flagged_weight / self.totals.weight, self.totals.weight / self._row_weight
+        low, high = corrected_wilson(share, rows, self._beyond_chance)
+        factor = max(_odds(low) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high))
+        if factor <= _RATE_MOVED:
+            return HealthStatus()
+        source = "it promised" if is_promise else "the backtest flagged"
+        then = ranged(promise, percent) if is_promise else span(promise, percent)
+        by_weight = "" if self.sample.weight is None else " by weight"
+        message = (
+            f"The model flags {percent(share)} of these rows{by_weight}, where {source} {then}. "
+            "If the data is right and the rows have changed, adjust can set the threshold anew."
+        )
+        return HealthStatus.alarm("alert-rate", message, failing=factor > _RATE_BROKEN)
+
+    @property
+    def _beyond_chance(self) -> float:
+        return NormalDist().inv_cdf(1 - CHANCE / self.looks)
+
+    def check_recall(self) -> HealthStatus:
+        """Compare the recall that the probabilities imply with the promised one."""
+        if not self.comparable:
+            return HealthStatus()
+        promise, is_promise = standard(self.model.result, "at_threshold", "recall")
+        now = self._share(self.totals.hits, self.totals.positives)
+        lost = 1 - now["value"] / max(promise["value"], 1e-9)
+        if lost <= FAR_SHORT or errors_below(promise, now) <= self._beyond_chance:
+            return HealthStatus()
+        message = (
+            f"By its own probabilities, the model now finds only {percent(now['value'])} of the positives, "
+            f"where {'it promised' if is_promise else 'the worst window had'} {percent(promise['value'])}."
+        )
+        return HealthStatus.alarm("score-drift", message, failing=lost > _COLLAPSED)
+
+    def _check_scores(self) -> HealthStatus:
+        if (of_recall := self.check_recall()).findings or (shift := self.score_shift) is None:
+            return of_recall
+        of_weights = self.totals.rows * self.totals.squares / self.totals.weight**2
+        unsure = of_weights * self._design_effect / len(self.sample)
+        unsure += held_out_effect(self.model) / max(self.model.result["held_out"]["rows"], 1)
+        if shift < _SCORES_MOVED + 4 * math.sqrt(unsure):
+            return HealthStatus()
+        message = (
+            f"The scores are spread otherwise than on held-out rows: they have moved by {shift:.2f} standard "
+            "deviations."
+        )
+        return HealthStatus.alarm("score-drift", message, failing=False)
+
+    def check_columns(self) -> HealthStatus:
+        """Find the columns that have drifted, and whether most of the cells are blank."""
+        if len(self.sample) < FEWEST_ROWS:
+            return HealthStatus()
+        importance = self.model.result["importance"]
+        ranked = sorted(importance, key=lambda name: -importance[name])
+        main = [name for name in ranked[:_MAIN_COLUMNS] if importance[name] >= _MAIN_SHARE]
+        drifted = shifts(self.model, self.sample, self.entities, self.looks)
+        health = HealthStatus(shifts=_ranked((shift, _matters(shift, main)) for shift in drifted))
+        if alarming := [shift for shift, alarm in health.shifts if alarm]:
+            names = [shift.column for shift in alarming]
+            changes = " ".join(f"{quote(shift.column)} {shift.change}." for shift in alarming[:_MOST_TOLD])
+            message = (
+                f"Drift since training in {listed(names)}: the figures from training may no longer hold. "
+                f"{changes}"
+            )
+            failing = any(shift.effect >= _BREAKS or shift.lost > FAR_SHORT for shift in alarming)
+            health |= HealthStatus.alarm("column-drift", message, failing=failing, columns=names)
+        blanked = sum(max(s.now[0] - s.then[0], 0) / max(1 - s.then[0], 1e-9) for s in drifted)
+        if (share := blanked / max(len(self.model.predictor.encoding.schema.features), 1)) > _MOSTLY_UNREAD:
+            message = f"{percent(share)} of the cells that training had filled are blank or unreadable."
+            health |= HealthStatus.alarm("unread-feed", message, failing=True)
+        return health
 
 
-def _check_scores(model: ModelFile, scores: Array) -> tuple[float | None, HealthStatus]:
-    """How many standard deviations the scores' quantiles lie from the held-out ones, and any alarm."""
-    then = model.predictor.profile.scores
-    if len(scores) < FEWEST_ROWS or model.result.get("weighted") or not len(then) or not then.std():
-        return None, HealthStatus()
-    now = np.quantile(model.predictor.compressed(scores), SCORE_LEVELS)
-    shift = float(np.abs(now - then).mean() / then.std())
-    chance = 4 * math.sqrt(1 / len(scores) + 1 / max(model.result["held_out"]["rows"], 1))
-    if shift < _SCORES_MOVED + chance:
-        return shift, HealthStatus()
-    message = (
-        f"The scores are spread otherwise than on held-out rows: they have moved by {shift:.2f} standard "
-        "deviations."
-    )
-    return shift, HealthStatus([Finding.warning("score-drift", message)])
-
-
-def _check_alert_rate(result: FitResult, rows: int, flagged: int, looks: int = 1) -> HealthStatus:
-    """Compare the share of the rows flagged with the promised one, unless that was a share of weight."""
-    if rows < FEWEST_ROWS or result.get("weighted"):
-        return HealthStatus()
-    promise, share = result["at_threshold"]["flagged"], flagged / rows
-    low, high = corrected_wilson(share, rows, NormalDist().inv_cdf(1 - CHANCE / looks))
-    factor = max(_odds(low) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high))
-    if factor <= _RATE_MOVED:
-        return HealthStatus()
-    message = (
-        f"The model flags {percent(share)} of these rows, where it promised {ranged(promise, percent)}. "
-        "If the data is right and the rows have changed, adjust can set the threshold anew."
-    )
-    return HealthStatus([Finding.warning("alert-rate", message)], factor > _RATE_BROKEN)
+def _matters(shift: Shift, main: list[str]) -> bool:
+    moved = shift.effect >= _MATTERS or shift.lost >= _SIGNAL_LOST
+    return moved or (shift.column in main and shift.distance >= _MANY_ROWS)
 
 
 def _odds(share: float) -> float:
     return float((share + 1e-9) / (1 - share + 1e-9))
+
+
+def check_unread(rows: float, unread: float) -> HealthStatus:
+    """Raise an alarm if many rows got no score, beside the `rows` that did."""
+    if (share := unread / max(rows + unread, 1)) < _MANY_UNREAD:
+        return HealthStatus()
+    message = f"{percent(share)} of the rows could not be read or scored, and the figures leave them out."
+    return HealthStatus.alarm("unread-feed", message, failing=share >= _MOSTLY_UNREAD)
+
+
+def check_drift(
+    model: ModelFile, drift: DriftCollector, *, alert_rate: bool = True, recall: bool = False
+) -> HealthStatus:
+    """Compare a table's columns with training, and if asked its share flagged and its estimated recall."""
+    if drift.rows < FEWEST_ROWS:
+        return HealthStatus()
+    sample = drift.sample.settled()
+    rows = Unlabelled(model, sample, Totals(drift.rows, drift.flagged, *drift.weights.tolist()))
+    of_rate = rows.check_alert_rate() if alert_rate else HealthStatus()
+    of_recall = (
+        Unlabelled.of_sample(model, sample).check_recall()
+        if recall and not of_rate.findings
+        else HealthStatus()
+    )
+    return of_rate | rows.check_columns() | of_recall
 
 
 def check_labelled_part(drift: DriftCollector, labelled: Curve, rows: int) -> list[Finding]:
@@ -359,37 +389,10 @@ def check_labelled_part(drift: DriftCollector, labelled: Curve, rows: int) -> li
     )
     if np.abs(ours - theirs).max() < _UNLIKE + 2 * math.sqrt(1 / rows + 1 / len(sample)):
         return []
+    weighing = "with --weight for" if sample.weight is None else "weighted by"
     message = (
         f"Only {rows:,} of the {drift.rows:,} rows have a label, and they score otherwise than the rest, as "
         "when only alerts are checked. Their figures do not hold for all the rows. Label a random sample "
-        "too, and give just the labelled rows, with --weight for how many rows each stands for."
+        f"too, and give just the labelled rows, {weighing} how many rows each stands for."
     )
     return [Finding.warning("selected-labels", message)]
-
-
-def check_promise(result: FitResult, delivered: PartResult, looks: int = 1) -> HealthStatus:
-    """Warn of figures that fall short by more than the noise of both sides."""
-    pairs: dict[str, tuple[Interval, Interval, Callable[[Any], str]]] = {}
-    for key, figure in delivered["metrics"].items():
-        measure = parse_measure(key)
-        resized = measure.is_count and abs(delivered["rows"] / result["rows"] - 1) > _SAME_SIZE
-        if key in result["metrics"] and not resized:
-            pairs[key] = result["metrics"][key], figure, decimal
-    at = delivered["at_threshold"]
-    for name, words in _PROMISED_AT_THRESHOLD.items():
-        if name in at and name in result["at_threshold"] and (name != "precision" or at["flagged"]["value"]):
-            pairs[words] = result["at_threshold"][name], at[name], percent
-    needed = NormalDist().inv_cdf(1 - _SHORT / looks)
-    short = {name: pair for name, pair in pairs.items() if errors_below(*pair[:2]) > needed}
-    if not short:
-        return HealthStatus()
-    told = "; ".join(
-        f"{name} is {ranged(now, spell)}, against {ranged(then, spell)}"
-        for name, (then, now, spell) in short.items()
-    )
-    lost = max(
-        (then["value"] - now["value"]) / max(then["value"] - 0.5 * (name == "auc"), 1e-9)
-        for name, (then, now, _) in short.items()
-    )
-    message = f"The model does worse than it promised, by more than the noise of both figures: {told}."
-    return HealthStatus([Finding.warning("below-promise", message)], lost > _FAR_SHORT)

@@ -12,30 +12,22 @@ from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.part import no_rows
 from metricfit._model.file import ModelFile
-from metricfit._model.predictor import Predictor
-from metricfit._model.profile import SCORE_LEVELS
 from metricfit._report.content import Content
-from metricfit._results import FitResult, Interval, MonitorResult, Watched, WatchedPeriod
-from metricfit._scoring.health import FEWEST_ROWS, HealthStatus, bands_in_words, check_unlabelled, promised
+from metricfit._results import FEWEST_ROWS, MonitorResult, Watched, WatchedPeriod
+from metricfit._scoring.drift import bands_in_words
+from metricfit._scoring.health import HealthStatus, Totals, Unlabelled, promised, watching
 from metricfit._scoring.periods import CellSums, Periods
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array
-from metricfit.metrics._intervals import standard_error, wilson
 
 _DRIFT_ROWS, _MOST_CHARTS = 100_000, 9
-_ASSUMPTION = Finding.info(
-    "estimated-figures",
-    "Precision and recall are estimated from the model's own probabilities. That holds while a row's values "
-    "mean what they did in training. If a column is broken, or positives now arise otherwise, only labels "
-    "can tell: run evaluate when they come.",
-)
 
 
 class _AlertSums(CellSums):
-    """By time, or else by file: the rows, those flagged, and the sum of the probabilities of each."""
+    """The `Totals` by time, or else by file."""
 
     def __init__(self, dataset: Dataset) -> None:
-        super().__init__(4)
+        super().__init__(len(Totals._fields))
         self._starts = np.array([piece.start for piece in dataset.pieces])
 
     def place(self, times: Array | None, positions: Array) -> Array:
@@ -43,10 +35,9 @@ class _AlertSums(CellSums):
         return self._starts.searchsorted(positions, "right") - 1.0 if times is None else times
 
     def update(self, scored: ScoredBatch) -> None:
-        batch, read = scored.batch, ~np.isnan(scored.scores)
-        flagged, probability = scored.flagged[read], scored.probability[read]
-        terms = np.column_stack([np.ones(len(flagged)), flagged, probability, probability * flagged])
-        self.add(self.place(batch.time, batch.positions)[read], terms, dated=batch.dated)
+        batch = scored.batch
+        terms = Totals.terms(scored.scores, scored.flagged, scored.probability, scored.weight)
+        self.add(self.place(batch.time, batch.positions), terms, dated=batch.dated)
 
 
 def monitor_model(
@@ -55,6 +46,8 @@ def monitor_model(
     """Score the rows, and judge them as a whole and period by period."""
     predictor = model.predictor
     schema = predictor.schema_with(options.roles, ids=False, timed=True)
+    named = (role for role in ("weight", "group") if role in options.roles.columns)
+    schema = watching(model, replace(schema, asked=(*schema.asked, *named)))
     with open_dataset(data, options) as dataset:
         check_outputs({REPORT: report}, dataset.table.files)
         drift, sums = DriftCollector(predictor, _DRIFT_ROWS, options.memory), _AlertSums(dataset)
@@ -62,35 +55,39 @@ def monitor_model(
         if not drift.rows:
             raise no_rows(dataset.table.parts)
         sample, periods = drift.sample.settled(), _periods(dataset, sums)
-        whole, health = _judge(model, sample, sums.total)
+        rows = Unlabelled(model, sample, Totals(*sums.total.tolist()))
+        whole, health = _judge(rows)
         by_period, period_health = _judge_periods(model, sample, sums, periods) if periods else ([], {})
-        gaps = _check_gaps(model, drift.rows, by_period)
+        gaps = _check_gaps(rows, by_period)
         if periods and options.roles.time is None and drift.rows >= FEWEST_ROWS:
             gaps += _check_latest_file(dataset, sums)
-        health = health.with_periods(period_health) | HealthStatus(gaps)
+        sizes = [period["rows"] if period["rows"] >= FEWEST_ROWS else 0 for period in by_period]
+        with_periods = health.with_periods(period_health, sizes) | HealthStatus(gaps)
         findings = [
-            *health.findings,
+            *with_periods.findings,
             *(periods.findings() if periods else []),
             *drift.check_huge_amounts(),
-            _ASSUMPTION,
             *check_options(dataset, schema, "monitor", predictor.encoding.schema),
-            *tally.findings(schema),
+            *with_periods.without_false_alarms(tally.findings(schema)),
             *drift.unseen.findings(warn=False),
         ]
     result: MonitorResult = {
         **whole,
-        "status": health.status,
+        "status": with_periods.status,
+        "drift": with_periods.drift,
         "threshold": predictor.threshold,
         "threshold_rule": model.result["threshold_rule"],
         "promised": promised(model.result),
         "periods": by_period,
         **reported(findings),
     }
+    if sample.weight is not None:
+        result["weighted"] = True
     if report is not None:
         from metricfit._report.html import write_report
 
         content = Content("monitor", result, dataset.table.name, command=command)
-        write_report(_with_charts(content, predictor, sample, [health, *period_health.values()]), report)
+        write_report(_with_charts(content, rows, [health, *period_health.values()]), report)
     raise_warnings(result)
     return result
 
@@ -108,52 +105,29 @@ def _judge_periods(
 ) -> tuple[list[WatchedPeriod], dict[str, HealthStatus]]:
     members = periods.members(sums.cell_of(sums.place(sample.time, sample.position)))
     results, statuses = [], {}
-    for name, rows, totals in zip(periods.names, members, periods.totals(sums)):
-        result, statuses[name] = _judge(model, sample[rows], totals, len(members), is_period=True)
+    for name, at, totals in zip(periods.names, members, periods.totals(sums).tolist()):
+        rows = Unlabelled(model, sample[at], Totals(*totals), len(members))
+        result, statuses[name] = _judge(rows, is_period=True)
         results.append(WatchedPeriod(period=name, **result))
     return results, statuses
 
 
-def _judge(
-    model: ModelFile, sample: ScoredChunk, sums: Array, looks: int = 1, *, is_period: bool = False
-) -> tuple[Watched, HealthStatus]:
-    """Compare some rows with training, from their exact `sums` and a sample of them."""
-    rows, flagged, positives, hits = map(float, sums)
-    shift, health = check_unlabelled(model, sample, int(rows), int(flagged), looks, is_period=is_period)
-    figures = {
-        "flagged": _share(flagged, rows, rows),
-        "precision": _estimated(model.result, "precision", hits, flagged),
-        "recall": _estimated(model.result, "recall", hits, positives),
-    }
+def _judge(rows: Unlabelled, *, is_period: bool = False) -> tuple[Watched, HealthStatus]:
+    health = rows.check(is_period=is_period)
     result = Watched(
-        rows=int(rows),
-        flagged=int(flagged),
+        rows=int(rows.totals.rows),
+        flagged=int(rows.totals.flagged),
         status=health.status,
-        at_threshold=figures,
-        score_shift=shift,
+        at_threshold=rows.figures(),
+        score_shift=rows.score_shift,
         drift=health.drift,
     )
     return result, health
 
 
-def _estimated(trained: FitResult, name: str, part: float, whole: float) -> Interval:
-    """A share of the probabilities. Its interval allows for these rows' luck, and the held-out ones'."""
-    promise = trained.get("corrected_at_threshold", trained["at_threshold"])[name]
-    middle = (promise["low"] + promise["high"]) / 2
-    unsure = standard_error(promise) ** 2 / max(middle * (1 - middle), 1e-12)
-    return _share(part, whole, whole / (1 + whole * unsure))
-
-
-def _share(part: float, whole: float, rows: float) -> Interval:
-    if whole <= 0:
-        return Interval(value=0.0, low=0.0, high=1.0)
-    low, high = wilson(np.array(share := min(part / whole, 1.0)), np.array(rows))
-    return Interval(value=share, low=float(low), high=float(high))
-
-
-def _check_gaps(model: ModelFile, rows: int, periods: list[WatchedPeriod]) -> list[Finding]:
+def _check_gaps(whole: Unlabelled, periods: list[WatchedPeriod]) -> list[Finding]:
     """Say what could not be judged."""
-    findings = []
+    findings, model, rows = [], whole.model, int(whole.totals.rows)
     if rows < FEWEST_ROWS:
         message = (
             f"There are too few rows to judge: {rows:,}, where it takes {FEWEST_ROWS}. Nothing was compared "
@@ -163,9 +137,10 @@ def _check_gaps(model: ModelFile, rows: int, periods: list[WatchedPeriod]) -> li
     elif small := [period["period"] for period in periods if period["rows"] < FEWEST_ROWS]:
         message = f"Too few rows to judge on their own, with under {FEWEST_ROWS} each: {listed(small)}."
         findings.append(Finding.info("small-period", message))
-    if model.result.get("weighted"):
+    if model.result.get("weighted") and whole.sample.weight is None:
         message = (
-            "The model promised shares of its --weight, so the share flagged and the scores were not judged."
+            "The model promised shares of its --weight, which these rows lack. So the share flagged and the "
+            "scores were not judged."
         )
         findings.append(Finding.info("not-compared", message))
     elif model.curves is None:
@@ -186,15 +161,12 @@ def _check_latest_file(dataset: Dataset, sums: CellSums) -> list[Finding]:
     return [Finding.warning("few-rows", message)]
 
 
-def _with_charts(
-    content: Content, predictor: Predictor, sample: ScoredChunk, statuses: list[HealthStatus]
-) -> Content:
+def _with_charts(content: Content, rows: Unlabelled, statuses: list[HealthStatus]) -> Content:
     """Add the spread of the scores, and that of each drifted column where it moved the scores most."""
-    by_effect = attrgetter("effect")
+    by_effect, predictor = attrgetter("effect"), rows.model.predictor
     shifts = sorted((shift for health in statuses for shift, _ in health.shifts), key=by_effect)
     worst = sorted({shift.column: shift for shift in shifts}.values(), key=by_effect, reverse=True)
     spreads = [(s.column, s.change, bands_in_words(predictor, s)) for s in worst[:_MOST_CHARTS]]
     cut = np.array(predictor.threshold if predictor.expected is None else max(predictor.threshold, 0))
-    quantiles = np.quantile(predictor.compressed(sample.scores), SCORE_LEVELS)
-    scores = predictor.profile.scores, quantiles, float(predictor.compressed(cut))
+    scores = predictor.profile.scores, rows.score_quantiles, float(predictor.compressed(cut))
     return replace(content, spreads=spreads, scores=scores)

@@ -3,24 +3,29 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metricfit._errors import listed
 from metricfit._findings import Finding
-from metricfit._forecast.forecast import Forecast, has_no_money, without_money
+from metricfit._forecast.forecast import Forecast, has_no_money, spell_time, without_money
 from metricfit._results import PartResult
 from metricfit._scoring.scored_rows import LabelledSample
-from metricfit._scoring.scoring_pass import ScoredBatch
+from metricfit._scoring.scoring_pass import ScoredBatch, ScoredChunk
 from metricfit._types import Array
 
 _MOST_PERIODS, _MOST_CELLS, _HOUR = 36, 2**16, 3600.0
 _FEWEST_OF_A_CLASS = 5
+_OUTERMOST = 0.05  # The share of the rows, at each end of the time, that may be strays.
+MeasuredPeriods = dict[str, tuple[PartResult, ScoredChunk]]  # By name: the figures, and the rows behind them.
 
 
 class CellSums:
-    """Sums by cell of time. Dates fall in cells of an hour; other times are their own cells, while few."""
+    """Sums by cell of time. Dates fall in cells of an hour; other times are their own cells, while few.
+
+    The first sum counts the rows.
+    """
 
     def __init__(self, width: int) -> None:
         self.cells, self.sums = np.empty(0), np.empty((0, width))
@@ -61,7 +66,23 @@ class Periods:
 
     @classmethod
     def of_times(cls, sums: CellSums) -> "Periods":
-        return _of_dates(sums.cells) if sums.dated else _of_numbers(sums.cells)
+        """Periods that suit the bulk of the rows, and one for any strays far before it, or far after."""
+        cells, below = sums.cells, np.cumsum(sums.sums[:, 0])
+        first, last = cells[below.searchsorted(below[-1] * np.array([_OUTERMOST, 1 - _OUTERMOST]))]
+        reach = max(last - first, 24 * _HOUR * sums.dated) or np.inf
+        early, bulk, late = np.split(
+            cells, [cells.searchsorted(first - reach), cells.searchsorted(last + reach, "right")]
+        )
+        periods = _of_dates(bulk) if sums.dated else _of_numbers(bulk)
+
+        def name(far: Array) -> list[str]:
+            ends = [
+                str(spell_time(float(end), sums.dated)).partition("T")[0] for end in (*far[:1], *far[-1:])
+            ]
+            return [_span(*ends)] if ends else []
+
+        starts = np.concatenate([early[:1], periods.starts, late[:1]])
+        return cls([*name(early), *periods.names, *name(late)], starts, periods.empty)
 
     @classmethod
     def of_files(cls, sums: CellSums, paths: Sequence[str]) -> "Periods":
@@ -144,14 +165,14 @@ class LabelCounts(CellSums):
 
 def by_period(
     counts: LabelCounts, sample: LabelledSample, whole: Forecast
-) -> tuple[dict[str, PartResult], list[Finding]]:
+) -> tuple[MeasuredPeriods, list[Finding]]:
     """Each period's figures, which come from the sample, with its exact counts."""
     if not len(counts.cells):
         return {}, []
     periods, sampled = Periods.of_times(counts), sample.settled()
     assert sampled.time is not None
     outcomes, members = sampled.outcomes(sample.thinning()), periods.members(counts.cell_of(sampled.time))
-    results, small, without_amounts = dict[str, PartResult](), [], []
+    results, small, without_amounts = MeasuredPeriods(), [], []
     for name, at, (rows, positives) in zip(periods.names, members, periods.totals(counts)):
         period = outcomes[at]
         if period.minority_rows < _FEWEST_OF_A_CLASS:
@@ -162,7 +183,8 @@ def by_period(
             without_amounts.append(name)
         else:
             figures = whole.part(period)
-        results[name] = {**figures, "rows": int(rows), "positives": int(positives)}
+        figures["rows"], figures["positives"] = int(rows), int(positives)
+        results[name] = figures, replace(sampled[at], weight=period.weight)
     findings = periods.findings()
     if small:
         message = f"Too few rows to judge, with under {_FEWEST_OF_A_CLASS} of one class: {listed(small)}."

@@ -23,7 +23,7 @@ from metricfit._io.words import free_name
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._results import PredictResult
-from metricfit._scoring.health import check_drift
+from metricfit._scoring.health import check_drift, watching
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._curve import SLACK
@@ -115,7 +115,8 @@ class Predictions:
 
     def __init__(self, model: ModelFile, dataset: Dataset, listing: Listing | None = None) -> None:
         self._model, self._dataset, self._listing = model, dataset, listing or Listing()
-        schema = model.predictor.schema_with(dataset.options.roles, ids=listing is not None)
+        roles = replace(dataset.options.roles, weight=None, group=None)  # Only the model's own are read.
+        schema = watching(model, model.predictor.schema_with(roles, ids=listing is not None))
         if listing:
             schema = replace(schema, kept=listing.keep, quoted=listing.explain > 0)
         self._drift = DriftCollector(model.predictor, _DRIFT_ROWS, dataset.options.memory)
@@ -137,7 +138,7 @@ class Predictions:
     def result(self, of_output: Iterable[Finding] = ()) -> PredictResult:
         """The counts and the findings, with any of the output, once every row has been read."""
         model, drift, schema = self._model, self._drift, self._pass.schema
-        findings = check_drift(model, drift).warnings + drift.check_huge_amounts()
+        findings = check_drift(model, drift, recall=True).warnings + drift.check_huge_amounts()
         findings += check_options(self._dataset, schema, "predict", model.predictor.encoding.schema)
         id_column = self._dataset.options.roles.id
         if id_column is not None and schema.roles.id and self._id_type is None:

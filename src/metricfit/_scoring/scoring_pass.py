@@ -18,6 +18,7 @@ from metricfit._features.categories import MANY_VALUES
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import OTHER_CODE, Rows
 from metricfit._findings import Finding
+from metricfit._io import arrow, words
 from metricfit._io.schema import Batch, Schema
 from metricfit._io.source import ReadStats
 from metricfit._model.predictor import Predictor, is_flagged
@@ -37,17 +38,23 @@ class ScoredChunk(ParallelArrays):
     y: Array  # The class. It is all False in a sample that does not go by label.
     position: Array
     scores: Array
-    risk: Array | None = None  # A sample has it only if it differs from the scores.
+    risk: Array | None = None  # A labelled sample has it only if it differs from the scores.
     against: Array | None = None
     weight: Array | None = None
     group: Array | None = None
     amount: Array | None = None
     time: Array | None = None
     rows: Rows | None = None
+    label: Array | None = None  # As in a batch, for a sample that does not go by label.
 
     @property
     def priority(self) -> Array:
         return uniform(mixed(self.position, _SAMPLE_SEED))
+
+    @property
+    def risks(self) -> Array:
+        """What the calibration takes."""
+        return self.scores if self.risk is None else self.risk
 
     @staticmethod
     def join(parts: Sequence["ScoredChunk"]) -> "ScoredChunk":
@@ -135,11 +142,16 @@ class ScoredBatch:
         roles = batch.against, batch.weight, batch.group, batch.amount, batch.time
         return ScoredChunk(batch.y == 1, batch.positions, self.scores, risk, *roles)[self.measured]
 
+    @cached_property
+    def weight(self) -> Array | None:
+        """Each row's weight, or 1 if it is blank. A column that is all blank holds none."""
+        weight = self.batch.weight
+        return None if weight is None or np.isnan(weight).all() else np.nan_to_num(weight, nan=1.0)
+
     def unlabelled(self, **columns: Any) -> ScoredChunk:
-        """Every row, as of one class, with its weight (1 if blank) and any further columns."""
-        batch = self.batch
-        weight = None if batch.weight is None else np.nan_to_num(batch.weight, nan=1.0)
-        return ScoredChunk(np.zeros(batch.rows, bool), batch.positions, self.scores, weight=weight, **columns)
+        """Every row, as of one class, with its weight and any further columns."""
+        nothing = np.zeros(self.batch.rows, bool)
+        return ScoredChunk(nothing, self.batch.positions, self.scores, weight=self.weight, **columns)
 
 
 class Collector(Protocol):
@@ -232,6 +244,8 @@ class DriftCollector:
         self.unseen = UnseenCounts(predictor.encoding)
         self.sample = BoundedSample[ScoredChunk](capacity, memory // 4)
         self.flagged = self._huge = 0
+        # The sums of the weights and of their squares, each over all the rows and over the flagged ones.
+        self.weights = np.zeros(4)
         self._amount_column = str(predictor.encoding.schema.roles.amount)
 
     @property
@@ -243,15 +257,28 @@ class DriftCollector:
         predictor, batch = scored.predictor, scored.batch
         assert predictor is not None and scored.rows is not None
         self.unseen.update(scored.rows)
+        read = ~np.isnan(scored.scores)
         self.flagged += int(np.count_nonzero(scored.flagged))
+        if (weight := scored.weight) is None:
+            self.weights += 2 * [np.count_nonzero(read), np.count_nonzero(scored.flagged)]
+        else:
+            self.weights += [mass @ rows for mass in (weight, weight**2) for rows in (read, scored.flagged)]
         if predictor.expected and (amounts := predictor.batch_amounts(batch)) is not None:
             self._huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
-        self.sample.add(scored.unlabelled(time=batch.time, rows=scored.rows), ~np.isnan(scored.scores))
+        new = scored.unlabelled(
+            risk=scored.risk, group=batch.group, time=batch.time, rows=scored.rows, label=batch.y
+        )
+        keys = [key for key in batch.keys if key.null_count < len(key)]
+        if batch.group is None and keys:  # Hashing is slow, so only the rows that the sample takes get it.
+            new.group, taken = np.zeros(batch.rows, np.uint64), np.flatnonzero(self.sample.admits(new))
+            new.group[taken] = words.group_hashes(words.coded(arrow.take(keys[0], taken), ()))
+        self.sample.add(new, read)
 
     def merge(self, other: "DriftCollector") -> None:
         self.unseen.merge(other.unseen)
         self.sample.merge(other.sample)
         self.flagged += other.flagged
+        self.weights += other.weights
         self._huge += other._huge
 
     def check_huge_amounts(self) -> list[Finding]:
