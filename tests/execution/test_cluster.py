@@ -108,22 +108,21 @@ def test_killing_a_worker_changes_nothing(client, shards, tmp_path, monkeypatch)
 
 @pytest.mark.expects("noise-upper-bound")
 def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
-    model, outputs = (
-        exact([shards / "0.parquet", shards / "3.parquet"], scheduler=client.scheduler.address),
-        [],
-    )
+    model, outputs = exact(shards, scheduler=client.scheduler.address), []
+    mixed(20_000, 1).to_parquet(tmp_path / "fresh.parquet")
+    both = [*sorted(shards.iterdir()), tmp_path / "fresh.parquet"]
     for name, options in [("here", {}), ("there", {"scheduler": client.scheduler.address})]:
         write_predictions(model, shards, tmp_path / f"p{name}.parquet", explain=2, **options)
         metricfit.audit(shards / "3.parquet", target="y", output=tmp_path / f"a{name}.parquet", **options)
         audited = pd.read_parquet(tmp_path / f"a{name}.parquet").sort_values("row", ignore_index=True)
         outputs.append(
-            (pd.read_parquet(tmp_path / f"p{name}.parquet"), audited, model.evaluate(shards, **options))
+            (pd.read_parquet(tmp_path / f"p{name}.parquet"), audited, model.evaluate(both, **options))
         )
     here, there = outputs
     pd.testing.assert_frame_equal(here[0], there[0])
     pd.testing.assert_frame_equal(here[1], there[1], atol=1e-6)
     assert there[2]["metrics"]["auc"] == pytest.approx(here[2]["metrics"]["auc"])
-    assert there[2]["left_out"] == here[2]["left_out"] == 50_000
+    assert there[2]["left_out"] == here[2]["left_out"] == 100_000
 
 
 def test_a_bad_row_on_a_worker_gives_the_usual_error(client, tmp_path):

@@ -246,6 +246,7 @@ def test_the_columns_of_a_queue_are_no_features_and_a_models_chances_stay_with_i
     later = verified(table.rename(columns={"v": "old"}), clean["y"], 0.3).rename(
         columns={"v": "new", "old": "v"}
     )
+    later["x4"] = np.random.default_rng(3).permutation(later["x4"])  # Rows that it has not trained on.
     assert model.evaluate(later, checked="new")["rates_source"] == "checked"
     assert "checked" not in model.evaluate(later.assign(chance=np.nan))
 

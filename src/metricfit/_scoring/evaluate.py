@@ -147,7 +147,8 @@ class _Evaluation:
         positive = self.scoring.tally.label_pair(self.schema)[1]
         curve = self.scored.scores.curve()
         measures, of_measures = self._choose_measures(curve.total)
-        curve.require_both_classes(f"{self.dataset.table.name}: {measures[0].key}")
+        rest = f", without {self.left_out.rows:,} rows that were trained on" if self.left_out.rows else ""
+        curve.require_both_classes(f"{self.dataset.table.name}{rest}: {measures[0].key}")
         of_rows = self.scoring.tally.findings(self.schema) + self.scored.findings(curve, positive)
         of_rows += self._check_rows(curve)
         forecast, rule, of_threshold = self._forecast(curve, measures)
