@@ -106,7 +106,9 @@ def test_killing_a_worker_changes_nothing(client, shards, tmp_path, monkeypatch)
     client.wait_for_workers(2, timeout=120)
 
 
-@pytest.mark.expects("noise-upper-bound")
+@pytest.mark.expects(
+    "alert-rate", "below-promise", "column-drift", "miscalibrated", "noise-upper-bound", "score-drift"
+)
 def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
     model, outputs = exact(shards, scheduler=client.scheduler.address), []
     mixed(20_000, 1).to_parquet(tmp_path / "fresh.parquet")
