@@ -329,5 +329,5 @@ def check_unit(flag: str, unit: bool, column: str, dated: bool) -> None:
     if unit and not dated:
         raise InputError(
             f"{quote(column)} holds numbers, so give {flag} as a plain number in the same units. "
-            f"If they are Unix times, add --type {quote(column + '=date')}."
+            f"If they stand for dates, as Unix times do, add --type {quote(column + '=date')}."
         )

@@ -11,6 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from metricfit._errors import visible
 from metricfit._files import REPORT, PathLike, replace_whole
 from metricfit._findings import for_saving
+from metricfit._io import arrow
+from metricfit._io.people import names_people
 from metricfit._report import curves, sentences, tables
 from metricfit._report.content import Content
 from metricfit._report.notes import leading_notes
@@ -32,10 +34,15 @@ def write_report(content: Content, path: PathLike) -> None:
     result = content.result
     if content.curve is not None and content.kind != "audit":
         result = curves.with_usual_measures(result, content.curve)
+    segments = result.get("segments", {})
+    people = [name for name, values in segments.items() if names_people(name, arrow.strings(list(values)))]
+    result = {**result, "segments": {name: segments[name] for name in segments if name not in people}}
     template = "monitor.html" if content.kind == "monitor" else "report.html"
     frame = {"title": _TITLES[content.kind], "version": __version__, "date": date.today().isoformat()}
     with charts.house_style():
-        page = _render(template, result, content=content, charts=charts, tiles=_tiles(result), **frame)
+        page = _render(
+            template, result, content=content, people=people, charts=charts, tiles=_tiles(result), **frame
+        )
     with replace_whole(path, REPORT) as file:
         file.write(page.encode())
 
