@@ -110,6 +110,13 @@ class CategoryColumns(WordColumns):
         """Let go of a column's values."""
         self.vocabularies[name], self.spellings[name] = {}, set()
 
+    def rename(self, name: str, new: dict[str, str]) -> None:
+        """Give some values other names, and let go of their spellings. They keep their codes."""
+        self.vocabularies[name] = {new.get(old, old): code for old, code in self.vocabularies[name].items()}
+        rules = (), self.schema.plan.loose.get(name), name in self.schema.plan.ids
+        if cells := self.spellings.get(name):
+            cells -= {cell for cell in cells if words.key_of(cell, *rules) in new}
+
     def _keep_spellings(self, name: str, cells: Iterable[str] | None) -> None:
         if name in self.spellings:
             self.spellings[name].update(cells or ())

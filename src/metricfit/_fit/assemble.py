@@ -17,6 +17,7 @@ from metricfit._fit.noise import held_out_rates
 from metricfit._fit.read import Sample
 from metricfit._fit.related import IDENTICAL, NEARLY_IDENTICAL
 from metricfit._fit.search import SearchResult
+from metricfit._fit.strays import without_strays
 from metricfit._fit.survey import Structure
 from metricfit._forecast.forecast import Amounts, ForecastRequest, ModelForecast, score_quantiles
 from metricfit._forecast.held_out import HeldOutPredictions
@@ -120,7 +121,8 @@ def assemble(
     training, features = found.training, found.training.features
     encoding = features.encoding if found.blend.value_tables else replace(features.encoding, counted=())
     encoding = encoding.without_idle_values(known_values(found.blend.value_tables, encoding))
-    ranker = Ranker(encoding, found.blend, forecast.calibration, forecast.expected)
+    encoding, blend = without_strays(encoding, found.blend, found.splits.rows)
+    ranker = Ranker(encoding, blend, forecast.calibration, forecast.expected)
     at, weight = sample.drawn.uniform_sample(), sample.drawn.rows().weight
     at = at[evenly(at, _PROFILE_ROWS)]
     rows = training.data.rows[at]

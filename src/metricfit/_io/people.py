@@ -49,13 +49,18 @@ def names_people(name: str, column: arrow.Column) -> bool:
 
     if share(_FRACTION.fullmatch) > 0.5:  # Fractions measure, and name nobody.
         return False
-    if share(_CONTACT_CELL.search) >= _CONTACT_SHARE:
+    if share(holds_contact) >= _CONTACT_SHARE:
         return True
     if _BARE_NAME.fullmatch(name) and len(values) >= _FEWEST_IF_BARE:
         return True
     # Under such a name, short cells are flags or counts of calls.
     is_contact = _CONTACT_NAME.search(name) and share(lambda cell: len(cell) >= _SHORTEST_CONTACT) > 0.5
     return len(cells) >= _FEWEST_IF_ID and bool(is_contact or _ID_NAME.search(name) or share(_is_card) > 0.6)
+
+
+def holds_contact(cell: str) -> bool:
+    """Whether a cell has an email address in it, or is a phone's, an account's or a masked card's number."""
+    return bool(_CONTACT_CELL.search(cell))
 
 
 def _is_card(cell: str) -> bool:
