@@ -37,8 +37,8 @@ def every_role(rows: int, seed: int) -> pd.DataFrame:
 def stop_at_first_checkpoint(files: list[Path], folder: Path, options: dict[str, Any]) -> None:
     write = state.write_archive
 
-    def write_then_stop(*arguments: Any) -> None:
-        write(*arguments)
+    def write_then_stop(*arguments: Any, **options: Any) -> None:
+        write(*arguments, **options)
         raise KeyboardInterrupt
 
     stopping = patch.multiple(state, _CHECKPOINT_SECONDS=0, write_archive=write_then_stop)

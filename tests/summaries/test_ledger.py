@@ -70,8 +70,8 @@ def test_a_file_given_twice_is_counted_once(days, tmp_path):
 def test_a_fit_stopped_at_any_checkpoint_goes_on(days, tmp_path, monkeypatch, saves):
     write, left = state.write_archive, iter(range(saves - 1, -1, -1))
 
-    def write_then_stop(*arguments):
-        write(*arguments)
+    def write_then_stop(*arguments, **options):
+        write(*arguments, **options)
         if not next(left):
             raise KeyboardInterrupt
 
@@ -146,8 +146,8 @@ def test_a_file_mended_after_a_stop_does_not_cost_the_whole_state(tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         write = state.write_archive
 
-        def stop(*arguments):
-            write(*arguments)
+        def stop(*arguments, **options):
+            write(*arguments, **options)
             raise KeyboardInterrupt
 
         patch.setattr(state, "_CHECKPOINT_SECONDS", 0)
