@@ -42,7 +42,7 @@ from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, estimate
 from metricfit.metrics._measure import AUC
 from metricfit.noise._corrected import corrected_estimate, true_curve
-from metricfit.noise._rates import GivenRates, Rates, parse_rates
+from metricfit.noise._rates import TO_SETTLE, GivenRates, Rates, parse_rates
 from metricfit.noise._suspects import WrongLabelModel
 from metricfit.noise._verified import Verified
 
@@ -171,6 +171,8 @@ def audit(
         curve = scored.scores.curve()
         curve.require_both_classes(f"{dataset.table.name}: audit")
         rates = scored.rates(given, curve)
+        if size and not rates.verified:
+            rates = replace(rates, findings=list(map(_for_the_queue, rates.findings)))
         suspicion = WrongLabelModel.of(curve, rates)
         queue = _Queue(size, curve, suspicion, rates.verified, settings.seed) if size else None
         ranking = _Ranking(suspicion, schema.roles.id, settings.memory, queue)
@@ -192,6 +194,13 @@ def audit(
         _report(audited, dataset.table.name, curve, rates, command, report)
     raise_warnings(result)
     return audited
+
+
+def _for_the_queue(finding: Finding) -> Finding:
+    """The finding, with any advice to draw a queue turned into advice on the one that was drawn."""
+    start, advice, _ = finding.message.partition(TO_SETTLE)
+    message = f"{start}{advice} verify the rows of the queue, and pass --checked."
+    return replace(finding, message=message) if advice else finding
 
 
 def _score(

@@ -126,9 +126,9 @@ def test_a_feed_that_is_mostly_unread_fails(tmp_path):
         assert command(tmp_path / "c.csv", skip_bad_rows=True)["status"] == "failing"
     noise = {f"n{j}": np.random.default_rng(j).normal(size=4000) for j in range(8)}
     wide = linear(rows(4000).assign(**noise))
-    blank = rows(4000, 2).assign(**dict.fromkeys(noise, "n/d"))
+    blank = rows(4000, 2).assign(**dict.fromkeys(noise, np.nan))
     assert wide.monitor(blank)["status"] == wide.evaluate(blank)["status"] == "failing"
-    one = wide.monitor(rows(4000, 2).assign(**noise | {"n0": "n/d"}))
+    one = wide.monitor(rows(4000, 2).assign(**noise | {"n0": ["n/d", "0.1", "0.2", "0.3"] * 1000}))
     assert one["status"] == "ok" and [f["level"] for f in found(one, "unreadable-cells")] == ["info"]
 
 

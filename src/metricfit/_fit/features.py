@@ -248,9 +248,10 @@ def _with_target_encoder(
         replaced_codes=encoding.dropping(codes.large).codes,
         replaced_texts=encoding.dropping(encoding.counted).texts,
     )
+    hint = "" if config.options.read.types else " (--type overrides it)"
     message = (
-        "Offered to the trees as codes too, since their values matter more than their order "
-        f"(--type overrides it): {listed(numbers)}."
+        f"Offered to the trees as codes too, since their values matter more than their order{hint}: "
+        f"{listed(numbers)}."
     )
     findings = [Finding.info("integer-codes", message, numbers)] if numbers else []
     return replace(plan, target_encoder=encoder, findings=findings)

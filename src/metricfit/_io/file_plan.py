@@ -365,7 +365,9 @@ class FilePlan:
                 self._check_kind(first, at, parsed, "words", "numbers")
         signs = {at: self.numbers[at].rule.decimal for at in surveys}
         self.findings += remarks(
-            (decimal_remark(signs[at], planned[at], surveys[at]), self.names[at]) for at in surveys
+            (decimal_remark(signs[at], planned[at], surveys[at]), self.names[at])
+            for at in surveys
+            if not flag
         )
         self.conflicting |= any(survey.only["."] and survey.only[","] for survey in surveys.values())
         return {at for at, survey in surveys.items() if survey.plain and signs[at] != ","}

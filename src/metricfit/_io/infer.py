@@ -24,17 +24,25 @@ _QUEUE_NAMES = ("chance", "p_wrong")
 _MOST_KEYS = 3
 _FEWEST_COMPARED, _ROWS_COMPARED = 10, 300
 _NOTES = {
-    "date": "Read as dates: {}.",
-    "category": "Read as categories (--type overrides it): {}.",
-    "text": "Read as free text, and hashed word by word: {}.",
-    "late": "Blank in the first rows, so judged by later ones: {}.",
-    "undecided": "Blank in the first rows, so read as both numbers and categories (--type settles it): {}.",
-    "id": "Left out as ID-like, since nearly every value differs (--id writes it out, --type keeps it): {}.",
-    "index": "Left out, for being a frame's stored index (--id writes it out, --type keeps it): {}.",
-    "review": "Left out, for being filled only in reviewed rows, which tells of their labels "
-    "(--checked-chance takes a queue's chances, --type keeps it): {}.",
-    "blank": "Left out, for being blank: {}.",
-    "nested": "Left out, for holding lists or records: {}.",
+    "date": "Read as dates",
+    "category": "Read as categories",
+    "text": "Read as free text, and hashed word by word",
+    "late": "Blank in the first rows, so judged by later ones",
+    "undecided": "Blank in the first rows, so read as both numbers and categories",
+    "id": "Left out as ID-like, since nearly every value differs",
+    "index": "Left out, for being a frame's stored index",
+    "review": "Left out, for being filled only in reviewed rows, which tells of their labels",
+    "blank": "Left out, for being blank",
+    "nested": "Left out, for holding lists or records",
+}
+_KEEPING = {"id": "--id writes it out", "type": "--type keeps it"}
+# By kind and option, what a note advises unless that option was given.
+_HINTS = {
+    "category": {"type": "--type overrides it"},
+    "undecided": {"type": "--type settles it"},
+    "id": _KEEPING,
+    "index": _KEEPING,
+    "review": {"checked_chance": "--checked-chance takes a queue's chances", "type": _KEEPING["type"]},
 }
 
 
@@ -166,11 +174,11 @@ def _with_labels(schema: Schema, evidence: _Evidence, complete: bool) -> Schema:
 def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
     source, names = evidence.source, list(evidence.columns)
     by_kind = _sort_columns(evidence, schema.roles)
-    findings = [
-        Finding.info("column-kind", text.format(listed(by_kind[kind])), by_kind[kind])
-        for kind, text in _NOTES.items()
-        if by_kind[kind]
-    ]
+    given, findings = {*schema.roles.columns, *(["type"] if evidence.told else [])}, []
+    for kind in (kind for kind in _NOTES if by_kind[kind]):
+        hints = ", ".join(hint for option, hint in _HINTS.get(kind, {}).items() if option not in given)
+        message = f"{_NOTES[kind]}{hints and f' ({hints})'}: {listed(by_kind[kind])}."
+        findings.append(Finding.info("column-kind", message, by_kind[kind]))
 
     def of_kind(*wanted: str) -> tuple[str, ...]:
         chosen = {name for kind in wanted for name in by_kind[kind]}

@@ -43,7 +43,7 @@ def number_rules(
             sign = "."
         rule = rules[name] = _number_rule(column, survey, sign if _has_text(column) else None, declared[name])
         remarks = {
-            file_plan.decimal_remark(sign, None, survey): True,
+            file_plan.decimal_remark(sign, None, survey): not flag,
             f"5% is read as {5 / rule.percent:g} in": rule.has_percent,
             f"The unit {quote(rule.unit)} was dropped in": rule.unit,
             "A bound, such as <5 or 5+, is read as its number in": survey.bounds,

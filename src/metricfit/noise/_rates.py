@@ -28,6 +28,7 @@ _UNKNOWN = Estimate(0.0, 0.0, 1.0)
 _NAMES = ("tau_pos", "tau_neg")
 _CLASSES = ("positives", "negatives")
 
+TO_SETTLE = "To settle it,"
 NO_SIGNAL = (
     "The scores do not rank the labels clearly better than chance, so the rates of wrong labels cannot be "
     "estimated"
@@ -186,7 +187,8 @@ def _check_sampling(verified: Verified) -> list[Finding]:
         how = "one label. The rates allow for that, if the rows with each label were drawn at random"
     else:
         return []
-    remedy = "Draw the rows with audit --review, work through them in order, and give --checked-chance."
+    chances = "give --checked-chance" if verified.verdicts.chance is None else "keep each one's chance"
+    remedy = f"Take the rows from audit's queue for review, work through them in order, and {chances}."
     message = f"The checked rows are plainly not {drawn}: they lean to {how}. {remedy}"
     return [Finding.warning("checked-not-random", message)]
 
@@ -273,10 +275,12 @@ def _check_unproven(rates: Rates, curve: Curve) -> list[Finding]:
             "The labels do level off as flips would leave them, so with --noise auto, training, "
             "probabilities and thresholds allow for them. If the labels are facts, leave it out."
         )
+    remedy = f"verify about {rows:,.0f} rows from audit --review {rows:.0f}, and pass --checked."
+    if rates.verified:
+        remedy = "verify more rows, drawn at random or from audit's queue for review."
     message = (
         "These rows cannot tell wrong labels from classes that overlap, or from outcomes that the columns "
-        f"do not foresee: {', and '.join(spans)}. {effect} To settle it, verify about {rows:,.0f} rows from "
-        f"audit --review {rows:.0f}, and pass --checked."
+        f"do not foresee: {', and '.join(spans)}. {effect} {TO_SETTLE} {remedy}"
     )
     return [Finding.warning("noise-unproven", message)]
 
@@ -305,7 +309,8 @@ def settle_rates(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None
     rates = Rates(tau_pos or _UNKNOWN, tau_neg or _UNKNOWN, source, findings, verified=verified)
 
     if tau_pos is None or tau_neg is None:
-        return _refused(rates, f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or pass --checked.")
+        remedy = "verify more rows" if verified else "pass --checked"
+        return _refused(rates, f"{NO_SIGNAL}, and nothing was corrected. Give the rates, or {remedy}.")
     if by_row and whole:
         return replace(rates, by_row=True)
     if any(rate >= limit * (1 - 1e-9) for rate, limit in zip(rates, rate_limits(curve))):

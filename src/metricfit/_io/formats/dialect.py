@@ -264,10 +264,12 @@ def arrange(
     data, valued = _look_like_data(rows, width)
     hints = {loose(hint) for hint in expected}
     at = _find_header(rows, width, data, hints) if options.header_row is None else 0
-    remarks = [] if sep == "," else [f"Fields are separated by {SEPARATORS.get(sep, quote(sep))} (--sep)."]
+    guessed = [] if sep == "," or options.sep else [SEPARATORS.get(sep, quote(sep))]
+    remarks = [f"Fields are separated by {name} (--sep)." for name in guessed]
     if at is None or options.header_row == 0:
         start = data.index(True) if at is None and any(data) else 0
-        remarks.append("There is no header (--header-row), so the columns are column1, column2 and so on.")
+        hint = " (--header-row)" if at is None else ""
+        remarks.append(f"There is no header{hint}, so the columns are column1, column2 and so on.")
         used = _used([""] * width, rows[start:])
         return Layout(sep, [""] * width, used, rows[start].line - 1, False, valued[0], tuple(remarks))
     first, last = (taken := _header_rows(rows, at, data))[0], taken[-1]
