@@ -118,9 +118,9 @@ def test_a_spelling_that_could_be_two_values_is_unseen():
     assert "not seen" in scored(model, {"a": [1]})[1]
 
 
-@pytest.mark.expects("unseen-category")
-def test_a_few_unseen_categories_are_only_information():
+@pytest.mark.expects("below-promise", "column-drift", "miscalibrated", "alert-rate", "unseen-category")
+def test_unseen_categories_that_do_no_harm_are_only_information():
     model = fit({"a": np.array(["p", "q"])[PICK % 2], "y": Y})
-    for count, level in ((2, "info"), (20, "warning")):
+    for count, level in ((2, "info"), (200, "warning")):
         cells = np.where(np.arange(N) < count, "r", np.array(["p", "q"])[PICK % 2])
         assert "unseen-category" in codes(model.evaluate({"a": cells, "y": Y}), level)

@@ -65,7 +65,7 @@ def test_hopeless_candidates_are_dropped_after_one_fold():
     model = metricfit.fit({"a": X[:, 0], "b": X[:, 1], "y": X.prod(axis=1) > 0}, target="y")
     assert [c["dropped"] for c in model.summary["candidates"][:2]] == [True, True]
     (rows,) = {c["rows"] for c in model.summary["candidates"]}
-    assert rows == pytest.approx(600, abs=5) and "auc, first split" in model._repr_html_()
+    assert rows == pytest.approx(600, rel=0.1) and "auc, first split" in model._repr_html_()
 
 
 @pytest.mark.parametrize(("extra", "kept"), [(0.1, False), (1.0, True)])

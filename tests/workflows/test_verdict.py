@@ -37,7 +37,7 @@ def test_a_kept_promise_is_ok_and_a_broken_one_fails(model):
     assert not found(model.evaluate(FRESH, threshold="top=50%"), "below-promise")
 
 
-@pytest.mark.expects("below-promise")
+@pytest.mark.expects("below-promise", "miscalibrated", "near-chance")
 def test_each_period_has_its_own_figures_and_verdict(model):
     frame = shuffled(FRESH, FRESH["day"] >= "2025-06-01")
     frame = frame.assign(y=frame["y"] * (frame["day"].dt.month != 2), s=model.decision_function(frame))

@@ -19,7 +19,9 @@ _ORDER = (
 def leading_notes(findings: Iterable[FindingDict]) -> list[str]:
     """The notes that matter most. All that was left out makes one, which comes first."""
     notes = [finding for finding in findings if finding["level"] == "info"]
-    left_out = [note["message"] for note in notes if _LEFT_OUT.match(note["message"])]
+    left_out = [
+        note["message"] for note in notes if _LEFT_OUT.match(note["message"]) and note["code"] != "date-parts"
+    ]
     others = [note["message"] for note in sorted(notes, key=_rank) if note["message"] not in left_out]
     return [*([" ".join(left_out)] if left_out else []), *others][:_MOST_PRINTED]
 

@@ -211,7 +211,8 @@ def _status(result: Result) -> list[str]:
     compared = result["promised"]["metrics"].keys() & result["metrics"].keys()
     if not (compared or result["promised"]["at_threshold"]) or _has_finding(result, "selected-labels"):
         return [f"Status: {result['status']}."]
-    return [f"Status: {result['status']}. No figure is below its promise by more than noise."]
+    drifted = "" if result["status"] == "ok" else ", but the rows differ from training"
+    return [f"Status: {result['status']}. No figure is below its promise by more than noise{drifted}."]
 
 
 def _against(result: Result) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from metricfit._errors import quote
+from metricfit._errors import listed, quote
 from metricfit._execution.dataset import Dataset, scan
 from metricfit._execution.scan import Accumulator
 from metricfit._features.categories import MANY_VALUES
@@ -224,17 +224,20 @@ class UnseenCounts:
         self._rows += other._rows
 
     def findings(self, *, warn: bool = True) -> list[Finding]:
-        findings = []
-        for name, count in zip(self._names, self._counts):
-            message = (
-                f"Column {quote(name)} has a category not seen in training in {count:,} of the rows. "
-                "Those rows were scored on their other columns."
-            )
-            if warn and name not in self._open and count >= max(_MANY_UNSEEN * self._rows, 1):
-                findings.append(Finding.warning("unseen-category", message, [name]))
-            elif count:
-                findings.append(Finding.info("unseen-category", message, [name]))
+        counts = {name: int(count) for name, count in zip(self._names, self._counts) if count}
+        many = [name for name in counts if warn and counts[name] >= _MANY_UNSEEN * self._rows]
+        findings = [Finding.warning("unseen-category", _unseen([name], counts), [name]) for name in many]
+        if few := sorted(counts.keys() - many, key=lambda name: (-counts[name], name)):
+            findings.append(Finding.info("unseen-category", _unseen(few, counts), few))
         return findings
+
+
+def _unseen(names: list[str], counts: dict[str, int]) -> str:
+    others = f", and {listed(names[1:])} in as many or fewer" if names[1:] else ""
+    return (
+        f"Column {quote(names[0])} has a category not seen in training in {counts[names[0]]:,} of the rows"
+        f"{others}. Those rows were scored on their other columns."
+    )
 
 
 class DriftCollector:
