@@ -111,6 +111,7 @@ def test_the_share_flagged_is_of_weight_where_there_are_weights(tmp_path):
     )
     with pytest.warns(metricfit.DataWarning, match="of these rows by weight"):
         model.predict(heavy)
+    assert model.monitor(batch.assign(w=1e30 * batch["w"]))["status"] == "ok"
     for unweighted in (batch.drop(columns="w"), batch.assign(w=np.nan)):
         result = model.monitor(unweighted)
         assert result["status"] == "ok" and found(result, "not-compared")

@@ -141,7 +141,8 @@ class Converter:
             batch.ids = arrow.verbatim(chunk.columns[roles["id"]])
         batch.kept = {name: arrow.verbatim(chunk.columns[at]) for name, at in self.plan.kept.items()}
         blank = pa.nulls(chunk.rows)  # For a file that lacks the column.
-        batch.keys = [arrow.as_text(blank if at is None else chunk.columns[at]) for at in self.plan.keys]
+        keys = [blank if at is None else chunk.columns[at] for at in self.plan.keys]
+        batch.keys = list(map(arrow.as_text, keys)) if self.plan.training else keys
         used = np.ones(chunk.rows, bool) if chunk.bad is None else ~chunk.bad
         if "target" in roles:
             batch.labels = arrow.verbatim(chunk.columns[roles["target"]])

@@ -265,7 +265,7 @@ class Batch:
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
     kept: dict[str, Any] = field(default_factory=dict)  # By name, the same for `Schema.kept`.
-    keys: list[Any] = field(default_factory=list)  # If they are read, `Schema.keys` as Arrow's strings.
+    keys: list[Any] = field(default_factory=list)  # Any `Schema.keys` that are read: as text in training.
     source: str = ""  # The name of its file or frame.
     positions: Any = None  # Each row's position in the whole table.
     bad: Array | None = None  # bool: rows that could not be read, kept in place with every cell missing.

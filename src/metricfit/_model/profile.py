@@ -88,8 +88,8 @@ class Profile(Saved):
         calendar[: len(named)] = named
         calendar[[*counting, *date_parts(encoding)]] = True
         by_weight = counts[:0]
-        if weight is not None and weight.any():  # They add up to as many rows as the weights are worth.
-            by_weight = count_bands(encoding, rows, tables, edges, weight * weight.sum() / (weight @ weight))
+        if weight is not None and weight.any():
+            by_weight = count_bands(encoding, rows, tables, edges, as_rows(weight))
         _foresee_new_values(counts, encoding, tables, unseen)
         _foresee_new_values(by_weight, encoding, tables, unseen)
         return cls(edges, middles, counts, by_weight, calendar, scores)
@@ -201,6 +201,11 @@ def count_bands(
         total += np.bincount((bands + BANDS * np.arange(bands.shape[1])).ravel(), each, len(total))
         start += len(block)
     return total.round().astype(np.int64).reshape(-1, BANDS)
+
+
+def as_rows(weight: Array) -> Array:
+    """The weights, scaled to add up to as many rows as they are worth (Kish 1965)."""
+    return weight * weight.sum() / (weight @ weight)
 
 
 def _single(tables: Sequence[ValueTable]) -> list[ValueTable]:

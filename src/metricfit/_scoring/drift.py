@@ -10,9 +10,9 @@ from metricfit._features.encoding import Encoding
 from metricfit._features.rows import FIRST_CODE, OTHER_CODE, Rows
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor, amounts_of
-from metricfit._model.profile import BANDS, FAR_ABOVE, FAR_BELOW, bands_of, count_bands, sources
+from metricfit._model.profile import BANDS, FAR_ABOVE, FAR_BELOW, as_rows, bands_of, count_bands, sources
 from metricfit._report.spelling import percents
-from metricfit._scoring.entities import design_effect, in_full
+from metricfit._scoring.entities import design_effect, entities_in, in_full
 from metricfit._scoring.scoring_pass import ScoredChunk
 from metricfit._types import Array
 from metricfit.metrics._curve import ratio
@@ -38,7 +38,7 @@ class Shift:
     place: int  # In the profile.
 
 
-def shifts(model: ModelFile, sample: ScoredChunk, entities: Array | None, looks: int) -> list[Shift]:
+def shifts(model: ModelFile, sample: ScoredChunk, looks: int) -> list[Shift]:
     """The columns that differ beyond chance, given so many looks at the data. The largest effect first."""
     predictor, rows = model.predictor, sample.rows
     encoding, profile, tables = predictor.encoding, predictor.profile, predictor.blend.value_tables
@@ -51,7 +51,7 @@ def shifts(model: ModelFile, sample: ScoredChunk, entities: Array | None, looks:
         [bands_of(encoding, block, tables, profile.edges)[:, suspects] for block in blocks]
     )
     bands = dict(zip(suspects, of_suspects.T))
-    readings = _as_independent(model, readings, entities, bands)
+    readings = _as_independent(model, readings, entities_in(predictor, sample), bands)
     differs, gone = _differences(predictor, readings, looks)
     if not len(drifted := suspects[differs[suspects]]):
         return []
@@ -87,7 +87,8 @@ def _readings(predictor: Predictor, rows: Rows, weight: Array | None) -> list[Ar
     nearest = min(trained, key=lambda counts: _errors_apart(_comparable(predictor, counts), usual).sum())
     readings = [np.array([nearest, now], float)]
     if weight is not None and weight.any():
-        readings.append(np.array([trained[-1], count_bands(*counted, weight)], float))
+        by_weight = count_bands(*counted, as_rows(weight))
+        readings.append(np.array([trained[-1], by_weight], float))
     return readings
 
 

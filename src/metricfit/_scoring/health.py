@@ -190,14 +190,11 @@ class Unlabelled:
         return cls(model, sample, Totals(*terms.sum(axis=0).tolist()), looks)
 
     @cached_property
-    def entities(self) -> Array | None:
-        return entities_in(self.model.predictor, self.sample)
-
-    @cached_property
     def _design_effect(self) -> float:
         predictor, scores = self.model.predictor, self.sample.scores
-        of_flags = design_effect(self.entities, 1.0 * is_flagged(scores, predictor.threshold), if_constant=0)
-        return max(design_effect(self.entities, predictor.compressed(scores)), of_flags)
+        entities = entities_in(predictor, self.sample)
+        of_flags = design_effect(entities, 1.0 * is_flagged(scores, predictor.threshold), if_constant=0)
+        return max(design_effect(entities, predictor.compressed(scores)), of_flags)
 
     @cached_property
     def _row_weight(self) -> float:
@@ -271,8 +268,9 @@ class Unlabelled:
         if not self.comparable:
             return HealthStatus()
         promise, is_promise = standard(self.model.result, "at_threshold", "flagged")
-        share, rows = self.totals.flagged_weight / self.totals.weight, self.totals.weight / self._row_weight
-        low, high = corrected_wilson(share, rows, self._beyond_chance)
+        if promise["low"] <= (share := self.totals.flagged_weight / self.totals.weight) <= promise["high"]:
+            return HealthStatus()
+        low, high = corrected_wilson(share, self.totals.weight / self._row_weight, self._beyond_chance)
         factor = max(_odds(low) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high))
         if factor <= _RATE_MOVED:
             return HealthStatus()
@@ -294,9 +292,12 @@ class Unlabelled:
         if not self.comparable:
             return HealthStatus()
         promise, is_promise = standard(self.model.result, "at_threshold", "recall")
-        now = self._share(self.totals.hits, self.totals.positives)
-        lost = 1 - now["value"] / max(promise["value"], 1e-9)
-        if lost <= FAR_SHORT or errors_below(promise, now) <= self._beyond_chance:
+        hits, positives = self.totals.hits, self.totals.positives
+        lost = 1 - hits / max(positives * promise["value"], 1e-300) if promise["value"] else 0.0
+        if (
+            lost <= FAR_SHORT
+            or errors_below(promise, now := self._share(hits, positives)) <= self._beyond_chance
+        ):
             return HealthStatus()
         message = (
             f"By its own probabilities, the model now finds only {percent(now['value'])} of the positives, "
@@ -325,7 +326,7 @@ class Unlabelled:
         importance = self.model.result["importance"]
         ranked = sorted(importance, key=lambda name: -importance[name])
         main = [name for name in ranked[:_MAIN_COLUMNS] if importance[name] >= _MAIN_SHARE]
-        drifted = shifts(self.model, self.sample, self.entities, self.looks)
+        drifted = shifts(self.model, self.sample, self.looks)
         health = HealthStatus(shifts=_ranked((shift, _matters(shift, main)) for shift in drifted))
         if alarming := [shift for shift, alarm in health.shifts if alarm]:
             names = [shift.column for shift in alarming]

@@ -137,9 +137,9 @@ def _check_gaps(whole: Unlabelled, periods: list[WatchedPeriod]) -> list[Finding
     elif small := [period["period"] for period in periods if period["rows"] < FEWEST_ROWS]:
         message = f"Too few rows to judge on their own, with under {FEWEST_ROWS} each: {listed(small)}."
         findings.append(Finding.info("small-period", message))
-    if model.result.get("weighted") and whole.sample.weight is None:
+    if rows >= FEWEST_ROWS and not whole.comparable:
         message = (
-            "The model promised shares of its --weight, which these rows lack. So the share flagged and the "
+            "These rows have no weights to compare with the model's promise, so the share flagged and the "
             "scores were not judged."
         )
         findings.append(Finding.info("not-compared", message))
