@@ -31,7 +31,7 @@ def write_report(content: Content, path: PathLike) -> None:
     """Write one HTML file that needs no script and no network."""
     from metricfit._report import charts  # It loads Matplotlib, which a notebook summary does without.
 
-    result = content.result
+    result = for_saving(content.result)
     if content.curve is not None and content.kind != "audit":
         result = curves.with_usual_measures(result, content.curve)
     segments = result.get("segments", {})
@@ -49,6 +49,7 @@ def write_report(content: Content, path: PathLike) -> None:
 
 def summary_html(result: Result) -> str:
     """A fragment for a notebook cell, which leaves the notebook's own styles alone."""
+    result = for_saving(result)
     return _render("summary.html", result, leading=leading_notes(result["findings"]))
 
 
@@ -63,7 +64,6 @@ def _render(template: str, result: Result, **more: Any) -> str:
     )
     environment.filters["percent"] = percent
     environment.globals.update(sentences=sentences, tables=tables, curves=curves)
-    result = for_saving(result)
     return environment.get_template(template).render(
         result=result,
         warnings=[f["message"] for f in result["findings"] if f["level"] == "warning"],
