@@ -85,7 +85,7 @@ def _read(data: bytes, flags: ReadOptions, block_bytes: int) -> dict[str, list[A
     except InputError:
         return None
     assert Schema.from_state(schema.to_state()) == schema
-    assert ReadStats.from_state(tally.to_state()).findings(schema) == tally.findings(schema)
+    assert ReadStats.from_state(tally.to_state()).to_state() == tally.to_state()
     values = np.concatenate([np.c_[batch.y, batch.numbers, batch.dates] for batch in batches])
     assert not np.isinf(values).any()
     cells = np.ma.masked_invalid(values).T.tolist()

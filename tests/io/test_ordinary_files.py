@@ -2,10 +2,13 @@
 
 import io
 import zipfile
+from pathlib import Path
 
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import metricfit
@@ -135,7 +138,8 @@ def points(text):
     [
         ("₩{:,}".format, 1),
         ("{:,}円".format, 1),
-        ("{:,} km".format, 1),
+        ("{:,} m²".format, 1),
+        (lambda v: points(f"{v:,} CFA"), 1),
         ("KSh {:,}".format, 1),
         ("R{:,.2f}".format, 1),
         ("S/ {:.2f}".format, 1),
@@ -154,6 +158,14 @@ def test_money(save, spell, scale):
     np.testing.assert_allclose(
         [model.score_one({"sum": c, "x": 0}).score for c in cells[:9]], scores, atol=1e-6
     )
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_model_takes_a_dash_for_a_minus_as_its_training_did(version):
+    folder = Path(__file__).parents[1] / "fixtures" / f"format-{version}"
+    model, row = metricfit.load(folder / "linear.mfit"), pd.read_csv(folder / "rows.csv")[:1]
+    name = model.info()["columns"]["numbers"][0]
+    assert scored(model, row.assign(**{name: "1.-"}))[0] == scored(model, row.assign(**{name: -1}))[0]
 
 
 @pytest.mark.parametrize("spell", ["E11.{:02}".format, "Shop {}".format, "AB{:04}".format])
@@ -189,6 +201,10 @@ def test_dates_with_other_marks(save, format):
         ("5 de enero de 2024 3:04 p. m.", "2024-01-05 15:04"),
         ("5 марта 2024 г.", "2024-03-05"),
         ("05-dic-2024", "2024-12-05"),
+        ("2024-03-05_14-30-07", "2024-03-05 14:30:07"),
+        ("25.03.2024 14.30", "2024-03-25 14:30"),
+        ("14:30 25/03/2024", "2024-03-25 14:30"),
+        ("Tue Mar 05 2024 14:30:00 GMT+0100 (Central European Time)", "2024-03-05 13:30"),
         ("Q3 2024", "2024-07-01"),
     ],
 )
@@ -222,18 +238,33 @@ def test_packed_dates_are_dates_under_any_name(format, step):
     assert table.time.tolist() == seconds(times)
 
 
+def test_the_query_of_history_reads_packed_months():
+    events = pa.table({"month": [202311, 202312, 202401], "card": ["a"] * 3})
+    query = metricfit.history(events, time="month", entity="card", window="40d", sql=True)
+    assert duckdb.connect().from_arrow(events).query("events", query)["card_count_40d"].fetchall() == [
+        (0,),
+        (1,),
+        (1,),
+    ]
+
+
 def test_weeks_are_no_months(save, short_prefix):
     weeks = 202401 + np.arange(2 * N) // 20
     assert read(save(pd.DataFrame({"t": weeks, "x": 0.5, "y": [*Y, *Y]})), time="t").time.tolist() == [*weeks]
 
 
-def test_a_missing_date_is_missing_in_every_spelling_and_path():
+def test_a_missing_date_is_missing_in_every_spelling_and_path(tmp_path):
     days = np.where(Z > 0.5, "1900-01-01", TIMES.strftime("%Y-%m-%d"))
     model = fit({"a": days, "y": Y}, missing="1900-01-01")
     blank = fit({"a": np.where(Z > 0.5, "", days), "y": Y}).score_one({"a": None}).score
     for cell in ("1900-01-01", "1900-01-01 00:00:00", "1 Jan 1900", 19000101, pd.Timestamp("1900-01-01")):
         assert model.decision_function({"a": [cell]})[0] == pytest.approx(blank, abs=1e-6)
         assert model.score_one({"a": cell}).score == pytest.approx(blank, abs=1e-6)
+    model.export(tmp_path / "m.sql")
+    data = duckdb.connect().sql("SELECT TIMESTAMP '1900-01-01' AS a")
+    assert data.query("data", (tmp_path / "m.sql").read_text())["score"].fetchall()[0][0] == pytest.approx(
+        blank
+    )
 
 
 @pytest.mark.parametrize(

@@ -354,6 +354,7 @@ def _date_input(graph: Graph, schema: Schema, name: str) -> Tensor:
 
 def describe_date(rule: DateRule) -> list[str]:
     sentences = [f"{ORDER_WORDS[rule.order].capitalize()}."] if rule.order else []
+    sentences += [f"The format is {quote(rule.format)}."] if rule.format else []
     sentences += [_ZONES[rule.zone]] if rule.zone else []
     sentences += [f"Numbers are {UNIT_WORDS[rule.unit]}."] if rule.unit else []
     return [*sentences, f"Years of two digits are {rule.first_year} to {rule.first_year + 99}."]

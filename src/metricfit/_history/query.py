@@ -121,6 +121,10 @@ def _time(table: EventTable) -> str:
     column = _name(scale.column)
     if scale.rule is None:
         return f"CAST({_text(column) if scale.narrow else column} AS DOUBLE)"
+    if format := scale.rule.format:
+        packed = len(dates.given_numbers(table.first_times, ()))
+        text = f"CAST(CAST({column} AS BIGINT) AS VARCHAR)" if packed else _text(column)
+        return "epoch_us(strptime({}, '{}'))".format(text, format.replace("'", "''"))
     if unit := dates.counted_in(dates.given_numbers(table.first_times, ())):
         return _FROM_NUMBERS[unit].format(column)
     return f"epoch_us(CAST({column} AS {'TIMESTAMP' if scale.rule.zone == 'none' else 'TIMESTAMPTZ'}))"

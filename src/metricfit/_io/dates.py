@@ -21,7 +21,7 @@ from metricfit._types import Array
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, None)}
-_QUARTERS = {"q1": 1, "q2": 4, "q3": 7, "q4": 10}
+_MONTHS |= {"q1": 1, "q2": 4, "q3": 7, "q4": 10}  # A quarter is read as its first month.
 _LANGUAGES = "cs da de el es fi fr hu id it nb nl pl pt ro ru sv tr uk"  # No word is two months in these.
 _OFFSETS = {
     "z utc gmt wet": 0,
@@ -46,21 +46,24 @@ _OFFSETS = {
 _ZONES = {name: hours for names, hours in _OFFSETS.items() for name in names.split()}
 # Names that several zones share, and the one that each is taken for.
 SHARED_ZONES = {"CST": "US Central time", "IST": "India's time", "BST": "British Summer Time"}
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 # Other ways to mark the parts of a date, each with the usual way.
 _MARKS = [
     (re.compile(pattern), usual)
     for pattern, usual in (
         (
-            r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? | ?\(\w\)|(?<=\d) ?(?:года|[грr]\b\.?|uhr|[秒초])",
+            r"(?<=\d) ?(?:года|uhr|hrs|[秒초]|[грrs]\b\.?)| ?\(\D+\)| -(?= )",
             "",
-        ),
+        ),  # Weekdays may be in brackets.
         (r"(?<=\d) ?[年년月월] ?", "-"),
         (r"(?<=\d) ?[日일] ?", " "),
-        (r"(?<=\d) ?(?:[時时点시分분]|h(?![a-z])) ?", ":"),
+        (r"(?<=\d) ?(?:[時时点시分분]|[hm](?![a-z])) ?", ":"),
         (r" ?(?:上午|午前|오전) ?(.*)", r" \1 am"),
         (r" ?(?:下午|午後|오후) ?(.*)", r" \1 pm"),
         (r"^((?:19|20)\d\d)(\d\d)(\d\d)(?![\d.])", r"\1-\2-\3"),
-        (r"(?<=-\d\d-\d\d)[t _](\d\d)(\d\d)(\d\d)?(?!\d)", r" \1:\2:\3"),
+        # A time without colons. 20240131-0001 is more likely an order's number.
+        (r"^([\d./-]{10})(?!-\d{4}$)[t _:-](\d\d)[-.]?(\d\d)(?:[-.]?(\d\d))?(?!\d)", r"\1 \2:\3:\4"),
+        (r"^(\d\d?:[\d:]+),? (.+)", r"\2 \1"),
     )
 ]
 _TIME = re.compile(
@@ -70,7 +73,7 @@ _TIME = re.compile(
     rf" ?(?P<half>[ap]\.? ?m\.?)? ?(?P<zone>{'|'.join(_ZONES)})? ?"
     r"(?:(?P<sign>[-+])(?P<h>\d\d):?(?P<m>\d\d)?)?(?P<year> \d{4})?$"
 )
-_NUMERIC = re.compile(r"(\d{4}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d?)\.?")
+_NUMERIC = re.compile(r"(\d{4}|\d\d?)([-/._]) ?(\d\d?)\2 ?(\d{4}|\d\d?)\.?")
 _D, _M, _S = r"(?P<d>\d\d?)(?:st|nd|rd|th|er)?", r"(?P<m>[^\W\d_]{3,12})", r"[-/., ]{0,2}"
 _ONE_READING = [
     re.compile(pattern)
@@ -128,7 +131,7 @@ def _day(text: str, first_year: int) -> DateReading | None:
     if parts := _NUMERIC.fullmatch(text):
         a, mark, b, c = parts.groups()
         if len(a) < 4:
-            if mark == "." and len(c) < 4 and len(a + b + c) < 6:  # 1.2.10 is a version.
+            if mark == "_" or (mark == "." and len(c) < 4 and len(a + b + c) < 6):  # 1.2.10 is a version.
                 return None
             dmy, mdy = _midnight(c, int(b), int(a), first_year), _midnight(c, int(a), int(b), first_year)
             ymd = _midnight(a, int(b), int(c), first_year) if len(c) < 4 else None
@@ -136,7 +139,7 @@ def _day(text: str, first_year: int) -> DateReading | None:
         year, month, day = a, int(b), int(c)
     elif parts := next(filter(None, (form.fullmatch(text) for form in _ONE_READING)), None):
         year, word, day = parts["y"], parts["m"], int(parts.groupdict().get("d", 1))
-        month = int(word) if word.isdecimal() else _MONTHS.get(word) or _QUARTERS.get(word, 0)
+        month = int(word) if word.isdecimal() else _MONTHS.get(word, 0)
         if not month and ("d" in parts.groupdict() or len(year) == 4):  # "set-12" is more likely a code.
             month = _foreign_months().get(word, 0)
     else:
@@ -174,7 +177,8 @@ def read(cell: str, first_year: int = 1969) -> DateReading | None:
     """Every reading of one cell, or None if it is not a date."""
     if not 6 <= len(cell) <= 80 or not any(map(str.isdigit, cell)):
         return None
-    if reading := _moment(text := fold(cell), first_year):
+    text = _WEEKDAY.sub("", fold(cell))
+    if (reading := _moment(text, first_year)) or not (text[:1].isdigit() or text.endswith(")")):
         return reading
     usual = reduce(lambda text, mark: mark[0].sub(mark[1], text).rstrip(), _MARKS, text)
     if usual != text and (reading := _moment(usual, first_year)):
@@ -210,11 +214,10 @@ def respelled(column: arrow.Column, rule: DateRule) -> arrow.Column:
 
 def packed_format(column: arrow.Column, declared: Collection[str]) -> str | None:
     """The format of numbers that spell dates digit by digit, from 202401 to 20240131134500."""
-    values = given_numbers(column, declared)
-    values = np.unique(values[values > 0])
-    if not len(values) or not re.fullmatch(
-        r"(?:19|20)(?:\d\d){2,6}", usual := f"{values[len(values) // 2]:.15g}"
-    ):
+    values = np.empty(0) if arrow.is_date(column) else numbers.parse(column, NumberRule("."), declared).values
+    values = np.unique(values[(values > 0) & ~numbers.is_declared(values, declared)])
+    usual = f"{values[len(values) // 2]:.15g}" if len(values) else ""
+    if not re.fullmatch(r"(?:19|20)(?:\d\d){2,6}", usual):
         return None
     rule = DateRule(format="%Y%m%d%H%M%S"[: len(usual) - 2])
     cells = [str(value) for value in values[:: len(values) // 200 + 1].tolist()]
@@ -223,10 +226,8 @@ def packed_format(column: arrow.Column, declared: Collection[str]) -> str | None
 
 def stand_ins(rule: DateRule, declared: Collection[str]) -> list[float]:
     """The seconds of those words for missing that are dates, such as 1900-01-01."""
-    readings = filter(
-        None, (read(_in_iso(word, rule), rule.first_year) for word in declared if rule.stand_ins)
-    )
-    return [value for reading in readings if (value := reading.under(rule.order)) is not None]
+    readings = (read(_in_iso(word, rule), rule.first_year) for word in declared if rule.stand_ins)
+    return [value for each in readings if each and (value := each.under(rule.order)) is not None]
 
 
 def _by_arrow(column: arrow.Column) -> tuple[Array, dict[str, Array]] | None:

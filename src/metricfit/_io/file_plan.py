@@ -150,30 +150,6 @@ def _date_style(rule: DateRule, survey: dates.DateSurvey, order: str | None) -> 
     return DateStyle(replace(rule, order=survey.likelier), "dmy" if survey.likelier == "mdy" else "mdy")
 
 
-def decimal_remark(sign: str | None, planned: str | None, survey: numbers.NumberSurvey) -> str | None:
-    """The start of a sentence on a decimal sign that is not the usual one, or the planned one."""
-    if sign == planned or not (survey.decimal or survey.two_ways):
-        return None
-    if sign == ",":
-        return "The decimal sign is a comma (--decimal) in"
-    if planned:
-        return "The decimal sign is a point (--decimal) in"
-    return "Commas separate thousands (--decimal) in" if any("," in c for c in survey.two_ways) else None
-
-
-def order_remark(order: str | None) -> str | None:
-    return order and f"Dates are {ORDER_WORDS[order]} (--date-order) in"
-
-
-def remarks(starts: Iterable[tuple[str | None, str]]) -> list[Finding]:
-    """One finding for each start of a sentence, which the names of its columns complete."""
-    groups: dict[str, list[str]] = {}
-    for start, name in starts:
-        if start:
-            groups.setdefault(start, []).append(name)
-    return [Finding.info("dialect", f"{start} {listed(names, 5)}.", names) for start, names in groups.items()]
-
-
 def ambiguous_number(place: str, column: str, cell: str) -> InputError:
     return InputError(
         f"{place}, column {quote(column)}: {quote(cell)} could have decimals or thousands, and no other cell "
@@ -363,14 +339,8 @@ class FilePlan:
             if not survey.numbers or survey.unit:
                 parsed = numbers.parse(first.columns[at], self.numbers[at].rule, self.declared[at])
                 self._check_kind(first, at, parsed, "words", "numbers")
-        signs = {at: self.numbers[at].rule.decimal for at in surveys}
-        self.findings += remarks(
-            (decimal_remark(signs[at], planned[at], surveys[at]), self.names[at])
-            for at in surveys
-            if not flag
-        )
         self.conflicting |= any(survey.only["."] and survey.only[","] for survey in surveys.values())
-        return {at for at, survey in surveys.items() if survey.plain and signs[at] != ","}
+        return {at for at, survey in surveys.items() if survey.plain and self.numbers[at].rule.decimal != ","}
 
     def _style_dates(
         self, rules: dict[int, DateRule], first: Chunk, flag: str | None, look_ahead: LookAhead
@@ -392,11 +362,6 @@ class FilePlan:
                 parsed = dates.parse(first.columns[at], rule, self.declared[at])
                 self._check_kind(first, at, parsed, "not dates", "dates")
             self.conflicting |= max(survey.fits.values(), default=0) < survey.ordered
-        self.findings += remarks(
-            (order_remark(style.rule.order), self.names[at])
-            for at, style in self.dates.items()
-            if surveys[at].ordered and style.rule.order != rules[at].order and not flag
-        )
 
     def _with_unit(self, rule: DateRule, at: int, column: arrow.Column) -> DateRule:
         """The rule for a file that may give these dates as numbers. A finding says what it assumes."""

@@ -150,6 +150,7 @@ def _shape(currency: str) -> re.Pattern[str]:
 
 def read(cell: str, rule: NumberRule = NumberRule()) -> NumberReading | None:  # noqa: B008
     """Both readings of one cell, or None if it is not a number."""
+    cell = cell.replace("m²", "sqm")
     if len(cell) > 80 or (not cell.isascii() and any(c.isdigit() and not c.isdecimal() for c in cell)):
         return None  # Folding would turn 10² into 102.
     text = fold(cell).translate(_SIGNS)
@@ -168,7 +169,7 @@ def read(cell: str, rule: NumberRule = NumberRule()) -> NumberReading | None:  #
         return None
     digits, power, sign = shape["digits"], shape["power"] or "", -1 if signs else 1
     unit, currency = shape["unit"] or "", shape["first"] or shape["last"] or ""
-    if currency and unit in _SCALES and unit != rule.unit:
+    if currency and unit in _SCALES and not rule.unit:
         sign, unit = sign * _SCALES[unit], ""
     point, comma = _value(digits, power, sign), _value(digits.translate(_SWAP), power, sign)
     if (point is None and comma is None) or set(unit) == {"x"}:  # 123xx is a masked code.

@@ -1,6 +1,7 @@
 """Settling each column's kind and its reading rule from the first rows, and saying what was assumed."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -9,7 +10,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import quote
+from metricfit._errors import listed, quote
 from metricfit._findings import Finding, cited
 from metricfit._io import arrow, dates, file_plan, numbers, words
 from metricfit._io.options import ReadOptions
@@ -33,23 +34,30 @@ def number_rules(
     agreed = file_plan.shared(survey.decimal for survey in surveys.values())
     if not any(survey.decimal for survey in surveys.values()):
         agreed = file_plan.shared(surveys[name].likely_decimal for name in doubtful)
-    rules, starts = {}, []
+    rules, remarks = {}, defaultdict[str, list[str]](list)
     for name, survey in surveys.items():
-        of_money = survey.likely_decimal if survey.currency else None  # "Rp 15.000" stands beside "0.25".
+        is_money = survey.currency or (survey.unit and not numbers.is_unit(survey.unit))
+        of_money = survey.likely_decimal if is_money else None  # "Rp 15.000" may stand beside "0.25".
         column, sign = prefix.columns[name], flag or survey.decimal or of_money or agreed
         if sign is None and name in doubtful:
             sign = _later_decimal(prefix, name, survey, declared[name])
         elif sign is None and survey.two_ways:
             sign = "."
         rule = rules[name] = _number_rule(column, survey, sign if _has_text(column) else None, declared[name])
-        remarks = {
-            file_plan.decimal_remark(sign, None, survey): not flag,
-            f"5% is read as {5 / rule.percent:g} in": rule.has_percent,
-            f"The unit {quote(rule.unit)} was dropped in": rule.unit,
-            "A bound, such as <5 or 5+, is read as its number in": survey.bounds,
-        }
-        starts += [(start, name) for start, holds in remarks.items() if holds]
-    return rules, file_plan.remarks(starts)
+        unproved = survey.two_ways and not (flag or survey.decimal)
+        for start, holds in (
+            (f"The decimal sign was taken to be {quote(sign)} (--decimal) in", unproved and rule.grouped),
+            (f"5% is read as {5 / rule.percent:g} in", rule.has_percent),
+            (f"The unit {quote(rule.unit)} was dropped in", rule.unit),
+            ("A bound, such as <5 or 5+, is read as its number in", survey.bounds),
+        ):
+            remarks[start] += [name] if holds else []
+    return rules, _findings(remarks)
+
+
+def _findings(remarks: Mapping[str, list[str]]) -> list[Finding]:
+    """One finding for each start of a sentence, which the names of its columns complete."""
+    return [Finding.info("dialect", f"{start} {listed(at, 5)}.", at) for start, at in remarks.items() if at]
 
 
 def _has_text(column: arrow.Column) -> bool:
@@ -85,9 +93,8 @@ def _number_rule(
     column: arrow.Column, survey: numbers.NumberSurvey, sign: str | None, declared: Collection[str]
 ) -> NumberRule:
     grouped = any(sign not in cell for cell in survey.two_ways) if sign else False
-    rule = NumberRule(
-        sign, grouped, has_percent=survey.percent > 0, unit=survey.unit, currency=survey.currency
-    )
+    has_percent = survey.percent > 0
+    rule = NumberRule(sign, grouped, has_percent=has_percent, unit=survey.unit, currency=survey.currency)
     values = numbers.parse(column, rule, declared).values
     values = np.where(numbers.is_declared(values, declared), np.nan, values)
     if survey.percent:
@@ -131,16 +138,13 @@ def sentinels(column: arrow.Column, rule: NumberRule, declared: Collection[str])
 def date_rules(
     prefix: Prefix, names: Sequence[str], declared: Declared, options: ReadOptions
 ) -> tuple[dict[str, DateRule], list[Finding]]:
-    flag, formats = (
-        options.date_order,
-        {name: _format(prefix, name, declared[name], options) for name in names},
-    )
+    formats = {name: _format(prefix, name, declared[name], options) for name in names}
     columns = {name: dates.respelled(prefix.columns[name], DateRule(format=formats[name])) for name in names}
     surveys = {name: dates.survey(columns[name], declared[name]) for name in names}
     agreed = file_plan.shared(survey.order for survey in surveys.values())
-    rules, findings, starts = {}, [], []
+    rules, findings, remarks = {}, [], defaultdict(list)
     for name, survey in surveys.items():
-        order = flag or survey.order or (agreed if survey.ordered else None)
+        order = options.date_order or survey.order or (agreed if survey.ordered else None)
         if order is None and survey.two_ways:
             order = agreed = dates.first_order(prefix.later(name), declared[name])
         if order is None and survey.two_ways:
@@ -151,14 +155,13 @@ def date_rules(
                 "set it with --date-order."
             )
             findings.append(Finding.warning("ambiguous-cells", message, [name]))
-        elif survey.ordered and not flag:
-            starts.append((file_plan.order_remark(order), name))
         if "%y" in (formats[name] or ""):
             survey.short_years = survey.dates
         rule = _date_rule(name, columns[name], survey, order, declared[name])
         rules[name] = replace(rule, format=formats[name], plain=rule.plain and not formats[name])
-        starts += [(start, name) for start in _date_remarks(columns[name], survey, rule)]
-    return rules, findings + file_plan.remarks(starts)
+        for start in _date_remarks(columns[name], survey, rule):
+            remarks[start].append(name)
+    return rules, findings + _findings(remarks)
 
 
 def _format(prefix: Prefix, name: str, declared: Collection[str], options: ReadOptions) -> str | None:
@@ -230,11 +233,8 @@ _ID_NAME = re.compile(
     r"|[a-z](?:Id|ID)$"
 )
 # Numbers of one length are codes if they are long, or if they are shorter and have such a name.
-_CODE_NAME, _SHORT_CODE, _LONG_CODE = (
-    re.compile(r"(?i)(?:id|n[or]|nbr|num(?:[bm]er|ero)?|code|ref)\W*$"),
-    5,
-    9,
-)
+_LONG_CODE, _SHORT_CODE = 9, 5
+_CODE_NAME = re.compile(r"(?i)(?:id|n[or]|nbr|num(?:[bm]er|ero)?|code|ref)\W*$")
 # What pandas, Arrow, Dask and R call an index that has no name of its own.
 INDEX_NAME = re.compile(r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__|__null_dask_index__|\.\.\.1")
 _DATE_NAME = re.compile(
@@ -291,7 +291,8 @@ def _number_kind(name: str, column: arrow.Column, values: Array, declared: Colle
         return "date"
     if len(values) < _ENOUGH or not np.isfinite(values).all() or (values != np.round(values)).any():
         return "number"
-    digits = _digits(values)
+    lengths = {len(f"{max(end, 0):.0f}") for end in (values.min(), values.max())}
+    digits = lengths.pop() if len(lengths) == 1 else 0
     named = bool(_ID_NAME.search(name) or (digits >= _SHORT_CODE and _CODE_NAME.search(name)))
     if not named and _are_unix_times(values):
         return "number"
@@ -300,12 +301,6 @@ def _number_kind(name: str, column: arrow.Column, values: Array, declared: Colle
         is_code = arrow.matches(arrow.as_text(column), r"^ *-?\d+ *$").sum() >= len(values)
         return _text_kind(column, declared) if is_code else "number"
     return "id" if _are_ids(values, named or digits >= _LONG_CODE) else "number"
-
-
-def _digits(values: Array) -> int:
-    """The number of digits that all these have, as codes do and few quantities; or else 0."""
-    low, high = (len(f"{end:.0f}") for end in (values.min(), values.max()))
-    return low if low == high and values.min() > 0 else 0
 
 
 def _is_named_date(name: str, values: Array) -> bool:

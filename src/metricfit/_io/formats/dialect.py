@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise, zip_longest
 
-from metricfit._errors import quote
 from metricfit._io import dates, numbers
 from metricfit._io.blocks import LINE, Record, records
 from metricfit._io.options import ReadOptions, check_columns
@@ -15,14 +14,6 @@ from metricfit._io.source import Source
 from metricfit._io.streams import empty_file
 from metricfit._io.words import MISSING, fold, loose
 
-SEPARATORS = {
-    ",": "commas",
-    ";": "semicolons",
-    "\t": "tabs",
-    "|": "bars",
-    " ": "spaces",
-    "\x01": "Hive's Ctrl-A",
-}
 TOTALS_REMARK = "The last row was taken for a row of totals, and skipped."
 _RECORDS = 200  # How many records are looked at,
 _CELLS = 60  # and how many cells of each.
@@ -204,7 +195,7 @@ def _describes(cells: list[str], columns: list[tuple[str, ...]], valued: list[bo
             oddities += 1 if _outline(cell) in map(_outline, below) else 2
         else:
             doubt |= _outline(cell) in map(_outline, below)
-    if any(numbers.is_unit(word) or re.search(r"[(\[%/°]", word) for word in words):
+    if any(numbers.is_unit(word) or re.search(r"[(\[{%/°?]", word) for word in words):
         return True
     if doubt or (len(set(cells)) == 1 and (words != {"-"} or len(cells) == 1)):
         return len(words - {"-"}) + oddities >= 3
@@ -216,17 +207,18 @@ def _outline(cell: str) -> str:
     return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell.strip()))
 
 
-def _header_rows(rows: list[Record], at: int, data: list[bool]) -> list[int]:
-    """The header's row, with the row of names under its headings, or the row of headings over its names."""
+def _header_rows(rows: list[Record], at: int, data: list[bool]) -> tuple[int, int]:
+    """The header's first and last row. There may be names under its headings, or headings over its names."""
     names = [cell.strip() for cell in rows[at].cells]
     filled = [name for name in names if name]
     for below, is_data in zip(rows[at + 1 : at + 2], data[at + 1 :]):
         nameless = any(cell.strip() and not name for name, cell in zip(names[1:], below.cells[1:]))
         years = all(re.fullmatch(r"(?:(?:19|20)\d\d)?", cell) for cell in below.cells)
-        if (nameless or len(set(filled)) < len(filled)) and (years or (not is_data and any(data))):
-            return [at, at + 1]
+        words = any(data) and not is_data and not any(map(_is_value, below.cells[:_CELLS]))
+        if (nameless or len(set(filled)) < len(filled)) and (years or words):
+            return at, at + 1
     above = at and len(rows[at - 1].cells) == len(names) and "".join(rows[at - 1].cells[1:]).strip()
-    return [at - 1, at] if above and rows[at - 1].end_line + 1 == rows[at].line else [at]
+    return at - 1 if above and rows[at - 1].end_line + 1 == rows[at].line else at, at
 
 
 def _joined_names(upper: list[str], lower: list[str], upper_first: bool, hints: set[str]) -> list[str]:
@@ -264,28 +256,17 @@ def arrange(
     data, valued = _look_like_data(rows, width)
     hints = {loose(hint) for hint in expected}
     at = _find_header(rows, width, data, hints) if options.header_row is None else 0
-    guessed = [] if sep == "," or options.sep else [SEPARATORS.get(sep, quote(sep))]
-    remarks = [f"Fields are separated by {name} (--sep)." for name in guessed]
     if at is None or options.header_row == 0:
         start = data.index(True) if at is None and any(data) else 0
-        hint = " (--header-row)" if at is None else ""
-        remarks.append(f"There is no header{hint}, so the columns are column1, column2 and so on.")
+        remark = "There is no header (--header-row), so the columns are column1, column2 and so on."
         used = _used([""] * width, rows[start:])
-        return Layout(sep, [""] * width, used, rows[start].line - 1, False, valued[0], tuple(remarks))
-    first, last = (taken := _header_rows(rows, at, data))[0], taken[-1]
-    names = (
-        _joined_names(rows[first].cells, rows[last].cells, first == at, hints)
-        if taken[1:]
-        else rows[at].cells
-    )
+        return Layout(sep, [""] * width, used, rows[start].line - 1, False, valued[0], (remark,))
+    first, last = _header_rows(rows, at, data)
+    upper, lower = rows[first], rows[last]
+    names = _joined_names(upper.cells, lower.cells, first == at, hints) if first < last else lower.cells
     units = 0 if options.header_row else _units_rows(rows[last + 1 :], data[last + 1 :], valued)
-    if first:
-        line = rows[first].line
-        remarks.append(f"The header is on line {line}; the lines above it were skipped (--header-row).")
-    if first < last:
-        remarks.append(
-            f"Lines {rows[first].line} and {rows[last].line} were read as one header (--header-row)."
-        )
+    where = f"lines {upper.line} and {lower.line}" if first < last else f"line {upper.line}"
+    remarks = [f"The header is on {where}; any lines above it were skipped (--header-row)."] if last else []
     for row in rows[last + 1 : last + 1 + units]:
         remarks.append(f"Line {row.line} describes the columns, and was skipped (--header-row keeps it).")
     body = rows[last + 1 + units :]

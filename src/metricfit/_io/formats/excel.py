@@ -22,22 +22,16 @@ _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _DIMENSION = re.compile(rb'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,7})"')
 
 
-def _check_size(file: Any, name: str) -> None:
-    if zipfile.is_zipfile(file):
-        size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-        if size > options.WORKBOOK_BYTES:
-            raise InputError(
-                f"{name}: unpacked, this workbook is past the limit of {options.WORKBOOK_BYTES >> 30} GiB. "
-                "Save the sheet as CSV."
-            )
-    file.seek(0)
+def _check_size(archive: zipfile.ZipFile, name: str) -> None:
+    if sum(member.file_size for member in archive.infolist()) > options.WORKBOOK_BYTES:
+        raise InputError(
+            f"{name}: unpacked, this workbook is past the limit of {options.WORKBOOK_BYTES >> 30} GiB. "
+            "Save the sheet as CSV."
+        )
 
 
-def _check_reach(file: Any, sheets: list[str], source: str) -> None:
+def _check_reach(archive: zipfile.ZipFile, sheets: list[str], source: str) -> None:
     """Refuse a sheet whose farthest cell makes it huge and all but empty: every cell up to there is held."""
-    if not zipfile.is_zipfile(file):
-        return
-    archive = zipfile.ZipFile(file)
     for sheet, member in _members(archive).items():
         if sheet not in sheets:
             continue
@@ -77,9 +71,9 @@ def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
         return {}
 
 
-def _merged_in_ods(file: Any, sheet: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+def _merged_in_ods(xml: bytes, sheet: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
     """The first and last cell of each merged range, which calamine gives only for Excel's formats."""
-    xml, top = zipfile.ZipFile(file).read("content.xml"), 0
+    top = 0
     tables = ElementTree.fromstring(xml).iter(f"{_ODS}table") if b"-spanned=" in xml else ()
     for row in (row for t in tables if t.get(f"{_ODS}name") == sheet for row in t.iter(f"{_ODS}table-row")):
         left = 0
@@ -123,9 +117,11 @@ class Sheet(FileSource):
     def read_header(self, expected: Collection[str]) -> list[str]:
         calamine = import_extra("python_calamine", "excel", f"Reading the workbook {self.name}")
         with self.origin.open(seekable=True) as (file, _):
-            _check_size(file, self.name)
+            if archive := zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None:
+                _check_size(archive, self.name)
+            file.seek(0)
             try:
-                self._rows = self._read_sheet(calamine.CalamineWorkbook.from_filelike(file), file)
+                self._rows = self._read_sheet(calamine.CalamineWorkbook.from_filelike(file), archive)
             except (calamine.CalamineError, ElementTree.ParseError) as error:
                 raise _unreadable(file, self.name, error) from None
         every = (Record(line, line, list(map(_line, row))) for line, row in enumerate(self._rows, 1) if row)
@@ -133,18 +129,19 @@ class Sheet(FileSource):
         self._layout = dialect.arrange(first, ",", self.options, expected, self.name, quoted=False)
         return self._layout.apply_to(self)
 
-    def _read_sheet(self, book: Any, file: Any) -> list[list[Any]]:
+    def _read_sheet(self, book: Any, archive: zipfile.ZipFile | None) -> list[list[Any]]:
         """The rows of the sheet that was asked for, or else of the one with most cells."""
         asked = self.options.sheet
         names = book.sheet_names if asked is None else [_sheet_name(book.sheet_names, asked, self.name)]
-        _check_reach(file, names, self.name)
-        is_ods = zipfile.is_zipfile(file) and "content.xml" in zipfile.ZipFile(file).namelist()
-        sheets = (book.get_sheet_by_name(name, load_merged_cells=not is_ods) for name in names or [""])
+        if archive:
+            _check_reach(archive, names, self.name)
+        ods = archive.read("content.xml") if archive and "content.xml" in archive.namelist() else None
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=not ods) for name in names or [""])
         sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
         if len(names) > 1:
             self.remarks += (f"The sheet {quote(sheet.name)} was read, of {listed(names)} (--sheet).",)
         rows = sheet.to_python(skip_empty_area=False)
-        self._merged = list(_merged_in_ods(file, sheet.name)) if is_ods else sheet.merged_cell_ranges
+        self._merged = list(_merged_in_ods(ods, sheet.name)) if ods else sheet.merged_cell_ranges
         for (top, left), (bottom, _) in self._merged:
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
