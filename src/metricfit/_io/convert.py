@@ -9,7 +9,7 @@ import pyarrow as pa
 from metricfit._errors import InputError, quote
 from metricfit._findings import cited
 from metricfit._io import arrow, dates, labels, numbers, options, words
-from metricfit._io.file_plan import ORDER_WORDS, FilePlan, ambiguous_number, weighed
+from metricfit._io.file_plan import ORDER_WORDS, FilePlan, weighed
 from metricfit._io.numbers import Parsed
 from metricfit._io.schema import Batch, Coded
 from metricfit._io.source import Chunk, ReadStats
@@ -77,8 +77,9 @@ class Converter:
         if "two ways" in parsed.odd and not style.settled:
             style = weighed(style, numbers.survey(column, declared), scoring=not self.plan.training)
             if not style.settled:
-                place, cell = chunk.first_cell(at, parsed.odd["two ways"])
-                raise ambiguous_number(place, self.names[at], cell)
+                problem = "could have decimals or thousands, and no other cell settles it."
+                advice = 'Add --decimal "." or --decimal "," to say which is the decimal sign.'
+                raise self._refuse(chunk, at, parsed.odd["two ways"], f"{problem} {advice}")
             parsed = numbers.parse(column, style.rule, declared, style.watched)
         self._count_odd(chunk, at, parsed)
         return parsed.values

@@ -150,13 +150,6 @@ def _date_style(rule: DateRule, survey: dates.DateSurvey, order: str | None) -> 
     return DateStyle(replace(rule, order=survey.likelier), "dmy" if survey.likelier == "mdy" else "mdy")
 
 
-def ambiguous_number(place: str, column: str, cell: str) -> InputError:
-    return InputError(
-        f"{place}, column {quote(column)}: {quote(cell)} could have decimals or thousands, and no other cell "
-        'settles it. Add --decimal "." or --decimal "," to say which is the decimal sign.'
-    )
-
-
 def holds_dates(column: arrow.Column, declared: Collection[str]) -> bool:
     """Whether a column of times gives them as dates, and not as numbers."""
     return arrow.is_date(column) or not (

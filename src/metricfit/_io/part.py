@@ -282,14 +282,6 @@ class Prefix:
         blocks = (chunk.columns[at] for part, at in placed for chunk in part.look_ahead([at]))
         yield from islice(blocks, options.LOOK_AHEAD_BLOCKS)
 
-    def place_of(self, name: str, cell: str) -> str:
-        """Where a cell of the prefix first is."""
-        for part, head in self.heads:
-            at = part.position(name, self.expected)
-            if at is not None and cell in (cells := arrow.as_text(head.chunk.columns[at]).to_pylist()):
-                return head.chunk.place(cells.index(cell))
-        return self.first.name
-
 
 def read_prefix(parts: list[Part], expected: list[str]) -> Prefix:
     heads: list[tuple[Part, Head]] = []

@@ -40,7 +40,7 @@ def number_rules(
         of_money = survey.likely_decimal if is_money else None  # "Rp 15.000" may stand beside "0.25".
         column, sign = prefix.columns[name], flag or survey.decimal or of_money or agreed
         if sign is None and name in doubtful:
-            sign = _later_decimal(prefix, name, survey, declared[name])
+            sign = survey.likely_decimal or _later_decimal(prefix, name, declared[name])
         elif sign is None and survey.two_ways:
             sign = "."
         rule = rules[name] = _number_rule(column, survey, sign if _has_text(column) else None, declared[name])
@@ -69,15 +69,10 @@ def _is_ambiguous(survey: numbers.NumberSurvey, prefix: Prefix) -> bool:
     return any("," in cell or ";" in prefix.separators for cell in survey.two_ways)
 
 
-def _later_decimal(prefix: Prefix, name: str, survey: numbers.NumberSurvey, declared: Collection[str]) -> str:
-    """The decimal sign of a column whose first rows prove none, or an error that asks for it."""
+def _later_decimal(prefix: Prefix, name: str, declared: Collection[str]) -> str | None:
+    """The decimal sign of a column whose first rows give no hint. Without one, reading them is refused."""
     later = (numbers.survey(column, declared).decimal for column in prefix.later(name))
-    if sign := survey.likely_decimal or next(filter(None, later), None):
-        return sign
-    if prefix.first.source.format in ("jsonl", "excel"):
-        return "."
-    cell = survey.two_ways[0]
-    raise file_plan.ambiguous_number(prefix.place_of(name, cell), name, cell)
+    return next(filter(None, later), "." if prefix.first.source.format in ("jsonl", "excel") else None)
 
 
 def _is_plain(column: arrow.Column, values: Array, pattern: str) -> bool:

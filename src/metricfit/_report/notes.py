@@ -7,7 +7,7 @@ from metricfit._results import FindingDict
 
 _MOST_PRINTED = 2
 _LEFT_OUT = re.compile(r"Left out|Not learned")  # How a note begins that tells of columns or rows not used.
-_OBVIOUS = re.compile(r"Fields are separated|Read as (dates|categories)")
+_OBVIOUS = re.compile(r"Read as (dates|categories)")
 # The order of the others by code: first a reading that the user may not expect. None is any unlisted code.
 _ORDER = (
     *("personal-data", "missing-code", "negative-labels", "column-names", "escaped-cells", "blank-labels"),

@@ -258,7 +258,8 @@ def arrange(
     at = _find_header(rows, width, data, hints) if options.header_row is None else 0
     if at is None or options.header_row == 0:
         start = data.index(True) if at is None and any(data) else 0
-        remark = "There is no header (--header-row), so the columns are column1, column2 and so on."
+        hint = " (--header-row)" if at is None else ""
+        remark = f"There is no header{hint}, so the columns are column1, column2 and so on."
         used = _used([""] * width, rows[start:])
         return Layout(sep, [""] * width, used, rows[start].line - 1, False, valued[0], (remark,))
     first, last = _header_rows(rows, at, data)
@@ -266,7 +267,8 @@ def arrange(
     names = _joined_names(upper.cells, lower.cells, first == at, hints) if first < last else lower.cells
     units = 0 if options.header_row else _units_rows(rows[last + 1 :], data[last + 1 :], valued)
     where = f"lines {upper.line} and {lower.line}" if first < last else f"line {upper.line}"
-    remarks = [f"The header is on {where}; any lines above it were skipped (--header-row)."] if last else []
+    remarks = [f"The header is on {where}; any lines above it were skipped (--header-row)."]
+    remarks = remarks if last and options.header_row is None else []
     for row in rows[last + 1 : last + 1 + units]:
         remarks.append(f"Line {row.line} describes the columns, and was skipped (--header-row keeps it).")
     body = rows[last + 1 + units :]
