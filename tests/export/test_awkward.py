@@ -79,7 +79,8 @@ def drawn(seed):
     spellings = [cell for at in rng.permutation(len(WORDS))[:12] for cell in WORDS[at]]
     pools = {"place": spellings + [f"filler {n}" for n in range(seed % 2 * 70)], "shop_id": KEYS[seed % 3]}
     times = pd.Timestamp("1995-01-01") + pd.to_timedelta(rng.integers(10**9, size=60), "s")
-    for name, form in zip(("opened", "closed"), (DATES[seed % 8], DATES[(seed + 4) % 8])):
+    forms = {"opened": DATES[seed % 8], "closed": DATES[(seed + 4) % 8]}
+    for name, form in forms.items():
         pools[name] = [str(int(t.timestamp())) if form == "unix" else t.strftime(form) for t in times]
         pools[name].append("1900-01-01")
     pools["size"] = [*map(str, rng.normal(size=60).round(2)), "1e2", "+3", " 4 ", "5.", ".5"]
@@ -91,8 +92,7 @@ def drawn(seed):
         risk += rng.normal(size=at.max() + 1)[at]
     frame = pd.DataFrame(columns)
     types = {"place": "category", "shop_id": "category", "opened": "date", "closed": "date", "size": "number"}
-    if "%H%M" in (packed := DATES[(seed + 4) % 8]):
-        types["closed"] = f"date:{packed}"
+    types |= {name: f"date:{form}" for name, form in forms.items() if "%H%M" in form}
     options = {"types": types, "missing": ["not known", "-999", "2147483647", "1900-01-01"], "shuffled": True}
     model = small(frame.assign(y=risk > 0), "trees" if seed % 2 else "linear", **options)
     new = frame[:40].assign(place=frame["place"].str.translate(SWAPPED))

@@ -25,6 +25,7 @@ from metricfit._types import Array
 _TOLERANCE = 1e-5  # Of a probability, and of the scores' standard deviation.
 _MOST_SHOWN = 10
 _DRAWN = 200  # Values of each number and date.
+_YEARS_1_TO_9999 = -62_135_596_800, 253_402_300_799  # In seconds.
 _NEW_NUMBER, _NEW_WORD = 987_654_321, "never seen"
 
 
@@ -133,7 +134,7 @@ def made_up_rows(predictor: Predictor) -> Any:
         seconds = encoding.decoded(slots[name], drawn).round()
         seconds[::2] += rng.integers(366 * DAY, size=_DRAWN // 2)
         never = dates.stand_ins(schema.plan.dates[name], _declared(schema, name))
-        columns[name] = as_dates(np.concatenate([seconds, never, [np.nan]]))
+        columns[name] = as_dates(np.concatenate([seconds.clip(*_YEARS_1_TO_9999), never, [np.nan]]))
     for kind in encoding.kinds.values():
         if isinstance(kind, WordColumns):
             for name in kind.names:

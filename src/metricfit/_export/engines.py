@@ -117,8 +117,8 @@ def _in_duckdb(query: str, table: Sequence[str], columns: dict[str, arrow.Column
 def _for_sqlite(cells: arrow.Column) -> list[Any]:
     """The cells as numbers or text, which is all that SQLite has."""
     if pa.types.is_timestamp(cells.type):
-        times = cells.cast(pa.timestamp("us"), safe=False).to_pylist()
-        return [time and str(time) for time in times]
+        times = arrow.as_text(cells.cast(pa.timestamp("us"), safe=False)).to_pylist()
+        return [time and time.removesuffix(".000000") for time in times]
     is_number = arrow.is_number(cells) and cells.type != pa.uint64()
     return (cells if is_number else arrow.as_text(cells)).to_pylist()
 

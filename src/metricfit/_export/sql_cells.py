@@ -188,7 +188,7 @@ class SqlCells:
         """The branches that read a number which is typed, or written plainly."""
         cell, text = self._cell(name), self._text(name, as_number=True)
         if self.dialect == "sqlite":  # It casts a word to 0. Compared with a number, text is read as one.
-            return {f"CAST({cell} AS REAL) = {cell}": f"CAST({cell} AS REAL)"}
+            return {f"CAST({cell} AS NUMERIC) = {cell}": f"CAST({cell} AS REAL)"}
         if self.dialect == "duckdb" and not dated:
             return {f"TRY_CAST({cell} AS DOUBLE) IS NOT NULL": f"TRY_CAST({cell} AS DOUBLE)"}
         branches = {f"{text} ~ '^{PLAIN_NUMBER}$'": f"CAST({text} AS FLOAT8)"}

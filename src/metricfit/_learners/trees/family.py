@@ -12,6 +12,7 @@ import numpy as np
 from metricfit._data.first_pass import Needs
 from metricfit._data.sample import LabelledRows
 from metricfit._data.target_encoder import TargetEncoder
+from metricfit._features.categories import MANY_VALUES
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.rows import MISSING_CODE, Rows
 from metricfit._features.target_encoding import STATISTICS
@@ -115,12 +116,21 @@ class TreeCandidate(Candidate):
         rows = self.training.training_rows(split, _MOST_DRAWN if encoder else None)
         flips = self._flips(rows, split)
         if encoder:
-            statistics, codes = [encoder.of_training(rows, split)], rows.rows.codes.copy()
-            codes[:, list(encoder.replaced_codes)] = MISSING_CODE
+            statistics = [encoder.of_training(rows, split)]
+        if unsplit := self._unsplit_codes():
+            codes = rows.rows.codes.copy()
+            codes[:, unsplit] = MISSING_CODE
             rows = replace(rows, rows=replace(rows.rows, codes=codes))
         return replace(
             _tree_rows(rows, self._keys, statistics), flips=flips, monotone=self.training.features.monotone
         )
+
+    def _unsplit_codes(self) -> list[int]:
+        """The categories that statistics replace. Beside those, even plain trees overfit the widest."""
+        features, encoder = self.training.features, self._target_encoder
+        sizes = map(len, features.encoding.categories.values()) if features.target_encoder else ()
+        widest = [at for at, size in enumerate(sizes) if size > MANY_VALUES]
+        return [*widest, *(encoder.replaced_codes if encoder else ())]
 
     def _grow(self, split: Split, **how: Any) -> Grown:
         training, disk, reach = self.training, self.training.disk, split.reach
