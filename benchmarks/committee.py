@@ -73,12 +73,12 @@ class Case:
 
 
 @cache
-def prepared(name: str, portable: bool = False) -> tuple[metricfit.Model, Case]:
+def prepared(name: str) -> tuple[metricfit.Model, Case]:
     """The default model of the first split. It and the peer are kept in the scratch folder."""
     data.SCRATCH.mkdir(exist_ok=True)
-    case, file = Case(name, 0), data.SCRATCH / f"served-{name}{'-portable' * portable}.mfit"
+    case, file = Case(name, 0), data.SCRATCH / f"served-{name}.mfit"
     if not file.exists():
-        case.fit(output=file, portable=portable)
+        case.fit(output=file)
     return metricfit.load(file), case
 
 

@@ -1,6 +1,6 @@
-"""One row against CatBoost; each export's speed and size; the example service; and what `--portable` costs.
+"""One row against CatBoost; each export's speed and size; and the example service.
 
-python -m benchmarks.serving [one] [routes] [service] [portable]
+python -m benchmarks.serving [one] [routes] [service]
 """
 
 import json
@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import metricfit
-from benchmarks import data, raw_tables, tables
+from benchmarks import data, tables
 from benchmarks.committee import peer_of, prepared
 from benchmarks.service import serving
 from metricfit._types import Array
@@ -60,7 +59,7 @@ def one() -> None:
 
 
 def routes() -> None:
-    """Portable models, on one thread. A query's fixed cost is its time on one row. Medians of three runs."""
+    """Default models, on one thread. A query's fixed cost is its time on one row. Medians of three runs."""
     import onnxruntime
 
     from tests.export import routes as engines
@@ -95,7 +94,7 @@ def routes() -> None:
         return times[0], times[1], np.array([row[-3] for row in found])[np.argsort(np.ravel(places))]
 
     def measure(name: str) -> None:
-        model, case = prepared(name, portable=True)
+        model, case = prepared(name)
         rows = case.test.iloc[np.arange(ROUTE_ROWS) % len(case.test)].reset_index(drop=True)
         kinds = model.info()["columns"]
         rows = rows.assign(
@@ -104,7 +103,7 @@ def routes() -> None:
         for own in kinds.get("dates", ()):
             rows[own] = pd.to_datetime(rows[own], unit="s" if rows[own].dtype.kind in "if" else None)
         scores, own = model.decision_function(rows), seconds(lambda: model.decision_function(rows, threads=1))
-        size = (data.SCRATCH / f"served-{name}-portable.mfit").stat().st_size
+        size = (data.SCRATCH / f"served-{name}.mfit").stat().st_size
         tables.row([name, "Python", f"{size / 1e6:.1f}", "", f"{ROUTE_ROWS / own:,.0f}", ""])
         for route in engines.ROUTES:
             file = data.SCRATCH / ("served.onnx" if route == "onnx" else "served.sql")
@@ -155,24 +154,8 @@ def service() -> None:
             tables.row([clients, f"{rate:,.0f}", *waits], digits=1)
 
 
-def portable() -> None:
-    """Test AUC and `pauc@0.1` on the first split of each raw table, and whether the default exports."""
-    tables.header(["Table", "Default", "`--portable`", "The default exports"])
-    every = []
-    for name in raw_tables.about():
-        (default, case), plain = prepared(name), prepared(name, portable=True)[0]
-        every.append([case.figures(model.decision_function(case.test)) for model in (default, plain)])
-        plain.export(data.SCRATCH / "served.onnx", check=case.test)
-        try:
-            exports = default.export(data.SCRATCH / "served.onnx", check=case.test) and "yes"
-        except metricfit.InputError as error:
-            exports = str(error).split(". ")[0]
-        tables.row([name, *(f"{auc:.4f} / {pauc:.3f}" for auc, pauc in every[-1]), exports])
-    tables.row(["**Mean**", *(f"{auc:.4f} / {pauc:.3f}" for auc, pauc in np.mean(every, axis=0)), ""])
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (one, routes, service, portable)}
+    parts = {part.__name__: part for part in (one, routes, service)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -179,9 +179,7 @@ _BY_HEADING = {
         "by": Option(list[str], "COL", "Give the figures of each value, or band, of a column. Repeatable."),
     },
     Heading.DEPLOY: {
-        "portable": Option(
-            bool, "", "Make a model that export always takes, and that holds no training rows."
-        ),
+        "portable": Option(bool, "", "Do without free text and networks, which export refuses."),
     },
     Heading.WATCH: {
         "against": Option(str, "MODEL|COL", "Compare with another model file, or a column of scores."),

@@ -82,7 +82,7 @@ def drawn(seed):
     forms = {"opened": DATES[seed % 8], "closed": DATES[(seed + 4) % 8]}
     for name, form in forms.items():
         pools[name] = [str(int(t.timestamp())) if form == "unix" else t.strftime(form) for t in times]
-        pools[name].append("1900-01-01")
+        pools[name] += ["1900-01-01", "9999-12-31"]
     pools["size"] = [*map(str, rng.normal(size=60).round(2)), "1e2", "+3", " 4 ", "5.", ".5"]
     missing = [MISSING[at] for at in rng.permutation(len(MISSING))[:9]]
     columns, risk = {}, rng.logistic(size=rows)

@@ -97,8 +97,11 @@ def check_spellings(predictor: Predictor) -> Iterator[Finding]:
 def check_contents(predictor: Predictor) -> Iterator[Finding]:
     """What the export reveals of the training rows."""
     if held := sum(part.rows_held for part in predictor.blend.parts):
-        message = f"The export holds {held:,} encoded training rows. A model of --portable holds none."
+        message = f"The export holds {held:,} encoded training rows, so it is personal data."
         yield Finding.warning("holds-rows", message)
+    if people := predictor.encoding.schema.roles.remember:
+        message = f"The export may list the values of {listed(people)}, so it is personal data."
+        yield Finding.info("personal-data", message, people)
     if names := [
         predictor.encoding.counted[j] for table in predictor.blend.value_tables for j in table.columns
     ]:

@@ -113,7 +113,7 @@ def fit(
     monotone
         Numbers along which the score may only rise, or only fall, as in {"debt": "up", "income": "down"}.
     portable
-        Use only what every export carries, and hold no training rows.
+        Do without free text and networks, which no export carries.
     validation
         Held-out rows of your own, in any form that `data` takes. They choose the model, set the threshold
         and give the figures, and are never trained on.
