@@ -19,6 +19,7 @@ from metricfit._fit.related import IDENTICAL, NEARLY_IDENTICAL
 from metricfit._fit.search import SearchResult
 from metricfit._fit.strays import without_strays
 from metricfit._fit.survey import Structure
+from metricfit._fit.timeline import FEWEST_WINDOWS
 from metricfit._forecast.forecast import Amounts, ForecastRequest, ModelForecast, score_quantiles
 from metricfit._forecast.held_out import HeldOutPredictions
 from metricfit._learners.training_set import LabelNoise
@@ -41,6 +42,7 @@ from metricfit.metrics._measure import AUC
 
 _MANY_IDENTICAL = 20
 _PROFILE_ROWS = 10_000
+_RARE_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,26 @@ def held_out_predictions(
         window_sizes=tuple(len(split.test) for split in plan.splits if plan.is_backtest),
         dated=bool(structure.timeline and structure.timeline.dated),
         refitted=plan.refit,
+        rare_share=0.0 if plan.is_backtest else _rare_share(found),
+        aged=_aged(found) if plan.is_backtest and len(plan.splits) >= FEWEST_WINDOWS else None,
     )
     held = held.rescaled(found.rescale) if found.rescale else held
     return replace(held, with_ties=_with_ties(found, held.scores)) if plan.refit else held
+
+
+def _aged(found: SearchResult) -> Array:
+    """The rows of every window, as the earliest window's model scores them."""
+    earliest = found.blend_of_split(len(found.splits.splits) - 1)
+    return earliest.score(found.training.scored.rows[found.splits.tested])
+
+
+def _rare_share(found: SearchResult) -> float:
+    """The largest share of the rows that, in a target-encoded column, have a value of few rows."""
+    frequencies = (table.statistics[:, 1] for table in found.blend.value_tables if len(table.columns) == 1)
+    return max(
+        (float(each[each * found.training.seen.sum() < _RARE_ROWS].sum()) for each in frequencies),
+        default=0.0,
+    )
 
 
 def _with_ties(found: SearchResult, scores: Array) -> Array | None:

@@ -17,14 +17,14 @@ from metricfit._fit.timeline import Timeline, centred_ranks
 from metricfit._objectives.boosting import sigmoid
 from metricfit._types import Array
 
-_TESTED_ROWS, _MOST_NUMBERS, _FEWEST_OF_A_CLASS = 30_000, 50, 20
-_CHANCE = 0.01  # That each of the three tests finds a change where there is none.
+_TESTED_ROWS, _MOST_COLUMNS, _FEWEST_OF_A_CLASS = 30_000, 50, 20
+_CHANCE = 0.01  # That each of the four tests finds a change where there is none.
 _TOP = 0.9  # A quantile of the scores.
 _MOST_BLOCKS, _RARE_ROWS_IN_A_BLOCK, _FEWEST_CYCLES = 50, 10, 8
 
 
 def later_rows_differ(probe: Probe, timeline: Timeline) -> bool:
-    """Test the labels, the scores and the part of each number. `probe` has rows with their times."""
+    """Test the labels, the scores and the part of each column. `probe` has rows with their times."""
     rows = probe.rows.masked(_clocks(timeline)).subset(np.ones(len(probe.rows), bool), _TESTED_ROWS)
     assert rows.time is not None
     # Related rows of one moment are one event, and rows of one moment must not keep the table's order.
@@ -42,9 +42,14 @@ def later_rows_differ(probe: Probe, timeline: Timeline) -> bool:
     residual, rank = rows.y - sigmoid(scores), centred_ranks(scores)
     overall = [rows.y, rank, scores > np.quantile(scores, _TOP), residual, residual * rank]
     numbers = (
-        np.nan_to_num(rows.rows.numbers[:, :_MOST_NUMBERS]).clip(-2, 2).T
+        np.nan_to_num(rows.rows.numbers[:, :_MOST_COLUMNS]).clip(-2, 2).T
     )  # They are centred and scaled.
-    return _wanders(np.array(overall)) or _wanders(residual * (numbers - numbers.mean(axis=1, keepdims=True)))
+    by_number = residual * (numbers - numbers.mean(axis=1, keepdims=True))
+    return (
+        _wanders(np.array(overall))
+        or _wanders(by_number)
+        or _categories_change(rows.rows.codes, residual, times)
+    )
 
 
 def _clocks(timeline: Timeline) -> ColumnMask:
@@ -76,8 +81,26 @@ def _comes_in_bursts(y: Array, times: Array, *, dated: bool) -> bool:
     if cycles:  # A weekly or daily rhythm is no change.
         edges = times[0] + np.round((edges - times[0]) / cycles[0]) * cycles[0]
     block = np.unique(edges.searchsorted(times, "right"), return_inverse=True)[1]
-    if not (freedom := block.max()):
-        return False
     statistic = np.sum(np.bincount(block, y - y.mean()) ** 2 / np.bincount(block)) / y.var()
-    deviate = (np.cbrt(statistic / freedom) - 1 + 2 / (9 * freedom)) / math.sqrt(2 / (9 * freedom))
-    return bool(deviate > NormalDist().inv_cdf(1 - _CHANCE))  # Wilson and Hilferty (1931).
+    return _is_large(statistic, block.max(), _CHANCE)
+
+
+def _categories_change(codes: Array, residual: Array, times: Array) -> bool:
+    """Whether the residuals of some category's values rise or fall with time, each value in its own way."""
+    moved = (residual - residual.mean()) * centred_ranks(times)
+    for column in codes.T[:_MOST_COLUMNS]:
+        squares = np.bincount(column, moved**2)
+        filled = squares > 0
+        statistic = np.sum(np.bincount(column, moved)[filled] ** 2 / squares[filled])
+        if _is_large(statistic, filled.sum(), _CHANCE / min(codes.shape[1], _MOST_COLUMNS)):
+            return True
+    return False
+
+
+def _is_large(statistic: float, freedom: int, chance: float) -> bool:
+    """Whether a chi-squared statistic is as rare as `chance`, by Wilson and Hilferty's (1931) cube root."""
+    spread = 2 / (9 * max(freedom, 1))
+    return bool(
+        np.cbrt(statistic / max(freedom, 1))
+        > 1 - spread + NormalDist().inv_cdf(1 - chance) * math.sqrt(spread)
+    )

@@ -23,13 +23,12 @@ from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
 from metricfit._fit.splits import SplitPlan
 from metricfit._fit.survey import Structure
-from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline, rank_correlation, windows
+from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline, windows
 from metricfit._learners.training_set import FeaturePlan, TrainingSet
 from metricfit._runtime import OutOfTime, within
 from metricfit._types import Array
 
 _CONVINCING = 2.0  # Standard errors.
-_MOVING = 0.5  # A date moves with the timeline if their ranks correlate by more than this.
 
 
 def plan_features(
@@ -54,7 +53,7 @@ def plan_features(
     if codes:
         with within(config.limit.for_training / 4), suppress(OutOfTime):
             plan = _with_target_encoder(plan, codes, sample, splits, full, delay, config)
-    return replace(plan, findings=[*findings, *plan.findings])
+    return replace(plan, clocks=timeline.clocks if timeline else (), findings=[*findings, *plan.findings])
 
 
 def plain_features(sample: Sample, dropped: ColumnMask) -> FeaturePlan:
@@ -127,8 +126,7 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
     An absolute time only grows, so a model that leans on it treats every later row as it did the last days
     of training. So it is dropped, unless successive windows of time are each predicted better with it.
     """
-    times = timeline.times(sample.rows)
-    doubted = _doubted_date_parts(sample, timeline, times)
+    times, doubted = timeline.times(sample.rows), _doubted_date_parts(sample, timeline)
     splits = windows(probe.rows, times, FEWEST_WINDOWS, delay=timeline.delay) if doubted else []
     draws = [draw for split in splits if (draw := probe.draw(split))]
 
@@ -166,10 +164,10 @@ def _z_of_mean(gains: Array, weight: Array | None) -> float:
     return float(weight @ gains) / error if error else 0.0
 
 
-def _doubted_date_parts(sample: Sample, timeline: Timeline, order: Array) -> list[_DateParts]:
+def _doubted_date_parts(sample: Sample, timeline: Timeline) -> list[_DateParts]:
     encoding, numbers = sample.encoding, sample.rows.rows.numbers
     times = {name: encoding.slot(name, "time") for name in encoding.names("dates")}
-    moving = {n: at for n, at in times.items() if rank_correlation(numbers[:, at], order) > _MOVING}
+    moving = {name: at for name, at in times.items() if at in timeline.clocks}
     still = {name: at for name, at in times.items() if name not in moving}
     seconds = {name: encoding.original(at, numbers[:, at]) for name, at in moving.items()}
     once = [name for name, values in seconds.items() if _months_seen_once(values)]

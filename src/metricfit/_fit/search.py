@@ -57,7 +57,7 @@ class SearchResult:
     training: TrainingSet
     splits: SplitPlan  # Those that were really used.
     blend: Blend
-    # The blend of a split. Only the first one's is kept, unless there is no refit or the sample lacks rows.
+    # The blend of a split. After cross-validation of a whole table with a refit, only the first is kept.
     blend_of_split: Callable[[int], Blend]
     scores: Array  # Of the held-out rows, split by split.
     cross_fitted: Array  # The same, under settings and shares that were chosen without the row.
@@ -242,7 +242,7 @@ class BlendSearch:
         # A trial takes about 1.6 times the sample, and together they may pass --memory by a quarter. The
         # smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
         at_once = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
-        keep = not plan.refit or not training.complete
+        keep = not plan.refit or not training.complete or plan.is_backtest
         self._trials = Trials(
             candidates, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=at_once
         )
@@ -331,7 +331,7 @@ class BlendSearch:
         rescale = None
         if plan.is_backtest and plan.refit:
             train = partial(self._refitted, choice)
-            rescale = to_scale_of_refit(self.training.data, plan, scores, blend, train)
+            rescale = to_scale_of_refit(self.training, plan, scores, blend, train)
         chosen = [self._standing[c] for c in np.argsort(-choice.shares, kind="stable") if choice.shares[c]]
         findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
         return SearchResult(

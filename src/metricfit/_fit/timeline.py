@@ -18,6 +18,7 @@ _YEARS = 1950, 2100
 _LIFETIME = 25 * 365 * DAY  # Dates spread over longer describe the rows, and do not order them.
 _FILLED = 0.95  # The share of the rows that must have a time.
 _SORTED, _COUNTING = 0.9, 0.95  # Rank correlations: of a time with the rows, and of a number with the time.
+_MOVING = 0.5  # A date moves with the timeline if their ranks correlate by more than this.
 _MOST_NUMBERS = 500  # Past this many, none is examined for counting time.
 
 
@@ -29,6 +30,7 @@ class Timeline:
     dated: bool
     delay: float  # How long after its time a row's label is known.
     counters: list[int]  # The plain numbers that rise with the time.
+    clocks: list[int]  # Those, and the absolute times of the dates that move with it.
     encoding: Encoding
     slot: int | None = None  # The encoded number that holds it, unless --time named it.
     earliest: float = 0.0
@@ -49,7 +51,8 @@ def find_timeline(encoding: Encoding, rows: LabelledRows, delay: Delay) -> Timel
     if (name := schema.roles.time) is not None:
         assert rows.time is not None
         dated, counters = name in schema.plan.dates, _counters(encoding, numbers, rows.time)
-        return Timeline(name, dated, delay.along(name, dated), counters, encoding)
+        clocks = _moving_dates(encoding, numbers, rows.time) + counters
+        return Timeline(name, dated, delay.along(name, dated), counters, clocks, encoding)
     places = {name: encoding.slot(name, "time") for name in encoding.names("dates")}
     places |= {
         name: at for at, name in enumerate(encoding.names("numbers")) if _may_be_time(encoding.centre[at])
@@ -72,7 +75,8 @@ def find_timeline(encoding: Encoding, rows: LabelledRows, delay: Delay) -> Timel
     _, name, times, dated, in_order = min(candidates, key=lambda candidate: candidate[0])
     # A year in shuffled rows may be that of a car, and no time at all.
     counters = _counters(encoding, numbers, times) if dated or in_order else []
-    return Timeline(name, dated, 0.0, counters, encoding, places[name], float(np.nanmin(times)))
+    clocks = _moving_dates(encoding, numbers, times) + counters
+    return Timeline(name, dated, 0.0, counters, clocks, encoding, places[name], float(np.nanmin(times)))
 
 
 def _may_be_time(value: float) -> bool:
@@ -85,6 +89,11 @@ def _counters(encoding: Encoding, numbers: Array, times: Array) -> list[int]:
         return []
     plain = (at for at, name in enumerate(names) if name != encoding.schema.roles.amount)
     return [at for at in plain if rank_correlation(numbers[:, at], times) > _COUNTING]
+
+
+def _moving_dates(encoding: Encoding, numbers: Array, times: Array) -> list[int]:
+    slots = (encoding.slot(name, "time") for name in encoding.names("dates"))
+    return [at for at in slots if rank_correlation(numbers[:, at], times) > _MOVING]
 
 
 def rank_correlation(first: Array, second: Array) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar, cast
@@ -12,6 +12,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._forecast.held_out import HeldOutPredictions, set_threshold, without_optimism
+from metricfit._forecast.next_period import ageing, drift_reach, with_next_labels, with_next_scores
 from metricfit._model.file import HeldOutCurves, compact
 from metricfit._model.predictor import ExpectedAmount, Ranker
 from metricfit._model.profile import SCORE_LEVELS
@@ -22,13 +23,11 @@ from metricfit.metrics._curve import Curve, Outcomes
 from metricfit.metrics._intervals import (
     THRESHOLD_FIGURES,
     Estimate,
-    Z,
     delong,
     design_effects,
     estimate,
     full_design_effect,
     standard_error,
-    student,
     threshold_figures,
 )
 from metricfit.metrics._measure import AUC, Measure, mcclish, parse_measure, value
@@ -37,10 +36,9 @@ from metricfit.noise._corrected import corrected_curve, corrected_estimate, true
 from metricfit.noise._rates import NO_NOISE, Rates
 from metricfit.noise._verified import Verified
 
-_HIDDEN_DRIFT = 0.6  # Chance can hide a drift of this size, in standard errors of one window.
-_LATEST_WEIGHT = 0.7  # The share of the latest window's distance from the mean that its side gains.
 # Cross-validation scores models trained on fewer rows than the saved one, and on each other's test
-# rows, so its plain intervals are too narrow. Without any signal the second cause doubles the variance.
+# rows, so its plain intervals are too narrow. The second cause doubles the variance if there is no signal,
+# or if the signal lies in codes whose few rows are scored by each other.
 _WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
 # Where a threshold falls depends on the rows, which adds to the error of each figure at it.
 _FITTED_WIDENING = 1.15
@@ -78,6 +76,7 @@ class Forecast:
     rates: Rates | None = None  # With these, there are figures for the true labels too.
     backtest: Sequence[WindowResult] = ()  # With these, the intervals are for the next period.
     amounts: Amounts | None = None
+    ageing: Mapping[str, float] = field(default_factory=dict)  # What a measure may lose as the model ages.
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -87,7 +86,7 @@ class Forecast:
         else:
             figures = self._figures(without_optimism(self.curve, self.cut, self.rule, self.flips, self.seed))
         if self.backtest:
-            _allow_for_drift(figures, self.backtest)
+            _allow_for_drift(figures, self.backtest, self.ageing)
         if rescaled := _on_mcclish_scale(figures["metrics"]):
             figures["mcclish"] = rescaled
         if self.amounts:
@@ -200,7 +199,9 @@ class ForecastRequest(NamedTuple):
 
 def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelForecast:
     """Set the probabilities and the threshold from held-out predictions, and forecast the result."""
-    of_risk, rates = held, request.find_rates(held)
+    past, rates = held, request.find_rates(held)
+    if rates is None and request.expected is None:  # Rates and amounts are tied to the rows as they came.
+        held = with_next_labels(with_next_scores(past, request.rule), past)
     if (calibration := request.calibration) is None:
         calibration = calibrate_curve(*held.with_flips(held.curve(held.scores), held.scores, rates))
     if request.expected:
@@ -216,9 +217,9 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     findings = check_amounts(request.amounts.column, curve) if request.amounts else []
     sampled = np.bincount(rows.y, minlength=2)
     counts = sampled + (unsampled.counts if unsampled else 0)
-    common = _cross_validation_widening(curve) if held.refitted else 1.0
+    common = _cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0
     effects = design_effects(request.measures, rows, cut, request.seed)
-    windows = _windows(held, rows, cut, request)
+    windows = _windows(past, replace(rows, weight=past.labels.given_weight), cut, request)
     return ModelForecast(
         curve,
         cut,
@@ -233,13 +234,14 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         rates,
         [figures for figures, _ in windows],
         request.amounts,
+        ageing(past, request.measures, request.seed),
         calibration=calibration,
         expected=request.expected,
         threshold=threshold.value,
         cuts=threshold.cuts,
         rows=rows,
         counts=counts,
-        risk=of_risk.curve(of_risk.cross_fitted) if request.expected else curve,
+        risk=past.curve(past.cross_fitted) if request.expected else curve,
         window_curves=[curve for _, curve in windows],
         findings=findings + threshold.findings,
         noise_findings=(rates.findings if rates else []) + threshold.noise_effect,
@@ -299,11 +301,11 @@ def _windows(
     return windows[::-1]
 
 
-def _cross_validation_widening(curve: Curve) -> float:
-    """By how much to widen an interval from cross-validation: most where AUC is near chance."""
+def _cross_validation_widening(curve: Curve, rare_share: float) -> float:
+    """By how much to widen an interval from cross-validation: most near chance, or with rare codes."""
     auc = value(AUC, curve)
     nearness = np.exp(-((auc - 0.5) ** 2) / max(32 * delong(curve, auc)[0], 1e-12))
-    return float(_WIDENING + (_WIDENING_WITHOUT_SIGNAL - _WIDENING) * nearness)
+    return float(_WIDENING + (_WIDENING_WITHOUT_SIGNAL - _WIDENING) * max(nearness, rare_share))
 
 
 def _intervals(figures: Estimates) -> dict[tuple[str, str], Interval]:
@@ -317,19 +319,21 @@ def _intervals(figures: Estimates) -> dict[tuple[str, str], Interval]:
     return {(name, key): interval for name, section in sections.items() for key, interval in section.items()}
 
 
-def _allow_for_drift(figures: Estimates, backtest: Sequence[WindowResult]) -> None:
+def _allow_for_drift(figures: Estimates, backtest: Sequence[WindowResult], lost: Mapping[str, float]) -> None:
     """Widen each interval in place, from one for the mean of the past windows to one for the next."""
     intervals = _intervals(figures)
     errors = {place: standard_error(interval) for place, interval in intervals.items()}
     for (section, key), interval in intervals.items():
         at_threshold = section.endswith("at_threshold")
-        reach = _drift_reach(backtest, key, at_threshold)
+        reach = drift_reach(backtest, key, at_threshold)
         if section.startswith("corrected"):  # Correcting stretches drift as it does noise.
             observed = errors["at_threshold" if at_threshold else "metrics", key]
             reach *= max(errors[section, key] / max(observed, 1e-12), 1)
         lowest, highest = (0.0, 1.0) if at_threshold else parse_measure(key).definition.limits
         centre = interval["value"]
-        interval["low"] = max(centre - math.hypot(centre - interval["low"], reach[0]), lowest)
+        interval["low"] = max(
+            centre - math.hypot(centre - interval["low"], reach[0]) - lost.get(key, 0), lowest
+        )
         interval["high"] = min(centre + math.hypot(interval["high"] - centre, reach[1]), highest)
 
 
@@ -339,26 +343,6 @@ def _on_mcclish_scale(metrics: Mapping[str, Interval]) -> dict[str, Interval]:
         key: Estimate(*(mcclish(area, limit) for area in astuple(Estimate(**metrics[key])))).as_dict()
         for key, limit in limits.items()
     }
-
-
-def _drift_reach(backtest: Sequence[WindowResult], key: str, at_threshold: bool) -> Array:
-    """How far below and above its mean a figure may lie in the next window, if it follows a random walk.
-
-    After n steps of variance v, the sample variance is v(n + 1)/6, and the next level has the variance
-    v(n + 1)(2n + 1)/6n about the mean. A walk goes on from where it is, so the latest one's side gets more.
-    """
-    if at_threshold:  # A window that flags nothing has no precision.
-        shown = (window["at_threshold"] for window in backtest)
-        series = [at[key] for at in shown if key != "precision" or at["flagged"]["value"]]
-    else:
-        series = [window["metrics"][key] for window in backtest]
-    if (count := len(series)) < 2:
-        return np.zeros(2)
-    values = np.array([interval["value"] for interval in series])
-    noise = float(np.mean([standard_error(interval) ** 2 for interval in series]))
-    beyond = max(float(values.var(ddof=1)) - noise, 0.0)
-    reach = Z * math.sqrt(student(count - 1) ** 2 * (2 + 1 / count) * beyond + _HIDDEN_DRIFT**2 * noise)
-    return reach + np.maximum([values.mean() - values[-1], values[-1] - values.mean()], 0) * _LATEST_WEIGHT
 
 
 def spell_time(time: float, dated: bool) -> str | float:

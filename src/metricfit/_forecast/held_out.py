@@ -54,6 +54,8 @@ class HeldOutPredictions:
     window_sizes: tuple[int, ...] = ()  # In a backtest the rows come window by window, the latest first.
     dated: bool = False  # Whether the times are dates.
     refitted: bool = False  # Whether the saved model went on to learn from these rows.
+    rare_share: float = 0.0  # The share of the rows whose score rests on a code of few rows.
+    aged: Array | None = None  # In a backtest of three windows or more, the earliest model's scores.
 
     def curve(self, scores: Array) -> Curve:
         """The curve of all the held-out rows, under their given labels."""
@@ -69,6 +71,17 @@ class HeldOutPredictions:
             unsampled = replace(unsampled, curve=curve)
         scores, cross_fitted = rising(self.scores), rising(self.cross_fitted)
         return replace(self, scores=scores, cross_fitted=cross_fitted, unsampled=unsampled)
+
+    def reweighted(self, factor: Callable[[Array], Array]) -> "HeldOutPredictions":
+        """The predictions with each row's weight multiplied by a function of its score."""
+        each, weight, unsampled = factor(self.scores), self.labels.weight, self.unsampled
+        if unsampled:
+            own = each if unsampled.sample_weight is None else each * unsampled.sample_weight
+            unsampled = Unsampled(
+                unsampled.curve.reweighted(factor(unsampled.curve.scores)), unsampled.counts, own
+            )
+        labels = replace(self.labels, weight=each if weight is None else each * weight)
+        return replace(self, labels=labels, unsampled=unsampled)
 
     def by_amount(self, expected: ExpectedAmount, calibration: Calibration) -> "HeldOutPredictions":
         """The predictions with every score turned into an expected amount."""

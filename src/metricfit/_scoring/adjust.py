@@ -374,10 +374,9 @@ def _reweighted(curves: HeldOutCurves, new: Curve, threshold: float) -> HeldOutC
         return np.bincount(bands, curve.pos + curve.neg, len(edges) + 1) / curve.total
 
     def moved(curve: Curve) -> Curve:
-        factor = np.maximum(ratio(shares(new), shares(curve)), 1e-6)[edges.searchsorted(curve.scores)]
-        amounts = None if curve.amounts is None else curve.amounts * [factor, factor**2]
-        squares = curve.pos_squares * factor**2, curve.neg_squares * factor**2
-        return Curve(curve.scores, curve.pos * factor, curve.neg * factor, *squares, 0.0, None, amounts)
+        return curve.reweighted(
+            np.maximum(ratio(shares(new), shares(curve)), 1e-6)[edges.searchsorted(curve.scores)]
+        )
 
     shifted = moved(seen)
     return replace(curves, cuts=shifted, seen=shifted, corrected=curves.corrected and moved(curves.corrected))

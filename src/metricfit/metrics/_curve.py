@@ -284,6 +284,12 @@ class Curve:
         differs = self.scores[1:] != self.scores[:-1]
         return self if differs.all() else self.binned(np.flatnonzero(np.r_[True, differs]))
 
+    def reweighted(self, factor: Array) -> "Curve":
+        """The curve with the weight of each score's rows multiplied by a factor."""
+        amounts = None if self.amounts is None else self.amounts * [factor, factor**2]
+        squares = self.pos_squares * factor**2, self.neg_squares * factor**2
+        return Curve(self.scores, self.pos * factor, self.neg * factor, *squares, 0.0, None, amounts)
+
     def binned(self, starts: Array) -> "Curve":
         """Join the groups from each of `starts` up to the next, under their middle score."""
         middles = (starts + np.append(starts[1:], len(self.scores)) - 1) // 2
