@@ -14,7 +14,13 @@ from tests.export.routes import ROUTES, agrees, small
 from tests.tables import linear, loans, piped
 
 pytestmark = pytest.mark.expects(
-    "alert-rate", "column-drift", "repeated-entity", "score-drift", "unseen-category"
+    "alert-rate",
+    "column-drift",
+    "contrary-cells",
+    "few-rows",
+    "repeated-entity",
+    "score-drift",
+    "unseen-category",
 )
 
 # Each group holds spellings that are one value, or that an engine might take for one.
@@ -184,3 +190,10 @@ def test_a_category_that_runs_out_of_codes_tells_nothing_of_a_rows_place(monkeyp
     rows = {"item": [f"i{n}" for n in rng.integers(3000, size=1200)], "x": rng.normal(size=1200)}
     model = linear(rows | {"y": np.arange(1200) >= 400}, shuffled=True)
     assert model.summary["metrics"]["auc"]["value"] < 0.6
+
+
+def test_the_spellings_that_workers_saw_are_merged():
+    rows = loans(300)
+    ours, theirs = (linear(rows.replace({"grade": {"b": cell}}))._file.predictor.encoding for cell in "ÉＢ")
+    ours.adopt(theirs)
+    assert ours.to_state()["spellings"] == {"grade": ["É", "Ｂ"]}
