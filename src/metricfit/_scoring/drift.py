@@ -103,7 +103,8 @@ def _as_independent(
         usual = trained[j, cells] > 0  # That a band is new is no luck of the draw.
         effects[1, j] = design_effect(None if entities is None else entities[usual], cells[usual])
         # Training's rows are taken to have come as these do, unless its figures show more dependence.
-        of_training = in_full(max(effects[1, j], held_out_effect(model)), model.result["rows"], profiled)
+        seen = effects[1, j] if np.ptp(cells) else 1.0
+        of_training = in_full(max(seen, held_out_effect(model)), model.result["rows"], profiled)
         effects[0, j] = min(of_training, max(profiled / _FEWEST_TRAINED, 1))
     return [counts / effects[..., None] for counts in readings]
 

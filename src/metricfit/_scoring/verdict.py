@@ -12,6 +12,7 @@ from metricfit._model.file import ModelFile
 from metricfit._report.sentences import measured
 from metricfit._report.spelling import count, percent, ranged, two_places
 from metricfit._results import CalibrationResult, Figures, FitResult, Interval, PeriodResult
+from metricfit._scoring.drift import held_out_effect
 from metricfit._scoring.entities import design_effect, entities_in, in_full
 from metricfit._scoring.health import FAR_SHORT, HealthStatus, standard
 from metricfit._scoring.periods import MeasuredPeriods
@@ -135,10 +136,12 @@ class Verdict:
                     partial(ranged, spell=percent),
                 )
         told, most = [], 0.0
+        # Training may not have known of the entities either.
+        of_promise = max(self.stretch / math.sqrt(held_out_effect(self.model)), 1) if self.model else 1.0
         for name, (then, is_promise, now, spell) in pairs.items():
             lost = (then["value"] - now["value"]) / max(then["value"] - 0.5 * (name == "auc"), 1e-9)
-            stretched: Interval = {**now, "high": now["value"] + self.stretch * (now["high"] - now["value"])}
-            if errors_below(then, stretched) > self._beyond_noise and (is_promise or lost > FAR_SHORT):
+            errors = errors_below(_stretched(then, of_promise), _stretched(now, self.stretch))
+            if errors > self._beyond_noise and (is_promise or lost > FAR_SHORT):
                 against = spell(then) if is_promise else f"{spell(_exact(then['value']))} in the worst window"
                 told.append(f"{name} is {spell(now)}, against {against}")
                 most = max(most, lost)
@@ -204,6 +207,12 @@ def _calibrated_on(model: ModelFile) -> float:
 def _miscalibrated(what: str, *, failing: bool = False) -> HealthStatus:
     message = f"The probabilities are {what}. If data and labels are right, adjust --recalibrate mends that."
     return HealthStatus.alarm("miscalibrated", message, failing=failing)
+
+
+def _stretched(figure: Interval, factor: float) -> Interval:
+    value = figure["value"]
+    low, high = (value + factor * (end - value) for end in (figure["low"], figure["high"]))
+    return Interval(value=value, low=low, high=high)
 
 
 def _exact(value: float) -> Interval:
