@@ -80,7 +80,7 @@ def test_rows_without_labels_reset_a_share_and_nothing_else(model, blank_labels)
         model.adjust(rows, recalibrate=True)
 
 
-@pytest.mark.expects("below-promise", "threshold-unmet")
+@pytest.mark.expects("miscalibrated", "below-promise", "threshold-unmet")
 @pytest.mark.parametrize("memory", ["1GB", "3MB"])
 def test_labelled_rows_reset_any_rule_and_the_probabilities(model, memory):
     rarer = FRESH[(FRESH["y"] == 0) | (FRESH["noise"] > 0.5)]

@@ -11,6 +11,7 @@ from metricfit._execution.dataset import DataOptions, Dataset, check_options, op
 from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.part import no_rows
+from metricfit._io.schema import Roles, Schema
 from metricfit._model.file import ModelFile
 from metricfit._report.content import Content
 from metricfit._results import FEWEST_ROWS, MonitorResult, Watched, WatchedPeriod
@@ -45,9 +46,7 @@ def monitor_model(
 ) -> MonitorResult:
     """Score the rows, and judge them as a whole and period by period."""
     predictor = model.predictor
-    schema = predictor.schema_with(options.roles, ids=False, timed=True)
-    named = (role for role in ("weight", "group") if role in options.roles.columns)
-    schema = watching(model, replace(schema, asked=(*schema.asked, *named)))
+    schema = _schema(model, options.roles)
     with open_dataset(data, options) as dataset:
         check_outputs({REPORT: report}, dataset.table.files)
         drift, sums = DriftCollector(predictor, _DRIFT_ROWS, options.memory), _AlertSums(dataset)
@@ -90,6 +89,13 @@ def monitor_model(
         write_report(_with_charts(content, rows, [health, *period_health.values()]), report)
     raise_warnings(result)
     return result
+
+
+def _schema(model: ModelFile, roles: Roles) -> Schema:
+    """A weight or a group that is named now must be there. The model's own are read where they are."""
+    schema = model.predictor.schema_with(roles, ids=False, timed=True)
+    named = (role for role in ("weight", "group") if role in roles.columns)
+    return watching(model, replace(schema, asked=(*schema.asked, *named)))
 
 
 def _periods(dataset: Dataset, sums: CellSums) -> Periods | None:
