@@ -235,7 +235,9 @@ def test_history_reads_on_workers_too(client, tmp_path):
     assert (tmp_path / "there.out.csv").read_text() == (tmp_path / "here.out.csv").read_text()
 
 
-@pytest.mark.expects("alert-rate", "below-promise", "column-drift", "few-rows", "score-drift")
+@pytest.mark.expects(
+    "miscalibrated", "alert-rate", "below-promise", "column-drift", "few-rows", "score-drift"
+)
 def test_workers_monitor_adjust_and_compare_as_one_machine_does(client, tmp_path):
     frame, there = loans(9000, 1), {"scheduler": client.scheduler.address}
     frame.loc[6000:, "rate"] *= 100
