@@ -1,4 +1,4 @@
-"""Whether `--time` forecasts the next period, and whether a fit without it warns when it must.
+"""Whether a plain fit forecasts the next period, how often it backtests in vain, and what the survey costs.
 
 python -m benchmarks.drift [simulated] [harmless] [cost] [tables] [--runs 200] [--model linear]
 """
@@ -7,7 +7,6 @@ import argparse
 import json
 import time
 import warnings
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -19,11 +18,8 @@ import metricfit
 from benchmarks import data
 from benchmarks.honesty import in_processes, printed, true_figure
 from benchmarks.tables import header, row
-from metricfit._fit import checks, features, pipeline
-from metricfit._types import Array
+from metricfit._fit import pipeline
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._intervals import estimate
-from metricfit.metrics._measure import AUC
 
 ROWS, PERIODS, FRESH_ROWS = 10_000, 10, 30_000
 FIGURES = ("auc", "flagged", "precision", "recall", "fpr")
@@ -63,28 +59,22 @@ def quiet_fit(rows: Any, **options: Any) -> metricfit.Model:
     return metricfit.fit(rows, threshold="top=5%", **options)
 
 
-def warned(result: Mapping[str, Any]) -> list[str]:
-    codes = (finding["code"] for finding in result["findings"])
-    return [code for code in codes if code in ("time-drift", "repeated-entity", "few-windows")]
-
-
 def one_run(case: str, family: str, seed: int) -> list[float]:
-    """Whether each figure's interval covers the next period; AUC's width; and whether each fit warns."""
+    """Whether each figure's interval covers the next period; AUC's width; and whether it backtested."""
     past, fresh = (
         drifting(case, seed, ROWS, 0, PERIODS),
         drifting(case, seed, FRESH_ROWS, PERIODS, PERIODS + 1),
     )
     options = {"target": "y", "model": family, "seed": seed, "threads": 1}
     options |= {"solver": "exact"} if family == "linear" else {}
-    timed, plain = quiet_fit(past, time="day", **options), quiet_fit(past, **options)
-    curve, said = Curve.of(fresh["y"], timed.decision_function(fresh, threads=1)), printed(timed.summary)
-    covered = [said[f]["low"] <= true_figure(f, curve, timed.threshold) <= said[f]["high"] for f in FIGURES]
-    warns = ("time-drift" in warned(model.summary) for model in (timed, plain))
-    return [*covered, said["auc"]["high"] - said["auc"]["low"], *warns]
+    model = quiet_fit(past, **options)
+    curve, said = Curve.of(fresh["y"], model.decision_function(fresh, threads=1)), printed(model.summary)
+    covered = [said[f]["low"] <= true_figure(f, curve, model.threshold) <= said[f]["high"] for f in FIGURES]
+    return [*covered, said["auc"]["high"] - said["auc"]["low"], bool(model.summary["backtest"])]
 
 
 def simulated(runs: int, family: str) -> None:
-    header(["Case", *FIGURES, "Width of AUC's interval", "Warns with `--time`", "Warns without"])
+    header(["Case", *FIGURES, "Width of AUC's interval", "Backtests"])
     for case in CASES:
         row([case, *np.mean(list(in_processes(partial(one_run, case, family), range(runs))), axis=0)], 3)
 
@@ -109,103 +99,79 @@ def harmless_table(rows: int, seed: int) -> pd.DataFrame:
     )
 
 
-def _warns_in_vain(family: str, seed: int) -> bool:
+def backtests_in_vain(family: str, seed: int) -> bool:
     table = harmless_table((1_000, 3_000, 10_000)[seed % 3], seed)
-    return bool(warned(quiet_fit(table, target="y", model=family, seed=seed, threads=1).summary))
+    return bool(quiet_fit(table, target="y", model=family, seed=seed, threads=1).summary["backtest"])
 
 
-def _share_of_checks(rows: Any, **options: Any) -> float:
-    """What the checks add to the time of the rest of a default fit."""
+def _share_of_survey(rows: Any, **options: Any) -> float:
+    """The part of a default fit's time that the survey, and acting on it, take."""
     spent = [0.0]
 
-    def timed(check: Any, *arguments: Any) -> Any:
+    def timed(stage: Any, *arguments: Any) -> Any:
         start = time.perf_counter()
-        result = check(*arguments)
+        result = stage(*arguments)
         spent[0] += time.perf_counter() - start
         return result
 
     start = time.perf_counter()
     with (
         patch.object(pipeline, "survey", partial(timed, pipeline.survey)),
-        patch.object(features, "outdated_date_parts", partial(timed, features.outdated_date_parts)),
-        patch.object(checks, "_experiments", partial(timed, checks._experiments)),
+        patch.object(pipeline, "arrange", partial(timed, pipeline.arrange)),
     ):
         quiet_fit(rows, **options)
-    return spent[0] / (time.perf_counter() - start - spent[0])
+    return spent[0] / (time.perf_counter() - start)
 
 
 def harmless(runs: int, family: str) -> None:
-    header(["Harmless tables", "Model", "Fits that warn"])
-    row([runs, family, float(np.mean(list(in_processes(partial(_warns_in_vain, family), range(runs)))))], 3)
+    header(["Harmless tables", "Model", "Fits that backtest"])
+    row(
+        [runs, family, float(np.mean(list(in_processes(partial(backtests_in_vain, family), range(runs)))))], 3
+    )
 
 
 def cost() -> None:
-    header(["Rows", "Time that the checks add to a default fit", "Spread"])
+    header(["Rows", "The survey's part of a default fit", "Spread"])
     for rows in (1_000, 10_000, 100_000):
-        shares = [_share_of_checks(harmless_table(rows, seed), target="y") for seed in range(4)][1:]
+        shares = [_share_of_survey(harmless_table(rows, seed), target="y") for seed in range(4)][1:]
         row([f"{rows:,}", f"{np.median(shares):.0%}", f"{min(shares):.0%} to {max(shares):.0%}"])
 
 
-def _paired(y: Array, first: Array, second: Array) -> tuple[float, float]:
-    """The difference in AUC, and half of its 95% interval."""
-    rng = np.random.default_rng(0)
-    weights = [None, *(rng.standard_exponential(len(y)) for _ in range(60))]
-    gaps = [
-        metricfit.metrics.auc(y, first, sample_weight=w) - metricfit.metrics.auc(y, second, sample_weight=w)
-        for w in weights
-    ]
-    return gaps[0], 1.96 * float(np.std(gaps[1:], ddof=1))
-
-
-def _outcome(model: metricfit.Model, y: Array, scores: Array) -> list[str]:
-    said, found = model.summary["metrics"]["auc"], estimate(AUC, Curve.of(y, scores))
-    edge = said["high" if found.value > said["value"] else "low"]
-    agrees = abs(found.value - said["value"]) <= np.hypot(edge - said["value"], (found.high - found.low) / 2)
-    return [
-        f"{said['value']:.3f} ({said['low']:.3f} to {said['high']:.3f})",
-        f"{found.value:.3f}",
-        "yes" if agrees else "NO",
-        f"{np.mean(scores > model.threshold):.1%}",
-        ", ".join(warned(model.summary)) or "none",
-    ]
-
-
 def tables(names: list[str]) -> None:
+    """Fit on the earliest 70% of each table, and test on the next 7%, as long as a window, and on the rest."""
     folder = data.RAW_TABLES
     about = json.loads((folder / "tables.json").read_text())
     header(
         [
             "Table",
-            "Fit",
+            "Held out",
             "Promised AUC",
-            "Test AUC",
-            "Agrees",
-            "Flagged",
-            "Warnings",
-            "Gain in AUC from `--time`",
+            "Next period",
+            "All later rows",
+            "Flagged next",
+            "Flagged later",
         ]
     )
     for name in names:
-        table, column = pd.read_csv(next(folder.glob(f"{name}.*")), low_memory=False), TIMES[name]
-        times = (
-            table[column]
-            if pd.api.types.is_numeric_dtype(table[column])
-            else pd.to_datetime(table[column], format="mixed")
-        )
-        table = table.iloc[np.argsort(times.to_numpy(), kind="stable")]
-        past, later = table[: len(table) * 7 // 10], table[len(table) * 7 // 10 :]
-        options = {key: about[name].get(key) for key in ("target", "positive", "id")}
-        y = (later[options["target"]] == options["positive"]).to_numpy()
-        plain, timed = quiet_fit(past, **options), quiet_fit(past, time=column, **options)
-        without, with_time = (model.decision_function(later) for model in (plain, timed))
-        row([name, "plain", *_outcome(plain, y, without), ""])
+        table = pd.read_csv(next(folder.glob(f"{name}.*")), low_memory=False)
+        times = table[TIMES[name]]
+        times = times if pd.api.types.is_numeric_dtype(times) else pd.to_datetime(times, format="mixed")
+        table, count = table.iloc[np.argsort(times.to_numpy(), kind="stable")], len(table) * 7 // 10
+        model = quiet_fit(table[:count], target=about[name]["target"], positive=about[name]["positive"])
+        y = (table[count:][about[name]["target"]] == about[name]["positive"]).to_numpy()
+        scores, parts = model.decision_function(table[count:]), (slice(count // 10), slice(None))
+        said, how = model.summary["metrics"]["auc"], model.summary["held_out"]["method"].split(",")[0]
+        promised = f"{said['value']:.3f} ({said['low']:.3f} to {said['high']:.3f})"
+        aucs = [metricfit.metrics.auc(y[part], scores[part]) for part in parts]
         row(
             [
                 name,
-                "`--time`",
-                *_outcome(timed, y, with_time),
-                "{:+.4f} ± {:.4f}".format(*_paired(y, with_time, without)),
-            ]
+                how,
+                promised,
+                *aucs,
+                *(f"{np.mean(scores[part] > model.threshold):.1%}" for part in parts),
+            ],
+            3,
         )
 
 

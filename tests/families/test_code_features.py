@@ -87,7 +87,8 @@ def test_the_features_are_those_of_a_loop(seed, timed, grouped, streamed):
     own, split = features(rows, streamed, delay), Split.whole(len(rows))
     found = own.of_training(rows, split)
     for at in range(0, len(rows), 7):
-        lane = rows.fold if grouped else own.cells.lane_of(rows)
+        lane = own.cells.lane_of(rows)
+        assert not grouped or (lane[rows.group == rows.group[at]] == lane[at]).all()
         known = lane != lane[at] if grouped or not timed else np.ones(len(rows), bool)
         if timed:
             ends = own.cells.ends
@@ -151,3 +152,14 @@ def test_past_its_memory_the_summary_keeps_the_commonest_values_and_their_names(
     assert counts.pooled and len(names) == len(table.known) <= 200
     often = np.array([name.startswith("often") for name in names])
     assert table.masses[often].sum(axis=(1, 2)).tolist() == [100] * 50
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_held_out_row_is_encoded_by_every_row_but_itself(streamed):
+    rows = labelled(0)
+    encoder, split = features(rows, streamed, 0.0), first_split(rows, 0.0)
+    for at, found in zip(split.test, encoder.of_held_out(split)):
+        others = np.arange(len(rows)) != at
+        assert found == pytest.approx(
+            [x for pair in WANTED for x in by_hand(rows, at, pair, others)], abs=0.015
+        )

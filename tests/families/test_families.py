@@ -61,9 +61,10 @@ def test_contributions_and_base_add_up_to_the_score(models, family, tmp_path):
     assert set(out["reason_1"]) <= {"a", "b", "c", "shop", "day"}
 
 
-def test_auto_lists_every_family_with_its_score_and_time(models):
+def test_auto_lists_every_family_that_holds_no_rows_with_its_score_and_time(models):
     candidates = {c["name"]: c for c in models["auto"].summary["candidates"]}
-    assert {"linear logistic", "linear exact", "additive logistic", "kernel exact"} < set(candidates)
+    assert {"linear logistic", "linear exact", "additive logistic"} < set(candidates)
+    assert not any("kernel" in name or "knn" in name for name in candidates)
     assert all(0.6 < c["value"] < 1 and c["seconds"] >= 0 for c in candidates.values())
     assert sum(c["weight"] for c in candidates.values()) == pytest.approx(1)
 

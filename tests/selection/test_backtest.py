@@ -11,15 +11,15 @@ import metricfit
 from benchmarks.drift import PERIODS, drifting, one_run
 from metricfit._options import Delay
 from tests.selection.test_splits import searches_of
-from tests.tables import auc_on, bookings, found, gaussian, linear
+from tests.tables import auc_on, bookings, found, gaussian, linear, piped
 
 
 def test_windows_follow_each_other_and_are_scored_by_earlier_rows_less_the_delay():
     frame = gaussian(4000).assign(t=np.random.default_rng(0).permutation(4000) / 10)
     trials, training, result = searches_of(frame, time="t", label_delay=30, solver="exact")
     time, windows = training.data.time, result["backtest"]
-    assert len(windows) == 5 and windows[0]["start"] == 200 and windows[-1]["end"] == 399.9
-    assert sum(window["rows"] for window in windows) == result["held_out"]["rows"] == 2000
+    assert len(windows) == 5 and windows[0]["start"] == 185 and windows[-1]["end"] == 369.9
+    assert sum(window["rows"] for window in windows) == result["held_out"]["rows"] == 1850
     for (split, trial), window in zip(trials[::-1], windows, strict=True):
         assert (split.train == (time < window["start"] - 30)).all()
         inside = frame[frame.t.between(window["start"], window["end"])]
@@ -55,13 +55,13 @@ def test_the_threshold_and_the_probabilities_hold_for_the_refitted_trees():
     assert model.predict_proba(later)[:, 1].mean() == pytest.approx(later.y.mean(), abs=0.015)
 
 
-def test_intervals_carry_a_random_walk_and_a_fall_gets_a_warning():
+def test_intervals_carry_a_random_walk_and_a_fall():
     calm, walk, decay = (
         np.mean([one_run(case, "linear", seed) for seed in range(12)], axis=0)
         for case in ("no drift", "fast random walk", "steady decay")
     )
     assert walk[:5].min() >= 0.75 and walk[5] > 1.3 * calm[5]
-    assert decay[6:].min() > 0.8 and calm[6:].max() < 0.1
+    assert decay[0] >= 0.75 and decay[6] == 1 and calm[6] < 0.1
 
 
 def test_the_backtest_is_saved_and_drawn(tmp_path):
@@ -92,10 +92,36 @@ def test_lengths_of_time(given):
         ({"time": "x", "label_delay": "7d"}, "plain number"),
         ({"time": "booked", "label_delay": "1m"}, "such as 30min"),
         ({"time": "booked", "label_delay": -1}, "such as 30min"),
-        ({"time": "booked", "label_delay": "400d"}, "With --time and --label-delay, there is no time"),
+        ({"time": "booked", "label_delay": "160d"}, "With --time and --label-delay, there is no time"),
+        ({"time": "booked", "label_delay": "400d"}, "only the labels up to .* have arrived"),
+        ({"time": "booked", "shuffled": True}, "cannot go with --time"),
         ({"time": "booked", "label_delay": "7d", "validation": "v.csv"}, "only one"),
     ],
 )
 def test_a_delay_that_cannot_be_used_is_refused(options, message):
     with pytest.raises(metricfit.InputError, match=message):
         linear(bookings(500), **options)
+
+
+@pytest.mark.parametrize(
+    ("memory", "through"), [("1GB", pd.DataFrame), ("100kB", pd.DataFrame), ("100kB", piped)]
+)
+def test_labels_that_have_not_arrived_are_neither_learned_nor_judged(memory, through):
+    frame = gaussian(20_000).assign(day=np.arange(20_000) // 200)
+    extract = frame.assign(y=frame.y * (frame.day < 80))
+    model = linear(through(extract), time="day", label_delay=20, solver="exact", memory=memory)
+    assert model.summary["backtest"][-1]["end"] == 79 and model.summary["rows"] == 20_000
+    assert model.predict_proba(gaussian(9000, 1))[:, 1].mean() == pytest.approx(0.2, abs=0.02)
+    ripe = linear(frame[frame.day < 80], time="day", solver="exact")
+    assert np.corrcoef(*(each.decision_function(frame) for each in (model, ripe)))[0, 1] > 0.995
+    assert model.evaluate(frame)["rows"] == pytest.approx(4000, abs=40)
+
+
+def test_the_threshold_is_set_for_the_rows_to_come_when_they_grow_safer():
+    def rows(seed, count, start, days):
+        frame = gaussian(count, seed, gap=0).assign(day=np.linspace(start, start + days, count))
+        frame["x0"] -= frame.day / 60
+        return frame.assign(y=np.random.default_rng(seed + 1).logistic(size=count) < 1.5 * frame.x0 - 0.5)
+
+    model = linear(rows(0, 20_000, 0, 100), time="day", threshold="top=5%")
+    assert model.predict(rows(5, 30_000, 100, 10)).mean() == pytest.approx(0.05, abs=0.012)

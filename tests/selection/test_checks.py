@@ -1,11 +1,11 @@
-"""What a fit notices without being told: drift, entities that repeat, and leaks of several columns."""
+"""What a fit notices without being told: drift, codes that carry the figures, and leaks."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import metricfit
-from benchmarks.drift import harmless_table, warned
+from benchmarks.drift import harmless_table
 from metricfit._fit import checks
 from metricfit._runtime import OutOfTime
 from tests.tables import found, gaussian, linear
@@ -16,7 +16,7 @@ def fading(rows=6000):
     return pd.concat([gaussian(2 * rows // 3, gap=0.9), gaussian(rows // 3, 1, gap=0.2)], ignore_index=True)
 
 
-@pytest.mark.expects("time-drift")
+@pytest.mark.expects("few-windows")
 @pytest.mark.parametrize(
     ("name", "times", "shuffle"),
     [
@@ -26,68 +26,95 @@ def fading(rows=6000):
         ("ts", 1_700_000_000 + 977 * np.arange(6000), False),
     ],
 )
-def test_drift_leads_the_findings_with_its_figures_and_the_flag(name, times, shuffle):
+def test_drift_brings_a_backtest_along_a_named_column_unless_it_is_declined(name, times, shuffle):
     frame = fading().assign(**{name: times})
-    first = linear(frame.sample(frac=1, random_state=0) if shuffle else frame).summary["findings"][0]
-    assert (first["code"], first["level"], first["columns"]) == ("time-drift", "warning", [name])
-    assert f'--time "{name}"' in first["message"] and first["message"].count("an AUC of 0.") == 2
+    frame = frame.sample(frac=1, random_state=0) if shuffle else frame
+    result = linear(frame).summary
+    assert f'along "{name}"' in result["held_out"]["method"]
+    assert result["backtest"][-1]["metrics"]["auc"]["value"] < 0.65
+    declined = linear(frame, shuffled=True).summary
+    assert not declined["backtest"] and declined["held_out"]["method"] == "5-fold cross-validation"
 
 
-@pytest.mark.expects("time-drift", "time-limit")
-def test_running_out_of_time_in_the_last_experiment_keeps_what_the_others_found(monkeypatch):
+def changed(how):
+    """Each kind of change but the first leaves the share of positives as it was."""
+    rng, late = np.random.default_rng(0), np.arange(6000) >= 3000
+    a, b, kind = rng.normal(size=6000), rng.normal(size=6000), rng.integers(6, size=6000)
+    log_odds = {
+        "bursts": rng.normal(size=25).repeat(240) * np.resize([1, -1], 25).repeat(240),
+        "a number's sign": np.where(late, b, -b) / 2,
+        "a category's meaning": np.where(late, 1, -1) * (kind % 2 - 0.5),
+        "a weekly rhythm": 1.0 * (np.arange(6000) // 24 % 7 < 2),
+    }[how]
+    columns = {"day": pd.date_range("2024-01-01", periods=6000, freq="h"), "a": a, "b": b}
+    return pd.DataFrame(columns).assign(
+        kind=list(map("k{}".format, kind)), y=rng.logistic(size=6000) < a + log_odds - 2
+    )
+
+
+@pytest.mark.parametrize("how", ["bursts", "a number's sign", "a category's meaning", "a weekly rhythm"])
+def test_each_kind_of_change_brings_a_backtest_and_a_rhythm_does_not(how):
+    assert bool(linear(changed(how), solver="exact").summary["backtest"]) == (how != "a weekly rhythm")
+
+
+@pytest.mark.usefixtures("short_trees")
+def test_past_memory_an_unasked_backtest_has_the_figures_of_an_asked_one(tmp_path):
+    fading(30_000).assign(day=pd.date_range("2024-01-01", periods=30_000, freq="h")).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    unasked, asked = (
+        metricfit.fit(tmp_path / "t.parquet", target="y", model="trees", memory="200kB", time=time).summary
+        for time in (None, "day")
+    )
+    assert "every row" in " ".join(unasked["notes"])
+    for ours, theirs in zip(unasked["backtest"], asked["backtest"], strict=True):
+        assert ours["metrics"]["auc"]["value"] == pytest.approx(theirs["metrics"]["auc"]["value"], abs=0.03)
+
+
+@pytest.mark.expects("time-limit")
+def test_running_out_of_time_in_the_checks_is_told(monkeypatch):
     def out_of_time(*_):
         raise OutOfTime
 
     monkeypatch.setattr(checks, "_SUSPICIOUS_AUC", 0)
     monkeypatch.setattr(checks, "check_leaks", out_of_time)
-    model = linear(fading().assign(day=pd.date_range("2024-01-01", periods=6000, freq="h")), time_limit="1h")
-    assert found(model, "time-drift")
+    model = linear(gaussian(600), time_limit="1h")
     assert "no time to finish the checks" in found(model, "time-limit")[0]["message"]
 
 
-@pytest.mark.expects("time-drift")
 def test_a_share_flagged_that_moves_is_drift_too():
     frame = gaussian(6000).assign(day=pd.date_range("2024-01-01", periods=6000, freq="h"))
     frame.loc[4500:, "x0"] += 1
-    assert found(linear(frame, threshold="top=5%"), "time-drift")
+    assert linear(frame, threshold="top=5%").summary["backtest"]
 
 
 @pytest.mark.expects("leak", "repeated-entity")
 @pytest.mark.parametrize(
-    ("name", "spell", "people"),
-    [
-        ("customer_id", int, 150),
-        ("who", int, 150),
-        ("who", "p{}".format, 300),
-        ("device", "d{}".format, 1500),
-    ],
+    ("name", "spell", "warns"), [("who", int, True), ("who", "p{}".format, True), ("shop", int, False)]
 )
 @pytest.mark.usefixtures("short_trees")
-def test_an_entity_that_repeats_is_named(name, spell, people):
+def test_a_code_that_carries_the_figures_is_named_unless_it_is_plainly_of_things(name, spell, warns):
     rng = np.random.default_rng(0)
-    person = rng.integers(0, people, 6000)
-    frame = gaussian(6000, gap=0).assign(
-        **{name: [spell(p) for p in person]}, y=rng.integers(0, 2, people)[person]
-    )
-    model = metricfit.fit(frame, target="y", model="trees" if spell is int else "linear")
-    (finding,) = found(model, "repeated-entity")
-    assert finding["columns"] == [name] and f'--group "{name}"' in finding["message"]
-    assert not found(linear(frame, group=name), "repeated-entity")
+    code = rng.integers(0, 150, 6000)
+    frame = gaussian(6000, gap=0).assign(**{name: list(map(spell, code))}, y=rng.integers(0, 2, 150)[code])
+    findings = found(metricfit.fit(frame, target="y", model="trees"), "repeated-entity")
+    assert [f'--group "{name}"' in finding["message"] for finding in findings] == [True] * warns
 
 
-@pytest.mark.expects("leak")
-def test_a_quantity_that_repeats_is_no_entity():
-    frame = gaussian(6000, gap=0).assign(term=np.arange(6000) * 7 % 300)
-    assert not warned(
-        metricfit.fit(frame.assign(y=frame.term + 60 * frame.x0 > 200), target="y", model="trees").summary
-    )
+def test_harmless_dates_seldom_bring_a_backtest():
+    results = (linear(harmless_table(2000, seed), solver="exact").summary for seed in range(30))
+    assert sum(bool(result["backtest"]) for result in results) <= 2
 
 
-def test_harmless_dates_and_codes_seldom_warn():
-    assert (
-        sum(bool(warned(linear(harmless_table(2000, seed), solver="exact").summary)) for seed in range(30))
-        <= 1
-    )
+@pytest.mark.parametrize(
+    "rule",
+    [lambda t: t.x0 > 0.5, lambda t: t.x0 + t.x1 > 1, lambda t: t.x0 + t.x1 + t.x2 + t.x3 / 2 > 1],
+    ids=["one column", "two", "four"],
+)
+def test_an_easy_rule_is_no_leak_and_has_no_entity(rule):
+    frame = gaussian(3000, gap=0).assign(term=np.arange(3000) * 7 % 300)
+    model = linear(frame.assign(y=rule(frame)))
+    assert model.summary["metrics"]["auc"]["value"] > 0.99 and not model.summary["findings"]
 
 
 @pytest.mark.expects("leak")
@@ -104,12 +131,3 @@ def test_a_leak_of_two_columns(family):
 def test_a_near_perfect_model_on_many_columns_is_no_leak():
     model = linear(gaussian(3000, columns=12, gap=1.3))
     assert model.summary["metrics"]["auc"]["value"] > 0.99 and not found(model, "leak")
-
-
-def test_a_closed_set_with_a_few_large_values_is_no_entity():
-    rng = np.random.default_rng(0)
-    city = rng.zipf(1.3, 6000) % 130
-    frame = gaussian(6000, gap=0).assign(
-        city=[f"c{at}" for at in city], y=rng.random(6000) < rng.random(130)[city]
-    )
-    assert not warned(linear(frame).summary)

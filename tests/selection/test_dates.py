@@ -33,7 +33,6 @@ def test_gaps_and_hours_are_learned_and_the_year_and_month_are_not(family, optio
     assert not found(model.evaluate(LATER), "column-drift")
 
 
-@pytest.mark.expects("time-drift")
 def test_an_absolute_time_that_a_backtest_favours_is_kept():
     rng = np.random.default_rng(0)
     age = rng.uniform(0, 2000, 6000)
@@ -46,7 +45,7 @@ def test_an_absolute_time_that_a_backtest_favours_is_kept():
         assert "Kept" in found(model, "date-parts")[0]["message"] and auc_on(model, frame) > 0.75
 
 
-@pytest.mark.expects("duplicates", "leak")
+@pytest.mark.expects("leak")
 def test_a_month_that_comes_round_again_and_a_date_of_birth_stay():
     rng = np.random.default_rng(0)
     day = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 1095, 5000), "D")

@@ -1,7 +1,6 @@
 """Warnings about the training data."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import metricfit
@@ -18,20 +17,6 @@ def test_a_leaking_column(leak):
     frame["outcome"] = leak(frame["y"])
     model = metricfit.fit(frame, target="y")
     assert auc_on(model, frame) == 1 and noted(model, "leak", '"outcome"')
-
-
-@pytest.mark.expects("duplicates", "few-rows")
-def test_duplicates_across_folds_are_noted():
-    frame = gaussian(500)
-    assert noted(linear(pd.concat([frame, frame])), "duplicate") and not noted(linear(frame), "duplicate")
-
-
-@pytest.mark.expects("leak")
-def test_equal_rows_in_a_table_of_few_values_are_no_duplicates():
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.integers(0, 4, (3000, 4)), columns=list("abcd"))
-    for y in (frame.a + frame.b > 4, frame.a + rng.normal(size=3000) > 3):
-        assert not noted(linear(frame.assign(y=y)), "duplicate")
 
 
 @pytest.mark.expects("leak")

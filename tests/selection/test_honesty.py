@@ -40,13 +40,14 @@ def entities(seed):
     return rows.assign(x0=rows["x0"] + np.random.default_rng(seed).normal(0, 0.01, len(rows)))
 
 
-def test_group_removes_the_optimism_of_repeated_entities():
+def test_repeated_people_add_no_optimism_whether_or_not_they_are_named():
     fresh = gaussian(5000, 9, share=0.4, gap=0.3)
     plain = metricfit.fit(entities(0), target="y", ignore="person", model="trees")
     grouped = metricfit.fit(entities(0), target="y", group="person", model="trees")
-    assert plain.summary["metrics"]["auc"]["low"] > auc_on(plain, fresh) + 0.2
-    figure = grouped.summary["metrics"]["auc"]
-    assert figure["low"] < auc_on(grouped, fresh) < figure["high"] and figure["high"] - figure["low"] > 0.12
+    for model in (plain, grouped):
+        figure = model.summary["metrics"]["auc"]
+        assert figure["low"] < auc_on(model, fresh) < figure["high"] and figure["high"] - figure["low"] > 0.12
+        assert model.summary["held_out"]["together"] == ["person"]
 
 
 @pytest.mark.expects("below-promise", "column-drift")

@@ -6,7 +6,7 @@ import pytest
 import metricfit
 from metricfit._fit.blending import Criterion, HeldOutScores
 from metricfit.metrics._measure import AUC
-from tests.tables import auc_on, gaussian, linear, mixed, noted
+from tests.tables import auc_on, gaussian, linear
 
 
 def held_out(rows=4000, seed=0):
@@ -52,11 +52,9 @@ def test_a_lead_is_in_standard_errors_of_the_paired_difference():
     assert np.std(leads) == pytest.approx(1, abs=0.3)
 
 
-def test_auto_says_when_the_simplest_model_is_as_good():
+def test_auto_loses_little_where_the_simplest_model_is_best():
     model = metricfit.fit(gaussian(1000), target="y")
-    assert not model.info()["holds_training_rows"] and noted(model, "linear logistic, is within noise")
     assert auc_on(model, gaussian(5000, 1)) > auc_on(linear(gaussian(1000)), gaussian(5000, 1)) - 0.01
-    assert not noted(metricfit.fit(mixed(2500), target="y"), "within noise")
 
 
 @pytest.mark.expects("leak")
@@ -66,20 +64,3 @@ def test_hopeless_candidates_are_dropped_after_one_fold():
     assert [c["dropped"] for c in model.summary["candidates"][:2]] == [True, True]
     (rows,) = {c["rows"] for c in model.summary["candidates"]}
     assert rows == pytest.approx(600, rel=0.1) and "auc, first split" in model._repr_html_()
-
-
-@pytest.mark.parametrize(("extra", "kept"), [(0.1, False), (1.0, True)])
-def test_a_part_that_holds_rows_must_earn_its_place(extra, kept):
-    rng = np.random.default_rng(0)
-    seen, hidden = rng.normal(size=(2, 2000))
-    y = rng.logistic(size=2000) < seen + extra * hidden
-    scores, criterion, rows = (
-        [seen[None], (seen + extra * hidden)[None]],
-        Criterion(AUC, y, None),
-        np.arange(2000),
-    )
-    assert HeldOutScores(scores, np.ones(2)).choose(criterion, rows).shares[1] > 0.3
-    assert (
-        bool(HeldOutScores(scores, np.ones(2), np.array([False, True])).choose(criterion, rows).shares[1])
-        is kept
-    )

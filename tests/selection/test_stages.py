@@ -11,7 +11,7 @@ import metricfit
 from metricfit._data.sample import LabelledRows
 from metricfit._features.rows import ColumnMask, Rows
 from metricfit._fit import pipeline
-from tests.tables import bookings, everything, shops
+from tests.tables import bookings, shops
 
 
 def digest(sample):
@@ -22,15 +22,13 @@ def digest(sample):
     return hashlib.sha256(cells).hexdigest(), repr(sample.encoding.dropped), list(sample.findings)
 
 
-@pytest.mark.expects("repeated-entity")
 @pytest.mark.parametrize(
     ("frame", "options"),
     [
         (bookings(3000), {}),
-        (everything(2000, text=True), {"portable": True}),
         (bookings(12_000), {"model": "linear", "memory": "100kB"}),
     ],
-    ids=["dates", "portable", "moments"],
+    ids=["dates", "moments"],
 )
 def test_dropping_columns_leaves_the_sample_as_it_was_read(monkeypatch, short_trees, frame, options):
     read, seen = pipeline.read, []

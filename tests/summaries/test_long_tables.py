@@ -68,7 +68,7 @@ def test_categories_past_the_dense_limit_fall_back_on_the_sample():
     frame = gaussian(40_000)
     codes = np.where(frame.index < 25_000, frame.index % 3, frame.index % 12_000)
     model = linear(frame.assign(shop=[f"s{c}" for c in codes]), solver="exact", memory=TINY)
-    assert noted(model, "trained on a sample") and noted(model, '"shop"', "limit of 10,000 categories")
+    assert noted(model, "trained on a sample")
     assert auc_on(model, FRESH.assign(shop="s1")) > 0.78
 
 

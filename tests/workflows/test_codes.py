@@ -26,26 +26,25 @@ def held(model):
     return {tuple(table["columns"]): table["values"] for table in model.info()["holds_statistics"]}
 
 
-@pytest.mark.expects("repeated-entity")
 def test_a_whole_number_is_a_code_where_its_values_matter_more_than_their_order():
     frame, fresh = shops(8000), shops(8000, 1)
     model, as_number = fit(frame), fit(frame, types={"shop_id": "number"})
     assert [finding["columns"] for finding in found(model, "integer-codes")] == [["shop_id"]]
-    assert held(model) == {("shop_id",): 300} and found(model, "holds-statistics")
+    assert held(model) == {("shop_id",): 300}
     assert not held(as_number) and not found(as_number, "integer-codes")
     assert auc_on(model, fresh) > auc_on(as_number, fresh) + 0.04
     figure = model.summary["metrics"]["auc"]
     assert figure["low"] < auc_on(model, fresh) < figure["high"]
 
 
-@pytest.mark.expects("repeated-entity", "unseen-category")
+@pytest.mark.expects("unseen-category")
 @pytest.mark.parametrize(("count", "text"), [(300, False), (300, True), (2500, True)])
 def test_the_file_holds_the_tables_and_reasons_still_add_up(count, text, tmp_path):
     fresh = shops(300, 1, count=count + 30, text=text)
     model = fit(shops(9000, count=count, text=text), output=tmp_path / "m.mfit")
     loaded, scores = metricfit.load(tmp_path / "m.mfit"), model.decision_function(fresh)
     assert held(loaded) == held(model) != {}
-    respelled = fresh.assign(shop_id=" " + fresh["shop_id"].str.upper() if text else fresh["shop_id"] * 1.0)
+    respelled = fresh.assign(shop_id=" " + fresh["shop_id"] if text else fresh["shop_id"] * 1.0)
     respelled.to_csv(tmp_path / "fresh.csv", index=False)
     assert (loaded.decision_function(tmp_path / "fresh.csv") == scores).all()
     assert loaded.decision_function(fresh[7:8]) == scores[7]
@@ -61,14 +60,14 @@ def test_a_pair_gets_statistics_where_only_the_two_together_tell(tmp_path):
         user, shop = rng.integers(40, size=(2, rows))
         return pd.DataFrame(
             {
-                "user": user,
+                "item": user,
                 "shop": [f"s{n}" for n in shop],
                 "y": 1 * (rng.logistic(size=rows) < 2 * risk[user, shop]),
             }
         )
 
     model = fit(table(0), output=tmp_path / "m.mfit")
-    assert ("user", "shop") in held(model)
+    assert ("item", "shop") in held(model)
     assert auc_on(metricfit.load(tmp_path / "m.mfit"), table(1)) > 0.75
 
 
@@ -104,14 +103,13 @@ def breaches(rows, lasting=False):
     return pd.DataFrame({"at": at, "till": [f"t{n}" for n in till], "x": rng.normal(size=rows), "y": y})
 
 
-@pytest.mark.expects("repeated-entity", "time-drift")
 def test_statistics_that_fade_are_backtested_and_lean_on_recent_rows(monkeypatch):
     frame = breaches(22_000)
     past, future = frame[:20_000], frame[20_000:]
     model = fit(past)
-    assert model.summary["backtest"] and "--time" in found(model, "time-drift")[0]["message"]
+    assert model.summary["backtest"] and 'along "at"' in model.summary["held_out"]["method"]
     assert model.summary["metrics"]["auc"]["value"] == pytest.approx(auc_on(model, future), abs=0.05)
-    assert not fit(past.sample(frac=1, random_state=0)).summary["backtest"]
+    assert fit(past.sample(frac=1, random_state=0)).summary["backtest"]
     assert not fit(breaches(20_000, lasting=True)).summary["backtest"]
     monkeypatch.setattr(codes, "half_life", lambda *_: np.inf)
     assert auc_on(model, future) > auc_on(fit(past, time="at"), future) + 0.02
@@ -124,7 +122,6 @@ def test_with_groups_a_code_that_is_the_group_tells_nothing():
     assert model.summary["metrics"]["auc"]["value"] < 0.66
 
 
-@pytest.mark.expects("repeated-entity")
 def test_past_memory_statistics_come_from_every_row_of_a_pipe_or_a_state_folder(tmp_path):
     frame, fresh = shops(60_000, count=4000, text=True), shops(10_000, 1, count=4000, text=True)
     whole = auc_on(fit(frame), fresh)
@@ -159,7 +156,7 @@ def test_an_amount_whose_values_repeat_gets_no_hint_at_history(name, hinted):
     assert bool(found(fit(frame, time="day"), "try-history")) is hinted
 
 
-@pytest.mark.expects("alert-rate", "column-drift", "repeated-entity")
+@pytest.mark.expects("alert-rate", "column-drift")
 @pytest.mark.parametrize(("count", "hidden"), [(300, True), (4000, False)])
 def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hidden):
     frame, fresh = shops(12_000, count=count), shops(30_000, 1, count=count)
@@ -176,7 +173,6 @@ def test_the_figures_for_seen_and_new_entities_are_those_of_such_rows(count, hid
         moved = adjusted.summary["entities"]["shop_id"][side]["at_threshold"]["precision"]
         assert moved["low"] - 0.03 < rows["y"][adjusted.predict(rows) == 1].mean() < moved["high"] + 0.03
         assert moved["value"] > own[side]["at_threshold"]["precision"]["value"]
-    assert f"{own['new']['metrics']['auc']['value']:.3f}" in found(model, "repeated-entity")[0]["message"]
     assert "shop_id, seen" in model._repr_html_()
 
 

@@ -15,7 +15,7 @@ from metricfit._features.categories import MANY_VALUES
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
-from metricfit._fit.entities import check_people, history_hint, seen_and_new
+from metricfit._fit.entities import check_entities, check_people, history_hint, seen_and_new
 from metricfit._fit.leaks import check_leaks
 from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
@@ -74,14 +74,16 @@ def run_checks(
 
 def _experiments(found: SearchResult, forecast: ModelForecast, config: FitConfig) -> Checks:
     """Find what the figures owe to some columns. Stop at the deadline."""
-    training, findings = found.training, []
+    training, findings = found.training, list[Finding]()
     entities, curves = dict[str, EntityResult](), dict[str, Curve]()
     try:
         check_time()
         entities, curves = seen_and_new(found, forecast)
+        if training.data.group is None and found.splits.splits[0].left_out:  # The folds are random.
+            findings += check_entities(entities)
         if (auc := value(AUC, forecast.risk)) >= _SUSPICIOUS_AUC:
             probe = Probe(training.data, config.families.rough_fits(), training.seed)
-            findings = check_leaks(training, probe, found.blend, auc)
+            findings += check_leaks(training, probe, found.blend, auc)
     except OutOfTime:
         return Checks(entities, curves, findings, finished=False)
     return Checks(entities, curves, findings, finished=True)

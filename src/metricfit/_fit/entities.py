@@ -27,8 +27,11 @@ _MOST_HIDDEN, _MOST_ADVISED = 3, 2  # Columns.
 _MOST_ROWS, _FEWEST_OF_A_CLASS = 20_000, 20
 # What not knowing the values must cost, in AUC and in standard errors, for figures of their own.
 _NOTABLE, _NOTABLE_Z = 0.005, 2.0
+_LARGE = 0.15  # And for a warning.
 _ID_NAME = re.compile(r"(?i:(?<![a-z])(?:id|uid|uuid|key|nr|nbr|no|code)\W*$|^id[\W_])|[a-z](?:Id|ID)$")
-_THING_NAME = re.compile(r"(?i)(?:merchant|terminal|device|shop|store|seller)(?:[\W_]?(?:num|number|name))?$")
+_THING_NAME = re.compile(
+    r"(?i)(?:merchant|terminal|device|shop|store|seller|product)[\W_]?(?:id|code|no|num|number|name)?$"
+)
 _FEWEST_IF_NAMED, _FEWEST_VALUES = 20, 100
 _PRIOR_PRECISIONS = (0.25, 1.0, 4.0)  # Of a person's own part in the log-odds.
 
@@ -84,6 +87,18 @@ def seen_and_new(
     return results, curves
 
 
+def check_entities(figures: dict[str, EntityResult]) -> Iterator[Finding]:
+    """Warn of a column that is learned as a code of things, is not named as one, and carries the figures."""
+    for name, result in figures.items():
+        seen, new = (side["metrics"][AUC.key]["value"] for side in (result["seen"], result["new"]))
+        if seen - new >= _LARGE and not _THING_NAME.search(name):
+            message = (
+                f"The AUC is {seen:.3f} for values of {quote(name)} that the model has seen, and {new:.3f} "
+                f"for new ones. If they are people, or only new ones will come, add --group {quote(name)}."
+            )
+            yield Finding.warning("repeated-entity", message, [name])
+
+
 def _with_unseen_values(encoding: Encoding, rows: Rows, column: int) -> Rows:
     """Give each row a value that no table has, and in every other form the cell of another row."""
     order = np.random.default_rng(0).permutation(len(rows))
@@ -133,20 +148,14 @@ def _gain_from_knowing(people: Array, held: LabelledRows, risk: Array) -> float:
 def history_hint(sample: Sample, timeline: Timeline) -> Iterator[Finding]:
     """Suggest `history` for the people and the named codes that repeat, unless it wrote this table."""
     encoding, rows = sample.encoding, sample.rows
-    cells = (
-        {encoding.schema.keys[0]: rows.keys[:, 0]}
-        if encoding.schema.has_people and rows.keys is not None
-        else {}
-    )
-    for columns, block in (
-        (encoding.names("numbers"), rows.rows.numbers),
-        (encoding.categories, rows.rows.codes),
-    ):
-        cells |= {name: column for name, column in zip(columns, block.T) if _is_named(name)}
+    cells = dict(zip(encoding.names("numbers"), rows.rows.numbers.T))
+    cells |= dict(zip(encoding.categories, rows.rows.codes.T))
+    cells = {name: column for name, column in cells.items() if _is_named(name)}
+    if encoding.schema.has_people and rows.keys is not None:
+        cells = {encoding.schema.keys[0]: rows.keys[:, 0]} | cells
     names = [name for name in cells if _FEWEST_IF_NAMED <= len(np.unique(cells[name])) < 0.9 * len(rows)]
-    if not (names := names[:_MOST_ADVISED]) or any(
-        name.endswith("_since_last") for name in encoding.schema.features
-    ):
+    has_history = any(name.endswith("_since_last") for name in encoding.schema.features)
+    if has_history or not (names := names[:_MOST_ADVISED]):
         return
     flags = " ".join(f"--entity {quote(name)}" for name in names)
     message = (
