@@ -138,7 +138,7 @@ def cost() -> None:
 
 
 def tables(names: list[str]) -> None:
-    """Fit on the earliest 70% of each table, and test on the next 7%, as long as a window, and on the rest."""
+    """Fit on the earliest 70% of each table. Test on the next 7%, which is one window, and on all."""
     folder = data.RAW_TABLES
     about = json.loads((folder / "tables.json").read_text())
     header(

@@ -117,6 +117,7 @@ def test_labels_that_have_not_arrived_are_neither_learned_nor_judged(memory, thr
     assert model.evaluate(frame)["rows"] == pytest.approx(4000, abs=40)
 
 
+@pytest.mark.expects("column-drift")
 def test_the_threshold_is_set_for_the_rows_to_come_when_they_grow_safer():
     def rows(seed, count, start, days):
         frame = gaussian(count, seed, gap=0).assign(day=np.linspace(start, start + days, count))

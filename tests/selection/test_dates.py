@@ -45,7 +45,7 @@ def test_an_absolute_time_that_a_backtest_favours_is_kept():
         assert "Kept" in found(model, "date-parts")[0]["message"] and auc_on(model, frame) > 0.75
 
 
-@pytest.mark.expects("leak")
+@pytest.mark.expects("few-windows", "leak")
 def test_a_month_that_comes_round_again_and_a_date_of_birth_stay():
     rng = np.random.default_rng(0)
     day = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 1095, 5000), "D")
@@ -64,7 +64,9 @@ def test_a_number_that_counts_the_time_is_an_absolute_time_too():
     assert (model.decision_function(frame) == model.decision_function(frame.assign(day_number=900))).all()
 
 
-@pytest.mark.expects("absent-column", "alert-rate", "below-promise", "column-drift")
+@pytest.mark.expects(
+    "absent-column", "alert-rate", "below-promise", "column-drift", "miscalibrated", "unread-feed"
+)
 def test_rows_are_scored_without_the_time_column_with_a_warning(tmp_path):
     model, bare = linear(bookings(3000), time="booked"), LATER.drop(columns="booked")
     bare.to_csv(tmp_path / "t.csv", index=False)

@@ -139,7 +139,7 @@ def test_rows_that_agree_by_chance_or_by_a_code_of_things_are_not_related(case):
     assert held_out["together"] == [] and held_out["method"] == "5-fold cross-validation"
 
 
-@pytest.mark.expects("noise-upper-bound")
+@pytest.mark.expects("noise-upper-bound", "noise-unproven")
 @pytest.mark.parametrize("column", ["customer", "pulse"])
 def test_audit_lets_no_row_vouch_for_its_relatives(column):
     frame, person = gaussian(500, gap=0), np.arange(2500) % 500
@@ -158,7 +158,7 @@ def test_a_few_heavy_rows_past_memory_are_all_in_the_sample():
         return frame.assign(x0=np.where(frame.w > 1, frame.x0 - 3 * frame.y, frame.x0))
 
     frame = table(0, 40_000)
-    small, whole = (linear(frame, weight="w", solver="logistic", memory=size) for size in ("100kB", "1GB"))
+    small, whole = (linear(frame, weight="w", memory=size) for size in ("100kB", "1GB"))
     assert small.summary["held_out"]["rows"] < 6000
     ours, theirs = (model.summary["metrics"]["auc"] for model in (small, whole))
     assert ours == pytest.approx(theirs, abs=0.02)

@@ -40,7 +40,7 @@ def test_which_columns_name_people(name, spell, is_person):
     model = linear(gaussian(600).assign(**{name: [spell(n % 60) for n in range(600)]}), solver="exact")
     assert [finding["columns"] for finding in found(model, "people")] == [[name]] * is_person
     assert model.summary["held_out"]["together"] == [name] * is_person
-    assert (name in sum(model.info()["columns"].values(), [])) != is_person
+    assert any(name in names for names in model.info()["columns"].values()) != is_person
 
 
 def regulars(seed, rows=6000):
@@ -75,7 +75,6 @@ def test_what_cannot_be_remembered_or_learned_is_refused():
 
 
 @pytest.mark.parametrize("options", [{"effort": "best"}, {"noise": "0.1,0.05"}])
-@pytest.mark.usefixtures("short_trees")
 def test_no_family_that_holds_rows_is_tried_unasked(options):
     frame = gaussian(300, share=0.5)
     names = [each["name"] for each in metricfit.fit(frame, target="y", **options).summary["candidates"]]

@@ -19,7 +19,7 @@ from metricfit._fit.related import IDENTICAL, NEARLY_IDENTICAL
 from metricfit._fit.search import SearchResult
 from metricfit._fit.strays import without_strays
 from metricfit._fit.survey import Structure
-from metricfit._fit.timeline import FEWEST_WINDOWS
+from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline
 from metricfit._forecast.forecast import Amounts, ForecastRequest, ModelForecast, score_quantiles
 from metricfit._forecast.held_out import HeldOutPredictions
 from metricfit._learners.training_set import LabelNoise
@@ -60,9 +60,8 @@ def held_out_predictions(
     """Collect the held-out rows' labels and scores. The forecast sees nothing else of the search."""
     plan, source = found.splits, sample.validation or sample
     labels = found.training.scored.labels
-    if (
-        structure.drifts and structure.together
-    ):  # Related rows say less, also where they were not kept together.
+    # Related rows say less, also where a backtest did not keep them together.
+    if structure.drifts and structure.together:
         labels = replace(labels, group=structure.together.groups(sample.drawn.rows()))
     unsampled = score_dropped_rows(sample, found.training, plan, found.blend_of_split, found.scores, config)
     amounts = amounts_of(sample.encoding, source.rows.rows)
@@ -76,16 +75,24 @@ def held_out_predictions(
         dated=bool(structure.timeline and structure.timeline.dated),
         refitted=plan.refit,
         rare_share=0.0 if plan.is_backtest else _rare_share(found),
-        aged=_aged(found) if plan.is_backtest and len(plan.splits) >= FEWEST_WINDOWS else None,
     )
+    if plan.is_backtest and structure.timeline and len(plan.splits) >= FEWEST_WINDOWS:
+        held = _with_other_times(held, found, structure.timeline)
     held = held.rescaled(found.rescale) if found.rescale else held
     return replace(held, with_ties=_with_ties(found, held.scores)) if plan.refit else held
 
 
-def _aged(found: SearchResult) -> Array:
-    """The rows of every window, as the earliest window's model scores them."""
-    earliest = found.blend_of_split(len(found.splits.splits) - 1)
-    return earliest.score(found.training.scored.rows[found.splits.tested])
+def _with_other_times(
+    held: HeldOutPredictions, found: SearchResult, timeline: Timeline
+) -> HeldOutPredictions:
+    """Add the earliest model's scores of every window, and what the saved one adds on the last day."""
+    rows = found.training.scored.rows[found.splits.tested]
+    held = replace(held, aged=found.blend_of_split(len(found.splits.splits) - 1).score(rows))
+    if clocks := [at for at in timeline.clocks if at not in found.training.features.encoding.dropped.numbers]:
+        then = found.blend.score(rows)
+        rows.numbers[:, clocks] = np.fmax.reduce(rows.numbers[:, clocks], axis=0)
+        held = replace(held, gain_by_now=found.blend.score(rows) - then)
+    return held
 
 
 def _rare_share(found: SearchResult) -> float:

@@ -80,7 +80,7 @@ def _experiments(found: SearchResult, forecast: ModelForecast, config: FitConfig
         check_time()
         entities, curves = seen_and_new(found, forecast)
         if training.data.group is None and found.splits.splits[0].left_out:  # The folds are random.
-            findings += check_entities(entities)
+            findings += check_entities(entities, training.features.encoding.schema.roles.remember)
         if (auc := value(AUC, forecast.risk)) >= _SUSPICIOUS_AUC:
             probe = Probe(training.data, config.families.rough_fits(), training.seed)
             findings += check_leaks(training, probe, found.blend, auc)

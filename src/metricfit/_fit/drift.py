@@ -18,7 +18,7 @@ from metricfit._objectives.boosting import sigmoid
 from metricfit._types import Array
 
 _TESTED_ROWS, _MOST_COLUMNS, _FEWEST_OF_A_CLASS = 30_000, 50, 20
-_CHANCE = 0.01  # That each of the four tests finds a change where there is none.
+_CHANCE = 0.005  # That each of the four tests finds a change where there is none.
 _TOP = 0.9  # A quantile of the scores.
 _MOST_BLOCKS, _RARE_ROWS_IN_A_BLOCK, _FEWEST_CYCLES = 50, 10, 8
 

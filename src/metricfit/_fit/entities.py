@@ -1,7 +1,7 @@
 """Columns whose values name shops, devices or people: what the figures owe to knowing them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +30,7 @@ _NOTABLE, _NOTABLE_Z = 0.005, 2.0
 _LARGE = 0.15  # And for a warning.
 _ID_NAME = re.compile(r"(?i:(?<![a-z])(?:id|uid|uuid|key|nr|nbr|no|code)\W*$|^id[\W_])|[a-z](?:Id|ID)$")
 _THING_NAME = re.compile(
-    r"(?i)(?:merchant|terminal|device|shop|store|seller|product)[\W_]?(?:id|code|no|num|number|name)?$"
+    r"(?i)(?:merchant|terminal|device|shop|store|seller|product|till)[\W_]?(?:id|code|no|num|number|name)?$"
 )
 _FEWEST_IF_NAMED, _FEWEST_VALUES = 20, 100
 _PRIOR_PRECISIONS = (0.25, 1.0, 4.0)  # Of a person's own part in the log-odds.
@@ -87,11 +87,11 @@ def seen_and_new(
     return results, curves
 
 
-def check_entities(figures: dict[str, EntityResult]) -> Iterator[Finding]:
+def check_entities(figures: dict[str, EntityResult], remembered: Sequence[str]) -> Iterator[Finding]:
     """Warn of a column that is learned as a code of things, is not named as one, and carries the figures."""
     for name, result in figures.items():
         seen, new = (side["metrics"][AUC.key]["value"] for side in (result["seen"], result["new"]))
-        if seen - new >= _LARGE and not _THING_NAME.search(name):
+        if seen - new >= _LARGE and not _THING_NAME.search(name) and name not in remembered:
             message = (
                 f"The AUC is {seen:.3f} for values of {quote(name)} that the model has seen, and {new:.3f} "
                 f"for new ones. If they are people, or only new ones will come, add --group {quote(name)}."

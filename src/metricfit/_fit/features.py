@@ -15,6 +15,7 @@ from metricfit._errors import InputError, listed
 from metricfit._features.categories import CATEGORY_LIMIT
 from metricfit._features.columns import DAY
 from metricfit._features.design import Scaling, thinned
+from metricfit._features.encoding import Encoding
 from metricfit._features.rows import ColumnMask, Rows
 from metricfit._findings import Finding
 from metricfit._fit.codes import Codes, examine_codes
@@ -53,7 +54,7 @@ def plan_features(
     if codes:
         with within(config.limit.for_training / 4), suppress(OutOfTime):
             plan = _with_target_encoder(plan, codes, sample, splits, full, delay, config)
-    return replace(plan, clocks=timeline.clocks if timeline else (), findings=[*findings, *plan.findings])
+    return replace(plan, findings=[*findings, *plan.findings])
 
 
 def plain_features(sample: Sample, dropped: ColumnMask) -> FeaturePlan:
@@ -112,9 +113,8 @@ def _unusable(sample: Sample, portable: bool) -> tuple[ColumnMask, list[Finding]
 
 @dataclass(frozen=True)
 class _DateParts:
-    """Parts of dates that are kept or dropped together."""
+    """Absolute times that are kept or dropped together."""
 
-    words: str
     columns: list[str]
     mask: ColumnMask
     outgrown: bool = True  # Whether later rows have values that training did not.
@@ -125,18 +125,20 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
 
     An absolute time only grows, so a model that leans on it treats every later row as it did the last days
     of training. So it is dropped, unless successive windows of time are each predicted better with it.
+    A month that was seen only once always is: it would stand for the time, and then come round again.
     """
-    times, doubted = timeline.times(sample.rows), _doubted_date_parts(sample, timeline)
+    times, doubted = timeline.times(sample.rows), _doubted_times(sample.encoding, timeline)
+    once, findings = _calendar_seen_once(sample, timeline)
     splits = windows(probe.rows, times, FEWEST_WINDOWS, delay=timeline.delay) if doubted else []
     draws = [draw for split in splits if (draw := probe.draw(split))]
 
     @cache
     def losses(window: int, kept: int | None) -> Array:
         others = [parts.mask for at, parts in enumerate(doubted) if at != kept]
-        scores = draws[window].scores(reduce(or_, others, ColumnMask()))
+        scores = draws[window].scores(reduce(or_, others, once))
         return np.logaddexp(0.0, np.where(draws[window].test.y, -scores, scores))
 
-    dropped, findings = ColumnMask(), []
+    dropped = once
     for at, parts in enumerate(doubted):
         gains = []
         for window, draw in enumerate(draws):
@@ -152,7 +154,7 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
             outcome = (
                 "Kept, since a backtest favours it" if kept else "Left out, since no backtest favours it"
             )
-            message = f"{outcome}: the {parts.words} of {listed(parts.columns)}."
+            message = f"{outcome}: the absolute time of {listed(parts.columns)}."
             findings.append(Finding.info("date-parts", message, parts.columns))
     return dropped, findings
 
@@ -164,25 +166,31 @@ def _z_of_mean(gains: Array, weight: Array | None) -> float:
     return float(weight @ gains) / error if error else 0.0
 
 
-def _doubted_date_parts(sample: Sample, timeline: Timeline) -> list[_DateParts]:
-    encoding, numbers = sample.encoding, sample.rows.rows.numbers
-    times = {name: encoding.slot(name, "time") for name in encoding.names("dates")}
-    moving = {name: at for name, at in times.items() if at in timeline.clocks}
-    still = {name: at for name, at in times.items() if name not in moving}
-    seconds = {name: encoding.original(at, numbers[:, at]) for name, at in moving.items()}
-    once = [name for name, values in seconds.items() if _months_seen_once(values)]
-    brief = [name for name, values in seconds.items() if np.nanmax(values) - np.nanmin(values) < 56 * DAY]
-    moving |= {encoding.plain_numbers[at]: at for at in timeline.counters}
-    calendar = ColumnMask(
-        tuple(encoding.slot(name, "day of the month") for name in brief),
-        tuple(encoding.slot(name, "month") for name in once),
-    )
-    doubted = [
-        _DateParts("absolute time", list(moving), ColumnMask(tuple(moving.values()))),
-        _DateParts("month and its day" if brief else "month", list(dict.fromkeys(once + brief)), calendar),
-        _DateParts("absolute time", list(still), ColumnMask(tuple(still.values())), outgrown=False),
+def _doubted_times(encoding: Encoding, timeline: Timeline) -> list[_DateParts]:
+    """The absolute times that move with the timeline, and those that do not, such as a date of birth."""
+    still = [
+        at for name in encoding.names("dates") if (at := encoding.slot(name, "time")) not in timeline.clocks
     ]
-    return [parts for parts in doubted if parts.mask]
+    return [
+        _DateParts(encoding.number_names(np.array(slots)), ColumnMask(tuple(slots)), outgrown)
+        for slots, outgrown in ((timeline.clocks, True), (still, False))
+        if slots
+    ]
+
+
+def _calendar_seen_once(sample: Sample, timeline: Timeline) -> tuple[ColumnMask, list[Finding]]:
+    encoding, numbers = sample.encoding, sample.rows.rows.numbers
+    slots = {name: encoding.slot(name, "time") for name in encoding.names("dates")}
+    seconds = {
+        name: encoding.original(at, numbers[:, at]) for name, at in slots.items() if at in timeline.clocks
+    }
+    once = [name for name, values in seconds.items() if _months_seen_once(values)]
+    brief = [name for name in once if np.nanmax(seconds[name]) - np.nanmin(seconds[name]) < 56 * DAY]
+    days = tuple(encoding.slot(name, "day of the month") for name in brief)
+    what = "month and its day" if brief else "month"
+    message = f"Left out, for being seen only once: the {what} of {listed(once)}."
+    mask = ColumnMask(days, tuple(encoding.slot(name, "month") for name in once))
+    return mask, [Finding.info("date-parts", message, once)] if once else []
 
 
 def _months_seen_once(seconds: Array) -> bool:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from metricfit._data.sample import LabelledRows
 from metricfit._fit.splits import SplitPlan
-from metricfit._learners.training_set import TrainingSet
 from metricfit._model.predictor import Blend
 from metricfit._sampling import Reach, Split
 from metricfit._types import Array
@@ -22,10 +22,10 @@ _TAILS = np.array([0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3
 
 
 def to_scale_of_refit(
-    training: TrainingSet, plan: SplitPlan, scores: Array, refit: Blend, train: Callable[[Split], Blend]
+    data: LabelledRows, plan: SplitPlan, scores: Array, refit: Blend, train: Callable[[Split], Blend]
 ) -> Callable[[Array], Array] | None:
     """A rising function from the backtest's `scores` to the refit's. None if the rows are too few."""
-    data, tested, clocks = training.data, plan.tested, list(training.features.clocks)
+    tested = plan.tested
     spare = np.isin(data.fold[tested], _SPARED_FOLDS)
     if min(spare.sum(), (~spare).sum()) < _FEWEST_ROWS:
         return None
@@ -35,9 +35,6 @@ def to_scale_of_refit(
     period = earliest and Reach(frozenset(_SPARED_FOLDS), earliest.start)
     stand_in = train(Split(learned, tested[spare], frozenset(), by_folds=False, period=period))
     unknown, known = data[tested[spare]], data[tested[~spare]]
-    latest = data[plan.splits[0].test].rows.numbers[:, clocks]
-    for rows in (unknown.rows, known.rows):  # To the models, the rows to come are all of the last day.
-        rows.numbers[:, clocks] = np.fmax.reduce(latest, axis=0)
     to_stand_in = _matching(scores[spare], stand_in.score(unknown.rows), unknown.weight)
     to_refit = _matching(stand_in.score(known.rows), refit.score(known.rows), known.weight)
     return lambda scores: to_refit(to_stand_in(scores))

@@ -331,7 +331,7 @@ class BlendSearch:
         rescale = None
         if plan.is_backtest and plan.refit:
             train = partial(self._refitted, choice)
-            rescale = to_scale_of_refit(self.training, plan, scores, blend, train)
+            rescale = to_scale_of_refit(self.training.data, plan, scores, blend, train)
         chosen = [self._standing[c] for c in np.argsort(-choice.shares, kind="stable") if choice.shares[c]]
         findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
         return SearchResult(

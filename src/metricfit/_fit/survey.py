@@ -31,7 +31,7 @@ def survey(sample: Sample, config: FitConfig) -> Structure:
     if sample.validation or rows.group is not None or rows.time is not None:  # The user has decided.
         return Structure(timeline)
     together = find_related(sample)
-    if timeline is None or config.shuffled:
+    if timeline is None or timeline.is_tenure or config.shuffled:
         return Structure(timeline, together)
     rows = replace(rows, time=timeline.times(rows))
     related = replace(rows, group=together.groups(sample.drawn.rows()) if together else None)

@@ -16,6 +16,7 @@ from metricfit._types import Array
 FEWEST_WINDOWS = 3
 _YEARS = 1950, 2100
 _LIFETIME = 25 * 365 * DAY  # Dates spread over longer describe the rows, and do not order them.
+_TENURE_NAME = re.compile(r"(?i)join|sign.?up|regist|enrol|hire|since")
 _FILLED = 0.95  # The share of the rows that must have a time.
 _SORTED, _COUNTING = 0.9, 0.95  # Rank correlations: of a time with the rows, and of a number with the time.
 _MOVING = 0.5  # A date moves with the timeline if their ranks correlate by more than this.
@@ -34,6 +35,8 @@ class Timeline:
     encoding: Encoding
     slot: int | None = None  # The encoded number that holds it, unless --time named it.
     earliest: float = 0.0
+    # Whether it says since when a customer is one. In rows of no order that is their age, and not their time.
+    is_tenure: bool = False
 
     def times(self, rows: LabelledRows) -> Array:
         """The time of each row. One that has none counts as the earliest, so that it is never held out."""
@@ -76,7 +79,8 @@ def find_timeline(encoding: Encoding, rows: LabelledRows, delay: Delay) -> Timel
     # A year in shuffled rows may be that of a car, and no time at all.
     counters = _counters(encoding, numbers, times) if dated or in_order else []
     clocks = _moving_dates(encoding, numbers, times) + counters
-    return Timeline(name, dated, 0.0, counters, clocks, encoding, places[name], float(np.nanmin(times)))
+    is_tenure = not in_order and bool(_TENURE_NAME.search(name))
+    return Timeline(name, dated, 0.0, counters, clocks, encoding, places[name], np.nanmin(times), is_tenure)
 
 
 def _may_be_time(value: float) -> bool:

@@ -200,8 +200,9 @@ class ForecastRequest(NamedTuple):
 def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelForecast:
     """Set the probabilities and the threshold from held-out predictions, and forecast the result."""
     past, rates = held, request.find_rates(held)
-    if rates is None and request.expected is None:  # Rates and amounts are tied to the rows as they came.
-        held = with_next_labels(with_next_scores(past, request.rule), past)
+    if not (rates and rates.verified):  # Verdicts, and rates of wrong labels, are of the rows as they came.
+        held = with_next_scores(past, request.rule)
+        held = held if rates else with_next_labels(held, past)
     if (calibration := request.calibration) is None:
         calibration = calibrate_curve(*held.with_flips(held.curve(held.scores), held.scores, rates))
     if request.expected:
@@ -215,19 +216,14 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         cut, unsampled = choose_threshold(threshold.rule_with_ties, rows.curve), None
     curve = unsampled.joined(rows.y, rows.scores) if unsampled else rows.curve
     findings = check_amounts(request.amounts.column, curve) if request.amounts else []
-    sampled = np.bincount(rows.y, minlength=2)
-    counts = sampled + (unsampled.counts if unsampled else 0)
+    counts = np.bincount(rows.y, minlength=2) + (unsampled.counts if unsampled else 0)
     common = _cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0
-    effects = design_effects(request.measures, rows, cut, request.seed)
     windows = _windows(past, replace(rows, weight=past.labels.given_weight), cut, request)
     return ModelForecast(
         curve,
         cut,
         request.measures,
-        {
-            key: common * full_design_effect(effect, (sampled / counts).min())
-            for key, effect in effects.items()
-        },
+        {key: common * effect for key, effect in _effects_of_groups(rows, cut, counts, request).items()},
         request.seed,
         threshold.rule_with_ties or request.rule,
         rates.trusted if rates else NO_NOISE,
@@ -246,6 +242,15 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         findings=findings + threshold.findings,
         noise_findings=(rates.findings if rates else []) + threshold.noise_effect,
     )
+
+
+def _effects_of_groups(
+    rows: Outcomes, cut: float, counts: Array, request: ForecastRequest
+) -> dict[str, float]:
+    """By how much groups widen each interval. `rows` are a sample of `counts` rows of each class."""
+    sampled = (np.bincount(rows.y, minlength=2) / counts).min()
+    effects = design_effects(request.measures, rows, cut, request.seed)
+    return {key: full_design_effect(effect, sampled) for key, effect in effects.items()}
 
 
 def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:

@@ -56,6 +56,8 @@ class HeldOutPredictions:
     refitted: bool = False  # Whether the saved model went on to learn from these rows.
     rare_share: float = 0.0  # The share of the rows whose score rests on a code of few rows.
     aged: Array | None = None  # In a backtest of three windows or more, the earliest model's scores.
+    # And what each score would gain if its row came on the last day, from a model that uses the time.
+    gain_by_now: Array | float = 0.0
 
     def curve(self, scores: Array) -> Curve:
         """The curve of all the held-out rows, under their given labels."""

@@ -22,9 +22,9 @@ _LATEST_WEIGHT = 0.7  # The share of the latest window's distance from the mean 
 _SHARES = 0.02, 0.5  # Scores are followed at the share that the rule flags, but within these.
 # The variances that a window's own luck, a walk's step and a slope may have, in units of the sampling noise.
 _VARIANCES = (0.0, 0.0, 1.0, 10.0, 100.0)
-_LEAST_SHIFT, _LARGEST_SHIFT = 0.05, 1.0  # In standard deviations of the scores.
+_LEAST_SHIFT, _LARGEST_SHIFT = 0.05, 1.0  # In standard deviations.
 _CLEAR = 2.0  # Standard errors.
-_LARGEST_FACTOR, _STEPS = 10, 5
+_STEPS = 5
 _AGE = 2  # In windows.
 _NORMAL = NormalDist()
 
@@ -40,13 +40,16 @@ def with_next_scores(held: HeldOutPredictions, rule: Rule) -> HeldOutPredictions
     curve = held.curve(held.scores)
     mass = (curve.pos + curve.neg) / curve.total
     share = float(np.clip(mass[: curve.cut(choose_threshold(rule, curve))].sum(), *_SHARES))
+    cut, aged_cut, cut_by_now = (
+        choose_threshold(Rule("top", share), held.labels.given_curve(scores))
+        for scores in (held.scores, held.aged, held.scores + held.gain_by_now)
+    )
+    now, later = _next_level(held, held.scores > cut)
+    aged_now, aged_later = _next_level(held, held.aged > aged_cut)
     # The windows' models differ, and the earliest one ages. The rows have changed only if both show it.
-    shifts = []
-    for scores in (held.scores, held.aged):
-        cut = choose_threshold(Rule("top", share), held.labels.given_curve(scores))
-        now, later = _next_share(held, scores > cut)
-        shifts.append(_NORMAL.inv_cdf(later) - _NORMAL.inv_cdf(now))
-    shift = float(np.clip(np.median([0, *shifts]), -_LARGEST_SHIFT, _LARGEST_SHIFT))
+    by_rows = np.median([0, later - now, aged_later - aged_now])
+    by_clock = now - _next_level(held, held.scores > cut_by_now)[0]
+    shift = float(np.clip(by_rows + by_clock, -_LARGEST_SHIFT, _LARGEST_SHIFT))
     if abs(shift) < _LEAST_SHIFT:
         return held
     # Normal scores that are weighted by exp(shift z) are normal still, about a mean of `shift`.
@@ -60,8 +63,8 @@ def with_next_labels(held: HeldOutPredictions, past: HeldOutPredictions) -> Held
     if held.aged is None or held.unsampled:
         return held
     y, weight = held.labels.y, np.ones(len(held.scores)) if held.labels.weight is None else held.labels.weight
-    now, later = np.average(y, weights=weight), _next_share(past, y)[1]
-    if abs(_NORMAL.inv_cdf(later) - _NORMAL.inv_cdf(now)) < _LEAST_SHIFT:
+    later = _NORMAL.cdf(level := _next_level(past, y)[1])
+    if abs(level - _NORMAL.inv_cdf(np.average(y, weights=weight))) < _LEAST_SHIFT:
         return held
     risk, odds = calibrate_curve(held.curve(held.scores))(held.scores), 1.0
     for _ in range(_STEPS):
@@ -70,17 +73,18 @@ def with_next_labels(held: HeldOutPredictions, past: HeldOutPredictions) -> Held
     return replace(held, labels=replace(held.labels, weight=weight * factor))
 
 
-def _next_share(held: HeldOutPredictions, marked: Array) -> tuple[float, float]:
-    """The share of the rows that are marked: in all the windows, and as expected of the next."""
+def _next_level(held: HeldOutPredictions, marked: Array) -> tuple[float, float]:
+    """The share of marked rows, as a normal deviate: in all the windows, and as expected of the next."""
     weight = np.ones(len(marked)) if held.labels.weight is None else held.labels.weight
     window = np.repeat(np.arange(len(held.window_sizes))[::-1], held.window_sizes)
     totals = np.bincount(window, weight)
     rows = totals**2 / np.bincount(window, weight**2)
     shares = (np.bincount(window, weight * marked) / totals * rows + 0.5) / (rows + 1)
     share = float(np.average(shares, weights=totals))
-    noise = share * (1 - share) / rows.mean() / _NORMAL.pdf(_NORMAL.inv_cdf(share)) ** 2
-    later = _NORMAL.cdf(_next_value(np.array([_NORMAL.inv_cdf(each) for each in shares]), noise))
-    return share, float(np.clip(later, share / _LARGEST_FACTOR, 1 - (1 - share) / _LARGEST_FACTOR))
+    level = _NORMAL.inv_cdf(share)
+    noise = share * (1 - share) / rows.mean() / _NORMAL.pdf(level) ** 2
+    later = _next_value(np.array([_NORMAL.inv_cdf(each) for each in shares]), noise)
+    return level, float(np.clip(later, level - _LARGEST_SHIFT, level + _LARGEST_SHIFT))
 
 
 def _next_value(series: Array, noise: float) -> float:

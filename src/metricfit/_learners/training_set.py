@@ -115,7 +115,6 @@ class FeaturePlan:
     # By number: 1 if the score may only rise, or -1.
     monotone: Mapping[int, int] = field(default_factory=dict)
     target_encoder: TargetEncoder | None = None
-    clocks: Sequence[int] = ()  # The numbers that only grow with time.
     findings: Sequence[Finding] = ()
 
 

@@ -12,7 +12,7 @@ _OBVIOUS = re.compile(r"Read as (dates|categories)")
 _ORDER = (
     *("personal-data", "missing-code", "negative-labels", "column-names", "escaped-cells", "blank-labels"),
     *("dialect", "column-kind", "outliers", None),
-    *("skipped-lines", "missing-cells", "date-parts", "integer-codes", "within-noise"),
+    *("skipped-lines", "missing-cells", "date-parts", "integer-codes"),
 )
 
 

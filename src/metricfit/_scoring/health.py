@@ -133,6 +133,8 @@ def standard(
     vague = section == "at_threshold" and is_vague(promise)
     if not past or not (vague or promise["low"] - floor < (promise["value"] - floor) / 2):
         return promise, True
+    centre = promise["value"]  # After a trend, it lies beyond the windows.
+    past.append(Interval(value=centre, low=centre, high=centre))
     worst = min(past, key=lambda figure: figure["value"])
     return {**worst, "high": max(figure["high"] for figure in past)}, False
 
@@ -274,7 +276,7 @@ class Unlabelled:
         factor = max(_odds(low) / _odds(promise["high"]), _odds(promise["low"]) / _odds(high))
         if factor <= _RATE_MOVED:
             return HealthStatus()
-        source = "it promised" if is_promise else "the backtest flagged"
+        source = "it promised" if is_promise else "the backtest foretold"
         then = ranged(promise, percent) if is_promise else span(promise, percent)
         by_weight = "" if self.sample.weight is None else " by weight"
         message = (
