@@ -76,9 +76,9 @@ def libsvm(rows: int, seed: int, far: int) -> str:
 def codes(rows: int, seed: int) -> pd.DataFrame:
     """A number and a word that each name something."""
     rng = np.random.default_rng(seed)
-    card, shop = rng.integers(20, size=(2, rows))
-    outcome = (rng.random(rows) < 0.05) ^ ((card % 2 == 0) & (shop % 3 == 0))
-    return pd.DataFrame({"card": card, "shop": [f"café {n}" for n in shop], "outcome": outcome})
+    till, shop = rng.integers(20, size=(2, rows))
+    outcome = (rng.random(rows) < 0.05) ^ ((till % 2 == 0) & (shop % 3 == 0))
+    return pd.DataFrame({"till": till, "shop": [f"café {n}" for n in shop], "outcome": outcome})
 
 
 def main() -> None:

@@ -148,7 +148,7 @@ def test_audit_lets_no_row_vouch_for_its_relatives(column):
     found = metricfit.audit(
         frame.assign(**{column: person if column == "customer" else drawn(2500)[0]}), target="y"
     )
-    assert found.summary["expected_wrong"] > 200
+    assert min(found.tau_pos.high, found.tau_neg.high) > 0.08
     assert np.mean([wrong[person[suspect["row"] - 1]] for suspect in found.suspects]) > 0.9
 
 
