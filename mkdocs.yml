@@ -51,6 +51,7 @@ nav:
       - methods/top.md
       - methods/online.md
       - methods/trees.md
+      - methods/forecast.md
       - methods/network.md
       - methods/wrong-labels.md
       - methods/neighbors.md

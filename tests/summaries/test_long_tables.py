@@ -24,7 +24,6 @@ def test_every_row_counts_in_tiny_memory():
     assert noted(small, "sample of 5,000")
 
 
-@pytest.mark.expects("time-drift")
 def test_batch_sizes_do_not_change_the_model():
     frame = mixed(24_000)
     one, other = (linear(piped(frame, size), memory=TINY) for size in (24_000, 1111))

@@ -69,7 +69,6 @@ def test_trees_learn_from_every_row_of_a_file_or_a_pipe(tmp_path, monkeypatch):
     assert staged.predict_proba(FRESH)[:, 1].mean() == pytest.approx(FRESH["y"].mean(), abs=0.01)
 
 
-@pytest.mark.expects("duplicates", "time-drift")
 @pytest.mark.parametrize(
     "roles", [{}, {"group": "entity"}, {"time": "entity"}, {"time": "entity", "group": "twin"}]
 )

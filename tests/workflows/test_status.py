@@ -21,7 +21,7 @@ ALARMS = (
     "near-chance",
     "miscalibrated",
 )
-pytestmark = pytest.mark.expects(*ALARMS, "few-rows", "bad-rows", "unreadable-cells", "time-drift")
+pytestmark = pytest.mark.expects(*ALARMS, "few-rows", "bad-rows", "unreadable-cells")
 
 
 def rows(count, seed=1, world="Plain", **how):

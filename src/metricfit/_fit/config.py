@@ -76,7 +76,7 @@ class TimeLimit:
             message = f"The {limit} cut the sample or the search short, so more time may give a better model."
             findings.append(Finding.info("time-limit", message))
         if not checked:
-            message = f"The {limit} left no time to finish the checks for leaks, drift and repeated entities."
+            message = f"The {limit} left no time to finish the checks for leaks and for new values of codes."
             findings.append(Finding.warning("time-limit", message))
         if self.spent > _LEEWAY * self.seconds:
             message = (
