@@ -139,9 +139,10 @@ _BY_HEADING = {
         "model": Option(
             str,
             "FAMILY",
-            "linear, additive, kernel, trees, knn or network. "
+            "linear, additive, kernel, trees, knn or network; or, to fit on a card, scorecard or rules. "
             "Default: auto, which compares and blends families.",
         ),
+        "max_items": Option(int, "N", "The most conditions of a scorecard, or rules. Default: 8, or 5."),
         "solver": Option(str, "NAME", "Run one solver alone, such as exact or 1pmb. Default: auto."),
         "effort": Option(str, "LEVEL", "quick for a first look, or best to try much more. Default: normal."),
         "time_limit": Option(str, "LENGTH", "Save the best model found within this time, such as 90s."),

@@ -127,7 +127,41 @@ class Adjustment(TypedDict):
     by: str  # The rows that it went by, in words.
 
 
+class CardItem(TypedDict):
+    condition: str  # In words.
+    columns: list[str]
+    points: int
+
+
+class TotalResult(TypedDict):
+    """One total of a card, or a few neighbouring ones."""
+
+    lowest: int
+    highest: int
+    rows: int
+    risk: Interval
+    flagged: float  # The share of the rows that have this total or a higher one.
+
+
+class DefaultResult(TypedDict):
+    """How the default model did on some of the held-out rows."""
+
+    metric: str
+    value: float
+    lead: Interval  # Over the card, on the same rows.
+    rows: int
+
+
+class CardResult(TypedDict):
+    kind: str  # "scorecard" or "rules".
+    items: list[CardItem]
+    totals: list[TotalResult]  # The highest first.
+    by_amount: bool  # Whether a score is the risk times an amount, and not the total.
+    default: DefaultResult | None  # None if --time-limit left no time for it.
+
+
 class FitResult(_Measured):
+    card: NotRequired[CardResult]
     chosen: str
     candidates: list[CandidateResult]
     held_out: HeldOutCounts

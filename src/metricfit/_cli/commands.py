@@ -41,8 +41,8 @@ def _load(model: str) -> "Model":
 
 
 @takes(
-    "output metric model solver effort time_limit threshold noise amount monotone portable validation "
-    "label_delay shuffled remember state report as_json"
+    "output metric model max_items solver effort time_limit threshold noise amount monotone portable "
+    "validation label_delay shuffled remember state report as_json"
 )
 def fit(data: Data, as_json: bool = False, **options: Any) -> None:
     """Train a model, and estimate how well it will do.

@@ -158,10 +158,14 @@ def print_info(info: Mapping[str, Any]) -> None:
 
 
 def _print_sentences_and_tables(result: Result, suspects: Sequence[Result], written: Result) -> None:
-    from metricfit._report import sentences, tables
+    from metricfit._report import cards, sentences, tables
 
     for sentence in sentences.opening(result):
         say(sentence)
+    for card in cards.card_tables(result):
+        print_table(card)
+    if "card" in result:
+        say("\n" + "\n".join(cards.card_sentences(result)))
     print_table(tables.measures(result))
     if not sentences.is_audit(result):  # An audit's opening is its rates.
         print_table(tables.rates(result))

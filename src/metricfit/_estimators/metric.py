@@ -46,6 +46,7 @@ class MetricClassifier(BinaryClassifier):
     metric: str = "auc"
     model: str = "auto"
     _: KW_ONLY
+    max_items: int | None = None
     solver: str = "auto"
     effort: str = "normal"
     time_limit: str | float | None = None

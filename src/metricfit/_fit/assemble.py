@@ -11,6 +11,7 @@ from metricfit._features.target_encoding import known_values
 from metricfit._files import PathLike
 from metricfit._findings import reported
 from metricfit._fit.beyond_sample import score_dropped_rows
+from metricfit._fit.cards import card_result
 from metricfit._fit.checks import Checks
 from metricfit._fit.config import FitConfig
 from metricfit._fit.noise import held_out_rates
@@ -63,7 +64,9 @@ def held_out_predictions(
     # Related rows say less, also where a backtest did not keep them together.
     if structure.drifts and structure.together:
         labels = replace(labels, group=structure.together.groups(sample.drawn.rows()))
-    unsampled = score_dropped_rows(sample, found.training, plan, found.blend_of_split, found.scores, config)
+    is_card = config.families.is_card  # Its held-out scores are its own totals, ties and all.
+    scoring = (lambda _: found.blend) if is_card else found.blend_of_split
+    unsampled = score_dropped_rows(sample, found.training, plan, scoring, found.scores, config)
     amounts = amounts_of(sample.encoding, source.rows.rows)
     held = HeldOutPredictions(
         labels[plan.tested],
@@ -79,7 +82,7 @@ def held_out_predictions(
     if plan.is_backtest and structure.timeline and len(plan.splits) >= FEWEST_WINDOWS:
         held = _with_other_times(held, found, structure.timeline)
     held = held.rescaled(found.rescale) if found.rescale else held
-    return replace(held, with_ties=_with_ties(found, held.scores)) if plan.refit else held
+    return replace(held, with_ties=_with_ties(found, held.scores)) if plan.refit and not is_card else held
 
 
 def _with_other_times(
@@ -167,6 +170,8 @@ def assemble(
         **vars(ranker), threshold=forecast.threshold, labels=sample.labels, profile=profile, importances=sizes
     )
     result = _result(sample, structure, found, forecast, checks, importance(encoding, sizes), config)
+    if card := card_result(sample, found, predictor, forecast):
+        result["card"] = card
     curves = forecast.saved_curves(sample.total_weight, checks.entity_curves)
     model = ModelFile(predictor, result, curves, sample.hashes.filter())
     return Trained(model, forecast, rows)

@@ -4,16 +4,17 @@ import math
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, checked_count, quote
 from metricfit._execution.dataset import DataOptions
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._forecast.forecast import asks_for_amounts
 from metricfit._io.words import Finder
+from metricfit._learners.cards.scorer import MOST_ITEMS
 from metricfit._learners.family import Effort, Task
 from metricfit._learners.registry import Families
 from metricfit._options import Delay, parse_length
@@ -110,7 +111,7 @@ class FitConfig:
         ways = _parse_monotone(asked["monotone"])
         effort, portable = Effort.of(asked["effort"]), bool(asked["portable"])
         task = Task(measure.for_training, asked["solver"], effort, monotone=bool(ways), portable=portable)
-        families = Families.of(asked["model"], task)
+        families = Families.of(asked["model"], replace(task, max_items=_max_items(asked["max_items"])))
         limit = TimeLimit.of(asked["time_limit"], report=asked.get("report") is not None)
         label_delay = asked.get("label_delay")
         if label_delay is not None and roles.time is None:
@@ -143,6 +144,12 @@ class FitConfig:
         """The columns of --monotone as the table spells them, each with "up" or "down"."""
         signs, numbers = self.monotone_signs(encoding), encoding.plain_numbers
         return {numbers[at]: "up" if sign > 0 else "down" for at, sign in signs.items()}
+
+
+def _max_items(given: Any) -> int | None:
+    if given is not None and checked_count("--max-items", given) > MOST_ITEMS:
+        raise InputError(f"--max-items can be {MOST_ITEMS} at most. For more points, use --model additive.")
+    return given and int(given)
 
 
 def _parse_monotone(given: Any) -> list[tuple[str, str]]:

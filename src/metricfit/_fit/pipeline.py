@@ -20,6 +20,7 @@ from metricfit._fit.assemble import (
     held_out_predictions,
     write_fit_report,
 )
+from metricfit._fit.cards import search_card
 from metricfit._fit.checks import run_checks
 from metricfit._fit.config import FitConfig
 from metricfit._fit.features import plan_features, training_set
@@ -51,7 +52,7 @@ def train(
         features = plan_features(sample, structure, splits, full, config)
         training = training_set(sample, splits, features, full, config)
         noise = LabelNoise() if config.noise is None else estimate_noise(training, config.noise, config)
-        found = search(sample, training, noise, splits, config)
+        found = (search_card if config.families.is_card else search)(sample, training, noise, splits, config)
         predictions = held_out_predictions(sample, structure, found, config)
     forecast = make_forecast(predictions, forecast_request(sample, noise, config))
     checks = run_checks(sample, structure, found, forecast, config)
@@ -65,6 +66,7 @@ def fit(
     target: Column | None = None,
     metric: str = "auc",
     model: str = "auto",
+    max_items: int | None = None,
     solver: str = "auto",
     effort: str = "normal",
     time_limit: str | float | timedelta | None = None,
@@ -95,7 +97,9 @@ def fit(
         What the model will be judged on, such as "auc", "pauc@0.05", "prec@500" or "f1".
     model
         "auto" compares and blends the families. Or one of "linear", "additive", "kernel", "trees", "knn",
-        "network".
+        "network". For a model that fits on a card, "scorecard" or "rules".
+    max_items
+        The most conditions of a scorecard, 8 by default; or the most rules, 5 by default.
     solver
         Leave it "auto" unless you study the solvers: a named one runs alone.
     effort

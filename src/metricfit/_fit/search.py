@@ -24,7 +24,7 @@ from metricfit._learners.family import Candidate, Family, Trial
 from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import LabelNoise, TrainingSet
 from metricfit._model.predictor import Blend
-from metricfit._results import CandidateResult
+from metricfit._results import CandidateResult, DefaultResult
 from metricfit._runtime import (
     OutOfTime,
     advance,
@@ -39,10 +39,11 @@ from metricfit._runtime import (
 from metricfit._sampling import Split, deal, thin
 from metricfit._types import Array
 from metricfit.metrics._curve import Outcomes
-from metricfit.metrics._intervals import Z, paired_error
+from metricfit.metrics._intervals import Estimate, Z, paired_error
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 R = TypeVar("R")
+Rescale = Callable[[Array], Array]
 # A choice reads at most this many held-out rows.
 _CHOICE_ROWS = 40_000
 # With this many held-out rows of each class, choosing by them flatters a figure too little to see.
@@ -61,16 +62,22 @@ class SearchResult:
     blend_of_split: Callable[[int], Blend]
     scores: Array  # Of the held-out rows, split by split.
     cross_fitted: Array  # The same, under settings and shares that were chosen without the row.
-    rescale: Callable[[Array], Array] | None  # After a backtest, it puts those on the blend's scale.
+    rescale: Rescale | None  # After a backtest, it puts those on the blend's scale.
     chosen: str
     candidates: list[Candidate]  # Those that were tried.
     leaderboard: list[CandidateResult]
     hurried: bool  # Whether the deadline changed anything.
     findings: list[Finding]
+    default: DefaultResult | None = None  # For a card, how the default model does.
 
 
 def search(
-    sample: Sample, training: TrainingSet, noise: LabelNoise, splits: SplitPlan, config: FitConfig
+    sample: Sample,
+    training: TrainingSet,
+    noise: LabelNoise,
+    splits: SplitPlan,
+    config: FitConfig,
+    kind: "type[BlendSearch] | None" = None,
 ) -> SearchResult:
     """Find the best blend that the time allows. No `OutOfTime` gets past this."""
     training = replace(training, noise=noise)
@@ -79,7 +86,7 @@ def search(
         training = replace(training, disk=disk)
         with no_deadline():
             candidates = config.families.propose(training)
-        tried = BlendSearch(training, candidates, splits.suited_to(candidates, config.families))
+        tried = (kind or BlendSearch)(training, candidates, splits.suited_to(candidates, config.families))
         tried.run()
         try:
             found = tried.result()
@@ -227,6 +234,9 @@ class Trials:
 class BlendSearch:
     """A search among candidates. `run` tries them and drops the hopeless, and `result` blends the others."""
 
+    held_out_scores = HeldOutScores  # It chooses the shares.
+    keeps_scorers = False  # Whether `result` always needs the models of every split.
+
     def __init__(
         self,
         training: TrainingSet,
@@ -242,7 +252,7 @@ class BlendSearch:
         # A trial takes about 1.6 times the sample, and together they may pass --memory by a quarter. The
         # smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.
         at_once = training.memory * 5 // 4 // (data.nbytes * 8 // 5) if data.nbytes > 2**23 else 4
-        keep = not plan.refit or not training.complete or plan.is_backtest
+        keep = self.keeps_scorers or not plan.refit or not training.complete or plan.is_backtest
         self._trials = Trials(
             candidates, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=at_once
         )
@@ -273,7 +283,7 @@ class BlendSearch:
         self.criterion = self._criterion_of_all[self.tested]
         families = [self._families[entry.candidate] for entry in self._standing]
         prior = np.array([family.prior_share / families.count(family) for family in families])
-        self._scores = HeldOutScores([entry.scores(count) for entry in self._standing], prior)
+        self._scores = self.held_out_scores([entry.scores(count) for entry in self._standing], prior)
 
     def _go_further(self) -> None:
         """Train on, for as long as held-out rows clearly gain from one of its family's main candidates."""
@@ -324,14 +334,8 @@ class BlendSearch:
     def result(self) -> SearchResult:
         """Choose the blend, and refit it on every row if the plan says so. That may raise `OutOfTime`."""
         choice, plan = self.choose(), self.plan
-        scores = cross_fitted = self._scores.blended(choice)
-        if np.bincount(self.criterion.y).min() < _PLAIN_FROM:
-            cross_fitted = self._scores.cross_fitted_scores(*self._choosers(), self._parts, scores)
         blend = self._refitted(choice) if plan.refit else self.blend_of_split(choice, 0)
-        rescale = None
-        if plan.is_backtest and plan.refit:
-            train = partial(self._refitted, choice)
-            rescale = to_scale_of_refit(self.training.data, plan, scores, blend, train)
+        scores, cross_fitted, rescale = self._on_scale_of(blend, choice)
         chosen = [self._standing[c] for c in np.argsort(-choice.shares, kind="stable") if choice.shares[c]]
         findings = sorted({f for entry in chosen for f in entry.candidate.findings}, key=lambda f: f.message)
         return SearchResult(
@@ -348,6 +352,16 @@ class BlendSearch:
             hurried=plan is not self._planned or self._late or self._trials.skipped_any,
             findings=self._compare_with_logistic(choice, cross_fitted) + findings,
         )
+
+    def _on_scale_of(self, blend: Blend, choice: Choice) -> tuple[Array, Array, Rescale | None]:
+        """The `scores`, `cross_fitted` and `rescale` of the result that saves this blend."""
+        scores = cross_fitted = self._scores.blended(choice)
+        if np.bincount(self.criterion.y).min() < _PLAIN_FROM:
+            cross_fitted = self._scores.cross_fitted_scores(*self._choosers(), self._parts, scores)
+        if not (self.plan.is_backtest and self.plan.refit):
+            return scores, cross_fitted, None
+        train = partial(self._refitted, choice)
+        return scores, cross_fitted, to_scale_of_refit(self.training.data, self.plan, scores, blend, train)
 
     def blend_of_split(self, choice: Choice, split: int) -> Blend:
         return self._blend_of(choice, [entry.scorer(split, setting) for entry, setting in self._used(choice)])
@@ -409,15 +423,21 @@ class BlendSearch:
         return {entry: max(map(criterion.value, scores)) for entry, hopeless, scores in each if hopeless}
 
 
-def _gain_over_logistic(criterion: Criterion, scores: tuple[Array, Array], measure_key: str) -> Finding:
-    """Say what the blend's scores gain over those of logistic regression on the same features."""
-    ours, theirs = (Outcomes(criterion.y, side, criterion.weight) for side in scores)
+def paired_gain(criterion: Criterion, scores: tuple[Array, Array], group: Array | None = None) -> Estimate:
+    """What the first scores gain over the second, on the same rows."""
+    ours, theirs = (Outcomes(criterion.y, side, criterion.weight, group) for side in scores)
     rule = default_rule(criterion.measure)
     cuts = choose_threshold(rule, ours.curve), choose_threshold(rule, theirs.curve)
     gain = criterion.value(ours.scores) - criterion.value(theirs.scores)
     reach = Z * paired_error(criterion.measure, (ours, theirs), cuts, 0)
+    return Estimate(gain, gain - reach, gain + reach)
+
+
+def _gain_over_logistic(criterion: Criterion, scores: tuple[Array, Array], measure_key: str) -> Finding:
+    """Say what the blend's scores gain over those of logistic regression on the same features."""
+    gain = paired_gain(criterion, scores)
     message = (
         f"The gain in {measure_key} over logistic regression on the same features is "
-        f"{gain:+.4f} ({gain - reach:+.4f} to {gain + reach:+.4f})."
+        f"{gain.value:+.4f} ({gain.low:+.4f} to {gain.high:+.4f})."
     )
     return Finding.info("gain-over-logistic", message)

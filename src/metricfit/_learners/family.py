@@ -84,6 +84,7 @@ class Task:
     alone: bool = False  # Whether this is the only family, and so can take all the time.
     monotone: bool = False
     portable: bool = False
+    max_items: int | None = None  # Of a card.
 
 
 class Family(ABC):
@@ -96,6 +97,7 @@ class Family(ABC):
     # With fewer rows of a class, `auto` could not tell a good model of this family from a lucky one.
     fewest_rows: ClassVar[int] = 10
     has_points: ClassVar[bool] = False  # Whether the report lists its model as a table of points.
+    is_card: ClassVar[bool] = False  # Whether its models are `Card`s, which are never part of a blend.
     holds_rows: ClassVar[bool] = (
         False  # Whether its models hold training rows, so that `auto` never tries it.
     )

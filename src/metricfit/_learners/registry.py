@@ -8,6 +8,7 @@ from metricfit._data.first_pass import Needs, Observer, TableSummary
 from metricfit._data.sample import LabelledRows
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._findings import Finding
+from metricfit._learners.cards.family import RuleFamily, ScorecardFamily
 from metricfit._learners.family import Candidate, Family, Task
 from metricfit._learners.linear.family import AdditiveFamily, KernelFamily, LinearFamily
 from metricfit._learners.neighbors.family import NeighborFamily
@@ -24,6 +25,8 @@ FAMILIES: list[Family] = [
     TreeFamily(),
     NeighborFamily(),
     NetworkFamily(),
+    ScorecardFamily(),
+    RuleFamily(),
 ]
 
 
@@ -51,10 +54,11 @@ class Families:
         check_choice("--model", model, ["auto", *(family.name for family in FAMILIES)])
         if task.solver != "auto":
             model = _family_of_solver(model, task)
+        if task.max_items and model not in (cards := [family.name for family in FAMILIES if family.is_card]):
+            raise InputError(f"--max-items needs --model {' or --model '.join(cards)}.")
         if model == "auto":
-            return cls(
-                model, [f for f in FAMILIES if f.least_effort <= task.effort and not f.holds_rows], task
-            )
+            usual = [family for family in FAMILIES if not (family.holds_rows or family.is_card)]
+            return cls(model, [family for family in usual if family.least_effort <= task.effort], task)
         family = next(family for family in FAMILIES if family.name == model)
         if task.monotone and not family.keeps_monotone:
             able = ", ".join(family.name for family in FAMILIES if family.keeps_monotone)
@@ -111,6 +115,10 @@ class Families:
     def cheap(self) -> bool:
         """Whether fitting all of them on every fold costs little."""
         return all(family.cheap for family in self.members)
+
+    @property
+    def is_card(self) -> bool:
+        return self.members[0].is_card
 
     def rough_fits(self) -> RoughFits:
         """Trees stand in for every family that can bend."""

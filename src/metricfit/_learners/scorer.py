@@ -29,6 +29,8 @@ _MODULES = {
     "trees": "metricfit._learners.trees.scorer",
     "knn": "metricfit._learners.neighbors.family",
     "network": "metricfit._learners.network",
+    "scorecard": "metricfit._learners.cards.scorer",
+    "rules": "metricfit._learners.cards.scorer",
 }
 
 
@@ -41,6 +43,7 @@ class Scorer(Saved, ABC):
     _classes: ClassVar[dict[str, type["Scorer"]]] = {}
     kind: ClassVar[str]
     joins: ClassVar[bool] = False  # Whether a blend makes one part of all those of its kind, by `joined`.
+    is_card: ClassVar[bool] = False  # Whether it is a `Card`, whose scores are whole points.
     tables: Sequence[ValueTable] = ()  # The target encodings that it reads.
     rows_held: int = 0  # How many training rows it holds.
     takes_entries: bool = False  # Whether one row's sparse block may be a tuple, as `Rows.entries` gives.

@@ -13,7 +13,7 @@ from metricfit._files import REPORT, PathLike, replace_whole
 from metricfit._findings import for_saving
 from metricfit._io import arrow
 from metricfit._io.people import names_people
-from metricfit._report import curves, sentences, tables
+from metricfit._report import cards, curves, sentences, tables
 from metricfit._report.content import Content
 from metricfit._report.notes import leading_notes
 from metricfit._report.spelling import TOO_LITTLE, Result, is_vague, percent, span
@@ -63,7 +63,7 @@ def _render(template: str, result: Result, **more: Any) -> str:
         finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
     )
     environment.filters["percent"] = percent
-    environment.globals.update(sentences=sentences, tables=tables, curves=curves)
+    environment.globals.update(sentences=sentences, tables=tables, curves=curves, cards=cards)
     return environment.get_template(template).render(
         result=result,
         warnings=[f["message"] for f in result["findings"] if f["level"] == "warning"],

@@ -16,6 +16,7 @@ from metricfit._files import MODEL, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.forecast import Amounts, Forecast, ForecastRequest, make_forecast, score_quantiles
 from metricfit._forecast.held_out import FLAGGED_TOLERANCE, HeldOutPredictions
+from metricfit._forecast.totals import risk_by_total
 from metricfit._io.part import no_rows
 from metricfit._model.file import HeldOutCurves, ModelFile
 from metricfit._model.predictor import ExpectedAmount, Predictor, importance, permutation_importance
@@ -209,6 +210,9 @@ def _by_labels(
     result["importance"] = (
         importance(predictor.encoding, predictor.importances) if predictor.importances else {}
     )
+    if card := result.get("card"):
+        totals = risk_by_total(card["kind"], forecast, forecast.risk)
+        result["card"] = {**card, "totals": totals, "by_amount": expected is not None}
     adjusted = ModelFile(predictor, result, curves, model.trained)
     of_threshold = _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
     findings = forecast.findings + of_threshold

@@ -123,6 +123,22 @@ class Model:
         """Each input column's share of how far the scores move when a column is shuffled. Largest first."""
         return dict(self._file.result["importance"]) or importance_from_profile(self._file.predictor)
 
+    @property
+    def items(self) -> pa.Table:
+        """A scorecard or a list of rules, as an Arrow table: `condition` in words, `columns` and `points`.
+
+        Rules come in their order, with their `rows`, and their `precision` from `precision_low` to
+        `precision_high`. Any other model has no items, and raises AttributeError.
+        """
+        from metricfit._report.cards import item_columns
+
+        if (card := self._file.result.get("card")) is None:
+            raise AttributeError('Only a model from model="scorecard" or model="rules" has items.')
+        types = {"condition": pa.string(), "columns": pa.list_(pa.string())}
+        types |= dict.fromkeys(("points", "rows"), pa.int64())
+        columns = item_columns(card).items()
+        return pa.table({name: pa.array(cells, types.get(name, pa.float64())) for name, cells in columns})
+
     @with_keywords(ScoringKeywords)
     def decision_function(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
         """Each row's score, shaped (rows,). Higher is more likely positive; a skipped bad row gets NaN."""

@@ -1,0 +1,1 @@
+"""Models that fit on a card: scorecards and lists of rules."""
