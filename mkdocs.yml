@@ -37,7 +37,9 @@ nav:
       - forecast.md
       - findings.md
   - Wrong labels: wrong-labels.md
-  - Sign-off: sign-off.md
+  - Sign-off:
+      - scorecards.md
+      - sign-off.md
   - Deploy: serving.md
   - Watch:
       - year.md
@@ -53,6 +55,7 @@ nav:
       - methods/trees.md
       - methods/forecast.md
       - methods/network.md
+      - methods/cards.md
       - methods/wrong-labels.md
       - methods/neighbors.md
       - methods/noise-baselines.md
@@ -63,6 +66,7 @@ nav:
       - benchmarks/accuracy.md
       - benchmarks/effort.md
       - benchmarks/honesty.md
+      - benchmarks/cards.md
       - benchmarks/sign-off.md
       - benchmarks/monitoring.md
       - benchmarks/serving.md

@@ -18,7 +18,7 @@ from metricfit._fit.search import BlendSearch, SearchResult, paired_gain, search
 from metricfit._fit.splits import SplitPlan
 from metricfit._forecast.forecast import ModelForecast
 from metricfit._forecast.totals import risk_by_total
-from metricfit._learners.cards.family import MOST_ROWS
+from metricfit._learners.cards.questions import MOST_ROWS
 from metricfit._learners.cards.scorer import card_of
 from metricfit._learners.family import Effort, Task
 from metricfit._learners.registry import Families

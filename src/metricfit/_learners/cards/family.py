@@ -10,7 +10,7 @@ from metricfit._data.first_pass import Needs
 from metricfit._errors import InputError, listed
 from metricfit._findings import Finding
 from metricfit._learners.cards.points import PointsSearch
-from metricfit._learners.cards.questions import Questions
+from metricfit._learners.cards.questions import MOST_ROWS, Questions
 from metricfit._learners.cards.rules import RuleSearch
 from metricfit._learners.cards.scorer import Card
 from metricfit._learners.cards.search import Draft, Search
@@ -25,8 +25,6 @@ from metricfit._learners.family import (
 )
 from metricfit._learners.training_set import TrainingSet
 from metricfit._sampling import Split
-
-MOST_ROWS = 100_000  # A few items gain nothing from more.
 
 
 class CardCandidate(SimpleCandidate):

@@ -20,7 +20,7 @@ from metricfit.metrics._curve import ratio
 
 # Nothing on a card is true of fewer rows, or of fewer people, so that it describes no one in particular.
 FEWEST_ROWS, _FEWEST_GROUPS = 10, 5
-_MOST_COLUMNS = 200
+MOST_ROWS, _MOST_COLUMNS = 100_000, 200  # A few items gain nothing from more.
 _MOST_NAMED, _MOST_LISTED = 40, 5  # Values: of one column, and in one condition.
 _PRIOR_ROWS = 20.0  # A value's share of positives is drawn towards that of all rows, by so many of them.
 _EXACT = 2**23  # Up to this far from its centre, a whole number is stored exactly.
