@@ -22,8 +22,8 @@ class DataWarning(UserWarning):
 class Finding:
     """Something that a command noticed. It is a warning if it changes how far a result can be trusted.
 
-    Programs match on `code`, so a code never changes its meaning. `docs/findings.md` lists them. A message shows a
-    cell only through `cited`.
+    Programs match on `code`, which never changes its meaning. `docs/findings.md` lists them. A message
+    shows a cell only through `cited`.
     """
 
     code: str

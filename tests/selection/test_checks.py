@@ -101,6 +101,11 @@ def test_a_code_that_carries_the_figures_is_named_unless_it_is_plainly_of_things
     assert [f'--group "{name}"' in finding["message"] for finding in findings] == [True] * warns
 
 
+def test_a_long_table_of_few_years_and_few_positives_gets_no_backtest_in_vain():
+    frame = gaussian(80_000, share=0.05).assign(year=2020 + np.arange(80_000) // 40_000)
+    assert not linear(frame, solver="exact").summary["backtest"]
+
+
 def test_harmless_dates_seldom_bring_a_backtest():
     results = (linear(harmless_table(2000, seed), solver="exact").summary for seed in range(30))
     assert sum(bool(result["backtest"]) for result in results) <= 2

@@ -112,6 +112,27 @@ def test_people_and_copies_under_new_numbers_are_joined():
     assert_at_chance(metricfit.fit(frame, target="y", model="trees"), ["patient_id", IDENTICAL])
 
 
+def test_a_backtest_scores_no_near_copy_of_a_row_that_it_trained_on():
+    rng = np.random.default_rng(0)
+    frame = twice(6000).assign(
+        day=pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=6000), "D")
+    )
+    late = (frame.day > "2024-08-01").to_numpy().reshape(2, -1).any(axis=0)
+    frame["y"] = np.tile(rng.random(3000) < np.where(late, 0.5, 0.2), 2)
+    model = metricfit.fit(frame, target="y", model="trees")
+    assert model.summary["backtest"] and model.summary["held_out"]["together"] == [NEAR]
+    aucs, rows = zip(*((each["metrics"]["auc"]["value"], each["rows"]) for each in model.summary["backtest"]))
+    assert np.average(aucs, weights=rows) < 0.57 and sum(rows) < 1500
+
+
+def test_people_who_each_come_for_a_few_days_are_no_change_in_time():
+    frame = visits(6000)
+    day = pd.Timestamp("2024-01-01") + pd.to_timedelta(
+        np.arange(6000) % 2000 / 5 + np.arange(6000) // 2000, "D"
+    )
+    assert_at_chance(metricfit.fit(frame.assign(day=day), target="y", model="trees"), ["patient_id"])
+
+
 def small_categories(y):
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 4, (3000, 4)), columns=list("abcd"))
     return frame.assign(y=y(frame))

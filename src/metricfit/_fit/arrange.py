@@ -31,11 +31,10 @@ class Arrangement:
 
     def __call__(self, rows: LabelledRows) -> LabelledRows:
         if self.timeline:
-            # The next period will have rows of known people too, so a backtest holds out no whole groups.
-            return replace(rows, time=self.timeline.times(rows))
+            rows = replace(rows, time=self.timeline.times(rows))
         if self.together:
             groups = self.together.groups(rows)
-            return replace(rows, group=groups, fold=folds_of(groups, self.seed))
+            rows = replace(rows, group=groups, fold=folds_of(groups, self.seed))
         if rows.time is None or self.ripe_until == math.inf:
             return rows
         return rows[np.flatnonzero(rows.time <= self.ripe_until)]
@@ -64,11 +63,11 @@ def arrange(
     sample: Sample, full: FullData | None, structure: Structure, seed: int
 ) -> tuple[Sample, FullData | None]:
     """Arrange the sample, and the way to all the rows. That may take another pass."""
-    timeline, together, before = structure.timeline, structure.together, sample.drawn.rows()
+    timeline, together, before = structure.timeline, structure.apart, sample.drawn.rows()
     delay = timeline.delay if timeline else 0.0
     if not (together or structure.drifts or delay):
         return sample, full
-    ripe_until = math.inf if before.time is None else _end(before.time) - delay
+    ripe_until = math.inf if before.time is None or not delay else _end(before.time) - delay
     arrangement = Arrangement(seed, together, timeline if structure.drifts else None, ripe_until)
     after = arrangement(before)
     drawn = sample.drawn.holding(after)
@@ -80,7 +79,7 @@ def arrange(
         hashes=replace(sample.hashes, before=math.nextafter(ripe_until, math.inf)),
         findings=[*sample.findings, *findings],
     )
-    if together and not structure.drifts and not together.holds_beyond_sample:
+    if together and not together.holds_beyond_sample:
         full = None
     full = full and full.arranged(arrangement)
     same_folds = np.array_equal(after.fold, before.fold)

@@ -213,7 +213,7 @@ def _held_out(sample: Sample, structure: Structure, found: SearchResult, counts:
     together = structure.together.names if structure.together else []
     if structure.drifts and timeline:
         method += f" along {quote(timeline.name)}, since later rows behave otherwise (--shuffled declines it)"
-        together = [name for name in together if name == IDENTICAL]  # They share their time.
+        together = [name for name in together if structure.apart or name == IDENTICAL]
     elif together:
         kinds = (
             name[1:-1] if name in (IDENTICAL, NEARLY_IDENTICAL) else f"the rows of each {quote(name)}"

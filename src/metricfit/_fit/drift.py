@@ -10,46 +10,52 @@ from statistics import NormalDist
 
 import numpy as np
 
+from metricfit._data.sample import LabelledRows
 from metricfit._features.columns import DAY
 from metricfit._features.rows import ColumnMask
 from metricfit._fit.probe import Probe
 from metricfit._fit.timeline import Timeline, centred_ranks
 from metricfit._objectives.boosting import sigmoid
+from metricfit._sampling import mixed
 from metricfit._types import Array
 
 _TESTED_ROWS, _MOST_COLUMNS, _FEWEST_OF_A_CLASS = 30_000, 50, 20
 _CHANCE = 0.005  # That each of the four tests finds a change where there is none.
+_STRETCHES = 8
+_FAR = 2.0  # Encoded numbers are centred, and usually lie within about 1.
 _TOP = 0.9  # A quantile of the scores.
 _MOST_BLOCKS, _RARE_ROWS_IN_A_BLOCK, _FEWEST_CYCLES = 50, 10, 8
 
 
 def later_rows_differ(probe: Probe, timeline: Timeline) -> bool:
     """Test the labels, the scores and the part of each column. `probe` has rows with their times."""
-    rows = probe.rows.masked(_clocks(timeline)).subset(np.ones(len(probe.rows), bool), _TESTED_ROWS)
-    assert rows.time is not None
-    # Related rows of one moment are one event, and rows of one moment must not keep the table's order.
-    events = rows.priority if rows.group is None else rows.group
-    order = np.lexsort((events, rows.time))
-    order = order[np.append(True, (np.diff(rows.time[order]) != 0) | (np.diff(events[order]) != 0))]
-    times, rows = rows.time[order], replace(rows[order], weight=None)
+    rows = _events(probe.rows.masked(_clocks(timeline)).subset(np.ones(len(probe.rows), bool), _TESTED_ROWS))
+    times = rows.time
+    assert times is not None
     if rows.counts().min() < _FEWEST_OF_A_CLASS:
         return False
     if _comes_in_bursts(rows.y, times, dated=timeline.dated):
         return True
-    scores = probe.fits.usual(rows.subset(np.ones(len(rows), bool), probe.most_rows), probe.seed).score(
-        rows.rows
-    )
+    rough = probe.fits.usual(rows.subset(np.ones(len(rows), bool), probe.most_rows), probe.seed)
+    scores = rough.score(rows.rows)
     residual, rank = rows.y - sigmoid(scores), centred_ranks(scores)
-    overall = [rows.y, rank, scores > np.quantile(scores, _TOP), residual, residual * rank]
-    numbers = (
-        np.nan_to_num(rows.rows.numbers[:, :_MOST_COLUMNS]).clip(-2, 2).T
-    )  # They are centred and scaled.
+    if _wanders(np.array([rows.y, rank, scores > np.quantile(scores, _TOP), residual, residual * rank])):
+        return True
+    numbers = np.nan_to_num(rows.rows.numbers[:, :_MOST_COLUMNS]).clip(-_FAR, _FAR).T
     by_number = residual * (numbers - numbers.mean(axis=1, keepdims=True))
-    return (
-        _wanders(np.array(overall))
-        or _wanders(by_number)
-        or _categories_change(rows.rows.codes, residual, times)
-    )
+    return _wanders(by_number) or _categories_change(rows.rows.codes, residual, times)
+
+
+def _events(rows: LabelledRows) -> LabelledRows:
+    """The rows by time, without weights, with ties in random order. A group counts once in each stretch."""
+    assert rows.time is not None
+    order = np.lexsort((mixed(rows.priority.view(np.uint64), 0), rows.time))
+    if rows.group is not None:
+        stretch = (np.arange(len(rows)) * _STRETCHES // len(rows)).astype(np.uint64)
+        lots = np.random.default_rng(0).permutation(len(rows))
+        first = np.unique((mixed(rows.group[order], 0) + stretch)[lots], return_index=True)[1]
+        order = order[np.sort(lots[first])]
+    return replace(rows[order], weight=None)
 
 
 def _clocks(timeline: Timeline) -> ColumnMask:
@@ -100,7 +106,5 @@ def _categories_change(codes: Array, residual: Array, times: Array) -> bool:
 def _is_large(statistic: float, freedom: int, chance: float) -> bool:
     """Whether a chi-squared statistic is as rare as `chance`, by Wilson and Hilferty's (1931) cube root."""
     spread = 2 / (9 * max(freedom, 1))
-    return bool(
-        np.cbrt(statistic / max(freedom, 1))
-        > 1 - spread + NormalDist().inv_cdf(1 - chance) * math.sqrt(spread)
-    )
+    deviate = (np.cbrt(statistic / max(freedom, 1)) - 1 + spread) / math.sqrt(spread)
+    return bool(deviate > NormalDist().inv_cdf(1 - chance))

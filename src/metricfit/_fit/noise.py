@@ -28,6 +28,8 @@ from metricfit._runtime import OutOfTime, in_order, within
 from metricfit._sampling import Split
 from metricfit._solvers.logistic import fit_logistic
 from metricfit._types import Array
+from metricfit.metrics._curve import Outcomes
+from metricfit.metrics._intervals import design_effects
 from metricfit.metrics._measure import AUC
 from metricfit.noise._rates import GivenRates, Rates, check_possible, rate_limits, settle_rates
 
@@ -69,7 +71,10 @@ def audit_models(sample: Sample, given: GivenRates, seed: int) -> "OutOfFold":
 def held_out_rates(given: GivenRates, noise: LabelNoise, held: HeldOutPredictions) -> Rates:
     """The rates to report: those of the held-out rows, unless those have few of the verified ones."""
     curve, verified = held.curve(held.cross_fitted), held.labels.verified_labels(held.cross_fitted)
-    rates, earlier = settle_rates(given, curve, verified), noise.settled
+    rates, earlier = (
+        settle_rates(given, curve, verified, _widening(held.labels, held.cross_fitted)),
+        noise.settled,
+    )
     if not (earlier and earlier.verified and earlier.source == "checked") or earlier.refused:
         return rates
     enough = len(verified or ()) >= min(_ENOUGH_VERIFIED, len(earlier.verified.verdicts) / 10)
@@ -84,10 +89,17 @@ def held_out_rates(given: GivenRates, noise: LabelNoise, held: HeldOutPrediction
     return replace(earlier, findings=findings, verified=rates.verified, by_row=False)
 
 
+def _widening(rows: LabelledRows, scores: Array) -> float:
+    outcomes = Outcomes(rows.given_y, scores, rows.given_weight, rows.group)
+    return design_effects({AUC.key: AUC}, outcomes, 0.0, 0)[AUC.key]
+
+
 def _from_scores(training: TrainingSet, given: GivenRates, pilot: "OutOfFold", fits: RoughFits) -> LabelNoise:
     data = training.data
     scores = pilot.score(data)
-    rates = settle_rates(given, data.given_curve(scores), data.verified_labels(scores))
+    rates = settle_rates(
+        given, data.given_curve(scores), data.verified_labels(scores), _widening(data, scores)
+    )
     if not (data.compared.any() and rates.verified) or rates.verified.chosen_by_score:
         return LabelNoise(rates.trusted)
     misses, chance = Misses(data, pilot, fits, training.seed), rates.verified.verdicts.chance

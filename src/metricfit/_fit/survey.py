@@ -12,7 +12,7 @@ from metricfit._fit.config import FitConfig
 from metricfit._fit.drift import later_rows_differ
 from metricfit._fit.probe import Probe
 from metricfit._fit.read import Sample
-from metricfit._fit.related import Together, find_related
+from metricfit._fit.related import NEARLY_IDENTICAL, Together, find_related
 from metricfit._fit.timeline import Timeline, find_timeline, windows
 
 
@@ -23,6 +23,16 @@ class Structure:
     timeline: Timeline | None = None
     together: Together | None = None
     drifts: bool = False  # Whether later rows behave otherwise, although the user named no --time.
+
+    @property
+    def apart(self) -> Together | None:
+        """The groups that no split may part.
+
+        The next period will have rows of known people too, so a backtest parts them. It will have no near
+        copies of today's rows, and identical rows share their time.
+        """
+        is_near = self.together is not None and self.together.names[0] == NEARLY_IDENTICAL
+        return self.together if is_near or not self.drifts else None
 
 
 def survey(sample: Sample, config: FitConfig) -> Structure:
@@ -36,8 +46,11 @@ def survey(sample: Sample, config: FitConfig) -> Structure:
     rows = replace(rows, time=timeline.times(rows))
     related = replace(rows, group=together.groups(sample.drawn.rows()) if together else None)
     probe = Probe(related, config.families.rough_fits(), config.options.seed)
-    drifts = later_rows_differ(probe, timeline) or _codes_fade(sample, rows, timeline, config)
-    return Structure(timeline, together, drifts and bool(windows(rows, timeline.times(rows), 1)))
+    if later_rows_differ(probe, timeline) or _codes_fade(sample, rows, timeline, config):
+        backtested = Structure(timeline, together, drifts=True)
+        if windows(related if backtested.apart else rows, timeline.times(rows), 1):
+            return backtested
+    return Structure(timeline, together)
 
 
 def _codes_fade(sample: Sample, rows: LabelledRows, timeline: Timeline, config: FitConfig) -> bool:

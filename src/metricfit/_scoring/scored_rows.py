@@ -172,7 +172,8 @@ class ScoredRows:
 
     def rates(self, spec: Any, curve: Curve) -> Rates:
         """The flip rates for `curve`, which is that of `self.scores`."""
-        return settle_rates(spec, curve, self._verified.labels())
+        widen = self.groups.widening({AUC.key: AUC}, 0.0, 0)[AUC.key]
+        return settle_rates(spec, curve, self._verified.labels(), widen)
 
     def counts(self, positive_label: Label) -> Counts:
         """The keys that open every result."""

@@ -285,8 +285,13 @@ def _check_unproven(rates: Rates, curve: Curve) -> list[Finding]:
     return [Finding.warning("noise-unproven", message)]
 
 
-def settle_rates(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None) -> Rates:
-    """Settle the rates for a curve of given labels, some of whose rows may have `verdicts`."""
+def settle_rates(
+    spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None, widen: float = 1.0
+) -> Rates:
+    """Settle the rates for a curve of given labels, some of whose rows may have `verdicts`.
+
+    `widen` is the factor by which groups of rows raise a standard error.
+    """
     given = parse_rates(spec)
     curve.require_both_classes("Correcting for wrong labels")
     check_possible(given, curve)
@@ -301,6 +306,7 @@ def settle_rates(spec: Any, curve: Curve, verdicts: VerifiedLabels | None = None
         if by_row and not whole:
             findings += _check_dependence(z_scores)
 
+    curve = replace(curve, pos_squares=curve.pos_squares * widen**2, neg_squares=curve.neg_squares * widen**2)
     top, bottom = tail_rates(curve) or (None, None)
     tau_pos, pos_source, pos_findings = _settle_one(0, given[0], top, sample, by_row)
     tau_neg, neg_source, neg_findings = _settle_one(1, given[1], bottom, sample, by_row)
