@@ -175,8 +175,9 @@ _BY_HEADING = {
         "monotone": Option(
             list[str], "COL=up|down", "Let the score only rise, or only fall, with a number. Repeatable."
         ),
-        "explain": Option(int, "N", "Add the N columns that move each row's score most."),
+        "explain": Option(int, "N", "Add the N reasons that move each row's score most."),
         "adverse": Option(bool, "", "With --explain: only the columns that raised the score."),
+        "wording": Option(str, "FILE", "With --explain: your own sentences, as column, when, sentence."),
         "by": Option(list[str], "COL", "Give the figures of each value, or band, of a column. Repeatable."),
     },
     Heading.DEPLOY: {

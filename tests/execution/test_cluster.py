@@ -114,7 +114,9 @@ def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
     mixed(20_000, 1).to_parquet(tmp_path / "fresh.parquet")
     both = [*sorted(shards.iterdir()), tmp_path / "fresh.parquet"]
     for name, options in [("here", {}), ("there", {"scheduler": client.scheduler.address})]:
-        write_predictions(model, shards, tmp_path / f"p{name}.parquet", explain=2, **options)
+        worded = {"explain": 2, "wording": {"a": {"high": "A is up to {value}."}}}
+        result = write_predictions(model, shards, tmp_path / f"p{name}.parquet", **worded, **options)
+        assert "unworded" in [finding["code"] for finding in result["findings"]]
         metricfit.audit(shards / "3.parquet", target="y", output=tmp_path / f"a{name}.parquet", **options)
         audited = pd.read_parquet(tmp_path / f"a{name}.parquet").sort_values("row", ignore_index=True)
         outputs.append(
@@ -122,6 +124,7 @@ def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
         )
     here, there = outputs
     pd.testing.assert_frame_equal(here[0], there[0])
+    assert there[0]["sentence_1"].str.startswith("A is up to").any()
     pd.testing.assert_frame_equal(here[1], there[1], atol=1e-6)
     assert there[2]["metrics"]["auc"] == pytest.approx(here[2]["metrics"]["auc"])
     assert there[2]["left_out"] == here[2]["left_out"] == 100_000

@@ -57,7 +57,7 @@ def fit(data: Data, as_json: bool = False, **options: Any) -> None:
     print_figures(trained.summary, as_json, model=options["output"], report=options.get("report"))
 
 
-@takes("output top explain adverse keep raw as_json")
+@takes("output top explain adverse wording keep raw as_json")
 def predict(model: ModelPath, data: Data, output: str = "-", as_json: bool = False, **options: Any) -> None:
     """Score rows with a saved model.
 

@@ -126,6 +126,12 @@ class Profile(Saved):
         below = np.cumsum(self.counts[column, FAR_BELOW:FAR_ABOVE]) / self.counts[column, FAR_BELOW:].sum()
         return self.edges[np.searchsorted(below, levels - 0.005).clip(max=EDGES - 2), column]
 
+    def ranks(self, column: int, cells: Array) -> Array:
+        """For each cell of a number, the share of the known training cells below the middle of its band."""
+        counts = self.counts[column, FAR_BELOW : FAR_ABOVE + 1]
+        middles = (counts.cumsum() - counts / 2) / counts.sum() if counts.any() else np.full(len(counts), 0.5)
+        return np.where(np.isnan(cells), np.nan, middles[self.edges[:, column].searchsorted(cells)])
+
     def common_share(self, column: int) -> float:
         """The share of a number's rows whose value is so common that it has a band of its own."""
         edges, counts = self.edges[:, column], self.counts[column]

@@ -210,17 +210,19 @@ class Model:
         *,
         adverse: bool = False,
         keep: Column | Sequence[Column] | None = None,
+        wording: PathLike | Mapping[Any, str | Mapping[Any, str]] | None = None,
         **options: Unpack[ScoringKeywords],
     ) -> pa.Table:
         """An Arrow table with the columns of `predict --explain`: each row's score, and its `top` reasons.
 
         `data` may also be one row, as `score_one` takes it. With `adverse`, the reasons are only those that
-        raised the score. `keep` names columns to copy.
+        raised the score. `keep` names columns to copy. `wording` has your own sentences: a file as for
+        `--wording`, or a mapping such as `{"age": "Your age", "debt": {"high": "You owe {value}"}}`.
         """
         if isinstance(data, Mapping) and all(isinstance(c, str) or not np.iterable(c) for c in data.values()):
             data = _as_table(data, sparse=self._file.predictor.encoding.schema.sparse)
         settings = DataOptions.of(**options)
-        listing = Listing.of(top=None, explain=top, adverse=adverse, keep=keep)
+        listing = Listing.of(self._file, top=None, explain=top, adverse=adverse, keep=keep, wording=wording)
         with open_dataset(data, settings) as dataset:
             predictions = Predictions(self._file, dataset, listing)
             blocks = list(predictions.columns())
@@ -359,12 +361,13 @@ def write_predictions(
     explain: int = 0,
     adverse: bool = False,
     keep: Sequence[str] = (),
+    wording: PathLike | None = None,
     raw: bool = False,
     **options: Unpack[ScoringKeywords],
 ) -> _results.PredictResult:
     """Write each row's prediction to a file, or without one to standard output."""
     settings = DataOptions.of(**options)
-    listing = Listing.of(top=top, explain=explain, adverse=adverse, keep=keep)
+    listing = Listing.of(model._file, top=top, explain=explain, adverse=adverse, keep=keep, wording=wording)
     with open_dataset(data, settings) as dataset:
         check_outputs({PREDICTIONS: output}, dataset.table.files)
         if output is None:

@@ -1,20 +1,18 @@
 """`predict`: one row of output for each row of input, in order, or the highest few, with their reasons."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, listed, quote
 from metricfit._execution.dataset import Dataset, absent_column_warning, check_options, scan_each
 from metricfit._execution.spill import Spool
-from metricfit._features.encoding import Encoding
-from metricfit._features.rows import Rows, select_columns
 from metricfit._findings import Finding, reported
 from metricfit._io import arrow
 from metricfit._io.part import no_rows
@@ -24,15 +22,14 @@ from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._results import PredictResult
 from metricfit._scoring.health import check_drift, watching
+from metricfit._scoring.reasons import Reasons
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
+from metricfit._scoring.wording import Wording, read_wording
 from metricfit._types import Array
 from metricfit.metrics._curve import SLACK
 from metricfit.metrics._measure import check_top, parse_number
 
 _DRIFT_ROWS = 2_000
-_EXPLAINED_AT_ONCE = 4096
-# A LIBSVM model has no list of columns to bound the number of reasons.
-_MOST_SPARSE_REASONS = 1024
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,12 @@ class Listing:
     explain: int = 0
     adverse: bool = False
     keep: tuple[str, ...] = ()
+    wording: Wording | None = None
 
     @classmethod
-    def of(cls, *, top: Any, explain: int, adverse: bool, keep: Any) -> "Listing":
+    def of(
+        cls, model: ModelFile, *, top: Any, explain: int, adverse: bool, keep: Any, wording: Any
+    ) -> "Listing":
         """Check the user's options."""
         if not isinstance(explain, int | np.integer) or explain < 0:
             raise InputError(
@@ -53,13 +53,17 @@ class Listing:
             )
         if adverse and not explain:
             raise InputError("--adverse chooses among the reasons, so it needs --explain.")
+        if wording is not None:
+            if not explain:
+                raise InputError("--wording puts the reasons into words, so it needs --explain.")
+            wording = read_wording(wording, model.predictor.encoding)
         if top is not None:
             if (number := parse_number(str(top))) is None or (str(top).endswith("%") and number > 1):
                 raise InputError(
                     f"--top must be a count such as 500, or a share such as 2%, not {quote(top)}."
                 )
             top = check_top(number, "--top")
-        return cls(top, int(explain), adverse, tuple(dict.fromkeys(column_names(keep))))
+        return cls(top, int(explain), adverse, tuple(dict.fromkeys(column_names(keep))), wording)
 
 
 @dataclass
@@ -73,6 +77,7 @@ class _Block:
     ids: Any
     cells: dict[str, Any]  # The kept columns, and until the rows are explained, the features.
     reasons: dict[str, Any] = field(default_factory=dict)
+    unworded: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, listing: Listing, scored: ScoredBatch) -> "_Block":
@@ -104,10 +109,10 @@ class _Block:
     def explained(self, predictor: Predictor, listing: Listing) -> "_Block":
         if (rows := self.chunk.rows) is None:
             return self
-        unread = np.isnan(self.chunk.scores)
-        reasons = _reasons(predictor, rows, self.cells, unread, listing.explain, adverse=listing.adverse)
+        reasons = Reasons(predictor, rows, self.cells, listing.wording or {})
+        columns = reasons.columns(listing.explain, np.isnan(self.chunk.scores), adverse=listing.adverse)
         cells = {name: self.cells[name] for name in listing.keep}
-        return _Block(replace(self.chunk, rows=None), self.read, self.ids, cells, reasons)
+        return _Block(replace(self.chunk, rows=None), self.read, self.ids, cells, columns, reasons.unworded)
 
 
 class Predictions:
@@ -124,6 +129,7 @@ class Predictions:
         self._pass = ScoringPass(schema, model.predictor, [self._drift], output, labelled=False)
         self._rows = 0
         self._id_type: Any = None
+        self._unworded: set[str] = set()
 
     def scores(self) -> tuple[Array, Array]:
         """Every row's score as the calibration takes it, and as it ranks."""
@@ -144,6 +150,11 @@ class Predictions:
         if id_column is not None and schema.roles.id and self._id_type is None:
             findings.append(absent_column_warning("id", id_column))
         findings += self._pass.tally.findings(schema) + drift.unseen.findings()
+        if self._listing.wording is not None and (names := sorted(self._unworded)):
+            message = (
+                f"Some reasons have the default sentence, for lack of one in --wording: {listed(names)}."
+            )
+            findings.append(Finding.info("unworded", message, names))
         return {"rows": drift.rows, "flagged": drift.flagged, **reported([*findings, *of_output])}
 
     def _blocks(self) -> Iterator[_Block]:
@@ -178,6 +189,7 @@ class Predictions:
     def _columns(self, block: _Block) -> dict[str, Any]:
         predictor, chunk, id_name = self._model.predictor, block.chunk, self._pass.schema.roles.id
         assert chunk.risk is not None
+        self._unworded |= block.unworded
         unread = np.isnan(chunk.scores)
         results = {
             "score": arrow.from_numpy(chunk.scores, unread),
@@ -192,66 +204,3 @@ class Predictions:
             if name != id_name:
                 columns[free_name(name, {*columns, *results}, "_kept")] = block.cells[name]
         return columns | results
-
-
-def _reasons(
-    predictor: Predictor,
-    rows: Rows,
-    cells: Mapping[str, arrow.Column],
-    unread: Array,
-    count: int,
-    *,
-    adverse: bool,
-) -> dict[str, Any]:
-    """Output columns: `reason_N` and `contribution_N`, largest in size first; `base`; then `value_N`.
-
-    All of a row's contributions and the base add up to its score. A row with fewer than `count`
-    contributions other than 0, or with `adverse` above 0, has empty cells. `cells` are the rows as they came.
-    """
-    encoding = predictor.encoding
-    count = min(count, len(encoding.schema.features) or _MOST_SPARSE_REASONS)
-    sources, terms = np.full((count, len(rows)), -1), np.zeros((count, len(rows)))
-    base, background = 0.0, cache(partial(predictor.profile.draw, encoding))
-    for number, block in enumerate(rows.blocks(_EXPLAINED_AT_ONCE)):
-        matrix, base = predictor.blend.contributions(block, encoding, background)
-        matrix.data *= (matrix.data > 0) | (not adverse)
-        matrix.eliminate_zeros()
-        row = np.repeat(np.arange(len(block)), np.diff(matrix.indptr))
-        rank = np.arange(len(row)) - matrix.indptr[row]
-        kept = rank < count
-        order = np.lexsort((-np.abs(matrix.data), row))[kept]
-        at = rank[kept], row[kept] + number * _EXPLAINED_AT_ONCE
-        sources[at], terms[at] = matrix.indices[order], matrix.data[order]
-    sources[:, unread] = -1
-    used = np.unique(sources[sources >= 0])
-    names = arrow.strings([encoding.source_name(source) for source in used])
-    columns = {}
-    for place, (source, term) in enumerate(zip(sources, terms), 1):
-        among_used = np.where(source < 0, -1, np.searchsorted(used, source))
-        columns[f"reason_{place}"] = arrow.take(names, among_used)
-        columns[f"contribution_{place}"] = arrow.from_numpy(term, source < 0)
-    values = {f"value_{place}": _values(encoding, rows, cells, at) for place, at in enumerate(sources, 1)}
-    return columns | {"base": arrow.from_numpy(np.full(len(rows), base), unread)} | values
-
-
-def _values(
-    encoding: Encoding, rows: Rows, cells: Mapping[str, arrow.Column], sources: Array
-) -> arrow.Column:
-    """Each row's cell in its source, as text. A blank one is null."""
-    pieces, places, count = [arrow.strings([])], np.full(len(rows), -1), 0
-    for source in np.unique(sources[sources >= 0]):
-        at, name = np.flatnonzero(sources == source), encoding.source_name(source)
-        if name in cells:
-            pieces.append(arrow.blanks_as_null(arrow.as_text(arrow.take(cells[name], at))))
-        elif encoding.schema.sparse:
-            pieces.append(arrow.strings([f"{value:.6g}" for value in _entries(encoding, rows[at], source)]))
-        else:
-            continue
-        places[at], count = count + np.arange(len(at)), count + len(at)
-    return arrow.take(arrow.concat(pieces), places)
-
-
-def _entries(encoding: Encoding, rows: Rows, index: int) -> Array:
-    if str(index) in encoding.kind_of:
-        return encoding.decoded(encoding.slot(str(index)), rows.numbers)
-    return select_columns(rows.sparse, np.array([index])).toarray()[:, 0]
