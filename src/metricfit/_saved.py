@@ -102,15 +102,26 @@ def write_archive(
 
 
 def read_archive(
-    path: PathLike, kind: str, newest: int, limit: float = math.inf, *, arrays: bool = True
+    path: PathLike,
+    kind: str,
+    newest: int,
+    limit: float = math.inf,
+    *,
+    arrays: bool = True,
+    digest: Any = None,
 ) -> tuple[int, State]:
     """The format version and the state. Nothing in the file is run, and nothing unchecked is returned.
 
-    Without `arrays`, only the manifest is read, and a name stands for each array.
+    Without `arrays`, only the manifest is read, and a name stands for each array. A hashlib `digest` is given
+    the bytes of the same open file, so it holds even if another file takes the name meanwhile.
     """
     try:
         with open(path, "rb") as file:
-            return unpack(file, path, kind, newest, limit, arrays=arrays)
+            unpacked = unpack(file, path, kind, newest, limit, arrays=arrays)
+            file.seek(0)
+            while digest and (piece := file.read(_PIECE)):
+                digest.update(piece)
+            return unpacked
     except OSError as error:
         raise InputError(f"{path}: cannot read the {kind} ({error.strerror}).") from None
 

@@ -1,5 +1,6 @@
 """The reports of real runs, opened in Chromium."""
 
+import re
 from datetime import date
 
 import numpy as np
@@ -143,6 +144,18 @@ def test_an_evaluation_shows_the_promise_the_incumbent_and_the_periods(browser, 
         page.set_viewport_size({"width": 720, "height": 1000})
         assert page.locator("#segments table").first.bounding_box()["width"] <= 720
         assert "Money caught" in page.inner_text("#thresholds")
+
+
+def test_the_document_to_sign_prints_on_a_few_pages_of_a4(browser, runs):
+    with browser.new_page(viewport={"width": 680, "height": 1000}) as page:
+        page.goto(runs["evaluate"][0])
+        page.emulate_media(media="print")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 680
+        assert page.locator("section").last.get_attribute("id") == "signatures"
+        sizes = re.findall(rb"/MediaBox \[0 0 (\S+) (\S+)\]", page.pdf(prefer_css_page_size=True))
+    assert 3 <= len(sizes) <= 8 and np.array(sizes, float) == pytest.approx(
+        np.tile([595, 842], (len(sizes), 1)), abs=1
+    )
 
 
 def test_a_monitoring_report_shows_each_file_and_each_drifted_column(browser, runs):

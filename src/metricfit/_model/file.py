@@ -1,8 +1,10 @@
 """The model file, which holds a predictor and the result of its fit; and what `info` tells of it."""
 
+import hashlib
 import io
+import os
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, BinaryIO, Literal
 
 import numpy as np
@@ -113,6 +115,8 @@ class ModelFile:
     trained: RowFilter | None  # The rows that it trained on. Formats 1 and 2 kept no trace of them.
     written_by: str = __version__
     version: int = FORMAT_VERSION  # Of the file that it was read from.
+    # That file's name and SHA-256. `replace` drops them, since a changed model is no longer that file.
+    loaded: tuple[str, str] | None = field(default=None, init=False)
 
     @property
     def total_weight(self) -> float:
@@ -135,7 +139,10 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: PathLike) -> "ModelFile":
-        return cls._from_state(path, *read_archive(path, KIND, FORMAT_VERSION, SIZE_LIMIT))
+        digest = hashlib.sha256()
+        model = cls._from_state(path, *read_archive(path, KIND, FORMAT_VERSION, SIZE_LIMIT, digest=digest))
+        object.__setattr__(model, "loaded", (os.path.basename(os.fsdecode(path)), digest.hexdigest()))
+        return model
 
     @classmethod
     def from_bytes(cls, saved: bytes) -> "ModelFile":

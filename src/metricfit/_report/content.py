@@ -21,6 +21,18 @@ if TYPE_CHECKING:
     from metricfit.metrics._measure import Measure
 
 
+@dataclass(frozen=True)
+class SignOff:
+    """What the document to sign says of the model itself."""
+
+    sha256: str
+    facts: dict[str, str]
+    constraints: list[str]
+    limits: list[str]
+    people: tuple[str, ...]  # The columns whose values must not be shown.
+    trained: Mapping[str, Any]  # The result of training, for its card.
+
+
 @dataclass
 class Content:
     """The facts of one run. A section whose facts are absent is left out of the report."""
@@ -39,6 +51,7 @@ class Content:
     suspects: list[dict[str, Any]] = field(default_factory=list)  # An audit's first `row` and `p_wrong`.
     command: str = ""  # What made the report.
     scorecard: Scorecard | None = None  # An additive model's points.
+    sign_off: SignOff | None = None  # For the evaluation of a model.
     risk: Curve | None = None  # The curve that the calibration takes, if `curve` is of expected amounts.
     # For a monitor: a drifted column, its change in words, and each band's share in training and now.
     spreads: list[tuple[str, str, dict[str, tuple[float, float]]]] = field(default_factory=list)

@@ -36,9 +36,12 @@ def write_report(content: Content, path: PathLike) -> None:
         result = curves.with_usual_measures(result, content.curve)
     segments = result.get("segments", {})
     people = [name for name, values in segments.items() if names_people(name, arrow.strings(list(values)))]
+    people += [name for name in (content.sign_off.people if content.sign_off else ()) if name in segments]
     result = {**result, "segments": {name: segments[name] for name in segments if name not in people}}
     template = "monitor.html" if content.kind == "monitor" else "report.html"
     frame = {"title": _TITLES[content.kind], "version": __version__, "date": date.today().isoformat()}
+    if content.sign_off:
+        template, frame["title"] = "sign_off.html", "Model sign-off"
     with charts.house_style():
         page = _render(
             template, result, content=content, people=people, charts=charts, tiles=_tiles(result), **frame

@@ -294,10 +294,13 @@ class _Evaluation:
 
     def _write_report(self, result: EvaluateResult, forecast: Forecast, path: PathLike) -> None:
         from metricfit._report.html import write_report
+        from metricfit._report.sign_off import describe_model
 
         measure, source = forecast.measures[result["metric"]], self.dataset.table.name
         content = Content("evaluate", result, source, measure, forecast.curve, forecast.corrected)
         content.threshold, content.command = forecast.cut, self.request.command
+        if self.model and self.drift:
+            describe_model(content, self.model, self.schema, self.drift.sample.settled().rows)
         write_report(content, path)
 
 
