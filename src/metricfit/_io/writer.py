@@ -73,7 +73,8 @@ def _table_kind(command: str, header: str) -> OutputKind:
 
 
 PREDICTIONS = _table_kind(
-    "predict", r"row\n(.*\n)?score\nprobability\nprediction(\n(base|(reason|contribution|value)_\d+))*"
+    "predict",
+    r"row\n(.*\n)?score\nprobability\nprediction(\n(base|(reason|contribution|value|level|sentence)_\d+))*",
 )
 SUSPECTS = _table_kind("audit", r"row\n(.*\n)?label\np_wrong(\nchance\nverdict)?")
 HISTORY = _table_kind(
