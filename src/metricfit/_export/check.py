@@ -126,9 +126,8 @@ def made_up_rows(predictor: Predictor) -> Any:
     slots = {slot.column: at for at, slot in reversed(list(enumerate(encoding.number_slots)))}
     columns = {}
     for name in schema.numbers:
-        columns[name] = _numbers(
-            encoding.decoded(slots[name], drawn), known.get(name, []), _declared(schema, name)
-        )
+        cells = _without_dust(encoding.decoded(slots[name], drawn), encoding.centre[slots[name]])
+        columns[name] = _numbers(cells, known.get(name, []), _declared(schema, name))
     for name in schema.dates:
         # Every second one is moved, to reach each month, day and hour.
         seconds = encoding.decoded(slots[name], drawn).round()
@@ -142,6 +141,12 @@ def made_up_rows(predictor: Predictor) -> Any:
                 columns[name] = _words(kind.known_cells(name, known), values, columns.get(name))
     rows = max(_DRAWN, *map(len, columns.values()))
     return pa.table({name: arrow.take(c, rng.permutation(rows) % len(c)) for name, c in columns.items()})
+
+
+def _without_dust(values: Array, centre: float) -> Array:
+    """Decoded numbers, to the digits that were stored. A 0.7 that came back as 0.69999999 misses a cut."""
+    digits = 6 - np.ceil(np.log10(np.abs(np.nan_to_num(values - centre)).clip(1e-300, 1e300))).astype(int)
+    return np.array(list(map(round, values.tolist(), digits.tolist())))
 
 
 def _declared(schema: Schema, name: str) -> frozenset[str]:

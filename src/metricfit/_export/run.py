@@ -18,6 +18,7 @@ from metricfit._files import EXPORTS, PathLike, check_outputs, replace_whole
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.schema import Schema
 from metricfit._io.words import free_name, lower_ascii
+from metricfit._learners.cards.scorer import card_of
 from metricfit._model.predictor import Predictor
 from metricfit._results import ExportResult
 from metricfit.metrics._calibration import PLAIN_LOG_ODDS, Calibration
@@ -125,8 +126,7 @@ def _onnx(predictor: Predictor, threads: int | None) -> _Exported:
 
 def _sql(predictor: Predictor, dialect: Any, table: Any) -> _Exported:
     sqlglot = import_extra("sqlglot", "export", "Writing SQL")
-    from metricfit._export.sql_cells import RUN, SqlCells
-    from metricfit._export.sql_graph import SqlGraph
+    from metricfit._export.sql_cells import RUN
 
     name = "duckdb" if dialect is None else str(dialect).lower().replace("postgresql", "postgres")
     dialects = [*RUN, *(known.value for known in sqlglot.Dialects if known.value)]
@@ -142,9 +142,9 @@ def _sql(predictor: Predictor, dialect: Any, table: Any) -> _Exported:
             f"The names {listed(renamed)} differ only in letter case, so {name} may read one column for "
             "another. Rename one and train again, or export to ONNX or for postgres."
         )
-    checked = file = write_model(predictor, SqlGraph(SqlCells(encoding, name, {}), parts))
+    checked = file = _query(predictor, name, {}, parts)
     if name not in ("duckdb", "sqlite"):  # Only these two run without a server.
-        checked = write_model(predictor, SqlGraph(SqlCells(encoding, "duckdb", renamed), parts))
+        checked = _query(predictor, "duckdb", renamed, parts)
     if name not in RUN:
         message = (
             f"Not run: SQLGlot wrote the query for {name}, where it has never been tried. It was checked "
@@ -154,7 +154,20 @@ def _sql(predictor: Predictor, dialect: Any, table: Any) -> _Exported:
     numbers = encoding.plain_numbers if schema.sparse else schema.numbers
     inputs = dict.fromkeys(schema.features, "text") | dict.fromkeys(numbers, "number")
     inputs |= dict.fromkeys(schema.dates, "date") | dict.fromkeys(schema.undecided, "number or text")
+    if (card := card_of(predictor.blend.parts)) and not predictor.expected:
+        inputs = {column: inputs[column] for item in card.items for column in item.columns(encoding)}
     return _Exported(file, inputs, findings, database(checked.decode(), name, parts, encoding, renamed))
+
+
+def _query(predictor: Predictor, dialect: str, renamed: dict[str, str], table: list[str]) -> bytes:
+    from metricfit._export.sql_card import CardQuery
+    from metricfit._export.sql_cells import SqlCells
+    from metricfit._export.sql_graph import SqlGraph
+
+    cells = SqlCells(predictor.encoding, dialect, renamed)
+    if (card := card_of(predictor.blend.parts)) and not predictor.expected:
+        return CardQuery(predictor, card, cells, table).text().encode()
+    return write_model(predictor, SqlGraph(cells, table))
 
 
 def _names_alike(schema: Schema) -> dict[str, str]:

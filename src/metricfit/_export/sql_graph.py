@@ -107,7 +107,6 @@ def spelled(term: Term, operand: Callable[["Term | float"], exp.Expr], dialect: 
     return case(*parts)
 
 
-_MOST_LISTED = 64  # With more keys, a join is quicker than a CASE.
 _MOST_ADDED = 16  # In one sum. Each term adds a level, which engines limit and DuckDB is slow to plan.
 _LEAF_DIGITS = 10
 _FAR = 1e300
@@ -116,6 +115,8 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 class SqlGraph(Graph):
     """Writes a query. A tensor holds a term, or a number, for each of its columns."""
+
+    most_listed: float = 64  # With more keys, a join is quicker than a CASE.
 
     def __init__(self, cells: SqlCells, table: Sequence[str]) -> None:
         self._cells, self._schema, self._table = cells, cells.schema, table
@@ -156,7 +157,7 @@ class SqlGraph(Graph):
         def find(values: Array) -> Tensor:
             values = values.astype(float)
             if (known := values.tobytes()) not in lookup.found:
-                short = len(lookup.keys) <= _MOST_LISTED
+                short = len(lookup.keys) <= self.most_listed
                 joined = Term("Found", [lookup.key], (lookup, values))
                 lookup.found[known] = _listed(lookup, values) if short else joined
             return self._one(lookup.found[known])
@@ -212,7 +213,7 @@ class SqlGraph(Graph):
 
     def finish(self, outputs: Sequence[Tensor]) -> bytes:
         terms = [block.held[0] for block in outputs]
-        return _Query(terms, self._cells).text(self._table, self._schema.roles.id).encode()
+        return Query(terms, self._cells).text(self._table, self._schema.roles.id).encode()
 
 
 def _applied(operation: str, operands: Sequence[Any]) -> Term | float:
@@ -252,7 +253,7 @@ _MOST_REPEATED = 16  # Operations.
 _ROW, _KEY = "n", "k"
 
 
-class _Query:
+class Query:
     """Terms laid out in steps. Each step names the terms that are too long to repeat, for the later ones."""
 
     def __init__(self, outputs: Sequence[Term | float], cells: SqlCells) -> None:
@@ -298,23 +299,36 @@ class _Query:
                 last[operand] = max(last.get(operand, 0), step)
         return last
 
-    def _read(self, term: Term | float) -> exp.Expr:
+    def read(self, term: Term | float) -> exp.Expr:
         if not isinstance(term, Term):
             return number(term)
         name = self._names.get(term)
-        return exp.column(name) if name else spelled(term, self._read, self._dialect)
+        return exp.column(name) if name else spelled(term, self.read, self._dialect)
 
     def _defined(self, term: Term) -> exp.Expr:
         if term.operation == "Cell":
             return term.detail
         if term.operation != "Found":
-            return spelled(term, self._read, self._dialect)
+            return spelled(term, self.read, self._dialect)
         lookup, values = term.detail
         value = exp.column("v" + self._names[term][1:], self._aliases[lookup])
         return exp.Coalesce(this=value, expressions=[number(values[-1])])
 
     def text(self, table: Sequence[str], id_column: str | None) -> str:
-        """The whole query. It numbers the rows if it has joins, which would lose the table's order."""
+        steps, source = self.steps(table, id_column)
+        return (
+            f"{''.join(self.heading())}WITH\n"
+            + ",\n".join(steps)
+            + f"\n{self.sql(self._ending(source, id_column))}\n"
+        )
+
+    def steps(
+        self, table: Sequence[str], id_column: str | None, apart: str = ""
+    ) -> tuple[list[str], exp.Table]:
+        """The text of each step, with `apart` between its columns if given; and the last one's name.
+
+        The rows are numbered if there are joins, which would lose the table's order.
+        """
         prefix = "step" if not table[-1].lower().startswith("step") else "part"
         self._aliases = {lookup: f"{prefix}_values_{at}" for at, lookup in enumerate(self._joins, 1)}
         named, looked_up = defaultdict(list), defaultdict(list)
@@ -336,32 +350,31 @@ class _Query:
             columns += [exp.column(self._names[term]) for term in live]
             columns += [self._defined(term).as_(self._names[term], copy=False) for term in named[step]]
             self._check_width(len(columns))
+            if apart and columns:
+                columns = [exp.Var(this=apart.lstrip(",") + apart.join(map(self.sql, columns)))]
             select = exp.Select(expressions=columns or [exp.alias_("0", "c")]).from_(source, copy=False)
             select.set("joins", [self._join(lookup) for lookup, at in self._joins.items() if at == step])
             self._fence(select, step)
             ctes.append(self._cte(name := f"{prefix}_{step + 1}", select))
             source, live = exp.table_(name), live + named[step]
-        ending = self._sql(self._ending(source, id_column))
-        lines = ",\n".join(map(self._sql, ctes))
-        return f"{''.join(self._heading())}WITH\n{lines}\n{ending}\n"
+        return list(map(self.sql, ctes)), source
 
-    def _sql(self, part: exp.Expr) -> str:
+    def sql(self, part: exp.Expr) -> str:
         """The text of a part. The heading says if the dialect is untried, so SQLGlot need not log it."""
         return part.sql(self._dialect, copy=False, unsupported_level=ErrorLevel.IGNORE)
 
     def _ending(self, source: exp.Table, id_column: str | None) -> exp.Select:
-        score, probability, flagged = map(self._read, self._outputs)
+        score, probability, flagged = map(self.read, self._outputs)
         outputs = double(score), double(probability), case(flagged, exp.convert(1), exp.convert(0))
         columns = [output.as_(name, copy=False) for output, name in zip(outputs, OUTPUTS)]
         if id_column:
-            name = free_name(id_column, [id_column] if id_column.lower() in OUTPUTS else [], "_id")
-            columns.insert(0, exp.column("id").as_(name, quoted=True))
+            columns.insert(0, exp.column("id").as_(id_name(id_column), quoted=True))
         select = exp.Select(expressions=columns).from_(source, copy=False)
         if self._joins:
             select.order_by(exp.Ordered(this=exp.column(_ROW, source.name), nulls_first=False), copy=False)
         return select
 
-    def _heading(self) -> Iterator[str]:
+    def heading(self) -> Iterator[str]:
         yield f"-- Written by metricfit {__version__} for {self._dialect}.\n"
         if self._dialect not in RUN:
             yield "-- Not run: this dialect has never been tried. Compare the scores with those of predict.\n"
@@ -397,7 +410,7 @@ class _Query:
         return exp.CTE(this=select, alias=exp.TableAlias(this=exp.to_identifier(name)), **kept)
 
     def _join(self, lookup: Lookup) -> exp.Expr:
-        same = self._read(lookup.key).eq(exp.column(_KEY, name := self._aliases[lookup]))
+        same = self.read(lookup.key).eq(exp.column(_KEY, name := self._aliases[lookup]))
         return exp.Join(this=exp.table_(name), on=same, side="LEFT")
 
     def _values(self, lookup: Lookup, terms: list[Term]) -> exp.Select:
@@ -417,6 +430,11 @@ class _Query:
         alias = exp.TableAlias(this=exp.to_identifier("v"), columns=listed)
         select = exp.Select(expressions=[cell.as_(name) for cell, name in zip(cells, names)])
         return select.from_(exp.Values(expressions=rows, alias=alias), copy=False)
+
+
+def id_name(column: str) -> str:
+    """What the query's result calls the column of IDs."""
+    return free_name(column, [column] if column.lower() in OUTPUTS else [], "_id")
 
 
 def _operands_first(outputs: list[Term]) -> list[Term]:

@@ -81,8 +81,8 @@ class CategoryColumns(WordColumns):
     noun = "category"
 
     vocabularies: dict[str, dict[str, int]]  # By column, the code of each value.
-    # By column, the cells of training that differed from their value by more than the case of A to Z. An
-    # export cannot work those out. A column is absent if it had too many, or the model is older than that.
+    # By column, the cells of training that differed from their value. An export needs them, and a card shows
+    # them. A column is absent if it had too many, or the model is older than that.
     spellings: dict[str, set[str]]
     # By column: the size of its vocabulary, and the `aliases` of that.
     _aliases: dict[str, tuple[int, dict[str, str]]] = field(default_factory=dict, init=False, compare=False)
@@ -116,6 +116,15 @@ class CategoryColumns(WordColumns):
         rules = (), self.schema.plan.loose.get(name), name in self.schema.plan.ids
         if cells := self.spellings.get(name):
             cells -= {cell for cell in cells if words.key_of(cell, *rules) in new}
+
+    def as_written(self, name: str, value: str) -> str:
+        """A value with the capitals that training saw. Of several ways, it is the one with fewest."""
+        return max((cell for cell in self.spellings.get(name, ()) if cell.lower() == value), default=value)
+
+    def forget_capitals(self) -> None:
+        """Let go of the spellings that differ from a value only in the case of A to Z, as no export needs."""
+        for name, cells in self.spellings.items():
+            cells -= {cell for cell in cells if words.lower_ascii(cell) in self.vocabularies[name]}
 
     def _keep_spellings(self, name: str, cells: Iterable[str] | None) -> None:
         if name in self.spellings:

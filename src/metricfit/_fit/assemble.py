@@ -151,6 +151,8 @@ def assemble(
     encoding = features.encoding if found.blend.value_tables else replace(features.encoding, counted=())
     encoding = encoding.without_idle_values(known_values(found.blend.value_tables, encoding))
     encoding, blend = without_strays(encoding, found.blend, found.splits.rows)
+    if encoding.category_columns and not config.families.is_card:
+        encoding.category_columns.forget_capitals()
     ranker = Ranker(encoding, blend, forecast.calibration, forecast.expected)
     at, weight = sample.drawn.uniform_sample(), sample.drawn.rows().weight
     at = at[evenly(at, _PROFILE_ROWS)]

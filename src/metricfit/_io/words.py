@@ -115,7 +115,7 @@ def coded(
 def coded_and_spelled(
     column: arrow.Column, declared: Collection[str], apart: Collection[str] | None, is_id: bool
 ) -> tuple[Coded, list[str]]:
-    """`coded`, and the cells that differ from their value by more than the case of ASCII letters."""
+    """`coded`, and the cells that differ from their value."""
     codes, cells = arrow.distinct(column)
     texts = [cell or "" for cell in arrow.as_text(cells).to_pylist()]
     if apart is None and pa.types.is_floating(cells.type):  # Arrow writes a long code with an exponent.
@@ -124,7 +124,7 @@ def coded_and_spelled(
     keys = texts if plain else [key_of(text, declared, apart, is_id) for text in texts]
     values: dict[str, int] = {}
     merged = [values.setdefault(key, len(values)) if key else -1 for key in keys]
-    spellings = [text for text, key in zip(texts, keys) if text != key and lower_ascii(text) != key]
+    spellings = [text for text, key in zip(texts, keys) if text != key]
     return Coded(arrow.spread(np.array(merged, np.int32), codes, -1), list(values)), spellings
 
 

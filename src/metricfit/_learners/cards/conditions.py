@@ -97,7 +97,10 @@ class Condition:
         slot = self.slot_in(encoding)
         if self.test == "code":
             name = encoding.levels[self.slot][int(value)]
-            return "missing" if value == MISSING_CODE else name if slot.part else quote(name)
+            if value == MISSING_CODE or slot.part:
+                return "missing" if value == MISSING_CODE else name
+            words = encoding.category_columns
+            return quote(words.as_written(slot.column, name) if words else name)
         if slot.part == "time":
             moment = np.datetime64(int(np.clip(value, -1e15, 1e15)), "s")
             return str(moment).removesuffix("T00:00:00").replace("T", " ")

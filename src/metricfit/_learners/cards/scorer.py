@@ -61,6 +61,12 @@ class Card(Scorer):
     def earned(self, met: Array) -> Array:
         """Which items give a row their points, of those that it meets. Both are shaped (items, rows)."""
 
+    @property
+    def most_points(self) -> int:
+        """The score of a row that meets every item."""
+        earned = self.earned(np.ones(len(self.items), bool))
+        return sum(item.points for item, counts in zip(self.items, earned) if counts)
+
     def _points(self, rows: Rows) -> Array:
         met = np.array([item.holds(rows) for item in self.items], bool).reshape(len(self.items), len(rows))
         return self.earned(met) * np.array([item.points for item in self.items], float)[:, None]

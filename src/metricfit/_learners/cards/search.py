@@ -11,33 +11,31 @@ from metricfit._learners.cards.questions import Questions, totals_by
 from metricfit._learners.cards.scorer import Card, Item
 from metricfit._types import Array
 from metricfit.metrics._curve import TieGroups, ratio
-from metricfit.metrics._measure import AUC, Measure
+from metricfit.metrics._measure import Measure, Parameter
 
 # The points of each item, by the numbers of its conditions.
 Draft: TypeAlias = dict[tuple[int, ...], int]
 # From the positive and the negative mass at each total, the highest first along the last axis, to a value.
 Objective: TypeAlias = Callable[[Array, Array], Array]
 
-# The top of the list holds few rows, so a longer top steadies the measure. AUC orders the rest.
-_LONGER, _LONGER_WEIGHT, _AUC_WEIGHT = 4, 1 / 3, 0.05
+_AUC_WEIGHT = 0.03  # It orders the rows that the measure does not look at.
+# A total that only just keeps to a limit would break it on new rows, and then count for nothing. So such
+# a measure is averaged over the limit times each of these.
+_STRICTER = {Parameter.FPR_OR_ZERO: (1, 0.85, 0.7), Parameter.PRECISION: (1, 1.05, 1.1)}
 _LEEWAY = 0.5  # In standard errors, below what the luckiest of the conditions would show by chance.
 _LEAST_GAIN = 1e-9
 
 
 def aimed_at(measure: Measure) -> Objective:
-    """The measure, steadied. One that needs a threshold is taken at its best one."""
-    weights = [(measure.for_comparing, 1.0), (AUC, _AUC_WEIGHT)]
-    if top := measure.max_fpr or measure.top:
-        weights.append((Measure("pauc", min(_LONGER * top, 1.0)), _LONGER_WEIGHT))
+    """The measure, at its best threshold if it needs one, and a little of AUC."""
+    definition, given = measure.for_comparing.definition, float(measure.value or 0)
+    factors = definition.parameter and _STRICTER.get(definition.parameter)
+    limits = [min(given * factor, 1) for factor in factors] if factors else [given]
 
     def objective(pos: Array, neg: Array) -> Array:
-        groups, total = TieGroups(pos, neg), np.zeros(pos.shape[:-1])
-        for part, weight in weights:
-            cuts = range(pos.shape[-1] + 1) if part.needs_threshold else [0]
-            total += weight * np.max(
-                [part.definition.formula(groups, part.value or 0, c) for c in cuts], axis=0
-            )
-        return total
+        groups, cuts = TieGroups(pos, neg), range(pos.shape[-1] + 1 if measure.needs_threshold else 1)
+        values = np.array([[definition.formula(groups, limit, cut) for cut in cuts] for limit in limits])
+        return values.max(axis=1).mean(axis=0) + _AUC_WEIGHT * groups.auc()
 
     return objective
 
