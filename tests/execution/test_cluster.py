@@ -66,6 +66,12 @@ def test_workers_give_the_single_machine_model(client, shards, tmp_path):
     assert_same(exact(shards, scheduler=address, model="additive"), exact(shards, model="additive"))
 
 
+def test_workers_give_the_single_machine_card(client, shards):
+    options = {"target": "y", "model": "scorecard", "max_items": 3, "effort": "quick", "memory": "100KB"}
+    there, here = (metricfit.fit(shards, scheduler=at, **options) for at in (client.scheduler.address, None))
+    assert there.items.equals(here.items) and len(here.items) == 3
+
+
 @pytest.mark.expects("alert-rate", "column-drift")
 def test_a_dask_frame_uses_the_active_client(client, shards):
     frame = pytest.importorskip("dask.dataframe").read_parquet(shards)

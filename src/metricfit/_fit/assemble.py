@@ -11,7 +11,7 @@ from metricfit._features.target_encoding import known_values
 from metricfit._files import PathLike
 from metricfit._findings import reported
 from metricfit._fit.beyond_sample import score_dropped_rows
-from metricfit._fit.cards import card_result
+from metricfit._fit.cards import LUCK_WIDENING, card_result
 from metricfit._fit.checks import Checks
 from metricfit._fit.config import FitConfig
 from metricfit._fit.noise import held_out_rates
@@ -77,6 +77,7 @@ def held_out_predictions(
         window_sizes=tuple(len(split.test) for split in plan.splits if plan.is_backtest),
         dated=bool(structure.timeline and structure.timeline.dated),
         refitted=plan.refit,
+        widen=LUCK_WIDENING if is_card and plan.refit and not plan.is_backtest else 1.0,
         rare_share=0.0 if plan.is_backtest else _rare_share(found),
     )
     if plan.is_backtest and structure.timeline and len(plan.splits) >= FEWEST_WINDOWS:

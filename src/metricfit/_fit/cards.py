@@ -30,6 +30,7 @@ from metricfit._sampling import Split
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve, non_decreasing
 
+LUCK_WIDENING = 1.15  # The luck that is taken out has an error of its own.
 _COMPARED_ROWS = 300  # The default model is tried on splits until they hold so many of the rarer class.
 
 
@@ -130,7 +131,9 @@ def _against_default(found: SearchResult, task: Task) -> DefaultResult | None:
     criterion = Criterion(training.measure, rows.given_y, rows.given_weight)
     if default.hurried or not criterion.able:
         return None
-    loss = paired_gain(criterion, (default.cross_fitted, found.scores[: len(rows)]), rows.group)
+    loss = paired_gain(
+        criterion, (default.cross_fitted, found.scores[: len(rows)]), rows.group, LUCK_WIDENING
+    )
     value = criterion.value(default.cross_fitted)
     return DefaultResult(metric=training.measure_key, value=value, lead=loss.as_dict(), rows=len(rows))
 

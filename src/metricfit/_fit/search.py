@@ -423,13 +423,15 @@ class BlendSearch:
         return {entry: max(map(criterion.value, scores)) for entry, hopeless, scores in each if hopeless}
 
 
-def paired_gain(criterion: Criterion, scores: tuple[Array, Array], group: Array | None = None) -> Estimate:
-    """What the first scores gain over the second, on the same rows."""
+def paired_gain(
+    criterion: Criterion, scores: tuple[Array, Array], group: Array | None = None, widen: float = 1.0
+) -> Estimate:
+    """What the first scores gain over the second, on the same rows. `widen` multiplies the standard error."""
     ours, theirs = (Outcomes(criterion.y, side, criterion.weight, group) for side in scores)
     rule = default_rule(criterion.measure)
     cuts = choose_threshold(rule, ours.curve), choose_threshold(rule, theirs.curve)
     gain = criterion.value(ours.scores) - criterion.value(theirs.scores)
-    reach = Z * paired_error(criterion.measure, (ours, theirs), cuts, 0)
+    reach = Z * widen * paired_error(criterion.measure, (ours, theirs), cuts, 0)
     return Estimate(gain, gain - reach, gain + reach)
 
 

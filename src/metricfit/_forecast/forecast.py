@@ -217,7 +217,7 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     curve = unsampled.joined(rows.y, rows.scores) if unsampled else rows.curve
     findings = check_amounts(request.amounts.column, curve) if request.amounts else []
     counts = np.bincount(rows.y, minlength=2) + (unsampled.counts if unsampled else 0)
-    common = _cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0
+    common = held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
     windows = _windows(past, replace(rows, weight=past.labels.given_weight), cut, request)
     return ModelForecast(
         curve,

@@ -54,6 +54,7 @@ class HeldOutPredictions:
     window_sizes: tuple[int, ...] = ()  # In a backtest the rows come window by window, the latest first.
     dated: bool = False  # Whether the times are dates.
     refitted: bool = False  # Whether the saved model went on to learn from these rows.
+    widen: float = 1.0  # A factor on every standard error, if the scores are less sure than held-out ones.
     rare_share: float = 0.0  # The share of the rows whose score rests on a code of few rows.
     aged: Array | None = None  # In a backtest of three windows or more, the earliest model's scores.
     # And what each score would gain if its row came on the last day, from a model that uses the time.

@@ -64,6 +64,10 @@ def roundest(low: float, high: float) -> float:
             step = float(f"{digit}e{power}")
             if step < math.ulp(high):
                 return high
-            if low < (value := float(f"{round((low / 2 + high / 2) / step) * digit}e{power}")) <= high:
+            if (
+                low
+                < (value := float(f"{math.floor((low / 2 + high / 2) / step + 0.5) * digit}e{power}"))
+                <= high
+            ):
                 return value
     raise AssertionError

@@ -156,8 +156,11 @@ def _by_size(encoding: Encoding, slot: int, distinct: Array, place: Array, cuts:
     firsts, kept = np.unique(distinct.searchsorted(encoded(encoding, slot, cuts)), return_index=True)
     missing = len(firsts) + 1
     bins = np.append(firsts.searchsorted(np.arange(len(distinct)), "right"), missing)[place]
-    questions, has_gaps = [], (bins == missing).any()
+    below = np.bincount(bins, minlength=missing)[:missing].cumsum()
+    questions, has_gaps = [], below[-1] < len(bins)
     for at, cut in enumerate(cuts[kept].tolist(), 1):
+        if not FEWEST_ROWS <= below[at - 1] <= below[-1] - FEWEST_ROWS:  # Missing cells must not make it up.
+            continue
         over, under = Condition.of(encoding, ">=", slot, cut), Condition.of(encoding, "<", slot, cut)
         questions.append(_Question(at, missing, over, ~over if has_gaps else under, sign))
         if has_gaps:
