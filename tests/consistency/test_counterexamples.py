@@ -1,7 +1,8 @@
 """Counterexamples, checked by code that shares nothing with the search."""
 
 from fractions import Fraction
-from itertools import product
+from functools import partial
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import pytest
@@ -28,6 +29,9 @@ LOSSES = {
     "square": lambda t: (1 - t) ** 2,
     "max(exp(-t), 0.6)": lambda t: np.maximum(np.exp(-t), 0.6),
     "(1 + t)^2": lambda t: (1 + t) ** 2,
+    "sigmoid": lambda t: 1 / (1 + np.exp(t)),
+    "ramp": lambda t: np.clip(1 - t, 0, 1),
+    "1 - exp(-(1 + t)^2)": lambda t: 1 - np.exp(-((1 + t) ** 2)),
 }
 
 
@@ -94,6 +98,102 @@ def test_every_counterexample_found_is_real(loss):
     assert forms
     for form in forms:
         assert_real(LOSSES[loss], form.counterexample, form.strategy)
+
+
+KNOTS = np.arange(-2, 3)
+# A broken line with whole knots has its least risk at whole scores, so a search of these is exact.
+WHOLE_SCORES = np.array(list(product(range(-4, 5), repeat=3)))
+LABEL_SETS = [y for y in product((0, 1), repeat=3) if 0 < sum(y) < 3]
+
+
+def broken_line(heights):
+    """The formula of a loss with these heights at the knots, and level beyond them."""
+    steps = (f"({rise}) * min(1, max(0, t - ({knot})))" for knot, rise in zip(KNOTS, np.diff(heights)))
+    return " + ".join([str(heights[0]), *steps])
+
+
+def is_calibrated(heights):
+    """The general definition, in whole numbers, at every η where two knots can tie and at one between."""
+    positive = np.arange(1681, 3361)[:, None]
+    risks = positive * heights + (3360 - positive) * heights[::-1]
+    return (risks[:, KNOTS <= 0].min(axis=1) > risks.min(axis=1)).all()
+
+
+def test_binary_verdicts_on_broken_lines_agree_with_the_definition():
+    verdicts = []
+    for heights in np.random.default_rng(0).integers(5, size=(100, len(KNOTS))):
+        verdicts.append(check_loss(broken_line(heights)).verdict)
+        assert verdicts[-1] in ("unknown", "consistent" if is_calibrated(heights) else "inconsistent"), (
+            heights
+        )
+    assert min(verdicts.count("consistent"), verdicts.count("inconsistent")) >= 15
+    assert verdicts.count("unknown") <= 12
+
+
+def small_distribution(task, rng):
+    if task == "auc":
+        return {"eta": rng.random(3)}
+    if task == "multiclass":
+        return {"probability": rng.dirichlet([3] * 3)}
+    return {"labels": LABEL_SETS, "probability": rng.dirichlet([0.5] * 6)}
+
+
+def bayes_order(distribution):
+    if "eta" in distribution:
+        return distribution["eta"]
+    y, p = rows_of(distribution)
+    return p @ y
+
+
+@pytest.mark.parametrize("task", ["auc", "multiclass", "multilabel"])
+def test_other_verdicts_on_falling_broken_lines_agree_with_a_full_search(task):
+    rng, verdicts = np.random.default_rng(0), []
+    for heights in combinations_with_replacement((3, 1, 0), len(KNOTS)):
+        phi = partial(np.interp, xp=KNOTS, fp=heights)
+        check = check_loss(broken_line(heights), task=task)
+        for form in check.forms or [check]:
+            verdicts.append(form.verdict)
+            if found := form.counterexample:
+                scores = WHOLE_SCORES[:, : len(found.minimiser)]
+                assert (
+                    found.surrogate_risk <= risk(phi, found.distribution, form.strategy, scores).min() + 1e-9
+                )
+            elif form.verdict == "consistent":
+                for _ in range(10):
+                    assert_minimisers_are_best(phi, small_distribution(task, rng), form, WHOLE_SCORES)
+    assert min(verdicts.count("consistent"), verdicts.count("inconsistent")) >= 3
+
+
+def assert_minimisers_are_best(phi, distribution, form, scores):
+    risks = risk(phi, distribution, form.strategy, scores)
+    best, chances = scores[risks <= risks.min() + 1e-12], bayes_order(distribution)
+    if form.task == "multiclass":
+        assert (best[:, [chances.argmax()]] > np.delete(best, chances.argmax(), axis=1)).all()
+    elif form.strategy == "one-vs-all":
+        assert (np.sign(best) == np.sign(chances - 0.5)).all()
+    else:
+        assert (np.diff(best[:, np.argsort(chances)]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "task", "strategy"),
+    [
+        *((loss, "multiclass", "one-vs-all") for loss in ("square", "(1 - t)^4")),
+        *((loss, "multilabel", "weighted") for loss in ("square", "(1 - t)^4")),
+        *((loss, "multiclass", "pairwise") for loss in ("square", "sigmoid")),
+        ("sigmoid", "auc", None),
+        ("sigmoid", "multilabel", "pairwise"),
+    ],
+)
+def test_smooth_losses_that_are_held_consistent_have_the_best_minimisers(loss, task, strategy):
+    form, rng = check_loss(loss, task=task, strategy=strategy), np.random.default_rng(0)
+    assert form.verdict == "consistent"
+    phi = parse_loss(loss).value
+    for _ in range(10):
+        distribution = small_distribution(task, rng)
+        objective = partial(risk, phi, distribution, strategy)
+        start = WHOLE_SCORES[objective(WHOLE_SCORES).argmin()]
+        assert_minimisers_are_best(phi, distribution, form, minimize(objective, start).x[None])
 
 
 def fractions(*values):

@@ -55,6 +55,12 @@ def check_facts(loss, facts):
     values, slopes = loss.value_and_derivative(T)
     if facts.defined:
         assert not np.isnan(values).any()
+    if facts.generally_calibrated:
+        for eta in (0.55, 0.7, 0.95):
+            risks = eta * values + (1 - eta) * values[::-1]
+            assert not risks[T <= 0].min() < risks[T > 0].min() - 1e-12
+    if facts.saturating:
+        assert (np.diff((values + values[::-1])[T >= 0]) <= 1e-12).all()
     if not facts.convex or not np.isfinite(slopes).all():
         return
     assert (np.diff(slopes) >= -1e-9 * (1 + np.abs(slopes[1:]))).all()

@@ -31,8 +31,8 @@ FAMILIES = {
         *("squared_hinge", "max(0, 1 - t) * (1 - t)", "((1 - t + abs(1 - t)) / 2)^2", "max(0, log(2) - t)^2"),
         *("q_norm_hinge", "max(0, (1 - t)^3)", "max(0, 1 - t)^1.5", "modified_huber", "sqrt(1 + t^2) - t"),
         *("max(exp(-t), 1 - t)", "max(0, exp(-t) - 0.5)^2", "exp(-t) + 0.01 * exp(-t^2)"),
+        *("square", "t^2 - 2*t + 1", "abs(t - 1)^2", "3 * (1 - 2*t)^2 + 7", "(t - 1) * (t - 1)"),
     ],
-    "c c uu iuc": ["square", "t^2 - 2*t + 1", "abs(t - 1)^2", "3 * (1 - 2*t)^2 + 7", "(t - 1) * (t - 1)"],
     "c i ii iic": [
         *(
             "hinge",
@@ -55,9 +55,15 @@ FAMILIES = {
             "max(0, 1 - t, 1 - 2*t)",
         ),
         *("exp(-t) + 1e-9 * abs(t)", "1 / (1 + exp(-t))", "min(1, max(0, -t))"),
+        *("min(4, max(0, 1 - t, 1 - 1.1*t))", "min(abs(1 - t), abs(3 + t))", "1 - exp(-t^2)"),
     ],
-    "c u uu iuc": ["(1 - t)^4", "exp(-t) + t^2"],
-    "u u uu uuu": ["sigmoid", "ramp", "1 / (1 + exp(t))^2", "1 - t"],
+    "c u uc icc": ["(1 - t)^4", "exp(-t) + t^2"],
+    "c c ci cic": [
+        *("sigmoid", "5 - 1 / (1 + exp(-1000*t))", "1 / (1 + exp(t^3))", "1 - t / (1 + abs(t))"),
+        *("ramp", "max(0, 1 - t) - max(0, -t)", "max(0, min(1, (1 - t) / 2))", "min(1, exp(-1e-20*t))"),
+    ],
+    "c u uu uuc": ["1 / (1 + exp(t))^2", "min(1, (1 - t)^2)", "log(1 + (1 - t)^2)", "min(3, max(0, 1 - t))"],
+    "u u uu uuu": ["1 - t", "1 / (1 + exp(t)) - 0.001*t"],
 }
 
 
@@ -99,12 +105,16 @@ def test_a_function_is_refuted_but_never_proved(loss, verdicts):
         ("exp(-t) + 1e-200 * max(0, 1 - t)", "auc", "unknown", "kink at t = 1"),
         ("exp(-t) + 1e-200 * abs(t)", "binary", "unknown", "kink at t = 0"),
         ("exp(-t) + max(0, -1e9 - t)", "multiclass", "unknown", "kink at t = -1e+09"),
-        ("exp(-t) + 1e-9 * exp(-(t - 5000)^2)", "binary", "unknown", "bends downward at t = 5000"),
-        ("max(0, 1 - t) + 1e-30 * max(0, 1e-9 - abs(t - 1e40))", "binary", "unknown", "drops at t = 1e+40"),
+        ("exp(-t) + 1e-9 * exp(-(t - 5000)^2)", "auc", "unknown", "bends downward at t = 5000"),
+        ("max(0, 1 - t) + 1e-30 * max(0, 1e-9 - abs(t - 1e40))", "auc", "unknown", "drops at t = 1e+40"),
         ("min(1e200, exp(-t))", "auc", "unknown", "drops at t = -460.517"),
         ("exp(-t) + 1e-100 * max(0, t - 1e50)^2", "auc", "unknown", "open problem"),
         ("(1 - t)^2 + 1e-100 * t^4", "auc", "unknown", "non-increasing"),
         ("(1 - t)^2 - 1e-100 * t^4", "binary", "unknown", "bends downward"),
+        ("1 / (1 + exp(t)) - 1e-100 * max(0, t - 1e50)", "binary", "unknown", "bounded below"),
+        ("min(1, max(0, 1 - t)) - 2 * max(0, 1 - abs(t + 1e40))", "binary", "unknown", "not convex"),
+        ("min(1, max(0, 1 - t)) + 1e-30 * min(1, max(0, -1e9 - t))", "auc", "unknown", "that sum grows"),
+        ("min(4, max(0, 1 - t, 1 - t - 1e-30*t))", "binary", "unknown", "not convex"),
         ("exp(-t) - 1e-100 * t", "binary", "unknown", "bounded below"),
         ("exp(-t) * (t - 50) / (t - 50)", "binary", "unknown", "divides by zero at t = 50"),
         ("exp(-t) + 0 / (t^2 - 2)", "binary", "unknown", "divides by zero at t = 1.41421"),
@@ -139,7 +149,7 @@ def test_faults_too_small_or_far_for_a_grid(loss, task, verdict, words):
 def test_heavy_formulas_finish_off_the_main_thread(loss):
     with ThreadPoolExecutor(1) as pool:
         check = pool.submit(check_loss, loss, task="auc").result()
-    assert check.verdict == "unknown" or check.counterexample or "proved convex" in check.reason
+    assert check.verdict == "unknown" or check.counterexample or "is proved" in check.reason
 
 
 def test_one_form_can_be_asked_for():

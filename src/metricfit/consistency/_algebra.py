@@ -85,14 +85,14 @@ def _real_power(x: Interval, exponent: Interval) -> Interval:
     return exactly(0) if x.b <= 0 and exponent.a > 0 else exp(exponent * log(x))
 
 
-def formula_value(steps: Sequence[Step], t: Fraction) -> Interval:
-    """Bounds on a formula's value, straight from its steps. It must be defined at t."""
+def formula_value(steps: Sequence[Step], t: Interval) -> Interval:
+    """Bounds on a formula's value, straight from its steps. It must be defined throughout t."""
     results: list[Interval] = []
     for step in steps:
         if step.inputs:
             results.append(_OPERATIONS[step.op](*(results[i] for i in step.inputs)))
         else:
-            results.append(exactly(t if step.op == "t" else step.number))
+            results.append(t if step.op == "t" else exactly(step.number))
     return results[-1]
 
 

@@ -11,6 +11,7 @@ from metricfit.consistency._counterexamples import (
     Counterexample,
     PossibleCounterexample,
     at_kinks,
+    at_limit,
     misranked_labels,
     uncalibrated,
     verified,
@@ -33,6 +34,7 @@ _SYNONYMS = dict.fromkeys(("ova", "ovr", "one-against-all", "one-vs-rest", "hamm
 _MAX_CANDIDATES = 12
 _FAULTS = {
     "tie": "gives equal standing to outcomes that are not equally likely",
+    "limit": "gives the same low score to all outcomes that are less likely than not",
     "wrong side": "prefers the less likely outcome",
     "order": "ranks two labels in the wrong order",
 }
@@ -50,9 +52,13 @@ _WORDS = {
     "differentiable": "differentiable",
     "non_increasing": "non-increasing",
     "quadratic": "a parabola",
+    "generally_calibrated": "calibrated (scores of the wrong sign stay above the least risk)",
+    "saturating": "saturating (its values at t and -t have a sum that never grows with |t|)",
 }
 _BASIC = ("defined", "convex", "calibrated", "bounded_below")
 _SMOOTH = (*_BASIC, "differentiable", "non_increasing")
+_GENERAL = ("defined", "generally_calibrated", "bounded_below")
+_SATURATING = (*_GENERAL, "non_increasing", "saturating")
 
 
 @dataclass(frozen=True)
@@ -95,22 +101,38 @@ class Theorem(NamedTuple):
 
 _CALIBRATION = "the calibration theorem of Bartlett, Jordan and McAuliffe (2006)"
 _MULTICLASS = Theorem("the multi-class theorems of Zhang (2004) and Tewari and Bartlett (2007)", _SMOOTH)
+_FAR_APART = Theorem(
+    "a direct argument: scores far apart, in the best order, are best for every pair", _SATURATING
+)
+_KEEPS_ORDER = (*_BASIC, "differentiable")
 _THEOREMS: dict[tuple[str, str | None], list[Theorem]] = {
-    ("binary", None): [Theorem(_CALIBRATION, _BASIC)],
+    ("binary", None): [Theorem(_CALIBRATION, conditions) for conditions in (_BASIC, _GENERAL)],
     ("auc", None): [
         Theorem("the sufficient condition of Gao and Zhou (2015)", _SMOOTH),
         Theorem("the square-loss theorem of Gao et al. (2013)", (*_BASIC, "quadratic")),
+        _FAR_APART,
     ],
-    ("multiclass", "pairwise"): [_MULTICLASS],
-    ("multiclass", "one-vs-all"): [_MULTICLASS],
-    ("multilabel", "pairwise"): [],
+    ("multiclass", "pairwise"): [
+        _MULTICLASS,
+        Theorem(
+            "its minimiser's closed form, which keeps the order of probabilities", (*_BASIC, "quadratic")
+        ),
+        _FAR_APART,
+    ],
+    ("multiclass", "one-vs-all"): [
+        _MULTICLASS,
+        Theorem("a direct argument: such a loss keeps the order of probabilities", _KEEPS_ORDER),
+    ],
+    ("multilabel", "pairwise"): [_FAR_APART],
     ("multilabel", "weighted"): [
         Theorem(
             "the reduction of Dembczyński et al. (2012), since such a loss keeps the order of probabilities",
-            _SMOOTH,
+            _KEEPS_ORDER,
         )
     ],
-    ("multilabel", "one-vs-all"): [Theorem(f"Gao and Zhou (2013), from {_CALIBRATION}", _BASIC)],
+    ("multilabel", "one-vs-all"): [
+        Theorem(f"Gao and Zhou (2013), from {_CALIBRATION}", conditions) for conditions in (_BASIC, _GENERAL)
+    ],
 }
 
 
@@ -125,12 +147,14 @@ def proof(facts: Facts, task: str, strategy: str | None) -> str | None:
 
 def _open_condition(facts: Facts, task: str, strategy: str | None) -> str:
     """Which condition stands between the loss and a theorem."""
-    theorems = _THEOREMS[task, strategy]
+    bend = facts.failures.get("convex")
+    theorems = [each for each in _THEOREMS[task, strategy] if ("convex" in each.conditions) == (bend is None)]
+    opening = f"The loss is not convex: {bend}. " if bend and theorems else ""
     for condition in theorems[0].conditions if theorems else ("defined", "convex"):
         if getattr(facts, condition) is None:
-            return f"It is open whether the loss is {_WORDS[condition]}: no proof was found."
+            return f"{opening}It is open whether the loss is {_WORDS[condition]}: no proof was found."
         if not getattr(facts, condition):
-            needs = "The theorems used here need a loss that is"
+            needs = f"{opening}The theorems used here need a loss that is"
             return f"{needs} {_WORDS[condition]}, but {facts.failures[condition]}."
     return "No theorem makes a convex pairwise loss consistent for ranking labels."
 
@@ -140,7 +164,7 @@ def _judge_form(shape: Shape, task: str, strategy: str | None) -> LossCheck:
         return LossCheck("consistent", grounds, None, shape.loss.text, task, strategy)
     if refutation := refute(shape, task, strategy):
         return LossCheck("inconsistent", *refutation, shape.loss.text, task, strategy)
-    if shape.proved or shape.facts.failures:
+    if shape.proved or "defined" in shape.facts.failures:
         reason = _open_condition(shape.facts, task, strategy)
     else:
         reason = (
@@ -159,6 +183,9 @@ def refute(shape: Shape, task: str, strategy: str | None) -> tuple[str, Countere
         return None
     searches = []
     if not (shape.facts.convex and shape.facts.calibrated):
+        saturates = all(getattr(shape.facts, condition) for condition in _SATURATING)
+        if saturates and (task, strategy) in (("multiclass", "one-vs-all"), ("multilabel", "weighted")):
+            searches.append(at_limit(shape, str(strategy)))
         searches.append(uncalibrated(shape, task, strategy))
     elif task != "binary" and (task, strategy) != ("multilabel", "one-vs-all"):
         searches.append(at_kinks(shape, task, strategy))
@@ -185,6 +212,8 @@ def _explain(shape: Shape, candidate: PossibleCounterexample, example: Counterex
     ]
     if candidate.cause == "wrong side":
         sentences.append("The scores shown are the best found; none in the right order does better.")
+    if candidate.cause == "limit":
+        sentences.append("No scores have a lower risk than ever larger multiples of those shown.")
     if not shape.proved:
         sentences.append("For a function this is checked numerically, on the values that it returned.")
     return " ".join(sentences).strip()

@@ -1,6 +1,6 @@
 """Finding a small distribution on which a loss's minimiser is not the best for the measure.
 
-`uncalibrated`, `at_kinks` and `misranked_labels` propose a `Case` with scores, and `verified` checks them.
+Each search, such as `uncalibrated`, proposes a `Case` with scores, and `verified` checks them.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,6 +30,8 @@ ZERO = -1
 # The moves that test a minimiser, as multiples of a typical difference between its scores.
 _STEPS = [Fraction(10) ** k for k in (-9, -6, -3, -1, 0, 2)]
 _NEAR = Fraction(1, 1000)
+# Scores that are multiplied by this lie beyond all those moves.
+_FAR = 1000
 _HALF = Fraction(1, 2)
 _MAX_CLASSES = 12
 _MAX_KINKS = 4
@@ -54,7 +56,8 @@ class Counterexample:
         For `binary` and `auc`, each point's "mass" and its probability "eta" of being positive. For
         `multiclass`, each class's "probability". For `multilabel`, sets of "labels" and their "probability".
     minimiser : tuple of float
-        The scores that minimise the loss: one for each point, class or label.
+        The scores that minimise the loss: one for each point, class or label. If the least loss is only
+        approached, as the sigmoid's is, ever larger multiples of these scores approach it.
     surrogate_risk : float or None
         The loss's mean at those scores; None if it is too large for a float.
     best, reached : float
@@ -177,8 +180,9 @@ def label_case(chances: Mapping[tuple[int, ...], Fraction], strategy: str) -> Ca
 class PossibleCounterexample(NamedTuple):
     """Scores that are held to minimise a case's surrogate risk, and why they miss the measure.
 
-    `cause` is "tie" or "wrong side" if the search has shown that they do, and "order" if it has only
-    found them numerically. `scale` is a typical difference between scores.
+    `cause` is "tie" or "wrong side" if the search has shown that they do, "limit" if their multiples
+    approach the least risk, and "order" if it has only found them numerically. `scale` is a typical
+    difference between scores.
     """
 
     case: Case
@@ -199,8 +203,8 @@ def verified(shape: Shape, candidate: PossibleCounterexample) -> Counterexample 
         moved = ([f + step * m for f, m in zip(scores, move)] for move in case.moves())
         return [risk(other) - lowest for other in moved]
 
-    lowest = risk(scores)
-    if candidate.cause == "tie":
+    lowest = risk([f * _FAR for f in scores] if candidate.cause == "limit" else scores)
+    if candidate.cause in ("tie", "limit"):
         holds = not any(rise.b < 0 for step in _STEPS for rise in rises(step * candidate.scale))
     elif candidate.cause == "wrong side":
         holds = not any((risk([f * -step for f in scores]) - lowest).b < 0 for step in _STEPS)
@@ -217,7 +221,7 @@ def verified(shape: Shape, candidate: PossibleCounterexample) -> Counterexample 
     printable = all(map(isfinite, minimiser)) and len(set(minimiser)) == len(set(scores))
     if not (holds and printable) or best == reached:
         return None
-    surrogate = to_float(lowest)
+    surrogate = to_float(risk(scores))
     return Counterexample(
         case.measure, case.distribution, minimiser, surrogate if isfinite(surrogate) else None, best, reached
     )
@@ -243,7 +247,9 @@ def _failing_shares(shape: Shape) -> Iterator[tuple[Fraction, Fraction]]:
     """Values η > ½, each with a best score that is not positive."""
     loss = shape.loss
     if not (shape.facts.convex and shape.proved):
-        for share in (Fraction(3, 4), Fraction(11, 20), Fraction(19, 20)):
+        # Near ½ or 1 a fault is slight, and only a proof can tell it from rounding.
+        slight = ("0.505", "0.5005", "0.999") if shape.proved else ()
+        for share in map(Fraction, ("0.75", "0.55", "0.95", *slight)):
             score = Fraction(f"{left_minimiser(loss, float(share)):.12g}")
             # Sampling first spares the proof its work on the many losses that have no such fault.
             if not sampled_best_on_left(loss, share, score):
@@ -263,6 +269,17 @@ def _failing_shares(shape: Shape) -> Iterator[tuple[Fraction, Fraction]]:
         score = Fraction(f"{left_minimiser(loss, float(share)):.12g}")
         if score := score or -Fraction(convex_minimiser(loss, np.array([float(1 - share)]))[0]):
             yield share, score
+
+
+def at_limit(shape: Shape, strategy: str) -> Iterator[PossibleCounterexample]:
+    """Three outcomes, each less likely than not. A saturating loss sends all their scores to its far end."""
+    shares = [Fraction(2, 5), Fraction(7, 20), Fraction(1, 4)]
+    if strategy == "weighted":
+        case = label_case(dict(zip([(1, 0, 0), (0, 1, 0), (0, 0, 1)], shares)), strategy)
+    else:
+        case = class_case(shares, strategy)
+    far = Fraction(f"{convex_minimiser(shape.loss, np.array([0.75]))[0]:.12g}") or Fraction(1)
+    yield PossibleCounterexample(case, [-far] * 3, "limit", far)
 
 
 def at_kinks(shape: Shape, task: str, strategy: str | None) -> Iterator[PossibleCounterexample]:

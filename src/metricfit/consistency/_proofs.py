@@ -1,12 +1,14 @@
 """Establishing the shape of a formula on the whole real line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from metricfit._objectives.formula import Loss, Step
 from metricfit.consistency._algebra import (
@@ -29,6 +31,7 @@ from metricfit.consistency._signs import HALF_LINE, Cell, Operations, Point, Sig
 
 # The work allowed for one question: a second or so.
 _BUDGET = 1_500_000
+_MAX_RANGES = 60
 GAVE_UP = (Undecided, Undefined, RecursionError)
 
 
@@ -43,6 +46,9 @@ class Facts:
     differentiable: bool | None = None
     non_increasing: bool | None = None
     quadratic: bool | None = None
+    # These two are asked only of a loss that is not known to be convex.
+    generally_calibrated: bool | None = None
+    saturating: bool | None = None
     # For a condition that fails, a clause that says where.
     failures: dict[str, str] = field(default_factory=dict)
 
@@ -147,6 +153,13 @@ class ProvedShape:
         if self.facts.convex:
             for question in (self._calibrated, self._non_increasing, self._bounded_below, self._quadratic):
                 self._ask(question)
+        elif self._slopes:
+            self._ask(self._calibrated_by_slopes)
+            if not self.facts.generally_calibrated:
+                self._ask(self._calibrated_by_margin)
+        if self.facts.generally_calibrated:
+            for question in (self._non_increasing, self._bounded_below, self._saturating):
+                self._ask(question)
 
     def allow(self) -> None:
         """Grant the budget for one more question. Past it, the other methods raise `Undecided`."""
@@ -224,22 +237,63 @@ class ProvedShape:
         else:
             self.facts.calibrated = True
 
+    def _calibrated_by_slopes(self) -> None:
+        """If the loss falls from 0 no slower than it fell before, a small score beats φ(0) at any η > ½."""
+        right = self._start_slope(1)
+        change = self._algebra.add(right, self._start_slope(-1))
+        if self._signs.of_constant(right) < 0 and self._signs.of_constant(change) <= 0:
+            self._calibrated_by_level(self._exact(Fraction(0)))
+
+    def _calibrated_by_margin(self) -> None:
+        """If φ(u) < φ(-u), the score u beats their mean at any η > ½. Samples only suggest which u to try."""
+        margins = np.geomspace(1e-9, 1e9, 1801)
+        with np.errstate(all="ignore"):
+            right, wrong = self.loss.value(margins), self.loss.value(-margins)
+            best = np.where(right < wrong, right + wrong, np.inf).argmin()
+        u = Fraction(f"{margins[best]:.3g}")
+        if self._signs.of_constant(self._algebra.subtract(self._exact(u), self._exact(-u))) < 0:
+            self._calibrated_by_level(self._risk(Fraction(1, 2), self._exact(u), self._exact(-u)))
+
+    def _calibrated_by_level(self, level: Sum) -> None:
+        """Given a level above the least risk H at every η > ½, prove that no negative margin costs less.
+
+        A score -u of the wrong sign has the risk r·risk(u) + (1 - r)·φ(-u), where r = (1 - η)/η. That is
+        then at least r·H + (1 - r)·level, which is above H, as the definition of calibration demands.
+        """
+        excesses = ((self._algebra.subtract(wrong, level), cell) for cell, wrong in self._pieces[-1])
+        signs = (sign for excess in excesses for _, sign in self._signs.pattern(*excess))
+        if self._well_above(Fraction(0), level) or all(sign >= 0 for sign in signs):
+            self.facts.generally_calibrated = True
+
     def _non_increasing(self) -> None:
+        pieces = [(side, piece) for side in (-1, 1) for piece in self._slopes[side]]
         # The slope of a convex function only grows, so the last piece settles this.
-        cell, slope = self._slopes[1][-1]
-        for part, sign in self._signs.pattern(slope, cell):
-            if sign > 0:
-                return self.facts.fail("non_increasing", f"it rises at {_show_place(1, part.inside())}")
+        for side, (cell, slope) in pieces[-1:] if self.facts.convex else pieces:
+            for part, sign in self._signs.pattern(slope, cell):
+                if side * sign > 0:
+                    place = _show_place(side, part.inside())
+                    return self.facts.fail("non_increasing", f"it rises at {place}")
         self.facts.non_increasing = True
 
+    def _saturating(self) -> None:
+        """Settle whether φ(t) + φ(-t) never grows with |t|."""
+        for cell, right, wrong in self._both_sides():
+            for part, sign in self._signs.pattern(
+                self._algebra.derivative(self._algebra.add(right, wrong)), cell
+            ):
+                if sign > 0:
+                    return self.facts.fail("saturating", f"that sum grows at {_show_place(1, part.inside())}")
+        self.facts.saturating = True
+
     def _bounded_below(self) -> None:
-        """Settle whether the right tail is bounded. A calibrated convex loss grows to the left."""
-        if not self.facts.calibrated:
+        """Settle whether the right tail is bounded. Either proof of calibration has bounded the left one."""
+        if not (self.facts.calibrated or self.facts.generally_calibrated):
             return
         algebra = self._algebra
         (cell, value), (_, slope) = self._pieces[1][-1], self._slopes[1][-1]
         tail = between(cell.inside(), float("inf"))
-        if self.facts.non_increasing is False or algebra.enclose(value, tail).a > float("-inf"):
+        ends_rising = self.facts.convex and self.facts.non_increasing is False
+        if ends_rising or algebra.enclose(value, tail).a > float("-inf"):
             self.facts.bounded_below = True
         elif algebra.enclose(algebra.times(slope, U), tail).b < 0:
             self.facts.fail("bounded_below", "it falls without limit as t grows")
@@ -259,6 +313,9 @@ class ProvedShape:
 
     def value(self, t: Fraction) -> Interval:
         """Bounds on φ(t)."""
+        return self._bounds(exactly(t))
+
+    def _bounds(self, t: Interval) -> Interval:
         steps = self.loss.steps
         self._algebra.spend(sum(250 if step.op in ("^", "exp", "log") else 25 for step in steps) // 2)
         return formula_value(steps, t)
@@ -278,19 +335,40 @@ class ProvedShape:
 
     def best_on_left(self, share: Fraction, score: Fraction) -> bool:
         """Prove that risk(t) - risk(score) ≥ 0 for t > 0, where risk(t) = share·φ(t) + (1 - share)·φ(-t)."""
-        algebra, signs = self._algebra, self._signs
-
-        def exact(t: Fraction) -> Sum:
-            constant = [Step("number", number=t) if step.op == "t" else step for step in self.loss.steps]
-            return _smooth_pieces(signs, constant, 1)[0].value
-
-        def risk(right: Sum, wrong: Sum) -> Sum:
-            return algebra.add(algebra.scale(right, share), algebra.scale(wrong, 1 - share))
-
-        lowest = risk(exact(score), exact(-score))
-        return all(
+        lowest = self._risk(share, self._exact(score), self._exact(-score))
+        return self._well_above(share, lowest) or all(
             sign >= 0
-            for cell, right in self._pieces[1]
-            for part, wrong in _smooth_pieces(signs, self.loss.steps, -1, cell)
-            for _, sign in signs.pattern(algebra.subtract(risk(right, wrong), lowest), part)
+            for cell, right, wrong in self._both_sides()
+            for _, sign in self._signs.pattern(
+                self._algebra.subtract(self._risk(share, right, wrong), lowest), cell
+            )
         )
+
+    def _well_above(self, share: Fraction, level: Sum) -> bool:
+        """Whether bounds on a few ranges show that share·φ(u) + (1 - share)·φ(-u) > level for all u ≥ 0."""
+        least, pending = self._algebra.enclose(level), [HALF_LINE]
+        if sign_of(self.value(Fraction(0)) - least) <= 0:
+            return False
+        for _ in range(_MAX_RANGES):
+            cell = pending.pop()
+            u = between(cell.start.low, cell.end.high if cell.end else float("inf"))
+            risk = exactly(share) * self._bounds(u) + exactly(1 - share) * self._bounds(-u)
+            if sign_of(risk - least) <= 0:
+                middle = Point.of(cell.inside())
+                pending += [Cell(middle, cell.end), Cell(cell.start, middle)]
+            if not pending:
+                return True
+        return False
+
+    def _exact(self, t: Fraction) -> Sum:
+        constant = [Step("number", number=t) if step.op == "t" else step for step in self.loss.steps]
+        return _smooth_pieces(self._signs, constant, 1)[0].value
+
+    def _risk(self, share: Fraction, right: Sum, wrong: Sum) -> Sum:
+        return self._algebra.add(self._algebra.scale(right, share), self._algebra.scale(wrong, 1 - share))
+
+    def _both_sides(self) -> Iterator[tuple[Cell, Sum, Sum]]:
+        """Cells that cover the half line, each with one expression for φ(u) and one for φ(-u)."""
+        for cell, right in self._pieces[1]:
+            for part, wrong in _smooth_pieces(self._signs, self.loss.steps, -1, cell):
+                yield part, right, wrong
