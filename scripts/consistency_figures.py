@@ -1,76 +1,24 @@
 """Draw the pictures of docs/consistency.md into docs/images."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.neighbors import KNeighborsClassifier
 
 from metricfit import AUCClassifier, RobustKNNClassifier
 from metricfit._report.charts import house_style
-from metricfit._types import Array
-from metricfit.consistency import Problem, bayes_gap, check_loss
+from metricfit.consistency import CentredForestClassifier, HistogramClassifier, Problem, bayes_gap, check_loss
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "images"
 SIZES = (100, 300, 1000, 3000, 10_000, 30_000)
 GOOD = {"color": "#1f5fa8"}
 BAD = {"color": "#c2570c", "marker": "s", "linestyle": "--"}
 ALSO_BAD = {"color": "#5b6676", "marker": "^", "linestyle": "-."}
-
-
-class PartitionRule(ClassifierMixin, BaseEstimator):
-    """A majority vote in the cell of the unit square that holds the query, averaged over partitions."""
-
-    def cells(self, X: Array) -> list[Array]:
-        """For each partition, a number for each row's cell."""
-        raise NotImplementedError
-
-    def fit(self, X: Array, y: Array) -> "PartitionRule":
-        self.votes_ = []
-        for cells in self.cells(X):
-            names, index = np.unique(cells, return_inverse=True)
-            self.votes_.append((names, np.sign(np.bincount(index, 2 * y - 1))))
-        return self
-
-    def predict(self, X: Array) -> Array:
-        total = np.zeros(len(X))
-        for cells, (names, votes) in zip(self.cells(X), self.votes_):
-            index = np.minimum(np.searchsorted(names, cells), len(names) - 1)
-            total += np.where(names[index] == cells, votes[index], 0)
-        return (total > 0).astype(int)
-
-
-class Histogram(PartitionRule):
-    def __init__(self, bins: int) -> None:
-        self.bins = bins
-
-    def cells(self, X: Array) -> list[Array]:
-        return [np.floor(X * self.bins) @ [1, self.bins]]
-
-
-class CentredForest(PartitionRule):
-    """Each node halves its cell along a random coordinate, whatever the labels."""
-
-    def __init__(self, depth: int, trees: int = 11) -> None:
-        self.depth = depth
-        self.trees = trees
-
-    def cells(self, X: Array) -> list[Array]:
-        return [self._leaves(X.copy(), tree) for tree in range(self.trees)]
-
-    def _leaves(self, X: Array, tree: int) -> Array:
-        # A node is named by a hash of the path to it, and the hash's top bit picks its coordinate.
-        node, rows = np.full(len(X), tree, dtype=np.uint64), np.arange(len(X))
-        for _ in range(self.depth):
-            node = (node ^ (node >> np.uint64(29)) ^ np.uint64(12345)) * np.uint64(0x9E3779B97F4A7C15)
-            coordinate = (node >> np.uint64(63)).astype(np.intp)
-            upper, X[rows, coordinate] = np.divmod(2 * X[rows, coordinate], 1)
-            node += upper.astype(np.uint64)
-        return node
 
 
 def growing_k(n: int) -> int:
@@ -98,16 +46,17 @@ def partitions(figure: Figure) -> None:
     disc = Problem(
         lambda n, rng: rng.random((n, 2)), lambda X: np.clip(1.6 - 3 * np.hypot(*(X - 0.5).T), 0.1, 0.9)
     )
+    forest = partial(CentredForestClassifier, n_estimators=11)
     rules: dict[str, list[tuple[str, Any]]] = {
         "Histogram rule": [
-            ("√n bins a side: cells stay nearly empty", lambda n: Histogram(round(n**0.5))),
-            ("3 bins a side: cells do not shrink", Histogram(3)),
-            ("∛n bins a side", lambda n: Histogram(round(n ** (1 / 3)))),
+            ("√n bins a side: cells stay nearly empty", lambda n: HistogramClassifier(round(n**0.5))),
+            ("3 bins a side: cells do not shrink", HistogramClassifier(3)),
+            ("The default: ∜n bins a side", HistogramClassifier()),
         ],
         "Centred forest": [
-            ("Depth √n: cells empty out", lambda n: CentredForest(round(n**0.5))),
-            ("Depth 3: cells do not shrink", CentredForest(3)),
-            ("Depth ½ log₂ n", lambda n: CentredForest(round(np.log2(n) / 2))),
+            ("Depth √n: cells empty out", lambda n: forest(round(n**0.5))),
+            ("Depth 3: cells do not shrink", forest(3)),
+            ("The default: depth ⅔ log₂ n", forest()),
         ],
     }
     for axes, (title, lines) in zip(figure.subplots(1, 2, sharey=True), rules.items()):

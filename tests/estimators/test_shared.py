@@ -18,10 +18,15 @@ from metricfit._estimators.linear import LinearClassifier
 from metricfit.baselines import NHERDClassifier
 from metricfit.consistency import SurrogateClassifier
 
+# The deep forest runs with very few trees here.
+pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+
 # Settings that keep hundreds of small fits quick. Other estimators run with their defaults.
 ARGUMENTS = {
     "NoiseCorrectedClassifier": {"estimator": LogisticRegression(), "cv": 2},
     "MetricClassifier": {"model": "linear"},
+    "CentredForestClassifier": {"n_estimators": 10},
+    "DeepForestClassifier": {"n_estimators": 6, "max_levels": 2},
 }
 # The first of these settings that an estimator has is searched over.
 GRIDS = {
@@ -30,6 +35,9 @@ GRIDS = {
     "n_neighbors": [5, 15],
     "estimator__C": [0.1, 1.0],
     "metric": ["auc", "ap"],
+    "bins": [2, 3],
+    "depth": [3, 6],
+    "leaf_size": [5, 15],
 }
 
 

@@ -9,24 +9,41 @@ from metricfit.consistency._gap import BayesGap, Problem, bayes_gap
 from metricfit.consistency._psi import psi_transform
 
 if TYPE_CHECKING:
+    from metricfit.consistency._deep_forest import DeepForestClassifier
+    from metricfit.consistency._partitions import CentredForestClassifier, HistogramClassifier
+    from metricfit.consistency._stone import StoneConditions, stone_conditions
     from metricfit.consistency._surrogate import SurrogateClassifier
 
 __all__ = [
     "BayesGap",
+    "CentredForestClassifier",
     "Counterexample",
+    "DeepForestClassifier",
+    "HistogramClassifier",
     "LossCheck",
     "Problem",
+    "StoneConditions",
     "SurrogateClassifier",
     "bayes_gap",
     "check_loss",
     "psi_transform",
+    "stone_conditions",
 ]
+
+# These load on first use, so that `check-loss` does not pay for scikit-learn.
+_HOMES = {
+    "CentredForestClassifier": "_partitions",
+    "DeepForestClassifier": "_deep_forest",
+    "HistogramClassifier": "_partitions",
+    "StoneConditions": "_stone",
+    "SurrogateClassifier": "_surrogate",
+    "stone_conditions": "_stone",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # The estimator loads on first use, so that `check-loss` does not pay for scikit-learn.
-    if name == "SurrogateClassifier":
-        return import_module("metricfit.consistency._surrogate").SurrogateClassifier
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

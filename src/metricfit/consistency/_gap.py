@@ -66,7 +66,7 @@ PROBLEMS = {
 }
 
 
-def _draw(problem: Problem, n: int, rng: np.random.Generator) -> tuple[Any, Array]:
+def draw_rows(problem: Problem, n: int, rng: np.random.Generator) -> tuple[Any, Array]:
     """n rows, and each one's probability of each class."""
     X = problem.sample(n, rng)
     if len(np.shape(X)) != 2 or np.shape(X)[0] != n:
@@ -84,11 +84,33 @@ def _draw(problem: Problem, n: int, rng: np.random.Generator) -> tuple[Any, Arra
     return X, eta
 
 
-def _fitted(estimator: Any, X: Any, y: Array, rng: np.random.Generator) -> Any:
-    from sklearn.base import clone
-    from sklearn.dummy import DummyClassifier
+def draw_labels(eta: Array, rng: np.random.Generator) -> Array:
+    """A class for each row of probabilities."""
+    return (rng.random((len(eta), 1)) >= eta.cumsum(axis=1)[:, :-1]).sum(axis=1)
 
-    model = estimator(len(y)) if callable(estimator) and not hasattr(estimator, "fit") else estimator
+
+def checked_problem(problem: str | Problem) -> Problem:
+    if isinstance(problem, str):
+        return PROBLEMS[check_choice("problem", problem, PROBLEMS)]
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"problem cannot be {quote(problem)}. Give a Problem, or one of: {', '.join(PROBLEMS)}."
+        )
+    return problem
+
+
+def checked_sizes(sizes: Iterable[int]) -> list[int]:
+    counts = [checked_count("Each size", n) for n in (sizes if isinstance(sizes, Iterable) else [sizes])]
+    if not counts:
+        raise InputError("sizes is empty. Give one or more sizes, as numbers of training rows.")
+    return counts
+
+
+def model_for(estimator: Any, n: int, rng: np.random.Generator) -> Any:
+    """A seeded copy of the classifier that is to learn from n rows."""
+    from sklearn.base import clone
+
+    model = estimator(n) if callable(estimator) and not hasattr(estimator, "fit") else estimator
     if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
         raise InputError(
             f"estimator cannot be {quote(model)}. Give an instance of a scikit-learn classifier, "
@@ -96,7 +118,13 @@ def _fitted(estimator: Any, X: Any, y: Array, rng: np.random.Generator) -> Any:
         )
     params = model.get_params()
     unseeded = [key for key in params if key.endswith("random_state") and params[key] is None]
-    model = clone(model).set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
+    return clone(model).set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
+
+
+def _fitted(estimator: Any, X: Any, y: Array, rng: np.random.Generator) -> Any:
+    from sklearn.dummy import DummyClassifier
+
+    model = model_for(estimator, len(y), rng)
     # A tiny sample may hold one class, which many classifiers refuse.
     return (model if np.ptp(y) else DummyClassifier()).fit(X, y)
 
@@ -215,15 +243,9 @@ def bayes_gap(
 
     from metricfit._estimators.base import seed_of
 
-    if isinstance(problem, str):
-        problem = PROBLEMS[check_choice("problem", problem, PROBLEMS)]
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"problem cannot be {quote(problem)}. Give a Problem, or one of: {', '.join(PROBLEMS)}."
-        )
-    counts = [checked_count("Each size", n) for n in (sizes if isinstance(sizes, Iterable) else [sizes])]
-    if not counts or checked_count("repeats", repeats) < 2:
-        raise InputError("bayes_gap needs one or more sizes, and repeats of 2 or more for its intervals.")
+    problem, counts = checked_problem(problem), checked_sizes(sizes)
+    if checked_count("repeats", repeats) < 2:
+        raise InputError("bayes_gap needs repeats of 2 or more for its intervals.")
     rates = None if noise_rates is None else parse_known_rates(noise_rates, _NO_AUTO)
     check_choice("metric", metric, ("accuracy", "auc"))
     checked_count("test_size", test_size)
@@ -232,11 +254,11 @@ def bayes_gap(
 
     def run(n: int, repeat: int) -> tuple[float, float]:
         rng = np.random.default_rng([seed, n, repeat])
-        X, eta = _draw(problem, n, rng)
+        X, eta = draw_rows(problem, n, rng)
         if eta.shape[1] > 2 and (rates or metric == "auc"):
             raise InputError('noise_rates and metric="auc" need a problem with two classes.')
-        y = (rng.random((n, 1)) >= eta.cumsum(axis=1)[:, :-1]).sum(axis=1)
-        test = _draw(problem, test_size, rng)
+        y = draw_labels(eta, rng)
+        test = draw_rows(problem, test_size, rng)
         model = _fitted(estimator, X, flip(y, rates, random_state=rng) if rates else y, rng)
         return _auc_gap(model, *test, tie_tolerance) if metric == "auc" else _error_gap(model, *test)
 
