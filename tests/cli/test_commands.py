@@ -138,6 +138,7 @@ def test_every_command_that_reads_data_has_every_data_option(command):
         "scores",
         "amount",
         "against",
+        "remember",
     }
     offered = {parameter.name for parameter in build().commands[command].params}
     assert offered >= needed | {"memory", "threads", "seed", "scheduler"}

@@ -188,7 +188,10 @@ def test_id_like_columns_are_left_out_but_measurements_are_not(save, frame):
     )
     table = read(path := save(wide))
     assert table.schema.features == ("amount", "age", "rate", "income", "reading", "city")
-    assert noted(table, "ID-like", '"number", "code", "customer_id", "account"')
+    assert noted(table, "ID-like", '"number", "code".') and table.schema.keys[:2] == (
+        "customer_id",
+        "account",
+    )
     assert "number" in read(path, types=["number=number"]).schema.numbers
 
 

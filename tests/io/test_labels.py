@@ -86,7 +86,7 @@ def test_a_prefix_of_one_class_is_enough(save, short_prefix, ascending):
 
 
 def test_roles_are_read_and_only_a_time_of_dates_is_a_feature(save, frame):
-    frame = frame.assign(day="2024-01-02", who=["a", "A ", "b"] * 100, seen=["", "yes", "0"] * 100)
+    frame = frame.assign(day="2024-01-02", who=["a", "a ", "A"] * 100, seen=["", "yes", "0"] * 100)
     table = read(save(frame), weight="RATE", time="day", group="who", checked="seen", ignore="age")
     assert table.schema.features == ("amount", "day", "city")
     assert table.weight.tolist() == frame.rate.tolist() and set(table.time) == {1704153600}

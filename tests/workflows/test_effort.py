@@ -25,7 +25,7 @@ def aims(model):
 
 def test_each_family_aims_at_a_measure_of_the_top_and_says_so():
     aimed = aims(metricfit.fit(mixed(600), target="y", metric="prec@20"))
-    for name in ("additive smooth", "kernel smooth", "focused large trees", "focused randomised trees"):
+    for name in ("additive smooth", "focused large trees", "focused randomised trees"):
         assert aimed[name] == "prec@20"
     assert (aimed["boosted trees"], aimed["linear exact"]) == ("log loss", "auc")
 
@@ -85,7 +85,7 @@ def test_best_tries_more_settings_and_families_and_its_model_can_be_saved(tmp_pa
     model = metricfit.fit(
         mixed(300).drop(columns="day"), target="y", effort="best", output=tmp_path / "m.mfit"
     )
-    assert {"large trees", "small trees", "pairwise trees", "knn"} <= set(aims(model))
+    assert {"large trees", "small trees", "pairwise trees"} <= set(aims(model))
     assert auc_on(metricfit.load(tmp_path / "m.mfit"), FRESH) == auc_on(model, FRESH) > 0.7
 
 

@@ -58,9 +58,9 @@ def test_the_manual_lists_every_code_with_its_level():
     used |= {(code, level) for level, code in re.findall(r'\("(info|warning)", "([a-z-]+)"\):', source)}
     used |= {(code, "warning") for code in re.findall(r'HealthStatus\.alarm\(\s*"([a-z-]+)"', source)}
     listed = re.findall(
-        r"^\| `([a-z-]+)` \| (info|warning) ", (DOCS / "findings.md").read_text("utf-8"), re.MULTILINE
+        r"^\| `([a-z-]+)` \| ([a-z ]+) \|", (DOCS / "findings.md").read_text("utf-8"), re.MULTILINE
     )
-    assert used == set(listed)
+    assert used == {(code, level) for code, levels in listed for level in levels.split(" or ")}
 
 
 def test_a_warning_that_a_test_did_not_expect_fails_it():

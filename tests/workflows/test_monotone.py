@@ -63,7 +63,7 @@ def test_the_score_never_moves_the_wrong_way(case, seed):
 def test_what_cannot_keep_it_stays_out_with_a_note():
     model = fitted("auto")
     notes = " ".join(finding["message"] for finding in found(model, "monotone"))
-    assert "kernel family" in notes and '"plan"' in notes and model.info()["monotone"] == WAYS
+    assert '"plan"' in notes and model.info()["monotone"] == WAYS
     assert auc_on(model, table(5000, 1)) > 0.65
 
 

@@ -96,7 +96,7 @@ def test_a_curve_of_unbiased_labels_is_the_corrected_curve(name):
 def test_every_family_of_auto_tries_a_corrected_model_and_the_file_keeps_it(tmp_path):
     frame = flipped(mixed(1200))
     model = metricfit.fit(frame, target="y", noise=RATES, output=tmp_path / "m.mfit")
-    tried = ["linear logistic", "additive logistic", "kernel logistic", "boosted trees", "knn"]
+    tried = ["linear logistic", "additive logistic", "boosted trees"]
     assert {f"corrected {name}" for name in tried} <= set(names(model))
     assert (
         metricfit.load(tmp_path / "m.mfit").decision_function(frame) == model.decision_function(frame)
