@@ -15,15 +15,15 @@ FOLDER = data.FOLDER.parent / "arena"
 
 
 def measure(name: str, facts: dict, seed: int) -> tuple[float, float]:
-    """The test AUC, and the seconds that `fit` took on one thread."""
+    """The test AUC, and the CPU seconds that `fit` took on one thread."""
     frame = pd.read_csv(FOLDER / f"{name}.csv.gz", low_memory=False)
     tested, target = frame.pop("fold") == 0, facts["target"]
     types = dict.fromkeys(facts["categorical"], "category")
-    start = time.perf_counter()
+    start = time.process_time()
     model = metricfit.fit(
         frame[~tested], target=target, positive=facts["positive"], types=types, threads=1, seed=seed
     )
-    seconds, test = time.perf_counter() - start, frame[tested]
+    seconds, test = time.process_time() - start, frame[tested]
     return metricfit.metrics.auc(test[target] == facts["positive"], model.decision_function(test)), seconds
 
 

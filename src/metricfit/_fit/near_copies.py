@@ -24,7 +24,8 @@ _CLOSE = 0.05  # Two numbers are close if no more than this share of the rows li
 _MOST = 0.7  # Close cells count only if this share of the columns agree.
 # The log of the odds against a row having a link by chance: to believe in near copies, and then to find them.
 _SURE, _LIKELY = 6.0, 2.0
-# Rows that share so many measurements are of one person or case, even if their labels agree but little.
+# Rows that share so many measurements are of one person, even if their labels agree but little. That holds
+# if most rows have such others: derived columns can agree in a few.
 _MEASUREMENTS, _SOME_AGREEMENT, _LARGEST_MEAN_SIZE, _CODE_SHARE = 3, 0.1, 30, 0.02
 
 
@@ -66,23 +67,27 @@ def near_copies(rows: LabelledRows, encoding: Encoding, seen: Array) -> Array | 
     surprise, equal = _compared(list(columns.values()), first, second)
     places, rates, needed = np.array(list(columns)), screen.counts() / seen, math.log(total) + _SURE
 
-    linked = _evidence(surprise, equal) > needed
-    if not linked.any():
+    def confirmed(linked: Array, least: float) -> Array | None:
+        """Every set of the sample, if their labels agree as those of these links do."""
+        if agreement(_sets(first[linked], second[linked], len(screen)), screen.y, rates) < least:
+            return None
+        shared = (surprise[:, linked] > 0).mean(axis=1) > 0.5
+        leader = _every_set(rows, places[shared], total) if shared.sum() > 1 else np.arange(len(rows))
+        return leader if agreement(leader, rows.y, rows.counts() / seen) >= least else None
+
+    if not (linked := _evidence(surprise, equal) > needed).any():
         return None
-    if agreement(_sets(first[linked], second[linked], len(screen)), screen.y, rates) < SAME_LABEL:
-        measured = np.array([_has_fractions(screen, encoding, place) for place in places])
-        linked = equal[measured].sum(axis=0) >= _MEASUREMENTS
-        linked &= _evidence(surprise * equal * measured[:, None], equal) > needed
-        leader = _sets(first[linked], second[linked], len(screen))
-        if agreement(leader, screen.y, rates) < _SOME_AGREEMENT:
-            return None
-        # A shop's rows share its measurements too, but there are many, or a code names the shop.
-        is_code = np.array([column.equal.mean() < _CODE_SHARE for column in columns.values()]) & ~measured
-        is_crowded = np.mean(np.bincount(leader)[leader]) > _LARGEST_MEAN_SIZE * len(screen) / total + 1
-        if is_crowded or equal[is_code][:, linked].all(axis=1).any():
-            return None
-    shared = (surprise[:, linked] > 0).mean(axis=1) > 0.5
-    return _every_set(rows, places[shared], total) if shared.sum() > 1 else None
+    if (leader := confirmed(linked, SAME_LABEL)) is not None:
+        return leader
+    measured = np.array([_has_fractions(screen, encoding, place) for place in places])
+    linked = equal[measured].sum(axis=0) >= _MEASUREMENTS
+    linked &= _evidence(surprise * equal * measured[:, None], equal) > needed
+    # A shop's rows share its measurements too, but a code names the shop, or they are many.
+    is_code = np.array([column.equal.mean() < _CODE_SHARE for column in columns.values()]) & ~measured
+    if equal[is_code][:, linked].all(axis=1).any() or (leader := confirmed(linked, _SOME_AGREEMENT)) is None:
+        return None
+    others, rate = np.bincount(leader)[leader] - 1, len(rows) / total
+    return leader if np.mean(others > 0) > rate / 2 and others.mean() < _LARGEST_MEAN_SIZE * rate else None
 
 
 def _every_set(rows: LabelledRows, places: Array, total: int) -> Array:
