@@ -31,7 +31,7 @@ from metricfit._types import Array
 from metricfit.metrics._curve import Curve, non_decreasing
 
 LUCK_WIDENING = 1.15  # The luck that is taken out has an error of its own.
-_COMPARED_ROWS = 300  # The default model is tried on splits until they hold so many of the rarer class.
+_COMPARED_ROWS = 150  # The default model is tried on splits until they hold so many of the rarer class.
 
 
 class _OneOf(HeldOutScores):
