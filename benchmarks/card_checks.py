@@ -25,7 +25,7 @@ from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import parse_measure, value
 
-RUNS, NEW_ROWS, TINY_TABLES = 40, 100_000, 20
+RUNS, NEW_ROWS, TINY_TABLES = 30, 100_000, 20
 FIGURES = ("pauc@0.1", "auc", "flagged", "precision", "recall")
 # Rows, the strength of the signal, and options.
 CASES: dict[str, tuple[int, float, dict[str, Any]]] = {

@@ -73,8 +73,10 @@ def card_sentences(result: Result) -> list[str]:
     if default := card["default"]:
         key, lead = default["metric"], default["lead"]
         noise = ", which is within noise" if lead["low"] <= 0 <= lead["high"] else ""
+        ahead = {"value": -lead["value"], "low": -lead["high"], "high": -lead["low"]}
+        outcome = f"gives up {ranged(lead)}" if lead["value"] >= 0 else f"is ahead by {ranged(ahead)}"
         sentences.append(
             f"The default model reaches {key} {decimal(default['value'])} on {count(default['rows'])} "
-            f"held-out rows. There, the card gives up {ranged(lead)}{noise}."
+            f"held-out rows. There, the card {outcome}{noise}."
         )
     return sentences
