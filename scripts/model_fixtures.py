@@ -1,10 +1,12 @@
-"""Write the model files, rows and expected scores of a new format version to tests/fixtures.
+"""Write the model files, a state folder, rows and expected scores of a new format version to tests/fixtures.
 
 Run it once, when the version is raised. The fixtures of a released version never change.
 """
 
 import json
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -81,10 +83,35 @@ def codes(rows: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame({"till": till, "shop": [f"café {n}" for n in shop], "outcome": outcome})
 
 
+def state_folder(folder: Path) -> None:
+    """A folder whose sample has dropped rows, with weights and people; a new file; and what they give."""
+
+    def write(path: Path, rows: int, seed: int) -> Path:
+        frame = table(rows, seed)[["age", "shop", "outcome"]]
+        frame.assign(w=1 + 9 * (frame.index % 50 == 0), customer_id=frame.index % 900).to_csv(
+            path, index=False
+        )
+        return path
+
+    options: dict[str, Any] = {"target": "outcome", "positive": "fraud", "weight": "w"}
+    options |= {"model": "linear", "solver": "exact", "memory": "10kB"}
+    folder.mkdir()
+    new = write(folder / "people.csv", SCORED_ROWS, 1)
+    with tempfile.TemporaryDirectory(prefix="metricfit") as scratch:
+        state = Path(scratch) / "state"
+        metricfit.fit(write(Path(scratch) / "first.csv", 7000, 0), state=state, **options)
+        shutil.copytree(state, folder / "people", ignore=shutil.ignore_patterns("lock"))
+        model = metricfit.fit(new, state=state, **options)
+    counts = {key: model.summary[key] for key in ("rows", "positives")}
+    expected = {"options": options, **counts, "scores": model.decision_function(new).tolist()}
+    (folder / "expected.json").write_text(json.dumps({"people": expected}, indent=1) + "\n")
+
+
 def main() -> None:
     if FOLDER.exists():
         sys.exit(f"{FOLDER} exists. Raise FORMAT_VERSION first.")
     FOLDER.mkdir(parents=True)
+    state_folder(FOLDER.with_name(f"state-{FORMAT_VERSION}"))
     new = table(SCORED_ROWS, 1)
     new.loc[0, ["shop", "amount"]] = "never seen", 1e9
     new.to_csv(FOLDER / "rows.csv", index=False)
