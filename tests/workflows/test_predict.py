@@ -35,3 +35,10 @@ def test_explain_takes_the_row_that_score_one_takes():
     model, row = linear(gaussian(1000, columns=2)), {"x0": 1.5, "x1": None, "remark": "late"}
     (explained,) = model.explain(row, top=1).to_pylist()
     assert explained["score"] == pytest.approx(model.score_one(row).score) and explained["reason_1"] == "x0"
+
+
+@pytest.mark.expects("unreadable-cells")
+def test_rows_are_scored_whose_weights_are_not_known_yet():
+    frame = gaussian(1000).assign(cost=1 + np.arange(1000) % 3)
+    model = linear(frame, weight="cost")
+    assert (model.decision_function(frame.assign(cost="pending")) == model.decision_function(frame)).all()

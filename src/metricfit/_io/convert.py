@@ -232,7 +232,7 @@ class Converter:
             # Only the periods need it, and do without such a row.
             chunk.tally.count("no time", np.count_nonzero(wrong & used), self.names[at])
             return np.where(wrong, np.nan, values)
-        if role == "weight" and self.schema.watched and role not in self.schema.asked:
+        if role == "weight" and self.plan.may_lack_weights:
             return np.where(wrong, np.nan, values)
         if (wrong & used).any():
             need = _NEEDED.get(role, "a finite score")

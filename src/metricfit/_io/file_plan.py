@@ -214,6 +214,11 @@ class FilePlan:
         self._style_dates(date_rules, first, options.date_order, look_ahead)
         self.wanted = self._wanted(features, plain, source.sparse)
 
+    @property
+    def may_lack_weights(self) -> bool:
+        """Whether the weights are only training's, which the alarms use where they can be read."""
+        return self.schema.watched and "weight" not in self.schema.asked
+
     def _locate(self, source: Source, labelled: bool) -> None:
         """Find each feature and kept column by its name, and each role's column by the role."""
         schema, names = self.schema, self.names
@@ -328,8 +333,9 @@ class FilePlan:
             if at in surveys and proofs[at] in (None, rules[at].decimal):
                 style = weighed(style, surveys[at], scoring=not self.training)
             self.numbers[at] = style
+        spared = self.roles.get("weight") if self.may_lack_weights else None
         for at, survey in surveys.items():
-            if not survey.numbers or survey.unit:
+            if (not survey.numbers or survey.unit) and at != spared:
                 parsed = numbers.parse(first.columns[at], self.numbers[at].rule, self.declared[at])
                 self._check_kind(first, at, parsed, "words", "numbers")
         self.conflicting |= any(survey.only["."] and survey.only[","] for survey in surveys.values())
