@@ -45,6 +45,16 @@ def test_an_absolute_time_that_a_backtest_favours_is_kept():
         assert "Kept" in found(model, "date-parts")[0]["message"] and auc_on(model, frame) > 0.75
 
 
+def test_the_date_of_a_last_visit_describes_shuffled_rows_and_does_not_order_them():
+    rng, today = np.random.default_rng(0), pd.Timestamp("2025-01-01")
+    away, age, x = rng.exponential(30, 3000).round(), rng.uniform(0, 700, 3000), rng.normal(size=3000)
+    frame = pd.DataFrame({"last_login": today - pd.to_timedelta(away, "D"), "x": x})
+    frame["y"] = rng.logistic(size=3000) < away / 20 + x - age / 200
+    assert not linear(frame).summary["backtest"]
+    booked = linear(frame.assign(booked=today - pd.to_timedelta(age, "D")))
+    assert 'along "booked"' in booked.summary["held_out"]["method"]
+
+
 @pytest.mark.expects("few-windows", "leak")
 def test_a_month_that_comes_round_again_and_a_date_of_birth_stay():
     rng = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from metricfit._types import Array
 FEWEST_WINDOWS = 3
 _YEARS = 1950, 2100
 _LIFETIME = 25 * 365 * DAY  # Dates spread over longer describe the rows, and do not order them.
-_TENURE_NAME = re.compile(r"(?i)join|sign.?up|regist|enrol|hire|since")
+_TENURE_NAME = re.compile(r"(?i)join|sign.?up|regist|enrol|hire|since|first|last|latest|prev|expir")
 _FILLED = 0.95  # The share of the rows that must have a time.
 _SORTED, _COUNTING = 0.9, 0.95  # Rank correlations: of a time with the rows, and of a number with the time.
 _MOVING = 0.5  # A date moves with the timeline if their ranks correlate by more than this.
@@ -35,7 +35,7 @@ class Timeline:
     encoding: Encoding
     slot: int | None = None  # The encoded number that holds it, unless --time named it.
     earliest: float = 0.0
-    # Whether it says since when a customer is one. In rows of no order that is their age, and not their time.
+    # Whether it says when a customer joined or last came. In rows of no order that is not their time.
     is_tenure: bool = False
 
     def times(self, rows: LabelledRows) -> Array:
@@ -72,14 +72,14 @@ def find_timeline(encoding: Encoding, rows: LabelledRows, delay: Delay) -> Timel
         span = float(np.ptp(np.quantile(known, [0.01, 0.99])))
         in_order = abs(rank_correlation(times, np.arange(len(rows)))) > _SORTED
         if in_order or (span < _LIFETIME if dated else re.fullmatch(r"(?i)\W*(?:year|yr)\W*", name)):
-            candidates.append(((not in_order, not dated, span), name, times, dated, in_order))
+            is_tenure = not in_order and bool(_TENURE_NAME.search(name))
+            candidates.append(((not in_order, is_tenure, not dated, span), name, times, dated, in_order))
     if not candidates:
         return None
-    _, name, times, dated, in_order = min(candidates, key=lambda candidate: candidate[0])
+    (_, is_tenure, *_), name, times, dated, in_order = min(candidates, key=lambda candidate: candidate[0])
     # A year in shuffled rows may be that of a car, and no time at all.
     counters = _counters(encoding, numbers, times) if dated or in_order else []
     clocks = _moving_dates(encoding, numbers, times) + counters
-    is_tenure = not in_order and bool(_TENURE_NAME.search(name))
     return Timeline(name, dated, 0.0, counters, clocks, encoding, places[name], np.nanmin(times), is_tenure)
 
 
