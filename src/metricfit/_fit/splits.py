@@ -133,9 +133,9 @@ def _cross_validation(
     if held.all() and can_train(rows, splits):
         return splits, refit
     raise InputError(
-        f"With --group, the rows held out have {held[1]:,} positives and {held[0]:,} negatives, of "
-        f"{rows.counts()[1]:,} and {rows.counts()[0]:,} in the sample. Both they and the training rows "
-        "need at least 1 of each class. Add data, or leave the option out."
+        f"With --group, or with copies or each person's rows kept together, the rows held out have "
+        f"{held[1]:,} positives and {held[0]:,} negatives, of {rows.counts()[1]:,} and {rows.counts()[0]:,} "
+        "in the sample. Both they and the training rows need each class. Add rows of other groups or people."
     )
 
 
