@@ -22,7 +22,7 @@ from metricfit._model.file import HeldOutCurves, ModelFile
 from metricfit._model.predictor import ExpectedAmount, Predictor, importance, permutation_importance
 from metricfit._report.spelling import counted, percent
 from metricfit._results import Adjustment, Estimates, FitResult, Interval
-from metricfit._scoring.health import LABELLED, check_drift, check_labelled_part
+from metricfit._scoring.health import LABELLED, check_drift, check_labelled_part, grouped, grouping_columns
 from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
 from metricfit._types import Array
@@ -109,7 +109,9 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
     schema = predictor.schema_with(options.roles, ids=False)
     schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None, scores=None))
     labelled = options.roles.target is not None or has_column(dataset, schema, schema.roles.target)
-    if not labelled and (options.roles.weight or has_column(dataset, schema, schema.roles.weight)):
+    if labelled:
+        schema = grouped(model, dataset, schema)
+    elif options.roles.weight or has_column(dataset, schema, schema.roles.weight):
         schema = replace(schema, asked=(*schema.asked, "weight"))
     memory = options.memory
     drift = DriftCollector(predictor, _DRIFT_ROWS, memory)
@@ -205,7 +207,7 @@ def _by_labels(
             importances=permutation_importance(predictor, encoded, seed),
         )
     curves = replace(forecast.saved_curves(total, {}), parts=parts)
-    result = _with_forecast(model.result, forecast, negatives, positives)
+    result = _with_forecast(model, forecast, negatives, positives)
     result |= _parts_at(model.result, curves, forecast.threshold)
     result["importance"] = (
         importance(predictor.encoding, predictor.importances) if predictor.importances else {}
@@ -232,10 +234,11 @@ def _request(model: ModelFile, total: float, rule: Rule, rule_text: str, seed: i
     return ForecastRequest(measures, rule, rule_text, lambda _: rates, seed, amounts)
 
 
-def _with_forecast(earlier: FitResult, forecast: Forecast, negatives: int, positives: int) -> FitResult:
+def _with_forecast(model: ModelFile, forecast: Forecast, negatives: int, positives: int) -> FitResult:
     """The result with none of its earlier figures, and those of the forecast."""
-    kept = {key: part for key, part in earlier.items() if key not in Estimates.__annotations__}
+    kept = {key: part for key, part in model.result.items() if key not in Estimates.__annotations__}
     held_out = {"rows": negatives + positives, "positives": positives, "method": "the rows given to adjust"}
+    held_out["together"] = list(grouping_columns(model))
     return cast(FitResult, kept | forecast.estimates | {"held_out": held_out, "backtest": []})
 
 

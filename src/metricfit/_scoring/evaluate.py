@@ -38,7 +38,7 @@ from metricfit._scoring.health import (
     check_drift,
     check_labelled_part,
     check_unread,
-    grouping_columns,
+    grouped,
     promised,
 )
 from metricfit._scoring.periods import LabelCounts, MeasuredPeriods, by_period
@@ -312,11 +312,7 @@ def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateRes
     if request.noise is None:
         schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None))
     with open_dataset(data, request.options) as dataset:
-        for name in () if request.options.roles.group else grouping_columns(model):
-            if has_column(dataset, grouped := replace(schema, roles=replace(schema.roles, group=name)), name):
-                schema = grouped
-                break
-        return _Evaluation(dataset, schema, model, request).run()
+        return _Evaluation(dataset, grouped(model, dataset, schema), model, request).run()
 
 
 @with_keywords(DataKeywords)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from metricfit._errors import listed, quote
+from metricfit._execution.dataset import Dataset, has_column
 from metricfit._findings import Finding
 from metricfit._io.schema import Schema
 from metricfit._model.file import ModelFile
@@ -140,10 +141,19 @@ def standard(
 
 
 def grouping_columns(model: ModelFile) -> tuple[str, ...]:
-    """The columns by which training kept rows together."""
+    """The columns by which training kept rows together, and after a backtest the one of people."""
     schema = model.predictor.encoding.schema
     together = [name for name in model.result["held_out"].get("together", ()) if name in schema.plan.order]
-    return tuple(dict.fromkeys(filter(None, [schema.roles.group, *together])))
+    people = schema.keys[:1] if schema.has_people and model.result["backtest"] else ()
+    return tuple(dict.fromkeys(filter(None, [schema.roles.group, *together, *people])))
+
+
+def grouped(model: ModelFile, dataset: Dataset, schema: Schema) -> Schema:
+    """The schema of a pass with labels, whose group is the user's, or else one of training that is there."""
+    for name in () if dataset.options.roles.group else grouping_columns(model):
+        if has_column(dataset, with_group := replace(schema, roles=replace(schema.roles, group=name)), name):
+            return with_group
+    return schema
 
 
 def watching(model: ModelFile, schema: Schema) -> Schema:
