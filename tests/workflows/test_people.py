@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metricfit
-from tests.tables import auc_on, found, gaussian, linear
+from tests.tables import auc_on, found, gaussian, linear, piped
 
 
 def card(number):
@@ -26,6 +26,12 @@ def card(number):
         ("patient", int, True),
         ("Last Name", "Lee{}".format, True),
         ("mobile", lambda n: 7_700_900_000 + n, True),
+        ("customer_code", "C{}".format, True),
+        ("customer_id_x", int, True),
+        ("buyer_id", int, True),
+        ("Name of patient", "Lee{}".format, True),
+        ("phone_2", lambda n: 7_700_900_000 + n, True),
+        ("card_code", lambda n: "MNPSU"[n % 5], False),
         ("shop_id", int, False),
         ("shop_name", "Corner {}".format, False),
         ("customer_age", int, False),
@@ -64,6 +70,41 @@ def test_remember_learns_a_person_and_gains_what_was_foretold():
         auc_on(personal, fresh) - auc_on(plain, fresh) == pytest.approx(foretold, abs=0.02)
         and foretold > 0.08
     )
+
+
+def test_a_file_without_a_header_gives_no_address_away(tmp_path):
+    frame = gaussian(600).assign(mail=[f"p{n % 60}@mail.example" for n in range(600)])
+    frame[["y", "x0", "mail"]].astype({"y": int}).to_csv(tmp_path / "t.csv", header=False, index=False)
+    model = metricfit.fit(tmp_path / "t.csv", target="column1", header_row=0, model="linear")
+    assert model.summary["held_out"]["together"] == ["column3"]
+    assert len(model.predict(tmp_path / "t.csv", header_row=0)) == 600
+
+
+def test_people_who_come_only_after_many_blank_rows_are_not_learned(monkeypatch):
+    monkeypatch.setattr("metricfit._io.options.BLANK_BLOCKS", 0)
+    frame = regulars(0, 24_000)
+    model = linear(piped(frame.assign(customer_id=frame.customer_id.where(frame.index >= 21_000))))
+    assert found(model, "people")[0]["columns"] == ["customer_id"]
+    assert len(model.predict(frame.drop(columns="customer_id"))) == 24_000
+
+
+def test_a_remembered_person_is_learned_beside_their_address_and_a_remembered_thing_parts_nobody():
+    frame = regulars(0).assign(email=lambda rows: rows.customer_id.map("p{}@mail.example".format))
+    alone, beside = (linear(rows, remember="customer_id") for rows in (frame.drop(columns="email"), frame))
+    assert beside.summary["metrics"] == alone.summary["metrics"]
+    of_things = linear(frame.assign(account=np.arange(6000) % 30), remember="account")
+    assert of_things.summary["held_out"]["together"] == ["customer_id"]
+
+
+@pytest.mark.parametrize("options", [{}, {"time": "day"}])
+def test_evaluate_and_adjust_know_the_people_of_training(options):
+    model = linear(regulars(0).assign(day=np.arange(6000) / 7), ignore="day", **options)
+    fresh = regulars(1, 30_000).query("customer_id < 60")
+    named = model.evaluate(fresh, group="customer_id")["metrics"]["auc"]
+    assert model.evaluate(fresh)["metrics"]["auc"] == named
+    adjusted = model.adjust(fresh, recalibrate=True)
+    assert adjusted.evaluate(fresh)["metrics"]["auc"] == named
+    assert adjusted.summary["metrics"]["auc"] == pytest.approx(named, abs=0.005)
 
 
 def test_what_cannot_be_remembered_or_learned_is_refused():

@@ -13,7 +13,7 @@ from metricfit._io import options as limits
 from metricfit._io.file_plan import holds_dates
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part, Prefix, code_page, read_prefix
-from metricfit._io.people import names_people
+from metricfit._io.people import is_named_for_people, names_people
 from metricfit._io.schema import LEFT_OUT, NUMERIC_ROLES, ReadingPlan, Roles, Schema, flag
 from metricfit._io.words import Finder, declared_words
 from metricfit._types import Array
@@ -213,14 +213,30 @@ def _keys(evidence: _Evidence, roles: Roles, by_kind: Mapping[str, list[str]]) -
     """The unlearned columns whose values may repeat for one person or case, those of most values first."""
     ignored = [name for name in roles.ignore if _is_personal(evidence, name) or evidence.kind(name) == "id"]
     names = dict.fromkeys([*by_kind["person"], *filter(None, [roles.id]), *ignored, *by_kind["id"]])
-    counts = {name: len(arrow.distinct(arrow.as_text(evidence.columns[name]))[1]) for name in names}
-    ranked = sorted(names, key=lambda name: (name not in by_kind["person"], -counts[name]))
+    codes = {
+        name: arrow.distinct(arrow.as_text(evidence.columns[name]))[0] for name in [*names, *roles.remember]
+    }
+    free = [name for name in names if not any(_holds(codes[name], codes[each]) for each in roles.remember)]
+    ranked = sorted(free, key=lambda name: (name not in by_kind["person"], -codes[name].max(initial=0)))
     return () if roles.group else tuple(ranked[:_MOST_KEYS])
+
+
+def _holds(key: Array, remembered: Array) -> bool:
+    """Whether the rows of a remembered value mostly share their key, as a customer's do an email address.
+
+    Such a key would hold each person out whole, and so nothing would be learned of any.
+    """
+    rows = min(len(key), len(remembered))  # A column that fills late has other rows.
+    pairs = np.column_stack([remembered[:rows], key[:rows]])
+    pairs = pairs[(pairs >= 0).all(axis=1)]
+    repeats = len(pairs) - len(np.unique(pairs[:, 0]))
+    return 2 * (len(pairs) - len(np.unique(pairs, axis=0))) > repeats
 
 
 def _is_personal(evidence: _Evidence, name: str) -> bool:
     column = evidence.columns[name]
-    if evidence.source.positional or arrow.is_nested(column) or arrow.is_date(column):
+    in_matrix = evidence.source.format == "matrix" and arrow.is_number(column)
+    if in_matrix or arrow.is_nested(column) or arrow.is_date(column):
         return False
     return names_people(name, column)
 
@@ -246,6 +262,7 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     guess |= {name: _guessed_kind(evidence, places[name], name) for name in by_kind["late"]}
     people = [name for name in places if name != amount and guess.get(name) != "date"]
     people = [name for name in people if _is_personal(evidence, name)]
+    people += [name for name in blank if guess[name] == "undecided" and is_named_for_people(name)]
     guess |= dict.fromkeys(people, "person")
     told = {name: kind for name, kind in told.items() if name in roles.remember or name not in people}
     told = {name: "category" for name in roles.remember if guess.get(name) in ("person", "id")} | told

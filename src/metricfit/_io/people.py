@@ -9,20 +9,22 @@ from metricfit._io.words import loose
 # Those whom a table is about. A number that stands for one of them gives away their labels.
 _PERSON = (
     "patient|customer|cust|client|user|member|person|employee|student|borrower|applicant|subscriber"
-    "|holder|participant|respondent|enrollee|donor|guest|player|passenger|account|acct|card"
+    "|holder|participant|respondent|enrollee|donor|guest|player|passenger|buyer|claimant|account|acct|card"
 )
 # A doctor's or an agent's number is a code like a shop's. Their name is still a person's.
-_OTHER_PERSON = "doctor|physician|nurse|agent|manager|driver|owner|author|sender|recipient|buyer|contact"
-_ID = "id|uid|uuid|guid|no|nr|nbr|num|number|key|ref|hash"
+_OTHER_PERSON = "doctor|physician|nurse|agent|manager|driver|owner|author|sender|recipient|contact"
+_ID = "id|uid|uuid|guid|identifier|no|nr|nbr|num|number|key|ref|hash|mrn"
+_END = r"[\dxy]?$"  # A second column of one name, as after a join.
 # These match a name without its case and punctuation.
 _ID_NAME = re.compile(
-    rf"(?:{_PERSON}|subject|household)(?:{_ID})$|^(?:id(?:{_PERSON})|ccnum|mrn|userlogin)$"
-    rf"|(?:{_PERSON}|{_OTHER_PERSON}|first|middle|last|given|family|full|sur|fore|nick)name$"
+    rf"(?:{_PERSON}|subject|household|visitor)(?:unique)?(?:{_ID}){{1,2}}{_END}"
+    rf"|^(?:(?:id|nameof)(?:{_PERSON})|name(?:first|last)|ccnum|mrn|userlogin)$"
+    rf"|(?:{_PERSON}|{_OTHER_PERSON}|first|middle|last|given|family|full|sur|fore|nick)name{_END}"
 )
-_BARE_NAME = re.compile(rf"{_PERSON}|name")
+_BARE_NAME = re.compile(rf"(?:{_PERSON})(?:code)?|name|(?:credit|debit)card")
 _CONTACT_NAME = re.compile(
-    rf"(?:email|phone|mobile|msisdn|ssn|iban|passport|socialsecurity|nationalid)(?:{_ID}|address)?$"
-    r"|^(?:home|street|billing|shipping|postal|ip)?address$"
+    rf"(?:email|phone|mobile|msisdn|ssn|iban|passport|socialsecurity|nationalid)(?:{_ID}|address)?{_END}"
+    rf"|^(?:home|street|billing|shipping|postal|ip)?address{_END}"
 )
 _CONTACT_CELL = re.compile(
     r"\w@[\w.-]+\.[A-Za-z]{2}"  # An email address, anywhere in the cell.
@@ -56,6 +58,11 @@ def names_people(name: str, column: arrow.Column) -> bool:
     # Under such a name, short cells are flags or counts of calls.
     is_contact = _CONTACT_NAME.search(name) and share(lambda cell: len(cell) >= _SHORTEST_CONTACT) > 0.5
     return len(cells) >= _FEWEST_IF_ID and bool(is_contact or _ID_NAME.search(name) or share(_is_card) > 0.6)
+
+
+def is_named_for_people(name: str) -> bool:
+    """The same for a column whose first rows are blank, so that only its name can tell."""
+    return bool(_ID_NAME.search(loose(name)) or _CONTACT_NAME.search(loose(name)))
 
 
 def holds_contact(cell: str) -> bool:
