@@ -94,7 +94,7 @@ def _with_means(lines: dict[str, list[float]]) -> dict[str, Array]:
 
 
 def scorecards(python: str) -> None:
-    """Each measure has a fit of its own, and the seconds are their mean."""
+    """Each measure has a fit of its own, and the seconds are those of the fit for pauc@0.1."""
     lines = {}
     for case in map(Case, raw_tables.about()):
         (scores, seconds), ours = (
@@ -102,7 +102,7 @@ def scorecards(python: str) -> None:
             [case.ours("scorecard", m) for m in MEASURES],
         )
         figures = [figure for m, (own, _) in zip(MEASURES, ours) for figure in (own, case.figure(m, scores))]
-        lines[case.name] = [*figures, np.mean(ours, axis=0)[1], seconds]
+        lines[case.name] = [*figures, ours[1][1], seconds]
     tables.header(["Table", *MEASURES, "CPU seconds"])
     for name, line in _with_means(lines).items():
         *figures, seconds = line.reshape(-1, 2)

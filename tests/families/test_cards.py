@@ -150,6 +150,7 @@ def test_the_forecast_is_true_of_the_saved_card(kind):
         risk = new["y"][(scores >= line["lowest"]) & (scores <= line["highest"])].mean()
         misses += not line["risk"]["low"] <= risk <= line["risk"]["high"]
         assert line["flagged"] == pytest.approx((scores >= line["lowest"]).mean(), abs=0.03)
+    assert not any(candidate["dropped"] for candidate in model.summary["candidates"])
     assert misses <= 1 and sum(line["rows"] for line in lines) == 3000
 
 

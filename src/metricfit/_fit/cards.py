@@ -42,6 +42,10 @@ class _OneOf(HeldOutScores):
         values = [criterion.value(scores[0, rows]) if criterion.able else 0 for scores in self.scores]
         return Choice([0] * len(values), np.eye(len(values))[np.argmax(values)])
 
+    def hopeless(self, criterion: Criterion, rows: Array) -> list[bool]:
+        """None: the usual test heeds AUC too, which a card for the top of the list gives up on purpose."""
+        return [False] * len(self.scores)
+
 
 class _HeldOutPart(NamedTuple):
     """Some of a split's held-out rows, and the card that a search without them gave."""
