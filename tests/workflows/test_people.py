@@ -88,11 +88,25 @@ def test_people_who_come_only_after_many_blank_rows_are_not_learned(monkeypatch)
     assert len(model.predict(frame.drop(columns="customer_id"))) == 24_000
 
 
+@pytest.mark.parametrize(("name", "each"), [("patient_id", 11_000), ("patient", 2_000)])
+def test_a_long_table_that_is_sorted_by_person_shows_few_at_first(name, each):
+    model = linear(gaussian(8 * each, columns=2).assign(**{name: np.arange(8 * each) // each}))
+    assert model.summary["held_out"]["together"] == [name]
+
+
+def test_a_report_names_none_of_the_few_people_who_have_segments_of_their_own(tmp_path):
+    who = [f"Lee{n % 4 if n % 2 else n}" for n in range(1000)]
+    metricfit.evaluate(
+        gaussian(1000).assign(patient=who), scores="x0", target="y", by="patient", report=tmp_path / "r.html"
+    )
+    assert "Lee" not in (tmp_path / "r.html").read_text()
+
+
 def test_a_remembered_person_is_learned_beside_their_address_and_a_remembered_thing_parts_nobody():
     frame = regulars(0).assign(email=lambda rows: rows.customer_id.map("p{}@mail.example".format))
     alone, beside = (linear(rows, remember="customer_id") for rows in (frame.drop(columns="email"), frame))
     assert beside.summary["metrics"] == alone.summary["metrics"]
-    of_things = linear(frame.assign(account=np.arange(6000) % 30), remember="account")
+    of_things = linear(frame.assign(account=frame.customer_id % 30), remember="account")
     assert of_things.summary["held_out"]["together"] == ["customer_id"]
 
 

@@ -174,6 +174,8 @@ def _not_a_number(encoding: Encoding, name: str) -> InputError:
     kinds = {"a date": schema.dates, "a category": schema.categories + schema.wide, "text": schema.texts}
     kind = next((kind for kind, names in kinds.items() if name in names), "no feature")
     message = f"--monotone needs a column of numbers, and {quote(name)} is {kind}."
-    if kind != "a date" and name not in schema.roles.columns.values():
+    if schema.plan.left_out.get(name) == "person":
+        message += " It names people, so it is learned only with --remember."
+    elif kind != "a date" and name not in schema.roles.columns.values():
         message += f" If it holds numbers to learn from, add --type {quote(name + '=number')}."
     return InputError(message)

@@ -229,8 +229,8 @@ def _holds(key: Array, remembered: Array) -> bool:
     rows = min(len(key), len(remembered))  # A column that fills late has other rows.
     pairs = np.column_stack([remembered[:rows], key[:rows]])
     pairs = pairs[(pairs >= 0).all(axis=1)]
-    repeats = len(pairs) - len(np.unique(pairs[:, 0]))
-    return 2 * (len(pairs) - len(np.unique(pairs, axis=0))) > repeats
+    with_key, alone = (np.unique(cells, axis=0, return_counts=True)[1] for cells in (pairs, pairs[:, 0]))
+    return bool(2 * with_key @ (with_key - 1) > alone @ (alone - 1))
 
 
 def _is_personal(evidence: _Evidence, name: str) -> bool:
@@ -238,7 +238,7 @@ def _is_personal(evidence: _Evidence, name: str) -> bool:
     in_matrix = evidence.source.format == "matrix" and arrow.is_number(column)
     if in_matrix or arrow.is_nested(column) or arrow.is_date(column):
         return False
-    return names_people(name, column)
+    return names_people(name, column, complete=evidence.prefix.complete)
 
 
 def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:

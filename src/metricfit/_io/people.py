@@ -36,14 +36,17 @@ _CONTACT_CELL = re.compile(
 _CARD_CELL = re.compile(r"[2-6]\d{3}(?:[ -]?\d){9,15}")
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]")
 # "customer" may hold "new" and "returning", and "customer_id" hardly does.
-_FEWEST_IF_BARE, _FEWEST_IF_ID = 20, 5
+_FEWEST_VALUES = 20, 5
+_FEWEST_IF_SORTED = 3, 1  # The first rows of a long table that is sorted by person show only a few.
 _LOOKED_AT, _CONTACT_SHARE = 50, 0.2  # Of the distinct cells. A column may mix contacts with other things.
 _SHORTEST_CONTACT = 7
 
 
-def names_people(name: str, column: arrow.Column) -> bool:
-    """Whether the first rows of a column of words or numbers show that its values stand for people."""
-    name, values = loose(name), arrow.distinct(column)[1]
+def names_people(name: str, column: arrow.Column, *, complete: bool) -> bool:
+    """Whether a column of words or numbers stands for people. Unless `complete`, these are its first rows."""
+    name, (codes, values) = loose(name), arrow.distinct(column)
+    is_sorted = not complete and (codes[1:] >= codes[:-1]).all()
+    fewest_if_bare, fewest_if_id = _FEWEST_IF_SORTED if is_sorted else _FEWEST_VALUES
     cells = [cell.strip() for cell in arrow.as_text(values[:_LOOKED_AT]).to_pylist() if cell]
 
     def share(test: Callable[[str], object]) -> float:
@@ -53,11 +56,11 @@ def names_people(name: str, column: arrow.Column) -> bool:
         return False
     if share(holds_contact) >= _CONTACT_SHARE:
         return True
-    if _BARE_NAME.fullmatch(name) and len(values) >= _FEWEST_IF_BARE:
+    if _BARE_NAME.fullmatch(name) and len(values) >= fewest_if_bare:
         return True
     # Under such a name, short cells are flags or counts of calls.
     is_contact = _CONTACT_NAME.search(name) and share(lambda cell: len(cell) >= _SHORTEST_CONTACT) > 0.5
-    return len(cells) >= _FEWEST_IF_ID and bool(is_contact or _ID_NAME.search(name) or share(_is_card) > 0.6)
+    return len(cells) >= fewest_if_id and bool(is_contact or _ID_NAME.search(name) or share(_is_card) > 0.6)
 
 
 def is_named_for_people(name: str) -> bool:

@@ -35,7 +35,11 @@ def write_report(content: Content, path: PathLike) -> None:
     if content.curve is not None and content.kind != "audit":
         result = curves.with_usual_measures(result, content.curve)
     segments = result.get("segments", {})
-    people = [name for name, values in segments.items() if names_people(name, arrow.strings(list(values)))]
+    people = [
+        name
+        for name, values in segments.items()
+        if names_people(name, arrow.strings(list(values)), complete="(other)" not in values)
+    ]
     people += [name for name in (content.sign_off.people if content.sign_off else ()) if name in segments]
     result = {**result, "segments": {name: segments[name] for name in segments if name not in people}}
     template = "monitor.html" if content.kind == "monitor" else "report.html"
