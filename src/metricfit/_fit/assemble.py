@@ -82,6 +82,8 @@ def held_out_predictions(
     )
     if plan.is_backtest and structure.timeline and len(plan.splits) >= FEWEST_WINDOWS:
         held = _with_other_times(held, found, structure.timeline)
+    elif (timeline := structure.timeline) and plan.splits[0].left_out and not config.shuffled:
+        held = replace(held, times=timeline.times(sample.rows)[plan.tested])
     held = held.rescaled(found.rescale) if found.rescale else held
     return replace(held, with_ties=_with_ties(found, held.scores)) if plan.refit and not is_card else held
 

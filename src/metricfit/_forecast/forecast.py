@@ -12,7 +12,13 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._forecast.held_out import HeldOutPredictions, set_threshold, without_optimism
-from metricfit._forecast.next_period import ageing, drift_reach, with_next_labels, with_next_scores
+from metricfit._forecast.next_period import (
+    ageing,
+    drift_reach,
+    slight_trend,
+    with_next_labels,
+    with_next_scores,
+)
 from metricfit._model.file import HeldOutCurves, compact
 from metricfit._model.predictor import ExpectedAmount, Ranker
 from metricfit._model.profile import SCORE_LEVELS
@@ -42,6 +48,7 @@ from metricfit.noise._verified import Verified
 _WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
 # Where a threshold falls depends on the rows, which adds to the error of each figure at it.
 _FITTED_WIDENING = 1.15
+_RESCALED_WIDENING = 1.15  # A refit spreads its scores a little otherwise, which moves the share flagged.
 _COARSER = 3  # A window's saved curve has this many times fewer bins.
 _FEW_HOLDERS, _SMALL_PART = 20, 0.2
 _Figures = TypeVar("_Figures", bound=Mapping[str, Any])
@@ -223,7 +230,7 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         curve,
         cut,
         request.measures,
-        {key: common * effect for key, effect in _effects_of_groups(rows, cut, counts, request).items()},
+        _widening(held, rows, curve, cut, counts, request),
         request.seed,
         threshold.rule_with_ties or request.rule,
         rates.trusted if rates else NO_NOISE,
@@ -244,13 +251,22 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     )
 
 
-def _effects_of_groups(
-    rows: Outcomes, cut: float, counts: Array, request: ForecastRequest
+def _widening(
+    held: HeldOutPredictions,
+    rows: Outcomes,
+    curve: Curve,
+    cut: float,
+    counts: Array,
+    request: ForecastRequest,
 ) -> dict[str, float]:
-    """By how much groups widen each interval. `rows` are a sample of `counts` rows of each class."""
+    """The factor on each standard error, for groups and the refit. `rows` are a sample of `counts` rows."""
     sampled = (np.bincount(rows.y, minlength=2) / counts).min()
+    common = _cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0
     effects = design_effects(request.measures, rows, cut, request.seed)
-    return {key: full_design_effect(effect, sampled) for key, effect in effects.items()}
+    widen = {key: common * full_design_effect(effect, sampled) for key, effect in effects.items()}
+    widen["flagged"] *= _RESCALED_WIDENING if held.refitted else 1.0
+    widen["flagged"] += slight_trend(rows.scores > cut, held.times)
+    return widen
 
 
 def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:

@@ -55,6 +55,8 @@ class HeldOutPredictions:
     dated: bool = False  # Whether the times are dates.
     refitted: bool = False  # Whether the saved model went on to learn from these rows.
     widen: float = 1.0  # A factor on every standard error, if the scores are less sure than held-out ones.
+    # Without a backtest, the rows' times if the table has any. Their change was too slight to call for one.
+    times: Array | None = None
     rare_share: float = 0.0  # The share of the rows whose score rests on a code of few rows.
     aged: Array | None = None  # In a backtest of three windows or more, the earliest model's scores.
     # And what each score would gain if its row came on the last day, from a model that uses the time.

@@ -104,6 +104,16 @@ def _next_value(series: Array, noise: float) -> float:
     return float(series.mean() + math.sqrt(noise) * expected)
 
 
+def slight_trend(flagged: Array, times: Array | None) -> float:
+    """What to add to the widening of the share flagged, for a trend that chance may or may not explain.
+
+    Carried on to the next period, a trend of z standard errors moves a mean by about z half-intervals.
+    """
+    if times is None or not (flagged.std() and times.std()):
+        return 0.0
+    return max(abs(float(np.corrcoef(flagged, times)[0, 1])) * math.sqrt(len(times)) - 1, 0.0)
+
+
 def ageing(held: HeldOutPredictions, measures: Mapping[str, Measure], seed: int) -> dict[str, float]:
     """How much of each measure the earliest model had lost some windows later, if that is clear.
 
