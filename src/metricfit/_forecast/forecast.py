@@ -224,7 +224,6 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     curve = unsampled.joined(rows.y, rows.scores) if unsampled else rows.curve
     findings = check_amounts(request.amounts.column, curve) if request.amounts else []
     counts = np.bincount(rows.y, minlength=2) + (unsampled.counts if unsampled else 0)
-    common = held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
     windows = _windows(past, replace(rows, weight=past.labels.given_weight), cut, request)
     return ModelForecast(
         curve,
@@ -261,7 +260,7 @@ def _widening(
 ) -> dict[str, float]:
     """The factor on each standard error, for groups and the refit. `rows` are a sample of `counts` rows."""
     sampled = (np.bincount(rows.y, minlength=2) / counts).min()
-    common = _cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0
+    common = held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
     effects = design_effects(request.measures, rows, cut, request.seed)
     widen = {key: common * full_design_effect(effect, sampled) for key, effect in effects.items()}
     widen["flagged"] *= _RESCALED_WIDENING if held.refitted else 1.0
