@@ -215,3 +215,23 @@ def test_a_model_that_allows_for_wrong_labels_is_calibrated_on_right_ones_too():
     noisy, clean = (model.evaluate(rows(9000, 3, world)) for world in ("Wrong labels", "Plain"))
     assert noisy["status"] == clean["status"] == "ok"
     assert noisy["calibration"]["allows_for_noise"] and "allows_for_noise" not in clean["calibration"]
+
+
+@pytest.mark.usefixtures("short_trees")
+@pytest.mark.parametrize("family", ["linear", "trees"])
+def test_the_rare_towns_of_known_or_of_new_customers_are_no_drift(family):
+    risk, size = np.random.default_rng(99).normal(size=5000), 1 / np.arange(1, 5001)
+
+    def visits(seed, customers):
+        towns = np.random.default_rng(100 + customers).choice(5000, 400, p=size / size.sum())
+        rng = np.random.default_rng(seed)
+        who, x = rng.integers(400, size=4000), rng.normal(size=4000)
+        frame = pd.DataFrame({"customer_id": who + 400 * customers, "town": towns[who], "x": x})
+        return frame.assign(
+            y=rng.logistic(size=4000) < risk[frame.town] + x - 2, town="t" + frame.town.astype(str)
+        )
+
+    model = metricfit.fit(visits(0, 0), target="y", model=family)
+    assert [model.monitor(visits(1, customers))["status"] for customers in (0, 1)] == ["ok", "ok"]
+    for town in ("t0", "Elsewhere"):
+        assert found(model.monitor(visits(1, 0).assign(town=town)), "column-drift")

@@ -232,15 +232,19 @@ def _held_out(sample: Sample, structure: Structure, found: SearchResult, counts:
 def _unseen_shares(found: SearchResult) -> dict[str, float]:
     """By column, the share of new rows that will bring a new value.
 
-    The held-out rows tell that for a target-encoded column. For another, it is the share of the values that
-    were seen only once (Good 1953).
+    The held-out rows tell that for a target-encoded column. For another, it is the share of the rows whose
+    value only one row or group had (Good 1953).
     """
     training, split, shares = found.training, found.splits.splits[0], {}
     encoding, encoder = training.features.encoding, training.features.target_encoder
     if training.complete:
-        for at, (name, codes) in enumerate(zip(encoding.categories, found.splits.rows.rows.codes.T)):
+        rows = found.splits.rows
+        owner = np.arange(len(rows)) if rows.group is None else rows.group
+        for at, (name, codes) in enumerate(zip(encoding.categories, rows.rows.codes.T)):
             if at not in encoding.dropped.codes:
-                shares[name] = float(np.count_nonzero(np.bincount(codes) == 1) / len(codes))
+                last = np.zeros(codes.max() + 1, owner.dtype)
+                last[codes] = owner
+                shares[name] = float(np.mean(np.bincount(codes, owner != last[codes])[codes] == 0))
     held = training.scored[split.test[evenly(split.test, _PROFILE_ROWS)]]
     for column, *paired in (table.columns for table in found.blend.value_tables):
         if encoder and not paired:

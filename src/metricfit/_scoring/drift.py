@@ -89,6 +89,12 @@ def _readings(predictor: Predictor, rows: Rows, weight: Array | None) -> list[Ar
     if weight is not None and weight.any():
         by_weight = count_bands(*counted, as_rows(weight))
         readings.append(np.array([trained[-1], by_weight], float))
+    for then, found in (reading[:, len(predictor.encoding.centre) :] for reading in readings):
+        # Fewer new values than training foresaw are no drift: known customers may have come back.
+        foreseen, total = _shares(then)[:, OTHER_CODE], then.sum(axis=1)
+        new = np.minimum(foreseen, _shares(found)[:, OTHER_CODE])
+        then *= ratio(1 - new, 1 - foreseen)[:, None]
+        then[:, OTHER_CODE] = new * total
     return readings
 
 
@@ -119,10 +125,7 @@ def _differences(predictor: Predictor, readings: list[Array], looks: int) -> tup
 
     Each band has a test of its own too, since the loss of a rare value would drown in the others' noise.
     """
-    counted = sum(len(table.columns) == 1 for table in predictor.blend.value_tables)
     differs, gone = np.ones(len(readings[0][0]), bool), np.ones(readings[0][0].shape, bool)
-    gone[:, OTHER_CODE] = False  # Fewer new values than training foresaw are no drift.
-    of_tables = np.arange(len(differs)) >= len(differs) - counted
     for reading in readings:
         then, now = (_comparable(predictor, counts) for counts in reading)
         p, q = _shares(then), _shares(now)
@@ -132,7 +135,6 @@ def _differences(predictor: Predictor, readings: list[Array], looks: int) -> tup
         as_a_whole = _errors_apart(then, now) > _beyond_chance(len(differs) * looks)
         in_a_band = (errors > _beyond_chance(int(np.count_nonzero(then)) * looks)).any(axis=1)
         differs &= (as_a_whole | in_a_band) & then.any(axis=1)
-        differs &= ~(of_tables & (q[:, OTHER_CODE] < p[:, OTHER_CODE]))
         gone = errors > _GONE
     return differs, gone
 
