@@ -89,6 +89,13 @@ def test_an_output_replaces_its_own_kind_and_nothing_else(cli, model, table):
             assert path.read_bytes() == files[other]
 
 
+def test_a_table_of_one_line_is_not_replaced(model, table, tmp_path):
+    (mine := tmp_path / "to_call.csv").write_text("1017,1093,1240\n")
+    with pytest.raises(metricfit.InputError, match="was not replaced"):
+        metricfit.audit(table, target=metricfit.load(model).info()["target"], output=mine)
+    assert mine.read_text() == "1017,1093,1240\n"
+
+
 def test_python_has_the_same_guard(model, table, payments):
     saved, own = metricfit.load(model), shutil.copy(model, "m.mfit")
     for attempt in (

@@ -42,7 +42,8 @@ def _is_earlier_table(header: str, path: Path) -> bool:
             start, file = peek(file, 4)
             names, rows = _parquet_rows(path) if start == b"PAR1" else _text_rows(file, path)
             if not re.fullmatch(header, "\n".join(names), re.DOTALL):
-                return suffix(path.name) in (".csv", ".tsv") and not any(rows)  # No rows, so nothing to lose.
+                is_stub = len(names) < 2 and not any(rows)  # At most one cell, as in a placeholder.
+                return suffix(path.name) in (".csv", ".tsv") and is_stub
             has_verdicts = names[-1] == "verdict" and any(
                 "".join(row[len(names) - 1 :]).strip() for row in rows
             )
