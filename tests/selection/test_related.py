@@ -101,6 +101,17 @@ def test_the_linear_model_of_copies_is_the_same_in_any_memory():
     assert np.corrcoef(whole.decision_function(frame), small.decision_function(frame))[0, 1] > 0.9999
 
 
+def test_people_without_an_id_are_known_by_their_measurements():
+    person, (cells, risk) = np.arange(4000) % 100, np.split(drawn(100, 4), [3])
+    frame = noise(4000).assign(**dict(zip("abc", cells[:, person])), y=drawn(4000)[0] + risk[0, person] > 0.5)
+    assert linear(frame, solver="exact").summary["held_out"]["together"] == [NEAR]
+
+
+def test_a_remembered_person_is_not_held_out_as_a_near_copy():
+    frame = twice(3000).assign(extra=drawn(3000)[0], customer_id=np.arange(3000) % 1500)
+    assert linear(frame, solver="exact", remember="customer_id").summary["held_out"]["together"] == []
+
+
 def test_an_id_that_repeats_only_after_the_first_rows_is_found():
     model = linear(visits(36_000, "record", int).assign(x0=drawn(36_000)[0]), solver="exact")
     assert model.summary["held_out"]["together"] == ["record"]

@@ -62,7 +62,7 @@ def held_out_predictions(
     plan, source = found.splits, sample.validation or sample
     labels = found.training.scored.labels
     # Related rows say less, also where a backtest did not keep them together.
-    if structure.drifts and structure.together:
+    if structure.together and not structure.apart:
         labels = replace(labels, group=structure.together.groups(sample.drawn.rows()))
     is_card = config.families.is_card  # Its held-out scores are its own totals, ties and all.
     scoring = (lambda _: found.blend) if is_card else found.blend_of_split
@@ -215,7 +215,7 @@ def _result(
 def _held_out(sample: Sample, structure: Structure, found: SearchResult, counts: Array) -> HeldOutCounts:
     """How many rows were held out, how and why, and which stayed together."""
     method, group, timeline = found.splits.method, sample.encoding.schema.roles.group, structure.timeline
-    together = structure.together.names if structure.together else []
+    together = structure.together.names if structure.together and not structure.asked else []
     if structure.drifts and timeline:
         method += f" along {quote(timeline.name)}, since later rows behave otherwise (--shuffled declines it)"
         together = [name for name in together if structure.apart or name == IDENTICAL]

@@ -93,14 +93,11 @@ def _check_timeline(sample: Sample, structure: Structure, found: SearchResult) -
     """Warn of a backtest with too few windows, and suggest `history` where the rows are events."""
     if (timeline := structure.timeline) is None:
         return
-    if (
-        found.splits.is_backtest
-        and not found.hurried
-        and (count := len(found.splits.splits)) < FEWEST_WINDOWS
-    ):
+    if found.splits.is_backtest and (count := len(found.splits.splits)) < FEWEST_WINDOWS:
+        cause = "--time-limit allows" if found.hurried else "The times allow"
         message = (
-            f"The times in {quote(timeline.name)} allow only {count} of the {FEWEST_WINDOWS} windows that a "
-            "backtest needs. The next period may differ by more than the intervals allow."
+            f"{cause} only {count} of the {FEWEST_WINDOWS} windows that a backtest along "
+            f"{quote(timeline.name)} needs. The next period may differ by more than the intervals allow."
         )
         yield Finding.warning("few-windows", message, [timeline.name])
     if timeline.dated or sample.encoding.schema.roles.time:

@@ -26,7 +26,7 @@ _MOST = 0.7  # Close cells count only if this share of the columns agree.
 _SURE, _LIKELY = 6.0, 2.0
 # Rows that share so many measurements are of one person, even if their labels agree but little. That holds
 # if most rows have such others: derived columns can agree in a few.
-_MEASUREMENTS, _SOME_AGREEMENT, _LARGEST_MEAN_SIZE, _CODE_SHARE = 3, 0.1, 30, 0.02
+_MEASUREMENTS, _SOME_AGREEMENT = 3, 0.1
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,16 @@ def near_copies(rows: LabelledRows, encoding: Encoding, seen: Array) -> Array | 
     measured = np.array([_has_fractions(screen, encoding, place) for place in places])
     linked = equal[measured].sum(axis=0) >= _MEASUREMENTS
     linked &= _evidence(surprise * equal * measured[:, None], equal) > needed
-    # A shop's rows share its measurements too, but a code names the shop, or they are many.
-    is_code = np.array([column.equal.mean() < _CODE_SHARE for column in columns.values()]) & ~measured
-    if equal[is_code][:, linked].all(axis=1).any() or (leader := confirmed(linked, _SOME_AGREEMENT)) is None:
+    if not linked.any():
         return None
-    others, rate = np.bincount(leader)[leader] - 1, len(rows) / total
-    return leader if np.mean(others > 0) > rate / 2 and others.mean() < _LARGEST_MEAN_SIZE * rate else None
+    # A shop's rows share its measurements too. It is known by a code of about as many values as those have.
+    shares = np.array([column.equal.mean() for column in columns.values()])
+    shared = equal[:, linked].all(axis=1)
+    if (shared & ~measured & (shares < 2 * shares[measured & shared].max(initial=0))).any():
+        return None
+    leader = confirmed(linked, _SOME_AGREEMENT)
+    is_common = leader is not None and np.mean(np.bincount(leader)[leader] > 1) > len(rows) / total / 2
+    return leader if is_common else None
 
 
 def _every_set(rows: LabelledRows, places: Array, total: int) -> Array:

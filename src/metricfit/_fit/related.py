@@ -67,10 +67,10 @@ def find_related(sample: Sample) -> Together | None:
     if are_copies(identical, rows.rows, rows.y, rates):
         relations[IDENTICAL] = identical
     together = Together(list(relations)[:1], key, common, np.empty(0, np.int64), np.empty(0, np.uint64))
-    if not schema.roles.remember:  # The rows of a person who is to be learned are near copies, often.
-        near = near_copies(rows, sample.encoding, sample.drawn.seen)
-        if (near := _same_text(rows, rates) if near is None else near) is not None:
-            relations[NEARLY_IDENTICAL] = near
+    near = near_copies(rows, sample.encoding, sample.drawn.seen)
+    near = _same_text(rows, rates) if near is None else near
+    if near is not None and not _are_remembered(sample, near):
+        relations[NEARLY_IDENTICAL] = near
     if not relations:
         return None
     together = _with_further_relations(together, rows, relations)
@@ -100,6 +100,17 @@ def _clustering(y: Array, leader: Array) -> float:
     pairs = float(sizes @ (sizes - 1.0)) / 2
     products = float(np.sum(np.bincount(leader, away) ** 2) - away @ away) / 2
     return products / math.sqrt(pairs) / float(y.var()) if pairs else 0.0
+
+
+def _are_remembered(sample: Sample, leader: Array) -> bool:
+    """Whether these sets are the people of --remember, who are to be learned and not held out."""
+    codes, joins = sample.rows.rows.codes, leader != np.arange(len(leader))
+    named = (
+        at
+        for at, name in enumerate(sample.encoding.categories)
+        if name in sample.encoding.schema.roles.remember
+    )
+    return any(np.mean(codes[leader[joins], at] == codes[joins, at]) > 0.5 for at in named)
 
 
 def _same_text(rows: LabelledRows, rates: Array) -> Array | None:

@@ -23,6 +23,7 @@ class Structure:
     timeline: Timeline | None = None
     together: Together | None = None
     drifts: bool = False  # Whether later rows behave otherwise, although the user named no --time.
+    asked: bool = False  # Whether the user did. Related rows then only widen the intervals.
 
     @property
     def apart(self) -> Together | None:
@@ -32,15 +33,17 @@ class Structure:
         copies of today's rows, and identical rows share their time.
         """
         is_near = self.together is not None and self.together.names[0] == NEARLY_IDENTICAL
-        return self.together if is_near or not self.drifts else None
+        return self.together if not self.asked and (is_near or not self.drifts) else None
 
 
 def survey(sample: Sample, config: FitConfig) -> Structure:
     """Look at the table as it came, before any column is dropped or any row is held out."""
     timeline, rows = find_timeline(sample.encoding, sample.rows, config.delay), sample.rows
-    if sample.validation or rows.group is not None or rows.time is not None:  # The user has decided.
+    if sample.validation or rows.group is not None:  # The user has decided.
         return Structure(timeline)
     together = find_related(sample)
+    if rows.time is not None:
+        return Structure(timeline, together, asked=True)
     if timeline is None or timeline.is_tenure or config.shuffled:
         return Structure(timeline, together)
     rows = replace(rows, time=timeline.times(rows))
