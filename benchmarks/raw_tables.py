@@ -21,6 +21,8 @@ from metricfit._types import Array
 BY_TIME = ("flights", "handbook_simulated")
 UNTUNED = ("avazu", "caravan", "hr_job_change", "telco")
 WAYS = ("metricfit", "LightGBM", "CatBoost")
+TOLD = "told"  # metricfit with --remember for the people, and --shuffled where the test rows are shuffled.
+PEOPLE = ("CUSTOMER_ID", "patient_nbr")
 MOST_ROWS, TRAINING_SHARE, MAX_FPR, MARGIN = 40_000, 0.7, 0.1, 0.005
 LEAST_SPEED = 6
 
@@ -57,8 +59,11 @@ def for_peers(frame: pd.DataFrame, facts: dict[str, Any]) -> pd.DataFrame:
 
 
 def scores(way: str, train: pd.DataFrame, test: pd.DataFrame, facts: dict[str, Any], threads: int) -> Array:
-    if way == "metricfit":
+    if way in ("metricfit", TOLD):
         roles = {name: facts[name] for name in ("target", "positive", "id")}
+        if way == TOLD:
+            roles["remember"] = [name for name in facts["entities"] if name in PEOPLE]
+            roles["shuffled"] = facts["shuffled"]
         return metricfit.fit(train, threads=threads, **roles).decision_function(test)
     X, y = for_peers(pd.concat([train, test]), facts), train[facts["target"]] == facts["positive"]
     if way == "LightGBM":
@@ -78,9 +83,13 @@ def scores(way: str, train: pd.DataFrame, test: pd.DataFrame, facts: dict[str, A
 def figures(name: str, seed: int, way: str, options: argparse.Namespace) -> Array:
     """AUC, partial AUC and CPU seconds. The peers' are kept from run to run."""
     file = data.SCRATCH / f"raw-{name}-{seed}-{way}.npy"
-    if file.exists() and (options.cache or way != "metricfit"):
+    if file.exists() and (options.cache or way not in ("metricfit", TOLD)):
         return np.load(file)
-    (train, test), facts, start = split(name, seed), about()[name], time.process_time()
+    (train, test), facts, start = (
+        split(name, seed),
+        about()[name] | {"shuffled": name not in BY_TIME},
+        time.process_time(),
+    )
     found, y = scores(way, train, test, facts, options.threads), test[facts["target"]] == facts["positive"]
     result = np.array(
         [metrics.auc(y, found), metrics.partial_auc(y, found, max_fpr=MAX_FPR), time.process_time() - start]
@@ -97,7 +106,7 @@ def _cell(line: Array) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", default=list(about()))
-    parser.add_argument("--ways", nargs="+", default=WAYS, choices=WAYS)
+    parser.add_argument("--ways", nargs="+", default=WAYS, choices=[*WAYS, TOLD])
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cache", action="store_true", help="go on from our own earlier figures too")

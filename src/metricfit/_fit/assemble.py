@@ -91,14 +91,19 @@ def held_out_predictions(
 def _with_other_times(
     held: HeldOutPredictions, found: SearchResult, timeline: Timeline
 ) -> HeldOutPredictions:
-    """Add the earliest model's scores of every window, and what the saved one adds on the last day."""
-    rows = found.training.scored.rows[found.splits.tested]
-    held = replace(held, aged=found.blend_of_split(len(found.splits.splits) - 1).score(rows))
-    if clocks := [at for at in timeline.clocks if at not in found.training.features.encoding.dropped.numbers]:
-        then = found.blend.score(rows)
-        rows.numbers[:, clocks] = np.fmax.reduce(rows.numbers[:, clocks], axis=0)
-        held = replace(held, gain_by_now=found.blend.score(rows) - then)
-    return held
+    """Add the earliest model's scores of every window, and what the saved one adds in the next period."""
+    rows, times = found.training.scored.rows[found.splits.tested], held.labels.time
+    assert times is not None
+    aged = found.blend_of_split(len(found.splits.splits) - 1).score(rows)
+    ahead = np.ptp(times) / len(held.window_sizes) * np.random.default_rng(0).random(len(times))
+    later = found.training.features.encoding.dropped.apply(
+        timeline.postponed(rows, times.max() + ahead - times)
+    )
+    if np.array_equal(later.numbers, rows.numbers, equal_nan=True) and np.array_equal(
+        later.codes, rows.codes
+    ):
+        return replace(held, aged=aged)
+    return replace(held, aged=aged, later_gain=found.blend.score(later) - found.blend.score(rows))
 
 
 def _rare_share(found: SearchResult) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from metricfit._data.sample import LabelledRows
 from metricfit._features.columns import DAY
 from metricfit._features.encoding import Encoding
+from metricfit._features.rows import FIRST_CODE, Rows
 from metricfit._io.rules import BIRTH_NAME, RECENT_SECONDS
 from metricfit._options import Delay
 from metricfit._sampling import Reach, Split, evenly
@@ -46,6 +47,21 @@ class Timeline:
         return np.nan_to_num(
             self.encoding.original(self.slot, rows.rows.numbers[:, self.slot]), nan=self.earliest
         )
+
+    def postponed(self, rows: Rows, wait: Array) -> Rows:
+        """The rows as if each came so much later, by their times and months. Counters stop at their end."""
+        later = rows.copy()
+        for at in self.clocks:
+            slot = self.encoding.number_slots[at]
+            if not (self.dated and slot.calendar):
+                later.numbers[:, at] = np.fmax.reduce(rows.numbers[:, at])
+                continue
+            later.numbers[:, at] += wait * self.encoding.unit[at]
+            seconds = self.encoding.original(at, later.numbers[:, at])
+            known = np.abs(seconds) < 1e15
+            months = seconds[known].astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+            later.codes[known, self.encoding.slot(slot.column, "month")] = months % 12 + FIRST_CODE
+        return later
 
 
 def find_timeline(encoding: Encoding, rows: LabelledRows, delay: Delay) -> Timeline | None:

@@ -59,8 +59,8 @@ class HeldOutPredictions:
     times: Array | None = None
     rare_share: float = 0.0  # The share of the rows whose score rests on a code of few rows.
     aged: Array | None = None  # In a backtest of three windows or more, the earliest model's scores.
-    # And what each score would gain if its row came on the last day, from a model that uses the time.
-    gain_by_now: Array | float = 0.0
+    # And what each score would gain if its row came in the next period, by its time and its month.
+    later_gain: Array | float = 0.0
 
     def curve(self, scores: Array) -> Curve:
         """The curve of all the held-out rows, under their given labels."""

@@ -30,7 +30,7 @@ _NORMAL = NormalDist()
 
 
 def with_next_scores(held: HeldOutPredictions, rule: Rule) -> HeldOutPredictions:
-    """The predictions, weighted so that their scores lie as the next period's should.
+    """The predictions, moved and weighted so that their scores lie as the next period's should.
 
     Where the rows grow riskier or safer, a threshold for all the windows together would flag too many or too
     few of those to come. Weights that go by the score alone keep what each score means.
@@ -40,21 +40,22 @@ def with_next_scores(held: HeldOutPredictions, rule: Rule) -> HeldOutPredictions
     curve = held.curve(held.scores)
     mass = (curve.pos + curve.neg) / curve.total
     share = float(np.clip(mass[: curve.cut(choose_threshold(rule, curve))].sum(), *_SHARES))
-    cut, aged_cut, cut_by_now = (
+    cut, aged_cut, later_cut = (
         choose_threshold(Rule("top", share), held.labels.given_curve(scores))
-        for scores in (held.scores, held.aged, held.scores + held.gain_by_now)
+        for scores in (held.scores, held.aged, held.scores + held.later_gain)
     )
     now, later = _next_level(held, held.scores > cut)
     aged_now, aged_later = _next_level(held, held.aged > aged_cut)
     # The windows' models differ, and the earliest one ages. The rows have changed only if both show it.
-    by_rows = np.median([0, later - now, aged_later - aged_now])
-    by_clock = now - _next_level(held, held.scores > cut_by_now)[0]
-    shift = float(np.clip(by_rows + by_clock, -_LARGEST_SHIFT, _LARGEST_SHIFT))
+    shift = float(np.median([0, later - now, aged_later - aged_now]))
+    # The clock moves every score alike, which changes no row's rank or label.
+    by_clock = later_cut - cut
+    held = held.rescaled(lambda scores: scores + by_clock)
     if abs(shift) < _LEAST_SHIFT:
         return held
     # Normal scores that are weighted by exp(shift z) are normal still, about a mean of `shift`.
     grid, below = np.linspace(-3, 3, 25), mass[::-1].cumsum() - mass[::-1] / 2
-    knots = np.interp([_NORMAL.cdf(z) for z in grid], below, curve.scores[::-1])
+    knots = np.interp([_NORMAL.cdf(z) for z in grid], below, curve.scores[::-1] + by_clock)
     return held.reweighted(lambda scores: np.exp(shift * np.interp(scores, knots, grid) - shift**2 / 2))
 
 
