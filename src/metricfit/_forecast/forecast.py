@@ -15,7 +15,7 @@ from metricfit._forecast.held_out import HeldOutPredictions, set_threshold, with
 from metricfit._forecast.next_period import (
     ageing,
     drift_reach,
-    slight_trend,
+    slight_trends,
     with_next_labels,
     with_next_scores,
 )
@@ -264,8 +264,8 @@ def _widening(
     effects = design_effects(request.measures, rows, cut, request.seed)
     widen = {key: common * full_design_effect(effect, sampled) for key, effect in effects.items()}
     widen["flagged"] *= _RESCALED_WIDENING if held.refitted else 1.0
-    widen["flagged"] += slight_trend(rows.scores > cut, held.times)
-    return widen
+    trends = {} if held.times is None else slight_trends(rows.y, rows.scores > cut, held.times)
+    return {key: factor + trends.get(key, 0.0) for key, factor in widen.items()}
 
 
 def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:

@@ -17,7 +17,9 @@ from metricfit.metrics._intervals import Z, paired_error, standard_error, studen
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
-_HIDDEN_DRIFT = 0.6  # Chance can hide a drift of this size, in standard errors of one window.
+# Chance can hide a drift of this size, in standard errors of one window. The figures at the threshold move
+# with any trend in the rows, and a slope's error over five windows comes to 1 in the next.
+_HIDDEN_DRIFT, _HIDDEN_AT_THRESHOLD = 0.6, 1.0
 _LATEST_WEIGHT = 0.7  # The share of the latest window's distance from the mean that its side gains.
 _SHARES = 0.02, 0.5  # Scores are followed at the share that the rule flags, but within these.
 # The variances that a window's own luck, a walk's step and a slope may have, in units of the sampling noise.
@@ -105,14 +107,21 @@ def _next_value(series: Array, noise: float) -> float:
     return float(series.mean() + math.sqrt(noise) * expected)
 
 
-def slight_trend(flagged: Array, times: Array | None) -> float:
-    """What to add to the widening of the share flagged, for a trend that chance may or may not explain.
+def slight_trends(y: Array, flagged: Array, times: Array) -> dict[str, float]:
+    """What to add to each share's widening, for a trend that chance may or may not explain.
 
     Carried on to the next period, a trend of z standard errors moves a mean by about z half-intervals.
     """
-    if times is None or not (flagged.std() and times.std()):
-        return 0.0
-    return max(abs(float(np.corrcoef(flagged, times)[0, 1])) * math.sqrt(len(times)) - 1, 0.0)
+    series = {
+        "flagged": (flagged, times),
+        "precision": (y[flagged], times[flagged]),
+        "recall": (flagged[y], times[y]),
+    }
+    return {
+        name: max(abs(float(np.corrcoef(marks, when)[0, 1])) * math.sqrt(len(when)) - 1, 0.0)
+        for name, (marks, when) in series.items()
+        if len(when) and marks.std() and when.std()
+    }
 
 
 def ageing(held: HeldOutPredictions, measures: Mapping[str, Measure], seed: int) -> dict[str, float]:
@@ -152,5 +161,6 @@ def drift_reach(backtest: Sequence[WindowResult], key: str, at_threshold: bool) 
     values = np.array([interval["value"] for interval in series])
     noise = float(np.mean([standard_error(interval) ** 2 for interval in series]))
     beyond = max(float(values.var(ddof=1)) - noise, 0.0)
-    reach = Z * math.sqrt(student(count - 1) ** 2 * (2 + 1 / count) * beyond + _HIDDEN_DRIFT**2 * noise)
+    hidden = _HIDDEN_AT_THRESHOLD if at_threshold else _HIDDEN_DRIFT
+    reach = Z * math.sqrt(student(count - 1) ** 2 * (2 + 1 / count) * beyond + hidden**2 * noise)
     return reach + np.maximum([values.mean() - values[-1], values[-1] - values.mean()], 0) * _LATEST_WEIGHT
