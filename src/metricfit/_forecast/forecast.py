@@ -264,8 +264,11 @@ def _widening(
     effects = design_effects(request.measures, rows, cut, request.seed)
     widen = {key: common * full_design_effect(effect, sampled) for key, effect in effects.items()}
     widen["flagged"] *= _RESCALED_WIDENING if held.refitted else 1.0
-    trends = {} if held.times is None else slight_trends(rows.y, rows.scores > cut, held.times)
-    return {key: factor + trends.get(key, 0.0) for key, factor in widen.items()}
+    trends = {} if held.times is None else slight_trends(rows, cut, held.times)
+    return {
+        key: factor + trends.get(AUC.key if key in request.measures else key, 0.0)
+        for key, factor in widen.items()
+    }
 
 
 def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:

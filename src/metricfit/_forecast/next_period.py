@@ -107,12 +107,16 @@ def _next_value(series: Array, noise: float) -> float:
     return float(series.mean() + math.sqrt(noise) * expected)
 
 
-def slight_trends(y: Array, flagged: Array, times: Array) -> dict[str, float]:
-    """What to add to each share's widening, for a trend that chance may or may not explain.
+def slight_trends(rows: Outcomes, cut: float, times: Array) -> dict[str, float]:
+    """What to add to each figure's widening, for a trend that chance may or may not explain.
 
     Carried on to the next period, a trend of z standard errors moves a mean by about z half-intervals.
     """
+    y, flagged, rank = rows.y, rows.scores > cut, rows.scores.argsort().argsort()
+    # A row's part in the AUC is how far it ranks beyond the usual row of its class, over the class's size.
+    part = np.where(y, (rank - rank[y].mean()) / y.sum(), (rank[~y].mean() - rank) / (~y).sum())
     series = {
+        AUC.key: (part, times),
         "flagged": (flagged, times),
         "precision": (y[flagged], times[flagged]),
         "recall": (flagged[y], times[y]),
