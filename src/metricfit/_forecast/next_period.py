@@ -112,7 +112,7 @@ def slight_trends(rows: Outcomes, cut: float, times: Array) -> dict[str, float]:
 
     Carried on to the next period, a trend of z standard errors moves a mean by about z half-intervals.
     """
-    y, flagged, rank = rows.y, rows.scores > cut, rows.scores.argsort().argsort()
+    y, flagged, rank = rows.y, rows.scores > cut, np.sort(rows.scores).searchsorted(rows.scores)
     # A row's part in the AUC is how far it ranks beyond the usual row of its class, over the class's size.
     part = np.where(y, (rank - rank[y].mean()) / y.sum(), (rank[~y].mean() - rank) / (~y).sum())
     series = {
