@@ -22,12 +22,12 @@ CODES, MEMORY_MB, _GROUP_ROWS = 1_000_000, 1000, 250_000
 
 
 def events(rows: int, seed: int) -> pa.Table:
-    """Each customer has a risk of their own."""
+    """Each terminal has a risk of their own."""
     rng, risk = np.random.default_rng([seed, 1]), np.random.default_rng(0).standard_normal(CODES)
-    customer, x = rng.integers(CODES, size=rows), rng.standard_normal((4, rows), np.float32)
-    y = x[0] + risk[customer] + rng.logistic(size=rows) > 2.5
-    names = pc.binary_join_element_wise("c", pa.array(customer).cast(pa.string()), "")
-    return pa.table({f"x{j}": column for j, column in enumerate(x)} | {"customer": names, "y": y})
+    terminal, x = rng.integers(CODES, size=rows), rng.standard_normal((4, rows), np.float32)
+    y = x[0] + risk[terminal] + rng.logistic(size=rows) > 2.5
+    names = pc.binary_join_element_wise("c", pa.array(terminal).cast(pa.string()), "")
+    return pa.table({f"x{j}": column for j, column in enumerate(x)} | {"terminal": names, "y": y})
 
 
 def events_file(rows: int) -> Path:

@@ -125,6 +125,8 @@ def main() -> None:
         family: (metricfit.fit(table(80, 0), model=family, **roles), "rows.csv")
         for family in ("additive", "kernel", "trees", "knn")
     }
+    for family in ("scorecard", "rules"):
+        cases[family] = metricfit.fit(table(400, 0), model=family, **roles), "rows.csv"
     cases["linear"] = (
         metricfit.fit(table(80, 0), model="linear", metric="f1", noise="0.1,0", **roles),
         "rows.csv",
