@@ -107,6 +107,35 @@ def state_folder(folder: Path) -> None:
     (folder / "expected.json").write_text(json.dumps({"people": expected}, indent=1) + "\n")
 
 
+def many(rows: int, seed: int) -> pd.DataFrame:
+    """A table with three classes, and with two labels."""
+    frame = table(rows, seed)[["amount", "age", "shop", "outcome"]]
+    kind = np.where(frame.pop("outcome") == "ok", "none", np.where(frame["shop"] == "web", "card", "wire"))
+    return frame.assign(kind=kind, tag_card=kind == "card", tag_fraud=kind != "none")
+
+
+def many_cases() -> dict[str, tuple[metricfit.Model, str]]:
+    rows = many(120, 0)
+    many(SCORED_ROWS, 1).to_csv(FOLDER / "many.csv", index=False)
+    classes = metricfit.fit(rows, target="kind", ignore=["tag_card", "tag_fraud"], model="linear")
+    labels = metricfit.fit(rows, targets="tag_*", ignore="kind", model="linear")
+    return {"classes": (classes, "many.csv"), "labels": (labels, "many.csv")}
+
+
+def record(cases: dict[str, tuple[metricfit.Model, str]]) -> dict[str, Any]:
+    """Save the models, and give what each makes of its rows."""
+    expected = {}
+    for name, (model, rows) in cases.items():
+        model.save(FOLDER / f"{name}.mfit")
+        expected[f"{name}.mfit"] = {
+            "rows": rows,
+            "scores": model.decision_function(FOLDER / rows).tolist(),
+            "probabilities": model.predict_proba(FOLDER / rows)[:, 1].tolist(),
+            "predictions": model.predict(FOLDER / rows).tolist(),
+        }
+    return expected
+
+
 def main() -> None:
     if FOLDER.exists():
         sys.exit(f"{FOLDER} exists. Raise FORMAT_VERSION first.")
@@ -147,15 +176,7 @@ def main() -> None:
     ):  # To keep the file small.
         cases["codes"] = metricfit.fit(codes(1500, 0), target="outcome", model="trees"), path.name
     codes(SCORED_ROWS, 1).to_csv(path, index=False)
-    expected = {}
-    for name, (model, rows) in cases.items():
-        model.save(FOLDER / f"{name}.mfit")
-        expected[f"{name}.mfit"] = {
-            "rows": rows,
-            "scores": model.decision_function(FOLDER / rows).tolist(),
-            "probabilities": model.predict_proba(FOLDER / rows)[:, 1].tolist(),
-            "predictions": model.predict(FOLDER / rows).tolist(),
-        }
+    expected = record(cases | many_cases())
     (FOLDER / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 

@@ -1,17 +1,17 @@
 """`audit`: how many labels are wrong, every row in order of suspicion, and a draw of rows to verify."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from typing_extensions import Unpack
 
-from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._data.first_pass import Needs, TableSummary, with_late_classes
 from metricfit._data.sample import LabelledRows
 from metricfit._errors import InputError, checked_count
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset, scan, scan_each
@@ -20,12 +20,14 @@ from metricfit._features.encoding import Encoding
 from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._fit.arrange import Arrangement, arrange
-from metricfit._fit.noise import MOST_ROWS, OutOfFold, audit_models
+from metricfit._fit.noise import MOST_ROWS, audit_models
 from metricfit._fit.read import Sample
 from metricfit._fit.related import find_related
 from metricfit._fit.survey import Structure
+from metricfit._fit.suspects import ClassSuspicion
 from metricfit._forecast.forecast import verified_figures
 from metricfit._io import arrow
+from metricfit._io.classes import members
 from metricfit._io.schema import Batch, Schema, column_names
 from metricfit._io.source import ReadStats
 from metricfit._io.words import free_name
@@ -35,8 +37,9 @@ from metricfit._report.content import Content, call
 from metricfit._results import AuditResult, Label
 from metricfit._runtime import advance
 from metricfit._sampling import mixed, uniform
+from metricfit._scoring.class_health import refuse_for_classes
 from metricfit._scoring.scored_rows import ScoredRows
-from metricfit._scoring.scoring_pass import ScoredBatch, ScoringPass
+from metricfit._scoring.scoring_pass import Collector, ScoredBatch, ScoringPass
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, estimate
@@ -73,16 +76,26 @@ class Audit:
     @property
     def tau_pos(self) -> Estimate:
         """The share of true positives that are labelled negative, with `value`, `low` and `high`."""
-        return Estimate(**self._summary["tau_pos"])
+        return self._rate("tau_pos")
 
     @property
     def tau_neg(self) -> Estimate:
         """The share of true negatives that are labelled positive."""
-        return Estimate(**self._summary["tau_neg"])
+        return self._rate("tau_neg")
+
+    def _rate(self, name: Literal["tau_pos", "tau_neg"]) -> Estimate:
+        if name not in self._summary:
+            raise AttributeError(
+                f'Many classes have no {name}. Each has its wrong labels in summary["classes"].'
+            )
+        return Estimate(**self._summary[name])
 
     @property
     def suspects(self) -> list[dict[str, Any]]:
-        """The 50 most suspect rows: `row` (from 1), any ID and kept columns, `label` and `p_wrong`."""
+        """The 50 most suspect rows: `row` (from 1), any ID and kept columns, `label` and `p_wrong`.
+
+        With many classes, `suggested` is the likeliest other class.
+        """
         return self._table().slice(0, _SHOWN).to_pylist()
 
     @property
@@ -103,7 +116,10 @@ class Audit:
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     def __repr__(self) -> str:
-        rates = f"tau_pos {self.tau_pos.value:.3f}, tau_neg {self.tau_neg.value:.3f}"
+        if "classes" in self._summary:
+            rates = f"up to {self._summary['expected_wrong']:,.0f} wrong"
+        else:
+            rates = f"tau_pos {self.tau_pos.value:.3f}, tau_neg {self.tau_neg.value:.3f}"
         return f"<metricfit.Audit: {self._summary['rows']:,} rows, {rates}>"
 
     def _repr_html_(self) -> str:
@@ -159,13 +175,19 @@ def audit(
     >>> found.suspects[0]["row"]
     1901
     """
-    settings, given = DataOptions.of(target=target, **options), parse_rates(noise)
+    settings, given = _allowing_classes(DataOptions.of(target=target, **options)), parse_rates(noise)
     size = None if review is None else checked_count("--review", review)
     with open_dataset(data, settings) as dataset, ExitStack() as files:
         check_outputs({SUSPECTS: output, REPORT: report}, dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, SUSPECTS, raw=raw))
         scored, waiting = ScoredRows(settings.memory // 2), Spool[Batch](settings.memory // 8, files)
-        schema, tally, batches, findings = _score(dataset, given, column_names(keep), scored, files)
+        first = None if settings.roles.scores is not None else _first_pass(dataset, column_names(keep), files)
+        if first and first.sample.classes:
+            known_noise = None if given == (None, None) else noise
+            refuse_for_classes(noise=known_noise, review=size, checked=settings.roles.checked)
+            command = call("metricfit.audit", target=target, **options)
+            return _audit_classes(dataset, first, writer, report, command, files)
+        schema, tally, batches, findings = _score(dataset, first, given, column_names(keep), scored)
         for batch in batches:
             waiting.append(batch)
         curve = scored.scores.curve()
@@ -175,7 +197,7 @@ def audit(
             rates = replace(rates, findings=list(map(_for_the_queue, rates.findings)))
         suspicion = WrongLabelModel.of(curve, rates)
         queue = _Queue(size, curve, suspicion, rates.verified, settings.seed) if size else None
-        ranking = _Ranking(suspicion, schema.roles.id, settings.memory, queue)
+        ranking = _Ranking(suspicion.at, schema.roles.id, settings.memory, queue)
         for block in ranking.blocks(waiting.drain(), files):
             if writer and not queue:
                 writer.write(block.columns)
@@ -191,7 +213,10 @@ def audit(
     audited = Audit(result, ranking.kept, ranking.whole, drawn)
     if report is not None:
         command = call("metricfit.audit", target=target, noise=noise, review=review, **options)
-        _report(audited, dataset.table.name, curve, rates, command, report)
+        true = None if (corrected := true_curve(curve, rates)) is curve else corrected
+        _report(
+            audited, Content("audit", result, dataset.table.name, AUC, curve, true, command=command), report
+        )
     raise_warnings(result)
     return audited
 
@@ -203,65 +228,128 @@ def _for_the_queue(finding: Finding) -> Finding:
     return replace(finding, message=message) if advice else finding
 
 
+class _FirstPass(NamedTuple):
+    """A sample to train on, and the way to score every row after that."""
+
+    summary: TableSummary
+    sample: Sample
+    arrangement: Arrangement
+    copy: Spool[Batch]  # Of a table that cannot be read again.
+
+    def scored(
+        self, dataset: Dataset, scorer: Callable[[Batch], Array], *collectors: Collector
+    ) -> Iterator[Batch]:
+        scoring = ScoringPass(self.summary.schema, scorer, collectors, _without_features, training=True)
+        if dataset.table.rereadable:
+            return scan_each(dataset, scoring, stage="Scoring")
+        return map(scoring.update, self.copy.drain())
+
+
+def _first_pass(dataset: Dataset, keep: tuple[str, ...], files: ExitStack) -> _FirstPass:
+    options, rereadable = dataset.options, dataset.table.rereadable
+    copy = Spool[Batch](options.memory // 8, files)
+
+    def read(dataset: Dataset) -> TableSummary:
+        summary = TableSummary.start(dataset, Needs(most_rows=MOST_ROWS))
+        summary.encoding.schema = summary.schema = replace(summary.schema, kept=keep)
+        summary.ids = not rereadable
+        scan(dataset, summary, after_batch=None if rereadable else lambda step: copy.append(step.batch))
+        return summary
+
+    sample = Sample.of(summary := with_late_classes(dataset, read), options.memory)
+    together = find_related(sample) if options.roles.group is None else None
+    sample = arrange(sample, None, Structure(together=together), options.seed)[0]
+    return _FirstPass(summary, sample, Arrangement(options.seed, together), copy)
+
+
 def _score(
-    dataset: Dataset, given: GivenRates, keep: tuple[str, ...], scored: ScoredRows, files: ExitStack
+    dataset: Dataset, first: _FirstPass | None, given: GivenRates, keep: tuple[str, ...], scored: ScoredRows
 ) -> tuple[Schema, ReadStats, Iterator[Batch], list[Finding]]:
     """Score every row without its own label. `scored` and the tally fill as the batches are taken.
 
-    The user's scores take one pass. Otherwise a first pass draws a sample to train on, and a second scores.
+    The user's scores take one pass. Otherwise a `first` pass has drawn a sample to train on.
     """
-    options, rereadable = dataset.options, dataset.table.rereadable
-    if options.roles.scores is not None:
-        schema = replace(dataset.table.infer(options.roles, features=False)[0], kept=keep)
+    if first is None:
+        schema = replace(dataset.table.infer(dataset.options.roles, features=False)[0], kept=keep)
         scoring = ScoringPass(schema, None, [scored], _without_features)
         return schema, scoring.tally, scan_each(dataset, scoring, stage="Reading"), []
-
-    summary = TableSummary.start(dataset, Needs(most_rows=MOST_ROWS))
-    summary.encoding.schema = summary.schema = replace(summary.schema, kept=keep)
-    summary.ids = not rereadable
-    copy = Spool[Batch](options.memory // 8, files)
-    scan(dataset, summary, after_batch=None if rereadable else lambda step: copy.append(step.batch))
-    sample = Sample.of(summary, options.memory)
-    together = find_related(sample) if options.roles.group is None else None
-    models = audit_models(
-        arrange(sample, None, Structure(together=together), options.seed)[0], given, options.seed
-    )
-    scorer = partial(_out_of_fold_scores, models, summary.encoding, Arrangement(options.seed, together))
-    scoring = ScoringPass(summary.schema, scorer, [scored], _without_features, training=True)
-    batches = (
-        scan_each(dataset, scoring, stage="Scoring") if rereadable else map(scoring.update, copy.drain())
-    )
-    return summary.schema, summary.tally, batches, summary.inferred
+    summary, models = first.summary, audit_models(first.sample, given, dataset.options.seed)
+    scorer = partial(_out_of_fold_scores, models.score, summary.encoding, first.arrangement)
+    return summary.schema, summary.tally, first.scored(dataset, scorer, scored), summary.inferred
 
 
 def _out_of_fold_scores(
-    models: OutOfFold, encoding: Encoding, arrangement: Arrangement, batch: Batch
+    score: Callable[[LabelledRows], Array], encoding: Encoding, arrangement: Arrangement, batch: Batch
 ) -> Array:
     # A row of zero weight teaches nothing, but it can still be suspected. Encoding may add a category.
     rows = arrangement(LabelledRows.of(replace(batch, weight=None), encoding.copy(), arrangement.seed))
     if arrangement.together:  # The figures' intervals allow for the groups.
         batch.group = np.zeros(batch.rows, np.uint64)
         batch.group[batch.taught] = rows.group
-    scores = np.full(batch.rows, np.nan)
-    scores[batch.taught] = models.score(rows)
+    known = score(rows)
+    scores = np.full((batch.rows, *known.shape[1:]), np.nan)
+    scores[batch.taught] = known
     return scores
+
+
+def _allowing_classes(settings: DataOptions) -> DataOptions:
+    binary = settings.roles.positive is not None or settings.roles.scores is not None
+    return settings if binary else settings.with_roles(classes="maybe")
+
+
+def _audit_classes(
+    dataset: Dataset, first: _FirstPass, writer: Any, report: PathLike | None, command: str, files: ExitStack
+) -> Audit:
+    """Rank the rows of many classes, each with the class that it seems to be."""
+    summary, counts, options = first.summary, first.sample.classes, dataset.options
+    suspicion, wrong = ClassSuspicion.learn(first.sample, options.seed), np.zeros(len(counts))
+
+    def suspected(batch: Batch) -> Batch:
+        assert batch.scores is not None and batch.classes is not None
+        batch.scores, places = batch.scores.T
+        batch.suggested = arrow.take(
+            arrow.from_objects(list(counts)), np.nan_to_num(places, nan=-1).astype(int)
+        )
+        wrong[:] += np.nan_to_num(batch.scores) @ members(batch.classes, list(counts))
+        return batch
+
+    batches = first.scored(
+        dataset, partial(_out_of_fold_scores, suspicion, summary.encoding, first.arrangement)
+    )
+    ranking = _Ranking(lambda _, chance: (chance, chance), summary.schema.roles.id, options.memory, None)
+    for block in ranking.blocks(map(suspected, batches), files):
+        if writer:
+            writer.write(block.columns)
+    findings = [*first.sample.findings, *check_options(dataset, summary.schema, "audit")]
+    result: Any = {
+        "rows": sum(counts.values()),
+        "expected_wrong": ranking.expected_wrong,
+        "classes": {
+            str(name): {"rows": counts[name], "expected_wrong": own}
+            for name, own in zip(counts, wrong.tolist())
+        },
+        **reported(findings + (writer.findings if writer else [])),
+    }
+    audited = Audit(result, ranking.kept, ranking.whole, None)
+    if report is not None:
+        _report(audited, Content("audit", result, dataset.table.name, command=command), report)
+    raise_warnings(result)
+    return audited
 
 
 def _without_features(scored: ScoredBatch) -> Batch:
     """The batch with its scores, and only what the ranking reads."""
     batch, nothing = scored.batch, np.empty((scored.batch.rows, 0))
-    kept = {name: getattr(batch, name) for name in ("y", "checked", "ids", "labels", "kept")}
+    kept = {name: getattr(batch, name) for name in ("y", "classes", "checked", "ids", "labels", "kept")}
     return Batch(batch.rows, nothing, nothing, scores=scored.scores, **kept)
 
 
-def _report(audited: Audit, source: str, curve: Curve, rates: Rates, command: str, path: PathLike) -> None:
+def _report(audited: Audit, content: Content, path: PathLike) -> None:
     from metricfit._report.html import write_report
 
-    true = None if (corrected := true_curve(curve, rates)) is curve else corrected
     # A report gets passed on, so it gives a suspect's place and none of its cells.
     places = [{key: row[key] for key in ("row", "p_wrong")} for row in audited.suspects]
-    content = Content("audit", audited.summary, source, AUC, curve, true, suspects=places)
-    write_report(replace(content, command=command), path)
+    write_report(replace(content, suspects=places), path)
 
 
 def _result(
@@ -340,7 +428,11 @@ class _Ranking:
     """Gives rows their chance of a wrong label, sorts them by it, and keeps the first."""
 
     def __init__(
-        self, suspicion: WrongLabelModel, id_name: str | None, memory: int, queue: _Queue | None
+        self,
+        suspicion: Callable[[Array, Array], tuple[Array, Array]],
+        id_name: str | None,
+        memory: int,
+        queue: _Queue | None,
     ) -> None:
         self._suspicion, self._id_name, self._memory, self._queue = suspicion, id_name, memory, queue
         self._rows = self._bytes = self._kept_rows = 0
@@ -365,7 +457,7 @@ class _Ranking:
     def _keyed(self, batch: Batch) -> Keyed:
         assert batch.y is not None and batch.scores is not None
         y, blank = batch.y == 1, (batch.y < 0) | ~np.isfinite(batch.scores)
-        chance, doubt = self._suspicion.at(y, np.where(blank, 0.0, batch.scores))
+        chance, doubt = self._suspicion(y, np.where(blank, 0.0, batch.scores))
         unsettled = ~blank if batch.checked is None else ~blank & (batch.checked < 0)
         # A label that the rates say cannot be wrong is still ranked by how far the score disagrees.
         key = np.where(chance > 0, -chance, 1 - doubt)
@@ -375,13 +467,14 @@ class _Ranking:
             key = np.where(verified, np.where(wrong, -2.0, _SURELY_RIGHT), key)
         self.expected_wrong += float(chance[~blank].sum())
         columns = {"row": arrow.from_numpy(np.arange(batch.rows) + self._rows + 1)}
-        taken = {*_RANKING_COLUMNS, *(_QUEUE_COLUMNS if self._queue else ())}
+        suggested = {} if batch.suggested is None else {"suggested": batch.suggested}
+        taken = {*_RANKING_COLUMNS, *suggested, *(_QUEUE_COLUMNS if self._queue else ())}
         if self._id_name is not None and batch.ids is not None:
             columns[free_name(self._id_name, taken, "_id")] = batch.ids
         for name, cells in batch.kept.items():
             if name != self._id_name:
                 columns[free_name(name, {*taken, *columns}, "_kept")] = cells
-        columns |= {"label": batch.labels, "p_wrong": arrow.from_numpy(chance, blank)}
+        columns |= {"label": batch.labels, **suggested, "p_wrong": arrow.from_numpy(chance, blank)}
         if self._queue:
             self._queue.offer(Keyed(chance, columns), y, unsettled, self._rows)
         self._rows += batch.rows

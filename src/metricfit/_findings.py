@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
+from metricfit._errors import listed, quote
 from metricfit._results import FindingDict, Findings, Level
 
 
@@ -61,6 +62,25 @@ def reported(findings: Iterable[Finding]) -> Findings:
     """The keys of a result: each finding once, warnings first."""
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "warning")
     return {"findings": [f.as_dict() for f in ordered], "notes": [f.message for f in ordered]}
+
+
+def of_classes(by_class: Mapping[str, list[Finding]]) -> list[Finding]:
+    """The findings of many classes, each kind once. A warning that not all share names its classes."""
+    common = set.intersection(*map(set, by_class.values()))
+    alike: dict[Any, dict[str, Finding]] = {}
+    for name, findings in by_class.items():
+        for finding in findings:
+            kind = finding.code, finding.columns if finding.level == "info" else None
+            alike.setdefault(finding if finding in common else kind, {}).setdefault(name, finding)
+    joined = []
+    for each in alike.values():
+        (name, first), *others = each.items()
+        if first.level == "warning" and first not in common:
+            more = f" The like holds for {listed(name for name, _ in others)}." if others else ""
+            columns = [column for finding in each.values() for column in finding.columns]
+            first = Finding.warning(first.code, f"For {quote(name)}: {first.message}{more}", columns)
+        joined.append(first)
+    return joined
 
 
 def cited(cells: str) -> str:

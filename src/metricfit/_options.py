@@ -55,6 +55,10 @@ MEASURES = (
     "auc, gini, ks, ap, pauc@0.05, recall@fpr=0.01, recall@precision=0.9, prec@500, prec@2%, lift@5%, "
     "amount@5%, prbep, f1, f2, f0.5, accuracy"
 )
+_OF_MANY = (
+    "For many classes: macro-f1, balanced-accuracy, g-mean, accuracy, macro-auc. "
+    "For --targets: macro-f1, micro-f1, hamming, ranking-loss, macro-auc."
+)
 _OUTPUT = "-o --output"
 
 # The options by keyword. "command.keyword" is the record of a keyword that means something else there.
@@ -74,7 +78,12 @@ _GENERAL = {
     ),
     # fit
     "fit.output": Option(str, "MODEL", "The model file to write.", flags=_OUTPUT, required=True),
-    "metric": Option(str, "M", f"What to train for: {MEASURES}. Default: auc."),
+    "metric": Option(str, "M", f"What to train for: {MEASURES}. Default: auc. {_OF_MANY} Default: macro-f1."),
+    "costs": Option(
+        str,
+        "FILE",
+        "For many classes: a table of the cost of each prediction, with a row for each true class.",
+    ),
     # predict
     "predict.output": Option(str, "FILE", "A CSV or Parquet file. Default: standard output.", flags=_OUTPUT),
     "top": Option(str, "N", "Write only the highest scores, best first: a count, or a share such as 2%."),
@@ -91,6 +100,7 @@ _GENERAL = {
     "fail": Option(bool, "", "Exit with status 3 unless the status is ok."),
     # adjust
     "adjust.output": Option(str, "MODEL", "The new model file to write.", flags=_OUTPUT, required=True),
+    "adjust.metric": Option(str, "M", "For many classes or labels: the measure to tune the decision for."),
     "recalibrate": Option(bool, "", "Fit the probabilities anew, to labelled rows."),
     # export
     "export.output": Option(str, "FILE", "The .onnx or .sql file to write.", flags=_OUTPUT, required=True),
@@ -123,10 +133,13 @@ _BY_HEADING = {
     Heading.GENERAL: _GENERAL,
     Heading.COLUMNS: {
         "target": Option(str, "COL", "The column of labels. LIBSVM files need none."),
+        "targets": Option(
+            list[str], "COL|GLOB", "Columns of 0 and 1, for rows with several labels. Repeatable."
+        ),
         "positive": Option(
             str,
             "VALUE",
-            "The label to look for. Needed unless the labels are 0/1, -1/1, true/false or yes/no.",
+            "The label to look for. Two labels need it unless they are 0/1, -1/1, true/false or yes/no.",
         ),
         "id": Option(str, "COL", "A column that names the rows: copied to outputs, never learned."),
         "ignore": Option(list[str], "COL", "Leave a column out. Repeatable."),

@@ -75,7 +75,23 @@ class Estimates(Figures, _Corrected):
     corrected_at_threshold: NotRequired[dict[str, Interval]]
 
 
+class ClassResult(Figures):
+    """One class or label against the rest. A row is flagged if it is predicted to be of that class."""
+
+    rows: int
+
+
+class ClassFigures(TypedDict):
+    """With many classes or labels, these take the place of the keys that tell of positives or a threshold."""
+
+    metrics: dict[str, Interval]
+    classes: dict[str, ClassResult]
+    confusion: list[list[float]] | None  # By true class, and then by predicted class. Labels have none.
+
+
 class _Measured(Counts, Estimates, Findings):
+    classes: NotRequired[dict[str, ClassResult]]  # See `ClassFigures`.
+    confusion: NotRequired[list[list[float]] | None]
     metric: str
     threshold: float
     threshold_rule: str
@@ -173,6 +189,41 @@ class FitResult(_Measured):
     adjusted: list[Adjustment]  # The earliest first.
 
 
+class ClassWindow(ClassFigures):
+    start: str | float
+    end: str | float
+    rows: int
+
+
+class ClassesHeldOut(TypedDict):
+    rows: int
+    classes: dict[str, int]  # The rows of each.
+    method: str
+    together: list[str]
+
+
+class ClassAdjustment(TypedDict):
+    metric: str
+    earlier_metric: str
+    recalibrated: bool
+    by: str
+
+
+class ClassFitResult(ClassFigures, Findings):
+    """What `fit` gives for many classes or labels."""
+
+    rows: int
+    weighted: NotRequired[bool]
+    metric: str
+    costs: list[list[float]] | None  # Laid out as `confusion` is.
+    chosen: str
+    held_out: ClassesHeldOut
+    backtest: list[ClassWindow]
+    passes: int
+    importance: dict[str, float]
+    adjusted: list[ClassAdjustment]
+
+
 class ColumnDrift(TypedDict):
     column: str
     effect: float  # How far it moves a row's score on average, in standard deviations of the scores.
@@ -267,27 +318,37 @@ class Watched(TypedDict):
     drift: list[ColumnDrift]  # Alarms first, and then by effect.
 
 
+class WatchedClass(TypedDict):
+    flagged: int
+    at_threshold: dict[str, Interval]
+
+
 class WatchedPeriod(Watched):
     period: str
 
 
 class MonitorResult(Watched, Findings):
     weighted: NotRequired[bool]  # Whether the shares are of weight.
-    threshold: float
-    threshold_rule: str
+    threshold: NotRequired[float]
+    threshold_rule: NotRequired[str]
+    # With many classes or labels, each has its own `flagged` and `at_threshold`, and there is no threshold.
+    classes: NotRequired[dict[str, WatchedClass]]
     promised: Figures
     periods: list[WatchedPeriod]  # Empty without --time or several files.
 
 
 class AuditResult(Counts, _Corrected, Findings):
     expected_wrong: float
+    # With many classes: each one's `rows` and `expected_wrong`, in the place of the rates and the figures.
+    classes: NotRequired[dict[str, dict[str, float]]]
     metric: str
     metrics: dict[str, Interval]
 
 
 class PredictResult(Findings):
     rows: int
-    flagged: int
+    flagged: NotRequired[int]
+    classes: NotRequired[dict[str, int]]  # In its place: the rows that are predicted to be of each.
 
 
 class ExportResult(Findings):
@@ -321,9 +382,10 @@ class InfoResult(Findings):
     format_version: int
     written_by: str
     target: str | None
-    positive_label: Label
-    negative_label: Label
-    threshold: float
+    positive_label: NotRequired[Label]
+    negative_label: NotRequired[Label]
+    threshold: NotRequired[float]
+    classes: NotRequired[list[Label]]  # In the place of those three, for many classes or labels.
     columns: dict[str, list[str]]
     reading: list[ColumnReading]
     parts: list[str]

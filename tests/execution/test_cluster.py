@@ -15,6 +15,7 @@ from metricfit._execution import cluster
 from metricfit._execution import cluster as resident
 from metricfit._learners.trees import family, params
 from metricfit._scoring.model import write_predictions
+from tests.classes.tables import payments
 from tests.tables import linear, loans, missed_in_a_region, mixed, shops, verified
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
@@ -264,3 +265,17 @@ def test_workers_monitor_adjust_and_compare_as_one_machine_does(client, tmp_path
             for how in ({}, there)
         )
         assert here == remote
+
+
+@pytest.mark.expects("few-rows")
+def test_many_classes_come_out_as_in_one_process(client, tmp_path):
+    rows = payments(24_000, shares=(0.9, 0.06, 0.037, 0.003))
+    for n, part in enumerate(np.array_split(np.arange(len(rows)), 4)):
+        rows.iloc[part].to_parquet(tmp_path / f"{n}.parquet")
+    options = {"target": "kind", "model": "linear", "memory": "200KB"}
+    far = {"scheduler": client.scheduler.address}
+    here, there = metricfit.fit(tmp_path, **options), metricfit.fit(tmp_path, **options, **far)
+    payments(3000, 1, (0.9, 0.06, 0.037, 0.003)).to_parquet(later := tmp_path / "later.pq")
+    np.testing.assert_allclose(there.predict_proba(later, **far), here.predict_proba(later), atol=1e-6)
+    assert here.evaluate(later, **far)["confusion"] == here.evaluate(later)["confusion"]
+    assert here.monitor(later, **far)["classes"]["card"]["flagged"] == (here.predict(later) == "card").sum()

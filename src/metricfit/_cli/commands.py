@@ -41,14 +41,15 @@ def _load(model: str) -> "Model":
 
 
 @takes(
-    "output metric model max_items solver effort time_limit threshold noise amount monotone portable "
-    "validation label_delay shuffled remember state report as_json"
+    "output targets metric costs model max_items solver effort time_limit threshold noise amount monotone "
+    "portable validation label_delay shuffled remember state report as_json"
 )
 def fit(data: Data, as_json: bool = False, **options: Any) -> None:
     """Train a model, and estimate how well it will do.
 
-    Needs --target and -o. DATA is one or more files, a folder, a glob, or - for standard input. Without
-    --threshold, the threshold is what the measure implies, or the best F1 for auc, gini and ap.
+    Needs -o, and --target or --targets. DATA is one or more files, a folder, a glob, or - for standard
+    input. Without --threshold, the threshold is what the measure implies, or the best F1 for auc, gini
+    and ap. A target of three classes or more needs no --positive: all are learned.
     """
     with counting(), waiting(quiet=as_json):
         from metricfit._fit.pipeline import fit
@@ -62,19 +63,26 @@ def predict(model: ModelPath, data: Data, output: str = "-", as_json: bool = Fal
     """Score rows with a saved model.
 
     Writes one row for each row of DATA, in order: row, the ID column if there is one, score,
-    probability and prediction. For reasons, add --explain.
+    probability and prediction; or for many classes, prediction and a probability for each. For reasons,
+    add --explain.
     """
     path = None if output == "-" else output
     if as_json and path is None:
         raise InputError("With --json, standard output holds the summary. Send the rows to a file with -o.")
     with waiting(quiet=as_json, bar=path is not None or not sys.stdout.isatty()):
+        from metricfit._io.labels import with_counts
         from metricfit._scoring.model import write_predictions
 
         result = write_predictions(_load(model), data, path, **options)
 
     def print_text() -> None:
-        share = f" ({percent(result['flagged'] / result['rows'])})" if result["rows"] else ""
-        counts = f"Scored {counted(result['rows'], 'row')}, and flagged {count(result['flagged'])}{share}."
+        counts = f"Scored {counted(result['rows'], 'row')}"
+        if "classes" in result:
+            commonest = sorted(result["classes"].items(), key=lambda pair: -pair[1])
+            counts += f", and predicted {with_counts(commonest)}."
+        else:
+            share = f" ({percent(result['flagged'] / result['rows'])})" if result["rows"] else ""
+            counts += f", and flagged {count(result['flagged'])}{share}."
         if path is None or is_standard_output(path):
             tell(counts)
         else:
@@ -148,7 +156,7 @@ def monitor(model: ModelPath, data: Data, fail: bool = False, as_json: bool = Fa
         raise typer.Exit(ALARM)
 
 
-@takes("output threshold recalibrate as_json")
+@takes("output threshold metric costs recalibrate as_json")
 def adjust(
     model: ModelPath,
     data: Annotated[list[str] | None, typer.Argument(metavar="[DATA...]")] = None,
@@ -158,7 +166,7 @@ def adjust(
     """Give a model another threshold, without training again.
 
     Without DATA, the held-out scores that fit saved set it. Rows without labels can set top=, and
-    labelled ones any rule.
+    labelled ones any rule. For many classes or labels, labelled rows tune the decision anew.
     """
     check_outputs({MODEL: options["output"]}, [model])
     with waiting(quiet=as_json):
@@ -178,13 +186,14 @@ def export(model: ModelPath, output: str, as_json: bool = False, **options: Any)
     does without them.
     """
     with waiting(quiet=as_json):
-        result = _load(model).export(output, **options)
+        result = (loaded := _load(model)).export(output, **options)
+    unit = "in each probability" if "classes" in loaded.summary else "standard deviations"
 
     def print_text() -> None:
         yours = f"{counted(result['checked_rows'], 'row')} of yours and " if result["checked_rows"] else ""
         say(
             f"The export scores as the model does on {yours}{count(result['made_up_rows'])} made-up rows, "
-            f"to within {result['largest_difference']:.1g} standard deviations."
+            f"to within {result['largest_difference']:.1g} {unit}."
         )
         say(
             f"Wrote {output}: {count(result['bytes'])} bytes, for {counted(len(result['inputs']), 'column')}."

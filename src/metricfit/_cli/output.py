@@ -142,7 +142,7 @@ def print_info(info: Mapping[str, Any]) -> None:
         say("holds statistics for each value of:")
         for table in held:
             say(f"  {' with '.join(map(visible, table['columns']))}: {table['values']:,} values")
-    for step in info["adjusted"]:
+    for step in () if "classes" in info else info["adjusted"]:  # With many classes, a note tells it.
         recalibrated = ", recalibrated" if step["recalibrated"] else ""
         say(
             f"adjusted by {step['by']}: threshold {step['earlier_threshold']:.6g} ({step['earlier_rule']}) "
@@ -158,10 +158,31 @@ def print_info(info: Mapping[str, Any]) -> None:
 
 
 def _print_sentences_and_tables(result: Result, suspects: Sequence[Result], written: Result) -> None:
+    from metricfit._report import classes, sentences, tables
+
+    for sentence in (classes if "classes" in result else sentences).opening(result):
+        say(sentence)
+    if "classes" in result:
+        for table in classes.class_tables(result, terminal=True):
+            print_table(table)
+    else:
+        _print_tables(result)
+    print_table(tables.suspects(result, suspects[:_MOST_SUSPECTS]))
+    say()
+    if "chosen" in result:
+        say(f"Model: {result['chosen']}. Passes over the data: {result['passes']}.")
+    if result.get("threshold") is not None:
+        rule = f" ({result['threshold_rule']})" if result.get("threshold_rule") else ""
+        say(f"Threshold: score above {result['threshold']:.6g}{rule}.")
+    for sentence in filter(None, (sentences.basis(result), sentences.rates_basis(result))):
+        say(sentence)
+    if files := [f"the {what} to {path}" for what, path in written.items() if path is not None]:
+        say(f"Wrote {' and '.join(files)}.")
+
+
+def _print_tables(result: Result) -> None:
     from metricfit._report import cards, sentences, tables
 
-    for sentence in sentences.opening(result):
-        say(sentence)
     for card in cards.card_tables(result):
         print_table(card)
     if "card" in result:
@@ -177,17 +198,6 @@ def _print_sentences_and_tables(result: Result, suspects: Sequence[Result], writ
             say(sentence)
     print_table(tables.entities(result))
     print_table(tables.candidates(result))
-    print_table(tables.suspects(result, suspects[:_MOST_SUSPECTS]))
-    say()
-    if "chosen" in result:
-        say(f"Model: {result['chosen']}. Passes over the data: {result['passes']}.")
-    if result.get("threshold") is not None:
-        rule = f" ({result['threshold_rule']})" if result.get("threshold_rule") else ""
-        say(f"Threshold: score above {result['threshold']:.6g}{rule}.")
-    for sentence in filter(None, (sentences.basis(result), sentences.rates_basis(result))):
-        say(sentence)
-    if files := [f"the {what} to {path}" for what, path in written.items() if path is not None]:
-        say(f"Wrote {' and '.join(files)}.")
 
 
 def _lines(facts: Mapping[str, Any], indent: str) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """All that `fit` keeps from its pass over the data."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -10,13 +12,15 @@ from metricfit._data.moments import FoldMoments
 from metricfit._data.row_filter import RowHashes
 from metricfit._data.sample import LabelledRows, TableSample
 from metricfit._data.target_encoder import CodeCounts, Columns
-from metricfit._errors import InputError
+from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator
 from metricfit._features.categories import WordColumns, without_texts
 from metricfit._features.design import DENSE_LIMIT, Basis, Design, Scaling, count_keys
 from metricfit._features.encoding import Encoding, prefix_length
 from metricfit._findings import Finding
+from metricfit._io import classes
+from metricfit._io.labels import UnclearLabels, grouped
 from metricfit._io.schema import Batch
 from metricfit._io.source import ReadStats
 from metricfit._io.words import loose
@@ -97,6 +101,8 @@ class TableSummary(Accumulator):
         schema, inferred = table.infer(options.roles)
         if needs.portable and schema.texts:
             schema, inferred = without_texts(schema, inferred)
+        if schema.roles.classes:  # Every class learns from the sample, so that one read serves them all.
+            needs = replace(needs, moments=False, most_rows=None)
         head = [batch for batch in table.head(schema, prefix_length(schema)) if batch.rows]
         if not head:
             raise InputError(f"{table.parts[0].name}: there are no rows to train on.")
@@ -107,7 +113,7 @@ class TableSummary(Accumulator):
         counts = CodeCounts(singles, options.memory // 8) if singles else None
         budget = options.memory // 2
         beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in schema.roles.columns)
-        beside += 8 * len(schema.keys)
+        beside += 8 * len(schema.keys) + (max(len(schema.roles.targets), 8) if schema.roles.classes else 0)
         capacity = int(budget / (prefix.nbytes / len(prefix) + beside))
         if needs.most_rows and prefix.numbers.shape[1] + len(count_keys(prefix)[0]) <= DENSE_LIMIT // 2:
             capacity = min(capacity, needs.most_rows)
@@ -193,6 +199,22 @@ class TableSummary(Accumulator):
             )
         return labels
 
+    def classes(self) -> dict[Label, int]:
+        """The rows of each of many classes or labels, in their order. Training needs a few of each."""
+        roles, seen, total = self.schema.roles, self.tally.spellings(), int(self.sample.seen.sum())
+        if not roles.targets:
+            classes.check_classes(seen := grouped(seen), f"Column {quote(roles.target)}", "", told=True)
+            return classes.in_order(seen, str(roles.target), FEWEST_OF_A_CLASS)
+        counts: dict[Label, int] = dict.fromkeys(roles.targets, 0) | dict(seen)
+        for name, count in counts.items():
+            if min(count, total - count) < FEWEST_OF_A_CLASS:
+                raise InputError(
+                    f"Training needs at least {FEWEST_OF_A_CLASS} rows with each label and without it, and "
+                    f"{quote(name)} is set in {count:,} of the {total:,} rows that have no blank label. Fill "
+                    "any blanks with 0, or leave the column out with --ignore."
+                )
+        return counts
+
     def to_state(self) -> State:
         parts = ("encoding", "scaling", "sample", "moments", "tally", "counts", "hashes")
         saved = {name: None if (part := getattr(self, name)) is None else part.to_state() for name in parts}
@@ -213,3 +235,17 @@ class TableSummary(Accumulator):
             state["counts"] and CodeCounts.from_state(state["counts"]),
             RowHashes.from_state(state["hashes"]) if state["hashes"] else RowHashes(),
         )
+
+
+def with_late_classes(dataset: Dataset, read: Callable[[Dataset], TableSummary]) -> TableSummary:
+    """Make a first pass. If a third label comes after the first rows, and is no slip, read many classes."""
+    try:
+        return read(dataset)
+    except UnclearLabels:
+        if not (dataset.options.roles.classes and dataset.table.rereadable):
+            raise
+        with suppress(InputError):  # If they are no classes either, the first message says more.
+            summary = read(replace(dataset, options=dataset.options.with_roles(classes="many")))
+            if classes.are_many(grouped(summary.tally.spellings())):
+                return summary
+        raise

@@ -12,7 +12,7 @@ from metricfit._features.rows import ColumnMask, Rows, of_texts
 from metricfit._io import arrow
 from metricfit._io.schema import Batch
 from metricfit._sampling import ClassSample, ParallelArrays, cutoffs, mixed, prominence, thin, uniform
-from metricfit._saved import Count, saved_array, saved_as
+from metricfit._saved import Count, Share, saved_array, saved_as
 from metricfit._types import Array, State
 from metricfit.metrics._curve import Curve
 from metricfit.noise._verified import VerifiedLabels
@@ -71,6 +71,9 @@ class LabelledRows(ParallelArrays):
     given: Array | None = None  # int8: the label that a verdict replaced, or _WAS_BLANK; else -1.
     chance: Array | None = None  # As in `Batch`.
     keys: Array | None = None  # (n, k) uint64: the hashes of `Schema.keys`.
+    classes: Array | None = (
+        None  # As in `Batch`. Then `y` is that of one class against the rest, or all False.
+    )
 
     @classmethod
     def of(cls, batch: Batch, encoding: Encoding, seed: int, *, learn: bool = True) -> "LabelledRows":
@@ -85,7 +88,7 @@ class LabelledRows(ParallelArrays):
         dealt = batch.positions if batch.group is None else batch.group
         if keys is not None and encoding.schema.has_people:  # This usually spares `arrange` another pass.
             dealt = np.where(keys[:, 0] == BLANK_KEY, dealt.astype(np.uint64), keys[:, 0])
-        roles = batch.weight, batch.time, batch.group, given, batch.chance, keys
+        roles = batch.weight, batch.time, batch.group, given, batch.chance, keys, batch.classes
         priority = uniform(mixed(batch.positions, seed))
         whole = cls(encoding.encode(batch, learn=learn), y == 1, folds_of(dealt, seed), priority, *roles)
         counts = batch.taught if batch.weight is None else batch.taught & (batch.weight > 0)
@@ -157,6 +160,14 @@ class LabelledRows(ParallelArrays):
         """The weight of the negatives and of the positives."""
         return self.counts().astype(float) if self.weight is None else np.bincount(self.y, self.weight, 2)
 
+    def by_class(self) -> dict[int, Array]:
+        """A mask of the rows of each of the `classes`, by its ID or its place."""
+        if (cells := self.classes) is None:
+            return {}
+        return (
+            dict(enumerate(cells.T)) if cells.ndim == 2 else {int(id): cells == id for id in np.unique(cells)}
+        )
+
     def fold_counts(self) -> Array:
         """Negatives and positives in each fold, shaped (FOLDS, 2)."""
         return np.bincount(2 * self.fold + self.y, minlength=2 * FOLDS).reshape(FOLDS, 2)
@@ -183,6 +194,7 @@ class LabelledRows(ParallelArrays):
 
 
 _FEWEST, _STRATA = 5_000, 4
+_FOR_CLASSES = 0.25  # The share of the places that many classes divide evenly.
 
 
 class TableSample(ClassSample[LabelledRows]):
@@ -191,6 +203,7 @@ class TableSample(ClassSample[LabelledRows]):
     Which rows it holds depends on the seed and their positions alone, and not on batch sizes, restarts or
     the sharing of work. Verified rows are too dear to drop like the others, so they have up to half of the
     places, and cutoffs of their own. A row over the `usual_weight` is the likelier to be kept.
+    With many classes, each has some places of its own beside a plain random sample, so none is lost.
     """
 
     def __init__(self, capacity: int, budget: float, usual_weight: float | None = None) -> None:
@@ -199,6 +212,7 @@ class TableSample(ClassSample[LabelledRows]):
         # By `LabelledRows.strata`. The last two count all the rows, and their weight.
         self.cutoff, self._seen, self._mass = np.ones(_STRATA), np.zeros(_STRATA, np.int64), np.zeros(_STRATA)
         self.given_positives = 0
+        self.floors: dict[int, float] = {}  # By class, the least chance of its rows. It is 1 until it is set.
 
     @property
     def seen(self) -> Array:
@@ -220,6 +234,9 @@ class TableSample(ClassSample[LabelledRows]):
         self._seen += other._seen
         self._mass += other._mass
         self.given_positives += other.given_positives
+        self.floors = self.floors | {
+            id: min(floor, self.floors.get(id, 1)) for id, floor in other.floors.items()
+        }
         super().merge(other)
 
     def admits(self, rows: LabelledRows) -> Array:
@@ -227,7 +244,14 @@ class TableSample(ClassSample[LabelledRows]):
 
     def chances(self, rows: LabelledRows) -> Array:
         """The chance that each of these rows had of being kept."""
-        return np.minimum(self.cutoff[rows.strata] * self._prominence(rows), 1)
+        chances = np.minimum(self.cutoff[rows.strata] * self._prominence(rows), 1)
+        for id, inside in rows.by_class().items() if self.floors else ():
+            np.maximum(chances, inside * self.floors.get(id, 1.0), out=chances)
+        return chances
+
+    def overfull(self, slack: float) -> bool:
+        # The classes' places overlap the others, so the last trim is due even if all the rows would fit.
+        return super().overfull(slack) or (slack == 1 and bool(self.floors))
 
     def _prominence(self, rows: LabelledRows) -> Array | float:
         return (
@@ -239,11 +263,22 @@ class TableSample(ClassSample[LabelledRows]):
     def _fitting_cutoffs(self) -> Array:
         y, verified = self._column("y"), self._column("verified")
         priority = np.concatenate([chunk.priority / self._prominence(chunk) for chunk in self.chunks])
+        if self.chunks[0].classes is not None:
+            self._lower_floors()
+            return np.repeat(cutoffs(y, priority, int(self.capacity * (1 - _FOR_CLASSES)))[0], _STRATA)
         limits = []
         for part in (~verified, verified):
             places = max(self.capacity // 2, self.capacity - (~part).sum())
             limits.append(cutoffs(y[part], priority[part], places))
         return np.concatenate(limits)
+
+    def _lower_floors(self) -> None:
+        rows = LabelledRows.join([chunk.labels for chunk in self.chunks])
+        classes = rows.by_class()
+        places, self.floors = int(self.capacity * _FOR_CLASSES) // len(classes), dict(self.floors)
+        for id, inside in classes.items():
+            own = np.sort(np.append(rows.priority[inside], 1.0))
+            self.floors[id] = min(self.floors.get(id, 1.0), float(own.take(places, mode="clip")))
 
     @property
     def complete(self) -> bool:
@@ -285,15 +320,26 @@ class TableSample(ClassSample[LabelledRows]):
         )
         return twin
 
+    def relabelled(self, y: Array) -> "TableSample":
+        """A copy of a sample of many classes, with the same cells, in which these rows are positive."""
+        twin, total = copy(self), self._seen.sum()
+        twin.chunks = [rows := replace(self.rows(), y=y)]
+        stands_for = 1 / self.chances(rows)
+        positives = round(total * np.average(y, weights=stands_for))
+        masses = np.bincount(y, stands_for * (1 if rows.weight is None else rows.weight), _STRATA)
+        twin._seen = np.array([total - positives, positives, 0, 0])
+        twin._mass = masses / masses.sum() * self._mass.sum()
+        return twin
+
     def emptied(self) -> "TableSample":
         """A sample that draws as this one does, and holds nothing."""
         twin = TableSample(self.capacity, self.budget, self.usual_weight)
-        twin.cutoff = self.cutoff
+        twin.cutoff, twin.floors = self.cutoff, self.floors
         return twin
 
     def to_state(self) -> State:
         names = "budget", "capacity", "cutoff", "given_positives", "usual_weight"
-        kept = {name: getattr(self, name) for name in names}
+        kept = {name: getattr(self, name) for name in names} | {"floors": list(self.floors.items())}
         return kept | {"seen": self._seen, "mass": self._mass, "chunks": [c.to_state() for c in self.chunks]}
 
     @classmethod
@@ -302,5 +348,18 @@ class TableSample(ClassSample[LabelledRows]):
         sample._seen = saved_array(state["seen"], np.int64, _STRATA).copy()
         sample._mass = state["mass"].copy()
         sample.given_positives = saved_as(state["given_positives"], Count)
+        sample.floors = dict(saved_as(state.get("floors", []), list[tuple[int, Share]]))
         sample.refill(state["cutoff"], [LabelledRows.from_state(chunk) for chunk in state["chunks"]])
         return sample
+
+
+class TrimmedSample(TableSample):
+    """A sample that trims itself as it fills."""
+
+    def update(self, new: LabelledRows) -> None:
+        super().update(new)
+        self.trim(self.slack)
+
+    def merge(self, other: Any) -> None:
+        super().merge(other)
+        self.trim(self.slack)

@@ -1,5 +1,6 @@
 """Comparing an export with its model: always on rows made up from the model, and on the user's if given."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from metricfit._findings import Finding
 from metricfit._io import arrow, dates, numbers, words
 from metricfit._io.part import no_rows
 from metricfit._io.schema import Batch, Roles, Schema
+from metricfit._model.classes import ClassPredictor
 from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._report.spelling import counted
 from metricfit._types import Array
@@ -39,7 +41,9 @@ class _Comparison:
     def __init__(self, predictor: Predictor, engine: Engine, *, made_up: bool) -> None:
         self._predictor, self._engine, self._made_up = predictor, engine, made_up
         self._end = self.rows = self.differing = 0
-        self.largest = 0.0  # Difference of scores, in standard deviations.
+        self.largest = (
+            0.0  # Difference of scores, in standard deviations; or with many classes, of probabilities.
+        )
         self.shown: list[str] = []
 
     def update(self, batch: Batch) -> None:
@@ -47,15 +51,8 @@ class _Comparison:
         _, risk, ours = predictor.score(batch)
         if not (read := ~np.isnan(ours)).any():
             return
-        theirs, probability, flagged = self._engine(batch)
-        held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
-        spread = max(ours[read].std(), held_out.std() if len(held_out) else 0)
-        spread = spread if spread > 1e-9 else max(np.abs(ours[read]).max(), 1)
-        apart = np.abs(theirs - ours) / spread
-        probability_apart = np.abs(probability - predictor.calibration(np.nan_to_num(risk)))
-        # A made-up row may lie within rounding of the threshold, by a chance that is nobody's fault.
-        same_decision = flagged == is_flagged(theirs if self._made_up else ours, predictor.threshold)
-        close = (apart <= _TOLERANCE) & (probability_apart <= _TOLERANCE)
+        compare = self._of_classes if isinstance(predictor, ClassPredictor) else self._of_scores
+        ours, theirs, apart, close, same_decision = compare(self._engine(batch), risk, ours)
         wrong = np.flatnonzero(read & ~(close & same_decision))
         self.rows += int(read.sum())
         self.differing += len(wrong)
@@ -64,6 +61,31 @@ class _Comparison:
             other = "" if same_decision[at] else ", and another decision"
             row = _cells(batch, at) if self._made_up else f"row {first + at:,}"
             self.shown.append(f"{row}: {theirs[at]:.8g} for {ours[at]:.8g}{other}")
+
+    def _of_scores(self, outputs: Sequence[Array], risk: Array, ours: Array) -> tuple[Array, ...]:
+        """Both sides' scores, their distance, whether that is close, and whether they decide alike."""
+        predictor, (theirs, probability, flagged), read = self._predictor, outputs, ~np.isnan(ours)
+        held_out = predictor.profile.scores if predictor.expected is None else np.empty(0)
+        spread = max(ours[read].std(), held_out.std() if len(held_out) else 0)
+        spread = spread if spread > 1e-9 else max(np.abs(ours[read]).max(), 1)
+        apart = np.abs(theirs - ours) / spread
+        probability_apart = np.abs(probability - predictor.calibration(np.nan_to_num(risk)))
+        # A made-up row may lie within rounding of the threshold, by a chance that is nobody's fault.
+        same_decision = flagged == is_flagged(theirs if self._made_up else ours, predictor.threshold)
+        return ours, theirs, apart, (apart <= _TOLERANCE) & (probability_apart <= _TOLERANCE), same_decision
+
+    def _of_classes(self, outputs: Sequence[Array], risk: Array, _: Array) -> tuple[Array, ...]:
+        """The same, of the probability that differs most in each row."""
+        predictor, count = self._predictor, risk.shape[1]
+        assert isinstance(predictor, ClassPredictor)
+        ours, theirs = predictor.calibration(np.nan_to_num(risk)), np.column_stack(outputs[:count])
+        decided = predictor.decision(theirs if self._made_up else ours)
+        if predictor.decision.exclusive:
+            decided = np.array(predictor.labels, object)[decided.argmax(axis=1), None]
+        worst = np.arange(len(ours)), np.abs(theirs - ours).argmax(axis=1)
+        apart = np.abs(theirs - ours)[worst]
+        same_decision = (np.column_stack(outputs[count:]) == decided).all(axis=1)
+        return ours[worst], theirs[worst], apart, apart <= _TOLERANCE, same_decision
 
 
 def _cells(batch: Batch, at: int) -> str:

@@ -51,7 +51,12 @@ def onnx_runtime(file: bytes, inputs: Mapping[str, str], encoding: Encoding, thr
 
 
 def database(
-    query: str, dialect: str, table: Sequence[str], encoding: Encoding, renamed: Mapping[str, str]
+    query: str,
+    dialect: str,
+    table: Sequence[str],
+    encoding: Encoding,
+    renamed: Mapping[str, str],
+    outputs: int = 3,
 ) -> Engine:
     """An engine for a query: SQLite for its own dialect, and DuckDB for any other.
 
@@ -71,7 +76,10 @@ def database(
             columns.setdefault(schema.roles.id, pa.nulls(batch.rows, pa.string()))
         try:
             rows = run(query, table, {renamed.get(name, name): cells for name, cells in columns.items()})
-            return list(np.array([row[-3:] for row in rows], float).T)
+            return [
+                np.array(cells, object if isinstance(cells[0], str) else float)
+                for cells in [*zip(*rows)][-outputs:]
+            ]
         except failure as error:
             raise InputError(
                 f"The query failed on these rows, so nothing was written: {str(error)[:500]}"

@@ -1,7 +1,7 @@
 """A graph in ONNX's standard operators."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -27,12 +27,12 @@ _LARGEST_FILE = 2**31 - 1
 
 
 class OnnxGraph(Graph):
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, outputs: Sequence[str] = OUTPUTS) -> None:
         encoding, schema = predictor.encoding, predictor.encoding.schema
         features = list(schema.features or encoding.plain_numbers)
         # By column: the name of its input, and whether that holds strings.
         self.names = {
-            name: free_name(name, {*OUTPUTS, *features}, "_input") if name in OUTPUTS else name
+            name: free_name(name, {*outputs, *features}, "_input") if name in outputs else name
             for name in features
         }
         self.is_text = dict.fromkeys(features, False) | dict.fromkeys(schema.texts + schema.categories, True)
@@ -42,7 +42,8 @@ class OnnxGraph(Graph):
             wholes = {int(whole[1]) for whole in map(WHOLE.fullmatch, known) if whole}
             self.is_text[name] = len(wholes) < len(known) if known else name not in schema.undecided
         self._ids, self._opset = schema.plan.ids, _OPSET
-        self._facts = {"labels": list(predictor.labels), "threshold": predictor.threshold}
+        self._facts: dict[str, Any] = {"labels": list(predictor.labels)}
+        self._facts |= {} if schema.roles.classes else {"threshold": predictor.threshold}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, onnx.TensorProto] = {}
         taken = set(self.names.values())
@@ -123,18 +124,26 @@ class OnnxGraph(Graph):
         total = self._node("TreeEnsembleRegressor", block.held, domain=_ML, n_targets=1, **_ensemble(splits))
         return Tensor(self, self._node("Cast", total, to=TensorProto.DOUBLE), 1)
 
-    def finish(self, outputs: Sequence[Tensor]) -> bytes:
-        for name, block in zip(OUTPUTS, outputs):
-            self._node("Squeeze", block.held, np.array([1], np.int64))
+    def finish(
+        self, numbers: Mapping[str, Tensor], decisions: Mapping[str, Tensor], classes: Sequence[Any] = ()
+    ) -> bytes:
+        labels = np.array(classes, object if classes and isinstance(classes[0], str) else None)
+        decided = helper.np_dtype_to_tensor_dtype(labels.dtype) if classes else TensorProto.BOOL
+        outputs = dict.fromkeys(numbers, TensorProto.DOUBLE) | dict.fromkeys(decisions, decided)
+        for name, block in {**numbers, **decisions}.items():
+            cells = block.held
+            if classes and name in decisions:
+                cells = self._node("Gather", labels, self._node("Cast", cells, to=TensorProto.INT64))
+            self._node("Squeeze", cells, np.array([1], np.int64))
             self._nodes[-1].output[0] = name
-        needed, nodes = set(OUTPUTS), []
+        needed, nodes = set(outputs), []
         for node in reversed(self._nodes):
             if node.output[0] in needed:
                 needed.update(node.input)
                 nodes.append(node)
         types = {False: TensorProto.DOUBLE, True: TensorProto.STRING}
         inputs = [_rows_of(fed, types[self.is_text[name]]) for name, fed in self.names.items()]
-        results = list(map(_rows_of, OUTPUTS, (TensorProto.DOUBLE, TensorProto.DOUBLE, TensorProto.BOOL)))
+        results = list(map(_rows_of, outputs, outputs.values()))
         constants = [constant for name, constant in self._constants.items() if name in needed]
         model = helper.make_model(
             helper.make_graph(nodes[::-1], "metricfit", inputs, results, constants),

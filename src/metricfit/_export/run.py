@@ -1,7 +1,8 @@
 """`export`: refusing what no export carries, writing the file, and checking it before it is saved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ from metricfit._execution.dataset import DataOptions
 from metricfit._export.check import compare_on_given_rows, compare_on_made_up_rows
 from metricfit._export.engines import Engine, database, onnx_runtime
 from metricfit._features.encoding import GraphEncoder
-from metricfit._features.graph import Graph, Tensor
+from metricfit._features.graph import OUTPUTS, Graph, Tensor, joined
 from metricfit._features.target_encoding import known_values
 from metricfit._files import EXPORTS, PathLike, check_outputs, replace_whole
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.schema import Schema
 from metricfit._io.words import free_name, lower_ascii
 from metricfit._learners.cards.scorer import card_of
+from metricfit._model.classes import ClassPredictor
 from metricfit._model.predictor import Predictor
 from metricfit._results import ExportResult
 from metricfit.metrics._calibration import PLAIN_LOG_ODDS, Calibration
@@ -110,11 +112,15 @@ def check_contents(predictor: Predictor) -> Iterator[Finding]:
         yield Finding.info("holds-statistics", message, names)
 
 
+def _outputs(predictor: Predictor) -> Sequence[str]:
+    return [*chain(*predictor.outputs())] if isinstance(predictor, ClassPredictor) else OUTPUTS
+
+
 def _onnx(predictor: Predictor, threads: int | None) -> _Exported:
     import_extra("onnx", "export", "Writing ONNX")
     from metricfit._export.onnx_graph import OnnxGraph
 
-    file, findings = write_model(predictor, graph := OnnxGraph(predictor)), []
+    file, findings = write_model(predictor, graph := OnnxGraph(predictor, _outputs(predictor))), []
     if renamed := {name: fed for name, fed in graph.names.items() if fed != name}:
         message = (
             f"Outputs have the names {listed(renamed)}, so those columns go in as {listed(renamed.values())}."
@@ -156,7 +162,8 @@ def _sql(predictor: Predictor, dialect: Any, table: Any) -> _Exported:
     inputs |= dict.fromkeys(schema.dates, "date") | dict.fromkeys(schema.undecided, "number or text")
     if (card := card_of(predictor.blend.parts)) and not predictor.expected:
         inputs = {column: inputs[column] for item in card.items for column in item.columns(encoding)}
-    return _Exported(file, inputs, findings, database(checked.decode(), name, parts, encoding, renamed))
+    engine = database(checked.decode(), name, parts, encoding, renamed, len(_outputs(predictor)))
+    return _Exported(file, inputs, findings, engine)
 
 
 def _query(predictor: Predictor, dialect: str, renamed: dict[str, str], table: list[str]) -> bytes:
@@ -184,13 +191,42 @@ def write_model(predictor: Predictor, graph: Graph) -> bytes:
     """Write a model's whole path: its columns, its parts, their sum, the calibration and the threshold."""
     encoding, blend = predictor.encoding, predictor.blend
     inputs = GraphEncoder(encoding, graph, known_values(blend.value_tables, encoding))
-    risk = sum((part.to_graph(inputs) for part in blend.parts), graph.zero())
+    if isinstance(predictor, ClassPredictor):
+        return _write_classes(predictor, inputs)
+    risk = _risk(predictor, inputs)
     score, probability = risk, _probability(predictor.calibration, risk)
     if predictor.expected:
         amount = inputs.raw_numbers[encoding.slot(str(encoding.schema.roles.amount))]
         amount = amount.filled(predictor.expected.usual)
         score = probability * amount.above(0).pick(amount, 0)
-    return graph.finish([score, probability, score.above(predictor.threshold)])
+    return graph.finish(
+        {"score": score, "probability": probability}, {"flagged": score.above(predictor.threshold)}
+    )
+
+
+def _write_classes(predictor: ClassPredictor, inputs: GraphEncoder) -> bytes:
+    decision, count, (predictions, names) = predictor.decision, len(predictor.members), predictor.outputs()
+    chances = joined(
+        [_probability(member.calibration, _risk(member, inputs)) for member in predictor.members]
+    )
+    if softmax := predictor.softmax:
+        masses = (chances.apply("Log") * softmax.power + softmax.bias).apply("Exp")
+        chances = masses / (masses @ np.ones(count))
+    margins = chances @ decision.gains + decision.shift
+    numbers = {name: chances[at] for at, name in enumerate(names)}
+    if not decision.exclusive:
+        return inputs.graph.finish(
+            numbers, {name: margins[at].above(0) for at, name in enumerate(predictions)}
+        )
+    best, place = margins[0], inputs.graph.zero()
+    for at in range(1, count):
+        better = margins[at].above(best)
+        best, place = better.pick(margins[at], best), better.pick(at, place)
+    return inputs.graph.finish(numbers, {predictions[0]: place}, predictor.labels)
+
+
+def _risk(predictor: Predictor, inputs: GraphEncoder) -> Tensor:
+    return sum((part.to_graph(inputs) for part in predictor.blend.parts), inputs.graph.zero())
 
 
 def _probability(calibration: Calibration, risk: Tensor) -> Tensor:

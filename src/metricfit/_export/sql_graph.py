@@ -1,7 +1,7 @@
 """A graph as one SQL query: first as terms, and then laid out in steps."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import Any
@@ -39,6 +39,7 @@ class Term:
 
     Beside the operations of a `Tensor` come "Cell", whose `detail` reads the user's table; "Found", whose
     `detail` is a lookup and its values; "Case"; "Coalesce"; and "In" and "NotIn", with a list for `detail`.
+    An output is a "Double", a "Flag", or a "Class" from the list in its `detail`.
     """
 
     operation: str
@@ -92,6 +93,13 @@ def spelled(term: Term, operand: Callable[["Term | float"], exp.Expr], dialect: 
         return _FUNCTIONS[operation](this=parts[0])
     if operation == "IsNaN":
         return exp.Is(this=parts[0], expression=exp.Null())
+    if operation == "Double":
+        return double(parts[0])
+    if operation == "Flag":
+        return case(parts[0], exp.convert(1), exp.convert(0))
+    if operation == "Class":
+        names = [exp.If(this=number(at), true=literal(name, dialect)) for at, name in enumerate(term.detail)]
+        return exp.Case(this=parts[0], ifs=names)
     if operation == "Coalesce":
         return exp.Coalesce(this=parts[0], expressions=parts[1:])
     if operation in ("In", "NotIn"):
@@ -211,9 +219,14 @@ class SqlGraph(Graph):
 
         return self._one(_sum(list(map(tree, splits.roots))))
 
-    def finish(self, outputs: Sequence[Tensor]) -> bytes:
-        terms = [block.held[0] for block in outputs]
-        return Query(terms, self._cells).text(self._table, self._schema.roles.id).encode()
+    def finish(
+        self, numbers: Mapping[str, Tensor], decisions: Mapping[str, Tensor], classes: Sequence[Any] = ()
+    ) -> bytes:
+        terms = {name: Term("Double", block.held) for name, block in numbers.items()}
+        for name, block in decisions.items():
+            terms[name] = Term("Class", block.held, classes) if classes else Term("Flag", block.held)
+        query = Query([term.operands[0] for term in terms.values()], self._cells)
+        return query.text(terms, self._table, self._schema.roles.id).encode()
 
 
 def _applied(operation: str, operands: Sequence[Any]) -> Term | float:
@@ -257,7 +270,7 @@ class Query:
     """Terms laid out in steps. Each step names the terms that are too long to repeat, for the later ones."""
 
     def __init__(self, outputs: Sequence[Term | float], cells: SqlCells) -> None:
-        self._outputs, self._cells, self._dialect = outputs, cells, cells.dialect
+        self._cells, self._dialect = cells, cells.dialect
         self._names: dict[Term, str] = {}
         # The step that names a term, from 0. For any other term, the latest step whose names it reads.
         self._step: dict[Term, int] = {}
@@ -314,12 +327,12 @@ class Query:
         value = exp.column("v" + self._names[term][1:], self._aliases[lookup])
         return exp.Coalesce(this=value, expressions=[number(values[-1])])
 
-    def text(self, table: Sequence[str], id_column: str | None) -> str:
+    def text(self, outputs: Mapping[str, Term], table: Sequence[str], id_column: str | None) -> str:
         steps, source = self.steps(table, id_column)
         return (
             f"{''.join(self.heading())}WITH\n"
             + ",\n".join(steps)
-            + f"\n{self.sql(self._ending(source, id_column))}\n"
+            + f"\n{self.sql(self._ending(outputs, source, id_column))}\n"
         )
 
     def steps(
@@ -363,12 +376,13 @@ class Query:
         """The text of a part. The heading says if the dialect is untried, so SQLGlot need not log it."""
         return part.sql(self._dialect, copy=False, unsupported_level=ErrorLevel.IGNORE)
 
-    def _ending(self, source: exp.Table, id_column: str | None) -> exp.Select:
-        score, probability, flagged = map(self.read, self._outputs)
-        outputs = double(score), double(probability), case(flagged, exp.convert(1), exp.convert(0))
-        columns = [output.as_(name, copy=False) for output, name in zip(outputs, OUTPUTS)]
+    def _ending(self, outputs: Mapping[str, Term], source: exp.Table, id_column: str | None) -> exp.Select:
+        columns = [
+            self.read(term).as_(name, quoted=name not in OUTPUTS, copy=False)
+            for name, term in outputs.items()
+        ]
         if id_column:
-            columns.insert(0, exp.column("id").as_(id_name(id_column), quoted=True))
+            columns.insert(0, exp.column("id").as_(id_name(id_column, outputs), quoted=True))
         select = exp.Select(expressions=columns).from_(source, copy=False)
         if self._joins:
             select.order_by(exp.Ordered(this=exp.column(_ROW, source.name), nulls_first=False), copy=False)
@@ -432,9 +446,9 @@ class Query:
         return select.from_(exp.Values(expressions=rows, alias=alias), copy=False)
 
 
-def id_name(column: str) -> str:
+def id_name(column: str, outputs: Iterable[str] = OUTPUTS) -> str:
     """What the query's result calls the column of IDs."""
-    return free_name(column, [column] if column.lower() in OUTPUTS else [], "_id")
+    return free_name(column, [column] if column.lower() in map(str.lower, outputs) else [], "_id")
 
 
 def _operands_first(outputs: list[Term]) -> list[Term]:

@@ -1,7 +1,7 @@
 """The few operations in which columns and scorers write an export. Each format spells them its own way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partialmethod
 from typing import Any, NamedTuple, TypeAlias
@@ -160,5 +160,7 @@ class Graph(ABC):
         """The sum of the leaves that each row reaches."""
 
     @abstractmethod
-    def finish(self, outputs: Sequence[Tensor]) -> bytes:
-        """The file, given the `OUTPUTS`."""
+    def finish(
+        self, numbers: Mapping[str, Tensor], decisions: Mapping[str, Tensor], classes: Sequence[Any] = ()
+    ) -> bytes:
+        """The file with these outputs. A decision is a truth, or with `classes` a place among them."""

@@ -140,6 +140,9 @@ class ColumnMask:
     def __or__(self, other: "ColumnMask") -> "ColumnMask":
         return ColumnMask(*(tuple(sorted({*a, *b})) for a, b in zip(astuple(self), astuple(other))))
 
+    def __and__(self, other: "ColumnMask") -> "ColumnMask":
+        return ColumnMask(*(tuple(sorted({*a} & {*b})) for a, b in zip(astuple(self), astuple(other))))
+
     def hides(self, indices: Array) -> Array:
         """Which of these sparse columns are dropped."""
         return np.isin(indices // HASH_WIDTH, self.texts)

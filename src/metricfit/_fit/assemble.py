@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from metricfit._errors import quote
+from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows, fingerprints
 from metricfit._features.target_encoding import known_values
 from metricfit._files import PathLike
@@ -18,6 +19,7 @@ from metricfit._fit.noise import held_out_rates
 from metricfit._fit.read import Sample
 from metricfit._fit.related import IDENTICAL, NEARLY_IDENTICAL
 from metricfit._fit.search import SearchResult
+from metricfit._fit.splits import SplitPlan
 from metricfit._fit.strays import without_strays
 from metricfit._fit.survey import Structure
 from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline
@@ -26,6 +28,7 @@ from metricfit._forecast.held_out import HeldOutPredictions
 from metricfit._learners.training_set import LabelNoise
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import (
+    Blend,
     ExpectedAmount,
     Predictor,
     Ranker,
@@ -51,8 +54,8 @@ class Trained:
     """A model, and what its report is drawn from."""
 
     model: ModelFile
-    forecast: ModelForecast
-    rows: Rows  # A plain random sample.
+    forecast: ModelForecast | None = None  # A model of many classes has all in its result.
+    rows: Rows | None = None  # A plain random sample.
 
 
 def held_out_predictions(
@@ -155,12 +158,8 @@ def assemble(
     config: FitConfig,
 ) -> Trained:
     """Put together the model file: the predictor, the result that `fit` prints, and the held-out curves."""
-    training, features = found.training, found.training.features
-    encoding = features.encoding if found.blend.value_tables else replace(features.encoding, counted=())
-    encoding = encoding.without_idle_values(known_values(found.blend.value_tables, encoding))
-    encoding, blend = without_strays(encoding, found.blend, found.splits.rows)
-    if encoding.category_columns and not config.families.is_card:
-        encoding.category_columns.forget_capitals()
+    training = found.training
+    encoding, blend = encoding_to_save(training.features.encoding, found.blend, found.splits, config)
     ranker = Ranker(encoding, blend, forecast.calibration, forecast.expected)
     at, weight = sample.drawn.uniform_sample(), sample.drawn.rows().weight
     at = at[evenly(at, _PROFILE_ROWS)]
@@ -185,6 +184,18 @@ def assemble(
     curves = forecast.saved_curves(sample.total_weight, checks.entity_curves)
     model = ModelFile(predictor, result, curves, sample.hashes.filter())
     return Trained(model, forecast, rows)
+
+
+def encoding_to_save(
+    encoding: Encoding, blend: Blend, splits: SplitPlan, config: FitConfig
+) -> tuple[Encoding, Blend]:
+    """The encoding and the blend, without the values that a model need not hold, or must not."""
+    encoding = encoding if blend.value_tables else replace(encoding, counted=())
+    encoding = encoding.without_idle_values(known_values(blend.value_tables, encoding))
+    encoding, blend = without_strays(encoding, blend, splits.rows)
+    if encoding.category_columns and not config.families.is_card:
+        encoding.category_columns.forget_capitals()
+    return encoding, blend
 
 
 def _result(
@@ -264,6 +275,9 @@ def write_fit_report(trained: Trained, config: FitConfig, source: str, command: 
     from metricfit._report.tables import scorecard
 
     predictor, forecast = trained.model.predictor, trained.forecast
+    if forecast is None or trained.rows is None:
+        write_report(Content("fit", trained.model.result, source, command=command), path)
+        return
     content = Content(
         "fit",
         trained.model.result,

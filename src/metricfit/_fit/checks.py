@@ -100,6 +100,13 @@ def _check_timeline(sample: Sample, structure: Structure, found: SearchResult) -
             f"{quote(timeline.name)} needs. The next period may differ by more than the intervals allow."
         )
         yield Finding.warning("few-windows", message, [timeline.name])
+    if structure.untested:
+        message = (
+            f"Later rows behave otherwise, along {quote(timeline.name)}, but some class has only early rows "
+            "or only late ones, so no backtest can judge it. The figures are of shuffled rows, and may be "
+            "too good. Join that class with another, or leave its rows out."
+        )
+        yield Finding.warning("few-windows", message, [timeline.name])
     if timeline.dated or sample.encoding.schema.roles.time:
         yield from history_hint(sample, timeline)
 

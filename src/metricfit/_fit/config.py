@@ -8,18 +8,24 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
+
 from metricfit._errors import InputError, checked_count, quote
 from metricfit._execution.dataset import DataOptions
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._forecast.forecast import asks_for_amounts
+from metricfit._io.schema import Roles, flag
 from metricfit._io.words import Finder
 from metricfit._learners.cards.scorer import MOST_ITEMS
 from metricfit._learners.family import Effort, Task
 from metricfit._learners.registry import Families
 from metricfit._options import Delay, parse_length
+from metricfit._results import Label
 from metricfit._runtime import began
-from metricfit.metrics._measure import Measure, parse_measure, rounded
+from metricfit._scoring.costs import Costs
+from metricfit.metrics._classes import CLASS_MEASURES, Goal
+from metricfit.metrics._measure import AUC, Measure, parse_measure, rounded
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
 from metricfit.noise._rates import GivenRates, parse_rates
 
@@ -48,6 +54,10 @@ class TimeLimit:
                 f"--time-limit must be a length of time such as 90s, 10min or 2h, not {quote(given)}."
             )
         return cls(length[0], _REPORT_SECONDS * report)
+
+    @classmethod
+    def from_now(cls, seconds: float) -> "TimeLimit":
+        return cls(max(seconds, 1e-3), start=time.monotonic())
 
     def memory(self, allowed: int) -> int:
         """The memory to use. Some steps cannot be stopped, and take time with the size of the sample."""
@@ -101,11 +111,18 @@ class FitConfig:
     limit: TimeLimit
     by_amount: bool  # Whether the model is to rank by expected amount.
     shuffled: bool  # Whether the user declines a backtest.
+    metric: str | None  # As it was given.
+    costs: Costs | None
+    of_two_classes: list[str]  # The options that were given, and that many classes cannot have.
 
     @classmethod
     def of(cls, options: DataOptions, asked: Mapping[str, Any]) -> "FitConfig":
         """Parse the keywords of `fit`. Those on how rows are held out, and `report`, may be left out."""
-        measure, roles = parse_measure(asked["metric"]), options.roles
+        metric = None if asked["metric"] is None else str(asked["metric"]).strip().lower()
+        costs = None if asked["costs"] is None else Costs.of(asked["costs"])
+        options = options.with_roles(classes=_wants_classes(metric, costs, options.roles))
+        roles = options.roles
+        measure = AUC if metric is None or roles.classes == "many" else parse_measure(asked["metric"])
         rates = None if asked["noise"] is None and roles.checked is None else parse_rates(asked["noise"])
         rule = default_rule(measure) if asked["threshold"] is None else parse_rule(asked["threshold"])
         ways = _parse_monotone(asked["monotone"])
@@ -122,7 +139,43 @@ class FitConfig:
             raise InputError("--shuffled cannot go with --time or --validation, which choose the rows.")
         delay = Delay() if label_delay is None else Delay.of(label_delay)
         by_amount = asks_for_amounts([measure], rule, roles.amount)
-        return cls(options, measure, rule, families, rates, ways, delay, limit, by_amount, shuffled)
+        of_classes = (metric, costs, _of_two_classes(asked, roles, families))
+        config = cls(
+            options, measure, rule, families, rates, ways, delay, limit, by_amount, shuffled, *of_classes
+        )
+        config._check_classes(roles)
+        return config
+
+    def check_table(self, encoding: Encoding) -> None:
+        """Refuse the options that do not suit a table, as soon as its first rows are known."""
+        self._check_classes(encoding.schema.roles)
+        self.monotone_signs(encoding)
+
+    def _check_classes(self, roles: Roles) -> None:
+        if roles.classes != "many":
+            return
+        if self.of_two_classes:
+            raise InputError(
+                f"{self.of_two_classes[0]} is for two classes, and this is a fit of many classes or labels. "
+                "Leave it out; or to learn one class against the rest, give --target, --positive and a "
+                "measure such as auc."
+            )
+        Goal(self._metric, not roles.targets, np.empty(0) if self.costs else None).check()
+
+    @property
+    def _metric(self) -> str:
+        return self.metric or ("cost" if self.costs else "macro-f1")
+
+    def goal(self, names: list[Label]) -> Goal:
+        """What a model of these classes or labels is judged on."""
+        return Goal(
+            self._metric, not self.options.roles.targets, self.costs.matrix(names) if self.costs else None
+        )
+
+    def for_one_class(self) -> "FitConfig":
+        """The options by which each of many classes learns its probabilities."""
+        task = replace(self.families.task, measure=AUC, one_of_many=True)
+        return replace(self, measure=AUC, rule=Rule("prbep"), families=replace(self.families, task=task))
 
     def monotone_signs(self, encoding: Encoding) -> dict[int, int]:
         """Find the columns of --monotone among the encoded numbers. Give 1 for up, and -1 for down."""
@@ -144,6 +197,28 @@ class FitConfig:
         """The columns of --monotone as the table spells them, each with "up" or "down"."""
         signs, numbers = self.monotone_signs(encoding), encoding.plain_numbers
         return {numbers[at]: "up" if sign > 0 else "down" for at, sign in signs.items()}
+
+
+def _wants_classes(metric: str | None, costs: Costs | None, roles: Roles) -> str | None:
+    """`Roles.classes`, by the options alone."""
+    if roles.targets and (roles.target is not None or costs):
+        raise InputError(
+            f"{'--costs' if costs else '--target'} is for a column of classes, and cannot go with --targets."
+        )
+    only_of_many = metric in CLASS_MEASURES and metric != "accuracy"
+    if roles.classes == "many" or roles.targets or costs or only_of_many:
+        return "many"
+    return "maybe" if roles.positive is None and metric in (None, "accuracy") else None
+
+
+def _of_two_classes(asked: Mapping[str, Any], roles: Roles, families: Families) -> list[str]:
+    given = [flag(name) for name in ("threshold", "noise", "monotone") if asked[name] is not None]
+    given += [flag(role) for role in ("positive", "checked", "amount") if getattr(roles, role) is not None]
+    if families.task.solver != "auto":
+        given.append("--solver")
+    if families.is_card:
+        given.append(f"--model {families.model}")
+    return given
 
 
 def _max_items(given: Any) -> int | None:

@@ -20,30 +20,33 @@ from metricfit._sampling import mixed
 from metricfit._types import Array
 
 _TESTED_ROWS, _MOST_COLUMNS, _FEWEST_OF_A_CLASS = 30_000, 50, 20
-_CHANCE = 0.005  # That each of the four tests finds a change where there is none.
+_CHANCE = 0.005  # That each of the four tests finds a change where there is none, in all its looks.
 _STRETCHES = 8
 _FAR = 2.0  # Encoded numbers are centred, and usually lie within about 1.
 _TOP = 0.9  # A quantile of the scores.
 _MOST_BLOCKS, _RARE_ROWS_IN_A_BLOCK, _FEWEST_CYCLES = 50, 10, 8
 
 
-def later_rows_differ(probe: Probe, timeline: Timeline) -> bool:
+def later_rows_differ(probe: Probe, timeline: Timeline, looks: int = 1) -> bool:
     """Test the labels, the scores and the part of each column. `probe` has rows with their times."""
     rows = _events(probe.rows.masked(_clocks(timeline)).subset(np.ones(len(probe.rows), bool), _TESTED_ROWS))
     times = rows.time
     assert times is not None
     if rows.counts().min() < _FEWEST_OF_A_CLASS:
         return False
-    if _comes_in_bursts(rows.y, times, dated=timeline.dated):
+    chance = _CHANCE / looks
+    if _comes_in_bursts(rows.y, times, chance, dated=timeline.dated):
         return True
     rough = probe.fits.usual(rows.subset(np.ones(len(rows), bool), probe.most_rows), probe.seed)
     scores = rough.score(rows.rows)
     residual, rank = rows.y - sigmoid(scores), centred_ranks(scores)
-    if _wanders(np.array([rows.y, rank, scores > np.quantile(scores, _TOP), residual, residual * rank])):
+    if _wanders(
+        np.array([rows.y, rank, scores > np.quantile(scores, _TOP), residual, residual * rank]), chance
+    ):
         return True
     numbers = np.nan_to_num(rows.rows.numbers[:, :_MOST_COLUMNS]).clip(-_FAR, _FAR).T
     by_number = residual * (numbers - numbers.mean(axis=1, keepdims=True))
-    return _wanders(by_number) or _categories_change(rows.rows.codes, residual, times)
+    return _wanders(by_number, chance) or _categories_change(rows.rows.codes, residual, times, chance)
 
 
 def _events(rows: LabelledRows) -> LabelledRows:
@@ -68,7 +71,7 @@ def _clocks(timeline: Timeline) -> ColumnMask:
     return ColumnMask((*numbers, *timeline.counters), tuple(codes))
 
 
-def _wanders(series: Array) -> bool:
+def _wanders(series: Array, chance: float) -> bool:
     """Whether the mean of any series moves: by a step, a trend or a random walk (Nyblom 1989)."""
     away = series - series.mean(axis=1, keepdims=True)
     away = away[away.any(axis=1)]
@@ -76,10 +79,10 @@ def _wanders(series: Array) -> bool:
         return False
     statistic = np.mean(away.cumsum(axis=1) ** 2, axis=1) / np.sum(away**2, axis=1)
     # It has Cramér and von Mises' distribution, whose tail past w is about exp(-w pi^2 / 2) / 3.
-    return bool(statistic.max() > 2 / math.pi**2 * math.log(len(away) / 3 / _CHANCE))
+    return bool(statistic.max() > 2 / math.pi**2 * math.log(len(away) / 3 / chance))
 
 
-def _comes_in_bursts(y: Array, times: Array, *, dated: bool) -> bool:
+def _comes_in_bursts(y: Array, times: Array, chance: float, *, dated: bool) -> bool:
     """Whether the share of positives differs between blocks of time, which are whole weeks or days."""
     count = int(np.clip(min(y.sum(), (~y).sum()) // _RARE_ROWS_IN_A_BLOCK, 2, _MOST_BLOCKS))
     edges = np.quantile(times, np.arange(1, count) / count)
@@ -88,17 +91,17 @@ def _comes_in_bursts(y: Array, times: Array, *, dated: bool) -> bool:
         edges = times[0] + np.round((edges - times[0]) / cycles[0]) * cycles[0]
     block = np.unique(edges.searchsorted(times, "right"), return_inverse=True)[1]
     statistic = np.sum(np.bincount(block, y - y.mean()) ** 2 / np.bincount(block)) / y.var()
-    return _is_large(statistic, block.max(), _CHANCE)
+    return _is_large(statistic, block.max(), chance)
 
 
-def _categories_change(codes: Array, residual: Array, times: Array) -> bool:
+def _categories_change(codes: Array, residual: Array, times: Array, chance: float) -> bool:
     """Whether the residuals of some category's values rise or fall with time, each value in its own way."""
     moved = (residual - residual.mean()) * centred_ranks(times)
     for column in codes.T[:_MOST_COLUMNS]:
         squares = np.bincount(column, moved**2)
         filled = squares > 0
         statistic = np.sum(np.bincount(column, moved)[filled] ** 2 / squares[filled])
-        if _is_large(statistic, filled.sum(), _CHANCE / min(codes.shape[1], _MOST_COLUMNS)):
+        if _is_large(statistic, filled.sum(), chance / min(codes.shape[1], _MOST_COLUMNS)):
             return True
     return False
 

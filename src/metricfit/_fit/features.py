@@ -33,9 +33,31 @@ _CONVINCING = 2.0  # Standard errors.
 
 
 def plan_features(
-    sample: Sample, structure: Structure, splits: SplitPlan, full: FullData | None, config: FitConfig
+    sample: Sample,
+    structure: Structure,
+    splits: SplitPlan,
+    full: FullData | None,
+    config: FitConfig,
+    shared: ColumnMask | None = None,
 ) -> FeaturePlan:
-    """Decide what the models may learn from. The sample stays as it is: dropped columns are a mask."""
+    """Decide what the models may learn from. The sample stays as it is: dropped columns are a mask.
+
+    Many classes encode a row once, so they drop the `shared` columns, which none of them wants.
+    """
+    dropped, codes, findings = columns_to_drop(sample, structure, splits, config)
+    plan = plain_features(sample, dropped if shared is None else shared)
+    plan = replace(plan, monotone=config.monotone_signs(sample.encoding))
+    if codes:
+        delay = structure.timeline.delay if structure.timeline else 0.0
+        with within(config.limit.for_training / 4), suppress(OutOfTime):
+            plan = _with_target_encoder(plan, codes, sample, splits, full, delay, config)
+    return replace(plan, findings=[*findings, *plan.findings])
+
+
+def columns_to_drop(
+    sample: Sample, structure: Structure, splits: SplitPlan, config: FitConfig
+) -> tuple[ColumnMask, Codes | None, list[Finding]]:
+    """The columns that would not help, and what the labels say of those that may name things."""
     dropped, findings = _unusable(sample, config.families.task.portable)
     timeline = structure.timeline
     delay = timeline.delay if timeline else 0.0
@@ -50,11 +72,7 @@ def plan_features(
     if codes:
         dropped |= sample.encoding.dropping(codes.idle)
         findings += _check_codes(codes)
-    plan = replace(plain_features(sample, dropped), monotone=config.monotone_signs(sample.encoding))
-    if codes:
-        with within(config.limit.for_training / 4), suppress(OutOfTime):
-            plan = _with_target_encoder(plan, codes, sample, splits, full, delay, config)
-    return replace(plan, findings=[*findings, *plan.findings])
+    return dropped, codes, findings
 
 
 def plain_features(sample: Sample, dropped: ColumnMask) -> FeaturePlan:

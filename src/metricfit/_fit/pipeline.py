@@ -9,7 +9,9 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from metricfit._data.full import FullData
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
+from metricfit._features.rows import ColumnMask
 from metricfit._files import MODEL, REPORT, PathLike, check_outputs
 from metricfit._findings import raise_warnings
 from metricfit._fit.arrange import arrange
@@ -22,13 +24,14 @@ from metricfit._fit.assemble import (
 )
 from metricfit._fit.cards import search_card
 from metricfit._fit.checks import run_checks
+from metricfit._fit.classes import train_classes
 from metricfit._fit.config import FitConfig
 from metricfit._fit.features import plan_features, training_set
 from metricfit._fit.noise import estimate_noise
-from metricfit._fit.read import read
+from metricfit._fit.read import Sample, read
 from metricfit._fit.search import search
-from metricfit._fit.splits import plan_splits
-from metricfit._fit.survey import survey
+from metricfit._fit.splits import SplitPlan, plan_splits
+from metricfit._fit.survey import Structure, survey
 from metricfit._forecast.forecast import make_forecast
 from metricfit._learners.training_set import LabelNoise
 from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
@@ -49,11 +52,25 @@ def train(
         structure = survey(sample, config)
         sample, full = arrange(sample, full, structure, config.options.seed)
         splits = plan_splits(sample, structure, config)
-        features = plan_features(sample, structure, splits, full, config)
-        training = training_set(sample, splits, features, full, config)
-        noise = LabelNoise() if config.noise is None else estimate_noise(training, config.noise, config)
-        found = (search_card if config.families.is_card else search)(sample, training, noise, splits, config)
-        predictions = held_out_predictions(sample, structure, found, config)
+        if sample.classes:
+            return Trained(train_classes(sample, structure, splits, config, learn))
+        return learn(sample, structure, splits, full, config)
+
+
+def learn(
+    sample: Sample,
+    structure: Structure,
+    splits: SplitPlan,
+    full: FullData | None,
+    config: FitConfig,
+    dropped: ColumnMask | None = None,
+) -> Trained:
+    """Run the stages that tell positives from negatives. Each of many classes takes them in turn."""
+    features = plan_features(sample, structure, splits, full, config, dropped)
+    training = training_set(sample, splits, features, full, config)
+    noise = LabelNoise() if config.noise is None else estimate_noise(training, config.noise, config)
+    found = (search_card if config.families.is_card else search)(sample, training, noise, splits, config)
+    predictions = held_out_predictions(sample, structure, found, config)
     forecast = make_forecast(predictions, forecast_request(sample, noise, config))
     checks = run_checks(sample, structure, found, forecast, config)
     return assemble(sample, structure, found, forecast, checks, config)
@@ -64,7 +81,9 @@ def fit(
     data: Any,
     *,
     target: Column | None = None,
-    metric: str = "auc",
+    targets: Column | Sequence[Column] | None = None,
+    metric: str | None = None,
+    costs: Any = None,
     model: str = "auto",
     max_items: int | None = None,
     solver: str = "auto",
@@ -92,9 +111,17 @@ def fit(
         A path, folder, glob or list of paths; a pandas, Polars or Dask frame; an Arrow table; or an
         iterator of frames.
     target
-        The label column. LIBSVM files need none.
+        The label column. LIBSVM files need none. Three classes or more are all learned, unless
+        `positive` names one.
+    targets
+        In its place, columns of 0 and 1, or patterns such as "tag_*", for rows that have several labels.
     metric
-        What the model will be judged on, such as "auc", "pauc@0.05", "prec@500" or "f1".
+        What the model will be judged on, such as "auc", which is the default, "pauc@0.05", "prec@500" or
+        "f1". Many classes have "macro-f1", their default, "balanced-accuracy", "g-mean", "accuracy" and
+        "macro-auc". Many labels have "macro-f1", "micro-f1", "hamming", "ranking-loss" and "macro-auc".
+    costs
+        For many classes, the cost of each prediction for each true class: a file, a pandas frame with the
+        true classes for its index, or a mapping such as `{"ok": {"ok": 0, "card": 1, ...}, ...}`.
     model
         "auto" compares and blends the families. Or one of "linear", "additive", "kernel", "trees", "knn",
         "network". For a model that fits on a card, "scorecard" or "rules".
@@ -146,9 +173,11 @@ def fit(
     [False, True]
     """
     asked = dict(locals())  # Every argument, by name.
-    settings = DataOptions.of(target=target, **options).with_roles(amount=amount, remember=remember)
+    settings = DataOptions.of(target=target, **options).with_roles(
+        amount=amount, remember=remember, targets=targets
+    )
     config = FitConfig.of(settings, asked)
-    with open_dataset(data, settings) as dataset, ExitStack() as resources:
+    with open_dataset(data, config.options) as dataset, ExitStack() as resources:
         held_out = folder = None
         if validation is not None:
             held_out = resources.enter_context(open_dataset(validation, replace(settings, scheduler=None)))

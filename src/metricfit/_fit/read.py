@@ -1,16 +1,16 @@
 """The first stage: read every row once, and keep a sample and a way back to the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from metricfit._data.first_pass import TableSummary
+from metricfit._data.first_pass import TableSummary, with_late_classes
 from metricfit._data.full import FullData, PipeCopy, Rescan
 from metricfit._data.moments import FoldMoments
 from metricfit._data.row_filter import RowHashes
-from metricfit._data.sample import LabelledRows, TableSample
+from metricfit._data.sample import LabelledRows, TableSample, TrimmedSample
 from metricfit._data.target_encoder import CodeCounts
 from metricfit._errors import InputError
 from metricfit._execution.dataset import Dataset, check_options, scan
@@ -20,6 +20,7 @@ from metricfit._features.rows import fingerprints
 from metricfit._findings import Finding
 from metricfit._fit.config import FitConfig
 from metricfit._fit.copies import are_copies, sets_of
+from metricfit._io.classes import members
 from metricfit._learners.family import Effort
 from metricfit._results import Counts, Label
 from metricfit._types import Array
@@ -60,16 +61,19 @@ class Sample:
     validation: ValidationRows | None = None
     from_state: bool = False
     counted_whole: bool = True  # Whether the `value_counts` go by the folds and times that the rows now have.
+    # The rows of each of many classes or labels. The other fields are then of the rarest against the rest.
+    classes: Mapping[Label, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, summary: TableSummary, memory: int) -> "Sample":
         """Take over what a first pass kept. It must have seen a few rows of each class."""
-        labels = summary.labels()
+        classes = summary.classes() if summary.schema.roles.classes else {}
+        labels = (False, True) if classes else summary.labels()
         if summary.counts:
             summary.counts.settle()
         drawn = summary.sample
         counts = Counts(rows=int(drawn.seen.sum()), positives=drawn.given_positives, positive_label=labels[1])
-        return cls(
+        sample = cls(
             drawn.weighted_rows(),
             drawn,
             counts | {"weighted": True} if summary.schema.roles.weight else counts,
@@ -83,7 +87,32 @@ class Sample:
             summary.observers,
             memory,
             summary.inferred + summary.tally.findings(summary.schema),
+            classes=classes,
         )
+        return min(sample.views(), key=lambda view: view.rows.counts().min())
+
+    def views(self) -> Iterator["Sample"]:
+        """Each class against the rest, on the same cells. A sample of two classes has only itself."""
+        if not self.classes:
+            yield self
+        for at, name in enumerate(self.classes):
+
+            def marked(rows: LabelledRows, at: int = at, name: Label = name) -> LabelledRows:
+                cells = rows.classes
+                assert cells is not None
+                return replace(
+                    rows, y=cells[:, at].copy() if cells.ndim == 2 else members(cells, [name])[:, 0]
+                )
+
+            rows, held = marked(self.rows), self.validation
+            yield replace(
+                self,
+                rows=rows,
+                drawn=self.drawn.relabelled(rows.y),
+                labels=(f"not {name}", name),
+                validation=held and replace(held, rows=marked(held.rows)),
+                counted_whole=False,
+            )
 
     @property
     def total_weight(self) -> float:
@@ -101,16 +130,18 @@ def read(
     else:
         memory = config.limit.memory(dataset.options.memory)
         dataset = replace(dataset, options=replace(dataset.options, memory=memory))
-        summary, findings = first_pass(dataset, config, files), []
+        summary, findings = with_late_classes(dataset, lambda data: first_pass(data, config, files)), []
         if summary.replay and not summary.replay.whole:
             findings.append(short_of_disk("more than is free"))
-        elif config.limit.allows_a_pass:
+        elif config.limit.allows_a_pass and not summary.schema.roles.classes:
             full = Rescan(dataset, files) if dataset.table.rereadable else summary.replay
     sample = Sample.of(summary, dataset.options.memory)
     if summary.hashes.repeats:
-        rows = sample.drawn.rows()
-        equals, rates = sets_of(fingerprints(rows.rows))[0], rows.counts() / sample.drawn.seen
-        summary.hashes.copied = are_copies(equals, rows.rows, rows.y, rates)
+        equals = sets_of(fingerprints(sample.rows.rows))[0]
+        summary.hashes.copied = any(
+            are_copies(equals, view.rows.rows, view.rows.y, view.rows.counts() / view.drawn.seen)
+            for view in sample.views()
+        )
     findings = [*check_options(dataset, summary.schema, "fit"), *sample.findings, *findings]
     held_out = _read_validation(validation, summary, files) if validation else None
     return replace(sample, findings=findings, validation=held_out, from_state=state is not None), full
@@ -120,8 +151,10 @@ def first_pass(dataset: Dataset, config: FitConfig, files: ExitStack) -> TableSu
     """Read every row, and keep what the families need."""
     needs = config.families.needs()
     summary = TableSummary.start(dataset, needs)
-    config.monotone_signs(summary.encoding)  # A wrong name should not wait for the whole pass.
-    if not dataset.table.rereadable and (needs.again or is_far(config.rule)):
+    config.check_table(summary.encoding)  # A wrong name should not wait for the whole pass.
+    if not (dataset.table.rereadable or summary.schema.roles.classes) and (
+        needs.again or is_far(config.rule)
+    ):
         summary.replay = PipeCopy(files)
     # A learner that runs during the pass has seen the rows of every window, and so cannot be backtested.
     summary.observers = {} if dataset.options.roles.time else config.families.observers(summary)
@@ -140,7 +173,7 @@ def _catch_up(dataset: Dataset, config: FitConfig, state: Path) -> tuple[TableSu
     needs = replace(families, task=replace(families.task, effort=Effort.NORMAL)).needs()
     fixed = {"metric": config.measure.key, "model": families.model, "solver": families.task.solver}
     ledger = Ledger(state, dataset, needs, fixed)
-    config.monotone_signs(ledger.summary.encoding)
+    config.check_table(ledger.summary.encoding)
     findings = ledger.catch_up()  # It may start a new summary.
     return ledger.summary, findings
 
@@ -158,33 +191,22 @@ def short_of_disk(how_much: str) -> Finding:
     return Finding.warning("disk-space", message)
 
 
-class _TrimmedSample(TableSample):
-    """A sample that trims itself as it fills."""
-
-    def update(self, new: LabelledRows) -> None:
-        super().update(new)
-        self.trim(self.slack)
-
-    def merge(self, other: Any) -> None:
-        super().merge(other)
-        self.trim(self.slack)
-
-
 def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack) -> ValidationRows:
     """Sample the user's own held-out rows, in half as much memory as the training rows have."""
-    drawn = _TrimmedSample(
+    drawn = TrimmedSample(
         training.sample.capacity // 2, training.sample.budget / 2, training.sample.usual_weight
     )
     full = Rescan(dataset, files, apart=True)
     tally = full.read(drawn, training.encoding, "Reading --validation", training.hashes.filter())
     drawn.trim()
-    if full.left_out.rows and drawn.seen.min() < _FEWEST_LEFT:
+    fewest = drawn.seen.sum() if training.schema.roles.classes else drawn.seen.min()
+    if full.left_out.rows and fewest < _FEWEST_LEFT:
         raise InputError(
             f"{dataset.table.name}: the training data holds {full.left_out.rows:,} of the rows of "
             f"--validation too. That leaves {drawn.seen[1]:,} positive and {drawn.seen[0]:,} negative, "
             "which is too few. Keep the two apart."
         )
-    if not drawn.seen.all():
+    if not fewest:
         raise InputError(
             f"{dataset.table.name}: --validation needs rows of both classes, and this has "
             f"{drawn.seen[1]:,} positive and {drawn.seen[0]:,} negative."
@@ -193,4 +215,9 @@ def _read_validation(dataset: Dataset, training: TableSummary, files: ExitStack)
     if not drawn.complete:
         message = f"{len(drawn):,} of the {drawn.seen.sum():,} rows were kept (see --memory)."
         findings.append(Finding.info("sampled", message))
-    return ValidationRows(drawn.weighted_rows(), drawn, full if dataset.table.rereadable else None, findings)
+    return ValidationRows(
+        drawn.weighted_rows(),
+        drawn,
+        full if dataset.table.rereadable and not training.schema.roles.classes else None,
+        findings,
+    )

@@ -54,6 +54,11 @@ class Together:
 
 
 def find_related(sample: Sample) -> Together | None:
+    """The relations among the rows. Of many classes, the first that shows any decides."""
+    return next(filter(None, map(_related, sample.views())), None)
+
+
+def _related(sample: Sample) -> Together | None:
     """Find the relations among the rows, and join them. The first is one that holds beyond the sample."""
     rows, schema = sample.drawn.rows(), sample.encoding.schema
     rates = rows.counts() / sample.drawn.seen

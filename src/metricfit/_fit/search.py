@@ -15,7 +15,7 @@ import numpy as np
 from metricfit._data.sample import FOLDS
 from metricfit._findings import Finding
 from metricfit._fit.beyond_sample import put_on_disk
-from metricfit._fit.blending import Choice, Criterion, HeldOutScores
+from metricfit._fit.blending import Choice, Criterion, HeldOutScores, LogLossCriterion
 from metricfit._fit.config import FitConfig
 from metricfit._fit.read import Sample
 from metricfit._fit.rescaling import to_scale_of_refit
@@ -86,7 +86,8 @@ def search(
         training = replace(training, disk=disk)
         with no_deadline():
             candidates = config.families.propose(training)
-        tried = (kind or BlendSearch)(training, candidates, splits.suited_to(candidates, config.families))
+        kind = kind or (LogLossSearch if config.families.task.one_of_many else BlendSearch)
+        tried = kind(training, candidates, splits.suited_to(candidates, config.families))
         tried.run()
         try:
             found = tried.result()
@@ -421,6 +422,15 @@ class BlendSearch:
         criterion, first = self.criterion, self._scores
         each = zip(self._standing, first.hopeless(*self._choosers()), first.scores)
         return {entry: max(map(criterion.value, scores)) for entry, hopeless, scores in each if hopeless}
+
+
+class LogLossSearch(BlendSearch):
+    """A search whose settings are chosen by log loss, since its scores are to be probabilities."""
+
+    def __init__(
+        self, training: TrainingSet, candidates: Mapping[Candidate, Family], plan: SplitPlan
+    ) -> None:
+        super().__init__(training, candidates, plan, LogLossCriterion)
 
 
 def paired_gain(

@@ -98,6 +98,8 @@ def can_train(rows: LabelledRows, splits: list[Split]) -> bool:
 
 def _with_even_folds(rows: LabelledRows, complete: bool) -> LabelledRows:
     """The rows in the folds that they were read with; or if few are of one class, dealt evenly."""
+    if rows.classes is not None:
+        return _dealt_by_class(rows)
     if not complete and rows.fold_counts()[rows.folds_to_spare()].sum(axis=0).all():
         return rows
     if rows.group is None:
@@ -110,6 +112,17 @@ def _with_even_folds(rows: LabelledRows, complete: bool) -> LabelledRows:
     if np.count_nonzero(rare) >= _FEW:
         return rows
     return replace(rows, fold=deal([np.lexsort((rows.priority[first], -rare))], FOLDS, len(first))[member])
+
+
+def _dealt_by_class(rows: LabelledRows) -> LabelledRows:
+    """Deal the rows, or their groups, to the folds: first those of the rarest class, and so on."""
+    classes = sorted(rows.by_class().values(), key=np.count_nonzero)
+    units = np.arange(len(rows)) if rows.group is None else rows.group
+    _, first, member = np.unique(units, return_index=True, return_inverse=True)
+    rarest = np.full(len(first), len(classes))
+    for rank, inside in reversed(list(enumerate(classes))):
+        rarest[member[inside]] = rank
+    return replace(rows, fold=deal([np.lexsort((rows.priority[first], rarest))], FOLDS, len(first))[member])
 
 
 def _cross_validation(
@@ -130,7 +143,8 @@ def _cross_validation(
     else:
         folds = sorted(folds, key=lambda k: not counts[k].all())[:1]
     splits, held = [Split.without([k], rows.fold) for k in folds], counts[folds].sum(axis=0)
-    if held.all() and can_train(rows, splits):
+    # Each of many classes is checked later, by its name.
+    if (held.all() and can_train(rows, splits)) or (splits and rows.classes is not None):
         return splits, refit
     raise InputError(
         f"With --group, or with copies or each person's rows kept together, the rows held out have "
@@ -146,6 +160,12 @@ def _backtest(rows: LabelledRows, time: Array, delay: float) -> list[Split]:
     count = int(np.clip(rows.counts().min() / 2 // _RARE_ROWS_IN_A_WINDOW, FEWEST_WINDOWS, _MOST_WINDOWS))
     if splits := windows(rows, time, count, delay=delay):
         return splits
+    if rows.classes is not None:
+        raise InputError(
+            "With --time, every class needs rows before some time to learn from, and rows after it to be "
+            "judged by, and there is no such time. Join a class that has only early or only late rows with "
+            "another, or leave the option out."
+        )
     how = "--time and --label-delay" if delay else "--time"
     if rows.group is not None:
         how += " and --group (late rows of groups not seen earlier)"

@@ -114,6 +114,7 @@ class Ledger:
             )
         fixed = asdict(options.roles) | asdict(options.read)
         fixed |= {"memory": options.memory, "seed": options.seed, **fixed_options}
+        del fixed["classes"]  # The saved schema has settled it.
         self._settings: State = json.loads(json.dumps(fixed))
         self._entries: list[_Entry] = []
         self._stale = self._drop_stale_progress()

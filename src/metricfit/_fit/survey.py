@@ -24,6 +24,7 @@ class Structure:
     together: Together | None = None
     drifts: bool = False  # Whether later rows behave otherwise, although the user named no --time.
     asked: bool = False  # Whether the user did. Related rows then only widen the intervals.
+    untested: bool = False  # Whether they do behave otherwise, but some of many classes allows no backtest.
 
     @property
     def apart(self) -> Together | None:
@@ -48,12 +49,22 @@ def survey(sample: Sample, config: FitConfig) -> Structure:
         return Structure(timeline, together)
     rows = replace(rows, time=timeline.times(rows))
     related = replace(rows, group=together.groups(sample.drawn.rows()) if together else None)
-    probe = Probe(related, config.families.rough_fits(), config.options.seed)
-    if later_rows_differ(probe, timeline) or _codes_fade(sample, rows, timeline, config):
+    if any(
+        _differ(view, replace(related, y=view.rows.y, classes=None), timeline, config)
+        for view in sample.views()
+    ):
         backtested = Structure(timeline, together, drifts=True)
         if windows(related if backtested.apart else rows, timeline.times(rows), 1):
             return backtested
+        return Structure(timeline, together, untested=bool(sample.classes))
     return Structure(timeline, together)
+
+
+def _differ(sample: Sample, related: LabelledRows, timeline: Timeline, config: FitConfig) -> bool:
+    """Whether later rows behave otherwise. `related` are the sample's, with their times and any groups."""
+    probe = Probe(related, config.families.rough_fits(), config.options.seed)
+    differ = later_rows_differ(probe, timeline, looks=len(sample.classes) or 1)
+    return differ or _codes_fade(sample, replace(related, group=None), timeline, config)
 
 
 def _codes_fade(sample: Sample, rows: LabelledRows, timeline: Timeline, config: FitConfig) -> bool:

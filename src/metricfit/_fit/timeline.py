@@ -138,6 +138,7 @@ def windows(
     """Up to `most` windows over the latest `share` of the rows, the latest first. Empty if no cut will do.
 
     Each has both classes, and so do its training rows. With groups, it scores only those that are new.
+    Of many classes, each is in all the training rows, and in some window.
     """
     known = np.flatnonzero(~np.isnan(time))
     times, place = np.unique(time[known], return_inverse=True)
@@ -160,14 +161,16 @@ def windows(
 
 def _window_splits(rows: LabelledRows, time: Array, starts: Array, delay: float) -> list[Split]:
     """A split for each start. A window that lacks a class joins the one before it."""
-    splits, end = [], np.inf
+    splits, end, classes = [], np.inf, rows.by_class().values()
     for start in starts:
         train, test = time < start - delay, (time >= start) & (time < end)
         if rows.group is not None:
             test &= ~np.isin(rows.group, rows.group[train])
-        if all(np.bincount(rows.y[part], minlength=2).all() for part in (train, test)):
+        if all(np.bincount(rows.y[part], minlength=2).all() for part in (train, test)) and all(
+            inside[train].any() for inside in classes
+        ):
             # Rows outside the sample could be of a scored row's group.
             period = Reach(start=start, end=end, before=start - delay) if rows.group is None else None
             splits.append(Split(train, np.flatnonzero(test), frozenset(), by_folds=False, period=period))
             end = start
-    return splits
+    return splits if all(any(inside[split.test].any() for split in splits) for inside in classes) else []

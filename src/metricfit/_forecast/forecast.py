@@ -166,6 +166,7 @@ class ModelForecast(Forecast):
     rows: Outcomes  # The sample's held-out rows, with the scores that give the figures.
     counts: Array  # The negatives and positives behind the figures.
     risk: Curve  # The scores that the calibration takes.
+    of_refit: float  # The part of `widen` that is for cross-validation, and not for groups.
     window_curves: Sequence[Curve]
     findings: list[Finding]
     noise_findings: list[Finding]
@@ -244,10 +245,15 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         rows=rows,
         counts=counts,
         risk=past.curve(past.cross_fitted) if request.expected else curve,
+        of_refit=_of_refit(held, curve),
         window_curves=[curve for _, curve in windows],
         findings=findings + threshold.findings,
         noise_findings=(rates.findings if rates else []) + threshold.noise_effect,
     )
+
+
+def _of_refit(held: HeldOutPredictions, curve: Curve) -> float:
+    return held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
 
 
 def _widening(
@@ -260,7 +266,7 @@ def _widening(
 ) -> dict[str, float]:
     """The factor on each standard error, for groups and the refit. `rows` are a sample of `counts` rows."""
     sampled = (np.bincount(rows.y, minlength=2) / counts).min()
-    common = held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
+    common = _of_refit(held, curve)
     effects = design_effects(request.measures, rows, cut, request.seed)
     widen = {key: common * full_design_effect(effect, sampled) for key, effect in effects.items()}
     widen["flagged"] *= _RESCALED_WIDENING if held.refitted else 1.0

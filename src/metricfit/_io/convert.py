@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from metricfit._errors import InputError, quote
 from metricfit._findings import cited
-from metricfit._io import arrow, dates, labels, numbers, options, words
+from metricfit._io import arrow, classes, dates, labels, numbers, options, words
 from metricfit._io.file_plan import ORDER_WORDS, FilePlan, weighed
 from metricfit._io.numbers import Parsed
 from metricfit._io.schema import Batch, Coded
@@ -147,7 +147,9 @@ class Converter:
         used = np.ones(chunk.rows, bool) if chunk.bad is None else ~chunk.bad
         if "target" in roles:
             batch.labels = arrow.verbatim(chunk.columns[roles["target"]])
-            batch.y = self._labels(chunk, "target")
+            batch.y, batch.classes = (
+                self._label_sets(chunk) if self.plan.targets else self._labels(chunk, "target")
+            )
             known = batch.y >= 0
             if "checked" in roles:
                 self._add_verdicts(batch, chunk)
@@ -183,7 +185,7 @@ class Converter:
 
     def _add_verdicts(self, batch: Batch, chunk: Chunk) -> None:
         assert batch.y is not None
-        batch.checked = self._labels(chunk, "checked")
+        batch.checked = self._labels(chunk, "checked")[0]
         if (at := self.plan.roles.get("checked_chance")) is None:
             return
         verified = (batch.checked >= 0) & (batch.y >= 0)
@@ -201,7 +203,8 @@ class Converter:
         chunk.tally.count("blank groups", np.count_nonzero(groups.codes < 0), self.names[at])
         return words.group_hashes(groups)
 
-    def _labels(self, chunk: Chunk, role: str) -> Array:
+    def _labels(self, chunk: Chunk, role: str) -> tuple[Array, Array | None]:
+        """Each row's side, and with many classes its class."""
         at = self.plan.roles[role]
         codes, values, counts = labels.distinct(chunk.columns[at], typed=self.plan.typed)
         sides = np.empty(len(values), np.int8)
@@ -209,14 +212,35 @@ class Converter:
             key = labels.key(label)
             if (side := self.rule.side(key)) is None:
                 place = chunk.place(int((codes == code).argmax()))
-                raise InputError(f"{place}, column {quote(self.names[at])}: {self.rule.refusal(label)}")
+                raise labels.UnclearLabels(
+                    f"{place}, column {quote(self.names[at])}: {self.rule.refusal(label)}"
+                )
             if role == "checked" and side == 0 and self.rule.is_foreign(key):
                 problem = "is not one of the labels. Spell it as the target does."
                 raise self._refuse(chunk, at, codes == code, problem)
             sides[code] = side
             if role == "target" and side >= 0:
                 chunk.tally.labels[json.dumps(label)] += int(counts[code])
-        return arrow.spread(sides, codes, -1)
+        ids = arrow.spread(classes.class_ids(values), codes, 0) if self.schema.roles.classes else None
+        return arrow.spread(sides, codes, -1), ids
+
+    def _label_sets(self, chunk: Chunk) -> tuple[Array, Array]:
+        """`Batch.y` and `Batch.classes` for --targets. A row with any blank among them has no labels."""
+        table = np.empty((chunk.rows, len(self.plan.targets)), np.int8)
+        for j, at in enumerate(self.plan.targets):
+            codes, values, _ = labels.distinct(chunk.columns[at], typed=self.plan.typed)
+            rule = labels.LabelRule(self.schema, self.plan.declared[at])
+            sides = [rule.side(labels.key(label)) for label in values]
+            if None in sides:
+                problem = (
+                    "is neither 0 nor 1, nor a yes or a no, which --targets needs in each of its columns."
+                )
+                raise self._refuse(chunk, at, codes == sides.index(None), problem)
+            table[:, j] = arrow.spread(np.array(sides, np.int8), codes, -1)
+        y = table.min(axis=1).clip(max=0)
+        for name, count in zip(self.schema.roles.targets, table[y == 0].sum(axis=0).tolist()):
+            chunk.tally.labels[json.dumps(name)] += count
+        return y, table == 1
 
     def _required(self, chunk: Chunk, batch: Batch, role: str, used: Array) -> Array:
         """A number that every used row must have."""
@@ -243,7 +267,7 @@ class Converter:
     def check_labels(self, before: ReadStats, chunk: Chunk) -> None:
         """Refuse what shows only beside the earlier rows: a second negative label, or a flood of labels."""
         fresh = [text for text in chunk.tally.labels if text not in before.labels]
-        if not fresh:
+        if not fresh or self.plan.targets:
             return
         at = self.plan.roles["target"]
         column = f"column {quote(self.names[at])}"
@@ -258,4 +282,4 @@ class Converter:
             codes, values, _ = labels.distinct(chunk.columns[at], typed=self.plan.typed)
             rows = arrow.spread(np.array([labels.key(label) == second for label in values]), codes, False)
             place = chunk.place(int(rows.argmax()))
-            raise InputError(f"{place}, {column}: {self.rule.refusal(second, first)}")
+            raise labels.UnclearLabels(f"{place}, {column}: {self.rule.refusal(second, first)}")

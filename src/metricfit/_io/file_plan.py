@@ -43,7 +43,7 @@ def find_columns(schema: Schema, names: list[str], source: str) -> tuple[Finder,
 
 def _by_position(schema: Schema, names: list[str], source: Source) -> list[str]:
     """Give nameless columns the names of the training table's, if there are as many."""
-    roles = set(schema.roles.columns.values()) - set(schema.numbers)
+    roles = {*schema.roles.columns.values(), *schema.roles.targets} - set(schema.numbers)
     free = [at for at in range(len(names) - source.added) if source.positional or names[at] not in roles]
     order = schema.plan.order or list(schema.features)
     others = set(order) - set(schema.features)
@@ -194,6 +194,7 @@ class FilePlan:
             self.kept.clear()
         known = {at: name for name, at in self.features.items()}
         known |= {at: schema.roles.columns[role] for role, at in self.roles.items()}
+        known |= dict(zip(self.targets, schema.roles.targets))
         self.declared = self._declared(known, options)
         features = tuple(self.features[name] for name in schema.numbers)
         numeric = [*features, *(self.roles[role] for role in NUMERIC_ROLES if role in self.roles)]
@@ -240,6 +241,10 @@ class FilePlan:
             )
             self.findings.append(Finding.warning("absent-column", message, absent))
         self.roles = self._locate_roles(finder, positions, labelled)
+        targets = schema.roles.targets if "target" in self.roles else ()
+        if absent := [name for name in targets if name not in positions]:
+            raise finder.absent(absent, "--targets", positions.values())
+        self.targets = [positions[name] for name in targets]
         self.keys = [
             finder.find_all([name]).get(name) for name in schema.keys if self.training or schema.watched
         ]
@@ -309,7 +314,7 @@ class FilePlan:
     def _wanted(self, features: tuple[int, ...], plain: set[int], sparse: bool) -> Wanted:
         textual = {self.features[name] for name in self.schema.categories + self.schema.texts}
         textual |= {at for role, at in self.roles.items() if role in ("target", "id", "group", "checked")}
-        textual |= {at for at in (*self.kept.values(), *self.keys) if at is not None}
+        textual |= {at for at in (*self.kept.values(), *self.keys, *self.targets) if at is not None}
         columns = sorted({*self.features.values(), *self.roles.values(), *textual}) or ([] if sparse else [0])
         percentages = (at for at, style in self.numbers.items() if style.rule.has_percent)
         apart = textual.union(self.roles.values(), percentages)

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding
-from metricfit._io import arrow, dates, labels, numbers, rules, words
+from metricfit._io import arrow, classes, dates, labels, numbers, rules, words
 from metricfit._io import options as limits
 from metricfit._io.file_plan import holds_dates
 from metricfit._io.options import ReadOptions
@@ -84,7 +86,7 @@ class _Evidence:
 
 def infer(parts: list[Part], roles: Roles, options: ReadOptions, features: bool) -> Inferred:
     """Decide the schema, and say what was assumed. Without `features`, it has only the roles."""
-    prefix = read_prefix(parts, [*roles.columns.values(), *roles.ignore, *options.types])
+    prefix = read_prefix(parts, [*roles.columns.values(), *roles.ignore, *roles.targets, *options.types])
     sparse = prefix.first.source.sparse
     evidence = _Evidence(prefix, options, options.types if features and not sparse else {})
     schema = Schema(_spelled_roles(roles, evidence), sparse=sparse and features, plan=evidence.plan)
@@ -136,6 +138,9 @@ def infer_apart(
 def _spelled_roles(roles: Roles, evidence: _Evidence) -> Roles:
     """Spell each name as the table does."""
     finder = evidence.finder
+    if roles.targets:
+        targets = _label_columns(roles, finder)
+        roles = replace(roles, target=targets[0], targets=targets)
     if evidence.source.format == "libsvm":
         roles = replace(roles, target="label")
     if roles.target is None:
@@ -143,28 +148,59 @@ def _spelled_roles(roles: Roles, evidence: _Evidence) -> Roles:
             f"{finder.source}: name the column of labels with --target. The columns are "
             f"{listed(finder.names, 30)}."
         )
-    columns = {role: evidence.spelling(name, flag(role)) for role, name in roles.columns.items()}
+    columns: dict[str, Any] = {
+        role: evidence.spelling(name, flag(role)) for role, name in roles.columns.items()
+    }
     for role, name in columns.items():
-        if role != "target" and name == columns["target"]:
+        if role != "target" and name in (columns["target"], *roles.targets):
             raise InputError(f"Column {quote(name)} cannot be both --target and {flag(role)}.")
     ignore = finder.find_listed(roles.ignore, "--ignore")
     remember = [evidence.spelling(name, "--remember") for name in roles.remember]
-    if taken := [name for name in remember if name in (*columns.values(), *ignore)]:
+    if taken := [name for name in remember if name in (*columns.values(), *ignore, *roles.targets)]:
         raise InputError(f"--remember learns a column, so {quote(taken[0])} cannot have another role too.")
     return replace(roles, ignore=tuple(ignore), remember=tuple(remember), **columns)
+
+
+def _label_columns(roles: Roles, finder: Finder) -> tuple[str, ...]:
+    """The columns that --targets names, or whose names fit its patterns."""
+    names: list[str] = []
+    for entry in roles.targets:
+        fitting = [] if entry in finder.names else [name for name in finder.names if fnmatchcase(name, entry)]
+        names += fitting or finder.find_listed([entry], "--targets")
+    ignored = finder.find_listed(roles.ignore, "--ignore")
+    names = [name for name in dict.fromkeys(names) if name not in ignored]
+    if not 2 <= len(names) <= classes.MOST_CLASSES:
+        raise InputError(
+            f"--targets takes from 2 to {classes.MOST_CLASSES} columns of labels, and names {len(names):,}: "
+            f"{listed(names)}. For one column, use --target."
+        )
+    return tuple(names)
 
 
 def _with_labels(schema: Schema, evidence: _Evidence, complete: bool) -> Schema:
     """Choose the negative and the positive label. `complete` says that every row has been seen."""
     roles, source, target = schema.roles, evidence.source, schema.roles.target or ""
-    _, values, counts = labels.distinct(evidence.columns[target], typed=source.typed)
+    if roles.targets:
+        return replace(schema, roles=replace(roles, positive=1), negative=0, closed=True)
+    codes, values, counts = labels.distinct(evidence.columns[target], typed=source.typed)
     seen = labels.real(list(zip(values, counts.tolist())), roles.positive, evidence.declared[target])
     where = f"{source.name}: {'' if complete else 'in its first rows, '}column {quote(target)}"
     if not seen and complete:
         raise InputError(f"{where} is blank in every row. Check that --target names the labels.")
-    negative, positive = labels.choose_pair(seen, roles.positive, where)
+    every = classes.without_blanks(list(zip(values, counts.tolist())), evidence.declared[target])
+    if roles.classes == "many" or (roles.classes and classes.are_many(every)):
+        told = source.sparse or evidence.told.get(target) == "category"
+        classes.check_classes(every, where, target, told=told)
+        return replace(schema, roles=replace(roles, classes="many"))
+    try:
+        negative, positive = labels.choose_pair(seen, roles.positive, where)
+    except InputError as error:  # If the rows are sorted by label, further classes may follow.
+        is_sorted = not complete and np.count_nonzero(np.diff(codes[codes >= 0])) < len(values)
+        raise (labels.UnclearLabels(*error.args) if is_sorted else error) from None
     closed = roles.positive is None
-    schema = replace(schema, roles=replace(roles, positive=positive), negative=negative, closed=closed)
+    schema = replace(
+        schema, roles=replace(roles, positive=positive, classes=None), negative=negative, closed=closed
+    )
     rule = labels.LabelRule(schema)
     if complete and all(rule.side(labels.key(label)) != 1 for label, _ in seen):
         raise InputError(f"{source.name}: {labels.never_positive(target, positive, seen)}")
@@ -243,7 +279,11 @@ def _is_personal(evidence: _Evidence, name: str) -> bool:
 
 def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     """The names of the columns that have no other role, by kind."""
-    taken = {*(name for role, name in roles.columns.items() if role != "amount"), *roles.ignore}
+    taken = {
+        *(name for role, name in roles.columns.items() if role != "amount"),
+        *roles.ignore,
+        *roles.targets,
+    }
     told = evidence.told
     if (amount := roles.amount) is not None:
         if amount in taken or told.get(amount, "number") != "number":

@@ -19,11 +19,16 @@ Seen = Sequence[tuple[Any, int]]  # Labels with their counts.
 
 _OPPOSITE = {"0": "1", "-1": "1", "false": "true", "no": "yes", "n": "y", "f": "t"}
 _NEGATIVE, _POSITIVE = frozenset(_OPPOSITE), frozenset(_OPPOSITE.values())
-_CONVENTIONAL = _NEGATIVE | _POSITIVE
+CONVENTIONAL = _NEGATIVE | _POSITIVE
 # A named positive label also stands for these spellings of it, as when a frame holds True for a file's 1.
 _SYNONYMS = (frozenset(["1", "true", "yes"]), frozenset(["0", "false", "no"]))
 # Usually these mean "missing", but they can be a class: fraud/none, +/-.
-_MAYBE_BLANK = frozenset(["none", "-"])
+MAYBE_BLANK = frozenset(["none", "-"])
+_TO_LEARN_ALL = "To learn every class, give fit --metric macro-f1."
+
+
+class UnclearLabels(InputError):
+    """The labels so far are no clear pair. All the rows together may prove to hold many classes."""
 
 
 def key(label: Any) -> str:
@@ -117,13 +122,18 @@ class LabelRule:
         declared = declared_words([*missing, *schema.plan.missing_words(schema.roles.target or "")])
         self._blank = (MISSING | declared) - {self._positive, self._negative}
         if self._negative is None and not self.closed:
-            self._blank -= _MAYBE_BLANK
+            self._blank -= MAYBE_BLANK
+        self._has_classes = bool(schema.roles.classes) and not schema.roles.targets
+        if self._has_classes:
+            self._blank = (MISSING - MAYBE_BLANK) | declared
         opposite = next((no for no, yes in _OPPOSITE.items() if yes == self._positive), "other")
         self.pair = _spelled(opposite) if schema.negative is None else schema.negative, schema.roles.positive
 
     def side(self, label: str) -> int | None:
         if label in self._blank:
             return -1
+        if self._has_classes:
+            return 0
         if self.closed:
             return 1 if label in _POSITIVE else 0 if label in _NEGATIVE else None
         if label in self._positives:
@@ -133,14 +143,15 @@ class LabelRule:
 
     def is_foreign(self, label: str) -> bool:
         """Whether a checked label is a yes or a no where the labels themselves are other words."""
-        return label in _CONVENTIONAL and not {self._positive, self._negative} & _CONVENTIONAL
+        return label in CONVENTIONAL and not {self._positive, self._negative} & CONVENTIONAL
 
     def refusal(self, label: Any, seen_negative: str | None = None) -> str:
         negative, positive = quote(seen_negative or self.pair[0]), quote(self.pair[1])
         if self.closed:
             return (
                 f"{quote(label)} is a third label, beside {positive} and {negative}. Fix the cell, or add "
-                f"--positive {shlex.quote(str(self.pair[1]))} to count every other label as negative."
+                f"--positive {shlex.quote(str(self.pair[1]))} to count every other label as negative. "
+                f"{_TO_LEARN_ALL}"
             )
         return (
             f"{quote(label)} differs from the positive label {positive} only in punctuation. "
@@ -157,9 +168,9 @@ def real(seen: Seen, positive: Any, missing: Iterable[str]) -> list[tuple[Any, i
 
 def _real(seen: Seen, positive: Any, declared: frozenset[str]) -> list[tuple[Any, int]]:
     blank = (MISSING | declared) - {key(positive) if positive is not None else None}
-    labels = [pair for pair in grouped(seen) if key(pair[0]) not in blank - _MAYBE_BLANK]
+    labels = [pair for pair in grouped(seen) if key(pair[0]) not in blank - MAYBE_BLANK]
     sure = [pair for pair in labels if key(pair[0]) not in blank]
-    conventional = any(key(label) in _CONVENTIONAL for label, _ in sure)
+    conventional = any(key(label) in CONVENTIONAL for label, _ in sure)
     return sure if len(sure) > 1 or conventional else labels
 
 
@@ -173,8 +184,8 @@ def choose_pair(seen: Seen, positive: Any, where: str) -> tuple[Any, Any]:
         return next((label for label in others if key(label) not in words), None), (same or [positive])[0]
     negatives = [label for label, _ in seen if key(label) in _NEGATIVE]
     positives = [label for label, _ in seen if key(label) in _POSITIVE]
-    leading = [key(label) in _CONVENTIONAL for label, _ in seen[:2]]
-    strays = sum(count for label, count in seen if key(label) not in _CONVENTIONAL)
+    leading = [key(label) in CONVENTIONAL for label, _ in seen[:2]]
+    strays = sum(count for label, count in seen if key(label) not in CONVENTIONAL)
     # With a few strays beside a conventional pair, reading on gives the better error: the line of the first.
     few = strays <= sum(count for _, count in seen) / 100
     if all(leading) and few and not rival_negatives(label for label, _ in seen):
@@ -185,9 +196,10 @@ def choose_pair(seen: Seen, positive: Any, where: str) -> tuple[Any, Any]:
             f"{where} holds {with_counts(seen, 3)}. Check that --target names a column of classes."
         )
     rarest = shlex.quote(str(seen[min(len(seen), 10) - 1][0])[:60])
+    every = f"{_TO_LEARN_ALL} Otherwise name" if len(seen) > 2 else "Name"
     raise InputError(
         f"{where} holds {with_counts(seen)}, so the positive label is not clear. "
-        f"Name it, as in: --positive {quote(rarest, 80)[1:-1]}"
+        f"{every} the positive one, as in: --positive {quote(rarest, 80)[1:-1]}"
     )
 
 

@@ -85,7 +85,7 @@ class ReadingPlan:
 
 
 NUMERIC_ROLES = ("weight", "checked_chance", "scores", "amount", "against")
-_LISTS = ("ignore", "remember")  # The roles that name any number of columns.
+_LISTS = ("ignore", "remember", "targets")  # The roles that name any number of columns.
 _UNSAVED = ("kept", "quoted", "copied", "asked", "watched")  # Fields of `Schema`.
 
 
@@ -116,6 +116,9 @@ class Roles:
     against: str | None = None
     ignore: tuple[str, ...] = ()
     remember: tuple[str, ...] = ()  # Columns that name people, and are learned all the same.
+    targets: tuple[str, ...] = ()  # The columns of many labels. The first is also the `target`.
+    # Whether every class or label is learned. Before the data is seen, "maybe" leaves that to the target.
+    classes: Annotated[str, _one_of("many", "maybe")] | None = None
 
     def __post_init__(self) -> None:
         for role in ROLE_NAMES:
@@ -138,7 +141,7 @@ class Roles:
 
 
 # The roles that name one column.
-ROLE_NAMES = tuple(each.name for each in fields(Roles) if each.name not in ("positive", *_LISTS))
+ROLE_NAMES = tuple(each.name for each in fields(Roles) if each.name not in ("positive", "classes", *_LISTS))
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,7 @@ class Schema:
     @property
     def needed(self) -> list[str]:
         """The names of the features and of the roles' columns."""
-        return [*self.features, *self.roles.columns.values()]
+        return [*self.features, *self.roles.columns.values(), *self.roles.targets[1:]]
 
     def to_state(self) -> State:
         return {key: value for key, value in asdict(self).items() if key not in _UNSAVED}
@@ -253,6 +256,8 @@ class Batch:
     hashed: Matrix | None = None  # CSR float32 token counts, (rows, len(schema.texts) * HASH_WIDTH).
     wide: list[Coded] = field(default_factory=list)  # The cells of `schema.wide`, which are hashed too.
     y: Array | None = None  # int8: 1, 0, or -1 for a blank label or a bad row.
+    # With many classes `y` is never 1, and these are the `class_ids`; or for labels, bools in (rows, labels).
+    classes: Array | None = None
     weight: Array | None = None
     time: Array | None = None
     dated: bool = False  # Whether the times are seconds since 1970.
@@ -264,6 +269,7 @@ class Batch:
     chance: Array | None = None  # That a checked row had of being drawn. It is 1 in the other rows.
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
+    suggested: Any = None  # An Arrow array of other labels, which `audit` of many classes adds.
     kept: dict[str, Any] = field(default_factory=dict)  # By name, the same for `Schema.kept`.
     keys: list[Any] = field(default_factory=list)  # Any `Schema.keys` that are read: as text in training.
     source: str = ""  # The name of its file or frame.

@@ -146,7 +146,11 @@ class ReadStats:
         message = (
             f"{len(negatives):,} labels all count as negative{cited(labels.with_counts(negatives, 30))}."
         )
-        return [Finding.info("negative-labels", message)] if len(negatives) > 1 else []
+        return (
+            [Finding.info("negative-labels", message)]
+            if len(negatives) > 1 and not schema.roles.classes
+            else []
+        )
 
     def to_state(self) -> State:
         places = {key: without_cells(example) for key, example in self.examples.items()}

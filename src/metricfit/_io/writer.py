@@ -75,9 +75,10 @@ def _table_kind(command: str, header: str) -> OutputKind:
 
 PREDICTIONS = _table_kind(
     "predict",
-    r"row\n(.*\n)?score\nprobability\nprediction(\n(base|(reason|contribution|value|level|sentence)_\d+))*",
+    r"row\n(.*\n)?(score\nprobability\nprediction|prediction(_[^\n]*)?(\nprobability_[^\n]*){2,})"
+    r"(\n(score|base|(reason|contribution|value|level|sentence)_\d+)(_of_[^\n]*)?)*",
 )
-SUSPECTS = _table_kind("audit", r"row\n(.*\n)?label\np_wrong(\nchance\nverdict)?")
+SUSPECTS = _table_kind("audit", r"row\n(.*\n)?label\n(suggested\n)?p_wrong(\nchance\nverdict)?")
 HISTORY = _table_kind(
     "history", r".*_(?:(?:seconds|time)_since_last|(?:amount_ratio|positive_share)_[\d.]+[a-z]*)(?:_\d+)?"
 )

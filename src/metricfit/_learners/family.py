@@ -85,6 +85,7 @@ class Task:
     monotone: bool = False
     portable: bool = False
     max_items: int | None = None  # Of a card.
+    one_of_many: bool = False  # Whether it is a class among many, which needs probabilities, and soon.
 
 
 class Family(ABC):

@@ -17,6 +17,7 @@ from metricfit._features.encoding import Encoding
 from metricfit._files import PathLike
 from metricfit._findings import Finding, for_saving, reported
 from metricfit._model import migrations
+from metricfit._model.classes import ClassPredictor, check_class_result
 from metricfit._model.predictor import Predictor
 from metricfit._results import ColumnReading, FitResult, InfoResult
 from metricfit._saved import (
@@ -153,8 +154,10 @@ class ModelFile:
     def _from_state(cls, path: PathLike, version: int, state: State) -> "ModelFile":
         try:
             state = migrations.model_state(version, state)
-            predictor = Predictor.from_state(state["model"])
-            result = _checked_result(state["summary"])
+            predictor = (ClassPredictor if "members" in state["model"] else Predictor).from_state(
+                state["model"]
+            )
+            result = _checked_result(state["summary"], predictor)
             curves = state["curves"] and HeldOutCurves.from_state(state["curves"])
             if curves and (
                 len(curves.windows) != len(result["backtest"])
@@ -167,12 +170,17 @@ class ModelFile:
             raise damaged(path, KIND, error) from None
 
 
-def _checked_result(saved: State) -> FitResult:
+def _checked_result(saved: State, predictor: Predictor) -> FitResult:
     """Return the result of a fit if everything that prints it will find what it expects. Otherwise raise."""
     findings = saved_as(saved.get("findings", saved["notes"]), list)
     result: Any = saved | reported(map(Finding.from_state, findings))
-    saved_as(result, FitResult)
     _check_numbers({key: value for key, value in result.items() if key != "positive_label"})
+    if isinstance(predictor, ClassPredictor):
+        check_class_result(result, predictor)
+        return result
+    if predictor.encoding.schema.roles.classes or "classes" in result:
+        raise ValueError("a model of many classes has only one")
+    saved_as(result, FitResult)
     parse_threshold(result["threshold_rule"])
     held = result["held_out"]
     counts = [result["rows"], result["positives"], result["passes"], held["rows"], held["positives"]]
@@ -242,16 +250,26 @@ def model_info(file: ModelFile) -> InfoResult:
     predictor, result = file.predictor, deepcopy(for_saving(file.result))
     encoding, schema = predictor.encoding, predictor.encoding.schema
     kinds = sorted(encoding.kinds.values(), key=lambda kind: _GROUPS.index(kind.group))
-    return {
-        "format_version": file.version,
-        "written_by": f"metricfit {file.written_by}",
-        "target": schema.roles.target,
+    outcomes: Any = {
         "positive_label": predictor.labels[1],
         "negative_label": predictor.labels[0],
         "threshold": predictor.threshold,
+    }
+    parts = [part.describe() for part in predictor.blend.parts]
+    if isinstance(predictor, ClassPredictor):
+        outcomes = {"classes": list(predictor.labels)}
+        parts = [
+            f"{member.labels[1]}: {' + '.join(p.describe() for p in member.blend.parts)}"
+            for member in predictor.members
+        ]
+    return {
+        "format_version": file.version,
+        "written_by": f"metricfit {file.written_by}",
+        "target": None if schema.roles.targets else schema.roles.target,
+        **outcomes,
         "columns": {kind.key: list(kind.names) for kind in kinds if not schema.sparse},
         "reading": [_reading(encoding, name) for name in dict.fromkeys([*schema.plan.order, *schema.needed])],
-        "parts": [part.describe() for part in predictor.blend.parts],
+        "parts": parts,
         "personal_data": bool(schema.roles.remember) or any(part.rows_held for part in predictor.blend.parts),
         "holds_training_rows": any(part.rows_held for part in predictor.blend.parts),
         "holds_statistics": [
@@ -259,7 +277,7 @@ def model_info(file: ModelFile) -> InfoResult:
             for table in predictor.blend.value_tables
         ],
         "ranks_by_amount": schema.roles.amount if predictor.expected else None,
-        "monotone": result["monotone"],
+        "monotone": result.get("monotone", {}),
         "adjusted": result["adjusted"],
         "summary": result,
         "findings": result["findings"],
@@ -271,6 +289,7 @@ def _reading(encoding: Encoding, name: str) -> ColumnReading:
     """What a column of the training table is, and how it is read."""
     schema, plan = encoding.schema, encoding.schema.plan
     role = {column: role for role, column in schema.roles.columns.items()}.get(name)
+    role = "target" if name in schema.roles.targets else role
     if kinds := [kind for kind in encoding.kinds.values() if name in kind.places]:
         noun = "category" if name in schema.wide else " or ".join(kind.noun for kind in kinds)
         sentences = [sentence for kind in kinds for sentence in kind.describe(name)]

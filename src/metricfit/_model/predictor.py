@@ -175,8 +175,8 @@ class Predictor(Ranker, Saved):
         return {"moves" if key == "importances" else key: part for key, part in super().to_state().items()}
 
     @classmethod
-    def from_state(cls, state: State) -> "Predictor":
-        encoding = Encoding.from_state(state["encoding"])
+    def from_state(cls, state: State, shared: Encoding | None = None) -> "Predictor":
+        encoding = shared or Encoding.from_state(state["encoding"])
         blend = Blend.from_state(state["blend"], encoding)
         if state["expected"] and encoding.schema.roles.amount is None:
             raise ValueError("the model ranks by an amount, and has no column of amounts")

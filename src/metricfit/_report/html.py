@@ -13,7 +13,7 @@ from metricfit._files import REPORT, PathLike, replace_whole
 from metricfit._findings import for_saving
 from metricfit._io import arrow
 from metricfit._io.people import names_people
-from metricfit._report import cards, curves, sentences, tables
+from metricfit._report import cards, classes, curves, sentences, tables
 from metricfit._report.content import Content
 from metricfit._report.notes import leading_notes
 from metricfit._report.spelling import TOO_LITTLE, Result, is_vague, percent, span
@@ -43,6 +43,7 @@ def write_report(content: Content, path: PathLike) -> None:
     people += [name for name in (content.sign_off.people if content.sign_off else ()) if name in segments]
     result = {**result, "segments": {name: segments[name] for name in segments if name not in people}}
     template = "monitor.html" if content.kind == "monitor" else "report.html"
+    template = "classes.html" if "classes" in result else template
     frame = {"title": _TITLES[content.kind], "version": __version__, "date": date.today().isoformat()}
     if content.sign_off:
         template, frame["title"] = "sign_off.html", "Model sign-off"
@@ -70,9 +71,12 @@ def _render(template: str, result: Result, **more: Any) -> str:
         finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
     )
     environment.filters["percent"] = percent
-    environment.globals.update(sentences=sentences, tables=tables, curves=curves, cards=cards)
+    environment.globals.update(
+        sentences=sentences, tables=tables, curves=curves, cards=cards, classes=classes
+    )
     return environment.get_template(template).render(
         result=result,
+        opening=(classes if "classes" in result else sentences).opening(result),
         warnings=[f["message"] for f in result["findings"] if f["level"] == "warning"],
         notes=[f["message"] for f in result["findings"] if f["level"] == "info"],
         **more,

@@ -43,18 +43,17 @@ def opening(result: Result) -> list[str]:
         return [_table_size(result), *_checked_labels(result), *_wrong_labels(result)]
     if is_monitor(result):
         return _monitoring(result)
-    topics = (_alerts, _true_alerts, _money, _checked_labels, calibration, _status, _against)
+    topics = (_alerts, _true_alerts, _money, _checked_labels, calibration, status, _against)
     return [_table_size(result), *(sentence for topic in topics for sentence in topic(result))]
 
 
 def basis(result: Result) -> str:
     """Where the figures come from, and what the ranges mean."""
-    parts = ["Ranges are 95% intervals."]
+    parts = [] if is_audit(result) and "classes" in result else ["Ranges are 95% intervals."]
     if held_out := result.get("held_out"):
-        parts.append(
-            f"The figures come from {counted(held_out['rows'], 'row')} held out from training, "
-            f"{count(held_out['positives'])} of them positive: {held_out['method']}."
-        )
+        positives = f", {count(held_out['positives'])} of them positive" if "positives" in held_out else ""
+        rows = counted(held_out["rows"], "row")
+        parts.append(f"The figures come from {rows} held out from training{positives}: {held_out['method']}.")
     if len(result.get("backtest", ())) > 1:
         parts.append("The ranges are for the next period, so they allow for the spread between windows.")
     if result.get("weighted"):
@@ -203,7 +202,7 @@ def _reason(result: Result) -> str | None:
     return next(reasons, None) if result.get("status", "ok") != "ok" else None
 
 
-def _status(result: Result) -> list[str]:
+def status(result: Result) -> list[str]:
     if reason := _reason(result):
         return [f"Status: {result['status']}. {reason}."]
     if not result.get("promised"):
@@ -234,8 +233,7 @@ def _against(result: Result) -> list[str]:
     ]
 
 
-def _monitoring(result: Result) -> list[str]:
-    at, promise = result["at_threshold"], result["promised"]["at_threshold"]
+def monitoring_status(result: Result) -> str:
     meaning = {
         "ok": "Nothing that matters to the scores has changed since training",
         "warning": "The rows differ from training in ways that move the scores",
@@ -243,10 +241,15 @@ def _monitoring(result: Result) -> list[str]:
     }[result["status"]]
     if _has_finding(result, "few-rows") and result["status"] == "warning":
         meaning = "There are too few rows to tell"
+    return f"Status: {result['status']}. {_reason(result) or meaning}."
+
+
+def _monitoring(result: Result) -> list[str]:
+    at, promise = result["at_threshold"], result["promised"]["at_threshold"]
     share = percent(at["flagged"]["value"]) + (" by weight" if result.get("weighted") else "")
     promised = f"It promised {ranged(promise['flagged'], percent)}."
     sentences = [
-        f"Status: {result['status']}. {_reason(result) or meaning}.",
+        monitoring_status(result),
         f"The model flags {count(result['flagged'])} of the {counted(result['rows'], 'row')}, or {share}. "
         + _unless_vague(promise["flagged"], promised, "from training what share to expect"),
     ]

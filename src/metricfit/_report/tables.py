@@ -207,7 +207,12 @@ def suspects(result: Result, rows: Sequence[Result]) -> TextTable | None:
     if not rows or sentences.rates_are_unknown(result):
         return None
     caveat = "at most" if sentences.rates_are_estimated(result) else "at these rates"
-    names = {"row": "Row", "label": "Label", "p_wrong": f"Chance it is wrong, {caveat}"}
+    names = {
+        "row": "Row",
+        "label": "Label",
+        "suggested": "Suggested",
+        "p_wrong": f"Chance it is wrong, {caveat}",
+    }
     cells = [[_suspect_cell(key, cell) for key, cell in row.items()] for row in rows]
     return TextTable("Most suspect rows", [names.get(key, key) for key in rows[0]], cells)
 

@@ -38,7 +38,7 @@ _SIDES: tuple[Literal["seen"], Literal["new"]] = "seen", "new"
 _FAR_APART = 1.3  # A factor between two shares flagged. A rule's best threshold is often unsure by less.
 # A later adjustment drops the findings of this one. Those that training can give too are known only by
 # this opening, in the files of every release, so it must not be reworded.
-_IN_DATA = "In the rows given to adjust: "
+IN_DATA = "In the rows given to adjust: "
 _OF_THRESHOLD = {"threshold-unmet", "noise-effect", "adjusted", "figures-unknown"}
 
 
@@ -135,7 +135,7 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
     of_rows = check_drift(model, drift, alert_rate=False).warnings
     of_rows += check_options(dataset, schema, "adjust", predictor.encoding.schema)
     of_rows += scoring.tally.findings(schema) + left_out.findings()
-    change.findings += [replace(finding, message=_IN_DATA + finding.message) for finding in of_rows]
+    change.findings += [replace(finding, message=IN_DATA + finding.message) for finding in of_rows]
     return change
 
 
@@ -219,7 +219,7 @@ def _by_labels(
     of_threshold = _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
     findings = forecast.findings + of_threshold
     if (fewest := min(negatives, positives)) < FEW_OF_A_CLASS:
-        message = f"{_IN_DATA}only {fewest:,} are of one class. That is few to go by."
+        message = f"{IN_DATA}only {fewest:,} are of one class. That is few to go by."
         findings.append(Finding.warning("few-rows", message))
     adjusted = _weighted(adjusted, forecast.cuts, sample.weight is not None)
     return _Change(adjusted, counted(negatives + positives, "labelled row"), findings)
@@ -299,7 +299,7 @@ def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool
         f"It was {earlier['threshold']:.6g} ({earlier['threshold_rule']})."
     )
     findings = map(Finding.from_state, earlier["findings"])
-    lasting = [f for f in findings if f.code not in _OF_THRESHOLD and not f.message.startswith(_IN_DATA)]
+    lasting = [f for f in findings if f.code not in _OF_THRESHOLD and not f.message.startswith(IN_DATA)]
     result: FitResult = {
         **change.model.result,
         "threshold": threshold,

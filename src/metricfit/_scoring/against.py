@@ -35,6 +35,10 @@ class Rival:
     name: str
     model: ModelFile | None = None  # Without one, the name is a column's.
 
+    def __post_init__(self) -> None:
+        if self.model and "classes" in self.model.result:
+            raise InputError(f"--against needs a model of two classes, and {self.name} has many.")
+
     @classmethod
     def of(cls, given: Any) -> "Rival":
         """From a model, a path or a column. Text is a path if the file exists, or it ends in .mfit."""

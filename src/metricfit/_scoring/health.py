@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import NormalDist
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -114,7 +114,10 @@ def _ranked(shifts: Iterable[tuple[Shift, bool]]) -> list[tuple[Shift, bool]]:
 
 def promised(result: FitResult) -> Figures:
     """A copy of the model's own figures."""
-    return deepcopy(Figures(metrics=result["metrics"], at_threshold=result["at_threshold"]))
+    figures: Any = {
+        key: part for key, part in result.items() if key in ("metrics", "at_threshold", "classes")
+    }
+    return deepcopy(figures)
 
 
 def standard(

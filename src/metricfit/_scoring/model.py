@@ -22,10 +22,12 @@ from metricfit._findings import raise_warnings, reported
 from metricfit._io import arrow
 from metricfit._io.formats.frames import library
 from metricfit._io.writer import PREDICTIONS, open_writer
+from metricfit._model.classes import ClassPredictor
 from metricfit._model.file import ModelFile, model_info
 from metricfit._model.predictor import Predictor, importance_from_profile, is_flagged
 from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
+from metricfit._scoring.class_health import refuse_for_classes
 from metricfit._scoring.predict import Listing, Predictions
 from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
 from metricfit._types import Array
@@ -35,9 +37,22 @@ _MOST_ROWS = 32  # Too few for an alarm of drift, so the quick path need not loo
 
 
 class Prediction(NamedTuple):
-    score: float
-    probability: float
-    prediction: _results.Label
+    """With many classes, `score` and `probability` are dicts by class. With many labels, all three are."""
+
+    score: Any
+    probability: Any
+    prediction: Any
+
+
+def _of_classes(predictor: ClassPredictor, chances: Array) -> Prediction:
+    """The prediction from one row's probabilities."""
+    names, margins = predictor.labels, predictor.decision.margins(chances)
+    predicted = (
+        names[margins.argmax()]
+        if predictor.decision.exclusive
+        else dict(zip(names, (1 * (margins > 0)).tolist()))
+    )
+    return Prediction(dict(zip(names, margins.tolist())), dict(zip(names, chances.tolist())), predicted)
 
 
 class _FewRows:
@@ -52,13 +67,20 @@ class _FewRows:
     def one(self, row: Mapping[Any, Any]) -> Prediction:
         predictor = self._predictor
         rows, amount, unseen = self._encoded(row, self._takes_entries)
+        if unseen:
+            self._warn(rows)
+        if isinstance(predictor, ClassPredictor):
+            each = (
+                m.calibration.of_one(sum(part.score(rows).item() for part in m.blend.parts))
+                for m in predictor.members
+            )
+            chances = np.array(list(each))
+            return _of_classes(predictor, predictor.softmax(chances) if predictor.softmax else chances)
         risk = 0.0
         for part in predictor.blend.parts:
             risk += part.score(rows).item()
         chance = predictor.calibration.of_one(risk)
         score = risk if self._amount is None else chance * amount
-        if unseen:
-            self._warn(rows)
         return Prediction(score, chance, predictor.labels[is_flagged(score, predictor.threshold)])
 
     def frame(self, data: Any) -> tuple[Array, Array]:
@@ -115,8 +137,19 @@ class Model:
 
     @property
     def threshold(self) -> float:
-        """A row is predicted positive if its score is above this."""
+        """A row is predicted positive if its score is above this. Many classes or labels have none."""
+        if self._many:
+            raise AttributeError("A model of many classes or labels has no threshold.")
         return self._file.predictor.threshold
+
+    @property
+    def classes(self) -> list[_results.Label]:
+        """What the columns of `predict_proba` stand for: the classes, or the columns of many labels."""
+        return list(self._file.predictor.labels)
+
+    @property
+    def _many(self) -> ClassPredictor | None:
+        return predictor if isinstance(predictor := self._file.predictor, ClassPredictor) else None
 
     @property
     def importance(self) -> dict[str, float]:
@@ -141,7 +174,13 @@ class Model:
 
     @with_keywords(ScoringKeywords)
     def decision_function(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
-        """Each row's score, shaped (rows,). Higher is more likely positive; a skipped bad row gets NaN."""
+        """Each row's score, shaped (rows,). Higher is more likely positive; a skipped bad row gets NaN.
+
+        Many classes have a column each, and the highest is predicted. So have many labels, and those above 0
+        are predicted.
+        """
+        if self._many:
+            return self._many.decision.margins(self.predict_proba(data, **options))
         return self._scored(data, options)[1]
 
     def _scored(self, data: Any, options: ScoringKeywords) -> tuple[Array, Array]:
@@ -184,23 +223,32 @@ class Model:
                 ) from None
         predictor = self._file.predictor
         risk, scores = self._scored(_as_table(row, sparse=predictor.encoding.schema.sparse), {})
+        if self._many:
+            return _of_classes(self._many, predictor.calibration(risk)[0])
         label = predictor.labels[is_flagged(scores.item(), predictor.threshold)]
         return Prediction(scores.item(), predictor.calibration(risk).item(), label)
 
     @with_keywords(ScoringKeywords)
     def predict_proba(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
-        """Calibrated probabilities, shaped (rows, 2): of the negative label, then of the positive."""
+        """Calibrated probabilities, with a column for each of `classes`. Of two, the second is positive."""
         positive = self._file.predictor.calibration(self._scored(data, options)[0])
-        return np.column_stack([1 - positive, positive])
+        return positive if self._many else np.column_stack([1 - positive, positive])
 
     @with_keywords(ScoringKeywords)
     def predict(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
-        """Each row's predicted label, as the training data spelled it. A skipped bad row gets None."""
+        """Each row's predicted label, as the training data spelled it. A skipped bad row gets None.
+
+        A model of many labels gives 0 or 1 for each of its `classes`, shaped (rows, labels).
+        """
         scores, labels = self.decision_function(data, **options), self._file.predictor.labels
-        unread, flagged = np.isnan(scores), is_flagged(scores, self.threshold)
+        unread, places = np.isnan(scores), is_flagged(scores, 0 if self._many else self.threshold).astype(int)
+        if self._many and self._many.decision.exclusive:
+            unread, places = unread[:, 0], scores.argmax(axis=1)
+        elif self._many:
+            labels = 0, 1
         if unread.any() or isinstance(labels[0], str) != isinstance(labels[1], str):
-            return np.array([*labels, None], object)[np.where(unread, 2, flagged)]
-        return np.array(labels)[flagged.view(np.uint8)]
+            return np.array([*labels, None], object)[np.where(unread, -1, places)]
+        return np.array(labels)[places]
 
     @with_keywords(ScoringKeywords)
     def explain(
@@ -252,6 +300,11 @@ class Model:
 
         asked = {"metric": metric, "noise": noise, "threshold": threshold, "against": against, "by": by}
         command = call("model.evaluate", **asked, amount=amount, **options)
+        if self._many:
+            from metricfit._scoring.class_evaluate import evaluate_classes
+
+            refuse_for_classes(noise=noise, threshold=threshold, against=against, by=by, amount=amount)
+            return evaluate_classes(self._file, data, metric, DataOptions.of(**options), report, command)
         request = Request.of(DataOptions.of(**options), amount, report, command, **asked)
         return evaluate_model(self._file, data, request)
 
@@ -274,6 +327,8 @@ class Model:
         data: Any = None,
         *,
         threshold: str | float | None = None,
+        metric: str | None = None,
+        costs: Any = None,
         recalibrate: bool = False,
         output: PathLike | None = None,
         **options: Unpack[ScoringKeywords],
@@ -287,6 +342,9 @@ class Model:
             "top=". Labelled rows that the model has not learned from can set any rule.
         threshold
             A rule as in `fit`, or a score. By default it is the model's own rule.
+        metric, costs
+            A model of many classes or labels has no threshold. Labelled rows tune its decision anew: for
+            these, as in `fit`, or by default for its own measure.
         recalibrate
             Fit the probabilities anew, to labelled rows.
         output
@@ -297,6 +355,15 @@ class Model:
         from metricfit._scoring.adjust import adjust_model
 
         settings = DataOptions.of(**options)
+        if self._many:
+            from metricfit._scoring.class_evaluate import adjust_classes
+
+            refuse_for_classes(threshold=threshold)
+            return Model(adjust_classes(self._file, data, metric, costs, recalibrate, output, settings))
+        if metric is not None or costs is not None:
+            raise InputError(
+                "--metric and --costs are for many classes or labels. Give this model a --threshold."
+            )
         return Model(adjust_model(self._file, data, threshold, recalibrate, output, settings))
 
     @with_keywords(ScoringKeywords)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._io.part import no_rows
 from metricfit._io.schema import Roles, Schema
+from metricfit._model.classes import ClassPredictor
 from metricfit._model.file import ModelFile
 from metricfit._report.content import Content
 from metricfit._results import FEWEST_ROWS, MonitorResult, Watched, WatchedPeriod
+from metricfit._scoring.class_health import UnlabelledClasses, class_terms
 from metricfit._scoring.drift import bands_in_words
 from metricfit._scoring.health import HealthStatus, Totals, Unlabelled, promised, watching
 from metricfit._scoring.periods import CellSums, Periods
@@ -22,13 +24,14 @@ from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredC
 from metricfit._types import Array
 
 _DRIFT_ROWS, _MOST_CHARTS = 100_000, 9
+_TERMS_AT_ONCE = 2**21
 
 
 class _AlertSums(CellSums):
     """The `Totals` by time, or else by file."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        super().__init__(len(Totals._fields))
+    def __init__(self, dataset: Dataset, classes: int) -> None:
+        super().__init__(classes * len(Totals._fields))
         self._starts = np.array([piece.start for piece in dataset.pieces])
 
     def place(self, times: Array | None, positions: Array) -> Array:
@@ -36,9 +39,16 @@ class _AlertSums(CellSums):
         return self._starts.searchsorted(positions, "right") - 1.0 if times is None else times
 
     def update(self, scored: ScoredBatch) -> None:
-        batch = scored.batch
-        terms = Totals.terms(scored.scores, scored.flagged, scored.probability, scored.weight)
-        self.add(self.place(batch.time, batch.positions), terms, dated=batch.dated)
+        batch, places = scored.batch, self.place(scored.batch.time, scored.batch.positions)
+        if not isinstance(predictor := scored.predictor, ClassPredictor):
+            terms = Totals.terms(scored.scores, scored.flagged, scored.probability, scored.weight)
+            self.add(places, terms, dated=batch.dated)
+            return
+        for at in np.array_split(np.arange(batch.rows), 1 + batch.rows * len(self.total) // _TERMS_AT_ONCE):
+            terms = class_terms(
+                predictor, scored.risk[at], None if scored.weight is None else scored.weight[at]
+            )
+            self.add(places[at], terms, dated=batch.dated)
 
 
 def monitor_model(
@@ -47,15 +57,16 @@ def monitor_model(
     """Score the rows, and judge them as a whole and period by period."""
     predictor = model.predictor
     schema = _schema(model, options.roles)
+    classes = len(model.result.get("classes", [0]))
     with open_dataset(data, options) as dataset:
         check_outputs({REPORT: report}, dataset.table.files)
-        drift, sums = DriftCollector(predictor, _DRIFT_ROWS, options.memory), _AlertSums(dataset)
+        drift = DriftCollector(predictor, _DRIFT_ROWS // min(classes, 5), options.memory)
+        sums = _AlertSums(dataset, classes)
         tally = ScoringPass(schema, predictor, [drift, sums], labelled=False).run(dataset)
         if not drift.rows:
             raise no_rows(dataset.table.parts)
         sample, periods = drift.sample.settled(), _periods(dataset, sums)
-        rows = Unlabelled(model, sample, Totals(*sums.total.tolist()))
-        whole, health = _judge(rows)
+        rows, whole, health = _judge(model, sample, sums.total)
         by_period, period_health = _judge_periods(model, sample, sums, periods) if periods else ([], {})
         gaps = _check_gaps(rows, by_period)
         if periods and options.roles.time is None and drift.rows >= FEWEST_ROWS:
@@ -74,8 +85,7 @@ def monitor_model(
         **whole,
         "status": with_periods.status,
         "drift": with_periods.drift,
-        "threshold": predictor.threshold,
-        "threshold_rule": model.result["threshold_rule"],
+        **cast(Any, {key: part for key, part in model.result.items() if key.startswith("threshold")}),
         "promised": promised(model.result),
         "periods": by_period,
         **reported(findings),
@@ -86,7 +96,8 @@ def monitor_model(
         from metricfit._report.html import write_report
 
         content = Content("monitor", result, dataset.table.name, command=command)
-        write_report(_with_charts(content, rows, [health, *period_health.values()]), report)
+        healths = [health, *period_health.values()]
+        write_report(content if classes > 1 else _with_charts(content, rows, healths), report)
     raise_warnings(result)
     return result
 
@@ -111,15 +122,21 @@ def _judge_periods(
 ) -> tuple[list[WatchedPeriod], dict[str, HealthStatus]]:
     members = periods.members(sums.cell_of(sums.place(sample.time, sample.position)))
     results, statuses = [], {}
-    for name, at, totals in zip(periods.names, members, periods.totals(sums).tolist()):
-        rows = Unlabelled(model, sample[at], Totals(*totals), len(members))
-        result, statuses[name] = _judge(rows, is_period=True)
+    for name, at, totals in zip(periods.names, members, periods.totals(sums)):
+        _, result, statuses[name] = _judge(model, sample[at], totals, periods=len(members))
         results.append(WatchedPeriod(period=name, **result))
     return results, statuses
 
 
-def _judge(rows: Unlabelled, *, is_period: bool = False) -> tuple[Watched, HealthStatus]:
-    health = rows.check(is_period=is_period)
+def _judge(
+    model: ModelFile, sample: ScoredChunk, totals: Array, periods: int = 0
+) -> tuple[Unlabelled, Watched, HealthStatus]:
+    """Judge all the rows, or one of so many `periods`. Of many classes, the first stands for the rows."""
+    if "classes" in model.result:
+        classes = UnlabelledClasses.of(model, sample, totals, periods or 1)
+        return classes.first, *classes.judge(is_period=bool(periods))
+    rows = Unlabelled(model, sample, Totals(*totals.tolist()), periods or 1)
+    health = rows.check(is_period=bool(periods))
     result = Watched(
         rows=int(rows.totals.rows),
         flagged=int(rows.totals.flagged),
@@ -128,7 +145,7 @@ def _judge(rows: Unlabelled, *, is_period: bool = False) -> tuple[Watched, Healt
         score_shift=rows.score_shift,
         drift=health.drift,
     )
-    return result, health
+    return rows, result, health
 
 
 def _check_gaps(whole: Unlabelled, periods: list[WatchedPeriod]) -> list[Finding]:
@@ -149,7 +166,7 @@ def _check_gaps(whole: Unlabelled, periods: list[WatchedPeriod]) -> list[Finding
             "scores were not judged."
         )
         findings.append(Finding.info("not-compared", message))
-    elif model.curves is None:
+    elif model.curves is None and "classes" not in model.result:
         message = (
             "An older release made the model, and saved no held-out scores to compare with. Fit again to "
             "have them."

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,11 @@ from metricfit._io import arrow
 from metricfit._io.part import no_rows
 from metricfit._io.schema import column_names
 from metricfit._io.words import free_name
+from metricfit._model.classes import ClassPredictor
 from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._results import PredictResult
+from metricfit._scoring.class_health import check_class_drift, refuse_for_classes
 from metricfit._scoring.health import check_drift, watching
 from metricfit._scoring.reasons import Reasons
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
@@ -93,7 +96,9 @@ class _Block:
     def highest(self, count: int) -> "_Block":
         """The rows with the highest scores, best first. Ties keep their order."""
         order = np.argsort(-self.chunk.scores, kind="stable")[:count]
-        order = order[~np.isnan(self.chunk.scores[order])]
+        return self._taken(order[~np.isnan(self.chunk.scores[order])])
+
+    def _taken(self, order: Array) -> "_Block":
         ids = None if self.ids is None else arrow.take(self.ids, order)
         cells = {name: arrow.take(column, order) for name, column in self.cells.items()}
         return _Block(self.chunk[order], self.read, ids, cells)
@@ -109,10 +114,36 @@ class _Block:
     def explained(self, predictor: Predictor, listing: Listing) -> "_Block":
         if (rows := self.chunk.rows) is None:
             return self
+        if isinstance(predictor, ClassPredictor):
+            return self._explained_by_class(predictor, listing)
         reasons = Reasons(predictor, rows, self.cells, listing.wording or {})
         columns = reasons.columns(listing.explain, np.isnan(self.chunk.scores), adverse=listing.adverse)
         cells = {name: self.cells[name] for name in listing.keep}
         return _Block(replace(self.chunk, rows=None), self.read, self.ids, cells, columns, reasons.unworded)
+
+    def _explained_by_class(self, predictor: ClassPredictor, listing: Listing) -> "_Block":
+        """Explain the score, against the rest, of each row's predicted class; or of every label."""
+        risk, exclusive = self.chunk.risks, predictor.decision.exclusive
+        parts, places, unworded = [], [], set()
+        chosen = predictor.decision(predictor.calibration(risk)).argmax(axis=1)
+        for at, member in enumerate(predictor.members):
+            if len(rows := np.flatnonzero((chosen == at) | (not exclusive))):
+                part, scores = self._taken(rows), risk[rows, at]
+                part = replace(part, chunk=replace(part.chunk, scores=scores)).explained(member, listing)
+                parts.append({"score": arrow.from_numpy(scores, np.isnan(scores)), **part.reasons})
+                places.append(rows)
+                unworded |= part.unworded
+        if exclusive:
+            order = np.concatenate(places).argsort()
+            reasons = {
+                key: arrow.take(arrow.concat([part[key] for part in parts]), order) for key in parts[0]
+            }
+        else:
+            reasons = {
+                f"{key}_of_{name}": part[key] for name, part in zip(predictor.labels, parts) for key in part
+            }
+        cells = {name: self.cells[name] for name in listing.keep}
+        return _Block(replace(self.chunk, rows=None), self.read, self.ids, cells, reasons, unworded)
 
 
 class Predictions:
@@ -130,6 +161,9 @@ class Predictions:
         self._rows = 0
         self._id_type: Any = None
         self._unworded: set[str] = set()
+        self._predicted = dict.fromkeys(model.result.get("classes", ()), 0)
+        if self._predicted:
+            refuse_for_classes(top=self._listing.top)
 
     def scores(self) -> tuple[Array, Array]:
         """Every row's score as the calibration takes it, and as it ranks."""
@@ -144,7 +178,11 @@ class Predictions:
     def result(self, of_output: Iterable[Finding] = ()) -> PredictResult:
         """The counts and the findings, with any of the output, once every row has been read."""
         model, drift, schema = self._model, self._drift, self._pass.schema
-        findings = check_drift(model, drift, recall=True).warnings + drift.check_huge_amounts()
+        counts: Any = {"classes": self._predicted} if self._predicted else {"flagged": drift.flagged}
+        health = (
+            check_class_drift(model, drift) if self._predicted else check_drift(model, drift, recall=True)
+        )
+        findings = health.warnings + drift.check_huge_amounts()
         findings += check_options(self._dataset, schema, "predict", model.predictor.encoding.schema)
         id_column = self._dataset.options.roles.id
         if id_column is not None and schema.roles.id and self._id_type is None:
@@ -155,7 +193,7 @@ class Predictions:
                 f"Some reasons have the default sentence, for lack of one in --wording: {listed(names)}."
             )
             findings.append(Finding.info("unworded", message, names))
-        return {"rows": drift.rows, "flagged": drift.flagged, **reported([*findings, *of_output])}
+        return {"rows": drift.rows, **counts, **reported([*findings, *of_output])}
 
     def _blocks(self) -> Iterator[_Block]:
         """Score the table. The first block decides whether all have IDs, as the output has one header."""
@@ -187,16 +225,9 @@ class Predictions:
         return best.explained(self._model.predictor, self._listing)
 
     def _columns(self, block: _Block) -> dict[str, Any]:
-        predictor, chunk, id_name = self._model.predictor, block.chunk, self._pass.schema.roles.id
-        assert chunk.risk is not None
+        chunk, id_name = block.chunk, self._pass.schema.roles.id
+        results = self._results(chunk) | block.reasons
         self._unworded |= block.unworded
-        unread = np.isnan(chunk.scores)
-        results = {
-            "score": arrow.from_numpy(chunk.scores, unread),
-            "probability": arrow.from_numpy(predictor.calibration(np.nan_to_num(chunk.risk)), unread),
-            "prediction": arrow.take(arrow.from_objects(predictor.labels), np.where(unread, -1, chunk.y)),
-            **block.reasons,
-        }
         columns: dict[str, Any] = {"row": arrow.from_numpy(chunk.position + 1)}
         if block.ids is not None:
             columns[free_name(str(id_name), {*columns, *results}, "_id")] = block.ids
@@ -204,3 +235,23 @@ class Predictions:
             if name != id_name:
                 columns[free_name(name, {*columns, *results}, "_kept")] = block.cells[name]
         return columns | results
+
+    def _results(self, chunk: ScoredChunk) -> dict[str, Any]:
+        predictor, unread = self._model.predictor, np.isnan(chunk.scores)
+        probability = predictor.calibration(np.nan_to_num(chunk.risks))
+        labels = arrow.from_objects(predictor.labels)
+        if not isinstance(predictor, ClassPredictor):
+            return {
+                "score": arrow.from_numpy(chunk.scores, unread),
+                "probability": arrow.from_numpy(probability, unread),
+                "prediction": arrow.take(labels, np.where(unread, -1, chunk.y)),
+            }
+        decided = predictor.decision(probability)
+        for name, count in zip(self._predicted, decided[~unread].sum(axis=0).tolist()):
+            self._predicted[name] += count
+        if predictor.decision.exclusive:
+            columns = [arrow.take(labels, np.where(unread, -1, decided.argmax(axis=1)))]
+        else:
+            columns = [arrow.from_numpy(column.astype(np.int8), unread) for column in decided.T]
+        columns += [arrow.from_numpy(column, unread) for column in probability.T]
+        return dict(zip(chain(*predictor.outputs()), columns))

@@ -46,6 +46,7 @@ class ScoredChunk(ParallelArrays):
     time: Array | None = None
     rows: Rows | None = None
     label: Array | None = None  # As in a batch, for a sample that does not go by label.
+    classes: Array | None = None  # As in a batch.
 
     @property
     def priority(self) -> Array:
@@ -140,7 +141,9 @@ class ScoredBatch:
         batch, risk = self.batch, None if self.risk is self.scores else self.risk
         assert batch.y is not None
         roles = batch.against, batch.weight, batch.group, batch.amount, batch.time
-        return ScoredChunk(batch.y == 1, batch.positions, self.scores, risk, *roles)[self.measured]
+        return ScoredChunk(batch.y == 1, batch.positions, self.scores, risk, *roles, classes=batch.classes)[
+            self.measured
+        ]
 
     @cached_property
     def weight(self) -> Array | None:
@@ -269,7 +272,12 @@ class DriftCollector:
         if predictor.expected and (amounts := predictor.batch_amounts(batch)) is not None:
             self._huge += int(np.count_nonzero(amounts > HUGE * predictor.expected.largest))
         new = scored.unlabelled(
-            risk=scored.risk, group=batch.group, time=batch.time, rows=scored.rows, label=batch.y
+            risk=scored.risk,
+            group=batch.group,
+            time=batch.time,
+            rows=scored.rows,
+            label=batch.y,
+            classes=batch.classes,
         )
         keys = [key for key in batch.keys if key.null_count < len(key)]
         if batch.group is None and keys:  # Hashing is slow, so only the rows that the sample takes get it.

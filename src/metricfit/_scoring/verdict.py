@@ -32,7 +32,7 @@ _PROMISED_AT_THRESHOLD = {
 }
 # An AUC is near chance under the first, or with only a small part of its promised lead. That is an alarm if
 # it is surely under the second, or under its promise.
-_NEAR_CHANCE, _WEAK, _SMALL_PART = 0.55, 0.6, 0.25
+NEAR_CHANCE, _WEAK, _SMALL_PART = 0.55, 0.6, 0.25
 _USEFUL_LIFT = 2.0  # A model that knows only a rare signal has an AUC near chance, and is useful.
 _OFF, _FAR_OFF = 1.15, 2.0  # Factors on the positives or the slope, beyond the noise of both sides.
 _LARGE_ERROR = 0.1  # Of the rarer class. With a smaller calibration error, a wrong slope does no harm.
@@ -113,7 +113,7 @@ class Verdict:
         return best if best is results[0] else {**best, "allows_for_noise": True}
 
     @property
-    def _beyond_noise(self) -> float:
+    def beyond_noise(self) -> float:
         return NormalDist().inv_cdf(1 - _FALSE_ALARM / self.looks)
 
     def _check_promise(self, result: FitResult, delivered: Figures, rows: int) -> HealthStatus:
@@ -140,8 +140,8 @@ class Verdict:
         of_promise = max(self.stretch / math.sqrt(held_out_effect(self.model)), 1) if self.model else 1.0
         for name, (then, is_promise, now, spell) in pairs.items():
             lost = (then["value"] - now["value"]) / max(then["value"] - 0.5 * (name == "auc"), 1e-9)
-            errors = errors_below(_stretched(then, of_promise), _stretched(now, self.stretch))
-            if errors > self._beyond_noise and (is_promise or lost > FAR_SHORT):
+            errors = errors_below(stretched(then, of_promise), stretched(now, self.stretch))
+            if errors > self.beyond_noise and (is_promise or lost > FAR_SHORT):
                 against = spell(then) if is_promise else f"{spell(_exact(then['value']))} in the worst window"
                 told.append(f"{name} is {spell(now)}, against {against}")
                 most = max(most, lost)
@@ -155,9 +155,9 @@ class Verdict:
         """Fail scores that are hardly better than guessing, however wide their promise was."""
         auc, at = estimate(AUC, risk, widen=widen).as_dict(), figures["at_threshold"]
         promised = self.promise["metrics"][AUC.key]["value"] if self.promise else _WEAK
-        near = auc["value"] < max(_NEAR_CHANCE, 0.5 + _SMALL_PART * (promised - 0.5))
+        near = auc["value"] < max(NEAR_CHANCE, 0.5 + _SMALL_PART * (promised - 0.5))
         never_better = promised < _WEAK and self.looks == 1
-        sure = never_better or errors_below(_exact(max(promised, _WEAK)), auc) > self._beyond_noise
+        sure = never_better or errors_below(_exact(max(promised, _WEAK)), auc) > self.beyond_noise
         if not (near and sure) or at["recall"]["low"] > _USEFUL_LIFT * at["flagged"]["high"]:
             return HealthStatus()
         message = f"The scores are hardly better than guessing, if at all: AUC is {measured(AUC.key, auc)}."
@@ -192,7 +192,7 @@ class Verdict:
 
     def _sure_factor(self, gap: float, noise: float) -> float:
         """By what factor, at least, a ratio is off that lies so far from 1."""
-        sure = max(abs(gap) - self._beyond_noise * noise, 0.0)
+        sure = max(abs(gap) - self.beyond_noise * noise, 0.0)
         return 1 + sure if gap > 0 else 1 / max(1 - sure, 1e-9)
 
 
@@ -209,7 +209,7 @@ def _miscalibrated(what: str, *, failing: bool = False) -> HealthStatus:
     return HealthStatus.alarm("miscalibrated", message, failing=failing)
 
 
-def _stretched(figure: Interval, factor: float) -> Interval:
+def stretched(figure: Interval, factor: float) -> Interval:
     value = figure["value"]
     low, high = (value + factor * (end - value) for end in (figure["low"], figure["high"]))
     return Interval(value=value, low=low, high=high)

@@ -272,7 +272,7 @@ def _draw_clusters(
     return curve.binned(starts), TieGroups(pos, neg, merged, amount=amount)
 
 
-def _few_groups_factor(influence: Array) -> float:
+def few_groups_factor(influence: Array) -> float:
     """The factor on a standard error that comes from groups, each with this influence on the figure.
 
     Few or unequal groups give an unsteady spread, so Student's quantile replaces the normal one.
@@ -309,7 +309,7 @@ def design_effects(
         if apart.std() < 1e-12:  # No error was seen, so the figure itself cannot tell.
             return otherwise
         influence = (together - together.mean()) @ (factors - 1)
-        return max(1.0, _few_groups_factor(influence) * float(together.std() / apart.std()))
+        return max(1.0, few_groups_factor(influence) * float(together.std() / apart.std()))
 
     usual = effect(AUC, 1.0)
     figures: dict[str, Figure] = {**measures, **{name: name for name in threshold_figures(binned)}}
@@ -340,7 +340,7 @@ def paired_error(
         best, worst = (figure(_with_a_positive(binned, drawn.merged, at)) for at in (0, -1))
         steps.append(float(best - worst))
     gaps = draws[0] - draws[1]
-    widen = 1.0 if sides[0].group is None else _few_groups_factor((gaps - gaps.mean()) @ (factors - 1))
+    widen = 1.0 if sides[0].group is None else few_groups_factor((gaps - gaps.mean()) @ (factors - 1))
     # Draws cannot imagine a row on which the scores disagree, if none was seen. One is added, as in Wilson's.
     return widen * math.hypot(gaps.std(), max(steps))
 
@@ -355,15 +355,15 @@ def _with_a_positive(curve: Curve, merged: Array | None, at: int) -> TieGroups:
 def _paired_delong(first: Outcomes, second: Outcomes) -> float:
     """The standard error of a gap in AUC, by DeLong et al. (1988), or with groups Obuchowski (1997)."""
     weight = 1.0 if first.weight is None else first.weight
-    influence = weight * (_auc_influence(first) - _auc_influence(second))
+    influence = weight * (auc_influence(first) - auc_influence(second))
     if first.group is not None and _clusters(first).any():
         influence = np.bincount(np.unique(first.group, return_inverse=True)[1], influence)
-        return _few_groups_factor(influence) * float(np.linalg.norm(influence))
+        return few_groups_factor(influence) * float(np.linalg.norm(influence))
     classes = zip((influence[first.y], influence[~first.y]), first.curve.effective_rows)
     return math.sqrt(sum(part @ part * rows / max(rows - 1, 1) for part, rows in classes))
 
 
-def _auc_influence(rows: Outcomes) -> Array:
+def auc_influence(rows: Outcomes) -> Array:
     curve = rows.curve
     at = curve.groups_of(rows.scores)
     positive, negative = _placements(curve, value(AUC, curve))

@@ -13,6 +13,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._options import MEASURES
 from metricfit._types import Array
+from metricfit.metrics._classes import CLASS_MEASURES
 from metricfit.metrics._curve import SLACK, Curve, TieGroups, f_beta, ratio
 
 
@@ -391,6 +392,10 @@ def parse_measure(text: "str | Measure") -> Measure:
         return text
     if measure := find_measure(str(text)):
         return measure
+    if str(text).strip().lower() in CLASS_MEASURES:
+        raise InputError(
+            f"{quote(text)} is for a model of many classes or labels, which fit trains without --positive."
+        )
     raise InputError(f"{quote(text)} is not a measure. Write one like these: {MEASURES}.")
 
 

@@ -30,7 +30,12 @@ def ranking_loss(y: ArrayLike, scores: ArrayLike, *, sample_weight: ArrayLike | 
     0.25
     """
     relevant = label_matrix(y, "y")
-    values = _table(scores, "scores", relevant.shape)
+    losses = misordered(relevant, _table(scores, "scores", relevant.shape))
+    return float(np.average(losses, weights=checked_weight(sample_weight, len(losses))))
+
+
+def misordered(relevant: Array, values: Array) -> Array:
+    """Each row's ranking loss."""
     order = np.argsort(values, axis=1)
     ranked = np.take_along_axis(values, order, axis=1)
     # The mean of a tie group's first and last position is each member's rank.
@@ -41,8 +46,7 @@ def ranking_loss(y: ArrayLike, scores: ArrayLike, *, sample_weight: ArrayLike | 
     rank_sums = ((first + last[:, ::-1]) * np.take_along_axis(relevant, order, axis=1)).sum(axis=1) / 2
     count = relevant.sum(axis=1)
     highest = count * (2 * len(positions) - count - 1) / 2
-    losses = (highest - rank_sums) * pair_weights(relevant)
-    return float(np.average(losses, weights=checked_weight(sample_weight, len(losses))))
+    return (highest - rank_sums) * pair_weights(relevant)
 
 
 def hamming_loss(y: ArrayLike, predicted: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:

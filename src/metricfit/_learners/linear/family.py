@@ -269,7 +269,7 @@ class BasisFamily(Family):
         return [LinearCandidate(self, training, task, "logistic", corrected=True)] if wanted else []
 
     def _solvers_to_try(self, task: Task) -> list[str]:
-        if task.effort <= Effort.QUICK and task.solver == "auto":
+        if (task.effort <= Effort.QUICK or task.one_of_many) and task.solver == "auto":
             return ["logistic"]
         usual = ["logistic", "exact", self.solvers(task.measure)[0]]
         return list(dict.fromkeys(usual)) if task.solver == "auto" else [task.solver]
@@ -376,6 +376,8 @@ class AdditiveFamily(BasisFamily):
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         if task.alone:
             return super().propose(training, task)
+        if task.one_of_many and task.effort < Effort.BEST:
+            return []
         bends = training.design.width <= DENSE_LIMIT and len(Ramps.learn(training.design, training.reference))
         return self._beside_others(training, task, "logistic") if bends else []
 

@@ -223,6 +223,8 @@ def _models_to_try(
         chosen = params.robust_params(*shape)
     elif task.effort is Effort.QUICK:
         chosen = [params.quick_params(*shape)]
+    elif task.effort is Effort.NORMAL and task.one_of_many:
+        chosen = params.class_params(*shape)
     else:
         chosen = (params.thorough_params if task.effort is Effort.BEST else params.default_params)(*shape)
         chosen += _for_the_measure(chosen, training, task)

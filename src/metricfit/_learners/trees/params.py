@@ -139,6 +139,23 @@ def quick_params(rows: int, positives: int, columns: int) -> TreeParams:
     return replace(boosted, settings=settings, least_rounds=45, most_rounds=128, last_rounds=0)
 
 
+def class_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
+    """The usual two models in fewer, longer steps, for one class among many."""
+    paces: list[tuple[int, dict[str, float]]] = [(2, {}), (2, {})]
+    if min(positives, rows - positives) < _FEW:
+        # A rare class has so little curvature that the usual ridge would hold its leaves back.
+        paces = [(4, {"lambda_l2": 0.5}), (2, {"lambda_l2": 0.2, "feature_fraction_bynode": 0.5})]
+    hastened = []
+    for params, (pace, changes) in zip(default_params(rows, positives, columns), paces):
+        rate = min(pace * params.settings["learning_rate"], _HIGHEST_RATE)
+        settings = params.settings | changes | {"learning_rate": rate}
+        least, most, last = (n // pace for n in (params.least_rounds, params.most_rounds, params.last_rounds))
+        hastened.append(
+            replace(params, settings=settings, least_rounds=least, most_rounds=most, last_rounds=last)
+        )
+    return hastened
+
+
 def robust_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
     """The usual two models in fewer, longer steps, and more firmly regularised, as suits labels in doubt."""
     rounds, step, if_long = 181, 0.1, dict[str, float]()
