@@ -28,6 +28,7 @@ nav:
   - A first model:
       - walkthrough.md
       - measures.md
+      - classes.md
       - files.md
       - training.md
       - codes.md
@@ -56,6 +57,7 @@ nav:
       - methods/forecast.md
       - methods/network.md
       - methods/cards.md
+      - methods/classes.md
       - methods/wrong-labels.md
       - methods/neighbors.md
       - methods/noise-baselines.md
@@ -67,6 +69,7 @@ nav:
       - benchmarks/effort.md
       - benchmarks/honesty.md
       - benchmarks/cards.md
+      - benchmarks/classes.md
       - benchmarks/sign-off.md
       - benchmarks/monitoring.md
       - benchmarks/serving.md
