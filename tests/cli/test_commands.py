@@ -139,6 +139,8 @@ def test_every_command_that_reads_data_has_every_data_option(command):
         "amount",
         "against",
         "remember",
+        "targets",
+        "classes",
     }
     offered = {parameter.name for parameter in build().commands[command].params}
     assert offered >= needed | {"memory", "threads", "seed", "scheduler"}
@@ -182,7 +184,7 @@ def test_markup_and_control_characters_are_shown_as_text(cli, noisy):
     ("arguments", "message"),
     [
         ("fit DATA --target fruad -o m", 'Did you mean "fraud"'),
-        ("fit DATA --target channel -o m", "--positive"),
+        ("fit DATA --target channel --metric auc -o m", "--positive"),
         ("fit DATA --target fraud -o m --metric brier", "pauc@"),
         ("fit DATA --target fraud -o m --model forest", "trees"),
         ("fit DATA --target fraud -o m --memory lots", "--memory"),

@@ -63,7 +63,14 @@ def test_a_thousand_damaged_copies_give_an_error_or_the_same_scores(tmp_path):
 
 
 @pytest.mark.expects(
-    "below-promise", "column-drift", "few-rows", "repeated-file", "unreadable-cells", "unseen-category"
+    "alert-rate",
+    "below-promise",
+    "column-drift",
+    "few-rows",
+    "repeated-file",
+    "threshold-unmet",
+    "unreadable-cells",
+    "unseen-category",
 )
 def test_changed_and_signed_files_load_safely_or_not_at_all():
     for seed in range(300):

@@ -95,7 +95,7 @@ def test_best_tries_more_settings_and_families_and_its_model_can_be_saved(tmp_pa
         (5, {}, "reserved rows"),
         (14, {}, "reserved rows"),
         (30, {}, "of 5 cross"),
-        (4, {"time": "day"}, "latest rows"),
+        pytest.param(4, {"time": "day"}, "latest rows", marks=pytest.mark.expects("few-windows")),
     ],
 )
 def test_a_time_limit_is_kept_and_the_figures_are_the_saved_models(rounds, limit, roles, method):
