@@ -205,12 +205,21 @@ class ForecastRequest(NamedTuple):
     calibration: Calibration | None = None  # One to keep.
 
 
+def _in_next_period(past: HeldOutPredictions, rule: Rule, rates: Rates | None) -> HeldOutPredictions:
+    """Carry a backtest's trend on, as far as what is known of the true labels allows."""
+    if rates and past.labels.verified.all():
+        held = _in_next_period(replace(past, labels=replace(past.labels, given=None)), rule, None)
+        return replace(held, labels=replace(held.labels, given=past.labels.given))
+    if rates and rates.verified:  # Verdicts, and rates of wrong labels, are of the rows as they came.
+        return past
+    held = with_next_scores(past, rule)
+    return held if rates else with_next_labels(held, past)
+
+
 def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelForecast:
     """Set the probabilities and the threshold from held-out predictions, and forecast the result."""
     past, rates = held, request.find_rates(held)
-    if not (rates and rates.verified):  # Verdicts, and rates of wrong labels, are of the rows as they came.
-        held = with_next_scores(past, request.rule)
-        held = held if rates else with_next_labels(held, past)
+    held = _in_next_period(past, request.rule, rates)
     if (calibration := request.calibration) is None:
         calibration = calibrate_curve(*held.with_flips(held.curve(held.scores), held.scores, rates))
     if request.expected:
