@@ -69,6 +69,7 @@ def test_a_thousand_damaged_copies_give_an_error_or_the_same_scores(tmp_path):
     "few-rows",
     "repeated-file",
     "threshold-unmet",
+    "miscalibrated",
     "unreadable-cells",
     "unseen-category",
 )
