@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import metricfit
-from metricfit._audit import Audit
+from metricfit._audit.workflow import Audit
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "api"
 

@@ -8,7 +8,7 @@ from metricfit._findings import DataWarning
 from metricfit._version import __version__
 
 if TYPE_CHECKING:
-    from metricfit._audit import Audit, audit
+    from metricfit._audit.workflow import Audit, audit
     from metricfit._estimators.knn import RobustKNNClassifier
     from metricfit._estimators.linear import AUCClassifier
     from metricfit._estimators.metric import MetricClassifier
@@ -42,7 +42,7 @@ __all__ = [
 # Names load on first use, so that `--help` and `predict` do not pay for scikit-learn.
 _HOMES = {
     "AUCClassifier": "_estimators.linear",
-    "Audit": "_audit",
+    "Audit": "_audit.workflow",
     "FBetaClassifier": "_estimators.top",
     "MetricClassifier": "_estimators.metric",
     "Model": "_scoring.model",
@@ -50,7 +50,7 @@ _HOMES = {
     "PartialAUCClassifier": "_estimators.top",
     "PrecisionAtKClassifier": "_estimators.top",
     "RobustKNNClassifier": "_estimators.knn",
-    "audit": "_audit",
+    "audit": "_audit.workflow",
     "evaluate": "_scoring.evaluate",
     "fit": "_fit.pipeline",
     "history": "_history.run",

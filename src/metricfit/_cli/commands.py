@@ -129,7 +129,7 @@ def audit(data: Data, output: str | None = None, as_json: bool = False, **option
     if "review" in options and output is None:
         raise InputError("--review needs -o, to name the file for the queue.")
     with waiting(quiet=as_json):
-        from metricfit._audit import audit
+        from metricfit._audit.workflow import audit
 
         result = audit(data, output=output, **options)
     written = {"queue" if "review" in options else "rows": output, "report": options.get("report")}
