@@ -44,8 +44,12 @@ def thinned(name: str, seed: int, imbalance: str) -> tuple[Array, Array, Array, 
     """Training rows with classes kept at rates that fall evenly from 1, and test rows weighted alike."""
     X, labels = data.libsvm(name)
     y, rng = np.unique(labels, return_inverse=True)[1], np.random.default_rng(seed)
-    sizes = {"train_size": min(int(0.7 * len(y)), MOST_ROWS), "test_size": min(int(0.3 * len(y)), 10_000)}
-    X, X_test, y, y_test = train_test_split(X, y, stratify=y, random_state=seed, **sizes)
+    # Every seed has the same test rows, so that settings can be chosen on all the others.
+    X, X_test, y, y_test = train_test_split(
+        X, y, stratify=y, random_state=100, test_size=min(int(0.3 * len(y)), 10_000)
+    )
+    drawn = rng.permutation(len(y))[:MOST_ROWS]
+    X, y = X[drawn], y[drawn]
     counts, (rarest, fewest) = np.bincount(y), IMBALANCES[imbalance]
     rates = np.maximum(rng.permutation(np.geomspace(1, rarest, len(counts))), fewest / counts)
     if counts.max() > 5 * counts.min():  # Its commonest class stays so, and it is mildly imbalanced as it is.
@@ -88,7 +92,7 @@ def peer(name: str, seed: int, imbalance: str, which: str) -> list[float]:
         seconds = time.process_time() - start
         return [*measured(y_test, model.predict(X_test).ravel(), weight), seconds]
 
-    return cached(f"{name}-{seed}-{imbalance}-{which}", work)
+    return cached(f"{name}-{imbalance}-{which}-{seed}", work)
 
 
 def frame(X: Array, **targets: Any) -> pd.DataFrame:

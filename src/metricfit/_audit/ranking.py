@@ -1,7 +1,8 @@
 """The rows in order of suspicion, and a fair draw of them to verify."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -93,8 +94,8 @@ class Ranking:
     def whole(self) -> bool:
         return self._kept_rows == self._rows
 
-    def blocks(self, batches: Iterable[Batch], files: ExitStack) -> Iterator[Keyed]:
-        """Every row, most suspect first."""
+    def rank(self, batches: Iterable[Batch], writer: Any, files: ExitStack) -> None:
+        """Give any writer every row, most suspect first."""
         done = 0
         for block in sort_on_disk(map(self._keyed, batches), self._memory // 2, files):
             self._bytes += block.nbytes
@@ -102,7 +103,8 @@ class Ranking:
                 self.kept.append(block)
                 self._kept_rows += len(block)
             advance("Ranking", done := done + len(block), self._rows)
-            yield block
+            if writer:
+                writer.write(block.columns)
 
     def _keyed(self, batch: Batch) -> Keyed:
         assert batch.y is not None and batch.scores is not None

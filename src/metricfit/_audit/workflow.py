@@ -187,9 +187,7 @@ def audit(
         suspicion = WrongLabelModel.of(curve, rates)
         queue = ReviewQueue(size, curve, suspicion, rates.verified, settings.seed) if size else None
         ranking = Ranking(suspicion.at, schema.roles.id, settings.memory, queue)
-        for block in ranking.blocks(waiting.drain(), files):
-            if writer and not queue:
-                writer.write(block.columns)
+        ranking.rank(waiting.drain(), None if queue else writer, files)
         drawn = queue.table() if queue else None
         if writer and drawn is not None:
             writer.write({name: drawn[name].combine_chunks() for name in drawn.column_names})
@@ -306,9 +304,7 @@ def _audit_classes(
         dataset, partial(_out_of_fold_scores, suspicion, summary.encoding, first.arrangement)
     )
     ranking = Ranking(lambda _, chance: (chance, chance), summary.schema.roles.id, options.memory, None)
-    for block in ranking.blocks(map(suspected, batches), files):
-        if writer:
-            writer.write(block.columns)
+    ranking.rank(map(suspected, batches), writer, files)
     findings = [*first.sample.findings, *check_options(dataset, summary.schema, "audit")]
     result: Any = {
         "rows": sum(counts.values()),

@@ -23,7 +23,8 @@ from metricfit._fit.splits import SplitPlan
 from metricfit._fit.strays import without_strays
 from metricfit._fit.survey import Structure
 from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline
-from metricfit._forecast.forecast import Amounts, ForecastRequest, ModelForecast, score_quantiles
+from metricfit._forecast.amounts import Amounts
+from metricfit._forecast.forecast import ForecastRequest, ModelForecast, score_quantiles
 from metricfit._forecast.held_out import HeldOutPredictions
 from metricfit._learners.training_set import LabelNoise
 from metricfit._model.file import ModelFile

@@ -114,7 +114,7 @@ def _learn_each(
         model, forecast = trained.model, trained.forecast
         assert forecast is not None
         rows = forecast.rows
-        yield _Learned(model.predictor, model.result, rows.scores, rows.group, forecast.of_refit)
+        yield _Learned(model.predictor, model.result, rows.scores, rows.group, forecast.ungrouped_widen)
 
 
 def _check_splits(name: Any, plan: SplitPlan, scored: LabelledRows) -> None:

@@ -14,7 +14,7 @@ from metricfit._errors import InputError, checked_count, quote
 from metricfit._execution.dataset import DataOptions
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
-from metricfit._forecast.forecast import asks_for_amounts
+from metricfit._forecast.amounts import asks_for_amounts
 from metricfit._io.schema import Roles, flag
 from metricfit._io.words import Finder
 from metricfit._learners.cards.scorer import MOST_ITEMS

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
+from metricfit._forecast.amounts import Amounts, check_amounts
 from metricfit._forecast.held_out import HeldOutPredictions, set_threshold, without_optimism
 from metricfit._forecast.next_period import (
     ageing,
@@ -22,7 +22,7 @@ from metricfit._forecast.next_period import (
 from metricfit._model.file import HeldOutCurves, compact
 from metricfit._model.predictor import ExpectedAmount, Ranker
 from metricfit._model.profile import SCORE_LEVELS
-from metricfit._results import CheckedResult, Estimates, Interval, Money, PartResult, WindowResult
+from metricfit._results import CheckedResult, Estimates, Interval, PartResult, WindowResult
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration, calibrate_curve
 from metricfit.metrics._curve import Curve, Outcomes
@@ -50,23 +50,6 @@ _WIDENING, _WIDENING_WITHOUT_SIGNAL = 1.1, 1.45
 _FITTED_WIDENING = 1.15
 _RESCALED_WIDENING = 1.15  # A refit spreads its scores a little otherwise, which moves the share flagged.
 _COARSER = 3  # A window's saved curve has this many times fewer bins.
-_FEW_HOLDERS, _SMALL_PART = 20, 0.2
-_Figures = TypeVar("_Figures", bound=Mapping[str, Any])
-
-
-class Amounts(NamedTuple):
-    """The column of --amount, and the positives' total in it."""
-
-    column: str
-    total: float
-
-    def caught(self, share: Interval) -> Money:
-        """The money that is caught and missed, from the share that is caught."""
-        total = self.total
-        value, low, high = total * share["value"], total * share["low"], total * share["high"]
-        caught = Interval(value=value, low=low, high=high)
-        missed = Interval(value=total - value, low=total - high, high=total - low)
-        return Money(column=self.column, total=total, caught=caught, missed=missed)
 
 
 @dataclass(frozen=True)
@@ -166,7 +149,7 @@ class ModelForecast(Forecast):
     rows: Outcomes  # The sample's held-out rows, with the scores that give the figures.
     counts: Array  # The negatives and positives behind the figures.
     risk: Curve  # The scores that the calibration takes.
-    of_refit: float  # The part of `widen` that is for cross-validation, and not for groups.
+    ungrouped_widen: float  # The factor on AUC's standard error for the refit and any trend, but not groups.
     window_curves: Sequence[Curve]
     findings: list[Finding]
     noise_findings: list[Finding]
@@ -234,12 +217,18 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     curve = unsampled.joined(rows.y, rows.scores) if unsampled else rows.curve
     findings = check_amounts(request.amounts.column, curve) if request.amounts else []
     counts = np.bincount(rows.y, minlength=2) + (unsampled.counts if unsampled else 0)
+    of_refit = held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
+    trends = {} if held.times is None else slight_trends(rows, cut, held.times)
+    widen = {
+        key: of_refit * factor + trends.get(AUC.key if key in request.measures else key, 0.0)
+        for key, factor in _widening(held, rows, cut, counts, request).items()
+    }
     windows = _windows(past, replace(rows, weight=past.labels.given_weight), cut, request)
     return ModelForecast(
         curve,
         cut,
         request.measures,
-        _widening(held, rows, curve, cut, counts, request),
+        widen,
         request.seed,
         threshold.rule_with_ties or request.rule,
         rates.trusted if rates else NO_NOISE,
@@ -254,36 +243,22 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         rows=rows,
         counts=counts,
         risk=past.curve(past.cross_fitted) if request.expected else curve,
-        of_refit=_of_refit(held, curve),
+        ungrouped_widen=of_refit + trends.get(AUC.key, 0.0),
         window_curves=[curve for _, curve in windows],
         findings=findings + threshold.findings,
         noise_findings=(rates.findings if rates else []) + threshold.noise_effect,
     )
 
 
-def _of_refit(held: HeldOutPredictions, curve: Curve) -> float:
-    return held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
-
-
 def _widening(
-    held: HeldOutPredictions,
-    rows: Outcomes,
-    curve: Curve,
-    cut: float,
-    counts: Array,
-    request: ForecastRequest,
+    held: HeldOutPredictions, rows: Outcomes, cut: float, counts: Array, request: ForecastRequest
 ) -> dict[str, float]:
-    """The factor on each standard error, for groups and the refit. `rows` are a sample of `counts` rows."""
+    """The factor on each standard error for groups and rescaling. `rows` are a sample of `counts` rows."""
     sampled = (np.bincount(rows.y, minlength=2) / counts).min()
-    common = _of_refit(held, curve)
     effects = design_effects(request.measures, rows, cut, request.seed)
-    widen = {key: common * full_design_effect(effect, sampled) for key, effect in effects.items()}
+    widen = {key: full_design_effect(effect, sampled) for key, effect in effects.items()}
     widen["flagged"] *= _RESCALED_WIDENING if held.refitted else 1.0
-    trends = {} if held.times is None else slight_trends(rows, cut, held.times)
-    return {
-        key: factor + trends.get(AUC.key if key in request.measures else key, 0.0)
-        for key, factor in widen.items()
-    }
+    return widen
 
 
 def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:
@@ -388,47 +363,3 @@ def spell_time(time: float, dated: bool) -> str | float:
     if not dated:
         return int(time) if time.is_integer() and abs(time) < 2**53 else time
     return str(np.datetime64(round(time), "s")).removesuffix("T00:00:00")
-
-
-def asks_for_amounts(measures: list[Measure], rule: Rule | None, column: str | None) -> bool:
-    """Whether a measure or the rule counts money. Then there must be a column for it."""
-    asking = [measure.key for measure in measures if measure.definition.by_amount]
-    if rule and rule.kind == "loss":
-        asking.append(rule.text)
-    if asking and column is None:
-        raise InputError(f"{asking[0]} counts money. Name the column of amounts with --amount.")
-    return bool(asking)
-
-
-def without_money(result: _Figures) -> _Figures:
-    """The result without its figures of money."""
-    metrics = {
-        key: figure
-        for key, figure in result["metrics"].items()
-        if not parse_measure(key).definition.by_amount
-    }
-    at_threshold = {key: figure for key, figure in result["at_threshold"].items() if key != "amount"}
-    return cast(_Figures, {**result, "metrics": metrics, "at_threshold": at_threshold})
-
-
-def has_no_money(curve: Curve) -> bool:
-    """Whether there are amounts, and the positives hold none. Then no share of them can be told."""
-    return curve.amounts is not None and not curve.amounts[0].any()
-
-
-def check_amounts(column: str, curve: Curve) -> list[Finding]:
-    """Refuse amounts that are all 0, and warn if a few huge ones decide the figures."""
-    assert curve.amounts is not None
-    total, squares = curve.amounts.sum(axis=1)
-    if has_no_money(curve):
-        raise InputError(
-            f"No positive row that is measured has an amount above 0 in {quote(column)}. Check --amount."
-        )
-    holders = total**2 / squares
-    if holders >= min(_FEW_HOLDERS, _SMALL_PART * curve.positives / curve.row_weights[0]):
-        return []
-    message = (
-        f"A few huge amounts in {quote(column)} hold most of the money, so its figures are as unsure as if "
-        f"they came from {holders:.0f} of the positives. Check the largest amounts."
-    )
-    return [Finding.warning("odd-amounts", message, [column])]

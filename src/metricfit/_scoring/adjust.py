@@ -14,7 +14,8 @@ from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, has_column, open_dataset
 from metricfit._files import MODEL, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._forecast.forecast import Amounts, Forecast, ForecastRequest, make_forecast, score_quantiles
+from metricfit._forecast.amounts import Amounts
+from metricfit._forecast.forecast import Forecast, ForecastRequest, make_forecast, score_quantiles
 from metricfit._forecast.held_out import FLAGGED_TOLERANCE, HeldOutPredictions
 from metricfit._forecast.totals import risk_by_total
 from metricfit._io.part import no_rows

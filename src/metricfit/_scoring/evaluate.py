@@ -19,7 +19,8 @@ from metricfit._execution.dataset import (
 )
 from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
-from metricfit._forecast.forecast import Amounts, Forecast, asks_for_amounts, check_amounts, without_money
+from metricfit._forecast.amounts import Amounts, asks_for_amounts, check_amounts, without_money
+from metricfit._forecast.forecast import Forecast
 from metricfit._io.schema import Schema, column_names
 from metricfit._model.file import ModelFile
 from metricfit._options import Column, DataKeywords, Noise, with_keywords

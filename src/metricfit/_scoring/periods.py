@@ -9,7 +9,8 @@ import numpy as np
 
 from metricfit._errors import listed
 from metricfit._findings import Finding
-from metricfit._forecast.forecast import Forecast, has_no_money, spell_time, without_money
+from metricfit._forecast.amounts import has_no_money, without_money
+from metricfit._forecast.forecast import Forecast, spell_time
 from metricfit._results import PartResult
 from metricfit._scoring.scored_rows import LabelledSample
 from metricfit._scoring.scoring_pass import ScoredBatch, ScoredChunk

@@ -14,7 +14,8 @@ from metricfit._execution.dataset import Dataset, scan
 from metricfit._execution.scan import Accumulator
 from metricfit._execution.spill import Keyed
 from metricfit._findings import Finding
-from metricfit._forecast.forecast import Forecast, has_no_money, without_money
+from metricfit._forecast.amounts import has_no_money, without_money
+from metricfit._forecast.forecast import Forecast
 from metricfit._io import arrow, dates, numbers, words
 from metricfit._io.infer import infer_apart
 from metricfit._io.part import read_prefix
