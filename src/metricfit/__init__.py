@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from metricfit._fit.pipeline import fit
     from metricfit._history.run import history
     from metricfit._scoring.evaluate import evaluate
+    from metricfit._scoring.live import Live
     from metricfit._scoring.model import Model, load
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "DataWarning",
     "FBetaClassifier",
     "InputError",
+    "Live",
     "MetricClassifier",
     "Model",
     "NoiseCorrectedClassifier",
@@ -44,6 +46,7 @@ _HOMES = {
     "AUCClassifier": "_estimators.linear",
     "Audit": "_audit.workflow",
     "FBetaClassifier": "_estimators.top",
+    "Live": "_scoring.live",
     "MetricClassifier": "_estimators.metric",
     "Model": "_scoring.model",
     "NoiseCorrectedClassifier": "_estimators.noise_corrected",

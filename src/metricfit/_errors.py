@@ -43,6 +43,8 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 def without_secrets(word: str) -> str:
     """Remove a URL's login, and its query, which may hold a signature."""
+    # A database's password may have been typed with a slash in it.
+    word = re.sub(r"(?is)(postgres[\w+]*://)(?:(?![?&]\w*password=).)*@", r"\1", word)
     return re.sub(r"(\w://)(?:[^/]*@)?([^?]*).*", r"\1\2", word, flags=re.DOTALL)
 
 

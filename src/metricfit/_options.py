@@ -30,6 +30,7 @@ class Heading(Enum):
     GENERAL = "Options"
     COLUMNS = "Columns and labels"
     MODEL = "A first model"
+    EVENTS = "Events and queues"
     TRUST = "Trusting the figures"
     NOISE = "Wrong labels"
     SIGN_OFF = "Sign-off"
@@ -86,6 +87,7 @@ _GENERAL = {
     ),
     # predict
     "predict.output": Option(str, "FILE", "A CSV or Parquet file. Default: standard output.", flags=_OUTPUT),
+    "into": Option(str, "TABLE", "Write a table of the database that is read, or of another: URL#TABLE."),
     "top": Option(str, "N", "Write only the highest scores, best first: a count, or a share such as 2%."),
     # evaluate
     "evaluate.metric": Option(list[str], "M", f"What to measure: {MEASURES}. Repeatable."),
@@ -107,18 +109,12 @@ _GENERAL = {
     "dialect": Option(
         str, "NAME", "duckdb, postgres or sqlite; or, never run, another of SQLGlot's. Default: duckdb."
     ),
-    "table": Option(str, "NAME", "The table that the query reads. Default: data."),
+    "export.table": Option(str, "NAME", "The table that the query reads. Default: data."),
     "check": Option(list[str], "DATA", "Run the export on these rows first, and fail if any differ."),
     # history
     "history.output": Option(str, "FILE", "The CSV or Parquet file to write.", flags=_OUTPUT),
     "history.amount": Option(str, "COL", "Numbers to compare with the entity's usual one."),
     "history.label_delay": Option(str, "LENGTH", "With --target: how late a label is known, such as 7d."),
-    "entity": Option(list[str], "COL", "Whose event it is, such as a card or a shop. Repeatable."),
-    "window": Option(
-        list[str],
-        "LENGTH",
-        "How far to look back, such as 1d. Repeatable. Default: by the table's time span.",
-    ),
     "since": Option(str, "TIME", "Write only the events from this time on. Needs --window."),
     "sql": Option(bool, "", "Print a query that computes the same columns. -o is then optional."),
     # check-loss
@@ -159,6 +155,19 @@ _BY_HEADING = {
         "solver": Option(str, "NAME", "Run one solver alone, such as exact or 1pmb. Default: auto."),
         "effort": Option(str, "LEVEL", "quick for a first look, or best to try much more. Default: normal."),
         "time_limit": Option(str, "LENGTH", "Save the best model found within this time, such as 90s."),
+    },
+    Heading.EVENTS: {
+        "entity": Option(list[str], "COL", "Whose event it is, such as a card or a shop. Repeatable."),
+        "window": Option(
+            list[str],
+            "LENGTH",
+            "How far to look back, such as 1d or 3mo. Repeatable. Default: by the table's time span.",
+        ),
+        "past": Option(list[str], "DATA", "Earlier events, for the rows' history. Repeatable."),
+        "events": Option(list[str], "DATA", "A related table of events, joined on --entity. Repeatable."),
+        "events_time": Option(list[str], "COL", "The column of times in a table of --events. Repeatable."),
+        "per": Option(str, "PERIOD", "day, week or a column: each period has its own top of the list."),
+        "unit": Option(str, "COL", "What the top of the list counts, such as cards in place of rows."),
     },
     Heading.TRUST: {
         "group": Option(str, "COL", "Rows with the same value, such as a customer, are held out together."),
@@ -207,6 +216,8 @@ _BY_HEADING = {
         "date_order": Option(str, "ORDER", "dmy, mdy or ymd."),
         "header_row": Option(int, "N", "The line of column names, from 1; 0 for none."),
         "sheet": Option(str, "NAME", "A workbook's sheet, by name or by position from 1."),
+        "table": Option(str, "NAME", "The table to read, where DATA is a database's URL."),
+        "query": Option(str, "SQL", "A query to read, in place of --table."),
         "missing": Option(
             list[str], "TEXT", "Another spelling of a missing cell; COL=TEXT for one column. Repeatable."
         ),
@@ -253,6 +264,8 @@ class DataKeywords(TypedDict, total=False):
     date_order: str | None
     header_row: int | None
     sheet: str | int | None
+    table: str | None
+    query: str | None
     missing: str | Sequence[str] | Mapping[str, str | float | Sequence[str | float]] | None
     types: Mapping[str, str] | Sequence[str] | None
     skip_bad_rows: bool
@@ -268,6 +281,10 @@ DATA_OPTIONS = {keyword: OPTIONS[keyword] for keyword in ("target", *DataKeyword
 
 class TrainingKeywords(DataKeywords, total=False):
     scores: Column | None
+    past: Any
+    events: Any
+    per: Column | None
+    unit: Column | None
 
 
 class ScoringKeywords(TrainingKeywords, total=False):
@@ -284,11 +301,12 @@ def with_keywords(keywords: Any) -> Callable[[F], F]:
         shared = [
             inspect.Parameter(name, keyword_only, default=OPTIONS[name].default, annotation=kind)
             for name, kind in keywords.__annotations__.items()
+            if name not in signature.parameters
         ]
         spelled = signature.replace(parameters=[*named, *shared])
         vars(function).update(__signature__=spelled, data_options=tuple(keywords.__annotations__))
         del function.__annotations__["options"]
-        function.__annotations__.update(keywords.__annotations__)
+        function.__annotations__.update(keywords.__annotations__ | function.__annotations__)
         return function
 
     return spell_out

@@ -89,7 +89,16 @@ class ClassFigures(TypedDict):
     confusion: list[list[float]] | None  # By true class, and then by predicted class. Labels have none.
 
 
+class Budget(TypedDict):
+    """With this, each measure of the top of the list is a mean over periods, and counts units."""
+
+    per: str | None
+    unit: str | None
+    periods: int
+
+
 class _Measured(Counts, Estimates, Findings):
+    budget: NotRequired[Budget]
     classes: NotRequired[dict[str, ClassResult]]  # See `ClassFigures`.
     confusion: NotRequired[list[list[float]] | None]
     metric: str
@@ -333,6 +342,10 @@ class MonitorResult(Watched, Findings):
     threshold_rule: NotRequired[str]
     # With many classes or labels, each has its own `flagged` and `at_threshold`, and there is no threshold.
     classes: NotRequired[dict[str, WatchedClass]]
+    budget: NotRequired[Budget]
+    metrics: NotRequired[
+        dict[str, Interval]
+    ]  # With it: the precision of the queues that the probabilities imply.
     promised: Figures
     periods: list[WatchedPeriod]  # Empty without --time or several files.
 
@@ -378,6 +391,15 @@ class ValueStatistics(TypedDict):
     values: int
 
 
+class HistoryInfo(TypedDict):
+    """The columns that one table of events gives a model."""
+
+    table: str | None  # That of --events. None is the rows' own.
+    entities: list[str]
+    past: str  # How far back they look.
+    columns: list[str]
+
+
 class InfoResult(Findings):
     format_version: int
     written_by: str
@@ -388,6 +410,7 @@ class InfoResult(Findings):
     classes: NotRequired[list[Label]]  # In the place of those three, for many classes or labels.
     columns: dict[str, list[str]]
     reading: list[ColumnReading]
+    history: list[HistoryInfo]
     parts: list[str]
     personal_data: bool  # Whether it holds training rows, or a column of --remember.
     holds_training_rows: bool

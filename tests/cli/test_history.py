@@ -128,7 +128,8 @@ def test_required_flags(cli, flag):
     assert done.status == 2 and f"history needs {flag}" in done.err
 
 
-def test_it_names_the_extra_that_it_needs(cli, monkeypatch):
+def test_only_the_query_needs_an_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
-    done = cli(*COMMAND, "-o", "out.csv")
+    assert cli(*COMMAND, "-o", "out.csv").status == 0
+    done = cli(*COMMAND, "--sql")
     assert done.status == 2 and 'pip install ".[history]"' in done.err

@@ -15,7 +15,7 @@ import metricfit
 from metricfit._export import run as export
 from metricfit._learners.trees import family as tree_family
 from metricfit._learners.trees import params
-from tests.export import postgres
+from tests import postgres
 
 ROUTES = ["onnx", "duckdb", "sqlite", "postgres"]
 OUTPUTS = ["score", "probability", "flagged"]

@@ -3,7 +3,6 @@
 import csv
 import os
 import tempfile
-from contextlib import ExitStack
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -17,8 +16,7 @@ from hypothesis import strategies as st
 
 import metricfit
 from metricfit import DataWarning, InputError, history
-from metricfit._history import database
-from metricfit._history.database import Lookback
+from metricfit._history import compute
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Roles
 from metricfit._io.table import open_table
@@ -111,20 +109,6 @@ def test_it_equals_a_loop_over_the_rows(events, windows, delay, step):
     assert found.select(table.column_names) == table
     np.testing.assert_allclose(added(found), np.array(expected, float), rtol=1e-6)
     np.testing.assert_array_equal(added(by_query(history(table, **options, sql=True), table)), added(found))
-
-
-@pytest.mark.parametrize("rows", [1, 7, 64])
-def test_edges_are_found_across_blocks(rows):
-    rng, lengths = np.random.default_rng(0), [0, 1, 6, 99]
-    keys, times = np.sort(rng.choice([1, 2, 2, 2, 2, 3, *range(9)], 300)), rng.integers(30, size=300)
-    times = times[np.lexsort((times, keys))]
-    with ExitStack() as files:
-        lookback = Lookback(lengths, files)
-        found = np.hstack(
-            [lookback.counts(keys[n : n + rows], times[n : n + rows]) for n in range(0, 300, rows)]
-        )
-    before = np.tril(keys[:, None] == keys, -1)
-    np.testing.assert_array_equal(found, [(before & (times[:, None] - times <= n)).sum(1) for n in lengths])
 
 
 @pytest.mark.parametrize("step", [None, timedelta(hours=1)])
@@ -275,7 +259,9 @@ def test_a_model_of_an_escaped_copy_knows_the_real_values(tmp_path):
 def test_batches_and_threads_change_nothing(monkeypatch):
     table, options = table_of(random_events(300)), ROLES | {"label_delay": 1, "window": 4, "since": 10}
     whole = history(table, **options)
-    monkeypatch.setattr(database, "BLOCK_ROWS", 50)
+    monkeypatch.setattr(compute, "BLOCK_ROWS", 50)
+    monkeypatch.setattr(compute, "_LEAST_MEMORY", 5_000)
+    options |= {"memory": 1}
     assert history(iter(table.sort_by("at").to_batches(70)), **options, threads=2).sort_by("n") == whole
 
 
@@ -401,22 +387,6 @@ def test_a_row_needs_a_time_even_without_a_label(tmp_path):
     path.write_text("at,card,y\n2024-01-01,a,1\n2024-01-02,a,0\n,a,\n")
     with pytest.raises(InputError, match='line 4, column "at"'):
         history(path, time="at", entity="card", target="y", label_delay="1d")
-
-
-def test_windows_that_do_not_fit_together_are_taken_apart(monkeypatch):
-    table, options = table_of(random_events(50)), ROLES | {"label_delay": 1, "window": 4}
-    whole, run, most = history(table, **options), database.EventDatabase._run_long, 1
-
-    def short_of_memory(self, query):
-        if ("sum(_label)" in query) + ("avg(abs(" in query) > most:
-            raise duckdb.OutOfMemoryException("failed to pin block")
-        return run(self, query)
-
-    monkeypatch.setattr(database.EventDatabase, "_run_long", short_of_memory)
-    assert history(table, **options) == whole
-    most = 0
-    with pytest.raises(InputError, match="larger --memory"):
-        history(table, **options)
 
 
 @pytest.mark.parametrize("folder", ["plain", *["what?"] * (os.name == "posix")])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from metricfit._execution.spill import Keyed, sort_on_disk
 from metricfit._findings import Finding
 from metricfit._io import arrow
 from metricfit._io.schema import Batch
+from metricfit._io.spill import Keyed, sort_on_disk
 from metricfit._io.words import free_name
 from metricfit._runtime import advance
 from metricfit._sampling import mixed, uniform

@@ -16,7 +16,6 @@ from metricfit._data.first_pass import Needs, TableSummary, with_late_classes
 from metricfit._data.sample import LabelledRows
 from metricfit._errors import InputError, checked_count
 from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset, scan, scan_each
-from metricfit._execution.spill import Keyed, Spool
 from metricfit._features.encoding import Encoding
 from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
@@ -27,10 +26,13 @@ from metricfit._fit.related import find_related
 from metricfit._fit.survey import Structure
 from metricfit._fit.suspects import ClassSuspicion
 from metricfit._forecast.forecast import verified_figures
+from metricfit._history.learn import HistoryRequest, learn_history
+from metricfit._history.times import Length
 from metricfit._io import arrow
 from metricfit._io.classes import members
 from metricfit._io.schema import Batch, Schema, column_names
 from metricfit._io.source import ReadStats
+from metricfit._io.spill import Keyed, Spool
 from metricfit._io.writer import SUSPECTS, open_writer
 from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._report.content import Content, call
@@ -126,6 +128,10 @@ def audit(
     noise: Noise | None = "auto",
     review: int | None = None,
     keep: Column | Sequence[Column] | None = None,
+    entity: Column | Sequence[Column] | None = None,
+    window: Length | Sequence[Length] | None = None,
+    label_delay: Length | None = None,
+    events_time: Column | Sequence[Column] | None = None,
     report: PathLike | None = None,
     raw: bool = False,
     **options: Unpack[TrainingKeywords],
@@ -147,6 +153,8 @@ def audit(
         the table, and pass those columns as `checked` and `checked_chance`.
     keep : str or list of str, optional
         Columns to copy to the output.
+    entity, window, label_delay, events_time : optional
+        As in `fit`: the rows are judged with their history.
     report : path, optional
         An HTML report.
     raw : bool, default False
@@ -164,9 +172,12 @@ def audit(
     >>> found.suspects[0]["row"]
     1901
     """
+    asked = dict(locals())  # Every argument, by name.
     settings, given = _allowing_classes(DataOptions.of(target=target, **options)), parse_rates(noise)
     size = None if review is None else checked_count("--review", review)
     with open_dataset(data, settings) as dataset, ExitStack() as files:
+        if history := HistoryRequest.of(settings, asked):
+            dataset = learn_history(dataset, history, files)[1]
         check_outputs({SUSPECTS: output, REPORT: report}, dataset.table.files)
         writer = None if output is None else files.enter_context(open_writer(output, SUSPECTS, raw=raw))
         scored, waiting = ScoredRows(settings.memory // 2), Spool[Batch](settings.memory // 8, files)

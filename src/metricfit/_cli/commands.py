@@ -18,7 +18,7 @@ from metricfit._cli.output import (
     tell,
     waiting,
 )
-from metricfit._errors import InputError, quote
+from metricfit._errors import InputError, quote, without_secrets
 from metricfit._files import MODEL, check_outputs, is_standard_output
 from metricfit._findings import reported
 from metricfit._report.spelling import count, counted, percent
@@ -34,6 +34,9 @@ Data = Annotated[list[str], typer.Argument(metavar="DATA...")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL")]
 
 
+_OF_EVENTS = "past events per unit"
+
+
 def _load(model: str) -> "Model":
     from metricfit._scoring.model import load
 
@@ -42,7 +45,8 @@ def _load(model: str) -> "Model":
 
 @takes(
     "output targets metric costs model max_items solver effort time_limit threshold noise amount monotone "
-    "portable validation label_delay shuffled remember state report as_json"
+    "portable validation label_delay shuffled remember state report as_json "
+    "entity window events_time " + _OF_EVENTS
 )
 def fit(data: Data, as_json: bool = False, **options: Any) -> None:
     """Train a model, and estimate how well it will do.
@@ -58,18 +62,20 @@ def fit(data: Data, as_json: bool = False, **options: Any) -> None:
     print_figures(trained.summary, as_json, model=options["output"], report=options.get("report"))
 
 
-@takes("output top explain adverse wording keep raw as_json")
+@takes(f"output into top explain adverse wording keep raw as_json {_OF_EVENTS}")
 def predict(model: ModelPath, data: Data, output: str = "-", as_json: bool = False, **options: Any) -> None:
     """Score rows with a saved model.
 
     Writes one row for each row of DATA, in order: row, the ID column if there is one, score,
     probability and prediction; or for many classes, prediction and a probability for each. For reasons,
-    add --explain.
+    add --explain. With --per or --unit, or with --top and a model that has them, it writes each period's
+    queue.
     """
     path = None if output == "-" else output
-    if as_json and path is None:
+    places = [place for place in (path, options.get("into")) if place is not None]
+    if as_json and not places:
         raise InputError("With --json, standard output holds the summary. Send the rows to a file with -o.")
-    with waiting(quiet=as_json, bar=path is not None or not sys.stdout.isatty()):
+    with waiting(quiet=as_json, bar=bool(places) or not sys.stdout.isatty()):
         from metricfit._io.labels import with_counts
         from metricfit._scoring.model import write_predictions
 
@@ -83,15 +89,15 @@ def predict(model: ModelPath, data: Data, output: str = "-", as_json: bool = Fal
         else:
             share = f" ({percent(result['flagged'] / result['rows'])})" if result["rows"] else ""
             counts += f", and flagged {count(result['flagged'])}{share}."
-        if path is None or is_standard_output(path):
+        if not places or is_standard_output(path):
             tell(counts)
         else:
-            say(f"{counts} Wrote the predictions to {path}.")
+            say(f"{counts} Wrote the predictions to {' and '.join(map(without_secrets, places))}.")
 
     print_result(result, as_json, print_text)
 
 
-@takes("metric scores threshold noise against by amount report as_json")
+@takes(f"metric scores threshold noise against by amount report as_json {_OF_EVENTS}")
 def evaluate(
     files: Annotated[list[str], typer.Argument(metavar="[MODEL] DATA...")],
     as_json: bool = False,
@@ -116,7 +122,9 @@ def evaluate(
     print_figures(result, as_json, report=options.get("report"))
 
 
-@takes("output scores noise review keep report raw as_json")
+@takes(
+    f"output scores noise review keep report raw as_json entity window label_delay events_time {_OF_EVENTS}"
+)
 def audit(data: Data, output: str | None = None, as_json: bool = False, **options: Any) -> None:
     """Estimate how many labels are wrong, and rank the suspects.
 
@@ -142,7 +150,7 @@ def info(model: ModelPath, as_json: bool = False) -> None:
     (print_json if as_json else print_info)(_load(model).info())
 
 
-@takes("report fail as_json")
+@takes(f"report fail as_json {_OF_EVENTS}")
 def monitor(model: ModelPath, data: Data, fail: bool = False, as_json: bool = False, **options: Any) -> None:
     """Compare new rows with training. It needs no labels.
 
@@ -156,7 +164,7 @@ def monitor(model: ModelPath, data: Data, fail: bool = False, as_json: bool = Fa
         raise typer.Exit(ALARM)
 
 
-@takes("output threshold metric costs recalibrate as_json")
+@takes(f"output threshold metric costs recalibrate as_json {_OF_EVENTS}")
 def adjust(
     model: ModelPath,
     data: Annotated[list[str] | None, typer.Argument(metavar="[DATA...]")] = None,

@@ -135,7 +135,7 @@ def print_figures(
 
 def print_info(info: Mapping[str, Any]) -> None:
     """Print a model's facts as an indented list, then the result of its training with every note."""
-    apart = ("columns", "reading", "holds_statistics", "adjusted", "summary", "findings", "notes")
+    apart = ("columns", "reading", "history", "holds_statistics", "adjusted", "summary", "findings", "notes")
     for line in _lines({key: value for key, value in info.items() if key not in apart}, ""):
         say(line)
     if held := info["holds_statistics"]:

@@ -107,13 +107,17 @@ class TableSummary(Accumulator):
         if not head:
             raise InputError(f"{table.parts[0].name}: there are no rows to train on.")
         quantities = {loose(name) for name, kind in options.read.types.items() if kind == "number"}
-        countable = {name for name in schema.features if loose(name) not in quantities} - {*schema.undecided}
+        countable = {name for name in schema.features if loose(name) not in quantities} - {
+            *schema.undecided,
+            *schema.added,
+        }
         encoding, prefix = Encoding.learn(schema, head, countable if needs.codes else ())
         singles: list[Columns] = [(column,) for column in range(len(encoding.counted))]
         counts = CodeCounts(singles, options.memory // 8) if singles else None
         budget = options.memory // 2
         beside = _ROW_OVERHEAD + sum(_ROLE_BYTES.get(role, 0) for role in schema.roles.columns)
         beside += 8 * len(schema.keys) + (max(len(schema.roles.targets), 8) if schema.roles.classes else 0)
+        beside += 24 * schema.roles.has_budget
         capacity = int(budget / (prefix.nbytes / len(prefix) + beside))
         if needs.most_rows and prefix.numbers.shape[1] + len(count_keys(prefix)[0]) <= DENSE_LIMIT // 2:
             capacity = min(capacity, needs.most_rows)

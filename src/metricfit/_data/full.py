@@ -15,11 +15,11 @@ from metricfit._data.row_filter import RowFilter
 from metricfit._data.sample import LabelledRows
 from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator, Ask
-from metricfit._execution.spill import Spool, free_space
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import ColumnMask
 from metricfit._io.schema import Batch
 from metricfit._io.source import ReadStats
+from metricfit._io.spill import Spool, free_space
 from metricfit._sampling import mixed
 
 _STAGE = "Reading again"
@@ -31,7 +31,7 @@ Arrange = Callable[[LabelledRows], LabelledRows]
 def _prepared(rows: LabelledRows, arrange: Arrange | None, dropped: ColumnMask) -> LabelledRows:
     """Columns are dropped last, since one of them may give the time, or tell a copy."""
     rows = arrange(rows) if arrange else rows
-    return replace(rows, rows=dropped.apply(rows.rows), keys=None)
+    return replace(rows, rows=dropped.apply(rows.rows), keys=None, slots=None)
 
 
 class RowAccumulator(Protocol):

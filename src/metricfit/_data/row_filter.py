@@ -62,8 +62,10 @@ def _add_entries(data: Array, indices: Array, indptr: Array, out: Array) -> None
 
 
 @lru_cache(16)
-def _factors(names: tuple[str, ...]) -> Array:
-    return mixed(np.array([of_text(name) for name in names], np.int64), 0) | np.uint64(1)
+def _factors(names: tuple[str, ...], added: tuple[str, ...] = ()) -> Array:
+    """History columns count for nothing, since a row is the same whatever past it is given."""
+    factors = mixed(np.array([of_text(name) for name in names], np.int64), 0) | np.uint64(1)
+    return factors * np.array([name not in added for name in names], bool)
 
 
 def hash_rows(batch: Batch, schema: Schema) -> Array:
@@ -74,7 +76,7 @@ def hash_rows(batch: Batch, schema: Schema) -> Array:
     total = np.zeros(batch.rows, np.uint64)
     if schema.numbers:
         add = _add_columns if batch.numbers.strides[0] == batch.numbers.itemsize else _add_rows
-        add(batch.numbers, _factors(schema.numbers), total)
+        add(batch.numbers, _factors(schema.numbers, schema.added), total)
     for seconds, factor in zip(batch.dates.T, _factors(schema.dates)):
         total += np.nan_to_num(seconds).round().astype(np.int64).view(np.uint64) * factor
     for coded, factor in zip(batch.categories, _factors(schema.categories)):

@@ -71,9 +71,9 @@ class LabelledRows(ParallelArrays):
     given: Array | None = None  # int8: the label that a verdict replaced, or _WAS_BLANK; else -1.
     chance: Array | None = None  # As in `Batch`.
     keys: Array | None = None  # (n, k) uint64: the hashes of `Schema.keys`.
-    classes: Array | None = (
-        None  # As in `Batch`. Then `y` is that of one class against the rest, or all False.
-    )
+    # As in `Batch`. With these, `y` is that of one class against the rest, or all False.
+    classes: Array | None = None
+    slots: Array | None = None  # As in `Batch`, or `with_wholes`.
 
     @classmethod
     def of(cls, batch: Batch, encoding: Encoding, seed: int, *, learn: bool = True) -> "LabelledRows":
@@ -88,7 +88,7 @@ class LabelledRows(ParallelArrays):
         dealt = batch.positions if batch.group is None else batch.group
         if keys is not None and encoding.schema.has_people:  # This usually spares `arrange` another pass.
             dealt = np.where(keys[:, 0] == BLANK_KEY, dealt.astype(np.uint64), keys[:, 0])
-        roles = batch.weight, batch.time, batch.group, given, batch.chance, keys, batch.classes
+        roles = batch.weight, batch.time, batch.group, given, batch.chance, keys, batch.classes, batch.slots
         priority = uniform(mixed(batch.positions, seed))
         whole = cls(encoding.encode(batch, learn=learn), y == 1, folds_of(dealt, seed), priority, *roles)
         counts = batch.taught if batch.weight is None else batch.taught & (batch.weight > 0)

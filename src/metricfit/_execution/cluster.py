@@ -16,10 +16,10 @@ from uuid import uuid4
 
 from metricfit._errors import InputError, import_extra, quote
 from metricfit._execution.scan import Accumulator, AfterBatch, Ask, Executor, Piece, read_into
-from metricfit._execution.spill import free_space
 from metricfit._io.formats.frames import PandasFrame
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part
+from metricfit._io.spill import free_space
 from metricfit._io.table import Table
 from metricfit._runtime import advance, limit_threads, thread_count
 from metricfit._version import __version__
@@ -282,9 +282,9 @@ def _client(scheduler: str | None, stack: ExitStack) -> Any:
 @contextmanager
 def connected(table: Table, scheduler: str | None) -> Iterator[Executor]:
     """An executor for the table: on a cluster if one is named or active, and otherwise in this process."""
-    if not table.rereadable:
+    if not table.rereadable or table.address:
         raise InputError(
-            "Dask workers cannot read a pipe or an iterator. Give files, or leave out --scheduler."
+            "Dask workers cannot read a pipe, an iterator or a database. Give files, or no --scheduler."
         )
     with ExitStack() as stack:
         client = _client(scheduler, stack)

@@ -16,14 +16,14 @@ from metricfit._io.part import code_page
 from metricfit._io.schema import ROLE_NAMES, Roles, Schema, flag
 from metricfit._io.table import Table, open_table
 from metricfit._io.words import Finder, loose
-from metricfit._options import DATA_OPTIONS, OPTIONS, Heading
+from metricfit._options import OPTIONS, Heading, ScoringKeywords
 from metricfit._runtime import limit_threads
 
 _SIZE = re.compile(
     r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE | re.ASCII
 )
-# The keywords of `DataOptions.of`. `scores` is a flag of only some commands, but a role like any other.
-_DEFAULTS = {name: OPTIONS[name].default for name in (*DATA_OPTIONS, "scores")}
+# The keywords of `DataOptions.of`. `scores` and the like are flags of only some commands.
+_DEFAULTS = {name: OPTIONS[name].default for name in ScoringKeywords.__annotations__}
 
 
 def parse_memory(value: object) -> int:
@@ -49,6 +49,8 @@ class DataOptions:
     threads: int | None
     seed: int
     scheduler: str | None
+    past: Any = None
+    events: Any = None
 
     def with_roles(self, **columns: Any) -> "DataOptions":
         return replace(self, roles=replace(self.roles, **columns))
@@ -66,7 +68,17 @@ class DataOptions:
         if values["checked_chance"] is not None and values["checked"] is None:
             raise InputError("--checked-chance needs --checked, to name the column of verified labels.")
         read = {name: values.pop(name) for name in _DEFAULTS if OPTIONS[name].heading is Heading.READING}
-        return cls(Roles(**values), ReadOptions(**read), parse_memory(memory), threads, int(seed), scheduler)
+        past, events = values.pop("past"), values.pop("events")
+        return cls(
+            Roles(**values),
+            ReadOptions(**read),
+            parse_memory(memory),
+            threads,
+            int(seed),
+            scheduler,
+            past,
+            events,
+        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,7 @@ class Dataset:
     table: Table
     options: DataOptions
     executor: Executor
+    plain: "Dataset | None" = None  # If the table has been given history columns, the one without.
 
     @property
     def pieces(self) -> list[Piece]:
@@ -172,6 +185,7 @@ def check_options(
     given = [name for name in _FOR if getattr(read, name) is not None]
     formats = {part.source.format for part in dataset.table.parts} if given else set()
     idle |= {name: "the data is in another format" for name in given if not formats & _FOR[name]}
+    idle |= _idle_for_events(dataset, schema, command)
     if read.date_order and not schema.plan.dates and not roles.time:
         idle["date_order"] = "no column is read as dates"
     messages = [f"{flag(name)} had no effect: {why}." for name, why in idle.items()]
@@ -181,6 +195,20 @@ def check_options(
             f"--missing {listed(unplaced)} names no column, so it was taken for a word in every column."
         )
     return dataset.table.findings() + [Finding.warning("unused-option", message) for message in messages]
+
+
+def _idle_for_events(dataset: Dataset, schema: Schema, command: str) -> dict[str, str]:
+    options, idle = dataset.options, dict[str, str]()
+    if dataset.plain is None:
+        given = (name for name in ("past", "events") if getattr(options, name) is not None)
+        idle |= dict.fromkeys(given, "the model has no history columns")
+    if command != "fit" and "slots" not in schema.asked:
+        given = (name for name in ("per", "unit") if getattr(options.roles, name) is not None)
+        idle |= dict.fromkeys(given, f"{command} makes no queue of these rows")
+    if not (dataset.table.address or dataset.plain):
+        given = (name for name in ("table", "query") if getattr(options.read, name) is not None)
+        idle |= dict.fromkeys(given, "the data is no database")
+    return idle
 
 
 def _repeats(dataset: Dataset, name: str, trained: Schema) -> bool:

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from metricfit._execution.spill import free_space
 from metricfit._io.file_plan import Purpose
 from metricfit._io.part import Bundle, Part, bundles
 from metricfit._io.schema import Batch, Schema
 from metricfit._io.source import ReadStats
+from metricfit._io.spill import free_space
 from metricfit._runtime import advance
 
 _FAR = 2**40  # More rows than any one file has.

@@ -19,6 +19,8 @@ from metricfit._fit.timeline import Timeline
 from metricfit._forecast.forecast import spell_time
 from metricfit._types import Array
 
+_FEWEST_TO_TELL, _USUAL_ODDS = 50, math.log(1.25)
+
 
 @dataclass(frozen=True)
 class Arrangement:
@@ -68,10 +70,16 @@ def arrange(
     if not (together or structure.drifts or delay):
         return sample, full
     ripe_until = math.inf if before.time is None or not delay else _end(before.time) - delay
+    if sample.encoding.schema.added and _have_arrived(sample.rows, ripe_until, delay):
+        message = "The latest rows have their usual share of positives, so their labels were learned too."
+        sample = replace(sample, findings=[*sample.findings, Finding.info("unripe-labels", message)])
+        ripe_until = math.inf
     arrangement = Arrangement(seed, together, timeline if structure.drifts else None, ripe_until)
     after = arrangement(before)
     drawn = sample.drawn.holding(after)
-    findings = [_unripe(sample.drawn, drawn, timeline, ripe_until)] if timeline and delay else []
+    findings = (
+        [_unripe(sample.drawn, drawn, timeline, ripe_until)] if timeline and ripe_until < math.inf else []
+    )
     arranged = replace(
         sample,
         rows=drawn.weighted_rows(),
@@ -105,6 +113,21 @@ def _recounted(sample: Sample, full: FullData | None, *, moments: bool, counts: 
     return replace(
         sample, moments=fresh.moments or sample.moments, value_counts=fresh.counts or sample.value_counts
     )
+
+
+def _have_arrived(rows: LabelledRows, ripe_until: float, delay: float) -> bool:
+    """Whether the newer half of the rows within the delay has about as many positives as ripe rows do.
+
+    It is asked only with history columns, where the latest rows may be the only ones with a whole past.
+    """
+    if rows.time is None or rows.classes is not None or not delay:
+        return False
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+    sides = rows.time <= ripe_until, rows.time > ripe_until + delay / 2
+    if min(np.bincount(rows.y[side], minlength=2).min() for side in sides) < _FEWEST_TO_TELL:
+        return False
+    ripe, new = (np.average(rows.y[side], weights=weight[side]) for side in sides)
+    return bool(abs(math.log(new / (1 - new) * (1 - ripe) / ripe)) < _USUAL_ODDS)
 
 
 def _end(times: Array) -> float:

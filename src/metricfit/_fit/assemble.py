@@ -47,6 +47,7 @@ from metricfit.metrics._measure import AUC
 
 _MANY_IDENTICAL = 20
 _PROFILE_ROWS = 10_000
+_LEAST_PROFILED = 0.75  # The rows after this quantile of the time are always in the profile.
 _RARE_ROWS = 10
 
 
@@ -140,6 +141,7 @@ def forecast_request(sample: Sample, noise: LabelNoise, config: FitConfig) -> Fo
         config.rule.text,
         (lambda _: None) if config.noise is None else partial(held_out_rates, config.noise, noise),
         config.options.seed,
+        given_rule=config.rule,
     )
     if (amounts := amounts_of(sample.encoding, rows.rows)) is None:
         return request
@@ -163,6 +165,8 @@ def assemble(
     encoding, blend = encoding_to_save(training.features.encoding, found.blend, found.splits, config)
     ranker = Ranker(encoding, blend, forecast.calibration, forecast.expected)
     at, weight = sample.drawn.uniform_sample(), sample.drawn.rows().weight
+    if structure.timeline and (times := sample.rows.time) is not None:  # Later rows have all their history.
+        at = at[times[at] >= min(structure.timeline.complete_from, np.quantile(times[at], _LEAST_PROFILED))]
     at = at[evenly(at, _PROFILE_ROWS)]
     rows = training.data.rows[at]
     counters = structure.timeline.counters if structure.timeline else []
@@ -182,8 +186,10 @@ def assemble(
     result = _result(sample, structure, found, forecast, checks, importance(encoding, sizes), config)
     if card := card_result(sample, found, predictor, forecast):
         result["card"] = card
+    if (roles := encoding.schema.roles).has_budget:
+        result["budget"] = {"per": roles.per, "unit": roles.unit, "periods": sample.periods}
     curves = forecast.saved_curves(sample.total_weight, checks.entity_curves)
-    model = ModelFile(predictor, result, curves, sample.hashes.filter())
+    model = ModelFile(predictor, result, curves, sample.hashes.filter(), config.recipe)
     return Trained(model, forecast, rows)
 
 

@@ -115,8 +115,9 @@ def _wanted_rows(
     reaches = [reach for split in plan.splits if (reach := Reach() if split.apart else split.reach)]
     if drawn.complete or len(reaches) < len(plan.splits):
         return None
-    # The dropped rows would be scored without their amounts, or come with their verdicts for labels.
-    if sample.encoding.schema.roles.amount is not None or not drawn.holds_every_verdict:
+    # The dropped rows would be scored without their amounts or units, or come with their verdicts for labels.
+    roles = sample.encoding.schema.roles
+    if roles.amount is not None or roles.has_budget or not drawn.holds_every_verdict:
         return None
     share = rule.value if rule.kind in ("fpr", "top") else drawn.mass.min() / drawn.mass.sum()
     common = np.count_nonzero(training.scored.y[plan.tested] == drawn.mass.argmax())

@@ -7,7 +7,8 @@ import numpy as np
 
 from metricfit._objectives.boosting import Flips, log_loss
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve
+from metricfit.metrics._budget import Cases
+from metricfit.metrics._curve import Curve, Outcomes, ratio
 from metricfit.metrics._kernels import auc_and_average_precision
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
@@ -37,12 +38,13 @@ class Criterion:
     weight: Array | None
     flips: Flips | None = None
     truth: Array | None = None  # Unbiased labels, which go with the flips.
+    # With --per or --unit: the rows' slots, and the measure with any count as it was given.
+    slots: Array | None = None
+    per_period: Measure | None = None
 
     def __getitem__(self, index: Array) -> "Criterion":
-        weight, truth = (None if column is None else column[index] for column in (self.weight, self.truth))
-        return replace(
-            self, y=self.y[index], weight=weight, flips=self.flips and self.flips[index], truth=truth
-        )
+        parts = {name: getattr(self, name) for name in ("y", "weight", "flips", "truth", "slots")}
+        return replace(self, **{name: part[index] for name, part in parts.items() if part is not None})
 
     @property
     def able(self) -> bool:
@@ -75,6 +77,11 @@ class Criterion:
             if np.isfinite(quick).all() and np.isfinite(scores).all():
                 figures = np.array([wanted.count(measure) for measure in _STEADY]) @ quick
                 wanted = [measure for measure in wanted if measure not in _STEADY]
+        if self.per_period and self.measure.top and self.slots is not None:
+            measure, wanted = replace(self.per_period, kind=self.measure.kind), wanted[1:]
+            cases = Cases.of(Outcomes(self.y, scores, weights[0], slots=self.slots))
+            factors = ratio(weights, weights[0])[:, cases.row]
+            figures += [replace(cases, weight=cases.weight * factor).value(measure) for factor in factors]
         for k, weight in enumerate(weights if wanted else ()):
             curve = (replace(self, weight=weight) if k else self).curve(scores)
             figures[k] += sum(_at_best_cut(measure, curve) for measure in wanted)

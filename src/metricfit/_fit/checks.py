@@ -107,7 +107,7 @@ def _check_timeline(sample: Sample, structure: Structure, found: SearchResult) -
             "too good. Join that class with another, or leave its rows out."
         )
         yield Finding.warning("few-windows", message, [timeline.name])
-    if timeline.dated or sample.encoding.schema.roles.time:
+    if (timeline.dated or sample.encoding.schema.roles.time) and not sample.encoding.schema.added:
         yield from history_hint(sample, timeline)
 
 
@@ -125,7 +125,7 @@ def _check_weights(sample: Sample, config: FitConfig) -> Iterator[Finding]:
     """Say what --weight does, above all to a measure or a rule that names a number of rows."""
     if (name := sample.encoding.schema.roles.weight) is None:
         return
-    rows, total = int(sample.drawn.seen.sum()), sample.total_weight
+    rows, total = int(sample.drawn.seen.sum()), float(sample.drawn.mass.sum())
     message = (
         f"Column {quote(name)} gives the weights, so it is not a feature. To learn from it too, add a copy "
         "under another name."

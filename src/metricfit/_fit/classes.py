@@ -33,7 +33,11 @@ from metricfit.metrics._classes import Decision, Goal
 
 # What a class's own fit says of these is said once for them all, or does not bear on the decision.
 _SAID_OF_ALL = ("few-rows", "time-limit", "threshold-unmet", "gain-over-logistic")
-_OF_DROPPING = ("idle-codes", "date-parts")  # A column is dropped only if every class says so.
+_OF_DROPPING = (
+    "idle-codes",
+    "date-parts",
+    "idle-history",
+)  # A column is dropped only if every class says so.
 
 Learn = Callable[[Sample, Structure, SplitPlan, None, FitConfig, ColumnMask], Trained]
 
@@ -83,7 +87,7 @@ def train_classes(
     )
     predictor = undecided.deciding(decision, risk, held.weight)
     result = _result(sample, learned, briefest.result, figures, config)
-    return ModelFile(predictor, result, None, sample.hashes.filter())
+    return ModelFile(predictor, result, None, sample.hashes.filter(), config.recipe)
 
 
 def _members(rows: LabelledRows, names: list[Any]) -> Array:

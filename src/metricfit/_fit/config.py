@@ -15,6 +15,7 @@ from metricfit._execution.dataset import DataOptions
 from metricfit._features.encoding import Encoding
 from metricfit._findings import Finding
 from metricfit._forecast.amounts import asks_for_amounts
+from metricfit._history.recipe import Recipe
 from metricfit._io.schema import Roles, flag
 from metricfit._io.words import Finder
 from metricfit._learners.cards.scorer import MOST_ITEMS
@@ -24,6 +25,7 @@ from metricfit._options import Delay, parse_length
 from metricfit._results import Label
 from metricfit._runtime import began
 from metricfit._scoring.costs import Costs
+from metricfit._scoring.queues import refuse_noise_with_budget
 from metricfit.metrics._classes import CLASS_MEASURES, Goal
 from metricfit.metrics._measure import AUC, Measure, parse_measure, rounded
 from metricfit.metrics._thresholds import Rule, default_rule, parse_rule
@@ -114,6 +116,7 @@ class FitConfig:
     metric: str | None  # As it was given.
     costs: Costs | None
     of_two_classes: list[str]  # The options that were given, and that many classes cannot have.
+    recipe: Recipe | None = None  # That of --entity, once the events have been read.
 
     @classmethod
     def of(cls, options: DataOptions, asked: Mapping[str, Any]) -> "FitConfig":
@@ -124,6 +127,7 @@ class FitConfig:
         roles = options.roles
         measure = AUC if metric is None or roles.classes == "many" else parse_measure(asked["metric"])
         rates = None if asked["noise"] is None and roles.checked is None else parse_rates(asked["noise"])
+        refuse_noise_with_budget(roles, rates)
         rule = default_rule(measure) if asked["threshold"] is None else parse_rule(asked["threshold"])
         ways = _parse_monotone(asked["monotone"])
         effort, portable = Effort.of(asked["effort"]), bool(asked["portable"])
@@ -213,7 +217,11 @@ def _wants_classes(metric: str | None, costs: Costs | None, roles: Roles) -> str
 
 def _of_two_classes(asked: Mapping[str, Any], roles: Roles, families: Families) -> list[str]:
     given = [flag(name) for name in ("threshold", "noise", "monotone") if asked[name] is not None]
-    given += [flag(role) for role in ("positive", "checked", "amount") if getattr(roles, role) is not None]
+    given += [
+        flag(role)
+        for role in ("positive", "checked", "amount", "per", "unit")
+        if getattr(roles, role) is not None
+    ]
     if families.task.solver != "auto":
         given.append("--solver")
     if families.is_card:

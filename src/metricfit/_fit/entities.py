@@ -146,7 +146,7 @@ def _gain_from_knowing(people: Array, held: LabelledRows, risk: Array) -> float:
 
 
 def history_hint(sample: Sample, timeline: Timeline) -> Iterator[Finding]:
-    """Suggest `history` for the people and the named codes that repeat, unless it wrote this table."""
+    """Suggest --entity for the people and the named codes that repeat, unless `history` wrote this table."""
     encoding, rows = sample.encoding, sample.rows
     cells = dict(zip(encoding.names("numbers"), rows.rows.numbers.T))
     cells |= dict(zip(encoding.categories, rows.rows.codes.T))
@@ -159,7 +159,7 @@ def history_hint(sample: Sample, timeline: Timeline) -> Iterator[Finding]:
         return
     flags = " ".join(f"--entity {quote(name)}" for name in names)
     message = (
-        f"The values of {listed(names)} repeat over time, and their recent events may tell much. To add "
-        f"those as columns, run: metricfit history DATA --time {quote(timeline.name)} {flags} -o FILE"
+        f"The values of {listed(names)} repeat over time, and their recent events may tell much. To learn "
+        f"from those, add: --time {quote(timeline.name)} {flags}"
     )
     yield Finding.info("try-history", message, names)

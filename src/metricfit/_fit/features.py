@@ -20,7 +20,8 @@ from metricfit._features.rows import ColumnMask, Rows
 from metricfit._findings import Finding
 from metricfit._fit.codes import Codes, examine_codes
 from metricfit._fit.config import FitConfig
-from metricfit._fit.probe import Probe
+from metricfit._fit.history_choice import idle_history
+from metricfit._fit.probe import Probe, z_of_gain
 from metricfit._fit.read import Sample
 from metricfit._fit.splits import SplitPlan
 from metricfit._fit.survey import Structure
@@ -66,6 +67,11 @@ def columns_to_drop(
         date_parts, of_dates = outdated_date_parts(sample, probe, timeline)
         dropped |= date_parts
         findings += of_dates
+        if config.recipe:
+            probe = replace(probe, rows=splits.rows.masked(dropped))
+            idle, of_history = idle_history(config.recipe, sample.encoding, probe, timeline)
+            dropped |= idle
+            findings += of_history
     codes = (
         examine_codes(sample, splits.rows, dropped.numbers, delay, config) if sample.value_counts else None
     )
@@ -153,14 +159,13 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
     @cache
     def losses(window: int, kept: int | None) -> Array:
         others = [parts.mask for at, parts in enumerate(doubted) if at != kept]
-        scores = draws[window].scores(reduce(or_, others, once))
-        return np.logaddexp(0.0, np.where(draws[window].test.y, -scores, scores))
+        return draws[window].losses(reduce(or_, others, once))
 
     dropped = once
     for at, parts in enumerate(doubted):
         gains = []
         for window, draw in enumerate(draws):
-            gains.append(_z_of_mean(losses(window, None) - losses(window, at), draw.test.weight))
+            gains.append(z_of_gain(losses(window, None) - losses(window, at), draw.test.weight))
             if parts.outgrown and gains[-1] <= 0:
                 break
         kept = sum(gains) >= 0
@@ -175,13 +180,6 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
             message = f"{outcome}: the absolute time of {listed(parts.columns)}."
             findings.append(Finding.info("date-parts", message, parts.columns))
     return dropped, findings
-
-
-def _z_of_mean(gains: Array, weight: Array | None) -> float:
-    """The mean gain, in standard errors."""
-    weight = np.ones(len(gains)) if weight is None else weight
-    error = float(np.linalg.norm(weight * (gains - np.average(gains, weights=weight))))
-    return float(weight @ gains) / error if error else 0.0
 
 
 def _doubted_times(encoding: Encoding, timeline: Timeline) -> list[_DateParts]:

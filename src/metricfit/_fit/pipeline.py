@@ -33,6 +33,9 @@ from metricfit._fit.search import search
 from metricfit._fit.splits import SplitPlan, plan_splits
 from metricfit._fit.survey import Structure, survey
 from metricfit._forecast.forecast import make_forecast
+from metricfit._history.attach import open_beside, with_history
+from metricfit._history.learn import HistoryRequest, learn_history
+from metricfit._history.times import Length
 from metricfit._learners.training_set import LabelNoise
 from metricfit._options import Column, Noise, TrainingKeywords, with_keywords
 from metricfit._report.content import call
@@ -96,6 +99,9 @@ def fit(
     portable: bool = False,
     validation: Any = None,
     label_delay: str | float | timedelta | None = None,
+    entity: Column | Sequence[Column] | None = None,
+    window: Length | Sequence[Length] | None = None,
+    events_time: Column | Sequence[Column] | None = None,
     shuffled: bool = False,
     remember: Column | Sequence[Column] | None = None,
     state: PathLike | None = None,
@@ -151,6 +157,13 @@ def fit(
     label_delay
         With `time`: how long after a row its label is known, such as "7d". Rows within that of the end
         of the table are left out.
+    entity
+        With `time`: columns that say whose event a row is, such as a card and a shop. The model learns from
+        each one's earlier events: those of `data` and `past`, or of the related tables in `events`.
+    window
+        How far it looks back, such as "7d" or "3mo". By default the windows follow the events' time span.
+    events_time
+        The column of times in each table of `events`, if it has several columns of dates.
     shuffled
         Hold out random rows even if later rows behave otherwise, where `fit` would run a backtest.
     remember
@@ -161,8 +174,8 @@ def fit(
         Where to write the HTML report and the model file. Both are checked before training starts.
     **options
         The other flags of the command line: `positive`, `id`, `ignore`, `weight`, `group`, `time`,
-        `checked`, `checked_chance`, `memory`, `threads`, `seed`, `scheduler`, and those that say how a file
-        is written.
+        `checked`, `checked_chance`, `past`, `events`, `per`, `unit`, `memory`, `threads`, `seed`,
+        `scheduler`, and those that say how a file or a database is read.
 
     Examples
     --------
@@ -176,11 +189,16 @@ def fit(
     settings = DataOptions.of(target=target, **options).with_roles(
         amount=amount, remember=remember, targets=targets
     )
-    config = FitConfig.of(settings, asked)
+    config, history = FitConfig.of(settings, asked), HistoryRequest.of(settings, asked)
     with open_dataset(data, config.options) as dataset, ExitStack() as resources:
         held_out = folder = None
+        if history:
+            recipe, dataset = learn_history(dataset, history, resources)
+            config = replace(config, recipe=recipe)
         if validation is not None:
-            held_out = resources.enter_context(open_dataset(validation, replace(settings, scheduler=None)))
+            held_out = with_history(
+                config.recipe, open_beside(dataset, validation, resources), resources, dataset
+            )
         outputs = {MODEL: output, REPORT: report}
         check_outputs(outputs, dataset.table.files + (held_out.table.files if held_out else []))
         if state is not None:

@@ -16,6 +16,13 @@ _SCORED_ROWS = 20_000
 _FEWEST_OF_A_CLASS = 10  # With fewer on either side of a split, a probe tells nothing.
 
 
+def z_of_gain(gains: Array, weight: Array | None) -> float:
+    """The mean gain, in standard errors."""
+    weight = np.ones(len(gains)) if weight is None else weight
+    error = float(np.linalg.norm(weight * (gains - np.average(gains, weights=weight))))
+    return float(weight @ gains) / error if error else 0.0
+
+
 @dataclass(frozen=True)
 class Probe:
     """Draws rows for quick experiments, such as training without a column."""
@@ -58,6 +65,11 @@ class Draw:
         """Train, perhaps without some columns, and give the log-odds of the test rows."""
         train, test = (rows.masked(without)[:] if without else rows for rows in (self.train, self.test))
         return self.fit(train, self.seed).score(test.rows)
+
+    def losses(self, without: ColumnMask) -> Array:
+        """Each test row's log loss."""
+        scores = self.scores(without)
+        return np.logaddexp(0.0, np.where(self.test.y, -scores, scores))
 
     def outcomes(self, without: ColumnMask | None = None) -> Outcomes:
         return Outcomes(self.test.y, self.scores(without), self.test.weight, self.test.group)

@@ -24,6 +24,7 @@ from metricfit._io.classes import members
 from metricfit._learners.family import Effort
 from metricfit._results import Counts, Label
 from metricfit._types import Array
+from metricfit.metrics._budget import periods_in
 from metricfit.metrics._thresholds import Rule
 
 _FAR_RATE = 0.005
@@ -116,8 +117,12 @@ class Sample:
 
     @property
     def total_weight(self) -> float:
-        """The weight of the whole table, of which a count of rows is a share."""
-        return float(self.drawn.mass.sum())
+        """The weight of the whole table, or of a usual period. A count of rows is a share of it."""
+        return float(self.drawn.mass.sum()) / self.periods
+
+    @property
+    def periods(self) -> int:
+        return 1 if self.rows.slots is None else periods_in(self.rows.slots)
 
 
 def read(

@@ -40,6 +40,7 @@ from metricfit._sampling import Split, deal, thin
 from metricfit._types import Array
 from metricfit.metrics._curve import Outcomes
 from metricfit.metrics._intervals import Estimate, Z, paired_error
+from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 R = TypeVar("R")
@@ -247,8 +248,14 @@ class BlendSearch:
     ) -> None:
         self.training, self._planned, self._families = training, plan, candidates
         data, splits = training.data, plan.splits
+        scored, noise = training.scored, training.held_out_noise(splits)
         self._criterion_of_all = by(
-            training.measure, training.scored.y, training.scored.weight, *training.held_out_noise(splits)
+            training.measure,
+            scored.y,
+            scored.weight,
+            *noise,
+            scored.slots,
+            parse_measure(training.measure_key),
         )
         # A trial takes about 1.6 times the sample, and together they may pass --memory by a quarter. The
         # smallest samples pass a tiny --memory anyway, and cost little beside the interpreter.

@@ -12,11 +12,12 @@ from metricfit._errors import InputError
 from metricfit._fit.config import FitConfig
 from metricfit._fit.read import Sample
 from metricfit._fit.survey import Structure
-from metricfit._fit.timeline import FEWEST_WINDOWS, windows
+from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline, windows
 from metricfit._learners.family import Candidate, Effort
 from metricfit._learners.registry import Families
 from metricfit._sampling import Split, deal
 from metricfit._types import Array
+from metricfit.metrics._budget import with_wholes
 
 # Folds are held out until they hold this many rows of the rarer class.
 _ENOUGH, _ENOUGH_IF_CHEAP = {Effort.QUICK: 200, Effort.NORMAL: 1_200, Effort.BEST: 2_400}, 20_000
@@ -81,11 +82,13 @@ def plan_splits(sample: Sample, structure: Structure, config: FitConfig) -> Spli
     """Hold out the rows of --validation, or else windows of time, or else random folds."""
     rows, timeline = _with_even_folds(sample.rows, sample.drawn.complete), structure.timeline
     folds_as_read = rows is sample.rows
+    if rows.slots is not None:
+        rows = replace(rows, slots=with_wholes(rows.slots, rows.weight))
     if sample.validation:
         everything, held_out = np.ones(len(rows), bool), np.arange(len(sample.validation.rows))
         splits, refit = [Split(everything, held_out, frozenset(), apart=True)], False
     elif timeline and rows.time is not None:
-        splits, refit = _backtest(rows, rows.time, timeline.delay), True
+        splits, refit = _backtest(rows, rows.time, timeline), True
     else:
         splits, refit = _cross_validation(rows, config.families)
     return SplitPlan(rows, splits, refit, folds_as_read)
@@ -153,12 +156,13 @@ def _cross_validation(
     )
 
 
-def _backtest(rows: LabelledRows, time: Array, delay: float) -> list[Split]:
+def _backtest(rows: LabelledRows, time: Array, timeline: Timeline) -> list[Split]:
     """Hold out successive windows of time, each to be scored by a model of what came before it."""
     if time.min() == time.max():
         raise InputError("--time needs a column with at least two different times.")
-    count = int(np.clip(rows.counts().min() / 2 // _RARE_ROWS_IN_A_WINDOW, FEWEST_WINDOWS, _MOST_WINDOWS))
-    if splits := windows(rows, time, count, delay=delay):
+    delay, share = timeline.delay, timeline.tested_share(rows)
+    count = int(np.clip(rows.counts().min() * share // _RARE_ROWS_IN_A_WINDOW, FEWEST_WINDOWS, _MOST_WINDOWS))
+    if splits := windows(rows, time, count, share=share, delay=delay):
         return splits
     if rows.classes is not None:
         raise InputError(

@@ -40,6 +40,8 @@ class Structure:
 def survey(sample: Sample, config: FitConfig) -> Structure:
     """Look at the table as it came, before any column is dropped or any row is held out."""
     timeline, rows = find_timeline(sample.encoding, sample.rows, config.delay), sample.rows
+    if timeline and config.recipe:
+        timeline = replace(timeline, complete_from=config.recipe.complete_from)
     if sample.validation or rows.group is not None:  # The user has decided.
         return Structure(timeline)
     together = find_related(sample)

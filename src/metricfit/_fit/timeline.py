@@ -21,6 +21,7 @@ _TENURE_NAME = re.compile(r"(?i)join|sign.?up|regist|enrol|hire|since|first|last
 _FILLED = 0.95  # The share of the rows that must have a time.
 _SORTED, _COUNTING = 0.9, 0.95  # Rank correlations: of a time with the rows, and of a number with the time.
 _MOVING = 0.5  # A date moves with the timeline if their ranks correlate by more than this.
+_LEAST_TESTED = 0.2
 _MOST_NUMBERS = 500  # Past this many, none is examined for counting time.
 
 
@@ -38,6 +39,12 @@ class Timeline:
     earliest: float = 0.0
     # Whether it says when a customer joined or last came. In rows of no order that is not their time.
     is_tenure: bool = False
+    complete_from: float = -np.inf  # Earlier rows lack some of their history.
+
+    def tested_share(self, rows: LabelledRows) -> float:
+        """The share of the rows that a backtest scores: half of those after a complete history."""
+        late = np.average(self.times(rows) >= self.complete_from + self.delay, weights=rows.weight)
+        return max(float(late) / 2, _LEAST_TESTED)
 
     def times(self, rows: LabelledRows) -> Array:
         """The time of each row. One that has none counts as the earliest, so that it is never held out."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from metricfit._model.predictor import ExpectedAmount, Ranker
 from metricfit._model.profile import SCORE_LEVELS
 from metricfit._results import CheckedResult, Estimates, Interval, PartResult, WindowResult
 from metricfit._types import Array
+from metricfit.metrics._budget import Cases, for_units
 from metricfit.metrics._calibration import Calibration, calibrate_curve
 from metricfit.metrics._curve import Curve, Outcomes
 from metricfit.metrics._intervals import (
@@ -67,6 +68,7 @@ class Forecast:
     backtest: Sequence[WindowResult] = ()  # With these, the intervals are for the next period.
     amounts: Amounts | None = None
     ageing: Mapping[str, float] = field(default_factory=dict)  # What a measure may lose as the model ages.
+    cases: Cases | None = None  # With these, a measure of the top is a mean over their periods.
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -120,6 +122,10 @@ class Forecast:
                 for name in threshold_figures(decided)
             },
         )
+        for key in (key for key, measure in self.measures.items() if measure.top and self.cases):
+            figures["metrics"][key] = (
+                cast(Cases, self.cases).estimate(parse_measure(key), widen[key]).as_dict()
+            )
         if rates is None:
             return figures
         cut = self.cut if rates.by_row else 0.0
@@ -186,6 +192,7 @@ class ForecastRequest(NamedTuple):
     amounts: Amounts | None = None
     expected: ExpectedAmount | None = None
     calibration: Calibration | None = None  # One to keep.
+    given_rule: Rule | None = None  # With any count as it is, for rows that have periods or units.
 
 
 def _in_next_period(past: HeldOutPredictions, rule: Rule, rates: Rates | None) -> HeldOutPredictions:
@@ -208,10 +215,15 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     if request.expected:
         held = held.by_amount(request.expected, calibration)
         rates = request.find_rates(held) if rates and rates.verified else rates
+    if (slots := held.labels.slots) is not None and request.given_rule:
+        ranked = Outcomes(held.labels.y, held.scores, held.labels.weight, slots=slots)
+        request = request._replace(rule=for_units(request.given_rule, Cases.of(ranked), ranked.curve))
     threshold = set_threshold(held, request.rule, request.rule_text, rates)
 
     labels, cut, unsampled = held.labels, threshold.value, held.unsampled
-    rows = Outcomes(labels.given_y, held.cross_fitted, labels.given_weight, labels.group, held.amount)
+    rows = Outcomes(
+        labels.given_y, held.cross_fitted, labels.given_weight, labels.group, held.amount, labels.slots
+    )
     if threshold.rule_with_ties:
         cut, unsampled = choose_threshold(threshold.rule_with_ties, rows.curve), None
     curve = unsampled.joined(rows.y, rows.scores) if unsampled else rows.curve
@@ -236,6 +248,7 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         [figures for figures, _ in windows],
         request.amounts,
         ageing(past, request.measures, request.seed),
+        Cases.if_any(rows),
         calibration=calibration,
         expected=request.expected,
         threshold=threshold.value,
@@ -263,7 +276,8 @@ def _widening(
 
 def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:
     """The plain figures of some rows, such as those of one period."""
-    figures = Forecast(rows.curve, cut, measures, design_effects(measures, rows, cut, seed), seed).estimates
+    widen = design_effects(measures, rows, cut, seed)
+    figures = Forecast(rows.curve, cut, measures, widen, seed, cases=Cases.if_any(rows)).estimates
     return PartResult(
         rows=len(rows.y),
         positives=int(rows.y.sum()),

@@ -11,10 +11,11 @@ import numpy as np
 from metricfit._forecast.held_out import HeldOutPredictions
 from metricfit._results import WindowResult
 from metricfit._types import Array
+from metricfit.metrics._budget import Cases
 from metricfit.metrics._calibration import calibrate_curve
 from metricfit.metrics._curve import Outcomes
 from metricfit.metrics._intervals import Z, paired_error, standard_error, student
-from metricfit.metrics._measure import AUC, Measure, value
+from metricfit.metrics._measure import AUC, Measure, parse_measure, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
 # Chance can hide a drift of this size, in standard errors of one window. The figures at the threshold move
@@ -146,7 +147,12 @@ def ageing(held: HeldOutPredictions, measures: Mapping[str, Measure], seed: int)
     ):
         return {}
     ranking = {key: m for key, m in measures.items() if not (m.needs_threshold or m.definition.by_amount)}
-    return {key: max(value(m, new.curve) - value(m, old.curve), 0.0) for key, m in ranking.items()}
+    lost = {}
+    if labels.slots is not None:
+        cases = [Cases.of(replace(side, slots=labels.slots)) for side in (new, old)]
+        tops = {key: parse_measure(key) for key, m in ranking.items() if m.top}
+        lost = {key: max(cases[0].value(m) - cases[1].value(m), 0.0) for key, m in tops.items()}
+    return {key: max(value(m, new.curve) - value(m, old.curve), 0.0) for key, m in ranking.items()} | lost
 
 
 def drift_reach(backtest: Sequence[WindowResult], key: str, at_threshold: bool) -> Array:

@@ -7,11 +7,13 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from metricfit._errors import InputError, quote
-from metricfit._history.columns import AddedColumns, Inputs, literal
-from metricfit._history.database import NO_EXTENSIONS, load_duckdb
-from metricfit._history.events import Events, EventTable
+from metricfit._errors import InputError, import_extra, quote
+from metricfit._history.events import AMOUNT, BLANK, LABEL, ReadEvents
+from metricfit._history.table import EventTable
+from metricfit._history.times import MICROSECONDS, SLACK
+from metricfit._history.windows import AddedColumn, Aggregate
 from metricfit._io import arrow, dates, labels, words
+from metricfit._io.databases import NO_EXTENSIONS
 from metricfit._io.schema import Schema
 from metricfit._types import Array
 
@@ -26,25 +28,25 @@ _FROM_NUMBERS = {
 }
 
 
-def warehouse_query(added: AddedColumns) -> str:
+def warehouse_query(table: EventTable) -> str:
     """One query that computes the added columns from a table called `events`. Read the events first."""
-    table, prefix = added.table, "_"
-    while any(name.startswith(prefix) for name in (*table.schema.plan.order, *added.names)):
+    if any(window.months for window in table.windows):
+        raise InputError("--sql cannot count calendar months. Give --window in days, such as 90d.")
+    prefix = "_"
+    while any(name.startswith(prefix) for name in (*table.schema.plan.order, *(c.name for c in table.added))):
         prefix += "_"
-    inputs = Inputs.named(len(table.schema.categories), prefix)
-    names = [inputs.time, inputs.amount, inputs.label, *inputs.entities]
-    values = [f"{value} AS {name}" for name, (column, value) in zip(names, _readings(table)) if column]
-    formulas, frames = [], []
-    for number, key in enumerate(inputs.entities, 1):
-        start, order = f"e{number}_", f"PARTITION BY {key} ORDER BY {inputs.time}"
-        for name, (oldest, newest) in added.frames.items():
-            frames.append(f"{start}{name} AS ({order} RANGE {_range(added, inputs.time, oldest, newest)})")
-        plain = added.formulas(inputs, f"min({inputs.time}) OVER ()", start)
-        formulas += [f"CASE WHEN {key} IS NOT NULL THEN {formula} END" for formula in plain.values()]
-    outputs = [f"{formula} AS {_name(name)}" for name, formula in zip(added.names, formulas)]
-    unit = " Times count microseconds." if added.scale.dated else ""
+    keys = [f"{prefix}entity_{at + 1}" for at in range(table.format.entities)]
+    inputs = [f"{prefix}time", f"{prefix}label", f"{prefix}amount", *keys]  # As in `Events.values`.
+    values = [f"{value} AS {name}" for name, (column, value) in zip(inputs, _readings(table)) if column]
+    frames, outputs = dict[str, str](), []
+    for column in table.added:
+        key = keys[column.entity]
+        over = f"PARTITION BY {key} ORDER BY {inputs[0]} RANGE {_range(table, inputs[0], column)}"
+        formula = _formula(table, column, inputs, frames.setdefault(over, f"frame{len(frames) + 1}"))
+        outputs.append(f"CASE WHEN {key} IS NOT NULL THEN {formula} END AS {_name(column.name)}")
+    unit = " Times count microseconds." if table.scale.dated else ""
     lines = [
-        f"-- Windows: {', '.join(map(added.scale.spelled, added.windows))}.{unit}",
+        f"-- Windows: {', '.join(map(table.scale.spelled, table.windows))}.{unit}",
         "WITH prepared AS (",
         "  SELECT",
         _listed(["*", *values], "    "),
@@ -54,38 +56,73 @@ def warehouse_query(added: AddedColumns) -> str:
         _listed([*map(_name, table.copied), *outputs]),
         "FROM prepared",
         "WINDOW",
-        _listed(frames),
+        _listed(f"{name} AS ({over})" for over, name in frames.items()),
     ]
     if table.since is not None:
-        lines.append(f"QUALIFY {inputs.time} >= {literal(table.since)}")
+        lines.append(f"QUALIFY {inputs[0]} >= {_literal(table.since)}")
     return "\n".join(lines)
 
 
-def _range(added: AddedColumns, time: str, oldest: float | None, newest: float) -> str:
+def _literal(number: float) -> str:
+    """A number in SQL. Without an exponent, a fraction would be a decimal, which rounds differently."""
+    return f"{number!r}e0" if number % 1 and "e" not in repr(number) else repr(number)
+
+
+def _length(table: EventTable, time: str, length: float, sign: str) -> str:
+    """A length back from a time, with the slack of `TimeScale.earliest` added or taken off."""
+    if table.scale.dated:
+        return _literal(length)
+    return f"({_literal(length)} {sign} {SLACK} * (abs({time}) + {_literal(2 * length)}))"
+
+
+def _range(table: EventTable, time: str, column: AddedColumn) -> str:
     """The edges of a frame. A RANGE holds both its ends, so it stops just short of the near one."""
-    far = "UNBOUNDED" if oldest is None else added.length(time, oldest, "+")
-    near = literal(newest + 1) if added.scale.dated else added.length(time, newest, "+")
-    return f"BETWEEN {far} PRECEDING AND " + (f"{near} PRECEDING" if newest else "CURRENT ROW EXCLUDE GROUP")
+    window, delay = column.window, column.delay
+    far = "UNBOUNDED" if window is None else _length(table, time, window.ticks + delay, "+")
+    near = _literal(delay + 1) if table.scale.dated else _length(table, time, delay, "+")
+    return f"BETWEEN {far} PRECEDING AND " + (f"{near} PRECEDING" if delay else "CURRENT ROW EXCLUDE GROUP")
 
 
-def check_readings(table: EventTable, events: Events) -> Events:
+def _formula(table: EventTable, column: AddedColumn, inputs: list[str], frame: str) -> str:
+    time, value = inputs[0], inputs[column.value]
+    gap, total = f"{time} - last_value({time}) OVER {frame}", f"coalesce(sum({value}) OVER {frame}, 0)"
+    formula = {
+        Aggregate.COUNT: f"count(*) OVER {frame}",
+        Aggregate.SINCE_LAST: f"({gap}) / {MICROSECONDS}" if table.scale.dated else gap,
+        Aggregate.SUM: f"CAST({total} AS BIGINT)",
+        Aggregate.MEAN: _ratio(total, f"count({value}) OVER {frame}"),
+        Aggregate.RATIO: _ratio(value, f"avg(abs({value})) OVER {frame}"),
+    }[column.aggregate]
+    if table.since is None or column.window is None:
+        return formula
+    # With --since there are earlier events, so a window that reaches before the first lacks some.
+    needed = _length(table, time, column.window.ticks + column.delay, "-")
+    return f"CASE WHEN {time} - min({time}) OVER () >= {needed} THEN {formula} END"
+
+
+def _ratio(above: str, below: str) -> str:
+    """A quotient in single precision, which hides the order in which a sum was taken."""
+    return f"CASE WHEN {below} > 0 THEN TRY_CAST({above} / {below} AS REAL) END"
+
+
+def check_readings(table: EventTable, batch: ReadEvents) -> ReadEvents:
     """Pass the events on, unless the query would misread a cell of theirs without an error."""
-    duckdb = load_duckdb()
-    expected = [arrow.from_numpy(events.times), *events.inputs]
+    duckdb, events = import_extra("duckdb", "history", "history --sql"), batch.events
+    expected = [events.times, events.values[:, LABEL], events.values[:, AMOUNT:].ravel(), *events.keys.T]
     with closing(duckdb.connect(config=NO_EXTENSIONS)) as connection:
         for at, ((column, value), ours) in enumerate(zip(_readings(table), expected)):
             if not column:
                 continue
-            cells = events.cells[column]
+            cells = batch.cells[column]
             connection.register("events", pa.table({column: cells}))
             try:
                 read = arrow.single(connection.sql(f"SELECT TRY({value}) FROM events").to_arrow_table()[0])
             except duckdb.Error as error:
                 raise InputError(f"The query cannot read column {quote(column)}: {error}") from None
             if column in table.schema.categories:
-                wrong = _first_rows(read) != _first_rows(ours)
+                wrong = _first_rows(read) != _first_rows(arrow.from_numpy(ours, ours == BLANK))
             elif at:
-                wrong = ~np.isclose(arrow.floats(read), arrow.floats(ours), 1e-6, 0, equal_nan=True)
+                wrong = ~np.isclose(arrow.floats(read), ours, 1e-6, 0, equal_nan=True)
             else:  # A time that the query cannot read stops it, and a warehouse holds real dates anyway.
                 gaps = np.abs(arrow.floats(read) - events.times)
                 wrong = gaps > table.scale.dated + 1e-15 * np.abs(events.times)
@@ -95,7 +132,7 @@ def check_readings(table: EventTable, events: Events) -> Events:
                     f"{quote(column)}. It takes values as a database holds them, so give history an export "
                     "of that table, best as Parquet."
                 )
-    return events
+    return batch
 
 
 def _first_rows(column: arrow.Column) -> Array:
@@ -106,12 +143,12 @@ def _first_rows(column: arrow.Column) -> Array:
 
 
 def _readings(table: EventTable) -> list[tuple[str, str]]:
-    """The column and the SQL of the time, the amount, the label and each entity. Both may be empty."""
+    """The column and the SQL of the time, the label, the amount and each entity. Both may be empty."""
     schema, none = table.schema, ("", "")
     return [
         (table.scale.column, _time(table)),
-        (schema.numbers[0], _amount(schema, schema.numbers[0])) if schema.numbers else none,
         (schema.roles.target, _label(table, schema.roles.target)) if schema.roles.target else none,
+        (schema.numbers[0], _amount(schema, schema.numbers[0])) if schema.numbers else none,
         *((name, _entity(schema, name)) for name in schema.categories),
     ]
 

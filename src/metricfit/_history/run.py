@@ -12,17 +12,19 @@ from typing_extensions import Unpack
 
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import DataOptions, check_options, open_dataset
-from metricfit._execution.spill import Keyed, Spool
 from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._history.cells import NumberColumns
-from metricfit._history.columns import AddedColumns
-from metricfit._history.database import load_duckdb, open_database
-from metricfit._history.events import Events, EventTable, Length
+from metricfit._history.compute import AddedCells, Job, StoredEvents
+from metricfit._history.events import ReadEvents
 from metricfit._history.query import check_readings, warehouse_query
+from metricfit._history.table import EventTable
+from metricfit._history.times import Length
+from metricfit._history.windows import Aggregate
 from metricfit._io import arrow
 from metricfit._io.options import several
 from metricfit._io.schema import Roles, column_names
+from metricfit._io.spill import Keyed, Spool
 from metricfit._io.writer import HISTORY, CsvWriter, open_writer
 from metricfit._options import Column, DataKeywords, Delay, with_keywords
 from metricfit._results import HistoryResult
@@ -31,6 +33,7 @@ from metricfit._runtime import advance
 Write: TypeAlias = Callable[[Mapping[str, arrow.Column]], object]
 
 _CELLS_AT_ONCE = 2**20
+_TYPES = {Aggregate.COUNT: np.int64, Aggregate.SUM: np.int64, Aggregate.SINCE_LAST: np.float64}  # Or float32.
 
 
 @with_keywords(DataKeywords)
@@ -59,8 +62,8 @@ def history(
     output : path, optional
         A CSV or Parquet file to write.
     window : length or list of lengths, optional
-        How far to look back, such as "7d"; a plain number where the times are numbers. By default the
-        windows follow the table's time span. Give them to get the same columns from another table.
+        How far to look back, such as "7d" or "3mo"; a plain number where the times are numbers. By default
+        the windows follow the table's time span. Give them to get the same columns from another table.
     amount : str, optional
         A column of numbers, to compare with the entity's usual one.
     target : str, optional
@@ -136,34 +139,32 @@ def run_history(
     entities, amounts, windows = column_names(entity), column_names(amount), several(window)
     _check(settings.roles, entities, amounts, windows, label_delay, since)
     delay = None if label_delay is None else Delay.of(label_delay)
-    load_duckdb()
     with open_dataset(data, settings) as dataset, ExitStack() as files:
         if output == "-" or sql:
             check_standard_output(dataset.table.files)
         check_outputs({HISTORY: None if output == "-" else output}, dataset.table.files)
-        table = EventTable(dataset, entities, amounts, since)
-        added = AddedColumns(table, windows, delay)
+        table = EventTable(dataset, entities, amounts, windows, delay, since)
         events = (check_readings(table, batch) if sql else batch for batch in table.read())
         writer, rows = None, 0
         if output is not None:
             writer = files.enter_context(open_writer(output, HISTORY, raw=raw, decimal=table.decimal or "."))
             write = writer.write
         if write:
-            rows = _write_rows(added, events, write, typed=not isinstance(writer, CsvWriter))
+            rows = _write_rows(table, events, write, typed=not isinstance(writer, CsvWriter))
         else:
             deque(events, maxlen=0)
-        findings = added.findings() + check_options(dataset, table.schema, "history")
+        findings = table.findings() + check_options(dataset, table.schema, "history")
     if write and not rows:
         cause = "could be read" if since is None else f"is as late as --since {quote(since)}"
         findings.append(Finding.warning("no-events", f"No event {cause}, so the result has no rows."))
     result: HistoryResult = {
         "rows": rows,
-        "windows": list(map(table.scale.spelled, added.windows)),
-        "columns": list(added.names),
+        "windows": list(map(table.scale.spelled, table.windows)),
+        "columns": [column.name for column in table.added],
         **reported(findings + (writer.findings if writer else [])),
     }
     if sql:
-        result["sql"] = warehouse_query(added)
+        result["sql"] = warehouse_query(table)
     return result
 
 
@@ -193,29 +194,37 @@ def _check(
         )
 
 
-def _write_rows(added: AddedColumns, batches: Iterable[Events], write: Write, *, typed: bool) -> int:
+def _write_rows(table: EventTable, batches: Iterable[ReadEvents], write: Write, *, typed: bool) -> int:
     """Write the rows with their added columns, and return their number. A `typed` output has numbers.
 
-    The cells wait on disk while DuckDB works, so that the data is read once and may be a pipe.
+    The cells wait on disk meanwhile, so that the data is read once and may be a pipe.
     """
-    table, written = added.table, 0
-    memory, since = table.dataset.options.memory, table.since
+    memory, since, written = table.dataset.options.memory, table.since, 0
     numbers = NumberColumns(table.untyped if typed else [], table.schema.plan, table.decimal)
-    with ExitStack() as files, open_database(len(table.schema.categories), memory) as database:
-        waiting: Spool[Keyed] = Spool(memory // 16, files)
-        for events in batches:
-            numbers.update(events.cells)
-            block = Keyed(database.add(events), {name: events.cells[name] for name in table.copied})
+    with ExitStack() as files:
+        waiting, stored = Spool[Keyed](memory // 16, files), StoredEvents(memory, files)
+        for batch in batches:
+            numbers.update(batch.cells)
+            events = batch.events
+            block = Keyed(events.row, {name: batch.cells[name] for name in table.copied})
             if since is not None:
                 block = block.take(np.flatnonzero(events.times >= since))
+                events.row = np.where(events.times >= since, events.row, -1)
+            stored.append(events)
             if len(block) or not len(waiting):  # Without any, the header is still written.
                 waiting.append(block)
-        database.compute(added)
-        size = _CELLS_AT_ONCE // len(added.names) + 1
+        job = Job(table.added, table.scale, stored, first=None if since is None else table.span.first)
+        added, size = AddedCells([job], memory, files), _CELLS_AT_ONCE // len(table.added) + 1
         for done, block in enumerate(waiting):
             advance("Writing", done, len(waiting))
             for start in range(0, max(len(block), 1), size):
                 part = block.slice(start, start + size)
-                write(numbers.converted(part.columns) | dict(zip(added.names, database.columns(part.key))))
+                columns = numbers.converted(part.columns)
+                for column, cells in zip(table.added, added.of(part.key).T):
+                    kind = _TYPES.get(column.aggregate, np.float32)
+                    columns[column.name] = arrow.from_numpy(
+                        np.nan_to_num(cells).astype(kind), np.isnan(cells)
+                    )
+                write(columns)
             written += len(block)
     return written

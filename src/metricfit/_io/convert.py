@@ -66,7 +66,7 @@ class Converter:
         for j in np.flatnonzero(counts).tolist():
             at = self.plan.features[names[j]]
             strays = sum(chunk.tally.counts[kind, self.names[at]] for kind in ("words", "not dates"))
-            if at not in self.undecided:
+            if at not in self.undecided and names[j] not in self.schema.added:
                 chunk.tally.count("missing", counts[j] - strays, names[j])
 
     def _number(self, chunk: Chunk, at: int) -> Array:
@@ -165,6 +165,25 @@ class Converter:
         batch.dated = roles.get("time") in self.plan.dates
         if "amount" in roles:
             batch.amount = self._amounts(chunk, batch, used)
+        if self.plan.has_slots:
+            batch.slots = self._slots(chunk, batch, used)
+
+    def _slots(self, chunk: Chunk, batch: Batch, used: Array) -> Array:
+        slots = np.tile([0.0, np.nan], (chunk.rows, 1))
+        for flag, at in self.plan.slots.items():
+            coded, side = (
+                words.coded(chunk.columns[at], self.plan.declared.get(at, ()), is_id=True),
+                flag == "--unit",
+            )
+            hashes = words.group_hashes(coded) >> np.uint64(12)  # A float holds the rest exactly.
+            slots[:, int(side)] = np.where(side & (coded.codes < 0), np.nan, hashes)
+        if (calendar := self.schema.calendar) and batch.time is not None:
+            if (lacking := used & (np.isnan(batch.time) | (not batch.dated))).any():
+                problem = f"is not a date, which --per {self.schema.roles.per} needs in every row."
+                raise self._refuse(chunk, self.plan.roles["time"], lacking, problem)
+            days = np.nan_to_num(batch.time) // 86_400
+            slots[:, 0] = days - (days + calendar[1]) % calendar[0]
+        return slots
 
     def _role_numbers(self, chunk: Chunk, batch: Batch, role: str) -> Array:
         """The numbers of a role's column, which have been read already if it is a feature too."""

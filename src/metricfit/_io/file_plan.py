@@ -248,6 +248,10 @@ class FilePlan:
         self.keys = [
             finder.find_all([name]).get(name) for name in schema.keys if self.training or schema.watched
         ]
+        self.has_slots = schema.roles.has_budget and (self.training or "slots" in schema.asked)
+        self.slots = {
+            flag: finder.find(name, flag) for flag, name in schema.slot_columns.items() if self.has_slots
+        }
         if schema.copied:
             self.kept = finder.find_all(schema.kept)
         else:
@@ -314,7 +318,11 @@ class FilePlan:
     def _wanted(self, features: tuple[int, ...], plain: set[int], sparse: bool) -> Wanted:
         textual = {self.features[name] for name in self.schema.categories + self.schema.texts}
         textual |= {at for role, at in self.roles.items() if role in ("target", "id", "group", "checked")}
-        textual |= {at for at in (*self.kept.values(), *self.keys, *self.targets) if at is not None}
+        textual |= {
+            at
+            for at in (*self.kept.values(), *self.keys, *self.targets, *self.slots.values())
+            if at is not None
+        }
         columns = sorted({*self.features.values(), *self.roles.values(), *textual}) or ([] if sparse else [0])
         percentages = (at for at, style in self.numbers.items() if style.rule.has_percent)
         apart = textual.union(self.roles.values(), percentages)

@@ -16,7 +16,7 @@ from metricfit._io.file_plan import holds_dates
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Part, Prefix, code_page, read_prefix
 from metricfit._io.people import is_named_for_people, names_people
-from metricfit._io.schema import LEFT_OUT, NUMERIC_ROLES, ReadingPlan, Roles, Schema, flag
+from metricfit._io.schema import CALENDAR, LEFT_OUT, NUMERIC_ROLES, ReadingPlan, Roles, Schema, flag
 from metricfit._io.words import Finder, declared_words
 from metricfit._types import Array
 
@@ -64,6 +64,7 @@ class _Evidence:
         )
         self.declared = {name: declared_words(self.plan.missing_words(name)) for name in self.columns}
         self.told = {self.spelling(name, "--type"): kind.partition(":")[0] for name, kind in types.items()}
+        self.told |= dict.fromkeys(self.source.computed, "number")
 
     def spelling(self, name: str, flag: str) -> str:
         """A column's name as the table spells it."""
@@ -115,6 +116,16 @@ def infer_copied(
     return schema, assumed + sentinels
 
 
+def kinds_of_events(prefix: Prefix, options: ReadOptions) -> dict[str, str]:
+    """Whether each column of a table of events is a "date", a "number" to add up or a "code" to count."""
+    evidence, kinds = _Evidence(prefix, options, options.types), {}
+    for at, name in enumerate(prefix.columns):
+        kind = evidence.told.get(name) or _guessed_kind(evidence, at, name)
+        is_named = name not in evidence.told and (rules.names_a_code(name) or _is_personal(evidence, name))
+        kinds[name] = "code" if kind in ("category", "id") or (kind == "number" and is_named) else kind
+    return kinds
+
+
 def infer_apart(
     prefix: Prefix, options: ReadOptions, name: str, flag: str, trained: Schema
 ) -> tuple[str, Schema, frozenset[str]]:
@@ -154,6 +165,8 @@ def _spelled_roles(roles: Roles, evidence: _Evidence) -> Roles:
     for role, name in columns.items():
         if role != "target" and name in (columns["target"], *roles.targets):
             raise InputError(f"Column {quote(name)} cannot be both --target and {flag(role)}.")
+    if roles.per in CALENDAR and roles.time is None and not finder.find_all([roles.per]):
+        raise InputError(f"--per {roles.per} needs --time, to name a column of dates.")
     ignore = finder.find_listed(roles.ignore, "--ignore")
     remember = [evidence.spelling(name, "--remember") for name in roles.remember]
     if taken := [name for name in remember if name in (*columns.values(), *ignore, *roles.targets)]:
@@ -210,7 +223,7 @@ def _with_labels(schema: Schema, evidence: _Evidence, complete: bool) -> Schema:
 def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
     source, names = evidence.source, list(evidence.columns)
     by_kind = _sort_columns(evidence, schema.roles)
-    given, findings = {*schema.roles.columns, *(["type"] if evidence.told else [])}, []
+    given, findings = {*schema.roles.columns, *(["type"] if evidence.options.types else [])}, []
     for kind in (kind for kind in _NOTES if by_kind[kind]):
         hints = ", ".join(hint for option, hint in _HINTS.get(kind, {}).items() if option not in given)
         message = f"{_NOTES[kind]}{hints and f' ({hints})'}: {listed(by_kind[kind])}."
@@ -233,6 +246,7 @@ def _with_features(schema: Schema, evidence: _Evidence) -> Inferred:
         undecided=of_kind("undecided"),
         keys=_keys(evidence, schema.roles, by_kind),
         positional=source.positional,
+        added=source.computed,
         plan=replace(schema.plan, loose=loose, ids=ids, left_out=left_out, order=order),
     )
     if not schema.features:
@@ -300,7 +314,11 @@ def _sort_columns(evidence: _Evidence, roles: Roles) -> dict[str, list[str]]:
     blank = [name for name, kind in guess.items() if kind == "undecided"]
     by_kind["late"] = _fill_from_later_rows(evidence, blank)
     guess |= {name: _guessed_kind(evidence, places[name], name) for name in by_kind["late"]}
-    people = [name for name in places if name != amount and guess.get(name) != "date"]
+    people = [
+        name
+        for name in places
+        if name not in (amount, *evidence.source.computed) and guess.get(name) != "date"
+    ]
     people = [name for name in people if _is_personal(evidence, name)]
     people += [name for name in blank if guess[name] == "undecided" and is_named_for_people(name)]
     guess |= dict.fromkeys(people, "person")

@@ -51,6 +51,8 @@ class ReadOptions:
     date_order: str | None = None
     header_row: int | None = None  # The line that holds the names, from 1; 0 for a table without names.
     sheet: str | int | None = None  # A name, or a position from 1.
+    table: str | None = None
+    query: str | None = None
     missing: tuple[str, ...] = ()
     types: Mapping[str, str] = field(default_factory=dict)
     skip_bad_rows: bool = False
@@ -68,6 +70,8 @@ class ReadOptions:
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
+        if self.table is not None and self.query is not None:
+            raise InputError("--table and --query each say what to read. Give only one.")
         row = self.header_row
         if row is not None and (isinstance(row, bool) or not isinstance(row, int) or row < 0):
             raise InputError(f"--header-row must be a line number, or 0 for no header, not {quote(row)}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -78,6 +79,12 @@ class Part:
             part.source, part._whole = source, self.source
             parts.append((part, before))
         return parts
+
+    def reading(self, source: Source) -> "Part":
+        """The same part, through a source that stands on its own and can be read again."""
+        twin = copy(self)
+        twin.source, twin._sample, twin.rereadable = source, None, True
+        return twin
 
     def sample(self, expected: Collection[str]) -> Head:
         """The first rows of every column. How many does not depend on the memory or the threads."""

@@ -221,6 +221,11 @@ def holds_ids(name: str, column: arrow.Column) -> bool:
     return bool(are_codes and _ID_NAME.search(name)) or words.case_matters(values.to_pylist())
 
 
+def names_a_code(name: str) -> bool:
+    """Whether a column's name ends as those of order_id, InvoiceNo and StockCode do."""
+    return bool(_ID_NAME.search(name) or re.search(r"(?:[a-z](?:No|Nr|Code)|(?i:(?<![a-z])code))$", name))
+
+
 _MANY = 1_000  # More values than this, of several words each, are text.
 _ENOUGH = 20  # Fewer cells may all differ by chance.
 _ID_NAME = re.compile(

@@ -6,7 +6,7 @@ are checked when one is loaded.
 
 import re
 import sys
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
@@ -86,6 +86,8 @@ class ReadingPlan:
 
 NUMERIC_ROLES = ("weight", "checked_chance", "scores", "amount", "against")
 _LISTS = ("ignore", "remember", "targets")  # The roles that name any number of columns.
+CALENDAR = {"day": (1, 0), "week": (7, 3)}  # The days of each period, and of it before 1970.
+_BUDGET = ("per", "unit")
 _UNSAVED = ("kept", "quoted", "copied", "asked", "watched")  # Fields of `Schema`.
 
 
@@ -119,9 +121,12 @@ class Roles:
     targets: tuple[str, ...] = ()  # The columns of many labels. The first is also the `target`.
     # Whether every class or label is learned. Before the data is seen, "maybe" leaves that to the target.
     classes: Annotated[str, _one_of("many", "maybe")] | None = None
+    # What each top of the list is of, and what it counts. Their columns may be features too.
+    per: str | None = None
+    unit: str | None = None
 
     def __post_init__(self) -> None:
-        for role in ROLE_NAMES:
+        for role in (*ROLE_NAMES, *_BUDGET):
             name = getattr(self, role)
             if isinstance(name, int | np.integer):  # The columns of a frame may be numbered.
                 object.__setattr__(self, role, str(name))
@@ -135,13 +140,19 @@ class Roles:
             raise InputError(f"--positive must be one label, not {quote(self.positive)}.")
 
     @property
+    def has_budget(self) -> bool:
+        return self.per is not None or self.unit is not None
+
+    @property
     def columns(self) -> dict[str, str]:
         """The column of each role that has one."""
         return {role: name for role in ROLE_NAMES if (name := getattr(self, role)) is not None}
 
 
 # The roles that name one column.
-ROLE_NAMES = tuple(each.name for each in fields(Roles) if each.name not in ("positive", "classes", *_LISTS))
+ROLE_NAMES = tuple(
+    each.name for each in fields(Roles) if each.name not in ("positive", "classes", *_LISTS, *_BUDGET)
+)
 
 
 @dataclass(frozen=True)
@@ -169,12 +180,14 @@ class Schema:
     wide: tuple[str, ...] = ()
     # Columns that name people or cases, and are no features. Training reads them to keep rows together.
     keys: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()  # The `numbers` that are history columns, and not of the table itself.
     # Columns that one command copies to its output, beside the ID. They are not saved.
     kept: tuple[str, ...] = ()
     quoted: bool = False  # Whether the features are kept too.
     # Whether the whole table is `kept`. Then rows without a label count too, and a file may lack the target.
     copied: bool = False
     # Outside training: the roles whose columns must be there, and are read even without labels.
+    # "slots" stands for `Roles.per` and `Roles.unit`.
     asked: tuple[str, ...] = ()
     # Whether rows without labels have their `keys` and their weights read, where a file has any.
     watched: bool = False
@@ -200,6 +213,23 @@ class Schema:
         return bool(self.keys) and self.plan.left_out.get(self.keys[0]) == "person"
 
     @property
+    def calendar(self) -> tuple[int, int] | None:
+        """The entry of `CALENDAR` that --per names, unless it names a column."""
+        is_dated = self.roles.time is not None and self.roles.time not in self.plan.numbers
+        return CALENDAR.get(self.roles.per or "") if is_dated else None
+
+    @property
+    def slot_columns(self) -> dict[str, str]:
+        """The columns of --per and --unit, by their flags."""
+        named = {"--per": None if self.calendar else self.roles.per, "--unit": self.roles.unit}
+        return {flag: name for flag, name in named.items() if name is not None}
+
+    def with_slots(self) -> "Schema":
+        """The schema of a pass that reads each row's period and unit, if the roles name any."""
+        asked = ("slots", "time") if self.calendar else ("slots",)
+        return replace(self, asked=(*self.asked, *asked)) if self.roles.has_budget else self
+
+    @property
     def needed(self) -> list[str]:
         """The names of the features and of the roles' columns."""
         return [*self.features, *self.roles.columns.values(), *self.roles.targets[1:]]
@@ -211,25 +241,29 @@ class Schema:
     def from_state(cls, state: State) -> "Schema":
         """Rebuild a schema, raising ValueError unless every part has the right shape."""
         schema = saved_as({key: value for key, value in state.items() if key not in _UNSAVED}, cls)
-        numbers, dates, categories = schema.numbers, schema.dates, schema.categories
-        groups = numbers, dates, categories, schema.texts, schema.undecided, schema.wide
-        if any(len(names) > COLUMNS or len(set(names)) < len(names) for names in groups):
-            raise ValueError("column names are repeated, or too many")
-        if not isinstance(schema.negative, str | int | float | None):
-            raise ValueError("the negative label is not a single value")
         if schema.roles.target is None:
             raise ValueError("the schema has no target")
-        if schema.sparse and any(groups):
-            raise ValueError("a sparse schema has named columns")
-        if not set(schema.undecided) <= set(numbers) & set(categories):
-            raise ValueError("an undecided column is not both a number and a category")
-        if schema.roles.amount not in (None, *numbers):
-            raise ValueError("the column of amounts is no number")
-        if not (set(numbers) <= set(schema.plan.numbers) and set(dates) <= set(schema.plan.dates)):
-            raise ValueError("a column has no rule in the reading plan")
-        formats = {name: f"date:{rule.format}" for name, rule in schema.plan.dates.items() if rule.format}
-        ReadOptions(encoding=schema.plan.encoding, types=formats)  # It checks them.
+        schema.check()
         return schema
+
+    def check(self) -> None:
+        """Raise ValueError unless the parts of a saved schema fit together."""
+        numbers, dates, categories = self.numbers, self.dates, self.categories
+        groups = numbers, dates, categories, self.texts, self.undecided, self.wide
+        if any(len(names) > COLUMNS or len(set(names)) < len(names) for names in groups):
+            raise ValueError("column names are repeated, or too many")
+        if not isinstance(self.negative, str | int | float | None):
+            raise ValueError("the negative label is not a single value")
+        if self.sparse and any(groups):
+            raise ValueError("a sparse schema has named columns")
+        if not set(self.undecided) <= set(numbers) & set(categories):
+            raise ValueError("an undecided column is not both a number and a category")
+        if self.roles.amount not in (None, *numbers):
+            raise ValueError("the column of amounts is no number")
+        if not (set(numbers) <= set(self.plan.numbers) and set(dates) <= set(self.plan.dates)):
+            raise ValueError("a column has no rule in the reading plan")
+        formats = {name: f"date:{rule.format}" for name, rule in self.plan.dates.items() if rule.format}
+        ReadOptions(encoding=self.plan.encoding, types=formats)  # It checks them.
 
 
 class Coded(NamedTuple):
@@ -267,6 +301,7 @@ class Batch:
     group: Array | None = None  # uint64, a stable hash.
     checked: Array | None = None  # int8, like y.
     chance: Array | None = None  # That a checked row had of being drawn. It is 1 in the other rows.
+    slots: Array | None = None  # (rows, 2): a number for the period, and for the unit or else NaN.
     ids: Any = None  # An Arrow array, verbatim.
     labels: Any = None  # An Arrow array, verbatim.
     suggested: Any = None  # An Arrow array of other labels, which `audit` of many classes adds.

@@ -264,6 +264,7 @@ class Source(ABC):
     typed = True  # Whether a cell that comes as text was meant as text.
     rereadable = True
     added = 0  # How many of the last columns were put beside the data by the caller.
+    computed: tuple[str, ...] = ()  # The names of those, if they are history columns.
     positional = False  # Whether the columns have no names of their own.
     separator: str | None = None
     indexes: frozenset[int] = frozenset()  # The columns that hold a frame's stored index.

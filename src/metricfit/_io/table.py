@@ -9,6 +9,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from typing import Any
@@ -20,8 +21,10 @@ import pyarrow as pa
 from metricfit._errors import InputError, listed, suggest
 from metricfit._findings import Finding
 from metricfit._io import streams
+from metricfit._io.databases import Address, read_database
 from metricfit._io.file_plan import Purpose
 from metricfit._io.formats.frames import Frames, frame_source, library, partitions
+from metricfit._io.formats.wrapped import Recorded
 from metricfit._io.infer import infer
 from metricfit._io.options import BLOCK_BYTES, ReadOptions
 from metricfit._io.part import Part, bundles
@@ -260,12 +263,21 @@ class Table:
     """The parts of one data set, in order."""
 
     def __init__(self, parts: list[Part], options: ReadOptions, skipped: Iterable[Finding] = ()) -> None:
-        self.parts, self.options, self._skipped = parts, options, list(skipped)
+        self.parts, self.options, self.skipped = parts, options, list(skipped)
+        self.address: Address | None = None  # Of the database that it was read from.
         for part in parts:
             part.alone = len(parts) == 1
         self.rereadable = all(part.rereadable for part in parts)
         files = (part.origin.path or part.origin.descriptor for part in parts if part.origin)
         self.files = [file for file in files if file is not None]  # Paths, or descriptors of open files.
+
+    def of_parts(
+        self, parts: list[Part], findings: Iterable[Finding] = (), files: Iterable[Any] = ()
+    ) -> "Table":
+        """The same table read through other parts, with more findings, and more files among its inputs."""
+        table = Table(parts, self.options, [*self.skipped, *findings])
+        table.address, table.files = self.address, [*self.files, *files]
+        return table
 
     @property
     def name(self) -> str:
@@ -275,10 +287,10 @@ class Table:
 
     def findings(self) -> list[Finding]:
         """Report the files that were not read, and those that were given more than once."""
-        paths = Counter(os.path.realpath(file) for file in self.files if isinstance(file, str))
+        paths = Counter(os.path.realpath(part.path) for part in self.parts if part.path)
         repeated = [path for path, count in paths.items() if count > 1]
         message = f"Given more than once: {listed(repeated)}."
-        return self._skipped + ([Finding.warning("repeated-file", message)] if repeated else [])
+        return self.skipped + ([Finding.warning("repeated-file", message)] if repeated else [])
 
     def infer(self, roles: Roles, *, features: bool = True) -> tuple[Schema, list[Finding]]:
         """Decide the schema from the first rows, and say what kinds the columns were given."""
@@ -319,8 +331,14 @@ def open_table(
     items = data if isinstance(data, list | tuple) else [data]
     sources: list[Origin | Source] = []
     skipped: list[Finding] = []
-    for number, item in enumerate(items, 1):
-        if isinstance(item, str | os.PathLike):
+    addresses = [Address.of(item) for item in items]
+    for number, (item, address) in enumerate(zip(items, addresses), 1):
+        if address:
+            if not (address.table or address.query):
+                address = replace(address, table=options.table or "", query=options.query or "")
+            sources.append(Recorded(Frames(address.name, read_database(address))))
+            addresses[number - 1] = address
+        elif isinstance(item, str | os.PathLike):
             files, findings = _origins(os.fsdecode(item), first=not sources)
             sources += files
             skipped += findings
@@ -328,7 +346,10 @@ def open_table(
             sources += _sources(item, FRAME if len(items) == 1 else f"frame {number}")
     if not sources:
         raise InputError("No data was given.")
-    return Table([Part(source, options, block_bytes) for source in sources], options, skipped)
+    table = Table([Part(source, options, block_bytes) for source in sources], options, skipped)
+    table.address = next(filter(None, addresses), None)
+    table.files += [address.path for address in addresses if address and address.path]
+    return table
 
 
 def _is_record(item: Any) -> bool:

@@ -16,6 +16,7 @@ from metricfit._features.columns import describe_date, describe_number
 from metricfit._features.encoding import Encoding
 from metricfit._files import PathLike
 from metricfit._findings import Finding, for_saving, reported
+from metricfit._history.recipe import Recipe
 from metricfit._model import migrations
 from metricfit._model.classes import ClassPredictor, check_class_result
 from metricfit._model.predictor import Predictor
@@ -114,6 +115,7 @@ class ModelFile:
     result: FitResult
     curves: HeldOutCurves | None  # Release 0.1.0 saved none.
     trained: RowFilter | None  # The rows that it trained on. Formats 1 and 2 kept no trace of them.
+    recipe: Recipe | None = None  # How its history columns are made.
     written_by: str = __version__
     version: int = FORMAT_VERSION  # Of the file that it was read from.
     # That file's name and SHA-256. `replace` drops them, since a changed model is no longer that file.
@@ -130,6 +132,7 @@ class ModelFile:
             "summary": for_saving(self.result),
             "curves": self.curves and self.curves.to_state(),
             "trained": self.trained and self.trained.to_state(),
+            "recipe": self.recipe and self.recipe.to_state(),
             "written_by": self.written_by,
         }
         write_archive(path, KIND, FORMAT_VERSION, state, SIZE_LIMIT, into=into)
@@ -165,7 +168,9 @@ class ModelFile:
             ):
                 raise ValueError("the held-out curves do not match the summary")
             trained = state["trained"] and RowFilter.from_state(state["trained"])
-            return cls(predictor, result, curves, trained, str(state["written_by"]), version)
+            added = predictor.encoding.schema.added
+            recipe = Recipe.from_state(state["recipe"], added) if added else None
+            return cls(predictor, result, curves, trained, recipe, str(state["written_by"]), version)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise damaged(path, KIND, error) from None
 
@@ -269,6 +274,7 @@ def model_info(file: ModelFile) -> InfoResult:
         **outcomes,
         "columns": {kind.key: list(kind.names) for kind in kinds if not schema.sparse},
         "reading": [_reading(encoding, name) for name in dict.fromkeys([*schema.plan.order, *schema.needed])],
+        "history": file.recipe.describe() if file.recipe else [],
         "parts": parts,
         "personal_data": bool(schema.roles.remember) or any(part.rows_held for part in predictor.blend.parts),
         "holds_training_rows": any(part.rows_held for part in predictor.blend.parts),

@@ -42,8 +42,8 @@ def opening(result: Result) -> list[str]:
     if is_audit(result):
         return [_table_size(result), *_checked_labels(result), *_wrong_labels(result)]
     if is_monitor(result):
-        return _monitoring(result)
-    topics = (_alerts, _true_alerts, _money, _checked_labels, calibration, status, _against)
+        return _monitoring(result) + _queues(result)
+    topics = (_queues, _alerts, _true_alerts, _money, _checked_labels, calibration, status, _against)
     return [_table_size(result), *(sentence for topic in topics for sentence in topic(result))]
 
 
@@ -132,6 +132,27 @@ def missed(recall: Result) -> Result:
     """The share of positives that are not flagged."""
     value, low, high = (1 - recall[key] if known(recall[key]) else None for key in ("value", "high", "low"))
     return {"value": value, "low": low, "high": high}
+
+
+def _queues(result: Result) -> list[str]:
+    """What a measure of the top means under --per and --unit, and its value."""
+    if not (budget := result.get("budget")):
+        return []
+    per, unit = budget["per"], budget["unit"]
+    each = "" if per is None else f" of each {per if per in ('day', 'week') else quote(per)}"
+    listed = "rows" if unit is None else f"values of {quote(unit)}"
+    how = (
+        "the probabilities imply"
+        if is_monitor(result)
+        else "expect"
+        if "chosen" in result
+        else "these rows have"
+    )
+    return [
+        f"In the queue{each}, of the highest {listed}, {how} {key} {measured(key, figure)}."
+        for key, figure in result["metrics"].items()
+        if parse_measure(key).top
+    ]
 
 
 def _alerts(result: Result) -> list[str]:

@@ -11,14 +11,16 @@ import numpy as np
 from metricfit._data.new_rows import scan_new_rows
 from metricfit._data.sample import FEW_OF_A_CLASS, LabelledRows
 from metricfit._errors import InputError, quote
-from metricfit._execution.dataset import DataOptions, Dataset, check_options, has_column, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, check_options, has_column
 from metricfit._files import MODEL, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.amounts import Amounts
 from metricfit._forecast.forecast import Forecast, ForecastRequest, make_forecast, score_quantiles
 from metricfit._forecast.held_out import FLAGGED_TOLERANCE, HeldOutPredictions
 from metricfit._forecast.totals import risk_by_total
+from metricfit._history.attach import open_with_history
 from metricfit._io.part import no_rows
+from metricfit._io.schema import Roles
 from metricfit._model.file import HeldOutCurves, ModelFile
 from metricfit._model.predictor import ExpectedAmount, Predictor, importance, permutation_importance
 from metricfit._report.spelling import counted, percent
@@ -27,6 +29,7 @@ from metricfit._scoring.health import LABELLED, check_drift, check_labelled_part
 from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
 from metricfit._types import Array
+from metricfit.metrics._budget import Cases, for_units
 from metricfit.metrics._curve import Curve, ratio
 from metricfit.metrics._intervals import Estimate, estimate, figure_value, standard_error
 from metricfit.metrics._measure import AUC, parse_measure
@@ -71,7 +74,7 @@ def adjust_model(
         _refuse_without_labels(model, rule, recalibrate, "no rows were given")
         change = _by_saved_curves(model, rule)
     else:
-        with open_dataset(data, options) as dataset:
+        with open_with_history(model.recipe, data, options) as dataset:
             check_outputs({MODEL: output}, dataset.table.files)
             change = _by_rows(model, dataset, rule, recalibrate, keep=threshold is None and recalibrate)
     adjusted = _recorded(model, change, rule, recalibrate)
@@ -107,8 +110,14 @@ def _by_saved_curves(model: ModelFile, rule: Rule) -> _Change:
 def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, *, keep: bool) -> _Change:
     """Score the rows, and go by their labels if they have enough. With `keep`, the threshold stays."""
     predictor, options = model.predictor, dataset.options
+    if options.roles.has_budget and _budget(options.roles, predictor) != _budget(Roles(), predictor):
+        raise InputError(
+            "The model's figures are for its own --per and --unit. For others, use evaluate, or fit again."
+        )
     schema = predictor.schema_with(options.roles, ids=False)
-    schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None, scores=None))
+    schema = replace(
+        schema, roles=replace(schema.roles, checked=None, checked_chance=None, scores=None)
+    ).with_slots()
     labelled = options.roles.target is not None or has_column(dataset, schema, schema.roles.target)
     if labelled:
         schema = grouped(model, dataset, schema)
@@ -140,13 +149,19 @@ def _by_rows(model: ModelFile, dataset: Dataset, rule: Rule, recalibrate: bool, 
     return change
 
 
+def _budget(roles: Roles, predictor: Predictor) -> tuple[str | None, str | None]:
+    both = predictor.schema_with(roles).roles
+    return both.per, both.unit
+
+
 def _by_scores(model: ModelFile, sample: ScoredChunk, rows: int, rule: Rule) -> _Change:
     """Set the share flagged from a sample of so many rows without labels."""
     # Half of each row stands for each class, which only the share flagged is then read from.
     scored = Curve.of(sample.y, sample.scores, sample.weight)
     half, squares = scored.neg / 2, scored.neg_squares / 2
     curve = replace(scored, pos=half, neg=half, pos_squares=squares, neg_squares=squares)
-    share = rule.as_share(curve.total * rows / len(sample))
+    cases = Cases.if_any(sample.outcomes(np.full(len(sample), rows / len(sample))))
+    share = for_units(rule, cases, curve).as_share(curve.total * rows / len(sample))
     threshold, findings = choose_threshold(share, curve), threshold_findings(share, curve, rule.text)
     if model.curves is None:
         result = cast(FitResult, {**model.result, "at_threshold": dict(model.result["at_threshold"])})
@@ -188,11 +203,12 @@ def _by_labels(
     expected = earlier.expected
     if rule.kind == "loss" and expected is None and sample.amount is not None:
         expected = ExpectedAmount.learn(sample.amount)
-    share, keep = rule.as_share(risk.curve.total), keep and expected is None  # New scores need a new one.
+    share = for_units(rule, Cases.if_any(ranked), ranked.curve).as_share(risk.curve.total)
+    keep = keep and expected is None  # New scores need a new threshold.
     total = model.total_weight
     request = _request(model, total, Rule("score", earlier.threshold) if keep else share, rule.text, seed)
     request = request._replace(expected=expected, calibration=None if recalibrate else earlier.calibration)
-    labels = LabelledRows.of_labels(risk.y, risk.weight, risk.group)
+    labels = replace(LabelledRows.of_labels(risk.y, risk.weight, risk.group), slots=risk.slots)
     forecast = make_forecast(HeldOutPredictions(labels, risk.scores, risk.scores, risk.amount), request)
 
     predictor = replace(
@@ -216,7 +232,7 @@ def _by_labels(
     if card := result.get("card"):
         totals = risk_by_total(card["kind"], forecast, forecast.risk)
         result["card"] = {**card, "totals": totals, "by_amount": expected is not None}
-    adjusted = ModelFile(predictor, result, curves, model.trained)
+    adjusted = ModelFile(predictor, result, curves, model.trained, model.recipe)
     of_threshold = _check_kept(rule, share, forecast.cuts, earlier.threshold) if keep else []
     findings = forecast.findings + of_threshold
     if (fewest := min(negatives, positives)) < FEW_OF_A_CLASS:
@@ -280,7 +296,9 @@ def _with_quantiles(predictor: Predictor, curve: Curve) -> Predictor:
 
 
 def _with_threshold(model: ModelFile, threshold: float, result: FitResult) -> ModelFile:
-    return ModelFile(replace(model.predictor, threshold=threshold), result, model.curves, model.trained)
+    return ModelFile(
+        replace(model.predictor, threshold=threshold), result, model.curves, model.trained, model.recipe
+    )
 
 
 def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool) -> ModelFile:

@@ -19,9 +19,10 @@ from metricfit._results import Against, Flagged, Interval
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample
 from metricfit._scoring.scoring_pass import ScoredChunk, ScoringPass
 from metricfit._types import Array
+from metricfit.metrics._budget import Cases, spread_reach
 from metricfit.metrics._curve import Curve, Outcomes, counted_amount
 from metricfit.metrics._intervals import Z, design_effects, figure_value, paired_error
-from metricfit.metrics._measure import AUC, value
+from metricfit.metrics._measure import AUC, Measure, parse_measure, value
 from metricfit.metrics._thresholds import Rule, choose_threshold
 
 SAMPLED_ROW_BYTES = 500  # Both models' samples go by it, so that they hold the same rows.
@@ -118,15 +119,25 @@ def _measured(
 ) -> tuple[dict[str, Interval], dict[str, Interval]]:
     """The rival's figures, from its `curve` and `cut`, and each difference with a paired interval."""
     widen = design_effects(whole.measures, theirs, cut, whole.seed)
-    metrics = replace(whole, curve=curve, cut=cut, widen=widen).estimates["metrics"]
+    metrics = replace(whole, curve=curve, cut=cut, widen=widen, cases=Cases.if_any(theirs)).estimates[
+        "metrics"
+    ]
     difference = {}
     for key, measure in whole.measures.items():
         gap = value(measure, whole.curve, whole.cut) - metrics[key]["value"]
         reach = Z * paired_error(measure, (ours, theirs), (whole.cut, cut), whole.seed)
+        if measure.top and ours.slots is not None:
+            gap, reach = _gap_by_period(parse_measure(key), ours, theirs, reach)
         span = np.ptp(measure.definition.limits)
         low, high = float(max(gap - reach, -span)), float(min(gap + reach, span))
         difference[key] = Interval(value=gap, low=low, high=high)
     return metrics, difference
+
+
+def _gap_by_period(measure: Measure, ours: Outcomes, theirs: Outcomes, by_rows: float) -> tuple[float, float]:
+    """The mean of the periods' differences, and half of its interval."""
+    (own, counts), (other, _) = (Cases.of(side).values(measure) for side in (ours, theirs))
+    return float(np.average(own - other, weights=counts)), max(spread_reach(own - other, counts), by_rows)
 
 
 def _score_again(

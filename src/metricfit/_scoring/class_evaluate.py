@@ -10,11 +10,12 @@ from metricfit._data.first_pass import FEWEST_OF_A_CLASS
 from metricfit._data.new_rows import scan_new_rows
 from metricfit._data.sample import LabelledRows, TrimmedSample
 from metricfit._errors import InputError, listed, quote
-from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, check_options
 from metricfit._features.rows import Rows
 from metricfit._files import MODEL, REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, cited, raise_warnings, reported
 from metricfit._forecast.classes import ClassRows, Tally, check_class_sizes, class_figures, forecast_classes
+from metricfit._history.attach import open_with_history
 from metricfit._io import labels
 from metricfit._io.classes import members
 from metricfit._io.options import several
@@ -156,7 +157,7 @@ def evaluate_classes(
     """Measure the model by every measure that applies, and judge that by its promise."""
     predictor, goal = class_predictor(model), goal_of(model.result)
     asked = [replace(goal, metric=str(name).strip().lower()).check().metric for name in several(metric)]
-    with open_dataset(data, options) as dataset:
+    with open_with_history(model.recipe, data, options) as dataset:
         check_outputs({REPORT: report}, dataset.table.files)
         read = _LabelledPass(model, dataset, "evaluate")
     rows = _class_rows(predictor, read.sample)
@@ -222,7 +223,7 @@ def adjust_classes(
         raise InputError(
             "A model of many classes or labels is adjusted on labelled rows. Give some new ones."
         )
-    with open_dataset(data, options) as dataset:
+    with open_with_history(model.recipe, data, options) as dataset:
         check_outputs({MODEL: output}, dataset.table.files)
         read = _LabelledPass(model, dataset, "adjust")
     for finding in read.selected:
@@ -255,6 +256,7 @@ def adjust_classes(
         result,
         None,
         model.trained,
+        model.recipe,
     )
     if output is not None:
         adjusted.write(output)

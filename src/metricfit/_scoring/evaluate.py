@@ -1,6 +1,7 @@
 """`evaluate`: measuring a model, or a column of scores, on labelled rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.amounts import Amounts, asks_for_amounts, check_amounts, without_money
 from metricfit._forecast.forecast import Forecast
+from metricfit._history.attach import open_with_history, with_history
 from metricfit._io.schema import Schema, column_names
 from metricfit._model.file import ModelFile
 from metricfit._options import Column, DataKeywords, Noise, with_keywords
@@ -43,10 +45,12 @@ from metricfit._scoring.health import (
     promised,
 )
 from metricfit._scoring.periods import LabelCounts, MeasuredPeriods, by_period
+from metricfit._scoring.queues import CaseCollector, refuse_noise_with_budget
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample, ScoredRows
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoringPass
 from metricfit._scoring.segments import SegmentCollector, by_segment, learn_binners
 from metricfit._scoring.verdict import Verdict, label_widening
+from metricfit.metrics._budget import for_units
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._measure import AUC, Measure, parse_measure
 from metricfit.metrics._thresholds import (
@@ -105,7 +109,9 @@ class _Evaluation:
         binners = learn_binners(dataset, request.by, schema) if request.by else []
         asked = tuple(role for role in schema.asked if timed or role != "time")
         asked += tuple(role for role in _REQUIRED_ROLES if role in request.options.roles.columns)
-        self.schema = replace(schema, asked=asked, kept=tuple(binner.column for binner in binners))
+        self.schema = replace(
+            schema, asked=asked, kept=tuple(binner.column for binner in binners)
+        ).with_slots()
         cut = predictor.threshold if predictor and not rule else np.inf  # Unknown, if these rows will set it.
         if rule and rule.is_fixed:
             cut = rule.value
@@ -117,15 +123,30 @@ class _Evaluation:
         self.counts = LabelCounts() if timed else None
         self.against = CurveCollector("against", memory // 4) if rival and rival.column else None
         self.risk = CurveCollector("risk", memory // 16) if predictor and predictor.expected else None
-        optional: list[Collector | None] = [self.drift, self.sample, self.counts, self.against, self.risk]
+        self.queues = CaseCollector(self._asked_measures, memory // 2) if schema.roles.has_budget else None
+        optional: list[Collector | None] = [
+            self.drift,
+            self.sample,
+            self.counts,
+            self.against,
+            self.risk,
+            self.queues,
+        ]
         in_use = [collector for collector in optional if collector is not None]
         self.scoring = ScoringPass(self.schema, predictor, [self.scored, *self.segments, *in_use])
+
+    @property
+    def _asked_measures(self) -> list[Measure]:
+        """Those that the user named; or else the model's own and AUC."""
+        own = [parse_measure(self.model.result["metric"])] if self.model else []
+        return self.request.measures or list(dict.fromkeys([*own, AUC]))
 
     def _refuse_impossible(self, schema: Schema) -> None:
         request, table = self.request, self.dataset.table
         rival, rule = request.rival, request.threshold
         check_outputs({REPORT: request.report}, table.files)
         asks_for_amounts(request.measures, rule, schema.roles.amount)
+        refuse_noise_with_budget(schema.roles, request.noise)
         if rule and rule.kind == "loss" and not (self.predictor and self.predictor.expected):
             raise InputError(
                 f"{rule.text} is for a model that ranks by expected amount. Fit or adjust one with that "
@@ -140,10 +161,18 @@ class _Evaluation:
     def _score_new_rows(self) -> LeftOut:
         """Fill the collectors from the rows that neither model trained on, and return the others."""
         rival, trained = self.request.rival, self.model.trained if self.model else None
-        theirs = rival.trained_rows(self.dataset, self.schema) if rival else None
+        theirs = rival.trained_rows(self.for_rival, self.schema) if rival else None
         return scan_new_rows(self.dataset, self.scoring, "Reading", trained, theirs, record=rival is not None)
 
     def run(self) -> EvaluateResult:
+        with ExitStack() as files:
+            rival = self.request.rival and self.request.rival.model
+            self.for_rival = with_history(rival.recipe, self.dataset, files) if rival else self.dataset
+            result = self._measure()
+        raise_warnings(result)
+        return result
+
+    def _measure(self) -> EvaluateResult:
         self.left_out = self._score_new_rows()
         positive = self.scoring.tally.label_pair(self.schema)[1]
         curve = self.scored.scores.curve()
@@ -173,18 +202,19 @@ class _Evaluation:
             **comparisons,
             **reported(health.findings + of_noise + of_measures + of_rows + of_threshold + of_parts),
         }
+        if self.queues:
+            result["budget"] = self.queues.budget(self.schema)
         if self.request.report is not None:
             self._write_report(result, forecast, self.request.report)
-        raise_warnings(result)
         return result
 
     def _choose_measures(self, total: float) -> tuple[list[Measure], list[Finding]]:
-        """Those asked for; or else AUC and the model's own, as a share if it counts too many rows."""
-        if self.request.measures or self.model is None:
-            return self.request.measures or [AUC], []
-        measure = parse_measure(self.model.result["metric"])
-        if not isinstance(measure.value, int) or measure.value <= total:
-            return list(dict.fromkeys([measure, AUC])), []
+        """The `_asked_measures`, with the model's own as a share if it counts too many rows."""
+        measure, *_ = measures = self._asked_measures
+        if self.request.measures or self.queues or not (self.model and isinstance(measure.value, int)):
+            return measures, []
+        if measure.value <= total:
+            return measures, []
         share = replace(measure, value=min(1.0, float(f"{measure.value / self.model.total_weight:.2g}")))
         message = f"There are too few rows for {measure.key}, so the same share is measured: {share.key}."
         return [share, AUC], [Finding.info("count-as-share", message)]
@@ -214,7 +244,7 @@ class _Evaluation:
         """The forecast at the threshold in force, with that threshold's rule in words, and its findings."""
         noise, asked, seed = self.request.noise, self.request.threshold, self.request.options.seed
         rates = None if noise is None else self.scored.rates(noise, curve)
-        rule, findings = None, list[Finding]()
+        rule, findings, cases = None, list[Finding](), self.queues.cases() if self.queues else None
         if self.model and asked is None:
             cut, words = self.model.predictor.threshold, self.model.result["threshold_rule"]
         elif asked and asked.is_fixed:
@@ -224,33 +254,46 @@ class _Evaluation:
         else:
             deciding = [measure for measure in measures if measure.needs_threshold]
             rule = asked or default_rule((deciding or measures)[0])
-            cut, words, findings = choose_threshold(rule, true), rule.text, threshold_findings(rule, true)
+            words, rule = rule.text, for_units(rule, cases, curve)
+            cut, findings = choose_threshold(rule, true), threshold_findings(rule, true, words)
             if deciding or asked:
                 message = (
-                    f"The threshold was set by {rule.text} on these same rows, so figures at it may be a "
+                    f"The threshold was set by {words} on these same rows, so figures at it may be a "
                     "little optimistic."
                 )
                 findings.append(Finding.info("threshold-fitted", message))
         amounts = None
         if self.schema.roles.amount is not None and curve.amounts is not None:
             amounts = Amounts(self.schema.roles.amount, float(curve.amounts[0].sum()))
-        shares = {measure.key: measure.as_share(curve.total) for measure in [*measures, AUC]}
+        shares = self._as_shares([*measures, AUC], curve)
         widen = self.scored.groups.widening(shares, cut, seed)
-        keyed, flips = {measure.key: measure for measure in measures}, rates.trusted if rates else NO_NOISE
-        return Forecast(curve, cut, keyed, widen, seed, rule, flips, rates, amounts=amounts), words, findings
+        keyed = {measure.key: shares[measure.key] if cases else measure for measure in measures}
+        flips = rates.trusted if rates else NO_NOISE
+        forecast = Forecast(curve, cut, keyed, widen, seed, rule, flips, rates, amounts=amounts, cases=cases)
+        return forecast, words, findings
+
+    def _as_shares(self, measures: Iterable[Measure], curve: Curve) -> dict[str, Measure]:
+        """By their keys. A period may have fewer rows than its budget."""
+        if self.queues is None:
+            return {measure.key: measure.as_share(curve.total) for measure in measures}
+        usual = curve.total / self.queues.budget(self.schema)["periods"]
+        return {measure.key: measure.as_share(max(usual, measure.top or 0)) for measure in measures}
 
     def _break_down(self, forecast: Forecast) -> tuple[MeasuredPeriods, Comparisons, list[Finding]]:
         """The figures of each period, of the rival and of each segment. They go by the labels as given."""
         shares = {key: measure.as_share(forecast.curve.total) for key, measure in forecast.measures.items()}
-        whole = Forecast(forecast.curve, forecast.cut, shares, forecast.widen, forecast.seed)
+        whole = Forecast(
+            forecast.curve, forecast.cut, shares, forecast.widen, forecast.seed, cases=forecast.cases
+        )
         comparisons, findings, sample = Comparisons(), list[Finding](), self.sample
         if (rival := self.request.rival) and sample:
             curve = self.against.summary.curve() if self.against else None
             comparisons["against"], findings = compare(
-                rival, self.dataset, self.scoring, sample, curve, whole, self.left_out
+                rival, self.for_rival, self.scoring, sample, curve, whole, self.left_out
             )
         if self.segments:
-            with_auc = replace(whole, measures=shares | {AUC.key: AUC})
+            of_rows = {key: measure for key, measure in shares.items() if not (whole.cases and measure.top)}
+            with_auc = replace(whole, measures=of_rows | {AUC.key: AUC}, cases=None)
             segments, gaps, of_segments = by_segment(self.segments, with_auc)
             comparisons["segments"], comparisons["segment_gaps"] = segments, gaps
             findings += of_segments
@@ -258,9 +301,15 @@ class _Evaluation:
         return periods, comparisons, findings + of_periods
 
     def _promise(self, model: ModelFile) -> FitResult:
-        """The model's result, without the promises made for another threshold or column of amounts."""
+        """The model's result, without the promises made for another threshold, budget or amount."""
         same_amount = self.schema.roles.amount == model.predictor.encoding.schema.roles.amount
         kept = model.result if same_amount else without_money(model.result)
+        ours, theirs = self.schema.roles, model.predictor.encoding.schema.roles
+        if (ours.per, ours.unit) != (theirs.per, theirs.unit):
+            kept = {
+                **kept,
+                "metrics": {key: f for key, f in kept["metrics"].items() if not parse_measure(key).top},
+            }
         if self.request.threshold is None:
             return kept
         metrics = {
@@ -312,7 +361,7 @@ def evaluate_model(model: ModelFile, data: Any, request: Request) -> EvaluateRes
     schema = model.predictor.schema_with(request.options.roles, ids=False, timed=True)
     if request.noise is None:
         schema = replace(schema, roles=replace(schema.roles, checked=None, checked_chance=None))
-    with open_dataset(data, request.options) as dataset:
+    with open_with_history(model.recipe, data, request.options) as dataset:
         return _Evaluation(dataset, grouped(model, dataset, schema), model, request).run()
 
 
@@ -328,6 +377,8 @@ def evaluate(
     against: Any = None,
     by: Column | Sequence[Column] | None = None,
     amount: Column | None = None,
+    per: Column | None = None,
+    unit: Column | None = None,
     report: PathLike | None = None,
     **options: Unpack[DataKeywords],
 ) -> EvaluateResult:
@@ -351,6 +402,9 @@ def evaluate(
         Columns whose values, or bands of numbers, each get their figures.
     amount
         The column of what is at stake in each row, to count the money that is caught and missed.
+    per, unit
+        "day", "week" or a column, and a column such as a card: the top of the list is then that of each
+        period, and counts those units.
     report
         Where to write the HTML report.
     **options
@@ -363,8 +417,17 @@ def evaluate(
     0.75
     """
     asked = {"metric": metric, "noise": noise, "threshold": threshold, "against": against, "by": by}
-    command = call("metricfit.evaluate", scores=scores, target=target, **asked, amount=amount, **options)
-    settings = DataOptions.of(scores=scores, target=target, **options)
+    command = call(
+        "metricfit.evaluate",
+        scores=scores,
+        target=target,
+        **asked,
+        amount=amount,
+        per=per,
+        unit=unit,
+        **options,
+    )
+    settings = DataOptions.of(scores=scores, target=target, per=per, unit=unit, **options)
     request = Request.of(settings, amount, report, command, **asked)
     with open_dataset(data, request.options) as dataset:
         schema = dataset.table.infer(request.options.roles, features=False)[0]

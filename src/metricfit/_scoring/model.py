@@ -1,11 +1,11 @@
 """The trained model as Python users hold it, with its quick path for a few rows."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +13,29 @@ from typing_extensions import Unpack
 
 from metricfit import _results
 from metricfit._errors import InputError
-from metricfit._execution.dataset import DataOptions, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
 from metricfit._features.encoding import RowEncoder
 from metricfit._features.one_row import NeedsBatchPath
 from metricfit._features.rows import Rows, sparse_block
 from metricfit._files import PathLike, check_outputs, check_standard_output
 from metricfit._findings import raise_warnings, reported
+from metricfit._history.attach import open_with_history
 from metricfit._io import arrow
 from metricfit._io.formats.frames import library
+from metricfit._io.into import into_address, open_table_writer
 from metricfit._io.writer import PREDICTIONS, open_writer
 from metricfit._model.classes import ClassPredictor
 from metricfit._model.file import ModelFile, model_info
 from metricfit._model.predictor import Predictor, importance_from_profile, is_flagged
-from metricfit._options import Column, Noise, ScoringKeywords, with_keywords
+from metricfit._options import Column, DataKeywords, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._scoring.class_health import refuse_for_classes
 from metricfit._scoring.predict import Listing, Predictions
 from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
 from metricfit._types import Array
+
+if TYPE_CHECKING:
+    from metricfit._scoring.live import Live
 
 _log = logging.getLogger("metricfit")
 _MOST_ROWS = 32  # Too few for an alarm of drift, so the quick path need not look for any.
@@ -185,13 +190,18 @@ class Model:
 
     def _scored(self, data: Any, options: ScoringKeywords) -> tuple[Array, Array]:
         """The scores that the calibration takes, and those that rank."""
-        if all(name == "threads" and given in (None, 1) for name, given in options.items()):
+        if not self._file.recipe and all(
+            name == "threads" and given in (None, 1) for name, given in options.items()
+        ):
             with suppress(NeedsBatchPath):
                 return self._few.frame(data)
-        with open_dataset(data, DataOptions.of(**options)) as dataset:
-            predictions = Predictions(self._file, dataset)
-            scores = predictions.scores()
-            _tell(predictions.result())
+        with open_with_history(self._file.recipe, data, DataOptions.of(**options)) as dataset:
+            return self._scores_of(dataset)
+
+    def _scores_of(self, dataset: Dataset) -> tuple[Array, Array]:
+        predictions = Predictions(self._file, dataset)
+        scores = predictions.scores()
+        _tell(predictions.result())
         return scores
 
     @cached_property
@@ -214,6 +224,14 @@ class Model:
         Its errors and warnings are those of a batch. Many threads may call it at once. The first call warms
         the model, and later ones take microseconds.
         """
+        if self._file.recipe:
+            raise InputError(
+                "This model scores a row with its history. Use live, or decision_function with past=."
+            )
+        return self._score_whole_row(row)
+
+    def _score_whole_row(self, row: Mapping[Any, Any]) -> Prediction:
+        """Score a row that has any history columns already."""
         try:
             return self._warm.one(row)
         except NeedsBatchPath:
@@ -222,11 +240,29 @@ class Model:
                     f"score_one takes a mapping from columns to values, not a {type(row).__name__}."
                 ) from None
         predictor = self._file.predictor
-        risk, scores = self._scored(_as_table(row, sparse=predictor.encoding.schema.sparse), {})
+        with open_dataset(
+            _as_table(row, sparse=predictor.encoding.schema.sparse), DataOptions.of()
+        ) as dataset:
+            risk, scores = self._scores_of(dataset)
         if self._many:
             return _of_classes(self._many, predictor.calibration(risk)[0])
         label = predictor.labels[is_flagged(scores.item(), predictor.threshold)]
         return Prediction(scores.item(), predictor.calibration(risk).item(), label)
+
+    @with_keywords(DataKeywords)
+    def live(
+        self, past: Any = None, *, state: PathLike | None = None, **options: Unpack[DataKeywords]
+    ) -> "Live":
+        """The model with the recent events, to score new ones as they come. It needs a fit with `entity`.
+
+        `past` has the events before them, with their labels. `state` names a file that keeps the events
+        through a restart or a kill. Once that holds them, `past` may be left out.
+        """
+        from metricfit._scoring.live import Live
+
+        live = Live(self._file.recipe, self._score_whole_row, past, state, DataOptions.of(**options))
+        self._warm  # noqa: B018
+        return live
 
     @with_keywords(ScoringKeywords)
     def predict_proba(self, data: Any, **options: Unpack[ScoringKeywords]) -> Array:
@@ -259,6 +295,7 @@ class Model:
         adverse: bool = False,
         keep: Column | Sequence[Column] | None = None,
         wording: PathLike | Mapping[Any, str | Mapping[Any, str]] | None = None,
+        into: str | None = None,
         **options: Unpack[ScoringKeywords],
     ) -> pa.Table:
         """An Arrow table with the columns of `predict --explain`: each row's score, and its `top` reasons.
@@ -266,15 +303,38 @@ class Model:
         `data` may also be one row, as `score_one` takes it. With `adverse`, the reasons are only those that
         raised the score. `keep` names columns to copy. `wording` has your own sentences: a file as for
         `--wording`, or a mapping such as `{"age": "Your age", "debt": {"high": "You owe {value}"}}`.
+        `into` names a database's table to write them to as well.
         """
         if isinstance(data, Mapping) and all(isinstance(c, str) or not np.iterable(c) for c in data.values()):
             data = _as_table(data, sparse=self._file.predictor.encoding.schema.sparse)
-        settings = DataOptions.of(**options)
-        listing = Listing.of(self._file, top=None, explain=top, adverse=adverse, keep=keep, wording=wording)
-        with open_dataset(data, settings) as dataset:
-            predictions = Predictions(self._file, dataset, listing)
-            blocks = list(predictions.columns())
-            _tell(predictions.result())
+        return self._listed(
+            data, into, options, top=None, explain=top, adverse=adverse, keep=keep, wording=wording
+        )
+
+    @with_keywords(ScoringKeywords)
+    def queue(
+        self,
+        data: Any,
+        top: str | float | None = None,
+        *,
+        explain: int = 0,
+        keep: Column | Sequence[Column] | None = None,
+        into: str | None = None,
+        **options: Unpack[ScoringKeywords],
+    ) -> pa.Table:
+        """An Arrow table of the `top` rows, as `predict --top` writes them. By default the measure sets it.
+
+        With `per` and `unit`, the model's own or given here, it has each period's highest units, once each.
+        `explain` adds so many reasons. `keep` and `into` are as in `explain`.
+        """
+        top = Listing.size_of_queue(self._file) if top is None else top
+        return self._listed(
+            data, into, options, top=top, explain=explain, adverse=False, keep=keep, wording=None
+        )
+
+    def _listed(self, data: Any, into: str | None, options: ScoringKeywords, **asked: Any) -> pa.Table:
+        blocks: list[dict[str, Any]] = []
+        _tell(write_predictions(self, data, None, blocks.append, into=into, **asked, **options))
         columns = [arrow.verbatim(arrow.concat([block[name] for block in blocks])) for name in blocks[0]]
         return pa.Table.from_arrays(columns, list(blocks[0]))
 
@@ -367,7 +427,7 @@ class Model:
         return Model(adjust_model(self._file, data, threshold, recalibrate, output, settings))
 
     @with_keywords(ScoringKeywords)
-    def export(
+    def export(  # type: ignore[misc]
         self,
         path: PathLike,
         *,
@@ -393,6 +453,11 @@ class Model:
         """
         from metricfit._export.run import export_model
 
+        if self._file.recipe:
+            raise InputError(
+                "No export carries the history columns of --entity. Serve the model with live; or make the "
+                "columns with history --sql, and fit on its output."
+            )
         return export_model(self._file.predictor, path, dialect, table, check, DataOptions.of(**options))
 
     def info(self) -> _results.InfoResult:
@@ -423,7 +488,9 @@ def write_predictions(
     model: Model,
     data: Any,
     output: PathLike | None,
+    take: Callable[[dict[str, Any]], object] | None = None,
     *,
+    into: str | None = None,
     top: str | float | None = None,
     explain: int = 0,
     adverse: bool = False,
@@ -432,18 +499,24 @@ def write_predictions(
     raw: bool = False,
     **options: Unpack[ScoringKeywords],
 ) -> _results.PredictResult:
-    """Write each row's prediction to a file, or without one to standard output."""
-    settings = DataOptions.of(**options)
-    listing = Listing.of(model._file, top=top, explain=explain, adverse=adverse, keep=keep, wording=wording)
-    with open_dataset(data, settings) as dataset:
+    """Write the predictions to a file or to a database's table, or hand them to `take`; or print them."""
+    settings, file = DataOptions.of(**options), model._file
+    listing = Listing.of(
+        file, settings.roles, top=top, explain=explain, adverse=adverse, keep=keep, wording=wording
+    )
+    with open_with_history(file.recipe, data, settings) as dataset, ExitStack() as files:
         check_outputs({PREDICTIONS: output}, dataset.table.files)
-        if output is None:
-            check_standard_output(dataset.table.files)
-        predictions = Predictions(model._file, dataset, listing)
-        with open_writer(output, PREDICTIONS, raw=raw) as writer:
-            for columns in predictions.columns():
-                writer.write(columns)
-        return predictions.result(writer.findings)
+        predictions, writers = Predictions(file, dataset, listing), list[Any]()
+        if output is not None or (into is None and take is None):
+            if output is None:
+                check_standard_output(dataset.table.files)
+            writers.append(files.enter_context(open_writer(output, PREDICTIONS, raw=raw)))
+        if into is not None:
+            writers.append(files.enter_context(open_table_writer(into_address(into, dataset.table.address))))
+        for columns in predictions.columns():
+            for write in filter(None, [take, *(writer.write for writer in writers)]):
+                write(columns)
+        return predictions.result(finding for writer in writers for finding in writer.findings)
 
 
 def _records(data: Any) -> list[Mapping[Any, Any]]:

@@ -7,9 +7,10 @@ from typing import Any, cast
 import numpy as np
 
 from metricfit._errors import listed
-from metricfit._execution.dataset import DataOptions, Dataset, check_options, open_dataset
+from metricfit._execution.dataset import DataOptions, Dataset, check_options
 from metricfit._files import REPORT, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
+from metricfit._history.attach import open_with_history
 from metricfit._io.part import no_rows
 from metricfit._io.schema import Roles, Schema
 from metricfit._model.classes import ClassPredictor
@@ -20,8 +21,10 @@ from metricfit._scoring.class_health import UnlabelledClasses, class_terms
 from metricfit._scoring.drift import bands_in_words
 from metricfit._scoring.health import HealthStatus, Totals, Unlabelled, promised, watching
 from metricfit._scoring.periods import CellSums, Periods
+from metricfit._scoring.queues import CaseCollector
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._types import Array
+from metricfit.metrics._measure import parse_measure
 
 _DRIFT_ROWS, _MOST_CHARTS = 100_000, 9
 _TERMS_AT_ONCE = 2**21
@@ -57,12 +60,15 @@ def monitor_model(
     """Score the rows, and judge them as a whole and period by period."""
     predictor = model.predictor
     schema = _schema(model, options.roles)
+    if "slots" in schema.asked and schema.calendar:
+        options = options.with_roles(time=schema.roles.time)
     classes = len(model.result.get("classes", [0]))
-    with open_dataset(data, options) as dataset:
+    with open_with_history(model.recipe, data, options) as dataset:
         check_outputs({REPORT: report}, dataset.table.files)
         drift = DriftCollector(predictor, _DRIFT_ROWS // min(classes, 5), options.memory)
         sums = _AlertSums(dataset, classes)
-        tally = ScoringPass(schema, predictor, [drift, sums], labelled=False).run(dataset)
+        queues = _queues(model, schema, options.memory)
+        tally = ScoringPass(schema, predictor, [drift, sums, *queues], labelled=False).run(dataset)
         if not drift.rows:
             raise no_rows(dataset.table.parts)
         sample, periods = drift.sample.settled(), _periods(dataset, sums)
@@ -92,6 +98,8 @@ def monitor_model(
     }
     if sample.weight is not None:
         result["weighted"] = True
+    for collector in queues:
+        result["budget"], result["metrics"] = collector.budget(schema), collector.implied()
     if report is not None:
         from metricfit._report.html import write_report
 
@@ -106,7 +114,15 @@ def _schema(model: ModelFile, roles: Roles) -> Schema:
     """A weight or a group that is named now must be there. The model's own are read where they are."""
     schema = model.predictor.schema_with(roles, ids=False, timed=True)
     named = (role for role in ("weight", "group") if role in roles.columns)
-    return watching(model, replace(schema, asked=(*schema.asked, *named)))
+    schema = watching(model, replace(schema, asked=(*schema.asked, *named)))
+    return schema if "classes" in model.result else schema.with_slots()
+
+
+def _queues(model: ModelFile, schema: Schema, memory: int) -> list[CaseCollector]:
+    """What collects each period's queue, if there are any."""
+    if "slots" not in schema.asked:
+        return []
+    return [CaseCollector([parse_measure(model.result["metric"])], memory // 2, labelled=False)]
 
 
 def _periods(dataset: Dataset, sums: CellSums) -> Periods | None:

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from metricfit._errors import InputError, listed, quote
 from metricfit._execution.dataset import Dataset, absent_column_warning, check_options, scan_each
-from metricfit._execution.spill import Spool
 from metricfit._findings import Finding, reported
 from metricfit._io import arrow
 from metricfit._io.part import no_rows
-from metricfit._io.schema import column_names
+from metricfit._io.schema import Roles, column_names
+from metricfit._io.spill import Spool
 from metricfit._io.words import free_name
 from metricfit._model.classes import ClassPredictor
 from metricfit._model.file import ModelFile
@@ -29,10 +29,12 @@ from metricfit._scoring.reasons import Reasons
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
 from metricfit._scoring.wording import Wording, read_wording
 from metricfit._types import Array
-from metricfit.metrics._curve import SLACK
-from metricfit.metrics._measure import check_top, parse_number
+from metricfit.metrics._budget import PERIOD, Cases
+from metricfit.metrics._curve import SLACK, Outcomes
+from metricfit.metrics._measure import check_top, parse_measure, parse_number
+from metricfit.metrics._thresholds import parse_threshold
 
-_DRIFT_ROWS = 2_000
+_DRIFT_ROWS, _EVERY = 2_000, 2**62
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,11 @@ class Listing:
     adverse: bool = False
     keep: tuple[str, ...] = ()
     wording: Wording | None = None
+    queue: bool = False  # Whether the top is that of each period, and lists each unit once.
 
     @classmethod
     def of(
-        cls, model: ModelFile, *, top: Any, explain: int, adverse: bool, keep: Any, wording: Any
+        cls, model: ModelFile, roles: Roles, *, top: Any, explain: int, adverse: bool, keep: Any, wording: Any
     ) -> "Listing":
         """Check the user's options."""
         if not isinstance(explain, int | np.integer) or explain < 0:
@@ -66,7 +69,21 @@ class Listing:
                     f"--top must be a count such as 500, or a share such as 2%, not {quote(top)}."
                 )
             top = check_top(number, "--top")
-        return cls(top, int(explain), adverse, tuple(dict.fromkeys(column_names(keep))), wording)
+        elif roles.has_budget:
+            top = cls.size_of_queue(model)
+        schema, kept = model.predictor.schema_with(roles, timed=True), column_names(keep)
+        if queue := top is not None and schema.roles.has_budget:
+            kept = (*schema.slot_columns.values(), *kept)
+        return cls(top, int(explain), adverse, tuple(dict.fromkeys(kept)), wording, queue)
+
+    @staticmethod
+    def size_of_queue(model: ModelFile) -> int | float:
+        """The top that the model's threshold or measure names."""
+        refuse_for_classes(per="classes" in model.result or None)
+        rule = parse_threshold(model.result["threshold_rule"])
+        if (top := rule.value if rule.kind == "top" else parse_measure(model.result["metric"]).top) is None:
+            raise InputError("A queue needs a length, and the model's measure names none. Give --top.")
+        return top
 
 
 @dataclass
@@ -87,16 +104,33 @@ class _Block:
         """What the list needs of a batch. On a cluster the workers make it, so it is made small here."""
         assert scored.predictor is not None
         batch, rows = scored.batch, scored.rows if listing.explain else None
-        chunk = ScoredChunk(scored.flagged, np.arange(batch.rows), scored.scores, scored.risk, rows=rows)
+        chunk = ScoredChunk(
+            scored.flagged, np.arange(batch.rows), scored.scores, scored.risk, rows=rows, slots=batch.slots
+        )
         block = cls(chunk, batch.rows, batch.ids, batch.kept)
         if listing.top is None:
             return block.explained(scored.predictor, listing)
         return block.highest(listing.top) if isinstance(listing.top, int) else block
 
-    def highest(self, count: int) -> "_Block":
-        """The rows with the highest scores, best first. Ties keep their order."""
-        order = np.argsort(-self.chunk.scores, kind="stable")[:count]
+    def highest(self, count: float) -> "_Block":
+        """The rows with the highest scores, best first. Ties keep their order.
+
+        With slots, they are each unit's highest, period by period, and `count` may be a share of the units.
+        """
+        if (slots := self.chunk.slots) is not None:
+            read = np.flatnonzero(~np.isnan(self.chunk.scores))
+            read = read[self.chunk.position[read].argsort()]
+            cases = Cases.of(Outcomes(self.chunk.y, self.chunk.scores, slots=slots)[read])
+            return self._taken(read[cases.row[cases.listed(count)]] if len(read) else read)
+        order = np.argsort(-self.chunk.scores, kind="stable")[: int(count)]
         return self._taken(order[~np.isnan(self.chunk.scores[order])])
+
+    def by_first_rows(self) -> "_Block":
+        """The same queues, in the order in which they start in the input."""
+        assert self.chunk.slots is not None
+        periods, member = np.unique(self.chunk.slots[:, PERIOD], return_inverse=True)
+        np.minimum.at(first := np.full(len(periods), np.inf), member, self.chunk.position)
+        return self._taken(first[member].argsort(kind="stable"))
 
     def _taken(self, order: Array) -> "_Block":
         ids = None if self.ids is None else arrow.take(self.ids, order)
@@ -152,7 +186,8 @@ class Predictions:
     def __init__(self, model: ModelFile, dataset: Dataset, listing: Listing | None = None) -> None:
         self._model, self._dataset, self._listing = model, dataset, listing or Listing()
         roles = replace(dataset.options.roles, weight=None, group=None)  # Only the model's own are read.
-        schema = watching(model, model.predictor.schema_with(roles, ids=listing is not None))
+        schema = model.predictor.schema_with(roles, ids=listing is not None, timed=self._listing.queue)
+        schema = watching(model, schema.with_slots() if self._listing.queue else schema)
         if listing:
             schema = replace(schema, kept=listing.keep, quoted=listing.explain > 0)
         self._drift = DriftCollector(model.predictor, _DRIFT_ROWS, dataset.options.memory)
@@ -215,13 +250,18 @@ class Predictions:
         """The `top` rows. A share is known only at the end, so until then they wait, on disk if need be."""
         with ExitStack() as files:
             count = top
-            if not isinstance(count, int):
+            if self._listing.queue and not isinstance(top, int):  # Every unit counts towards the share.
+                count = _EVERY
+            elif not isinstance(count, int):
                 waiting = Spool[_Block](self._dataset.options.memory // 4, files)
                 for block in blocks:
                     waiting.append(block)
                 blocks, count = iter(waiting), math.ceil(top * self._drift.rows * (1 - SLACK))
             first = next(blocks).highest(count)
             best = reduce(lambda best, block: best.joined(block).highest(count), blocks, first)
+        if self._listing.queue:
+            best = best.highest(top)
+            best = best if self._pass.schema.calendar else best.by_first_rows()
         return best.explained(self._model.predictor, self._listing)
 
     def _columns(self, block: _Block) -> dict[str, Any]:
@@ -231,6 +271,9 @@ class Predictions:
         columns: dict[str, Any] = {"row": arrow.from_numpy(chunk.position + 1)}
         if block.ids is not None:
             columns[free_name(str(id_name), {*columns, *results}, "_id")] = block.ids
+        if chunk.slots is not None and self._pass.schema.calendar:
+            days = arrow.from_numpy(chunk.slots[:, PERIOD].astype(np.int32)).view(pa.date32())
+            columns[free_name("period", columns, "_day")] = days
         for name in self._listing.keep:
             if name != id_name:
                 columns[free_name(name, {*columns, *results}, "_kept")] = block.cells[name]

@@ -72,7 +72,7 @@ class GroupSample(BoundedSample[ScoredChunk]):
 
     def update(self, scored: ScoredBatch) -> None:
         if (rows := scored.labelled).group is not None:
-            self.add(_GroupedChunk(**vars(replace(rows, risk=None, against=None, time=None))))
+            self.add(_GroupedChunk(**vars(replace(rows, risk=None, against=None, time=None, slots=None))))
 
     def merge(self, other: Any) -> None:
         self._row_share = min(self._row_share, other._row_share)

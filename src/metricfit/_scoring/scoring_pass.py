@@ -24,6 +24,7 @@ from metricfit._io.source import ReadStats
 from metricfit._model.predictor import Predictor, is_flagged
 from metricfit._sampling import C, ClassSample, ParallelArrays, mixed, uniform
 from metricfit._types import Array
+from metricfit.metrics._budget import with_wholes
 from metricfit.metrics._curve import Outcomes
 
 HUGE = 100.0  # Times the largest amount in training.
@@ -47,6 +48,7 @@ class ScoredChunk(ParallelArrays):
     rows: Rows | None = None
     label: Array | None = None  # As in a batch, for a sample that does not go by label.
     classes: Array | None = None  # As in a batch.
+    slots: Array | None = None  # As in a batch.
 
     @property
     def priority(self) -> Array:
@@ -72,7 +74,8 @@ class ScoredChunk(ParallelArrays):
     def outcomes(self, thinning: Array | None = None) -> Outcomes:
         """The rows to measure, with weights that undo a sample's `thinning`."""
         weight = thinning if self.weight is None else self.weight * (1.0 if thinning is None else thinning)
-        return Outcomes(self.y, self.scores, weight, self.group, self.amount)
+        slots = None if self.slots is None else with_wholes(self.slots, weight)
+        return Outcomes(self.y, self.scores, weight, self.group, self.amount, slots)
 
 
 class BoundedSample(ClassSample[C]):
@@ -141,9 +144,8 @@ class ScoredBatch:
         batch, risk = self.batch, None if self.risk is self.scores else self.risk
         assert batch.y is not None
         roles = batch.against, batch.weight, batch.group, batch.amount, batch.time
-        return ScoredChunk(batch.y == 1, batch.positions, self.scores, risk, *roles, classes=batch.classes)[
-            self.measured
-        ]
+        rows = ScoredChunk(batch.y == 1, batch.positions, self.scores, risk, *roles)
+        return replace(rows, classes=batch.classes, slots=batch.slots)[self.measured]
 
     @cached_property
     def weight(self) -> Array | None:
@@ -154,7 +156,8 @@ class ScoredBatch:
     def unlabelled(self, **columns: Any) -> ScoredChunk:
         """Every row, as of one class, with its weight and any further columns."""
         nothing = np.zeros(self.batch.rows, bool)
-        return ScoredChunk(nothing, self.batch.positions, self.scores, weight=self.weight, **columns)
+        rows = ScoredChunk(nothing, self.batch.positions, self.scores, weight=self.weight, **columns)
+        return replace(rows, slots=self.batch.slots)
 
 
 class Collector(Protocol):

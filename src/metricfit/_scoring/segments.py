@@ -12,7 +12,6 @@ import numpy as np
 from metricfit._errors import quote
 from metricfit._execution.dataset import Dataset, scan
 from metricfit._execution.scan import Accumulator
-from metricfit._execution.spill import Keyed
 from metricfit._findings import Finding
 from metricfit._forecast.amounts import has_no_money, without_money
 from metricfit._forecast.forecast import Forecast
@@ -21,6 +20,7 @@ from metricfit._io.infer import infer_apart
 from metricfit._io.part import read_prefix
 from metricfit._io.schema import Batch, DateRule, NumberRule, Roles, Schema
 from metricfit._io.source import ReadStats
+from metricfit._io.spill import Keyed
 from metricfit._model.predictor import is_flagged
 from metricfit._results import Interval, SegmentGap, SegmentResult
 from metricfit._sampling import mixed, uniform

@@ -121,7 +121,7 @@ class Verdict:
         pairs: dict[str, tuple[Interval, bool, Interval, Callable[[Any], str]]] = {}
         for key, figure in delivered["metrics"].items():
             resized = parse_measure(key).is_count and abs(rows / result["rows"] - 1) > _SAME_SIZE
-            if key in result["metrics"] and not resized:
+            if key in result["metrics"] and (not resized or "budget" in result):
                 pairs[key] = *standard(result, "metrics", key), figure, partial(measured, key)
         at = delivered["at_threshold"]
         for name, words in _PROMISED_AT_THRESHOLD.items():

@@ -391,9 +391,10 @@ class Outcomes:
     weight: Array | None = None
     group: Array | None = None
     amount: Array | None = None
+    slots: Array | None = None  # With --per or --unit. `_budget.py` reads them.
 
     def __getitem__(self, index: slice | Array) -> "Outcomes":
-        columns = (self.y, self.scores, self.weight, self.group, self.amount)
+        columns = (self.y, self.scores, self.weight, self.group, self.amount, self.slots)
         return Outcomes(*(None if column is None else column[index] for column in columns))  # type: ignore[arg-type]
 
     @property

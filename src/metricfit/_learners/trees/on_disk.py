@@ -10,8 +10,8 @@ import numpy as np
 
 from metricfit._data.full import RowAccumulator
 from metricfit._data.sample import LabelledRows
-from metricfit._execution.spill import Spool
 from metricfit._features.rows import Rows
+from metricfit._io.spill import Spool
 from metricfit._learners.trees.bins import Bins
 from metricfit._learners.trees.forest import Forest
 from metricfit._learners.trees.scorer import tree_matrix

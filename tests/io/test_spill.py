@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from metricfit._execution import spill
+from metricfit._io import spill
 
 
 @pytest.mark.parametrize("distinct", [1, 7, 10**9])
