@@ -32,6 +32,7 @@ nav:
       - files.md
       - training.md
       - codes.md
+      - events.md
       - history.md
       - large-data.md
   - Can I trust it?:

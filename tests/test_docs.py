@@ -81,6 +81,13 @@ def test_the_year_runs_and_goes_as_it_is_told(tmp_path):
         assert words in shown
 
 
+@pytest.mark.skipif(shutil.which("bash") is None, reason="needs bash")
+def test_fraud_and_churn_run_from_a_database(tmp_path):
+    subprocess.run([sys.executable, "-c", blocks(DOCS / "events.md", "python")[0]], cwd=tmp_path, check=True)
+    shown = run_commands(DOCS / "events.md", tmp_path)
+    assert "Status: ok" in shown and "Wrote the predictions to calls" in shown
+
+
 def test_commands_in_the_manual_use_real_flags():
     commands = build().commands
     for page in PAGES:

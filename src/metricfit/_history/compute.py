@@ -140,7 +140,12 @@ def _sorted(blocks: list[Events], entity: int) -> Events:
         return Events(np.empty((0, 0)), np.empty((0, entity + 1), np.int64), *np.empty((2, 0), np.int64))
     events = Events.join(blocks)
     blocks.clear()
-    return events[np.lexsort((events.times, events.keys[:, entity]))]
+    # By time, and then by a small number for the key, since NumPy sorts those by radix.
+    order, ranks = (
+        events.times.argsort(kind="stable"),
+        np.unique(events.keys[:, entity], return_inverse=True)[1],
+    )
+    return events[order[ranks.astype(np.min_scalar_type(ranks.max()))[order].argsort(kind="stable")]]
 
 
 def _ready(job: Job, aggregator: Aggregator, events: Events, entity: int) -> tuple[Array, Array]:

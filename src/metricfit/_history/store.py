@@ -76,7 +76,7 @@ class EventStore:
             run("CREATE TABLE about (layout, start)")
             run("INSERT INTO about VALUES (?, NULL)", [layout])
             run(
-                "CREATE TABLE events (change INTEGER PRIMARY KEY AUTOINCREMENT, first, id, "
+                "CREATE TABLE events (change INTEGER PRIMARY KEY, first, id, "
                 f"time, label, amount, {self._keys})"
             )
         if run("PRAGMA application_id").fetchone()[0] != _APPLICATION:
@@ -94,6 +94,7 @@ class EventStore:
         with suppress(sqlite3.OperationalError):  # Another process is doing the same.
             run("PRAGMA journal_mode = WAL")
         run("PRAGMA synchronous = NORMAL")
+        run("PRAGMA cache_size = -65536")  # In KB.
 
     def close(self) -> None:
         with self._lock:
@@ -186,6 +187,7 @@ class EventStore:
     def _expire(self, clock: float) -> None:
         if (start := self._start_at(clock)) > self.start:
             self._log.execute("UPDATE about SET start = ?", [start])
+            # The latest change stays, as it is no earlier than the clock. So no number is used twice.
             self._log.execute("DELETE FROM events WHERE time < ?", [start])
 
     def relabel(self, column: str, value: int, label: float) -> bool:

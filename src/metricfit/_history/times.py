@@ -50,7 +50,7 @@ class TimeScale:
 
     def ticks(self, times: Array) -> Array:
         if self.dated:
-            return np.round(times * MICROSECONDS)
+            return np.rint(times * MICROSECONDS)
         return times.astype(np.float32).astype(str).astype(float) if self.narrow else times
 
     def earliest(self, times: Any, window: Window, delay: float = 0.0, sign: int = 1) -> Any:

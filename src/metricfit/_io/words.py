@@ -90,6 +90,8 @@ def id_of(cell: str, declared: Collection[str]) -> str:
 
     17.0 is the ID 17, since pandas writes it so in any file that has a blank one.
     """
+    if not declared and cell.isascii() and cell.isalnum() and not cell.isalpha():  # Most are so plain.
+        return cell
     cell = cell.strip(" ")
     return "" if is_missing(cell, declared) else cell[:-2] if _FLOAT_ID.fullmatch(cell) else cell
 

@@ -139,8 +139,8 @@ def _queues(result: Result) -> list[str]:
     if not (budget := result.get("budget")):
         return []
     per, unit = budget["per"], budget["unit"]
-    each = "" if per is None else f" of each {per if per in ('day', 'week') else quote(per)}"
-    listed = "rows" if unit is None else f"values of {quote(unit)}"
+    each = "one queue" if per is None else f"a queue for each {per if per in ('day', 'week') else quote(per)}"
+    once = "" if unit is None else f" that lists each {quote(unit)} once"
     how = (
         "the probabilities imply"
         if is_monitor(result)
@@ -149,7 +149,7 @@ def _queues(result: Result) -> list[str]:
         else "these rows have"
     )
     return [
-        f"In the queue{each}, of the highest {listed}, {how} {key} {measured(key, figure)}."
+        f"With {each}{once}, {how} {key} {measured(key, figure)}."
         for key, figure in result["metrics"].items()
         if parse_measure(key).top
     ]

@@ -36,22 +36,27 @@ class _AlertSums(CellSums):
     def __init__(self, dataset: Dataset, classes: int) -> None:
         super().__init__(classes * len(Totals._fields))
         self._starts = np.array([piece.start for piece in dataset.pieces])
+        self._timed = dataset.options.roles.time is not None  # --per may have the times read too.
 
     def place(self, times: Array | None, positions: Array) -> Array:
         """Each row's time, or else the number of its file."""
-        return self._starts.searchsorted(positions, "right") - 1.0 if times is None else times
+        return (
+            times
+            if self._timed and times is not None
+            else self._starts.searchsorted(positions, "right") - 1.0
+        )
 
     def update(self, scored: ScoredBatch) -> None:
         batch, places = scored.batch, self.place(scored.batch.time, scored.batch.positions)
         if not isinstance(predictor := scored.predictor, ClassPredictor):
             terms = Totals.terms(scored.scores, scored.flagged, scored.probability, scored.weight)
-            self.add(places, terms, dated=batch.dated)
+            self.add(places, terms, dated=batch.dated and self._timed)
             return
         for at in np.array_split(np.arange(batch.rows), 1 + batch.rows * len(self.total) // _TERMS_AT_ONCE):
             terms = class_terms(
                 predictor, scored.risk[at], None if scored.weight is None else scored.weight[at]
             )
-            self.add(places[at], terms, dated=batch.dated)
+            self.add(places[at], terms, dated=batch.dated and self._timed)
 
 
 def monitor_model(
@@ -60,8 +65,6 @@ def monitor_model(
     """Score the rows, and judge them as a whole and period by period."""
     predictor = model.predictor
     schema = _schema(model, options.roles)
-    if "slots" in schema.asked and schema.calendar:
-        options = options.with_roles(time=schema.roles.time)
     classes = len(model.result.get("classes", [0]))
     with open_with_history(model.recipe, data, options) as dataset:
         check_outputs({REPORT: report}, dataset.table.files)

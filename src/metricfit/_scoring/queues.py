@@ -10,7 +10,7 @@ from metricfit._results import Budget, Interval
 from metricfit._scoring.scoring_pass import ScoredBatch
 from metricfit.metrics._budget import Cases, periods_in, spread_reach
 from metricfit.metrics._curve import Outcomes, ratio
-from metricfit.metrics._intervals import Estimate
+from metricfit.metrics._intervals import Estimate, Z
 from metricfit.metrics._measure import Measure
 
 _CASE_BYTES, _FEWEST_CASES = 200, 100_000
@@ -71,7 +71,8 @@ class CaseCollector:
         for measure in (measure for measure in self._measures if measure.kind == "prec" and measure.top):
             expected = np.bincount(cases.member, cases.row * cases.chances(measure.top or 1))
             values = ratio(expected, cases.budgets(measure.top or 1))
-            mean, reach = float(values.mean()), spread_reach(values, np.ones(len(values)))
+            mean, listed = float(values.mean()), cases.budgets(measure.top or 1).sum()
+            reach = max(spread_reach(values, np.ones(len(values))), Z * np.sqrt(mean * (1 - mean) / listed))
             figures[measure.key] = Estimate(mean, max(mean - reach, 0), min(mean + reach, 1)).as_dict()
         return figures
 
