@@ -90,6 +90,7 @@ nav:
           - api/index.md
           - api/metricfit.md
           - api/model.md
+          - api/live.md
           - api/audit.md
           - api/metrics.md
           - api/noise.md

@@ -1,9 +1,10 @@
-"""Test AUC and time of the default `fit` on TabArena's tables: trained on folds 1 and 2, tested on fold 0."""
+"""TabArena's tables, trained on folds 1 and 2 and tested on fold 0: our place among the published methods."""
 
 import argparse
 import json
 import time
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,33 +13,65 @@ import metricfit
 from benchmarks import data, tables
 
 FOLDER = data.FOLDER.parent / "arena"
+NEVER_TUNED_ON = ("coil2000_insurance_policies", "HR_Analytics_Job_Change_of_Data_Scientists")
 
 
-def measure(name: str, facts: dict, seed: int) -> tuple[float, float]:
-    """The test AUC, and the CPU seconds that `fit` took on one thread."""
-    frame = pd.read_csv(FOLDER / f"{name}.csv.gz", low_memory=False)
-    tested, target = frame.pop("fold") == 0, facts["target"]
-    types = dict.fromkeys(facts["categorical"], "category")
-    start = time.process_time()
-    model = metricfit.fit(
-        frame[~tested], target=target, positive=facts["positive"], types=types, threads=1, seed=seed
+def about() -> dict[str, Any]:
+    return json.loads((FOLDER / "tables.json").read_text())
+
+
+def load(name: str) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
+    """The training rows, the test rows, and what every method is told of the columns."""
+    frame, facts = pd.read_csv(FOLDER / f"{name}.csv.gz", low_memory=False), about()[name]
+    tested, types = frame.pop("fold") == 0, dict.fromkeys(facts["categorical"], "category")
+    return (
+        frame[~tested],
+        frame[tested],
+        {"target": facts["target"], "positive": facts["positive"], "types": types},
     )
-    seconds, test = time.process_time() - start, frame[tested]
-    return metricfit.metrics.auc(test[target] == facts["positive"], model.decision_function(test)), seconds
+
+
+def measure(name: str, effort: str, seed: int) -> tuple[float, float]:
+    """The test AUC, and the CPU seconds that `fit` took on one thread."""
+    train, test, roles = load(name)
+    start = time.process_time()
+    model = metricfit.fit(train, **roles, effort=effort, threads=1, seed=seed)
+    seconds = time.process_time() - start
+    return metricfit.metrics.auc(
+        test[roles["target"]] == roles["positive"], model.decision_function(test)
+    ), seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--effort", default="normal")
+    given = parser.parse_args()
     warnings.simplefilter("ignore", metricfit.DataWarning)
-    about, means = json.loads((FOLDER / "tables.json").read_text()), []
-    measure("churn", about["churn"], 0)  # It loads the kernels.
-    tables.header(["Table", "AUC", "Seconds"])
-    for name, facts in about.items():
-        means.append(np.mean([measure(name, facts, seed) for seed in seeds], axis=0))
-        tables.row([name, *means[-1]])
-    tables.row(["Mean", *np.mean(means, axis=0)])
+    published = pd.read_csv(FOLDER / "published.csv")
+    aucs, seconds = (
+        published.pivot(index="method", columns="dataset", values=v).dropna()
+        for v in ("auc", "train_seconds")
+    )
+    measure("churn", given.effort, 0)  # It loads the kernels.
+    tables.header(["Table", "AUC", "Seconds", "Published methods ahead", "The best of them"])
+    ours = []
+    for name in about():
+        ours.append(np.mean([measure(name, given.effort, seed) for seed in range(given.seeds)], axis=0))
+        tables.row(
+            [name, ours[-1][0], f"{ours[-1][1]:.1f}", int((aucs[name] > ours[-1][0]).sum()), aucs[name].max()]
+        )
+    means, (auc, _), median = (
+        aucs.mean(axis=1).sort_values(ascending=False),
+        np.mean(ours, axis=0),
+        np.median(ours, axis=0)[1],
+    )
+    tables.row(
+        ["Mean, and median", auc, f"{median:.1f}", f"{(means > auc).sum()} of {len(means)}", means.max()]
+    )
+    tables.header(["Method", "Mean AUC", "Median seconds"])
+    for method, mean in means.items():
+        tables.row([method, mean, f"{seconds.loc[method].median():,.0f}" if method in seconds.index else ""])
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from metricfit._audit.workflow import Audit
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "api"
 
-_RESULTS = (metricfit.Model, Audit)
+_RESULTS = (metricfit.Model, metricfit.Live, Audit)
 _MARK = "<!-- Written by `python -m scripts.api_reference`. Edit the docstrings, not this page. -->\n"
 _OPENING = """\
 # Python API
@@ -27,7 +27,7 @@ These names are public, and all others are private. `help(name)` adds an example
   They are typed, and `help` and editors list them by name.
 - Estimators follow scikit-learn's rules. `classes_[1]` is positive unless `pos_label` says otherwise, and
   `predict` is `decision_function > 0`. Only their constructors are listed here.
-- `fit` and `load` return a `Model`, and `audit` returns an `Audit`.
+- `fit` and `load` return a `Model`, `Model.live` a `Live`, and `audit` returns an `Audit`.
 - Bad input raises `metricfit.InputError`, a `ValueError`. What changes how far a result can be trusted is a
   `metricfit.DataWarning`, and one of the result's [findings](../findings.md).
 """

@@ -83,6 +83,26 @@ def codes(rows: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame({"till": till, "shop": [f"café {n}" for n in shop], "outcome": outcome})
 
 
+def paired(rows: int, seed: int) -> pd.DataFrame:
+    """Two nearly equal numbers, whose difference tells the outcome."""
+    first, gap = np.random.default_rng(seed).normal(size=(2, rows)).round(2)
+    return pd.DataFrame({"due": first, "paid": first + gap / 100, "outcome": abs(gap) > 1})
+
+
+def events(folder: Path) -> None:
+    """A model with history columns, a live state of its past, later events, and their scores."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"tx": range(620), "day": np.arange(620) // 10, "card": rng.integers(30, size=620)})
+    rows["amount"] = (rows["card"] + 1) * np.where(fraud := rng.random(620) < 0.3, 3, 1)
+    past, later = rows.assign(fraud=1 * fraud)[:600], rows[600:]
+    roles: dict[str, Any] = {"target": "fraud", "id": "tx", "time": "day", "entity": "card", "label_delay": 1}
+    model = metricfit.fit(past, **roles, window=8, model="linear")
+    folder.mkdir()
+    model.save(folder / "model.mfit")
+    model.live(past, state=folder / "live.sqlite").close()
+    later.assign(score=model.decision_function(later, past=past)).to_csv(folder / "later.csv", index=False)
+
+
 def state_folder(folder: Path) -> None:
     """A folder whose sample has dropped rows, with weights and people; a new file; and what they give."""
 
@@ -141,6 +161,7 @@ def main() -> None:
         sys.exit(f"{FOLDER} exists. Raise FORMAT_VERSION first.")
     FOLDER.mkdir(parents=True)
     state_folder(FOLDER.with_name(f"state-{FORMAT_VERSION}"))
+    events(FOLDER / "events")
     new = table(SCORED_ROWS, 1)
     new.loc[0, ["shop", "amount"]] = "never seen", 1e9
     new.to_csv(FOLDER / "rows.csv", index=False)
@@ -152,7 +173,7 @@ def main() -> None:
     }
     cases = {
         family: (metricfit.fit(table(80, 0), model=family, **roles), "rows.csv")
-        for family in ("additive", "kernel", "trees", "knn")
+        for family in ("additive", "kernel", "trees", "forest", "knn")
     }
     for family in ("scorecard", "rules"):
         cases[family] = metricfit.fit(table(400, 0), model=family, **roles), "rows.csv"
@@ -175,6 +196,8 @@ def main() -> None:
         trees, "_models_to_try", lambda *_: [params.rough_params(1500)]
     ):  # To keep the file small.
         cases["codes"] = metricfit.fit(codes(1500, 0), target="outcome", model="trees"), path.name
+        cases["derived"] = metricfit.fit(paired(1500, 0), target="outcome", model="trees"), "paired.csv"
+    paired(SCORED_ROWS, 1).to_csv(FOLDER / "paired.csv", index=False)
     codes(SCORED_ROWS, 1).to_csv(path, index=False)
     expected = record(cases | many_cases())
     (FOLDER / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

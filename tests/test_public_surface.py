@@ -91,7 +91,8 @@ def test_data_options():
     flags = {parameter.name for parameter in build().commands["evaluate"].params}
     for function in (metricfit.fit, metricfit.audit, metricfit.evaluate, *methods):
         parameters = inspect.signature(function).parameters
-        assert set(metricfit.Model.predict.data_options) <= parameters.keys() & flags
+        of_models = {"past", "events"} if function is metricfit.evaluate else set()
+        assert set(metricfit.Model.predict.data_options) - of_models <= parameters.keys() & flags
         assert all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values())
         assert (
             DataOptions.of(**{name: parameters[name].default for name in function.data_options})

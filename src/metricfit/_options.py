@@ -148,7 +148,7 @@ _BY_HEADING = {
         "model": Option(
             str,
             "FAMILY",
-            "linear, additive, kernel, trees, knn or network; or, to fit on a card, scorecard or rules. "
+            "linear, additive, kernel, trees, forest, knn or network; or, for a card, scorecard or rules. "
             "Default: auto, which compares and blends families.",
         ),
         "max_items": Option(int, "N", "The most conditions of a scorecard, or rules. Default: 8, or 5."),

@@ -186,7 +186,7 @@ def test_markup_and_control_characters_are_shown_as_text(cli, noisy):
         ("fit DATA --target fruad -o m", 'Did you mean "fraud"'),
         ("fit DATA --target channel --metric auc -o m", "--positive"),
         ("fit DATA --target fraud -o m --metric brier", "pauc@"),
-        ("fit DATA --target fraud -o m --model forest", "trees"),
+        ("fit DATA --target fraud -o m --model jungle", "trees"),
         ("fit DATA --target fraud -o m --memory lots", "--memory"),
         ("fit DATA --target fraud -o m --threads 0", "--threads"),
         ("fit DATA --target fraud -o m --noise 0.6,0.5", "sum"),

@@ -25,6 +25,7 @@ FUNCTIONS = [
     ("adjust", metricfit.Model.adjust),
     ("check-loss", consistency.check_loss),
 ]
+OF_EVENTS = {"past", "events", "per", "unit"}
 ONLY_IN_THE_SHELL = {"as_json", "fail"}
 
 
@@ -37,12 +38,12 @@ def test_each_flag_is_a_keyword_and_each_keyword_a_flag(command, function):
     parameters = inspect.signature(function).parameters.values()
     keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
     if any(p.kind is p.VAR_KEYWORD for p in parameters):
-        keywords |= DATA_OPTIONS.keys()
+        keywords |= _options.ScoringKeywords.__annotations__.keys()
     # Two functions take their output by position. Most accept `scores`, where few commands have a use for it.
-    assert flags(command) - keywords - ONLY_IN_THE_SHELL <= (
-        {"output"} if command in ("predict", "export") else set()
-    )
-    assert keywords - flags(command) <= {"scores"}
+    excused = {"output"} if command in ("predict", "export") else set()
+    excused |= {"past", "events"} if function is metricfit.evaluate else set()  # Only a model has history.
+    assert flags(command) - keywords - ONLY_IN_THE_SHELL <= excused
+    assert keywords - flags(command) <= {"scores", *(OF_EVENTS if command == "export" else ())}
 
 
 def test_each_record_is_the_flag_of_some_command():
@@ -51,7 +52,7 @@ def test_each_record_is_the_flag_of_some_command():
 
 
 def test_the_typed_keywords_are_the_tables_data_options():
-    assert _options.ScoringKeywords.__annotations__.keys() == {*DATA_OPTIONS, "scores"}
+    assert _options.ScoringKeywords.__annotations__.keys() == {*DATA_OPTIONS, "scores", *OF_EVENTS}
     with pytest.raises(TypeError, match='no option "amount"'):
         DataOptions.of(amount="price")
 

@@ -173,7 +173,7 @@ KILLED_IN_PYTHON = """
 import os, signal, metricfit
 
 def events():
-    while len(os.listdir("tmp")) + len(os.listdir("out")) < 2:  # The database, and the draft.
+    while not os.listdir("out"):  # The draft. The rows that wait are in files without a name.
         yield {"t": list(range(20_000)), "card": ["a"] * 20_000}
     if not os.fork():
         signal.raise_signal(signal.SIGTERM)
@@ -191,7 +191,7 @@ def test_a_signal_ends_a_python_program_as_usual_and_leaves_no_rows(tmp_path):
     (tmp_path / "tmp").mkdir(), (tmp_path / "out").mkdir()
     program, variables = [sys.executable, "-c", KILLED_IN_PYTHON], {"TMPDIR": str(tmp_path / "tmp")}
     result = run(command=program, env=variables, cwd=tmp_path, preexec_fn=heed_signals)
-    assert (result.returncode, result.stdout.split()) == (-signal.SIGHUP, ["True", "2"]), result.stderr
+    assert (result.returncode, result.stdout.split()) == (-signal.SIGHUP, ["True", "1"]), result.stderr
     assert not list(tmp_path.glob("*/*"))
 
 

@@ -1,11 +1,13 @@
 """`Model.live`, against the scores of a batch."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -166,3 +168,11 @@ def test_bad_input_is_refused_and_nothing_is_recorded(tmp_path):
             with pytest.raises(InputError):
                 live.score(bad)
         assert len(live) == held
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parents[1].glob("fixtures/format-*/events")))
+def test_the_model_and_the_state_of_each_release_open(folder, tmp_path):
+    later = pd.read_csv(folder / "later.csv")
+    state = shutil.copy(folder / "live.sqlite", tmp_path)
+    with metricfit.load(folder / "model.mfit").live(state=state) as live:
+        assert_same(scored(live, later.drop(columns="score")), later["score"])

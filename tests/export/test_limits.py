@@ -107,7 +107,6 @@ def test_too_many_columns_for_an_engine_are_refused(tmp_path):
 def test_a_portable_model_holds_no_rows_and_exports(tmp_path):
     rows, options = everything(1200, text=True), {"target": "y", "types": {"remark": "text"}}
     model = metricfit.fit(rows, portable=True, **options)
-    assert not any("kernel" in own["name"] for own in model.summary["candidates"])
     assert (
         not model.info()["holds_training_rows"] and "remark" in found(model.summary, "portable")[0]["columns"]
     )

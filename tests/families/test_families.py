@@ -36,9 +36,7 @@ def test_a_saved_model_scores_as_before(models, family, tmp_path):
     np.testing.assert_array_equal(loaded.decision_function(FRESH), model.decision_function(FRESH))
     np.testing.assert_array_equal(loaded.predict_proba(FRESH), model.predict_proba(FRESH))
     assert loaded.summary == model.summary
-    assert loaded.info()["holds_training_rows"] == any(
-        f in model.summary["chosen"] for f in ("kernel", "knn")
-    )
+    assert loaded.info()["holds_training_rows"] == ("knn" in model.summary["chosen"])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -63,8 +61,10 @@ def test_contributions_and_base_add_up_to_the_score(models, family, tmp_path):
 
 def test_auto_lists_every_family_that_holds_no_rows_with_its_score_and_time(models):
     candidates = {c["name"]: c for c in models["auto"].summary["candidates"]}
-    assert {"linear logistic", "linear exact", "additive logistic"} < set(candidates)
-    assert not any("kernel" in name or "knn" in name for name in candidates)
+    assert {"linear logistic", "linear exact", "additive logistic", "kernel exact", "forest"} < set(
+        candidates
+    )
+    assert not any("knn" in name for name in candidates)
     assert all(0.6 < c["value"] < 1 and c["seconds"] >= 0 for c in candidates.values())
     assert sum(c["weight"] for c in candidates.values()) == pytest.approx(1)
 

@@ -67,4 +67,4 @@ def test_with_three_groups_the_landmarks_come_from_a_fold_that_has_rows(seed, tm
     frame = gaussian(8000, columns=2).assign(site=np.arange(8000) % 3)
     model = linear(frame, model="kernel", solver="exact", group="site", memory="100KB", seed=seed)
     model.save(tmp_path / "m.mfit")
-    assert metricfit.load(tmp_path / "m.mfit").info()["holds_training_rows"]
+    assert "landmarks" in metricfit.load(tmp_path / "m.mfit").info()["parts"][0]

@@ -66,7 +66,8 @@ def test_it_learns_xor_and_a_shorter_run_repeats_the_start():
     assert all(a.dtype == np.float32 and np.array_equal(a, b) for a, b in zip(early, again))
 
 
-def test_row_weights_set_the_odds():
+def test_row_weights_set_the_odds(monkeypatch):
+    monkeypatch.setattr("metricfit._learners.network._DROPOUT", 0.0)  # It moves the odds a little.
     X, y = np.float32([[-1], [-1], [1], [1]]), np.array([True, False, True, False])
     *_, layers = train_network(X, y, np.array([1.0, 30, 2, 10]), log_loss(y), PLAN, 0)
     np.testing.assert_allclose(forward(layers, X[1:3]), np.log([1 / 30, 2 / 10]), atol=0.1)

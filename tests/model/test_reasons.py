@@ -154,5 +154,5 @@ def test_a_model_of_the_first_release_explains_itself(name):
 
 
 def test_a_file_that_holds_rows_says_so():
-    assert found(fitted("kernel"), "holds-rows") and found(fitted("knn"), "holds-rows")
+    assert not found(fitted("kernel"), "holds-rows") and found(fitted("knn"), "holds-rows")
     assert not found(fitted("trees"), "holds-rows")

@@ -107,7 +107,8 @@ def test_no_figure_comes_from_a_row_that_its_model_trained_on(learner, rows, gro
 @pytest.mark.expects("few-rows")
 @pytest.mark.parametrize("family", ["kernel", "knn", "trees"])
 @pytest.mark.parametrize(("rows", "groups"), [(500, 0), (7000, 0), (7000, 3)])
-def test_no_held_out_row_is_a_landmark_a_neighbour_or_in_a_leaf(family, rows, groups):
+def test_no_held_out_row_is_a_landmark_a_neighbour_or_in_a_leaf(family, rows, groups, monkeypatch):
+    monkeypatch.setattr("metricfit._features.design._AVERAGED", 1)  # So that a landmark shows its row.
     frame = gaussian(rows, columns=2).assign(**({"g": np.arange(rows) % groups} if groups else {}))
     options = {"model": family, "solver": "exact" if family == "kernel" else "auto", "memory": "10kB"}
     trials, training, _ = searches_of(frame, **options, **({"group": "g"} if groups else {}))

@@ -184,11 +184,3 @@ def test_growth_that_is_taken_up_again_is_unbroken_growth(objective):
     )
     assert resumed.rounds == whole.rounds
     assert_allclose(resumed.held_out_scores, whole.held_out_scores, atol=1e-5)
-
-
-def test_bags_are_the_mean_of_models_with_their_own_seeds():
-    problem = TreeRows(*table(500), None, [3])
-    bagged = grow(replace(PLAIN, bags=2), problem, seed=1, rounds=8).forest().score(problem.X)
-    each = [grow(PLAIN, problem, seed=seed, rounds=8).forest().score(problem.X) for seed in (1, 7920)]
-    assert not np.allclose(*each)
-    assert_allclose(bagged, np.mean(each, axis=0))

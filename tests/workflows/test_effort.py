@@ -23,8 +23,9 @@ def aims(model):
     return {c["name"]: c["trained_for"] for c in model.summary["candidates"]}
 
 
-def test_each_family_aims_at_a_measure_of_the_top_and_says_so():
-    aimed = aims(metricfit.fit(mixed(600), target="y", metric="prec@20"))
+def test_at_the_best_effort_each_family_aims_at_a_measure_of_the_top_and_says_so():
+    aimed = aims(metricfit.fit(mixed(600), target="y", metric="prec@20", effort="best"))
+    assert "prec@20" not in aims(metricfit.fit(mixed(600), target="y", metric="prec@20")).values()
     for name in ("additive smooth", "focused large trees", "focused randomised trees"):
         assert aimed[name] == "prec@20"
     assert (aimed["boosted trees"], aimed["linear exact"]) == ("log loss", "auc")
@@ -45,13 +46,13 @@ def test_the_smooth_solver_keeps_a_kernels_few_close_rows():
 @pytest.fixture
 def rounds(monkeypatch):
     """The rounds boosted so far. Each takes a hundredth of a second, and nothing else takes any time."""
-    count, boost = [0], grow._Bagged.boost
+    count, boost = [0], grow._InMemory.boost
 
     def counted(self, *step):
         count[0] += 1
         boost(self, *step)
 
-    monkeypatch.setattr(grow._Bagged, "boost", counted)
+    monkeypatch.setattr(grow._InMemory, "boost", counted)
     for clock in ("monotonic", "perf_counter"):
         monkeypatch.setattr(time, clock, lambda: 1 + count[0] / 100)
     return count

@@ -15,7 +15,7 @@ from tests.tables import gaussian, linear, noted
     [
         ({"solver": "stamp"}, "Valid solvers: auto, exact"),
         ({"solver": "exact", "model": "trees"}, "linear, additive, kernel"),
-        ({"model": "forest"}, "Valid values: auto, linear"),
+        ({"model": "jungle"}, "Valid values: auto, linear"),
         ({"metric": "prec@999"}, "needs at least 999 rows"),
         ({"memory": "lots"}, "--memory must be a size"),
         ({"threads": 0}, "--threads must be"),

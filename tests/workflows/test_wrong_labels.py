@@ -144,7 +144,9 @@ def test_with_every_row_verified_the_model_is_that_of_the_true_labels(options):
     assert model.threshold == true.threshold
     assert model.predict_proba(clean) == pytest.approx(true.predict_proba(clean))
     assert model.summary["positives"] == noisy["y"].sum()
-    assert model.summary["checked"]["metrics"]["auc"]["value"] == true.summary["metrics"]["auc"]["value"]
+    # A backtest's forecast is for the next period, and the verified rows' figures are of those rows.
+    verified, forecast = model.summary["checked"]["metrics"]["auc"], true.summary["metrics"]["auc"]
+    assert verified["value"] == pytest.approx(forecast["value"], abs=0.01 * ("time" in options))
 
 
 @pytest.mark.expects("noise-depends-on-row")
@@ -221,19 +223,21 @@ def test_a_verdict_on_a_blank_label_trains_and_says_nothing_of_the_rates():
     assert (audit.summary["expected_wrong"], len(audit.queue)) == ((labelled["y"] != labelled["v"]).sum(), 0)
 
 
-def reviewed(rows=4000):
+def reviewed(rows=4000, seed=0):
     clean = gaussian(rows, gap=1)
     table = flipped(clean)
-    queue = metricfit.audit(table, target="y", noise=RATES, review=rows // 5).queue.to_pandas()
+    queue = metricfit.audit(table, target="y", noise=RATES, review=rows // 5, seed=seed).queue.to_pandas()
     queue.index = queue["row"] - 1
     return table.join(queue.assign(v=clean["y"])[["v", "chance", "p_wrong"]]), clean
 
 
 def test_a_queue_of_suspects_does_not_flatter_the_candidates():
-    table, clean = reviewed()
-    model = linear(table, checked="v", checked_chance="chance", metric="ap")
-    true = average_precision_score(clean["y"], model.decision_function(clean))
-    assert max(c["value"] for c in model.summary["candidates"]) == pytest.approx(true, abs=0.08)
+    errors = []
+    for table, clean in (reviewed(seed=seed) for seed in range(4)):  # One queue's error is about 0.05.
+        model = linear(table, checked="v", checked_chance="chance", metric="ap")
+        true = average_precision_score(clean["y"], model.decision_function(clean))
+        errors.append(max(c["value"] for c in model.summary["candidates"]) - true)
+    assert abs(np.mean(errors)) < 0.06
 
 
 @pytest.mark.expects("checked-not-random", "noise-unproven", "noise-upper-bound")

@@ -120,7 +120,7 @@ def _edge(tail: Array, median: float) -> float:
 
 # Up to this many columns a design is dense, and its class moments are kept for every row.
 DENSE_LIMIT = 1024
-_MOST_LANDMARKS = 512
+_MOST_LANDMARKS, _AVERAGED = 512, 5
 
 MISSING, CATEGORY, SPARSE = 1, 2, 3
 
@@ -312,18 +312,25 @@ class Landmarks(Saved):
 
     points: Array
     gamma: float
+    are_rows: bool = False  # Formats 1 and 2 held training rows. Now each point is a mean of several.
 
     @classmethod
     def learn(cls, design: Design, rows: Rows, y: Array, seed: int) -> "Landmarks":
-        """Draw up to half of the landmarks from the rarer class."""
-        rng = np.random.default_rng(seed)
-        count = min(_MOST_LANDMARKS, max(len(y) // 2, 2))
+        """Each is the mean of a few neighbouring rows of one class. Up to half are of the rarer class.
+
+        There are fewer of them than rows, so the rows cannot be solved for.
+        """
+        rng, means = np.random.default_rng(seed), list[Array]()
         rare, common = sorted((rng.permutation(np.flatnonzero(y == c)) for c in (True, False)), key=len)
-        rare = rare[: count // 2]
-        points = design.matrix(rows[np.concatenate([rare, common[: count - len(rare)]])])
-        # Two landmarks at the mean squared distance, twice the total variance, have closeness exp(-2).
-        points = points.clip(-FARTHEST, FARTHEST)
-        return cls(points, 1 / max(float(points.var(axis=0, dtype=float).sum()), 1e-6))
+        for drawn in (rare, common) if len(rare) >= _AVERAGED else (np.concatenate([rare, common]),):
+            X = design.matrix(rows[drawn]).clip(-FARTHEST, FARTHEST)
+            count = min(_MOST_LANDMARKS - len(means[0]) if means else _MOST_LANDMARKS // 2, len(X) // 2)
+            nearness = 2 * X[:count] @ X.T - np.einsum("ij,ij->i", X, X)
+            nearest = np.argpartition(nearness, -min(_AVERAGED, len(X)), axis=1)[:, -_AVERAGED:]
+            means.append(X[np.unique(np.sort(nearest), axis=0)].mean(axis=1))
+        points = np.concatenate(means)
+        # Two rows at the mean squared distance, twice the total variance, have closeness exp(-1).
+        return cls(points, 0.5 / max(float(X.var(axis=0, dtype=float).sum()), 1e-6))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -393,7 +400,8 @@ class Basis(Saved):
             raise ValueError("a ramp has no column or no width")
         if (saved := state["landmarks"]) is not None:
             points = saved_array(saved["points"], np.float32, None, design.width, largest=1e19)
-            basis.landmarks = Landmarks(points.clip(-FARTHEST, FARTHEST), saved_as(saved["gamma"], _Gamma))
+            gamma, are_rows = saved_as(saved["gamma"], _Gamma), saved_as(saved.get("are_rows", True), bool)
+            basis.landmarks = Landmarks(points.clip(-FARTHEST, FARTHEST), gamma, are_rows)
         if basis.width > design.width and not design.dense:
             raise ValueError("a sparse design has ramps or landmarks")
         return basis

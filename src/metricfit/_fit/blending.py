@@ -269,6 +269,8 @@ def _pruned(shares: Array) -> Array:
 
 def _challenged(shares: Array, scores: Array, criterion: Criterion) -> Array:
     """Move to one candidate, or half way to it, where the user's measure clearly prefers that."""
+    if criterion.measure == AUC and not criterion.flips:  # The likelihood judges that better.
+        return shares
     alone = np.eye(len(shares))
     best = max([shares, *alone, *(shares + alone) / 2], key=lambda rival: criterion.value(rival @ scores))
     needed = _CONVINCING_WITH_FLIPS if criterion.flips else _CONVINCING

@@ -23,11 +23,13 @@ from metricfit._fit.config import FitConfig
 from metricfit._fit.history_choice import idle_history
 from metricfit._fit.probe import Probe, z_of_gain
 from metricfit._fit.read import Sample
+from metricfit._fit.screen import find_derived
 from metricfit._fit.splits import SplitPlan
 from metricfit._fit.survey import Structure
 from metricfit._fit.timeline import FEWEST_WINDOWS, Timeline, windows
 from metricfit._learners.training_set import FeaturePlan, TrainingSet
 from metricfit._runtime import OutOfTime, within
+from metricfit._sampling import Split
 from metricfit._types import Array
 
 _CONVINCING = 2.0  # Standard errors.
@@ -52,7 +54,35 @@ def plan_features(
         delay = structure.timeline.delay if structure.timeline else 0.0
         with within(config.limit.for_training / 4), suppress(OutOfTime):
             plan = _with_target_encoder(plan, codes, sample, splits, full, delay, config)
+    if config.families.derives and not sample.classes:
+        with within(config.limit.for_training / 4), suppress(OutOfTime):
+            plan = _with_derived(plan, codes.idle if codes else [], splits, config)
     return replace(plan, findings=[*findings, *plan.findings])
+
+
+def _with_derived(plan: FeaturePlan, idle: list[str], splits: SplitPlan, config: FitConfig) -> FeaturePlan:
+    """Add the derived features that hold on a split. The rows of --validation have no part in that.
+
+    A category that is `idle` alone may still be a number's group, or part of a cross. Then it is kept.
+    """
+    dropped = plan.encoding.dropped
+
+    def keeping(codes: set[int]) -> ColumnMask:
+        return replace(dropped, codes=tuple(at for at in dropped.codes if at not in codes))
+
+    rows, split = splits.rows.masked(keeping({*plan.encoding.dropping(idle).codes})), splits.splits[0]
+    split = Split.without(rows.folds_to_spare()[:1], rows.fold) if split.apart else split
+    derived = find_derived(plan, rows, split, config.families.rough_fits().usual, config.options.seed)
+    titles = [feature.describe(plan.encoding) for feature in derived]
+    message = f"Offered to the trees too, since held-out rows gain from them: {listed(titles, 4)}."
+    findings = [Finding.info("derived-features", message)] if derived else []
+    used = {level.slot for feature in derived for level in feature.levels if level.edges is None}
+    return replace(
+        plan,
+        encoding=replace(plan.encoding, dropped=keeping(used)),
+        derived=derived,
+        findings=[*plan.findings, *findings],
+    )
 
 
 def columns_to_drop(
@@ -165,7 +195,7 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
     for at, parts in enumerate(doubted):
         gains = []
         for window, draw in enumerate(draws):
-            gains.append(z_of_gain(losses(window, None) - losses(window, at), draw.test.weight))
+            gains.append(z_of_gain(losses(window, None) - losses(window, at), draw.test))
             if parts.outgrown and gains[-1] <= 0:
                 break
         kept = sum(gains) >= 0

@@ -34,7 +34,7 @@ def idle_history(
     def gain(group: int, without: frozenset[int]) -> float:
         """What a group adds to a model that lacks some others."""
         each = zip(losses(without | {group}), losses(without - {group}), draws)
-        return sum(z_of_gain(a - b, draw.test.weight) for a, b, draw in each) / math.sqrt(len(draws))
+        return sum(z_of_gain(a - b, draw.test) for a, b, draw in each) / math.sqrt(len(draws))
 
     every, idle = frozenset(range(len(groups))), frozenset[int]()
     for group in sorted(every) if draws else ():

@@ -129,8 +129,8 @@ def fit(
         For many classes, the cost of each prediction for each true class: a file, a pandas frame with the
         true classes for its index, or a mapping such as `{"ok": {"ok": 0, "card": 1, ...}, ...}`.
     model
-        "auto" compares and blends the families. Or one of "linear", "additive", "kernel", "trees", "knn",
-        "network". For a model that fits on a card, "scorecard" or "rules".
+        "auto" compares and blends the families. Or one of "linear", "additive", "kernel", "trees",
+        "forest", "knn", "network". For a model that fits on a card, "scorecard" or "rules".
     max_items
         The most conditions of a scorecard, 8 by default; or the most rules, 5 by default.
     solver

@@ -16,10 +16,11 @@ _SCORED_ROWS = 20_000
 _FEWEST_OF_A_CLASS = 10  # With fewer on either side of a split, a probe tells nothing.
 
 
-def z_of_gain(gains: Array, weight: Array | None) -> float:
-    """The mean gain, in standard errors."""
-    weight = np.ones(len(gains)) if weight is None else weight
-    error = float(np.linalg.norm(weight * (gains - np.average(gains, weights=weight))))
+def z_of_gain(gains: Array, rows: LabelledRows) -> float:
+    """The mean of the rows' gains, in standard errors. The rows of a group count as one."""
+    weight = np.ones(len(gains)) if rows.weight is None else rows.weight
+    member = np.arange(len(gains)) if rows.group is None else np.unique(rows.group, return_inverse=True)[1]
+    error = float(np.linalg.norm(np.bincount(member, weight * (gains - np.average(gains, weights=weight)))))
     return float(weight @ gains) / error if error else 0.0
 
 

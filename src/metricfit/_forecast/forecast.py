@@ -215,10 +215,7 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     if request.expected:
         held = held.by_amount(request.expected, calibration)
         rates = request.find_rates(held) if rates and rates.verified else rates
-    if (slots := held.labels.slots) is not None and request.given_rule:
-        ranked = Outcomes(held.labels.y, held.scores, held.labels.weight, slots=slots)
-        request = request._replace(rule=for_units(request.given_rule, Cases.of(ranked), ranked.curve))
-    threshold = set_threshold(held, request.rule, request.rule_text, rates)
+    threshold = set_threshold(held, rule := _rule_for(held, request), request.rule_text, rates)
 
     labels, cut, unsampled = held.labels, threshold.value, held.unsampled
     rows = Outcomes(
@@ -229,12 +226,7 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
     curve = unsampled.joined(rows.y, rows.scores) if unsampled else rows.curve
     findings = check_amounts(request.amounts.column, curve) if request.amounts else []
     counts = np.bincount(rows.y, minlength=2) + (unsampled.counts if unsampled else 0)
-    of_refit = held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
-    trends = {} if held.times is None else slight_trends(rows, cut, held.times)
-    widen = {
-        key: of_refit * factor + trends.get(AUC.key if key in request.measures else key, 0.0)
-        for key, factor in _widening(held, rows, cut, counts, request).items()
-    }
+    widen, ungrouped = _widening(held, rows, curve, cut, counts, request)
     windows = _windows(past, replace(rows, weight=past.labels.given_weight), cut, request)
     return ModelForecast(
         curve,
@@ -242,7 +234,7 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         request.measures,
         widen,
         request.seed,
-        threshold.rule_with_ties or request.rule,
+        threshold.rule_with_ties or rule,
         rates.trusted if rates else NO_NOISE,
         rates,
         [figures for figures, _ in windows],
@@ -256,22 +248,38 @@ def make_forecast(held: HeldOutPredictions, request: ForecastRequest) -> ModelFo
         rows=rows,
         counts=counts,
         risk=past.curve(past.cross_fitted) if request.expected else curve,
-        ungrouped_widen=of_refit + trends.get(AUC.key, 0.0),
+        ungrouped_widen=ungrouped,
         window_curves=[curve for _, curve in windows],
         findings=findings + threshold.findings,
         noise_findings=(rates.findings if rates else []) + threshold.noise_effect,
     )
 
 
+def _rule_for(held: HeldOutPredictions, request: ForecastRequest) -> Rule:
+    if (slots := held.labels.slots) is None or request.given_rule is None:
+        return request.rule
+    ranked = Outcomes(held.labels.y, held.scores, held.labels.weight, slots=slots)
+    return for_units(request.given_rule, Cases.of(ranked), ranked.curve)
+
+
 def _widening(
-    held: HeldOutPredictions, rows: Outcomes, cut: float, counts: Array, request: ForecastRequest
-) -> dict[str, float]:
-    """The factor on each standard error for groups and rescaling. `rows` are a sample of `counts` rows."""
+    held: HeldOutPredictions,
+    rows: Outcomes,
+    curve: Curve,
+    cut: float,
+    counts: Array,
+    request: ForecastRequest,
+) -> tuple[dict[str, float], float]:
+    """The factor on each standard error, and `ungrouped_widen`. `rows` are a sample of `counts` rows."""
     sampled = (np.bincount(rows.y, minlength=2) / counts).min()
+    of_refit = held.widen * (_cross_validation_widening(curve, held.rare_share) if held.refitted else 1.0)
     effects = design_effects(request.measures, rows, cut, request.seed)
-    widen = {key: full_design_effect(effect, sampled) for key, effect in effects.items()}
+    widen = {key: of_refit * full_design_effect(effect, sampled) for key, effect in effects.items()}
     widen["flagged"] *= _RESCALED_WIDENING if held.refitted else 1.0
-    return widen
+    trends = {} if held.times is None else slight_trends(rows, cut, held.times)
+    for key in widen:
+        widen[key] += trends.get(AUC.key if key in request.measures else key, 0.0)
+    return widen, of_refit + trends.get(AUC.key, 0.0)
 
 
 def figures_of(rows: Outcomes, cut: float, measures: Mapping[str, Measure], seed: int) -> PartResult:

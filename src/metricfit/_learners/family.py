@@ -87,6 +87,11 @@ class Task:
     max_items: int | None = None  # Of a card.
     one_of_many: bool = False  # Whether it is a class among many, which needs probabilities, and soon.
 
+    @property
+    def aims(self) -> bool:
+        """Whether to try losses for the top of the list. In a rich blend they rarely repay their time."""
+        return self.alone or self.effort is Effort.BEST
+
 
 class Family(ABC):
     """A kind of model. Every family gets the sample of the rows, and asks for whatever more it needs."""
@@ -99,9 +104,9 @@ class Family(ABC):
     fewest_rows: ClassVar[int] = 10
     has_points: ClassVar[bool] = False  # Whether the report lists its model as a table of points.
     is_card: ClassVar[bool] = False  # Whether its models are `Card`s, which are never part of a blend.
-    holds_rows: ClassVar[bool] = (
-        False  # Whether its models hold training rows, so that `auto` never tries it.
-    )
+    # Whether its models hold training rows, so that `auto` never tries it.
+    holds_rows: ClassVar[bool] = False
+    takes_derived: ClassVar[bool] = False  # Whether its candidates use `FeaturePlan.derived`.
     portable: ClassVar[bool] = False  # Whether every export carries its models, and they hold no rows.
     keeps_monotone: ClassVar[bool] = False  # Whether its candidates heed `TrainingSet.monotone`.
 

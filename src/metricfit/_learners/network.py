@@ -1,7 +1,8 @@
 """Small multilayer perceptrons: their solver, their scorer and their family.
 
 They are trained in float32 on any gradient in their scores. A layer is one array: a row of weights for each
-input, then a row of biases.
+input, then a row of biases. From RealMLP (Holzmüller, Grinsztajn and Steinwart 2024) come dropout, and a
+scale for each input. That is learned much faster than the weights, so a network can ignore idle columns.
 """
 
 import math
@@ -29,7 +30,8 @@ from metricfit._types import Array, State
 BatchGradient = Callable[[Array, Array, Array, int], Array]
 
 WIDEST_TURNED = 400  # Past this many inputs, turning a layer's gradient costs more than the batch does.
-_RATE, _WARM_UP = 0.01, 32
+_RATE, _SCALE_RATE, _WARM_UP = 0.01, 0.15, 32
+_DROPOUT = 0.15
 _MEAN_RATE, _SQUARE_RATE = 0.1, 0.01
 _AVERAGING = 8  # Step t counts about as t to this power, so the average is of the last tenth of the steps.
 _NOISE_ROWS = 2048
@@ -44,8 +46,16 @@ class NetworkPlan:
     noise: float  # Added to the inputs, in standard deviations of each.
 
 
-def forward(layers: Sequence[Array], X: Array, trace: list[tuple[Array, Array]] | None = None) -> Array:
-    """The scores, in the precision of `X`. `trace` gets each hidden layer's outputs and their slopes."""
+def forward(
+    layers: Sequence[Array],
+    X: Array,
+    trace: list[tuple[Array, Array]] | None = None,
+    kept: Sequence[Array] = (),
+) -> Array:
+    """The scores, in the precision of `X`. `trace` gets each hidden layer's outputs and their slopes.
+
+    In training, `kept` has a factor for each of those outputs, which is 0 for the ones that are dropped.
+    """
     for layer in layers[:-1]:
         X = X @ layer[:-1]
         X += layer[-1]
@@ -54,7 +64,9 @@ def forward(layers: Sequence[Array], X: Array, trace: list[tuple[Array, Array]] 
         gate *= 0.5
         X *= gate
         if trace is not None:
-            trace.append((X, gate + 2 * X * (1 - gate)))
+            slope, factor = gate + 2 * X * (1 - gate), kept[len(trace)][:, : X.shape[1]] if kept else 1
+            X *= factor
+            trace.append((X, slope * factor))
     return X @ layers[-1][:-1, 0] + layers[-1][-1, 0]
 
 
@@ -86,7 +98,8 @@ def _adam(gradient: Array, mean: Array, square: Array, rate: float) -> None:
 class _Optimiser:
     """Adam for one layer, along the principal axes of its gradients, which undoes correlated inputs."""
 
-    def __init__(self, layer: Array) -> None:
+    def __init__(self, layer: Array, rate: float = _RATE) -> None:
+        self.rate = rate
         self.layer, self.mean, self.square = layer, np.zeros_like(layer), np.zeros_like(layer)
         self.turns = len(layer) <= WIDEST_TURNED + 1 and layer.shape[1] > 1
         self.axes = np.eye(len(layer) if self.turns else 0, dtype=np.float32)
@@ -98,7 +111,7 @@ class _Optimiser:
             gradient = self.axes.T @ gradient
         warmth = min(step / _WARM_UP, 1)
         unbiased = math.sqrt(1 - (1 - _SQUARE_RATE) ** step) / (1 - (1 - _MEAN_RATE) ** step)
-        _adam(gradient.ravel(), self.mean.ravel(), self.square.ravel(), _RATE * warmth * unbiased)
+        _adam(gradient.ravel(), self.mean.ravel(), self.square.ravel(), self.rate * warmth * unbiased)
         self.layer[:-1] *= 1 - warmth * decay
         self.layer -= self.axes @ gradient if self.turns else gradient
 
@@ -148,7 +161,10 @@ def train_network(
     ]
     layers[-1][:-1], layers[-1][-1] = 0, math.log(share / (1 - share))
     optimisers, averages = [_Optimiser(layer) for layer in layers], [layer.copy() for layer in layers]
+    scales = _Optimiser(np.ones((len(layers[0]), 1), np.float32), _SCALE_RATE)
     # Fresh noise for every batch would cost as much as the first layer.
+    keeps = rng.random((_NOISE_ROWS + plan.batch, max(plan.hidden)), np.float32) >= _DROPOUT
+    factors = keeps / np.float32(1 - _DROPOUT)
     noise = rng.standard_normal((_NOISE_ROWS + plan.batch, X.shape[1]), np.float32)
     noise *= plan.noise * np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
 
@@ -158,11 +174,19 @@ def train_network(
         batch = X.take(drawn, axis=0)
         batch += noise[rng.integers(_NOISE_ROWS) :][: plan.batch]
         trace: list[tuple[Array, Array]] = []
-        scores = forward(layers, batch, trace).astype(float)
+        scaled = [layers[0] * scales.layer, *layers[1:]]
+        kept = [factors[start:][: plan.batch] for start in rng.integers(_NOISE_ROWS, size=len(plan.hidden))]
+        scores = forward(scaled, batch, trace, kept).astype(float)
         in_scores = gradient(scores, drawn, weights, step).astype(np.float32)
-        for optimiser, average, slope in zip(optimisers, averages, backward(layers, batch, trace, in_scores)):
+        slopes = backward(scaled, batch, trace, in_scores)
+        of_scales = np.einsum("ij,ij->i", slopes[0], layers[0])[:, None]
+        of_scales[-1] = 0  # The biases have no scale.
+        slopes[0] *= scales.layer
+        for average, layer in zip(averages, scaled):
+            average += (_AVERAGING + 1) / (_AVERAGING + step) * (layer - average)
+        scales.update(of_scales, step, 2 * plan.decay)
+        for optimiser, slope in zip(optimisers, slopes):
             optimiser.update(slope, step, plan.decay)
-            average += (_AVERAGING + 1) / (_AVERAGING + step) * (optimiser.layer - average)
         if step in plan.checkpoints:
             yield [average.copy() for average in averages]
 
@@ -248,6 +272,7 @@ class NetworkScorer(Scorer):
 
 _RAMPS_FROM = 500  # With fewer rows of a class, ramps fit noise.
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 40, 256, 4096
+_WIDEST_IN_AUTO = 1_500  # On more inputs it takes most of the time, and adds little.
 _CHECKPOINTS, _PATIENCE = 11, 3
 # The measure's gradient can cost as much as the rest of a step, so only some steps add it.
 _MEASURE_FROM, _MEASURE_EVERY, _MEASURE_WEIGHT = 32, 4, 2.0
@@ -279,7 +304,8 @@ class NetworkCandidate(Candidate):
     def __init__(self, name: str, training: TrainingSet, *, corrected: bool = False) -> None:
         super().__init__(name, training)
         self._corrected = corrected
-        self.trained_for = self.trained_for if corrected else training.measure_key
+        self._aimed = training.aimed is not None and not corrected
+        self.trained_for = training.measure_key if self._aimed else self.trained_for
         design, rare = training.narrow_design, int(training.data.counts().min())
         ramps = Ramps.learn(design, training.data.rows) if rare >= _RAMPS_FROM else Ramps()
         self._basis = Basis(design, ramps)
@@ -318,7 +344,7 @@ class NetworkCandidate(Candidate):
             if flips:
                 return flips[drawn].derivatives(scores, y, weight)[0]
             total = log_loss(scores, y, weight)[0]
-            if step > _MEASURE_FROM and step % _MEASURE_EVERY == 0:
+            if self._aimed and step > _MEASURE_FROM and step % _MEASURE_EVERY == 0:
                 total += _MEASURE_WEIGHT * derivatives(self.training.measure, scores, y, weight)[0]
             return total
 
@@ -333,6 +359,8 @@ class NetworkFamily(Family):
     fewest_rows = 50
 
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
+        if not task.alone and training.design.width > _WIDEST_IN_AUTO:
+            return []
         candidates: list[Candidate] = [NetworkCandidate(self.name, training)]
         if training.noise:
             candidates.append(NetworkCandidate(corrected_name(self.name), training, corrected=True))

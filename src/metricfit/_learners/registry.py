@@ -9,12 +9,13 @@ from metricfit._data.sample import LabelledRows
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._findings import Finding
 from metricfit._learners.cards.family import RuleFamily, ScorecardFamily
-from metricfit._learners.family import Candidate, Family, Task
+from metricfit._learners.family import Candidate, Effort, Family, Task
 from metricfit._learners.linear.family import AdditiveFamily, KernelFamily, LinearFamily
 from metricfit._learners.neighbors.family import NeighborFamily
 from metricfit._learners.network import NetworkFamily
 from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import TrainingSet
+from metricfit._learners.trees.deep import ForestFamily
 from metricfit._learners.trees.family import TreeFamily
 
 # The simplest first.
@@ -23,6 +24,7 @@ FAMILIES: list[Family] = [
     AdditiveFamily(),
     KernelFamily(),
     TreeFamily(),
+    ForestFamily(),
     NeighborFamily(),
     NetworkFamily(),
     ScorecardFamily(),
@@ -115,6 +117,14 @@ class Families:
     def cheap(self) -> bool:
         """Whether fitting all of them on every fold costs little."""
         return all(family.cheap for family in self.members)
+
+    @property
+    def derives(self) -> bool:
+        """Whether to look for derived features. They cannot keep a constraint."""
+        task = self.task
+        return (
+            task.effort >= Effort.NORMAL and not task.monotone and any(f.takes_derived for f in self.members)
+        )
 
     @property
     def is_card(self) -> bool:

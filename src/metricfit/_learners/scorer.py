@@ -42,7 +42,7 @@ class Scorer(Saved, ABC):
 
     _classes: ClassVar[dict[str, type["Scorer"]]] = {}
     kind: ClassVar[str]
-    joins: ClassVar[bool] = False  # Whether a blend makes one part of all those of its kind, by `joined`.
+    joins: str | None = None  # A blend makes one part, by `joined`, of those that have the same.
     is_card: ClassVar[bool] = False  # Whether it is a `Card`, whose scores are whole points.
     tables: Sequence[ValueTable] = ()  # The target encodings that it reads.
     rows_held: int = 0  # How many training rows it holds.

@@ -12,6 +12,7 @@ from metricfit._data.moments import FoldMoments
 from metricfit._data.sample import LabelledRows
 from metricfit._data.target_encoder import TargetEncoder
 from metricfit._execution.scan import Ask
+from metricfit._features.derived import Derived, widened
 from metricfit._features.design import DENSE_LIMIT, Design, Scaling, commonest, count_keys
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
@@ -92,6 +93,18 @@ class LabelNoise:
         return replace(rows, weight=factor if rows.weight is None else factor * rows.weight)
 
 
+def with_derived(derived: Sequence[Derived], rows: LabelledRows) -> tuple[list[Derived], LabelledRows]:
+    """Learn the features' tables, and add them to the rows. A row's cross knows no label of its fold."""
+    fitted, cells = [feature.fitted(rows.rows, rows.y, rows.weight) for feature in derived], []
+    for feature in fitted:
+        cells.append(feature(rows.rows))
+        for fold in np.unique(rows.fold) if feature.operation == "cross" else ():
+            inside = rows.fold == fold
+            weight = ~inside * (1.0 if rows.weight is None else rows.weight)
+            cells[-1][inside] = feature.fitted(rows.rows, rows.y, weight)(rows.rows)[inside]
+    return fitted, replace(rows, rows=widened(rows.rows, fitted, cells))
+
+
 class Disk(NamedTuple):
     """Every row of the table, as `RowsOnDisk`."""
 
@@ -115,6 +128,7 @@ class FeaturePlan:
     # By number: 1 if the score may only rise, or -1.
     monotone: Mapping[int, int] = field(default_factory=dict)
     target_encoder: TargetEncoder | None = None
+    derived: Sequence[Derived] = ()  # Without their tables, which each fit learns.
     findings: Sequence[Finding] = ()
 
 

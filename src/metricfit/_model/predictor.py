@@ -32,10 +32,11 @@ class Blend:
 
     @classmethod
     def of(cls, parts: Sequence[Scorer]) -> "Blend":
-        """The blend of these parts, with those of each kind that `joins` made into one."""
+        """The blend of these parts, with those that join made into one."""
         apart = [part for part in parts if not part.joins]
-        kinds = dict.fromkeys(type(part) for part in parts if part.joins)
-        return cls(apart + [kind.joined([part for part in parts if type(part) is kind]) for kind in kinds])
+        keys = dict.fromkeys(part.joins for part in parts if part.joins)
+        alike = ([part for part in parts if part.joins == key] for key in keys)
+        return cls(apart + [each[0].joined(each) for each in alike])
 
     @property
     def value_tables(self) -> list[ValueTable]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +20,7 @@ from metricfit._history.recipe import Recipe
 from metricfit._history.store import EventStore
 from metricfit._history.times import TimeSpan
 from metricfit._io import arrow, labels
-
-if TYPE_CHECKING:
-    from metricfit._scoring.model import Prediction
+from metricfit._scoring.predict import Prediction
 
 
 class _OneEvent:
@@ -85,7 +83,7 @@ class Live:
     def __init__(
         self,
         recipe: Recipe | None,
-        score: Callable[[Mapping[Any, Any]], "Prediction"],
+        score: Callable[[Mapping[Any, Any]], Prediction],
         past: Any,
         state: PathLike | None,
         options: DataOptions,
@@ -127,7 +125,7 @@ class Live:
             store.columns([span.last, 0.0, 0.0, *[1.0] * source.format.entities])
         return span
 
-    def score(self, event: Mapping[Any, Any]) -> "Prediction":
+    def score(self, event: Mapping[Any, Any]) -> Prediction:
         """Score an `event` as `score_one` would, with its history; and then record it.
 
         An ID that is recorded already is scored again at its own time, and not counted twice.

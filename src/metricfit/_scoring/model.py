@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ from metricfit._model.predictor import Predictor, importance_from_profile, is_fl
 from metricfit._options import Column, DataKeywords, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._scoring.class_health import refuse_for_classes
-from metricfit._scoring.predict import Listing, Predictions
+from metricfit._scoring.predict import Listing, Prediction, Predictions
 from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
 from metricfit._types import Array
 
@@ -39,14 +39,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("metricfit")
 _MOST_ROWS = 32  # Too few for an alarm of drift, so the quick path need not look for any.
-
-
-class Prediction(NamedTuple):
-    """With many classes, `score` and `probability` are dicts by class. With many labels, all three are."""
-
-    score: Any
-    probability: Any
-    prediction: Any
 
 
 def _of_classes(predictor: ClassPredictor, chances: Array) -> Prediction:

@@ -63,8 +63,7 @@ def monitor_model(
     model: ModelFile, data: Any, options: DataOptions, report: PathLike | None, command: str
 ) -> MonitorResult:
     """Score the rows, and judge them as a whole and period by period."""
-    predictor = model.predictor
-    schema = _schema(model, options.roles)
+    predictor, schema = model.predictor, _schema(model, options.roles)
     classes = len(model.result.get("classes", [0]))
     with open_with_history(model.recipe, data, options) as dataset:
         check_outputs({REPORT: report}, dataset.table.files)
@@ -104,11 +103,8 @@ def monitor_model(
     for collector in queues:
         result["budget"], result["metrics"] = collector.budget(schema), collector.implied()
     if report is not None:
-        from metricfit._report.html import write_report
-
         content = Content("monitor", result, dataset.table.name, command=command)
-        healths = [health, *period_health.values()]
-        write_report(content if classes > 1 else _with_charts(content, rows, healths), report)
+        _write_report(content, rows, [health, *period_health.values()], report)
     raise_warnings(result)
     return result
 
@@ -201,6 +197,12 @@ def _check_latest_file(dataset: Dataset, sums: CellSums) -> list[Finding]:
         return []
     message = f"There are too few rows to judge in the latest file, {parts[-1].name}: {rows:,}."
     return [Finding.warning("few-rows", message)]
+
+
+def _write_report(content: Content, rows: Unlabelled, statuses: list[HealthStatus], path: PathLike) -> None:
+    from metricfit._report.html import write_report
+
+    write_report(content if "classes" in content.result else _with_charts(content, rows, statuses), path)
 
 
 def _with_charts(content: Content, rows: Unlabelled, statuses: list[HealthStatus]) -> Content:

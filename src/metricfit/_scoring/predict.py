@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,14 @@ from metricfit.metrics._measure import check_top, parse_measure, parse_number
 from metricfit.metrics._thresholds import parse_threshold
 
 _DRIFT_ROWS, _EVERY = 2_000, 2**62
+
+
+class Prediction(NamedTuple):
+    """With many classes, `score` and `probability` are dicts by class. With many labels, all three are."""
+
+    score: Any
+    probability: Any
+    prediction: Any
 
 
 @dataclass(frozen=True)

@@ -100,8 +100,8 @@ class LinearCandidate(SimpleCandidate):
         return moments.basis, with_signs(solve, moments.basis.signs(self.training.features.monotone))
 
     def _from_rows(self, split: Split) -> tuple[Basis, LinearFit]:
-        training, basis, shared = self.training, self._basis, not self._family.holds_rows
-        # Each split learns its own landmarks: a held-out row that was one would score unlike a fresh row.
+        training, basis, shared = self.training, self._basis, not self._family.has_landmarks
+        # Each split learns its own landmarks: a held-out row that shaped one would score unlike a fresh row.
         if basis is None or not shared:
             basis = self._basis = self._family.basis(training, self._task, split)
         if self._solver == "exact" and moments_fit(basis, training.memory):
@@ -117,7 +117,7 @@ class LinearCandidate(SimpleCandidate):
     def _solve(self, X: Matrix, rows: LabelledRows, split: Split) -> LinearFit:
         solver, first, measure, seed = self._solver, self._first, self.training.measure, self.training.seed
         if solver == "logistic":
-            start = None if self._family.holds_rows else first
+            start = None if self._family.has_landmarks else first
             flips = self.training.noise.flips(rows, split) if self._corrected else None
             return fit_logistic(
                 X, rows.y, rows.weight, alpha=first.alpha if first else "auto", start=start, flips=flips
@@ -126,7 +126,7 @@ class LinearCandidate(SimpleCandidate):
             alpha = first.alpha if first and solver == "exact" else "auto"
             return fit_auc(X, rows.y, rows.weight, solver=solver, alpha=alpha, seed=seed)
         # Closeness to a landmark is near 0 for most rows, and the few that are close are no outliers.
-        keep_outliers = self._family.holds_rows
+        keep_outliers = self._family.has_landmarks
         return fit_top(
             X, rows.y, rows.weight, measure=measure, solver=solver, seed=seed, keep_outliers=keep_outliers
         )
@@ -248,6 +248,7 @@ class BasisFamily(Family):
 
     # Whether the ridge is searched for again on all the rows. On a wide basis that search is dear.
     narrow: ClassVar[bool] = False
+    has_landmarks: ClassVar[bool] = False
     # Beside trees, which gain most from more rows, it trains on at most this many.
     rows_in_auto: ClassVar[int]
 
@@ -259,7 +260,7 @@ class BasisFamily(Family):
 
     def _beside_others(self, training: TrainingSet, task: Task, usual: str) -> list[Candidate]:
         """Its candidates in `auto`: one solver, and for the top of the list one that aims at it."""
-        aimed = self.solvers(task.measure)[:1] if training.aimed else ()
+        aimed = self.solvers(task.measure)[:1] if training.aimed and task.aims else ()
         plain = [LinearCandidate(self, training, task, solver) for solver in (usual, *aimed)]
         return [*plain, *self._corrected(training, task)]
 
@@ -271,7 +272,7 @@ class BasisFamily(Family):
     def _solvers_to_try(self, task: Task) -> list[str]:
         if (task.effort <= Effort.QUICK or task.one_of_many) and task.solver == "auto":
             return ["logistic"]
-        usual = ["logistic", "exact", self.solvers(task.measure)[0]]
+        usual = ["logistic", "exact", *self.solvers(task.measure)[: task.aims]]
         return list(dict.fromkeys(usual)) if task.solver == "auto" else [task.solver]
 
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
@@ -285,7 +286,7 @@ class BasisFamily(Family):
     def _reach_every_row(self, training: TrainingSet, task: Task, exact: LinearCandidate) -> None:
         """Give the exact solver moments of every row, from a further pass, if that can be done."""
         source, learned_from = training.whole, frozenset[int]()
-        if self.holds_rows:
+        if self.has_landmarks:
             # One basis must serve every split, so its rows come from a fold that is then never held out.
             filled = [k for k, counts in enumerate(training.data.fold_counts()) if counts.any()]
             spare = [k for k in filled if training.can_test_without(frozenset([k]))]
@@ -383,11 +384,25 @@ class AdditiveFamily(BasisFamily):
 
 
 class KernelFamily(BasisFamily):
-    """The additive family, with each row's closeness to some landmark rows."""
+    """The additive family, with each row's closeness to landmarks. In `auto` it has no ramps."""
 
     name = "kernel"
-    holds_rows = True
+    has_landmarks = portable = True
+    least_effort = Effort.NORMAL
+    prior_share = 0.25
+    rows_in_auto = 3_000
+
+    def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
+        if task.alone:
+            return super().propose(training, task)
+        if len(training.data) > self.rows_in_auto or training.design.width > DENSE_LIMIT:
+            return []
+        return [LinearCandidate(self, training, task, "exact")]
 
     def basis(self, training: TrainingSet, task: Task, split: Split) -> Basis:
         design, pool = training.narrow_design, training.training_rows(split, _LANDMARK_POOL)
-        return Basis(design, _ramps(training), Landmarks.learn(design, pool.rows, pool.y, training.seed))
+        return Basis(
+            design,
+            _ramps(training) if task.alone else Ramps(),
+            Landmarks.learn(design, pool.rows, pool.y, training.seed),
+        )

@@ -115,7 +115,8 @@ class LinearScorer(Scorer):
     typical: Array  # Each column's mean, from which a row's terms are measured.
 
     def __post_init__(self) -> None:
-        self.rows_held = len(self.basis.landmarks or ())
+        landmarks = self.basis.landmarks
+        self.rows_held = len(landmarks) if landmarks and landmarks.are_rows else 0
         self.takes_entries = self.basis.landmarks is None
 
     @cached_property
@@ -164,7 +165,7 @@ class LinearScorer(Scorer):
         return self.basis if self.basis.landmarks is None else None
 
     def sparse_columns(self) -> Array:
-        return self.terms.sparse_columns[(self.terms.sparse != 0) | bool(self.rows_held)]
+        return self.terms.sparse_columns[(self.terms.sparse != 0) | bool(self.basis.landmarks)]
 
     def to_graph(self, inputs: GraphEncoder) -> Tensor:
         terms, design = self.terms, self.basis.design
@@ -184,6 +185,8 @@ class LinearScorer(Scorer):
     def describe(self) -> str:
         if self.rows_held:
             return f"kernel model, which holds {self.rows_held:,} encoded training rows as landmarks"
+        if self.basis.landmarks:
+            return f"kernel model of {len(self.basis.landmarks):,} landmarks, each a mean of several rows"
         return f"{'additive' if len(self.basis.ramps) else 'linear'} model of {self.basis.width:,} weights"
 
     @classmethod

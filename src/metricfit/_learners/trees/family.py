@@ -13,12 +13,13 @@ from metricfit._data.first_pass import Needs
 from metricfit._data.sample import LabelledRows
 from metricfit._data.target_encoder import TargetEncoder
 from metricfit._features.categories import MANY_VALUES
+from metricfit._features.derived import Derived, widened
 from metricfit._features.design import SPARSE, commonest, count_keys, split_keys
 from metricfit._features.rows import MISSING_CODE, Rows
 from metricfit._features.target_encoding import STATISTICS
 from metricfit._io.schema import HASH_WIDTH
 from metricfit._learners.family import Candidate, Effort, Family, Task, Trial, ValidationMetric
-from metricfit._learners.training_set import Disk, TrainingSet, corrected_name
+from metricfit._learners.training_set import Disk, TrainingSet, corrected_name, with_derived
 from metricfit._learners.trees import params
 from metricfit._learners.trees.bins import BinnedMatrix
 from metricfit._learners.trees.booster import TreeRows
@@ -56,8 +57,11 @@ class TreeCandidate(Candidate):
         *,
         from_disk: bool = False,
         target_encoder: TargetEncoder | None = None,
+        derived: bool = False,
     ) -> None:
-        super().__init__(f"{tree_params.name} on codes" if target_encoder else tree_params.name, training)
+        name = f"{tree_params.name} on codes" if target_encoder else tree_params.name
+        super().__init__(f"{name} with derived features" if derived else name, training)
+        self._derived = training.features.derived if derived else ()
         self._params, self._keys, self._target_encoder = tree_params, keys, target_encoder
         self.from_disk = from_disk and not tree_params.symmetric
         if self.from_disk and training.disk:
@@ -84,7 +88,8 @@ class TreeCandidate(Candidate):
     ) -> Trial:
         training, encoder = self.training, self._target_encoder
         if encoder and training.refits and split.left_out:
-            held_out = tree_matrix(training.test_rows(split), self._keys, [encoder.of_held_out(split)])
+            rows = widened(training.test_rows(split), self._fitted(split))
+            held_out = tree_matrix(rows, self._keys, [encoder.of_held_out(split)])
         else:
             held_out = self._scorer(split, Forest()).matrix(training.test_rows(split))
         grown = self._grow(
@@ -108,15 +113,22 @@ class TreeCandidate(Candidate):
 
     def _scorer(self, split: Split, forest: Forest) -> TreeScorer:
         tables = self._target_encoder.saved(split) if self._target_encoder else ()
-        return TreeScorer(sum(self.training.widths), self._keys, forest, tables)
+        dense = sum(self.training.widths) + len(self._derived)
+        return TreeScorer(dense, self._keys, forest, tables, self._fitted(split))
+
+    def _fitted(self, split: Split) -> list[Derived]:
+        """The derived features, with the tables of a split's training rows."""
+        rows = self.training.training_rows(split, _MOST_DRAWN) if self._derived else None
+        return [feature.fitted(rows.rows, rows.y, rows.weight) for feature in self._derived if rows]
 
     def _sample_rows(self, split: Split) -> TreeRows:
         # The statistics come from every row, so that more of them would teach these trees little.
         encoder, statistics = self._target_encoder, []
-        rows = self.training.training_rows(split, _MOST_DRAWN if encoder else None)
+        rows = self.training.training_rows(split, _MOST_DRAWN if encoder or self._derived else None)
         flips = self._flips(rows, split)
         if encoder:
             statistics = [encoder.of_training(rows, split)]
+        rows = with_derived(self._derived, rows)[1]
         if unsplit := self._unsplit_codes():
             codes = rows.rows.codes.copy()
             codes[:, unsplit] = MISSING_CODE
@@ -176,7 +188,7 @@ class TreeCandidate(Candidate):
 class TreeFamily(Family):
     name = "trees"
     prior_share = 0.7
-    keeps_monotone = portable = True
+    keeps_monotone = portable = takes_derived = True
 
     def needs(self, task: Task) -> Needs:
         return Needs(again=task.effort >= Effort.NORMAL, codes=task.effort >= Effort.NORMAL)
@@ -197,16 +209,19 @@ class TreeFamily(Family):
         counts = training.seen if from_disk and training.full else training.data.counts()
         plain = _models_to_try(training, task, counts, len(keys))
         candidates: list[Candidate] = []
-        if target_encoder:
-            others = keys[~np.isin(split_keys(keys)[2] // HASH_WIDTH, target_encoder.replaced_texts)]
-            chosen = _models_to_try(
-                training, task, training.data.counts(), len(others), len(target_encoder.tables)
+        if target_encoder or training.features.derived:
+            replaced, tables = (
+                (target_encoder.replaced_texts, target_encoder.tables) if target_encoder else ((), {})
             )
+            others = keys[~np.isin(split_keys(keys)[2] // HASH_WIDTH, replaced)]
+            chosen = _models_to_try(training, task, training.data.counts(), len(others), len(tables))
             # Only plain trees learn from rows on disk. In memory one stays, in case statistics go stale.
             chosen, plain = (chosen[:2], plain) if from_disk else (chosen, plain[:1])
-            candidates += [
-                TreeCandidate(training, each, others, target_encoder=target_encoder) for each in chosen
-            ]
+            more: dict[str, Any] = {
+                "target_encoder": target_encoder,
+                "derived": bool(training.features.derived),
+            }
+            candidates += [TreeCandidate(training, each, others, **more) for each in chosen]
         candidates += [TreeCandidate(training, each, keys, from_disk=from_disk) for each in plain]
         # One model grown far beats several that are stunted.
         candidates[0].time_share = 2.0 * len(candidates) + 8
@@ -227,7 +242,7 @@ def _models_to_try(
         chosen = params.class_params(*shape)
     else:
         chosen = (params.thorough_params if task.effort is Effort.BEST else params.default_params)(*shape)
-        chosen += _for_the_measure(chosen, training, task)
+        chosen += _for_the_measure(chosen, training, task) if task.aims else []
         chosen += [] if sparse or training.features.monotone else params.symmetric_params(*shape)
     return _with_corrected(chosen) if training.noise else chosen
 

@@ -28,7 +28,8 @@ class Trees(NamedTuple):
 
     All rows start in leaf 0. A tree's split i moves some rows of leaf `source` to leaf i + 1: those
     above `threshold`, or, where the split has codes, those whose category is not among them. With no
-    pointers to follow, a damaged file cannot make a kernel loop.
+    pointers to follow, a damaged file cannot make a kernel loop. Deep trees have 16 bits for `sizes` and
+    `source`, and are scored by following each row's path.
     """
 
     sizes: Annotated[Array, np.uint8]  # Per tree: its splits. It has one more leaf.
@@ -54,7 +55,9 @@ def starts_of(lengths: Array) -> Array:
 
 def checked_trees(state: State, n_columns: int) -> Trees:
     """The trees of a saved state, or a ValueError if a kernel could not safely run on them."""
-    saved = [saved_array(state.get(name), dtype, None, largest=_LARGEST) for name, dtype in _DTYPES.items()]
+    is_deep = getattr(state.get("sizes"), "dtype", None) == np.uint16
+    dtypes = _DTYPES | dict.fromkeys(("sizes", "source") if is_deep else (), np.uint16)
+    saved = [saved_array(state.get(name), dtype, None, largest=_LARGEST) for name, dtype in dtypes.items()]
     # Copies are writable, so that the kernels are compiled for one kind of array only.
     trees = Trees(*(array.copy() for array in saved))
 
@@ -117,7 +120,7 @@ class Nodes(NamedTuple):
 @kernel
 def _link_nodes(sizes: Array, source: Array, roots: Array, links: Array) -> None:
     """Fill in the links of `Nodes`. From a tree's last split back, a leaf leads to its earliest split yet."""
-    leads, first = np.empty(257, np.int32), 0
+    leads, first = np.empty(2**16 + 1, np.int32), 0
     for tree in range(len(sizes)):
         size = int(sizes[tree])
         for leaf in range(size + 1):
@@ -272,6 +275,10 @@ class Forest:
     def __len__(self) -> int:
         return len(self.trees.sizes)
 
+    @property
+    def is_deep(self) -> bool:
+        return bool(self.trees.sizes.dtype != np.uint8)
+
     @classmethod
     def weighted_sum(cls, forests: Sequence["Forest"], weights: Any, offset: float = 0.0) -> "Forest":
         """One forest that scores `offset` plus the weighted sum of the scores of `forests`."""
@@ -308,6 +315,13 @@ class Forest:
 
     def score(self, X: Matrix) -> Array:
         """The raw score of each row."""
+        if self.is_deep:
+            blocks = (X[start : start + _BLOCK_ROWS] for start in range(0, max(X.shape[0], 1), _BLOCK_ROWS))
+            dense = (
+                np.ascontiguousarray(b if isinstance(b, np.ndarray) else b.toarray(), np.float32)
+                for b in blocks
+            )
+            return np.concatenate(list(in_order(self.score_few, dense)))
         planes, (_, column) = self._planes, self._columns
         scores = np.full(X.shape[0], self.offset)
 

@@ -89,8 +89,8 @@ def _association(X: Array, residual: Array) -> Array:
     return np.max(strengths, axis=0)
 
 
-class _Bagged:
-    """The mean of some boosters on the useful columns of the same rows."""
+class _InMemory:
+    """A booster on the useful columns of some rows."""
 
     def __init__(self, params: TreeParams, rows: TreeRows, seed: int) -> None:
         self._kept = kept = useful_columns(rows.X, rows.y, rows.categorical)
@@ -101,25 +101,22 @@ class _Bagged:
         rows, shift = _balance_weights(rows)
         self._offset = shift if rows.start is None else 0.0
         settings = params.settings | (thinned_settings(rows.X, params.settings) if params.thinned else {})
-        settings["objective"] = params.objective
-        bags = [settings | {"seed": (seed + 7919 * bag) % 2**31} for bag in range(params.bags)]
-        if params.symmetric:
-            self._members: list[Booster] = [SymmetricBooster(bag, rows) for bag in bags]
-        else:
-            columns = binned(rows, settings)
-            self._members = [LeafwiseBooster(bag, rows, columns) for bag in bags]
+        settings |= {"objective": params.objective, "seed": seed % 2**31}
+        self._booster: Booster = (
+            SymmetricBooster(settings, rows)
+            if params.symmetric
+            else LeafwiseBooster(settings, rows, binned(rows, settings))
+        )
 
     def boost(self, leaves: int, rate: float) -> None:
-        for member in self._members:
-            member.boost(leaves, rate)
+        self._booster.boost(leaves, rate)
 
     def pop_forest(self) -> Forest:
-        forests = [member.pop_forest() for member in self._members]
-        mean = Forest.weighted_sum(forests, np.full(len(forests), 1 / len(forests)), self._offset)
+        forest = Forest.weighted_sum([self._booster.pop_forest()], [1], self._offset)
         self._offset = 0.0
         if self._kept is not None:
-            mean.trees.column[:] = self._kept[mean.trees.column]
-        return mean
+            forest.trees.column[:] = self._kept[forest.trees.column]
+        return forest
 
 
 def _balance_weights(rows: TreeRows) -> tuple[TreeRows, float]:
@@ -159,7 +156,7 @@ class _Staged:
         self._params = replace(params, settings=params.settings | {"sampling_threshold": 0})
         self._draws, self._seed = draws, seed
         self._pieces, self._popped = list(so_far) or [Forest(offset=draws.base)], len(so_far)
-        self._booster: _Bagged | None = None
+        self._booster: _InMemory | None = None
         self._rounds = 0
 
     def boost(self, leaves: int, rate: float) -> None:
@@ -167,7 +164,7 @@ class _Staged:
             self._collect()
             self._booster, self._rounds = None, 0  # Its rows go before the next ones are drawn.
             rows = self._draws.draw(Forest.total(self._pieces))
-            self._booster = _Bagged(self._params, rows, self._seed + len(self._pieces))
+            self._booster = _InMemory(self._params, rows, self._seed + len(self._pieces))
         self._booster.boost(leaves, rate)
         self._rounds += 1
 
@@ -217,10 +214,10 @@ def grow(
     done = grown.rounds[-1] if after else 0
     scores = grown.held_out_scores[-1] if after else np.zeros(0 if held_out is None else held_out.shape[0])
     if isinstance(rows, Draws):
-        booster: _Staged | _Bagged = _Staged(params, rows, before.added, seed + done)
+        booster: _Staged | _InMemory = _Staged(params, rows, before.added, seed + done)
     else:
         start = after.forest().score(rows.X) if after else None
-        booster = _Bagged(params, replace(rows, start=start), seed + done)
+        booster = _InMemory(params, replace(rows, start=start), seed + done)
     started, first, over = time.monotonic(), done, False
     for checkpoint in [*(r for r in CHECKPOINTS if done < r < last), last]:
         # If the end is out of reach, take the larger steps that would have come later.

@@ -11,7 +11,6 @@ from metricfit._objectives.boosting import Derivatives
 _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64
 # Past this many rows, a quick fit takes longer steps, fewer splits of the rows and fewer families.
 LONG_FOR_QUICK = 30_000
-_BAGGED_UP_TO = 50_000
 _FEW = 1000  # Rows of the rarer class.
 _SHORT, _VERY_SHORT = 20_000, 5000
 _SAMPLING_THRESHOLD = 0.5
@@ -32,7 +31,6 @@ class TreeParams:
     objective: Derivatives | None = None  # None is log loss.
     corrected: bool = False  # Whether it trains through the flips of its rows' labels.
     thinned: bool = True  # Whether each tree of a short, wide table draws only some of the columns.
-    bags: int = 1  # It is the mean of so many models, each with a seed of its own.
     # While held-out rows gain, it goes on past `most_rounds` up to here, with longer steps and larger trees.
     last_rounds: int = 0
 
@@ -113,19 +111,18 @@ def large_params(boosted: TreeParams) -> TreeParams:
 def pairwise_params(boosted: TreeParams, objective: Derivatives) -> TreeParams:
     """The boosted model with a loss on pairs, and small trees, since large ones overfit it."""
     leaves = min(boosted.leaves, 31)
-    return replace(boosted, name="pairwise trees", objective=objective, leaves=leaves, last_rounds=0, bags=1)
+    return replace(boosted, name="pairwise trees", objective=objective, leaves=leaves, last_rounds=0)
 
 
 def thorough_params(rows: int, positives: int, columns: int) -> list[TreeParams]:
-    """The usual models, and others with settings to either side. All are bagged on a short table."""
+    """The usual models, and others with settings to either side."""
     boosted, randomised = default_params(rows, positives, columns)
     large = large_params(boosted)
     settings = large.settings | {"bagging_fraction": 0.7 if rows > 50 else 1, "lambda_l2": 10}
     small = replace(
         large, name="small trees", settings=settings, leaves=8, most_rounds=randomised.most_rounds
     )
-    bags = 3 if rows <= _BAGGED_UP_TO else 1
-    return [replace(params, last_rounds=2048, bags=bags) for params in (boosted, randomised, large, small)]
+    return [replace(params, last_rounds=2048) for params in (boosted, randomised, large, small)]
 
 
 def quick_params(rows: int, positives: int, columns: int) -> TreeParams:

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from metricfit._features.derived import Derived, widened
 from metricfit._features.design import SPARSE, key_sources, saved_keys, split_keys
 from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
 from metricfit._features.graph import Splits, Tensor, joined
@@ -102,11 +103,15 @@ def tree_matrix(rows: Rows, keys: Array, statistics: Sequence[Array] = ()) -> Ma
 @dataclass
 class TreeScorer(Scorer):
     kind: ClassVar[str] = "trees"
-    joins = takes_entries = True
-    dense: int  # How many of the forest's columns are numbers and codes.
+    takes_entries = True
+    dense: int  # How many of the forest's columns are numbers, derived features and codes, in that order.
     keys: Array  # Of the sparse columns, which come last.
     forest: Forest
     tables: Sequence[ValueTable] = ()  # Their statistics come between.
+    derived: Sequence[Derived] = ()
+
+    def __post_init__(self) -> None:
+        self.joins = None if self.forest.is_deep else f"trees on {self.dense} columns"
 
     @classmethod
     def joined(cls, parts: Sequence["TreeScorer"]) -> "TreeScorer":
@@ -120,27 +125,36 @@ class TreeScorer(Scorer):
         used, place = np.unique(table, return_inverse=True)
         column[counted] = dense + each * place + statistic
         column[is_sparse] = dense + each * len(used) + np.searchsorted(keys, split_on)
-        return cls(dense, keys, forest, [every[at] for at in used])
+        return cls(dense, keys, forest, [every[at] for at in used], parts[0].derived)
 
     @cached_property
     def _inputs(self) -> TreeInputs:
         return TreeInputs.of(self.tables, self.keys)
 
     def matrix(self, rows: Rows) -> Matrix:
-        return tree_matrix(rows, self.keys, [table.lookup(rows) for table in self.tables])
+        return tree_matrix(
+            widened(rows, self.derived), self.keys, [table.lookup(rows) for table in self.tables]
+        )
 
     def score(self, rows: Rows) -> Array:
         if len(rows) <= FEW_ROWS:
-            return self.forest.score_few(self._inputs.matrix(rows))
+            return self.forest.score_few(self._inputs.matrix(widened(rows, self.derived)))
         return np.concatenate([self.forest.score(self.matrix(block)) for block in rows.blocks(2**17)])
 
     def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":
         return replace(self, forest=Forest.weighted_sum([self.forest], [factor], shift))
 
     def contributions(self, rows: Rows, encoding: Encoding, background: Background) -> tuple[Matrix, float]:
-        """Exact Shapley values. The statistics of a pair are credited half to each of its columns."""
+        """Exact Shapley values. What comes from several columns is credited to them equally."""
         terms = self.forest.contributions(self.matrix(rows))
-        dense, sparse = (encoding.number_players, encoding.code_sources), key_sources(self.keys, encoding)
+        players = encoding.number_players
+        if self.derived:
+            start, sources = len(players), [feature.sources(encoding) for feature in self.derived]
+            counts = np.array(list(map(len, sources)))
+            shares = (terms[:, start : start + len(counts)] / counts).repeat(counts, axis=1)
+            terms = np.hstack([terms[:, :start], shares, terms[:, start + len(counts) :]])
+            players = np.concatenate([players, *sources])
+        dense, sparse = (players, encoding.code_sources), key_sources(self.keys, encoding)
         ends = (encoding.value_sources[[table.columns[end] for table in self.tables]] for end in (0, -1))
         first, second = (np.concatenate([*dense, end.repeat(len(STATISTICS)), sparse]) for end in ends)
         credited = by_source(terms[:, :-1], first)
@@ -158,7 +172,11 @@ class TreeScorer(Scorer):
         used, place = np.unique(nodes.splits["column"], return_inverse=True)
         numbers = len(encoding.centre)
         blocks = [inputs.numbers[used[used < numbers]]] if used[0] < numbers else []
-        blocks += [inputs.code(j - numbers) for j in used.tolist() if numbers <= j < self.dense]
+        codes_from = numbers + len(self.derived)
+        blocks += [
+            self.derived[j - numbers].to_graph(inputs) for j in used.tolist() if numbers <= j < codes_from
+        ]
+        blocks += [inputs.code(j - codes_from) for j in used.tolist() if codes_from <= j < self.dense]
         statistics = [block for table in self.tables for block in table.to_graph(inputs)]
         blocks += [statistics[column - self.dense] for column in used[used >= self.dense]]
         # An engine may read a centre one bit off, unless it is whole.
@@ -179,7 +197,8 @@ class TreeScorer(Scorer):
 
     def describe(self) -> str:
         held = ", which hold statistics for each value of some columns" if self.tables else ""
-        return f"{len(self.forest):,} trees{held}"
+        derived = f", with {len(self.derived)} derived features" if self.derived else ""
+        return f"{len(self.forest):,} {'deep ' * self.forest.is_deep}trees{derived}{held}"
 
     def to_state(self) -> State:
         return {name: part for name, part in super().to_state().items() if name != "dense"}
@@ -189,10 +208,11 @@ class TreeScorer(Scorer):
         keys = saved_keys(state["keys"], encoding)
         if (split_keys(keys)[0] != SPARSE).any():
             raise ValueError("trees refer to a column that is not sparse")
-        dense = len(encoding.centre) + len(encoding.code_sources)
+        derived = [Derived.from_state(feature, encoding) for feature in state.get("derived", ())]
+        dense = len(encoding.centre) + len(derived) + len(encoding.code_sources)
         tables = [ValueTable.from_state(table, encoding) for table in state.get("tables", ())]
         width = dense + len(STATISTICS) * len(tables) + len(keys)
-        return cls(dense, keys, Forest.from_state(state["forest"], width), tables)
+        return cls(dense, keys, Forest.from_state(state["forest"], width), tables, derived)
 
 
 def _in_doubles(thresholds: Array, slack: Array) -> Array:
