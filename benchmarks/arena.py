@@ -31,11 +31,11 @@ def load(name: str) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     )
 
 
-def measure(name: str, effort: str, seed: int) -> tuple[float, float]:
+def measure(name: str, seed: int, **options: Any) -> tuple[float, float]:
     """The test AUC, and the CPU seconds that `fit` took on one thread."""
     train, test, roles = load(name)
     start = time.process_time()
-    model = metricfit.fit(train, **roles, effort=effort, threads=1, seed=seed)
+    model = metricfit.fit(train, **roles, **options, threads=1, seed=seed)
     seconds = time.process_time() - start
     return metricfit.metrics.auc(
         test[roles["target"]] == roles["positive"], model.decision_function(test)
@@ -46,18 +46,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--effort", default="normal")
+    parser.add_argument("--model", default="auto")
     given = parser.parse_args()
+    options = {"effort": given.effort, "model": given.model}
     warnings.simplefilter("ignore", metricfit.DataWarning)
     published = pd.read_csv(FOLDER / "published.csv")
     aucs, seconds = (
         published.pivot(index="method", columns="dataset", values=v).dropna()
         for v in ("auc", "train_seconds")
     )
-    measure("churn", given.effort, 0)  # It loads the kernels.
+    measure("churn", 0, **options)  # It loads the kernels.
     tables.header(["Table", "AUC", "Seconds", "Published methods ahead", "The best of them"])
     ours = []
     for name in about():
-        ours.append(np.mean([measure(name, given.effort, seed) for seed in range(given.seeds)], axis=0))
+        ours.append(np.mean([measure(name, seed, **options) for seed in range(given.seeds)], axis=0))
         tables.row(
             [name, ours[-1][0], f"{ours[-1][1]:.1f}", int((aucs[name] > ours[-1][0]).sum()), aucs[name].max()]
         )

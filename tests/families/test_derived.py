@@ -31,7 +31,8 @@ def table(kind, rows=10_000, width=12):
     else:
         hidden, sources = np.where(sum(frame[name].map(ord) for name in "uvw") % 2, 1.5, 0), {*"uvw"}
     frame.loc[::50, "x1"] = np.nan
-    frame.loc[1::50, "x1"] = 0
+    if kind != "within":  # There a 0 would move its group's mean from the one that the label follows.
+        frame.loc[1::50, "x1"] = 0
     truth = 4 * np.abs(hidden) - 3.5
     return frame.assign(y=rng.random(rows) < 1 / (1 + np.exp(-truth))), truth, sources
 

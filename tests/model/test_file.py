@@ -68,6 +68,7 @@ def test_a_thousand_damaged_copies_give_an_error_or_the_same_scores(tmp_path):
     "column-drift",
     "few-rows",
     "repeated-file",
+    "score-drift",
     "threshold-unmet",
     "miscalibrated",
     "unreadable-cells",
