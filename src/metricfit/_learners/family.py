@@ -88,6 +88,11 @@ class Task:
     one_of_many: bool = False  # Whether it is a class among many, which needs probabilities, and soon.
 
     @property
+    def lean(self) -> bool:
+        """Whether to try only linear models and boosted trees, since every class needs its own."""
+        return self.one_of_many and not self.alone and self.effort is not Effort.BEST
+
+    @property
     def aims(self) -> bool:
         """Whether to try losses for the top of the list. In a rich blend they rarely repay their time."""
         return self.alone or self.effort is Effort.BEST

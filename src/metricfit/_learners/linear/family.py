@@ -377,7 +377,7 @@ class AdditiveFamily(BasisFamily):
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         if task.alone:
             return super().propose(training, task)
-        if task.one_of_many and task.effort < Effort.BEST:
+        if task.lean:
             return []
         bends = training.design.width <= DENSE_LIMIT and len(Ramps.learn(training.design, training.reference))
         return self._beside_others(training, task, "logistic") if bends else []
@@ -395,7 +395,7 @@ class KernelFamily(BasisFamily):
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
         if task.alone:
             return super().propose(training, task)
-        if len(training.data) > self.rows_in_auto or training.design.width > DENSE_LIMIT:
+        if task.lean or len(training.data) > self.rows_in_auto or training.design.width > DENSE_LIMIT:
             return []
         return [LinearCandidate(self, training, task, "exact")]
 

@@ -151,8 +151,5 @@ class ForestFamily(Family):
     portable = True
 
     def propose(self, training: TrainingSet, task: Task) -> list[Candidate]:
-        return (
-            [ForestCandidate(self.name, training)]
-            if task.alone or len(training.data) <= _MOST_IN_AUTO
-            else []
-        )
+        tried = task.alone or (len(training.data) <= _MOST_IN_AUTO and not task.lean)
+        return [ForestCandidate(self.name, training)] if tried else []
