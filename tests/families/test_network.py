@@ -159,3 +159,12 @@ def test_wide_sparse_rows_of_any_size(brief):
     fitted = metricfit.MetricClassifier(model="network").fit(X[:600], y[:600])
     assert roc_auc_score(y[600:], fitted.decision_function(X[600:])) > 0.8
     assert np.isfinite(fitted.decision_function(X * 1e30)).all()
+
+
+def test_joined_networks_score_as_their_mean():
+    rng = np.random.default_rng(0)
+    members = [[rng.normal(size=shape) for shape in ((6, 4), (5, 3), (4, 1))] for _ in range(3)]
+    X = rng.normal(size=(20, 5))
+    np.testing.assert_allclose(
+        forward(network.joined(members), X), np.mean([forward(layers, X) for layers in members], axis=0)
+    )

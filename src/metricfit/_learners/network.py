@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from metricfit._features.design import SPARSE, Basis, Ramps, split_keys, thinned
 from metricfit._features.encoding import Encoding
@@ -44,6 +45,7 @@ class NetworkPlan:
     checkpoints: tuple[int, ...]  # Rising numbers of steps.
     decay: float  # The share of each weight that a step takes away.
     noise: float  # Added to the inputs, in standard deviations of each.
+    members: int = 1  # Networks from different random starts, whose scores are averaged.
 
 
 def forward(
@@ -191,6 +193,17 @@ def train_network(
             yield [average.copy() for average in averages]
 
 
+def joined(members: Sequence[list[Array]]) -> list[Array]:
+    """One wider network whose score is the mean of the members' scores."""
+    first, *middle, last = zip(*members)
+    inner = [
+        np.vstack([block_diag(*(layer[:-1] for layer in layers)), np.hstack([layer[-1] for layer in layers])])
+        for layers in middle
+    ]
+    output = np.vstack([*(layer[:-1] for layer in last), sum(layer[-1] for layer in last)])
+    return [np.hstack(first), *inner, output / len(members)]
+
+
 _BOUND = 25.0  # Past any number that `Scaling` compresses. Sparse columns have no bound of their own.
 _BLOCK = 512
 _GRAIN = 2.0**-32
@@ -270,7 +283,8 @@ class NetworkScorer(Scorer):
         return cls(basis, gain, centre, layers, factor, shift)
 
 
-_RAMPS_FROM = 500  # With fewer rows of a class, ramps fit noise.
+_RAMPS_FROM = 50  # With fewer rows of a class, ramps fit noise.
+_FEW_ROWS = 10_000  # Below this, one network depends much on its random start.
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 40, 256, 4096
 _WIDEST_IN_AUTO = 1_500  # On more inputs it takes most of the time, and adds little.
 _CHECKPOINTS, _PATIENCE = 11, 3
@@ -291,9 +305,10 @@ def network_plan(rows: int, width: int) -> NetworkPlan:
     affordable = min(max(2e7 * rows, 1e10), 1e12) / products
     steps = max(min(_PASSES * rows / batch, _MOST_STEPS, affordable), _FEWEST_STEPS)
     checkpoints = tuple(round(steps / 2 ** (k / 2)) for k in reversed(range(_CHECKPOINTS)))
-    decay = min(batch / rows / 10, 0.003)
+    members, strength = (4, 5) if rows < _FEW_ROWS else (1, 1)
+    decay = strength * min(batch / rows / 10, 0.003)
     noise = 0.12 * min(4e4 / rows, 1) ** 0.5
-    return NetworkPlan(hidden, batch, checkpoints, decay, noise)
+    return NetworkPlan(hidden, batch, checkpoints, decay, noise, members)
 
 
 class NetworkCandidate(Candidate):
@@ -348,8 +363,9 @@ class NetworkCandidate(Candidate):
                 total += _MEASURE_WEIGHT * derivatives(self.training.measure, scores, y, weight)[0]
             return total
 
-        for layers in train_network(X, rows.y, rows.weight, gradient, plan, self.training.seed):
-            yield replace(untrained, layers=layers)
+        seeds = range(self.training.seed, self.training.seed + plan.members)
+        for members in zip(*(train_network(X, rows.y, rows.weight, gradient, plan, seed) for seed in seeds)):
+            yield replace(untrained, layers=joined(members))
 
 
 class NetworkFamily(Family):
