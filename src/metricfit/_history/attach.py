@@ -134,7 +134,11 @@ def extended(
     first = own.span.first - recipe.own.leeway if recipe.own.columns else None
     jobs = [Job(recipe.own.columns, scale, own.stored, first=first, blanked=_TOTALS, by_id=own.by_id)]
     for source, events in zip(recipe.related, related):
-        jobs.append(Job(source.columns, scale, events.stored, own.stored, source.places, source.in_days))
+        jobs.append(
+            Job(
+                source.columns, scale, events.stored, own.stored, source.places, source.in_days, own.rows.last
+            )
+        )
     cells = AddedCells(jobs, dataset.options.memory, files)
 
     def of_part(before: int, start: int, stop: int) -> Array:

@@ -58,6 +58,7 @@ class Job:
     rows: StoredEvents | None = None
     places: Sequence[int] = ()
     in_days: bool = False  # Whether those events have no clock, and so count only from the next day on.
+    last: float = np.inf  # The latest row's time. Later events need no sorting, since no row sees them.
     first: float | None = None  # With this, a cell is blank if its window starts any earlier,
     blanked: Collection[Aggregate] = tuple(Aggregate)  # and it is one of these.
     by_id: bool | None = None  # Unless it is None, a repeated event counts once, and no label is as 0.
@@ -93,7 +94,7 @@ class AddedCells:
         sides += [(job.rows, job.places[entity])] if job.rows else []
         count = 1 + _WORKING_COPIES * sum(side.nbytes for side, _ in sides) // self._memory
         with ExitStack() as files:
-            buckets = [_shared_out(*side, count, self._memory // 4, files) for side in sides]
+            buckets = [_shared_out(*side, job.last, count, self._memory // 4, files) for side in sides]
             for bucket in range(count):
                 advance("Computing the history", bucket, count)
                 if not (blocks := buckets[-1][bucket]):
@@ -122,16 +123,22 @@ class AddedCells:
                 self._results.put(int(part.row[same[0]]) // BLOCK_ROWS, (part.row[same], start, cells[same]))
 
 
-def _shared_out(events: StoredEvents, entity: int, count: int, memory: int, files: ExitStack) -> _Shelves:
+def _shared_out(
+    events: StoredEvents, entity: int, last: float, count: int, memory: int, files: ExitStack
+) -> _Shelves:
     """The events that have this entity, in buckets that each hold all the events of their entities."""
     buckets = _Shelves(memory, files)
     for block in events.blocks:
         keys = block.keys[:, entity]
-        bucket = np.where(keys == BLANK, count, (mixed(keys, 0) % np.uint64(count)).astype(np.int64))
+        bucket = np.where(
+            (keys == BLANK) | (block.times > last),
+            count,
+            (mixed(keys, 0) % np.uint64(count)).astype(np.int64),
+        )
         order = np.argsort(bucket, kind="stable")
         for shelf, same in enumerate(np.split(order, bucket[order].searchsorted(np.arange(count) + 1))[:-1]):
             if len(same):
-                buckets.put(shelf, block[same])
+                buckets.put(shelf, block if len(same) == len(block) else block[same])
     return buckets
 
 
