@@ -65,6 +65,7 @@ nav:
       - methods/consistency.md
   - Benchmarks:
       - benchmarks/index.md
+      - benchmarks/arena.md
       - benchmarks/raw-tables.md
       - benchmarks/accuracy.md
       - benchmarks/effort.md
