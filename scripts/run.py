@@ -19,24 +19,23 @@ FOLDER = Path(os.environ.get("METRICFIT_VENV", ROOT / ".venv"))
 PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
-def install(extra: str = "") -> None:
+def install(extra: str) -> None:
     """Install the checkout, unless that was done since the dependencies last changed."""
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
-    stamp = FOLDER / f"installed-{extra or 'plain'}"
+    stamp = FOLDER / f"installed-{extra}"
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing metricfit and its dependencies in {FOLDER} ...", file=sys.stderr, flush=True)
     if not PYTHON.exists():
         venv.create(FOLDER, with_pip=True)
-    target = f".[{extra}]" if extra else "."
-    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", target], cwd=ROOT):
+    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]"], cwd=ROOT):
         sys.exit("The install failed. See pip's message above.")
     stamp.write_text(wanted)
 
 
 def main(command: str = "", *arguments: str) -> int:
     if command == "demo":
-        install()
+        install("report")
         return subprocess.call([PYTHON, "-m", "metricfit", "demo", *arguments])
     if command == "test":
         install("test")

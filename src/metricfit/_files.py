@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import BinaryIO, NamedTuple, TypeAlias, cast
 
-from metricfit._errors import InputError
+from metricfit._errors import InputError, import_extra
 from metricfit._scratch import scratch
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -100,6 +100,8 @@ def check_outputs(
     for kind, path in outputs.items():
         if path is None:
             continue
+        if kind is REPORT:
+            import_extra("matplotlib", "report", "A report")
         if any(_is_same(path, other) for other in others):
             raise InputError(
                 f"{path}: this is also an input or another output of the command. Choose another name."

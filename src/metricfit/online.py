@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 
-from metricfit._errors import InputError, check_choice, checked_count, checked_number
+from metricfit._errors import InputError, check_choice, checked_count, checked_number, import_extra
 from metricfit._estimators.base import seed_of
 from metricfit._estimators.top import TopClassifier
 from metricfit._solvers.nonsmooth import Steps, minimise_subgradient
@@ -40,7 +39,9 @@ class Game:
                 "The estimator must be a PartialAUCClassifier, PrecisionAtKClassifier or FBetaClassifier, "
                 f"not {type(estimator).__name__}."
             )
-        X, self.y, _ = clone(estimator)._training_rows(X, y, None)
+        X, self.y, _ = (
+            import_extra("sklearn", "sklearn", "Online learning").clone(estimator)._training_rows(X, y, None)
+        )
         self.problem = TopProblem(
             clip_outliers(X), self.y, None, estimator._measure(), estimator._surrogate()
         )

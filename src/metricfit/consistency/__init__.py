@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from metricfit._errors import import_extra
 from metricfit.consistency._check import LossCheck, check_loss
 from metricfit.consistency._counterexamples import Counterexample
 from metricfit.consistency._gap import BayesGap, Problem, bayes_gap
@@ -43,6 +44,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
+        import_extra("sklearn", "theory", name)
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -14,14 +14,13 @@ from fractions import Fraction
 from math import floor
 from typing import Any, NamedTuple, TypeAlias
 
-from mpmath.ctx_iv import MPIntervalContext
-
+from metricfit._errors import import_extra
 from metricfit._objectives.formula import Step
 
 Interval: TypeAlias = Any
 
 # A context of our own: the precision of mpmath's shared one belongs to the user.
-_context = MPIntervalContext()
+_context = import_extra("mpmath.ctx_iv", "theory", "The theory of losses").MPIntervalContext()
 _context.prec = 256
 _INFINITY = float("inf")
 _EVERYTHING = _context.mpf([-_INFINITY, _INFINITY])
