@@ -111,10 +111,10 @@ class ParallelArrays:
         return len(self.y)
 
     def __getitem__(self: P, index: Array | slice) -> P:
-        by_place = isinstance(index, np.ndarray) and index.dtype.kind == "i"
-
         def picked(part: Any) -> Any:  # From a matrix, `take` is several times as fast as indexing.
-            return part.take(index, axis=0) if by_place and isinstance(part, np.ndarray) else part[index]
+            if isinstance(part, np.ndarray) and isinstance(index, np.ndarray) and index.dtype.kind == "i":
+                return part.take(index, axis=0)
+            return part[index]
 
         return type(self)(**{name: picked(part) for name, part in self._parts().items()})
 

@@ -14,7 +14,7 @@ from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
 from metricfit._execution.scan import Executor
 from metricfit._findings import Finding
 from metricfit._history.compute import AddedCells, Job, StoredEvents
-from metricfit._history.events import BLANK, LABEL, EventFormat, Events
+from metricfit._history.events import AMOUNT, BLANK, LABEL, EventFormat, Events
 from metricfit._history.recipe import EventSource, Recipe
 from metricfit._history.times import TimeSpan
 from metricfit._history.windows import Aggregate
@@ -35,6 +35,7 @@ class Collected:
         self.counts: list[int] = []  # How many of those each part of their table has.
         self.findings: list[Finding] = []
         self.files: list[Any] = []
+        self.filled: list[Any] = []  # For each batch of the past, which of its values have any cell.
         self.labelled, self.by_id = False, format.id is not None
 
     def add(self, dataset: Dataset, *, flag: str | None = None) -> "Collected":
@@ -43,6 +44,8 @@ class Collected:
         counts = np.zeros(len(starts), np.int64)
         for batch in reader.read(dataset):
             self.append(replace(batch.events, row=0 * batch.events.row - 1) if flag else batch.events)
+            if flag and len(batch.events):
+                self.filled.append(np.isfinite(batch.events.values).any(axis=0))
             for first, count in zip(batch.positions, batch.counts):
                 counts += np.diff(np.append(starts, np.inf).clip(first, first + count)).astype(np.int64)
         if flag:  # What is odd in the rows themselves is told when they are read again.
@@ -68,6 +71,14 @@ class Collected:
                 f"The model counts the positives among earlier events, and none of them has a label. Give "
                 f"the column {quote(target)} in --past."
             )
+
+    def check_cells(self, source: EventSource) -> list[Finding]:
+        """Name the columns that the model takes history from, and that no event of the past fills."""
+        schema, used = self.format.schema, {column.value for column in source.columns}
+        names = enumerate([*schema.numbers, *schema.categories[self.format.entities :]], AMOUNT)
+        blank = [name for at, name in names if at in used and not any(each[at] for each in self.filled)]
+        message = f"No earlier event has a value in {listed(blank)}, which the model takes its history from."
+        return [Finding.warning("unread-feed", message)] if blank and self.filled else []
 
 
 def rereadable(dataset: Dataset) -> Dataset:
@@ -176,6 +187,7 @@ def with_history(
         if source.columns and len(own.rows.marks) and not training:
             events.findings += source.check_past(events.span, own.rows.first)
             events.findings += _check_end(source, events, own.rows.last) if not events.findings else []
+            events.findings += events.check_cells(source)
             events.check_labels(source)
     return extended(dataset, recipe, own, related, files)
 
