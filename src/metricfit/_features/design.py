@@ -312,7 +312,7 @@ class Landmarks(Saved):
 
     points: Array
     gamma: float
-    are_rows: bool = False  # Formats 1 and 2 held training rows. Now each point is a mean of several.
+    are_rows: bool = False  # Whether the points are training rows, as in formats 1 and 2, and not means.
 
     @classmethod
     def learn(cls, design: Design, rows: Rows, y: Array, seed: int) -> "Landmarks":

@@ -16,6 +16,10 @@ _SCORED_ROWS = 20_000
 _FEWEST_OF_A_CLASS = 10  # With fewer on either side of a split, a probe tells nothing.
 
 
+def log_losses(y: Array, log_odds: Array) -> Array:
+    return np.logaddexp(0.0, np.where(y, -log_odds, log_odds))
+
+
 def z_of_gain(gains: Array, rows: LabelledRows) -> float:
     """The mean of the rows' gains, in standard errors. The rows of a group count as one."""
     weight = np.ones(len(gains)) if rows.weight is None else rows.weight
@@ -69,8 +73,7 @@ class Draw:
 
     def losses(self, without: ColumnMask) -> Array:
         """Each test row's log loss."""
-        scores = self.scores(without)
-        return np.logaddexp(0.0, np.where(self.test.y, -scores, scores))
+        return log_losses(self.test.y, self.scores(without))
 
     def outcomes(self, without: ColumnMask | None = None) -> Outcomes:
         return Outcomes(self.test.y, self.scores(without), self.test.weight, self.test.group)

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from functools import cached_property
+from itertools import combinations, product
 
 import numpy as np
 
 from metricfit._data.sample import LabelledRows
 from metricfit._features.derived import MOST_LEVELS, Derived, Level, Operation, widened
 from metricfit._features.encoding import Encoding
-from metricfit._fit.probe import z_of_gain
+from metricfit._fit.probe import log_losses, z_of_gain
 from metricfit._jit import kernel
 from metricfit._learners.registry import RoughFit
 from metricfit._learners.training_set import FeaturePlan, with_derived
@@ -106,6 +107,7 @@ class _Screen:
         _screen_numbers(columns, np.array(triples, np.int64).reshape(-1, 3), self.residuals[:rows], out)
         return out
 
+    @cached_property
     def _numbers(self) -> tuple[list[int], Array]:
         """The slots of the numbers that have several values, and their cells as they came."""
         cells, encoding = self.rows.rows.numbers, self.encoding
@@ -115,7 +117,7 @@ class _Screen:
         return slots, np.array([encoding.decoded(at, cells) for at in slots]).reshape(len(slots), len(cells))
 
     def pairs(self) -> Iterator[tuple[float, Derived]]:
-        slots, columns = self._numbers()
+        slots, columns = self._numbers
         triples = [(kind, a, b) for a, b in combinations(range(len(slots)), 2) for kind in range(3)]
         count = self._rows_for(len(triples))
         alone = self._of_numbers(columns, [(3, at, at) for at in range(len(slots))], count).clip(min=0)
@@ -124,10 +126,9 @@ class _Screen:
                 yield lead, Derived.of(_OPERATIONS[kind], self.encoding, [slots[a], slots[b]])
 
     def relatives(self) -> Iterator[tuple[float, Derived]]:
-        slots, codes = self._numbers()[0][:_MOST_CROSSED], self._levels(rounded=False)
+        slots, codes = self._numbers[0][:_MOST_CROSSED], self._levels(rounded=False)
         count = self._rows_for(30 * len(slots) * len(codes))  # Each takes NumPy so much longer than a pair.
         rows, y = self.rows.rows[:count], self.rows.y[:count]
-        features = [Derived.of("relative", self.encoding, [at], level) for at in slots for level in codes]
         cells = rows.numbers[:, slots].T
         relative = []
         for level in codes:
@@ -140,7 +141,9 @@ class _Screen:
         columns = np.array([*cells, *relative]).reshape(-1, len(y))
         z = self._of_numbers(columns, [(3, at, at) for at in range(len(columns))], count).clip(min=0)
         leads = (z[len(slots) :].reshape(len(codes), len(slots)) - z[: len(slots)]).T.ravel()
-        yield from ((lead, feature) for lead, feature in zip(leads.tolist(), features) if lead > _PASSING)
+        for lead, (at, level) in zip(leads.tolist(), product(slots, codes)):
+            if lead > _PASSING:
+                yield lead, Derived.of("relative", self.encoding, [at], level)
 
     def _levels(self, *, rounded: bool) -> list[Level]:
         """The categories that vary, and with `rounded` then the numbers, each cut at a few quantiles."""
@@ -212,15 +215,13 @@ def find_derived(
         model = fit(sides[0], seed)
         return [model.score(side.rows) for side in sides]
 
-    def losses(log_odds: Array) -> Array:
-        return np.logaddexp(0.0, np.where(test.y, -log_odds, log_odds))
-
     on_train, on_test = scores(kept := list[Derived]())
     chance = sigmoid(on_train)
     screen = _Screen(plan.encoding, train, np.column_stack([train.y - chance, chance * (1 - chance)]))
     for found in (screen.pairs(), screen.relatives(), screen.crosses()):
         if features := _best(found, plan.encoding):
             with_them = scores(kept + features)[1]
-            if z_of_gain(losses(on_test) - losses(with_them), replace(test, weight=None)) > _EARNED:
+            gains = log_losses(test.y, on_test) - log_losses(test.y, with_them)
+            if z_of_gain(gains, replace(test, weight=None)) > _EARNED:
                 kept, on_test = kept + features, with_them
     return kept

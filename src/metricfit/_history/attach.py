@@ -35,7 +35,7 @@ class Collected:
         self.counts: list[int] = []  # How many of those each part of their table has.
         self.findings: list[Finding] = []
         self.files: list[Any] = []
-        self.filled: list[Any] = []  # For each batch of the past, which of its values have any cell.
+        self.filled: set[int] = set()  # The columns of `Events.values` in which the past has any cell.
         self.labelled, self.by_id = False, format.id is not None
 
     def add(self, dataset: Dataset, *, flag: str | None = None) -> "Collected":
@@ -44,8 +44,8 @@ class Collected:
         counts = np.zeros(len(starts), np.int64)
         for batch in reader.read(dataset):
             self.append(replace(batch.events, row=0 * batch.events.row - 1) if flag else batch.events)
-            if flag and len(batch.events):
-                self.filled.append(np.isfinite(batch.events.values).any(axis=0))
+            if flag:
+                self.filled.update(np.flatnonzero(np.isfinite(batch.events.values).any(axis=0)).tolist())
             for first, count in zip(batch.positions, batch.counts):
                 counts += np.diff(np.append(starts, np.inf).clip(first, first + count)).astype(np.int64)
         if flag:  # What is odd in the rows themselves is told when they are read again.
@@ -74,9 +74,8 @@ class Collected:
 
     def check_cells(self, source: EventSource) -> list[Finding]:
         """Name the columns that the model takes history from, and that no event of the past fills."""
-        schema, used = self.format.schema, {column.value for column in source.columns}
-        names = enumerate([*schema.numbers, *schema.categories[self.format.entities :]], AMOUNT)
-        blank = [name for at, name in names if at in used and not any(each[at] for each in self.filled)]
+        unfilled = {column.value for column in source.columns} - self.filled
+        blank = [name for at, name in enumerate(self.format.value_names, AMOUNT) if at in unfilled]
         message = f"No earlier event has a value in {listed(blank)}, which the model takes its history from."
         return [Finding.warning("unread-feed", message)] if blank and self.filled else []
 

@@ -32,14 +32,14 @@ def own_columns(
 
 def related_columns(table: str, format: EventFormat, windows: Sequence[Window]) -> Iterator[AddedColumn]:
     """The columns that rows get from a related table."""
-    numbers, codes = format.schema.numbers, format.schema.categories[format.entities :]
+    numbers = format.schema.numbers
     for at, entity in enumerate(format.entity_names):
         start = table if format.entities == 1 else f"{entity}_{table}"
         for end, aggregate in (("last", Aggregate.SINCE_LAST), ("first", Aggregate.SINCE_FIRST)):
             yield AddedColumn(f"{start}_{_unit(format)}_since_{end}", at, aggregate, windows[-1])
         for window in windows:
             yield AddedColumn(f"{start}_count_{format.scale.spelled(window)}", at, Aggregate.COUNT, window)
-        for (value, name), window in product(enumerate([*numbers, *codes], AMOUNT), windows):
+        for (value, name), window in product(enumerate(format.value_names, AMOUNT), windows):
             for aggregate in (Aggregate.SUM, Aggregate.MEAN) if name in numbers else (Aggregate.DISTINCT,):
                 whole = f"{start}_{name}_{aggregate.value}_{format.scale.spelled(window)}"
                 yield AddedColumn(whole, at, aggregate, window, value)

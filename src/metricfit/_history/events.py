@@ -87,6 +87,11 @@ class EventFormat:
     def entity_names(self) -> tuple[str, ...]:
         return self.schema.categories[: self.entities]
 
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        """The numbers and the codes, which `Events.values` has from `AMOUNT` on."""
+        return *self.schema.numbers, *self.schema.categories[self.entities :]
+
     def reader(self, kept: Sequence[str] = ()) -> "EventReader":
         kept = tuple(dict.fromkeys([*kept, *filter(None, [self.id])]))
         return EventReader(replace(self.schema, kept=kept, copied=True), format=self)

@@ -78,7 +78,7 @@ class EventSource:
         """Raise ValueError unless the kernel will find every value that the columns name."""
         format, schema = self.format, self.format.schema
         schema.check()
-        width = AMOUNT + len(schema.numbers) + len(schema.categories) - format.entities
+        width = AMOUNT + len(format.value_names)
         fits = all(c.entity < format.entities and c.value < width and c.window for c in self.columns)
         if not (fits and 0 < format.entities == len(self.places) <= len(schema.categories)):
             raise ValueError("a history column is of no entity or value")

@@ -132,7 +132,7 @@ class Live:
         """
         if not isinstance(event, Mapping):
             raise InputError(f"score takes a mapping from columns to values, not a {type(event).__name__}.")
-        (id, new), store, findings = self._read(event), self._store, []
+        (id, new), store = self._read(event), self._store
         with store.transaction():
             known = store.recorded(id)
             findings = self._check_time((known or new)[TIME])

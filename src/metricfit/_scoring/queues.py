@@ -70,8 +70,9 @@ class CaseCollector:
         cases, figures = self.cases(), {}
         for measure in (measure for measure in self._measures if measure.kind == "prec" and measure.top):
             expected = np.bincount(cases.member, cases.row * cases.chances(measure.top or 1))
-            values = ratio(expected, cases.budgets(measure.top or 1))
-            mean, listed = float(values.mean()), cases.budgets(measure.top or 1).sum()
+            budgets = cases.budgets(measure.top or 1)
+            values = ratio(expected, budgets)
+            mean, listed = float(values.mean()), budgets.sum()
             reach = max(spread_reach(values, np.ones(len(values))), Z * np.sqrt(mean * (1 - mean) / listed))
             figures[measure.key] = Estimate(mean, max(mean - reach, 0), min(mean + reach, 1)).as_dict()
         return figures
