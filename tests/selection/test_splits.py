@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metricfit
-from metricfit._fit.search import BlendSearch, Trials
+from metricfit._fit.search import BlendSearch
+from metricfit._fit.trials import Trials
 from metricfit._sampling import Split, deal
 from tests.tables import gaussian, linear, piped
 
@@ -108,7 +109,7 @@ def test_no_figure_comes_from_a_row_that_its_model_trained_on(learner, rows, gro
 @pytest.mark.parametrize("family", ["kernel", "knn", "trees"])
 @pytest.mark.parametrize(("rows", "groups"), [(500, 0), (7000, 0), (7000, 3)])
 def test_no_held_out_row_is_a_landmark_a_neighbour_or_in_a_leaf(family, rows, groups, monkeypatch):
-    monkeypatch.setattr("metricfit._features.design._AVERAGED", 1)  # So that a landmark shows its row.
+    monkeypatch.setattr("metricfit._features.basis._AVERAGED", 1)  # So that a landmark shows its row.
     frame = gaussian(rows, columns=2).assign(**({"g": np.arange(rows) % groups} if groups else {}))
     options = {"model": family, "solver": "exact" if family == "kernel" else "auto", "memory": "10kB"}
     trials, training, _ = searches_of(frame, **options, **({"group": "g"} if groups else {}))

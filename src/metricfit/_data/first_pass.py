@@ -15,8 +15,9 @@ from metricfit._data.target_encoder import CodeCounts, Columns
 from metricfit._errors import InputError, quote
 from metricfit._execution.dataset import Dataset
 from metricfit._execution.scan import Accumulator
+from metricfit._features.basis import Basis
 from metricfit._features.categories import WordColumns, without_texts
-from metricfit._features.design import DENSE_LIMIT, Basis, Design, Scaling, count_keys
+from metricfit._features.design import DENSE_LIMIT, Design, Scaling, count_keys
 from metricfit._features.encoding import Encoding, prefix_length
 from metricfit._findings import Finding
 from metricfit._io import classes

@@ -7,15 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from metricfit._data.sample import FOLDS, LabelledRows
-from metricfit._features.design import (
-    CATEGORY,
-    DENSE_LIMIT,
-    MISSING,
-    Basis,
-    count_keys,
-    recoded_keys,
-    split_keys,
-)
+from metricfit._features.basis import Basis
+from metricfit._features.design import CATEGORY, DENSE_LIMIT, MISSING, count_keys, recoded_keys, split_keys
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import ColumnMask, Rows
 from metricfit._runtime import check_time

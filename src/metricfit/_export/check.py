@@ -12,7 +12,7 @@ from metricfit._execution.dataset import DataOptions, check_options, open_datase
 from metricfit._execution.scan import Relay
 from metricfit._export.engines import Engine, as_dates
 from metricfit._features.categories import WHOLE, WordColumns
-from metricfit._features.columns import DAY
+from metricfit._features.date_columns import DAY
 from metricfit._features.rows import NO_NUMBER
 from metricfit._features.target_encoding import known_values
 from metricfit._findings import Finding

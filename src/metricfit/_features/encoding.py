@@ -15,18 +15,12 @@ from typing import Any
 import numpy as np
 
 from metricfit._features.categories import MANY_VALUES, CategoryColumns, TextColumns
-from metricfit._features.columns import (
-    ColumnKind,
-    DateColumns,
-    Head,
-    KnownValues,
-    NumberColumns,
-    Slot,
-    SparseInput,
-)
+from metricfit._features.columns import ColumnKind, Head, KnownValues, NumberColumns, Slot
+from metricfit._features.date_columns import DateColumns
 from metricfit._features.graph import Graph, Tensor, joined
 from metricfit._features.one_row import NeedsBatchPath
 from metricfit._features.rows import MISSING_CODE, OTHER_CODE, SPARSE_WIDTH, ColumnMask, Rows, keep_entries
+from metricfit._features.sparse_input import SparseInput
 from metricfit._io.schema import HASH_WIDTH, Batch, Schema
 from metricfit._jit import kernel
 from metricfit._saved import saved_array, saved_as, saved_count

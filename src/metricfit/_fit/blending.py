@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metricfit._objectives.boosting import Flips, log_loss
+from metricfit._objectives.boosting import Flips, log_loss, log_losses
 from metricfit._types import Array
 from metricfit.metrics._budget import Cases
 from metricfit.metrics._curve import Curve, Outcomes, ratio
@@ -125,7 +125,7 @@ class Criterion:
         """Each label's negative log-likelihood."""
         if self.flips:
             return self.flips.loss(log_odds, self.y)
-        return np.logaddexp(0.0, np.where(self.y, -log_odds, log_odds))
+        return log_losses(self.y, log_odds)
 
 
 class LogLossCriterion(Criterion):

@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from metricfit._data.sample import LabelledRows
-from metricfit._features.columns import DAY
+from metricfit._features.date_columns import DAY
 from metricfit._features.rows import ColumnMask
 from metricfit._fit.probe import Probe
 from metricfit._fit.timeline import Timeline, centred_ranks

@@ -13,7 +13,7 @@ from metricfit._data.full import FullData
 from metricfit._data.target_encoder import CodeCounts, Columns, TargetEncoder
 from metricfit._errors import InputError, listed
 from metricfit._features.categories import CATEGORY_LIMIT
-from metricfit._features.columns import DAY
+from metricfit._features.date_columns import DAY
 from metricfit._features.design import Scaling, thinned
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import ColumnMask, Rows

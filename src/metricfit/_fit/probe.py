@@ -7,6 +7,7 @@ import numpy as np
 from metricfit._data.sample import LabelledRows
 from metricfit._features.rows import ColumnMask
 from metricfit._learners.registry import RoughFit, RoughFits
+from metricfit._objectives.boosting import log_losses
 from metricfit._sampling import Split
 from metricfit._types import Array
 from metricfit.metrics._curve import Outcomes
@@ -14,10 +15,6 @@ from metricfit.metrics._curve import Outcomes
 _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 10_000, 200_000, 2_000
 _SCORED_ROWS = 20_000
 _FEWEST_OF_A_CLASS = 10  # With fewer on either side of a split, a probe tells nothing.
-
-
-def log_losses(y: Array, log_odds: Array) -> Array:
-    return np.logaddexp(0.0, np.where(y, -log_odds, log_odds))
 
 
 def z_of_gain(gains: Array, rows: LabelledRows) -> float:

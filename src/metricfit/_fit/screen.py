@@ -10,11 +10,11 @@ import numpy as np
 from metricfit._data.sample import LabelledRows
 from metricfit._features.derived import MOST_LEVELS, Derived, Level, Operation, widened
 from metricfit._features.encoding import Encoding
-from metricfit._fit.probe import log_losses, z_of_gain
+from metricfit._fit.probe import z_of_gain
 from metricfit._jit import kernel
 from metricfit._learners.registry import RoughFit
 from metricfit._learners.training_set import FeaturePlan, with_derived
-from metricfit._objectives.boosting import sigmoid
+from metricfit._objectives.boosting import log_losses, sigmoid
 from metricfit._runtime import check_time
 from metricfit._sampling import Split, mixed_one
 from metricfit._types import Array

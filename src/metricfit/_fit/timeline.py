@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricfit._data.sample import LabelledRows
-from metricfit._features.columns import DAY
+from metricfit._features.date_columns import DAY
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import FIRST_CODE, Rows
 from metricfit._io.rules import BIRTH_NAME, RECENT_SECONDS

@@ -14,7 +14,8 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg import block_diag
 
-from metricfit._features.design import SPARSE, Basis, Ramps, split_keys, thinned
+from metricfit._features.basis import Basis, Ramps
+from metricfit._features.design import SPARSE, split_keys, thinned
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import Rows
 from metricfit._jit import kernel

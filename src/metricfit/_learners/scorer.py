@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._features.design import Basis
+from metricfit._features.basis import Basis
 from metricfit._features.encoding import Encoding, GraphEncoder
 from metricfit._features.graph import Tensor
 from metricfit._features.rows import SPARSE_WIDTH, Rows, keep_entries

@@ -12,7 +12,8 @@ from msgspec import Meta
 
 from metricfit._data.row_filter import RowFilter
 from metricfit._errors import listed
-from metricfit._features.columns import describe_date, describe_number
+from metricfit._features.columns import describe_number
+from metricfit._features.date_columns import describe_date
 from metricfit._features.encoding import Encoding
 from metricfit._files import PathLike
 from metricfit._findings import Finding, for_saving, reported

@@ -26,6 +26,10 @@ def sigmoid(scores: Array) -> Array:
     return 1 / (1 + np.exp(np.minimum(-scores, 80)))
 
 
+def log_losses(y: Array, log_odds: Array) -> Array:
+    return np.logaddexp(0.0, np.where(y, -log_odds, log_odds))
+
+
 def unbiased_labels(y: Array, tau_pos: Array | float, tau_neg: Array | float) -> Array:
     """Labels whose mean over the flips is the true one (Natarajan and others 2013)."""
     return (y - tau_neg) / (1 - tau_pos - tau_neg)

@@ -25,9 +25,10 @@ from metricfit._model.file import HeldOutCurves, ModelFile
 from metricfit._model.predictor import ExpectedAmount, Predictor, importance, permutation_importance
 from metricfit._report.spelling import counted, percent
 from metricfit._results import Adjustment, Estimates, FitResult, Interval
-from metricfit._scoring.health import LABELLED, check_drift, check_labelled_part, grouped, grouping_columns
+from metricfit._scoring.health import LABELLED, check_labelled_part, grouped, grouping_columns
 from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
+from metricfit._scoring.unlabelled import check_drift
 from metricfit._types import Array
 from metricfit.metrics._budget import Cases, for_units
 from metricfit.metrics._curve import Curve, ratio

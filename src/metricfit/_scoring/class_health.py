@@ -12,8 +12,9 @@ from metricfit._model.file import ModelFile
 from metricfit._model.predictor import importance
 from metricfit._report.spelling import decimal, ranged
 from metricfit._results import FEWEST_ROWS
-from metricfit._scoring.health import FAR_SHORT, HealthStatus, Totals, Unlabelled
+from metricfit._scoring.health import HealthStatus
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredChunk
+from metricfit._scoring.unlabelled import FAR_SHORT, Totals, Unlabelled
 from metricfit._scoring.verdict import NEAR_CHANCE, Verdict, label_widening, stretched
 from metricfit._types import Array
 from metricfit.metrics._classes import CLASS_MEASURES

@@ -36,19 +36,13 @@ from metricfit._results import (
     PeriodResult,
 )
 from metricfit._scoring.against import SAMPLED_ROW_BYTES, Rival, compare
-from metricfit._scoring.health import (
-    HealthStatus,
-    check_drift,
-    check_labelled_part,
-    check_unread,
-    grouped,
-    promised,
-)
+from metricfit._scoring.health import HealthStatus, check_labelled_part, check_unread, grouped, promised
 from metricfit._scoring.periods import LabelCounts, MeasuredPeriods, by_period
 from metricfit._scoring.queues import CaseCollector, refuse_noise_with_budget
 from metricfit._scoring.scored_rows import CurveCollector, LabelledSample, ScoredRows
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoringPass
 from metricfit._scoring.segments import SegmentCollector, by_segment, learn_binners
+from metricfit._scoring.unlabelled import check_drift
 from metricfit._scoring.verdict import Verdict, label_widening
 from metricfit.metrics._budget import for_units
 from metricfit.metrics._curve import Curve

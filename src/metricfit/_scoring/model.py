@@ -1,4 +1,4 @@
-"""The trained model as Python users hold it, with its quick path for a few rows."""
+"""The trained model as Python users hold it."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -14,98 +14,27 @@ from typing_extensions import Unpack
 from metricfit import _results
 from metricfit._errors import InputError
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
-from metricfit._features.encoding import RowEncoder
 from metricfit._features.one_row import NeedsBatchPath
-from metricfit._features.rows import Rows, sparse_block
 from metricfit._files import PathLike, check_outputs, check_standard_output
-from metricfit._findings import raise_warnings, reported
+from metricfit._findings import raise_warnings
 from metricfit._history.attach import open_with_history
 from metricfit._io import arrow
-from metricfit._io.formats.frames import library
 from metricfit._io.into import into_address, open_table_writer
 from metricfit._io.writer import PREDICTIONS, open_writer
 from metricfit._model.classes import ClassPredictor
 from metricfit._model.file import ModelFile, model_info
-from metricfit._model.predictor import Predictor, importance_from_profile, is_flagged
+from metricfit._model.predictor import importance_from_profile, is_flagged
 from metricfit._options import Column, DataKeywords, Noise, ScoringKeywords, with_keywords
 from metricfit._report.content import call
 from metricfit._scoring.class_health import refuse_for_classes
+from metricfit._scoring.few_rows import FewRows, as_table, class_prediction
 from metricfit._scoring.predict import Listing, Prediction, Predictions
-from metricfit._scoring.scoring_pass import HUGE, UnseenCounts
 from metricfit._types import Array
 
 if TYPE_CHECKING:
     from metricfit._scoring.live import Live
 
 _log = logging.getLogger("metricfit")
-_MOST_ROWS = 32  # Too few for an alarm of drift, so the quick path need not look for any.
-
-
-def _of_classes(predictor: ClassPredictor, chances: Array) -> Prediction:
-    """The prediction from one row's probabilities."""
-    names, margins = predictor.labels, predictor.decision.margins(chances)
-    predicted = (
-        names[margins.argmax()]
-        if predictor.decision.exclusive
-        else dict(zip(names, (1 * (margins > 0)).tolist()))
-    )
-    return Prediction(dict(zip(names, margins.tolist())), dict(zip(names, chances.tolist())), predicted)
-
-
-class _FewRows:
-    """Scores a few plain rows. Each method raises `NeedsBatchPath` for rows that need the whole reader."""
-
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._encoder = predictor, RowEncoder(predictor.encoding)
-        self._takes_entries = all(part.takes_entries for part in predictor.blend.parts)
-        amount = predictor.encoding.schema.roles.amount
-        self._amount = predictor.encoding.slot(amount) if predictor.expected and amount else None
-
-    def one(self, row: Mapping[Any, Any]) -> Prediction:
-        predictor = self._predictor
-        rows, amount, unseen = self._encoded(row, self._takes_entries)
-        if unseen:
-            self._warn(rows)
-        if isinstance(predictor, ClassPredictor):
-            each = (
-                m.calibration.of_one(sum(part.score(rows).item() for part in m.blend.parts))
-                for m in predictor.members
-            )
-            chances = np.array(list(each))
-            return _of_classes(predictor, predictor.softmax(chances) if predictor.softmax else chances)
-        risk = 0.0
-        for part in predictor.blend.parts:
-            risk += part.score(rows).item()
-        chance = predictor.calibration.of_one(risk)
-        score = risk if self._amount is None else chance * amount
-        return Prediction(score, chance, predictor.labels[is_flagged(score, predictor.threshold)])
-
-    def frame(self, data: Any) -> tuple[Array, Array]:
-        """The risks and the scores of a small frame."""
-        each = [self._encoded(row, False) for row in _records(data)]
-        if not each:
-            raise NeedsBatchPath
-        blocks, amounts, unseen = zip(*each)
-        rows = blocks[0] if len(blocks) == 1 else Rows.join(blocks)
-        risk = self._predictor.blend.score(rows)
-        if any(unseen):
-            self._warn(rows)
-        return risk, self._predictor.ranked(risk, np.array(amounts))
-
-    def _encoded(self, row: Mapping[Any, Any], as_entries: bool) -> tuple[Rows, float, bool]:
-        """The encoded row, its amount, and whether it has a category that training did not."""
-        rows, raw, unseen = self._encoder(row)
-        if rows.sparse is not None and not as_entries:
-            rows.sparse = sparse_block(*rows.sparse)
-        if self._amount is None or (expected := self._predictor.expected) is None:
-            return rows, 1.0, unseen
-        if not 0 <= raw[self._amount] <= min(HUGE * expected.largest, 1e15):
-            raise NeedsBatchPath
-        return rows, raw[self._amount], unseen
-
-    def _warn(self, rows: Rows) -> None:
-        (counts := UnseenCounts(self._predictor.encoding)).update(rows)
-        raise_warnings(reported(counts.findings()))
 
 
 class Model:
@@ -197,15 +126,15 @@ class Model:
         return scores
 
     @cached_property
-    def _few(self) -> _FewRows:
-        return _FewRows(self._file.predictor)
+    def _few(self) -> FewRows:
+        return FewRows(self._file.predictor)
 
     @cached_property
-    def _warm(self) -> _FewRows:
+    def _warm(self) -> FewRows:
         """The path for few rows, after compiling or loading every kernel that a row can need."""
         predictor, schema = self._file.predictor, self._file.predictor.encoding.schema
         blank = dict.fromkeys(schema.features) | dict.fromkeys(schema.numbers, 1.0)
-        with open_dataset(_as_table(blank, sparse=schema.sparse), DataOptions.of()) as dataset:
+        with open_dataset(as_table(blank, sparse=schema.sparse), DataOptions.of()) as dataset:
             Predictions(self._file, dataset).scores()
         predictor.blend.score(predictor.profile.draw(predictor.encoding, 1).copy())
         return self._few
@@ -233,11 +162,11 @@ class Model:
                 ) from None
         predictor = self._file.predictor
         with open_dataset(
-            _as_table(row, sparse=predictor.encoding.schema.sparse), DataOptions.of()
+            as_table(row, sparse=predictor.encoding.schema.sparse), DataOptions.of()
         ) as dataset:
             risk, scores = self._scores_of(dataset)
         if self._many:
-            return _of_classes(self._many, predictor.calibration(risk)[0])
+            return class_prediction(self._many, predictor.calibration(risk)[0])
         label = predictor.labels[is_flagged(scores.item(), predictor.threshold)]
         return Prediction(scores.item(), predictor.calibration(risk).item(), label)
 
@@ -298,7 +227,7 @@ class Model:
         `into` names a database's table to write them to as well.
         """
         if isinstance(data, Mapping) and all(isinstance(c, str) or not np.iterable(c) for c in data.values()):
-            data = _as_table(data, sparse=self._file.predictor.encoding.schema.sparse)
+            data = as_table(data, sparse=self._file.predictor.encoding.schema.sparse)
         return self._listed(
             data, into, options, top=None, explain=top, adverse=adverse, keep=keep, wording=wording
         )
@@ -509,31 +438,6 @@ def write_predictions(
             for write in filter(None, [take, *(writer.write for writer in writers)]):
                 write(columns)
         return predictions.result(finding for writer in writers for finding in writer.findings)
-
-
-def _records(data: Any) -> list[Mapping[Any, Any]]:
-    """The rows of a small frame whose names are plain."""
-    package = library(data)
-    if package not in ("pandas", "polars") or type(data).__name__ != "DataFrame" or len(data) > _MOST_ROWS:
-        raise NeedsBatchPath
-    names = data.columns if package == "polars" else data.columns.tolist()
-    if len({str(name).strip() for name in names}) < len(names):
-        raise NeedsBatchPath
-    rows = data.rows() if package == "polars" else data.to_numpy(object).tolist()
-    return [dict(zip(names, row)) for row in rows]
-
-
-def _as_table(row: Mapping[Any, Any], *, sparse: bool) -> Any:
-    """A table of one row. A model of LIBSVM rows takes their indices for names."""
-    if not sparse:
-        return {name: [cell] for name, cell in row.items()}
-    import scipy.sparse as sp
-
-    try:
-        indices, cells = np.array(list(row), np.int32), np.array(list(row.values()), float)
-        return sp.csr_matrix((cells, (0 * indices, indices)), (1, indices.max(initial=0) + 1))
-    except (TypeError, ValueError, OverflowError):
-        raise InputError("This model takes sparse rows: a mapping from indices to numbers.") from None
 
 
 def _tell(noticed: _results.Findings) -> None:

@@ -19,10 +19,11 @@ from metricfit._report.content import Content
 from metricfit._results import FEWEST_ROWS, MonitorResult, Watched, WatchedPeriod
 from metricfit._scoring.class_health import UnlabelledClasses, class_terms
 from metricfit._scoring.drift import bands_in_words
-from metricfit._scoring.health import HealthStatus, Totals, Unlabelled, promised, watching
+from metricfit._scoring.health import HealthStatus, promised, watching
 from metricfit._scoring.periods import CellSums, Periods
 from metricfit._scoring.queues import CaseCollector
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
+from metricfit._scoring.unlabelled import Totals, Unlabelled
 from metricfit._types import Array
 from metricfit.metrics._measure import parse_measure
 

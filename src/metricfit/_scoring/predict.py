@@ -24,9 +24,10 @@ from metricfit._model.file import ModelFile
 from metricfit._model.predictor import Predictor
 from metricfit._results import PredictResult
 from metricfit._scoring.class_health import check_class_drift, refuse_for_classes
-from metricfit._scoring.health import check_drift, watching
+from metricfit._scoring.health import watching
 from metricfit._scoring.reasons import Reasons
 from metricfit._scoring.scoring_pass import DriftCollector, ScoredBatch, ScoredChunk, ScoringPass
+from metricfit._scoring.unlabelled import check_drift
 from metricfit._scoring.wording import Wording, read_wording
 from metricfit._types import Array
 from metricfit.metrics._budget import PERIOD, Cases

@@ -14,9 +14,10 @@ from metricfit._report.spelling import count, percent, ranged, two_places
 from metricfit._results import CalibrationResult, Figures, FitResult, Interval, PeriodResult
 from metricfit._scoring.drift import held_out_effect
 from metricfit._scoring.entities import design_effect, entities_in, in_full
-from metricfit._scoring.health import FAR_SHORT, HealthStatus, standard
+from metricfit._scoring.health import HealthStatus, standard
 from metricfit._scoring.periods import MeasuredPeriods
 from metricfit._scoring.scoring_pass import ScoredChunk
+from metricfit._scoring.unlabelled import FAR_SHORT
 from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Z, errors_below, estimate, standard_error
 from metricfit.metrics._measure import AUC, parse_measure

@@ -8,7 +8,7 @@ import numpy as np
 from metricfit._sampling import ParallelArrays
 from metricfit._types import Array
 from metricfit.metrics._curve import SLACK, Curve, Outcomes, counted_amount, ratio
-from metricfit.metrics._intervals import Estimate, Z, student
+from metricfit.metrics._intervals import Estimate, Z, student, wilson
 from metricfit.metrics._measure import Measure
 from metricfit.metrics._thresholds import Rule
 
@@ -122,7 +122,7 @@ class Cases(ParallelArrays):
         listed = float(self.budgets(measure.top).sum())
         hits = float(self.chances(measure.top) @ (self.y * self.weight))
         unit = 1.0 if measure.kind == "prec" else (value or 1.0) * listed / (hits or 1.0)
-        low, high = _wilson(hits, listed)
+        low, high = wilson(np.array(hits / listed), np.array(listed))
         by_chance = unit * np.array([hits / listed - low, high - hits / listed])
         below, above = widen * np.maximum(by_chance, spread_reach(*self.values(measure)))
         return Estimate(value, max(value - below, lowest), min(value + above, highest))
@@ -149,11 +149,6 @@ def spread_reach(values: Array, counts: Array) -> float:
         return 0.0
     variance = np.average((values - np.average(values, weights=counts)) ** 2, weights=counts)
     return Z * student(periods - 1) * math.sqrt(variance / (periods - 1))
-
-
-def _wilson(hits: float, tries: float) -> tuple[float, float]:
-    reach = Z * math.sqrt(max(hits * (1 - hits / tries), 0) + Z**2 / 4)
-    return (hits + Z**2 / 2 - reach) / (tries + Z**2), (hits + Z**2 / 2 + reach) / (tries + Z**2)
 
 
 def _starts(*keys: Array) -> Array:

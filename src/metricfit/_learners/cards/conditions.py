@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from metricfit._errors import quote
-from metricfit._features.columns import DAY, Slot
+from metricfit._features.columns import Slot
+from metricfit._features.date_columns import DAY
 from metricfit._features.encoding import Encoding, GraphEncoder
 from metricfit._features.graph import Tensor
 from metricfit._features.rows import MISSING_CODE, Rows

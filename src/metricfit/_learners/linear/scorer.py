@@ -6,17 +6,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from metricfit._features.basis import FARTHEST, LEAST_POWER, Basis, Landmarks
 from metricfit._features.categories import CATEGORY_LIMIT
-from metricfit._features.design import (
-    CATEGORY,
-    FARTHEST,
-    LEAST_POWER,
-    MISSING,
-    SPARSE,
-    Basis,
-    Landmarks,
-    split_keys,
-)
+from metricfit._features.design import CATEGORY, MISSING, SPARSE, split_keys
 from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
 from metricfit._features.graph import Tensor, joined
 from metricfit._features.rows import FIRST_CODE, Rows, place_of
