@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import pytest
 
-from metricfit import _jit
+from metricfit import _kernel_cache
 from metricfit._runtime import on_first_compile
 
 SOURCE = """
@@ -34,6 +34,7 @@ class Module:
         monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def kernel(self):
+        _kernel_cache._source_digest.cache_clear()
         spec = importlib.util.spec_from_file_location("one_kernel", self.path)
         module = importlib.util.module_from_spec(spec)
         self.monkeypatch.setitem(sys.modules, "one_kernel", module)
@@ -121,14 +122,13 @@ def test_an_edit_to_a_kernel_of_another_file_is_noticed(module, monkeypatch):
 
     def with_factor(factor):
         lender.write_text(SOURCE.format(factor))
+        _kernel_cache._source_digest.cache_clear()
         spec = importlib.util.spec_from_file_location("metricfit._lender", lender)
         monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
         spec.loader.exec_module(sys.modules[spec.name])
-        _jit._borrowed_source.cache_clear()
         return module(2)
 
     assert [with_factor(3), with_factor(3), with_factor(50)] == [(6, False), (6, True), (100, False)]
-    _jit._borrowed_source.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -139,11 +139,9 @@ def test_a_change_of_an_imported_constant_is_noticed(module, monkeypatch, use, m
 
     def with_factor(factor):
         monkeypatch.setitem(sys.modules, "settings", SimpleNamespace(GIVEN=made(factor)))
-        _jit._borrowed_source.cache_clear()
         return module(2)
 
     assert [with_factor(3), with_factor(3), with_factor(50)] == [(6, False), (6, True), (100, False)]
-    _jit._borrowed_source.cache_clear()
 
 
 def test_kernels_are_compiled_when_the_user_has_switched_numba_off(module, monkeypatch):

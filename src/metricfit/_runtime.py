@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
@@ -17,7 +17,7 @@ from metricfit._errors import checked_count
 T = TypeVar("T")
 R = TypeVar("R")
 
-_limit: ContextVar[int | None] = ContextVar("metricfit_threads", default=None)
+_limit: ContextVar[Callable[[], int] | None] = ContextVar("metricfit_threads", default=None)
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 def thread_count() -> int:
     """The limit set by `limit_threads`, else OMP_NUM_THREADS, else the cores that we may use."""
     if limit := _limit.get():
-        return limit
+        return limit()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
@@ -78,7 +78,7 @@ _serial_blas = _SerialBlas()
 def limit_threads(count: int | None) -> Iterator[None]:
     """Cap our own threads, and BLAS's at one: work is shared out in blocks by `in_order` instead."""
     limit = thread_count() if count is None else checked_count("--threads", count)
-    with setting(_limit, limit), _serial_blas:
+    with setting(_limit, lambda: limit), _serial_blas:
         yield
 
 
@@ -96,7 +96,7 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
         return
 
     def alone(item: T) -> R:
-        _limit.set(1)
+        _limit.set(lambda: 1)
         return work(item)
 
     pending: deque[Future[R]] = deque()
@@ -115,6 +115,20 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
         raise
     finally:
         pool.shutdown(wait=not interrupted, cancel_futures=True)
+
+
+def side_by_side(work: Callable[[int], R], jobs: Sequence[int], at_once: int) -> Generator[R, None, None]:
+    """`in_order` for a few long jobs, so many at once. They share out the threads, anew as each one ends."""
+    total, left = thread_count(), set(jobs)
+
+    def sharing(job: int) -> R:
+        with setting(_limit, lambda: total // min(at_once, len(left))):
+            result = work(job)
+        left.remove(job)
+        return result
+
+    with limit_threads(at_once):
+        yield from in_order(sharing, jobs, ahead=len(jobs))
 
 
 _deadline: ContextVar[float] = ContextVar("metricfit_deadline", default=math.inf)

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from metricfit._jit import has_avx512
 from metricfit._learners.neighbors.indexes import IntegerTiles, Tiles
+from metricfit._simd import has_avx512
 
 
 @pytest.mark.parametrize("rows", [1, 17, 64, 416])

@@ -54,7 +54,7 @@ def test_snapped_trees_give_a_raw_row_the_score_of_its_bins(grown):
     snapped, (numbers, codes, _) = bins.snap_thresholds(forest), table(5000, 2)
     numbers[:4, [0, 1]] = [[1e18, 5], [-1e18, -5], [0, 0.4], [1e-40, np.nan]]
     assert_array_equal(snapped.score(floats(X)), forest.score(floats(X)))
-    from_bins = snapped.on_bins(bins.levels)(bins.of(numbers), codes) + snapped.offset
+    from_bins = snapped.score(np.c_[bins.values(bins.of(numbers)), codes])
     assert_allclose(from_bins, snapped.score(np.c_[numbers, codes]), atol=1e-12)
 
 

@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
-from metricfit._learners.trees.booster import LeafwiseBooster, TreeRows, binned, draw_rows
+from metricfit._learners.trees.booster import TreeRows, draw_rows
 from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.leafwise import LeafwiseBooster, binned
+from metricfit._learners.trees.splitting import ONE_ROW
 
 PLAIN = {"seed": 0, "learning_rate": 0.2, "num_leaves": 12, "min_data_in_bin": 1, "lambda_l2": 1.0}
 CODED = [4, 5]
@@ -95,7 +97,7 @@ def test_saved_trees_give_every_row_the_score_of_training(settings):
 def test_leaves_that_share_a_few_histograms_grow_the_same_trees(monkeypatch, limit, settings):
     rows, settings = TreeRows(*table(5000), None, CODED), {"num_leaves": 60, **settings}
     _, unlimited = boosted(rows, **settings)
-    monkeypatch.setattr("metricfit._learners.trees.booster._HISTOGRAM_BYTES", limit)
+    monkeypatch.setattr("metricfit._learners.trees.leafwise._HISTOGRAM_BYTES", limit)
     assert_array_equal(boosted(rows, **settings)[1], unlimited)
 
 
@@ -105,7 +107,7 @@ def test_columns_that_are_kept_sparse_give_the_trees_of_dense_ones(monkeypatch):
     X = np.hstack([X, np.where(rng.random(X.shape) < 0.02, X, 0), X[:, :1] * 0])
     y ^= (X[:, 6:] != 0).any(axis=1)
     dense, sparse = (TreeRows(layout(X), y, None, [4, 5, 10, 11]) for layout in (np.asarray, sp.csr_matrix))
-    assert len(binned(sparse, {}).cells.bins) < 6.2 * len(y)
+    assert binned(sparse, {}).cells.starts[-1, 0] < 6.2 * len(y)
     forest, scores = boosted(sparse, min_data_in_leaf=2, min_data_per_group=5)
     assert set(forest.trees.column) >= {6, 8, 9, 10}
     monkeypatch.setattr("metricfit._learners.trees.bins._SPARSE", len(y))
@@ -165,16 +167,22 @@ def test_a_gap_that_training_never_saw_is_read_as_the_median():
     assert_array_equal(forest.score(with_gap), forest.score(with_median))
 
 
+def drawn(gradient, hessian, per_weight, seed):
+    alone = np.empty((1, 4)), np.zeros((3, 8), np.int64), 0, len(gradient)
+    rows, stood_for, packed, *units = draw_rows(gradient, hessian, per_weight, 0.5, 1.0, seed, *alone)
+    return rows, stood_for / ONE_ROW, (packed >> 32) * units[0], (packed & 0xFFFFFFFF) * units[1]
+
+
 def test_a_draw_is_unbiased_and_a_heavy_row_does_not_crowd_it():
     rng = np.random.default_rng(0)
     chance = rng.beta(0.3, 8, 400).astype(np.float32) + np.float32(0.01)
     gradient, hessian = chance - (rng.random(400) < chance), chance * (1 - chance)
     ones, totals = np.ones(400, np.float32), np.zeros((3, 400))
     for seed in rng.integers(2**62, size=4000):
-        rows, *weighted = draw_rows(gradient, hessian, ones, 0.5, 1.0, seed)
+        rows, *weighted = drawn(gradient, hessian, ones, seed)
         totals[:, rows] += weighted
     assert len(rows) < 150
     assert_allclose(totals / 4000, [ones, gradient, hessian], rtol=0.4)
     assert_allclose((totals / 4000 / [ones, gradient, hessian]).mean(axis=1), 1, atol=0.01)
     weight = np.r_[np.float32(2**20), ones[1:]]
-    assert_array_equal(draw_rows(gradient * weight, hessian * weight, 1 / weight, 0.5, 1.0, seed)[0], rows)
+    assert_array_equal(drawn(gradient * weight, hessian * weight, 1 / weight, seed)[0], rows)

@@ -20,7 +20,7 @@ _COMMANDS = {
     Heading.TRUST: [commands.evaluate],
     Heading.NOISE: [commands.audit],
     Heading.SIGN_OFF: [commands.info],
-    Heading.DEPLOY: [commands.export],
+    Heading.DEPLOY: [commands.export, commands.compile],
     Heading.WATCH: [commands.monitor, commands.adjust],
     Heading.THEORY: [commands.check_loss],
 }

@@ -22,7 +22,7 @@ from metricfit._errors import InputError, quote, without_secrets
 from metricfit._files import MODEL, check_outputs, is_standard_output
 from metricfit._findings import reported
 from metricfit._report.spelling import count, counted, percent
-from metricfit._runtime import counting
+from metricfit._runtime import counting, limit_threads
 
 if TYPE_CHECKING:
     from metricfit._report.tables import TextTable
@@ -255,6 +255,19 @@ def _print_query(query: str) -> None:
                 "Rename the column, or take the query from --json."
             )
     write_standard_output(f"{query};\n".encode())
+
+
+@takes("threads", reads_data=False)
+def compile(threads: int | None = None) -> None:
+    """Compile everything now, so that no later command waits for it.
+
+    For container images. The code is kept in the folder that NUMBA_CACHE_DIR names, or else with the package.
+    """
+    from metricfit._compile import compile_all
+
+    with limit_threads(threads), waiting():
+        folder = compile_all()
+    say(f"The compiled code is in {folder}.")
 
 
 @takes("task strategy as_json", reads_data=False)

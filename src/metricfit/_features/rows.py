@@ -14,6 +14,7 @@ import pyarrow as pa
 from metricfit._io import arrow
 from metricfit._io.schema import HASH_WIDTH
 from metricfit._jit import kernel
+from metricfit._runtime import in_order
 from metricfit._sampling import mixed
 from metricfit._types import Array, Matrix, State
 
@@ -161,7 +162,7 @@ class ColumnMask:
 def fingerprints(rows: Rows) -> Array:
     """A 64-bit hash of each row's features."""
     if len(rows) > rows.block_rows():
-        return np.concatenate([fingerprints(block) for block in rows.blocks(rows.block_rows())])
+        return np.concatenate(list(in_order(fingerprints, rows.blocks(rows.block_rows()))))
     cells = np.hstack([rows.numbers.view(np.uint32), rows.codes.view(np.uint32)])
     factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64) | np.uint64(1)
     prints = cells.astype(np.uint64) @ factors
@@ -234,13 +235,20 @@ def of_rows(rows: Rows, columns: Sequence[int]) -> Array:
 
 
 @kernel(inner=True)
-def place_of(known: Array, value: int) -> int:
-    """`places`, of one value. With `np.searchsorted`, loading a kernel would import `scipy.linalg`."""
+def count_below(known: Array, value: int) -> int:
+    """As `np.searchsorted`, which is slow to compile, and imports `scipy.linalg` when a kernel is loaded."""
     low, high = 0, len(known)
     while low < high:
-        middle = (low + high) // 2
+        middle = (low + high) >> 1
         low, high = (middle + 1, high) if known[middle] < value else (low, middle)
-    return low if low < len(known) and known[low] == value else -1
+    return low
+
+
+@kernel(inner=True)
+def place_of(known: Array, value: int) -> int:
+    """`places`, of one value."""
+    at = count_below(known, value)
+    return at if at < len(known) and known[at] == value else -1
 
 
 @kernel

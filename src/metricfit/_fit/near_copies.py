@@ -6,6 +6,7 @@ if they agree so well that no other row of the table is likely to by chance.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from metricfit._data.sample import LabelledRows
 from metricfit._features.encoding import Encoding
 from metricfit._features.rows import fingerprints
 from metricfit._fit.copies import SAME_LABEL, agreement, joined, sets_of
+from metricfit._runtime import in_order
 from metricfit._sampling import evenly
 from metricfit._types import Array
 
@@ -96,7 +98,7 @@ def near_copies(rows: LabelledRows, encoding: Encoding, seen: Array) -> Array | 
 
 def _every_set(rows: LabelledRows, places: Array, total: int) -> Array:
     """Link all the rows, by the columns in which near copies agree."""
-    columns = [_Column.of(rows, place) for place in places]
+    columns = list(in_order(partial(_Column.of, rows), places))
     first, second = _neighbours(columns)
     linked = np.zeros(len(first), bool)
     for start in range(0, len(first), _MOST_SCREENED):
@@ -116,7 +118,7 @@ def _telling_columns(rows: LabelledRows) -> dict[int, _Column]:
     ordered = np.sort(np.nan_to_num(np.hstack([few.numbers, few.codes])), axis=0)
     changes = np.count_nonzero(np.diff(ordered, axis=0), axis=0)
     places = [int(place) for place in np.argsort(-changes, kind="stable")[:_MOST_COLUMNS] if changes[place]]
-    columns = [_Column.of(rows, place) for place in places]
+    columns = list(in_order(partial(_Column.of, rows), places))
     if len(columns) < 2:
         return {}
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -149,7 +151,7 @@ def _neighbours(columns: list[_Column]) -> tuple[Array, Array]:
 
 def _compared(columns: list[_Column], first: Array, second: Array) -> tuple[Array, Array]:
     """The `surprise` of pairs of rows, and where they are equal, each shaped (columns, pairs)."""
-    surprise, equal = zip(*(column.surprise(first, second) for column in columns))
+    surprise, equal = zip(*in_order(lambda column: column.surprise(first, second), columns))
     return np.array(surprise), np.array(equal)
 
 

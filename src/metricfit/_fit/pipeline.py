@@ -1,7 +1,7 @@
 """`metricfit.fit`: the stages from a table to a model, in their order."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from metricfit._compile import compiling_for_trees
 from metricfit._data.full import FullData
 from metricfit._execution.dataset import DataOptions, Dataset, open_dataset
 from metricfit._features.rows import ColumnMask
@@ -51,7 +52,8 @@ def train(
     `state` is a folder whose lock is held, and `validation` has the user's own held-out rows.
     """
     with ExitStack() as temporary_files:
-        sample, full = read(dataset, config, state, validation, temporary_files)
+        with nullcontext() if config.families.cheap else compiling_for_trees():
+            sample, full = read(dataset, config, state, validation, temporary_files)
         structure = survey(sample, config)
         sample, full = arrange(sample, full, structure, config.options.seed)
         splits = plan_splits(sample, structure, config)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Lock
@@ -17,9 +17,8 @@ from metricfit._runtime import (
     OutOfTime,
     advance,
     check_time,
-    in_order,
-    limit_threads,
     no_deadline,
+    side_by_side,
     thread_count,
     time_left,
     within,
@@ -155,8 +154,7 @@ class Trials:
 
         results = {}
         advance("Training", self._done, self._total)
-        with limit_threads(at_once) if at_once > 1 else nullcontext():
-            finished = in_order(timed, order, ahead=len(order)) if at_once > 1 else map(timed, order)
+        with closing(side_by_side(timed, order, at_once)) as finished:
             for at, (result, seconds) in zip(order, finished, strict=True):
                 results[at] = result
                 jobs[at][0].seconds += seconds

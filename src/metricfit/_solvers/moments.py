@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._jit import (
+from metricfit._jit import kernel
+from metricfit._runtime import in_order, limit_threads, thread_count
+from metricfit._saved import saved_array
+from metricfit._simd import (
     LANES,
     add_scaled,
     aligned_zeros,
     greatest,
     has_avx512,
-    kernel,
     least,
     load,
     multiply,
@@ -27,8 +29,6 @@ from metricfit._jit import (
     store,
     subtract,
 )
-from metricfit._runtime import in_order, limit_threads, thread_count
-from metricfit._saved import saved_array
 from metricfit._solvers.scaling import LinearFit, column_summary, inverse_scales, read_only
 from metricfit._types import Array, Matrix, State
 
@@ -238,7 +238,7 @@ def _span_moments(X: Array, group: Array, weight: Array, folds: int, dtype: type
     return parts
 
 
-@kernel
+@kernel(inner=True)
 def _add_tile(block: Array, outer: Array, top: int, left: int) -> None:
     """outer[top : top + 8, left : left + 8] += the same tile of block.T @ block, summed in registers."""
     width = block.shape[1]
@@ -259,7 +259,7 @@ def _add_tile(block: Array, outer: Array, top: int, left: int) -> None:
         at += width
 
 
-@kernel
+@kernel(inner=True)
 def _add_half_tile(block: Array, outer: Array, top: int, left: int) -> None:
     """Four rows of a tile. Without AVX-512, the sums of a whole one do not fit in the registers."""
     width = block.shape[1]

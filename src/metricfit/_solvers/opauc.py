@@ -12,7 +12,8 @@ starts to tell the classes apart, the past is discounted: it says that the colum
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._jit import LANES, add_scaled, aligned_zeros, kernel, load, padded, store
+from metricfit._jit import kernel
+from metricfit._simd import LANES, add_scaled, aligned_zeros, load, padded, store
 from metricfit._solvers.exact import NEEDS_BOTH_CLASSES, effective_pairs
 from metricfit._solvers.scaling import LinearFit
 from metricfit._solvers.streams import RunningScales

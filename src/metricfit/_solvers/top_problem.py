@@ -13,9 +13,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from metricfit._errors import InputError
-from metricfit._jit import kernel, prefetch
+from metricfit._jit import kernel
 from metricfit._objectives.boosting import objectives_for
 from metricfit._objectives.top import RampPrecisionAtK, RankedObjective
+from metricfit._simd import prefetch
 from metricfit._solvers.held_out import capped_sample
 from metricfit._solvers.moments import ClassMoments, fold_moments
 from metricfit._solvers.nonsmooth import ridge_radius

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from metricfit._jit import aligned_zeros, has_feature
 from metricfit._learners.neighbors import kernels
 from metricfit._learners.neighbors.kernels import LANES, LIMIT, PRUNE_AT, SIZE, TIE
+from metricfit._simd import aligned_zeros, has_feature
 from metricfit._types import Array, Matrix
 
 _TILE_ROWS = 7 * LANES  # Not a power of two, at which a tile's lines would compete for the same cache.

@@ -13,7 +13,8 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from metricfit._jit import has_avx512, has_feature, kernel, splat
+from metricfit._jit import kernel
+from metricfit._simd import has_avx512, has_feature, splat
 from metricfit._types import Array
 
 # Keys are compared with the limit this many at a time, so arrays of keys are padded with NaN to a multiple.

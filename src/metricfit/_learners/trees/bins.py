@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._jit import kernel, prefetch
+from metricfit._features.rows import count_below
+from metricfit._jit import kernel
 from metricfit._learners.trees.forest import NO_TREES, Forest, Trees, starts_of
 from metricfit._learners.trees.splitting import AHEAD, LAYOUT, MISSING, STEP, SlotLists, slot_of
+from metricfit._runtime import in_order
+from metricfit._simd import SET_ROWS, prefetch
 from metricfit._types import Array, Matrix
 
 _BLOCK, _BLOCK_ROWS = 512, 1024  # Rows that are binned together, and that are listed together.
 _MOST_ROWS = 200_000
+_THREADED_FROM = 30_000  # Rows.
 _HIGHEST = np.finfo(np.float32).max
 # Dense columns are copied a cache line at a time, unless that takes much memory.
 _COLUMNS_AT_ONCE, _CELLS_AT_ONCE = 16, 2**22
@@ -82,6 +86,13 @@ def _find_bins(numbers: Array, edges: Array, out: Array) -> None:
                 out[first + i, j] = bins[i]
 
 
+@kernel
+def _look_up(bins: Array, levels: Array, out: Array) -> None:
+    for i in range(len(bins)):
+        for j in range(bins.shape[1]):
+            out[i, j] = levels[j, bins[i, j]]
+
+
 @dataclass(frozen=True)
 class Bins:
     """The bins of the rows on disk. Bin b holds the values above edge b − 1, up to edge b."""
@@ -107,7 +118,8 @@ class Bins:
         return out
 
     def values(self, bins: Array) -> Array:
-        return self.levels[np.arange(bins.shape[1], dtype=np.uint32), bins]
+        _look_up(np.require(bins, requirements="CW"), self.levels, out := np.empty(bins.shape, np.float32))
+        return out
 
     def snap_thresholds(self, forest: Forest) -> Forest:
         """Move each threshold to the edge of a bin, so that a raw row scores as its `values` do."""
@@ -138,22 +150,23 @@ class Cells(NamedTuple):
 
     row_count: int
     starts: Array  # Per column, and one more: where it begins in `bins` and in `rows`.
-    bins: Array
+    bins: Array  # After the last column, there is room to spell out a sparse one.
     rows: Array
 
 
-@kernel
-def column_bins(cells: Cells, layout: Any, first: int, end: int, scratch: Array) -> Array:
-    """A column's bins from row `first` up to `end`. Those of a sparse column are written to `scratch`."""
-    starts, line = cells.starts, layout.line
-    bins = cells.bins[starts[line, 0] : starts[line + 1, 0]]
-    if len(bins) == cells.row_count:
-        return bins[first:end]
-    rows, block = cells.rows[starts[line, 1] : starts[line + 1, 1]], scratch[: end - first]
-    block[:] = layout.usual
-    for k in range(np.searchsorted(rows, first), np.searchsorted(rows, end)):
-        block[rows[k] - first] = bins[k]
-    return block
+@kernel(inner=True)
+def column_start(cells: Cells, layout: Any, first: int, end: int) -> int:
+    """Where a column begins in `cells.bins`. A sparse one is spelled out, from row `first` up to `end`."""
+    starts, bins, rows, line = cells.starts, cells.bins, cells.rows, layout.line
+    start, room = starts[line, 0], starts[-1, 0]
+    if starts[line + 1, 0] - start == cells.row_count:
+        return start
+    usual, listed = np.uint8(layout.usual), rows[starts[line, 1] : starts[line + 1, 1]]
+    for at in range(np.uint64(room + first), np.uint64(room + end)):
+        bins[at] = usual
+    for k in range(count_below(listed, first), count_below(listed, end)):
+        bins[room + listed[k]] = bins[start + k]
+    return room
 
 
 class BinnedTree(NamedTuple):
@@ -190,29 +203,40 @@ class BinnedColumns:
         count, columns = X.shape
         layouts, cuts = np.zeros(columns, LAYOUT), np.zeros((columns, MISSING + 1), np.float32)
         coded, kept = set(categorical), list[int]()
-        all_bins, all_rows, starts = bytearray(), bytearray(), [(0, 0)]
-        for j, (rows, values) in enumerate(_columns(X)):
-            at, zeros = len(kept), count - len(values)
-            with_zero = np.concatenate([values, [0]], dtype=np.float32)
+
+        def one(column: tuple[int, tuple[Array | slice, Array]]) -> tuple[Array, Array]:
+            """Lay out a column. Return its bins, and if they are few, their rows."""
+            j, (rows, values) = column
+            with_zero, zeros = np.concatenate([values, [0]], dtype=np.float32), count - len(values)
             if j in coded:
-                size, usual, stored = _of_categories(with_zero, zeros, *codes, cuts[at])
+                size, usual, stored = _of_categories(with_zero, zeros, *codes, cuts[j])
             else:
-                size, usual, stored = _of_numbers(with_zero, zeros, *numbers, cuts[at])
+                size, usual, stored = _of_numbers(with_zero, zeros, *numbers, cuts[j])
             bins = np.full(count, stored[-1])
             bins[rows] = stored[:-1]
             has_missing = bins.max() == MISSING
-            if size + has_missing < 2:
-                continue
             slots = size + has_missing if j in coded else size - 1 + has_missing * size
-            layouts[at] = at, size, usual, has_missing, j in coded, monotone.get(j, 0), 0, slots
-            kept.append(j)
+            layouts[j] = 0, size, usual, has_missing, j in coded, monotone.get(j, 0), 0, slots
             if _SPARSE * np.count_nonzero(unusual := bins != usual) < count:
-                all_rows += np.flatnonzero(unusual).astype(np.uint32).tobytes()
-                bins = bins[unusual]
-            all_bins += bins.tobytes()
-            starts.append((len(all_bins), len(all_rows) // 4))
+                return bins[unusual], np.flatnonzero(unusual).astype(np.uint32)
+            return bins, np.empty(0, np.uint32)
+
+        all_bins, all_rows, starts = bytearray(), bytearray(), [(0, 0)]
+        each = (
+            in_order(one, enumerate(_columns(X)))
+            if count >= _THREADED_FROM
+            else map(one, enumerate(_columns(X)))
+        )
+        for j, (bins, rows) in enumerate(each):
+            if layouts[j]["bins"] + layouts[j]["has_missing"] > 1:
+                kept.append(j)
+                all_bins += bins.data
+                all_rows += rows.data
+                starts.append((len(all_bins), len(all_rows) // 4))
+        all_bins += bytes(count + SET_ROWS)
+        layouts["line"][kept] = range(len(kept))
         arrays = np.array(starts), np.frombuffer(all_bins, np.uint8), np.frombuffer(all_rows, np.uint32)
-        return cls(np.array(kept, np.int32), layouts[: len(kept)], cuts[: len(kept)], Cells(count, *arrays))
+        return cls(np.array(kept, np.int32), layouts[kept], cuts[kept], Cells(count, *arrays))
 
     def trees(self, grown: Sequence[BinnedTree]) -> Trees:
         """Trees that send a raw row where these send its bins."""
@@ -282,7 +306,8 @@ def slot_lists(columns: BinnedColumns, most_one_hot: int) -> SlotLists:
     by_sets = (columns.layouts["categorical"] > 0) & (columns.layouts["slots"] > most_one_hot)
     layouts = columns.layouts[np.argsort(by_sets, kind="stable")]
     owner = _lay_out(layouts)
-    starts = starts_of(_count_slots(columns.cells, layouts))
+    _count_slots(columns.cells, layouts, counts := np.zeros(columns.cells.row_count, np.int32))
+    starts = starts_of(counts + -counts % STEP)
     starts = starts.astype(np.uint32 if starts[-1] < 2**32 else np.uint64)
     slots = np.empty(starts[-1], np.uint16 if len(owner) <= 2**16 else np.uint32)
     _list_slots(columns.cells, layouts, starts, len(owner) - len(layouts) - STEP, slots)
@@ -304,19 +329,14 @@ def _lay_out(layouts: Array) -> Array:
 
 
 @kernel
-def _count_slots(cells: Cells, layouts: Array) -> Array:
-    """The length of each row's list."""
-    counts, scratch = np.zeros(cells.row_count, np.int32), np.empty(_BLOCK_ROWS, np.uint8)
-    for first in range(0, len(counts), _BLOCK_ROWS):
-        block = counts[first : first + _BLOCK_ROWS]
-        for layout in layouts:
-            bins = column_bins(cells, layout, first, first + len(block), scratch)
-            usual = np.uint8(layout.usual)
-            for i in range(len(block)):
-                block[i] += bins[i] != usual
-    for i in range(len(counts)):
-        counts[i] = (counts[i] + STEP - 1) // STEP * STEP
-    return counts
+def _count_slots(cells: Cells, layouts: Array, counts: Array) -> None:
+    for j in range(len(layouts)):
+        bins, usual = (
+            cells.bins[column_start(cells, layouts[j], np.int64(0), len(counts)) :],
+            layouts[j].usual,
+        )
+        for i in range(len(counts)):
+            counts[i] += bins[i] != usual
 
 
 @kernel
@@ -326,13 +346,13 @@ def _list_slots(cells: Cells, layouts: Array, starts: Array, spare_slot: int, sl
         for bin_ in range(layout.bins):
             table[j, bin_] = layout.start + slot_of(layout, bin_)
         table[j, MISSING] = layout.start + slot_of(layout, MISSING)
-    ends, scratch = np.empty(_BLOCK_ROWS, starts.dtype), np.empty(_BLOCK_ROWS, np.uint8)
+    ends = np.empty(_BLOCK_ROWS, starts.dtype)
     for first in range(0, cells.row_count, _BLOCK_ROWS):
         count = min(_BLOCK_ROWS, cells.row_count - first)
         for i in range(count):
             ends[i] = starts[first + i]
         for j, layout in enumerate(layouts):
-            block = column_bins(cells, layout, first, first + count, scratch)
+            block = cells.bins[column_start(cells, layout, first, first + count) + first :]
             usual, slot_of_bin = layout.usual, table[j]
             for i in range(count):
                 if block[i] != usual:

@@ -1,25 +1,20 @@
-"""A sum of trees, held as arrays: saving, checking, scoring and explaining it.
+"""A sum of trees, held as arrays: saving, checking, scoring and explaining it."""
 
-Walking a tree row by row stalls on every branch. So each split is applied to all rows of a block
-at once, on one byte a row: the rows of leaf `source` whose byte passes the split's rank move to a
-new leaf. That visits every split rather than one path, but 32 or 64 rows in a step.
-"""
-
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Annotated, Any, NamedTuple, get_args
 
 import numpy as np
 
 from metricfit._jit import kernel
 from metricfit._learners.trees import shapley
+from metricfit._learners.trees.routing import Routes
 from metricfit._runtime import in_order
 from metricfit._saved import Number, saved_array, saved_as
+from metricfit._simd import SET_ROWS
 from metricfit._types import Array, Matrix, State
 
-MOST_LEAVES = 256  # A row's leaf is kept in a byte.
-_BLOCK_ROWS = 1024
-_PER_PLANE = 255  # A byte can count this many thresholds.
+_BLOCK_ROWS, _BLOCK_CELLS = 4096, 2**21
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -95,7 +90,7 @@ _NODE = np.dtype(
 
 
 class Nodes(NamedTuple):
-    """Trees as linked nodes, to follow one row down its own path. For many rows, `Planes` are quicker.
+    """Trees as linked nodes, to follow one row down its own path. For many rows, `Routes` are quicker.
 
     A link is a split's place, or for a leaf −1 less its place. `next` is for staying, then for moving.
     """
@@ -155,112 +150,6 @@ def _walk(
         out[i] = total
 
 
-class Planes(NamedTuple):
-    """How numbers become bytes. A plane counts, for each row, how many of its thresholds the row exceeds."""
-
-    column: Array  # Per plane.
-    missing: Array  # Per plane: the byte of a missing value, 0 or 255.
-    starts: Array  # Per plane, and one more: where its thresholds begin.
-    thresholds: Array
-    plane: Array  # Per split. Splits on categories share a spare plane, the last.
-    rank: Array  # Per split: a row moves when its byte is above this.
-
-    @classmethod
-    def of(cls, trees: Trees, column: Array) -> "Planes":
-        """Group the distinct numeric tests by column and by the side that missing values take."""
-        threshold, numeric = trees.threshold, trees.code_counts == 0
-        # Flipping these bits makes float32 values sort as integers, so that one key orders a whole test.
-        bits = threshold[numeric].view(np.int32).astype(np.int64)
-        group = 2 * column[numeric].astype(np.int64) + trees.missing_moves[numeric]
-        keys = (group << 32) + np.where(bits < 0, ~bits, bits + 2**31)
-        _, first, test_of_split = np.unique(keys, return_index=True, return_inverse=True)
-        group = group[first]
-        rank_of_test = (np.arange(len(group)) - np.searchsorted(group, group)) % _PER_PLANE
-        starts = np.flatnonzero(rank_of_test == 0)
-
-        plane = np.full(len(column), len(starts), np.uint32)
-        plane[numeric] = (np.cumsum(rank_of_test == 0) - 1)[test_of_split]
-        rank = np.zeros(len(column), np.uint8)
-        rank[numeric] = rank_of_test[test_of_split]
-        return cls(
-            column=(group[starts] // 2).astype(np.uint32),
-            missing=(group[starts] % 2 * 255).astype(np.uint8),
-            starts=np.append(starts, len(group)).astype(np.uint32),
-            thresholds=threshold[numeric][first],
-            plane=plane,
-            rank=rank,
-        )
-
-
-@kernel
-def _fill_planes(block: Array, planes: Planes) -> Array:
-    """Turn `block`, shaped (columns, rows), into bytes. The spare plane is left unset."""
-    rows = block.shape[1]
-    ranks, counts = np.empty((len(planes.column) + 1, rows), np.uint8), np.empty(rows, np.int32)
-    for p in range(len(planes.column)):
-        j, if_missing = planes.column[p], planes.missing[p]
-        for r in range(rows):
-            counts[r] = 0
-        for k in range(planes.starts[p], planes.starts[p + 1]):
-            threshold = planes.thresholds[k]
-            for r in range(rows):
-                counts[r] += block[j, r] > threshold
-        for r in range(rows):
-            ranks[p, r] = counts[r] if block[j, r] == block[j, r] else if_missing
-    return ranks
-
-
-@kernel
-def _add_trees(block: Array, ranks: Array, trees: Trees, planes: Planes, column: Array, out: Array) -> None:
-    """Add every tree's leaf value to `out`. A split on categories reads its `column` of `block`."""
-    rows = block.shape[1]
-    leaf = np.empty(rows, np.uint8)
-    split = first_leaf = first_code = np.uint32(0)
-    for size in trees.sizes:
-        for r in range(rows):
-            leaf[r] = 0
-        for i in range(size):
-            p, j, code_count = planes.plane[split], column[split], trees.code_counts[split]
-            if code_count:
-                for r in range(rows):
-                    ranks[p, r] = 1
-                for k in range(first_code, first_code + code_count):
-                    code = np.float32(trees.codes[k])
-                    for r in range(rows):
-                        ranks[p, r] &= block[j, r] != code
-            old, new, above = trees.source[split], np.uint8(i + 1), planes.rank[split]
-            for r in range(rows):
-                # A row's leaf number only ever rises. A maximum compiles to a plain store, which
-                # is much quicker on some processors than the masked store that an `if` gives.
-                leaf[r] = max(leaf[r], np.uint8(new * ((leaf[r] == old) & (ranks[p, r] > above))))
-            split, first_code = np.uint32(split + 1), np.uint32(first_code + code_count)
-        for r in range(rows):
-            out[r] += trees.values[first_leaf + leaf[r]]
-        first_leaf = np.uint32(first_leaf + size + 1)
-
-
-@kernel
-def _score_binned(
-    bins: Array, categories: Array, binned: Array, tables: Array, trees: Trees, planes: Planes, column: Array
-) -> Array:
-    """The sum of the trees for binned rows. Plane p is `tables[p]` at the bins of column `binned[p]`."""
-    scores = np.zeros(len(bins))
-    for start in range(0, len(scores), _BLOCK_ROWS):
-        block_bins = bins[start : start + _BLOCK_ROWS]
-        rows = len(block_bins)
-        ranks = np.empty((len(binned) + 1, rows), np.uint8)
-        block = np.empty((categories.shape[1], rows), np.float32)
-        for p in range(len(binned)):
-            j = np.uint32(binned[p])
-            for r in range(rows):
-                ranks[p, r] = tables[p, block_bins[r, j]]
-        for k in range(categories.shape[1]):
-            for r in range(rows):
-                block[k, r] = categories[start + r, k]
-        _add_trees(block, ranks, trees, planes, column, scores[start : start + rows])
-    return scores
-
-
 class Forest:
     """`offset` plus the sum of `trees`.
 
@@ -302,34 +191,17 @@ class Forest:
         starts |= dict.fromkeys(("values", "counts"), splits + count)
         return Forest(Trees(*(array[starts.get(name, splits) :] for name, array in trees._asdict().items())))
 
-    def on_bins(self, levels: Array) -> Callable[[Array, Array], Array]:
-        """A function that scores rows from their bins and category codes, without the offset.
-
-        `levels[j, b]` is the value that bin b of column j stands for. The codes are the later columns.
-        """
-        trees, planes, (used, _) = self.trees, self._planes, self._columns
-        binned = used[planes.column]
-        tables = _fill_planes(levels[used[used < len(levels)]], planes)
-        code_column = np.maximum(trees.column - len(levels), 0).astype(np.uint32)
-        return lambda bins, codes: _score_binned(bins, codes, binned, tables, trees, planes, code_column)
-
     def score(self, X: Matrix) -> Array:
         """The raw score of each row."""
+        if not len(self):
+            return np.full(X.shape[0], self.offset)
         if self.is_deep:
-            blocks = (X[start : start + _BLOCK_ROWS] for start in range(0, max(X.shape[0], 1), _BLOCK_ROWS))
-            dense = (
-                np.ascontiguousarray(b if isinstance(b, np.ndarray) else b.toarray(), np.float32)
-                for b in blocks
-            )
-            return np.concatenate(list(in_order(self.score_few, dense)))
-        planes, (_, column) = self._planes, self._columns
-        scores = np.full(X.shape[0], self.offset)
-
-        def work(block: Array, rows: slice) -> None:
-            _add_trees(block, _fill_planes(block, planes), self.trees, planes, column, scores[rows])
-
-        self._each_block(X, _BLOCK_ROWS, work)
-        return scores
+            every = np.arange(X.shape[1], dtype=np.uint32)
+            scores = self._by_block(X, every, _BLOCK_ROWS, lambda block, _: self.score_few(block))
+        else:
+            work = partial(self._routes.sums, offset=self.offset)
+            scores = self._by_block(X, self._columns[0], _BLOCK_ROWS, work)
+        return np.concatenate([np.empty(0), *scores])
 
     def score_few(self, X: Array) -> Array:
         """The very same scores, for a few dense float32 rows that have every column."""
@@ -346,10 +218,11 @@ class Forest:
         result = np.zeros((X.shape[0], X.shape[1] + 1))
         result[:, -1] = self._base
 
-        def work(block: Array, rows: slice) -> None:
-            result[rows, used] = shapley.contributions(block, self.trees, column).T
+        def work(block: Array, at: Array) -> Array:
+            return shapley.contributions(np.ascontiguousarray(block.T[at]), self.trees, column).T
 
-        self._each_block(X, shapley.BLOCK_ROWS, work)
+        if len(self) and len(result):
+            result[:, used] = np.vstack(list(self._by_block(X, used, shapley.BLOCK_ROWS, work)))
         return result
 
     def to_state(self) -> State:
@@ -361,34 +234,32 @@ class Forest:
             raise ValueError("the trees are missing")
         return cls(checked_trees(state, n_columns), saved_as(state.get("offset"), Number))
 
-    def _each_block(self, X: Matrix, size: int, work: Callable[[Array, slice], None]) -> None:
-        """Call `work` with the used columns of each block of rows, as float32 shaped (columns, rows)."""
-        used, _ = self._columns
-        if not len(self):
-            return
-        if len(used) and used[-1] >= X.shape[1]:
-            raise ValueError(f"the trees read column {used[-1]}, but the rows have {X.shape[1]} columns")
+    def _by_block(
+        self, X: Matrix, used: Array, size: int, work: Callable[[Array, Array], Array]
+    ) -> Iterator[Array]:
+        """Call `work` with each block of rows, dense and in float32, and the places of the `used` columns."""
+        if (last := self.trees.column.max(initial=-1)) >= X.shape[1]:
+            raise ValueError(f"the trees read column {last}, but the rows have {X.shape[1]} columns")
         dense = isinstance(X, np.ndarray)
         if not dense:
-            X = X[:, used]
+            X, used = X[:, used], np.arange(len(used), dtype=np.uint32)
+        size = min(size, SET_ROWS * (1 + _BLOCK_CELLS // (SET_ROWS * X.shape[1] + 1)))
 
-        def one(start: int) -> None:
-            rows = slice(start, start + size)
-            block = X[rows].T[used] if dense else X[rows].T.toarray(order="C")
-            work(np.ascontiguousarray(block, np.float32), rows)
+        def one(start: int) -> Array:
+            block = X[start : start + size]
+            return work(np.require(block if dense else block.toarray(), np.float32, "CW"), used)
 
-        for _ in in_order(one, range(0, X.shape[0], size), ahead=8):
-            pass
+        return in_order(one, range(0, X.shape[0], size), ahead=8)
 
     @cached_property
     def _columns(self) -> tuple[Array, Array]:
         """The columns that some split reads, and each split's position among them."""
         used, position = np.unique(self.trees.column, return_inverse=True)
-        return used, position.astype(np.uint32)
+        return used.astype(np.uint32), position.astype(np.uint32)
 
     @cached_property
-    def _planes(self) -> Planes:
-        return Planes.of(self.trees, self._columns[1])
+    def _routes(self) -> Routes:
+        return Routes.of(self.trees, self._columns[1])
 
     @cached_property
     def _base(self) -> float:

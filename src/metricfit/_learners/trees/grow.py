@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from metricfit._learners.trees.bins import BinnedMatrix
-from metricfit._learners.trees.booster import Booster, LeafwiseBooster, TreeRows, binned
+from metricfit._learners.trees.booster import Booster, TreeRows
 from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.leafwise import LeafwiseBooster, binned
 from metricfit._learners.trees.params import TreeParams
 from metricfit._learners.trees.symmetric import SymmetricBooster
 from metricfit._runtime import time_left

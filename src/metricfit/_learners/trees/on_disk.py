@@ -124,10 +124,7 @@ class RowsOnDisk:
 
     def _scorer(self, forest: Forest, keys: Array) -> Callable[[Rows], Array]:
         forest = Forest(forest.trees._replace(values=np.round(forest.trees.values / _QUANTUM) * _QUANTUM))
-        if len(keys):
-            return lambda rows: forest.score(tree_matrix(unbinned(rows, self.bins), keys))
-        score = forest.on_bins(self.bins.levels)
-        return lambda rows: score(rows.numbers, rows.codes)
+        return lambda rows: forest.score(tree_matrix(unbinned(rows, self.bins), keys))
 
 
 def _candidates(block: LabelledRows, scores: Array, request: DrawRequest, cutoff: Array) -> Drawn:

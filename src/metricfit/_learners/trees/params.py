@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._learners.trees.forest import MOST_LEAVES
+from metricfit._learners.trees.routing import MOST_LEAVES
 from metricfit._objectives.boosting import Derivatives
 
 _FIRST_LEAVES, _FIRST_ROUNDS = 16, 64

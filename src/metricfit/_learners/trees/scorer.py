@@ -132,9 +132,10 @@ class TreeScorer(Scorer):
         return TreeInputs.of(self.tables, self.keys)
 
     def matrix(self, rows: Rows) -> Matrix:
-        return tree_matrix(
-            widened(rows, self.derived), self.keys, [table.lookup(rows) for table in self.tables]
-        )
+        # NumPy is slow to copy pairs, so each value's two statistics are moved as one number.
+        pairs = [table.lookup(rows).view(np.int64)[:, 0] for table in self.tables]
+        statistics = [np.array(pairs).T.copy().view(np.float32)] if pairs else []
+        return tree_matrix(widened(rows, self.derived), self.keys, statistics)
 
     def score(self, rows: Rows) -> Array:
         if len(rows) <= FEW_ROWS:

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._jit import LANES, add, aligned_zeros, kernel, lane_sum, load, multiply, store
+from metricfit._jit import kernel
+from metricfit._simd import LANES, add, aligned_zeros, lane_sum, load, multiply, store
 from metricfit._types import Array
 
 BLOCK_ROWS = 512

@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit._jit import kernel, prefetch
+from metricfit._jit import kernel
 from metricfit._sampling import mixed_one
+from metricfit._simd import prefetch
 from metricfit._types import Array
 
 MISSING = 255  # The bin of a missing value.
@@ -38,6 +39,7 @@ LAYOUT = np.dtype(
 )
 STEP = 4  # A row's list is padded to a multiple of this, with as many spare slots.
 AHEAD = 8  # Rows are fetched so far ahead.
+ONE_ROW = 256  # The rows that a drawn one stands for are counted in whole parts of a row.
 
 
 @kernel(inner=True)
@@ -113,22 +115,22 @@ class SlotLists(NamedTuple):
 
 @kernel(inner=True)
 def histogram(
-    lists: SlotLists, rows: Array, places: Array, packed: Array, inverse_chance: Array, sums: Array
-) -> tuple[int, float]:
+    lists: SlotLists, rows: Array, places: Array, packed: Array, stood_for: Array, sums: Array
+) -> None:
     """Fill `sums` for some of the drawn rows, whose `places` in the lists are given.
 
-    Return their total, and how many rows they stand for.
+    The last two, which are spare, get how many rows they stand for, and their total.
     """
     for k in range(len(sums)):
         sums[k] = 0
-    starts, slots, total, count, one = lists.starts, lists.slots, 0, 0.0, np.uint64(1)
+    starts, slots, total, count, one = lists.starts, lists.slots, 0, 0, np.uint64(1)
     for i in range(len(rows)):
         if i + AHEAD < len(rows):
             later = np.int64(starts[places[rows[i + AHEAD]]])
             prefetch(slots, later)
             prefetch(slots, later + 32)
         added, place = packed[rows[i]], places[rows[i]]
-        total, count = total + added, count + inverse_chance[rows[i]]
+        total, count = total + added, count + stood_for[rows[i]]
         at, end = np.uint64(starts[place]), np.uint64(starts[place + one])
         while at < end:
             first, second, third = slots[at], slots[at + one], slots[at + one + one]
@@ -141,7 +143,7 @@ def histogram(
     for layout in lists.layouts:
         if layout.slots > 1:
             cumulate(sums, layout)
-    return total, count
+    sums[-2], sums[-1] = count, total
 
 
 LEAF = np.dtype(

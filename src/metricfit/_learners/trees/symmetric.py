@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._learners.trees.bins import BinnedColumns, BinnedTree, Cells, column_bins
-from metricfit._learners.trees.booster import Booster, TreeRows, find_leaves
+from metricfit._learners.trees.bins import BinnedColumns, BinnedTree, Cells, column_start
+from metricfit._learners.trees.booster import Booster, Round, TreeRows
 from metricfit._learners.trees.splitting import MISSING, cumulate, mark_moves, slot_of, unpacked
+from metricfit._learners.trees.team import Member
 from metricfit._sampling import mixed_one
 from metricfit._types import Array
 
@@ -28,13 +29,14 @@ _NEWTON_STEPS = 6
 
 
 @kernel
-def _slots_by_row(cells: Cells, layouts: Array) -> Array:
+def _slots_by_row(cells: Cells, layouts: Array, slots: Array) -> None:
     """Each cell's slot in its column. The usual bin gets a spare one, after the others."""
-    slots, scratch = np.empty((cells.row_count, len(layouts)), np.uint8), np.empty(cells.row_count, np.uint8)
-    for j, layout in enumerate(layouts):
-        for row, bin_ in enumerate(column_bins(cells, layout, 0, len(slots), scratch)):
+    for j in range(len(layouts)):
+        layout = layouts[j]
+        start = column_start(cells, layout, np.int64(0), len(slots))
+        for row in range(len(slots)):
+            bin_ = np.int64(cells.bins[start + row])
             slots[row, j] = layout.slots if bin_ == layout.usual else slot_of(layout, bin_)
-    return slots
 
 
 @kernel(reorder=True, inner=True)
@@ -49,7 +51,7 @@ def _add_gains(halves: Array, total: int, ridge: float, gains: Array) -> None:
         gains[k] += numerator / (left_hessian * right_hessian)
 
 
-@kernel
+@kernel(inner=True)
 def _best_question(
     layouts: Array,
     slots: Array,
@@ -60,25 +62,32 @@ def _best_question(
     ridge: float,
     noise: Array,
     spread: float,
+    sums: Array,
+    halves: Array,
+    gains: Array,
+    reads: Array,
 ) -> tuple[int, int, float]:
-    """Which of these columns, and which of its slots, best fits all leaves at once; and the gain."""
-    width, lines, starts = 0, np.empty(len(layouts), np.uint32), np.empty(len(layouts), np.uint32)
-    for j, layout in enumerate(layouts):
-        layout.start, starts[j], lines[j] = width, width, layout.line
-        width += layout.slots + 1
-    sums, gains = np.zeros((len(totals), width), np.int64), np.zeros(width, np.float32)
+    """Which of these columns, and which of its slots, best fits all leaves at once; and the gain.
+
+    The last four arrays are scratch, and `halves` is `sums` as int32.
+    """
+    width = 0
+    for j in range(len(layouts)):
+        layouts[j].start, reads[j, 0], reads[j, 1] = width, width, layouts[j].line
+        width += layouts[j].slots + 1
+    sums[: len(totals) * width], gains[:width] = 0, 0
     for i in range(len(rows)):
-        row, place, added = rows[i], leaf[i], packed[i]
-        for j in range(len(lines)):
-            sums[place, np.uint32(starts[j] + slots[row, lines[j]])] += added
+        row, first, added = rows[i], np.uint32(leaf[i] * width), packed[i]
+        for j in range(len(layouts)):
+            sums[np.uint32(first + reads[j, 0] + slots[row, reads[j, 1]])] += added
     before = 0.0
-    for k, total in enumerate(totals):
-        leaf_sums = sums[k]
-        for layout in layouts:
-            if layout.slots > 1:
-                cumulate(leaf_sums, layout)
-        _add_gains(leaf_sums.view(np.int32), total, ridge, gains)
-        before += unpacked(total)[0] ** 2 / (unpacked(total)[1] + ridge)
+    for k in range(len(totals)):
+        for j in range(len(layouts)):
+            if layouts[j].slots > 1:
+                cumulate(sums[k * width :], layouts[j])
+        _add_gains(halves[2 * k * width :], totals[k], ridge, gains[:width])
+        gradient, hessian = unpacked(totals[k])
+        before += gradient * gradient / (hessian + ridge)
     best, column, slot = -np.inf, 0, 0
     for j, layout in enumerate(layouts):
         for k in range(layout.start, layout.start + layout.slots):
@@ -88,7 +97,7 @@ def _best_question(
     return column, slot - layouts[column].start, max(gains[slot] - before, 0.0)
 
 
-@kernel
+@kernel(inner=True)
 def _split(
     bins: Array,
     moves: Array,
@@ -98,18 +107,19 @@ def _split(
     leaves: int,
     parents: Array,
     totals: Array,
+    sides: Array,
 ) -> int:
     """Divide each leaf with drawn rows on both sides. Note each new leaf's parent, and return the count."""
-    sides, filled = np.zeros(2 * leaves, np.int64), np.zeros(2 * leaves, np.bool_)
+    sums, filled, renamed, count = sides[0], sides[1], sides[2], leaves
+    sums[: 2 * leaves], filled[: 2 * leaves] = 0, 0
     for i in range(len(leaf)):
         leaf[i] = side = np.uint8(2 * leaf[i] + moves[bins[rows[i]]])
-        sides[side] += packed[i]
-        filled[side] = True
-    renamed, count = np.empty(2 * leaves, np.uint8), leaves
+        sums[side] += packed[i]
+        filled[side] = 1
     for k in range(leaves):
         renamed[2 * k] = renamed[2 * k + 1] = k
         if filled[2 * k] and filled[2 * k + 1]:
-            totals[k], totals[count] = sides[2 * k], sides[2 * k + 1]
+            totals[k], totals[count] = sums[2 * k], sums[2 * k + 1]
             renamed[2 * k + 1], parents[count - 1] = count, k
             count += 1
     for i in range(len(leaf)):
@@ -120,9 +130,9 @@ def _split(
 @kernel(reorder=True)
 def _leaf_values(leaf: Array, counts: Array, odds: Array, y: Array, weight: Array) -> Array:
     """Newton's steps on each leaf's log likelihood."""
-    ends, values, end = np.empty(len(counts), np.uint32), np.zeros(len(counts)), 0
+    ends, values, end = np.empty(len(counts), np.uint32), np.empty(len(counts)), 0
     for k in range(len(counts)):
-        ends[k], end = end, end + counts[k]
+        ends[k], values[k], end = end, 0, end + counts[k]
     by_leaf, one = np.empty((2, len(leaf)), np.float32), np.float32(1)
     for i in range(len(leaf)):
         at = ends[leaf[i]]
@@ -153,17 +163,30 @@ def _grow(
     noise: Array,
     spread: float,
     seed: int,
+    sums: Array,
+    halves: Array,
+    gains: Array,
 ) -> tuple[Array, Array, Array, Array, Array]:
     """A tree's questions and splits."""
     most = 2**_DEPTH
     column, moves = np.empty(_DEPTH, np.int32), np.empty((_DEPTH, MISSING + 1), np.uint8)
-    question, source, gain = np.empty(most, np.int64), np.empty(most, np.uint8), np.empty(most, np.float32)
-    leaf, totals = np.zeros(len(packed), np.uint8), np.zeros(most, np.int64)
+    question, source, gain = np.empty(most, np.uint32), np.empty(most, np.uint8), np.empty(most, np.float32)
+    leaf, totals, sides = (
+        np.empty(len(packed), np.uint8),
+        np.empty(most, np.int64),
+        np.empty((3, most), np.int64),
+    )
+    lines, chosen, reads = (
+        np.empty(len(layouts), np.int64),
+        np.empty(asked, layouts.dtype),
+        np.empty((asked, 2), np.uint32),
+    )
     leaves: Any = np.int64(1)  # A plain 1 would compile `_split` twice.
-    lines, chosen = np.arange(len(layouts)), np.empty(asked, layouts.dtype)
-    scratch = np.empty(cells.row_count, np.uint8)
-    for added in packed:
-        totals[0] += added
+    totals[0] = 0
+    for i in range(len(packed)):
+        leaf[i], totals[0] = 0, totals[0] + packed[i]
+    for j in range(len(lines)):
+        lines[j] = j
     for level in range(_DEPTH):
         bits = mixed_one(seed, level)
         for j in range(asked):
@@ -172,31 +195,48 @@ def _grow(
             chosen[j] = layouts[lines[j]]
         level_noise = noise[bits % (len(noise) // 2) :]
         j, slot, gained = _best_question(
-            chosen, slots, rows, leaf, totals[:leaves], packed, ridge, level_noise, spread
+            chosen,
+            slots,
+            rows,
+            leaf,
+            totals[:leaves],
+            packed,
+            ridge,
+            level_noise,
+            spread,
+            sums,
+            halves,
+            gains,
+            reads,
         )
         column[level], before = chosen[j].line, leaves
         mark_moves(chosen[j], slot, moves[level])
-        bins = column_bins(cells, chosen[j], 0, cells.row_count, scratch)
-        leaves = _split(bins, moves[level], rows, packed, leaf, leaves, source, totals)
+        bins = cells.bins[column_start(cells, chosen[j], np.int64(0), cells.row_count) :]
+        leaves = _split(bins, moves[level], rows, packed, leaf, leaves, source, totals, sides)
         for at in range(before - 1, leaves - 1):
             question[at], gain[at] = level, gained / (leaves - before)
     return column, moves, question[: leaves - 1], source[: leaves - 1], gain[: leaves - 1]
 
 
 class SymmetricBooster(Booster):
-    """It trains on log loss, at a fixed depth and rate, and knows no monotone columns."""
+    """It trains on log loss, on one thread, at a fixed depth and rate, and knows no monotone columns."""
 
     def __init__(self, settings: Mapping[str, Any], rows: TreeRows) -> None:
         fewest = math.ceil(_COMMON * len(rows.y))
         columns = BinnedColumns.of(rows.X, rows.categorical, {}, (_BINS, 1), (_CATEGORIES, fewest))
         super().__init__(settings, rows, columns)
-        self._slots = _slots_by_row(columns.cells, columns.layouts)
+        self._slots = np.empty((len(rows.y), len(columns.layouts)), np.uint8)
+        _slots_by_row(columns.cells, columns.layouts, self._slots)
+        self._team.most = 1
         self._noise = self._rng.standard_normal(4 * columns.layouts["slots"].sum() + 2048, np.float32)
         self._rate, self._rounds = settings["learning_rate"], 0
         self._asked = math.ceil(settings["column_share"] * len(columns.layouts))
+        gains = np.empty(columns.layouts["slots"].sum() + len(columns.layouts), np.float32)
+        sums = np.empty(len(gains) << _DEPTH - 1, np.int64)
+        self._scratch = sums, sums.view(np.int32), gains
 
-    def _grow_tree(self, leaves: int, rate: float) -> tuple[BinnedTree, Array]:
-        rows, _, packed, gradient_unit, hessian_unit = self._draw_rows(_ROW_SHARE)
+    def _grow_tree(self, plan: Round, member: Member) -> tuple[BinnedTree, Array]:
+        rows, _, packed, gradient_unit, hessian_unit = self._draw_rows(_ROW_SHARE, plan, member)
         cells, layouts, gradient = self._columns.cells, self._columns.layouts, self._gradient
         # Noise in the gains keeps trees apart. It fades as the steps taken add up.
         fading = 1 / (1 + math.exp(min(self._rounds * self._rate - math.log(len(gradient)), 30)))
@@ -204,10 +244,24 @@ class SymmetricBooster(Booster):
         spread = fading * chance * math.sqrt(hessian_unit) / gradient_unit
         ridge = min(_RIDGE_IN_CHOOSING / hessian_unit, 1e15)  # More would overflow.
         column, moves, question, source, gain = _grow(
-            cells, layouts, self._slots, rows, packed, ridge, self._asked, self._noise, spread, self._seed()
+            cells,
+            layouts,
+            self._slots,
+            rows,
+            packed,
+            ridge,
+            self._asked,
+            self._noise,
+            spread,
+            plan.seed,
+            *self._scratch,
         )
-        leaf, counts = find_leaves(cells, layouts, column, moves, question, source)
-        values = self._rate * _leaf_values(leaf, counts, self._odds, self._y, self._weight)
+        place, counts = self._find_leaves(column, moves, question, source, member)
+        places = self._places[: len(gradient)]
+        values = (
+            _leaf_values(places, counts[place.argsort()], self._odds, self._y, self._weight)[place]
+            * self._rate
+        )
         self._rounds += 1
         gain = gain * (gradient_unit**2 / hessian_unit)
-        return BinnedTree(column, moves, question, source, gain, values, counts), leaf
+        return BinnedTree(column, moves, question, source, gain, values, counts), place
