@@ -74,7 +74,6 @@ def main() -> None:
         [name, *map(listed, key[0])]
         for name, kernel in cached_kernels().items()
         for key in kernel._cache._cache_file._load_index()
-        if not any(isinstance(kind, types.Literal) for kind in key[0])
     ]
     entries = [json.dumps([True, *entry]) for entry in usual]
     entries += sorted({json.dumps([False, *entry]) for entry in others if entry not in usual})

@@ -91,6 +91,7 @@ def _compile_with_cache(compiled: Any, cache: KernelCache | None) -> Callable[[A
     load_or_compile, context = compiled.compile, compiled.targetctx
 
     def compile_(signature: Any) -> Any:
+        signature = tuple(map(numba.types.unliteral, signature))  # Or each constant would get its own code.
         with _jit_enabled(), ExitStack() as stack:
             rtsys.initialize(context)
             if not (signature in compiled.overloads or (cache and cache.holds(signature, context))):

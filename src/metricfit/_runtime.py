@@ -117,6 +117,20 @@ def in_order(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 1) -> I
         pool.shutdown(wait=not interrupted, cancel_futures=True)
 
 
+def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """The items, none of which may be None. While one is used, another thread makes the next."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    if thread_count() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
 def side_by_side(work: Callable[[int], R], jobs: Sequence[int], at_once: int) -> Generator[R, None, None]:
     """`in_order` for a few long jobs, so many at once. They share out the threads, anew as each one ends."""
     total, left = thread_count(), set(jobs)

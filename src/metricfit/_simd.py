@@ -120,7 +120,7 @@ def picked(typing_context: Any, array: Any, first: Any, places: Any) -> Any:
             values = builder.insert_element(values, builder.load(builder.gep(start, [place])), word(lane))
         return values
 
-    return _LANES(array, types.uint64, types.uint64), generate
+    return _LANES(array, types.intp, types.uint64), generate
 
 
 @intrinsic
@@ -249,7 +249,7 @@ def _rows_where(relation: str, *, if_nan: bool) -> Any:
             compare = of_floats if isinstance(array.dtype, types.Float) else builder.icmp_unsigned
             lanes = SET_ROWS // array.dtype.bitwidth
             line = ir.VectorType(ir.IntType(array.dtype.bitwidth), lanes)
-            first, rows = _address(context, builder, array, *arguments[:2], lanes), line(None)
+            first, rows = _address(context, builder, array, arguments[0], arguments[1], lanes), line(None)
             given = splat(builder, arguments[2], lanes)
             for bit in reversed(range(array.dtype.bitwidth)):
                 values = builder.load(builder.gep(first, [ir.IntType(32)(bit)]), align=1)

@@ -337,6 +337,9 @@ def _centres(raw: Array) -> tuple[Array, Array]:
     return centre, unit
 
 
+_TILE = 144  # Rows. At a power of two, a tile's columns would push each other out of the cache.
+
+
 @kernel(inline=True)
 def _bounded(value: float) -> float:
     value = LARGEST if value > LARGEST else value
@@ -353,12 +356,16 @@ def _centre_rows(raw: Array, centre: Array, unit: Array, out: Array) -> None:
 @kernel
 def _centre_columns(raw: Array, centre: Array, unit: Array, out: Array) -> None:
     """`_centre_rows` for a matrix stored by column, in tiles whose rows stay in the cache."""
-    for start in range(0, raw.shape[0], 128):
-        tile = out[start : start + 128]
+    turned = np.empty((raw.shape[1], _TILE), out.dtype)
+    for start in range(0, raw.shape[0], _TILE):
+        tile = out[start : start + _TILE]
         for j in range(raw.shape[1]):
-            column, shift, factor = raw[start : start + 128, j], centre[j], unit[j]
-            for i in range(len(column)):
-                tile[i, j] = _bounded((column[i] - shift) * factor)
+            shift, factor, first = centre[j], unit[j], np.uint64(start)
+            for i in range(np.uint64(len(tile))):
+                turned[j, i] = _bounded((raw[first + i, j] - shift) * factor)
+        for i in range(len(tile)):
+            for j in range(raw.shape[1]):
+                tile[i, j] = turned[j, i]
 
 
 class RowEncoder:

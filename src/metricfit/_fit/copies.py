@@ -17,7 +17,6 @@ SAME_LABEL = 0.8  # The least `agreement` of copies.
 _OVER_CHANCE = 2.5  # A ratio of the mean logs of the sets' sizes.
 # A value is too common to mark one case if it has so many times the usual rows, and this share of all.
 _OUTSIZED, _COMMON_SHARE = 10, 0.01
-_SHIFTED_ROWS = 1024
 
 
 def sets_of(values: Array, common_share: float = _COMMON_SHARE) -> tuple[Array, Array]:
@@ -76,13 +75,10 @@ def _shuffled_apart(*blocks: Array) -> Iterator[Array]:
     rng = np.random.default_rng(0)
     order = rng.permutation(len(blocks[0]))
     for block in blocks:
-        shuffled, shifts = block.take(order, axis=0), rng.integers(len(order), size=block.shape[1])
-        out = np.empty_like(shuffled)
-        for start in range(0, len(order), _SHIFTED_ROWS):
-            rows = np.arange(start, min(start + _SHIFTED_ROWS, len(order)))[:, None] + shifts
-            cells = rows * block.shape[1] + np.arange(block.shape[1])
-            out[start : start + _SHIFTED_ROWS] = shuffled.take(cells, mode="wrap")
-        yield out
+        columns, shifts = block.take(order, axis=0).T.copy(), rng.integers(len(order), size=block.shape[1])
+        for column, shift in zip(columns, shifts):
+            column[:] = np.roll(column, -shift)
+        yield columns.T
 
 
 def copy_groups(X: Matrix, y: Array) -> Array | None:

@@ -19,6 +19,7 @@ from metricfit._sampling import evenly
 from metricfit._types import Array
 
 _SCREENED_PAIRS, _MOST_SCREENED = 1_000, 50_000  # The pairs that a screen would hold if every row had a twin.
+_AT_ONCE = 2**15  # Pairs.
 _MOST_COLUMNS, _GLANCED_ROWS = 24, 300
 _REDUNDANT = 0.98  # Columns whose ranks correlate so well count once.
 _ROUNDS, _COARSE_BINS = 6, 8
@@ -50,10 +51,11 @@ class _Column:
 
     def surprise(self, first: Array, second: Array) -> tuple[Array, Array]:
         """For pairs of rows, minus the log of the chance to agree so well, or 0; and which are equal."""
-        gap, chance = np.abs(self.below[first] - self.below[second]), self.equal[first]
-        near = 2 * gap + np.maximum(chance, self.equal[second]) if self.ordered else 1.0
+        gap, chance = np.abs(self.below.take(first) - self.below.take(second)), self.equal.take(first)
+        near = 2 * gap + np.maximum(chance, self.equal.take(second)) if self.ordered else 1.0
         # There are many ways to be close, which the factor allows for.
-        return -np.log(np.where(gap == 0, chance, np.where(near < _CLOSE, math.e * near, 1))), gap == 0
+        if_unequal = np.maximum(np.minimum(math.e * near, 1), near >= _CLOSE)
+        return -np.log(np.minimum(if_unequal, chance + (gap != 0))), gap == 0
 
 
 def near_copies(rows: LabelledRows, encoding: Encoding, seen: Array) -> Array | None:
@@ -65,7 +67,7 @@ def near_copies(rows: LabelledRows, encoding: Encoding, seen: Array) -> Array | 
     screen = screen[np.sort(np.unique(fingerprints(screen.rows), return_index=True)[1])]
     if len(columns := _telling_columns(screen)) < 2:
         return None
-    first, second = _neighbours(list(columns.values()))
+    first, second = np.divmod(_neighbours(list(columns.values())), len(screen))
     surprise, equal = _compared(list(columns.values()), first, second)
     places, rates, needed = np.array(list(columns)), screen.counts() / seen, math.log(total) + _SURE
 
@@ -99,11 +101,17 @@ def near_copies(rows: LabelledRows, encoding: Encoding, seen: Array) -> Array | 
 def _every_set(rows: LabelledRows, places: Array, total: int) -> Array:
     """Link all the rows, by the columns in which near copies agree."""
     columns = list(in_order(partial(_Column.of, rows), places))
-    first, second = _neighbours(columns)
-    linked = np.zeros(len(first), bool)
-    for start in range(0, len(first), _MOST_SCREENED):
-        part = slice(start, start + _MOST_SCREENED)
-        linked[part] = _evidence(*_compared(columns, first[part], second[part])) > math.log(total) + _LIKELY
+    pairs = np.sort(_neighbours(columns))
+    first, second = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(rows))
+
+    def evidence(start: int) -> Array:
+        return _evidence(
+            *_compared(columns, first[start : start + _AT_ONCE], second[start : start + _AT_ONCE])
+        )
+
+    linked = (
+        np.concatenate(list(in_order(evidence, range(0, len(first), _AT_ONCE)))) > math.log(total) + _LIKELY
+    )
     return _sets(first[linked], second[linked], len(rows))
 
 
@@ -134,8 +142,11 @@ def _has_fractions(rows: LabelledRows, encoding: Encoding, place: int) -> bool:
     return bool(np.mean(np.abs(cells - cells.round()) > 1e-3) > 0.5)
 
 
-def _neighbours(columns: list[_Column]) -> tuple[Array, Array]:
-    """Pairs of rows that lie side by side when sorted by some of the columns, exactly or in coarse bins."""
+def _neighbours(columns: list[_Column]) -> Array:
+    """Pairs of rows that lie side by side when sorted by some of the columns, exactly or in coarse bins.
+
+    A pair is the number of rows times its first, plus its second.
+    """
     rng, rows, pairs = np.random.default_rng(0), len(columns[0].below), []
     for turn in range(_ROUNDS):
         key, room = np.zeros(rows, np.int64), 2**62
@@ -146,7 +157,7 @@ def _neighbours(columns: list[_Column]) -> tuple[Array, Array]:
             key = key * (bins + 1) + (column.below * bins + rng.random()).astype(np.int64)
         order = key.argsort()
         pairs.append(np.minimum(order[1:], order[:-1]) * rows + np.maximum(order[1:], order[:-1]))
-    return np.divmod(np.concatenate(pairs), rows)
+    return np.concatenate(pairs)
 
 
 def _compared(columns: list[_Column], first: Array, second: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ import pyarrow as pa
 from metricfit._errors import InputError, listed, quote
 from metricfit._findings import Finding, cited, without_cells
 from metricfit._io import arrow, labels, words
-from metricfit._io.options import BLOCK_BYTES, ReadOptions
+from metricfit._io.options import ReadOptions
 from metricfit._io.schema import Schema
 from metricfit._io.streams import Origin
 from metricfit._results import Level
@@ -365,9 +365,8 @@ def by_row(name: str, before: int) -> Callable[[int], str]:
 
 
 def rows_per_block(block_bytes: int, wanted: Wanted) -> int:
-    """How many rows of a typed format fill a block. Larger blocks are slow to turn into rows."""
-    row_bytes = 8 * max(len(wanted.columns), 4)
-    return max(128, min(block_bytes // row_bytes, max(4096, BLOCK_BYTES // row_bytes)))
+    """How many rows of a typed format fill a block. Unlike text, they do not swell, so it is larger."""
+    return max(128, 2 * block_bytes // (8 * max(len(wanted.columns), 4)))
 
 
 def mask(flags: list[bool]) -> Array | None:

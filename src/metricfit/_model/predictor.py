@@ -18,7 +18,6 @@ from metricfit._io.words import loose
 from metricfit._learners.scorer import Background, Scorer, by_source
 from metricfit._model.profile import Profile
 from metricfit._results import Label
-from metricfit._runtime import in_order
 from metricfit._sampling import evenly
 from metricfit._saved import Number, Positive, Saved, Size, saved_as
 from metricfit._types import Array, Matrix, State
@@ -212,13 +211,12 @@ def permutation_importance(ranker: Ranker, reference: Rows, seed: int) -> dict[s
     sources = np.unique(np.concatenate([*dense, encoding.sparse_sources(common)]))
     count = int(np.clip(_SCORED_ROWS // max(len(sources), 1), 30, 1000))
     rows = reference[np.random.default_rng(seed).permutation(len(reference))[:count]]
-    scores, order = ranker.compressed_scores(rows), np.roll(np.arange(len(rows)), 1)
-
-    def moves(start: int) -> list[float]:
+    scores, order, sizes = ranker.compressed_scores(rows), np.roll(np.arange(len(rows)), 1), list[float]()
+    for start in range(0, len(sources), _AT_ONCE):
         changed = Rows.join([encoding.shuffled(rows, j, order) for j in sources[start : start + _AT_ONCE]])
-        return np.abs(ranker.compressed_scores(changed).reshape(-1, len(rows)) - scores).mean(axis=1).tolist()
-
-    sizes = [size for some in in_order(moves, range(0, len(sources), _AT_ONCE)) for size in some]
+        sizes += (
+            np.abs(ranker.compressed_scores(changed).reshape(-1, len(rows)) - scores).mean(axis=1).tolist()
+        )
     return {encoding.source_name(sources[j]): sizes[j] for j in np.argsort(np.negative(sizes), kind="stable")}
 
 

@@ -1,7 +1,7 @@
 """Parquet, a block of rows at a time, however large its row groups are."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from functools import cached_property, partial
 from itertools import pairwise
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from metricfit._io import arrow
 from metricfit._io.source import Chunk, FileSource, Job, Jobs, Source, Wanted, by_row, rows_per_block
+from metricfit._runtime import one_ahead
 
 
 def _spans(coded: list[arrow.Column], rows: int, most_bytes: int) -> Iterable[tuple[int, int]]:
@@ -74,11 +75,12 @@ class Parquet(FileSource):
         coded = {at for at, name in chosen.items() if name in self._coded}
         rows = min(rows_per_block(block_bytes, wanted), int(4 * block_bytes / max(self._row_bytes, 1)) + 1)
         groups = [group for group in self._groups if self._sizes[group]]
-        with self._open(consume, [chosen[at] for at in coded]) as file:
+        with self._open(consume, [chosen[at] for at in coded]) as file, ExitStack() as stack:
             if not groups:
                 return
             done = 0
-            for batch in file.iter_batches(rows, groups, list(chosen.values()), use_threads=False):
+            batches = file.iter_batches(rows, groups, list(chosen.values()), use_threads=False)
+            for batch in stack.enter_context(closing(one_ahead(batches))) if consume else batches:
                 columns = {at: batch.column(name) for at, name in chosen.items()}
                 whole = Chunk(batch.num_rows, columns, by_row(self.name, self._before + done))
                 for start, stop in _spans([columns[at] for at in coded], whole.rows, 4 * block_bytes):

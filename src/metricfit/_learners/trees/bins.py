@@ -118,7 +118,9 @@ class Bins:
         return out
 
     def values(self, bins: Array) -> Array:
-        _look_up(np.require(bins, requirements="CW"), self.levels, out := np.empty(bins.shape, np.float32))
+        _look_up(
+            np.require(bins, requirements=("C", "W")), self.levels, out := np.empty(bins.shape, np.float32)
+        )
         return out
 
     def snap_thresholds(self, forest: Forest) -> Forest:
@@ -332,7 +334,7 @@ def _lay_out(layouts: Array) -> Array:
 def _count_slots(cells: Cells, layouts: Array, counts: Array) -> None:
     for j in range(len(layouts)):
         bins, usual = (
-            cells.bins[column_start(cells, layouts[j], np.int64(0), len(counts)) :],
+            cells.bins[column_start(cells, layouts[j], 0, len(counts)) :],
             layouts[j].usual,
         )
         for i in range(len(counts)):

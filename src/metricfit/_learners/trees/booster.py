@@ -121,7 +121,7 @@ def draw_rows(
     for start in range(first, end, BLOCK_ROWS):
         block, stop = by_block[start // BLOCK_ROWS], start + BLOCK_ROWS
         block[0], block[1] = _size_sums(gradient[start:stop], hessian[start:stop], per_weight[start:stop])
-    total, squares = _totals(board, by_block, np.int64(0))
+    total, squares = _totals(board, by_block, 0)
     sure, kept = np.float32(sampling_threshold * squares / total + 1e-30), np.empty(BLOCK_ROWS, np.uint8)
     rows, factors = np.empty(end - first, np.uint32), np.empty(end - first, np.float32)
     gradients, hessians, count = (
@@ -149,7 +149,7 @@ def draw_rows(
             hessians[at] *= factors[at]
         block = by_block[start // BLOCK_ROWS]
         block[2], block[3] = _sum_of_sizes(gradients[before:count]), _sum_of_sizes(hessians[before:count])
-    gradient_sum, hessian_sum = _totals(board, by_block, np.int64(2))
+    gradient_sum, hessian_sum = _totals(board, by_block, 2)
     gradient_scale, hessian_scale = (
         np.float32(_TOTAL / (gradient_sum + 1e-20)),
         np.float32(_TOTAL / (hessian_sum + 1e-20)),
@@ -314,8 +314,8 @@ class Booster(ABC):
         self, share: float, plan: Round, member: Member
     ) -> tuple[Array, Array, Array, float, float]:
         rule = float(self._settings["sampling_threshold"]), float(share), plan.seed_of_rows
-        team = self._by_block, member.board, member.first, member.end
-        return draw_rows(self._gradient, self._hessian, self._per_weight, *rule, *team)
+        sizes = self._gradient, self._hessian, self._per_weight
+        return draw_rows(*sizes, *rule, self._by_block, member.board, member.first, member.end)
 
     def _find_leaves(
         self, column: Array, moves: Array, question: Array, source: Array, member: Member

@@ -247,7 +247,7 @@ class Forest:
 
         def one(start: int) -> Array:
             block = X[start : start + size]
-            return work(np.require(block if dense else block.toarray(), np.float32, "CW"), used)
+            return work(np.require(block if dense else block.toarray(), np.float32, ("C", "W")), used)
 
         return in_order(one, range(0, X.shape[0], size), ahead=8)
 

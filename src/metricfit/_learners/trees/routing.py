@@ -128,7 +128,7 @@ class Routes(NamedTuple):
         splits = np.append(0, trees.sizes.cumsum(dtype=np.int64))
         leaves, values = splits + np.arange(len(splits)), np.zeros(len(places))
         values[places + leaves[:-1].repeat(np.diff(leaves))] = trees.values
-        starts = np.column_stack([split.searchsorted(splits), leaves]).astype(np.uint64)
+        starts = np.column_stack([split.searchsorted(splits), leaves])
         return cls(*questions, asked.astype(np.uint32), borders, starts, values)
 
     def sums(self, X: Array, used: Array, offset: float) -> Array:
@@ -174,10 +174,10 @@ def _add_trees(
             last = min(group + _TOGETHER, len(starts) - 1)
             for tree in range(group, last):
                 first, end = starts[tree, 0], starts[tree + 1, 0]
-                leaves = np.int64(starts[tree + 1, 1] - starts[tree, 1])
+                leaves = starts[tree + 1, 1] - starts[tree, 1]
                 route(asked[first:end], borders[first:end], answers, leaves, past, found, tree - group)
             for word in range(SET_ROWS // LANES):
                 total = load(out, block * SET_ROWS + word * LANES)
                 for at in range(last - group):
-                    total = add(total, picked(values, starts[np.uint64(group + at), 1], found[at, word]))
+                    total = add(total, picked(values, starts[group + at, 1], found[at, word]))
                 store(out, block * SET_ROWS + word * LANES, total)

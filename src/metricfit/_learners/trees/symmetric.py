@@ -33,9 +33,9 @@ def _slots_by_row(cells: Cells, layouts: Array, slots: Array) -> None:
     """Each cell's slot in its column. The usual bin gets a spare one, after the others."""
     for j in range(len(layouts)):
         layout = layouts[j]
-        start = column_start(cells, layout, np.int64(0), len(slots))
+        start = column_start(cells, layout, 0, len(slots))
         for row in range(len(slots)):
-            bin_ = np.int64(cells.bins[start + row])
+            bin_ = cells.bins[start + row]
             slots[row, j] = layout.slots if bin_ == layout.usual else slot_of(layout, bin_)
 
 
@@ -181,8 +181,7 @@ def _grow(
         np.empty(asked, layouts.dtype),
         np.empty((asked, 2), np.uint32),
     )
-    leaves: Any = np.int64(1)  # A plain 1 would compile `_split` twice.
-    totals[0] = 0
+    leaves, totals[0] = 1, 0
     for i in range(len(packed)):
         leaf[i], totals[0] = 0, totals[0] + packed[i]
     for j in range(len(lines)):
@@ -211,7 +210,7 @@ def _grow(
         )
         column[level], before = chosen[j].line, leaves
         mark_moves(chosen[j], slot, moves[level])
-        bins = cells.bins[column_start(cells, chosen[j], np.int64(0), cells.row_count) :]
+        bins = cells.bins[column_start(cells, chosen[j], 0, cells.row_count) :]
         leaves = _split(bins, moves[level], rows, packed, leaf, leaves, source, totals, sides)
         for at in range(before - 1, leaves - 1):
             question[at], gain[at] = level, gained / (leaves - before)
