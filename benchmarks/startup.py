@@ -1,10 +1,8 @@
-"""How long a whole process takes on a small table: `python -m benchmarks.startup`.
+"""What a new install waits for: `python -m benchmarks.startup`.
 
-Each command is timed beside a bare import of what its users would otherwise load, so that the ratio
-carries over to other machines. The first `fit` starts with an empty cache of compiled code.
+Each is a whole process on 5,000 rows, by turns with CatBoost's. A first run has an empty cache of code.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -16,41 +14,47 @@ from pathlib import Path
 from benchmarks import tables
 from metricfit._cli.demo import write_payments
 
-_PEER = ["-c", "import pandas, sklearn.linear_model"]
-_FIT = "fit rows.csv --target fraud --id payment"
+RUNS, TARGET = 3, 6.0
+_FIT = "-m metricfit fit rows.csv --target fraud --id payment -o model.mfit"
+_PEER = """
+import catboost, pandas
+rows = pandas.read_csv("rows.csv").drop(columns="payment")
+y, peer = rows.pop("fraud"), catboost.CatBoostClassifier(cat_features=["channel"], verbose=0)
+peer.fit(rows, y).save_model("model.cbm")
+"""
+# Each is a command line, and the name of its cache.
+_STEPS = {
+    "First `fit`": (_FIT, "fit"),
+    "Second `fit`": (_FIT, "fit"),
+    "CatBoost": ("peer.py", "fit"),
+    "`info`": ("-m metricfit info model.mfit", "fit"),
+    "`export` to SQL": ("-m metricfit export model.mfit -o model.sql --dialect duckdb", "fit"),
+    "`--help`": ("-m metricfit --help", "fit"),
+    "`compile`": ("-m metricfit compile", "ahead"),
+    "First `fit` after `compile`": (_FIT, "ahead"),
+}
 
 
-def seconds(arguments: list[str], folder: str) -> float:
-    env = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "compiled"))}
+def seconds(line: str, cache: str, folder: str) -> float:
+    env = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, cache))}
     start = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], cwd=folder, env=env, check=True, capture_output=True)
+    subprocess.run([sys.executable, *line.split()], cwd=folder, env=env, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
-    repeats = parser.parse_args().repeats
-    cases = [
-        ("`--help`", "--help", repeats),
-        ("`fit --help`", "fit --help", repeats),
-        ("First `fit`, compiling included", f"{_FIT} -o auto.mfit", 1),
-        ("Second `fit`", f"{_FIT} -o auto.mfit", 3),
-        ("`fit --model linear`", f"{_FIT} --model linear -o linear.mfit", 3),
-        ("`predict`, default model", "predict auto.mfit rows.csv", repeats),
-        ("`predict`, linear model", "predict linear.mfit rows.csv", repeats),
-    ]
-    tables.header(["2,000 rows", "Median seconds", "Times as fast as the import"])
-    with tempfile.TemporaryDirectory() as folder:
-        write_payments(Path(folder, "rows.csv"), 2000, seed=0)
-        for name, line, runs in cases:
-            turns = [
-                [seconds(own, folder) for own in (["-m", "metricfit", *line.split()], _PEER)]
-                for _ in range(runs)
-            ]
-            ratio = statistics.median(theirs / ours for ours, theirs in turns)
-            tables.row([name, statistics.median(ours for ours, _ in turns), ratio], digits=2)
+def main() -> int:
+    times: dict[str, list[float]] = {name: [] for name in _STEPS}
+    for _ in range(RUNS):
+        with tempfile.TemporaryDirectory() as folder:
+            write_payments(Path(folder, "rows.csv"), 5000, seed=0)
+            Path(folder, "peer.py").write_text(_PEER)
+            for name, step in _STEPS.items():
+                times[name].append(seconds(*step, folder))
+    tables.header(["Process", "Median seconds"])
+    for name, each in times.items():
+        tables.row([name, statistics.median(each)], digits=2)
+    return int(statistics.median(times["First `fit`"]) > TARGET)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -13,7 +13,7 @@ from benchmarks.speed.harness import COLUMNS, Case, measure, thread_limit
 
 def module_names() -> list[str]:
     found = (module.name for module in pkgutil.iter_modules(speed.__path__))
-    return sorted(name for name in found if name != "harness" and not name.startswith("_"))
+    return sorted(name for name in found if name not in ("harness", "peers") and not name.startswith("_"))
 
 
 def selected_cases(names: list[str], scale: float) -> Iterator[Case]:

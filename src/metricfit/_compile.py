@@ -21,7 +21,7 @@ from numba import types
 
 from metricfit._errors import InputError
 from metricfit._kernel_cache import KernelCache
-from metricfit._runtime import advance, report_compiling, thread_count
+from metricfit._runtime import advance, thread_count
 
 _MOST_PROCESSES = 8  # More would wait for the slowest kernel all the same.
 
@@ -91,7 +91,7 @@ def compile_all() -> str:
     kernels = list(_kernels(every=True))
     if all(isinstance(kernel._cache, KernelCache) for kernel, _ in kernels):
         with _side_by_side(every=True):
-            report_compiling()
+            pass
         if all(kernel._cache.holds(signature, kernel.targetctx) for kernel, signature in kernels):
             return os.path.commonpath([kernel._cache.cache_path for kernel, _ in kernels])
     raise InputError("The compiled code could not be saved. Set NUMBA_CACHE_DIR to a folder that has room.")

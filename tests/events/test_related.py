@@ -137,11 +137,10 @@ def test_tables_that_cannot_serve_are_refused():
         model().live(later)
 
 
-@pytest.mark.expects("alert-rate", "column-drift", "score-drift")
 @pytest.mark.parametrize("column", ["total", "product_id"])
-def test_an_emptied_column_of_the_events_is_named(column):
+def test_an_emptied_column_of_the_events_is_refused(column):
     _, later, events = tables()
-    with pytest.warns(metricfit.DataWarning, match=f'No earlier event has a value in "{column}",'):
+    with pytest.raises(InputError, match=f'In --events "orders", no event has a value in "{column}"'):
         model().decision_function(
             later, events=events | {"orders": events["orders"].assign(**{column: None})}
         )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metricfit
-from metricfit._fit.blending import Criterion, HeldOutScores
+from metricfit._fit.blending import Choice, Criterion, HeldOutScores
 from metricfit.metrics._measure import AUC
 from tests.tables import auc_on, gaussian, linear
 
@@ -24,6 +24,19 @@ def test_shares_follow_what_each_candidate_adds():
     # For independent normal scores, the log-odds weigh each by its gap, here in units of its own spread.
     best = np.array([2.0 * strong.std(), 1.0 * weak.std(), 0])
     assert choice.shares == pytest.approx(best / best.sum(), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("early_gap", "splits", "setting"), [(2.0, 30_000, 0), (1.5, 30_000, 2), (2.0, 3000, 2)]
+)
+def test_a_large_blend_gives_way_to_a_much_smaller_one_that_is_as_good(early_gap, splits, setting):
+    criterion, scores = held_out()
+    noise = scores(0.0)
+    trees = np.array([noise + gap * criterion.y for gap in (early_gap, 1.9, 2.0)])
+    each = HeldOutScores([scores(1.0)[None], trees], np.ones(2))
+    sizes = [(), [splits // 3, 2 * splits // 3, splits]]
+    found = each.smaller(Choice([0, 2], np.array([0.3, 0.7])), sizes, criterion, np.arange(4000))
+    assert (found.settings, found.shares.tolist()) == ([0, setting], [0.3, 0.7])
 
 
 def test_one_lucky_setting_does_not_beat_a_good_neighbourhood():

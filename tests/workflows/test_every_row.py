@@ -4,6 +4,7 @@ import errno
 import shutil
 import tempfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -57,16 +58,66 @@ def test_trees_learn_from_every_row_of_a_file_or_a_pipe(tmp_path, monkeypatch):
     monkeypatch.setattr(params, "default_params", lambda *shape: [longer])
     staged, through_pipe, in_memory = trees(TABLE), trees(piped(TABLE)), trees(TABLE, memory="1GB")
     assert not temporary_files(tmp_path)
-    TABLE.to_parquet(tmp_path / "rows.parquet")
-    sampled = trees(tmp_path / "rows.parquet", state=tmp_path / "state")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.warns(metricfit.DataWarning, match="only the sample"):
+        sampled = trees(piped(TABLE))
     assert [m.summary["passes"] for m in (staged, through_pipe, in_memory, sampled)] == [2, 1, 1, 1]
     lowest, middle, highest = (auc_on(model, FRESH) for model in (sampled, staged, in_memory))
     assert middle - lowest > 0.4 * (highest - lowest) > 0.01
     np.testing.assert_allclose(through_pipe.decision_function(FRESH), staged.decision_function(FRESH))
     assert noted(staged, "trees learned from every row")
-    assert noted(sampled, "trained on a sample", "--state folder keeps only that sample")
+    assert noted(sampled, "trained on a sample")
     assert staged.summary["metrics"]["auc"]["value"] == pytest.approx(auc_on(staged, FRESH), abs=0.015)
     assert staged.predict_proba(FRESH)[:, 1].mean() == pytest.approx(FRESH["y"].mean(), abs=0.01)
+
+
+@pytest.fixture
+def days(tmp_path):
+    """The table as three files, of which the first fits in the sample."""
+    files = [tmp_path / f"{day}.parquet" for day in range(3)]
+    for file, rows in zip(files, (TABLE[:3000], TABLE[3000:30_000], TABLE[30_000:])):
+        rows.to_parquet(file)
+    return files
+
+
+def test_with_a_state_folder_trees_learn_from_the_rows_of_files_that_are_gone(tmp_path, days):
+    state, first = tmp_path / "state", tmp_path / "first"
+    with pytest.MonkeyPatch.context() as patch:  # The first rows set the scales, with a state or without.
+        patch.setattr("metricfit._io.options.PREFIX_ROWS", 2000)
+        patch.setattr("metricfit._io.options.POOLED_PARTS", 0)
+        at_once = trees(days)
+        trees(days[0], state=state)
+    assert not list(state.glob("rows-*"))
+    for file in days[1:]:
+        model = trees(file, state=state)
+        file.rename(first)
+    assert noted(model, "trees learned from every row") and model.summary["passes"] == 1
+    np.testing.assert_allclose(model.decision_function(FRESH), at_once.decision_function(FRESH))
+    assert {file.stat().st_mode & 0o77 for file in state.iterdir()} == {0}
+
+
+def test_a_refused_file_leaves_the_saved_rows_as_they_were(tmp_path, days):
+    state, bad = tmp_path / "state", tmp_path / "bad.parquet"
+    scores = trees(days[:2], state=state).decision_function(FRESH)
+    before = sorted(state.iterdir())
+    pd.concat([TABLE] * 3 + [TABLE[:1].assign(y=7)]).to_parquet(bad)
+    with pytest.raises(metricfit.InputError, match=r"bad\.parquet"):
+        trees(bad, state=state)
+    assert sorted(state.iterdir()) == before
+    np.testing.assert_array_equal(trees(days[0], state=state).decision_function(FRESH), scores)
+
+
+def test_a_state_folder_that_lacks_rows_takes_them_from_the_files_or_says_so(tmp_path, days):
+    state = tmp_path / "state"
+    trees(days[:2], state=state)
+    whole = trees(days[2], state=shutil.copytree(state, tmp_path / "twin"))
+    next(state.glob("rows-*")).unlink()
+    with pytest.warns(metricfit.DataWarning, match="no copy of some rows"):
+        assert noted(trees(days[2], state=state), "trained on a sample")
+    assert not list(state.glob("rows-*"))
+    again = trees(days[::-1], state=state)
+    assert again.summary["passes"] == 2
+    np.testing.assert_allclose(again.decision_function(FRESH), whole.decision_function(FRESH))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from metricfit._data.full import PipeCopy
+from metricfit._data.full import RowCopy
 from metricfit._data.moments import FoldMoments
 from metricfit._data.row_filter import RowHashes
 from metricfit._data.sample import LabelledRows, TableSample
@@ -87,7 +87,7 @@ class TableSummary(Accumulator):
     hashes: RowHashes = field(default_factory=RowHashes)
     inferred: list[Finding] = field(default_factory=list)  # What was decided about the columns.
     observers: dict[str, Observer] = field(default_factory=dict)  # They get each batch after the sample.
-    replay: PipeCopy | None = None  # Gets every row, once the sample has had to drop any.
+    replay: RowCopy | None = None  # Gets every row, once the sample has had to drop any.
 
     def __post_init__(self) -> None:
         self.schema = self.encoding.schema

@@ -1,7 +1,7 @@
 """Going over every row again, for what the sample cannot tell."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ from metricfit._io.spill import Spool, free_space
 from metricfit._sampling import mixed
 
 _STAGE = "Reading again"
-_SPARE_BYTES = 2**28  # A pipe's length is unknown, so its copy is given up before it fills the disk.
+_SPARE_BYTES = 2**28  # The table's length is unknown, so a copy is given up before it fills the disk.
 
 Arrange = Callable[[LabelledRows], LabelledRows]
 
@@ -158,28 +158,55 @@ def _ask_inner(question: Callable[[Any], Any], encoded: _Encoded) -> Any:
     return question(encoded.inner)
 
 
-class PipeCopy(FullData):
-    """Replays a pipe, from a copy of its encoded rows on disk."""
+class RowCopy(FullData):
+    """Replays rows that cannot be read again, from a copy of them on disk, as they were encoded."""
 
     def __init__(self, files: ExitStack) -> None:
-        self._files, self._copy = files, Spool[LabelledRows](0, files)
+        self._files = files
         self.whole = True  # False once the disk has had no room.
 
     def add(self, chunks: Sequence[LabelledRows]) -> None:
         for chunk in chunks if self.whole else ():
             try:
-                self.whole &= free_space() > chunk.nbytes + _SPARE_BYTES
+                self.whole &= self._free_space() > chunk.nbytes + _SPARE_BYTES
                 if self.whole:
-                    self._copy.append(chunk)
+                    self._append(chunk)
             except OSError:
                 self.whole = False
         if not self.whole:
-            self._copy.close()
+            self._give_up()
 
     def scan(self, accumulator: RowAccumulator, encoding: Encoding) -> None:
-        for chunk in self._copy:
+        for chunk in self._chunks():
             accumulator.update(_prepared(chunk, self.arrange, encoding.dropped))
 
     def keep(self, accumulator: Any, encoding: Encoding) -> Ask:
         self.scan(self._files.enter_context(closing(accumulator)), encoding)
         return lambda question: [question(accumulator)]
+
+    def _free_space(self) -> int:
+        return free_space()
+
+    @abstractmethod
+    def _append(self, chunk: LabelledRows) -> None: ...
+    @abstractmethod
+    def _give_up(self) -> None: ...
+    @abstractmethod
+    def _chunks(self) -> Iterator[LabelledRows]: ...
+
+
+class PipeCopy(RowCopy):
+    """The copy of a pipe, in a temporary file."""
+
+    def __init__(self, files: ExitStack) -> None:
+        super().__init__(files)
+        self._copy = Spool[LabelledRows](0, files)
+
+    def _append(self, chunk: LabelledRows) -> None:
+        self._copy.append(chunk)
+
+    def _give_up(self) -> None:
+        self._copy.close()
+
+    def _chunks(self) -> Iterator[LabelledRows]:
+        return iter(self._copy)

@@ -89,9 +89,12 @@ class Dataset:
     options: DataOptions
     executor: Executor
     plain: "Dataset | None" = None  # If the table has been given history columns, the one without.
+    placed: Sequence[Piece] = ()  # Its parts with other positions than their order would give them.
 
     @property
     def pieces(self) -> list[Piece]:
+        if self.placed:
+            return list(self.placed)
         pieces = [Piece(self.table.parts[0], 0)]
         for part in self.table.parts[1:]:
             pieces.append(Piece(part, pieces[-1].end))

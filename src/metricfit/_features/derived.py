@@ -3,8 +3,11 @@
 Each is computed in double precision from the encoded numbers, so that an export can repeat it exactly.
 """
 
+import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -36,6 +39,11 @@ class Level:
             return rows.codes[:, self.slot].astype(np.int64)
         cells = rows.numbers[:, self.slot].astype(float)
         return np.where(np.isnan(cells), 0, 1 + np.searchsorted(self.edges, cells))
+
+    def of_one(self, numbers: list[float], codes: list[int]) -> int:
+        if self.edges is None:
+            return codes[self.slot]
+        return 0 if math.isnan(cell := numbers[self.slot]) else 1 + bisect_left(self.edges, cell)
 
     def to_graph(self, inputs: GraphEncoder) -> Tensor:
         if self.edges is None:
@@ -70,6 +78,19 @@ class Derived(Saved):
                 return self._combined(cells, lambda size, least, x: np.where(np.abs(size) > least, x, np.nan))
             found = self._looked_up(self.key(rows))
             return cells[0] - found if cells else found
+
+    def of_one(self, numbers: list[float], codes: list[int]) -> float:
+        """The feature of one row, without the fixed costs of NumPy."""
+        cells = [numbers[slot] for slot, _, _ in self.numbers]
+        if not self.levels:
+            return self._combined(cells, lambda size, least, x: x if abs(size) > least else math.nan)
+        key = sum(level.of_one(numbers, codes) * MOST_LEVELS**at for at, level in enumerate(self.levels))
+        found = self._by_key.get(key, self.table[-1])
+        return cells[0] - found if cells else found
+
+    @cached_property
+    def _by_key(self) -> dict[int, float]:
+        return dict(zip(self.keys.tolist(), self.table.tolist()))
 
     def _combined(self, cells: list[Any], where_above: Any) -> Any:
         """Of arrays or of tensors. A ratio is missing where it would divide by 0."""
@@ -157,6 +178,10 @@ def widened(rows: Rows, derived: Sequence[Derived], cells: Sequence[Array] | Non
     """The rows with the derived features, or with these `cells` for them, after their numbers."""
     if not derived:
         return rows
-    added = np.column_stack([feature(rows) for feature in derived] if cells is None else cells)
+    if cells is None and len(rows) == 1:
+        row = rows.numbers[0].tolist(), rows.codes[0].tolist()
+        added = np.array([[feature.of_one(*row) for feature in derived]])
+    else:
+        added = np.column_stack([feature(rows) for feature in derived] if cells is None else cells)
     numbers = np.hstack([rows.numbers, added.clip(-LARGEST, LARGEST)], dtype=np.float32, casting="same_kind")
     return Rows(numbers, rows.codes, rows.sparse, rows.values)

@@ -40,7 +40,10 @@ def number_reader(schema: Schema, name: str) -> Callable[[Any], float]:
         largest = max(1, 10 * rule.typical)
 
     def read(cell: Any) -> float:
-        if type(cell) is not float and type(cell) is not int:
+        if type(cell) is float or type(cell) is int:
+            if not missing_codes and -largest <= cell <= largest:  # As nearly always.
+                return float(cell)
+        else:
             cell = _plain(cell)
             if type(cell) is str and not undecided:
                 cell = numbers.parse_one(cell, rule, declared)

@@ -27,6 +27,7 @@ _SMALLEST_SHARE = 0.05
 # that measure is so noisy that one of many rivals would often pass the usual mark by luck.
 _CONVINCING, _CONVINCING_WITH_FLIPS = 1.5, 3.0
 _HOPELESS = 3.0
+_MANY_SPLITS = 20_000  # A blend with fewer is quick to score as it is.
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,35 @@ class HeldOutScores:
         return Choice(
             settings, _challenged(_pruned(_stacked(scores, criterion, self.prior)), scores, criterion)
         )
+
+    def smaller(
+        self, choice: Choice, splits: Sequence[Sequence[int]], criterion: Criterion, rows: Array
+    ) -> Choice:
+        """The smallest blend that has at most half the splits, and is no worse on the rows; or else this one.
+
+        Its largest model, or all its trees, may stop at an earlier setting. The largest may also go.
+        """
+
+        def sizes(blend: Choice) -> Array:
+            each = zip(splits, blend.settings, blend.shares)
+            return np.array([own[min(at, len(own) - 1)] if own and share else 0 for own, at, share in each])
+
+        def value(blend: Choice) -> float:
+            return criterion[rows].validation_metric(self.blended(blend)[rows])
+
+        if (whole := sizes(choice)).sum() < _MANY_SPLITS or not criterion[rows].able:
+            return choice
+        largest = np.arange(len(whole)) == whole.argmax()
+        rivals = [
+            replace(choice, settings=(choice.settings - back * which).clip(min=0).tolist())
+            for back in range(1, 5)
+            for which in (largest, whole > 0)
+        ]
+        if (others := choice.shares * ~largest).any():
+            rivals.append(replace(choice, shares=others / others.sum()))
+        small = sorted((r for r in rivals if 2 * sizes(r).sum() <= whole.sum()), key=lambda r: sizes(r).sum())
+        needed = value(choice)
+        return next((rival for rival in small if value(rival) >= needed), choice)
 
     def hopeless(self, criterion: Criterion, rows: Array) -> list[bool]:
         """Which candidates add nothing to the blend, and fall far behind it."""

@@ -164,10 +164,6 @@ def _check_sampling(sample: Sample, found: SearchResult, forecast: ModelForecast
             sentences = [f"{beyond}. {uses} from {kept}."]
         else:
             sentences = [f"{beyond}, and the others from {kept} (see --memory)."]
-        if sample.from_state and any(candidate.from_disk for candidate in candidates):
-            sentences.append(
-                "A --state folder keeps only that sample; without it, trees learn from every row."
-            )
     if all_held_out:
         sentences.append(
             f"The threshold and the figures come from all {forecast.counts.sum():,} held-out rows."

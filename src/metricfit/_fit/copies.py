@@ -76,7 +76,7 @@ def _shuffled_apart(*blocks: Array) -> Iterator[Array]:
     order = rng.permutation(len(blocks[0]))
     for block in blocks:
         columns, shifts = block.take(order, axis=0).T.copy(), rng.integers(len(order), size=block.shape[1])
-        for column, shift in zip(columns, shifts):
+        for column, shift in zip(columns, np.asarray(shifts)):
             column[:] = np.roll(column, -shift)
         yield columns.T
 

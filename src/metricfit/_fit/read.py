@@ -60,7 +60,6 @@ class Sample:
     memory: int
     findings: Sequence[Finding]
     validation: ValidationRows | None = None
-    from_state: bool = False
     counted_whole: bool = True  # Whether the `value_counts` go by the folds and times that the rows now have.
     # The rows of each of many classes or labels. The other fields are then of the rarest against the rest.
     classes: Mapping[Label, int] = field(default_factory=dict)
@@ -130,8 +129,8 @@ def read(
 ) -> tuple[Sample, FullData | None]:
     """Sample the data, or add it to the sample in a state folder. Temporary files go when `files` closes."""
     full: FullData | None = None
-    if state is not None:  # It also counts files that were not given this time, so there is no way back.
-        summary, findings = _catch_up(dataset, config, state)
+    if state is not None:
+        summary, full, findings = _catch_up(dataset, config, state, files)
     else:
         memory = config.limit.memory(dataset.options.memory)
         dataset = replace(dataset, options=replace(dataset.options, memory=memory))
@@ -149,7 +148,7 @@ def read(
         )
     findings = [*check_options(dataset, summary.schema, "fit"), *sample.findings, *findings]
     held_out = _read_validation(validation, summary, files) if validation else None
-    return replace(sample, findings=findings, validation=held_out, from_state=state is not None), full
+    return replace(sample, findings=findings, validation=held_out), full
 
 
 def first_pass(dataset: Dataset, config: FitConfig, files: ExitStack) -> TableSummary:
@@ -169,7 +168,9 @@ def first_pass(dataset: Dataset, config: FitConfig, files: ExitStack) -> TableSu
     return summary
 
 
-def _catch_up(dataset: Dataset, config: FitConfig, state: Path) -> tuple[TableSummary, list[Finding]]:
+def _catch_up(
+    dataset: Dataset, config: FitConfig, state: Path, files: ExitStack
+) -> tuple[TableSummary, FullData | None, list[Finding]]:
     """Read what a state folder has not counted yet."""
     from metricfit._fit.state import Ledger
 
@@ -177,10 +178,11 @@ def _catch_up(dataset: Dataset, config: FitConfig, state: Path) -> tuple[TableSu
     # A later run may ask for more effort, and cannot go back to these rows.
     needs = replace(families, task=replace(families.task, effort=Effort.NORMAL)).needs()
     fixed = {"metric": config.measure.key, "model": families.model, "solver": families.task.solver}
-    ledger = Ledger(state, dataset, needs, fixed)
+    ledger = Ledger(state, dataset, needs, fixed, files)
     config.check_table(ledger.summary.encoding)
     findings = ledger.catch_up()  # It may start a new summary.
-    return ledger.summary, findings
+    full, lacking = ledger.every_row() if config.limit.allows_a_pass else (None, [])
+    return ledger.summary, full, findings + lacking
 
 
 def is_far(rule: Rule) -> bool:

@@ -196,7 +196,8 @@ class BlendSearch:
 
     def result(self) -> SearchResult:
         """Choose the blend, and refit it on every row if the plan says so. That may raise `OutOfTime`."""
-        choice, plan = self.choose(), self.plan
+        splits = [entry.trials[0].splits for entry in self._standing]
+        choice, plan = self._scores.smaller(self.choose(), splits, *self._choosers()), self.plan
         blend = self._refitted(choice) if plan.refit else self.blend_of_split(choice, 0)
         scores, cross_fitted, rescale = self._on_scale_of(blend, choice)
         chosen = [self._standing[c] for c in np.argsort(-choice.shares, kind="stable") if choice.shares[c]]

@@ -1,7 +1,8 @@
 """`--state`: a folder that keeps the summary, with a ledger of the files in it.
 
 `summary.npz` holds whole files only. While new files are read, `progress.npz` holds checkpoints, so a
-file with a bad row can be given up without touching what was there before.
+file with a bad row can be given up without touching what was there before. Past the sample, each
+names the files `rows-*.npz`, which hold every row.
 """
 
 import hashlib
@@ -10,16 +11,18 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from metricfit._data.first_pass import Needs, TableSummary
+from metricfit._data.full import FullData, Rescan
+from metricfit._data.saved_rows import SavedRows
 from metricfit._errors import InputError, listed
 from metricfit._execution.dataset import Dataset, scan
-from metricfit._execution.scan import Piece, Scanned
+from metricfit._execution.scan import Executor, Piece, Scanned
 from metricfit._files import PathLike
 from metricfit._findings import Finding
 from metricfit._io import arrow
@@ -81,18 +84,21 @@ def locked(folder: PathLike) -> Iterator[Path]:
         yield folder
 
 
+def _manifest(path: Path) -> State:
+    """What a summary or a checkpoint says without its arrays. It says nothing if there is none."""
+    return read_archive(path, _KIND, _VERSION, arrays=False)[1] if path.exists() else {"ledger": []}
+
+
 def _saved_entries(path: Path) -> list[_Entry]:
-    if not path.exists():
-        return []
     try:
-        return [_Entry(**entry) for entry in read_archive(path, _KIND, _VERSION, arrays=False)[1]["ledger"]]
+        return [_Entry(**entry) for entry in _manifest(path)["ledger"]]
     except (TypeError, LookupError) as error:
         raise damaged(path, _KIND, error) from None
 
 
 def kept_files(folder: Path) -> list[PathLike]:
     """The folder's own files, whose names no output may take."""
-    return [folder / name for name in (_WHOLE, _PROGRESS, _LOCK)]
+    return [*(folder / name for name in (_WHOLE, _PROGRESS, _LOCK)), *folder.glob("rows-*.npz")]
 
 
 def _repeats(column: arrow.Column) -> bool:
@@ -103,11 +109,13 @@ def _repeats(column: arrow.Column) -> bool:
 class Ledger:
     """The summary in a locked folder, and the files that it has counted."""
 
-    def __init__(self, folder: Path, dataset: Dataset, needs: Needs, fixed_options: State) -> None:
+    def __init__(
+        self, folder: Path, dataset: Dataset, needs: Needs, fixed_options: State, files: ExitStack
+    ) -> None:
         """Open the folder. The dataset's options must not have changed, nor may `fixed_options`."""
         self._whole, self._progress = folder / _WHOLE, folder / _PROGRESS
         self._folder, self._dataset, options = folder, dataset, dataset.options
-        self._needs = needs
+        self._needs, self._files, self._rows = needs, files, SavedRows(folder, files)
         if not all(part.path and os.path.isfile(part.path) for part in dataset.table.parts):
             raise InputError(
                 "--state needs local files: it cannot tell whether it has counted a pipe, frame or URL."
@@ -137,16 +145,50 @@ class Ledger:
         waiting, repeats = self._waiting()
         if before and waiting and self._start_afresh():
             before, (waiting, repeats) = 0, self._waiting()
+        self.summary.replay = self._rows if self._copies_rows else None
         try:
             self._read(waiting)
+            if waiting or self._progress.exists():
+                self._save()
+                os.replace(self._progress, self._whole)
         except InputError:
             self._progress.unlink(missing_ok=True)
             raise
-        if waiting or self._progress.exists():
-            self._save()
-            os.replace(self._progress, self._whole)
+        finally:
+            if not self._progress.exists():
+                self._rows.delete_others(_manifest(self._whole).get("rows", ()))
         counted = [f"Files already counted in --state, and not read again: {before:,}."] if before else []
         return [Finding.info("already-counted", message) for message in self._stale + counted + repeats]
+
+    def every_row(self) -> tuple[FullData | None, list[Finding]]:
+        """The way to all the counted rows: the folder's copy, or else the files if all of them are given."""
+        sample, given = self.summary.sample, self._given()
+        if sample.complete or self.summary.schema.roles.classes:
+            return None, []
+        if self._rows.holds(int(sample.seen.sum())):
+            return self._rows, []
+        if len(given) == len(self._entries):
+            placed = [Piece(given[number], entry.start) for number, entry in enumerate(self._entries)]
+            return Rescan(replace(self._dataset, placed=placed), self._files), []
+        message = (
+            f"Training had only the sample, since {self._folder} has no copy of some rows. Give all the "
+            "counted files, to have them read again."
+        )
+        return None, [Finding.warning("state-rows", message)] if self._needs.again else []
+
+    @property
+    def _copies_rows(self) -> bool:
+        """Whether trees want a copy of the rows to come, and it would be whole. Workers send back no rows."""
+        sample = self.summary.sample
+        wanted = self._needs.again and not self.summary.schema.roles.classes
+        is_whole = self._rows.holds(0 if sample.complete else int(sample.seen.sum()))
+        return wanted and is_whole and type(self._dataset.executor) is Executor
+
+    def _given(self) -> dict[int, Part]:
+        """The files given, by their numbers in the ledger."""
+        return {
+            self._enter(os.path.realpath(str(part.path)), part): part for part in self._dataset.table.parts
+        }
 
     def _start_afresh(self) -> bool:
         """Forget what was counted if a column that was left out as blank or ID-like can now be learned."""
@@ -160,8 +202,8 @@ class Ledger:
         except InputError:  # The new files alone may be too few to train on.
             return False
         names = [name for name in new.features if name in left_out]
-        given = {self._enter(os.path.realpath(str(part.path)), part) for part in table.parts}
-        if names and len(given) == len(self._entries):
+        if names and len(self._given()) == len(self._entries):
+            self._rows = SavedRows(self._folder, self._files)
             self.summary = TableSummary.start(self._dataset, self._needs)
             self._entries = [replace(entry, rows=0, done=False) for entry in self._entries]
             return True
@@ -182,6 +224,7 @@ class Ledger:
             state = migrations.folder_state(version, state)
             self._entries = [_Entry(**entry) for entry in state["ledger"]]
             summary = TableSummary.from_state(state["summary"], self._dataset.options.seed)
+            self._rows = SavedRows(self._folder, self._files, state.get("rows"))
             summary.inferred = [Finding.from_state(finding) for finding in state["notes"]]
             changed = [name for name, value in state["settings"].items() if self._settings.get(name) != value]
             ignored = set(map(loose, state["settings"]["ignore"])) ^ set(map(loose, self._settings["ignore"]))
@@ -203,6 +246,7 @@ class Ledger:
             "ledger": [asdict(entry) for entry in self._entries],
             "notes": [finding.uncited().as_dict() for finding in self.summary.inferred],
             "summary": self.summary.to_state(),
+            "rows": self._rows.to_state() if self.summary.replay else {},
         }
         write_archive(self._progress, _KIND, _VERSION, state, mode=_PRIVATE)
 

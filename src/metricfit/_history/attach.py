@@ -24,6 +24,7 @@ from metricfit._types import Array
 
 # A part of a window would make these too low. A mean of it is only less sure.
 _TOTALS = (Aggregate.COUNT, Aggregate.SUM)
+_SURELY_SOME = 10  # Where so many cells are expected, none is no chance.
 
 
 class Collected:
@@ -35,7 +36,8 @@ class Collected:
         self.counts: list[int] = []  # How many of those each part of their table has.
         self.findings: list[Finding] = []
         self.files: list[Any] = []
-        self.filled: set[int] = set()  # The columns of `Events.values` in which the past has any cell.
+        # Of the rows, and then of the past: how many events there are, and how many have each value.
+        self._events, self._filled = np.zeros(2), np.zeros((2, AMOUNT + len(format.value_names)))
         self.labelled, self.by_id = False, format.id is not None
 
     def add(self, dataset: Dataset, *, flag: str | None = None) -> "Collected":
@@ -44,8 +46,8 @@ class Collected:
         counts = np.zeros(len(starts), np.int64)
         for batch in reader.read(dataset):
             self.append(replace(batch.events, row=0 * batch.events.row - 1) if flag else batch.events)
-            if flag:
-                self.filled.update(np.flatnonzero(np.isfinite(batch.events.values).any(axis=0)).tolist())
+            self._events[int(bool(flag))] += len(batch.events)
+            self._filled[int(bool(flag))] += np.count_nonzero(np.isfinite(batch.events.values), axis=0)
             for first, count in zip(batch.positions, batch.counts):
                 counts += np.diff(np.append(starts, np.inf).clip(first, first + count)).astype(np.int64)
         if flag:  # What is odd in the rows themselves is told when they are read again.
@@ -72,12 +74,20 @@ class Collected:
                 f"the column {quote(target)} in --past."
             )
 
-    def check_cells(self, source: EventSource) -> list[Finding]:
-        """Name the columns that the model takes history from, and that no event of the past fills."""
-        unfilled = {column.value for column in source.columns} - self.filled
-        blank = [name for at, name in enumerate(self.format.value_names, AMOUNT) if at in unfilled]
-        message = f"No earlier event has a value in {listed(blank)}, which the model takes its history from."
-        return [Finding.warning("unread-feed", message)] if blank and self.filled else []
+    @property
+    def filled_shares(self) -> tuple[float, ...]:
+        return tuple((self._filled.sum(axis=0) / max(self._events.sum(), 1)).tolist())
+
+    def check_cells(self, source: EventSource) -> None:
+        """Refuse a past that lacks every cell of a column which the model takes history from."""
+        lost = (self._filled[1] == 0) & (self._events[1] * np.array(source.filled) >= _SURELY_SOME)
+        lost &= np.isin(np.arange(len(lost)), [column.value for column in source.columns])
+        if blank := [name for name, is_lost in zip(self.format.value_names, lost[AMOUNT:]) if is_lost]:
+            where = f"--events {quote(source.name)}" if source.name else "--past"
+            raise InputError(
+                f"In {where}, no event has a value in {listed(blank)}. They did in training, and the model "
+                "takes its history from them. Check the export."
+            )
 
 
 def rereadable(dataset: Dataset) -> Dataset:
@@ -186,7 +196,7 @@ def with_history(
         if source.columns and len(own.rows.marks) and not training:
             events.findings += source.check_past(events.span, own.rows.first)
             events.findings += _check_end(source, events, own.rows.last) if not events.findings else []
-            events.findings += events.check_cells(source)
+            events.check_cells(source)
             events.check_labels(source)
     return extended(dataset, recipe, own, related, files)
 

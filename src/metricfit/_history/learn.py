@@ -98,7 +98,14 @@ def _source(
 ) -> EventSource:
     span, format = events.span, events.format
     return EventSource(
-        name, format, tuple(columns), tuple(places), span.first, span.longest_pause, span.in_days
+        name,
+        format,
+        tuple(columns),
+        tuple(places),
+        span.first,
+        span.longest_pause,
+        span.in_days,
+        events.filled_shares,
     )
 
 

@@ -12,7 +12,7 @@ from metricfit._history.events import AMOUNT, EventFormat
 from metricfit._history.times import MICROSECONDS, Ticks, TimeSpan, Window
 from metricfit._history.windows import AddedColumn, Aggregate
 from metricfit._results import HistoryInfo
-from metricfit._saved import Count, Number, saved_as
+from metricfit._saved import Count, Number, Share, saved_as
 from metricfit._types import State
 
 _LEEWAY = 0.01  # Of the longest window. A past may be so much too short, or by two of its usual pauses.
@@ -29,6 +29,7 @@ class EventSource:
     first: Number  # The time of its first event in training.
     pause: Ticks  # The longest time without an event, in training.
     in_days: bool  # Whether its events have no clock, though the rows may.
+    filled: tuple[Share, ...]  # The share of the events that had each of their values, in training.
 
     @cached_property
     def window(self) -> Window:
@@ -80,7 +81,11 @@ class EventSource:
         schema.check()
         width = AMOUNT + len(format.value_names)
         fits = all(c.entity < format.entities and c.value < width and c.window for c in self.columns)
-        if not (fits and 0 < format.entities == len(self.places) <= len(schema.categories)):
+        if not (
+            fits
+            and len(self.filled) == width
+            and 0 < format.entities == len(self.places) <= len(schema.categories)
+        ):
             raise ValueError("a history column is of no entity or value")
         if max(self.places) >= entities or schema.roles.time is None or schema.sparse:
             raise ValueError("a table of events has no entity or no time")

@@ -1,7 +1,7 @@
 """What a family of models declares, and the simplest way to give it a candidate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar
@@ -28,6 +28,7 @@ class Trial:
     # If training could go on to later settings: what does so.
     further: "Callable[[], Trial] | None" = None
     late: bool = False  # Whether the deadline cut it short.
+    splits: Sequence[int] = ()  # For trees, how many splits the model of each setting has.
 
 
 class Candidate(ABC):

@@ -109,7 +109,8 @@ class Live:
             events = Collected(source.format, options.memory, files)
             if past is not None:
                 events.add(files.enter_context(open_dataset(past, options)), flag="past")
-                raise_warnings(reported(events.findings + events.check_cells(source)))
+                events.check_cells(source)
+                raise_warnings(reported(events.findings))
             with store.transaction():
                 if len(events.span.marks):
                     if not len(store):

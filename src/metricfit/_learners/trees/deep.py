@@ -1,10 +1,20 @@
 """A forest of deep, extremely randomised trees (Geurts, Ernst and Wehenkel 2006), and its family."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from metricfit._features.design import SPARSE, commonest, split_keys
 from metricfit._jit import kernel
-from metricfit._learners.family import Candidate, Effort, Family, SimpleCandidate, Task
+from metricfit._learners.family import (
+    Candidate,
+    Effort,
+    Family,
+    SimpleCandidate,
+    Task,
+    Trial,
+    ValidationMetric,
+)
 from metricfit._learners.training_set import TrainingSet
 from metricfit._learners.trees.forest import Forest, Trees
 from metricfit._learners.trees.scorer import TreeScorer, tree_matrix
@@ -125,6 +135,11 @@ def grow_forest(X: Array, y: Array, weight: Array | None, categories: range, see
 
 class ForestCandidate(SimpleCandidate):
     trained_for = "squared error"
+
+    def trial(self, split: Split, validation_metric: ValidationMetric | None) -> Trial:
+        trial = super().trial(split, validation_metric)
+        assert trial.scorer is not None
+        return replace(trial, splits=[len(trial.scorer(0).forest.trees.source)])
 
     def fit(self, split: Split) -> TreeScorer:
         training = self.training

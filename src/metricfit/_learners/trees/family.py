@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from operator import methodcaller
 from threading import Lock
 from typing import Any
@@ -103,6 +104,7 @@ class TreeCandidate(Candidate):
             np.array(grown.held_out_scores),
             lambda at: self._scorer(split, grown.forest(self._rounds[at])),
             late=grown.late,
+            splits=list(accumulate(len(added.trees.source) for added in grown.added)),
         )
         grown.held_out_scores = list(trial.scores)  # Views, so that they are held once.
         reached = grown.rounds[-1] == rounds

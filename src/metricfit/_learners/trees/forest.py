@@ -132,22 +132,29 @@ def _link_nodes(sizes: Array, source: Array, roots: Array, links: Array) -> None
 def _walk(
     X: Array, roots: Array, splits: Array, codes: Array, values: Array, offset: float, out: Array
 ) -> None:
-    """Score each row by following its path down each tree."""
+    """Score each row by its paths. All trees take a step together, so that none waits for memory."""
+    reached, going = np.empty(len(roots), np.int32), np.empty(len(roots), np.uint32)
     for i in range(len(out)):
-        total = offset
-        for at in roots:
-            while at >= 0:
-                split = splits[np.uint32(at)]
+        count = np.uint64(0)
+        for tree in range(len(roots)):
+            reached[tree], going[count] = roots[tree], tree
+            count += np.uint64(roots[tree] >= 0)
+        while count:
+            before, count = count, np.uint64(0)
+            for k in range(before):
+                split = splits[np.uint32(reached[going[k]])]
                 x = X[i, np.uint32(split.column)]
+                moves = (x > split.threshold) | ((x != x) & (split.missing_moves != 0))
                 if split.code_count:
                     moves = True
-                    for k in range(split.codes, split.codes + split.code_count):
-                        moves &= x != codes[np.uint32(k)]
-                else:
-                    moves = x > split.threshold if x == x else split.missing_moves != 0
-                at = split.next[np.int64(moves)]
-            total += values[np.uint32(-1 - at)]
-        out[i] = total
+                    for code in range(split.codes, split.codes + split.code_count):
+                        moves &= x != codes[np.uint32(code)]
+                reached[going[k]] = link = split.next[np.uint8(moves)]
+                going[count] = going[k]
+                count += np.uint64(link >= 0)
+        out[i] = offset
+        for tree in range(len(roots)):
+            out[i] += values[np.uint32(-1 - reached[tree])]
 
 
 class Forest:
