@@ -4,7 +4,6 @@ python -m benchmarks.monitoring [alarms] [breaks] [precision] [money] [--peer]
 """
 
 import argparse
-import os
 import time
 import warnings
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ import pandas as pd
 import metricfit
 from benchmarks import data, tables
 from benchmarks.raw_tables import about
+from benchmarks.speed.peers import drift_report
 
 TRAINING_ROWS, SIZES, BROKEN_ROWS = 15_000, (200, 2_000, 20_000), 2_000
 KINDS = ("unit", "blank", "swap", "recode")
@@ -41,13 +41,9 @@ def ours(name: str, rows: pd.DataFrame) -> tuple[bool, set[str]]:
 
 def evidently(name: str, rows: pd.DataFrame) -> tuple[bool, set[str]]:
     """Its alarm for a table needs half of the columns. It gets the model's columns, but for the dates."""
-    os.environ["DO_NOT_TRACK"] = "1"
-    from evidently import Report
-    from evidently.presets import DataDriftPreset
-
     model, training, _ = prepared(name)
     columns = [own for kind, names in model.info()["columns"].items() if kind != "dates" for own in names]
-    report = Report([DataDriftPreset()], include_tests=True)
+    report = drift_report(include_tests=True)
     tests = report.run(rows[list(dict.fromkeys(columns))], training[list(dict.fromkeys(columns))]).dict()[
         "tests"
     ]

@@ -94,14 +94,23 @@ def adjust(rows: Any, folder: Path) -> None:
     IsotonicRegression().fit(chances, rows["fraud"]), precision_recall_curve(rows["fraud"], chances)
 
 
-def monitor(rows: Any, folder: Path) -> None:
-    """Evidently"""
+def drift_report(**options: Any) -> Any:
     os.environ["DO_NOT_TRACK"] = "1"
-    import pandas as pd
+    from pandas.core.dtypes import common
+
+    # Evidently imports this, which pandas no longer has, for a part that is not used here.
+    vars(common).setdefault("infer_dtype_from_object", None)
     from evidently import Report
     from evidently.presets import DataDriftPreset
 
-    Report([DataDriftPreset()]).run(_features(rows), _features(pd.read_parquet(folder / "training.parquet")))
+    return Report([DataDriftPreset()], **options)
+
+
+def monitor(rows: Any, folder: Path) -> None:
+    """Evidently"""
+    import pandas as pd
+
+    drift_report().run(_features(rows), _features(pd.read_parquet(folder / "training.parquet")))
 
 
 def history(rows: Any, folder: Path) -> Any:

@@ -130,7 +130,7 @@ def kernel(
         with _jit_enabled():
             compiled = numba.njit(**options)(python)
         cache = None
-        if not inner:
+        if not (inner or inline):
             with suppress(RuntimeError, OSError):  # No folder for the cache can be written.
                 compiled._cache = cache = KernelCache(python)  # As `cache=True` does, with Numba's own class.
         compiled.compile = _compile_with_cache(compiled, cache)

@@ -114,7 +114,13 @@ def test_killing_a_worker_changes_nothing(client, shards, tmp_path, monkeypatch)
 
 
 @pytest.mark.expects(
-    "alert-rate", "below-promise", "column-drift", "miscalibrated", "noise-upper-bound", "score-drift"
+    "alert-rate",
+    "below-promise",
+    "column-drift",
+    "miscalibrated",
+    "noise-unproven",
+    "noise-upper-bound",
+    "score-drift",
 )
 def test_predict_evaluate_and_audit_run_there_too(client, shards, tmp_path):
     model, outputs = exact(shards, scheduler=client.scheduler.address), []

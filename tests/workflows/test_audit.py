@@ -134,6 +134,7 @@ def test_errors_leave_the_earlier_output_whole(tmp_path):
     assert sorted(tmp_path.iterdir()) == [source, output]
 
 
+@pytest.mark.expects("noise-unproven", "noise-upper-bound")
 def test_ranks_better_than_cleanlab(real_data):
     pytest.importorskip("cleanlab")
     from benchmarks.audit import compare

@@ -47,7 +47,8 @@ class EventTable:
         self._asked = sorted(set(map(self.scale.window, windows)))
         self.delay = None if delay is None else self.scale.delay(delay)  # None without labels.
         # Of the events that have been read, and of those from `since` on.
-        self.span, self.written = TimeSpan(self.scale), TimeSpan(self.scale)
+        self.span = TimeSpan(self.scale)
+        self.written = self.span if since is None else TimeSpan(self.scale)
         self.decimal = options.decimal or _decimal_sign(prefix)
         told = {finder.find(name, "--type"): kind for name, kind in options.types.items()}
         as_text = {*entities, *(finder.names[at] for at, kind in told.items() if kind != "number")}
@@ -59,7 +60,8 @@ class EventTable:
         for batch in self._reader.read(self.dataset):
             times = batch.events.times
             self.span.update(times)
-            self.written.update(times if self.since is None else times[times >= self.since])
+            if self.since is not None:
+                self.written.update(times[times >= self.since])
             batch.cells = {name: batch.cells.get(name, pa.nulls(len(times))) for name in self.schema.kept}
             yield batch
 

@@ -145,7 +145,7 @@ class TimeSpan:
         if not len(ticks):
             return
         self.first, self.last = min(self.first, ticks.min().item()), max(self.last, ticks.max().item())
-        self._steps = [step for step in self._steps if not (ticks % step).any()]
+        self._steps = [step for step in self._steps if (np.rint(ticks / step) * step == ticks).all()]
         self.marks = np.union1d(self.marks, ticks // self._grain * self._grain if self._grain else ticks)
         while len(self.marks) > _MOST_MARKS:
             self._grain = 2 * self._grain or 2.0 ** math.frexp(np.median(np.diff(self.marks)))[1]
