@@ -9,7 +9,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -120,10 +120,14 @@ class KernelCache(FunctionCache):
     @contextmanager
     def turn(self, *, wait: bool = True) -> Iterator[bool]:
         """Be the only process that compiles this kernel. Yields whether that succeeded."""
+        with ExitStack() as held:
+            with suppress(OSError, NotImplementedError):
+                held.enter_context(self._lock.acquire(_LONGEST_WAIT if wait else 0, poll_interval=0.02))
+            yield self._lock.is_locked
+
+    @cached_property
+    def _lock(self) -> Any:
+        """Its holder may take it again."""
         from filelock import FileLock
 
-        with ExitStack() as held:
-            lock = FileLock(Path(self.cache_path, f"{self._impl.filename_base}.lock"), is_singleton=True)
-            with suppress(OSError, NotImplementedError):
-                held.enter_context(lock.acquire(_LONGEST_WAIT if wait else 0, poll_interval=0.02))
-            yield lock.is_locked
+        return FileLock(Path(self.cache_path, f"{self._impl.filename_base}.lock"))
