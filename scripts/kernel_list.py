@@ -1,7 +1,7 @@
 """Rewrite the list of kernels that are compiled ahead: `python -m scripts.kernel_list`.
 
-Run the tests first. The list gets every signature that they left in the cache. A small default fit then runs
-with an empty cache, to show which kernels most fits need, and how long each takes to compile.
+First run the tests of any new or changed kernel. The list keeps what still compiles, and gets every signature
+in the cache. A small default fit with an empty cache shows which kernels most fits need, and their times.
 """
 
 import json
@@ -11,16 +11,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core.errors import NumbaError
 from numba.np.numpy_support import as_dtype
 
 import metricfit
 from metricfit._cli.demo import write_payments
+from metricfit._compile import _type
 from metricfit._kernel_cache import KernelCache
 
 LIST = Path(metricfit.__file__).with_name("_kernels.jsonl")
@@ -66,6 +69,9 @@ def print_first_fit() -> None:
 
 
 def main() -> None:
+    for _, name, *arguments in map(json.loads, LIST.read_text().splitlines()):
+        with suppress(ImportError, AttributeError, TypeError, NumbaError):
+            pkgutil.resolve_name(name).compile(tuple(map(_type, arguments)))
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-m", "scripts.kernel_list", "first-fit"]
         lines = subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}).splitlines()

@@ -251,20 +251,32 @@ def place_of(known: Array, value: int) -> int:
     return at if at < len(known) and known[at] == value else -1
 
 
+@kernel(inner=True)
+def hashed_slot(table: Array, known: Array, value: int) -> np.uint64:
+    """Where a `hash_table` has the place of a value among the known ones, or else −1."""
+    last = np.uint64(len(table) - 1)
+    at = np.uint64(value) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32) & last
+    while table[at] >= 0 and known[np.uint32(table[at])] != value:
+        at = (at + np.uint64(1)) & last
+    return at
+
+
 @kernel
-def _hashed_places(known: Array, values: Array, table: Array, shift: np.uint64, out: Array) -> None:
-    """`places` by hashing. `table` is a power of two long, under half full, and probed linearly."""
-    factor, last = np.uint64(0x9E3779B97F4A7C15), np.uint64(len(table) - 1)
+def _fill_table(known: Array, table: Array) -> None:
     for k in range(len(known) - 1, -1, -1):
-        at = np.uint64(known[k]) * factor >> shift
-        while table[at] >= 0 and known[table[at]] != known[k]:
-            at = (at + np.uint64(1)) & last
-        table[at] = k
+        table[hashed_slot(table, known, known[k])] = k
+
+
+def hash_table(known: Array) -> Array:
+    """A table to find these values in. It is a power of two long, mostly empty, and probed linearly."""
+    _fill_table(known, table := np.full(4 << len(known).bit_length(), -1, np.int32))
+    return table
+
+
+@kernel
+def _hashed_places(known: Array, values: Array, table: Array, out: Array) -> None:
     for i in range(len(values)):
-        at = np.uint64(values[i]) * factor >> shift
-        while table[at] >= 0 and known[table[at]] != values[i]:
-            at = (at + np.uint64(1)) & last
-        out[i] = table[at]
+        out[i] = table[hashed_slot(table, known, values[i])]
 
 
 def places(known: Array, values: Array) -> Array:
@@ -274,7 +286,6 @@ def places(known: Array, values: Array) -> Array:
     if len(values) < max(len(known) // 8, _HASHED_FROM):
         at = np.searchsorted(known, values).clip(max=len(known) - 1)
         return np.where(known[at] == values, at, -1)
-    bits, out = len(known).bit_length() + 2, np.empty(len(values), np.int64)
     known, values = (np.require(array, np.int64, ("C", "W")) for array in (known, values))
-    _hashed_places(known, values, np.full(2**bits, -1, np.int32), np.uint64(64 - bits), out)
+    _hashed_places(known, values, hash_table(known), out := np.empty(len(values), np.int64))
     return out

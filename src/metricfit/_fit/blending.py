@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metricfit._objectives.boosting import Flips, log_loss, log_losses
+from metricfit._runtime import in_order
 from metricfit._types import Array
 from metricfit.metrics._budget import Cases
 from metricfit.metrics._curve import Curve, Outcomes, ratio
@@ -231,11 +232,14 @@ class HeldOutScores:
         if len(self.scores) == 1 and len(self.scores[0]) == 1:
             return final
         scale, cross_fitted = np.sort(final), np.empty(len(final))
-        for k in np.unique(part):
+
+        def fill(k: int) -> None:
             blended = self.blended(self.choose(criterion, rows[part[rows] != k]))
             ordered, inside = np.sort(blended), blended[part == k]
             ranks = (ordered.searchsorted(inside) + ordered.searchsorted(inside, "right")) // 2
             cross_fitted[part == k] = scale[ranks]
+
+        list(in_order(fill, np.unique(part)))
         return cross_fitted
 
 
@@ -243,7 +247,7 @@ def _best_setting(scores: Array, criterion: Criterion) -> int:
     """The best of a candidate's settings. They come in order, so each is averaged with its neighbours."""
     if len(scores) == 1:
         return 0
-    values = np.pad([criterion.validation_metric(one) for one in scores], 1, mode="edge")
+    values = np.pad(list(in_order(criterion.validation_metric, scores)), 1, mode="edge")
     return int(np.convolve(values, [1, 2, 1], mode="valid").argmax())
 
 

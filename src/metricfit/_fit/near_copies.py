@@ -168,7 +168,7 @@ def _compared(columns: list[_Column], first: Array, second: Array) -> tuple[Arra
 
 def _evidence(surprise: Array, equal: Array) -> Array:
     """Minus the log of the chance that two rows agree so well, in any choice of so many columns."""
-    width = len(surprise)
-    surprise = surprise * (equal | (np.count_nonzero(surprise, axis=0) >= _MOST * width))
+    width, agrees = len(surprise), surprise != 0
+    agrees &= equal | (agrees.sum(axis=0, dtype=np.uint8) >= _MOST * width)
     choices = np.log([math.comb(width, count) for count in range(width + 1)])
-    return surprise.sum(axis=0) - choices[np.count_nonzero(surprise, axis=0)]
+    return np.einsum("ij,ij->j", surprise, agrees) - choices[agrees.sum(axis=0, dtype=np.uint8)]

@@ -26,8 +26,8 @@ def _compress(values: Array, low: float, high: float, width: float) -> Array:
     """Leave values from `low` to `high` alone, and let the rest grow only logarithmically."""
     inside = np.clip(values, low, high)
     with np.errstate(over="ignore"):
-        beyond = np.clip((values - inside) / width, -1e300, 1e300)
-    return inside + width * np.arcsinh(beyond)
+        beyond = np.asarray(np.clip((values - inside) / width, -1e300, 1e300))
+    return inside + width * np.arcsinh(beyond, out=beyond, where=beyond != 0)
 
 
 def _sigmoid(log_odds: Array) -> Array:

@@ -11,34 +11,39 @@ from metricfit._features.derived import Derived, widened
 from metricfit._features.design import SPARSE, key_sources, saved_keys, split_keys
 from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
 from metricfit._features.graph import Splits, Tensor, joined
-from metricfit._features.rows import Rows, place_of, select_columns
+from metricfit._features.rows import Rows, hash_table, hashed_slot, place_of, select_columns
 from metricfit._features.target_encoding import STATISTICS, ValueTable
 from metricfit._jit import kernel
 from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source
 from metricfit._learners.trees.forest import Forest
+from metricfit._runtime import in_order
 from metricfit._sampling import mixed_one
 from metricfit._types import Array, Matrix, State
 
 _NO_VALUES = np.empty((0, 0), np.int64)
 _NUDGE = 1e-13
+_BLOCK_ROWS = 4096
 
 
 class TreeInputs(NamedTuple):
-    """`tree_matrix` for a few rows, from the target encodings laid end to end and the sparse columns."""
+    """`tree_matrix` as a dense one, from the target encodings laid end to end and the sparse columns."""
 
     columns: Array  # (tables, 2). The second is −1 for a table of one column.
-    starts: Array
+    starts: Array  # Per table, and one more: where it begins in `known`, and in `hashed`.
     known: Array
+    hashed: Array
     statistics: Array
     sparse_columns: Array
 
     @classmethod
     def of(cls, tables: Sequence[ValueTable], keys: Array) -> "TreeInputs":
         known = [table.index[0] for table in tables]
+        hashed = list(map(hash_table, known))
         return cls(
             np.array([(*table.columns, -1)[:2] for table in tables], np.int64).reshape(-1, 2),
-            np.cumsum([0, *map(len, known)]),
+            np.cumsum([(0, 0), *zip(map(len, known), map(len, hashed))], axis=0),
             np.concatenate([np.empty(0, np.int64), *known]),
+            np.concatenate([np.empty(0, np.int32), *hashed]),
             np.vstack([np.empty((0, 2), np.float32), *(table.index[1][:-1] for table in tables)]),
             split_keys(keys)[2],
         )
@@ -63,6 +68,7 @@ def _fill(
     columns: Array,
     starts: Array,
     known: Array,
+    hashed: Array,
     statistics: Array,
     sparse_columns: Array,
     out: Array,
@@ -73,18 +79,21 @@ def _fill(
             out[i, j] = numbers[i, j]
         for j in range(codes.shape[1]):
             out[i, numbers.shape[1] + j] = codes[i, j]
-        for t in range(len(columns)):
-            value = values[i, columns[t, 0]]
-            if columns[t, 1] >= 0:
-                value = mixed_one(value, 1) ^ mixed_one(values[i, columns[t, 1]], 2)
-            at = starts[t] + place_of(known[starts[t] : starts[t + 1]], value)
-            if at >= starts[t]:
-                out[i, dense + 2 * t], out[i, dense + 2 * t + 1] = statistics[at, 0], statistics[at, 1]
         first, last = (indptr[i], indptr[i + 1]) if len(indptr) else (0, 0)
         for k in range(first, last):
             at = place_of(sparse_columns, indices[k])
             if at >= 0:
                 out[i, dense + 2 * len(columns) + at] += min(max(data[k], -LARGEST), LARGEST)
+    for t in range(len(columns)):
+        table, own = hashed[starts[t, 1] : starts[t + 1, 1]], known[starts[t, 0] :]
+        for i in range(len(out)):
+            value = values[i, columns[t, 0]]
+            if columns[t, 1] >= 0:
+                value = mixed_one(value, 1) ^ mixed_one(values[i, columns[t, 1]], 2)
+            at = table[hashed_slot(table, own, value)]
+            if at >= 0:
+                out[i, dense + 2 * t] = statistics[starts[t, 0] + at, 0]
+                out[i, dense + 2 * t + 1] = statistics[starts[t, 0] + at, 1]
 
 
 def tree_matrix(rows: Rows, keys: Array, statistics: Sequence[Array] = ()) -> Matrix:
@@ -132,15 +141,16 @@ class TreeScorer(Scorer):
         return TreeInputs.of(self.tables, self.keys)
 
     def matrix(self, rows: Rows) -> Matrix:
-        # NumPy is slow to copy pairs, so each value's two statistics are moved as one number.
-        pairs = [table.lookup(rows).view(np.int64)[:, 0] for table in self.tables]
-        statistics = [np.array(pairs).T.copy().view(np.float32)] if pairs else []
-        return tree_matrix(widened(rows, self.derived), self.keys, statistics)
+        rows = widened(rows, self.derived)
+        if self.tables and not len(self.keys):
+            return self._inputs.matrix(rows)
+        return tree_matrix(rows, self.keys, [table.lookup(rows) for table in self.tables])
 
     def score(self, rows: Rows) -> Array:
         if len(rows) <= FEW_ROWS:
             return self.forest.score_few(self._inputs.matrix(widened(rows, self.derived)))
-        return np.concatenate([self.forest.score(self.matrix(block)) for block in rows.blocks(2**17)])
+        blocks = list(rows.blocks(_BLOCK_ROWS))
+        return np.concatenate(list(in_order(lambda block: self.forest.score(self.matrix(block)), blocks)))
 
     def scaled(self, factor: float, shift: float = 0.0) -> "TreeScorer":
         return replace(self, forest=Forest.weighted_sum([self.forest], [factor], shift))
