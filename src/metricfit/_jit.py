@@ -28,9 +28,6 @@ _NEEDLESS_PASSES = {"InlineClosureLikes", "InlineOverloads", "NopythonRewrites",
 class _Library(JITCodeLibrary):
     """A function's code. Unless Python can call it, it is left as it is, for its callers to take in."""
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
     def finalize(self) -> None:
         if any(function.name.startswith("_ZN7cpython") for function in self._final_module.functions):
             super().finalize()

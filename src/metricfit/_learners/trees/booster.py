@@ -163,9 +163,11 @@ def draw_rows(
 
 
 @kernel
-def _log_loss(odds: Array, y: Array, weight: Array, gradient: Array, hessian: Array) -> None:
+def _log_loss(
+    odds: Array, y: Array, weight: Array, gradient: Array, hessian: Array, first: int, end: int
+) -> None:
     one = np.float32(1)
-    for i in range(len(odds)):
+    for i in range(np.uint64(first), np.uint64(end)):
         against = one / (one + odds[i])
         gradient[i] = weight[i] * (-against if y[i] else odds[i] * against)
         hessian[i] = weight[i] * odds[i] * against * against
@@ -189,7 +191,7 @@ def _answer(
             moving = above(cells.bins, cell, last)
         if not moves[MISSING]:
             moving = in_both(moving, other_than(cells.bins, cell, MISSING))
-        store_set(answers, page * answers.shape[1] + question, moving)
+        store_set(answers, page * MOST_LEAVES + question, moving)
 
 
 @kernel
@@ -199,34 +201,49 @@ def _find_places(
     column: Array,
     moves: Array,
     asked: Array,
-    borders: Array,
+    source: Array,
     answers: Array,
     past: Array,
     places: Array,
     first: int,
     end: int,
-) -> Array:
-    """Write the place of each row's leaf, as in `routing`, and return the count of rows at each place."""
+) -> tuple[Array, Array]:
+    """Write the place of each row's leaf, as in `routing`. Return each leaf's place, and its count of rows."""
+    borders, place = np.empty((len(source), 3), np.uint16), np.empty(len(source) + 1, np.int64)
+    line_up(source, borders, place, np.empty(len(place), np.int64))
     for start in range(first, end, _SETS_AT_ONCE * SET_ROWS):
         stop = min(start + _SETS_AT_ONCE * SET_ROWS, end)
         for q in range(len(column)):
             _answer(cells, layouts[column[q]], moves[q], start, stop, answers, q)
         for page in range((stop - start + SET_ROWS - 1) // SET_ROWS):
-            route(asked, borders, answers[page], len(asked) + 1, past, places, start // SET_ROWS + page)
-    counts = np.empty(4 * MOST_LEAVES, np.int32)  # Four for each, so that a run of one leaf does not stall.
-    for k in range(len(counts)):
-        counts[k] = 0
+            route(
+                asked,
+                borders,
+                answers[page * MOST_LEAVES :],
+                len(place),
+                past,
+                places,
+                start // SET_ROWS + page,
+            )
+    # Four tallies for each place, so that a run of one does not stall.
+    tallies, counts = np.empty(4 * len(place), np.int32), np.empty(len(place), np.int32)
+    for k in range(len(tallies)):
+        tallies[k] = 0
     for row in range(np.uint64(first), np.uint64(end)):
-        counts[np.uint64(4 * places[row]) + (row & np.uint64(3))] += 1
-    for k in range(len(asked) + 1):
-        counts[k] = counts[4 * k] + counts[4 * k + 1] + counts[4 * k + 2] + counts[4 * k + 3]
-    return counts[: len(asked) + 1]
+        tallies[np.uint64(4 * places[row]) + (row & np.uint64(3))] += 1
+    for leaf in range(len(place)):
+        k = 4 * place[leaf]
+        counts[leaf] = tallies[k] + tallies[k + 1] + tallies[k + 2] + tallies[k + 3]
+    return place, counts
 
 
 @kernel
-def _add_values(places: Array, values: Array, scores: Array) -> None:
-    for r in range(len(scores)):
-        scores[r] += values[places[r]]
+def _add_values(values: Array, place: Array, places: Array, scores: Array, first: int, end: int) -> None:
+    by_place = np.empty(len(place), np.float32)
+    for leaf in range(len(place)):
+        by_place[place[leaf]] = values[leaf]
+    for row in range(np.uint64(first), np.uint64(end)):
+        scores[row] += by_place[places[row]]
 
 
 def _log_odds(rows: TreeRows) -> float:
@@ -287,21 +304,21 @@ class Booster(ABC):
             leaves, rate, self._seeds.getrandbits(63), self._seeds.getrandbits(63), self._draw_columns()
         )
         tree, *others = self._team.run(partial(self._take_part, plan))
+        for other in others:
+            tree.counts[:] += other.counts
         if len(tree.source):
-            self._grown.append(tree._replace(counts=sum((other.counts for other in others), tree.counts)))
+            self._grown.append(tree)
 
     def _take_part(self, plan: Round, member: Member) -> BinnedTree:
         """One member's part in a round."""
-        own = slice(member.first, member.end)
-        scores, odds = self.scores[own], self._odds[own]
+        _, _, first, end = member
         if not self._objective:
-            np.exp(np.minimum(scores, _MOST_LOG_ODDS, out=odds), out=odds)
-            _log_loss(odds, self._y[own], self._weight[own], self._gradient[own], self._hessian[own])
+            odds = self._odds[first:end]
+            np.exp(np.minimum(self.scores[first:end], _MOST_LOG_ODDS, out=odds), out=odds)
+            _log_loss(self._odds, self._y, self._weight, self._gradient, self._hessian, first, end)
         tree, place = self._grow_tree(plan, member)
         if len(tree.source):
-            by_place = np.empty(len(place), np.float32)
-            by_place[place] = tree.values
-            _add_values(self._places[own], by_place, scores)
+            _add_values(tree.values, place, self._places, self.scores, first, end)
         return tree
 
     def pop_forest(self) -> Forest:
@@ -320,12 +337,16 @@ class Booster(ABC):
     def _find_leaves(
         self, column: Array, moves: Array, question: Array, source: Array, member: Member
     ) -> tuple[Array, Array]:
-        """Fill in `_places` for a member's rows. Return each leaf's place, and its count of those rows."""
-        borders, place = line_up(np.array([len(source)], np.uint8), source)
-        answers, past = self._sets(member.number)
-        pages = answers[: _SETS_AT_ONCE * len(column)].reshape(_SETS_AT_ONCE, len(column), answers.shape[1])
-        table = self._columns.cells, self._columns.layouts
-        counts = _find_places(
-            *table, column, moves, question, borders, pages, past, self._places, member.first, member.end
+        columns, (answers, past), rows = self._columns, self._sets(member.number), (member.first, member.end)
+        return _find_places(
+            columns.cells,
+            columns.layouts,
+            column,
+            moves,
+            question,
+            source,
+            answers,
+            past,
+            self._places,
+            *rows,
         )
-        return place, counts[place]

@@ -46,29 +46,26 @@ _ABOVE, _ABOVE_OR_MISSING, _OTHER_THAN = range(3)
 _LINE = SET_ROWS + 16  # Columns that lay a power of two apart would push each other out of the cache.
 
 
-def line_up(sizes: Array, source: Array) -> tuple[Array, Array]:
-    """For some `Trees`: each split's low, middle and high; and each leaf's place in its tree."""
-    borders, places = np.empty((len(source), 3), np.uint16), np.empty(len(source) + len(sizes), np.int64)
-    _line_up(sizes, source, borders, places, np.empty(MOST_LEAVES, np.int64))
-    return borders, places
+@kernel(inner=True)
+def line_up(source: Array, borders: Array, places: Array, ends: Array) -> None:
+    """For one tree, fill in each split's low, middle and high, and each leaf's place. `ends` is scratch."""
+    for leaf in range(len(source) + 1):
+        ends[leaf] = 1
+    for split in range(len(source) - 1, -1, -1):  # For now, the number of leaves that each is split into.
+        ends[source[split]] += ends[split + 1]
+    places[0] = 0
+    for split in range(len(source)):
+        old, new = source[split], split + 1
+        middle = places[new] = ends[old] - ends[new]
+        borders[split, 0], borders[split, 1], borders[split, 2] = places[old], middle, ends[old]
+        ends[new], ends[old] = ends[old], middle
 
 
 @kernel
-def _line_up(sizes: Array, source: Array, borders: Array, places: Array, ends: Array) -> None:
-    split = 0
-    for tree in range(len(sizes)):
-        size, first = np.int64(sizes[tree]), split + tree
-        for leaf in range(size + 1):
-            ends[leaf] = 1
-        for new in range(size, 0, -1):  # For now, the number of leaves that each one is split into.
-            ends[source[split + new - 1]] += ends[new]
-        places[first] = 0
-        for new in range(1, size + 1):
-            old = source[split]
-            middle = places[first + new] = ends[old] - ends[new]
-            borders[split, 0], borders[split, 1], borders[split, 2] = places[first + old], middle, ends[old]
-            ends[new], ends[old] = ends[old], middle
-            split += 1
+def _line_up_all(splits: Array, source: Array, borders: Array, places: Array, ends: Array) -> None:
+    for tree in range(len(splits) - 1):
+        first = splits[tree]
+        line_up(source[first : splits[tree + 1]], borders[first:], places[first + tree :], ends)
 
 
 def empty_sets(count: int = MOST_LEAVES + 1) -> Array:
@@ -122,10 +119,11 @@ class Routes(NamedTuple):
         _, first, asked = np.unique(keys, return_index=True, return_inverse=True)
         questions = relation[first], column[split[first]], value[first]
 
-        borders, places = line_up(trees.sizes, trees.source)
+        splits = np.append(0, trees.sizes.cumsum(dtype=np.int64))
+        borders, places = np.empty((len(column), 3), np.uint16), np.empty(len(trees.values), np.int64)
+        _line_up_all(splits, trees.source, borders, places, np.empty(MOST_LEAVES, np.int64))
         borders, narrowing = borders[split], np.flatnonzero(split[1:] == split[:-1]) + 1
         borders[narrowing, 0] = borders[narrowing, 1]
-        splits = np.append(0, trees.sizes.cumsum(dtype=np.int64))
         leaves, values = splits + np.arange(len(splits)), np.zeros(len(places))
         values[places + leaves[:-1].repeat(np.diff(leaves))] = trees.values
         starts = np.column_stack([split.searchsorted(splits), leaves])
