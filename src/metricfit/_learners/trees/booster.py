@@ -208,7 +208,7 @@ def _find_places(
     first: int,
     end: int,
 ) -> tuple[Array, Array]:
-    """Write the place of each row's leaf, as in `routing`. Return each leaf's place, and its count of rows."""
+    """Write the place of each row's leaf, as in `routing`. Return each leaf's place and count of rows."""
     borders, place = np.empty((len(source), 3), np.uint16), np.empty(len(source) + 1, np.int64)
     line_up(source, borders, place, np.empty(len(place), np.int64))
     for start in range(first, end, _SETS_AT_ONCE * SET_ROWS):
