@@ -107,7 +107,12 @@ JOBS = {
 
 
 def _in_the_shell(job: Job, count: int) -> None:
-    files = {"MODEL": "ours.mfit", "NEW": "fitted.mfit", "OUT": "scored.csv", "ROWS": table(count)[1]}
+    files = {
+        "MODEL": "ours.mfit",
+        "NEW": "fitted.mfit",
+        "OUT": f"{job.peer.__name__}.csv",
+        "ROWS": table(count)[1],
+    }
     run_command(
         "python", "-m", "metricfit", *(FOLDER / files[w] if w in files else w for w in job.line.split())
     )

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.svm import LinearSVC
 
+from benchmarks import data
 from benchmarks.data import covtype_resampled
 from benchmarks.speed.harness import Case, Side
 from metricfit import AUCClassifier
@@ -44,6 +45,7 @@ class Task:
 
 def cases(scale: float) -> Iterator[Case]:
     yield from dense_cases(int(1_000_000 * scale))
+    yield without_copies_case(scale)
     yield row_by_row_case(int(1_000_000 * scale))
     yield from sparse_cases(int(500_000 * scale))
 
@@ -67,6 +69,17 @@ def dense_cases(rows: int) -> Iterator[Case]:
     yield Case(f"dense exact, alpha=1e-3, {size}", exact, [ridge], 3, products)
     yield Case(f"dense exact, alpha=1e-3, {size}", exact, [logistic], 15, products)
     yield Case(f"dense defaults, {size}", task.side("defaults", AUCClassifier()), [logistic], 8, products)
+
+
+def without_copies_case(scale: float) -> Case:
+    """A resampled table is full of copies, which our estimators merge. Covtype itself has none."""
+    X, y = data.task("covtype")
+    rows = np.random.default_rng(0).permutation(len(y))[
+        : int((len(y) - TEST_ROWS) * min(scale, 1)) + TEST_ROWS
+    ]
+    task = Task(((X - X.mean(axis=0)) / X.std(axis=0))[rows], y[rows])
+    ours, ridge = task.side("defaults", AUCClassifier()), task.side("RidgeClassifier", RidgeClassifier())
+    return Case(f"dense defaults, no copies, {len(task.y):,} × 54", ours, [ridge], 3)
 
 
 def row_by_row_case(rows: int) -> Case:
@@ -99,9 +112,9 @@ def documents(rows: int, columns: int, values: int, seed: int = 0) -> tuple[Matr
     ranks = 20 * ((1 + columns / 20) ** rng.random((rows, values), np.float32) - 1)
     words = rng.permutation(columns).astype(np.int32)[ranks.astype(np.int32).clip(max=columns - 1)]
     words.sort(axis=1)
-    data = rng.random((rows, values)) + 0.5
-    data /= np.linalg.norm(data, axis=1, keepdims=True)
-    X = sp.csr_matrix((data.ravel(), words.ravel(), np.arange(rows + 1) * values), (rows, columns))
+    cells = rng.random((rows, values)) + 0.5
+    cells /= np.linalg.norm(cells, axis=1, keepdims=True)
+    X = sp.csr_matrix((cells.ravel(), words.ravel(), np.arange(rows + 1) * values), (rows, columns))
     X.sum_duplicates()
     margin = X @ rng.normal(0, 3, columns)
     return X, (margin - margin.mean() + rng.logistic(size=rows) > 2).astype(int)

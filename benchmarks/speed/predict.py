@@ -1,7 +1,7 @@
 """`predict` from file to file, against Polars and CatBoost, as whole processes. Quality is test AUC."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import polars as pl
@@ -55,7 +55,11 @@ def models() -> tuple[Path, Path]:
 
 
 def cases(scale: float) -> Iterator[Case]:
-    rows, output = int(2_000_000 * scale), data.SCRATCH / "payments-scored.csv"
+    rows, output, theirs = (
+        int(2_000_000 * scale),
+        data.SCRATCH / "scored.csv",
+        data.SCRATCH / "peer-scored.csv",
+    )
 
     def ours() -> str:
         return run_command(
@@ -63,15 +67,15 @@ def cases(scale: float) -> Iterator[Case]:
         )
 
     def peer() -> str:
-        return run_command("python", "-c", _PEER, models()[1], payments(rows, 1), output, thread_count())
+        return run_command("python", "-c", _PEER, models()[1], payments(rows, 1), theirs, thread_count())
 
-    def quality(_: str) -> float:
+    def quality(file: Path, _: str) -> float:
         truth = pl.read_csv(payments(rows, 1), columns=["fraud"])["fraud"] == "yes"
-        return auc(truth.to_numpy(), pl.read_csv(output)["probability"].to_numpy())
+        return auc(truth.to_numpy(), pl.read_csv(file)["probability"].to_numpy())
 
     yield Case(
         f"Whole process: predict, CSV to CSV, {rows:,} × 5",
-        Side("metricfit", ours, quality),
-        [Side("Polars and CatBoost", peer, quality)],
+        Side("metricfit", ours, partial(quality, output)),
+        [Side("Polars and CatBoost", peer, partial(quality, theirs))],
         target=2,
     )

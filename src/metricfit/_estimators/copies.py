@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from metricfit._fit.copies import copy_groups
+from metricfit._fit.copies import equal_rows, has_copies
 from metricfit._types import Array, Matrix
 
 # Of a class of n rows, so many times √n are screened. If each row has one copy, they hold 50 pairs.
@@ -19,21 +19,21 @@ def first_copies(X: Matrix, y: Array) -> Array | None:
     classes = [np.flatnonzero(member) for member in (y, ~y)]
     sizes = [min(len(rows), max(int(_SCREENED * math.sqrt(len(rows))), _FEWEST_SCREENED)) for rows in classes]
     with np.errstate(over="ignore", invalid="ignore"):
-        if sum(sizes) < len(y):
-            at = np.concatenate([rng.choice(rows, size, replace=False) for rows, size in zip(classes, sizes)])
-            if copy_groups(X[at], y[at]) is None:
-                return None
-        if (leader := copy_groups(X, y)) is None:
+        at = np.sort(
+            np.concatenate([rng.choice(rows, size, replace=False) for rows, size in zip(classes, sizes)])
+        )
+        if not has_copies(X[at], y[at]):
             return None
-    _, first, member = np.unique(2 * leader + y, return_index=True, return_inverse=True)
-    return first[member]
+        leader = equal_rows(X)
+    np.minimum.at(first := np.full(2 * len(y), len(y)), 2 * leader + y, np.arange(len(y)))
+    return first[2 * leader + y]
 
 
 def merged(X: Matrix, y: Array, weight: Array | None) -> tuple[Matrix, Array, Array | None]:
     """The rows, with each set of copies as one row of their joint weight."""
     if (first := first_copies(X, y)) is None:
         return X, y, weight
-    kept = np.unique(first)
+    kept = np.flatnonzero(first == np.arange(len(first)))
     return X[kept], y[kept], np.bincount(first, weight)[kept].astype(float)
 
 

@@ -17,6 +17,7 @@ SAME_LABEL = 0.8  # The least `agreement` of copies.
 _OVER_CHANCE = 2.5  # A ratio of the mean logs of the sets' sizes.
 # A value is too common to mark one case if it has so many times the usual rows, and this share of all.
 _OUTSIZED, _COMMON_SHARE = 10, 0.01
+_CELLS_AT_ONCE = 2**17
 
 
 def sets_of(values: Array, common_share: float = _COMMON_SHARE) -> tuple[Array, Array]:
@@ -81,12 +82,19 @@ def _shuffled_apart(*blocks: Array) -> Iterator[Array]:
         yield columns.T
 
 
-def copy_groups(X: Matrix, y: Array) -> Array | None:
-    """For each row of a matrix, the first row that it is a copy of. None if there are no copies."""
-    nothing = np.empty((len(y), 0), np.int32)
+def _as_rows(X: Matrix) -> Rows:
+    nothing = np.empty((X.shape[0], 0), np.int32)
     if isinstance(X, np.ndarray):
-        rows = Rows(np.ascontiguousarray(X, np.float32), nothing)
-    else:
-        rows = Rows(nothing.view(np.float32), nothing, X.tocsr().astype(np.float32))
-    leader = sets_of(fingerprints(rows))[0]
-    return leader if are_copies(leader, rows, y, np.ones(2)) else None
+        return Rows(np.ascontiguousarray(X, np.float32), nothing)
+    return Rows(nothing.view(np.float32), nothing, X.tocsr().astype(np.float32))
+
+
+def equal_rows(X: Matrix) -> Array:
+    """For each row of a matrix, the first row that equals it."""
+    step = max(_CELLS_AT_ONCE * X.shape[0] // max(X.size, 1), 1)
+    blocks = (_as_rows(X[start : start + step]) for start in range(0, X.shape[0], step))
+    return sets_of(np.concatenate(list(map(fingerprints, blocks))))[0]
+
+
+def has_copies(X: Matrix, y: Array) -> bool:
+    return are_copies(equal_rows(X), _as_rows(X), y, np.ones(2))
