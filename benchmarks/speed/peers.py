@@ -118,7 +118,7 @@ def history(rows: Any, folder: Path) -> Any:
     import polars as pl
 
     events = pl.from_pandas(rows).with_columns(pl.col("at").cast(pl.Datetime)).sort("at")
-    added = {"since_last": pl.col("at").diff()}
+    added = {"since_last": pl.col("at").diff().dt.total_seconds()}
     for window in ("1d", "7d", "30d"):
         count = pl.col("amount").is_not_null().cast(int).rolling_sum_by("at", window, closed="left")
         mean = pl.col("amount").rolling_mean_by("at", window, closed="left")
@@ -132,5 +132,11 @@ if __name__ == "__main__":
     from pyarrow import csv
 
     job, folder, path = sys.argv[1:]
-    if (result := globals()[job](pd.read_csv(path, engine="pyarrow"), Path(folder))) is not None:
-        csv.write_csv(pa.table(result), Path(folder, "output.csv"))
+    result, output = (
+        globals()[job](pd.read_csv(path, engine="pyarrow"), Path(folder)),
+        Path(folder, "output.csv"),
+    )
+    if isinstance(result, pd.DataFrame):
+        csv.write_csv(pa.table(result), output)
+    elif result is not None:
+        result.write_csv(output)
