@@ -10,8 +10,8 @@ from sklearn.metrics import log_loss
 
 from metricfit._learners.trees.booster import TreeRows, draw_rows
 from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.histograms import ONE_ROW
 from metricfit._learners.trees.leafwise import LeafwiseBooster, binned
-from metricfit._learners.trees.splitting import ONE_ROW
 
 PLAIN = {"seed": 0, "learning_rate": 0.2, "num_leaves": 12, "min_data_in_bin": 1, "lambda_l2": 1.0}
 CODED = [4, 5]

@@ -12,8 +12,8 @@ from metricfit._errors import InputError, check_choice, import_extra, listed, qu
 from metricfit._execution.dataset import DataOptions
 from metricfit._export.check import compare_on_given_rows, compare_on_made_up_rows
 from metricfit._export.engines import Engine, database, onnx_runtime
-from metricfit._features.encoding import GraphEncoder
 from metricfit._features.graph import OUTPUTS, Graph, Tensor, joined
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.target_encoding import known_values
 from metricfit._files import EXPORTS, PathLike, check_outputs, replace_whole
 from metricfit._findings import Finding, raise_warnings, reported

@@ -10,7 +10,7 @@ from metricfit._export.sql_cells import SqlCells, literal
 from metricfit._export.sql_graph import SqlGraph
 from metricfit._export.sql_query import Query, id_name
 from metricfit._export.sql_terms import Term
-from metricfit._features.encoding import GraphEncoder
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._io.words import free_name
 from metricfit._learners.cards.conditions import Condition
 from metricfit._learners.cards.scorer import Card, Item

@@ -12,8 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
+from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.graph import Tensor
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import Rows
 from metricfit._saved import Count, Number, Saved, saved_array, saved_as
 from metricfit._types import Array, State

@@ -8,8 +8,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
+from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.graph import Tensor, joined
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import Rows, select_columns
 from metricfit._jit import kernel
 from metricfit._sampling import evenly

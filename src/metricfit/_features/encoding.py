@@ -1,7 +1,7 @@
-"""From a table's columns to encoded rows: a loop over the kinds of column, in each of its three forms.
+"""From a table's columns to encoded rows: a loop over the kinds of column.
 
-`Encoding` encodes a batch, `RowEncoder` one row, and `GraphEncoder` the inputs of an export. The encoding is
-fixed from the first rows, without their labels.
+The encoding is fixed from the first rows, without their labels. `RowEncoder` and `GraphEncoder` must agree
+with it.
 
 An encoded number or code is a *slot*. The table's column behind it is its *source*: a place in
 `schema.features`, or a LIBSVM index.
@@ -10,16 +10,13 @@ An encoded number or code is a *slot*. The table's column behind it is its *sour
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from metricfit._features.categories import MANY_VALUES, CategoryColumns, TextColumns
-from metricfit._features.columns import ColumnKind, Head, KnownValues, NumberColumns, Slot
+from metricfit._features.columns import ColumnKind, Head, NumberColumns, Slot
 from metricfit._features.date_columns import DateColumns
-from metricfit._features.graph import Graph, Tensor, joined
-from metricfit._features.one_row import NeedsBatchPath
-from metricfit._features.rows import MISSING_CODE, OTHER_CODE, SPARSE_WIDTH, ColumnMask, Rows, keep_entries
+from metricfit._features.rows import SPARSE_WIDTH, ColumnMask, Rows, keep_entries
 from metricfit._features.sparse_input import SparseInput
 from metricfit._io.schema import HASH_WIDTH, Batch, Schema
 from metricfit._jit import kernel
@@ -366,75 +363,3 @@ def _centre_columns(raw: Array, centre: Array, unit: Array, out: Array) -> None:
         for i in range(len(tile)):
             for j in range(raw.shape[1]):
                 tile[i, j] = turned[j, i]
-
-
-class RowEncoder:
-    """`Encoding.encode` for one mapping of Python values. Many threads may share one."""
-
-    def __init__(self, encoding: Encoding) -> None:
-        self._encoding, self._dropped_numbers = encoding, list(encoding.dropped.numbers)
-        dropped = {encoding.names("texts")[at] for at in encoding.dropped.texts}
-        self._kinds = []
-        for kind in encoding.kinds.values():
-            readers = [(name, kind.cell_reader(name, dropped=name in dropped)) for name in kind.names]
-            self._kinds.append((kind.encode_one, readers))
-        self._values = [(name, encoding.kind_of[name].value_reader(name)) for name in encoding.counted]
-        encoding.centred(np.zeros((1, len(encoding.centre))))  # So that no row waits for the kernel to load.
-
-    def __call__(self, row: Mapping[Any, Any]) -> tuple[Rows, list[float], bool]:
-        """The row, its raw numbers, and whether it has a category that training did not.
-
-        Its sparse block is `Rows.entries`. Raises `NeedsBatchPath` for a row that needs the whole reader.
-        """
-        encoding, sparse = self._encoding, None
-        raw: list[float] = []
-        codes: list[int] = []
-        try:
-            for encode_one, readers in self._kinds:
-                part = encode_one([read(row[name]) for name, read in readers])
-                raw += part.numbers or ()
-                codes += part.codes or ()
-                sparse = part.sparse or sparse
-            values = [read(row[name]) for name, read in self._values]
-        except (KeyError, TypeError, OverflowError, UnicodeError):
-            raise NeedsBatchPath from None
-        for at in encoding.dropped.codes:
-            codes[at] = MISSING_CODE
-        numbers = encoding.centred(np.array([raw], float))
-        if self._dropped_numbers:
-            numbers[0, self._dropped_numbers] = 0
-        counted = np.array([values], np.int64) if values else None
-        return Rows(numbers, np.array([codes], np.int32), sparse, counted), raw, OTHER_CODE in codes
-
-
-class GraphEncoder:
-    """`Encoding.encode` as a graph. It is what a scorer's `to_graph` reads."""
-
-    def __init__(self, encoding: Encoding, graph: Graph, known: KnownValues) -> None:
-        self.encoding, self.graph = encoding, graph
-        parts = [kind.to_graph(graph, known) for kind in encoding.kinds.values()]
-        self.raw_numbers = [cells for part in parts for cells in part.numbers]
-        self.values = {name: lookup for part in parts for name, lookup in part.values.items()}
-        self._codes = [lookup for part in parts for lookup in part.codes]
-
-    @cached_property
-    def numbers(self) -> Tensor:
-        """The encoded numbers, and then a column of zeros, so that there is one."""
-        encoding, zero = self.encoding, self.graph.zero()
-        raw = [*self.raw_numbers, zero]
-        centre, unit = np.append(encoding.centre, 0), np.append(encoding.unit, 1)
-        for at in encoding.dropped.numbers:
-            raw[at], centre[at] = zero, 0
-        with np.errstate(over="ignore"):
-            reach = np.minimum(LARGEST / unit, 1e307)
-        return (joined(raw).clip(centre - reach, centre + reach) - centre) * unit
-
-    def by_code(self, slot: int, values: Array) -> Tensor:
-        """Each row's value, by its code in one slot. A code past the last has 0."""
-        lookup, values = self._codes[slot], np.append(values, 0.0)
-        if slot in self.encoding.dropped.codes:
-            return self.graph.zero() + values[MISSING_CODE]
-        return lookup.finder(values.take(lookup.codes, mode="clip"))
-
-    def code(self, slot: int) -> Tensor:
-        return self.by_code(slot, np.arange(len(self.encoding.levels[slot])))

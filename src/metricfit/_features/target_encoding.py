@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._features.encoding import Encoding, GraphEncoder
+from metricfit._features.encoding import Encoding
 from metricfit._features.graph import Tensor
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import Rows, combined, from_utf8, of_rows, of_texts, places
 from metricfit._io import arrow
 from metricfit._saved import saved_array, saved_count

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from metricfit._errors import listed, quote
 from metricfit._findings import Finding, cited
-from metricfit._io import arrow, dates, file_plan, numbers, words
+from metricfit._io import arrow, date_text, dates, file_plan, numbers, words
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Prefix
 from metricfit._io.schema import DateRule, NumberRule
@@ -169,7 +169,7 @@ def _date_remarks(column: arrow.Column, survey: dates.DateSurvey, rule: DateRule
     if survey.short_years:
         yield f"Years of two digits run from {rule.first_year} to {rule.first_year + 99} in"
     if survey.zones["offsets"] and not arrow.is_date(column):
-        for zone, meant in dates.SHARED_ZONES.items():
+        for zone, meant in date_text.SHARED_ZONES.items():
             if arrow.matches(arrow.as_text(column), rf"(?i)\b{zone}\b").any():
                 yield f"{zone} was taken for {meant} in"
 

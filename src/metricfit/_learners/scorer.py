@@ -10,8 +10,9 @@ import numpy as np
 
 from metricfit._errors import InputError
 from metricfit._features.basis import Basis
-from metricfit._features.encoding import Encoding, GraphEncoder
+from metricfit._features.encoding import Encoding
 from metricfit._features.graph import Tensor
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import SPARSE_WIDTH, Rows, keep_entries
 from metricfit._features.target_encoding import ValueTable
 from metricfit._sampling import mixed

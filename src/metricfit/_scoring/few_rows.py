@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from metricfit._errors import InputError
-from metricfit._features.encoding import RowEncoder
 from metricfit._features.one_row import NeedsBatchPath
+from metricfit._features.row_encoder import RowEncoder
 from metricfit._features.rows import Rows, sparse_block
 from metricfit._findings import raise_warnings, reported
 from metricfit._io.formats.frames import library

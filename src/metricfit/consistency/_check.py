@@ -7,16 +7,9 @@ from typing import Any, NamedTuple
 
 from metricfit._errors import InputError, check_choice, quote
 from metricfit._objectives.formula import LossLike, parse_loss
-from metricfit.consistency._counterexamples import (
-    Counterexample,
-    PossibleCounterexample,
-    at_kinks,
-    at_limit,
-    misranked_labels,
-    uncalibrated,
-    verified,
-)
+from metricfit.consistency._counterexamples import Counterexample, PossibleCounterexample, verified
 from metricfit.consistency._proofs import GAVE_UP, Facts, ProvedShape
+from metricfit.consistency._searches import at_kinks, at_limit, misranked_labels, uncalibrated
 from metricfit.consistency._shapes import SampledShape, Shape
 
 # Task: its strategies, each with its name in a sentence.

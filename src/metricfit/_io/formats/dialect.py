@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise, zip_longest
 
-from metricfit._io import dates, numbers
+from metricfit._io import date_text, numbers
 from metricfit._io.blocks import LINE, Record, records
 from metricfit._io.options import ReadOptions, check_columns
 from metricfit._io.source import Source
@@ -61,7 +61,7 @@ def _is_value(cell: str) -> bool:
 @lru_cache(4096)
 def _is_spelled_value(cell: str) -> bool:
     reading = numbers.read(cell)
-    return not (reading.unit or reading.bound) if reading else dates.read(cell) is not None
+    return not (reading.unit or reading.bound) if reading else date_text.read(cell) is not None
 
 
 def is_total(cells: list[str], layout: Layout) -> bool:

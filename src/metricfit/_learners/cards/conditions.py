@@ -8,8 +8,9 @@ import numpy as np
 from metricfit._errors import quote
 from metricfit._features.columns import Slot
 from metricfit._features.date_columns import DAY
-from metricfit._features.encoding import Encoding, GraphEncoder
+from metricfit._features.encoding import Encoding
 from metricfit._features.graph import Tensor
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import MISSING_CODE, Rows
 from metricfit._saved import Number, saved_as, saved_count
 from metricfit._types import Array, State

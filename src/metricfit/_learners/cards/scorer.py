@@ -9,8 +9,9 @@ from typing import cast
 
 import numpy as np
 
-from metricfit._features.encoding import Encoding, GraphEncoder
+from metricfit._features.encoding import Encoding
 from metricfit._features.graph import Tensor
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import Rows
 from metricfit._learners.cards.conditions import Condition
 from metricfit._learners.scorer import Background, Scorer, by_source

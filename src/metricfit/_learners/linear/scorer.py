@@ -9,8 +9,9 @@ import numpy as np
 from metricfit._features.basis import FARTHEST, LEAST_POWER, Basis, Landmarks
 from metricfit._features.categories import CATEGORY_LIMIT
 from metricfit._features.design import CATEGORY, MISSING, SPARSE, split_keys
-from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
+from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.graph import Tensor, joined
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import FIRST_CODE, Rows, place_of
 from metricfit._jit import kernel
 from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source

@@ -9,7 +9,7 @@ import numpy as np
 from metricfit._features.rows import count_below
 from metricfit._jit import kernel
 from metricfit._learners.trees.forest import NO_TREES, Forest, Trees, starts_of
-from metricfit._learners.trees.splitting import AHEAD, LAYOUT, MISSING, STEP, SlotLists, slot_of
+from metricfit._learners.trees.histograms import AHEAD, LAYOUT, MISSING, STEP, SlotLists, slot_of
 from metricfit._runtime import in_order
 from metricfit._simd import SET_ROWS, prefetch
 from metricfit._types import Array, Matrix

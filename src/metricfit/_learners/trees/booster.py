@@ -15,8 +15,8 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._learners.trees.bins import BinnedColumns, BinnedTree, Cells, column_start
 from metricfit._learners.trees.forest import Forest
+from metricfit._learners.trees.histograms import MISSING, ONE_ROW
 from metricfit._learners.trees.routing import MOST_LEAVES, empty_sets, line_up, route
-from metricfit._learners.trees.splitting import MISSING, ONE_ROW
 from metricfit._learners.trees.team import BLOCK_ROWS, Member, Team, meet
 from metricfit._objectives.boosting import Derivatives, Flips, with_flips
 from metricfit._simd import SET_ROWS, above, all_rows, in_both, other_than, store_set

@@ -15,14 +15,11 @@ from metricfit._learners.trees.bins import (
     slot_lists,
 )
 from metricfit._learners.trees.booster import DEFAULTS, Booster, Round, TreeRows
+from metricfit._learners.trees.histograms import MISSING, ONE_ROW, SlotLists, histogram
 from metricfit._learners.trees.splitting import (
     LEAF,
-    MISSING,
-    ONE_ROW,
     Rules,
-    SlotLists,
     best_split,
-    histogram,
     newton_step,
     partition,
     set_bounds,

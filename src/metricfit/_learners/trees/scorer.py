@@ -9,8 +9,9 @@ import numpy as np
 
 from metricfit._features.derived import Derived, widened
 from metricfit._features.design import SPARSE, key_sources, saved_keys, split_keys
-from metricfit._features.encoding import LARGEST, Encoding, GraphEncoder
+from metricfit._features.encoding import LARGEST, Encoding
 from metricfit._features.graph import Splits, Tensor, joined
+from metricfit._features.graph_encoder import GraphEncoder
 from metricfit._features.rows import Rows, hash_table, hashed_slot, place_of, select_columns
 from metricfit._features.target_encoding import STATISTICS, ValueTable
 from metricfit._jit import kernel

@@ -13,7 +13,7 @@ import numpy as np
 from metricfit._jit import kernel
 from metricfit._learners.trees.bins import BinnedColumns, BinnedTree, Cells, column_start
 from metricfit._learners.trees.booster import Booster, Round, TreeRows
-from metricfit._learners.trees.splitting import MISSING, cumulate, mark_moves, slot_of, unpacked
+from metricfit._learners.trees.histograms import MISSING, cumulate, mark_moves, slot_of, unpacked
 from metricfit._learners.trees.team import Member
 from metricfit._sampling import mixed_one
 from metricfit._types import Array
