@@ -66,8 +66,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type = float) -> Array:
     return spare[skip : skip + size].reshape(shape)
 
 
+def cell_address(context: Any, builder: Any, kind: Any, array: Any, cell: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [cell])
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, cell: Any, lanes: int = LANES) -> Any:
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [cell])
+    first = cell_address(context, builder, kind, array, cell)
     return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), lanes).as_pointer())
 
 
@@ -113,7 +117,7 @@ def picked(typing_context: Any, array: Any, first: Any, places: Any) -> Any:
     """array[first + place] for each of the eight bytes of `places`, from the lowest."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        start = cell_address(context, builder, array, *arguments[:2])
         values, word = _VECTOR(None), arguments[2].type
         for lane in range(LANES):
             place = builder.and_(builder.lshr(arguments[2], word(8 * lane)), word(255))
@@ -169,9 +173,8 @@ def prefetch(typing_context: Any, array: Any, cell: Any) -> Any:
     """Start to fetch array.flat[cell] into the cache. A cell that is out of bounds does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = context.make_array(array)(context, builder, arguments[0]).data
         word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
-        place = builder.bitcast(builder.gep(first, [arguments[1]]), pointer)
+        place = builder.bitcast(cell_address(context, builder, array, *arguments), pointer)
         kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
         builder.call(function, [place, word(0), word(3), word(1)])  # To read, to keep close, as data.

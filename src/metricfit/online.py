@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._errors import InputError, check_choice, checked_count, checked_number, import_extra
+from metricfit._errors import InputError, check_choice, checked_count, checked_number
 from metricfit._estimators.base import seed_of
 from metricfit._estimators.top import TopClassifier
 from metricfit._solvers.nonsmooth import Steps, minimise_subgradient
@@ -39,9 +39,9 @@ class Game:
                 "The estimator must be a PartialAUCClassifier, PrecisionAtKClassifier or FBetaClassifier, "
                 f"not {type(estimator).__name__}."
             )
-        X, self.y, _ = (
-            import_extra("sklearn", "sklearn", "Online learning").clone(estimator)._training_rows(X, y, None)
-        )
+        from sklearn.base import clone  # Here, so that the estimators' import names a missing extra first.
+
+        X, self.y, _ = clone(estimator)._training_rows(X, y, None)
         self.problem = TopProblem(
             clip_outliers(X), self.y, None, estimator._measure(), estimator._surrogate()
         )

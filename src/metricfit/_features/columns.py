@@ -16,11 +16,7 @@ from metricfit._errors import quote
 from metricfit._features import one_row
 from metricfit._features.graph import CellLookup, Graph, GraphColumns, Tensor
 from metricfit._features.one_row import CellReader
-from metricfit._features.rows import (
-    NO_NUMBER,
-    of_number,
-    of_numbers,
-)
+from metricfit._features.rows import NO_NUMBER, of_number, of_numbers
 from metricfit._io.numbers import declared_codes
 from metricfit._io.schema import Batch, NumberRule, Schema
 from metricfit._io.words import declared_words

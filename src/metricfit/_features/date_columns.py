@@ -13,10 +13,7 @@ from metricfit._features import one_row
 from metricfit._features.columns import ColumnKind, Encoded, Head, KnownValues, Slot
 from metricfit._features.graph import CellLookup, Graph, GraphColumns, Tensor
 from metricfit._features.one_row import CellReader
-from metricfit._features.rows import (
-    FIRST_CODE,
-    MISSING_CODE,
-)
+from metricfit._features.rows import FIRST_CODE, MISSING_CODE
 from metricfit._io.dates import EARLY, stand_ins
 from metricfit._io.file_plan import ORDER_WORDS, UNIT_WORDS
 from metricfit._io.numbers import declared_codes

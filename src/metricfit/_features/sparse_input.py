@@ -7,11 +7,7 @@ import numpy as np
 from metricfit._features import one_row
 from metricfit._features.columns import Encoded, Head, KnownValues, NumberColumns, number_input
 from metricfit._features.graph import Graph, GraphColumns
-from metricfit._features.rows import (
-    SPARSE_WIDTH,
-    keep_entries,
-    sparse_block,
-)
+from metricfit._features.rows import SPARSE_WIDTH, keep_entries, sparse_block
 from metricfit._io.schema import Batch, Schema
 from metricfit._jit import kernel
 from metricfit._saved import saved_count

@@ -21,12 +21,7 @@ from metricfit._learners.scorer import Scorer
 from metricfit._learners.training_set import LabelNoise, TrainingSet
 from metricfit._model.predictor import Blend
 from metricfit._results import CandidateResult, DefaultResult
-from metricfit._runtime import (
-    OutOfTime,
-    no_deadline,
-    time_left,
-    within,
-)
+from metricfit._runtime import OutOfTime, no_deadline, time_left, within
 from metricfit._sampling import Split, deal, thin
 from metricfit._types import Array
 from metricfit.metrics._curve import Outcomes

@@ -162,12 +162,12 @@ class Ledger:
 
     def every_row(self) -> tuple[FullData | None, list[Finding]]:
         """The way to all the counted rows: the folder's copy, or else the files if all of them are given."""
-        sample, given = self.summary.sample, self._given()
+        sample = self.summary.sample
         if sample.complete or self.summary.schema.roles.classes:
             return None, []
         if self._rows.holds(int(sample.seen.sum())):
             return self._rows, []
-        if len(given) == len(self._entries):
+        if len(given := self._given()) == len(self._entries):
             placed = [Piece(given[number], entry.start) for number, entry in enumerate(self._entries)]
             return Rescan(replace(self._dataset, placed=placed), self._files), []
         message = (

@@ -22,7 +22,7 @@ from numba.extending import intrinsic
 
 from metricfit._jit import kernel
 from metricfit._runtime import thread_count
-from metricfit._simd import aligned_zeros, padded
+from metricfit._simd import aligned_zeros, cell_address, padded
 from metricfit._types import Array
 
 R = TypeVar("R")
@@ -39,16 +39,12 @@ add_symbol("metricfit_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
 _offer_core = types.ExternalFunction("metricfit_yield", types.int32())
 
 
-def _signal(context: Any, builder: Any, kind: Any, board: Any, cell: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, board).data, [cell])
-
-
 @intrinsic
 def _raise_signal(typing_context: Any, board: Any, cell: Any) -> Any:
     """Add 1 to a signal, and return what it was. Whoever then reads it sees all that this thread wrote."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = _signal(context, builder, board, *arguments)
+        place = cell_address(context, builder, board, *arguments)
         return builder.atomic_rmw("add", place, context.get_constant(types.int64, 1), "acq_rel")
 
     return types.int64(board, types.intp), generate
@@ -57,7 +53,7 @@ def _raise_signal(typing_context: Any, board: Any, cell: Any) -> Any:
 @intrinsic
 def _read_signal(typing_context: Any, board: Any, cell: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_signal(context, builder, board, *arguments), "acquire", 8)
+        return builder.load_atomic(cell_address(context, builder, board, *arguments), "acquire", 8)
 
     return types.int64(board, types.intp), generate
 
