@@ -1,6 +1,6 @@
-"""Time and peak memory of whole `fit` processes as rows, columns and categories grow.
+"""Time and peak memory of whole processes as rows, columns and categories grow.
 
-python -m benchmarks.scale [rows] [auto] [shape] [sparse] [wide]
+python -m benchmarks.scale [commands] [rows] [auto] [shape] [sparse] [wide]
 """
 
 import sys
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.data import SCRATCH
 from benchmarks.processes import Finished, parquet_file, run_metricfit
+from benchmarks.speed import commands
 from benchmarks.tables import header, row
 
 COLUMNS = ["Seconds", "Peak, MB", "Time / first", "Peak / first", "Passes", "Held-out AUC"]
@@ -32,6 +33,21 @@ def growth(name: str, files: dict[int, Path], *flags: str) -> None:
         first = first or run
         costs = run.seconds, round(run.peak_mb), run.seconds / first.seconds, run.peak_mb / first.peak_mb
         row([f"{size:,}", *costs, run.result["passes"], f"{run.result['metrics']['auc']['value']:.4f}"], 2)
+
+
+def every_command() -> None:
+    """Each command on a CSV file, and on one that is ten times as long."""
+    commands.model()
+    header(["Command", "Rows", "Seconds", "At ten times the rows", "Peak, MB", "At ten times the rows"])
+    for name, job in commands.JOBS.items():
+        rows = min(job.rows, 200_000)
+        runs = [run_metricfit(*commands.arguments(job, count)) for count in (rows, rows, 10 * rows)][1:]
+        if failed := [run.errors for run in runs if run.status]:
+            raise SystemExit(failed[0])
+        row(
+            [f"`{name}`", f"{rows:,}", *(run.seconds for run in runs), *(round(run.peak_mb) for run in runs)],
+            1,
+        )
 
 
 def sparse_file(columns: int, rows: int = 100_000) -> Path:
@@ -77,6 +93,8 @@ def texts_file(length: int, rows: int = 3000) -> Path:
 
 def main(parts: list[str]) -> None:
     linear = "--model", "linear", "--memory", "100MB"
+    if "commands" in parts:
+        every_command()
     if "rows" in parts:
         growth("Rows of 20 columns", {n: parquet_file(n) for n in (200_000, 2_000_000, 20_000_000)}, *linear)
     if "auto" in parts:
@@ -100,4 +118,4 @@ def main(parts: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["rows", "auto", "shape", "sparse", "wide"])
+    main(sys.argv[1:] or ["commands", "rows", "auto", "shape", "sparse", "wide"])

@@ -22,13 +22,21 @@ rows = pandas.read_csv("rows.csv").drop(columns="payment")
 y, peer = rows.pop("fraud"), catboost.CatBoostClassifier(cat_features=["channel"], verbose=0)
 peer.fit(rows, y).save_model("model.cbm")
 """
+_LOADED = 'import catboost; peer = catboost.CatBoostClassifier().load_model("model.cbm")\n'
+_SCRIPTS = {
+    "peer.py": _PEER,
+    "peer_info.py": _LOADED + "print(peer.get_all_params(), peer.feature_names_, peer.feature_importances_)",
+    "peer_export.py": _LOADED + 'peer.save_model("model.json", format="json")',
+}
 # Each is a command line, and the name of its cache.
 _STEPS = {
     "First `fit`": (_FIT, "fit"),
     "Second `fit`": (_FIT, "fit"),
     "CatBoost": ("peer.py", "fit"),
     "`info`": ("-m metricfit info model.mfit", "fit"),
+    "CatBoost describes its model": ("peer_info.py", "fit"),
     "`export` to SQL": ("-m metricfit export model.mfit -o model.sql --dialect duckdb", "fit"),
+    "CatBoost writes its model as JSON": ("peer_export.py", "fit"),
     "`--help`": ("-m metricfit --help", "fit"),
     "`compile`": ("-m metricfit compile", "ahead"),
     "First `fit` after `compile`": (_FIT, "ahead"),
@@ -47,7 +55,8 @@ def main() -> int:
     for _ in range(RUNS):
         with tempfile.TemporaryDirectory() as folder:
             write_payments(Path(folder, "rows.csv"), 5000, seed=0)
-            Path(folder, "peer.py").write_text(_PEER)
+            for file, script in _SCRIPTS.items():
+                Path(folder, file).write_text(script)
             for name, step in _STEPS.items():
                 times[name].append(seconds(*step, folder))
     tables.header(["Process", "Median seconds"])

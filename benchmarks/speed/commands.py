@@ -106,16 +106,15 @@ JOBS = {
 }
 
 
-def _in_the_shell(job: Job, count: int) -> None:
+def arguments(job: Job, count: int) -> list[Any]:
+    """The command line, for so many rows."""
     files = {
         "MODEL": "ours.mfit",
         "NEW": "fitted.mfit",
         "OUT": f"{job.peer.__name__}.csv",
         "ROWS": table(count)[1],
     }
-    run_command(
-        "python", "-m", "metricfit", *(FOLDER / files[w] if w in files else w for w in job.line.split())
-    )
+    return [FOLDER / files[word] if word in files else word for word in job.line.split()]
 
 
 def _pair(name: str, job: Job, count: int) -> Iterator[Case]:
@@ -123,7 +122,7 @@ def _pair(name: str, job: Job, count: int) -> Iterator[Case]:
     peer, script = str(job.peer.__doc__), ("python", "-m", peers.__name__, job.peer.__name__, FOLDER)
     yield Case(
         f"`{name}`, {count:,} rows, shell",
-        Side("metricfit", partial(_in_the_shell, job, count)),
+        Side("metricfit", lambda: run_command("python", "-m", "metricfit", *arguments(job, count))),
         [Side(peer, lambda: run_command(*script, table(count)[1]))],
         target=2,
     )

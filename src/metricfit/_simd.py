@@ -18,7 +18,7 @@ from numba.extending import intrinsic, models, register_model
 
 from metricfit._types import Array
 
-LANES = 8
+LANES, HALF = 8, 4
 # A set has a bit for each of so many rows, in a line of bytes. Bit i of byte j stands for row 128·i + j.
 SET_ROWS, SET_BYTES = 1024, 128
 # The order in which the rows' float32 values must lie, so that comparing them moves no bit between lanes.
@@ -70,7 +70,7 @@ def cell_address(context: Any, builder: Any, kind: Any, array: Any, cell: Any) -
     return builder.gep(context.make_array(kind)(context, builder, array).data, [cell])
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, cell: Any, lanes: int = LANES) -> Any:
+def _address(context: Any, builder: Any, kind: Any, array: Any, cell: Any, *, lanes: int = LANES) -> Any:
     first = cell_address(context, builder, kind, array, cell)
     return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), lanes).as_pointer())
 
@@ -107,6 +107,35 @@ def store(typing_context: Any, array: Any, cell: Any, values: Any) -> Any:
         if array.dtype != types.float64:
             vector = builder.fptrunc(vector, ir.VectorType(ir.FloatType(), LANES))
         builder.store(vector, place, align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, values), generate
+
+
+@intrinsic
+def load_twice(typing_context: Any, array: Any, cell: Any) -> Any:
+    """array.flat[cell : cell + 4] of float64 values, in each half of a vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        half = builder.load(_address(context, builder, array, *arguments[:2], lanes=HALF), align=8)
+        return builder.shuffle_vector(half, half, ir.VectorType(ir.IntType(32), LANES)([*range(HALF)] * 2))
+
+    return _LANES(array, types.intp), generate
+
+
+def _halves_added(builder: Any, vector: Any) -> Any:
+    half = vector.type.count // 2
+    masks = (ir.VectorType(ir.IntType(32), half)([*range(start, start + half)]) for start in (0, half))
+    return builder.fadd(*(builder.shuffle_vector(vector, vector, mask) for mask in masks))
+
+
+@intrinsic
+def store_folded(typing_context: Any, array: Any, cell: Any, values: Any) -> Any:
+    """array.flat[cell : cell + 4] = the sum of the two halves of `values`, in an array of float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = _address(context, builder, array, *arguments[:2], lanes=HALF)
+        builder.store(_halves_added(builder, arguments[2]), place, align=8)
         return context.get_dummy_value()
 
     return types.void(array, types.intp, values), generate
@@ -159,10 +188,8 @@ greatest = _by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered(">
 def lane_sum(typing_context: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = arguments[0]
-        while (half := vector.type.count // 2) >= 1:
-            places = ir.VectorType(ir.IntType(32), half)
-            halves = (places(list(range(start, start + half))) for start in (0, half))
-            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, mask) for mask in halves))
+        while vector.type.count > 1:
+            vector = _halves_added(builder, vector)
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return types.float64(values), generate
@@ -252,7 +279,7 @@ def _rows_where(relation: str, *, if_nan: bool) -> Any:
             compare = of_floats if isinstance(array.dtype, types.Float) else builder.icmp_unsigned
             lanes = SET_ROWS // array.dtype.bitwidth
             line = ir.VectorType(ir.IntType(array.dtype.bitwidth), lanes)
-            first, rows = _address(context, builder, array, arguments[0], arguments[1], lanes), line(None)
+            first, rows = _address(context, builder, array, *arguments[:2], lanes=lanes), line(None)
             given = splat(builder, arguments[2], lanes)
             for bit in reversed(range(array.dtype.bitwidth)):
                 values = builder.load(builder.gep(first, [ir.IntType(32)(bit)]), align=1)

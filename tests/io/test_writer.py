@@ -7,6 +7,7 @@ import pytest
 from pyarrow.csv import ParseOptions, read_csv
 
 from metricfit._io.writer import PREDICTIONS, open_writer
+from metricfit._runtime import limit_threads
 from metricfit._scoring.model import write_predictions
 from tests.io.tables import fit
 
@@ -30,6 +31,18 @@ def test_ids_come_back_as_they_were_but_cannot_run(save, frame, tmp_path):
     assert [row[1] for row in cells(out)[1:]] == frame.key.tolist()
     write_predictions(model, path, tmp_path / "out.parquet")
     assert pd.read_parquet(tmp_path / "out.parquet").key.tolist() == frame.key.tolist()
+
+
+@pytest.mark.parametrize("usual", ["-1.5", "2026-01-31 08:00", "ann@example.org", ""])
+@pytest.mark.parametrize("risky", ["-1-2", "--1", "-", "@a", "+a", " -a"])
+def test_one_risky_cell_is_found_far_down_a_plain_column(tmp_path, usual, risky):
+    column = [usual] * 40_000
+    column[33_000] = risky
+    with limit_threads(2), open_writer(tmp_path / "out.csv", PREDICTIONS) as writer:
+        writer.write({"row": np.arange(len(column)), "key": column})
+    column[33_000] = f"'{risky}"
+    assert cells(tmp_path / "out.csv")[1:] == [[str(row), cell] for row, cell in enumerate(column)]
+    assert "Escaped 1 cell " in writer.findings[0].message
 
 
 def test_a_header_cannot_run_either(tmp_path):

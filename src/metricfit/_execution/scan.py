@@ -94,7 +94,7 @@ def read_into(accumulator: Accumulator, pieces: Sequence[Piece]) -> Iterator[Sca
                 yield Scanned(batch, last, rows[-1] if rows else batch.rows, accumulator.update(batch))
 
 
-AfterBatch = Callable[[Scanned], None]
+AfterBatch = Callable[[Scanned], object]
 # Puts a question to accumulators that stay where their rows were read, and returns each one's answer.
 Ask = Callable[[Callable[[Any], Any]], list[Any]]
 

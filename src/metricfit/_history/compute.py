@@ -1,7 +1,6 @@
 """Computing added columns in bounded memory. Events are shared out by entity, and wait on disk."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,7 +12,7 @@ from metricfit._history.events import BLANK, LABEL, TIME, Events
 from metricfit._history.times import DAY, TimeScale
 from metricfit._history.windows import AddedColumn, Aggregate, Aggregator
 from metricfit._io.spill import Spool
-from metricfit._runtime import advance
+from metricfit._runtime import advance, in_order, limit_threads, thread_count
 from metricfit._sampling import mixed
 from metricfit._types import Array
 
@@ -23,14 +22,13 @@ _LEAST_MEMORY = 2**24
 
 
 class _Shelves:
-    """Things that are filed under numbers, in one temporary file."""
+    """Things that are filed under numbers, in one temporary file. Threads may share it."""
 
     def __init__(self, memory: int, files: ExitStack) -> None:
-        self._spool, self._places = Spool[Any](memory, files), defaultdict[int, list[int]](list)
+        self._spool, self._places = Spool[Any](memory, files), dict[int, list[int]]()
 
     def put(self, shelf: int, item: Any) -> None:
-        self._places[shelf].append(len(self._spool))
-        self._spool.append(item)
+        self._places.setdefault(shelf, []).append(self._spool.append(item))
 
     def __getitem__(self, shelf: int) -> list[Any]:
         return [self._spool[at] for at in self._places.get(shelf, ())]
@@ -78,7 +76,7 @@ class AddedCells:
     def of(self, rows: Array) -> Array:
         """The cells of some rows, whose places rise. NaN is blank."""
         blocks = np.split(rows, np.flatnonzero(np.diff(rows // BLOCK_ROWS)) + 1) if len(rows) else []
-        cells = [self._block(int(at[0]) // BLOCK_ROWS)[at % BLOCK_ROWS] for at in blocks]
+        cells = [self._block(int(at[0]) // BLOCK_ROWS).take(at % BLOCK_ROWS, axis=0) for at in blocks]
         return np.concatenate([np.empty((0, len(self.names))), *cells])
 
     def _assembled(self, block: int) -> Array:
@@ -92,35 +90,41 @@ class AddedCells:
         start, sides = len(self.names), [(job.events, entity)]
         self.names += [column.name for column in aggregator.columns]
         sides += [(job.rows, job.places[entity])] if job.rows else []
-        count = 1 + _WORKING_COPIES * sum(side.nbytes for side, _ in sides) // self._memory
-        with ExitStack() as files:
-            buckets = [_shared_out(*side, job.last, count, self._memory // 4, files) for side in sides]
-            for bucket in range(count):
-                advance("Computing the history", bucket, count)
-                if not (blocks := buckets[-1][bucket]):
-                    continue
-                rows = _sorted(blocks, sides[-1][1])
-                events = _sorted(buckets[0][bucket], entity) if job.rows else rows
-                self._take(
-                    job, aggregator, start, _ready(job, aggregator, events, entity), rows, sides[-1][1]
-                )
+        size = _WORKING_COPIES * sum(side.nbytes for side, _ in sides)
+        threads = min(thread_count(), 1 + size // _LEAST_MEMORY)
+        count, memory = 1 + size * threads // min(self._memory, size + 1), self._memory // threads
 
-    def _take(
-        self, job: Job, aggregator: Aggregator, start: int, events: tuple[Array, Array], rows: Events, at: int
-    ) -> None:
-        """File the columns of sorted rows, a bounded number at a time, by the block that each row is in."""
-        wanted = np.flatnonzero(rows.row >= 0)
-        size = self._memory // (64 * len(aggregator.columns))
-        for part in (rows[wanted[first : first + size]] for first in range(0, len(wanted), size)):
-            times = part.times // DAY * DAY if job.in_days else part.times
-            keys = np.ascontiguousarray(part.keys[:, at])
-            cells = aggregator(*events, keys, part.values, aggregator.edges(times))
-            for j, column in enumerate(aggregator.columns):
-                if job.first is not None and column.window and column.aggregate in job.blanked:
-                    cells[job.scale.earliest(times, column.window, column.delay, -1) < job.first, j] = np.nan
-            order = np.argsort(part.row // BLOCK_ROWS, kind="stable")
-            for same in np.split(order, np.flatnonzero(np.diff(part.row[order] // BLOCK_ROWS)) + 1):
-                self._results.put(int(part.row[same[0]]) // BLOCK_ROWS, (part.row[same], start, cells[same]))
+        def work(bucket: int) -> None:
+            if blocks := buckets[-1][bucket]:
+                rows = _sorted(blocks, sides[-1][1])
+                events = _ready(
+                    job, aggregator, _sorted(buckets[0][bucket], entity) if job.rows else rows, entity
+                )
+                for part, cells in _taken(job, aggregator, events, rows, sides[-1][1], memory):
+                    self._results.put(int(part[0]) // BLOCK_ROWS, (part, start, cells))
+
+        with ExitStack() as files, limit_threads(threads):
+            buckets = [_shared_out(*side, job.last, count, self._memory // 4, files) for side in sides]
+            for done, _ in enumerate(in_order(work, range(count))):
+                advance("Computing the history", done, count)
+
+
+def _taken(
+    job: Job, aggregator: Aggregator, events: tuple[Array, Array], rows: Events, at: int, memory: int
+) -> Iterator[tuple[Array, Array]]:
+    """The places and the columns of sorted rows, in pieces that each lie in one block."""
+    wanted = np.flatnonzero(rows.row >= 0)
+    size = memory // (64 * len(aggregator.columns)) + 1
+    for part in (rows[wanted[first : first + size]] for first in range(0, len(wanted), size)):
+        times = part.times // DAY * DAY if job.in_days else part.times
+        keys = np.ascontiguousarray(part.keys[:, at])
+        cells = aggregator(*events, keys, part.values, aggregator.edges(times))
+        for j, column in enumerate(aggregator.columns):
+            if job.first is not None and column.window and column.aggregate in job.blanked:
+                cells[job.scale.earliest(times, column.window, column.delay, -1) < job.first, j] = np.nan
+        order = np.argsort(part.row // BLOCK_ROWS, kind="stable")
+        for same in np.split(order, np.flatnonzero(np.diff(part.row[order] // BLOCK_ROWS)) + 1):
+            yield part.row[same], cells.take(same, axis=0)
 
 
 def _shared_out(

@@ -150,7 +150,7 @@ def run_history(
             writer = files.enter_context(open_writer(output, HISTORY, raw=raw, decimal=table.decimal or "."))
             write = writer.write
         if write:
-            rows = _write_rows(table, events, write, typed=not isinstance(writer, CsvWriter))
+            rows = _write_rows(table, events, write, writer)
         else:
             deque(events, maxlen=0)
         findings = table.findings() + check_options(dataset, table.schema, "history")
@@ -194,15 +194,17 @@ def _check(
         )
 
 
-def _write_rows(table: EventTable, batches: Iterable[ReadEvents], write: Write, *, typed: bool) -> int:
-    """Write the rows with their added columns, and return their number. A `typed` output has numbers.
+def _write_rows(table: EventTable, batches: Iterable[ReadEvents], write: Write, writer: object) -> int:
+    """Write the rows with their added columns, and return their number.
 
-    The cells wait on disk meanwhile, so that the data is read once and may be a pipe.
+    The data is read once, and may be a pipe. So the cells wait meanwhile: on disk, if a `writer` gets them.
     """
     memory, since, written = table.dataset.options.memory, table.since, 0
+    typed = not isinstance(writer, CsvWriter)
     numbers = NumberColumns(table.untyped if typed else [], table.schema.plan, table.decimal)
     with ExitStack() as files:
-        waiting, stored = Spool[Keyed](memory // 16, files), StoredEvents(memory, files)
+        waiting = Spool[Keyed](memory // 16, files) if writer else list[Keyed]()
+        stored = StoredEvents(memory, files)
         for batch in batches:
             numbers.update(batch.cells)
             events = batch.events

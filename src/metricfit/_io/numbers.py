@@ -241,9 +241,17 @@ def survey(column: arrow.Column, declared: Collection[str]) -> NumberSurvey:
         seen.currencies += {
             sign: int(counts[common & arrow.matches(cells, f"[{sign}]")].sum()) for sign in "$€£"
         }
-    rest = np.flatnonzero(~common)
+    words = _plain_words(cells, declared)
+    seen.words, seen.distinct_words = int(counts[words].sum()), int(words.sum())
+    seen.plain &= not seen.words
+    rest = np.flatnonzero(~common & ~words)
     _survey_rest(seen, arrow.take(cells, rest).to_pylist(), counts[rest].tolist(), declared)
     return seen
+
+
+def _plain_words(cells: arrow.Column, declared: Collection[str]) -> Array:
+    """Cells that are plainly words, as dates and many IDs are. `declared` could name any of them."""
+    return arrow.matches(cells, r"\d[-/]\d") & (not declared)
 
 
 def _survey_rest(seen: NumberSurvey, cells: list[str], counts: list[int], declared: Collection[str]) -> None:
@@ -254,7 +262,7 @@ def _survey_rest(seen: NumberSurvey, cells: list[str], counts: list[int], declar
     units: Counter[str] = Counter()
     for _, count, reading in readings:
         units[reading.unit if reading else ""] += count
-    filled = seen.numbers + units.total()
+    filled = seen.numbers + seen.words + units.total()
     del units[""]
     for unit, count in units.most_common(1):
         alone = len(units) == 1 and count >= 0.95 * filled
@@ -310,7 +318,8 @@ def _parse_text(text: arrow.Column, rule: NumberRule, declared: Collection[str],
     if watched:
         two_ways = arrow.matches(cells, rf"^\D*[1-9]\d?\d?[{watched}]\d{{3}} *$")
         odd["two ways"] = np.flatnonzero(common & two_ways).tolist()
-    rest = np.flatnonzero(~common)
+    odd["words"] = np.flatnonzero(words := _plain_words(cells, declared)).tolist()
+    rest = np.flatnonzero(~common & ~words)
     for at, cell in zip(rest.tolist(), arrow.take(cells, rest).to_pylist()):
         if not is_missing(cell, declared):
             values[at], kinds = _parse_cell(cell, rule, watched)

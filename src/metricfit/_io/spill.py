@@ -51,7 +51,8 @@ class Spool(Generic[T]):
     def __len__(self) -> int:
         return len(self._ends) - 1
 
-    def append(self, item: T) -> None:
+    def append(self, item: T) -> int:
+        """Add a copy of the item, and return its place."""
         with self._lock:
             try:
                 self._file.seek(self._ends[-1])
@@ -60,6 +61,7 @@ class Spool(Generic[T]):
             except OSError as error:
                 raise no_room(error.errno, error.strerror) from None
             self._ends.append(self._file.tell())
+            return len(self) - 1
 
     def __getitem__(self, at: int) -> T:
         with self._lock:

@@ -25,13 +25,15 @@ from metricfit._findings import Finding
 from metricfit._io import arrow
 from metricfit._io.formats.frames import slicer
 from metricfit._io.streams import Origin, peek, suffix
+from metricfit._runtime import in_order
 
 _FORMULA = r"^(?:[\t\r]|[\s\x00\x{A0}\x{FEFF}]*[-=+@＝＋－＠])"
 _NUMBER = r"^ *[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
 # What else the readers take for a number or for missing. None of it can call a function or name a cell.
 _VALUE = r"(?i)^ *[-+](?:-?|inf(?:inity)?|nan|1\.#(?:ind|qnan)|[ $€£¥]*\d[\d.,' ]*[%$€£¥]?) *$"
 CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # What a terminal would act on.
-_PLAIN = (string.ascii_letters + string.digits + "_.").encode()
+_PLAIN = (string.ascii_letters + string.digits + "_.:/").encode()
+_ROWS_AT_ONCE = 2**14
 _NOT_WRITTEN = re.compile(r"\.(?:xlsx?|ods|jsonl?|zip|zstd?|db|sqlite3?|duckdb|sql|onnx|mfit|html)\Z")
 
 
@@ -106,8 +108,13 @@ def _column(values: Any) -> arrow.Column:
 
 
 def _is_plain(text: arrow.Column) -> bool:
-    """Whether no cell can need quotes or an escape. It spares a column of IDs the patterns."""
-    return not arrow.utf8(text)[0].tobytes().translate(None, _PLAIN)
+    """Whether no cell can need quotes or an escape. It spares IDs, times and numbers the patterns."""
+    data, starts = arrow.utf8(text)
+    if (beside_digits := data.tobytes().translate(None, b"0123456789.-")).translate(None, _PLAIN + b" +@"):
+        return False
+    if not data[starts[starts < len(data)]].tobytes().translate(None, _PLAIN):
+        return True
+    return not beside_digits and arrow.cast_text(text, pa.float64()) is not None
 
 
 class CsvWriter:
@@ -117,32 +124,35 @@ class CsvWriter:
         self._write, self._sep, self._raw, self._terminal = write, sep, raw, terminal
         self._decimal, self._harmless = decimal, f"{_NUMBER}|{_VALUE}" if decimal else _NUMBER
         self._unquoted = WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
-        self._started, self._escaped = False, 0
+        self._started, self._escaped = False, list[int]()  # Threads append their counts.
 
     @property
     def findings(self) -> list[Finding]:
-        cells = "cell" if self._escaped == 1 else "cells"
+        cells = "cell" if (escaped := sum(self._escaped)) == 1 else "cells"
         message = (
-            f"Escaped {self._escaped:,} {cells} with a leading apostrophe, so that a spreadsheet cannot run "
+            f"Escaped {escaped:,} {cells} with a leading apostrophe, so that a spreadsheet cannot run "
             "them as formulas. --raw writes them as they came."
         )
-        return [Finding.info("escaped-cells", message)] if self._escaped else []
+        return [Finding.info("escaped-cells", message)] if escaped else []
 
     def write(self, columns: Mapping[str, Any]) -> None:
         if not self._started:
             self._started = True
-            self._write_rows([arrow.strings([name]) for name in columns])
-        self._write_rows([_column(values) for values in columns.values()])
+            self._write(self._lines([arrow.strings([name]) for name in columns]))
+        whole = [_column(values) for values in columns.values()]
+        starts = range(0, len(whole[0]), _ROWS_AT_ONCE)
+        for lines in in_order(self._lines, [[c.slice(at, _ROWS_AT_ONCE) for c in whole] for at in starts]):
+            self._write(lines)
 
-    def _write_rows(self, columns: list[arrow.Column]) -> None:
+    def _lines(self, columns: list[arrow.Column]) -> Any:
         cells = list(map(self._cells, columns))
         try:
             # Arrow's writer joins cells three times as fast, but refuses one that is already in quotes.
             lines = pa.BufferOutputStream()
             write_csv(pa.Table.from_arrays(cells, [""] * len(cells)), lines, self._unquoted)
-            self._write(lines.getvalue())
+            return lines.getvalue()
         except pa.ArrowInvalid:
-            self._write(arrow.utf8(_joined(_joined(*cells, sep=self._sep), "\n"))[0].data)
+            return arrow.utf8(_joined(_joined(*cells, sep=self._sep), "\n"))[0].data
 
     def _cells(self, column: arrow.Column) -> arrow.Column:
         if column.type == pa.bool_():
@@ -160,7 +170,7 @@ class CsvWriter:
             cells = arrow.strings(list(spelled))
         if not self._raw and (risky := arrow.matches(cells, _FORMULA)).any():
             risky &= ~arrow.matches(cells, self._harmless)
-            self._escaped += int(arrow.spread(risky, codes, False).sum())
+            self._escaped.append(int(arrow.spread(risky, codes, False).sum()))
             cells = pc.if_else(arrow.from_numpy(risky), _joined("'", cells), cells)
         # A semicolon is quoted too: a spreadsheet that splits there would find a new cell after it.
         if (special := arrow.matches(cells, '[",;\t\r\n]')).any():

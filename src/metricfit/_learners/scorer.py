@@ -101,6 +101,13 @@ def by_source(terms: Matrix, sources: Array) -> Matrix:
     """Add up the terms that come from one column of the user's table."""
     import scipy.sparse as sp
 
+    if isinstance(terms, np.ndarray):
+        used, place = np.unique(sources, return_inverse=True)
+        sums = terms @ sp.csr_matrix(
+            (np.ones(len(place)), place, np.arange(len(place) + 1)), (len(place), len(used))
+        )
+        layout = sums.ravel(), np.tile(used, len(sums)), len(used) * np.arange(len(sums) + 1)
+        return sp.csr_matrix(layout, shape=(len(sums), SPARSE_WIDTH))
     terms = sp.coo_matrix(terms)
     return sp.csr_matrix((terms.data, (terms.row, sources[terms.col])), shape=(terms.shape[0], SPARSE_WIDTH))
 

@@ -6,9 +6,9 @@ On the path to a leaf, let z be the share of training rows that follow one colum
     value · ∫₀¹ (o − z) / a(t) · Π over the path's columns of a(t) dt.
 
 The integrand is a polynomial, so a few Gauss-Legendre points are exact. Products are passed down
-the tree and sums passed up, for eight points at once. Split i has two edges: 2i + 1 for the rows that
-stay and 2i + 2 for those that move. Edge 0 leads to the root. At a split, a row's way is 0 if it has
-left the path at an earlier split on the same column, and otherwise 1 if it stays and 2 if it moves.
+the tree and sums passed up. Split i has two edges, which share a vector of four points each: 2i + 1 for
+the rows that stay and 2i + 2 for those that move. Edge 0 leads to the root. At a split, a row's way is 0 if
+it has left the path at an earlier split on the same column, and otherwise 1 if it stays and 2 if it moves.
 """
 
 from functools import cache
@@ -17,7 +17,17 @@ from typing import Any
 import numpy as np
 
 from metricfit._jit import kernel
-from metricfit._simd import LANES, add, aligned_zeros, lane_sum, load, multiply, store
+from metricfit._simd import (
+    HALF,
+    LANES,
+    aligned_zeros,
+    lane_sum,
+    load,
+    load_twice,
+    multiply,
+    store,
+    store_folded,
+)
 from metricfit._types import Array
 
 BLOCK_ROWS = 512
@@ -38,8 +48,8 @@ def _quadrature() -> Array:
 def contributions(block: Array, trees: Any, column: Array) -> Array:
     """The contributions of `Trees` whose splits read these columns. Like `block`, it is (columns, rows)."""
     splits, (columns, rows) = int(trees.sizes.max()), block.shape
-    factors = aligned_zeros((splits, 3, 4, LANES))
-    work = aligned_zeros((2 * splits + 1, _TOGETHER, LANES))
+    factors = aligned_zeros((splits, 3, 4, HALF))
+    work = aligned_zeros((splits + 1, _TOGETHER, LANES))
     padded = np.zeros((columns, rows + -rows % _TOGETHER))
     _add_contributions(block, trees, column, _quadrature(), factors, work, padded)
     return padded[:, :rows]
@@ -89,7 +99,7 @@ def _fill_factors(
         earlier = z[links[1, 2 * i + 1]]
         for side in range(2):
             share, value = z[2 * i + 1 + side], worth[2 * i + 1 + side]
-            for q in range(LANES):
+            for q in range(HALF):
                 t = points[q]
                 before, here = earlier * (1 - t) + t, share * (1 - t) + t
                 factors[i, 0, side, q] = value * share / earlier
@@ -103,25 +113,27 @@ def _fill_factors(
 
 
 @kernel
-def _add_points(column: Array, parent: Array, ways: Array, factors: Array, work: Array, out: Array) -> None:
-    """Add one tree's integrand. `work` holds products on the way down and sums on the way up."""
-    edge, way = _TOGETHER * LANES, 4 * LANES  # Their sizes in `work` and in `factors`.
+def _add_points(column: Array, places: Array, ways: Array, factors: Array, work: Array, out: Array) -> None:
+    """Add one tree's integrand. `work` holds products on the way down and sums on the way up.
+
+    Split i has its two edges in `work[i + 1]`, and the edge that leads to it at `places[i]`.
+    """
+    pair, way = _TOGETHER * LANES, 2 * LANES  # The sizes of a split in `work`, and of a way in `factors`.
     for first in range(0, out.shape[1], _TOGETHER):
         work[0] = 1.0
         for i in range(len(column)):
-            above, below = parent[2 * i + 1] * edge, (2 * i + 1) * edge
+            above, below = places[i], (i + 1) * pair
             for k in range(_TOGETHER):
-                at, product = (3 * i + ways[i, np.uint32(first + k)]) * way, load(work, above + k * LANES)
-                store(work, below + k * LANES, multiply(product, load(factors, at)))
-                store(work, below + edge + k * LANES, multiply(product, load(factors, at + LANES)))
+                at = (3 * i + ways[i, np.uint32(first + k)]) * way
+                product = multiply(load_twice(work, above + k * LANES), load(factors, at))
+                store(work, below + k * LANES, product)
         for i in range(len(column) - 1, -1, -1):
-            above, below, split, j = parent[2 * i + 1] * edge, (2 * i + 1) * edge, np.uint32(i), column[i]
+            above, below, split, j = places[i], (i + 1) * pair, np.uint32(i), column[i]
             for k in range(_TOGETHER):
-                at = (3 * i + ways[split, np.uint32(first + k)]) * way + 2 * LANES
-                stays, moves = load(work, below + k * LANES), load(work, below + edge + k * LANES)
-                parts = multiply(stays, load(factors, at)), multiply(moves, load(factors, at + LANES))
-                out[j, np.uint32(first + k)] += lane_sum(add(parts[0], parts[1]))
-                store(work, above + k * LANES, add(stays, moves))
+                at = (3 * i + ways[split, np.uint32(first + k)]) * way + LANES
+                sums = load(work, below + k * LANES)
+                out[j, np.uint32(first + k)] += lane_sum(multiply(sums, load(factors, at)))
+                store_folded(work, above + k * LANES, sums)
 
 
 @kernel
@@ -129,7 +141,8 @@ def _add_contributions(
     block: Array, trees: Any, column: Array, table: Array, factors: Array, work: Array, out: Array
 ) -> None:
     """Add every tree's contributions to `out`. `factors` and `work` are scratch for the largest tree."""
-    links, shares = np.empty((4, len(work)), np.int64), np.empty((3, len(work)))
+    links, shares = np.empty((4, 2 * len(work)), np.int64), np.empty((3, 2 * len(work)))
+    places = np.empty(len(work), np.int64)
     ways = np.zeros((len(factors), out.shape[1]), np.uint8)
     source, values, counts = trees.source, trees.values, trees.counts
     rows, first, first_code = block.shape[1], 0, 0
@@ -139,6 +152,8 @@ def _add_contributions(
         distinct = _link_edges(source[splits], column[splits], values[leaves], counts[leaves], links, shares)
         for s in range(first, end):
             cells, way, same = block[column[s]], ways[s - first], links[1, 2 * (s - first) + 1]
+            above = links[0, 2 * (s - first) + 1] + 1
+            places[s - first] = above // 2 * _TOGETHER * LANES + above % 2 * HALF
             limit, if_missing = trees.threshold[s], not trees.missing_moves[s]
             numeric = trees.code_counts[s] == 0
             for r in range(rows):
@@ -151,8 +166,8 @@ def _add_contributions(
                 earlier, needed = ways[(same - 1) // 2], np.uint8(2 - same % 2)
                 for r in range(rows):
                     way[r] *= earlier[r] == needed
-        points = min(-(-distinct // (2 * LANES)) * LANES, _MOST_POINTS)
-        for q in range(0, points, LANES):
+        points = min(-(-distinct // (2 * HALF)) * HALF, _MOST_POINTS)
+        for q in range(0, points, HALF):
             _fill_factors(table[0, points, q:], table[1, points, q:], end - first, links, shares, factors)
-            _add_points(column[splits], links[0], ways, factors, work, out)
+            _add_points(column[splits], places, ways, factors, work, out)
         first = end
