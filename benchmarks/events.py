@@ -40,7 +40,10 @@ def daily_precision(rows: pd.DataFrame, scores: Any) -> float:
 
 
 def fraud() -> None:
-    """Train on the first days, and score the last 18. The peer gets the history columns, and every label."""
+    """Train on the first days, and score the last 18. The peer gets the history columns, and every label.
+
+    It does not get the entities as categories, since it then does far worse.
+    """
     from catboost import CatBoostClassifier
 
     table = pd.read_csv(RAW_TABLES / "handbook_simulated.csv.gz", parse_dates=["TX_DATETIME"])
@@ -55,16 +58,12 @@ def fraud() -> None:
         wide = metricfit.history(
             known, **ROLES, entity=ENTITIES, amount="TX_AMOUNT", window=windows
         ).to_pandas()
-        X = wide.drop(columns=["TRANSACTION_ID", "TX_DATETIME", "TX_FRAUD"]).assign(
+        X = wide.drop(columns=["TRANSACTION_ID", "TX_DATETIME", "TX_FRAUD", *ENTITIES]).assign(
             hour=wide["TX_DATETIME"].dt.hour
         )
-        for name, codes in (("CatBoost", []), ("CatBoost, with the entities as categories", ENTITIES)):
-            peer, own = (
-                CatBoostClassifier(verbose=False, allow_writing_files=False),
-                X if codes else X.drop(columns=ENTITIES),
-            )
-            seconds = timed(peer.fit, own[:count], past["TX_FRAUD"], cat_features=codes)[1]
-            results[name] = peer.predict_proba(own[count:])[:, 1], seconds
+        peer = CatBoostClassifier(verbose=False, allow_writing_files=False)
+        seconds = timed(peer.fit, X[:count], past["TX_FRAUD"])[1]
+        results["CatBoost"] = peer.predict_proba(X[count:])[:, 1], seconds
         for name, (scores, seconds) in results.items():
             figures = average_precision_score(later["TX_FRAUD"], scores), daily_precision(later, scores)
             row([days, name, *figures, f"{seconds:.0f}"], digits=3)

@@ -23,12 +23,12 @@ from benchmarks.tables import header, row
 from metricfit.metrics import auc, average_precision, partial_auc
 
 POSITIVE_SHARE, ROOM = 0.02, 0.07
-MEMORY_MB, REPEATS = 200, 3
+MEMORY_MB, REPEATS = 100, 3
 _TEST_SEED = 10**9
 
 
 def thinned() -> None:
-    """Covtype with few positives, in memory, on a sample, and in stages."""
+    """Covtype with few positives, in memory and in stages."""
     from distributed import Client, LocalCluster
 
     frame, y = data.table("covtype")
@@ -52,7 +52,6 @@ def thinned() -> None:
             row([name, *figures, round(seconds), gap])
 
         fit("In memory")
-        fit("The sample alone", memory=memory, state=Path(folder, "state"))
         fit("In stages", memory=memory)
         local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with LocalCluster(n_workers=2, **local) as cluster, Client(cluster, set_as_default=False) as client:
@@ -62,24 +61,14 @@ def thinned() -> None:
 
 
 def tail() -> None:
-    """The false-positive rate on new rows, of thresholds from the sample alone and from all held-out rows."""
-    fresh = synthetic(5_000_000, seed=_TEST_SEED)
+    """The false-positive rate on new rows, of a threshold that the sample alone is too small to set."""
+    fresh, rates = synthetic(5_000_000, seed=_TEST_SEED), []
     fresh = fresh.filter(fresh["y"].to_numpy() == 0)
-    header(["fpr=0.01% on 5M rows, --memory 10MB", "Rate on new rows, over its aim, for five seeds"])
-    for name, kept in (("The sample alone", True), ("All held-out rows", False)):
-        rates = []
-        for seed in range(5):
-            with TemporaryDirectory() as folder:
-                options: dict[str, Any] = {
-                    "solver": "exact",
-                    "memory": "10MB",
-                    "state": folder if kept else None,
-                }
-                model = metricfit.fit(
-                    parquet_file(5_000_000), target="y", threshold="fpr=0.01%", seed=seed, **options
-                )
-            rates.append(np.mean(model.decision_function(fresh) > model.threshold) / 1e-4)
-        row([name, ", ".join(f"{rate:.2f}" for rate in rates)])
+    for seed in range(5):
+        options: dict[str, Any] = {"threshold": "fpr=0.01%", "solver": "exact", "memory": "10MB"}
+        model = metricfit.fit(parquet_file(5_000_000), target="y", seed=seed, **options)
+        rates.append(np.mean(model.decision_function(fresh) > model.threshold) / 1e-4)
+    print("fpr=0.01% on new rows, over its aim:", ", ".join(f"{rate:.2f}" for rate in rates))
 
 
 def xgboost_fit(path: str, output: str) -> None:
@@ -115,7 +104,7 @@ def long() -> None:
     run_metricfit("fit", parquet_file(200_000), *flags, "--memory", "5MB")  # Compiles what is needed.
     print(f"A fit of 1,000 rows takes {run_metricfit('fit', parquet_file(1000), *flags).peak_mb:.0f} MB.")
     header(["Rows", "Trainer", "Seconds", "Peak, MB", "AUC on new rows"])
-    for rows in (5_000_000, 50_000_000):
+    for rows in (2_000_000, 20_000_000):
         path = parquet_file(rows)
         for _ in range(REPEATS):
             run = run_metricfit("fit", path, *flags)

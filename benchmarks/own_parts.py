@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
-from unittest.mock import patch
 
 import lightgbm as lgb
 import numpy as np
@@ -16,8 +15,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-import metricfit
-from benchmarks import accuracy, data
+from benchmarks import data
 from benchmarks.speed.harness import thread_limit
 from benchmarks.tables import header, row
 from metricfit import metrics
@@ -133,31 +131,6 @@ def booster() -> Iterator[Row]:
         yield [f"Boosted trees, {name}", "LightGBM, same settings", *seconds, quality]
 
 
-def symmetric_trees() -> None:
-    """The default fit with them and without, on the accuracy benchmark's small, very imbalanced tasks."""
-
-    def scored(split: accuracy.Split) -> tuple[Array, float]:
-        training = split.frame.iloc[split.train].assign(y=split.y[split.train])
-        model, seconds = accuracy.timed(metricfit.fit, training, target="y", metric="pauc@0.1")
-        return model.decision_function(split.frame.iloc[split.test]), seconds
-
-    figures = []
-    for split in (split for name in accuracy.RARE for split in accuracy.rare_splits(name, 3)):
-        with patch("metricfit._learners.trees.params.symmetric_params", lambda *_: []):
-            without = scored(split)
-        runs = scored(split), without, accuracy.run_peer("CatBoost", split, 1, cache=False)
-        y, weight = split.y[split.test], split.test_weight
-        figures.append(
-            [[metrics.partial_auc(y, scores, sample_weight=weight), spent] for scores, spent in runs]
-        )
-    header(["Model", "Mean `pauc@0.1`", "Less the first row", "Its standard error", "Mean seconds"])
-    table = np.array(figures)
-    for at, name in enumerate(("Default `fit`", "Without symmetric trees", "CatBoost")):
-        gaps = table[:, at, 0] - table[:, 0, 0]
-        error = gaps.std(ddof=1) / np.sqrt(len(gaps))
-        row([name, table[:, at, 0].mean(), gaps.mean(), error, f"{table[:, at, 1].mean():.1f}"])
-
-
 def main() -> None:
     with thread_limit(1):
         header(["Ours", "Library", "Ours, ms", "Library, ms", "Speed", "Result, ours / library"])
@@ -165,7 +138,6 @@ def main() -> None:
             row(
                 [name, peer, f"{1000 * ours:,.1f}", f"{1000 * theirs:,.1f}", f"{theirs / ours:.1f}×", quality]
             )
-        symmetric_trees()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Plot the table of docs/benchmarks/accuracy.md: `python -m scripts.accuracy_picture`."""
+"""Plot what `benchmarks.accuracy` prints: pipe that to `python -m scripts.accuracy_picture`."""
 
+import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ PEERS = {"LightGBM": (4, "#c45a10"), "CatBoost": (5, "#1f5fa8")}
 
 
 def main() -> None:
-    lines = (DOCS / "benchmarks" / "accuracy.md").read_text("utf-8").splitlines()
+    lines = sys.stdin.read().splitlines()
     table = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("| ")]
     figure = Figure(figsize=(10, 6), layout="constrained")
     for axes, measure in zip(figure.subplots(1, len(MEASURES), sharey=True), MEASURES):
