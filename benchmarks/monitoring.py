@@ -29,7 +29,7 @@ def prepared(name: str) -> tuple[metricfit.Model, pd.DataFrame, pd.DataFrame]:
     cut, file = min(len(frame) // 2, TRAINING_ROWS), data.SCRATCH / f"monitored-{name}.mfit"
     if not file.exists():
         roles = {role: facts[role] for role in ("target", "positive", "id")}
-        metricfit.fit(frame[:cut], threshold="top=5%", threads=1, output=file, **roles)
+        metricfit.fit(frame[:cut], threshold="top=5%", shuffled=True, threads=1, output=file, **roles)
     return metricfit.load(file), frame[:cut], frame[cut:]
 
 

@@ -67,6 +67,21 @@ def test_a_month_that_comes_round_again_and_a_date_of_birth_stay():
         assert auc_on(linear(frame), frame) > 0.99
 
 
+def test_a_month_is_used_where_it_has_a_mild_effect_and_seldom_where_it_has_none():
+    def is_used(seed, season):
+        rng = np.random.default_rng(seed)
+        day = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 730, 6000), "D")
+        x = rng.normal(size=6000)
+        y = rng.logistic(size=6000) < x - 1.5 + season * np.isin(day.month, [11, 12, 1, 2])
+        model = linear(pd.DataFrame({"day": day, "x": x, "y": y}))
+        # Both are Mondays, and the 13th.
+        january, july = (model.score_one({"day": at, "x": 0}).score for at in ("2025-01-13", "2026-07-13"))
+        return january != july
+
+    assert sum(is_used(seed, 0.6) for seed in range(6)) == 6
+    assert sum(is_used(seed, 0.0) for seed in range(6)) <= 1
+
+
 def test_a_number_that_counts_the_time_is_an_absolute_time_too():
     frame = bookings(3000)
     frame["day_number"] = frame.booked.dt.dayofyear

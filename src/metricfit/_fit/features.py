@@ -167,11 +167,13 @@ def _unusable(sample: Sample, portable: bool) -> tuple[ColumnMask, list[Finding]
 
 @dataclass(frozen=True)
 class _DateParts:
-    """Absolute times that are kept or dropped together."""
+    """Parts of dates that are kept or dropped together."""
 
+    part: str
     columns: list[str]
     mask: ColumnMask
     outgrown: bool = True  # Whether later rows have values that training did not.
+    least_z: float = 0.0  # Otherwise, the gain that keeps them.
 
 
 def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tuple[ColumnMask, list[Finding]]:
@@ -180,25 +182,26 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
     An absolute time only grows, so a model that leans on it treats every later row as it did the last days
     of training. So it is dropped, unless successive windows of time are each predicted better with it.
     A month that was seen only once always is: it would stand for the time, and then come round again.
+    Other months must help a little. The next period has few of them, so their luck would move all its scores.
     """
-    times, doubted = timeline.times(sample.rows), _doubted_times(sample.encoding, timeline)
     once, findings = _calendar_seen_once(sample, timeline)
+    times, doubted = timeline.times(sample.rows), _doubted_parts(sample.encoding, timeline, once)
     splits = windows(probe.rows, times, FEWEST_WINDOWS, delay=timeline.delay) if doubted else []
     draws = [draw for split in splits if (draw := probe.draw(split))]
 
     @cache
-    def losses(window: int, kept: int | None) -> Array:
-        others = [parts.mask for at, parts in enumerate(doubted) if at != kept]
-        return draws[window].losses(reduce(or_, others, once))
+    def losses(window: int, mask: ColumnMask) -> Array:
+        return draws[window].losses(mask)
 
     dropped = once
-    for at, parts in enumerate(doubted):
+    for parts in doubted:
+        others = reduce(or_, (own.mask for own in doubted if own is not parts and own.part != "month"), once)
         gains = []
         for window, draw in enumerate(draws):
-            gains.append(z_of_gain(losses(window, None) - losses(window, at), draw.test))
+            gains.append(z_of_gain(losses(window, others | parts.mask) - losses(window, others), draw.test))
             if parts.outgrown and gains[-1] <= 0:
                 break
-        kept = sum(gains) >= 0
+        kept = sum(gains) >= parts.least_z * math.sqrt(len(gains))
         if parts.outgrown:
             kept = bool(gains) and min(gains) > 0 and sum(gains) > _CONVINCING * math.sqrt(len(gains))
         if not kept:
@@ -207,21 +210,24 @@ def outdated_date_parts(sample: Sample, probe: Probe, timeline: Timeline) -> tup
             outcome = (
                 "Kept, since a backtest favours it" if kept else "Left out, since no backtest favours it"
             )
-            message = f"{outcome}: the absolute time of {listed(parts.columns)}."
+            message = f"{outcome}: the {parts.part} of {listed(parts.columns)}."
             findings.append(Finding.info("date-parts", message, parts.columns))
     return dropped, findings
 
 
-def _doubted_times(encoding: Encoding, timeline: Timeline) -> list[_DateParts]:
-    """The absolute times that move with the timeline, and those that do not, such as a date of birth."""
-    still = [
-        at for name in encoding.names("dates") if (at := encoding.slot(name, "time")) not in timeline.clocks
+def _doubted_parts(encoding: Encoding, timeline: Timeline, dropped: ColumnMask) -> list[_DateParts]:
+    """The absolute times that move with the timeline; those that do not, such as a birth; and the months."""
+    slots = {name: encoding.slot(name, "time") for name in encoding.names("dates")}
+    still = [at for at in slots.values() if at not in timeline.clocks]
+    doubted = [
+        _DateParts("absolute time", encoding.number_names(np.array(own)), ColumnMask(tuple(own)), outgrown)
+        for own, outgrown in ((timeline.clocks, True), (still, False))
+        if own
     ]
-    return [
-        _DateParts(encoding.number_names(np.array(slots)), ColumnMask(tuple(slots)), outgrown)
-        for slots, outgrown in ((timeline.clocks, True), (still, False))
-        if slots
-    ]
+    months = {name: encoding.slot(name, "month") for name, at in slots.items() if at in timeline.clocks}
+    if months := {name: at for name, at in months.items() if at not in dropped.codes}:
+        doubted.append(_DateParts("month", list(months), ColumnMask((), tuple(months.values())), False, 1.0))
+    return doubted
 
 
 def _calendar_seen_once(sample: Sample, timeline: Timeline) -> tuple[ColumnMask, list[Finding]]:
