@@ -68,7 +68,6 @@ nav:
       - benchmarks/arena.md
       - benchmarks/raw-tables.md
       - benchmarks/accuracy.md
-      - benchmarks/effort.md
       - benchmarks/honesty.md
       - benchmarks/cards.md
       - benchmarks/classes.md
@@ -78,13 +77,9 @@ nav:
       - benchmarks/speed.md
       - benchmarks/scale.md
       - benchmarks/history.md
-      - benchmarks/auc.md
-      - benchmarks/top.md
-      - benchmarks/neighbors.md
       - benchmarks/wrong-labels.md
-      - benchmarks/consistency.md
+      - benchmarks/published.md
       - benchmarks/integrations.md
-      - benchmarks/own-parts.md
   - Reference:
       - commands.md
       - Python API:
