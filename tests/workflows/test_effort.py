@@ -72,6 +72,16 @@ def test_trees_go_on_past_their_usual_limit_only_while_held_out_rows_gain(monkey
     assert size > 64 if fine else size <= 32
 
 
+@pytest.mark.parametrize("fine", [True, False])
+def test_focused_trees_join_a_default_fit_only_where_the_usual_ones_still_gain(fine):
+    frame = gaussian(6000, share=0.2)
+    if fine:
+        frame["y"] = np.sin(4 * frame["x0"]) * np.sin(4 * frame["x1"] + frame["x2"]) > 0.5
+    candidates = metricfit.fit(frame, target="y", metric="pauc@0.01").summary["candidates"]
+    shares = [c["weight"] for c in candidates if c["trained_for"] == "pauc@0.01"]
+    assert [share > 0 for share in shares] == [True] * fine
+
+
 def test_quick_fits_one_tree_model_once_and_its_figures_hold(rounds):
     model = metricfit.fit(mixed(15_000).drop(columns="day"), target="y", effort="quick")
     assert list(aims(model)) == ["boosted trees"]

@@ -117,14 +117,19 @@ class BlendSearch:
 
     def run(self) -> None:
         """Try every candidate on the first split, and the hopeful ones on as many more as time allows."""
-        self._trials.start()
-        self._standing = self._trials.entries
-        self._hold_out(1, refit=self._planned.refit)
+        self._start(reserves=False)
+        if any(candidate.in_reserve for candidate in self._families) and self._growing(self._standing):
+            self._start(reserves=True)
         self._go_further()
         self._dropped = self._hopeless() if len(self._planned.splits) > 1 and len(self._standing) > 1 else {}
         self._standing = [entry for entry in self._standing if entry not in self._dropped]
         count, refit = self._affordable()
         self._hold_out(self._trials.finish(self._standing, count), refit=refit)
+
+    def _start(self, *, reserves: bool) -> None:
+        self._trials.start(reserves=reserves)
+        self._standing = self._trials.entries
+        self._hold_out(1, refit=self._planned.refit)
 
     @property
     def _late(self) -> bool:
@@ -144,20 +149,23 @@ class BlendSearch:
         self._scores = self.held_out_scores([entry.scores(count) for entry in self._standing], prior)
 
     def _go_further(self) -> None:
-        """Train on, for as long as held-out rows clearly gain from one of its family's main candidates."""
+        """Train on, for as long as held-out rows gain."""
+        growing = self._standing
+        while time_left() > 0 and (growing := self._growing(growing)):
+            self._trials.go_further(growing)
+            self._hold_out(1, refit=self._planned.refit)
+
+    def _growing(self, entries: list[Entry]) -> list[Entry]:
+        """Those that are main in their family, can train on, and clearly gained from their last setting."""
         criterion, rows = self._choosers()
 
         def gains(trial: Trial) -> bool:
             return len(trial.scores) < 3 or criterion[rows].still_gains(trial.scores[-3:, rows])
 
-        growing = self._standing if criterion.able else []
-        while time_left() > 0:
-            growing = [entry for entry in growing if entry.trials[0].further and gains(entry.trials[0])]
-            main = self._main_entries() if growing else []
-            if not (growing := [entry for entry in growing if entry in main]):
-                return
-            self._trials.go_further(growing)
-            self._hold_out(1, refit=self._planned.refit)
+        able = [entry for entry in entries if criterion.able and entry.trials[0].further]
+        growing = [entry for entry in able if gains(entry.trials[0])]
+        main = self._main_entries() if growing else []
+        return [entry for entry in growing if entry in main]
 
     def _main_entries(self) -> list[Entry]:
         """In each family, those with over half of its largest share; or if it has no share, its first."""

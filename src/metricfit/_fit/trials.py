@@ -69,36 +69,39 @@ class Trials:
         keep_scorers: bool,
         most_at_once: int,
     ) -> None:
-        self.entries, self.splits = [Entry(candidate) for candidate in candidates], splits
+        self._offered, self.splits = [Entry(candidate) for candidate in candidates], splits
+        self.entries: list[Entry] = []  # Those that were tried.
         self._criterion, self._keep_scorers, self._most_at_once = criterion, keep_scorers, most_at_once
-        self._done, self._total = 0, len(self.entries) * (len(splits) + 1)
+        self._done = self._total = 0
         self.skipped_any = False  # Whether there was no time for some candidate.
-        if any(entry.candidate.learned_from & split.left_out for entry in self.entries for split in splits):
+        if any(entry.candidate.learned_from & split.left_out for entry in self._offered for split in splits):
             raise ValueError("a candidate would be scored on a fold that it has learned from")
 
-    def start(self) -> None:
-        """Try every entry on the first split, each in its share of the time. One that runs out is let go."""
-        waiting, lock = set(self.entries), Lock()
+    def start(self, *, reserves: bool = False) -> None:
+        """Try the usual entries, or the reserves, on the first split. One that runs out of time is let go."""
+        entries = [entry for entry in self._offered if entry.candidate.in_reserve == reserves]
+        waiting, lock = set(entries), Lock()
+        self._total += len(entries) * (len(self.splits) + 1)
 
         def in_its_time(entry: Entry) -> Trial | None:
             with lock:
                 claims = sum(other.candidate.time_share for other in waiting)
                 waiting.remove(entry)
-            share = min(entry.candidate.time_share * self.at_once(len(self.entries)) / claims, 1)
+            share = min(entry.candidate.time_share * self.at_once(len(entries)) / claims, 1)
             with within(share * time_left()), suppress(OutOfTime):
                 check_time()
                 return self._trial(entry, 0)
             return None
 
-        trials = self._run([(entry, partial(in_its_time, entry)) for entry in self.entries])
-        if not any(trials):
+        trials = self._run([(entry, partial(in_its_time, entry)) for entry in entries])
+        if not (reserves or any(trials)):
             with no_deadline():
-                trials[0] = self._run([(self.entries[0], partial(self._trial, self.entries[0], 0))])[0]
-        for entry, trial in zip(self.entries, trials):
+                trials[0] = self._run([(entries[0], partial(self._trial, entries[0], 0))])[0]
+        for entry, trial in zip(entries, trials):
             if trial:
                 entry.trials.append(trial)
-        self.skipped_any = not all(trials)
-        self.entries = [entry for entry in self.entries if entry.trials]
+        self.skipped_any |= not all(trials)
+        self.entries = [entry for entry in self._offered if entry.trials]
 
     def go_further(self, entries: Sequence[Entry]) -> None:
         """Take the first trials of these entries on to later settings."""
@@ -144,7 +147,7 @@ class Trials:
         """Run jobs, and return their results in order."""
         at_once, order = self.at_once(len(jobs)), list(range(len(jobs)))
         if at_once > 1:  # The dearest go first, so that no thread is left with a long job at the end.
-            order.sort(key=lambda at: -self.entries.index(jobs[at][0]))
+            order.sort(key=lambda at: -self._offered.index(jobs[at][0]))
         if time_left() < math.inf:
             order.sort(key=lambda at: -jobs[at][0].candidate.time_share)
 

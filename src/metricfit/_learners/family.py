@@ -43,6 +43,7 @@ class Candidate(ABC):
     from_disk: bool = False  # Whether it learns from `TrainingSet.disk`, where there is one.
     trained_for: str = "log loss"  # Or a measure.
     time_share: float = 1.0  # Its claim on a limited time.
+    in_reserve: bool = False  # Whether it is tried only if others still gain at their last setting.
 
     def __init__(self, name: str, training: TrainingSet) -> None:
         self.name, self.training = name, training
@@ -95,7 +96,7 @@ class Task:
 
     @property
     def aims(self) -> bool:
-        """Whether to try losses for the top of the list. In a rich blend they rarely repay their time."""
+        """Whether to try every loss for the top of the list. In a rich blend few repay their time."""
         return self.alone or self.effort is Effort.BEST
 
 

@@ -64,7 +64,7 @@ class TreeCandidate(Candidate):
         super().__init__(f"{name} with derived features" if derived else name, training)
         self._derived = training.features.derived if derived else ()
         self._params, self._keys, self._target_encoder = tree_params, keys, target_encoder
-        self.from_disk = from_disk and not tree_params.symmetric
+        self.from_disk, self.in_reserve = from_disk and not tree_params.symmetric, tree_params.in_reserve
         if self.from_disk and training.disk:
             self.beyond_sample = "The trees learned from every row, in stages"
         if tree_params.objective:
@@ -244,7 +244,7 @@ def _models_to_try(
         chosen = params.class_params(*shape)
     else:
         chosen = (params.thorough_params if task.effort is Effort.BEST else params.default_params)(*shape)
-        chosen += _for_the_measure(chosen, training, task) if task.aims else []
+        chosen += _for_the_measure(chosen, training, task)
         chosen += [] if sparse or training.features.monotone else params.symmetric_params(*shape)
     return _with_corrected(chosen) if training.noise else chosen
 
@@ -253,6 +253,8 @@ def _for_the_measure(usual: list[TreeParams], training: TrainingSet, task: Task)
     """Models that train for the measure. With few rows in focus, large trees can tell those apart."""
     twins = (params.large_params(usual[0]), usual[1]) if training.aimed else ()
     aimed = [replace(twin, name=f"focused {twin.name}", objective=training.aimed) for twin in twins]
+    if not task.aims:  # Focus pays where trees lack room for all that the rows hold, and not on noisy tables.
+        return [replace(aimed[0], in_reserve=True)] if isinstance(training.aimed, Focused) else []
     if task.effort is Effort.BEST and not task.measure.needs_threshold:
         aimed.append(params.pairwise_params(usual[0], partial(derivatives, training.measure)))
     return aimed

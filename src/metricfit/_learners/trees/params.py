@@ -33,6 +33,7 @@ class TreeParams:
     thinned: bool = True  # Whether each tree of a short, wide table draws only some of the columns.
     # While held-out rows gain, it goes on past `most_rounds` up to here, with longer steps and larger trees.
     last_rounds: int = 0
+    in_reserve: bool = False  # As in `Candidate`.
 
     def leaves_at(self, rounds: int) -> int:
         """The most leaves of a tree. They grow with the rounds, so choosing when to stop chooses the size."""
