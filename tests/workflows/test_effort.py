@@ -82,6 +82,16 @@ def test_focused_trees_join_a_default_fit_only_where_the_usual_ones_still_gain(f
     assert [share > 0 for share in shares] == [True] * fine
 
 
+def test_on_a_long_clear_table_a_default_fit_gains_from_being_told_the_measure(real_data):
+    frame, y = real_data.labelled("covtype", 200_000)
+    train = frame[:60_000].assign(y=y[:60_000])
+    scores = [
+        metricfit.fit(train, target="y", metric=m).decision_function(frame) for m in ("pauc@0.01", "auc")
+    ]
+    told, untold = (partial_auc(y[60_000:], own[60_000:], max_fpr=0.01) for own in scores)
+    assert told > untold + 0.005
+
+
 def test_quick_fits_one_tree_model_once_and_its_figures_hold(rounds):
     model = metricfit.fit(mixed(15_000).drop(columns="day"), target="y", effort="quick")
     assert list(aims(model)) == ["boosted trees"]
