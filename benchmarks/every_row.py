@@ -42,15 +42,16 @@ def thinned() -> None:
         path, scores = Path(folder, "train.parquet"), {}
         frame.iloc[train].assign(y=y[train]).to_parquet(path, index=False, row_group_size=20_000)
 
-        def fit(name: str, **options: Any) -> None:
+        def fit(name: str, metric: str = "pauc@0.01", **options: Any) -> None:
             start = time.perf_counter()
-            model = metricfit.fit(path, target="y", metric="pauc@0.01", **options)
+            model = metricfit.fit(path, target="y", metric=metric, **options)
             seconds, own = time.perf_counter() - start, model.decision_function(frame.iloc[test])
             scores[name] = own
             gap = f"{np.abs(own - scores['In stages']).max():.1g}" if "scheduler" in options else ""
             figures = partial_auc(y[test], own, max_fpr=0.01), average_precision(y[test], own)
             row([name, *figures, round(seconds), gap])
 
+        fit("In memory, trained for AUC", "auc")
         fit("In memory")
         fit("In stages", memory=memory)
         local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
