@@ -50,7 +50,7 @@ def cases(scale: float) -> Iterator[Case]:
     yield _two_over_one(
         f"Two threads, one tree model, covtype, {count:,} rows", partial(_one_model, count), None
     )
-    for name in ("telco", "kick", "taiwan_default", "adult"):
+    for name in ("telco", "kick", "taiwan_default", "adult", "covtype"):
         work = partial(_fit, name, int(100_000 * scale))
         ours = Side("", partial(work, metric="pauc@0.02"))
         yield Case(f"A fit for `pauc@0.02`, {name}", ours, [Side("A fit for AUC", work)], 1 / 1.5)
