@@ -114,6 +114,7 @@ class BlendSearch:
         self._trials = Trials(
             candidates, splits, self._criterion_of_all, keep_scorers=keep, most_at_once=at_once
         )
+        self._standing: list[Entry] = []
 
     def run(self) -> None:
         """Try every candidate on the first split, and the hopeful ones on as many more as time allows."""
