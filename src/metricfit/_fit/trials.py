@@ -70,14 +70,18 @@ class Trials:
         most_at_once: int,
     ) -> None:
         self._offered, self.splits = [Entry(candidate) for candidate in candidates], splits
-        self.entries: list[Entry] = []  # Those that were tried.
         self._criterion, self._keep_scorers, self._most_at_once = criterion, keep_scorers, most_at_once
         self._done = self._total = 0
         self.skipped_any = False  # Whether there was no time for some candidate.
         if any(entry.candidate.learned_from & split.left_out for entry in self._offered for split in splits):
             raise ValueError("a candidate would be scored on a fold that it has learned from")
 
-    def start(self, *, reserves: bool = False) -> None:
+    @property
+    def entries(self) -> list[Entry]:
+        """Those that have been tried."""
+        return [entry for entry in self._offered if entry.trials]
+
+    def start(self, *, reserves: bool) -> None:
         """Try the usual entries, or the reserves, on the first split. One that runs out of time is let go."""
         entries = [entry for entry in self._offered if entry.candidate.in_reserve == reserves]
         waiting, lock = set(entries), Lock()
@@ -101,7 +105,6 @@ class Trials:
             if trial:
                 entry.trials.append(trial)
         self.skipped_any |= not all(trials)
-        self.entries = [entry for entry in self._offered if entry.trials]
 
     def go_further(self, entries: Sequence[Entry]) -> None:
         """Take the first trials of these entries on to later settings."""
