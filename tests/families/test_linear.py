@@ -7,7 +7,8 @@ import pytest
 
 import metricfit
 from metricfit._options import MEASURES
-from metricfit.metrics._measure import DEFINITIONS, parse_measure
+from metricfit.metrics._definitions import DEFINITIONS
+from metricfit.metrics._measure import parse_measure
 from tests.tables import auc_on, gaussian, linear, mixed, noted, piped
 
 EXAMPLES = [next(t for t in MEASURES.split(", ") if parse_measure(t).kind == kind) for kind in DEFINITIONS]

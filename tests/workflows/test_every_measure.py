@@ -14,8 +14,9 @@ from metricfit import boosting, metrics
 from metricfit._cli import main
 from metricfit._options import MEASURES
 from metricfit._report.sentences import meaning
-from metricfit.metrics import _measure
-from metricfit.metrics._measure import DEFINITIONS, parse_measure
+from metricfit.metrics import _definitions
+from metricfit.metrics._definitions import DEFINITIONS
+from metricfit.metrics._measure import parse_measure
 from tests.tables import gaussian, mixed
 from tests.test_docs import DOCS, blocks
 
@@ -86,7 +87,7 @@ def test_every_measure(text, table, tmp_path, capsys):
 
 def test_the_manuals_recipe_adds_a_measure(table, tmp_path, capsys, monkeypatch):
     (recipe,) = blocks(DOCS / "architecture.md", "py")
-    added = eval(recipe.strip(), vars(_measure))
+    added = eval(recipe.strip(), vars(_definitions))
     monkeypatch.setitem(DEFINITIONS, added.kind, added)
     take_through_everything("capture@10%", table, tmp_path, capsys)
 

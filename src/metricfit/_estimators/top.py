@@ -11,7 +11,8 @@ from metricfit._solvers.top import fit_best, fit_top
 from metricfit._solvers.top_problem import SURROGATES
 from metricfit._solvers.top_stream import OnePassStream
 from metricfit._types import Array, Matrix
-from metricfit.metrics._measure import SURROGATE_SOLVERS, Measure, parse_measure
+from metricfit.metrics._definitions import SURROGATE_SOLVERS
+from metricfit.metrics._measure import Measure, parse_measure
 from metricfit.metrics._thresholds import Rule, default_rule
 
 

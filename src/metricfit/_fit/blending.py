@@ -9,10 +9,11 @@ from metricfit._objectives.boosting import Flips, log_loss, log_losses
 from metricfit._runtime import in_order
 from metricfit._types import Array
 from metricfit.metrics._budget import Cases
-from metricfit.metrics._curve import Curve, Outcomes, ratio
+from metricfit.metrics._curve import Curve, Outcomes
 from metricfit.metrics._kernels import auc_and_average_precision
 from metricfit.metrics._measure import AUC, Measure, value
 from metricfit.metrics._thresholds import choose_threshold, default_rule
+from metricfit.metrics._tie_groups import ratio
 from metricfit.noise._corrected import soft_curve
 
 _STEADY = AUC, Measure("ap")

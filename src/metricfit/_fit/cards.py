@@ -28,7 +28,8 @@ from metricfit._results import CardItem, CardResult, DefaultResult
 from metricfit._runtime import no_deadline, within
 from metricfit._sampling import Split
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, non_decreasing
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._tie_groups import non_decreasing
 
 LUCK_WIDENING = 1.15  # The luck that is taken out has an error of its own.
 _COMPARED_ROWS = 150  # The default model is tried on splits until they hold so many of the rarer class.

@@ -22,7 +22,7 @@ from metricfit._results import ClassFigures, ClassResult, Interval, Label
 from metricfit._sampling import ParallelArrays, mixed
 from metricfit._types import Array
 from metricfit.metrics._classes import CLASS_MEASURES, Decision, Goal, Sums, tune
-from metricfit.metrics._curve import Outcomes, ratio
+from metricfit.metrics._curve import Outcomes
 from metricfit.metrics._intervals import (
     DRAWS,
     UNSEEN_ROWS,
@@ -33,6 +33,7 @@ from metricfit.metrics._intervals import (
 )
 from metricfit.metrics._measure import AUC
 from metricfit.metrics._multilabel import misordered
+from metricfit.metrics._tie_groups import ratio
 
 _LOTS = 400
 _SHARES = ("flagged", "precision", "recall")

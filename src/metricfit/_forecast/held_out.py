@@ -10,8 +10,9 @@ from metricfit._findings import Finding
 from metricfit._model.predictor import ExpectedAmount
 from metricfit._types import Array
 from metricfit.metrics._calibration import Calibration, calibrate_curve
-from metricfit.metrics._curve import Curve, bin_starts, ratio
+from metricfit.metrics._curve import Curve, bin_starts
 from metricfit.metrics._thresholds import Rule, choose_threshold, threshold_findings
+from metricfit.metrics._tie_groups import ratio
 from metricfit.noise._corrected import corrected_curve, corrected_where_possible
 from metricfit.noise._rates import NO_NOISE, Rates
 from metricfit.noise._verified import Verified

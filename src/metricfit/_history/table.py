@@ -12,7 +12,7 @@ from metricfit._history.columns import freely_named, own_columns
 from metricfit._history.events import EventFormat, ReadEvents, find_columns
 from metricfit._history.times import Length, TimeSpan, Window
 from metricfit._history.windows import AddedColumn
-from metricfit._io import file_plan, numbers
+from metricfit._io import numbers, styles
 from metricfit._io.part import Prefix
 from metricfit._io.schema import Roles
 from metricfit._io.words import Finder
@@ -111,4 +111,4 @@ def _decimal_sign(prefix: Prefix) -> str | None:
     signs = [survey.decimal for survey in surveys]
     if not any(signs) and ";" in prefix.separators:
         signs = [survey.likely_decimal for survey in surveys]
-    return file_plan.shared(signs)
+    return styles.shared(signs)

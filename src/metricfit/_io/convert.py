@@ -9,10 +9,11 @@ import pyarrow as pa
 from metricfit._errors import InputError, quote
 from metricfit._findings import cited
 from metricfit._io import arrow, classes, dates, labels, numbers, options, words
-from metricfit._io.file_plan import ORDER_WORDS, FilePlan, weighed
+from metricfit._io.file_plan import ORDER_WORDS, FilePlan
 from metricfit._io.numbers import Parsed
 from metricfit._io.schema import Batch, Coded
 from metricfit._io.source import Chunk, ReadStats
+from metricfit._io.styles import weighed
 from metricfit._types import Array
 from metricfit.metrics._curve import WEIGHT_RANGE, screen_weights
 

@@ -4,7 +4,6 @@ A flag, or the file's own cells, may prove another dialect than the reading plan
 here, a cell is never read otherwise than it would be alone without a warning.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +17,16 @@ from metricfit._io.numbers import Parsed
 from metricfit._io.options import ReadOptions
 from metricfit._io.schema import DATE_UNITS, NUMERIC_ROLES, DateRule, NumberRule, Schema, flag
 from metricfit._io.source import Chunk, Head, Source, Wanted
+from metricfit._io.styles import (
+    CLEAR,
+    DateStyle,
+    NumberStyle,
+    date_style,
+    number_style,
+    order_beside,
+    pooled_proofs,
+    weighed,
+)
 from metricfit._io.words import Finder, declared_words, fold, loose
 
 ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -28,8 +37,6 @@ UNIT_WORDS = {
     "us": "Unix microseconds",
     "ns": "Unix nanoseconds",
 }
-_USUAL_DECIMAL = {";": ",", ",": "."}  # The decimal sign that goes with a separator.
-_CLEAR = 10  # Fewer cells than this do not outweigh the plan by their size.
 
 
 def find_columns(schema: Schema, names: list[str], source: str) -> tuple[Finder, dict[str, int]]:
@@ -59,95 +66,6 @@ def _by_position(schema: Schema, names: list[str], source: Source) -> list[str]:
         f"{source.name}: there are {len(free)} columns, and they are matched by position, "
         f"but the model needs {len(schema.features)}: {listed(schema.features)}."
     )
-
-
-class NumberStyle(NamedTuple):
-    rule: NumberRule
-    watched: str = ""  # A cell that reads two ways with one of these signs gets a warning,
-    settled: bool = True  # or, unless the sign is settled, needs the evidence of the cells around it.
-
-
-class DateStyle(NamedTuple):
-    rule: DateRule
-    rival: str | None = None  # A cell that this order would make another date gets a warning.
-
-
-def shared(proofs: Iterable[str | None]) -> str | None:
-    """What the columns that prove anything agree on."""
-    proven = set(proofs) - {None}
-    return proven.pop() if len(proven) == 1 else None
-
-
-def _pooled_proofs(planned: dict[int, str | None], proofs: dict[int, str | None]) -> dict[int, str | None]:
-    """Each column's proof, or the other columns'. Those that keep to their plan do not overturn another's."""
-    agreed = shared(proofs.values())
-    changed = any(proof not in (None, planned[at]) for at, proof in proofs.items())
-    return {
-        at: proof or (agreed if changed or planned[at] in (None, agreed) else None)
-        for at, proof in proofs.items()
-    }
-
-
-def _order_beside(planned: str | None, survey: dates.DateSurvey) -> str | None:
-    """The order of day and month that the cells prove. One that fits the plan proves no other."""
-    fits = planned and survey.order and survey.fits[planned] >= survey.fits[survey.order]
-    return planned if fits else survey.order
-
-
-def _number_style(rule: NumberRule, proof: str | None, sep: str | None, plan_sep: str | None) -> NumberStyle:
-    # "1.234" is in doubt only between semicolons, where decimal commas are usual.
-    planned = rule.decimal or (None if ";" in (sep, plan_sep) else ".")
-    unsure = planned is None or (sep != plan_sep and _USUAL_DECIMAL.get(sep or "", planned) != planned)
-    if proof:
-        contrary = ".," if rule.decimal else "" if plan_sep == ";" else "."
-        return NumberStyle(replace(rule, decimal=proof), contrary if proof != (rule.decimal or ".") else "")
-    if unsure or rule.decimal is None:
-        return NumberStyle(rule, ".," if unsure else ",", settled=False)
-    return NumberStyle(rule)
-
-
-def weighed(style: NumberStyle, survey: numbers.NumberSurvey, *, scoring: bool) -> NumberStyle:
-    """The style after a look at cells that read two ways. It stays unsettled if they give no hint."""
-    rule = style.rule
-    if style.settled:
-        return _checked_by_size(style, survey) if scoring else style
-    if survey.decimal:
-        return NumberStyle(replace(rule, decimal=survey.decimal), style.watched if scoring else "")
-    if not any(sign in cell for cell in survey.two_ways for sign in style.watched):
-        return style
-    by_size = _sign_by_size(rule, survey.two_ways) if scoring else None
-    sign = survey.likely_decimal or by_size or rule.decimal
-    return NumberStyle(replace(rule, decimal=sign), ".,") if sign else style
-
-
-def _checked_by_size(style: NumberStyle, survey: numbers.NumberSurvey) -> NumberStyle:
-    """Many cells that the plan makes 1,000 times too large or small overturn it. A few get a warning."""
-    rule = style.rule
-    other = "." if rule.decimal == "," else ","
-    many = len(survey.two_ways) >= _CLEAR and not survey.decimal
-    if many and _sign_by_size(rule, survey.two_ways) == other:
-        return NumberStyle(replace(rule, decimal=other), ".,")
-    thousands = [] if rule.grouped else [cell for cell in survey.two_ways if other in cell]
-    return NumberStyle(rule, other) if _sign_by_size(rule, thousands) == other else style
-
-
-def _sign_by_size(rule: NumberRule, cells: list[str]) -> str | None:
-    """The decimal sign that brings the cells nearer to the column's size in training."""
-    if not rule.typical or not cells:
-        return None
-    column, distances = arrow.strings(cells[:1000]), {}
-    for sign in ".,":
-        size = numbers.typical(numbers.parse(column, replace(rule, decimal=sign), ()).values)
-        distances[sign] = abs(math.log10(size) - math.log10(rule.typical)) if size else math.inf
-    return min(distances, key=distances.__getitem__)
-
-
-def _date_style(rule: DateRule, survey: dates.DateSurvey, order: str | None) -> DateStyle:
-    if order:
-        return DateStyle(replace(rule, order=order), rule.order if order != rule.order else None)
-    if not survey.two_ways or (rule.order and survey.fits[rule.order] >= max(survey.fits.values())):
-        return DateStyle(rule)
-    return DateStyle(replace(rule, order=survey.likelier), "dmy" if survey.likelier == "mdy" else "mdy")
 
 
 def holds_dates(column: arrow.Column, declared: Collection[str]) -> bool:
@@ -340,9 +258,9 @@ class FilePlan:
             if not arrow.is_number(first.columns[at])
         }
         planned = {at: rules[at].decimal for at in surveys}
-        proofs = _pooled_proofs(planned, {at: survey.decimal for at, survey in surveys.items()})
+        proofs = pooled_proofs(planned, {at: survey.decimal for at, survey in surveys.items()})
         for at in () if flag else rules:
-            style = _number_style(rules[at], proofs.get(at), sep, self.schema.plan.sep)
+            style = number_style(rules[at], proofs.get(at), sep, self.schema.plan.sep)
             if at in surveys and proofs[at] in (None, rules[at].decimal):
                 style = weighed(style, surveys[at], scoring=not self.training)
             self.numbers[at] = style
@@ -361,7 +279,7 @@ class FilePlan:
         columns = {at: dates.respelled(first.columns[at], rule) for at, rule in rules.items()}
         surveys = {at: dates.survey(columns[at], self.declared[at]) for at in rules}
         planned = {at: rule.order for at, rule in rules.items()}
-        proofs = _pooled_proofs(planned, {at: _order_beside(planned[at], surveys[at]) for at in rules})
+        proofs = pooled_proofs(planned, {at: order_beside(planned[at], surveys[at]) for at in rules})
         for at, survey in surveys.items():
             rule = self._with_unit(rules[at], at, columns[at])
             if flag:
@@ -369,7 +287,7 @@ class FilePlan:
             else:
                 later = look_ahead(at) if survey.two_ways else ()
                 order = proofs[at] or dates.first_order(later, self.declared[at])
-                self.dates[at] = _date_style(rule, survey, order)
+                self.dates[at] = date_style(rule, survey, order)
             if survey.words and not survey.dates:
                 parsed = dates.parse(first.columns[at], rule, self.declared[at])
                 self._check_kind(first, at, parsed, "not dates", "dates")
@@ -380,7 +298,7 @@ class FilePlan:
         name, values = self.names[at], dates.given_numbers(column, self.declared[at])
         unit = dates.counted_in(values)
         if unit and rule.early and unit != rule.unit and (rule.unit or unit not in ("days", "digits")):
-            if rule.unit is None or np.isfinite(values).sum() >= _CLEAR:
+            if rule.unit is None or np.isfinite(values).sum() >= CLEAR:
                 rule = replace(rule, unit=unit if unit in DATE_UNITS else None)
             read_as = UNIT_WORDS.get(rule.unit or "", "YYYYMMDD")
             message = (

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from metricfit._errors import listed, quote
 from metricfit._findings import Finding, cited
-from metricfit._io import arrow, date_text, dates, file_plan, numbers, words
+from metricfit._io import arrow, date_text, dates, file_plan, numbers, styles, words
 from metricfit._io.options import ReadOptions
 from metricfit._io.part import Prefix
 from metricfit._io.schema import DateRule, NumberRule
@@ -31,9 +31,9 @@ def number_rules(
 ) -> tuple[dict[str, NumberRule], list[Finding]]:
     surveys = {name: numbers.survey(prefix.columns[name], declared[name]) for name in names}
     doubtful = [name for name, survey in surveys.items() if _is_ambiguous(survey, prefix)]
-    agreed = file_plan.shared(survey.decimal for survey in surveys.values())
+    agreed = styles.shared(survey.decimal for survey in surveys.values())
     if not any(survey.decimal for survey in surveys.values()):
-        agreed = file_plan.shared(surveys[name].likely_decimal for name in doubtful)
+        agreed = styles.shared(surveys[name].likely_decimal for name in doubtful)
     rules, remarks = {}, defaultdict[str, list[str]](list)
     for name, survey in surveys.items():
         is_money = survey.currency or (survey.unit and not numbers.is_unit(survey.unit))
@@ -136,7 +136,7 @@ def date_rules(
     formats = {name: _format(prefix, name, declared[name], options) for name in names}
     columns = {name: dates.respelled(prefix.columns[name], DateRule(format=formats[name])) for name in names}
     surveys = {name: dates.survey(columns[name], declared[name]) for name in names}
-    agreed = file_plan.shared(survey.order for survey in surveys.values())
+    agreed = styles.shared(survey.order for survey in surveys.values())
     rules, findings, remarks = {}, [], defaultdict(list)
     for name, survey in surveys.items():
         order = options.date_order or survey.order or (agreed if survey.ordered else None)

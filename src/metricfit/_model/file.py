@@ -37,10 +37,11 @@ from metricfit._saved import (
 )
 from metricfit._types import State
 from metricfit._version import __version__
-from metricfit.metrics._curve import Curve, bin_starts, non_decreasing
+from metricfit.metrics._curve import Curve, bin_starts
 from metricfit.metrics._intervals import THRESHOLD_FIGURES
 from metricfit.metrics._measure import parse_measure
 from metricfit.metrics._thresholds import parse_threshold
+from metricfit.metrics._tie_groups import non_decreasing
 
 FORMAT_VERSION = 3
 # The most that a model file may hold, unpacked.

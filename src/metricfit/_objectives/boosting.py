@@ -14,7 +14,8 @@ from metricfit._objectives import top
 from metricfit._objectives.pairwise import PairwiseObjective, pairwise_objective
 from metricfit._types import Array
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import Aim, Measure
+from metricfit.metrics._definitions import Aim
+from metricfit.metrics._measure import Measure
 from metricfit.metrics._thresholds import choose_threshold, default_rule
 
 _LEAST_INFORMATION = 0.02  # As a share of a true label's. It vanishes where flips explain every label.

@@ -1,10 +1,7 @@
 """`adjust`: a new threshold or new probabilities, from saved curves or new rows, recorded in the model."""
 
-from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,30 +13,28 @@ from metricfit._files import MODEL, PathLike, check_outputs
 from metricfit._findings import Finding, raise_warnings, reported
 from metricfit._forecast.amounts import Amounts
 from metricfit._forecast.forecast import Forecast, ForecastRequest, make_forecast, score_quantiles
-from metricfit._forecast.held_out import FLAGGED_TOLERANCE, HeldOutPredictions
+from metricfit._forecast.held_out import HeldOutPredictions
 from metricfit._forecast.totals import risk_by_total
 from metricfit._history.attach import open_with_history
 from metricfit._io.part import no_rows
 from metricfit._io.schema import Roles
-from metricfit._model.file import HeldOutCurves, ModelFile
+from metricfit._model.file import ModelFile
 from metricfit._model.predictor import ExpectedAmount, Predictor, importance, permutation_importance
 from metricfit._report.spelling import counted, percent
-from metricfit._results import Adjustment, Estimates, FitResult, Interval
+from metricfit._results import Adjustment, Estimates, FitResult
 from metricfit._scoring.health import LABELLED, check_labelled_part, grouped, grouping_columns
+from metricfit._scoring.moved_figures import at_threshold, parts_at, reweighted
 from metricfit._scoring.scored_rows import LabelledSample, ScoreSample
 from metricfit._scoring.scoring_pass import Collector, DriftCollector, ScoredChunk, ScoringPass
 from metricfit._scoring.unlabelled import check_drift
-from metricfit._types import Array
 from metricfit.metrics._budget import Cases, for_units
-from metricfit.metrics._curve import Curve, ratio
-from metricfit.metrics._intervals import Estimate, estimate, figure_value, standard_error
+from metricfit.metrics._curve import Curve
+from metricfit.metrics._intervals import Estimate, estimate, figure_value
 from metricfit.metrics._measure import AUC, parse_measure
 from metricfit.metrics._thresholds import Rule, choose_threshold, parse_threshold, threshold_findings
 from metricfit.noise._rates import NO_NOISE, Rates
 
 _ROW_BYTES, _DRIFT_ROWS = 400, 2_000
-_BANDS = np.array([0.002, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8])
-_SIDES: tuple[Literal["seen"], Literal["new"]] = "seen", "new"
 _FAR_APART = 1.3  # A factor between two shares flagged. A rule's best threshold is often unsure by less.
 # A later adjustment drops the findings of this one. Those that training can give too are known only by
 # this opening, in the files of every release, so it must not be reworded.
@@ -103,7 +98,7 @@ def _by_saved_curves(model: ModelFile, rule: Rule) -> _Change:
         )
     share = rule.as_share(curves.total)
     threshold = choose_threshold(share, curves.cuts)
-    result = _at_threshold(model.result, curves, threshold, share)
+    result = at_threshold(model.result, curves, threshold, share)
     findings = threshold_findings(share, curves.cuts, rule.text)
     return _Change(_with_threshold(model, threshold, result), "the held-out scores", findings)
 
@@ -177,7 +172,7 @@ def _by_scores(model: ModelFile, sample: ScoredChunk, rows: int, rule: Rule) -> 
         )
         findings.append(Finding.warning("figures-unknown", message))
     else:
-        result = _at_threshold(model.result, _reweighted(model.curves, curve, threshold), threshold, share)
+        result = at_threshold(model.result, reweighted(model.curves, curve, threshold), threshold, share)
     flagged = estimate("flagged", curve, threshold).as_dict()
     for section in (result["at_threshold"], result.get("corrected_at_threshold", {})):
         section["flagged"] = flagged
@@ -226,7 +221,7 @@ def _by_labels(
         )
     curves = replace(forecast.saved_curves(total, {}), parts=parts)
     result = _with_forecast(model, forecast, negatives, positives)
-    result |= _parts_at(model.result, curves, forecast.threshold)
+    result |= parts_at(model.result, curves, forecast.threshold)
     result["importance"] = (
         importance(predictor.encoding, predictor.importances) if predictor.importances else {}
     )
@@ -328,82 +323,3 @@ def _recorded(before: ModelFile, change: _Change, rule: Rule, recalibrated: bool
         **reported([*change.findings, Finding.info("adjusted", message), *lasting]),
     }
     return replace(change.model, result=result)
-
-
-def _at_threshold(earlier: FitResult, curves: HeldOutCurves, threshold: float, rule: Rule) -> FitResult:
-    """A model's result at a new threshold."""
-    result, cut = deepcopy(earlier), threshold
-    share, seen = (figure_value("flagged", curve, threshold) for curve in (curves.cuts, curves.seen))
-    if share and abs(seen - share) > FLAGGED_TOLERANCE * min(share, 1 - share):
-        cut = choose_threshold(Rule("top", share), curves.seen)  # Ties moved it.
-    deciding = {key: measure for key in result["metrics"] if (measure := parse_measure(key)).needs_threshold}
-    result["backtest"] = [_moved(*each, curves, cut) for each in zip(result["backtest"], curves.windows)]
-    new = Forecast(
-        curves.seen, cut, deciding, curves.widen, rule=rule, flips=curves.flips, backtest=result["backtest"]
-    ).estimates
-    result["metrics"] |= new["metrics"]
-    result["at_threshold"] = new["at_threshold"]
-    if (true := curves.corrected) is not None and "corrected" in result:
-        bounded = result["rates_source"] == "estimated"
-        moved = partial(_corrected, earlier["threshold"], cut)
-        metrics, at = result["corrected"], result["corrected_at_threshold"]
-        for key, measure in deciding.items():
-            observed = new["metrics"][key] if bounded else None
-            metrics[key] = moved(partial(estimate, measure, true), metrics[key], observed)
-        for name in at:
-            observed = new["at_threshold"][name] if bounded else None
-            at[name] = moved(partial(estimate, name, true), at[name], observed)
-    if (before := result.get("amount")) is not None:
-        result["amount"] = Amounts(before["column"], before["total"]).caught(new["at_threshold"]["amount"])
-    return result | _parts_at(earlier, curves, cut)
-
-
-def _parts_at(earlier: FitResult, curves: HeldOutCurves, cut: float) -> Any:
-    """The figures of the entities and of the verified rows at a new cut, if their curves were saved."""
-    parts, moved = curves.parts, dict[str, Any](entities={})
-    for name, entity in earlier["entities"].items():
-        if {f"seen {name}", f"new {name}"} <= parts.keys():
-            seen, new = (_moved(entity[side], parts[f"{side} {name}"], curves, cut) for side in _SIDES)
-            moved["entities"][name] = {**entity, "seen": seen, "new": new}
-    if checked := earlier.get("checked"):
-        counts = {"rows": checked["rows"], "wrong": checked["wrong"]}
-        known = "checked" in parts and "metrics" in checked
-        moved["checked"] = _moved(checked, parts["checked"], curves, cut) if known else counts
-    return moved
-
-
-def _moved(part: Any, curve: Curve, curves: HeldOutCurves, cut: float) -> Any:
-    """The result of some of the held-out rows, whose `curve` this is, with its figures at a new cut."""
-    deciding = {key: measure for key in part["metrics"] if (measure := parse_measure(key)).needs_threshold}
-    figures = Forecast(curve, cut, deciding, curves.widen).estimates
-    return part | {"metrics": part["metrics"] | figures["metrics"], "at_threshold": figures["at_threshold"]}
-
-
-def _corrected(
-    before: float, cut: float, figure: Callable[..., Estimate], earlier: Interval, observed: Interval | None
-) -> Interval:
-    """A corrected figure at `cut`, widened as much as at the earlier threshold, and holding `observed`."""
-    widen = standard_error(earlier) / max(standard_error(figure(before).as_dict()), 1e-9)
-    moved = figure(cut, widen=float(np.clip(widen, 1, 30))).as_dict()
-    if observed:
-        moved["low"], moved["high"] = min(moved["low"], observed["low"]), max(moved["high"], observed["high"])
-    return moved
-
-
-def _reweighted(curves: HeldOutCurves, new: Curve, threshold: float) -> HeldOutCurves:
-    """The curves as if the held-out rows had the scores of new ones, and each band kept its labels."""
-    seen = curves.seen
-    mass = seen.groups.tp[1:] + seen.groups.fp[1:]
-    edges = np.unique([threshold, *seen.scores[mass.searchsorted(_BANDS * mass[-1])]])
-
-    def shares(curve: Curve) -> Array:
-        bands = edges.searchsorted(curve.scores)
-        return np.bincount(bands, curve.pos + curve.neg, len(edges) + 1) / curve.total
-
-    def moved(curve: Curve) -> Curve:
-        return curve.reweighted(
-            np.maximum(ratio(shares(new), shares(curve)), 1e-6)[edges.searchsorted(curve.scores)]
-        )
-
-    shifted = moved(seen)
-    return replace(curves, cuts=shifted, seen=shifted, corrected=curves.corrected and moved(curves.corrected))

@@ -15,7 +15,7 @@ from metricfit._report.spelling import percents
 from metricfit._scoring.entities import design_effect, entities_in, in_full
 from metricfit._scoring.scoring_pass import ScoredChunk
 from metricfit._types import Array
-from metricfit.metrics._curve import ratio
+from metricfit.metrics._tie_groups import ratio
 
 CHANCE = 0.002  # That any column of unchanged rows is taken to have drifted.
 _GONE = 2.5  # Standard errors. A band of a drifted column is gone if it has lost half of its rows so surely.

@@ -31,9 +31,10 @@ from metricfit._scoring.unlabelled import check_drift
 from metricfit._scoring.wording import Wording, read_wording
 from metricfit._types import Array
 from metricfit.metrics._budget import PERIOD, Cases
-from metricfit.metrics._curve import SLACK, Outcomes
+from metricfit.metrics._curve import Outcomes
 from metricfit.metrics._measure import check_top, parse_measure, parse_number
 from metricfit.metrics._thresholds import parse_threshold
+from metricfit.metrics._tie_groups import SLACK
 
 _DRIFT_ROWS, _EVERY = 2_000, 2**62
 

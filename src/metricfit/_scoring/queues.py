@@ -9,9 +9,10 @@ from metricfit._io.schema import Roles, Schema
 from metricfit._results import Budget, Interval
 from metricfit._scoring.scoring_pass import ScoredBatch
 from metricfit.metrics._budget import Cases, periods_in, spread_reach
-from metricfit.metrics._curve import Outcomes, ratio
+from metricfit.metrics._curve import Outcomes
 from metricfit.metrics._intervals import Estimate, Z
 from metricfit.metrics._measure import Measure
+from metricfit.metrics._tie_groups import ratio
 
 _CASE_BYTES, _FEWEST_CASES = 200, 100_000
 

@@ -29,7 +29,7 @@ from metricfit._solvers.scaling import (
 )
 from metricfit._solvers.streams import BlockStream, feed
 from metricfit._types import Array, Matrix
-from metricfit.metrics._measure import AUC_SOLVERS
+from metricfit.metrics._definitions import AUC_SOLVERS
 
 Ridge = float | str  # A number, or "auto".
 

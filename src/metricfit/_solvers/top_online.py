@@ -15,7 +15,7 @@ from metricfit._objectives.top import RampPrecisionAtK, RankedObjective
 from metricfit._solvers.nonsmooth import FIRST_MOVE, Steps, minimise_subgradient
 from metricfit._solvers.top_problem import TopProblem, WhitenedMatrix
 from metricfit._types import Array, Matrix
-from metricfit.metrics._curve import f_beta
+from metricfit.metrics._tie_groups import f_beta
 
 Ridges = dict[int, float]  # The ridge of each update, by the number of rows that it comes after.
 

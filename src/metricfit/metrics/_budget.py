@@ -7,10 +7,11 @@ import numpy as np
 
 from metricfit._sampling import ParallelArrays
 from metricfit._types import Array
-from metricfit.metrics._curve import SLACK, Curve, Outcomes, counted_amount, ratio
+from metricfit.metrics._curve import Curve, Outcomes, counted_amount
 from metricfit.metrics._intervals import Estimate, Z, student, wilson
 from metricfit.metrics._measure import Measure
 from metricfit.metrics._thresholds import Rule
+from metricfit.metrics._tie_groups import SLACK, ratio
 
 PERIOD, UNIT, WHOLE = range(3)  # The columns of a row's `slot`. The last is the weight of its whole period.
 

@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 
 from metricfit._saved import saved_array
 from metricfit._types import Array, State
-from metricfit.metrics._curve import Curve, bin_starts, non_decreasing
+from metricfit.metrics._curve import Curve, bin_starts
+from metricfit.metrics._tie_groups import non_decreasing
 
 _PENALTIES = (3000.0, 100.0, 15.0, 3.0, 0.7)
 _BIN_SHARES = np.concatenate([np.geomspace(1e-5, 0.02, 20, endpoint=False), np.linspace(0.02, 0.995, 80)])

@@ -13,8 +13,8 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._saved import Saved
 from metricfit._types import Array
-from metricfit.metrics._curve import ratio
 from metricfit.metrics._multilabel import pair_weights
+from metricfit.metrics._tie_groups import ratio
 
 _STEPS, _NEWTON_STEPS = 30, 8
 POWERS, _POWER_PRECISION = (0.25, 3.0), 10.0

@@ -13,8 +13,9 @@ import numpy as np
 
 from metricfit._results import Interval
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, Outcomes, TieGroups, bin_starts, counted_amount, ratio
+from metricfit.metrics._curve import Curve, Outcomes, bin_starts, counted_amount
 from metricfit.metrics._measure import AUC, Measure, formula, value
+from metricfit.metrics._tie_groups import TieGroups, ratio
 
 Figure: TypeAlias = Measure | str  # A measure, or the name of one of the `threshold_figures`.
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, Outcomes, bin_starts, ratio
+from metricfit.metrics._curve import Curve, Outcomes, bin_starts
+from metricfit.metrics._tie_groups import ratio
 
 # What a distinct score costs at the peak, while curves are pooled and measured.
 _BYTES_PER_SCORE = 160

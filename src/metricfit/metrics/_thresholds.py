@@ -14,7 +14,7 @@ import numpy as np
 from metricfit._errors import InputError, quote
 from metricfit._findings import Finding
 from metricfit._types import Array
-from metricfit.metrics._curve import SLACK, Curve, non_decreasing, ratio
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import wilson
 from metricfit.metrics._measure import (
     Measure,
@@ -26,6 +26,7 @@ from metricfit.metrics._measure import (
     spell,
     spell_top,
 )
+from metricfit.metrics._tie_groups import SLACK, non_decreasing, ratio
 
 _FORMS = "top=2%, top=500, fpr=1%, precision=0.9, recall=0.8, cost=1:20, cost=50:amount, f1, ks or accuracy"
 # A threshold keeps this part of a gap away from the scores on each side, so rounding cannot move a row.

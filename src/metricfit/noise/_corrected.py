@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, TieGroups
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import (
     DRAWS,
     Estimate,
@@ -21,6 +21,7 @@ from metricfit.metrics._intervals import (
     figure_value,
     needs_threshold,
 )
+from metricfit.metrics._tie_groups import TieGroups
 from metricfit.noise._rates import Rates, check_possible, rate_limits
 from metricfit.noise._verified import Verified
 

@@ -7,9 +7,10 @@ from enum import Enum
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import Curve, non_decreasing, running
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import Estimate, wilson
 from metricfit.metrics._measure import AUC, value
+from metricfit.metrics._tie_groups import non_decreasing, running
 
 # A tail is chosen by this upper confidence limit, in standard errors, of its share of contrary labels.
 _TAIL_Z = 3.0

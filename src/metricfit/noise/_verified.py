@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from metricfit._types import Array
-from metricfit.metrics._curve import SLACK, Curve, non_decreasing, ratio, running
+from metricfit.metrics._curve import Curve
 from metricfit.metrics._intervals import DRAWS, UNSEEN_ROWS, Estimate, draw_masses
+from metricfit.metrics._tie_groups import SLACK, non_decreasing, ratio, running
 
 # In verified rows. Bands double in size from the end where a label is most often wrong, up to a limit.
 _FIRST_BAND, _USUAL_BAND, _MOST_BANDS = 15, 30, 20

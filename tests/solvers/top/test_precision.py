@@ -18,7 +18,8 @@ from metricfit._solvers.top_problem import TopProblem
 from metricfit._solvers.top_stream import OnePassStream
 from metricfit.metrics import precision_at_k
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import SURROGATE_SOLVERS, Measure
+from metricfit.metrics._definitions import SURROGATE_SOLVERS
+from metricfit.metrics._measure import Measure
 from metricfit.online import regret_curve
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")

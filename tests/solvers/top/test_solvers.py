@@ -29,7 +29,8 @@ from metricfit._solvers.top_online import (
 )
 from metricfit._solvers.top_problem import TopProblem, WhitenedMatrix, Whitening
 from metricfit.metrics._curve import Curve
-from metricfit.metrics._measure import SURROGATE_SOLVERS, parse_measure, value
+from metricfit.metrics._definitions import SURROGATE_SOLVERS
+from metricfit.metrics._measure import parse_measure, value
 
 MEASURES = [
     "pauc@0.3",

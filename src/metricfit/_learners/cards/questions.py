@@ -16,7 +16,7 @@ from metricfit._learners.cards.cuts import round_cuts
 from metricfit._learners.training_set import FeaturePlan
 from metricfit._runtime import check_time
 from metricfit._types import Array
-from metricfit.metrics._curve import ratio
+from metricfit.metrics._tie_groups import ratio
 
 # Nothing on a card is true of fewer rows, or of fewer people, so that it describes no one in particular.
 FEWEST_ROWS, _FEWEST_GROUPS = 10, 5

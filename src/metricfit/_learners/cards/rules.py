@@ -9,7 +9,7 @@ from metricfit._learners.cards.questions import FEWEST_ROWS, totals_by
 from metricfit._learners.cards.scorer import RuleList
 from metricfit._learners.cards.search import Draft, Objective, Search
 from metricfit._types import Array
-from metricfit.metrics._curve import ratio
+from metricfit.metrics._tie_groups import ratio
 
 MOST_CONDITIONS = 3
 _BEAM = 3  # So many rules are grown further for their value, and as many for their evidence.

@@ -10,8 +10,9 @@ import numpy as np
 from metricfit._learners.cards.questions import Questions, totals_by
 from metricfit._learners.cards.scorer import Card, Item
 from metricfit._types import Array
-from metricfit.metrics._curve import TieGroups, ratio
-from metricfit.metrics._measure import Measure, Parameter
+from metricfit.metrics._definitions import Parameter
+from metricfit.metrics._measure import Measure
+from metricfit.metrics._tie_groups import TieGroups, ratio
 
 # The points of each item, by the numbers of its conditions.
 Draft: TypeAlias = dict[tuple[int, ...], int]

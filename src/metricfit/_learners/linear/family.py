@@ -27,7 +27,8 @@ from metricfit._solvers.moments import pooled
 from metricfit._solvers.scaling import LinearFit, with_signs, zeroed
 from metricfit._solvers.top import fit_top
 from metricfit._types import Array, Matrix
-from metricfit.metrics._measure import AUC, Aim, Measure
+from metricfit.metrics._definitions import Aim
+from metricfit.metrics._measure import AUC, Measure
 
 STREAMING_SOLVERS = ("opauc", "opauc-sketch", "1pmb")
 # The exact solver learns from the moments. Its sample serves only the threshold and the figures.

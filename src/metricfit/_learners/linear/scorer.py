@@ -18,7 +18,7 @@ from metricfit._learners.scorer import FEW_ROWS, Background, Scorer, by_source
 from metricfit._runtime import in_order
 from metricfit._saved import Number, saved_array, saved_as
 from metricfit._types import Array, Matrix, State
-from metricfit.metrics._curve import ratio
+from metricfit.metrics._tie_groups import ratio
 
 _KERNEL_DRAWS, _MOST_POINTS, _BLOCK_CELLS = 256, 6, 2**17
 
